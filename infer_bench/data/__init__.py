@@ -1,0 +1,1 @@
+"""Evaluation and calibration inputs: finding, preprocessing and streaming them."""

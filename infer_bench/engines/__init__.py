@@ -1,0 +1,35 @@
+"""The engines by name, and the plug-ins that add to them."""
+
+from functools import cache
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from infer_bench.engines.base import Engine
+
+_BUILT_IN = {
+    "torch": "infer_bench.engines.pytorch:Torch",
+    "ort": "infer_bench.engines.ort:Ort",
+    "openvino": "infer_bench.engines.ov:OpenVino",
+}
+ALIASES = {
+    "pytorch": "torch",
+    "eager": "torch",
+    "onnxruntime": "ort",
+    "ort-cpu": "ort",
+    "ov": "openvino",
+}
+# Swept when no engine is named, as far as they can run here.
+DEFAULTS = ("torch", "ort", "openvino")
+
+
+@cache
+def registry() -> dict[str, str]:
+    """Engine name → `module:Class`."""
+    plugins = {point.name.lower(): point.value for point in entry_points(group=__name__)}
+    return {**_BUILT_IN, **{name: path for name, path in plugins.items() if name not in _BUILT_IN}}
+
+
+def create(path: str) -> "Engine":
+    return resolve_name(path)()

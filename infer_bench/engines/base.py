@@ -1,0 +1,134 @@
+"""The protocol behind which every runtime sits. See docs/adding-an-engine.md.
+
+The coordinator imports an engine's module to read its options and choose its recipe, so a module
+imports its runtime only inside `probe`, `build` and `load`, which run in workers.
+"""
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any, ClassVar, Protocol, runtime_checkable
+
+import numpy as np
+
+from infer_bench.errors import Unsupported, one_line
+from infer_bench.models.manifest import Manifest
+
+Feed = dict[str, np.ndarray]
+ON_OFF = "on|off"
+
+
+@dataclass(frozen=True)
+class Option:
+    """An `:key=value` setting."""
+
+    pattern: str  # a regular expression that the whole value must match
+    default: str
+    help: str
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where and how to run, whatever the model."""
+
+    device: str
+    precision: str
+    options: dict[str, str]  # every option of the engine, defaults filled in
+    cpu_features: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What a probe found. `version` and `hardware` are part of an artifact's key."""
+
+    version: str
+    hardware: str = ""  # set where an artifact suits one kind of device only
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Job:
+    target: Target
+    model: Manifest
+    source: Path  # the ONNX file of the engine's recipe, or the PyTorch file
+    batch: int
+    threads: int
+    keepsakes: Path  # a folder for what outlives one artifact, such as a timing cache
+    calibration: Path | None = None  # prepared inputs, for an engine that quantises by itself
+
+
+@dataclass(frozen=True)
+class Work:
+    """One executed layer, or a group of them."""
+
+    where: str  # the provider or device
+    precision: str  # named as in --precision, or `unknown`
+    macs: float  # multiply-adds; only their proportions matter
+    kind: str = ""  # the operator, to say what stayed behind
+
+
+@dataclass(frozen=True)
+class Evidence:
+    asked_for: str  # the `Work.where` that this cell is meant to run on
+    work: tuple[Work, ...]
+    source: str = "reported"  # by the runtime; `inferred` from the executed graph; or `unknown`
+    cause: str | None = None  # why the runtime did other than asked, if the engine knows
+    node_share: float | None = None  # of the graph's nodes, taken by the provider asked for
+    library: str | None = None  # the kernel library that did the work: oneDNN, ACL, ...
+
+
+class Session(Protocol):
+    """A loaded model. It never times itself."""
+
+    settings: dict[str, Any]  # every setting in force, as plain data
+
+    def __call__(self, feed: Feed) -> Sequence[np.ndarray]:
+        """Host arrays in, finished host arrays out, in the model's order of outputs.
+
+        The outputs need stay valid only until the next call. The inputs must be left as they are.
+        """
+
+    def evidence(self, feed: Feed) -> Evidence:
+        """What really runs. May be slow: no process is timed after this call."""
+
+
+@runtime_checkable
+class DeviceTimed(Protocol):
+    """A session that can also give the accelerator's time alone, without the copies."""
+
+    def device_ms(self, feed: Feed) -> float | None: ...
+
+
+class Engine(ABC):
+    devices: ClassVar[tuple[str, ...]] = ("cpu",)  # kinds of device; the first is the default
+    options: ClassVar[Mapping[str, Option]] = {}
+    builds_per_batch: ClassVar[bool] = False
+    # Modules that take seconds to import and are safe to fork after. See measure/nursery.py.
+    slow_imports: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def probe(self, target: Target) -> Runtime:
+        """Raise Unsupported, with the fix, if `target` cannot run here."""
+
+    @abstractmethod
+    def recipe(self, target: Target) -> str:
+        """Which version of the model to build from: a name from models/recipes.py."""
+
+    @abstractmethod
+    def build(self, job: Job, folder: Path) -> None:
+        """Write the artifact into the empty `folder`. It serves every thread count."""
+
+    @abstractmethod
+    def load(self, job: Job, folder: Path) -> Session:
+        """Load what `build` wrote into `folder`."""
+
+
+def require(module: str, fix: str) -> ModuleType:
+    """Import a runtime, or say why not. A NumPy mismatch can raise nearly anything."""
+    try:
+        return importlib.import_module(module)
+    except Exception as error:
+        raise Unsupported(f"{module} cannot be imported ({one_line(error, 200)}). {fix}") from error

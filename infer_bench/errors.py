@@ -1,0 +1,34 @@
+"""The failures that end in one message instead of a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InferBenchError(Exception):
+    """The work failed. The message says what, where and what to do."""
+
+
+class UsageError(InferBenchError):
+    """A flag or an input file is wrong."""
+
+
+class Unsupported(InferBenchError):
+    """This engine, device, precision or batch cannot run here. The message gives the fix."""
+
+
+class StorageError(InferBenchError):
+    """The disk is full or cannot be written. It ends the command, since no cell is to blame."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    choices = list(known)
+    nearest = get_close_matches(name.lower(), choices, n=1)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    listing = f" Choose from: {', '.join(choices)}" if len(choices) <= 16 else ""
+    return UsageError(f"unknown {kind} '{name}'.{hint}{listing}")
+
+
+def one_line(error: BaseException | str, limit: int = 500) -> str:
+    """A runtime's message, cut down to fit in a table's footnote."""
+    text = " ".join(str(error).split())
+    return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -1,0 +1,1 @@
+"""Workers, the one timing loop, the schedule and the sensors."""

@@ -1,0 +1,1 @@
+"""Where models come from, and their ONNX graphs at each precision."""

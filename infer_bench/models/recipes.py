@@ -1,0 +1,42 @@
+"""The versions of a graph that an engine can ask for."""
+
+from dataclasses import dataclass
+
+TORCH = "torch"  # no graph: the PyTorch module itself
+FP32 = "fp32"
+FP16 = "fp16"
+
+
+@dataclass(frozen=True)
+class Int8Recipe:
+    """Static Q/DQ with per-channel, symmetric, signed weights."""
+
+    signed_activations: bool
+    seven_bit_weights: bool = False
+    # TensorRT's form: zero points of 0, float biases, and Q/DQ only where it can fuse them.
+    symmetric: bool = False
+
+
+INT8_X86 = "int8-u8s8"
+INT8_X86_NO_VNNI = "int8-u8s7"
+INT8_ARM = "int8-s8s8"
+INT8_SYMMETRIC = "int8-symmetric"
+
+INT8 = {
+    INT8_X86: Int8Recipe(signed_activations=False),
+    # Without VNNI, pairs of unsigned × signed products are summed in 16 bits and can saturate.
+    INT8_X86_NO_VNNI: Int8Recipe(signed_activations=False, seven_bit_weights=True),
+    INT8_ARM: Int8Recipe(signed_activations=True),
+    INT8_SYMMETRIC: Int8Recipe(signed_activations=True, symmetric=True),
+}
+
+
+def for_precision(precision: str, int8: str) -> str:
+    """The usual choice. TF32 and BF16 are modes of a runtime, so they read the FP32 graph."""
+    return {"fp16": FP16, "int8": int8}.get(precision, FP32)
+
+
+def cpu_int8(cpu_features: tuple[str, ...]) -> str:
+    if "sse2" not in cpu_features:
+        return INT8_ARM
+    return INT8_X86 if any("vnni" in name for name in cpu_features) else INT8_X86_NO_VNNI

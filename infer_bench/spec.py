@@ -1,0 +1,57 @@
+"""Frozen values that name what is measured."""
+
+from dataclasses import asdict, dataclass, field
+
+from infer_bench.plain import digest
+
+PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8")
+
+
+@dataclass(frozen=True)
+class EngineSpec:
+    """An engine as the user named it, such as `torch:mkldnn=off:label=plain`."""
+
+    name: str
+    options: dict[str, str] = field(default_factory=dict)
+    label: str | None = None
+    python: str | None = None
+
+    def __str__(self) -> str:
+        if self.label:
+            return self.label
+        options = {**self.options, **({"python": self.python} if self.python else {})}
+        return ":".join([self.name, *(f"{key}={options[key]}" for key in sorted(options))])
+
+
+@dataclass(frozen=True)
+class Cell:
+    model: str
+    engine: str
+    device: str
+    precision: str
+    batch: int
+    threads: int
+    weights: str | None = None
+    shape: str | None = None
+
+    @property
+    def id(self) -> str:
+        # Null axes are left out, so that adding an axis leaves earlier ids alone.
+        return digest({axis: value for axis, value in asdict(self).items() if value is not None})
+
+    @property
+    def contest(self) -> str:
+        """Equal for rivals: cells that differ only in engine, device or precision."""
+        return digest([self.model, self.weights, self.shape, self.batch, self.threads])
+
+    def __str__(self) -> str:
+        return f"{self.model} {self.engine} {self.device} {self.precision} batch {self.batch}"
+
+
+def device_kind(device: str) -> str:
+    """`cuda` for `cuda:1`."""
+    return device.partition(":")[0]
+
+
+def device_index(device: str) -> int:
+    return int(device.partition(":")[2] or 0)
