@@ -12,6 +12,7 @@ _BUILT_IN = {
     "torch": "infer_bench.engines.pytorch:Torch",
     "ort": "infer_bench.engines.ort:Ort",
     "openvino": "infer_bench.engines.ov:OpenVino",
+    "trt": "infer_bench.engines.trt.engine:TensorRt",
 }
 ALIASES = {
     "pytorch": "torch",
@@ -19,9 +20,10 @@ ALIASES = {
     "onnxruntime": "ort",
     "ort-cpu": "ort",
     "ov": "openvino",
+    "tensorrt": "trt",
 }
 # Swept when no engine is named, as far as they can run here.
-DEFAULTS = ("torch", "ort", "openvino")
+DEFAULTS = ("torch", "ort", "openvino", "trt")
 
 
 @cache

@@ -1,0 +1,98 @@
+"""Whether TensorRT can run a target, and the way in to its builder and session."""
+
+from pathlib import Path
+
+from infer_bench.engines.base import Engine, Job, Runtime, Session, Target, require
+from infer_bench.engines.trt.gpu import INSTALL, Gpu, open_gpu
+from infer_bench.engines.trt.settings import (
+    OPTIONS,
+    PlanSettings,
+    dla_core,
+    release,
+    wants_cuda_graph,
+)
+from infer_bench.errors import Unsupported
+from infer_bench.models import recipes
+from infer_bench.spec import device_index
+
+AMPERE = (8, 0)
+
+
+class TensorRt(Engine):
+    devices = ("cuda",)
+    options = OPTIONS
+    builds_per_batch = True
+
+    def probe(self, target: Target) -> Runtime:
+        version, gpu = _open(target)
+        from infer_bench.engines.trt.builder import create_builder
+
+        cores, core = create_builder().num_DLA_cores, dla_core(target)
+        if core is not None and core >= cores:
+            raise Unsupported(
+                f"there is no DLA core {core}: TensorRT {version} finds {cores} on {gpu.name}. "
+                "The DLA needs a Jetson Orin with TensorRT 10.3 to 10.7, or 11.4.1"
+            )
+        return Runtime(version, gpu.hardware, {"cuda_binding": gpu.binding, "dla_cores": cores})
+
+    def recipe(self, target: Target) -> str:
+        return recipes.for_precision(target.precision, recipes.INT8_SYMMETRIC)
+
+    def build(self, job: Job, folder: Path) -> None:
+        version, gpu = _open(job.target)
+        from infer_bench.engines.trt.builder import build_plan
+
+        settings = PlanSettings.choose(job.target, job.batch, version, gpu.hardware)
+        build_plan(job, settings, folder)
+        settings.record(folder)
+
+    def load(self, job: Job, folder: Path) -> Session:
+        version, gpu = _open(job.target)
+        from infer_bench.engines.trt.session import PlanSession
+
+        settings = PlanSettings.choose(job.target, job.batch, version, gpu.hardware)
+        settings.check_against_record(folder)
+        return PlanSession(job, settings, folder, gpu)
+
+
+def _open(target: Target) -> tuple[str, Gpu]:
+    """TensorRT's version, and the target's GPU made current."""
+    _check_dla_target(target)
+    # A leftover folder named `tensorrt` imports as an empty package.
+    version = getattr(require("tensorrt", INSTALL), "__version__", None)
+    if version is None:
+        raise Unsupported(f"the tensorrt package is incomplete. {INSTALL}")
+    if release(version) < (10, 3):
+        raise Unsupported(
+            f"TensorRT {version} is too old: 10.3 or later is needed, which on a Jetson "
+            'means JetPack 6.1 or later. Elsewhere, run pip install ".[trt]" in the checkout'
+        )
+    gpu = open_gpu(device_index(target.device), graphs=wants_cuda_graph(target))
+    _check_precision(target.precision, version, gpu)
+    return version, gpu
+
+
+def _check_dla_target(target: Target) -> None:
+    if dla_core(target) is None:
+        return
+    if target.precision == "int8":
+        raise Unsupported(
+            "the DLA does not run the symmetric Q/DQ graphs that INT8 is built from. "
+            "Use --fp16, or leave out dla"
+        )
+    if target.precision != "fp16":
+        raise Unsupported(f"the DLA has no {target.precision}. Use --fp16, or leave out dla")
+    if wants_cuda_graph(target):
+        raise Unsupported("cuda-graph is for plans that run on the GPU alone. Leave out dla or it")
+
+
+def _check_precision(precision: str, version: str, gpu: Gpu) -> None:
+    if precision in ("tf32", "bf16") and gpu.capability < AMPERE:
+        raise Unsupported(
+            f"{precision} needs compute capability 8.0 (Ampere) or later, not {gpu.hardware}"
+        )
+    if precision == "bf16" and release(version) >= (11, 0):
+        raise Unsupported(
+            f"TensorRT {version} takes precision from the graph alone, and no BF16 graph is made. "
+            "Use --fp16, or TensorRT 10"
+        )

@@ -1,0 +1,96 @@
+"""The little of CUDA that a session needs, whichever binding provides it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from infer_bench.engines.base import require
+from infer_bench.errors import Unsupported, one_line
+
+INSTALL = (
+    'Run pip install ".[trt]" in the checkout. '
+    "On a Jetson, use JetPack's own TensorRT, with pycuda or cuda-python."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceMemory:
+    """Freed when the last reference to it goes."""
+
+    address: int
+    size: int
+    owner: object = None
+
+
+class Gpu(ABC):
+    """One device with its primary context current, which TensorRT then shares, and one stream.
+
+    Copies and launches only join the stream. Host arrays are pinned, flat and of bytes.
+    """
+
+    binding: ClassVar[str]
+    name: str
+    capability: tuple[int, int]
+    stream: int
+
+    @property
+    def hardware(self) -> str:
+        return f"{self.name} (compute capability {self.capability[0]}.{self.capability[1]})"
+
+    @abstractmethod
+    def allocate(self, size: int) -> DeviceMemory: ...
+
+    @abstractmethod
+    def allocate_pinned(self, size: int) -> np.ndarray: ...
+
+    @abstractmethod
+    def upload(self, device: DeviceMemory, host: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def download(self, host: np.ndarray, device: DeviceMemory) -> None: ...
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def elapsed_ms(self, launch: Callable[[], None]) -> float:
+        """Wait for what `launch` puts on the stream, and give its time between two events."""
+
+    def capture(self, launch: Callable[[], None]) -> Callable[[], None]:
+        """Record what `launch` puts on the stream as a CUDA graph, and give its replay."""
+        raise Unsupported(f"{self.binding} has no CUDA graphs")
+
+
+def open_gpu(index: int, graphs: bool) -> Gpu:
+    if not graphs and _has_pycuda():
+        from infer_bench.engines.trt.gpu_pycuda import PyCudaGpu
+
+        return PyCudaGpu(index)
+    need = "CUDA graphs need cuda-python." if graphs else "Nor can pycuda."
+    require("cuda.bindings.driver", f"{need} {INSTALL}")
+    from infer_bench.engines.trt.gpu_cuda_python import CudaPythonGpu
+
+    return CudaPythonGpu(index)
+
+
+def no_gpu(error: BaseException) -> Unsupported:
+    return Unsupported(
+        f"no NVIDIA GPU can be used ({one_line(error, 200)}). "
+        "Check the driver with nvidia-smi, or run this on a machine that has one"
+    )
+
+
+def check_index(index: int, count: int) -> None:
+    if index >= count:
+        raise Unsupported(f"there is no cuda:{index}: CUDA finds {count}, numbered from 0")
+
+
+def _has_pycuda() -> bool:
+    try:
+        require("pycuda.driver", "")
+    except Unsupported:
+        return False
+    return True

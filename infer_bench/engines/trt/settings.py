@@ -1,0 +1,81 @@
+"""What a target means to TensorRT, and the record that is kept beside a plan."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from infer_bench.engines.base import ON_OFF, Option, Target
+from infer_bench.errors import InferBenchError
+from infer_bench.plain import dumps, from_plain
+
+PLAN_FILE = "model.engine"
+RECORD_FILE = "plan.json"
+
+OPTIONS = {
+    "workspace-mib": Option(r"auto|[1-9]\d{0,6}", "auto", "the most scratch memory for a layer"),
+    "opt-level": Option("[0-5]", "3", "how long the builder searches for kernels"),
+    "dla": Option(r"off|\d", "off", "the DLA core to run on, with the GPU for what it cannot do"),
+    "cuda-graph": Option(ON_OFF, "off", "launch the kernels as one CUDA graph"),
+}
+
+
+def release(version: str) -> tuple[int, ...]:
+    """(10, 3) for `10.3.0.30`."""
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
+
+
+def dla_core(target: Target) -> int | None:
+    return None if target.options["dla"] == "off" else int(target.options["dla"])
+
+
+def wants_cuda_graph(target: Target) -> bool:
+    return target.options["cuda-graph"] == "on"
+
+
+@dataclass(frozen=True)
+class PlanSettings:
+    """Everything but the model that a plan depends on."""
+
+    tensorrt: str
+    gpu: str
+    precision: str
+    batch: int
+    strongly_typed: bool
+    opt_level: int
+    workspace_mib: int | None
+    dla_core: int | None
+
+    @classmethod
+    def choose(cls, target: Target, batch: int, version: str, gpu: str) -> "PlanSettings":
+        core, workspace = dla_core(target), target.options["workspace-mib"]
+        # In 10.x only builder flags reach BF16 from an FP32 graph, or the DLA.
+        needs_flags = target.precision == "bf16" or core is not None
+        return cls(
+            tensorrt=version,
+            gpu=gpu,
+            precision=target.precision,
+            batch=batch,
+            strongly_typed=release(version) >= ((11, 0) if needs_flags else (10, 12)),
+            opt_level=int(target.options["opt-level"]),
+            workspace_mib=None if workspace == "auto" else int(workspace),
+            dla_core=core,
+        )
+
+    def record(self, folder: Path) -> None:
+        (folder / RECORD_FILE).write_text(dumps(self, indent=2))
+
+    def check_against_record(self, folder: Path) -> None:
+        """TensorRT only warns of a plan tuned for another GPU of the same architecture."""
+        fix = f"Delete {folder} to have it rebuilt."
+        try:
+            built = from_plain(PlanSettings, json.loads((folder / RECORD_FILE).read_text()))
+        except (OSError, ValueError, TypeError) as error:
+            raise InferBenchError(f"the plan's record cannot be read ({error}). {fix}") from error
+        differences = [
+            f"{name} {getattr(built, name)}, not {wanted}"
+            for name, wanted in vars(self).items()
+            if getattr(built, name) != wanted
+        ]
+        if differences:
+            raise InferBenchError(f"the plan was built for {'; '.join(differences)}. {fix}")
