@@ -1,0 +1,46 @@
+import pytest
+from trt_support import NEWEST, OLDEST, forget_runtimes, standins_on_path, target
+
+from infer_bench.engines.trt.engine import TensorRt
+from infer_bench.errors import Unsupported
+
+
+@pytest.fixture
+def simulate(monkeypatch):
+    """Call it to start afresh on a simulated machine, as a new process would."""
+
+    def start(version=OLDEST, gpus="Orin:8.7", missing=""):
+        monkeypatch.setenv("STANDIN_TENSORRT", version)
+        monkeypatch.setenv("STANDIN_GPUS", gpus)
+        monkeypatch.setenv("STANDIN_MISSING", missing)
+        forget_runtimes()
+
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    with standins_on_path():
+        start()
+        yield start
+
+
+@pytest.fixture
+def real_gpu():
+    try:
+        return TensorRt().probe(target())
+    except Unsupported as reason:
+        pytest.skip(f"needs TensorRT and a GPU: {reason}")
+
+
+@pytest.fixture(params=["10.3-pycuda", "11-cuda-python"])
+def simulated(request, simulate):
+    if request.param == "11-cuda-python":
+        simulate(NEWEST, missing="pycuda")
+
+
+@pytest.fixture(params=["10.3-pycuda", "11-cuda-python", "real-gpu"])
+def any_gpu(request):
+    """Whatever the stand-ins are asked through this fixture, real hardware is asked too."""
+    if request.param == "real-gpu":
+        request.getfixturevalue("real_gpu")
+    elif request.param == "10.3-pycuda":
+        request.getfixturevalue("simulate")
+    else:
+        request.getfixturevalue("simulate")(NEWEST, missing="pycuda")

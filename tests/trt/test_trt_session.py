@@ -1,0 +1,197 @@
+import gc
+import importlib
+import time
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+from onnx.helper import make_node
+from trt_support import (
+    CONV_MACS,
+    GEMM_MACS,
+    NEWEST,
+    OLDEST,
+    build,
+    convnet,
+    convnet_by_numpy,
+    images,
+    load,
+    save_graph,
+    shares,
+    target,
+)
+
+from infer_bench.engines.base import DeviceTimed
+from infer_bench.engines.trt.engine import TensorRt
+from infer_bench.engines.trt.settings import PLAN_FILE, RECORD_FILE
+from infer_bench.errors import InferBenchError, Unsupported
+
+MACS = CONV_MACS + GEMM_MACS
+
+
+def nonzero(folder):
+    inputs, outputs = {"x": ("float32", ["batch", 6])}, {"places": ("int64", [2, "found"])}
+    return save_graph(folder / "m.onnx", [make_node("NonZero", ["x"], ["places"])], inputs, outputs)
+
+
+@pytest.mark.parametrize(("precision", "error"), [("fp32", 1e-4), ("fp16", 0.03), ("int8", 0.15)])
+def test_each_call_returns_the_finished_outputs_of_its_own_inputs(
+    any_gpu, tmp_path, precision, error
+):
+    session = load(convnet(tmp_path, precision), target(precision), batch=3)
+    for seed in range(3):
+        feed = {"image": images(3, seed)}
+        (scores,) = session(feed)
+        assert scores.dtype == np.float32
+        np.testing.assert_allclose(scores, convnet_by_numpy(images(3, seed)), atol=error)
+        np.testing.assert_array_equal(feed["image"], images(3, seed))
+
+
+def test_a_graph_with_a_fixed_batch_runs(any_gpu, tmp_path):
+    (scores,) = load(convnet(tmp_path, batch=2))({"image": images(2)})
+    np.testing.assert_allclose(scores, convnet_by_numpy(images(2)), atol=1e-4)
+
+
+def test_scalar_integer_and_boolean_inputs_give_outputs_in_the_models_order(any_gpu, tmp_path):
+    nodes = [
+        make_node("Cast", ["ids"], ["numbers"], to=TensorProto.FLOAT),
+        make_node("Where", ["mask", "numbers", "filler"], ["filled"]),
+        make_node("Add", ["ids", "ids"], ["doubled"]),
+        make_node("Neg", ["filler"], ["negated"]),
+    ]
+    rows = ["batch", 2]
+    inputs = {"ids": ("int64", rows), "mask": ("bool", rows), "filler": ("float32", [])}
+    outputs = {"filled": ("float32", rows), "doubled": ("int64", rows), "negated": ("float32", [])}
+    session = load(save_graph(tmp_path / "m.onnx", nodes, inputs, outputs))
+    filled, doubled, negated = session(
+        {
+            "ids": np.array([[1, 3], [2, 2**40]], np.int64).T,  # not contiguous
+            "mask": np.array([[True, False], [True, False]]),
+            "filler": np.array(0.5, np.float32),
+        }
+    )
+    assert filled.tolist() == [[1, 0.5], [3, 0.5]]
+    assert doubled.tolist() == [[2, 4], [6, 2**41]]
+    assert negated.tolist() == -0.5
+
+
+def test_an_output_whose_shape_depends_on_the_data_grows_shrinks_and_empties(any_gpu, tmp_path):
+    session = load(nonzero(tmp_path))
+    for found in (0, 1, 12, 3, 0):
+        x = (np.arange(12) >= 12 - found).astype(np.float32).reshape(2, 6)
+        np.testing.assert_array_equal(session({"x": x})[0], np.array(np.nonzero(x)), strict=True)
+
+
+def test_a_smaller_batch_is_refused_and_not_broadcast(any_gpu, tmp_path):
+    with pytest.raises(InferBenchError, match=r"\(1, 3, 8, 8\), and the plan takes \(2, 3, 8, 8\)"):
+        load(convnet(tmp_path))({"image": images(1)})
+
+
+def test_fp32_is_reported_as_fp32_on_the_gpu(any_gpu, tmp_path):
+    evidence = load(convnet(tmp_path)).evidence({"image": images(2)})
+    assert (evidence.asked_for, evidence.source) == ("cuda", "reported")
+    assert shares(evidence) == {("cuda", "fp32"): 2 * MACS}
+
+
+def test_the_convolution_of_an_int8_graph_is_reported_as_int8(any_gpu, tmp_path):
+    evidence = load(convnet(tmp_path, "int8"), target("int8")).evidence({"image": images(2)})
+    assert shares(evidence)["cuda", "int8"] == 2 * CONV_MACS
+
+
+def test_a_cuda_graph_replays_on_new_inputs(any_gpu, tmp_path):
+    pytest.importorskip("cuda.bindings.driver")
+    session = load(convnet(tmp_path), target(cuda_graph="on"))
+    assert (session.settings["cuda_graph"], session.settings["cuda_binding"]) == (
+        True,
+        "cuda-python",
+    )
+    for seed in range(2):
+        feed = images(2, seed)
+        np.testing.assert_allclose(session({"image": feed})[0], convnet_by_numpy(feed), atol=1e-4)
+
+
+def test_device_time_on_a_real_gpu_is_part_of_the_wall_time(real_gpu, tmp_path):
+    session, feed = load(convnet(tmp_path)), {"image": images(2)}
+    start = time.perf_counter()
+    device_ms = session.device_ms(feed)
+    assert 0 < device_ms < (time.perf_counter() - start) * 1000
+
+
+def test_device_time_leaves_out_the_copies(simulated, tmp_path):
+    session = load(convnet(tmp_path))
+    assert isinstance(session, DeviceTimed)
+    launch_ms = importlib.import_module("simulated_gpu").LAUNCH_MS
+    assert [session.device_ms({"image": images(2)}) for _ in range(2)] == [launch_ms] * 2
+
+
+def test_a_call_copies_once_each_way_launches_once_and_leaves_nothing_waiting(simulated, tmp_path):
+    session, gpu = load(convnet(tmp_path)), importlib.import_module("simulated_gpu")
+    session({"image": images(2)})
+    assert gpu.state.clock_ms == 2 * gpu.COPY_MS + gpu.LAUNCH_MS
+    assert not any(stream.pending for stream in gpu.streams.values())
+    assert session._context.nvtx_verbosity.name == "NONE"
+
+
+def test_a_cuda_graph_spares_tensorrt_the_launch(simulate, tmp_path, monkeypatch):
+    session = load(convnet(tmp_path), target(cuda_graph="on"))
+    monkeypatch.delattr(importlib.import_module("tensorrt").IExecutionContext, "execute_async_v3")
+    (scores,) = session({"image": images(2)})
+    np.testing.assert_allclose(scores, convnet_by_numpy(images(2)), atol=1e-4)
+
+
+def test_outputs_outlive_their_session_and_device_memory_does_not(simulated, tmp_path):
+    (scores,) = load(convnet(tmp_path))({"image": images(2)})
+    gc.collect()
+    assert not importlib.import_module("simulated_gpu").memory
+    np.testing.assert_allclose(scores, convnet_by_numpy(images(2)), atol=1e-4)
+
+
+def test_data_dependent_outputs_are_not_timed_as_a_cuda_graph(simulate, tmp_path):
+    with pytest.raises(Unsupported, match="shapes that depend on the data"):
+        load(nonzero(tmp_path), target(cuda_graph="on"))
+
+
+def test_a_failed_capture_is_unsupported_with_tensorrts_reason(simulate, tmp_path):
+    nodes = [make_node("NonZero", ["x"], ["at"]), make_node("ReduceSum", ["at"], ["sum"])]
+    inputs, outputs = {"x": ("float32", ["batch", 6])}, {"sum": ("int64", [1, 1])}
+    with pytest.raises(Unsupported, match="not permitted when stream is capturing"):
+        load(save_graph(tmp_path / "m.onnx", nodes, inputs, outputs), target(cuda_graph="on"))
+
+
+@pytest.mark.parametrize(("version", "precision"), [(OLDEST, "bf16"), (NEWEST, "tf32")])
+def test_modes_of_the_fp32_graph_are_reported(simulate, tmp_path, version, precision):
+    simulate(version)
+    evidence = load(convnet(tmp_path), target(precision)).evidence({"image": images(2)})
+    assert shares(evidence) == {("cuda", precision): 2 * MACS}
+
+
+def test_a_dla_plan_runs_on_its_core_and_says_what_went_to_the_gpu(simulated, tmp_path):
+    session = load(convnet(tmp_path, "fp16"), target("fp16", dla="1"))
+    evidence = session.evidence({"image": images(2)})
+    assert session._engine._dla_core == 1
+    assert evidence.asked_for == "dla"
+    assert shares(evidence) == {("dla", "fp16"): 2 * CONV_MACS, ("cuda", "fp16"): 2 * GEMM_MACS}
+
+
+@pytest.mark.parametrize(
+    ("machine", "difference"),
+    [
+        ({"version": "10.7.0"}, "tensorrt 10.3.0, not 10.7.0"),
+        ({"gpus": "Orin Nano:8.7"}, r"gpu Orin \(compute capability 8.7\), not Orin Nano"),
+    ],
+)
+def test_a_plan_from_another_version_or_gpu_is_refused(simulate, tmp_path, machine, difference):
+    built, before = build(convnet(tmp_path)), TensorRt().probe(target())
+    simulate(**machine)
+    after = TensorRt().probe(target())
+    assert (after.version, after.hardware) != (before.version, before.hardware)
+    with pytest.raises(InferBenchError, match=difference):
+        TensorRt().load(*built)
+
+
+@pytest.mark.parametrize(("file", "reason"), [(PLAN_FILE, "load"), (RECORD_FILE, "be read")])
+def test_a_damaged_artifact_is_refused(any_gpu, tmp_path, file, reason):
+    job, folder = build(convnet(tmp_path))
+    (folder / file).write_bytes(b"damaged" * 100)
+    with pytest.raises(InferBenchError, match=f"cannot {reason}.*to have it rebuilt"):
+        TensorRt().load(job, folder)
