@@ -1,5 +1,6 @@
 """Frozen values that name what is measured."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 
 from infer_bench.plain import digest
@@ -40,12 +41,29 @@ class Cell:
         return digest({axis: value for axis, value in asdict(self).items() if value is not None})
 
     @property
+    def subject(self) -> str:
+        """Equal for cells of the same exported model."""
+        return digest([self.model, self.weights, self.shape])
+
+    @property
     def contest(self) -> str:
         """Equal for rivals: cells that differ only in engine, device or precision."""
-        return digest([self.model, self.weights, self.shape, self.batch, self.threads])
+        return digest([self.subject, self.batch, self.threads])
+
+    @property
+    def runtime(self) -> str:
+        return f"{self.engine} {self.device}"
 
     def __str__(self) -> str:
         return f"{self.model} {self.engine} {self.device} {self.precision} batch {self.batch}"
+
+
+def contests(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
+    """Rivals by contest, in the order given."""
+    groups: dict[str, list[Cell]] = {}
+    for cell in cells:
+        groups.setdefault(cell.contest, []).append(cell)
+    return groups
 
 
 def device_kind(device: str) -> str:

@@ -1,0 +1,10 @@
+"""Sizes past which input is refused at once. Each is set well above what people bring."""
+
+CELLS = 10_000
+BATCH = 65_536
+THREADS = 4_096
+BATCH_BYTES = 8 * 2**30  # the inputs of one call
+IMAGE_PIXELS = 300_000_000
+ITEMS = 5_000_000  # in one data set
+TEXT_FILE_BYTES = 512 * 2**20  # labels and class lists
+SWEEP_FILE_BYTES = 2**20

@@ -1,0 +1,37 @@
+"""A cell that is built, with all that a worker needs to load it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from infer_bench import engines
+from infer_bench.engines.base import Job
+from infer_bench.measure.worker import Worker
+from infer_bench.spec import Cell, EngineSpec
+from infer_bench.store.cache import Artifact
+
+
+@dataclass(frozen=True)
+class Built:
+    job: Job
+    artifact: Artifact
+    recipe: str
+    build_s: float  # of the artifact, and of the FP16 or INT8 graph that it was built from
+
+
+@dataclass(frozen=True)
+class Entrant:
+    cell: Cell
+    engine: EngineSpec
+    built: Built
+    inputs: Path
+    timeout_s: float
+
+    def seat(self, worker: Worker) -> None:
+        """Ask `worker` to hold this cell. It owes one reply."""
+        worker.send(
+            "measure.bench:Bench",
+            engine=engines.registry()[self.engine.name],
+            job=self.built.job,
+            artifact=self.built.artifact.folder,
+            inputs=self.inputs,
+        )

@@ -1,0 +1,55 @@
+"""How long turns are, and how many rounds, parts and blocks there are. Pure functions."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+
+from infer_bench.analysis.intervals import half_width
+from infer_bench.measure.timing import REWARM_S
+
+TURN_S = 0.025
+PILOT_BLOCKS, FEWEST_BLOCKS, MOST_BLOCKS = 3, 5, 30
+TARGET_HALF_WIDTH = 0.02
+_FEWEST_ROUNDS, _MOST_ROUNDS = 2, 10
+_RIVAL_S_A_BLOCK = 0.33
+_MEMORY_SHARE = 0.8
+
+
+def rounds_for(calls_s: Sequence[float]) -> int:
+    """Fewer rounds for slow calls: precision comes from more processes, not from longer ones."""
+    round_s = sum(max(call, REWARM_S) + max(call, TURN_S) for call in calls_s)
+    affordable = round(_RIVAL_S_A_BLOCK * len(calls_s) / round_s) if calls_s else 0
+    return max(_FEWEST_ROUNDS, min(affordable, _MOST_ROUNDS))
+
+
+def split_by_memory(
+    needs_mb: Mapping[str, float], baseline: str, free_mb: float
+) -> list[list[str]]:
+    """Rivals in parts that fit in memory, each with the baseline and at least one other."""
+    parts = [[baseline]]
+    for rival in (key for key in needs_mb if key != baseline):
+        total = needs_mb[rival] + sum(needs_mb[key] for key in parts[-1])
+        if len(parts[-1]) > 1 and total > free_mb * _MEMORY_SHARE:
+            parts.append([baseline])
+        parts[-1].append(rival)
+    return parts
+
+
+def blocks_wanted(pilots: Sequence[Sequence[float]]) -> int:
+    """Enough for the target width, if the noisiest series of pilot logarithms is typical."""
+    spread = max((statistics.stdev(logs) for logs in pilots if len(logs) > 1), default=0.0)
+    counts = range(FEWEST_BLOCKS, MOST_BLOCKS)
+    return next((n for n in counts if half_width(spread, n) <= TARGET_HALF_WIDTH), MOST_BLOCKS)
+
+
+def share_budget(
+    wanted: Mapping[str, int], block_s: Mapping[str, float], budget_s: float
+) -> dict[str, int]:
+    """The fewest blocks for every contest; then one more each in turn, while the budget lasts."""
+    quota = dict.fromkeys(wanted, FEWEST_BLOCKS)
+    left_s = budget_s - FEWEST_BLOCKS * sum(block_s.values())
+    for count in range(FEWEST_BLOCKS, MOST_BLOCKS):
+        for contest in wanted:
+            if quota[contest] == count < wanted[contest] and block_s[contest] <= left_s:
+                quota[contest] += 1
+                left_s -= block_s[contest]
+    return quota
