@@ -1,0 +1,152 @@
+"""`.npy` and `.npz` files of inputs, read one sample at a time. Pickled objects are refused."""
+
+import bisect
+import contextlib
+import itertools
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from infer_bench.data.collection import Collection
+from infer_bench.data.folders import ARRAY_SUFFIXES, files_of
+from infer_bench.errors import UsageError
+from infer_bench.models.manifest import Input
+
+_LABEL_KEYS = ("labels", "label", "targets", "target", "y")
+
+
+class _Array:
+    def __init__(self, stream: IO[bytes], where: str) -> None:
+        self._stream, self.where = stream, where
+        with _reading(where):
+            npy = np.lib.format
+            old = npy.read_magic(stream) == (1, 0)
+            header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+            self.shape, self._fortran, self.dtype = header(stream)
+        if self.dtype.hasobject:
+            raise UsageError(f"{where} holds pickled objects, which are code. Save plain arrays")
+        self._start = stream.tell()
+        self._whole: np.ndarray | None = None
+
+    def values(self, start: int, count: int) -> np.ndarray:
+        """`count` elements from element `start`, in C order."""
+        if not self._fortran:
+            return self._read(start, count)
+        if self._whole is None:  # its samples are not stored one after another
+            self._whole = self._read(0, math.prod(self.shape)).reshape(self.shape[::-1]).T.ravel()
+        return self._whole[start : start + count]
+
+    def _read(self, start: int, count: int) -> np.ndarray:
+        with _reading(self.where):
+            self._stream.seek(self._start + start * self.dtype.itemsize)
+            return np.frombuffer(self._stream.read(count * self.dtype.itemsize), self.dtype, count)
+
+
+class _File:
+    """One file's arrays, matched to a model's inputs."""
+
+    def __init__(self, file: Path, specs: Sequence[Input]) -> None:
+        self._specs = specs
+        arrays = _open(file)
+        names = [spec.name for spec in specs]
+        label_key = next((k for k in arrays if k.lower() in _LABEL_KEYS and k not in names), None)
+        labels = arrays.pop(label_key) if label_key else None
+        self._arrays = _by_input(arrays, names, file)
+        counts = {spec.name: _count(self._arrays[spec.name], spec) for spec in specs}
+        self.count = max(counts.values())
+        # An input without a batch axis may be given once, for all samples.
+        self._shared = {s.name for s in specs if s.batch_axis is None and counts[s.name] == 1}
+        if labels:
+            counts["labels"] = math.prod(labels.shape)
+        if any(n != self.count for name, n in counts.items() if name not in self._shared):
+            sizes = ", ".join(f"{name} has {n}" for name, n in counts.items())
+            raise UsageError(f"{file}: the arrays differ in their number of samples ({sizes})")
+        self.labels = labels.values(0, self.count).astype(str).tolist() if labels else None
+
+    def sample(self, index: int) -> dict[str, np.ndarray]:
+        sample = {}
+        for spec in self._specs:
+            width = math.prod(spec.shape)
+            start = 0 if spec.name in self._shared else index * width
+            sample[spec.name] = self._arrays[spec.name].values(start, width).reshape(spec.shape)
+        return sample
+
+
+def array_files(path: Path, specs: Sequence[Input]) -> Collection:
+    folder, files, _ = files_of(path, ARRAY_SUFFIXES)
+    opened = lru_cache(maxsize=1)(lambda position: _File(folder / files[position], specs))
+    names: list[str] = []
+    labels: list[str | None] = []
+    counts = []
+    for position, name in enumerate(files):
+        file = opened(position)
+        counts.append(file.count)
+        names += [name] if file.count == 1 else [f"{name}[{n}]" for n in range(file.count)]
+        labels += file.labels or [name.rpartition("/")[0] or None] * file.count
+    starts = [0, *itertools.accumulate(counts)]
+
+    def read(index: int) -> dict[str, np.ndarray]:
+        position = bisect.bisect_right(starts, index) - 1
+        return opened(position).sample(index - starts[position])
+
+    def content(index: int) -> bytes:
+        return b"".join(array.tobytes() for array in read(index).values())
+
+    return Collection(names, read, content, False, labels if any(labels) else None)
+
+
+def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:
+    """The shapes in the first file, by key; the key of a `.npy` file is empty."""
+    folder, files, _ = files_of(path, ARRAY_SUFFIXES)
+    return {key: array.shape for key, array in _open(folder / files[0]).items()}
+
+
+@contextlib.contextmanager
+def _reading(where: object) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise UsageError(
+            f"{where} is cut off or is not a NumPy file ({error}). Save it with numpy.save or savez"
+        ) from error
+
+
+def _open(file: Path) -> dict[str, _Array]:
+    with _reading(file):
+        if file.suffix.lower() == ".npy":
+            return {"": _Array(file.open("rb"), str(file))}
+        archive = zipfile.ZipFile(file)
+        keys = {name.removesuffix(".npy"): name for name in archive.namelist()}
+        return {key: _Array(archive.open(name), f"{file}: '{key}'") for key, name in keys.items()}
+
+
+def _by_input(arrays: dict[str, _Array], names: list[str], file: Path) -> dict[str, _Array]:
+    if set(names) <= set(arrays):
+        return arrays
+    if len(arrays) == len(names) and (len(names) == 1 or all(k.startswith("arr_") for k in arrays)):
+        return dict(zip(names, arrays.values(), strict=True))
+    raise UsageError(
+        f"{file} holds {', '.join(filter(None, arrays)) or 'one array'}, but the model takes "
+        f"{', '.join(names)}. Save one array for each input, by name: numpy.savez(file, **inputs)"
+    )
+
+
+def _count(array: _Array, spec: Input) -> int:
+    def squeezed(shape: Sequence[int]) -> list[int]:
+        return [size for size in shape if size != 1]
+
+    wanted = np.dtype(spec.dtype)
+    if array.dtype.kind not in ("fiub" if wanted.kind == "f" else "iub"):
+        raise UsageError(f"{array.where} is {array.dtype}, but '{spec.name}' takes {wanted}")
+    if squeezed(array.shape) == squeezed(spec.shape):
+        return 1
+    if array.shape and array.shape[0] and squeezed(array.shape[1:]) == squeezed(spec.shape):
+        return array.shape[0]
+    given, one = ("x".join(map(str, shape)) for shape in (array.shape, ("N", *spec.shape)))
+    raise UsageError(f"{array.where} has the shape {given}, but '{spec.name}' takes {one}")

@@ -1,0 +1,102 @@
+"""Preprocessed inputs on disk, read a batch at a time.
+
+Each model input is one raw file of equal-sized samples. Pictures are kept as bytes and normalised
+on reading, which takes a quarter of the disk. Reads are plain reads, since mapped pages would count
+towards a worker's memory.
+"""
+
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from infer_bench.models.manifest import Input, Preprocess
+from infer_bench.plain import dumps, from_plain
+
+Sample = dict[str, np.ndarray]
+UNLABELLED = -1
+_LAYOUT_FILE, _LABELS_FILE, _NAMES_FILE = "layout.json", "labels.npy", "names.jsonl"
+
+
+@dataclass(frozen=True)
+class _Layout:
+    count: int
+    pixels_input: str | None  # the input that is stored as 8-bit pixels
+    preprocess: Preprocess | None
+
+
+class Inputs:
+    def __init__(self, folder: Path, specs: Sequence[Input]) -> None:
+        self._folder, self._specs = folder, specs
+        self._layout: _Layout = from_plain(_Layout, json.loads((folder / _LAYOUT_FILE).read_text()))
+        self.count = self._layout.count
+        self.labels: np.ndarray = np.load(folder / _LABELS_FILE)
+
+    def names(self) -> list[str]:
+        return [json.loads(line) for line in (self._folder / _NAMES_FILE).read_text().splitlines()]
+
+    def batch(self, start: int, size: int) -> Sample:
+        """Past the last sample the batch is filled up from the first."""
+        feed = {}
+        for position, spec in enumerate(self._specs):
+            if spec.batch_axis is None:
+                feed[spec.name] = self._read(position, start, 1).reshape(spec.shape)
+            else:
+                samples = np.moveaxis(self._read(position, start, size), 0, spec.batch_axis)
+                feed[spec.name] = np.ascontiguousarray(samples)
+        return feed
+
+    def calibration_batches(self, fixed_batch: int | None) -> Iterator[Sample]:
+        size = fixed_batch or 1
+        return (self.batch(start, size) for start in range(0, self.count, size))
+
+    def _read(self, position: int, start: int, size: int) -> np.ndarray:
+        spec, preprocess = self._specs[position], self._layout.preprocess
+        pixels = spec.name == self._layout.pixels_input
+        dtype, width = np.dtype("uint8" if pixels else spec.dtype), prod(spec.shape)
+        parts, left = [], size
+        while left:
+            taken = min(left, self.count - start)
+            offset = start * width * dtype.itemsize
+            file = self._folder / f"{position}.bin"
+            parts.append(np.fromfile(file, dtype, taken * width, offset=offset))
+            start, left = 0, left - taken
+        samples = np.concatenate(parts).reshape(size, *spec.shape)
+        return normalise(samples, spec, preprocess) if pixels and preprocess else samples
+
+
+def normalise(pixels: np.ndarray, spec: Input, preprocess: Preprocess) -> np.ndarray:
+    if spec.dtype == "uint8":
+        return pixels
+    per_channel = (-1, 1, 1) if spec.image_layout == "chw" else (-1,)
+    mean, std = (np.array(v, "f4").reshape(per_channel) for v in (preprocess.mean, preprocess.std))
+    values = pixels.astype("f4") / np.float32(255 / preprocess.scale)
+    return ((values - mean) / std).astype(spec.dtype, copy=False)
+
+
+def write_inputs(
+    folder: Path,
+    specs: Sequence[Input],
+    samples: Iterator[tuple[str, int, Sample]],
+    pixels_input: str | None = None,
+    preprocess: Preprocess | None = None,
+) -> np.ndarray:
+    """Store (name, label, sample) triples, and return the labels."""
+    labels = []
+    with contextlib.ExitStack() as stack:
+        files = [stack.enter_context((folder / f"{n}.bin").open("wb")) for n in range(len(specs))]
+        names = stack.enter_context((folder / _NAMES_FILE).open("w"))
+        for name, label, sample in samples:
+            for spec, file in zip(specs, files, strict=True):
+                dtype = "uint8" if spec.name == pixels_input else spec.dtype
+                file.write(np.asarray(sample[spec.name], dtype).tobytes())
+            names.write(json.dumps(name) + "\n")
+            labels.append(label)
+    stored = np.array(labels, np.int32)
+    np.save(folder / _LABELS_FILE, stored)
+    (folder / _LAYOUT_FILE).write_text(dumps(_Layout(len(labels), pixels_input, preprocess)))
+    return stored

@@ -1,0 +1,61 @@
+"""Inputs for when the user gives none: photos that our dependencies ship, or made-up values."""
+
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from infer_bench.data.collection import Collection
+from infer_bench.data.images import decode
+from infer_bench.data.synthetic import synthetic_sample
+from infer_bench.errors import InferBenchError
+from infer_bench.models.manifest import Input
+
+_PHOTOS = (
+    ("sklearn", "datasets/images/china.jpg"),
+    ("sklearn", "datasets/images/flower.jpg"),
+    ("skimage", "data/astronaut.png"),
+    ("skimage", "data/coffee.png"),
+    ("skimage", "data/motorcycle_left.png"),
+    ("skimage", "data/rocket.jpg"),
+    ("skimage", "data/camera.png"),
+    ("skimage", "data/chelsea.png"),
+)
+_COUNT = 48
+
+
+def shipped_file(package: str, name: str) -> Path:
+    """Found without importing the package, which would take seconds."""
+    spec = find_spec(package)
+    if not spec or not spec.origin:
+        raise InferBenchError(f"{package}, which has the sample data, is missing. Give --data")
+    return Path(spec.origin).parent / name
+
+
+def sample_photos(seed: int) -> Collection:
+    """Seeded crops and mirror images of a few real photos."""
+    files = [file for file in (shipped_file(*photo) for photo in _PHOTOS) if file.exists()]
+    decoded = cache(decode)
+
+    def view(index: int) -> Image.Image:
+        random = np.random.default_rng([seed, index])
+        image = decoded(files[index % len(files)])
+        share = random.uniform(0.7, 1)
+        left, top = random.uniform(0, 1 - share, 2) * image.size
+        box = (left, top, left + share * image.width, top + share * image.height)
+        return ImageOps.mirror(image.crop(box)) if random.integers(2) else image.crop(box)
+
+    names = [f"{files[index % len(files)].name}#{seed}.{index}" for index in range(_COUNT)]
+    return Collection(names, view, lambda index: names[index].encode(), pictures=True)
+
+
+def synthetic(specs: tuple[Input, ...], seed: int) -> Collection:
+    names = [f"synthetic#{seed}.{index}" for index in range(_COUNT)]
+    return Collection(
+        names,
+        read=lambda index: synthetic_sample(specs, np.random.default_rng([seed, index])),
+        content=lambda index: names[index].encode(),
+        pictures=False,
+    )

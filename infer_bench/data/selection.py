@@ -1,0 +1,82 @@
+"""Which items a model is evaluated on, and which it is calibrated on."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from infer_bench import limits
+from infer_bench.data import digits, samples
+from infer_bench.data.arrays import array_files
+from infer_bench.data.collection import Collection
+from infer_bench.data.folders import kind_of, mnist_files
+from infer_bench.data.images import image_folder
+from infer_bench.data.spec import CALIBRATION, DataSpec
+from infer_bench.errors import UsageError
+from infer_bench.models.manifest import Manifest
+
+_HELD_OUT = 64  # of --data, and a fifth of it at most
+_MOST_FOR_CALIBRATION = 512
+
+
+@dataclass(frozen=True)
+class Selection:
+    origin: str
+    collection: Collection
+    indices: np.ndarray
+
+
+def select(spec: DataSpec, model: Manifest, part: str) -> Selection:
+    calibrating = part == CALIBRATION
+    path = (spec.calib or spec.data) if calibrating else spec.data
+    if not path:
+        return _shipped(model, calibrating)
+    kind = kind_of(path)
+    if kind != "arrays" and not (model.image_input or spec.preprocess):
+        selection = _shipped(model, calibrating)
+        selection.collection.notes.append(
+            f"the model takes no pictures, so {path} was not used. Give its inputs as .npy or .npz"
+        )
+        return selection
+    collection = _open(path, kind, model, calibrating)
+    count = len(collection.names)
+    if count > limits.ITEMS:
+        raise UsageError(f"{path} has {count:,} items; the limit is {limits.ITEMS:,}. Give a part")
+    shuffled = np.random.default_rng(0).permutation(count)
+    has_both = kind == "mnist" and all(mnist_files(path, p) for p in (digits.TRAIN, digits.TEST))
+    if spec.calib or has_both:
+        chosen = shuffled[:_MOST_FOR_CALIBRATION] if calibrating else shuffled
+    else:
+        # With too few items to spare one, both parts have them all, and the overlap is reported.
+        held = min(_HELD_OUT, count // 5)
+        chosen = shuffled[: held or count] if calibrating else shuffled[held:]
+    return Selection("user", collection, np.sort(chosen))
+
+
+def _open(path: Path, kind: str, model: Manifest, calibrating: bool) -> Collection:
+    if kind == "images":
+        return image_folder(path)
+    if kind == "arrays":
+        return array_files(path, model.inputs)
+    parts = (digits.TRAIN, digits.TEST) if calibrating else (digits.TEST, digits.TRAIN)
+    return next(digits.as_collection(found, p) for p in parts if (found := digits.mnist(path, p)))
+
+
+def _shipped(model: Manifest, calibrating: bool) -> Selection:
+    image = model.image_input
+    if not image:
+        origin, collection = (
+            "made-up inputs",
+            samples.synthetic(model.inputs, seed=int(calibrating)),
+        )
+    elif image.shape in ((1, 28, 28), (28, 28, 1)):
+        part = digits.TRAIN if calibrating else digits.TEST
+        origin, collection = (
+            "sample digits",
+            digits.as_collection(digits.shipped_digits(part), part),
+        )
+        if not model.labels:  # nothing says that its classes are digits
+            collection.labels = None
+    else:
+        origin, collection = "sample photos", samples.sample_photos(seed=int(calibrating))
+    return Selection(origin, collection, np.arange(len(collection.names))[:_MOST_FOR_CALIBRATION])
