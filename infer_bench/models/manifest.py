@@ -1,8 +1,16 @@
 """What is known about an exported model. Plain values, so that any process can read them."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from infer_bench import limits
+from infer_bench.errors import UsageError
+
 GRAPH_FILE = "model.onnx"
+BATCH_SYMBOL = "batch"  # the one open size in an exported graph
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -77,12 +85,26 @@ class Manifest:
     stored_precision: str = "fp32"
     torch_file: str | None = None  # beside the graph, if the model exists in PyTorch too
     import_paths: tuple[str, ...] = ()  # where the classes of a user's module are found
+    nodes: int = 0  # in the FP32 graph
     notes: tuple[str, ...] = ()
 
     @property
     def untrained(self) -> bool:
         return self.weights == "untrained"
 
+    def zeros(self, batch: int) -> dict[str, np.ndarray]:
+        """Inputs for an engine that compiles on its first call."""
+        return {spec.name: np.zeros(spec.shape_at(batch), spec.dtype) for spec in self.inputs}
+
     @property
     def image_input(self) -> Input | None:
         return next((spec for spec in self.inputs if spec.image_layout), None)
+
+
+def check_size(specs: Sequence[Input], batch: int, name: str) -> None:
+    size = sum(math.prod(s.shape_at(batch)) * np.dtype(s.dtype).itemsize for s in specs)
+    if size > limits.BATCH_BYTES:
+        raise UsageError(
+            f"{name}: the inputs of a batch of {batch} take {size / 2**30:,.0f} GiB; the limit is "
+            f"{limits.BATCH_BYTES >> 30} GiB. Give a smaller --shape or --batch"
+        )

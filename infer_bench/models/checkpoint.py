@@ -1,0 +1,115 @@
+"""Checkpoints as training scripts save them, read without running any code of theirs."""
+
+import argparse
+import pickle
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PosixPath
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from infer_bench.data.collection import some_of
+from infer_bench.errors import UsageError, one_line
+
+_WRAPPERS = ("state_dict", "model_state_dict", "model", "model_state", "net", "weights")
+# Plain data that scripts save beside the weights: their arguments, and NumPy scores.
+_HARMLESS = [
+    argparse.Namespace,
+    PosixPath,
+    np.dtype,
+    np.float64(0).__reduce__()[0],
+    *(type(np.dtype(name)) for name in ("float32", "float64", "int64")),
+]
+
+
+class Mismatch(UsageError):
+    """The checkpoint is of another architecture."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    file: Path
+    tensors: dict[str, Any]
+    classes: tuple[str, ...]
+
+
+def read(file: Path) -> Checkpoint:
+    try:
+        if file.suffix.lower() == ".safetensors":
+            saved = safetensors.torch.load_file(file)
+        else:
+            with torch.serialization.safe_globals(_HARMLESS):
+                saved = torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:
+        needs = re.search(r"GLOBAL (\S+)", str(error))
+        if isinstance(error, pickle.UnpicklingError) and needs:
+            reason = f"it holds a pickled {needs[1]}, and loading that would run code"
+        else:
+            reason = f"it is cut off or is not a checkpoint ({one_line(error, 80)})"
+        raise UsageError(
+            f"--weights {file}: {reason}. Save it with torch.save(model.state_dict(), file)"
+        ) from error
+    tensors = _unwrap(saved)
+    if not tensors:
+        raise UsageError(f"--weights {file} holds no weights. Save model.state_dict() in it")
+    return Checkpoint(file, tensors, _class_names(saved))
+
+
+def matched_to(checkpoint: Checkpoint, model: Any, name: str) -> dict[str, Any]:
+    """The tensors under the model's own keys. Their shapes may still differ."""
+    wanted = [key for key in model.state_dict() if not key.endswith("num_batches_tracked")]
+    known = set(wanted)
+    # `module.`, `_orig_mod.`, `model.` and so on: whatever prefix makes the most keys fit.
+    prefixes = Counter(
+        key[:cut]
+        for key in checkpoint.tensors
+        for cut in [0, *(dot.end() for dot in re.finditer(r"\.", key))]
+        if key[cut:] in known
+    )
+    prefix = prefixes.most_common(1)[0][0] if prefixes else ""
+    given = {
+        k.removeprefix(prefix): v for k, v in checkpoint.tensors.items() if k.startswith(prefix)
+    }
+    unused = [k for k in given if k not in known and not re.search("(?i)aux|num_batches", k)]
+    missing = [key for key in wanted if key not in given]
+    if missing == wanted[-2:] and [k.rpartition(".")[2] for k in unused] == ["weight", "bias"]:
+        # The last layer was replaced by, say, Sequential(Dropout, Linear).
+        given |= {new: given[old] for new, old in zip(missing, unused, strict=True)}
+    elif missing or unused:
+        fault = f"it lacks {some_of(missing, 3)}" if missing else f"it adds {some_of(unused, 3)}"
+        raise Mismatch(
+            f"--weights {checkpoint.file} does not fit {name}: {fault}. Name the architecture it "
+            "was trained as: --model timm:NAME, torchvision:NAME or module:function"
+        )
+    return {key: given[key] for key in wanted}
+
+
+def load_into(model: Any, tensors: dict[str, Any], file: Path, name: str) -> None:
+    for key, own in model.state_dict().items():
+        if key in tensors and tensors[key].shape != own.shape:
+            raise Mismatch(
+                f"--weights {file} does not fit {name}: {key} is {list(tensors[key].shape)}, where "
+                f"the model has {list(own.shape)}. Name the architecture it was trained as"
+            )
+    model.load_state_dict(tensors, strict=False)  # only BatchNorm's counters are left out
+
+
+def _unwrap(saved: Any) -> dict[str, Any]:
+    if not isinstance(saved, Mapping):
+        return {}
+    tensors = {k: v for k, v in saved.items() if isinstance(k, str) and torch.is_tensor(v)}
+    inner = [_unwrap(saved[key]) for key in _WRAPPERS if key in saved]
+    others = [_unwrap(value) for value in saved.values()]
+    return next(filter(None, inner), None) or max([tensors, *others], key=len)
+
+
+def _class_names(saved: Mapping[str, Any]) -> tuple[str, ...]:
+    if isinstance(positions := saved.get("class_to_idx"), Mapping):
+        return tuple(str(name) for name in sorted(positions, key=positions.__getitem__))
+    names = saved.get("classes", saved.get("class_names"))
+    return tuple(map(str, names)) if isinstance(names, (list, tuple)) else ()

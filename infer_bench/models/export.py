@@ -1,0 +1,161 @@
+"""Worker tasks that turn a PyTorch model into a verified ONNX graph."""
+
+import contextlib
+import hashlib
+import inspect
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+
+from infer_bench.analysis.drift import snr_db
+from infer_bench.data.synthetic import synthetic_batch
+from infer_bench.engines.ort import plain_session
+from infer_bench.errors import InferBenchError, UsageError, one_line
+from infer_bench.models import graphs, networks, onnx_file, torch_file
+from infer_bench.models.manifest import BATCH_SYMBOL, GRAPH_FILE, Manifest
+from infer_bench.models.networks import Network
+from infer_bench.models.source import Shapes, Source
+from infer_bench.plain import dumps
+
+_OPSET = 18
+_FAITHFUL_DB = 60
+_MODULE_FILE, _PROGRAM_FILE = "module.pt", "program.pt2"
+
+
+def fingerprint(source: Source, shapes: Shapes) -> str:
+    """Changes when a user's module does: its weights, its code, or what it computes."""
+    network = networks.build(source, shapes, None, None)
+    module, hasher = network.module, hashlib.sha256(repr(network.module).encode())
+    torch.manual_seed(0)
+    probes = [
+        torch.randn_like(t) if t.is_floating_point() else t for t in network.examples.values()
+    ]
+    with torch.no_grad():
+        outputs = torch_file.output_tensors(module(*probes))
+    for tensor in filter(torch.is_tensor, [*module.state_dict().values(), *probes, *outputs]):
+        hasher.update(f"{tensor.shape}".encode() + tensor.detach().numpy().tobytes())
+    for kind in dict.fromkeys(type(layer) for layer in module.modules()):
+        with contextlib.suppress(OSError, TypeError):  # a class typed into a notebook has no file
+            hasher.update(inspect.getsource(kind).encode())
+    return hasher.hexdigest()
+
+
+def export(
+    source: Source, shapes: Shapes, pretrained: Path | None, mnist: Path | None, folder: Path
+) -> Manifest:
+    if source.kind == "pt2":
+        return _export_program(source, shapes, folder)
+    network = networks.build(source, shapes, pretrained, mnist)
+    graph = _to_onnx(network, source)
+    known = {
+        "weights": network.weights,
+        "preprocess": network.preprocess,
+        "preprocess_assumed": network.preprocess_assumed,
+        "labels": network.labels,
+    }
+    # In the graph itself, so that a copy of the file still knows them.
+    onnx.helper.set_model_props(graph, {onnx_file.METADATA_KEY: dumps(known)})
+    manifest = onnx_file.adopt(graph, source.name, {}, {}, folder)
+    module = network.module if source.is_code else _without_its_library(network)
+    _verify(module, manifest, folder, source.name)
+    torch_file.save(module, folder / _MODULE_FILE)
+    return replace(
+        manifest,
+        parameters=sum(parameter.numel() for parameter in network.module.parameters()),
+        torch_file=_MODULE_FILE,
+        import_paths=network.import_paths,
+    )
+
+
+def _export_program(source: Source, shapes: Shapes, folder: Path) -> Manifest:
+    try:
+        program = torch.export.load(source.target)
+    except Exception as error:
+        raise UsageError(
+            f"{source.name} is not a program that this PyTorch can load ({one_line(error, 200)}). "
+            "Save it with torch.export.save"
+        ) from error
+    graph = _tidy(torch.onnx.export(program, opset_version=_OPSET, verbose=False).model_proto)
+    # The program refuses any size but those it was saved with, so its batch is not opened up.
+    manifest = onnx_file.adopt(graph, source.name, shapes, {}, folder, may_open=False)
+    _verify(program.module(), manifest, folder, source.name)
+    shutil.copyfile(source.target, folder / _PROGRAM_FILE)
+    return replace(manifest, weights="the program's own", torch_file=_PROGRAM_FILE)
+
+
+def _to_onnx(network: Network, source: Source) -> onnx.ModelProto:
+    """Exported at batch 2, since at 1 the exporter takes the size for a constant."""
+    examples = tuple(network.examples.values())
+    batch = torch.export.Dim(BATCH_SYMBOL)
+    try:
+        program = torch.onnx.export(
+            network.module,
+            examples,
+            dynamo=True,
+            opset_version=_OPSET,
+            input_names=list(network.examples),
+            output_names=None if source.is_code else ["logits"],
+            dynamic_shapes=tuple({0: batch} if tensor.dim() else None for tensor in examples),
+            verbose=False,
+        )
+    except Exception as error:
+        reason = one_line(error.__cause__ or error, 300)
+        raise InferBenchError(f"PyTorch cannot export {source.name} to ONNX ({reason})") from error
+    return _tidy(program.model_proto)
+
+
+def _tidy(model: onnx.ModelProto) -> onnx.ModelProto:
+    graph = model.graph
+    constants = graphs.constants(graph)
+    ranks = {v.name: len(v.type.tensor_type.shape.dim) for v in (*graph.value_info, *graph.input)}
+    for node in graphs.all_nodes(graph):
+        # Stack traces hold this machine's paths, which would change the model's hash.
+        kept = [entry for entry in node.metadata_props if "stack_trace" not in entry.key]
+        node.ClearField("metadata_props")
+        node.metadata_props.extend(kept)
+        # Runtimes have INT8 kernels for the pooling operator, but not for the mean it becomes.
+        if (
+            node.op_type == "ReduceMean"
+            and ranks.get(node.input[0]) == 4
+            and node.input[-1] in constants
+        ):
+            axes = sorted(onnx.numpy_helper.to_array(constants[node.input[1]]) % 4)
+            if axes == [2, 3] and all(a.i for a in node.attribute if a.name == "keepdims"):
+                node.op_type = "GlobalAveragePool"
+                node.ClearField("attribute")
+                del node.input[1:]
+    return model
+
+
+def _without_its_library(network: Network) -> Any:
+    """The same layers, called in the same order, in a form that loads without importing timm.
+
+    That import would cost every worker seconds. A model that cannot be traced stays as it is.
+    """
+    examples = network.examples.values()
+    with contextlib.suppress(Exception), torch.no_grad():
+        traced = torch.fx.symbolic_trace(network.module)
+        if torch.equal(traced(*examples), network.module(*examples)):
+            return traced
+    return network.module
+
+
+def _verify(module: Any, manifest: Manifest, folder: Path, name: str) -> None:
+    session = plain_session(folder / GRAPH_FILE)
+    for batch in [manifest.fixed_batch] if manifest.fixed_batch else [1, 3]:
+        feed = synthetic_batch(manifest.inputs, batch)
+        actual = session.run(None, feed)
+        with torch.no_grad():
+            expected = torch_file.output_tensors(module(*map(torch.from_numpy, feed.values())))
+        for output, wanted, got in zip(manifest.outputs, expected, actual, strict=True):
+            same_shape = tuple(wanted.shape) == got.shape
+            faithful = same_shape and snr_db(wanted.numpy(), got) > _FAITHFUL_DB
+            if not faithful and output.kind != "selection":
+                raise InferBenchError(
+                    f"the export of {name} differs from PyTorch at batch {batch}, in output "
+                    f"'{output.name}'. Look for randomness or Python control flow in its forward()"
+                )

@@ -1,0 +1,164 @@
+"""Reading, writing and walking ONNX graphs."""
+
+import os
+from collections.abc import Callable, Iterator
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import onnx
+from onnx import external_data_helper, version_converter
+
+from infer_bench.errors import UsageError, one_line
+from infer_bench.models.manifest import GRAPH_FILE
+
+MULTIPLYING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+# Protobuf cannot hold 2 GB, and the tools need some room.
+LARGE_BYTES = 1_500_000_000
+
+
+def read_structure(file: Path) -> onnx.ModelProto:
+    """The graph without the weights that it keeps in other files."""
+    try:
+        model = onnx.load(file, format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise UsageError(f"{file}: {error.strerror}. Check the path") from error
+    except Exception:  # protobuf's errors differ between its implementations
+        model = onnx.ModelProto()
+    if not model.graph.output or not model.ir_version:
+        with file.open("rb") as stream:
+            pointer = stream.read(24) == b"version https://git-lfs."
+        hint = "It is a Git LFS pointer: run git lfs pull" if pointer else "Export or copy it again"
+        raise UsageError(f"{file} is not an ONNX model, or is cut off. {hint}")
+    if any(node.op_type == "EPContext" for node in all_nodes(model.graph)):
+        raise UsageError(f"{file} holds a compiled engine, which is code. Give the original graph")
+    return model
+
+
+def external_weights(model: onnx.ModelProto, file: Path) -> list[tuple[onnx.TensorProto, Path]]:
+    """Each tensor kept in another file, with that file, which must be in the same folder."""
+    # In a download cache the model and its weights are both links into one store.
+    folders = (file.parent.resolve(), file.resolve().parent)
+    found = []
+    for tensor in external_data_helper._get_all_tensors(model):
+        if external_data_helper.uses_external_data(tensor):
+            location = next((e.value for e in tensor.external_data if e.key == "location"), "")
+            target = Path(os.path.realpath(file.parent / location))
+            if not any(target.is_relative_to(folder) for folder in folders):
+                raise UsageError(
+                    f"{file}: its weights '{location}' lie outside its folder, and are not read. "
+                    "Save the model with its weights beside it"
+                )
+            if not target.is_file():
+                raise UsageError(
+                    f"{file}: its weights '{location}' are missing. Put them beside it"
+                )
+            found.append((tensor, target))
+    return found
+
+
+def read(file: Path) -> onnx.ModelProto:
+    model = read_structure(file)
+    for tensor, target in external_weights(model, file):
+        where = {entry.key: entry.value for entry in tensor.external_data}
+        offset, length = int(where.get("offset", 0)), int(where.get("length", -1))
+        if offset + length > target.stat().st_size:
+            raise UsageError(f"{target}, the weights of {file.name}, is cut off. Copy it again")
+        with target.open("rb") as stream:
+            stream.seek(offset)
+            tensor.raw_data = stream.read(length)
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
+    return model
+
+
+def is_large(model: onnx.ModelProto) -> bool:
+    tensors = external_data_helper._get_all_tensors(model)
+    return sum(tensor.ByteSize() for tensor in tensors) > LARGE_BYTES
+
+
+def write(model: onnx.ModelProto, folder: Path) -> Path:
+    """A large model's weights move to a second file, and `model` then points at it."""
+    file = folder / GRAPH_FILE
+    large = is_large(model)
+    onnx.save(
+        model,
+        file,
+        save_as_external_data=large,
+        location=f"{GRAPH_FILE}.data",
+        convert_attribute=True,
+    )
+    return file
+
+
+def opset(model: onnx.ModelProto) -> int:
+    return next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), 0)
+
+
+def raise_opset(model: onnx.ModelProto, version: int) -> onnx.ModelProto:
+    if not 0 < opset(model) < version:
+        return model
+    try:
+        raised = version_converter.convert_version(model, version)
+    except Exception as error:
+        raise UsageError(
+            f"its opset {opset(model)} cannot be raised to {version} ({one_line(error, 200)}). "
+            "Export the model again at a later opset"
+        ) from error
+    needed = onnx.helper.find_min_ir_version_for(list(raised.opset_import), ignore_unknown=True)
+    raised.ir_version = max(raised.ir_version, needed)
+    return raised
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield from nested(node)
+
+
+def nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    yield node
+    for graph in subgraphs(node):
+        yield from all_nodes(graph)
+
+
+def constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    found = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute[0].HasField("t"):
+            found[node.output[0]] = node.attribute[0].t
+    return found
+
+
+def downstream(graph: onnx.GraphProto, starts: Callable[[onnx.NodeProto], bool]) -> set[str]:
+    """The tensors that depend on a node for which `starts` holds."""
+    reached: set[str] = set()
+    for node in graph.node:
+        if any(starts(inner) or reached.intersection(inner.input) for inner in nested(node)):
+            reached.update(filter(None, node.output))
+    return reached
+
+
+def name_nodes(graph: onnx.GraphProto) -> None:
+    """Runtimes report layers by name, and old exporters leave names out or repeat them."""
+    seen = set()
+    for number, node in enumerate(all_nodes(graph)):
+        if not node.name or node.name in seen or "," in node.name:
+            node.name = f"{node.op_type}#{number}"
+        seen.add(node.name)
+
+
+def sort_nodes(graph: onnx.GraphProto) -> None:
+    """Put each node after those that it reads, as the format demands and some tools neglect."""
+    nodes = list(graph.node)
+    maker = {name: n for n, node in enumerate(nodes) for name in node.output if name}
+    needs = {
+        n: {maker[name] for inner in nested(node) for name in inner.input if name in maker} - {n}
+        for n, node in enumerate(nodes)
+    }
+    if any(need > n for n in needs for need in needs[n]):
+        ordered = [nodes[n] for n in TopologicalSorter(needs).static_order()]
+        graph.ClearField("node")
+        graph.node.extend(ordered)

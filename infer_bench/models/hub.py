@@ -1,0 +1,80 @@
+"""Worker tasks that fetch pretrained weights. `reachable` is quick, and is given seconds only."""
+
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+
+from infer_bench.errors import unknown_name
+from infer_bench.models.catalogue import CATALOGUE
+from infer_bench.models.source import Source
+
+_FILE = "model.safetensors"
+_PATIENCE_S = 5
+
+
+@dataclass(frozen=True)
+class Address:
+    repository: str | None = None  # on Hugging Face
+    url: str | None = None
+
+
+def locate(source: Source) -> Address:
+    """Also checks that the library knows this architecture."""
+    if source.kind == "torchvision":
+        return Address(url=torchvision_weights(source.target).url)
+    if source.name in CATALOGUE:  # spares importing timm
+        return Address(repository=f"timm/{source.target}")
+    import timm
+
+    if not timm.is_model(source.target):
+        raise unknown_name("timm model", source.target, timm.list_models())
+    try:
+        config = timm.models.get_pretrained_cfg(source.target)
+    except RuntimeError:
+        tagged = timm.list_pretrained(f"{source.target.partition('.')[0]}.*")
+        raise unknown_name("timm weights", source.target, tagged) from None
+    return Address(repository=(config.hf_hub_id or None) if config else None)
+
+
+def torchvision_weights(architecture: str) -> Any:
+    from torchvision import models
+
+    classifiers = models.list_models(module=models)
+    if architecture not in classifiers:
+        raise unknown_name("torchvision classifier", architecture, classifiers)
+    return models.get_model_weights(architecture).DEFAULT
+
+
+def reachable(address: Address) -> bool:
+    if address.url:
+        if not _torch_hub_file(address.url).exists():
+            urllib.request.urlopen(address.url, timeout=_PATIENCE_S).close()
+    elif address.repository and not _cached(address.repository):
+        url = huggingface_hub.hf_hub_url(address.repository, _FILE)
+        huggingface_hub.get_hf_file_metadata(url, timeout=_PATIENCE_S)
+    return bool(address.url or address.repository)
+
+
+def download(address: Address) -> Path:
+    if address.repository:
+        cached = _cached(address.repository)
+        return cached or Path(huggingface_hub.hf_hub_download(address.repository, _FILE))
+    import torch
+
+    assert address.url
+    torch.hub.load_state_dict_from_url(address.url, check_hash=True, weights_only=True)
+    return _torch_hub_file(address.url)
+
+
+def _cached(repository: str) -> Path | None:
+    found = huggingface_hub.try_to_load_from_cache(repository, _FILE)
+    return Path(found) if isinstance(found, str) else None
+
+
+def _torch_hub_file(url: str) -> Path:
+    import torch
+
+    return Path(torch.hub.get_dir()) / "checkpoints" / url.rpartition("/")[2]

@@ -1,0 +1,218 @@
+"""A PyTorch network for each kind of source, with its weights and what it expects as input."""
+
+import contextlib
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from infer_bench import user_code
+from infer_bench.data import digits, samples
+from infer_bench.data.classes import imagenet_ids
+from infer_bench.data.images import to_pixels
+from infer_bench.data.inputs import normalise
+from infer_bench.errors import UsageError, one_line
+from infer_bench.models import checkpoint, hub, own, torch_file
+from infer_bench.models.catalogue import CATALOGUE
+from infer_bench.models.manifest import Input, Preprocess
+from infer_bench.models.source import Shapes, Source
+from infer_bench.models.untrained import make_sane
+
+
+@dataclass
+class Network:
+    module: Any
+    examples: dict[str, Any]  # a batch for each input, by name
+    weights: str
+    preprocess: Preprocess | None = None
+    preprocess_assumed: bool = True
+    labels: tuple[str, ...] = ()
+    import_paths: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Architecture:
+    create: Callable[..., Any]  # takes `num_classes`
+    shape: tuple[int, ...]
+    preprocess: Preprocess | None
+    pretrained: Callable[[Path], Any] | None = None
+
+
+def build(source: Source, shapes: Shapes, pretrained: Path | None, mnist: Path | None) -> Network:
+    torch.manual_seed(0)
+    if source.kind in ("function", "module"):
+        return _users_module(source, shapes)
+    architecture = _architecture(source.kind, source.target)
+    if source.weights:
+        return _fine_tuned(source, source.weights, architecture, shapes)
+    if pretrained and architecture.pretrained:
+        module = architecture.pretrained(pretrained)
+        network = _network(module, architecture, shapes, f"{source.kind}:{source.target}", source)
+        classes = _first_output(network).shape[-1]
+        return replace(network, labels=imagenet_ids() if classes == 1000 else ())
+    network = _network(architecture.create(), architecture, shapes, "untrained", source)
+    if source.target == "lenet5":
+        training = digits.mnist(mnist, digits.TRAIN) if mnist else None
+        own.train(network.module.train(), *(training or digits.shipped_digits(digits.TRAIN)))
+        network.module.eval()
+        weights = "trained on " + ("MNIST" if training else "scikit-learn's digits")
+        return replace(network, weights=weights, labels=tuple("0123456789"))
+    make_sane(network.module, _realistic_batch(network))
+    return network
+
+
+def _architecture(library: str, name: str) -> _Architecture:
+    if library == "own":
+        if name == "lenet5":
+            return _Architecture(own.LeNet5, (1, 28, 28), own.LENET_PREPROCESS)
+        return _Architecture(own.Lstm, (32, 128), None)
+    return _from_timm(name) if library == "timm" else _from_torchvision(name)
+
+
+def _from_timm(name: str) -> _Architecture:
+    import timm
+
+    config = timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    resize = "stretch" if config.crop_mode == "squash" else "crop"
+    mean, std = tuple(config.mean), tuple(config.std)
+    return _Architecture(
+        lambda **head: timm.create_model(name, **head),
+        tuple(config.input_size),
+        Preprocess(resize, min(config.crop_pct, 1.0), config.interpolation, mean=mean, std=std),
+        lambda file: timm.create_model(name, True, pretrained_cfg_overlay={"file": str(file)}),
+    )
+
+
+def _from_torchvision(name: str) -> _Architecture:
+    from torchvision.models import get_model
+
+    weights = hub.torchvision_weights(name)
+    steps = weights.transforms()
+    size, mean, std = steps.crop_size[0], tuple(steps.mean), tuple(steps.std)
+    crop = size / steps.resize_size[0]
+    # As they are with their published weights, less the heads that serve training only.
+    inception = {"aux_logits": False, "init_weights": False, "transform_input": True}
+    options = inception if name in ("googlenet", "inception_v3") else {}
+    return _Architecture(
+        lambda **head: get_model(name, **options, **head),
+        (3, size, size),
+        Preprocess("crop", crop, steps.interpolation.value, mean=mean, std=std),
+        lambda file: get_model(name, weights=weights),  # reads the file from torch's hub cache
+    )
+
+
+def _network(
+    module: Any, architecture: _Architecture, shapes: Shapes, weights: str, source: Source
+) -> Network:
+    usual = architecture.shape
+    shape = next(iter(shapes.values()), usual)
+    shape = (usual[0], *shape) if (len(shape), len(usual)) == (2, 3) else shape[-len(usual) :]
+    examples = {"input": torch.randn(2, *shape)}
+    network = Network(module.eval(), examples, weights, architecture.preprocess, False)
+    _check_runs(network, source.name)
+    return network
+
+
+def _fine_tuned(source: Source, file: Path, architecture: _Architecture, shapes: Shapes) -> Network:
+    saved = checkpoint.read(file)
+    try:
+        tensors = checkpoint.matched_to(saved, architecture.create(), source.name)
+    except checkpoint.Mismatch as mismatch:
+        twin = CATALOGUE[source.name].twin if source.name in CATALOGUE else None
+        with contextlib.suppress(checkpoint.Mismatch):
+            if twin:
+                other = replace(source, name=f"torchvision:{twin}")
+                return _fine_tuned(other, file, _from_torchvision(twin), shapes)
+        raise mismatch
+    classes = len([tensor for tensor in tensors.values() if tensor.dim() >= 2][-1])
+    module = architecture.create(num_classes=classes)
+    checkpoint.load_into(module, tensors, file, source.name)
+    network = _network(module, architecture, shapes, file.name, source)
+    labels = saved.classes if len(saved.classes) == classes else ()
+    return replace(network, preprocess_assumed=True, labels=labels)
+
+
+def _users_module(source: Source, shapes: Shapes) -> Network:
+    if source.kind == "module":
+        paths, made = torch_file.load_from_caller(Path(source.target))
+    else:
+        paths, make = (user_code.import_path(source.target),), user_code.load(source.target)
+        try:
+            made = make if isinstance(make, torch.nn.Module) else make()
+        except Exception as error:
+            raise UsageError(
+                f"{source.name} failed ({type(error).__name__}: {one_line(error, 200)}). "
+                "It is called without arguments"
+            ) from error
+    module, given = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
+    if not isinstance(module, torch.nn.Module):
+        raise UsageError(
+            f"{source.name} gave a {type(made).__name__}. "
+            "It must give an nn.Module, or (module, example inputs)"
+        )
+    weights, labels = "the module's own", tuple[str, ...]()
+    if source.weights:
+        saved = checkpoint.read(source.weights)
+        tensors = checkpoint.matched_to(saved, module, source.name)
+        checkpoint.load_into(module, tensors, source.weights, source.name)
+        weights, labels = source.weights.name, saved.classes
+    module = module.cpu().float().eval()
+    examples = _examples(module, given, shapes, source.name)
+    network = Network(module, examples, weights, labels=labels, import_paths=paths)
+    _check_runs(network, source.name)
+    return network
+
+
+def _examples(module: Any, given: Any, shapes: Shapes, name: str) -> dict[str, Any]:
+    parameters = inspect.signature(module.forward).parameters.values()
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    if given is None and not shapes:
+        raise UsageError(
+            f"{name}: the size of its input is unknown. Give one sample's, as in "
+            "--shape 3x224x224, or return (module, example inputs)"
+        )
+    if isinstance(given, dict):
+        if set(given) != set(names[: len(given)]):
+            raise UsageError(f"{name}: give the first arguments of forward({', '.join(names)})")
+        given = [given[key] for key in names[: len(given)]]
+    listed = [] if given is None else given if isinstance(given, (tuple, list)) else [given]
+    tensors = [torch.as_tensor(value).cpu() for value in listed]
+    tensors = tensors or [torch.zeros(1, *shape) for shape in shapes.values()]
+    names += [f"input{n}" for n in range(len(names), len(tensors))]
+    examples = {}
+    for position, (key, tensor) in enumerate(zip(names, tensors, strict=False)):
+        shape = shapes.get(key, shapes.get("") if position == 0 else None)
+        if shape:
+            shape = (tensor.shape[1], *shape) if (len(shape), tensor.dim()) == (2, 4) else shape
+            tensor = torch.from_numpy(np.resize(tensor.numpy(), (1, *shape)))
+        tensor = tensor.float() if tensor.is_floating_point() else tensor
+        examples[key] = torch.cat([tensor[:1]] * 2) if tensor.dim() else tensor
+    return examples
+
+
+def _first_output(network: Network) -> Any:
+    with torch.no_grad():
+        return torch_file.output_tensors(network.module(*network.examples.values()))[0]
+
+
+def _check_runs(network: Network, name: str) -> None:
+    try:
+        _first_output(network)
+    except Exception as error:
+        shapes = ", ".join("x".join(map(str, t.shape[1:])) for t in network.examples.values())
+        raise UsageError(
+            f"{name} does not run on samples of {shapes} ({one_line(error, 200)}). Check --shape"
+        ) from error
+
+
+def _realistic_batch(network: Network, size: int = 8) -> Any:
+    shape = tuple(network.examples["input"].shape[1:])
+    if not network.preprocess:
+        return torch.randn(size, *shape)
+    spec, photos = Input("input", "float32", shape), samples.sample_photos(seed=2)
+    pixels = np.stack([to_pixels(photos.read(n), spec, network.preprocess) for n in range(size)])
+    return torch.from_numpy(normalise(pixels, spec, network.preprocess))

@@ -1,0 +1,151 @@
+"""Worker tasks that take in an ONNX graph, from any exporter, and write its manifest."""
+
+import json
+import math
+import re
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from infer_bench.data.arrays import array_shapes
+from infer_bench.data.synthetic import synthetic_batch
+from infer_bench.engines import ort_profile
+from infer_bench.engines.ort import plain_session, session_options
+from infer_bench.errors import UsageError
+from infer_bench.models import batching, graphs, signature
+from infer_bench.models.manifest import GRAPH_FILE, Input, Manifest, Output, Preprocess
+from infer_bench.models.source import Shapes, Survey
+from infer_bench.plain import digest, from_plain
+from infer_bench.store.files import file_hash
+
+METADATA_KEY = "infer_bench"
+_OLDEST_OPSET = 7  # that ONNX Runtime runs
+_QUANTISED = r"(Dequantize|Quantize|DynamicQuantize|QLinear|QGemm|QAttention).*|.*(Integer|NBits).*"
+_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+
+
+def survey(file: Path, arrays: Path | None) -> Survey:
+    """The quick look that finds a bad file before any long work."""
+    model = graphs.read_structure(file)
+    weights = sorted({target for _, target in graphs.external_weights(model, file)})
+    return Survey(
+        hash=digest([file_hash(each) for each in (file, *weights)]),
+        input_names=tuple(value.name for value in signature.real_inputs(model.graph)),
+        hints=array_shapes(arrays) if arrays else {},
+    )
+
+
+def import_file(file: Path, name: str, shapes: Shapes, hints: Shapes, folder: Path) -> Manifest:
+    model = graphs.read(file)
+    if graphs.opset(model) < _OLDEST_OPSET:
+        try:
+            model = graphs.raise_opset(model, 13)
+        except UsageError as error:
+            raise UsageError(f"{name}: {error}") from error
+    # The sizes that the exporter noted down may not hold at another batch or shape.
+    model.graph.ClearField("value_info")
+    for output in model.graph.output:
+        for size in output.type.tensor_type.shape.dim:
+            size.Clear()
+    return adopt(model, name, shapes, hints, folder)
+
+
+def adopt(
+    model: onnx.ModelProto,
+    name: str,
+    shapes: Shapes,
+    hints: Shapes,
+    folder: Path,
+    may_open: bool = True,
+) -> Manifest:
+    graph = model.graph
+    model.ir_version = max(model.ir_version, 4)  # before that, weights had to be inputs too
+    if graphs.opset(model) <= 22:
+        model.ir_version = min(model.ir_version, 10)  # so that older runtimes read the file
+    graphs.sort_nodes(graph)
+    graphs.name_nodes(graph)
+    inputs, declared = signature.read_inputs(graph, shapes, hints, name)
+    found = batching.settle(model, inputs, declared, folder, name, may_open)
+    outputs = _describe_outputs(graph, found)
+    known = json.loads({p.key: p.value for p in model.metadata_props}.get(METADATA_KEY, "{}"))
+    return Manifest(
+        inputs=inputs,
+        outputs=outputs,
+        parameters=sum(math.prod(tensor.dims) for tensor in graphs.constants(graph).values()),
+        macs=_count_macs(folder / GRAPH_FILE, inputs, found.fixed or 1),
+        weights=from_plain(str, known.get("weights", "the ONNX file")),
+        preprocess=from_plain(Preprocess | None, known.get("preprocess"))
+        or _usual_preprocess(inputs, outputs),
+        preprocess_assumed=bool(known.get("preprocess_assumed", True)),
+        labels=from_plain(tuple[str, ...], known.get("labels", [])),
+        fixed_batch=found.fixed,
+        per_item=found.per_item,
+        stored_precision=_stored_precision(graph),
+        nodes=len(graph.node),
+        notes=(found.note,) if found.note else (),
+    )
+
+
+def _count_macs(file: Path, inputs: tuple[Input, ...], batch: int) -> int:
+    with tempfile.TemporaryDirectory() as scratch:
+        session = plain_session(file, ort_profile.profiled(session_options("off"), Path(scratch)))
+        kernels = ort_profile.run(session, synthetic_batch(inputs, batch))
+    return round(sum(kernel.work.macs for kernel in kernels) / batch)
+
+
+def _stored_precision(graph: onnx.GraphProto) -> str:
+    if any(re.fullmatch(_QUANTISED, node.op_type) for node in graphs.all_nodes(graph)):
+        return "int8"
+    tensors = graphs.constants(graph).values()
+    half = sum(math.prod(t.dims) for t in tensors if t.data_type == onnx.TensorProto.FLOAT16)
+    full = sum(math.prod(t.dims) for t in tensors if t.data_type in _FLOATS)
+    return "fp16" if half > full else "fp32"
+
+
+def _describe_outputs(graph: onnx.GraphProto, found: batching.Batching) -> tuple[Output, ...]:
+    compared = graphs.downstream(graph, lambda node: node.op_type.startswith(("Greater", "Less")))
+
+    def selects(node: onnx.NodeProto) -> bool:
+        by_threshold = node.op_type in ("NonZero", "Compress") and node.input[-1] in compared
+        return by_threshold or node.op_type in ("NonMaxSuppression", "TopK")
+
+    selected = graphs.downstream(graph, selects)
+    makers = {name: node for node in graph.node for name in node.output}
+    described = []
+    for value, array in zip(graph.output, found.outputs, strict=True):
+        sizes = [size for size in array.shape[1:] if size > 1]
+        if value.name in selected:
+            described.append(Output(value.name, "selection"))
+        elif found.per_item and len(sizes) == 1 and array.dtype.kind == "f":
+            kind = _vector_kind(value.name, sizes[0], makers)
+            described.append(Output(value.name, kind, None if kind == "tensor" else sizes[0]))
+        else:
+            described.append(Output(value.name))
+    return tuple(described)
+
+
+def _vector_kind(name: str, width: int, makers: dict[str, onnx.NodeProto]) -> str:
+    node = makers.get(name)
+    while node and node.op_type in ("Identity", "Cast", "Reshape", "Squeeze", "Flatten"):
+        node = makers.get(node.input[0])
+    operator = node.op_type if node else ""
+    if "Softmax" in operator:
+        return "classes"
+    if re.search("embed|feat|hidden|pooler|box|audio|wave", name, re.IGNORECASE):
+        return "tensor"
+    named = re.search("logit|prob|class", name, re.IGNORECASE) and operator != "Sigmoid"
+    return "classes" if named or width in (1000, 1001) else "vector"
+
+
+def _usual_preprocess(inputs: tuple[Input, ...], outputs: tuple[Output, ...]) -> Preprocess | None:
+    image = next((spec for spec in inputs if spec.image_layout), None)
+    if not image:
+        return None
+    colour = image.shape[0 if image.image_layout == "chw" else 2] == 3
+    classifier = colour and len(outputs) == 1 and outputs[0].width
+    if classifier and np.dtype(image.dtype).kind == "f":
+        return Preprocess()
+    scale = 255 if image.dtype == "uint8" else 1
+    return Preprocess("crop" if classifier else "stretch", scale=scale, mean=(0,), std=(1,))

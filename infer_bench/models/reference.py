@@ -1,0 +1,51 @@
+"""The worker task that records what a model should give: PyTorch at FP32, else the plain graph."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from infer_bench.data.inputs import Inputs, Sample
+from infer_bench.data.outputs import OUTPUTS_FILE, append_call
+from infer_bench.engines.ort import plain_session, session_options
+from infer_bench.errors import UsageError, one_line
+from infer_bench.measure.server import heartbeat
+from infer_bench.models.manifest import GRAPH_FILE, Manifest
+
+
+def record(
+    model: Manifest, exported: Path, inputs: Path, batch: int, threads: int, folder: Path
+) -> None:
+    items, run = Inputs(inputs, model.inputs), _runner(model, exported, threads)
+    with (folder / OUTPUTS_FILE).open("wb") as stream:
+        for start in range(0, items.count, batch):
+            heartbeat(f"{start}/{items.count}")
+            try:
+                outputs = run(items.batch(start, batch))
+            except Exception as error:
+                raise UsageError(
+                    f"the model fails on {items.names()[start]} ({one_line(error, 300)}). "
+                    "Give inputs that it takes, with --data"
+                ) from error
+            append_call(stream, outputs)
+
+
+def _runner(
+    model: Manifest, exported: Path, threads: int
+) -> Callable[[Sample], Sequence[np.ndarray]]:
+    if not model.torch_file:
+        session = plain_session(exported / GRAPH_FILE, session_options("off", threads))
+        return lambda feed: session.run(None, feed)
+    import torch
+
+    from infer_bench.models import torch_file
+
+    torch.set_num_threads(threads)
+    module = torch_file.load(exported / model.torch_file, model.import_paths)
+
+    @torch.inference_mode()
+    def run(feed: Sample) -> list[np.ndarray]:
+        result = module(*map(torch.from_numpy, feed.values()))
+        return [tensor.numpy() for tensor in torch_file.output_tensors(result)]
+
+    return run

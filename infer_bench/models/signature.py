@@ -1,0 +1,174 @@
+"""A graph's inputs: where the batch is, how large a sample is, and which values are valid."""
+
+import math
+import re
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from infer_bench.errors import UsageError
+from infer_bench.models import graphs
+from infer_bench.models.manifest import BATCH_SYMBOL, Input, check_size
+from infer_bench.models.source import Shapes
+
+Size = int | str  # a number, or a symbol; "" if it is open and has no name
+_KEEPS_VALUES = ("Cast", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Transpose", "Flatten")
+
+
+def real_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Old exporters list the weights as inputs too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in weights]
+
+
+def read_inputs(
+    graph: onnx.GraphProto, given: Shapes, hints: Shapes, name: str
+) -> tuple[tuple[Input, ...], int | None]:
+    """The inputs, and the batch size if the graph declares one. `hints` are the data's shapes."""
+    values = real_inputs(graph)
+    if not values:
+        raise UsageError(f"{name} has no inputs, so there is nothing to measure")
+    declared = {value.name: _sizes(value, name) for value in values}
+    given = dict(given)
+    if "" in given:
+        still_open = (n for n, s in declared.items() if s is None or str in map(type, s[1:]))
+        given[next(still_open, values[0].name)] = given.pop("")
+    sizes = {
+        key: found if found is not None else ["", *given.get(key, [""])]
+        for key, found in declared.items()
+    }
+    axes, batch = _batch_axes(sizes)
+    samples = {key: [s for n, s in enumerate(sizes[key]) if n != axes[key]] for key in sizes}
+    for key, sample in samples.items():
+        hint = hints.get(key, hints.get("") if len(samples) == 1 else None)
+        if key not in given and hint and str in map(type, sample) and len(hint) >= len(sample):
+            given[key] = hint[-len(sample) :]
+    symbols: dict[Size, int] = {}
+    for key, shape in given.items():
+        samples[key] = _fit(samples[key], shape, symbols, f"{name}: input '{key}'")
+    specs = []
+    for value in values:
+        sample = [symbols.get(size, size) for size in samples[value.name]]
+        if str in map(type, sample):
+            raise _open_size(name, value.name, sizes[value.name], sample)
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+        specs.append(Input(value.name, dtype.name, tuple(map(int, sample)), axes[value.name]))
+    check_size(specs, batch or 1, name)
+    return tuple(replace(s, valid_range=_valid_range(graph, s, specs)) for s in specs), batch
+
+
+def declare(graph: onnx.GraphProto, specs: tuple[Input, ...], batch: int | None) -> None:
+    """Write the inputs' sizes into the graph; a `batch` of None leaves that size open."""
+    graph.ClearField("input")
+    for spec in specs:
+        sizes: list[Size] = list(spec.shape_at(batch or 1))
+        if batch is None and spec.batch_axis is not None:
+            sizes[spec.batch_axis] = BATCH_SYMBOL
+        element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(spec.dtype))
+        graph.input.append(onnx.helper.make_tensor_value_info(spec.name, element, sizes))
+
+
+def _sizes(value: onnx.ValueInfoProto, name: str) -> list[Size] | None:
+    tensor = value.type.tensor_type
+    numeric = tensor.elem_type and onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    if not isinstance(numeric, np.dtype) or numeric.kind not in "fiub":
+        raise UsageError(
+            f"{name}: input '{value.name}' is not a tensor of numbers that NumPy has. Export the "
+            "model from the point where its text, lists or files have become such tensors"
+        )
+    if not tensor.HasField("shape"):
+        return None
+    return [d.dim_value if d.dim_value > 0 else d.dim_param.strip("?") for d in tensor.shape.dim]
+
+
+def _batch_axes(sizes: dict[str, list[Size]]) -> tuple[dict[str, int | None], int | None]:
+    def named_batch(shape: list[Size]) -> int | None:
+        return next((n for n, size in enumerate(shape) if "batch" in str(size).lower()), None)
+
+    none: dict[str, int | None] = dict.fromkeys(sizes)
+    main = max(sizes.values(), key=len)
+    named = {key: named_batch(shape) for key, shape in sizes.items()}
+    if any(axis is not None for axis in named.values()):
+        leading = {key: 0 for key, s in sizes.items() if named[key] is None and s[:1] == [""]}
+        return named | leading, None
+    # A lone vector, or a picture with no axis before its colours, is one sample.
+    if not main or (len(main) == 1 and main[0] != "") or (len(main) == 3 and main[0] == 3):
+        return none, 1
+    first = main[0]
+    if isinstance(first, str):
+        return none | {key: 0 for key, s in sizes.items() if s and isinstance(s[0], str)}, None
+    return none | {key: 0 for key, s in sizes.items() if s[:1] == [first] and len(s) > 1}, first
+
+
+def _fit(
+    sample: list[Size], shape: tuple[int, ...], symbols: dict[Size, int], where: str
+) -> list[Size]:
+    if len(shape) == len(sample) + 1 and shape[0] == 1:  # typed with its batch axis
+        shape = shape[1:]
+    if len(shape) == 2 and len(sample) == 3:  # a picture's height and width
+        last = sample[2] in (1, 3)
+        shape = (*shape, _channels(sample[2])) if last else (_channels(sample[0]), *shape)
+    pairs = list(zip(sample, shape, strict=False))
+    if len(shape) != len(sample) or any(isinstance(a, int) and a != b for a, b in pairs):
+        raise UsageError(
+            f"{where} takes samples of {_show(sample)}, not {_show(list(shape))}. "
+            "--shape sets only the sizes that the model leaves open"
+        )
+    symbols.update({symbol: size for symbol, size in pairs if symbol and isinstance(symbol, str)})
+    return list(shape)
+
+
+def _channels(size: Size) -> int:
+    return size if isinstance(size, int) else 3
+
+
+def _show(sizes: list[Size]) -> str:
+    return "x".join(str(size or "?") for size in sizes) or "a single value"
+
+
+def _open_size(name: str, key: str, declared: list[Size], sample: list[Size]) -> UsageError:
+    guess = 320 if len(sample) == 3 else 128
+    example = [guess if isinstance(size, str) else size for size in sample]
+    if len(sample) == 3 and isinstance(sample[0], str) and sample[2] not in (1, 3):
+        example[0] = 3
+    return UsageError(
+        f"{name}: input '{key}' has an open size ({_show(declared)}). "
+        f"Give it: --shape {key}={_show(list(example))}"
+    )
+
+
+def _valid_range(graph: onnx.GraphProto, spec: Input, specs: list[Input]) -> tuple[int, int] | None:
+    """From how the graph uses the input or, failing that, from the field's naming habits."""
+    name, kind = spec.name.lower(), np.dtype(spec.dtype).kind
+    largest = max(specs, key=lambda other: math.prod(other.shape))
+    few = math.prod(spec.shape) <= 4 and spec is not largest
+    if "mask" in name:
+        return (1, 1)
+    if kind == "b":
+        return (0, 1) if spec.shape else (1, 1)
+    if few and re.search("len|size|shape", name) and largest.shape:
+        side = sorted(largest.shape)[len(largest.shape) // 2]
+        return (side, side)
+    if kind == "f":
+        return (1, 1) if few and "scale" in name else (0, 1) if few else None
+    if rows := _table_rows(graph, spec.name):
+        return (0, rows - 1)
+    if name in ("sr", "sample_rate"):
+        return (16000, 16000)
+    return (0, 255) if spec.dtype == "uint8" else (1, 1) if few or not spec.shape else (0, 1)
+
+
+def _table_rows(graph: onnx.GraphProto, name: str) -> int | None:
+    """The length of the shortest table that this input indexes."""
+    tables, carriers, lengths = graphs.constants(graph), {name}, []
+    for node in graphs.all_nodes(graph):
+        source = node.input[0] if node.input else ""
+        if node.op_type in (*_KEEPS_VALUES, "DequantizeLinear") and source in tables:
+            tables[node.output[0]] = tables[source]
+        elif node.op_type in _KEEPS_VALUES and source in carriers:
+            carriers.add(node.output[0])
+        elif node.op_type == "Gather" and node.input[1] in carriers and source in tables:
+            axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
+            lengths += tables[source].dims[axis:][:1]
+    return min(lengths, default=None)

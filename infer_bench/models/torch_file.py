@@ -1,0 +1,38 @@
+"""A PyTorch model on disk. These files are code: they are read only from the user's own cache."""
+
+import pickle
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+
+def save(module: Any, file: Path) -> None:
+    import cloudpickle  # takes classes defined in a notebook or inside a function, too
+
+    torch.save(module, file, pickle_module=cloudpickle)
+
+
+def load(file: Path, import_paths: Sequence[str] = ()) -> Any:
+    if file.suffix.lower() == ".pt2":
+        return torch.export.load(file).module()
+    sys.path.extend(path for path in import_paths if path not in sys.path)
+    return torch.load(file, map_location="cpu", weights_only=False)
+
+
+def output_tensors(result: Any) -> list[Any]:
+    """A model's outputs in the order that its ONNX export has them."""
+    if isinstance(result, torch.Tensor):
+        return [result]
+    return [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+
+
+def load_from_caller(file: Path) -> tuple[tuple[str, ...], Any]:
+    """What the Python API pickled: the caller's import paths, then its module."""
+    with file.open("rb") as stream:
+        paths = pickle.load(stream)
+        sys.path.extend(path for path in paths if path not in sys.path)
+        return tuple(paths), pickle.load(stream)
