@@ -10,7 +10,12 @@ if TYPE_CHECKING:
 
 _BUILT_IN = {
     "torch": "infer_bench.engines.pytorch:Torch",
+    "torch-compile": "infer_bench.engines.pytorch:TorchCompile",
     "ort": "infer_bench.engines.ort:Ort",
+    "ort-dnnl": "infer_bench.engines.ort_providers:OrtDnnl",
+    "ort-acl": "infer_bench.engines.ort_providers:OrtAcl",
+    "ort-cuda": "infer_bench.engines.ort_providers:OrtCuda",
+    "ort-trt": "infer_bench.engines.ort_providers:OrtTrt",
     "openvino": "infer_bench.engines.ov:OpenVino",
     "trt": "infer_bench.engines.trt.engine:TensorRt",
 }
@@ -19,6 +24,8 @@ ALIASES = {
     "eager": "torch",
     "onnxruntime": "ort",
     "ort-cpu": "ort",
+    "ort-mkldnn": "ort-dnnl",
+    "ort-onednn": "ort-dnnl",
     "ov": "openvino",
     "tensorrt": "trt",
 }
@@ -35,3 +42,8 @@ def registry() -> dict[str, str]:
 
 def create(path: str) -> "Engine":
     return resolve_name(path)()
+
+
+@cache
+def named(name: str) -> "Engine":
+    return create(registry()[name])

@@ -1,0 +1,107 @@
+"""OpenVINO, on a CPU, an Intel GPU or an NPU."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from infer_bench.engines import ov_graph
+from infer_bench.engines.base import Engine, Evidence, Feed, Job, Runtime, Target, require
+from infer_bench.errors import Unsupported
+from infer_bench.models import recipes
+from infer_bench.spec import device_index, device_kind
+
+_IR_FILE = "model.xml"
+# Left alone, OpenVINO picks BF16 or FP16 where the hardware has it. For INT8 this is the
+# precision of the layers that stay in float.
+_HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16", "int8": "f32"}
+
+
+def _import_runtime() -> Any:
+    return require("openvino", "Install it: pip install openvino")
+
+
+def _device_name(device: str) -> str:
+    kind = device_kind(device).upper()
+    return f"{kind}.{device_index(device)}" if device_index(device) else kind
+
+
+class OpenVino(Engine):
+    devices = ("cpu", "gpu", "npu")
+
+    def probe(self, target: Target) -> Runtime:
+        runtime = _import_runtime()
+        core, device = runtime.Core(), _device_name(target.device)
+        if device != "CPU" and not {device, f"{device}.0"} & set(core.available_devices):
+            raise Unsupported(
+                f"OpenVINO finds no {device}, only {', '.join(core.available_devices)}. It needs "
+                "Intel's driver for that device; for an NVIDIA GPU use --device cuda"
+            )
+        if target.precision not in _HINTS or (target.precision == "bf16" and device != "CPU"):
+            raise Unsupported(f"OpenVINO has no {target.precision} mode on {device}")
+        if device.startswith("NPU") and target.precision == "fp32":
+            raise Unsupported("an NPU computes in FP16 at most. Ask for --precision fp16,int8")
+        details = {
+            "device": core.get_property(device, "FULL_DEVICE_NAME").strip(),
+            "capabilities": core.get_property(device, "OPTIMIZATION_CAPABILITIES"),
+        }
+        return Runtime(runtime.get_version(), details=details)
+
+    def recipe(self, target: Target) -> str:
+        on_cpu = target.device == "cpu"
+        int8 = recipes.cpu_int8(target.cpu_features) if on_cpu else recipes.INT8_X86
+        return recipes.for_precision(target.precision, int8)
+
+    def build(self, job: Job, folder: Path) -> None:
+        runtime = _import_runtime()
+        model = runtime.Core().read_model(job.source)
+        runtime.save_model(model, folder / _IR_FILE, compress_to_fp16=False)
+
+    def load(self, job: Job, folder: Path) -> "OpenVinoSession":
+        return OpenVinoSession(job, folder)
+
+
+class OpenVinoSession:
+    def __init__(self, job: Job, folder: Path) -> None:
+        self._job, self._core = job, _import_runtime().Core()
+        self._device = _device_name(job.target.device)
+        self._model = self._core.read_model(folder / _IR_FILE)
+        # Static shapes are OpenVINO's fast path.
+        names = {name for port in self._model.inputs for name in port.names}
+        used = [spec for spec in job.model.inputs if spec.name in names]
+        self._model.reshape({spec.name: list(spec.shape_at(job.batch)) for spec in used})
+        self._unused = {spec.name for spec in job.model.inputs} - names
+        self._compiled = self._compile()
+        self._request = self._compiled.create_infer_request()
+        properties = self._compiled.get_property("SUPPORTED_PROPERTIES")
+        self.settings: dict[str, Any] = {
+            name: str(self._compiled.get_property(name))
+            for name in properties
+            if name != "SUPPORTED_PROPERTIES"
+        }
+
+    def __call__(self, feed: Feed) -> Sequence[np.ndarray]:
+        if self._unused:
+            feed = {name: value for name, value in feed.items() if name not in self._unused}
+        return self._request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
+
+    def evidence(self, feed: Feed) -> Evidence:
+        precision = self._job.target.precision
+        native = self._core.get_property(self._device, "OPTIMIZATION_CAPABILITIES")
+        emulated = precision in ("fp16", "bf16") and precision.upper() not in native
+        return ov_graph.evidence(self._model, self._compiled, self._device, precision, emulated)
+
+    def _compile(self) -> Any:
+        config: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
+        if self._device == "CPU" or self._job.target.precision != "int8":
+            config["INFERENCE_PRECISION_HINT"] = _HINTS[self._job.target.precision]
+        if self._device != "CPU":
+            return self._core.compile_model(self._model, self._device, config)
+        config |= {"INFERENCE_NUM_THREADS": self._job.threads, "NUM_STREAMS": "1"}
+        compiled = self._core.compile_model(self._model, "CPU", config)
+        if compiled.get_property("INFERENCE_NUM_THREADS") < self._job.threads:
+            # The latency hint keeps to physical cores; rivals must have the same thread count.
+            config["ENABLE_HYPER_THREADING"] = True
+            compiled = self._core.compile_model(self._model, "CPU", config)
+        return compiled

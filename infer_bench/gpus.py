@@ -1,0 +1,40 @@
+"""NVIDIA GPUs as the CUDA driver numbers them, which is how every runtime here does."""
+
+import ctypes
+import sys
+import uuid
+from dataclasses import dataclass
+
+_MAJOR, _MINOR = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
+
+
+@dataclass(frozen=True)
+class CudaDevice:
+    name: str
+    capability: tuple[int, ...]
+    uuid: str  # as NVML spells it; NVML's own numbering ignores CUDA_VISIBLE_DEVICES
+
+    def __str__(self) -> str:
+        return f"{self.name} (sm {'.'.join(map(str, self.capability))})"
+
+
+def cuda_device(index: int) -> CudaDevice | None:
+    """Starts the driver, so call it in a worker only."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+    device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+    failed = (
+        driver.cuInit(0)
+        or driver.cuDeviceGet(ctypes.byref(device), index)
+        or driver.cuDeviceGetName(name, len(name), device)
+        or driver.cuDeviceGetUuid(identity, device)
+        or driver.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, device)
+        or driver.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, device)
+    )
+    if failed:
+        return None
+    spelt = f"GPU-{uuid.UUID(bytes=identity.raw)}"
+    return CudaDevice(name.value.decode(), (major.value, minor.value), spelt)
