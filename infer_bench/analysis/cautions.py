@@ -1,0 +1,23 @@
+"""What a reader must know before believing a run's rows."""
+
+from infer_bench.analysis.summary import Row
+from infer_bench.store.run import Run
+
+_ENOUGH_ITEMS = 20
+
+
+def cautions(run: Run, rows: list[Row]) -> list[str]:
+    found = list(run.notes)
+    if run.header.machine.emulated:
+        found.append("this run was emulated, so its times say nothing about real hardware")
+    subjects = {cell.id: cell.subject for cell in run.plan.cells}
+    for row in rows:
+        if (row["labelled"] or 0) >= _ENOUGH_ITEMS:
+            outputs = run.models[subjects[row["cell_id"]]].manifest.outputs
+            chance = 1 / next(output.width for output in outputs if output.width)
+            if row["top1_ref"] < chance + 0.1 * (1 - chance):
+                found.append(
+                    f"{row['model']}: the reference itself scores {row['top1_ref']:.1%}, near "
+                    f"chance ({chance:.1%}). Check the preprocessing, and the order in --classes"
+                )
+    return list(dict.fromkeys(found))

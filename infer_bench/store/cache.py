@@ -1,0 +1,125 @@
+"""The artifact cache: one folder for each thing made, named by everything it was made from."""
+
+import json
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from infer_bench import __version__
+from infer_bench.errors import InferBenchError, StorageError
+from infer_bench.plain import digest, dumps, from_plain
+from infer_bench.store.files import file_hash, slug, writing
+
+MODELS, ENGINES = "models", "engines"
+MANIFEST_FILE = "manifest.json"
+FORMAT = 1
+_NEARLY_FULL_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Artifact:
+    folder: Path
+    made_from: dict[str, Any]
+    files: dict[str, str]  # name → SHA-256
+    build_s: float
+    details: Any = None
+
+    @property
+    def hash(self) -> str:
+        return digest(self.files)
+
+    @property
+    def size_mb(self) -> float:
+        return sum((self.folder / name).stat().st_size for name in self.files) / 1e6
+
+
+def read_artifact(folder: Path) -> Artifact | None:
+    """The artifact in `folder`, unless it is missing, cut off or altered."""
+    try:
+        manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
+        artifact: Artifact = from_plain(Artifact, {**manifest, "folder": str(folder)})
+        whole = manifest["format"] == FORMAT and _hash_files(folder) == artifact.files
+    except (OSError, ValueError, TypeError, KeyError):
+        return None
+    return artifact if whole else None
+
+
+class Cache:
+    def __init__(self, workdir: Path) -> None:
+        self.workdir = workdir
+        self._verified: dict[Path, Artifact] = {}
+
+    def find(self, area: str, name: str, made_from: dict[str, Any]) -> Artifact | None:
+        folder = self._folder(area, name, made_from)
+        if folder not in self._verified and (artifact := read_artifact(folder)):
+            self._verified[folder] = artifact
+        return self._verified.get(folder)
+
+    def get(
+        self, area: str, name: str, made_from: dict[str, Any], make: Callable[[Path], Any]
+    ) -> Artifact:
+        """`make` fills an empty folder, and returns the details for its manifest."""
+        if found := self.find(area, name, made_from):
+            return found
+        folder = self._folder(area, name, made_from)
+        locks = folder.parent / ".locks"
+        with writing(folder.parent):
+            locks.mkdir(parents=True, exist_ok=True)
+            # Another machine may share this workdir, and may make it while we wait.
+            with FileLock(locks / folder.name):
+                if not self.find(area, name, made_from):
+                    _make(folder, made_from, make)
+        made = self.find(area, name, made_from)
+        if not made:
+            raise StorageError(f"{folder} changed while it was written. Check the disk")
+        return made
+
+    def keepsakes(self, name: str) -> Path:
+        folder = self.workdir / ENGINES / ".keepsakes" / slug(name)
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def _folder(self, area: str, name: str, made_from: dict[str, Any]) -> Path:
+        return self.workdir / area / f"{slug(name)}-{digest(made_from)[:12]}"
+
+
+def _make(folder: Path, made_from: dict[str, Any], make: Callable[[Path], Any]) -> None:
+    draft = folder.with_name(f".draft-{folder.name}")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir()
+    try:
+        start = time.perf_counter()
+        details = make(draft)
+        manifest = {
+            "format": FORMAT,
+            "infer_bench": __version__,
+            "made_from": made_from,
+            "build_s": time.perf_counter() - start,
+            "files": _hash_files(draft),
+            "details": details,
+        }
+        (draft / MANIFEST_FILE).write_text(dumps(manifest, indent=1))
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
+    except InferBenchError as error:
+        # Runtimes report a full disk in their own words, and it must not pass for a failed cell.
+        if shutil.disk_usage(draft).free < _NEARLY_FULL_BYTES:
+            raise StorageError(
+                f"the disk under {folder.parent} is full. Free some space (see "
+                "`infer-bench cache`), or choose another folder with --workdir"
+            ) from error
+        raise
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _hash_files(folder: Path) -> dict[str, str]:
+    files = (file for file in sorted(folder.rglob("*")) if file.is_file())
+    names = (file.relative_to(folder).as_posix() for file in files)
+    return {name: file_hash(folder / name) for name in names if name != MANIFEST_FILE}

@@ -1,0 +1,45 @@
+"""Writing so that a kill or a full disk leaves the old file or the new, never half of one."""
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from infer_bench.errors import StorageError
+
+
+@contextlib.contextmanager
+def writing(place: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"cannot write in {place}: {error.strerror or error}. "
+            "Free some space, or choose another folder with --workdir or --out"
+        ) from error
+
+
+def replace_file(file: Path, text: str) -> None:
+    draft = file.with_name(f".{file.name}.tmp")
+    with writing(file.parent):
+        draft.unlink(missing_ok=True)  # never write through a link that someone left
+        with draft.open("x", encoding="utf-8", errors="replace", newline="") as stream:
+            stream.write(text)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(file)
+
+
+def file_hash(file: Path) -> str:
+    hasher = hashlib.sha256()
+    with file.open("rb") as stream:
+        while chunk := stream.read(1 << 20):
+            hasher.update(chunk)
+    return hasher.hexdigest()
+
+
+def slug(text: str) -> str:
+    """Any name as one harmless part of a file name."""
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", text).strip("-.")[:60] or "model"

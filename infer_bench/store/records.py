@@ -1,0 +1,121 @@
+"""The raw records of a run. Every figure in a summary is derived from these.
+
+Their fields are a stored format: add with a default, and never rename or remove.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from infer_bench.analysis.drift import Drift
+from infer_bench.data.spec import Prepared
+from infer_bench.engines.base import Evidence, Runtime
+from infer_bench.machine import Machine
+from infer_bench.measure.bench import Costs
+from infer_bench.measure.timing import Turn
+from infer_bench.models.manifest import Manifest
+from infer_bench.spec import Cell
+
+
+@dataclass(frozen=True)
+class Header:
+    format: int
+    infer_bench: str
+    started: str
+    request: dict[str, Any]  # the flags, as given
+    machine: Machine
+
+
+@dataclass(frozen=True)
+class Plan:
+    cells: tuple[Cell, ...]
+    runtimes: dict[str, Runtime]  # by `engine device`
+
+
+@dataclass(frozen=True)
+class ModelRecord:
+    subject: str  # Cell.subject
+    hash: str
+    manifest: Manifest
+    reference: str
+    evaluation: Prepared
+    evaluation_hash: str
+    calibration: Prepared | None = None
+    calibration_hash: str | None = None
+
+    @property
+    def data_hashes(self) -> tuple[str, str | None]:
+        return self.evaluation_hash, self.calibration_hash
+
+
+@dataclass(frozen=True)
+class Metric:
+    value: float
+    reference: float
+    delta_lo: float
+    delta_hi: float
+
+
+@dataclass(frozen=True)
+class Check:
+    cell_id: str
+    recipe: str
+    artifact_hash: str
+    build_s: float
+    size_mb: float
+    costs: Costs
+    evidence: Evidence
+    drift: Drift
+    metric: Metric | None = None
+    sensors: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Failure:
+    cell_id: str
+    status: str  # `unsupported` or `failed`
+    reason: str
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class Process:
+    """What one worker gave in one block."""
+
+    turns: list[Turn]  # one a round
+    settled: bool = True
+    device_ms: list[float] = field(default_factory=list)
+
+
+Part = dict[str, Process]  # rivals that were in memory together, by cell id
+
+
+@dataclass(frozen=True)
+class Block:
+    contest: str  # Cell.contest
+    index: int
+    parts: list[Part]
+    wall_s: float
+
+
+@dataclass(frozen=True)
+class Quota:
+    """How many blocks each contest gets. Fixed once, after the pilot blocks."""
+
+    blocks: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+Record = Plan | ModelRecord | Check | Failure | Block | Quota | Note
+KINDS: dict[str, type] = {
+    "plan": Plan,
+    "model": ModelRecord,
+    "check": Check,
+    "failure": Failure,
+    "block": Block,
+    "quota": Quota,
+    "note": Note,
+}

@@ -1,0 +1,126 @@
+"""A run folder: `run.json`, written once, and `records.jsonl`, to which records are appended."""
+
+import contextlib
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from infer_bench import __version__
+from infer_bench.errors import UsageError, one_line
+from infer_bench.machine import Machine
+from infer_bench.plain import dumps, from_plain, to_plain
+from infer_bench.store import records
+from infer_bench.store.files import replace_file, writing
+from infer_bench.store.records import Block, Header, Record
+
+FORMAT = 1
+HEADER_FILE, RECORDS_FILE = "run.json", "records.jsonl"
+_KIND_NAMES = {kind: name for name, kind in records.KINDS.items()}
+
+
+class Run:
+    """Holds all but the samples, which stay on disk until one contest's are asked for."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._file = folder, folder / RECORDS_FILE
+        self.plan = records.Plan((), {})
+        self.models: dict[str, records.ModelRecord] = {}
+        self.checks: dict[str, records.Check] = {}
+        self.failures: dict[str, records.Failure] = {}
+        self.quota: dict[str, int] | None = None
+        self.notes: list[str] = []
+        self.block_seconds: dict[str, list[float]] = defaultdict(list)
+        self._block_offsets: dict[str, list[int]] = defaultdict(list)
+        self._end = 0  # of the last whole line
+        self.header = self._read_header()
+        for record, length in self._read_records():
+            self._take(record, length)
+
+    @classmethod
+    def create(cls, folder: Path, request: dict[str, Any], machine: Machine) -> "Run":
+        started = datetime.now().astimezone().isoformat(timespec="seconds")
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        header = Header(FORMAT, __version__, started, request, machine)
+        replace_file(folder / HEADER_FILE, dumps(header, indent=1))
+        return cls(folder)
+
+    def append(self, record: Record) -> None:
+        fields = {"type": _KIND_NAMES[type(record)], **to_plain(record)}
+        line = json.dumps(fields, separators=(",", ":")).encode() + b"\n"
+        with writing(self.folder), self._file.open("ab") as stream:
+            stream.truncate(self._end)  # drops a line that a kill or a full disk cut off
+            stream.write(line)
+            stream.flush()
+            os.fsync(stream.fileno())
+        self._take(record, len(line))
+
+    def discard(self) -> None:
+        """For a run that bad input stopped before it measured anything."""
+        self._file.unlink(missing_ok=True)
+        (self.folder / HEADER_FILE).unlink()
+        with contextlib.suppress(OSError):  # the user's own hidden files may be in it
+            self.folder.rmdir()
+
+    def blocks(self, contest: str) -> list[Block]:
+        found = []
+        for offset in self._block_offsets[contest]:
+            with self._file.open("rb") as stream:
+                stream.seek(offset)
+                found.append(from_plain(Block, json.loads(stream.readline())))
+        return found
+
+    def _take(self, record: Record, length: int) -> None:
+        match record:
+            case records.Plan():
+                self.plan = record
+            case records.ModelRecord():
+                self.models[record.subject] = record
+            case records.Check():
+                self.checks[record.cell_id] = record
+            case records.Failure():
+                self.failures[record.cell_id] = record
+            case records.Block():
+                self._block_offsets[record.contest].append(self._end)
+                self.block_seconds[record.contest].append(record.wall_s)
+            case records.Quota():
+                self.quota = record.blocks
+            case records.Note():
+                self.notes.append(record.text)
+        self._end += length
+
+    def _read_header(self) -> Header:
+        file = self.folder / HEADER_FILE
+        if not file.is_file():
+            raise UsageError(f"{self.folder} is not a run: it has no {HEADER_FILE}. Look in runs/")
+        if file.is_symlink() or self._file.is_symlink():
+            raise UsageError(
+                f"{self.folder} holds links, which are not followed. Copy the files in"
+            )
+        try:
+            header = json.loads(file.read_bytes())
+            if header["format"] > FORMAT:
+                raise UsageError(f"{self.folder} is from a later infer-bench. Upgrade to read it")
+            return from_plain(Header, header)
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            raise UsageError(f"{file} cannot be read ({one_line(error)}). Copy it again") from error
+
+    def _read_records(self) -> Iterator[tuple[Record, int]]:
+        if not self._file.exists():
+            return
+        number = 0
+        try:
+            with self._file.open("rb") as stream:
+                for number, line in enumerate(stream, 1):  # noqa: B007
+                    if line.endswith(b"\n"):
+                        fields = json.loads(line)
+                        yield from_plain(records.KINDS[fields["type"]], fields), len(line)
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            raise UsageError(
+                f"{self._file}, line {number}, cannot be read ({one_line(error, 100)}). "
+                "Copy the run again, or delete from that line on and use --resume"
+            ) from error
