@@ -1,3 +1,11 @@
-"""infer-bench: which engine, precision and batch size to ship, and how sure that is."""
+"""infer-bench: which engine, precision and batch size to ship, and how sure that is.
+
+The names in `__all__`, and `infer_bench.engines.base` for plug-ins, are the public API.
+"""
 
 __version__ = "0.1.0"
+
+from infer_bench.api import sweep
+from infer_bench.errors import InferBenchError, UsageError
+
+__all__ = ["InferBenchError", "UsageError", "sweep"]

@@ -1,0 +1,49 @@
+"""The Python API."""
+
+import contextlib
+import pickle
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+
+def sweep(model: Any = None, **flags: Any) -> list[dict[str, Any]]:
+    """Run a sweep, and return the rows of its `summary.json`.
+
+    Keywords are the flags of `infer-bench sweep`; a list is a list or comma-separated text.
+    `model` may also be an `nn.Module`, or a pair of one and its example inputs.
+    Raises UsageError for bad input, and InferBenchError if the work cannot be done.
+    """
+    # Imported here, since every worker imports this package and may have only NumPy.
+    from infer_bench.models.source import Source
+    from infer_bench.request import normalise
+    from infer_bench.workflows import preflight, run_folder
+    from infer_bench.workflows import sweep as workflow
+
+    module = model[0] if isinstance(model, tuple) and len(model) == 2 else model
+    if not hasattr(module, "state_dict"):
+        request = run_folder.resolve(normalise({"model": model, **flags}))
+        preflight.check(request)
+        return workflow.sweep(request).rows
+    # Recorded as module:function is, so that resuming needs the module to be given again.
+    name = type(module).__name__
+    request = run_folder.resolve(normalise({"model": f"python:{name}", **flags}))
+    preflight.check(request)
+    with _pickled(model) as file:
+        source = Source(name, "module", str(file), request.models[0].weights)
+        return workflow.sweep(replace(request, models=(source,))).rows
+
+
+@contextlib.contextmanager
+def _pickled(model: Any) -> Iterator[Path]:
+    import cloudpickle
+
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "module.pickle"
+        with file.open("wb") as stream:
+            pickle.dump([str(Path(entry).absolute()) for entry in sys.path], stream)
+            cloudpickle.dump(model, stream)
+        yield file

@@ -1,0 +1,23 @@
+"""The flags that several commands share."""
+
+import argparse
+from collections.abc import Mapping
+
+from infer_bench.flags import FLAGS, Flag
+from infer_bench.request import Given, normalise
+
+
+def add_flags(parser: argparse.ArgumentParser, groups: Mapping[str, Mapping[str, Flag]]) -> None:
+    for title, flags in groups.items():
+        group = parser.add_argument_group(title)
+        for name, flag in flags.items():
+            if flag.form == "switch":
+                group.add_argument(f"--{name}", action="store_true", help=flag.help)
+            else:
+                group.add_argument(
+                    f"--{name}", action="append", metavar=flag.example, help=flag.help
+                )
+
+
+def given(arguments: argparse.Namespace) -> Given:
+    return normalise({name: value for name, value in vars(arguments).items() if name in FLAGS})

@@ -1,0 +1,54 @@
+"""Build each engine's artifact, in engines/, exporting first where needed."""
+
+import argparse
+import shlex
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from infer_bench import flags
+from infer_bench.cli.arguments import add_flags, given
+from infer_bench.report.text import printable
+from infer_bench.request import Given, as_arguments, parse
+from infer_bench.workflows import preflight
+
+if TYPE_CHECKING:
+    from infer_bench.workflows.artifacts import Outcome
+
+_FOR_THE_TARGET = ("engine", "precision", "batch", "device")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser, flags.BUILD_GROUPS)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    request = parse(given(arguments))
+    preflight.check(request)
+
+    from infer_bench.workflows import artifacts
+
+    outcomes = artifacts.build(request)
+    status = show(outcomes)
+    if any(outcome.error and outcome.path for outcome in outcomes) and not request.bundle:
+        print(printable(_how_to_finish(request.given)), file=sys.stderr)
+    return status
+
+
+def show(outcomes: Sequence["Outcome"]) -> int:
+    for outcome in outcomes:
+        if outcome.path:
+            graph_only = " (the graph only)" if outcome.error else ""
+            print(printable(f"{outcome.what}{graph_only}: {outcome.path}"), flush=True)
+        if outcome.error:
+            print(printable(f"infer-bench: {outcome.what}: {outcome.error}"), file=sys.stderr)
+    return int(any(outcome.error for outcome in outcomes))
+
+
+def _how_to_finish(asked: Given) -> str:
+    there = {flag: asked[flag] for flag in _FOR_THE_TARGET if flag in asked}
+    return (
+        "To finish on the target, pack the graphs here, copy the folder over, and build there:\n"
+        f"  infer-bench export {shlex.join(as_arguments(asked))} --bundle bundle\n"
+        f"  infer-bench build {shlex.join(as_arguments(there))} --bundle bundle"
+    )

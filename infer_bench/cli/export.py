@@ -1,0 +1,22 @@
+"""Export models to ONNX, in models/; with --bundle, pack them for another machine."""
+
+import argparse
+
+from infer_bench import flags
+from infer_bench.cli.arguments import add_flags, given
+from infer_bench.cli.build import show
+from infer_bench.request import parse
+from infer_bench.workflows import preflight
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser, flags.BUILD_GROUPS)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    request = parse(given(arguments))
+    preflight.check(request, reads_bundle=False)
+
+    from infer_bench.workflows import artifacts
+
+    return show(artifacts.export(request))

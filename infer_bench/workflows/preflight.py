@@ -1,0 +1,52 @@
+"""The checks on a request's files that need no worker, and so answer at once."""
+
+import math
+import shutil
+from pathlib import Path
+
+from infer_bench import limits
+from infer_bench.data.folders import kind_of
+from infer_bench.errors import UsageError
+from infer_bench.flags import DATA_FLAGS, PREPROCESS_FLAGS
+from infer_bench.request import Request
+
+
+def check(request: Request, reads_bundle: bool = True) -> None:
+    _check_count(request)
+    for engine in request.engines:
+        if engine.python and not shutil.which(engine.python):
+            raise UsageError(
+                f"--engine {engine.name}:python={engine.python}: no such program. "
+                "Give the Python of the other environment, such as other/bin/python"
+            )
+    if request.workdir.exists() and not request.workdir.is_dir():
+        raise UsageError(f"--workdir {request.workdir} is a file. Give a folder")
+    if request.bundle and reads_bundle:
+        for flag in ("weights", "shape", *DATA_FLAGS, *PREPROCESS_FLAGS):
+            if flag in request.given:
+                raise UsageError(f"--{flag} was settled when the bundle was made. Drop it here")
+        return
+    for source in request.models:
+        if source.kind in ("onnx", "pt2"):
+            _check_file("--model", Path(source.target))
+        _check_file("--weights", source.weights)
+    for flag, path in (("--data", request.data.data), ("--calib", request.data.calib)):
+        if path:
+            kind_of(path, flag)
+    _check_file("--labels", request.data.labels)
+    _check_file("--classes", request.data.classes)
+
+
+def _check_file(flag: str, file: Path | None) -> None:
+    if file and not file.is_file():
+        fault = "is not a file" if file.exists() else "does not exist"
+        raise UsageError(f"{flag} {file} {fault}. Check the path")
+
+
+def _check_count(request: Request) -> None:
+    axes = (request.models, request.batches, request.threads, request.devices)
+    count = math.prod(len(axis) or 1 for axis in axes)
+    count *= (len(request.engines) or 3) * (len(request.precisions) or 2)
+    count *= max(map(len, request.shapes.values()), default=1)
+    if count > limits.CELLS:
+        raise UsageError(f"that is {count:,} cells; the limit is {limits.CELLS:,}. Split the sweep")

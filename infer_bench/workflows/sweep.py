@@ -1,0 +1,146 @@
+"""The sweep: plan, build, check, time, store."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+from infer_bench.data.spec import CALIBRATION, EVALUATION
+from infer_bench.errors import InferBenchError, StorageError, Unsupported, UsageError
+from infer_bench.measure.entrant import Entrant
+from infer_bench.request import Request
+from infer_bench.spec import Cell
+from infer_bench.store.records import Failure, ModelRecord, Note, Plan
+from infer_bench.store.run import Run
+from infer_bench.workflows import building, checking, planning, results, run_folder
+from infer_bench.workflows.context import Context, working_on
+from infer_bench.workflows.planning import Planned
+from infer_bench.workflows.timing import Timer
+
+USUAL_PRECISIONS = ("fp32", "int8")
+_STEP_S = 300.0
+
+
+def sweep(request: Request) -> results.Result:
+    with working_on(request) as context:
+        run = run_folder.open_run(request, context.machine)
+        with _summarised(context, run):
+            steps = _Steps(context, run)
+            planned = steps.plan()
+            steps.prepare_models(planned)
+            entrants = steps.build(planned)
+            context.dismiss_helper()
+            steps.check(planned, entrants)
+            checked = {key: each for key, each in entrants.items() if key in run.checks}
+            Timer(context, run, checked, steps.fail).time_all()
+        return results.store(run)
+
+
+@contextlib.contextmanager
+def _summarised(context: Context, run: Run) -> Iterator[None]:
+    """However the sweep is stopped, leave a summary of what it had, and say how to go on."""
+    is_new = not run.plan.cells and not context.request.resume
+    try:
+        yield
+    except BaseException as error:
+        bad_input = isinstance(error, UsageError)
+        never_began = bad_input or (isinstance(error, InferBenchError) and not run.plan.cells)
+        if is_new and never_began and not run.checks:
+            run.discard()
+        elif not bad_input:
+            with contextlib.suppress(InferBenchError):
+                results.store(Run(run.folder))
+            context.progress.say(f"to go on, run this again with: --out {run.folder} --resume")
+        raise
+
+
+class _Steps:
+    """Each skips what the run has already, which is all that resuming takes."""
+
+    def __init__(self, context: Context, run: Run) -> None:
+        self._context, self._run = context, run
+
+    def plan(self) -> list[Planned]:
+        context = self._context
+        planned, notes = planning.plan(context, USUAL_PRECISIONS)
+        if context.request.metric:
+            context.task("measure.metric:check", None, function=context.request.metric)
+        runtimes = {p.cell.runtime: found for p in planned if (found := p.contender.probe.runtime)}
+        run_folder.record_plan(self._run, Plan(tuple(p.cell for p in planned), runtimes))
+        self._note(notes)
+        return planned
+
+    def prepare_models(self, planned: list[Planned]) -> None:
+        """All models and their data first, so that bad input shows before the long work."""
+        by_subject: dict[str, list[Planned]] = {}
+        for each in planned:
+            with self._costing_only(each.cell):
+                building.check_runnable(each)
+                by_subject.setdefault(each.cell.subject, []).append(each)
+        for cells in by_subject.values():
+            with self._costing_only(*(each.cell for each in cells)):
+                self._record_model(cells)
+
+    def build(self, planned: list[Planned]) -> dict[str, Entrant]:
+        entrants, limit_s = {}, self._context.request.timeout_s or _STEP_S
+        for each in planned:
+            cell, subject = each.cell, each.subject
+            if cell.id not in self._run.failures:
+                with self._costing_only(cell):
+                    subject.reference(subject.reference_batch(cell.batch))
+                    built, inputs = building.build(self._context, each), subject.inputs(EVALUATION)
+                    entrants[cell.id] = Entrant(
+                        cell, each.contender.engine, built, inputs.folder, limit_s
+                    )
+        return entrants
+
+    def check(self, planned: list[Planned], entrants: dict[str, Entrant]) -> None:
+        context, start = self._context, time.monotonic()
+        subjects = {each.cell.id: each.subject for each in planned}
+        due = [entrant for key, entrant in entrants.items() if key not in self._run.checks]
+        with contextlib.closing(checking.seated(due, context.machine.usable_cores)) as seated:
+            for done, (entrant, worker) in enumerate(seated):
+                left_s = (time.monotonic() - start) / done * (len(due) - done) if done else None
+                context.progress.step(f"checking {done + 1} of {len(due)}: {entrant.cell}", left_s)
+                with self._costing_only(entrant.cell):
+                    if isinstance(worker, InferBenchError):
+                        raise worker
+                    self._run.append(
+                        checking.check(context, subjects[entrant.cell.id], entrant, worker)
+                    )
+
+    def fail(self, cell: Cell, error: InferBenchError) -> None:
+        if cell.id not in self._run.failures:
+            status = "unsupported" if isinstance(error, Unsupported) else "failed"
+            self._run.append(Failure(cell.id, status, str(error), getattr(error, "log", "")))
+
+    def _record_model(self, cells: list[Planned]) -> None:
+        subject, calibrated = cells[0].subject, any(map(building.needs_calibration, cells))
+        record = ModelRecord(
+            subject=cells[0].cell.subject,
+            hash=subject.hash,
+            manifest=subject.manifest,
+            reference=subject.reference_name,
+            evaluation=subject.prepared(EVALUATION),
+            evaluation_hash=subject.inputs(EVALUATION).hash,
+            calibration=subject.prepared(CALIBRATION) if calibrated else None,
+            calibration_hash=subject.inputs(CALIBRATION).hash if calibrated else None,
+        )
+        run_folder.record_model(self._run, record, subject.name)
+        self._note(subject.notes(calibrated))
+
+    def _note(self, notes: list[str]) -> None:
+        for text in notes:
+            if text not in self._run.notes:
+                self._context.progress.say(f"note: {text}")
+                self._run.append(Note(text))
+
+    @contextlib.contextmanager
+    def _costing_only(self, *cells: Cell) -> Iterator[None]:
+        """A failure costs these cells. Bad input or a full disk ends the sweep."""
+        try:
+            yield
+        except (UsageError, StorageError):
+            raise
+        except InferBenchError as error:
+            for cell in cells:
+                self.fail(cell, error)

@@ -1,0 +1,105 @@
+"""Fixtures that run the product as a user does."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests import graphs
+
+# Before any test imports a runtime.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["openvino_telemetry"] = None
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED_DATA = ROOT.parent / "shared" / "data"
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+
+class Cli:
+    """`infer-bench`, in a folder of its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        (folder / "tmp").mkdir(exist_ok=True)
+        # Its own temporary folder means its own lock, so that tests do not wait for each other.
+        self.env = os.environ | {"TMPDIR": str(folder / "tmp")}
+        self._runs = 0
+
+    def start(self, *arguments, env=None, **options):
+        command = [sys.executable, "-m", "infer_bench", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        environment = self.env | (env or {})
+        return subprocess.Popen(command, cwd=self.folder, env=environment, **pipes | options)
+
+    def __call__(self, *arguments, env=None, **options):
+        with self.start(*arguments, env=env, **options) as process:
+            out, err = process.communicate()
+        assert "Traceback" not in err, err
+        return Finished(process.returncode, out, err)
+
+    def sweep(self, *arguments, blocks=1, status=0, env=None):
+        """The rows of a short sweep. What it printed is in `last`, and its folder in `run`."""
+        self._runs += 1
+        self.run = self.folder / f"run{self._runs}"
+        self.last = self("sweep", *arguments, "--blocks", blocks, "--out", self.run, env=env)
+        assert self.last.status == status, self.last.out + self.last.err
+        return rows_of(self.run)
+
+    def refuses(self, *arguments, env=None):
+        """The one message with which bad input is refused."""
+        finished = self(*arguments, env=env)
+        assert (finished.status, finished.out) == (2, ""), finished
+        assert finished.err.count("infer-bench: ") == 1
+        return finished.err.partition("infer-bench: ")[2]
+
+
+def rows_of(run):
+    return json.loads((run / "summary.json").read_text())["cells"]
+
+
+def records_of(run, kind):
+    lines = (run / "records.jsonl").read_text().splitlines(keepends=True)
+    records = (json.loads(line) for line in lines if line.endswith("\n"))
+    return [record for record in records if record["type"] == kind]
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return Cli(tmp_path)
+
+
+@pytest.fixture
+def in_folder(tmp_path, monkeypatch):
+    """For the Python API: a current folder and a lock of its own."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return tmp_path
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    """A small residual classifier of 3 x 16 x 16 pictures, with an open batch size."""
+    return graphs.classifier(tmp_path / "tiny.onnx").name
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip(f"needs the photos and MNIST in {SHARED_DATA}")
+    return SHARED_DATA
