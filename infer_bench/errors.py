@@ -20,6 +20,10 @@ class StorageError(InferBenchError):
     """The disk is full or cannot be written. It ends the command, since no cell is to blame."""
 
 
+class NotBuilt(Exception):
+    """A cache that may only look was asked for something that it lacks."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     choices = list(known)
     nearest = get_close_matches(name.lower(), choices, n=1)

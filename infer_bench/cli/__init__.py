@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from infer_bench import __version__
-from infer_bench.cli import build, doctor, export, models, report, sweep
+from infer_bench.cli import build, cache, doctor, export, models, report, sweep
 from infer_bench.errors import InferBenchError, UsageError
 from infer_bench.report.text import printable
 
-_COMMANDS = (doctor, models, export, build, sweep, report)
+_COMMANDS = (doctor, models, export, build, sweep, report, cache)
 
 
 class _Parser(argparse.ArgumentParser):

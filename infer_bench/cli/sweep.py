@@ -1,27 +1,43 @@
 """Build what is missing, check and time every cell, write a run and print the table."""
 
 import argparse
+from pathlib import Path
 
-from infer_bench import flags
+from infer_bench import flags, sweep_file
 from infer_bench.cli.arguments import add_flags, given
+from infer_bench.errors import UsageError
 from infer_bench.request import parse
 from infer_bench.workflows import preflight
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", nargs="?", type=Path, metavar="FILE.toml", help="settings; flags override them")
+    add(
+        "--dry-run", action="store_true", help="list the cells, the builds, and their time and disk"
+    )
     add_flags(parser, flags.SWEEP_GROUPS)
 
 
 def run(arguments: argparse.Namespace) -> int:
     asked = given(arguments)
+    if arguments.file:
+        if arguments.file.suffix.lower() != ".toml":
+            raise UsageError(
+                f"{arguments.file} is not a sweep file (.toml). For a model, use --model"
+            )
+        asked = sweep_file.read(arguments.file, asked)
     if "resume" not in asked:
         preflight.check(parse(asked))  # before the slower imports
 
-    from infer_bench.report import terminal
-    from infer_bench.workflows import run_folder, sweep
+    from infer_bench.report import forecast, terminal
+    from infer_bench.workflows import dry_run, run_folder, sweep
 
     request = run_folder.resolve(asked)
     preflight.check(request)
+    if arguments.dry_run:
+        print(forecast.render(dry_run.forecast(request)))
+        return 0
     result = sweep.sweep(request)
     print(terminal.render([result.rows], result.notes))
     print(f"\nRun: {result.folder}")

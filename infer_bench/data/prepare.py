@@ -28,7 +28,9 @@ from infer_bench.store.cache import MODELS, Artifact, Cache
 _REVISION = 1  # of what the same files and settings turn into
 
 
-def prepare(workdir: Path, spec: DataSpec, model: Manifest, part: str) -> Artifact:
+def prepare(
+    workdir: Path, spec: DataSpec, model: Manifest, part: str, look_only: bool = False
+) -> Artifact:
     selection = select(spec, model, part)
     collection = selection.collection
     notes = collection.notes
@@ -66,7 +68,7 @@ def prepare(workdir: Path, spec: DataSpec, model: Manifest, part: str) -> Artifa
         "preprocess": function or (model.preprocess if image else None),
         "revision": _REVISION,
     }
-    artifact = Cache(workdir).get(MODELS, f"inputs-{part}", made_from, make)
+    artifact = Cache(workdir, look_only).get(MODELS, f"inputs-{part}", made_from, make)
     prepared = from_plain(Prepared, artifact.details)
     if prepared.unreadable:
         count = len(prepared.unreadable)

@@ -96,7 +96,7 @@ class OrtTrt(OrtCuda):
     def providers(self, job: Job, folder: Path) -> dict[str, dict[str, str]]:
         precision = job.target.precision
         # Beside the artifact, not in it: the provider rewrites its plan when TensorRT changes.
-        plans = job.keepsakes.resolve() / folder.name.removeprefix(".draft-")
+        plans = job.keepsakes.resolve() / folder.name.rpartition("-")[2]
         own = {
             "device_id": str(device_index(job.target.device)),
             "trt_fp16_enable": str(precision in ("fp16", "int8")),

@@ -13,7 +13,7 @@ import traceback
 from pkgutil import resolve_name
 from typing import Any, NoReturn, TextIO, get_type_hints
 
-from infer_bench.errors import InferBenchError, StorageError, one_line
+from infer_bench.errors import InferBenchError, NotBuilt, StorageError, one_line
 from infer_bench.plain import dumps, from_plain
 
 _PR_SET_PDEATHSIG = 1
@@ -69,7 +69,7 @@ def _send(message: dict[str, Any]) -> None:
 
 
 def _describe(error: Exception) -> dict[str, str]:
-    if isinstance(error, InferBenchError):
+    if isinstance(error, (InferBenchError, NotBuilt)):
         return {"error": type(error).__name__, "message": str(error)}
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
         return {"error": StorageError.__name__, "message": f"{error}. Free some disk space."}

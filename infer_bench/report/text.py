@@ -23,3 +23,7 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[str]], left: Sequence[
 
     align = ["left" if column in left else "right" for column in range(len(headers))]
     return tabulate([headers, *rows], tablefmt="plain", disable_numparse=True, colalign=align)
+
+
+def megabytes(size_mb: float) -> str:
+    return f"{size_mb / 1000:.1f} GB" if size_mb >= 1000 else f"{size_mb:.1f} MB"

@@ -1,6 +1,8 @@
 """The artifact cache: one folder for each thing made, named by everything it was made from."""
 
+import contextlib
 import json
+import os
 import shutil
 import time
 from collections.abc import Callable
@@ -11,12 +13,13 @@ from typing import Any
 from filelock import FileLock
 
 from infer_bench import __version__
-from infer_bench.errors import InferBenchError, StorageError
+from infer_bench.errors import InferBenchError, NotBuilt, StorageError
 from infer_bench.plain import digest, dumps, from_plain
 from infer_bench.store.files import file_hash, slug, writing
 
 MODELS, ENGINES = "models", "engines"
 MANIFEST_FILE = "manifest.json"
+DRAFT_PREFIX, KEEPSAKES = ".draft-", ".keepsakes"
 FORMAT = 1
 _NEARLY_FULL_BYTES = 1 << 20
 
@@ -50,14 +53,17 @@ def read_artifact(folder: Path) -> Artifact | None:
 
 
 class Cache:
-    def __init__(self, workdir: Path) -> None:
-        self.workdir = workdir
+    def __init__(self, workdir: Path, look_only: bool = False) -> None:
+        self.workdir, self.look_only = workdir, look_only
         self._verified: dict[Path, Artifact] = {}
 
     def find(self, area: str, name: str, made_from: dict[str, Any]) -> Artifact | None:
         folder = self._folder(area, name, made_from)
         if folder not in self._verified and (artifact := read_artifact(folder)):
             self._verified[folder] = artifact
+            if not self.look_only:
+                with contextlib.suppress(OSError):  # a read-only cache still serves
+                    os.utime(folder)  # for pruning by last use
         return self._verified.get(folder)
 
     def get(
@@ -66,6 +72,8 @@ class Cache:
         """`make` fills an empty folder, and returns the details for its manifest."""
         if found := self.find(area, name, made_from):
             return found
+        if self.look_only:
+            raise NotBuilt(name)
         folder = self._folder(area, name, made_from)
         locks = folder.parent / ".locks"
         with writing(folder.parent):
@@ -80,9 +88,10 @@ class Cache:
         return made
 
     def keepsakes(self, name: str) -> Path:
-        folder = self.workdir / ENGINES / ".keepsakes" / slug(name)
-        with writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
+        folder = self.workdir / ENGINES / KEEPSAKES / slug(name)
+        if not self.look_only:
+            with writing(folder):
+                folder.mkdir(parents=True, exist_ok=True)
         return folder
 
     def _folder(self, area: str, name: str, made_from: dict[str, Any]) -> Path:
@@ -90,7 +99,7 @@ class Cache:
 
 
 def _make(folder: Path, made_from: dict[str, Any], make: Callable[[Path], Any]) -> None:
-    draft = folder.with_name(f".draft-{folder.name}")
+    draft = folder.with_name(DRAFT_PREFIX + folder.name)
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
     try:

@@ -46,8 +46,8 @@ class Context:
 
 
 @contextlib.contextmanager
-def working_on(request: Request) -> Iterator[Context]:
-    context = Context(request, machine.describe(), Cache(request.workdir), Progress())
+def working_on(request: Request, look_only: bool = False) -> Iterator[Context]:
+    context = Context(request, machine.describe(), Cache(request.workdir, look_only), Progress())
     try:
         with alone(context.progress):
             yield context

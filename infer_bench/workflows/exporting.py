@@ -74,6 +74,8 @@ def _training_digits(context: Context) -> tuple[Path | None, Any]:
 
 
 def _fetch(context: Context, source: Source) -> Path | None:
+    if context.cache.look_only:
+        return None
     context.progress.step(f"fetching the weights of {source.name}")
     address = context.task("models.hub:locate", Any, source=source)
     try:

@@ -18,6 +18,7 @@ from infer_bench.workflows import bundle
 from infer_bench.workflows.context import Context
 from infer_bench.workflows.subject import LocalSubject, Subject
 
+USUAL_PRECISIONS = ("fp32", "int8")
 _PROBE_S = 300.0
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from infer_bench.data.spec import CALIBRATION, EVALUATION, FINGERPRINTS_FILE, Prepared
-from infer_bench.errors import InferBenchError, Unsupported, UsageError
+from infer_bench.errors import InferBenchError, NotBuilt, Unsupported, UsageError
 from infer_bench.models import recipes
 from infer_bench.models.manifest import GRAPH_FILE, Manifest, Preprocess
 from infer_bench.models.source import Shapes, Source, Survey
@@ -112,7 +112,7 @@ class LocalSubject(Subject):
         )
         super().__init__(source.name, str(source.weights or "") or None, text or None)
         self._context, self._source, self._shapes, self._survey = context, source, shapes, survey
-        self._made: dict[object, Artifact | InferBenchError] = {}
+        self._made: dict[object, Artifact | Exception] = {}
 
     @property
     def exported(self) -> Artifact:
@@ -139,7 +139,8 @@ class LocalSubject(Subject):
         def prepare() -> Artifact:
             context, model = self._context, self.manifest
             context.progress.step(f"reading the {part} data of {self.name}")
-            arguments = {"workdir": context.cache.workdir, "spec": context.request.data}
+            cache, spec = context.cache, context.request.data
+            arguments = {"workdir": cache.workdir, "look_only": cache.look_only, "spec": spec}
             return context.task(
                 "data.prepare:prepare", Artifact, model=model, part=part, **arguments
             )
@@ -191,10 +192,10 @@ class LocalSubject(Subject):
             except UsageError as error:
                 named = self.name in str(error) or str(error).startswith("--")
                 self._made[key] = error if named else UsageError(f"{self.name}: {error}")
-            except InferBenchError as error:
+            except (InferBenchError, NotBuilt) as error:
                 self._made[key] = error
         result = self._made[key]
-        if isinstance(result, InferBenchError):
+        if isinstance(result, Exception):
             raise result
         return result
 

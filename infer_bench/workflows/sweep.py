@@ -16,7 +16,6 @@ from infer_bench.workflows.context import Context, working_on
 from infer_bench.workflows.planning import Planned
 from infer_bench.workflows.timing import Timer
 
-USUAL_PRECISIONS = ("fp32", "int8")
 _STEP_S = 300.0
 
 
@@ -61,7 +60,7 @@ class _Steps:
 
     def plan(self) -> list[Planned]:
         context = self._context
-        planned, notes = planning.plan(context, USUAL_PRECISIONS)
+        planned, notes = planning.plan(context, planning.USUAL_PRECISIONS)
         if context.request.metric:
             context.task("measure.metric:check", None, function=context.request.metric)
         runtimes = {p.cell.runtime: found for p in planned if (found := p.contender.probe.runtime)}
