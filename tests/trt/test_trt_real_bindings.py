@@ -100,8 +100,8 @@ def test_the_pycuda_standin_has_the_real_names_and_signatures(simulate):
 def test_the_real_bindings_accept_the_logger_and_the_shapes(version):
     script = """
 import sys, tensorrt_bindings as trt
-sys.modules["tensorrt"] = trt
-from infer_bench.engines.trt import buffers, builder, log, session
+sys.modules.update(tensorrt=trt, onnx=None, onnxruntime=None, torch=None)  # as on a Jetson
+from infer_bench.engines.trt import buffers, builder, engine, log, session
 errors = log.error_log()
 for severity in trt.ILogger.Severity.__members__.values():
     trt.ILogger.log(errors, severity, severity.name)
@@ -127,5 +127,6 @@ def test_the_engine_passes_mypy_against_stubs_of_the_real_bindings(version, tmp_
     )
     files = [typed, ROOT / "infer_bench/engines/trt"]
     path = os.pathsep.join(map(str, [stubs, STANDINS, ROOT]))
-    output = run(sys.executable, "-m", "mypy", "--cache-dir", tmp_path, *files, MYPYPATH=path)
+    options = ["--follow-imports=silent", f"--cache-dir={tmp_path.parent / 'trt-mypy'}"]
+    output = run(sys.executable, "-m", "mypy", *options, *files, MYPYPATH=path)
     assert "tensorrt.IBuilderConfig" in output
