@@ -9,6 +9,9 @@ from pathlib import Path
 
 import psutil
 
+from infer_bench import board, nvml
+from infer_bench.sysfs import board_root, read_text
+
 _FEATURES = r"sse2|sse4_\d|fma|f16c|avx.*|amx.*|asimd.*|neon|i8mm|bf16|sve.*|sme.*"
 _ARM = ("aarch64", "arm64", "armv7l")
 
@@ -26,10 +29,18 @@ class Machine:
     python: str
     emulated: bool = False
     gpus: tuple[str, ...] = ()
+    power_mode: str | None = None  # a Jetson's
+    clocks_pinned: bool = False
 
     @property
     def name(self) -> str:
-        cpu = f"{self.cpu} ({self.usable_cores} cores{', emulated' if self.emulated else ''})"
+        traits = [
+            f"{self.usable_cores} cores",
+            self.power_mode and f"mode {self.power_mode}",
+            "clocks pinned" if self.clocks_pinned else None,
+            "emulated" if self.emulated else None,
+        ]
+        cpu = f"{self.cpu} ({', '.join(filter(None, traits))})"
         return " + ".join([cpu, *dict.fromkeys(self.gpus)])
 
     @property
@@ -62,6 +73,9 @@ def describe(root: Path = Path("/")) -> Machine:
         memory_mb=psutil.virtual_memory().total // 10**6,
         python=platform.python_version(),
         emulated=emulated,
+        gpus=nvml.gpu_names(),
+        power_mode=board.power_mode(board_root()),
+        clocks_pinned=board.clocks_pinned(board_root()),
     )
 
 
@@ -84,14 +98,6 @@ def free_memory_mb(root: Path = Path("/")) -> float:
             # The group's usage counts file cache that would be given up, so take off only ours.
             free.append(int(limit) - psutil.Process().memory_info().rss)
     return min(free) / 1e6
-
-
-def read_text(file: Path) -> str:
-    """A kernel file, or nothing where it is missing or closed to this user."""
-    try:
-        return file.read_text(errors="replace").strip("\0 \n")
-    except OSError:
-        return ""
 
 
 def _control_groups(root: Path) -> list[Path]:

@@ -25,6 +25,8 @@ top1 top5 top1_ref top1_delta_lo top1_delta_hi evaluated labelled
 agreement snr_db max_abs_err matched reference metric metric_ref metric_delta_lo metric_delta_hi
 untrained timing_only parameters gmacs recipe engine_version
 build_s load_s first_call_ms size_mb peak_rss_mb cpu_percent joules_per_item
+watts energy_source temperature_c throttled
+gpu_memory_mb gpu_memory_all_mb gpu_percent gpu_clock_mhz gpu_memory_clock_mhz
 """.split()  # noqa: SIM905
 
 
@@ -169,6 +171,8 @@ def _tied(blocks: Sequence[Block], row: Row, best: Row, rivals: int) -> bool | N
 def _ruled_out(row: Row) -> str | None:
     if row["timing_only"]:
         return "calibrated on made-up inputs, so good for timing only; give --data or --calib"
+    if row["precision"] != "fp32" and row["snr_db"] is None and row["matched"] is None:
+        return "its outputs were random or empty, so nothing shows that they are right"
     for field in ("agreement", "matched"):
         if row[field] is not None and row[field] < MIN_AGREEMENT:
             return f"its agreement with the reference, {row[field]:.3f}, is under {MIN_AGREEMENT}"

@@ -9,6 +9,7 @@ from infer_bench.analysis.drift import Drift
 from infer_bench.data.outputs import OUTPUTS_FILE
 from infer_bench.engines.base import Evidence
 from infer_bench.errors import InferBenchError
+from infer_bench.measure import sensors
 from infer_bench.measure.bench import Costs
 from infer_bench.measure.entrant import Entrant
 from infer_bench.measure.worker import Worker
@@ -49,6 +50,7 @@ def check(context: Context, subject: Subject, entrant: Entrant, worker: Worker) 
     with _scratch_file(context, wanted=bool(function)) as keep:
         arguments = {"reference": reference, "reference_batch": reference_batch, "keep": keep}
         drift = worker.call("compare", Drift, limit_s, **arguments)
+        sensed = {} if drift.fault else sensors.measure(worker, cell.device, cell.batch, limit_s)
         evidence = worker.call("evidence", Evidence, limit_s)
         worker.close()
         if function and not drift.fault:
@@ -68,6 +70,7 @@ def check(context: Context, subject: Subject, entrant: Entrant, worker: Worker) 
         evidence,
         drift,
         metric,
+        sensed,
     )
 
 

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 
+from infer_bench import board
 from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.errors import InferBenchError, StorageError, Unsupported, UsageError
 from infer_bench.measure.entrant import Entrant
@@ -11,6 +12,7 @@ from infer_bench.request import Request
 from infer_bench.spec import Cell
 from infer_bench.store.records import Failure, ModelRecord, Note, Plan
 from infer_bench.store.run import Run
+from infer_bench.sysfs import board_root
 from infer_bench.workflows import building, checking, planning, results, run_folder
 from infer_bench.workflows.context import Context, working_on
 from infer_bench.workflows.planning import Planned
@@ -30,7 +32,8 @@ def sweep(request: Request) -> results.Result:
             context.dismiss_helper()
             steps.check(planned, entrants)
             checked = {key: each for key, each in entrants.items() if key in run.checks}
-            Timer(context, run, checked, steps.fail).time_all()
+            with steps.noting_the_board():
+                Timer(context, run, checked, steps.fail).time_all()
         return results.store(run)
 
 
@@ -74,6 +77,8 @@ class _Steps:
         for each in planned:
             with self._costing_only(each.cell):
                 building.check_runnable(each)
+                if self._context.request.bundle and building.needs_calibration(each):
+                    each.subject.inputs(CALIBRATION)  # if the bundle has none, only INT8 is lost
                 by_subject.setdefault(each.cell.subject, []).append(each)
         for cells in by_subject.values():
             with self._costing_only(*(each.cell for each in cells)):
@@ -106,6 +111,18 @@ class _Steps:
                     self._run.append(
                         checking.check(context, subjects[entrant.cell.id], entrant, worker)
                     )
+
+    @contextlib.contextmanager
+    def noting_the_board(self) -> Iterator[None]:
+        def blocks() -> int:
+            return sum(map(len, self._run.block_seconds.values()))
+
+        done = blocks()
+        if not done and (state := board.state(board_root())):
+            self._note([f"the board before timing: {state}"])
+        yield
+        if blocks() > done and (state := board.state(board_root())):
+            self._note([f"the board after timing: {state}"])
 
     def fail(self, cell: Cell, error: InferBenchError) -> None:
         if cell.id not in self._run.failures:

@@ -1,0 +1,25 @@
+"""What a sensor gives."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One instant. What the sensor does not know is None."""
+
+    joules: float | None = None  # a running total, from any starting point
+    watts: float | None = None
+    gpu_memory_mb: float | None = None
+    gpu_memory_all_mb: float | None = None
+    gpu_percent: float | None = None
+    gpu_clock_mhz: float | None = None
+    gpu_memory_clock_mhz: float | None = None
+    temperature_c: float | None = None
+    throttled: tuple[str, ...] | None = None
+
+
+class Sensor(Protocol):
+    source: str  # what its energy covers
+
+    def read(self) -> Reading: ...
