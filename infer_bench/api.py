@@ -13,28 +13,34 @@ from typing import Any
 def sweep(model: Any = None, **flags: Any) -> list[dict[str, Any]]:
     """Run a sweep, and return the rows of its `summary.json`.
 
-    Keywords are the flags of `infer-bench sweep`; a list is a list or comma-separated text.
+    Keywords are the flags of `infer-bench sweep`, with `_` for `-`; a list may be text.
     `model` may also be an `nn.Module`, or a pair of one and its example inputs.
     Raises UsageError for bad input, and InferBenchError if the work cannot be done.
     """
     # Imported here, since every worker imports this package and may have only NumPy.
     from infer_bench.models.source import Source
-    from infer_bench.request import normalise
-    from infer_bench.workflows import preflight, run_folder
+    from infer_bench.request import normalise, parse
+    from infer_bench.workflows import hosted, preflight, run_folder
     from infer_bench.workflows import sweep as workflow
 
+    def request_for(model: Any) -> Any:
+        given = normalise({"model": model, **{k.replace("_", "-"): v for k, v in flags.items()}})
+        if "host" in given:
+            return parse(given)
+        request = run_folder.resolve(given)
+        preflight.check(request)
+        return request
+
+    run = workflow.sweep if flags.get("host") in (None, False) else hosted.sweep
     module = model[0] if isinstance(model, tuple) and len(model) == 2 else model
     if not hasattr(module, "state_dict"):
-        request = run_folder.resolve(normalise({"model": model, **flags}))
-        preflight.check(request)
-        return workflow.sweep(request).rows
+        return run(request_for(model)).rows
     # Recorded as module:function is, so that resuming needs the module to be given again.
     name = type(module).__name__
-    request = run_folder.resolve(normalise({"model": f"python:{name}", **flags}))
-    preflight.check(request)
+    request = request_for(f"python:{name}")
     with _pickled(model) as file:
         source = Source(name, "module", str(file), request.models[0].weights)
-        return workflow.sweep(replace(request, models=(source,))).rows
+        return run(replace(request, models=(source,))).rows
 
 
 @contextlib.contextmanager

@@ -69,6 +69,13 @@ PLACE_FLAGS = {
         "value", "DIR", "models and data for another machine: export writes, others read"
     ),
 }
+HOST_FLAGS = {
+    "host": Flag("value", "USER@BOARD", "sweep there over SSH, and fetch the run and its engines"),
+    "host-dir": Flag("value", "DIR", "where to work there (default: ~/.cache/infer-bench)"),
+    "host-python": Flag("value", "PATH", "a ready Python there (default: a venv is made)"),
+    "power-mode": Flag("value", "N", "a Jetson's nvpmodel mode, for this sweep only"),
+    "max-clocks": Flag("switch", "", "pin a Jetson's clocks, for this sweep only"),
+}
 BUILD_GROUPS = {
     "models": MODEL_FLAGS,
     "cells": CELL_FLAGS,
@@ -76,5 +83,5 @@ BUILD_GROUPS = {
     "preprocessing": PREPROCESS_FLAGS,
     "places": PLACE_FLAGS,
 }
-SWEEP_GROUPS = BUILD_GROUPS | {"the run": RUN_FLAGS}
+SWEEP_GROUPS = BUILD_GROUPS | {"the run": RUN_FLAGS, "another machine": HOST_FLAGS}
 FLAGS = {name: flag for group in SWEEP_GROUPS.values() for name, flag in group.items()}

@@ -13,6 +13,7 @@ from infer_bench.data.spec import DataSpec
 from infer_bench.errors import UsageError, unknown_name
 from infer_bench.flags import FLAGS
 from infer_bench.models.source import Source, parse_models
+from infer_bench.remote.spec import Host, parse_host
 from infer_bench.spec import PRECISIONS, EngineSpec
 
 Given = dict[str, Any]  # by flag: a list of strings, a string, or True
@@ -40,6 +41,7 @@ class Request:
     resume: bool
     timeout_s: float | None
     given: Given = field(compare=False)
+    host: Host | None = None
 
 
 def normalise(values: Mapping[str, Any]) -> Given:
@@ -117,6 +119,7 @@ def parse(given: Given) -> Request:
         resume="resume" in given,
         timeout_s=one("timeout", float, 1e6),
         given=given,
+        host=parse_host(given),
     )
 
 

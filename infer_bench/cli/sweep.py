@@ -27,18 +27,23 @@ def run(arguments: argparse.Namespace) -> int:
                 f"{arguments.file} is not a sweep file (.toml). For a model, use --model"
             )
         asked = sweep_file.read(arguments.file, asked)
-    if "resume" not in asked:
+    if "host" in asked and arguments.dry_run:
+        raise UsageError("--dry-run looks at this machine only. Drop it, or drop --host")
+    if "resume" not in asked and "host" not in asked:
         preflight.check(parse(asked))  # before the slower imports
 
     from infer_bench.report import forecast, terminal
-    from infer_bench.workflows import dry_run, run_folder, sweep
+    from infer_bench.workflows import dry_run, hosted, run_folder, sweep
 
-    request = run_folder.resolve(asked)
-    preflight.check(request)
-    if arguments.dry_run:
-        print(forecast.render(dry_run.forecast(request)))
-        return 0
-    result = sweep.sweep(request)
+    if "host" in asked:
+        result = hosted.sweep(parse(asked))
+    else:
+        request = run_folder.resolve(asked)
+        preflight.check(request)
+        if arguments.dry_run:
+            print(forecast.render(dry_run.forecast(request)))
+            return 0
+        result = sweep.sweep(request)
     print(terminal.render([result.rows], result.notes))
     print(f"\nRun: {result.folder}")
     return 0 if result.succeeded else 1

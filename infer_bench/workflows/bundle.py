@@ -32,6 +32,7 @@ class _Entry:
     weights: str | None
     shape: str | None
     manifest: Manifest
+    reference: str  # what made the reference outputs
     data: dict[str, Prepared]
     folders: dict[str, str]  # by role: the model, a recipe, a part of the data, or a reference
 
@@ -74,6 +75,8 @@ def read(request: Request) -> list[Subject]:
         raise UsageError(
             f"{folder / INDEX_FILE} is damaged ({one_line(error)}). Copy it again"
         ) from error
+    if not entries:
+        raise UsageError(f"--bundle {folder} holds no model. Export it again")
     names = list(dict.fromkeys(entry.name for entry in entries))
     wanted = [source.name for source in request.models] if "model" in request.given else names
     for name in set(wanted) - set(names):
@@ -96,6 +99,7 @@ def _pack(subject: Subject, wanted: Sequence[str], batches: Sequence[int], draft
         subject.weights,
         subject.shape,
         replace(manifest, torch_file=None, import_paths=()),
+        subject.reference_name,
         {part: subject.prepared(part) for part in (EVALUATION, CALIBRATION) if part in artifacts},
         {role: artifact.folder.name for role, artifact in artifacts.items()},
     )
@@ -107,6 +111,7 @@ def _copy(artifact: Artifact, target: Path, leave_out: str | None) -> None:
     target.mkdir()
     files = {name: hashed for name, hashed in artifact.files.items() if name != leave_out}
     for name in files:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(artifact.folder / name, target / name)
     manifest = json.loads((artifact.folder / MANIFEST_FILE).read_bytes())
     (target / MANIFEST_FILE).write_text(dumps(manifest | {"files": files}, indent=1))
@@ -127,11 +132,17 @@ class _Bundled(Subject):
         # A PyTorch file is code, so none is ever taken from a bundle, whatever its index says.
         return replace(self._entry.manifest, torch_file=None, import_paths=())
 
+    @property
+    def reference_name(self) -> str:
+        return self._entry.reference
+
     def inputs(self, part: str) -> Artifact:
         return self._open(part, "--precision int8")
 
     def prepared(self, part: str) -> Prepared:
         self.inputs(part)
+        if part not in self._entry.data:
+            raise self._damaged(INDEX_FILE)
         return self._entry.data[part]
 
     def converted(self, recipe: str) -> Artifact:
@@ -148,6 +159,9 @@ class _Bundled(Subject):
             inside = Path(name).name == name and name != ".."
             artifact = read_artifact(self._folder / name) if inside else None
             if not artifact:
-                raise UsageError(f"--bundle {self._folder}: {slug(name)} is damaged. Copy it again")
+                raise self._damaged(name)
             self._opened[name] = artifact
         return self._opened[name]
+
+    def _damaged(self, name: str) -> UsageError:
+        return UsageError(f"--bundle {self._folder}: {slug(name)} is damaged. Copy it again")

@@ -5,6 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 from infer_bench.errors import UsageError
+from infer_bench.flags import HOST_FLAGS
 from infer_bench.machine import Machine
 from infer_bench.request import Given, Request, normalise, parse
 from infer_bench.store.files import writing
@@ -12,7 +13,7 @@ from infer_bench.store.records import ModelRecord, Plan
 from infer_bench.store.run import HEADER_FILE, Run
 
 # Where things are, and how patient to be, is for each invocation to say.
-_NOT_STORED = ("out", "resume", "workdir")
+_NOT_STORED = ("out", "resume", "workdir", *HOST_FLAGS)
 # Data may have moved; its hash says whether it is the same.
 _MAY_DIFFER = ("timeout", "data", "calib", "labels", "classes", "bundle", *_NOT_STORED)
 
@@ -57,7 +58,7 @@ def open_run(request: Request, machine: Machine) -> Run:
             raise _changed(run, f"machine (it was {was.host}, {was.name})")
         return run
     stored = {flag: value for flag, value in request.given.items() if flag not in _NOT_STORED}
-    return Run.create(request.out or _new_folder(request.workdir / "runs"), stored, machine)
+    return Run.create(request.out or new_folder(request.workdir / "runs"), stored, machine)
 
 
 def record_plan(run: Run, plan: Plan) -> None:
@@ -106,7 +107,7 @@ def _has_files(folder: Path) -> bool:
         return any(not entry.name.startswith(".") for entry in folder.iterdir())
 
 
-def _new_folder(runs: Path) -> Path:
+def new_folder(runs: Path) -> Path:
     stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
     with writing(runs):
         runs.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,222 @@
+#!/usr/bin/env bash
+# Sweeps a bundle on this machine, with no PyTorch. NOT YET RUN ON A JETSON.
+set -euo pipefail
+
+usage() {
+    cat <<'TEXT'
+usage: jetson.sh BUNDLE [options] [flags of infer-bench sweep]
+
+Sweeps a bundle (from `infer-bench export --bundle DIR`) on a Jetson with JetPack 6 or later,
+or on any other Linux machine with the CPU engines.
+
+  --power-mode N   use this nvpmodel mode for the sweep, then go back
+  --max-clocks     pin the clocks with jetson_clocks for the sweep, then go back
+  --venv DIR       where to install (default: ~/.cache/infer-bench/venv)
+  --python PATH    a Python that has the packages already; nothing is installed
+
+PYTHON chooses the interpreter that the venv is made from.
+TEXT
+}
+
+here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+root=${INFER_BENCH_SYSROOT:-}
+venv=${XDG_CACHE_HOME:-$HOME/.cache}/infer-bench/venv
+python='' power_mode='' max_clocks=''
+is_jetson='' l4t=0 # Jetson Linux's major release, or 0 if unknown
+flags=()
+
+say() { printf '%s\n' "$*" >&2; }
+fail() { say "infer-bench: $*"; exit 1; }
+refuse() { say "infer-bench: $*"; exit 2; }
+
+# Python imports from the current folder, which may be a bundle.
+elsewhere() { (cd / && "$@"); }
+can_import() { elsewhere "$python" -c "import $1" 2>/dev/null; }
+
+read_arguments() {
+    local word
+    for word in "$@"; do [[ $word != -h && $word != --help ]] || { usage; exit 0; }; done
+    [[ $# -gt 0 && $1 != -* ]] || refuse "give a bundle first: jetson.sh BUNDLE [flags]. See --help"
+    bundle=$1
+    [[ -f $bundle/bundle.json ]] ||
+        refuse "$bundle is not a bundle. Make one on a desktop: infer-bench export --bundle DIR"
+    shift
+    while (($#)); do
+        case $1 in
+        --power-mode=* | --venv=* | --python=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" ;;
+        --power-mode | --venv | --python)
+            [[ -n ${2:-} ]] || refuse "$1 needs a value. See --help"
+            case $1 in
+            --power-mode) power_mode=$2 ;;
+            --venv) venv=$2 ;;
+            --python) python=${2/#\~\//$HOME/} ;;
+            esac
+            shift 2
+            ;;
+        --max-clocks) max_clocks=yes; shift ;;
+        *) flags+=("$1"); shift ;;
+        esac
+    done
+}
+
+find_jetpack() {
+    local line='' pattern='^# R([0-9]+) .*REVISION: ([0-9]+)\.([0-9]+)' release
+    [[ ! -r $root/etc/nv_tegra_release ]] || line=$(head -n 1 "$root/etc/nv_tegra_release")
+    if [[ $line =~ $pattern ]]; then
+        is_jetson=yes l4t=${BASH_REMATCH[1]}
+        release="L4T $l4t.${BASH_REMATCH[2]}.${BASH_REMATCH[3]}"
+        ((l4t >= 36)) || fail "this Jetson has JetPack $( ((l4t >= 34)) && echo 5 || echo 4 or older)" \
+            "($release), and JetPack 6 or later is needed. An Orin can be flashed with it;" \
+            "Xavier, TX and the first Nano cannot"
+        ((l4t > 36 || BASH_REMATCH[2] >= 4)) ||
+            say "note: JetPack 6.0 has TensorRT 8.6, so only the CPU engines will run. Upgrade to 6.1"
+        say "found a Jetson with $release"
+    elif grep -qsa nvidia,tegra "$root/proc/device-tree/compatible"; then
+        is_jetson=yes
+        say "note: this is a Jetson, but /etc/nv_tegra_release does not say which release it runs"
+    fi
+}
+
+check_power_options() {
+    [[ -n $power_mode$max_clocks ]] || return 0
+    [[ -n $is_jetson ]] || refuse "--power-mode and --max-clocks are for a Jetson. Drop them here"
+    [[ -n $power_mode ]] || return 0
+    local modes
+    modes=$(sed -n 's/^< *POWER_MODEL  *ID=\([0-9]*\)  *NAME=\([^ >]*\).*/\1 (\2),/p' \
+        "$root/etc/nvpmodel.conf" | tr '\n' ' ') || fail "this Jetson has no /etc/nvpmodel.conf"
+    [[ $power_mode =~ ^[0-9]+$ && " $modes" == *" $power_mode ("* ]] ||
+        refuse "--power-mode $power_mode: choose from ${modes%, }"
+}
+
+# A second script must not install, or change the power mode, under the first one's sweep.
+wait_for_turn() {
+    exec 6>>"${TMPDIR:-/tmp}/infer-bench-board-$UID.lock"
+    flock -n 6 || { say "waiting for another sweep on this board to finish"; flock 6; }
+}
+
+check_version() {
+    elsewhere "$1" -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null ||
+        fail "$1 is not Python 3.10 or later. $2"
+}
+
+absolute_program() { realpath -s -- "$(command -v -- "$1")" 2>/dev/null || printf '%s' "$1"; }
+
+use_ready_python() {
+    python=$(absolute_program "$python")
+    check_version "$python" "Check the path"
+    local missing
+    missing=$(elsewhere "$python" -c 'import importlib.util, sys
+print(*(name for name in sys.argv[1:] if not importlib.util.find_spec(name)))' \
+        numpy scipy psutil filelock tabulate)
+    [[ -z $missing ]] || fail "$python lacks $missing. Install with pip, or let a venv be made"
+}
+
+pip_install() {
+    elsewhere "$python" -m pip install --quiet --disable-pip-version-check --prefer-binary "$@" >&2
+}
+
+make_venv() {
+    local base=${PYTHON:-python3} numpy='numpy>=1.24' options=() made_from
+    if [[ -n $is_jetson ]]; then
+        # TensorRT comes from apt, for the system's Python and beside its NumPy 1.
+        base=${PYTHON:-$root/usr/bin/python3} options=(--system-site-packages)
+        ((l4t > 39)) || numpy+=',<2'
+    fi
+    # Ubuntu 22.04's own SciPy would satisfy a lower bound, and does not fit that NumPy.
+    local packages=("$numpy" 'scipy>=1.11' 'psutil>=5.9' 'filelock>=3.13' 'tabulate>=0.9'
+        'tomli>=2' 'threadpoolctl>=3.1' 'nvidia-ml-py>=12')
+    base=$(absolute_program "$base")
+    check_version "$base" "Set PYTHON to one"
+    venv=$(realpath -m -- "$venv") python=$venv/bin/python
+    made_from="$(realpath -- "$base") L4T $l4t ${packages[*]}"
+    [[ ! -x $python || $(cat "$venv/.infer-bench" 2>/dev/null) != "$made_from" ]] || return 0
+
+    [[ ! -e $venv || -e $venv/.infer-bench || -z $(ls -A "$venv") ]] ||
+        refuse "--venv $venv was not made by this script. Give a new folder, or use --python"
+    say "installing into $venv; this happens once"
+    mkdir -p "$venv"
+    : >"$venv/.infer-bench"
+    elsewhere "$base" -m venv "${options[@]}" "$venv" >&2 ||
+        fail "cannot make a venv. On Ubuntu or Debian, run: sudo apt install python3-venv"
+    pip_install "${packages[@]}" ||
+        fail "pip failed. With no network, set PIP_NO_INDEX=1 and PIP_FIND_LINKS to a folder of wheels"
+    install_engines "$numpy"
+    printf '%s' "$made_from" >"$venv/.infer-bench"
+}
+
+install_engines() { # NUMPY
+    local wanted=() package
+    # One that is here already may be NVIDIA's GPU build, which pip's would hide.
+    ORT_DISABLE_TELEMETRY=1 can_import onnxruntime || wanted+=('onnxruntime>=1.22')
+    wanted+=('openvino>=2025.1')
+    if [[ -n $is_jetson ]] && ! can_import pycuda.driver && ! can_import cuda.bindings.driver; then
+        # Unlike pycuda it needs no compiler. Its major version must be that of JetPack's CUDA.
+        if ((l4t >= 38)); then wanted+=('cuda-bindings>=13,<14'); else wanted+=('cuda-bindings>=12.8,<13'); fi
+    fi
+    for package in "${wanted[@]}"; do
+        pip_install --only-binary :all: "$package" "$1" ||
+            say "note: going on without ${package%%>*}. To add it: $python -m pip install '$package' '$1'"
+    done
+}
+
+# Starts power.sh, which keeps the settings until descriptor 8 is closed in every process.
+hold_power_settings() {
+    local pipes before as_root=() answer=''
+    before=$(sed -n 's/.*pmode:0*\([0-9][0-9]*\).*/\1/p' "$root/var/lib/nvpmodel/status" 2>/dev/null) || true
+    [[ -z $power_mode || -n $before ]] ||
+        fail "cannot read the present power mode, so could not restore it. Drop --power-mode"
+    if [[ $(id -u) != 0 ]] && ! sudo -k -n nvpmodel -q &>/dev/null; then
+        # sudo forgets a password within minutes, so the process that restores must be root already.
+        sudo -v 2>/dev/null || fail "--power-mode and --max-clocks need root. Run this at a terminal," \
+            "or let sudo run nvpmodel and jetson_clocks without a password"
+        as_root=(sudo -n)
+    fi
+    pipes=$(mktemp -d)
+    mkfifo "$pipes/hold" "$pipes/answer"
+    "${as_root[@]}" bash "$here/power.sh" "$root/var/lib/nvpmodel/status" "$before" "$power_mode" \
+        "$max_clocks" <"$pipes/hold" >"$pipes/answer" &
+    holder=$!
+    exec 8>"$pipes/hold" 7<"$pipes/answer"
+    rm -r "$pipes"
+    trap finish EXIT
+    trap 'exit 130' INT TERM HUP QUIT
+    read -r answer <&7 || true
+    [[ $answer == ready ]] || exit 1
+}
+
+# shellcheck disable=SC2317  # it runs as a trap
+finish() {
+    local status=$?
+    trap '' INT TERM HUP QUIT
+    if [[ -n ${sweeper:-} ]]; then
+        kill -TERM "$sweeper" 2>/dev/null || true
+        wait "$sweeper" || true
+    fi
+    exec 8>&-
+    wait "$holder" || ((status)) || status=1
+    exit "$status"
+}
+
+read_arguments "$@"
+find_jetpack
+check_power_options
+wait_for_turn
+if [[ -n $python ]]; then use_ready_python; else make_venv; fi
+if [[ -n $is_jetson ]] && ! can_import tensorrt; then
+    say "note: $python cannot import TensorRT. To get JetPack's: sudo apt install nvidia-jetpack"
+fi
+
+# The package runs from where this script is, with the current folder left off Python's path.
+sweep=("$python" -c 'import sys
+sys.path[:] = [sys.argv.pop(1), *filter(None, sys.path)]
+from infer_bench.cli import main
+sys.exit(main())' "${here%/*/*}/" sweep "--bundle=$bundle" "${flags[@]}")
+[[ -n $power_mode$max_clocks ]] || exec "${sweep[@]}"
+
+hold_power_settings
+"${sweep[@]}" & # in the background, since bash puts off traps while it waits for a command
+sweeper=$!
+status=0
+wait "$sweeper" || status=$?
+sweeper=''
+exit "$status"
