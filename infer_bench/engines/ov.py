@@ -1,5 +1,6 @@
 """OpenVINO, on a CPU, an Intel GPU or an NPU."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,15 @@ class OpenVino(Engine):
 
     def build(self, job: Job, folder: Path) -> None:
         runtime = _import_runtime()
-        model = runtime.Core().read_model(job.source)
+        try:
+            model = runtime.Core().read_model(job.source)
+        except RuntimeError as error:
+            if lacking := re.search("No conversion rule found for operations: (.*)", str(error)):
+                raise Unsupported(
+                    f"OpenVINO has no {lacking[1]}. Use --engine ort, or export the model with "
+                    "other operators"
+                ) from error
+            raise
         runtime.save_model(model, folder / _IR_FILE, compress_to_fp16=False)
 
     def load(self, job: Job, folder: Path) -> "OpenVinoSession":
@@ -90,7 +99,7 @@ class OpenVinoSession:
         precision = self._job.target.precision
         native = self._core.get_property(self._device, "OPTIMIZATION_CAPABILITIES")
         emulated = precision in ("fp16", "bf16") and precision.upper() not in native
-        return ov_graph.evidence(self._model, self._compiled, self._device, precision, emulated)
+        return ov_graph.evidence(self._model, self._compiled, self._device, self._job, emulated)
 
     def _compile(self) -> Any:
         config: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}

@@ -4,7 +4,7 @@ from math import prod
 from typing import Any
 
 from infer_bench.engines import macs
-from infer_bench.engines.base import Evidence, Work
+from infer_bench.engines.base import Evidence, Job, Work
 
 _PRECISIONS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "i8": "int8", "u8": "int8"}
 # A reorder or a quantiser can carry a convolution's name too; only these kinds of node do its
@@ -14,12 +14,13 @@ _ARITHMETIC = (
     *("scaleddot", "mha", "llmmlp", "qkv", "subgraph"),
 )
 _NO_WORK = ("input", "output", "const", "reorder", "convert")
+_CONTROL_FLOW = ("if", "loop", "tensoriterator")
 
 
-def evidence(model: Any, compiled: Any, device: str, asked: str, emulated: bool) -> Evidence:
-    where = device.partition(".")[0]
+def evidence(model: Any, compiled: Any, device: str, job: Job, emulated: bool) -> Evidence:
+    where, asked = device.partition(".")[0], job.target.precision
     try:
-        nodes = [_describe(node) for node in compiled.get_runtime_model().get_ordered_ops()]
+        nodes = [(_describe(op), op) for op in compiled.get_runtime_model().get_ordered_ops()]
     except RuntimeError:  # the NPU plug-in has no execution graph
         return Evidence(where, (), source="unknown")
 
@@ -28,19 +29,30 @@ def evidence(model: Any, compiled: Any, device: str, asked: str, emulated: bool)
         return "fp32" if emulated and name == asked else name
 
     unclaimed = {layer.get_friendly_name(): _macs(layer) for layer in model.get_ordered_ops()}
-    work, kernels = [], ""
+    missing, work, kernels = sum(unclaimed.values()), [], ""
     for kind in _ARITHMETIC:
-        for node in (node for node in nodes if kind in node["kind"]):
-            count = sum(unclaimed.pop(name, 0) for name in node["originalLayersNames"].split(","))
+        for node, op in (pair for pair in nodes if kind in pair[0]["kind"]):
+            named = sum(unclaimed.pop(name, 0) for name in node["originalLayersNames"].split(","))
+            count = min(named or _executed_macs(kind, node["kind"], op), missing)
+            missing -= count
             work.append(Work(where, precision(node), count, node["layerType"]))
             kernels += node["primitiveType"].lower()
-    if missing := sum(unclaimed.values()):
+    if missing:
         work.append(Work(where, "unknown", missing, "layers missing from the execution graph"))
-    if not work:
-        work = [Work(where, precision(node), 0) for node in nodes if node["kind"] not in _NO_WORK]
+    hidden = 0.0
+    if any(node["kind"] in _CONTROL_FLOW for node, _ in nodes):
+        hidden = max(job.model.macs * job.batch - sum(each.macs for each in work), 0)
+    if hidden:
+        # The execution graph does not show bodies, and our INT8 recipes leave them in float.
+        inside = "fp32" if emulated or asked == "int8" else asked
+        known = where == "CPU" and job.model.stored_precision != "int8"
+        work.append(Work(where, inside if known else "unknown", hidden, "branches and loops"))
+    if not any(each.macs for each in work):
+        work = [Work(where, precision(n), 0) for n, _ in nodes if n["kind"] not in _NO_WORK]
     return Evidence(
         asked_for=where,
         work=tuple(work),
+        source="inferred" if hidden else "reported",
         cause=f"this {where} has no {asked.upper()} arithmetic" if emulated else None,
         library="ACL" if "acl" in kernels else "oneDNN" if where == "CPU" else None,
     )
@@ -51,6 +63,24 @@ def _describe(node: Any) -> dict[str, str]:
     keys = ("layerType", "runtimePrecision", "originalLayersNames", "primitiveType")
     found = {key: str(info[key].value) if key in info else "" for key in keys}
     return found | {"kind": found["layerType"].lower().replace("_", "")}
+
+
+def _executed_macs(family: str, kind: str, node: Any) -> int:
+    """From a node's own shapes: a layer fused with its bias or normalisation loses its name."""
+    ports = [port.get_partial_shape() for port in (*node.inputs()[:2], node.output(0))]
+    if len(ports) < 3 or any(port.is_dynamic for port in ports):
+        return 0
+    first, second, output = (list(port.to_shape()) for port in ports)
+    if min(len(first), len(output)) < 2 or 0 in (*first, *output):
+        return 0
+    if family == "convolution":
+        positions = first if kind.startswith("de") else output
+        return prod(positions) * prod(second) // positions[1]
+    if family == "fullyconnected":
+        return macs.matrix_product(output, first[-1])
+    if family in ("matmul", "gemm"):  # either operand may be transposed
+        return macs.matrix_product(output, prod(first[-2:]) // output[-2])
+    return 0
 
 
 def _macs(layer: Any) -> int:
