@@ -142,6 +142,12 @@ class OrtSession:
         options = session_options(self._job.target.options["optimize"], self._job.threads)
         # A fixed batch lets the optimiser fold shape arithmetic, as it can for the other engines.
         options.add_free_dimension_override_by_name(BATCH_SYMBOL, self._job.batch)
+        if self._job.target.precision == "int8":
+            # At a fixed batch this turns MatMul and Add into a Gemm with a float bias, for which
+            # there is no INT8 kernel: a whole transformer would then run in FP32.
+            options.add_session_config_entry(
+                "optimization.disable_specified_optimizers", "MatMulAddFusion"
+            )
         return options
 
     def _open(self, options: Any) -> Any:
