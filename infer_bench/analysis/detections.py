@@ -6,7 +6,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 _SCORE_TOLERANCE = 0.2  # for columns within 0 to 1
-_COORDINATE_TOLERANCE = 0.1  # of the largest value in the same output
+_BOX_TOLERANCE = 0.25  # of the box's width or height
+_OTHER_TOLERANCE = 0.1  # of the largest value in the same output
+_EXACT = 0.5  # for classes and indices
+_DOUBTFUL_SCORE, _DOUBTFUL_ROWS = 0.55, 2
+_WIDE = 32  # more columns than this are a mask, or a score for each class
+
+_Pair = tuple[np.ndarray, np.ndarray]
 
 
 class Matching:
@@ -17,17 +23,22 @@ class Matching:
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
-        self._matched = self._total = 0.0
+        self._matched = self._missed = 0.0
+        self._doubtful_rows, self._doubtful = 0, 0.0
 
     @property
     def share(self) -> float | None:
-        return self._matched / self._total if self._total else None
+        # Where little is detected, one or two doubtful rows would decide the whole check.
+        forgiven = self._doubtful_rows <= _DOUBTFUL_ROWS
+        total = self._matched + self._missed + (0 if forgiven else self._doubtful)
+        return self._matched / total if total else None
 
     def add(
         self, expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]
     ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """Yield each output's position and paired rows. Boxes, scores and labels pair as one."""
-        tables = [_as_rows(wanted, got) for wanted, got in zip(expected, actual, strict=True)]
+        pairs = _without_batch_axis(list(zip(expected, actual, strict=True)))
+        tables = [_as_rows(*pair) for pair in pairs]
         groups: dict[tuple[int, int], list[int]] = {}
         for position, (wanted, got) in enumerate(tables):
             groups.setdefault((len(wanted), len(got)), []).append(position)
@@ -39,35 +50,48 @@ class Matching:
             for n in members:
                 yield n, tables[n][0][rows], tables[n][1][partners]
 
-    def _pair(
-        self, tables: list[tuple[np.ndarray, np.ndarray]], members: list[int]
-    ) -> tuple[list[int], list[int]]:
-        wanted, got = (
-            np.nan_to_num(np.hstack(side).astype("f8")) for side in zip(*tables, strict=True)
+    def _pair(self, tables: list[_Pair], members: list[int]) -> tuple[list[int], list[int]]:
+        count = len(tables[0][0])
+        parts = [np.nan_to_num(np.vstack(table).astype("f8")) for table in tables]
+        both = np.hstack(parts)
+        if not both.size:
+            return [], []
+        tolerance = np.hstack(
+            [_tolerances(p, t[0].dtype.kind != "f") for p, t in zip(parts, tables, strict=True)]
         )
-        tolerance = np.concatenate([_tolerances(np.vstack(table)) for table in tables])
-        names = [self._names[n] for n, t in zip(members, tables, strict=True) for _ in t[0].T]
-        score = _score_column(wanted if len(wanted) else got, tolerance, names)
-        weights = [np.ones(len(t)) if score is None else t[:, score] ** 2 for t in (wanted, got)]
-        self._total += float(weights[0].sum() + weights[1].sum())
-        rows, partners, free = [], [], np.ones(len(got), bool)
-        for row in np.argsort(-weights[0], kind="stable") if len(got) else []:
-            distance = np.abs(got - wanted[row]) / tolerance
+        names = [self._names[n] for n, p in zip(members, parts, strict=True) for _ in p.T]
+        scores = _scores(both, count, tolerance, names)
+        rows, partners, free = [], [], np.ones(len(both), bool)
+        for row in np.argsort(-scores[:count], kind="stable") if len(both) > count else []:
+            distance = np.abs(both[count:] - both[row]) / tolerance[row]
             # A mask's pixels are many, and a few at its edge always flip.
-            apart = distance.max(1) if distance.shape[1] <= 32 else distance.mean(1)
-            apart[~free] = np.inf
+            ends = np.cumsum([part.shape[1] for part in parts])[:-1]
+            pieces = np.split(distance, ends, axis=1)
+            apart = np.max([d.mean(1) if d.shape[1] > _WIDE else d.max(1) for d in pieces], 0)
+            apart[~free[count:]] = np.inf
             if apart[partner := int(apart.argmin())] <= 1:
-                free[partner] = False
-                rows.append(int(row))
-                partners.append(partner)
-                self._matched += float(weights[0][row] + weights[1][partner])
+                free[[row, count + partner]] = False
+                if scores[row] >= 0.1 * scores.max():  # the rest may be padding
+                    rows.append(int(row))
+                    partners.append(partner)
+        doubtful = free & (scores < _DOUBTFUL_SCORE) & (scores > 0)
+        self._matched += float(np.sum(scores[~free] ** 2))
+        self._missed += float(np.sum(scores[free & ~doubtful] ** 2))
+        self._doubtful += float(np.sum(scores[doubtful] ** 2))
+        self._doubtful_rows += int(doubtful.sum())
         return rows, partners
 
 
-def _as_rows(wanted: np.ndarray, got: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _without_batch_axis(pairs: list[_Pair]) -> list[_Pair]:
+    """Boxes of 1 x N x 4 show that scores of 1 x N are N rows, and not one."""
+    batched = any(a.ndim > 2 and len(a) == len(b) == 1 for a, b in pairs)
+    if batched and all(a.shape[:1] == b.shape[:1] == (1,) for a, b in pairs):
+        return [(a[0], b[0]) for a, b in pairs]
+    return pairs
+
+
+def _as_rows(wanted: np.ndarray, got: np.ndarray) -> _Pair:
     wanted, got = np.atleast_1d(wanted, got)
-    while wanted.ndim > 2 and len(wanted) == len(got) == 1:
-        wanted, got = wanted[0], got[0]
     differing = [n for n in range(wanted.ndim) if wanted.shape[n] != got.shape[n]]
     axis = differing[0] if differing else 0
     wanted, got = (np.moveaxis(side, axis, 0) for side in (wanted, got))
@@ -75,19 +99,38 @@ def _as_rows(wanted: np.ndarray, got: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return wanted.reshape(len(wanted), width), got.reshape(len(got), width)
 
 
-def _tolerances(rows: np.ndarray) -> np.ndarray:
-    sizes = np.abs(np.nan_to_num(rows.astype("f8")))
-    peak = sizes.max(0, initial=0)
-    whole = (sizes == np.round(sizes)).all(0)
-    is_class = whole & (whole.sum() <= 2)  # four whole numbers are a box in pixels
-    spread = np.where(peak <= 1, _SCORE_TOLERANCE, _COORDINATE_TOLERANCE * peak.max(initial=0))
-    return np.where(is_class, 0.5, spread)
+def _tolerances(rows: np.ndarray, integers: bool) -> np.ndarray:
+    """How far each value may be from its partner's."""
+    peak, whole = np.abs(rows).max(0), (rows == np.round(rows)).all(0)
+    spread = np.where(peak <= 1, _SCORE_TOLERANCE, _OTHER_TOLERANCE * peak.max())
+    tolerance = np.tile(np.where(whole & (len(peak) <= _WIDE), _EXACT, spread), (len(rows), 1))
+    if len(peak) == 4:
+        box = slice(0, 4)
+    elif 4 < len(peak) <= _WIDE and peak.max() >= 16 and not (integers and len(peak) > 6):
+        # The box is the run of four columns that are largest. A class may be large too, but whole.
+        size = np.where(whole & ~whole[peak > 1].all(), 0, peak) - 1e9 * ((peak <= 1) & ~whole)
+        first = int(np.convolve(size, np.ones(4), "valid").argmax())
+        box = slice(first, first + 4)
+    else:
+        return tolerance
+    sides = rows[:, box][:, 2:] - rows[:, box][:, :2]
+    if (sides < 0).any():  # not corners, but a position and a size
+        sides = np.abs(rows[:, box][:, 2:])
+    least = max(0.01 * peak[box].max(), 1 if whole[box].all() else 1e-6)
+    tolerance[:, box] = np.maximum(_BOX_TOLERANCE * np.tile(sides, 2), least)
+    return tolerance
 
 
-def _score_column(rows: np.ndarray, tolerance: np.ndarray, names: list[str]) -> int | None:
+def _scores(both: np.ndarray, count: int, tolerance: np.ndarray, names: list[str]) -> np.ndarray:
+    """Of each row, or ones if no column looks like a score. The first `count` are one side's."""
+
     def likeness(column: int) -> tuple[bool, bool, int]:
-        descending = bool((np.diff(rows[:, column]) <= 0).all())
+        descending = all((np.diff(side) <= 0).all() for side in np.split(both[:, column], [count]))
         return bool(re.search("score|conf", names[column], re.IGNORECASE)), descending, column
 
-    unit = np.flatnonzero(tolerance == _SCORE_TOLERANCE).tolist()
-    return max(unit, key=likeness, default=None)
+    unit = np.flatnonzero((tolerance[0] == _SCORE_TOLERANCE) & (both.min(0) >= 0)).tolist()
+    if not unit:
+        return np.ones(len(both))
+    best = max(unit, key=likeness)
+    alike = [column for column in unit if names[column] == names[best]]
+    return both[:, alike].max(1) if len(alike) > 7 else both[:, best]  # one for each class

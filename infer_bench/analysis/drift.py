@@ -11,6 +11,7 @@ from infer_bench.models.manifest import Output
 
 IDENTICAL_DB = 200.0  # stands for infinity, which JSON lacks
 _COORDINATES_FROM = 16  # a column that reaches this is not a score
+_ROUNDING = 1e-4  # scores below this are mostly the rounding error of a sigmoid
 
 
 @dataclass(frozen=True)
@@ -63,22 +64,29 @@ def _signal_and_error(expected: np.ndarray, actual: np.ndarray) -> tuple[np.ndar
 @dataclass
 class _Sums:
     name: str
+    levels: bool
     signal: float = 0.0
     noise: float = 0.0
     worst: float | None = None
     equal: int = 0
     integers: int = 0
+    values: int = 0
     # By axis, for each column: signal energy, noise energy, lowest and highest value.
     columns: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
 
     def add(self, expected: np.ndarray, actual: np.ndarray, by_column: bool) -> None:
         if not expected.size:
             return
-        if expected.dtype.kind != "f":
-            self.equal += int(np.sum(expected == actual))
-            self.integers += expected.size
+        if expected.dtype.kind != "f" and not self.levels:
+            # A mask or a label map is mostly background, which an empty answer gets right.
+            counted = (expected != 0) | (actual != 0) | (expected.ndim < 3)
+            self.equal += int(np.sum(counted & (expected == actual)))
+            self.integers += int(np.sum(counted))
+            return
+        if not np.isfinite(expected).any():
             return
         signal, error = _signal_and_error(expected, actual)
+        self.values += signal.size
         self.signal += float(np.sum(signal**2))
         self.noise += float(np.sum(error**2))
         self.worst = max(self.worst or 0.0, float(np.max(np.abs(error))))
@@ -99,11 +107,11 @@ class _Sums:
     def result(self, matched: float | None) -> OutputDrift:
         scores = []
         for signal, noise, low, high in self.columns.values():
-            unit = (low >= 0) & (high <= 1) & (high > 0)
+            unit = (low >= -_ROUNDING) & (high <= 1 + _ROUNDING) & (high > 0)
             large = np.maximum(high, -low) >= _COORDINATES_FROM
-            # In a feature map, unlike a detector's rows, most columns lie between the two.
-            if unit.any() and large.any() and np.mean(unit | large | (high == low)) > 0.6:
-                scores.append(decibels(signal[unit].sum(), noise[unit].sum()))
+            if scored := _score_columns(unit, large, high == low):
+                floor = self.values * len(scored) / len(unit) * _ROUNDING**2
+                scores.append(decibels(max(signal[scored].sum(), floor), noise[scored].sum()))
         return OutputDrift(
             self.name,
             snr_db=None if self.worst is None else decibels(self.signal, self.noise),
@@ -115,10 +123,18 @@ class _Sums:
         )
 
 
+def _score_columns(unit: np.ndarray, large: np.ndarray, constant: np.ndarray) -> list[int]:
+    """Those within 0 to 1, if the columns are a detector's and not a feature map's."""
+    # Mask coefficients may follow a box and its scores, and lie between the two in size.
+    box_then_score = len(unit) > 4 and large[:4].all() and unit[4]
+    two_kinds = large.any() and np.mean(unit | large | constant) > 0.6
+    return np.flatnonzero(unit).tolist() if box_then_score or two_kinds else []
+
+
 class Comparison:
     def __init__(self, outputs: Sequence[Output], per_item: bool, labelled: bool) -> None:
         self._outputs, self._per_item = outputs, per_item
-        self._sums = [_Sums(output.name) for output in outputs]
+        self._sums = [_Sums(output.name, output.levels) for output in outputs]
         self._selections = [n for n, output in enumerate(outputs) if output.kind == "selection"]
         self._matching = Matching([outputs[n].name for n in self._selections])
         # Labels go with the first output that could be class scores, and prove that it is.
@@ -140,7 +156,7 @@ class Comparison:
         if self._per_item:
             expected, actual = ([o[:count] for o in side] for side in (expected, actual))
         for n, output in enumerate(self._outputs):
-            if output.kind != "selection":
+            if output.kind not in ("selection", "random"):
                 by_column = expected[n].ndim > 1 and n != self._scores
                 self._sums[n].add(expected[n], actual[n], by_column)
         if self._scores is not None:
@@ -171,6 +187,9 @@ class Comparison:
             if output.kind == "selection" and wanted.ndim == got.ndim:
                 differing = sum(a != b for a, b in zip(wanted.shape, got.shape, strict=True))
                 same_form, spoilt = differing <= 1, np.isfinite(wanted).all() and ~np.isfinite(got)
+            elif output.kind == "random":
+                same_form = wanted.ndim == got.ndim
+                spoilt = np.isfinite(wanted).all() and ~np.isfinite(got)
             else:
                 same_form = wanted.shape == got.shape
                 spoilt = same_form and np.isfinite(wanted) & ~np.isfinite(got)
@@ -185,11 +204,13 @@ class Comparison:
         wanted, got = expected.argmax(1), actual.argmax(1)
         reference_right, right = wanted == labels, got == labels
         answers.compared += len(labels)
-        answers.agreed += int(np.sum(wanted == got))
+        # Where the reference's best scores are level, each of them is its answer.
+        best, chosen = (expected[np.arange(len(labels)), each] for each in (wanted, got))
+        answers.agreed += int(np.sum((wanted == got) | np.isclose(chosen, best, 1e-6, 0)))
         answers.labelled += int(np.sum(labels >= 0))
         answers.both_right += int(np.sum(right & reference_right))
         answers.only_cell_right += int(np.sum(right & ~reference_right))
         answers.only_reference_right += int(np.sum(~right & reference_right))
         if actual.shape[1] >= 5:
-            top5 = np.argsort(-actual, axis=1, kind="stable")[:, :5]
+            top5 = np.argsort(-actual.astype("f8"), axis=1, kind="stable")[:, :5]
             answers.in_top5 = (answers.in_top5 or 0) + int(np.sum(top5 == labels[:, None]))

@@ -12,6 +12,9 @@ from infer_bench.store.records import Check, ModelRecord
 SNR_FLOOR_DB = {"fp32": 50, "tf32": 30, "fp16": 25, "bf16": 15, "int8": 10}
 MATCH_FLOOR = {"fp32": 0.95, "tf32": 0.8, "fp16": 0.8, "bf16": 0.7, "int8": 0.5}
 SCORE_ALLOWANCE_DB = 4  # a sigmoid magnifies errors, so sound scores are noisier than logits
+# Rows are paired within a tolerance, so two that differ a little may rightly be paired.
+SELECTION_FLOOR_DB = 30
+_ROUNDING = 1e-6  # an output that is all but zero has a poor SNR from this alone
 AGREEMENT_FLOOR, _ENOUGH_ITEMS = 0.5, 20
 
 
@@ -74,7 +77,8 @@ def _why_fallback(cell: Cell, model: ModelRecord, evidence: Evidence) -> str | N
     if ran.precision and ran.precision != asked:
         if not cause:
             layers = left_behind(evidence, asked) or "the model"
-            cause = f": no {asked.upper()} kernels were used here ({layers})"
+            amount = "few" if _shares(evidence, "precision")[asked] else "no"
+            cause = f": {amount} {asked.upper()} kernels were used here ({layers})"
         return f"{ran.share:.0%} of the arithmetic ran in {ran.precision.upper()}{cause}"
     return None
 
@@ -102,10 +106,9 @@ def _past_floor(output: OutputDrift, selection: bool, precision: str) -> str | N
     if output.matched is not None and output.matched < MATCH_FLOOR[precision]:
         what = "rows, weighted by score," if selection else "values"
         return f"only {output.matched:.0%} of the {what} of {name} match the reference's"
-    if not selection and output.snr_db is not None and output.snr_db < floor:
-        return (
-            f"{name} has an SNR of {output.snr_db:.1f} dB; {precision.upper()}'s floor is {floor}"
-        )
+    own = min(floor - SCORE_ALLOWANCE_DB, SELECTION_FLOOR_DB) if selection else floor
+    if output.snr_db is not None and output.snr_db < own and (output.max_abs_err or 0) > _ROUNDING:
+        return f"{name} has an SNR of {output.snr_db:.1f} dB; {precision.upper()}'s floor is {own}"
     if output.score_snr_db is not None and output.score_snr_db < floor - SCORE_ALLOWANCE_DB:
         return (
             f"the scores (0 to 1) in {name} are lost beside its larger values: their SNR is "

@@ -18,7 +18,7 @@ from infer_bench.data.folders import ARRAY_SUFFIXES, files_of
 from infer_bench.errors import UsageError
 from infer_bench.models.manifest import Input
 
-_LABEL_KEYS = ("labels", "label", "targets", "target", "y")
+LABEL_KEYS = ("labels", "label", "targets", "target", "y")
 
 
 class _Array:
@@ -55,7 +55,7 @@ class _File:
         self._specs = specs
         arrays = _open(file)
         names = [spec.name for spec in specs]
-        label_key = next((k for k in arrays if k.lower() in _LABEL_KEYS and k not in names), None)
+        label_key = next((k for k in arrays if k.lower() in LABEL_KEYS and k not in names), None)
         labels = arrays.pop(label_key) if label_key else None
         self._arrays = _by_input(arrays, names, file)
         counts = {spec.name: _count(self._arrays[spec.name], spec) for spec in specs}

@@ -1,5 +1,6 @@
 """Which batch sizes a graph really takes. What it declares is not trusted, in either direction."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,15 @@ from onnx import numpy_helper
 
 from infer_bench.analysis.drift import snr_db
 from infer_bench.data.synthetic import synthetic_batch
-from infer_bench.engines.ort import plain_session
+from infer_bench.engines.ort import plain_session, session_options
 from infer_bench.errors import UsageError, one_line
-from infer_bench.models import graphs, signature
+from infer_bench.models import graphs, output_kinds, signature
 from infer_bench.models.manifest import Input
 
 # Rounding alone passes this, also in a quantised graph; samples that mix do not.
-_SAME_DB = 40
+_SAME_DB = 30
+# Dynamic quantisation takes its scale from the whole batch, so samples do touch each other.
+_SAME_DYNAMIC_DB = 10
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Batching:
     per_item: bool
     outputs: list[np.ndarray]  # of one call at the smallest batch
     note: str | None = None
+    why_fixed: str | None = None
 
 
 def settle(
@@ -37,106 +41,161 @@ def settle(
 ) -> Batching:
     """Write the graph into `folder`, with an open batch size where that is shown to work."""
     signature.declare(model.graph, specs, declared)
-    session = _open(graphs.write(model, folder), name)
-    if declared is None:
-        found = _as_declared_open(session, specs, name)
-        if found.fixed:
-            signature.declare(model.graph, specs, found.fixed)
-            graphs.write(model, folder)
-        return found
-    feed = synthetic_batch(specs, declared)
-    outputs = _run(session, feed, name)
+    session, judge = _open(graphs.write(model, folder), name), _Judge(model.graph, specs)
+    fixed = declared
+    why: str | None = None
+    if fixed is None:
+        fixed = _smallest_batch(session, model.graph, specs, name)
+        if not (why := judge.fault(session)):
+            one, three = (_run(session, synthetic_batch(specs, n), name) for n in (1, 3))
+            return Batching(None, _has_rows(one, 1) and _has_rows(three, 3), one)
+    outputs = _run(session, synthetic_batch(specs, fixed), name)
     del session
-    per_item = _has_rows(outputs, declared) and any(s.batch_axis is not None for s in specs)
-    if per_item and may_open and _opens_up(model, specs, declared, folder, outputs):
-        note = f"its fixed batch of {declared} was opened up, and verified at 1 and 3"
+    # At a batch of 1, one detection looks like one row for each sample.
+    per_item = _has_rows(outputs, fixed) and not (fixed == 1 and judge.sizes_vary)
+    if all(spec.batch_axis is None for spec in specs):
+        per_item, why = per_item and fixed == 1, "its inputs have no batch axis"
+    elif not per_item:
+        why = why or "its outputs do not have one row for each sample"
+    elif may_open and not (why := _open_up(model, judge, fixed, folder, outputs)):
+        note = f"its fixed batch of {fixed} was opened up, and verified at 1 and 3"
         return Batching(None, True, [output[:1] for output in outputs], note)
-    return Batching(declared, per_item, outputs)
-
-
-def _as_declared_open(session: Any, specs: tuple[Input, ...], name: str) -> Batching:
-    results, first_error = {}, None
-    for batch in (1, 3, 2):
-        try:
-            results[batch] = _run(session, synthetic_batch(specs, batch), name)
-        except UsageError as error:
-            first_error = first_error or error
-        if 1 in results and 3 in results:
-            per_item = _has_rows(results[1], 1) and _has_rows(results[3], 3)
-            return Batching(None, per_item, results[1])
-    if not results:
-        assert first_error
-        raise first_error
-    batch = min(results)
-    note = f"it declares an open batch size, but runs only at {batch}"
-    return Batching(batch, _has_rows(results[batch], batch), results[batch], note)
-
-
-def _opens_up(
-    model: onnx.ModelProto,
-    specs: tuple[Input, ...],
-    declared: int,
-    folder: Path,
-    expected: list[np.ndarray],
-) -> bool:
-    graph = model.graph
-    undo = _free_reshapes(graph, declared)
-    signature.declare(graph, specs, None)
-    try:
-        session = plain_session(graphs.write(model, folder))
-        three = synthetic_batch(specs, 3, seed=1)
-        singly = [session.run(None, _one_of(three, specs, index)) for index in range(3)]
-        stacked = [np.concatenate(rows) for rows in zip(*singly, strict=True)]
-        as_before = session.run(None, synthetic_batch(specs, declared))
-        if _same(expected, as_before) and _same(stacked, session.run(None, three)):
-            return True
-    except Exception:  # the batch size is baked in somewhere else
-        pass
-    for node, shape_name in undo:
-        node.input[1] = shape_name
-    del graph.initializer[len(graph.initializer) - len(undo) :]
-    signature.declare(graph, specs, declared)
+    signature.declare(model.graph, specs, fixed)
     graphs.write(model, folder)
-    return False
+    note = None if declared else f"it declares an open batch size, but works only at {fixed}"
+    return Batching(fixed, per_item, outputs, note, why)
 
 
-def _free_reshapes(graph: onnx.GraphProto, batch: int) -> list[tuple[onnx.NodeProto, str]]:
-    """Make each Reshape that spells out the batch size take it from its input instead."""
-    known, changed = graphs.constants(graph), []
-    names = {value.name for value in graph.input}
+class _Judge:
+    """Holds a batch of three against its samples run one at a time."""
+
+    def __init__(self, graph: onnx.GraphProto, specs: tuple[Input, ...]) -> None:
+        self.specs = specs
+        names = [value.name for value in graph.output]
+        random, varying = output_kinds.random(graph), output_kinds.varying_in_size(graph)
+        self.sizes_vary = bool(varying.intersection(names))
+        unsteady = random | output_kinds.selected(graph)
+        self._steady = [n for n, name in enumerate(names) if name not in unsteady]
+        self._is_random = bool(random.intersection(names))
+        dynamic = any("DynamicQuantize" in node.op_type for node in graphs.all_nodes(graph))
+        self._floor_db = _SAME_DYNAMIC_DB if dynamic else _SAME_DB
+
+    def fault(self, session: Any) -> str | None:
+        three = synthetic_batch(self.specs, 3, seed=1)
+        try:
+            singly = [session.run(None, self._pick(three, [index])) for index in range(3)]
+            together = session.run(None, three)
+            if not (_has_rows(together, 3) and _has_rows(singly[0], 1)):
+                return self._ignores_samples(session, three, together)
+        except Exception as error:
+            return f"at another size, {one_line(str(error).rpartition('Status Message:')[2], 160)}"
+        for index, alone in enumerate(singly):
+            if not self.same(alone, [output[index : index + 1] for output in together]):
+                return "a sample's outputs change with the other samples in its batch"
+        return None
+
+    def same(self, expected: list[np.ndarray], actual: list[np.ndarray]) -> bool:
+        pairs = ((expected[n], actual[n]) for n in self._steady)
+        return all(a.shape == b.shape and snr_db(a, b) > self._floor_db for a, b in pairs)
+
+    def _ignores_samples(
+        self, session: Any, three: dict[str, np.ndarray], together: list[np.ndarray]
+    ) -> str | None:
+        """Many exported detectors take a batch, and answer for its first picture only."""
+
+        def matters(order: list[int]) -> bool:
+            outputs = session.run(None, self._pick(three, order))
+            return not all(map(np.array_equal, together, outputs))
+
+        ignored = not self._is_random and matters([1, 1, 2]) and not matters([0, 0, 0])
+        return "it answers for the first sample of a batch only" if ignored else None
+
+    def _pick(self, feed: dict[str, np.ndarray], samples: list[int]) -> dict[str, np.ndarray]:
+        return {
+            s.name: feed[s.name].take(samples, s.batch_axis)
+            if s.batch_axis is not None
+            else feed[s.name]
+            for s in self.specs
+        }
+
+
+def _smallest_batch(
+    session: Any, graph: onnx.GraphProto, specs: tuple[Input, ...], name: str
+) -> int:
+    """At which a graph that declares an open batch runs. Its Reshapes may spell that out."""
+    spelt = {int(shape[0]) for _, shape in _reshapes(graph) if 1 < shape[0] <= 64}
+    errors = []
+    for batch in sorted({1, 2, *spelt}):
+        try:
+            _run(session, synthetic_batch(specs, batch), name)
+            return batch
+        except UsageError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _open_up(
+    model: onnx.ModelProto, judge: _Judge, fixed: int, folder: Path, expected: list[np.ndarray]
+) -> str | None:
+    """Why the batch cannot be opened up, if it cannot. The nodes are then as they were."""
+    graph = model.graph
+    undo = _free_reshapes(graph, fixed)
+    signature.declare(graph, judge.specs, None)
+    file = graphs.write(model, folder)
+    try:
+        session = plain_session(file, _quiet())
+        why = judge.fault(session)
+        as_before = session.run(None, synthetic_batch(judge.specs, fixed))
+        rows = why or _has_rows(session.run(None, synthetic_batch(judge.specs, 3)), 3)
+        if not rows or not judge.same(expected, as_before):
+            why = why or "its outputs then lose their shape"
+    except Exception as error:  # the batch size is baked in somewhere else
+        why = one_line(str(error).replace(str(file), "the graph"), 160)
+    if why:
+        for node, shape_name in undo:
+            node.input[1] = shape_name
+        del graph.initializer[len(graph.initializer) - len(undo) :]
+    return why
+
+
+def _reshapes(graph: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, np.ndarray]]:
+    """Those that give data a constant shape, with that shape."""
+    known, names = graphs.constants(graph), {value.name for value in graph.input}
     from_input = names | graphs.downstream(graph, lambda node: bool(names & set(node.input)))
     for node in graph.node:
         if node.op_type == "Reshape" and node.input[0] in from_input and node.input[-1] in known:
             shape = numpy_helper.to_array(known[node.input[1]]).copy()
-            if shape.size and shape[0] == batch:
-                shape[0] = 0 if -1 in shape else -1
-                changed.append((node, node.input[1]))
-                node.input[1] = f"{node.output[0]}/open_shape"
-                graph.initializer.append(numpy_helper.from_array(shape, node.input[1]))
-                for attribute in node.attribute:  # `allowzero`, which would make 0 mean empty
-                    attribute.i = attribute.i if 0 in shape[1:] else 0
+            if shape.size:
+                yield node, shape
+
+
+def _free_reshapes(graph: onnx.GraphProto, batch: int) -> list[tuple[onnx.NodeProto, str]]:
+    """Make each Reshape that spells out the batch size take it from its input instead."""
+    changed = []
+    for node, shape in _reshapes(graph):
+        # With `allowzero`, which must go, a 0 means an empty axis.
+        if shape[0] == batch and not (any(a.i for a in node.attribute) and 0 in shape):
+            shape[0] = 0 if -1 in shape else -1
+            changed.append((node, node.input[1]))
+            node.input[1] = f"{node.output[0]}/open_shape"
+            graph.initializer.append(numpy_helper.from_array(shape, node.input[1]))
+            node.ClearField("attribute")
     return changed
-
-
-def _one_of(feed: dict[str, np.ndarray], specs: tuple[Input, ...], index: int) -> Any:
-    return {
-        s.name: feed[s.name] if s.batch_axis is None else feed[s.name].take([index], s.batch_axis)
-        for s in specs
-    }
-
-
-def _same(expected: list[np.ndarray], actual: list[np.ndarray]) -> bool:
-    pairs = zip(expected, actual, strict=True)
-    return all(a.shape == b.shape and snr_db(a, b) > _SAME_DB for a, b in pairs)
 
 
 def _has_rows(outputs: list[np.ndarray], batch: int) -> bool:
     return all(output.shape[:1] == (batch,) for output in outputs)
 
 
+def _quiet() -> Any:
+    options = session_options("off")
+    options.log_severity_level = 4  # failing calls are expected here
+    return options
+
+
 def _open(file: Path, name: str) -> Any:
     try:
-        return plain_session(file)
+        return plain_session(file, _quiet())
     except Exception as error:
         reason = one_line(str(error).replace(str(file), name), 300)
         raise UsageError(
@@ -157,6 +216,6 @@ def _run(session: Any, feed: dict[str, np.ndarray], name: str) -> list[np.ndarra
         if not isinstance(output, np.ndarray) or output.dtype.kind not in "fiub":
             raise UsageError(
                 f"{name}: output '{described.name}' is a {described.type}, and only tensors of "
-                "numbers can be compared. Export it with tensor outputs (skl2onnx: zipmap=False)"
+                "numbers can be compared. Export it with such outputs"
             )
     return outputs

@@ -1,5 +1,6 @@
 """Reading, writing and walking ONNX graphs."""
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from graphlib import TopologicalSorter
@@ -14,6 +15,7 @@ from infer_bench.models.manifest import GRAPH_FILE
 MULTIPLYING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 # Protobuf cannot hold 2 GB, and the tools need some room.
 LARGE_BYTES = 1_500_000_000
+_WEIGHT_BYTES = 1024  # smaller tensors may be shapes, which tools need to see
 
 
 def read_structure(file: Path) -> onnx.ModelProto:
@@ -29,7 +31,8 @@ def read_structure(file: Path) -> onnx.ModelProto:
             pointer = stream.read(24) == b"version https://git-lfs."
         hint = "It is a Git LFS pointer: run git lfs pull" if pointer else "Export or copy it again"
         raise UsageError(f"{file} is not an ONNX model, or is cut off. {hint}")
-    if any(node.op_type == "EPContext" for node in all_nodes(model.graph)):
+    bodies = (model.graph, *model.functions)
+    if any(node.op_type == "EPContext" for body in bodies for node in all_nodes(body)):
         raise UsageError(f"{file} holds a compiled engine, which is code. Give the original graph")
     return model
 
@@ -52,17 +55,33 @@ def external_weights(model: onnx.ModelProto, file: Path) -> list[tuple[onnx.Tens
                 raise UsageError(
                     f"{file}: its weights '{location}' are missing. Put them beside it"
                 )
+            offset, length = _extent(tensor)
+            if not 0 <= offset <= offset + length <= target.stat().st_size:
+                raise UsageError(f"{file}: its weights '{location}' are cut off. Copy them again")
             found.append((tensor, target))
     return found
+
+
+def _extent(tensor: onnx.TensorProto) -> tuple[int, int]:
+    where = {entry.key: entry.value for entry in tensor.external_data}
+    try:
+        return int(where.get("offset", 0)), int(where.get("length", 0)) or _size(tensor)
+    except ValueError:
+        return -1, 0
+
+
+def _size(tensor: onnx.TensorProto) -> int:
+    """In bytes. Asking protobuf would copy the tensor."""
+    count = math.prod(tensor.dims)
+    if "4" in (name := onnx.TensorProto.DataType.Name(tensor.data_type)) and "64" not in name:
+        return math.ceil(count / 2)
+    return count * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
 
 
 def read(file: Path) -> onnx.ModelProto:
     model = read_structure(file)
     for tensor, target in external_weights(model, file):
-        where = {entry.key: entry.value for entry in tensor.external_data}
-        offset, length = int(where.get("offset", 0)), int(where.get("length", -1))
-        if offset + length > target.stat().st_size:
-            raise UsageError(f"{target}, the weights of {file.name}, is cut off. Copy it again")
+        offset, length = _extent(tensor)
         with target.open("rb") as stream:
             stream.seek(offset)
             tensor.raw_data = stream.read(length)
@@ -71,23 +90,54 @@ def read(file: Path) -> onnx.ModelProto:
     return model
 
 
-def is_large(model: onnx.ModelProto) -> bool:
+def _weights_in_memory(model: onnx.ModelProto) -> list[onnx.TensorProto]:
     tensors = external_data_helper._get_all_tensors(model)
-    return sum(tensor.ByteSize() for tensor in tensors) > LARGE_BYTES
+    return [t for t in tensors if t.HasField("raw_data") and _size(t) >= _WEIGHT_BYTES]
+
+
+def is_large(model: onnx.ModelProto) -> bool:
+    return sum(map(_size, _weights_in_memory(model))) > LARGE_BYTES
 
 
 def write(model: onnx.ModelProto, folder: Path) -> Path:
     """A large model's weights move to a second file, and `model` then points at it."""
-    file = folder / GRAPH_FILE
-    large = is_large(model)
-    onnx.save(
-        model,
-        file,
-        save_as_external_data=large,
-        location=f"{GRAPH_FILE}.data",
-        convert_attribute=True,
-    )
+    file, location = folder / GRAPH_FILE, f"{GRAPH_FILE}.data"
+    if is_large(model):
+        # Not by onnx.save, which refuses a name that exists in the current folder.
+        with (folder / location).open("wb") as stream:
+            for tensor in _weights_in_memory(model):
+                stream.write(bytes(-stream.tell() % 4096))  # so that runtimes can map it
+                offset, length = stream.tell(), stream.write(tensor.raw_data)
+                external_data_helper.set_external_data(tensor, location, offset, length)
+                tensor.ClearField("raw_data")
+    file.write_bytes(model.SerializeToString())
     return file
+
+
+def rewritten(
+    model: onnx.ModelProto, tool: Callable[[onnx.ModelProto], onnx.ModelProto]
+) -> onnx.ModelProto:
+    """Apply a tool that serialises the model. It sees a large model's weights as inputs."""
+    if not is_large(model):
+        return tool(model)
+    graph, listed = model.graph, {value.name for value in model.graph.input}
+    weights = [tensor for tensor in graph.initializer if _size(tensor) >= _WEIGHT_BYTES]
+    added = {tensor.name for tensor in weights} - listed
+    for index in reversed(range(len(graph.initializer))):
+        if _size(graph.initializer[index]) >= _WEIGHT_BYTES:
+            del graph.initializer[index]
+    graph.input.extend(
+        onnx.helper.make_tensor_value_info(t.name, t.data_type, t.dims)
+        for t in weights
+        if t.name in added
+    )
+    result = tool(model)
+    inputs = [value for value in result.graph.input if value.name not in added]
+    result.graph.ClearField("input")
+    result.graph.input.extend(inputs)
+    for tensor in weights:
+        result.graph.initializer.add().CopyFrom(tensor)
+    return result
 
 
 def opset(model: onnx.ModelProto) -> int:
@@ -97,8 +147,9 @@ def opset(model: onnx.ModelProto) -> int:
 def raise_opset(model: onnx.ModelProto, version: int) -> onnx.ModelProto:
     if not 0 < opset(model) < version:
         return model
+    model.ir_version = max(model.ir_version, 4)  # the converter adds weights that are no inputs
     try:
-        raised = version_converter.convert_version(model, version)
+        raised = rewritten(model, lambda m: version_converter.convert_version(m, version))
     except Exception as error:
         raise UsageError(
             f"its opset {opset(model)} cannot be raised to {version} ({one_line(error, 200)}). "
@@ -113,7 +164,7 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
 
 
-def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+def all_nodes(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
     for node in graph.node:
         yield from nested(node)
 
@@ -129,6 +180,15 @@ def constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
     for node in graph.node:
         if node.op_type == "Constant" and node.attribute[0].HasField("t"):
             found[node.output[0]] = node.attribute[0].t
+    return found
+
+
+def all_constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    """Those of branches and loops too."""
+    found = constants(graph)
+    for node in all_nodes(graph):
+        for body in subgraphs(node):
+            found |= constants(body)
     return found
 
 

@@ -44,9 +44,11 @@ class Input:
 class Output:
     name: str
     # `classes`: class scores. `vector`: class scores only if labels say so, else an embedding.
-    # `selection`: rows picked by score, in no fixed order or number. `tensor`: anything else.
+    # `selection`: rows picked by score, in no fixed order or number. `random`: differs from call to
+    # call. `tensor`: anything else.
     kind: str = "tensor"
     width: int | None = None  # of `classes` and `vector`
+    levels: bool = False  # integers that are rounded quantities, so near is nearly right
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,8 @@ class Manifest:
     import_paths: tuple[str, ...] = ()  # where the classes of a user's module are found
     nodes: int = 0  # in the FP32 graph
     notes: tuple[str, ...] = ()
+    why_fixed: str | None = None
+    batch_alters_outputs: bool = False  # by design, so the reference must run at the same batch
 
     @property
     def untrained(self) -> bool:

@@ -14,7 +14,7 @@ from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.engines import ort_profile
 from infer_bench.engines.ort import plain_session, session_options
 from infer_bench.errors import UsageError
-from infer_bench.models import batching, graphs, signature
+from infer_bench.models import batching, graphs, output_kinds, signature
 from infer_bench.models.manifest import GRAPH_FILE, Input, Manifest, Output, Preprocess
 from infer_bench.models.source import Shapes, Survey
 from infer_bench.plain import digest, from_plain
@@ -39,17 +39,32 @@ def survey(file: Path, arrays: Path | None) -> Survey:
 
 def import_file(file: Path, name: str, shapes: Shapes, hints: Shapes, folder: Path) -> Manifest:
     model = graphs.read(file)
+    graphs.sort_nodes(model.graph)
     if graphs.opset(model) < _OLDEST_OPSET:
         try:
             model = graphs.raise_opset(model, 13)
         except UsageError as error:
             raise UsageError(f"{name}: {error}") from error
+    _unzip_maps(model.graph)
+    if not any(each.domain in ("", "ai.onnx") for each in model.opset_import):
+        model.opset_import.append(onnx.helper.make_opsetid("", 13))
     # The sizes that the exporter noted down may not hold at another batch or shape.
     model.graph.ClearField("value_info")
     for output in model.graph.output:
         for size in output.type.tensor_type.shape.dim:
             size.Clear()
     return adopt(model, name, shapes, hints, folder)
+
+
+def _unzip_maps(graph: onnx.GraphProto) -> None:
+    """scikit-learn's exporter wraps class scores in a list of dicts. Give the scores instead."""
+    outputs = {value.name: value for value in graph.output}
+    for node in graph.node:
+        if node.op_type == "ZipMap" and node.output[0] in outputs:
+            node.op_type, node.domain = "Identity", ""
+            node.ClearField("attribute")
+            scores = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None)
+            outputs[node.output[0]].type.CopyFrom(scores)
 
 
 def adopt(
@@ -68,12 +83,17 @@ def adopt(
     graphs.name_nodes(graph)
     inputs, declared = signature.read_inputs(graph, shapes, hints, name)
     found = batching.settle(model, inputs, declared, folder, name, may_open)
-    outputs = _describe_outputs(graph, found)
+    outputs = output_kinds.describe(
+        graph, found.outputs, found.per_item, any(spec.image_layout for spec in inputs)
+    )
     known = json.loads({p.key: p.value for p in model.metadata_props}.get(METADATA_KEY, "{}"))
+    notes = [found.note] if found.note else []
+    if drawn := ", ".join(f"'{o.name}'" for o in outputs if o.kind == "random"):
+        notes.append(f"the graph draws random numbers, so {drawn} is checked only for NaN")
     return Manifest(
         inputs=inputs,
         outputs=outputs,
-        parameters=sum(math.prod(tensor.dims) for tensor in graphs.constants(graph).values()),
+        parameters=sum(math.prod(tensor.dims) for tensor in graphs.all_constants(graph).values()),
         macs=_count_macs(folder / GRAPH_FILE, inputs, found.fixed or 1),
         weights=from_plain(str, known.get("weights", "the ONNX file")),
         preprocess=from_plain(Preprocess | None, known.get("preprocess"))
@@ -81,10 +101,12 @@ def adopt(
         preprocess_assumed=bool(known.get("preprocess_assumed", True)),
         labels=from_plain(tuple[str, ...], known.get("labels", [])),
         fixed_batch=found.fixed,
+        why_fixed=found.why_fixed,
         per_item=found.per_item,
+        batch_alters_outputs=_batch_alters_outputs(graph, inputs, outputs),
         stored_precision=_stored_precision(graph),
         nodes=len(graph.node),
-        notes=(found.note,) if found.note else (),
+        notes=tuple(notes),
     )
 
 
@@ -95,48 +117,23 @@ def _count_macs(file: Path, inputs: tuple[Input, ...], batch: int) -> int:
     return round(sum(kernel.work.macs for kernel in kernels) / batch)
 
 
+def _batch_alters_outputs(
+    graph: onnx.GraphProto, inputs: tuple[Input, ...], outputs: tuple[Output, ...]
+) -> bool:
+    return (
+        any(spec.batch_axis is None for spec in inputs)  # a batch takes its first item's value
+        or any(output.kind in ("selection", "random") for output in outputs)  # padded to fit
+        or any("DynamicQuantize" in node.op_type for node in graphs.all_nodes(graph))  # one scale
+    )
+
+
 def _stored_precision(graph: onnx.GraphProto) -> str:
     if any(re.fullmatch(_QUANTISED, node.op_type) for node in graphs.all_nodes(graph)):
         return "int8"
-    tensors = graphs.constants(graph).values()
+    tensors = graphs.all_constants(graph).values()
     half = sum(math.prod(t.dims) for t in tensors if t.data_type == onnx.TensorProto.FLOAT16)
     full = sum(math.prod(t.dims) for t in tensors if t.data_type in _FLOATS)
     return "fp16" if half > full else "fp32"
-
-
-def _describe_outputs(graph: onnx.GraphProto, found: batching.Batching) -> tuple[Output, ...]:
-    compared = graphs.downstream(graph, lambda node: node.op_type.startswith(("Greater", "Less")))
-
-    def selects(node: onnx.NodeProto) -> bool:
-        by_threshold = node.op_type in ("NonZero", "Compress") and node.input[-1] in compared
-        return by_threshold or node.op_type in ("NonMaxSuppression", "TopK")
-
-    selected = graphs.downstream(graph, selects)
-    makers = {name: node for node in graph.node for name in node.output}
-    described = []
-    for value, array in zip(graph.output, found.outputs, strict=True):
-        sizes = [size for size in array.shape[1:] if size > 1]
-        if value.name in selected:
-            described.append(Output(value.name, "selection"))
-        elif found.per_item and len(sizes) == 1 and array.dtype.kind == "f":
-            kind = _vector_kind(value.name, sizes[0], makers)
-            described.append(Output(value.name, kind, None if kind == "tensor" else sizes[0]))
-        else:
-            described.append(Output(value.name))
-    return tuple(described)
-
-
-def _vector_kind(name: str, width: int, makers: dict[str, onnx.NodeProto]) -> str:
-    node = makers.get(name)
-    while node and node.op_type in ("Identity", "Cast", "Reshape", "Squeeze", "Flatten"):
-        node = makers.get(node.input[0])
-    operator = node.op_type if node else ""
-    if "Softmax" in operator:
-        return "classes"
-    if re.search("embed|feat|hidden|pooler|box|audio|wave", name, re.IGNORECASE):
-        return "tensor"
-    named = re.search("logit|prob|class", name, re.IGNORECASE) and operator != "Sigmoid"
-    return "classes" if named or width in (1000, 1001) else "vector"
 
 
 def _usual_preprocess(inputs: tuple[Input, ...], outputs: tuple[Output, ...]) -> Preprocess | None:

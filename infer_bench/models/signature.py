@@ -6,14 +6,20 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+from onnx import numpy_helper
 
+from infer_bench.data.arrays import LABEL_KEYS
 from infer_bench.errors import UsageError
 from infer_bench.models import graphs
 from infer_bench.models.manifest import BATCH_SYMBOL, Input, check_size
 from infer_bench.models.source import Shapes
 
 Size = int | str  # a number, or a symbol; "" if it is open and has no name
-_KEEPS_VALUES = ("Cast", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Transpose", "Flatten")
+_KEEPS_VALUES = (
+    *("Cast", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Transpose", "Flatten"),
+    *("Expand", "Slice"),
+)
+_NOT_A_BATCH = r"(?i).*(seq|len|time|frames|height).*|h"
 
 
 def real_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
@@ -41,19 +47,20 @@ def read_inputs(
     axes, batch = _batch_axes(sizes)
     samples = {key: [s for n, s in enumerate(sizes[key]) if n != axes[key]] for key in sizes}
     for key, sample in samples.items():
-        hint = hints.get(key, hints.get("") if len(samples) == 1 else None)
+        hint = hints.get(key, _only_array(hints) if len(samples) == 1 else None)
         if key not in given and hint and str in map(type, sample) and len(hint) >= len(sample):
             given[key] = hint[-len(sample) :]
     symbols: dict[Size, int] = {}
     for key, shape in given.items():
         samples[key] = _fit(samples[key], shape, symbols, f"{name}: input '{key}'")
+    samples = {key: [symbols.get(size, size) for size in samples[key]] for key in samples}
+    if any(str in map(type, sample) for sample in samples.values()):
+        raise _open_sizes(name, sizes, samples)
     specs = []
     for value in values:
-        sample = [symbols.get(size, size) for size in samples[value.name]]
-        if str in map(type, sample):
-            raise _open_size(name, value.name, sizes[value.name], sample)
         dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-        specs.append(Input(value.name, dtype.name, tuple(map(int, sample)), axes[value.name]))
+        shape = tuple(map(int, samples[value.name]))
+        specs.append(Input(value.name, dtype.name, shape, axes[value.name]))
     check_size(specs, batch or 1, name)
     return tuple(replace(s, valid_range=_valid_range(graph, s, specs)) for s in specs), batch
 
@@ -67,6 +74,12 @@ def declare(graph: onnx.GraphProto, specs: tuple[Input, ...], batch: int | None)
             sizes[spec.batch_axis] = BATCH_SYMBOL
         element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(spec.dtype))
         graph.input.append(onnx.helper.make_tensor_value_info(spec.name, element, sizes))
+
+
+def _only_array(hints: Shapes) -> tuple[int, ...] | None:
+    """A file's one array feeds a model's one input, whatever its key."""
+    shapes = [shape for key, shape in hints.items() if key.lower() not in LABEL_KEYS]
+    return shapes[0] if len(shapes) == 1 else None
 
 
 def _sizes(value: onnx.ValueInfoProto, name: str) -> list[Size] | None:
@@ -92,13 +105,32 @@ def _batch_axes(sizes: dict[str, list[Size]]) -> tuple[dict[str, int | None], in
     if any(axis is not None for axis in named.values()):
         leading = {key: 0 for key, s in sizes.items() if named[key] is None and s[:1] == [""]}
         return named | leading, None
-    # A lone vector, or a picture with no axis before its colours, is one sample.
-    if not main or (len(main) == 1 and main[0] != "") or (len(main) == 3 and main[0] == 3):
+    if _is_one_sample(main):
         return none, 1
     first = main[0]
-    if isinstance(first, str):
-        return none | {key: 0 for key, s in sizes.items() if s and isinstance(s[0], str)}, None
+    if isinstance(first, str) and re.fullmatch(_NOT_A_BATCH, first):
+        second = main[1] if len(main) == 3 else 0  # steps x batch x features
+        if isinstance(second, str) and main[2] not in (1, 3):
+            return none | {key: 1 for key, s in sizes.items() if s[1:2] == [second]}, None
+        return none, 1
+    leading = {key: 0 for key, s in sizes.items() if s and isinstance(s[0], str)}
+    # A recurrent layer's state is layers x batch x width.
+    firsts = [sizes[key][0] for key in leading]
+    states = {
+        key: 1
+        for key, s in sizes.items()
+        if list(map(type, s)) == [int, str, int] and s[1] in firsts
+    }
+    if isinstance(first, str) or any(sizes[key] is main for key in states):
+        return none | leading | states, None
     return none | {key: 0 for key, s in sizes.items() if s[:1] == [first] and len(s) > 1}, first
+
+
+def _is_one_sample(shape: list[Size]) -> bool:
+    """A single value, a lone vector, or a picture with no axis besides its own three."""
+    if len(shape) == 3:
+        return shape[0] == 3 or (shape[2] == 3 and isinstance(shape[0], int) and shape[0] >= 16)
+    return not shape or (len(shape) == 1 and shape[0] != "")
 
 
 def _fit(
@@ -127,14 +159,23 @@ def _show(sizes: list[Size]) -> str:
     return "x".join(str(size or "?") for size in sizes) or "a single value"
 
 
-def _open_size(name: str, key: str, declared: list[Size], sample: list[Size]) -> UsageError:
-    guess = 320 if len(sample) == 3 else 128
-    example = [guess if isinstance(size, str) else size for size in sample]
-    if len(sample) == 3 and isinstance(sample[0], str) and sample[2] not in (1, 3):
-        example[0] = 3
+def _open_sizes(
+    name: str, declared: dict[str, list[Size]], samples: dict[str, list[Size]]
+) -> UsageError:
+    """Names every flag that is needed. Inputs that share their symbols need only one."""
+    flags, covered = {}, set[Size]()
+    for key, sample in samples.items():
+        if any(isinstance(size, str) and size not in covered for size in sample):
+            covered.update(filter(None, sample))
+            guess = 320 if len(sample) == 3 else 128
+            example: list[Size] = [guess if isinstance(size, str) else size for size in sample]
+            if len(sample) == 3 and isinstance(sample[0], str) and sample[2] not in (1, 3):
+                example[0] = 3
+            flags[key] = f"--shape {key}={_show(example)}"
+    first = next(iter(flags))
     return UsageError(
-        f"{name}: input '{key}' has an open size ({_show(declared)}). "
-        f"Give it: --shape {key}={_show(list(example))}"
+        f"{name}: input '{first}' has an open size ({_show(declared[first])}). "
+        f"Give it: {' '.join(flags.values())}"
     )
 
 
@@ -143,8 +184,8 @@ def _valid_range(graph: onnx.GraphProto, spec: Input, specs: list[Input]) -> tup
     name, kind = spec.name.lower(), np.dtype(spec.dtype).kind
     largest = max(specs, key=lambda other: math.prod(other.shape))
     few = math.prod(spec.shape) <= 4 and spec is not largest
-    if "mask" in name:
-        return (1, 1)
+    if "mask" in name:  # so that nothing is hidden; a padding mask marks what to hide
+        return (0, 0) if "pad" in name else (1, 1)
     if kind == "b":
         return (0, 1) if spec.shape else (1, 1)
     if few and re.search("len|size|shape", name) and largest.shape:
@@ -153,15 +194,19 @@ def _valid_range(graph: onnx.GraphProto, spec: Input, specs: list[Input]) -> tup
     if kind == "f":
         return (1, 1) if few and "scale" in name else (0, 1) if few else None
     if rows := _table_rows(graph, spec.name):
-        return (0, rows - 1)
+        return (0, min(rows - 1, np.iinfo(spec.dtype).max))
     if name in ("sr", "sample_rate"):
         return (16000, 16000)
-    return (0, 255) if spec.dtype == "uint8" else (1, 1) if few or not spec.shape else (0, 1)
+    if spec.dtype in ("uint8", "int8"):
+        return (np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max)
+    if few or not spec.shape:
+        return (1, 1)
+    return (0, 255) if re.search("byte|pixel|image", name) else (0, 1)
 
 
 def _table_rows(graph: onnx.GraphProto, name: str) -> int | None:
     """The length of the shortest table that this input indexes."""
-    tables, carriers, lengths = graphs.constants(graph), {name}, []
+    tables, carriers, lengths = graphs.all_constants(graph), {name}, []
     for node in graphs.all_nodes(graph):
         source = node.input[0] if node.input else ""
         if node.op_type in (*_KEEPS_VALUES, "DequantizeLinear") and source in tables:
@@ -171,4 +216,6 @@ def _table_rows(graph: onnx.GraphProto, name: str) -> int | None:
         elif node.op_type == "Gather" and node.input[1] in carriers and source in tables:
             axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
             lengths += tables[source].dims[axis:][:1]
+        elif node.op_type == "OneHot" and source in carriers and node.input[1] in tables:
+            lengths.append(int(numpy_helper.to_array(tables[node.input[1]]).item()))
     return min(lengths, default=None)

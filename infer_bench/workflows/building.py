@@ -30,9 +30,10 @@ def check_runnable(planned: Planned) -> None:
         raise Unsupported(probe.reason)
     manifest = planned.subject.manifest
     if manifest.fixed_batch not in (None, cell.batch):
+        why = f" ({manifest.why_fixed})" if manifest.why_fixed else ""
         raise Unsupported(
-            f"the model's batch size is fixed at {manifest.fixed_batch}, and cannot be opened up. "
-            f"Ask for --batch {manifest.fixed_batch}, or export it with an open batch size"
+            f"the model's batch size is fixed at {manifest.fixed_batch}, and cannot be opened up"
+            f"{why}. Ask for --batch {manifest.fixed_batch}, or export it with an open batch size"
         )
     check_size(manifest.inputs, cell.batch, cell.model)
 

@@ -35,7 +35,7 @@ def export(
         return context.cache.get(MODELS, name, made_from, make)
 
     if survey:
-        hints = {key: shape[1:] for key, shape in survey.hints.items()}
+        hints = survey.hints  # whole: a file of one sample has no axis that counts samples
         key = {"file": survey.hash, "shapes": shapes, "data": hints, "tools": tool_versions()}
         file = Path(source.target)
         return cached(

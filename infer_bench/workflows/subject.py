@@ -55,7 +55,8 @@ class Subject(ABC):
 
     def reference_batch(self, batch: int) -> int:
         """One item at a time where possible, so that the check also catches samples that mix."""
-        return (self.manifest.fixed_batch or 1) if self.manifest.per_item else batch
+        singly = self.manifest.per_item and not self.manifest.batch_alters_outputs
+        return (self.manifest.fixed_batch or 1) if singly else batch
 
     def prepared(self, part: str) -> Prepared:
         return from_plain(Prepared, self.inputs(part).details)

@@ -1,0 +1,80 @@
+"""What each output of a graph is, which decides how it is compared."""
+
+import re
+
+import numpy as np
+import onnx
+
+from infer_bench.models import graphs
+from infer_bench.models.manifest import Output
+
+_KEEPS_VALUES = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose")
+_ROUNDS = ("QuantizeLinear", "Round", "Clip", "Floor")
+
+
+def random(graph: onnx.GraphProto) -> set[str]:
+    """The tensors that differ from call to call."""
+    draws = ("Random", "Multinomial", "Bernoulli")
+    return graphs.downstream(graph, lambda node: node.op_type.startswith(draws))
+
+
+def varying_in_size(graph: onnx.GraphProto) -> set[str]:
+    """The tensors that follow from keeping the rows above a threshold."""
+    compared = graphs.downstream(graph, lambda node: node.op_type.startswith(("Greater", "Less")))
+
+    def filters(node: onnx.NodeProto) -> bool:
+        by_threshold = node.op_type in ("NonZero", "Compress") and node.input[-1] in compared
+        return by_threshold or node.op_type == "NonMaxSuppression"
+
+    return graphs.downstream(graph, filters)
+
+
+def selected(graph: onnx.GraphProto) -> set[str]:
+    return varying_in_size(graph) | graphs.downstream(graph, lambda node: node.op_type == "TopK")
+
+
+def describe(
+    graph: onnx.GraphProto, arrays: list[np.ndarray], per_item: bool, takes_pictures: bool
+) -> tuple[Output, ...]:
+    """`arrays` are the outputs of one call."""
+    drawn, picked = random(graph), selected(graph)
+    makers = {name: node for node in graph.node for name in node.output}
+    indices = graphs.downstream(graph, lambda node: node.op_type in ("ArgMax", "ArgMin"))
+
+    def one(name: str, array: np.ndarray) -> Output:
+        if name in drawn or name in picked:
+            return Output(name, "random" if name in drawn else "selection")
+        operator = _last_operator(name, makers)
+        levels = array.dtype.kind in "iu" and name not in indices
+        levels = levels and (operator in _ROUNDS or operator.startswith(("QLinear", "QGemm")))
+        sizes = [size for size in array.shape[1:] if size > 1]
+        if per_item and len(sizes) == 1 and (levels or array.dtype.kind == "f"):
+            kind = _vector_kind(name, operator, array, takes_pictures and sizes[0] in (1000, 1001))
+            return Output(name, kind, None if kind == "tensor" else sizes[0], levels)
+        return Output(name, levels=levels)
+
+    outputs = [one(value.name, array) for value, array in zip(graph.output, arrays, strict=True)]
+    if any(output.kind == "classes" for output in outputs):  # then labels belong to that one
+        return tuple(Output(o.name, levels=o.levels) if o.kind == "vector" else o for o in outputs)
+    return tuple(outputs)
+
+
+def _last_operator(name: str, makers: dict[str, onnx.NodeProto]) -> str:
+    node = makers.get(name)
+    while node and node.op_type in _KEEPS_VALUES:
+        node = makers.get(node.input[0])
+    return node.op_type if node else ""
+
+
+def _vector_kind(name: str, operator: str, array: np.ndarray, imagenet_wide: bool) -> str:
+    def named(pattern: str) -> bool:
+        return bool(re.search(pattern, name, re.IGNORECASE))
+
+    if named("embed|feat|hidden|pooler|box|audio|wave|state|attention|attn") and not named("logit"):
+        return "tensor"
+    # Some exporters spell a softmax out in Exp, ReduceSum and Div.
+    sums = array.reshape(len(array), -1).sum(1, dtype="f8")
+    if "Softmax" in operator or (array.min() >= 0 and np.allclose(sums, 1, atol=1e-4)):
+        return "classes"
+    likely = imagenet_wide or named("logit|prob|class")
+    return "classes" if likely and operator != "Sigmoid" else "vector"
