@@ -1,5 +1,6 @@
 """The worker task behind `--metric`: a user's score of the whole set, with a paired interval."""
 
+import copy
 import math
 import time
 from pathlib import Path
@@ -10,12 +11,13 @@ import numpy as np
 from infer_bench import user_code
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import read_calls
-from infer_bench.errors import UsageError, one_line
+from infer_bench.errors import InferBenchError, UsageError, one_line
 from infer_bench.measure.server import heartbeat
 from infer_bench.models.manifest import Manifest
 from infer_bench.store.records import Metric
 
 _FEWEST_RESAMPLES, _MOST_RESAMPLES, _RESAMPLING_S = 200, 2000, 10
+_Z_SQUARED = 1.96**2
 
 
 def check(function: str) -> None:
@@ -28,12 +30,13 @@ def score(function: str, model: Manifest, inputs: Path, reference: Path, actual:
         {"name": name, "label": label if label >= 0 else None}
         for name, label in zip(stored.names(), stored.labels.tolist(), strict=True)
     ]
-    sides = [_by_item(file, model) for file in (actual, reference)]
+    sides = [_by_item(file, model)[: len(items)] for file in (actual, reference)]
 
     def both(chosen: Any) -> list[float]:
         heartbeat()
         try:
-            return [float(own([s[n] for n in chosen], [items[n] for n in chosen])) for s in sides]
+            # Copies, since a metric that rescales boxes in place would spoil every later call.
+            return [float(own(_copies(s, chosen), _copies(items, chosen))) for s in sides]
         except Exception as error:
             raise UsageError(
                 f"--metric {function} failed ({type(error).__name__}: {one_line(error, 200)}). "
@@ -41,6 +44,10 @@ def score(function: str, model: Manifest, inputs: Path, reference: Path, actual:
             ) from error
 
     value, expected = both(range(len(items)))
+    if not math.isfinite(expected):
+        raise UsageError(f"--metric {function} gave {expected}. It must return a finite number")
+    if not math.isfinite(value):
+        raise InferBenchError(f"--metric {function} gave {value} for this cell's outputs")
     random, deadline = np.random.default_rng(0), time.monotonic() + _RESAMPLING_S
     changes: list[float] = []
     for done in range(_MOST_RESAMPLES):
@@ -49,9 +56,24 @@ def score(function: str, model: Manifest, inputs: Path, reference: Path, actual:
         # Both sides get the same items, so the luck of the draw cancels.
         ours, theirs = both(random.integers(len(items), size=len(items)))
         changes += [ours - theirs] if math.isfinite(ours - theirs) else []
-    if not changes or not math.isfinite(value - expected):
-        raise UsageError(f"--metric {function} gave {value}. It must return a finite number")
-    return Metric(value, expected, *np.percentile(changes, [2.5, 97.5]).tolist())
+    change = value - expected
+    low, high = np.percentile(changes or [change], [2.5, 97.5]).tolist()
+    scale = max(abs(value), abs(expected), 1)
+    if high - low <= 1e-12 * scale and not _identical(*sides):
+        # No item moved the score, which a bootstrap takes for certainty. Allow for the share of
+        # items that would and went unseen, as the score interval on top-1 does.
+        unseen = scale * _Z_SQUARED / (len(items) + _Z_SQUARED)
+        low, high = change - unseen, change + unseen
+    return Metric(value, expected, min(low, change), max(high, change))
+
+
+def _copies(dicts: list[dict[str, Any]], chosen: Any) -> list[dict[str, Any]]:
+    return [{key: copy.copy(value) for key, value in dicts[n].items()} for n in chosen]
+
+
+def _identical(ours: list[dict[str, np.ndarray]], theirs: list[dict[str, np.ndarray]]) -> bool:
+    pairs = zip(ours, theirs, strict=True)
+    return all(np.array_equal(a[name], b[name]) for a, b in pairs for name in a)
 
 
 def _by_item(file: Path, model: Manifest) -> list[dict[str, np.ndarray]]:
