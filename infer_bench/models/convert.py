@@ -1,16 +1,19 @@
 """The worker task that makes the FP16 or INT8 version of a graph."""
 
+import math
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import onnx
+from onnx import numpy_helper
 from onnxruntime import quantization
 
 from infer_bench.data.inputs import Inputs, Sample
 from infer_bench.engines.ort import plain_session, session_options
 from infer_bench.measure.server import heartbeat
-from infer_bench.models import graphs, recipes, symmetric
+from infer_bench.models import graphs, recipes, rounding, symmetric
 from infer_bench.models.float16 import to_float16
 from infer_bench.models.manifest import GRAPH_FILE, Manifest
 
@@ -55,6 +58,7 @@ def _quantize(
     )
     if not nodes:
         return folded  # the cell's evidence then says what stayed in float
+    _balance_weights(folded.graph, nodes, recipe.highest_weight)
     operators = sorted({node.op_type for node in nodes})
     large, types = graphs.is_large(folded), quantization.QuantType
     (scratch / "folded").mkdir()
@@ -79,6 +83,13 @@ def _quantize(
     return symmetric.finish(quantized) if recipe.symmetric else quantized
 
 
+def _balance_weights(graph: onnx.GraphProto, nodes: list[onnx.NodeProto], highest: int) -> None:
+    kernels = {node.input[1] for node in nodes if node.op_type == "Conv"}
+    for tensor in (tensor for tensor in graph.initializer if tensor.name in kernels):
+        weight = rounding.balanced(onnx.numpy_helper.to_array(tensor), highest)
+        tensor.CopyFrom(onnx.numpy_helper.from_array(weight, tensor.name))
+
+
 def _folded(model: onnx.ModelProto, scratch: Path) -> onnx.ModelProto:
     """Constants and batch normalisation folded in, so that each layer's weights are one tensor."""
     options = session_options("basic")
@@ -94,7 +105,22 @@ def _folded(model: onnx.ModelProto, scratch: Path) -> onnx.ModelProto:
     folded.ClearField("opset_import")
     folded.opset_import.extend(imports)
     graphs.name_nodes(folded.graph)
+    _flatten_biases(folded.graph)
     return folded
+
+
+def _flatten_biases(graph: onnx.GraphProto) -> None:
+    """Gemm broadcasts its bias, but the quantiser needs one value for each channel."""
+    known = graphs.constants(graph)
+    for node in graph.node:
+        if node.op_type == "Gemm" and len(node.input) == 3 and known.keys() >= {*node.input[1:]}:
+            weight, bias = (known[name] for name in node.input[1:])
+            transposed = any(a.name == "transB" and a.i for a in node.attribute)
+            width = weight.dims[0 if transposed else 1]
+            if list(bias.dims) != [width] and math.prod(bias.dims[:-1]) == 1:
+                flat = np.resize(numpy_helper.to_array(bias), width)
+                node.input[2] = f"{node.output[0]}/bias"
+                graph.initializer.append(numpy_helper.from_array(flat, node.input[2]))
 
 
 def _choose_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:

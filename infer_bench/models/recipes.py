@@ -16,6 +16,10 @@ class Int8Recipe:
     # TensorRT's form: zero points of 0, float biases, and Q/DQ only where it can fuse them.
     symmetric: bool = False
 
+    @property
+    def highest_weight(self) -> int:
+        return 64 if self.seven_bit_weights else 127
+
 
 INT8_X86 = "int8-u8s8"
 INT8_X86_NO_VNNI = "int8-u8s7"

@@ -1,0 +1,30 @@
+"""Rounds weights so that their errors cancel. It needs no data, and costs nothing at run time.
+
+Neighbouring pixels of a feature map are alike, and after a ReLU all channels are positive. So much
+of what rounding adds to an output is the sum of the errors in a kernel. Rounding a few weights the
+other way brings that sum to half a step at most.
+"""
+
+import numpy as np
+
+
+def balanced(weight: np.ndarray, highest: int) -> np.ndarray:
+    """A convolution's weight, moved onto the grid of ±`highest` steps that each filter has.
+
+    Each filter's largest weight stays, so a min-max quantiser then finds this same grid.
+    """
+    kernels = weight.reshape(len(weight), weight.shape[1], -1).astype("f8")
+    step = np.abs(kernels).max((1, 2), keepdims=True) / highest
+    exact = np.divide(kernels, step, out=np.zeros_like(kernels), where=step > 0)
+    steps = _cancel(exact, np.round(exact))
+    if kernels.shape[2] == 1:  # a 1 × 1 kernel has nothing to cancel within it
+        steps = _cancel(exact[..., 0], steps[..., 0])[..., None]
+    return (steps * step).reshape(weight.shape).astype(weight.dtype)
+
+
+def _cancel(exact: np.ndarray, rounded: np.ndarray) -> np.ndarray:
+    """Along the last axis, flip the roundings that were closest calls."""
+    error = rounded - exact
+    excess = np.round(error.sum(-1, keepdims=True))
+    rank = np.argsort(np.argsort(-error * np.sign(excess), axis=-1), axis=-1)
+    return rounded - np.sign(excess) * (rank < np.abs(excess))
