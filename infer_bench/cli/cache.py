@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--prune",
         action="store_true",
-        help=f"delete the entries chosen (default: leftovers, and all unused for {_STALE_DAYS} days)",
+        help=f"delete those chosen (default: leftovers, and all unused for {_STALE_DAYS} days)",
     )
     add("--unused-days", type=float, metavar="N", help="only entries unused for this long")
     add("--all", action="store_true", help="every entry")

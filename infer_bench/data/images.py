@@ -4,7 +4,6 @@ import contextlib
 import math
 import posixpath
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +17,7 @@ from infer_bench.errors import one_line
 from infer_bench.models.manifest import Input, Preprocess
 
 pillow_heif.register_heif_opener()
-Image.MAX_IMAGE_PIXELS = limits.IMAGE_PIXELS
-warnings.simplefilter("error", Image.DecompressionBombWarning)
+Image.MAX_IMAGE_PIXELS = limits.IMAGE_PIXELS // 2  # Pillow refuses at twice this
 # Pillow goes by content, not by name, and hands some other formats to outside programs.
 _FORMATS = sorted({Image.registered_extensions().get(s, "JPEG") for s in IMAGE_SUFFIXES})
 _LETTERBOX_GREY = 114

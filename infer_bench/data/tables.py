@@ -15,6 +15,7 @@ from infer_bench.text import read_user_text
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _LABEL_HEADER = r"(true|ground truth|gt)?[ _-]?(label|class|category|target|y)(e?s)?[ _-]?(id|index|idx|name)?s?"  # noqa: E501
+_SUFFIX = r"\.[A-Za-z]{3,4}$"
 _Row = tuple[int, list[str]]
 
 
@@ -65,7 +66,7 @@ def read_labels(file: Path, names: Sequence[str]) -> tuple[list[str | None], lis
                 "Give each file's path inside the data folder"
             )
         if index == -1:
-            looks_like_file = re.search(r"\.[A-Za-z]{3,4}$", cells[column]) and label
+            looks_like_file = re.search(_SUFFIX, cells[column]) and label
             strangers += [cells[column]] if position > first or looks_like_file else []
         elif label and fold(labels[index] or label) != fold(label):
             raise UsageError(
@@ -128,15 +129,21 @@ def _rows(text: str, separator: str, file: Path, number_first: bool = False) -> 
 
 def _name_column(text: str, finder: _Finder, file: Path) -> tuple[str, int]:
     """The separator and column under which the most rows name different items."""
-    best, most = None, 0
+    best, most = None, (False, 0)
     for separator in _SEPARATORS:
-        found: dict[int, set[int | None]] = {}
+        found: dict[int, set[str]] = {}
+        headed_label = set()
         for _, cells in _rows(text, separator, file):
             for column, cell in enumerate(cells if sum(map(bool, cells)) > 1 else []):
-                found.setdefault(column, set()).add(finder.find(cell))
-        for column, items in sorted(found.items()):
-            if len(items - {-1}) > most:
-                best, most = (separator, column), len(items - {-1})
+                if finder.find(cell) != -1:
+                    found.setdefault(column, set()).add(cell)
+                elif not found and _is_header(cell):
+                    headed_label.add(column)
+        for column in sorted(found.keys() - headed_label):
+            # Where files are called 1.png, the label 1 names one too; a suffix settles it.
+            rank = (any(re.search(_SUFFIX, cell) for cell in found[column]), len(found[column]))
+            if rank > most:
+                best, most = (separator, column), rank
     if not best:
         raise UsageError(
             f"{file}: no row names a file of the data. Write one `file name,label` on each line; "

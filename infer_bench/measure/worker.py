@@ -74,6 +74,8 @@ class Worker:
         environment = {k: v for k, v in os.environ.items() if k not in _OVERRIDES} | _ENVIRONMENT
         if threads:
             environment["OMP_NUM_THREADS"] = str(threads)
+        else:  # never timed; on a busy machine spinning threads make PyTorch ten times slower
+            environment["OMP_WAIT_POLICY"] = "passive"
         log = new_log()
         try:
             process = subprocess.Popen(

@@ -9,6 +9,7 @@ from infer_bench.analysis.summary import Row, rival_name
 from infer_bench.report.text import WIDTH, paragraph, printable, table
 
 _AXES = ("model", "weights", "shape", "batch", "threads")
+_NAME_WIDTH = 24
 _MOSTLY = 0.9  # of the arithmetic; below it, an `ok` cell gets a footnote
 
 
@@ -54,19 +55,27 @@ def _contest(rivals: list[Row]) -> str:
     ordered.sort(key=lambda row: not row["recommended"])
     columns = {name: [show(row) for row in ordered] for name, show in _COLUMNS.items()}
     columns = {name: cells for name, cells in columns.items() if any(cells)}
-    for spare in (None, "p99 ms", "SNR dB", "items/s"):  # long names push these out, in this order
-        columns.pop(spare or "", None)
-        lines = table(
-            list(columns), list(zip(*columns.values(), strict=True)), (0, len(columns) - 1)
-        )
-        if max(map(len, lines.splitlines())) <= WIDTH - 2:
-            break
+    lines = _fitted(columns)
     footnotes: dict[str, list[str]] = {}
     for row in ordered:
         for remark in _remarks(row):
             footnotes.setdefault(remark, []).append(rival_name(row))
     remarks = [paragraph(f"{', '.join(who)}: {text}", "  * ") for text, who in footnotes.items()]
     return "\n".join([paragraph(_heading(rivals)), textwrap.indent(lines, "  "), *remarks])
+
+
+def _fitted(columns: dict[str, list[str]]) -> str:
+    """Where room is short, long names wrap and the lesser columns give way."""
+
+    def room() -> int:
+        figures = (max(map(len, [name, *columns[name]])) + 2 for name in columns if name != "cell")
+        return WIDTH - 2 - sum(figures)
+
+    for spare in ("p99 ms", "SNR dB", "items/s"):
+        if room() < min(max(map(len, columns["cell"])), _NAME_WIDTH):
+            columns.pop(spare, None)
+    columns["cell"] = [textwrap.fill(name, max(room(), 8)) for name in columns["cell"]]
+    return table(list(columns), list(zip(*columns.values(), strict=True)), (0, len(columns) - 1))
 
 
 def _heading(rivals: list[Row]) -> str:
