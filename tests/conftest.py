@@ -16,6 +16,7 @@ from tests import graphs
 # Before any test imports a runtime.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None
+os.environ["OMP_WAIT_POLICY"] = "passive"  # tests run side by side, and none asserts a time
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")

@@ -1,0 +1,63 @@
+"""Runs written record by record, with times and outputs that the test chooses."""
+
+from infer_bench.analysis.drift import Answers, Drift, OutputDrift
+from infer_bench.data.spec import Prepared
+from infer_bench.engines.base import Evidence, Work
+from infer_bench.machine import Machine
+from infer_bench.measure.bench import Costs
+from infer_bench.measure.timing import Turn
+from infer_bench.models.manifest import Input, Manifest, Output
+from infer_bench.spec import Cell
+from infer_bench.store import records
+from infer_bench.store.run import Run
+
+MACHINE = Machine("box", "Linux", "x86_64", "A CPU", ("sse2",), 2, 2, 8000, "3.11.0")
+MANIFEST = Manifest(
+    (Input("x", "float32", (4,)),), (Output("y", "classes", 10),), 40, 40, "the ONNX file"
+)
+
+
+def cell(engine, precision="fp32", model="net", batch=1):
+    return Cell(model, engine, "cpu", precision, batch, 2)
+
+
+def check(cell, snr_db=100.0, work=None, answers=None, cause=None):
+    work = work or (Work("CPU", cell.precision, 40, "Gemm"),)
+    drift = Drift(100, None, (OutputDrift("y", snr_db, 0.01),), answers or Answers(100, 100))
+    costs, evidence = Costs(0.1, 2.0, 50.0, {}), Evidence("CPU", work, cause=cause)
+    return records.Check(cell.id, cell.precision, "hash", 1.0, 1.0, costs, evidence, drift)
+
+
+def block(index, *parts):
+    """Each part maps a cell to its rounds, and a round is a list of times in ms."""
+
+    def turn(times):
+        return Turn([round(ms * 1e6) for ms in times], round(sum(times) * 1e6), 1)
+
+    stored = [{c.id: records.Process([*map(turn, part[c])]) for c in part} for part in parts]
+    return records.Block(next(iter(parts[0])).contest, index, stored, 1.0)
+
+
+def write(folder, cells, blocks, checks=(), quota=None):
+    run = Run.create(folder, {}, MACHINE)
+    run.append(records.Plan(tuple(cells), {}))
+    data = Prepared("user", 100, 0)
+    run.append(records.ModelRecord(cells[0].subject, "hash", MANIFEST, "torch fp32", data, "hash"))
+    for record in (*map(check, cells), *checks, *blocks):
+        run.append(record)
+    run.append(records.Quota({cells[0].contest: quota or len(blocks)}))
+    return run
+
+
+def steady(times_ms, blocks=5, wobble=0.002):
+    """Blocks in which each cell takes its time, give or take a little."""
+    return [
+        block(
+            index,
+            {
+                each: [[ms * (1 + wobble * ((index + n) % 3 - 1))] * 3] * 2
+                for n, (each, ms) in enumerate(times_ms.items())
+            },
+        )
+        for index in range(blocks)
+    ]

@@ -1,0 +1,200 @@
+import gzip
+import shutil
+import tracemalloc
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from infer_bench import UsageError
+from infer_bench.data import images
+from infer_bench.data.collection import Unreadable
+from infer_bench.data.inputs import Inputs, normalise
+from infer_bench.data.prepare import prepare
+from infer_bench.data.spec import CALIBRATION, EVALUATION, DataSpec
+from infer_bench.models.manifest import Input, Manifest, Output, Preprocess
+
+PLAIN = Preprocess("stretch", mean=(0,), std=(1,), scale=255)
+PICTURE = Input("image", "float32", (3, 8, 8))
+
+
+def model(*inputs, width=2):
+    outputs = (Output("logits", "classes", width),)
+    return Manifest(inputs or (PICTURE,), outputs, 1, 1, "the ONNX file", PLAIN)
+
+
+def prepared(folder, manifest=None, part=EVALUATION, **spec):
+    manifest = manifest or model()
+    artifact = prepare(folder / "work", DataSpec(**spec), manifest, part)
+    return Inputs(artifact.folder, manifest.inputs), artifact.details
+
+
+def photos(folder, count, classes=("cat", "dog")):
+    """Picture n is a flat grey of n, in class n % 2."""
+    for n in range(count):
+        file = folder / classes[n % len(classes)] / f"{n:03}.png"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8, 8), (n,) * 3).save(file)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "colour"),
+    [
+        ("grey.JPG", Image.new("L", (32, 32), 128), (128, 128, 128)),
+        ("cmyk.jpeg", Image.new("CMYK", (32, 32), (0, 255, 255, 0)), (255, 0, 0)),
+        ("deep.png", Image.fromarray(np.full((32, 32), 0x8080, "uint16")), (128, 128, 128)),
+        ("clear.png", Image.new("RGBA", (32, 32), (0, 0, 0, 0)), (255, 255, 255)),
+        ("palette.gif", Image.new("RGB", (32, 32), "blue").convert("P"), (0, 0, 255)),
+        ("phone.HEIC", Image.new("RGB", (32, 32), (200, 100, 50)), (200, 100, 50)),
+    ],
+)
+def test_pictures_decode_to_what_a_person_sees(tmp_path, name, image, colour):
+    image.save(tmp_path / name)
+    assert images.decode(tmp_path / name).getpixel((4, 4)) == pytest.approx(colour, abs=3)
+
+
+def test_a_photo_taken_sideways_is_turned_upright(tmp_path):
+    sideways, exif = Image.new("RGB", (40, 20)), Image.Exif()
+    sideways.paste("white", (0, 0, 20, 20))
+    exif[0x0112] = 6  # its left edge is the top
+    sideways.save(tmp_path / "a.jpg", exif=exif)
+    upright = images.decode(tmp_path / "a.jpg")
+    assert upright.size == (20, 40)
+    assert upright.getpixel((10, 5))[0] > 250 > 5 > upright.getpixel((10, 35))[0]
+
+
+def test_a_picture_past_the_limit_is_refused_unread(tmp_path):
+    (tmp_path / "huge.ppm").write_bytes(b"P6 20000 20000 255 ")
+    with pytest.raises(Unreadable, match="exceeds limit"):
+        images.decode(tmp_path / "huge.ppm")
+
+
+@pytest.mark.parametrize("size", [(301, 200), (97, 413), (224, 224)])
+def test_preprocessing_gives_timms_own_tensor(size):
+    import timm
+
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(*size, 3), dtype="uint8"))
+    expected = timm.data.create_transform(224, interpolation="bicubic", crop_pct=0.95)(image)
+    spec, steps = Input("x", "float32", (3, 224, 224)), Preprocess("crop", 0.95, "bicubic")
+    actual = normalise(images.to_pixels(image, spec, steps), spec, steps)
+    np.testing.assert_allclose(actual, expected.numpy(), atol=1e-6)
+
+
+def test_letterbox_bgr_and_nhwc():
+    spec, steps = Input("x", "uint8", (8, 16, 3)), Preprocess("letterbox", channels="bgr")
+    pixels = images.to_pixels(Image.new("RGB", (50, 50), (10, 20, 30)), spec, steps)
+    assert pixels[4, :, 0].tolist() == [114] * 4 + [30] * 8 + [114] * 4
+
+
+def test_stray_files_are_passed_over_and_corrupt_ones_named(tmp_path):
+    data = photos(tmp_path / "my photos" / "val", 4, ("chat é", "dog"))
+    for stray in (".DS_Store", "dog/._000.png", "dog/Thumbs.db", "notes.txt", "__MACOSX/a.png"):
+        (data / stray).parent.mkdir(exist_ok=True)
+        (data / stray).write_text("x")
+    (data / "dog/cut.png").write_bytes((data / "dog/001.png").read_bytes()[:45])
+    inputs, details = prepared(tmp_path, data=data.parent, calib=data)
+    assert inputs.batch(0, 4)["image"][:, 0, 0, 0].tolist() == [0, 2, 1, 3]
+    assert inputs.labels.tolist() == [0, 0, 1, 1]
+    assert "1 unreadable evaluation images left out: val/dog/cut.png" in details.notes[-1]
+
+
+def test_a_link_out_of_the_folder_is_named_and_not_read(tmp_path):
+    data, private = photos(tmp_path / "data", 2), photos(tmp_path / "private", 1)
+    (data / "cat/link.png").symlink_to(private / "cat/000.png")
+    inputs, details = prepared(tmp_path, data=data)
+    assert inputs.count == 2
+    assert "cat/link.png" in details.notes[0]
+
+
+def test_calibration_items_are_held_out_of_the_evaluation(tmp_path):
+    data = photos(tmp_path / "data", 50)
+    evaluated, held = (
+        set(prepared(tmp_path, part=part, data=data)[0].names())
+        for part in (EVALUATION, CALIBRATION)
+    )
+    assert (len(evaluated), len(held), evaluated & held) == (40, 10, set())
+
+
+def test_inputs_are_prepared_once_and_again_when_a_file_changes(tmp_path):
+    spec = DataSpec(data=photos(tmp_path / "data", 3))
+    first = prepare(tmp_path, spec, model(), EVALUATION)
+    assert prepare(tmp_path, spec, model(), EVALUATION).build_s == first.build_s
+    Image.new("RGB", (8, 8), "red").save(spec.data / "cat/000.png")
+    assert prepare(tmp_path, spec, model(), EVALUATION).hash != first.hash
+
+
+def test_a_flat_folder_takes_its_labels_from_a_file(tmp_path):
+    data = photos(tmp_path / "data", 3, classes=[""])
+    assert prepared(tmp_path, data=data)[1].labelled == 0
+    (tmp_path / "labels.csv").write_text("002.png;0\n000.png;1\n")
+    inputs, details = prepared(tmp_path, data=data, labels=tmp_path / "labels.csv")
+    assert inputs.labels.tolist() == [1, -1, 0]
+    assert "1 items have no label" in details.notes[0]
+
+
+def test_a_users_preprocessing_serves_both_parts(tmp_path):
+    (tmp_path / "my_steps.py").write_text(
+        "import numpy\n"
+        "def run(image): return numpy.full((3, 8, 8), -1.0 - image.getpixel((0, 0))[0])"
+    )
+    spec = {"data": photos(tmp_path / "data", 2), "preprocess": f"{tmp_path}/my_steps.py:run"}
+    for part in (EVALUATION, CALIBRATION):
+        batch = prepared(tmp_path, part=part, **spec)[0].batch(0, 3)["image"]
+        assert batch[:, 0, 0, 0].tolist() == [-1, -2, -1]
+
+
+def test_mnist_is_evaluated_on_its_test_part_and_calibrated_on_the_other(tmp_path):
+    for part, count in (("t10k", 3), ("train", 2)):
+        header = np.array([0x803, count, 8, 8], ">u4").tobytes()
+        pictures = header + bytes([count]) * (count * 64)
+        (tmp_path / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(pictures))
+        labels = np.array([0x801, count], ">u4").tobytes() + bytes(range(7, 7 + count))
+        (tmp_path / f"{part}-labels.idx1-ubyte").write_bytes(labels)
+    digits = model(Input("x", "float32", (1, 8, 8)), width=10)
+    assert prepared(tmp_path, digits, data=tmp_path)[0].labels.tolist() == [7, 8, 9]
+    assert prepared(tmp_path, digits, CALIBRATION, data=tmp_path)[0].batch(0, 1)["x"].max() == 2
+    (tmp_path / "t10k-images-idx3-ubyte.gz").write_bytes(gzip.compress(pictures)[:-20])
+    with pytest.raises(UsageError, match="cut off"):
+        prepared(tmp_path, digits, data=tmp_path)
+
+
+TOKENS = (Input("ids", "int64", (3,)), Input("threshold", "float32", (), batch_axis=None))
+
+
+def test_arrays_go_to_inputs_by_name(tmp_path):
+    ids = np.asfortranarray(np.arange(12, dtype="int32").reshape(4, 3))
+    np.savez_compressed(tmp_path / "a.npz", threshold=0.5, ids=ids, labels=[1, 0, 0, 1])
+    inputs, _ = prepared(tmp_path, model(*TOKENS), data=tmp_path / "a.npz")
+    feed = inputs.batch(3, 2)
+    assert (feed["ids"].tolist(), feed["ids"].dtype) == ([[9, 10, 11], [0, 1, 2]], "int64")
+    assert (feed["threshold"].shape, feed["threshold"]) == ((), 0.5)
+    assert inputs.labels.tolist() == [1, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "words"),
+    [
+        ({"ids": np.zeros((2, 4), int), "threshold": 1.0}, "shape 2x4, but 'ids' takes Nx3"),
+        ({"ids": np.zeros((2, 3)), "threshold": 1.0}, "is float64, but 'ids' takes int64"),
+        ({"tokens": np.zeros((2, 3), int)}, "the model takes ids, threshold"),
+        ({"ids": np.array([{}]), "threshold": 1.0}, "pickled objects"),
+    ],
+)
+def test_arrays_that_do_not_fit_name_the_cause(tmp_path, arrays, words):
+    np.savez(tmp_path / "a.npz", **arrays)
+    with pytest.raises(UsageError, match=words):
+        prepared(tmp_path, model(*TOKENS), data=tmp_path / "a.npz")
+
+
+def test_pictures_are_streamed_not_held(tmp_path):
+    large = model(Input("image", "float32", (3, 224, 224)))
+    data = photos(tmp_path / "data", 250)
+    tracemalloc.start()
+    inputs, _ = prepared(tmp_path, large, data=data)
+    for start in range(inputs.count):
+        inputs.batch(start, 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    shutil.rmtree(tmp_path / "work")
+    assert peak < inputs.count * 3 * 224 * 224 / 4

@@ -1,0 +1,116 @@
+import json
+import os
+import threading
+import time
+
+import pytest
+
+from infer_bench import InferBenchError, UsageError
+from infer_bench.store.cache import ENGINES, Cache
+from infer_bench.store.records import Note
+from infer_bench.store.run import Run
+from tests import runs
+
+
+class Maker:
+    def __init__(self):
+        self.calls = 0
+
+    def __call__(self, folder):
+        self.calls += 1
+        (folder / "plan").write_bytes(b"0123456789")
+        time.sleep(0.02)
+
+
+def get(workdir, make, name="net", **made_from):
+    return Cache(workdir).get(ENGINES, name, made_from, make)
+
+
+def test_an_artifact_is_made_once_for_each_key(tmp_path):
+    make = Maker()
+    folders = [get(tmp_path, make, version=version).folder for version in (1, 1, 2)]
+    assert folders[0] == folders[1] != folders[2]
+    assert make.calls == 2
+
+
+@pytest.mark.parametrize(
+    ("file", "content"), [("plan", b"01234"), ("plan", b"012345678X"), ("manifest.json", b'{"fo')]
+)
+def test_a_cut_off_or_altered_artifact_is_made_again(tmp_path, file, content):
+    (get(tmp_path, Maker()).folder / file).write_bytes(content)
+    again = Maker()
+    assert (get(tmp_path, again).folder / "plan").read_bytes() == b"0123456789"
+    assert again.calls == 1
+
+
+def test_a_failed_build_leaves_nothing(tmp_path):
+    def fail(folder):
+        (folder / "plan").write_text("half")
+        raise InferBenchError("no")
+
+    with pytest.raises(InferBenchError):
+        get(tmp_path, fail)
+    assert [entry.name for entry in (tmp_path / ENGINES).iterdir()] == [".locks"]
+
+
+def test_two_commands_in_one_workdir_make_it_once(tmp_path):
+    make = Maker()
+    both = [threading.Thread(target=get, args=(tmp_path, make)) for _ in range(2)]
+    for thread in both:
+        thread.start()
+    for thread in both:
+        thread.join()
+    assert make.calls == 1
+
+
+def test_a_name_cannot_lead_out_of_the_cache(tmp_path):
+    assert get(tmp_path, Maker(), name="../../$(x) y").folder.parent == tmp_path / ENGINES
+
+
+def test_pruning_takes_the_stale_and_the_half_made_and_nothing_of_the_users(cli):
+    fresh, stale = (get(cli.folder, Maker(), name).folder for name in ("fresh", "stale"))
+    os.utime(stale, (0, time.time() - 40 * 86400))
+    draft, own = (fresh.with_name(f"{name}-0123456789ab") for name in (".draft-x", "mine"))
+    for folder in (draft, own):
+        folder.mkdir()
+        (folder / "model.onnx").write_text("x")
+    assert "3 entries" in cli("cache").out
+    assert "Deleted 2 entries" in cli("cache", "--prune").out
+    assert [folder.exists() for folder in (fresh, stale, draft, own)] == [True, False, False, True]
+    assert "Deleted 1 entries" in cli("cache", "--prune", "FRESH").out
+    assert own.exists()
+
+
+@pytest.fixture
+def run(tmp_path):
+    cell = runs.cell("a")
+    return runs.write(tmp_path / "run", [cell], runs.steady({cell: 1}))
+
+
+def test_a_cut_off_last_line_is_dropped_and_written_over(run):
+    file = run.folder / "records.jsonl"
+    whole = file.read_bytes()
+    file.write_bytes(whole + b'{"type":"block","contest":"ab')
+    Run(run.folder).append(Note("after"))
+    assert file.read_bytes() == whole + b'{"type":"note","text":"after"}\n'
+
+
+def test_a_damaged_line_is_named(run):
+    file = run.folder / "records.jsonl"
+    file.write_bytes(file.read_bytes().replace(b'"load_s":0.1', b'"load_s":"x"'))
+    with pytest.raises(UsageError, match="line 3"):
+        Run(run.folder)
+
+
+def test_a_run_from_a_later_release_is_refused(run):
+    header = run.folder / "run.json"
+    header.write_text(json.dumps(json.loads(header.read_text()) | {"format": 2}))
+    with pytest.raises(UsageError, match="Upgrade"):
+        Run(run.folder)
+
+
+def test_links_in_a_run_are_not_followed(run, tmp_path):
+    file = run.folder / "records.jsonl"
+    file.symlink_to(file.rename(tmp_path / "elsewhere"))
+    with pytest.raises(UsageError, match="links"):
+        Run(run.folder)

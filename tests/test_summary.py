@@ -1,0 +1,134 @@
+import csv
+import math
+
+import numpy as np
+import pytest
+
+from infer_bench.analysis import pairing, summary
+from infer_bench.analysis.drift import Answers
+from infer_bench.analysis.intervals import across_blocks
+from infer_bench.engines.base import Work
+from infer_bench.report import terminal
+from infer_bench.spec import Cell
+from infer_bench.store.records import Failure
+from infer_bench.workflows import results
+from tests import runs
+from tests.runs import block, cell, check, steady
+
+A, B, C = cell("a"), cell("b"), cell("c", "int8")
+
+
+def rows_for(folder, times, checks=(), **options):
+    run = runs.write(folder, list(times), steady(times), checks, **options)
+    return summary.rows(run)
+
+
+def test_figures_come_from_the_raw_samples(tmp_path):
+    eight = cell("a", batch=8)
+    blocks = [block(n, {eight: [[1, 2, 3], [2, 2, 14]]}) for n in range(2)]
+    (row,) = summary.rows(runs.write(tmp_path, [eight], blocks))
+    assert (row["p50_ms"], row["mean_ms"], row["samples"], row["processes"]) == (2, 4, 12, 2)
+    assert row["throughput"] == pytest.approx(8 * 12 / 0.048)
+    assert row["p90_ms"] is row["p99_ms"] is row["top1"] is row["joules_per_item"] is None
+
+
+def test_a_load_that_hits_whole_rounds_cancels_in_the_ratio(tmp_path):
+    loads = [[1, 3, 1], [2, 2, 5], [1, 1, 1]]
+    blocks = [
+        block(n, {A: [[10 * x] for x in load], B: [[5 * x] for x in load]})
+        for n, load in enumerate(loads)
+    ]
+    _, b = summary.rows(runs.write(tmp_path, [A, B], blocks))
+    assert (b["speedup_lo"], b["speedup"], b["speedup_hi"]) == pytest.approx((2, 2, 2))
+    assert b["p50_hi_ms"] > 2 * b["p50_lo_ms"]
+
+
+def test_the_interval_holds_although_a_process_is_lucky_for_life():
+    random, covered = np.random.default_rng(0), 0
+    for _ in range(300):
+        luck = random.lognormal(0, 0.05, (5, 2))
+        noisy = luck[..., None, None] * random.lognormal(0, 0.005, (5, 2, 3, 4))
+        blocks = [block(n, {A: a.tolist(), B: b.tolist()}) for n, (a, b) in enumerate(noisy)]
+        found = across_blocks(pairing.log_ratios(blocks, A.id, B.id))
+        covered += found.low <= 1 <= found.high
+    assert 0.92 <= covered / 300 <= 0.98
+
+
+def test_rivals_that_memory_kept_apart_are_paired_through_the_baseline():
+    split = block(0, {A: [[10]], B: [[5]]}, {A: [[30]], C: [[3]]})
+    assert math.exp(pairing.log_ratios([split], B.id, C.id)[0]) == pytest.approx(5)
+    assert math.exp(pairing.log_ratios([split], A.id, C.id)[0]) == pytest.approx(10)
+
+
+def test_a_tie_is_called_a_tie(tmp_path):
+    rows = rows_for(tmp_path, {A: 20, B: 10.01, C: 10})
+    assert [row["tied"] for row in rows] == [False, True, True]
+    assert [row["recommended"] for row in rows] == [False, False, True]
+    answer = terminal.render([rows], []).splitlines()[1]
+    assert answer.endswith("c int8, 10.0 ms, 2.00× a fp32; a tie with b fp32")
+
+
+def test_more_rivals_make_a_tie_more_likely(tmp_path):
+    slower = [1.005, 1.035, 1.02, 1.01, 1.03]  # t = 3.5: past 2.78, but not past 4.60 for 6 rivals
+    for others, tied in ((0, False), (4, True)):
+        extra = {cell(f"x{n}"): [[50]] for n in range(others)}
+        blocks = [block(n, {A: [[1]], B: [[ms]], **extra}) for n, ms in enumerate(slower)]
+        rows = summary.rows(runs.write(tmp_path / str(others), [A, B, *extra], blocks))
+        assert rows[1]["tied"] is tied
+
+
+def test_the_baseline_is_the_first_ok_rival_and_only_ok_is_recommended(tmp_path):
+    in_float = (Work("CPU", "fp32", 30, "Conv"), Work("CPU", "int8", 10, "Gemm"))
+    rows = rows_for(tmp_path, {A: 1, C: 2, B: 4}, [check(A, snr_db=20), check(C, work=in_float)])
+    assert [row["status"] for row in rows] == ["wrong", "fallback", "ok"]
+    assert [row["recommended"] for row in rows] == [False, False, True]
+    assert {row["baseline"] for row in rows} == {"b fp32"}
+    assert (rows[1]["ran_precision"], rows[1]["precision_share"]) == ("fp32", 0.75)
+    assert "Conv in fp32" in rows[1]["reason"]
+
+
+def test_wrong_outranks_fallback(tmp_path):
+    (row,) = rows_for(tmp_path, {C: 1}, [check(C, snr_db=2, work=(Work("CPU", "fp32", 1),))])
+    assert row["status"] == "wrong"
+
+
+def test_agreement_under_nine_tenths_never_wins(tmp_path):
+    rows = rows_for(tmp_path, {A: 10, C: 1}, [check(C, answers=Answers(100, 89))])
+    assert [(row["status"], row["recommended"]) for row in rows] == [("ok", True), ("ok", False)]
+    assert "0.890" in terminal.render([rows], [])
+
+
+def test_an_unfinished_contest_is_pending(tmp_path):
+    rows = rows_for(tmp_path, {A: 1, B: 2}, quota=6)
+    assert [(row["status"], row["recommended"]) for row in rows] == [("pending", False)] * 2
+
+
+def test_a_reference_near_chance_is_named(tmp_path):
+    guessing = Answers(100, 100, labelled=100, both_right=11)
+    run = runs.write(tmp_path, [A], steady({A: 1}), [check(A, answers=guessing)])
+    assert "near chance (10.0%)" in results.read(run).notes[0]
+
+
+def test_the_table_fits_and_gives_every_reason(tmp_path):
+    long = cell("ort:optimize=basic:python=other/bin/python")
+    labelled = Answers(100, 99, labelled=100, both_right=80, only_cell_right=1)
+    checks = [check(A, answers=labelled), Failure(C.id, "unsupported", "it has no such mode " * 9)]
+    text = terminal.render([rows_for(tmp_path, {A: 1234.5, long: 0.01, C: 1}, checks)], [])
+    assert max(map(len, text.splitlines())) <= 100
+    assert "* c int8: it has no such mode" in text
+
+
+def test_names_stay_text_in_a_spreadsheet_and_a_terminal(tmp_path):
+    odd = cell("\x1b[2J", model="=1+1")
+    result = results.store(runs.write(tmp_path, [odd], steady({odd: 1})))
+    with (tmp_path / "summary.csv").open(newline="") as sheet:
+        (row,) = csv.DictReader(sheet)
+    assert (row["model"], row["top1"], float(row["p50_ms"])) == ("'=1+1", "", 1)
+    assert list(row) == list(result.rows[0])
+    assert "\x1b" not in terminal.render([result.rows], [])
+
+
+def test_a_cells_id_is_stable_and_ignores_null_axes():
+    # The first 16 digits of SHA-256 over its non-null axes as sorted JSON.
+    assert Cell("resnet18", "ort", "cpu", "fp32", 1, 2).id == "0cc44ded5f33a1a6"
+    assert Cell("resnet18", "ort", "cpu", "fp32", 1, 2, shape="3x8x8").id != "0cc44ded5f33a1a6"
