@@ -1,7 +1,7 @@
 """Multiply-adds of the layers that dominate a network, from their shapes."""
 
 from collections.abc import Sequence
-from math import prod
+from math import isqrt, prod
 
 Shape = Sequence[int]
 
@@ -16,6 +16,16 @@ def convolution(output: Shape, weight: Shape) -> int:
 
 def matrix_product(output: Shape, depth: int) -> int:
     return prod(output) * depth
+
+
+def contraction(left: Shape, right: Shape, output: Shape) -> int:
+    """An Einsum whose equation is unknown. Every axis is in two tensors, or leads all three."""
+    batch = 1
+    for a, b, c in zip(left[:-2], right[:-2], output[:-2], strict=False):
+        if not a == b == c:
+            break
+        batch *= a or 1
+    return isqrt(prod(left) * prod(right) * prod(output) // batch)
 
 
 def projections(sequence: Shape, weights: Sequence[Shape]) -> int:

@@ -79,6 +79,8 @@ def _macs(operator: str, inputs: list[list[int]], output: list[int]) -> int:
         return macs.matrix_product(output, prod(first) // prod(output[:-1]))
     if "MatMul" in operator and first:
         return macs.matrix_product(output, first[-1])
+    if operator == "Einsum" and len(inputs) == 2:
+        return macs.contraction(first, inputs[1], output)
     if operator in _PROJECTIONS:
         return macs.projections(first, matrices[: 1 if "Attention" in operator else 2])
     return 0

@@ -14,6 +14,7 @@ _ARITHMETIC = (
     *("scaleddot", "mha", "llmmlp", "qkv", "subgraph"),
 )
 _NO_WORK = ("input", "output", "const", "reorder", "convert")
+_BYTES = ("i8", "u8")
 _CONTROL_FLOW = ("if", "loop", "tensoriterator")
 
 
@@ -62,6 +63,12 @@ def _describe(node: Any) -> dict[str, str]:
     info = node.get_rt_info()
     keys = ("layerType", "runtimePrecision", "originalLayersNames", "primitiveType")
     found = {key: str(info[key].value) if key in info else "" for key in keys}
+    if found["layerType"] == "Subgraph":
+        # It reports the type of its first input, which may be a boolean mask.
+        types = [port.get_element_type().get_type_name() for port in node.inputs()]
+        floats = [name for name in types if name in ("f32", "f16", "bf16")]
+        if found["runtimePrecision"].lower() in _BYTES and sum(t in _BYTES for t in types) < 2:
+            found["runtimePrecision"] = floats[0] if floats else ""
     return found | {"kind": found["layerType"].lower().replace("_", "")}
 
 

@@ -1,5 +1,6 @@
 """Which batch sizes a graph really takes. What it declares is not trusted, in either direction."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,24 +43,24 @@ def settle(
     """Write the graph into `folder`, with an open batch size where that is shown to work."""
     signature.declare(model.graph, specs, declared)
     session, judge = _open(graphs.write(model, folder), name), _Judge(model.graph, specs)
-    fixed = declared
-    why: str | None = None
-    if fixed is None:
-        fixed = _smallest_batch(session, model.graph, specs, name)
-        if not (why := judge.fault(session)):
-            one, three = (_run(session, synthetic_batch(specs, n), name) for n in (1, 3))
-            return Batching(None, _has_rows(one, 1) and _has_rows(three, 3), one)
+    fixed = declared or _smallest_batch(session, model.graph, specs, name)
+    why = None if declared else judge.fault(session)
+    if declared is None and not why:
+        one, three = (_run(session, synthetic_batch(specs, n), name) for n in (1, 3))
+        return Batching(None, _has_rows(one, 1) and _has_rows(three, 3), one)
     outputs = _run(session, synthetic_batch(specs, fixed), name)
     del session
     # At a batch of 1, one detection looks like one row for each sample.
     per_item = _has_rows(outputs, fixed) and not (fixed == 1 and judge.sizes_vary)
     if all(spec.batch_axis is None for spec in specs):
-        per_item, why = per_item and fixed == 1, "its inputs have no batch axis"
+        why = "its inputs have no batch axis"
     elif not per_item:
         why = why or "its outputs do not have one row for each sample"
-    elif may_open and not (why := _open_up(model, judge, fixed, folder, outputs)):
-        note = f"its fixed batch of {fixed} was opened up, and verified at 1 and 3"
-        return Batching(None, True, [output[:1] for output in outputs], note)
+    elif may_open:
+        why = _open_up(model, judge, fixed, folder, outputs)
+        if not why:
+            opened = f"its fixed batch of {fixed} was opened up, and verified at 1 and 3"
+            return Batching(None, True, [output[:1] for output in outputs], opened)
     signature.declare(model.graph, specs, fixed)
     graphs.write(model, folder)
     note = None if declared else f"it declares an open batch size, but works only at {fixed}"
@@ -88,7 +89,8 @@ class _Judge:
             if not (_has_rows(together, 3) and _has_rows(singly[0], 1)):
                 return self._ignores_samples(session, three, together)
         except Exception as error:
-            return f"at another size, {one_line(str(error).rpartition('Status Message:')[2], 160)}"
+            node = re.search(r"running (\w+) node. Name:('.*?')", str(error))
+            return f"its {node[1]} {node[2]} fails at other sizes" if node else one_line(error, 160)
         for index, alone in enumerate(singly):
             if not self.same(alone, [output[index : index + 1] for output in together]):
                 return "a sample's outputs change with the other samples in its batch"

@@ -141,7 +141,9 @@ def _choose_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
             and any(name in in_int8 for name in node.input)
             and (node.op_type == "Clip" or not any(name in weights for name in node.input))
         )
-        if glue or (node.op_type in graphs.MULTIPLYING and node.input[1] in weights):
+        weight = weights.get(node.input[1]) if node.op_type in graphs.MULTIPLYING else None
+        # ONNX Runtime's integer product fails on a stack of matrices with a scale for each column.
+        if glue or (weight and (node.op_type != "MatMul" or len(weight.dims) <= 2)):
             chosen.append(node)
             if glue or node.op_type == "Conv":
                 in_int8.add(node.output[0])

@@ -90,6 +90,9 @@ def adopt(
     notes = [found.note] if found.note else []
     if drawn := ", ".join(f"'{o.name}'" for o in outputs if o.kind == "random"):
         notes.append(f"the graph draws random numbers, so {drawn} is checked only for NaN")
+    inner = (each for node in graph.node for each in list(graphs.nested(node))[1:])
+    if any(node.op_type in graphs.MULTIPLYING for node in inner):
+        notes.append("INT8 leaves the layers inside its branches and loops in float")
     return Manifest(
         inputs=inputs,
         outputs=outputs,
