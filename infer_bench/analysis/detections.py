@@ -84,9 +84,11 @@ class Matching:
 
 def _without_batch_axis(pairs: list[_Pair]) -> list[_Pair]:
     """Boxes of 1 x N x 4 show that scores of 1 x N are N rows, and not one."""
-    batched = any(a.ndim > 2 and len(a) == len(b) == 1 for a, b in pairs)
-    if batched and all(a.shape[:1] == b.shape[:1] == (1,) for a, b in pairs):
-        return [(a[0], b[0]) for a, b in pairs]
+    shapes = [array.shape for pair in pairs for array in pair]
+    deep = [shape for shape in shapes if len(shape) > 2]
+    one_box = (1, 4) in shapes and all(shape[1] != 4 for shape in deep)  # beside its mask
+    if deep and not one_box and all(shape[:1] == (1,) for shape in shapes):
+        return _without_batch_axis([(a[0], b[0]) for a, b in pairs])
     return pairs
 
 

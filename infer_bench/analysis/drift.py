@@ -11,6 +11,7 @@ from infer_bench.models.manifest import Output
 
 IDENTICAL_DB = 200.0  # stands for infinity, which JSON lacks
 _COORDINATES_FROM = 16  # a column that reaches this is not a score
+_FEW_LEVELS, _MANY_LEVELS = 5, 64
 _ROUNDING = 1e-4  # scores below this are mostly the rounding error of a sigmoid
 
 
@@ -21,6 +22,7 @@ class OutputDrift:
     max_abs_err: float | None = None
     score_snr_db: float | None = None  # of columns within 0 to 1 that stand beside far larger ones
     matched: float | None = None  # share of equal integers, or of detections found by both
+    score_levels: int | None = None  # set if those scores take only a few values, and should not
 
 
 @dataclass
@@ -73,6 +75,8 @@ class _Sums:
     values: int = 0
     # By axis, for each column: signal energy, noise energy, lowest and highest value.
     columns: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
+    # By axis, the first distinct values of the scores: the reference's and the cell's.
+    distinct: dict[int, tuple[set[float], set[float]]] = field(default_factory=dict)
 
     def add(self, expected: np.ndarray, actual: np.ndarray, by_column: bool) -> None:
         if not expected.size:
@@ -92,9 +96,14 @@ class _Sums:
         self.worst = max(self.worst or 0.0, float(np.max(np.abs(error))))
         # Detectors keep a row's fields along the last axis, or along the middle one of three.
         for axis in {signal.ndim - 1, *([1] if signal.ndim == 3 else [])} if by_column else ():
-            self._add_columns(axis, signal, error)
+            unit = self._add_columns(axis, signal, error)
+            sides = self.distinct.setdefault(axis, (set(), set()))
+            for seen, values in zip(sides, (expected, actual), strict=True):
+                if len(seen) < _MANY_LEVELS:
+                    seen.update(np.unique(values.compress(unit, axis))[:_MANY_LEVELS].tolist())
 
-    def _add_columns(self, axis: int, signal: np.ndarray, error: np.ndarray) -> None:
+    def _add_columns(self, axis: int, signal: np.ndarray, error: np.ndarray) -> np.ndarray:
+        """Returns which columns have been within 0 to 1 so far."""
         rest = tuple(n for n in range(signal.ndim) if n != axis)
         now = np.stack(
             [(signal**2).sum(rest), (error**2).sum(rest), signal.min(rest), signal.max(rest)]
@@ -103,24 +112,33 @@ class _Sums:
         if sums is not now:
             sums[:2] += now[:2]
             sums[2], sums[3] = np.minimum(sums[2], now[2]), np.maximum(sums[3], now[3])
+        return _is_unit(sums[2], sums[3])
 
     def result(self, matched: float | None) -> OutputDrift:
-        scores = []
-        for signal, noise, low, high in self.columns.values():
-            unit = (low >= -_ROUNDING) & (high <= 1 + _ROUNDING) & (high > 0)
+        scores, levels = [], None
+        for (axis, _), (signal, noise, low, high) in self.columns.items():
+            unit = _is_unit(low, high)
             large = np.maximum(high, -low) >= _COORDINATES_FROM
             if scored := _score_columns(unit, large, high == low):
                 floor = self.values * len(scored) / len(unit) * _ROUNDING**2
                 scores.append(decibels(max(signal[scored].sum(), floor), noise[scored].sum()))
+                wanted, got = map(len, self.distinct[axis])
+                if wanted >= _MANY_LEVELS and got <= _FEW_LEVELS:
+                    levels = got
         return OutputDrift(
             self.name,
             snr_db=None if self.worst is None else decibels(self.signal, self.noise),
             max_abs_err=self.worst,
             score_snr_db=min(scores, default=None),
+            score_levels=levels,
             matched=matched
             if matched is not None or not self.integers
             else self.equal / self.integers,
         )
+
+
+def _is_unit(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return (low >= -_ROUNDING) & (high <= 1 + _ROUNDING) & (high > 0)
 
 
 def _score_columns(unit: np.ndarray, large: np.ndarray, constant: np.ndarray) -> list[int]:

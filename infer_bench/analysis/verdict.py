@@ -110,8 +110,12 @@ def _past_floor(output: OutputDrift, selection: bool, precision: str) -> str | N
     if output.snr_db is not None and output.snr_db < own and (output.max_abs_err or 0) > _ROUNDING:
         return f"{name} has an SNR of {output.snr_db:.1f} dB; {precision.upper()}'s floor is {own}"
     if output.score_snr_db is not None and output.score_snr_db < floor - SCORE_ALLOWANCE_DB:
-        return (
-            f"the scores (0 to 1) in {name} are lost beside its larger values: their SNR is "
-            f"{output.score_snr_db:.1f} dB. Export boxes and scores from separate layers"
-        )
-    return None
+        loss = f"their SNR is {output.score_snr_db:.1f} dB"
+    elif output.score_levels:
+        loss = f"they take only {output.score_levels} values"
+    else:
+        return None
+    return (
+        f"the scores (0 to 1) in {name} are lost beside its larger values: {loss}. "
+        "Export boxes and scores from separate layers"
+    )

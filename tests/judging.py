@@ -1,0 +1,33 @@
+"""The output check on arrays, without a runtime."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from infer_bench.analysis import verdict
+from infer_bench.analysis.drift import Comparison
+from infer_bench.data.spec import Prepared
+from infer_bench.engines.base import Evidence, Work
+from infer_bench.models.manifest import Manifest
+from infer_bench.spec import Cell
+
+
+def drift_of(outputs, calls, per_item=True, labels=None):
+    """`calls` holds pairs of the reference's outputs and the cell's."""
+    comparison = Comparison(outputs, per_item, labelled=labels is not None)
+    for expected, actual in calls:
+        unlabelled = np.full(len(expected[0]) if per_item else 1, -1)
+        comparison.add(expected, actual, unlabelled if labels is None else np.array(labels))
+    return comparison.result()
+
+
+def judged(outputs, calls, precision="int8", per_item=True, work=None):
+    """The status and the reason."""
+    model = SimpleNamespace(
+        manifest=Manifest((), tuple(outputs), 0, 0, "trained"), evaluation=Prepared("user", 1, 0)
+    )
+    check = SimpleNamespace(
+        drift=drift_of(outputs, calls, per_item),
+        evidence=Evidence("cpu", work or (Work("cpu", precision, 1),)),
+    )
+    return verdict.status_of(Cell("m", "ort", "cpu", precision, 1, 1), model, check)
