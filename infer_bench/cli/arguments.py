@@ -20,4 +20,5 @@ def add_flags(parser: argparse.ArgumentParser, groups: Mapping[str, Mapping[str,
 
 
 def given(arguments: argparse.Namespace) -> Given:
-    return normalise({name: value for name, value in vars(arguments).items() if name in FLAGS})
+    typed = {name.replace("_", "-"): value for name, value in vars(arguments).items()}
+    return normalise({name: value for name, value in typed.items() if name in FLAGS})
