@@ -4,9 +4,9 @@ import os
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-from infer_bench.engines.base import ON_OFF, Evidence, Feed, Job, Option, Runtime, Target
+from infer_bench.engines.base import Evidence, Feed, Job, Runtime, Target
 from infer_bench.engines.ort import Ort, OrtSession, import_runtime
 from infer_bench.errors import Unsupported
 from infer_bench.gpus import cuda_device
@@ -81,9 +81,6 @@ class OrtTrt(OrtCuda):
         "It needs onnxruntime-gpu, and the TensorRT of its release on LD_LIBRARY_PATH; "
         "for another environment add :python=PATH"
     )
-    options: ClassVar[dict[str, Option]] = Ort.options | {
-        "timing-cache": Option(ON_OFF, "on", "keep tactics' timings from build to build"),
-    }
 
     def recipe(self, target: Target) -> str:
         return recipes.for_precision(target.precision, recipes.INT8_SYMMETRIC)
@@ -103,7 +100,7 @@ class OrtTrt(OrtCuda):
             "trt_int8_enable": str(precision == "int8"),
             "trt_engine_cache_enable": "True",
             "trt_engine_cache_path": str(plans),
-            "trt_timing_cache_enable": str(job.target.options["timing-cache"] == "on"),
+            "trt_timing_cache_enable": "True",
             "trt_timing_cache_path": str(job.keepsakes.resolve()),
         }
         return {self.provider: own, OrtCuda.provider: _cuda_options(job)}

@@ -1,0 +1,60 @@
+"""A plug-in engine: the real ONNX Runtime, with a fault planted on request."""
+
+import os
+import signal
+import time
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from infer_bench.engines.base import Option
+from infer_bench.engines.ort import Ort
+
+FAULTS = "none|kill|late-kill|crash|hang|nan|shape|noise|mix|slow|numpy"
+
+
+class Faulty(Ort):
+    options: ClassVar = Ort.options | {"fault": Option(FAULTS, "none", "what goes wrong")}
+
+    def probe(self, target):
+        if target.options["fault"] == "numpy":
+            os.write(2, b"A module that was compiled using NumPy 1.x cannot be run in NumPy 2\n")
+            os.abort()
+        return super().probe(target)
+
+    def load(self, job, folder):
+        fault, session = job.target.options["fault"], super().load(job, folder)
+        if fault == "late-kill":  # passes the check and the first block
+            with Path("loads").open("a") as loads:
+                loads.write("x")
+            fault = "kill" if Path("loads").stat().st_size > 2 else "none"
+        return Session(session, fault)
+
+
+class Session:
+    def __init__(self, real, fault):
+        self.real, self.fault = real, fault
+        self.settings, self.evidence = real.settings, real.evidence
+
+    def __call__(self, feed):
+        (output,) = self.real(feed)
+        match self.fault:
+            case "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "crash":
+                os.kill(os.getpid(), signal.SIGSEGV)
+            case "hang":
+                Path("hanging").touch()
+                time.sleep(3600)
+            case "slow":
+                time.sleep(0.02)
+            case "nan":
+                output = output * np.nan
+            case "shape":
+                output = output[:, :5]
+            case "noise":
+                output = output * 1.1
+            case "mix":
+                output = output[::-1]
+        return [output]

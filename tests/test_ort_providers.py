@@ -1,0 +1,96 @@
+"""ONNX Runtime's other providers, and workers in other environments."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from infer_bench import engines
+from infer_bench.analysis import verdict
+from infer_bench.engines import ort
+from infer_bench.engines.base import Job, Target
+from infer_bench.gpus import cuda_device
+from infer_bench.models import onnx_file
+from tests.conftest import records_of
+
+PROVIDERS = onnxruntime.get_available_providers()
+
+
+def other_python(variable):
+    if not os.environ.get(variable):
+        pytest.skip(
+            f"set {variable} to the Python of such an environment (see docs/development.md)"
+        )
+    return os.environ[variable]
+
+
+def test_a_provider_that_this_build_lacks_is_unsupported_and_never_timed(cli, tiny):
+    names = ["ort-dnnl", "ort-acl", "ort-cuda", "ort-trt"]
+    names = [name for name in names if engines.named(name).provider not in PROVIDERS]
+    rows = cli.sweep("--model", tiny, "--engine", ",".join(names), "--fp32", "--batch", 1, status=1)
+    for name, row in zip(names, rows, strict=True):
+        assert (row["status"], row["p50_ms"]) == ("unsupported", None)
+        assert f"has no {engines.named(name).provider}" in row["reason"]
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+@pytest.mark.parametrize("name", ["ort-cuda", "ort-trt"])
+def test_a_gpu_provider_that_fails_to_load_is_a_fallback(tmp_path, tiny, name):
+    engine = engines.named(name)
+    if engine.provider in PROVIDERS:
+        pytest.skip("needs a build without this provider, on which it fails to load")
+    folder = tmp_path / "model"
+    folder.mkdir()
+    model = onnx_file.import_file(tmp_path / tiny, tiny, {}, {}, folder)
+    target = Target("cuda", "tf32", {key: option.default for key, option in engine.options.items()})
+    session = engine.load(Job(target, model, folder / "model.onnx", 1, 1, tmp_path), folder)
+    evidence = session.evidence(model.zeros(1))
+    cell, record = SimpleNamespace(precision="tf32"), SimpleNamespace(manifest=model)
+    assert verdict.what_ran(evidence).on == ort.CPU_PROVIDER
+    assert f"{engine.provider} failed to load" in verdict._why_fallback(cell, record, evidence)
+    assert (evidence.node_share, session.device_ms(model.zeros(1))) == (0, None)
+
+
+def test_a_worker_needs_only_numpy_and_its_runtime(cli, tiny):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", cli.folder / "bare"], check=True)
+    (packages,) = (cli.folder / "bare/lib").glob("python*/site-packages")
+    for module in (np, onnxruntime):
+        for folder in Path(module.__file__).parents[1].glob(f"{module.__name__}*"):
+            (packages / folder.name).symlink_to(folder)
+    specs = "ort:python=bare/bin/python,openvino:python=bare/bin/python"
+    there, absent = cli.sweep("--model", tiny, "--engine", specs, "--int8", "--batch", 2)
+    assert (there["status"], there["engine"]) == ("ok", "ort:python=bare/bin/python")
+    assert (absent["status"], "pip install openvino" in absent["reason"]) == ("unsupported", True)
+
+
+def test_two_versions_are_measured_side_by_side(cli, tiny):
+    specs = f"ort,ort:label=old:python={other_python('INFER_BENCH_OLD_ORT')}"
+    new, old = cli.sweep("--model", tiny, "--engine", specs, "--fp32", "--batch", 1, blocks=2)
+    assert (new["status"], old["status"], old["baseline"]) == ("ok", "ok", "ort fp32")
+    assert new["engine_version"] == onnxruntime.__version__ != old["engine_version"]
+    assert [len(block["parts"][0]) for block in records_of(cli.run, "block")] == [2, 2]
+
+
+def test_dnnl_takes_fp32_and_only_dequantises_int8(cli, tiny):
+    spec = f"ort-dnnl:python={other_python('INFER_BENCH_DNNL')}"
+    fp32, int8 = cli.sweep("--model", tiny, "--engine", spec, "--batch", 2)
+    assert (fp32["status"], fp32["ran_on"]) == ("ok", "DnnlExecutionProvider")
+    assert fp32["node_share"] == 7 / 8  # all but Flatten
+    assert (int8["status"], int8["ran_precision"]) == ("fallback", "fp32")
+
+
+@pytest.mark.skipif(not cuda_device(0), reason="needs an NVIDIA GPU")
+@pytest.mark.parametrize("engine", ["torch", "torch-compile", "ort-cuda", "ort-trt"])
+def test_on_a_real_gpu(cli, engine):
+    if getattr(engines.named(engine), "provider", PROVIDERS[0]) not in PROVIDERS:
+        pytest.skip("needs onnxruntime-gpu")
+    arguments = ("--model", "lenet5", "--engine", engine, "--device", "cuda", "--batch", 8)
+    for row in cli.sweep(*arguments, "--precision", "fp32,fp16", blocks=2):
+        assert (row["status"], row["top1"] > 0.97) == ("ok", True), row["reason"]
+        assert "cpu" not in row["ran_on"].lower()
+        assert row["device_p50_ms"] > 0
