@@ -21,7 +21,7 @@ TEXT
 here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 root=${INFER_BENCH_SYSROOT:-}
 venv=${XDG_CACHE_HOME:-$HOME/.cache}/infer-bench/venv
-python='' power_mode='' max_clocks=''
+python='' sweeper='' power_mode='' max_clocks=''
 is_jetson='' l4t=0 # Jetson Linux's major release, or 0 if unknown
 flags=()
 
@@ -107,7 +107,7 @@ use_ready_python() {
     local missing
     missing=$(elsewhere "$python" -c 'import importlib.util, sys
 print(*(name for name in sys.argv[1:] if not importlib.util.find_spec(name)))' \
-        numpy scipy psutil filelock tabulate)
+        numpy scipy psutil filelock tabulate tomli)
     [[ -z $missing ]] || fail "$python lacks $missing. Install with pip, or let a venv be made"
 }
 
@@ -188,11 +188,10 @@ hold_power_settings() {
 finish() {
     local status=$?
     trap '' INT TERM HUP QUIT
-    if [[ -n ${sweeper:-} ]]; then
-        kill -TERM "$sweeper" 2>/dev/null || true
-        wait "$sweeper" || true
-    fi
+    [[ -z $sweeper ]] || kill -TERM "$sweeper" 2>/dev/null || true
     exec 8>&-
+    # The holder outlives the sweep. Waiting for the sweep itself can hang, since bash loses
+    # track of a child that dies of the same signal as interrupts its `wait`.
     wait "$holder" || ((status)) || status=1
     exit "$status"
 }
