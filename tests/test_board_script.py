@@ -1,0 +1,207 @@
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from importlib import metadata
+
+import pytest
+import tomli
+
+from tests import boards, graphs
+from tests.conftest import ROOT, Cli, rows_of
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the script is for Linux")
+
+POWER = ("--power-mode", "2", "--max-clocks")
+# Stands in for Python where only the script is under test. It logs its calls, makes "venvs" of
+# itself, has no optional package, and in place of a sweep runs $SWEEP.
+STAND_IN_PYTHON = """#!/usr/bin/env bash
+echo "$*" >>"$INFER_BENCH_SYSROOT/python-calls"
+shopt -s extglob
+case $* in
+"-m venv"*) mkdir -p "${!#}/bin" && cp "$0" "${!#}/bin/python" ;;
+"-c import "@(tensorrt|onnxruntime|pycuda*|cuda*)) exit 1 ;;
+*infer_bench.cli*) eval "${SWEEP:-}" ;;
+esac
+"""
+
+
+def desktop_only_modules():
+    """Those of the project's dependencies that the script does not install."""
+    script = (ROOT / "infer_bench/remote/board.sh").read_text()
+    wanted = tomli.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    names = {re.match(r"[\w-]+", text)[0].lower() for text in wanted}
+    lacking = {name for name in names if f"'{name}>=" not in script}
+    assert {"torch", "onnx", "pillow"} <= lacking
+    owners = metadata.packages_distributions().items()
+    return [module for module, (owner, *_) in owners if owner.lower().replace("_", "-") in lacking]
+
+
+class Board:
+    def __init__(self, folder, make=boards.orin_nano):
+        self.folder, self.root = folder, make(folder / "root")
+        boards.tree(folder, {"bundle/bundle.json": "{}", "root/usr/bin/python3": STAND_IN_PYTHON})
+        (self.root / "usr/bin/python3").chmod(0o755)
+        self.env = Cli(folder).env | {
+            "INFER_BENCH_SYSROOT": str(self.root),
+            "PATH": f"{boards.power_commands(self.root)}:{os.environ['PATH']}",
+            "XDG_CACHE_HOME": str(folder / "cache"),
+            "STAND_IN_SUDO": "free",
+        }
+        self.env.pop("PYTHON", None)
+
+    def start(self, *arguments, bundle="bundle", cwd=None, **env):
+        return subprocess.Popen(
+            [ROOT / "scripts/jetson.sh", bundle, *arguments],
+            cwd=cwd or self.folder,
+            env=self.env | env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+            # A shell cannot trap a signal that it inherits as ignored.
+            preexec_fn=lambda: [signal.signal(s, signal.SIG_DFL) for s in (1, 2)],
+        )
+
+    def run(self, *arguments, **options):
+        with self.start(*arguments, **options) as process:
+            self.said = process.communicate(timeout=120)[0]
+        return process.returncode
+
+    def power(self):
+        files = (boards.MODE_FILE, f"{boards.CPU}/scaling_min_freq", f"{boards.ORIN_GPU}/min_freq")
+        return [(self.root / name).read_text().strip() for name in files]
+
+    def python_calls(self):
+        return (self.root / "python-calls").read_text()
+
+
+USUAL, CHANGED = ["pmode:0000", "115200", "306000000"], ["pmode:0002", "1510400", "612000000"]
+
+
+@pytest.fixture
+def jetson(tmp_path):
+    return Board(tmp_path)
+
+
+@pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs shellcheck")
+def test_every_script_passes_shellcheck():
+    scripts = [*ROOT.glob("scripts/*"), *ROOT.glob("infer_bench/remote/*.sh"), ROOT / ".ci/run"]
+    shell = [f for f in scripts if f.is_file() and b"sh" in f.read_bytes().partition(b"\n")[0]]
+    checked = subprocess.run(["shellcheck", *shell], capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout
+
+
+def test_a_sweep_needs_no_desktop_package_and_records_the_board(jetson, cli):
+    graphs.classifier(cli.folder / "tiny.onnx")
+    assert cli("export", "--model", "tiny.onnx", "--fp32", "--bundle", "real").status == 0
+    hidden = {f"hidden/{name}.py": "raise ImportError('hidden')" for name in desktop_only_modules()}
+    # Run from inside the bundle, whose files must not be taken for modules.
+    planted = {f"real/{name}.py": "raise SystemExit('ran')" for name in ("numpy", "infer_bench")}
+    boards.tree(cli.folder, hidden | planted)
+    flags = ["--engine", "ort", "--fp32", "--batch", "2", "--blocks", "1", "--out", "../run"]
+    where = {"bundle": ".", "cwd": cli.folder / "real", "PYTHONPATH": str(cli.folder / "hidden")}
+
+    assert jetson.run("--python", sys.executable, *POWER, *flags, **where) == 0, jetson.said
+    (row,) = rows_of(cli.folder / "run")
+    assert (row["status"], row["watts"], row["energy_source"]) == ("ok", 6, "rails VDD_IN")
+    assert 0.05 < row["joules_per_item"] * row["throughput"] / 6 < 20
+    assert "mode MAXN_SUPER, clocks pinned" in row["machine"]
+    assert jetson.power() == USUAL
+    report = " ".join(cli("report", "run").out.split())
+    for moment in ("before", "after"):
+        assert f"{moment} timing: JetPack 6.2 (L4T 36.4.3); power mode MAXN_SUPER; clocks" in report
+
+
+@pytest.mark.parametrize(
+    ("make", "binding"), [(boards.orin_nano, ">=12.8,<13"), (boards.thor, ">=13,<14")]
+)
+def test_a_jetson_keeps_jetpacks_tensorrt_and_gets_no_pytorch(tmp_path, make, binding):
+    jetson = Board(tmp_path, make)
+    assert jetson.run() == 0, jetson.said
+    calls = jetson.python_calls()
+    installs = [line for line in calls.splitlines() if line.startswith("-m pip install")]
+    assert "-m venv --system-site-packages" in calls
+    assert f"cuda-bindings{binding}" in installs[-1]
+    assert all("numpy>=1.24,<2" in line for line in installs)
+    assert not any("torch" in line or "tensorrt" in line for line in installs)
+    assert "sudo apt install nvidia-jetpack" in jetson.said
+    assert jetson.run() == 0
+    assert jetson.python_calls().count("-m pip") == len(installs)
+    assert not (jetson.root / "calls").exists(), "the power settings were touched unasked"
+
+
+def test_a_plain_machine_gets_the_cpu_engines(tmp_path):
+    plain = Board(tmp_path, lambda root: root)
+    assert plain.run(PYTHON=str(plain.root / "usr/bin/python3")) == 0, plain.said
+    calls = plain.python_calls()
+    assert "onnxruntime>=" in calls and "openvino>=" in calls
+    assert "cuda" not in calls and "--system-site-packages" not in calls
+    assert plain.run("--max-clocks") == 2
+    assert "are for a Jetson" in plain.said
+
+
+@pytest.mark.parametrize(("l4t", "jetpack"), [((35, "4.1"), "5"), ((32, "7.1"), "4 or older")])
+def test_an_old_jetpack_is_told_so(jetson, l4t, jetpack):
+    boards.tree(jetson.root, {"etc/nv_tegra_release": boards.L4T.format(*l4t)})
+    assert jetson.run() == 1
+    (line,) = jetson.said.splitlines()
+    assert f"JetPack {jetpack} (L4T {l4t[0]}.{l4t[1]}), and JetPack 6 or later is needed" in line
+
+
+def test_bad_input_is_refused_before_anything_is_installed(jetson):
+    assert jetson.run(bundle="root") == 2
+    assert "is not a bundle" in jetson.said
+    assert jetson.run("--power-mode=9") == 2
+    assert "choose from 0 (15W), 1 (25W), 2 (MAXN_SUPER), 3 (7W)\n" in jetson.said
+    assert jetson.run("--venv", "root") == 2
+    assert "was not made by this script" in jetson.said
+    assert "-m " not in jetson.python_calls()
+
+
+@pytest.mark.parametrize("who", [{"STAND_IN_UID": "0"}, {"STAND_IN_SUDO": "asks"}, {}])
+def test_power_is_restored_after_a_failed_sweep(jetson, who):
+    assert jetson.run(*POWER, SWEEP=f"cat root/{boards.MODE_FILE}; exit 3", **who) == 3
+    assert "pmode:0002" in jetson.said
+    assert jetson.power() == USUAL
+
+
+@pytest.mark.parametrize(
+    ("send", "number"),
+    [(os.killpg, "SIGINT"), (os.killpg, "SIGHUP"), (os.kill, "SIGTERM"), (os.kill, "SIGKILL")],
+)
+def test_power_is_restored_after_a_signal(jetson, send, number):
+    with jetson.start(*POWER, SWEEP="echo sweeping $$; exec sleep 60") as process:
+        sweeper = next(line for line in process.stdout if line.startswith("sweeping")).split()[1]
+        assert jetson.power() == CHANGED
+        send(process.pid, getattr(signal, number))
+        if number == "SIGKILL":
+            time.sleep(0.3)
+            assert jetson.power() == CHANGED, "the clocks changed under a running sweep"
+            os.kill(int(sweeper), signal.SIGKILL)
+        try:
+            process.communicate(timeout=30)
+        finally:
+            process.kill()
+    assert process.returncode != 0
+    assert jetson.power() == USUAL
+
+
+def test_a_mode_that_needs_a_reboot_is_declined(jetson):
+    assert jetson.run("--power-mode", "3", "--max-clocks", SWEEP="echo swept") == 1
+    assert "may need a reboot" in jetson.said and "swept" not in jetson.said
+    assert jetson.power() == USUAL and not (jetson.root / "rebooted").exists()
+
+
+def test_a_failure_to_restore_is_reported(jetson):
+    assert jetson.run(*POWER, SWEEP="echo 'exit 1' >root/bin/nvpmodel") == 1
+    assert "could not restore the board. Run: sudo nvpmodel -m 0" in jetson.said
+
+
+def test_without_root_nothing_is_changed(jetson):
+    assert jetson.run(*POWER, STAND_IN_SUDO="refuses") == 1
+    assert "need root" in jetson.said
+    assert jetson.power() == USUAL

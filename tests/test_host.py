@@ -1,0 +1,207 @@
+import io
+import json
+import shutil
+import signal
+import sys
+import tarfile
+import time
+
+import pytest
+
+import infer_bench
+from infer_bench import machine
+from infer_bench.errors import InferBenchError
+from infer_bench.remote import archive
+from infer_bench.request import parse
+from infer_bench.store.cache import read_artifact
+from infer_bench.store.run import Run
+from infer_bench.workflows import run_folder
+from tests import graphs
+from tests.conftest import Cli, records_of, rows_of
+from tests.sshd import SSHD, Server
+
+CELL = ("--engine=ort", "--fp32", "--batch=1", "--threads=1")
+AWKWARD = "a b'c\"$(touch ran);`touch ran`&*"
+
+
+@pytest.fixture
+def server(tmp_path_factory):
+    if not SSHD or not shutil.which("ssh") or sys.platform != "linux":
+        pytest.skip("needs Linux, with OpenSSH's server and client")
+    server = Server(tmp_path_factory.mktemp("sshd"))
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    cli = Cli(tmp_path_factory.mktemp("desktop"))
+    graphs.classifier(cli.folder / "tiny.onnx")
+    assert cli("export", "--model", "tiny.onnx", "--fp32", "--bundle", "bundle").status == 0
+    return cli.folder / "bundle"
+
+
+@pytest.fixture
+def there(tmp_path):
+    return tmp_path / "there"
+
+
+@pytest.fixture
+def host(server, cli, there):
+    cli.env |= server.env
+    return ("--host=board", f"--host-dir={there}", f"--host-python={sys.executable}")
+
+
+def blocks_on(there):
+    return [
+        b
+        for file in there.glob("jobs/*/run/records.jsonl")
+        for b in records_of(file.parent, "block")
+    ]
+
+
+def wait_for(condition, process=None):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline
+        assert not process or process.poll() is None, process.communicate()
+        time.sleep(0.05)
+
+
+def test_a_sweep_runs_there_and_comes_back_with_its_engines(server, cli, tiny):
+    there = cli.folder / AWKWARD
+    (there / "engines/of-another-run").mkdir(parents=True)
+    (there / "engines/of-another-run/manifest.json").write_text('{"files": {}}')
+    host = ("--host=board", f"--host-dir={there}", f"--host-python={sys.executable}")
+    flags = ("--model", tiny, f"--engine=ort:label={AWKWARD}", *CELL[1:])
+    (row,) = cli.sweep(*host, *flags, env=server.env)
+
+    assert (row["status"], row["engine"]) == ("ok", AWKWARD)
+    assert "Best on" in cli.last.out and "board: timing tiny.onnx" in cli.last.err
+    assert not list(cli.folder.parent.rglob("ran"))
+    (engine,) = (cli.run / "engines").iterdir()
+    assert read_artifact(engine).hash == records_of(cli.run, "check")[0]["artifact_hash"]
+    assert not list(cli.folder.glob("engines/*/manifest.json")), "it is in this machine's cache"
+    assert not list((there / "jobs").iterdir())
+    assert cli("report", cli.run).out in cli.last.out
+    assert cli("sweep", *host, "--out", cli.run, "--resume", env=server.env).out == cli.last.out
+
+
+def test_the_python_api_takes_a_host(server, in_folder, bundle, there, monkeypatch):
+    monkeypatch.setenv("PATH", server.env["PATH"])
+    host = {"host": "board", "host_dir": there, "host_python": sys.executable}
+    rows = infer_bench.sweep(bundle=bundle, engine="ort", batch=1, blocks=1, **host)
+    assert [row["status"] for row in rows] == ["ok", "unsupported"]  # the bundle has no INT8
+    assert list(there.glob("engines/*/manifest.json"))
+
+
+def test_a_dropped_connection_is_made_again(server, cli, host, bundle, there):
+    with cli.start("sweep", *host, "--bundle", bundle, *CELL, "--blocks=2", "--out=run") as sweep:
+        wait_for(lambda: blocks_on(there), sweep)
+        server.drop_connections()
+        err = sweep.communicate()[1]
+    assert sweep.returncode == 0, err
+    assert "lost board; connecting again" in err
+    assert [err.count(f"block {number} of 2") for number in (1, 2)] == [1, 1]
+
+
+def test_a_host_out_of_reach_goes_on_and_loses_no_block(server, cli, host, bundle, there):
+    with cli.start("sweep", *host, "--bundle", bundle, *CELL, "--blocks=3", "--out=run") as sweep:
+        wait_for(lambda: blocks_on(there), sweep)
+        server.stop()
+        at_the_drop = blocks_on(there)
+        message = sweep.communicate()[1].splitlines()[-1]
+    server.start()
+    assert sweep.returncode == 1
+    assert "cannot reach board" in message and message.endswith("--out=run --resume")
+    wait_for(lambda: len(blocks_on(there)) == 3)
+    on_the_host = blocks_on(there)
+    assert len(at_the_drop) < 3
+
+    assert "holds no run" in cli.refuses("sweep", "--out=run", "--resume")
+    assert "had --batch=1" in cli.refuses("sweep", *host, "--out=run", "--resume", "--batch=2")
+    assert cli("sweep", *host[:2], "--out=run", "--resume").status == 0
+    assert records_of(cli.folder / "run", "block") == on_the_host
+
+
+def test_an_interrupt_stops_the_host_and_resume_goes_on(cli, host, bundle, there):
+    run = cli.folder / "run"
+    with cli.start("sweep", *host, "--bundle", bundle, *CELL, "--blocks=3", "--out=run") as sweep:
+        wait_for(lambda: blocks_on(there), sweep)
+        sweep.send_signal(signal.SIGTERM)
+        err = sweep.communicate()[1]
+    assert sweep.returncode == 130, err
+    before = records_of(run, "block")
+    assert before == blocks_on(there) and rows_of(run)[0]["status"] == "pending"
+
+    elsewhere = (host[0], f"--host-dir={there}-not")
+    assert "does not have the run" in cli.refuses("sweep", *elsewhere, "--out=run", "--resume")
+    assert cli("sweep", *host, "--out=run", "--resume").status == 0
+    after = records_of(run, "block")
+    assert len(after) == 3 and after[: len(before)] == before
+
+
+def test_the_hosts_own_errors_come_back_in_one_line(cli, host, bundle, there):
+    refusal = cli.refuses("sweep", *host, "--bundle", bundle, "--engine=ort:python=nowhere/python")
+    assert refusal.startswith("on board: --engine ort:python=nowhere/python: no such program")
+    assert not list(cli.folder.glob("runs/*")) and not list(there.glob("jobs/*"))
+    failed = cli("sweep", *host[:2], "--host-python=nowhere/python", "--bundle", bundle)
+    assert failed.status == 1
+    assert "on board: nowhere/python is not Python 3.10" in failed.err.splitlines()[-1]
+
+
+def test_an_unreachable_host_is_found_before_the_export(server, cli, host, tiny):
+    server.stop()
+    failed = cli("sweep", *host, "--model", tiny)
+    server.start()
+    assert failed.status == 1
+    assert "Connection refused). Check that this works: ssh board" in failed.err
+    assert not (cli.folder / "models").exists()
+
+
+@pytest.mark.parametrize(
+    "name", ["-oProxyCommand=true", "me@-board", "a b", "board;true", "$(true)"]
+)
+def test_a_host_that_is_not_a_name_is_refused(name):
+    with pytest.raises(infer_bench.UsageError, match="give user@machine"):
+        parse({"host": name})
+
+
+def test_board_flags_need_a_host(cli):
+    assert "needs --host" in cli.refuses("sweep", "--max-clocks")
+
+
+def test_the_host_is_never_taken_from_a_stored_run(tmp_path):
+    Run.create(tmp_path, {"host": "board", "batch": ["3"]}, machine.describe())
+    assert json.loads((tmp_path / "run.json").read_text())["request"]["host"] == "board"
+    request = run_folder.resolve({"out": str(tmp_path), "resume": True})
+    assert (request.host, request.batches) == (None, (3,))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("../outside", tarfile.REGTYPE),
+        ("run/../../outside", tarfile.REGTYPE),
+        ("{folder}/outside", tarfile.REGTYPE),
+        ("link", tarfile.SYMTYPE),
+        ("link", tarfile.LNKTYPE),
+        ("pipe", tarfile.FIFOTYPE),
+    ],
+)
+def test_a_fetched_archive_cannot_write_outside_its_folder(tmp_path, name, kind):
+    member, stream = tarfile.TarInfo(name.format(folder=tmp_path)), io.BytesIO()
+    member.type, member.linkname = kind, str(tmp_path)
+    with tarfile.open(fileobj=stream, mode="w") as tar:
+        tar.addfile(member)
+    with pytest.raises(InferBenchError, match="not a plain file within"):
+        archive.unpack(io.BytesIO(stream.getvalue()), tmp_path / "inside")
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_archive_that_is_cut_off_is_noticed(tmp_path):
+    stream = io.BytesIO()
+    archive.pack(stream, {"file": bytes(5000)}, lambda sent: None)
+    with pytest.raises(EOFError):
+        archive.unpack(io.BytesIO(stream.getvalue()[:2000]), tmp_path)
