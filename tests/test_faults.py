@@ -66,6 +66,12 @@ def test_each_fault_costs_its_own_cell_alone(cli, tiny):
     assert not workers_in(cli.folder)
 
 
+@linux_only
+def test_losing_the_process_that_workers_fork_from_costs_no_cell(cli, tiny):
+    rows = cli.sweep("--model", tiny, "--engine", faulty("kill-parent"), "--batch", 1, env=PLUGIN)
+    assert [(row["status"], row["processes"]) for row in rows] == [("ok", 1)] * 2
+
+
 def test_a_sweep_with_no_sound_cell_exits_1(cli, tiny):
     (row,) = cli.sweep("--model", tiny, "--engine", faulty("nan"), *QUICK, status=1, env=PLUGIN)
     assert not row["recommended"]

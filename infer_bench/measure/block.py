@@ -8,7 +8,7 @@ from infer_bench import engines
 from infer_bench.errors import InferBenchError, StorageError
 from infer_bench.measure.bench import Costs
 from infer_bench.measure.entrant import Entrant
-from infer_bench.measure.nursery import Nursery
+from infer_bench.measure.nursery import Nursery, ParentLost
 from infer_bench.measure.schedule import TURN_S, rounds_for
 from infer_bench.measure.timing import Turn, WarmUp
 from infer_bench.measure.worker import Worker
@@ -26,6 +26,19 @@ def time_together(
     on_failure: OnFailure,
 ) -> Part:
     """A rival that fails is dropped, and the others go on."""
+    with contextlib.suppress(ParentLost):
+        return _time_together(entrants, nursery, shuffler, cores, on_failure)
+    return _time_together(entrants, nursery, shuffler, cores, on_failure)
+
+
+def _time_together(
+    entrants: Sequence[Entrant],
+    nursery: Nursery,
+    shuffler: random.Random,
+    cores: int,
+    on_failure: OnFailure,
+) -> Part:
+    was_lost = nursery.lost
     rivals = {entrant.cell.id: entrant for entrant in entrants}
     workers: dict[str, Worker] = {}
 
@@ -40,6 +53,8 @@ def time_together(
             raise
         except InferBenchError as error:
             workers.pop(key).close()
+            if nursery.lost and not was_lost:
+                raise ParentLost from error
             on_failure(rivals[key].cell, error)
 
     def shuffled() -> list[str]:

@@ -48,6 +48,10 @@ class WorkerFailure(InferBenchError):
         self.log = log
 
 
+class WorkerDied(WorkerFailure):
+    """The process ended without an answer."""
+
+
 class Worker:
     """Tasks are named `module:function`, relative to this package.
 
@@ -110,7 +114,7 @@ class Worker:
     def receive(self, returns: Any, timeout_s: float) -> Any:
         while True:
             try:
-                line = self._inbox.get(timeout=timeout_s)
+                line = self._next_line(timeout_s)
             except queue.Empty:
                 self._kill()
                 raise self._failure(
@@ -118,7 +122,7 @@ class Worker:
                 ) from None
             if not line:
                 self._inbox.put(line)  # for whoever asks next
-                raise self._failure(self._cause_of_death())
+                raise WorkerDied(self._cause_of_death(), self._log_tail())
             reply = json.loads(line)
             if "result" in reply:
                 return from_plain(returns, reply["result"])
@@ -149,6 +153,12 @@ class Worker:
         with contextlib.suppress(OSError):
             self._requests.close()
         self._log.close()
+
+    def _next_line(self, timeout_s: float) -> bytes:
+        with contextlib.suppress(queue.Empty):
+            return self._inbox.get(timeout=timeout_s)
+        # After Ctrl-Z and `fg` the time is up, but the answer may be waiting to be read.
+        return self._inbox.get(timeout=0.2)
 
     def _read(self, replies: IO[bytes]) -> None:
         with replies:

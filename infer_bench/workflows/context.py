@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from infer_bench import machine
-from infer_bench.measure.worker import LONG_TASK_S, Worker, WorkerFailure
+from infer_bench.measure.worker import LONG_TASK_S, Worker, WorkerDied, WorkerFailure
 from infer_bench.progress import Progress
 from infer_bench.request import Request
 from infer_bench.store.cache import Cache
@@ -31,6 +31,11 @@ class Context:
         self, name: str, returns: Any, limit_s: float = LONG_TASK_S, /, **arguments: Any
     ) -> Any:
         """Run a task in the helper worker, which is kept so that it imports PyTorch only once."""
+        with contextlib.suppress(WorkerDied):  # many cells hang on it, so it gets a second try
+            return self._try(name, returns, limit_s, arguments)
+        return self._try(name, returns, limit_s, arguments)
+
+    def _try(self, name: str, returns: Any, limit_s: float, arguments: dict[str, Any]) -> Any:
         self._helper = helper = self._helper or Worker.spawn()
         helper.on_progress = self.progress.detail
         try:

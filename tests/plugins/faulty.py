@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
+import psutil
 
 from infer_bench.engines.base import Option
 from infer_bench.engines.ort import Ort
 
-FAULTS = "none|kill|late-kill|crash|hang|nan|shape|noise|mix|slow|numpy"
+FAULTS = "none|kill|late-kill|kill-parent|crash|hang|nan|shape|noise|mix|numpy"
 
 
 class Faulty(Ort):
+    slow_imports = ("numpy",)  # so that its workers are forked, as PyTorch's are
     options: ClassVar = Ort.options | {"fault": Option(FAULTS, "none", "what goes wrong")}
 
     def probe(self, target):
@@ -29,6 +31,8 @@ class Faulty(Ort):
             with Path("loads").open("a") as loads:
                 loads.write("x")
             fault = "kill" if Path("loads").stat().st_size > 2 else "none"
+        if fault == "kill-parent" and "boot.py" in psutil.Process().parent().cmdline()[-1]:
+            os.kill(os.getppid(), signal.SIGKILL)
         return Session(session, fault)
 
 
@@ -47,8 +51,6 @@ class Session:
             case "hang":
                 Path("hanging").touch()
                 time.sleep(3600)
-            case "slow":
-                time.sleep(0.02)
             case "nan":
                 output = output * np.nan
             case "shape":
