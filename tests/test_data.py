@@ -154,6 +154,7 @@ def test_mnist_is_evaluated_on_its_test_part_and_calibrated_on_the_other(tmp_pat
     digits = model(Input("x", "float32", (1, 8, 8)), width=10)
     assert prepared(tmp_path, digits, data=tmp_path)[0].labels.tolist() == [7, 8, 9]
     assert prepared(tmp_path, digits, CALIBRATION, data=tmp_path)[0].batch(0, 1)["x"].max() == 2
+    assert prepared(tmp_path, model(width=1000), data=tmp_path)[1].labelled == 0
     (tmp_path / "t10k-images-idx3-ubyte.gz").write_bytes(gzip.compress(pictures)[:-20])
     with pytest.raises(UsageError, match="cut off"):
         prepared(tmp_path, digits, data=tmp_path)

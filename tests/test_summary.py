@@ -1,5 +1,6 @@
 import csv
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -107,6 +108,13 @@ def test_a_reference_near_chance_is_named(tmp_path):
     guessing = Answers(100, 100, labelled=100, both_right=11)
     run = runs.write(tmp_path, [A], steady({A: 1}), [check(A, answers=guessing)])
     assert "near chance (10.0%)" in results.read(run).notes[0]
+
+
+def test_throttling_is_named_and_energy_shown(tmp_path):
+    hot = replace(check(A), sensors={"throttled": "heat", "joules_per_item": 0.0123})
+    result = results.read(runs.write(tmp_path, [A], steady({A: 1}), [hot]))
+    assert "throttled (heat)" in result.notes[0]
+    assert " 12.3 " in terminal.render([result.rows], [])
 
 
 def test_the_table_fits_and_gives_every_reason(tmp_path):

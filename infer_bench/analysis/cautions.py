@@ -12,6 +12,11 @@ def cautions(run: Run, rows: list[Row]) -> list[str]:
         found.append("this run was emulated, so its times say nothing about real hardware")
     subjects = {cell.id: cell.subject for cell in run.plan.cells}
     for row in rows:
+        if row["throttled"] not in (None, "no"):
+            found.append(
+                f"{row['model']} on {row['engine']}: the GPU was throttled ({row['throttled']}), "
+                "so its times depend on cooling and the power limit"
+            )
         if (row["labelled"] or 0) >= _ENOUGH_ITEMS:
             outputs = run.models[subjects[row["cell_id"]]].manifest.outputs
             chance = 1 / next(output.width for output in outputs if output.width)

@@ -16,6 +16,7 @@ class Collection:
     content: Callable[[int], bytes]  # what identifies an item
     pictures: bool
     labels: Sequence[str | None] | None = None  # as the user wrote them
+    class_count: int | None = None  # where the data set itself fixes it
     notes: list[str] = field(default_factory=list)
 
 

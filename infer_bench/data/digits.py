@@ -48,6 +48,7 @@ def as_collection(digits: Digits, part: str) -> Collection:
         content=lambda index: pictures[index].tobytes(),
         pictures=True,
         labels=[str(label) for label in labels],
+        class_count=10 if labels.max() < 10 else None,
     )
 
 

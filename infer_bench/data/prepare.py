@@ -111,6 +111,8 @@ def _labels(selection: Selection, spec: DataSpec, model: Manifest, notes: list[s
     try:
         if not scores or not scores.width:
             raise NoFit("the model's output is not class scores")
+        if collection.class_count not in (None, scores.width):
+            raise NoFit(f"the data has {collection.class_count} classes, the model {scores.width}")
         distinct = [label for label in dict.fromkeys(written) if label]
         class_list = spec.classes if own else None
         positions, assumed = class_indices(distinct, scores.width, model.labels, class_list)

@@ -59,7 +59,7 @@ def export(
     }
     # In the graph itself, so that a copy of the file still knows them.
     onnx.helper.set_model_props(graph, {onnx_file.METADATA_KEY: dumps(known)})
-    manifest = onnx_file.adopt(graph, source.name, {}, {}, folder)
+    manifest = onnx_file.adopt(graph, source.name, {}, {}, folder, may_open=network.any_batch)
     module = network.module if source.is_code else _without_its_library(network)
     _verify(module, manifest, folder, source.name)
     torch_file.save(module, folder / _MODULE_FILE)
@@ -90,7 +90,7 @@ def _export_program(source: Source, shapes: Shapes, folder: Path) -> Manifest:
 def _to_onnx(network: Network, source: Source) -> onnx.ModelProto:
     """Exported at batch 2, since at 1 the exporter takes the size for a constant."""
     examples = tuple(network.examples.values())
-    batch = torch.export.Dim(BATCH_SYMBOL)
+    batch = {0: torch.export.Dim(BATCH_SYMBOL)} if network.any_batch else None
     try:
         program = torch.onnx.export(
             network.module,
@@ -99,7 +99,7 @@ def _to_onnx(network: Network, source: Source) -> onnx.ModelProto:
             opset_version=_OPSET,
             input_names=list(network.examples),
             output_names=None if source.is_code else ["logits"],
-            dynamic_shapes=tuple({0: batch} if tensor.dim() else None for tensor in examples),
+            dynamic_shapes=tuple(batch if tensor.dim() else None for tensor in examples),
             verbose=False,
         )
     except Exception as error:

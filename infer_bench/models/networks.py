@@ -32,6 +32,7 @@ class Network:
     preprocess_assumed: bool = True
     labels: tuple[str, ...] = ()
     import_paths: tuple[str, ...] = ()
+    any_batch: bool = True  # else it runs only at the size of its examples
 
 
 @dataclass(frozen=True)
@@ -163,8 +164,24 @@ def _users_module(source: Source, shapes: Shapes) -> Network:
     module = module.cpu().float().eval()
     examples = _examples(module, given, shapes, source.name)
     network = Network(module, examples, weights, labels=labels, import_paths=paths)
+    runs = {size: _runs(_at_batch(network, size)) for size in (1, 2, 3)}
+    if all(runs.values()):
+        return _at_batch(network, 2)
+    if not _runs(network) and any(runs.values()):
+        network = _at_batch(network, next(size for size in runs if runs[size]))
     _check_runs(network, source.name)
-    return network
+    return replace(network, any_batch=False)
+
+
+def _at_batch(network: Network, size: int) -> Network:
+    examples = {k: torch.cat([t[:1]] * size) if t.dim() else t for k, t in network.examples.items()}
+    return replace(network, examples=examples)
+
+
+def _runs(network: Network) -> bool:
+    with contextlib.suppress(Exception):
+        return _first_output(network) is not None
+    return False
 
 
 def _examples(module: Any, given: Any, shapes: Shapes, name: str) -> dict[str, Any]:
@@ -189,8 +206,7 @@ def _examples(module: Any, given: Any, shapes: Shapes, name: str) -> dict[str, A
         if shape:
             shape = (tensor.shape[1], *shape) if (len(shape), tensor.dim()) == (2, 4) else shape
             tensor = torch.from_numpy(np.resize(tensor.numpy(), (1, *shape)))
-        tensor = tensor.float() if tensor.is_floating_point() else tensor
-        examples[key] = torch.cat([tensor[:1]] * 2) if tensor.dim() else tensor
+        examples[key] = tensor.float() if tensor.is_floating_point() else tensor
     return examples
 
 

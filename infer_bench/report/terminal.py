@@ -71,7 +71,7 @@ def _fitted(columns: dict[str, list[str]]) -> str:
         figures = (max(map(len, [name, *columns[name]])) + 2 for name in columns if name != "cell")
         return WIDTH - 2 - sum(figures)
 
-    for spare in ("p99 ms", "SNR dB", "items/s"):
+    for spare in ("p99 ms", "SNR dB", "items/s", "mJ/item"):
         if room() < min(max(map(len, columns["cell"])), _NAME_WIDTH):
             columns.pop(spare, None)
     columns["cell"] = [textwrap.fill(name, max(room(), 8)) for name in columns["cell"]]
@@ -162,6 +162,7 @@ _COLUMNS = {
     "p99 ms": lambda row: _figure(row["p99_ms"]),
     "GPU ms": lambda row: _figure(row["device_p50_ms"]),
     "items/s": lambda row: _figure(row["throughput"]),
+    "mJ/item": lambda row: _figure(1000 * (row["joules_per_item"] or 0)),
     "speed-up (95%)": _speedup,
     "top-1 % (change)": _top1,
     "metric (change)": _metric,
