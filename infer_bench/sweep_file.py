@@ -77,6 +77,8 @@ def _hint(text: str, error: str) -> str:
     line = text.split("\n")[int(number[1]) - 1] if number else ""
     if re.search("[“”\u2018\u2019]", line):
         return "Its quotes are curly: type straight ones"
+    if "\xa0" in line:
+        return "It has a no-break space: type a plain one"
     if "\\" in line:
         return "Put a path with backslashes in single quotes"
     if "overwrite" in error or "twice" in error:

@@ -52,6 +52,11 @@ def test_numbered_files_with_numbered_labels_are_told_apart(saved):
     assert read_labels(saved("label,id\n2,0\n0,1\n1,2"), names)[0] == ["2", "0", "1"]
 
 
+def test_a_missing_value_is_no_class(saved):
+    text = "IMG 1.JPG,NaN\ncafé.png,#DIV/0!\nx.jpg,1"
+    assert read_labels(saved(text), NAMES)[0] == [None, None, "1"]
+
+
 def test_rows_for_missing_files_are_counted(saved):
     labels, (note,) = read_labels(saved("gone.jpg,dog\nx.jpg,cat\n"), NAMES)
     assert labels == [None, None, "cat"]
@@ -121,4 +126,4 @@ def test_too_few_named_classes_give_no_accuracy():
 
 
 def test_a_spreadsheets_numbers_are_class_indices():
-    assert {fold(text) for text in ("3", "03", "3.0", "3,00", " 3 ")} == {"3"}
+    assert {fold(text) for text in ("3", "03", "3.0", "3,00", " 3 ", "3.000000e+00")} == {"3"}

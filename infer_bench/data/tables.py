@@ -16,14 +16,17 @@ from infer_bench.text import read_user_text
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _LABEL_HEADER = r"(true|ground truth|gt)?[ _-]?(label|class|category|target|y)(e?s)?[ _-]?(id|index|idx|name)?s?"  # noqa: E501
 _SUFFIX = r"\.[A-Za-z]{3,4}$"
+_NO_VALUE = r"nan|#n/a|#[a-z/0]+[!?]"  # as pandas and spreadsheets write it
 _Row = tuple[int, list[str]]
 
 
 def fold(text: str) -> str:
     """Equal for names that differ in letter case, spacing or Unicode form only."""
     folded = " ".join(unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split())
-    # A spreadsheet may write the class 3 as 3.0 or 3,00, and a folder may be called 03.
-    whole = re.fullmatch(r"\+?0*(\d+)([.,]0{1,2})?", folded)
+    # The class 3 may be saved as 3.0, 3,00 or 3.0e+00, and its folder may be called 03.
+    if re.fullmatch(r"\d(\.\d*)?e[+-]\d\d", folded):
+        folded = f"{float(folded):.15g}"
+    whole = re.fullmatch(r"\+?0*(\d+)(\.0+|,0{1,2})?", folded)
     return whole[1] if whole else folded
 
 
@@ -60,6 +63,7 @@ def read_labels(file: Path, names: Sequence[str]) -> tuple[list[str | None], lis
     for position, (line, cells) in enumerate(rows):
         index = finder.find(cells[column])
         label = cells[label_column] if label_column < len(cells) else ""
+        label = "" if re.fullmatch(_NO_VALUE, label, re.IGNORECASE) else label
         if index is None:
             raise UsageError(
                 f"{file}, line {line}: several files are called '{cells[column]}'. "
