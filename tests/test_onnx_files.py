@@ -19,6 +19,7 @@ from infer_bench.errors import Unsupported, UsageError
 from infer_bench.models import graphs as product_graphs
 from infer_bench.models import recipes
 from infer_bench.models.convert import convert
+from infer_bench.models.float16 import to_float16
 from infer_bench.models.onnx_file import import_file, survey
 from tests import graphs
 
@@ -539,3 +540,16 @@ def test_sizes_are_an_axis_of_the_sweep_and_torch_is_unsupported(cli):
         ("image=32x32x3", "unsupported", 32 * 32 * 12),
     ]
     assert "PyTorch cannot run" in rows[1]["reason"]
+
+
+def test_fp16_leaves_resize_scales_as_they_are(tmp_path):
+    # In FP16 1.3336 is 1.3340, and 3000 pixels would become 4001 instead of 4000.
+    text = """g (float[1,1,1,3000] x) => (float[1,1,1,W] y) <float[4] scales> {
+        scales = Constant <value = float[4] {1, 1, 1, 1.3336}> ()
+        y = Resize (x, , scales)
+    }"""
+    half = to_float16(onnx.load(graphs.save(tmp_path / "a.onnx", text)))
+    onnx.checker.check_model(half, full_check=True)
+    onnx.save(half, tmp_path / "half.onnx")
+    (y,) = plain_session(tmp_path / "half.onnx").run(None, {"x": np.ones((1, 1, 1, 3000), "f4")})
+    assert y.shape[-1] == 4000

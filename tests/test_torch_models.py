@@ -58,6 +58,7 @@ def test_weights_out_of_reach_give_a_marked_model_with_no_accuracy(cli):
     assert (row["status"], row["untrained"], row["top1"]) == ("ok", True, None)
     assert "timm:test_resnet (32x32) (untrained), batch 3" in cli.last.out
     assert "1 of the evaluated items are in the calibration data too" in cli.last.out
+    assert "only 1 items calibrate INT8" in cli.last.out
 
 
 SAVED_AS = {

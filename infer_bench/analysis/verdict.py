@@ -1,6 +1,6 @@
 """From a cell's evidence and drift to its status."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from infer_bench.analysis.drift import Drift, OutputDrift
@@ -30,10 +30,10 @@ def what_ran(evidence: Evidence) -> Ran:
     places, precisions = _shares(evidence, "where"), _shares(evidence, "precision")
     if not places:
         return Ran(None, None, None, "unknown")
-    place, (precision, share) = places.most_common(1)[0][0], precisions.most_common(1)[0]
+    place, precision = (max(shares, key=shares.__getitem__) for shares in (places, precisions))
     if precision == "unknown":
         return Ran(place, None, None, "unknown")
-    return Ran(place, precision, share, evidence.source)
+    return Ran(place, precision, precisions[precision], evidence.source)
 
 
 def status_of(cell: Cell, model: ModelRecord, check: Check) -> tuple[str, str | None]:
@@ -53,14 +53,14 @@ def left_behind(evidence: Evidence, precision: str) -> str | None:
     return ", ".join(kind for kind, _ in kinds.most_common(3)) or None
 
 
-def _shares(evidence: Evidence, by: str) -> Counter[str]:
+def _shares(evidence: Evidence, by: str) -> dict[str, float]:
     total = sum(work.macs for work in evidence.work)
     # A model that multiplies nothing is judged by its layers of a known type, each counting once.
     counted = [work for work in evidence.work if total or work.precision != "unknown"]
-    shares: Counter[str] = Counter()
+    sums: dict[str, float] = defaultdict(float)
     for work in counted:
-        shares[getattr(work, by)] += work.macs if total else 1  # type: ignore[assignment]
-    return Counter({key: part / (total or len(counted)) for key, part in shares.items()})
+        sums[getattr(work, by)] += work.macs if total else 1
+    return {key: part / (total or len(counted)) for key, part in sums.items()}
 
 
 def _why_fallback(cell: Cell, model: ModelRecord, evidence: Evidence) -> str | None:
@@ -77,7 +77,7 @@ def _why_fallback(cell: Cell, model: ModelRecord, evidence: Evidence) -> str | N
     if ran.precision and ran.precision != asked:
         if not cause:
             layers = left_behind(evidence, asked) or "the model"
-            amount = "few" if _shares(evidence, "precision")[asked] else "no"
+            amount = "few" if _shares(evidence, "precision").get(asked) else "no"
             cause = f": {amount} {asked.upper()} kernels were used here ({layers})"
         return f"{ran.share:.0%} of the arithmetic ran in {ran.precision.upper()}{cause}"
     return None

@@ -25,6 +25,9 @@ from infer_bench.models import recipes
 from infer_bench.models.manifest import BATCH_SYMBOL, GRAPH_FILE
 
 CPU_PROVIDER = "CPUExecutionProvider"
+# At a fixed batch this fusion turns MatMul and Add into a Gemm with a float bias, for which there
+# is no INT8 kernel: a whole transformer would then run in FP32.
+_INT8_CONFIG = {"optimization.disable_specified_optimizers": "MatMulAddFusion"}
 _LEVELS = {
     "off": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
@@ -104,9 +107,11 @@ class OrtSession:
     def __init__(self, engine: Ort, job: Job, folder: Path) -> None:
         self._engine, self._job, self._folder = engine, job, folder
         self._providers = engine.providers(job, folder)
+        self._config = _INT8_CONFIG if job.target.precision == "int8" else {}
         self._session = self._open(self._options())
         self.settings: dict[str, Any] = {
             **job.target.options,
+            **self._config,
             "intra_op_num_threads": self._session.get_session_options().intra_op_num_threads,
             "providers": {  # some providers do not give their options back
                 name: options or self._providers.get(name, {})
@@ -142,12 +147,8 @@ class OrtSession:
         options = session_options(self._job.target.options["optimize"], self._job.threads)
         # A fixed batch lets the optimiser fold shape arithmetic, as it can for the other engines.
         options.add_free_dimension_override_by_name(BATCH_SYMBOL, self._job.batch)
-        if self._job.target.precision == "int8":
-            # At a fixed batch this turns MatMul and Add into a Gemm with a float bias, for which
-            # there is no INT8 kernel: a whole transformer would then run in FP32.
-            options.add_session_config_entry(
-                "optimization.disable_specified_optimizers", "MatMulAddFusion"
-            )
+        for key, value in self._config.items():
+            options.add_session_config_entry(key, value)
         return options
 
     def _open(self, options: Any) -> Any:

@@ -25,19 +25,7 @@ def time_together(
     cores: int,
     on_failure: OnFailure,
 ) -> Part:
-    """A rival that fails is dropped, and the others go on."""
-    with contextlib.suppress(ParentLost):
-        return _time_together(entrants, nursery, shuffler, cores, on_failure)
-    return _time_together(entrants, nursery, shuffler, cores, on_failure)
-
-
-def _time_together(
-    entrants: Sequence[Entrant],
-    nursery: Nursery,
-    shuffler: random.Random,
-    cores: int,
-    on_failure: OnFailure,
-) -> Part:
+    """A rival that fails is dropped, and the others go on. May raise ParentLost, once."""
     was_lost = nursery.lost
     rivals = {entrant.cell.id: entrant for entrant in entrants}
     workers: dict[str, Worker] = {}

@@ -19,6 +19,8 @@ from infer_bench.store.cache import MODELS, Artifact
 from infer_bench.workflows import exporting
 from infer_bench.workflows.context import Context
 
+_FEW_FOR_CALIBRATION = 20
+
 
 class Subject(ABC):
     def __init__(self, name: str, weights: str | None, shape: str | None) -> None:
@@ -78,6 +80,11 @@ class Subject(ABC):
         if calibration.origin != "user":
             use = "is good for timing only" if calibration.synthetic else "is not fit to ship"
             found.append(f"INT8 calibrated on {calibration.origin} {use}. Give --calib or --data")
+        elif calibration.count < _FEW_FOR_CALIBRATION:
+            found.append(
+                f"only {calibration.count} items calibrate INT8, so its ranges may be too narrow. "
+                "Give more, with --calib"
+            )
         return found
 
     def notes(self, calibrated: bool) -> list[str]:

@@ -19,6 +19,7 @@ from infer_bench.workflows.planning import Planned
 from infer_bench.workflows.timing import Timer
 
 _STEP_S = 300.0
+_START_IN_MACS = 5e10  # starting a worker takes about as long as this much arithmetic
 
 
 def sweep(request: Request) -> results.Result:
@@ -101,9 +102,12 @@ class _Steps:
         context, start = self._context, time.monotonic()
         subjects = {each.cell.id: each.subject for each in planned}
         due = [entrant for key, entrant in entrants.items() if key not in self._run.checks]
+        models = [self._run.models[entrant.cell.subject] for entrant in due]
+        efforts = [_START_IN_MACS + m.manifest.macs * m.evaluation.count for m in models]
         with contextlib.closing(checking.seated(due, context.machine.usable_cores)) as seated:
             for done, (entrant, worker) in enumerate(seated):
-                left_s = (time.monotonic() - start) / done * (len(due) - done) if done else None
+                share_left = sum(efforts[done:]) / (sum(efforts[:done]) or 1)
+                left_s = (time.monotonic() - start) * share_left if done else None
                 context.progress.step(f"checking {done + 1} of {len(due)}: {entrant.cell}", left_s)
                 with self._costing_only(entrant.cell):
                     if isinstance(worker, InferBenchError):

@@ -10,7 +10,7 @@ from infer_bench.analysis import pairing, verdict
 from infer_bench.measure import schedule
 from infer_bench.measure.block import OnFailure, time_together
 from infer_bench.measure.entrant import Entrant
-from infer_bench.measure.nursery import Nursery
+from infer_bench.measure.nursery import Nursery, ParentLost
 from infer_bench.spec import contests
 from infer_bench.store.records import Block, Quota
 from infer_bench.store.run import Run
@@ -48,7 +48,11 @@ class Timer:
                             f"block {index + 1} of {expected(contest)}",
                             self._seconds_left(expected),
                         )
-                        self._run.append(self._block(contest, index, nursery))
+                        try:
+                            block = self._block(contest, index, nursery)
+                        except ParentLost:
+                            block = self._block(contest, index, nursery)
+                        self._run.append(block)
 
     def _block(self, contest: str, index: int, nursery: Nursery) -> Block:
         start, run, cores = time.monotonic(), self._run, self._context.machine.usable_cores
