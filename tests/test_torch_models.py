@@ -17,6 +17,7 @@ from infer_bench.models import export, networks
 from infer_bench.models.catalogue import CATALOGUE
 from infer_bench.models.own import LeNet5
 from infer_bench.models.source import Source, parse_models
+from infer_bench.models.standalone import standalone
 
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "no-cache"}
 
@@ -207,3 +208,16 @@ def test_an_export_that_differs_from_pytorch_is_refused(tmp_path):
     (source,) = parse_models(f"{tmp_path}/unfaithful.py:make")
     with pytest.raises(infer_bench.InferBenchError, match="differs from PyTorch at batch 1"):
         export.export(source, {"": (3, 8, 8)}, None, None, tmp_path)
+
+
+def test_a_librarys_model_is_traced_through_its_size_checks():
+    class Branching(nn.Conv2d):
+        def forward(self, x):
+            return super().forward(x if x.shape[-1] >= 3 else x.repeat(1, 1, 3, 3))
+
+    module = nn.Sequential(Branching(3, 4, 3))
+    for size in (1, 8):
+        example = torch.randn(2, 3, size, size)
+        traced = standalone(module, example)
+        assert isinstance(traced, torch.fx.GraphModule)
+        assert torch.equal(traced(example), module(example))

@@ -19,6 +19,7 @@ from infer_bench.models import graphs, networks, onnx_file, torch_file
 from infer_bench.models.manifest import BATCH_SYMBOL, GRAPH_FILE, Manifest
 from infer_bench.models.networks import Network
 from infer_bench.models.source import Shapes, Source
+from infer_bench.models.standalone import standalone
 from infer_bench.plain import dumps
 
 _OPSET = 18
@@ -60,7 +61,9 @@ def export(
     # In the graph itself, so that a copy of the file still knows them.
     onnx.helper.set_model_props(graph, {onnx_file.METADATA_KEY: dumps(known)})
     manifest = onnx_file.adopt(graph, source.name, {}, {}, folder, may_open=network.any_batch)
-    module = network.module if source.is_code else _without_its_library(network)
+    module = (
+        network.module if source.is_code else standalone(network.module, network.examples["input"])
+    )
     _verify(module, manifest, folder, source.name)
     torch_file.save(module, folder / _MODULE_FILE)
     return replace(
@@ -129,19 +132,6 @@ def _tidy(model: onnx.ModelProto) -> onnx.ModelProto:
                 node.ClearField("attribute")
                 del node.input[1:]
     return model
-
-
-def _without_its_library(network: Network) -> Any:
-    """The same layers, called in the same order, in a form that loads without importing timm.
-
-    That import would cost every worker seconds. A model that cannot be traced stays as it is.
-    """
-    examples = network.examples.values()
-    with contextlib.suppress(Exception), torch.no_grad():
-        traced = torch.fx.symbolic_trace(network.module)
-        if torch.equal(traced(*examples), network.module(*examples)):
-            return traced
-    return network.module
 
 
 def _verify(module: Any, manifest: Manifest, folder: Path, name: str) -> None:
