@@ -117,6 +117,12 @@ def test_throttling_is_named_and_energy_shown(tmp_path):
     assert " 12.3 " in terminal.render([result.rows], [])
 
 
+def test_a_note_on_several_models_is_said_once(tmp_path):
+    both = [rows_for(tmp_path / name, {cell("a", model=name): 1}) for name in ("x", "y")]
+    text = terminal.render(both, ["x: untrained", "run: emulated", "y: untrained"])
+    assert text.endswith("Notes\n  - x, y: untrained\n  - run: emulated")
+
+
 def test_the_table_fits_and_gives_every_reason(tmp_path):
     long = cell("ort:optimize=basic:python=other/bin/python")
     labelled = Answers(100, 99, labelled=100, both_right=80, only_cell_right=1)

@@ -44,10 +44,10 @@ class Torch(Engine):
 
     def probe(self, target: Target) -> Runtime:
         torch = _import_runtime()
-        builds = r"(?:Math Kernel Library Version|MKL-DNN|OpenMP|CPU capability usage:) [^\n(]*"
+        builds = r"Math Kernel Library Version [\d.]+|MKL-DNN v\S+|OpenMP \d{6}|CPU capability.*"
         config = torch.__config__.show()
         details = {
-            "builds": [line.strip() for line in re.findall(builds, config)],
+            "builds": re.findall(builds, config),
             "blas": next(iter(re.findall(r"BLAS_INFO=(\w+)", config)), None),
             "cuda": torch.version.cuda,
         }

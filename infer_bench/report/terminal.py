@@ -26,8 +26,21 @@ def render(runs: Sequence[list[Row]], cautions: Sequence[str]) -> str:
         sections += ["\n".join([paragraph(f"Best on {machine}"), *answers])]
         sections += [_contest(rivals) for rivals in contests.values()]
     if cautions:
-        sections.append("\n".join(["Notes", *(paragraph(text, "  - ") for text in cautions)]))
+        notes = _merged(cautions, {row["model"] for rows in runs for row in rows})
+        sections.append("\n".join(["Notes", *(paragraph(text, "  - ") for text in notes)]))
     return printable("\n\n".join(sections) or "The run stopped before it had a plan.")
+
+
+def _merged(notes: Sequence[str], models: set[str]) -> list[str]:
+    """What holds for several models is said once."""
+    about: dict[str, list[str]] = {}
+    for note in notes:
+        name, _, text = note.partition(": ")
+        if name in models:
+            about.setdefault(text, []).append(name)
+        else:
+            about[note] = []
+    return [f"{', '.join(names)}: {text}" if names else text for text, names in about.items()]
 
 
 def _title(row: Row) -> str:
