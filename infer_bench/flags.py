@@ -57,7 +57,11 @@ PREPROCESS_FLAGS = {
 }
 RUN_FLAGS = {
     "metric": Flag("value", "module:function", "your own score of the whole set, such as mAP"),
-    "budget": Flag("value", "SECONDS", "timing goes past 5 blocks only within this (default: 40)"),
+    "budget": Flag(
+        "value",
+        "SECONDS",
+        "timing goes past 4 blocks only within this (default: 2.5 a cell, at least 40)",
+    ),
     "blocks": Flag("value", "N", "exactly this many blocks, whatever the noise"),
     "out": Flag("value", "DIR", "the run's folder (default: a new one in runs/)"),
     "resume": Flag("switch", "", "go on with the run in --out"),

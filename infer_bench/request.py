@@ -32,7 +32,7 @@ class Request:
     preprocess: dict[str, Any]  # fields of Preprocess that override the model's own
     data: DataSpec
     metric: str | None
-    budget_s: float
+    budget_s: float | None
     blocks: int | None
     shard: tuple[int, int] | None
     bundle: Path | None
@@ -110,7 +110,7 @@ def parse(given: Given) -> Request:
             path("data"), path("calib"), path("labels"), path("classes"), code["preprocess"]
         ),
         metric=code["metric"],
-        budget_s=one("budget", float) or 40.0,
+        budget_s=one("budget", float),
         blocks=one("blocks", int, 10_000),
         shard=_shard(given["shard"]) if "shard" in given else None,
         bundle=path("bundle"),

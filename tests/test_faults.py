@@ -106,7 +106,8 @@ def test_each_rival_has_its_own_process_and_only_one_is_awake(cli, tiny):
     assert not [m.path for m in coordinator.memory_maps() if any(r in m.path for r in runtimes)]
     while sweep.poll() is None:
         try:
-            seen.append({worker.pid: worker.status() for worker in coordinator.children()})
+            forked = (worker for parent in coordinator.children() for worker in parent.children())
+            seen.append({worker.pid: worker.status() for worker in forked})
         except psutil.NoSuchProcess:
             continue
     sweep.communicate()

@@ -106,7 +106,7 @@ class Engine(ABC):
     devices: ClassVar[tuple[str, ...]] = ("cpu",)  # kinds of device; the first is the default
     options: ClassVar[Mapping[str, Option]] = {}
     builds_per_batch: ClassVar[bool] = False
-    # Modules that take seconds to import and are safe to fork after. See measure/nursery.py.
+    # Modules that are slow to import and are safe to fork after. See measure/nursery.py.
     slow_imports: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod

@@ -59,6 +59,7 @@ def plain_session(graph: Path, options: Any = None) -> Any:
 
 class Ort(Engine):
     provider: ClassVar[str] = CPU_PROVIDER
+    slow_imports: ClassVar[tuple[str, ...]] = ("onnxruntime",)
     precisions: ClassVar[tuple[str, ...]] = ("fp32", "fp16", "int8")
     how_to_get: ClassVar[str] = "Install it: pip install onnxruntime"
     library: ClassVar[str | None] = "MLAS"

@@ -47,6 +47,7 @@ class OrtCuda(Ort):
     provider = "CUDAExecutionProvider"
     library = "cuDNN"
     devices = ("cuda",)
+    slow_imports = ()  # a CUDA context would not survive the fork
     precisions = ("fp32", "tf32", "fp16", "int8")
     how_to_get = (
         "It needs onnxruntime-gpu, with the CUDA and cuDNN of its release; "

@@ -30,6 +30,7 @@ def _device_name(device: str) -> str:
 
 class OpenVino(Engine):
     devices = ("cpu", "gpu", "npu")
+    slow_imports = ("openvino",)
 
     def probe(self, target: Target) -> Runtime:
         runtime = _import_runtime()

@@ -67,10 +67,13 @@ class Bench:
         """So that the import does not count as loading."""
         self._engine.probe(self._job.target)
 
-    def load(self) -> Costs:
-        start = time.perf_counter()
+    def load(self) -> None:
         self._session = self._engine.load(self._job, self._artifact)
         self._call = functools.partial(self._session, self._feed)
+
+    def cold_start(self) -> Costs:
+        start = time.perf_counter()
+        self.load()
         loaded = time.perf_counter()
         self._call()
         first_call_ms = (time.perf_counter() - loaded) * 1e3

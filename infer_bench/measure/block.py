@@ -4,9 +4,7 @@ import contextlib
 import random
 from collections.abc import Callable, Iterator, Sequence
 
-from infer_bench import engines
 from infer_bench.errors import InferBenchError, StorageError
-from infer_bench.measure.bench import Costs
 from infer_bench.measure.entrant import Entrant
 from infer_bench.measure.nursery import Nursery, ParentLost
 from infer_bench.measure.schedule import TURN_S, rounds_for
@@ -26,6 +24,7 @@ def time_together(
     on_failure: OnFailure,
 ) -> Part:
     """A rival that fails is dropped, and the others go on. May raise ParentLost, once."""
+    nursery.expect(entrants)
     was_lost = nursery.lost
     rivals = {entrant.cell.id: entrant for entrant in entrants}
     workers: dict[str, Worker] = {}
@@ -57,8 +56,8 @@ def time_together(
                 workers[key] = _start(rivals[key], nursery)
             for key in wave:
                 with awake(key) as (worker, timeout_s):
-                    worker.receive(None, timeout_s)
-                    worker.receive(Costs, timeout_s)
+                    for _ in ("seat", "load"):
+                        worker.receive(None, timeout_s)
         warm: dict[str, WarmUp] = {}
         for key in shuffled():
             with awake(key) as (worker, timeout_s):
@@ -78,8 +77,7 @@ def time_together(
 
 
 def _start(entrant: Entrant, nursery: Nursery) -> Worker:
-    slow_imports = engines.named(entrant.engine.name).slow_imports
-    worker = nursery.start(entrant.engine, slow_imports, entrant.cell.threads)
+    worker = nursery.start(entrant)
     entrant.seat(worker)
     worker.send("load")
     return worker

@@ -6,10 +6,13 @@ import os
 from infer_bench.measure.server import serve
 
 
-def fork(imports: tuple[str, ...], ends: list[str]) -> int:
-    """Start a worker on the pipes and log at `ends`."""
-    for module in imports:
+def preload(imports: tuple[str, ...]) -> None:
+    for module in ("infer_bench.measure.bench", *imports):
         importlib.import_module(module)
+
+
+def fork(ends: list[str]) -> int:
+    """Start a worker on the pipes and log at `ends`."""
     requests, replies, log = map(os.open, ends, (os.O_RDONLY, os.O_WRONLY, os.O_WRONLY))
     pid = os.fork()
     if pid == 0:

@@ -1,6 +1,6 @@
 """Starts the workers of one block.
 
-Importing PyTorch takes longer than timing a block does. So on Linux such an engine is imported
+Importing a runtime takes longer than timing a block does. So on Linux an engine can be imported
 once for each block, in a process that loads no model and starts no thread pool, and the block's
 workers are forked from it. No two blocks, and no two engines, share that process.
 """
@@ -8,11 +8,12 @@ workers are forked from it. No two blocks, and no two engines, share that proces
 import contextlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from infer_bench import engines
 from infer_bench.errors import InferBenchError
+from infer_bench.measure.entrant import Entrant
 from infer_bench.measure.worker import Worker, new_log
-from infer_bench.spec import EngineSpec
 
 _IMPORT_S = 300.0
 
@@ -33,14 +34,24 @@ class Nursery:
         for parent in self._parents.values():
             parent.close()
 
-    def start(self, engine: EngineSpec, slow_imports: tuple[str, ...], threads: int) -> Worker:
-        if self.lost or not slow_imports or engine.python or sys.platform != "linux":
-            return Worker.spawn(engine.python, threads)
-        key = (str(engine), threads)
-        if key not in self._parents:
-            self._parents[key] = Worker.spawn(threads=threads)
+    def expect(self, entrants: Iterable[Entrant]) -> None:
+        """Start the parents that these will need, side by side, and wait until they are idle."""
+        new = {_key(e): _imports(e) for e in entrants if _imports(e) and not self.lost}
+        new = {key: imports for key, imports in new.items() if key not in self._parents}
+        for key, imports in new.items():
+            self._parents[key] = Worker.spawn(threads=key[1])
+            self._parents[key].send("measure.fork:preload", imports=imports)
         try:
-            return _fork(self._parents[key], slow_imports, self._lose)
+            for key in new:
+                self._parents[key].receive(None, _IMPORT_S)
+        except InferBenchError:
+            self._lose()
+
+    def start(self, entrant: Entrant) -> Worker:
+        if self.lost or _key(entrant) not in self._parents:
+            return Worker.spawn(entrant.engine.python, entrant.cell.threads)
+        try:
+            return _fork(self._parents[_key(entrant)], self._lose)
         except InferBenchError as error:
             self._lose()
             raise ParentLost from error
@@ -49,12 +60,21 @@ class Nursery:
         self.lost = True
 
 
-def _fork(parent: Worker, imports: tuple[str, ...], on_loss: Callable[[], None]) -> Worker:
+def _key(entrant: Entrant) -> tuple[str, int]:
+    return entrant.cell.engine, entrant.cell.threads
+
+
+def _imports(entrant: Entrant) -> tuple[str, ...]:
+    can_fork = sys.platform == "linux" and not entrant.engine.python
+    return engines.named(entrant.engine.name).slow_imports if can_fork else ()
+
+
+def _fork(parent: Worker, on_loss: Callable[[], None]) -> Worker:
     (request_read, request_write), (reply_read, reply_write) = os.pipe(), os.pipe()
     requests, replies, log = os.fdopen(request_write, "wb"), os.fdopen(reply_read, "rb"), new_log()
     ends = [f"/proc/{os.getpid()}/fd/{end}" for end in (request_read, reply_write, log.fileno())]
     try:
-        pid = parent.call("measure.fork:fork", int, _IMPORT_S, imports=imports, ends=ends)
+        pid = parent.call("measure.fork:fork", int, _IMPORT_S, ends=ends)
     finally:
         os.close(request_read)
         os.close(reply_write)

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from infer_bench.analysis.intervals import half_width
 from infer_bench.measure.timing import REWARM_S
 
-TURN_S = 0.025
-PILOT_BLOCKS, FEWEST_BLOCKS, MOST_BLOCKS = 3, 5, 30
+TURN_S = 0.015
+PILOT_BLOCKS, FEWEST_BLOCKS, MOST_BLOCKS = 3, 4, 30
 TARGET_HALF_WIDTH = 0.02
 _FEWEST_ROUNDS, _MOST_ROUNDS = 2, 10
-_RIVAL_S_A_BLOCK = 0.33
+_RIVAL_S_A_BLOCK = 0.2
 _MEMORY_SHARE = 0.8
 
 
@@ -39,6 +39,10 @@ def blocks_wanted(pilots: Sequence[Sequence[float]]) -> int:
     spread = max((statistics.stdev(logs) for logs in pilots if len(logs) > 1), default=0.0)
     counts = range(FEWEST_BLOCKS, MOST_BLOCKS)
     return next((n for n in counts if half_width(spread, n) <= TARGET_HALF_WIDTH), MOST_BLOCKS)
+
+
+def usual_budget_s(cells: int) -> float:
+    return max(40.0, 2.5 * cells)
 
 
 def share_budget(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 Clock = Callable[[], int]
 
-REWARM_S = 0.008  # after a rival's turn, caches are cold and threads asleep
+REWARM_S = 0.005  # after a rival's turn, caches are cold and threads asleep
 _WINDOW_S = 0.015
 _STILL_IMPROVING = 0.95
 _WARM_UP_LIMIT_S = 3.0

@@ -43,7 +43,7 @@ def check(context: Context, subject: Subject, entrant: Entrant, worker: Worker) 
     reference_batch = subject.reference_batch(cell.batch)
     reference = subject.reference(reference_batch).folder / OUTPUTS_FILE
     worker.on_progress = context.progress.detail
-    costs = worker.call("load", Costs, limit_s)
+    costs = worker.call("cold_start", Costs, limit_s)
     # Outputs that mix a batch's items cannot be handed to a metric item by item.
     function = context.request.metric if subject.manifest.per_item or cell.batch == 1 else None
     metric = None

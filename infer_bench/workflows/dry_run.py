@@ -65,7 +65,8 @@ def forecast(request: Request) -> Forecast:
             cells.append((each.cell, "to build" if missing else "ready"))
             steps |= {(each.subject, step.what): step for step in missing}
             measuring_s += _measuring_s(each.cell, sizes[each.subject], request.blocks)
-    measuring_s = measuring_s if request.blocks else max(measuring_s, request.budget_s)
+    if not request.blocks:
+        measuring_s = max(measuring_s, request.budget_s or schedule.usual_budget_s(len(cells)))
     return Forecast(cells, list(steps.values()), measuring_s, notes)
 
 
@@ -135,5 +136,5 @@ def _items(context: Context, subject: Subject) -> int:
 def _measuring_s(cell: Cell, size: _Size, blocks: int | None) -> float:
     call_s = size.item_s * cell.batch
     turn_s = max(call_s, REWARM_S) + max(call_s, schedule.TURN_S)
-    block_s = _START_S / 2 + 3 * call_s + schedule.rounds_for([call_s]) * turn_s
+    block_s = _START_S / 4 + 3 * call_s + schedule.rounds_for([call_s]) * turn_s
     return _START_S + size.items * size.item_s + (blocks or schedule.FEWEST_BLOCKS) * block_s

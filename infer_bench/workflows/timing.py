@@ -77,7 +77,8 @@ class Timer:
                 ratios or [pairing.log_medians(blocks, baseline)]
             )
         block_s = {key: statistics.fmean(self._run.block_seconds[key]) for key in wanted}
-        return schedule.share_budget(wanted, block_s, self._context.request.budget_s)
+        usual_s = schedule.usual_budget_s(len(self._run.plan.cells))
+        return schedule.share_budget(wanted, block_s, self._context.request.budget_s or usual_s)
 
     def _alive(self) -> list[str]:
         return [contest for contest in self._contests if self._rivals(contest)]

@@ -16,7 +16,6 @@ FAULTS = "none|kill|late-kill|kill-parent|crash|hang|nan|shape|noise|mix|numpy"
 
 
 class Faulty(Ort):
-    slow_imports = ("numpy",)  # so that its workers are forked, as PyTorch's are
     options: ClassVar = Ort.options | {"fault": Option(FAULTS, "none", "what goes wrong")}
 
     def probe(self, target):
