@@ -82,6 +82,7 @@ def test_dnnl_takes_fp32_and_only_dequantises_int8(cli, tiny):
     assert (fp32["status"], fp32["ran_on"]) == ("ok", "DnnlExecutionProvider")
     assert fp32["node_share"] == 7 / 8  # all but Flatten
     assert (int8["status"], int8["ran_precision"]) == ("fallback", "fp32")
+    assert 0.3 < int8["node_share"] < 7 / 8  # of the INT8 graph's; it leaves each QuantizeLinear
 
 
 @pytest.mark.skipif(not cuda_device(0), reason="needs an NVIDIA GPU")

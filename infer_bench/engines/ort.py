@@ -1,5 +1,6 @@
 """ONNX Runtime, on its CPU provider. The other providers build on it in ort_providers.py."""
 
+import contextlib
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -134,15 +135,25 @@ class OrtSession:
             hidden = self._job.model.macs * self._job.batch - sum(each.macs for each in work)
             precision = engine.hidden_precision(self._job)
             work.append(Work(compiled[0].where, precision, max(hidden, 0), "compiled subgraph"))
+        offered = self._count_nodes(feed) if compiled else None
         loaded = engine.provider in self._session.get_providers()
         return Evidence(
             asked_for=engine.provider,
             work=tuple(work),
             source="inferred" if compiled else "reported",
             cause=None if loaded else f"{engine.provider} failed to load. {engine.how_to_get}",
-            node_share=ort_profile.node_share(kernels, engine.provider, self._job.model.nodes),
+            node_share=ort_profile.node_share(kernels, engine.provider, offered),
             library=engine.library if loaded else Ort.library,
         )
+
+    def _count_nodes(self, feed: Feed) -> int | None:
+        """Of the graph as providers are offered it. This environment may have no `onnx` to ask."""
+        # A graph made for a GPU need not run on the CPU.
+        with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(Exception):
+            options = ort_profile.profiled(session_options("basic"), Path(scratch))
+            kernels = ort_profile.run(plain_session(self._folder / GRAPH_FILE, options), feed)
+            return len({kernel.name for kernel in kernels})
+        return None
 
     def _options(self) -> Any:
         options = session_options(self._job.target.options["optimize"], self._job.threads)

@@ -47,11 +47,11 @@ def run(session: Any, feed: Feed) -> list[Kernel]:
     return [_kernel(event) for event in events if event["name"].endswith("_kernel_time")]
 
 
-def node_share(kernels: list[Kernel], provider: str, graph_nodes: int) -> float | None:
+def node_share(kernels: list[Kernel], provider: str, offered: int | None) -> float | None:
+    """A compiled part hides how many nodes it took, so then `offered` is needed: the graph's."""
     placed = {kernel.name: kernel.work.where for kernel in kernels}
     left = sum(where != provider for where in placed.values())
-    # A compiled part hides how many nodes it swallowed, so count those left outside.
-    total = graph_nodes if any(kernel.compiled for kernel in kernels) else len(placed)
+    total = offered if any(kernel.compiled for kernel in kernels) else len(placed)
     return max(0.0, 1 - left / total) if total else None
 
 

@@ -87,7 +87,6 @@ class Manifest:
     stored_precision: str = "fp32"
     torch_file: str | None = None  # beside the graph, if the model exists in PyTorch too
     import_paths: tuple[str, ...] = ()  # where the classes of a user's module are found
-    nodes: int = 0  # in the FP32 graph
     notes: tuple[str, ...] = ()
     why_fixed: str | None = None
     batch_alters_outputs: bool = False  # by design, so the reference must run at the same batch

@@ -108,7 +108,6 @@ def adopt(
         per_item=found.per_item,
         batch_alters_outputs=_batch_alters_outputs(graph, inputs, outputs),
         stored_precision=_stored_precision(graph),
-        nodes=len(graph.node),
         notes=tuple(notes),
     )
 
