@@ -1,4 +1,5 @@
 import gzip
+import os
 import shutil
 import tracemalloc
 
@@ -97,6 +98,19 @@ def test_stray_files_are_passed_over_and_corrupt_ones_named(tmp_path):
     assert inputs.batch(0, 4)["image"][:, 0, 0, 0].tolist() == [0, 2, 1, 3]
     assert inputs.labels.tolist() == [0, 0, 1, 1]
     assert "1 unreadable evaluation images left out: val/dog/cut.png" in details.notes[-1]
+
+
+def test_a_class_folder_that_cannot_be_listed_is_refused(tmp_path, monkeypatch):
+    data, scandir = photos(tmp_path / "data", 2), os.scandir
+
+    def guarded(path):  # permissions do not bind root, who runs the tests in CI
+        if str(path).endswith("dog"):
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    with pytest.raises(UsageError, match="dog: Permission denied"):
+        prepared(tmp_path, data=data)
 
 
 def test_a_link_out_of_the_folder_is_named_and_not_read(tmp_path):

@@ -17,7 +17,11 @@ _LITTER = ("__MACOSX", "@eaDir", "__pycache__")
 
 def walk(folder: Path) -> Iterator[str]:
     """Relative paths of the files that are not hidden, in a fixed order. Links are not entered."""
-    for parent, folders, files in os.walk(folder):
+
+    def refuse(error: OSError) -> None:  # else a whole class would go missing unseen
+        raise UsageError(f"{error.filename}: {error.strerror}. Make that folder readable")
+
+    for parent, folders, files in os.walk(folder, onerror=refuse):
         inside = Path(parent).relative_to(folder)
         folders[:] = sorted(f for f in folders if not f.startswith(".") and f not in _LITTER)
         links = [name for name in folders if Path(parent, name).is_symlink()]
