@@ -156,7 +156,8 @@ def _channels(size: Size) -> int:
 
 
 def _show(sizes: list[Size]) -> str:
-    return "x".join(str(size or "?") for size in sizes) or "a single value"
+    in_words = any(isinstance(size, str) and len(size) > 1 for size in sizes)
+    return (" x " if in_words else "x").join(str(size or "?") for size in sizes) or "a single value"
 
 
 def _open_sizes(
