@@ -17,7 +17,7 @@ from infer_bench.models import recipes
 from infer_bench.models.manifest import Manifest
 from infer_bench.plain import dumps, from_plain
 from infer_bench.request import Request
-from infer_bench.store.cache import MANIFEST_FILE, Artifact, read_artifact
+from infer_bench.store.cache import DRAFT_PREFIX, MANIFEST_FILE, Artifact, read_artifact
 from infer_bench.store.files import replace_file, slug, writing
 from infer_bench.workflows.subject import Subject
 
@@ -46,7 +46,7 @@ def write(
     folder: Path, subjects: Sequence[Subject], wanted: Sequence[str], batches: Sequence[int]
 ) -> None:
     """`wanted` are recipes. The folder appears whole or not at all."""
-    draft = folder.absolute().with_name(f".draft-{folder.absolute().name}")
+    draft = folder.absolute().with_name(DRAFT_PREFIX + folder.absolute().name)
     try:
         with writing(folder):
             shutil.rmtree(draft, ignore_errors=True)

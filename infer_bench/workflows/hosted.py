@@ -18,7 +18,7 @@ from infer_bench.progress import Progress
 from infer_bench.remote.job import Job, State
 from infer_bench.remote.ssh import Unreachable
 from infer_bench.request import Given, Request, as_arguments, normalise, parse
-from infer_bench.store.cache import ENGINES, MANIFEST_FILE, MODELS, read_artifact
+from infer_bench.store.cache import DRAFT_PREFIX, ENGINES, MANIFEST_FILE, MODELS, read_artifact
 from infer_bench.store.files import replace_file, writing
 from infer_bench.store.run import HEADER_FILE, RECORDS_FILE, Run
 from infer_bench.workflows import artifacts, bundle, preflight, results, run_folder
@@ -229,7 +229,7 @@ def _scratch(parent: Path) -> Iterator[Path]:
     """On the disk of `parent`, since the system's temporary folder may be small."""
     with writing(parent):
         parent.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix=".draft-", dir=parent))
+        folder = Path(tempfile.mkdtemp(prefix=DRAFT_PREFIX, dir=parent))
     try:
         yield folder
     finally:
