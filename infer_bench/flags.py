@@ -38,6 +38,35 @@ CELL_FLAGS = {
         "value", "SECONDS", "limit on each step of a cell (default: 300, and 3600 for a build)"
     ),
 }
+CALLER_FLAGS = {
+    "concurrency": Flag("list", "N", "requests at once, which share --threads (default: 1)"),
+    "cpus": Flag("list", "0-3", "pin the workers to these CPUs, or to a NUMA node such as node0"),
+}
+TRAFFIC_FLAGS = {
+    "scenario": Flag(
+        "value",
+        "NAME",
+        "closed: each call follows the last (default); server: find the highest Poisson rate "
+        "that holds --max-p99-ms",
+    ),
+    "rate": Flag("list", "N", "pace calls at N a second, as a camera does, and count the missed"),
+    "duration": Flag("value", "TIME", "then hold each cell under load for this long, such as 5m"),
+}
+ACCURACY_FLAGS = {
+    "max-top1-drop": Flag("value", "1pt", "loss of top-1 accuracy, in points; needs labels"),
+    "min-agreement": Flag("value", "SHARE", "of answers that match the reference's, such as 0.98"),
+    "max-metric-drop": Flag("value", "N", "loss in --metric"),
+}
+GOAL_FLAGS = {
+    "objective": Flag("value", "WHAT", "what best means: latency (default) or throughput"),
+    "max-p50-ms": Flag("value", "MS", "the median call; a limit holds only if its interval does"),
+    "max-p99-ms": Flag("value", "MS", "the 99th percentile"),
+    **ACCURACY_FLAGS,
+    "max-memory-mb": Flag("value", "MB", "the peak memory of the process"),
+}
+DEPLOY_FLAGS = {
+    "deploy": Flag("value", "DIR", "write the chosen cell there, with a script that runs it"),
+}
 DATA_FLAGS = {
     "data": Flag("value", "PATH", "images, MNIST files, .npy or .npz to evaluate on"),
     "calib": Flag("value", "PATH", "calibration data (default: a held-out part of --data)"),
@@ -60,7 +89,7 @@ RUN_FLAGS = {
     "budget": Flag(
         "value",
         "SECONDS",
-        "timing goes past 4 blocks only within this (default: 2.5 a cell, at least 40)",
+        "timing goes past 4 blocks only within this (default: 2.5 s a cell, at least 40)",
     ),
     "blocks": Flag("value", "N", "exactly this many blocks, whatever the noise"),
     "out": Flag("value", "DIR", "the run's folder (default: a new one in runs/)"),
@@ -87,5 +116,10 @@ BUILD_GROUPS = {
     "preprocessing": PREPROCESS_FLAGS,
     "places": PLACE_FLAGS,
 }
-SWEEP_GROUPS = BUILD_GROUPS | {"the run": RUN_FLAGS, "another machine": HOST_FLAGS}
+SWEEP_GROUPS = BUILD_GROUPS | {
+    "traffic": CALLER_FLAGS | TRAFFIC_FLAGS,
+    "the choice": GOAL_FLAGS | DEPLOY_FLAGS,
+    "the run": RUN_FLAGS,
+    "another machine": HOST_FLAGS,
+}
 FLAGS = {name: flag for group in SWEEP_GROUPS.values() for name, flag in group.items()}

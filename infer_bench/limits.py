@@ -2,7 +2,9 @@
 
 CELLS = 10_000
 BATCH = 65_536
-THREADS = 4_096
+THREADS = 4_096  # and requests at once
+RATE = 100_000  # calls a second
+SECONDS = 48 * 3600
 BATCH_BYTES = 8 * 2**30  # the inputs of one call
 IMAGE_PIXELS = 300_000_000
 ITEMS = 5_000_000  # in one data set

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from infer_bench import board, nvml
+from infer_bench import board, cpus, nvml
 from infer_bench.sysfs import board_root, read_text
 
 _FEATURES = r"sse2|sse4_\d|fma|f16c|avx.*|amx.*|asimd.*|neon|i8mm|bf16|sve.*|sme.*"
@@ -23,7 +23,7 @@ class Machine:
     architecture: str
     cpu: str
     cpu_features: tuple[str, ...]
-    physical_cores: int
+    physical_cores: int  # within the affinity mask
     usable_cores: int  # within the affinity mask and the container's quota
     memory_mb: int
     python: str
@@ -31,6 +31,8 @@ class Machine:
     gpus: tuple[str, ...] = ()
     power_mode: str | None = None  # a Jetson's
     clocks_pinned: bool = False
+    allowed_cpus: int | None = None  # in the affinity mask; a quota may leave fewer usable
+    governors: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -62,13 +64,14 @@ def describe(root: Path = Path("/")) -> Machine:
         host_cpu_shows or "qemu-" in Path(os.path.realpath(root / "proc/thread-self/exe")).name
     )
     features = tuple(sorted(flag for flag in flags if re.fullmatch(_FEATURES, flag)))
+    allowed = len(cpus.allowed())
     return Machine(
         host=platform.node(),
         system=platform.platform(),
         architecture=architecture,
         cpu=architecture if emulated else cpu or architecture,
         cpu_features=() if host_cpu_shows else features,
-        physical_cores=psutil.cpu_count(logical=False) or os.cpu_count() or 1,
+        physical_cores=cpus.physical_cores(root) or psutil.cpu_count(logical=False) or allowed,
         usable_cores=usable_cores(root),
         memory_mb=psutil.virtual_memory().total // 10**6,
         python=platform.python_version(),
@@ -76,12 +79,13 @@ def describe(root: Path = Path("/")) -> Machine:
         gpus=nvml.gpu_names(),
         power_mode=board.power_mode(board_root()),
         clocks_pinned=board.clocks_pinned(board_root()),
+        allowed_cpus=allowed,
+        governors=cpus.governors(root),
     )
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [cores or 1]
+    limits = [len(cpus.allowed())]
     for group in _control_groups(root):
         v1 = [read_text(group / f"cpu.cfs_{part}_us") for part in ("quota", "period")]
         quota, period = read_text(group / "cpu.max").split() or v1

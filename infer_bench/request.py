@@ -8,13 +8,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from infer_bench import engines, limits
+from infer_bench import cpus, engines, limits
 from infer_bench.data.spec import DataSpec
 from infer_bench.errors import UsageError, unknown_name
 from infer_bench.flags import FLAGS
+from infer_bench.goal import Goal, parse_goal
 from infer_bench.models.source import Source, parse_models
 from infer_bench.remote.spec import Host, parse_host
 from infer_bench.spec import PRECISIONS, EngineSpec
+from infer_bench.traffic import Traffic, parse_traffic, seconds
 
 Given = dict[str, Any]  # by flag: a list of strings, a string, or True
 _PRECISION_ALIASES = {"float32": "fp32", "float16": "fp16", "half": "fp16", "bfloat16": "bf16"}
@@ -42,6 +44,11 @@ class Request:
     timeout_s: float | None
     given: Given = field(compare=False)
     host: Host | None = None
+    concurrencies: tuple[int, ...] = ()
+    cpus: tuple[str, ...] = ()
+    traffic: Traffic = field(default_factory=Traffic)
+    goal: Goal = field(default_factory=Goal)
+    deploy: Path | None = None
 
 
 def normalise(values: Mapping[str, Any]) -> Given:
@@ -95,14 +102,17 @@ def parse(given: Given) -> Request:
     for name in ("labels", "classes"):
         if name in given and "data" not in given:
             raise UsageError(f"--{name} describes --data, so give that too")
-    batches, threads = given.get("batch", ["1", "8"]), given.get("threads", [])
+    # A camera's frames and a server's requests come one by one, and holding a cell takes minutes.
+    traffic = parse_traffic(given)
+    batches = given.get("batch", ["1", "8"] if traffic == Traffic() else ["1"])
+    precisions = given.get("precision", ["fp32"] if traffic.duration_s else [])
     code = {name: _code_reference(name, given.get(name)) for name in ("preprocess", "metric")}
     return Request(
         models=_models(given.get("model", ["lenet5", "resnet18"]), path("weights")),
         engines=_engines(given.get("engine", [])),
-        precisions=_unique(_precision(text) for text in given.get("precision", [])),
-        batches=_unique(_positive("batch", text, int, limits.BATCH) for text in batches),
-        threads=_unique(_positive("threads", text, int, limits.THREADS) for text in threads),
+        precisions=_unique(_precision(text) for text in precisions),
+        batches=_counts("batch", batches, limits.BATCH),
+        threads=_counts("threads", given.get("threads", []), limits.THREADS),
         devices=_unique(_device(text) for text in given.get("device", [])),
         shapes=_shapes(given.get("shape", []), given.get("size")),
         preprocess=_preprocess(given),
@@ -110,7 +120,7 @@ def parse(given: Given) -> Request:
             path("data"), path("calib"), path("labels"), path("classes"), code["preprocess"]
         ),
         metric=code["metric"],
-        budget_s=one("budget", float),
+        budget_s=_budget(given["budget"]) if "budget" in given else None,
         blocks=one("blocks", int, 10_000),
         shard=_shard(given["shard"]) if "shard" in given else None,
         bundle=path("bundle"),
@@ -120,6 +130,23 @@ def parse(given: Given) -> Request:
         timeout_s=one("timeout", float, 1e6),
         given=given,
         host=parse_host(given),
+        concurrencies=_counts("concurrency", given.get("concurrency", []), limits.THREADS),
+        cpus=cpus.check_form(given.get("cpus", [])),
+        traffic=traffic,
+        goal=parse_goal(given),
+        deploy=path("deploy"),
+    )
+
+
+def _counts(name: str, texts: list[str], most: int) -> tuple[int, ...]:
+    return _unique(_positive(name, text, int, most) for text in texts)
+
+
+def _budget(text: str) -> float:
+    return (
+        seconds("budget", text)
+        if text[-1].isalpha()
+        else _positive("budget", text, float, math.inf)
     )
 
 

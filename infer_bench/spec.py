@@ -34,6 +34,9 @@ class Cell:
     threads: int
     weights: str | None = None
     shape: str | None = None
+    concurrency: int | None = None  # requests at once, if more than one
+    scenario: str | None = None  # `server`
+    rate: float | None = None  # calls a second, if paced
 
     @property
     def id(self) -> str:
@@ -48,14 +51,16 @@ class Cell:
     @property
     def contest(self) -> str:
         """Equal for rivals: cells that differ only in engine, device or precision."""
-        return digest([self.subject, self.batch, self.threads])
+        traffic = [self.concurrency, self.scenario, self.rate]
+        return digest([self.subject, self.batch, self.threads, *(traffic if any(traffic) else [])])
 
     @property
     def runtime(self) -> str:
         return f"{self.engine} {self.device}"
 
     def __str__(self) -> str:
-        return f"{self.model} {self.engine} {self.device} {self.precision} batch {self.batch}"
+        text = f"{self.model} {self.engine} {self.device} {self.precision} batch {self.batch}"
+        return f"{text}, {self.concurrency} at once" if self.concurrency else text
 
 
 def contests(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
@@ -64,6 +69,11 @@ def contests(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
     for cell in cells:
         groups.setdefault(cell.contest, []).append(cell)
     return groups
+
+
+def lanes(device: str, threads: int, concurrency: int | None) -> int:
+    """Requests that are worked on at once. On a CPU each needs a thread, and the others wait."""
+    return min(concurrency or 1, threads) if device == "cpu" else concurrency or 1
 
 
 def device_kind(device: str) -> str:

@@ -12,7 +12,7 @@ from infer_bench.flags import FLAGS, SWEEP_GROUPS
 from infer_bench.request import Given, normalise, parse
 from infer_bench.text import read_user_text
 
-_PATHS = ("weights", "data", "calib", "labels", "classes", "out", "workdir", "bundle")
+_PATHS = ("weights", "data", "calib", "labels", "classes", "out", "workdir", "bundle", "deploy")
 _TABLES = ("sweep", *SWEEP_GROUPS)
 
 

@@ -1,5 +1,6 @@
 """What a reader must know before believing a run's rows."""
 
+from infer_bench.analysis import trust
 from infer_bench.analysis.summary import Row
 from infer_bench.store.run import Run
 
@@ -7,16 +8,9 @@ _ENOUGH_ITEMS = 20
 
 
 def cautions(run: Run, rows: list[Row]) -> list[str]:
-    found = list(run.notes)
-    if run.header.machine.emulated:
-        found.append("this run was emulated, so its times say nothing about real hardware")
+    found = [*run.notes, *trust.warnings(run, rows)]
     subjects = {cell.id: cell.subject for cell in run.plan.cells}
     for row in rows:
-        if row["throttled"] not in (None, "no"):
-            found.append(
-                f"{row['model']} on {row['engine']}: the GPU was throttled ({row['throttled']}), "
-                "so its times depend on cooling and the power limit"
-            )
         if (row["labelled"] or 0) >= _ENOUGH_ITEMS:
             outputs = run.models[subjects[row["cell_id"]]].manifest.outputs
             chance = 1 / next(output.width for output in outputs if output.width)

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import betaincinv, stdtrit
 
 _Z = statistics.NormalDist().inv_cdf(0.975)
 SAMPLES_BEYOND = 5
+TRIM, _FEWEST_TO_TRIM = 0.2, 8
 
 
 @dataclass(frozen=True)
@@ -24,14 +25,26 @@ def half_width(spread: float, blocks: int, comparisons: int = 1) -> float:
     return float(stdtrit(blocks - 1, 1 - 0.025 / comparisons)) * spread / math.sqrt(blocks)
 
 
-def across_blocks(logs: Sequence[float], comparisons: int = 1) -> Estimate:
+def across_blocks(logs: Sequence[float], comparisons: int = 1, trim: float = 0) -> Estimate:
     """From one logarithm a block. Times and ratios err in proportion, hence the logarithm."""
-    centre = statistics.fmean(logs)
     if len(logs) < 2:
-        return Estimate(math.exp(centre))
+        return Estimate(math.exp(statistics.fmean(logs)))
+    centre, error, kept = trimmed_mean(logs, trim)
     # Capped, since two blocks and many rivals can give a width that overflows.
-    half = min(half_width(statistics.stdev(logs), len(logs), comparisons), 20)
+    half = min(half_width(error * math.sqrt(kept), kept, comparisons), 20)
     return Estimate(*map(math.exp, (centre, centre - half, centre + half)))
+
+
+def trimmed_mean(logs: Sequence[float], trim: float) -> tuple[float, float, int]:
+    """The mean without the share `trim` at each end, Yuen's standard error, and the count kept.
+
+    On a busy machine the scheduler leaves some processes badly placed for their whole life.
+    """
+    cut = int(trim * len(logs)) if len(logs) >= _FEWEST_TO_TRIM else 0
+    kept = sorted(logs)[cut : len(logs) - cut]
+    winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
+    squares = statistics.variance(winsorised) * (len(logs) - 1)
+    return statistics.fmean(kept), math.sqrt(squares / (len(kept) * (len(kept) - 1))), len(kept)
 
 
 def percentile(samples: np.ndarray, percent: int) -> float | None:
@@ -39,7 +52,43 @@ def percentile(samples: np.ndarray, percent: int) -> float | None:
     return float(np.percentile(samples, percent)) if enough else None
 
 
-def paired_difference(gained: int, lost: int, items: int) -> Estimate:
+def percentile_bounds(
+    by_block: Sequence[np.ndarray], percent: int
+) -> tuple[float | None, float | None]:
+    """A 95% interval: the values beyond which surely more, and surely fewer, calls lie.
+
+    Slow calls come in bursts, so the samples count for as many independent ones as would vary
+    as much from block to block (Korn and Graubard). Too few leave it without an upper end.
+    """
+    if len(by_block) < 2:
+        return None, None
+    samples, tail = np.concatenate(by_block), 1 - percent / 100
+    edges = np.quantile(samples, 1 - np.append(np.geomspace(0.9, tail / 50, 60), 0))
+    sizes = np.array([[len(each)] for each in by_block])
+    beyond = sizes - [np.searchsorted(np.sort(each), edges, "right") for each in by_block]
+    share = beyond.sum(0) / len(samples)
+    spread = np.var(beyond - sizes * share, axis=0, ddof=1) * len(by_block) / len(samples) ** 2
+    spread *= (stdtrit(len(by_block) - 1, 0.975) / _Z) ** 2
+    worth = np.divide(share * (1 - share), spread, np.full_like(share, np.inf), where=spread > 0)
+    worth = np.minimum(worth, len(samples))
+    count = share * worth
+    too_low = edges[(count > 0) & (betaincinv(count, worth - count + 1, 0.025) > tail)]
+    # An end must be sure for itself, and for every value past it.
+    doubtful = np.flatnonzero(~(betaincinv(count + 1, worth - count, 0.975) <= tail))
+    first_sure = doubtful[-1] + 1 if len(doubtful) else 0
+    low = float(too_low.max(initial=samples.min()))
+    return low, float(edges[first_sure]) if first_sure < len(edges) else None
+
+
+def proportion(share: float, items: float) -> Estimate:
+    """Wilson's 95% interval."""
+    centre = (share + _Z**2 / (2 * items)) / (1 + _Z**2 / items)
+    half = _Z * math.sqrt(share * (1 - share) / items + (_Z / (2 * items)) ** 2)
+    half /= 1 + _Z**2 / items
+    return Estimate(share, max(centre - half, 0), min(centre + half, 1))
+
+
+def paired_difference(gained: float, lost: float, items: float) -> Estimate:
     """Tango's 95% score interval on (gained − lost) / items.
 
     Unlike Wald's it keeps a width when no item changes, which is common here.

@@ -4,6 +4,8 @@ import math
 import statistics
 from collections.abc import Sequence
 
+from infer_bench.measure.timing import Turn
+from infer_bench.spec import Cell
 from infer_bench.store.records import Block, Part
 
 
@@ -14,11 +16,25 @@ def log_ratios(blocks: Sequence[Block], above: str, below: str) -> list[float]:
 
 def log_medians(blocks: Sequence[Block], cell: str) -> list[float]:
     """log(median time in ns), one for each block that has the cell."""
-    by_block = (
-        [ns for part in b.parts if cell in part for t in part[cell].turns for ns in t.samples_ns]
-        for b in blocks
-    )
+    by_block = ([ns for turn in turns_of(b, cell) for ns in turn.samples_ns] for b in blocks)
     return [_log_median(samples) for samples in by_block if samples]
+
+
+def log_costs(blocks: Sequence[Block], cell: Cell, objective: str) -> dict[int, float]:
+    """By block index, what the objective wants small. Cells of any contest pair by that index."""
+    by_index = {b.index: turns for b in blocks if (turns := turns_of(b, cell.id))}
+    return {index: log_cost(turns, cell.batch, objective) for index, turns in by_index.items()}
+
+
+def log_cost(turns: Sequence[Turn], batch: int, objective: str) -> float:
+    samples = [ns for turn in turns for ns in turn.samples_ns]
+    if objective == "latency":
+        return _log_median(samples)
+    return math.log(sum(turn.wall_ns for turn in turns) / (len(samples) * batch))
+
+
+def turns_of(block: Block, cell: str) -> list[Turn]:
+    return [turn for part in block.parts if cell in part for turn in part[cell].turns]
 
 
 def _log_ratio(block: Block, above: str, below: str) -> float | None:

@@ -1,20 +1,16 @@
 """A run's flat rows, one for each cell. docs/results.md describes the fields."""
 
-import itertools
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-
-from infer_bench.analysis import pairing, verdict
+from infer_bench.analysis import choice, pairing, times, verdict
 from infer_bench.analysis.drift import Drift
-from infer_bench.analysis.intervals import across_blocks, paired_difference, percentile
+from infer_bench.analysis.intervals import across_blocks, paired_difference, proportion
+from infer_bench.analysis.qualifying import Row, misses
+from infer_bench.goal import Goal, parse_goal
 from infer_bench.spec import Cell, contests
 from infer_bench.store.records import Block, Check, ModelRecord
 from infer_bench.store.run import Run
 
-Row = dict[str, Any]
-MIN_AGREEMENT = 0.9  # to be recommended
 FIELDS = """
 model engine device precision batch threads weights shape cell_id machine emulated model_hash
 status reason recommended tied_with_recommended ruled_out
@@ -27,20 +23,43 @@ untrained timing_only parameters gmacs recipe engine_version
 build_s load_s first_call_ms size_mb peak_rss_mb cpu_percent joules_per_item
 watts energy_source temperature_c throttled
 gpu_memory_mb gpu_memory_all_mb gpu_percent gpu_clock_mhz gpu_memory_clock_mhz
+concurrency scenario rate chosen tied_with_chosen
+blocks p99_lo_ms p99_hi_ms throughput_lo throughput_hi agreement_lo agreement_hi
+top1_gained top1_lost frames missed dropped max_rate max_rate_hi server_limit_ms
+held_s held_first_p50_ms held_last_p50_ms
 """.split()  # noqa: SIM905
 
 
-def rows(run: Run) -> list[Row]:
+def goal_of(run: Run) -> Goal:
+    return parse_goal(run.header.request)
+
+
+def rows(run: Run, goal: Goal | None = None) -> list[Row]:
+    """Judged by `goal`, or by the run's own."""
+    goal, trim = goal or goal_of(run), run.header.trim
     by_id: dict[str, Row] = {}
+    costs: dict[str, dict[int, float]] = {}
     for contest, cells in contests(run.plan.cells).items():
         blocks = run.blocks(contest)
         finished = run.quota is not None and len(blocks) >= run.quota.get(contest, 0)
         rivals = [_row(run, cell, blocks, finished) for cell in cells]
-        _rank(rivals, blocks)
+        costs |= {cell.id: pairing.log_costs(blocks, cell, goal.objective) for cell in cells}
+        if not cells[0].scenario:  # a server's rivals each run at a rate of their own
+            _pair(rivals, blocks, trim)
+        _recommend(rivals, blocks, costs, goal, trim)
         by_id |= {row["cell_id"]: row for row in rivals}
+    choice.mark(list(by_id.values()), costs, goal, trim)
     # Some fields exist for some models or machines only; every row gets them all.
     blank = dict.fromkeys(field for row in by_id.values() for field in row)
     return [blank | row for row in by_id.values()]
+
+
+def checked_row(cell: Cell, model: ModelRecord, check: Check) -> Row:
+    """What is known of a cell before it is timed."""
+    status, reason = verdict.status_of(cell, model, check)
+    row = dict.fromkeys(FIELDS) | vars(cell) | _checked(cell, model, check)
+    row |= {"status": status, "reason": reason, "untrained": model.manifest.untrained}
+    return row | drift_fields(check.drift)
 
 
 def rival_name(row: Row) -> str:
@@ -52,7 +71,8 @@ def _row(run: Run, cell: Cell, blocks: Sequence[Block], finished: bool) -> Row:
     machine, runtime = run.header.machine, run.plan.runtimes.get(cell.runtime)
     row: Row = dict.fromkeys(FIELDS) | vars(cell)
     row |= {"cell_id": cell.id, "machine": machine.name, "emulated": machine.emulated}
-    row |= {"recommended": False, "engine_version": runtime and runtime.version}
+    row |= {"recommended": False, "chosen": False}
+    row |= {"engine_version": runtime and runtime.version}
     row |= {"status": "pending", "reason": "the sweep stopped early; go on with --resume"}
     model, check = run.models.get(cell.subject), run.checks.get(cell.id)
     if model:
@@ -62,7 +82,12 @@ def _row(run: Run, cell: Cell, blocks: Sequence[Block], finished: bool) -> Row:
     if failure := run.failures.get(cell.id):
         return row | {"status": failure.status, "reason": failure.reason}
     if model and check:
-        row |= _checked(cell, model, check) | _drift(check.drift) | _times(cell, blocks)
+        row |= _checked(cell, model, check) | drift_fields(check.drift)
+        row |= (times.served if cell.scenario else times.times)(cell, blocks, run.header.trim)
+        if cell.scenario:
+            row["server_limit_ms"] = goal_of(run).max_p99_ms
+        if cell.id in run.holds:
+            row |= times.held(run.holds[cell.id])
         if finished:
             row["status"], row["reason"] = verdict.status_of(cell, model, check)
     return row
@@ -94,7 +119,7 @@ def _checked(cell: Cell, model: ModelRecord, check: Check) -> Row:
     }
 
 
-def _drift(drift: Drift) -> Row:
+def drift_fields(drift: Drift) -> Row:
     row: Row = {"evaluated": drift.evaluated or None}
     for field, worst in (("snr_db", min), ("max_abs_err", max), ("matched", min)):
         values = {o.name: getattr(o, field) for o in drift.outputs if getattr(o, field) is not None}
@@ -104,6 +129,11 @@ def _drift(drift: Drift) -> Row:
     answers = drift.answers
     if answers and answers.compared:
         row["agreement"] = answers.agreed / answers.compared
+    share = row.get("agreement", row["matched"])
+    if share is not None:
+        # One item's detections rise and fall together, so they count as one.
+        agreement = proportion(share, drift.evaluated)
+        row |= {"agreement_lo": agreement.low, "agreement_hi": agreement.high}
     if answers and (items := answers.labelled):
         change = paired_difference(answers.only_cell_right, answers.only_reference_right, items)
         row |= {
@@ -113,67 +143,48 @@ def _drift(drift: Drift) -> Row:
             "top5": None if answers.in_top5 is None else answers.in_top5 / items,
             "top1_delta_lo": change.low,
             "top1_delta_hi": change.high,
+            "top1_gained": answers.only_cell_right,
+            "top1_lost": answers.only_reference_right,
         }
     return row
 
 
-def _times(cell: Cell, blocks: Sequence[Block]) -> Row:
-    processes = [part[cell.id] for block in blocks for part in block.parts if cell.id in part]
-    turns = [turn for process in processes for turn in process.turns]
-    if not turns:
-        return {}
-    samples = np.fromiter(itertools.chain.from_iterable(t.samples_ns for t in turns), "f8") / 1e6
-    wall_ns, median = sum(turn.wall_ns for turn in turns), float(np.median(samples))
-    interval = across_blocks(pairing.log_medians(blocks, cell.id))
-    on_device = [ms for process in processes for ms in process.device_ms]
-    return {
-        "p50_ms": median,
-        # The interval is about the blocks' medians, whose centre can differ a little from this.
-        "p50_lo_ms": interval.low and min(interval.low / 1e6, median),
-        "p50_hi_ms": interval.high and max(interval.high / 1e6, median),
-        "p90_ms": percentile(samples, 90),
-        "p99_ms": percentile(samples, 99),
-        "mean_ms": float(samples.mean()),
-        "std_ms": float(samples.std(ddof=1)) if len(samples) > 1 else None,
-        "samples": len(samples),
-        "processes": len(processes),
-        "throughput": cell.batch * len(samples) / (wall_ns / 1e9),
-        "cpu_percent": 100 * sum(turn.cpu_ns for turn in turns) / wall_ns,
-        "device_p50_ms": float(np.median(on_device)) if on_device else None,
-    }
-
-
-def _rank(rivals: list[Row], blocks: Sequence[Block]) -> None:
-    sound = [row for row in rivals if row["status"] == "ok" and row["samples"]]
+def _pair(rivals: list[Row], blocks: Sequence[Block], trim: float) -> None:
+    sound = _sound(rivals)
     if not sound:
         return
     for row in (row for row in rivals if row["samples"]):
         if ratios := pairing.log_ratios(blocks, sound[0]["cell_id"], row["cell_id"]):
-            speedup = across_blocks(ratios)
+            speedup = across_blocks(ratios, trim=trim)
             row |= {"speedup": speedup.value, "speedup_lo": speedup.low, "speedup_hi": speedup.high}
             row["baseline"] = rival_name(sound[0])
-    sound.sort(key=lambda row: -(row["speedup"] or 0))
+    fastest = max(sound, key=lambda row: row["speedup"] or 0)
     for row in sound:
-        row["tied"] = _tied(blocks, row, sound[0], len(sound))
-        row["ruled_out"] = _ruled_out(row)
+        row["tied"] = _tied(blocks, row, fastest, len(sound), trim)
+
+
+def _recommend(
+    rivals: list[Row], blocks: Sequence[Block], costs: choice.Costs, goal: Goal, trim: float
+) -> None:
+    sound = _sound(rivals)
+    for row in sound:
+        row["ruled_out"] = "; ".join(miss.reason for miss in misses(row, goal)) or None
     fit = [row for row in sound if not row["ruled_out"]]
+    by_round = goal.objective == "latency" and not rivals[0]["scenario"]
+    fit.sort(key=lambda r: -(r["speedup"] or 0) if by_round else choice.cost(r, goal.objective))
     for row in fit:
         row["recommended"] = row is fit[0]
-        row["tied_with_recommended"] = _tied(blocks, row, fit[0], len(sound))
+        if by_round:
+            row["tied_with_recommended"] = _tied(blocks, row, fit[0], len(sound), trim)
+        else:
+            row["tied_with_recommended"] = choice.level(costs, row, fit[0], trim, len(sound) - 1)
 
 
-def _tied(blocks: Sequence[Block], row: Row, best: Row, rivals: int) -> bool | None:
+def _sound(rivals: list[Row]) -> list[Row]:
+    return [row for row in rivals if row["status"] == "ok" and row["samples"]]
+
+
+def _tied(blocks: Sequence[Block], row: Row, best: Row, rivals: int, trim: float) -> bool | None:
     ratios = pairing.log_ratios(blocks, row["cell_id"], best["cell_id"])
-    low = across_blocks(ratios, comparisons=max(rivals - 1, 1)).low if ratios else None
+    low = across_blocks(ratios, max(rivals - 1, 1), trim).low if ratios else None
     return None if low is None else low <= 1
-
-
-def _ruled_out(row: Row) -> str | None:
-    if row["timing_only"]:
-        return "calibrated on made-up inputs, so good for timing only; give --data or --calib"
-    if row["precision"] != "fp32" and row["snr_db"] is None and row["matched"] is None:
-        return "its outputs were random or empty, so nothing shows that they are right"
-    for field in ("agreement", "matched"):
-        if row[field] is not None and row[field] < MIN_AGREEMENT:
-            return f"its agreement with the reference, {row[field]:.3f}, is under {MIN_AGREEMENT}"
-    return None

@@ -14,11 +14,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from infer_bench.report import terminal
+    from infer_bench.report import outcome
     from infer_bench.workflows.results import find_run, read
 
     workdir = parse(given(arguments)).workdir
     results = [read(find_run(path, workdir)) for path in dict.fromkeys(arguments.runs)]
-    notes = dict.fromkeys(note for result in results for note in result.notes)
-    print(terminal.render([result.rows for result in results], list(notes)))
+    print(outcome.render(results))
     return 0 if any(result.succeeded for result in results) else 1

@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
     if "resume" not in asked and "host" not in asked:
         preflight.check(parse(asked))  # before the slower imports
 
-    from infer_bench.report import forecast, terminal
+    from infer_bench.report import forecast, outcome
     from infer_bench.workflows import dry_run, hosted, run_folder, sweep
 
     if "host" in asked:
@@ -44,6 +44,6 @@ def run(arguments: argparse.Namespace) -> int:
             print(forecast.render(dry_run.forecast(request)))
             return 0
         result = sweep.sweep(request)
-    print(terminal.render([result.rows], result.notes))
+    print(outcome.render([result]))
     print(f"\nRun: {result.folder}")
     return 0 if result.succeeded else 1

@@ -6,7 +6,7 @@ imports its runtime only inside `probe`, `build` and `load`, which run in worker
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +18,7 @@ from infer_bench.errors import Unsupported, one_line
 from infer_bench.models.manifest import Manifest
 
 Feed = dict[str, np.ndarray]
+Lane = Callable[[Feed], Sequence[np.ndarray]]
 ON_OFF = "on|off"
 
 
@@ -28,6 +29,8 @@ class Option:
     pattern: str  # a regular expression that the whole value must match
     default: str
     help: str
+    worth_trying: tuple[str, ...] = ()  # other values that `tune` should time
+    devices: tuple[str, ...] = ()  # the kinds on which they are worth it; none means all
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,12 @@ class Job:
     threads: int
     keepsakes: Path  # a folder for what outlives one artifact, such as a timing cache
     calibration: Path | None = None  # prepared inputs, for an engine that quantises by itself
+    lanes: int = 1  # requests to work on at once
+
+    @property
+    def lane_threads(self) -> int:
+        """`threads` is the cell's total."""
+        return max(self.threads // self.lanes, 1)
 
 
 @dataclass(frozen=True)
@@ -102,12 +111,26 @@ class DeviceTimed(Protocol):
     def device_ms(self, feed: Feed) -> float | None: ...
 
 
+@runtime_checkable
+class Concurrent(Protocol):
+    """A session that can work on `job.lanes` requests at once."""
+
+    def lane(self) -> Lane:
+        """One more way in, to be called as the session is, beside the others.
+
+        It is asked for once in each lane's thread, and is used in that thread alone.
+        """
+
+
 class Engine(ABC):
     devices: ClassVar[tuple[str, ...]] = ("cpu",)  # kinds of device; the first is the default
     options: ClassVar[Mapping[str, Option]] = {}
     builds_per_batch: ClassVar[bool] = False
     # Modules that are slow to import and are safe to fork after. See measure/nursery.py.
     slow_imports: ClassVar[tuple[str, ...]] = ()
+    # Optional abilities, by name, so that a sweep does not import them.
+    profiler: ClassVar[str | None] = None  # `module:function`, for `explain`
+    runner: ClassVar[str | None] = None  # a module that `--deploy` copies
 
     @abstractmethod
     def probe(self, target: Target) -> Runtime:

@@ -1,6 +1,7 @@
 """ONNX Runtime, on its CPU provider. The other providers build on it in ort_providers.py."""
 
 import contextlib
+import functools
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from infer_bench.engines.base import (
     Evidence,
     Feed,
     Job,
+    Lane,
     Option,
     Runtime,
     Target,
@@ -61,11 +63,19 @@ def plain_session(graph: Path, options: Any = None) -> Any:
 class Ort(Engine):
     provider: ClassVar[str] = CPU_PROVIDER
     slow_imports: ClassVar[tuple[str, ...]] = ("onnxruntime",)
+    profiler = "infer_bench.engines.ort_layers:profile"
+    runner = "infer_bench.deploy.runners.ort"
     precisions: ClassVar[tuple[str, ...]] = ("fp32", "fp16", "int8")
     how_to_get: ClassVar[str] = "Install it: pip install onnxruntime"
     library: ClassVar[str | None] = "MLAS"
     options: ClassVar[dict[str, Option]] = {
-        "optimize": Option("|".join(_LEVELS), "all", "graph optimisation level"),
+        "optimize": Option(
+            "|".join(_LEVELS),
+            "all",
+            "graph optimisation level",
+            worth_trying=("extended",),
+            devices=("cpu",),
+        ),
     }
 
     def probe(self, target: Target) -> Runtime:
@@ -111,6 +121,7 @@ class OrtSession:
         self._providers = engine.providers(job, folder)
         self._config = _INT8_CONFIG if job.target.precision == "int8" else {}
         self._session = self._open(self._options())
+        self._has_a_lane = False
         self.settings: dict[str, Any] = {
             **job.target.options,
             **self._config,
@@ -123,6 +134,14 @@ class OrtSession:
 
     def __call__(self, feed: Feed) -> Sequence[np.ndarray]:
         return self._session.run(None, feed)
+
+    def lane(self) -> Lane:
+        # Runs of one session share its weights, but also its thread pool and its CUDA stream.
+        shares = self._engine.provider == CPU_PROVIDER and self._job.lane_threads == 1
+        if shares or not self._has_a_lane:
+            self._has_a_lane = True
+            return self
+        return functools.partial(self._open(self._options()).run, None)
 
     def evidence(self, feed: Feed) -> Evidence:
         engine = self._engine
@@ -156,7 +175,7 @@ class OrtSession:
         return None
 
     def _options(self) -> Any:
-        options = session_options(self._job.target.options["optimize"], self._job.threads)
+        options = session_options(self._job.target.options["optimize"], self._job.lane_threads)
         # A fixed batch lets the optimiser fold shape arithmetic, as it can for the other engines.
         options.add_free_dimension_override_by_name(BATCH_SYMBOL, self._job.batch)
         for key, value in self._config.items():

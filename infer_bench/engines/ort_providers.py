@@ -27,7 +27,7 @@ class OrtDnnl(Ort):
 
     def providers(self, job: Job, folder: Path) -> dict[str, dict[str, str]]:
         # It ignores the session's thread count, and OpenMP's.
-        return {self.provider: {"num_of_threads": str(job.threads)}}
+        return {self.provider: {"num_of_threads": str(job.lane_threads)}}
 
     def hidden_precision(self, job: Job) -> str:
         # It has no INT8 convolution: it takes the DequantizeLinear nodes and multiplies floats.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from infer_bench.engines import ov_graph
-from infer_bench.engines.base import Engine, Evidence, Feed, Job, Runtime, Target, require
+from infer_bench.engines.base import Engine, Evidence, Feed, Job, Lane, Runtime, Target, require
 from infer_bench.errors import Unsupported
 from infer_bench.models import recipes
 from infer_bench.spec import device_index, device_kind
@@ -31,6 +31,8 @@ def _device_name(device: str) -> str:
 class OpenVino(Engine):
     devices = ("cpu", "gpu", "npu")
     slow_imports = ("openvino",)
+    profiler = "infer_bench.engines.ov_layers:profile"
+    runner = "infer_bench.deploy.runners.ov"
 
     def probe(self, target: Target) -> Runtime:
         runtime = _import_runtime()
@@ -93,8 +95,19 @@ class OpenVinoSession:
 
     def __call__(self, feed: Feed) -> Sequence[np.ndarray]:
         if self._unused:
-            feed = {name: value for name, value in feed.items() if name not in self._unused}
+            feed = self._used(feed)
         return self._request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
+
+    def lane(self) -> Lane:
+        # Asynchronous requests wait in the model's queue for whichever stream is free.
+        request = self._compiled.create_infer_request()
+
+        def call(feed: Feed) -> Sequence[np.ndarray]:
+            request.start_async(self._used(feed), share_inputs=True)
+            request.wait()
+            return [tensor.data for tensor in request.output_tensors]
+
+        return call
 
     def evidence(self, feed: Feed) -> Evidence:
         precision = self._job.target.precision
@@ -102,15 +115,25 @@ class OpenVinoSession:
         emulated = precision in ("fp16", "bf16") and precision.upper() not in native
         return ov_graph.evidence(self._model, self._compiled, self._device, self._job, emulated)
 
-    def _compile(self) -> Any:
-        config: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
+    def _used(self, feed: Feed) -> Feed:
+        return {name: value for name, value in feed.items() if name not in self._unused}
+
+    def _config(self) -> dict[str, Any]:
+        lanes = self._job.lanes
+        config: dict[str, Any] = {"PERFORMANCE_HINT": "THROUGHPUT" if lanes > 1 else "LATENCY"}
         if self._device == "CPU" or self._job.target.precision != "int8":
             config["INFERENCE_PRECISION_HINT"] = _HINTS[self._job.target.precision]
-        if self._device != "CPU":
-            return self._core.compile_model(self._model, self._device, config)
-        config |= {"INFERENCE_NUM_THREADS": self._job.threads, "NUM_STREAMS": "1"}
-        compiled = self._core.compile_model(self._model, "CPU", config)
-        if compiled.get_property("INFERENCE_NUM_THREADS") < self._job.threads:
+        if self._device == "CPU":
+            config |= {"INFERENCE_NUM_THREADS": self._job.threads, "NUM_STREAMS": str(lanes)}
+        elif lanes > 1:
+            config["PERFORMANCE_HINT_NUM_REQUESTS"] = str(lanes)
+        return config
+
+    def _compile(self) -> Any:
+        config = self._config()
+        compiled = self._core.compile_model(self._model, self._device, config)
+        on_cpu = self._device == "CPU"
+        if on_cpu and compiled.get_property("INFERENCE_NUM_THREADS") < self._job.threads:
             # The latency hint keeps to physical cores; rivals must have the same thread count.
             config["ENABLE_HYPER_THREADING"] = True
             compiled = self._core.compile_model(self._model, "CPU", config)

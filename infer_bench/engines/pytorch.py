@@ -16,6 +16,7 @@ from infer_bench.engines.base import (
     Evidence,
     Feed,
     Job,
+    Lane,
     Option,
     Runtime,
     Target,
@@ -36,9 +37,11 @@ def _import_runtime() -> Any:
 class Torch(Engine):
     devices = ("cpu", "cuda")
     slow_imports: ClassVar[tuple[str, ...]] = ("torch",)
+    profiler: ClassVar[str | None] = "infer_bench.engines.pytorch_layers:profile"
+    runner = "infer_bench.deploy.runners.pytorch"
     options: ClassVar[dict[str, Option]] = {
-        "mkldnn": Option(ON_OFF, "on", "use oneDNN (MKL-DNN) on a CPU"),
-        "channels-last": Option(ON_OFF, "off", "keep images and weights in NHWC order"),
+        "mkldnn": Option(ON_OFF, "on", "use oneDNN (MKL-DNN) on a CPU", ("off",), ("cpu",)),
+        "channels-last": Option(ON_OFF, "off", "keep images and weights in NHWC order", ("on",)),
         "cudnn-benchmark": Option(ON_OFF, "on", "let cuDNN try its algorithms on the first call"),
     }
 
@@ -108,7 +111,7 @@ class TorchSession:
         self._dtype = getattr(torch, _DTYPES.get(target.precision, "float32"))
         self._channels_last = target.options["channels-last"] == "on"
         self._as_is = target.device == "cpu" and target.precision not in _DTYPES
-        self.settings = configure(torch, target, job.threads)
+        self.settings = configure(torch, target, job.lane_threads)
         self._eager = torch_file.load(file, job.model.import_paths)
         if not self._as_is:
             self._eager.to(self._device, self._dtype)
@@ -132,6 +135,14 @@ class TorchSession:
                 return [output.numpy() for output in outputs]
             # A copy to the host waits for the GPU, so the call ends finished.
             return [(o.float() if o.dtype == self._dtype else o).cpu().numpy() for o in outputs]
+
+    def lane(self) -> Lane:
+        # Each of these belongs to the thread that sets it.
+        self._torch.set_num_threads(self.settings["threads"])
+        if self._device.type == "cuda":
+            self._torch.cuda.synchronize(self._device)  # the weights came on another stream
+            self._torch.cuda.set_stream(self._torch.cuda.Stream(self._device))
+        return self
 
     def device_ms(self, feed: Feed) -> float | None:
         if self._device.type != "cuda":

@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import math
 import re
 import sys
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,13 +17,15 @@ from infer_bench import engines
 from infer_bench.analysis.drift import Comparison, Drift
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call, read_calls
-from infer_bench.engines.base import DeviceTimed, Evidence, Job, Runtime, Target, Work
+from infer_bench.engines.base import Concurrent, DeviceTimed, Evidence, Job, Runtime, Target, Work
 from infer_bench.errors import Unsupported
-from infer_bench.measure import timing
+from infer_bench.measure import lanes, timing
 from infer_bench.measure.server import heartbeat
 from infer_bench.spec import device_kind
 
+T = TypeVar("T")
 _DEVICE_CALLS = 20
+_FRAMES, _FRAMES_WITHIN_S = 10, 2  # the fewest in a paced turn, where they come quickly enough
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,26 @@ class Costs:
     first_call_ms: float
     peak_rss_mb: float | None
     settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Poisson arrivals, to see whether 99% of them end within the limit."""
+
+    rate: float
+    requests: int
+    limit_ms: float
+    seed: int
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A turn summed up, since hours of samples would be too many to keep."""
+
+    calls: int
+    p50_ms: float
+    max_ms: float
+    calls_per_s: float
 
 
 def probe(engine: str, target: Target) -> Probe:
@@ -58,7 +82,17 @@ def build(engine: str, job: Job, folder: Path) -> None:
 
 
 class Bench:
-    def __init__(self, engine: str, job: Job, artifact: Path, inputs: Path) -> None:
+    def __init__(
+        self,
+        engine: str,
+        job: Job,
+        artifact: Path,
+        inputs: Path,
+        callers: int = 1,
+        rate: float | None = None,
+    ) -> None:
+        self._callers, self._rate = callers, rate
+        self._lanes: lanes.Lanes | None = None
         self._engine, self._job, self._artifact = engines.create(engine), job, artifact
         self._inputs = Inputs(inputs, job.model.inputs)
         self._feed = self._inputs.batch(0, job.batch)
@@ -70,20 +104,47 @@ class Bench:
     def load(self) -> None:
         self._session = self._engine.load(self._job, self._artifact)
         self._call = functools.partial(self._session, self._feed)
+        if self._job.lanes > 1:
+            if not isinstance(self._session, Concurrent):
+                raise Unsupported("this engine takes one request at a time. Drop --concurrency")
+            self._lanes = lanes.Lanes(self._session.lane, self._job.lanes)
 
     def cold_start(self) -> Costs:
         start = time.perf_counter()
         self.load()
         loaded = time.perf_counter()
-        self._call()
+        self._first_calls()
         first_call_ms = (time.perf_counter() - loaded) * 1e3
         return Costs(loaded - start, first_call_ms, _peak_rss_mb(), self._session.settings)
 
     def warm_up(self) -> timing.WarmUp:
-        return timing.warm_up(self._call)
+        if self._lanes:
+            self._first_calls()
+        warm = self._in_each_lane(timing.warm_up)
+        return timing.WarmUp(max(w.call_s for w in warm), all(w.settled for w in warm))
 
     def turn(self, seconds: float) -> timing.Turn:
+        if rate := self._rate:
+            frames = max(round(seconds * rate), min(_FRAMES, math.ceil(_FRAMES_WITHIN_S * rate)))
+            camera = functools.partial(lanes.Camera, rate=rate, count=frames)
+            return lanes.open_turn(self._in_each_lane, camera, rate)
+        if self._callers > 1:
+            return lanes.closed_turn(self._in_each_lane, self._job.lanes, self._callers, seconds)
         return timing.take_turn(self._call, seconds)
+
+    def stretch(self, seconds: float) -> Stretch:
+        turn = self.turn(seconds)
+        times_ms, calls = np.array(turn.samples_ns) / 1e6, len(turn.samples_ns)
+        return Stretch(
+            calls, float(np.median(times_ms)), times_ms.max(), calls / turn.wall_ns * 1e9
+        )
+
+    def trial(self, trial: Trial) -> timing.Turn:
+        def users(start: int) -> lanes.Poisson:
+            count, limit_ns = trial.requests, trial.limit_ms * 1e6
+            return lanes.Poisson(start, trial.rate, count, trial.seed, limit_ns, count // 100)
+
+        return lanes.open_turn(self._in_each_lane, users, trial.rate)
 
     def device_times(self) -> list[float]:
         session = self._session
@@ -97,11 +158,7 @@ class Bench:
         comparison = Comparison(model.outputs, model.per_item, bool((inputs.labels >= 0).any()))
         calls = read_calls(reference, len(model.outputs))
         with keep.open("wb") if keep else contextlib.nullcontext() as kept:
-            for start in range(0, inputs.count, batch):
-                heartbeat(f"{start}/{inputs.count}")
-                actual = [
-                    np.asarray(output) for output in self._session(inputs.batch(start, batch))
-                ]
+            for start, actual in self._outputs():
                 labels = inputs.labels[start : start + batch]
                 if reference_batch == batch:
                     expected = next(calls)
@@ -124,6 +181,29 @@ class Bench:
             kind = replace(work, macs=0)
             totals[kind] = totals.get(kind, 0) + work.macs
         return replace(found, work=tuple(replace(k, macs=macs) for k, macs in totals.items()))
+
+    def _in_each_lane(self, work: Callable[[Callable[[], object]], T]) -> list[T]:
+        if not self._lanes:
+            return [work(self._call)]
+        return self._lanes.each(lambda lane: work(functools.partial(lane, self._feed)))
+
+    def _first_calls(self) -> None:
+        """One lane after another, since a first call may compile, which must happen alone."""
+        if self._lanes:
+            self._lanes.in_turn(lambda lane: lane(self._feed))
+        else:
+            self._call()
+
+    def _outputs(self) -> Iterator[tuple[int, list[np.ndarray]]]:
+        """By first item. All lanes work at once, on different items, as they do when timed."""
+        batch, inputs = self._job.batch, self._inputs
+        for first in range(0, inputs.count, batch * self._job.lanes):
+            heartbeat(f"{first}/{inputs.count}")
+            starts = range(first, inputs.count, batch)[: self._job.lanes]
+            feeds = [inputs.batch(start, batch) for start in starts]
+            results = self._lanes.map(feeds) if self._lanes else [self._session(feeds[0])]
+            for start, outputs in zip(starts, results, strict=True):
+                yield start, [np.asarray(output) for output in outputs]
 
 
 def _peak_rss_mb() -> float | None:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from infer_bench.errors import InferBenchError, StorageError
 from infer_bench.measure.entrant import Entrant
 from infer_bench.measure.nursery import Nursery, ParentLost
-from infer_bench.measure.schedule import TURN_S, rounds_for
+from infer_bench.measure.schedule import PACED_ROUNDS, PACED_TURN_S, TURN_S, rounds_for
+from infer_bench.measure.surroundings import Watch
 from infer_bench.measure.timing import Turn, WarmUp
 from infer_bench.measure.worker import Worker
 from infer_bench.spec import Cell
@@ -22,6 +23,7 @@ def time_together(
     shuffler: random.Random,
     cores: int,
     on_failure: OnFailure,
+    watch: Watch | None = None,
 ) -> Part:
     """A rival that fails is dropped, and the others go on. May raise ParentLost, once."""
     nursery.expect(entrants)
@@ -62,11 +64,14 @@ def time_together(
         for key in shuffled():
             with awake(key) as (worker, timeout_s):
                 warm[key] = worker.call("warm_up", WarmUp, timeout_s)
+                nursery.saw(rivals[key], warm[key].call_s)
         part = {key: Process([], warm[key].settled) for key in workers}
-        for _ in range(rounds_for([warm[key].call_s for key in workers])):
-            for key in shuffled():
-                with awake(key) as (worker, timeout_s):
-                    part[key].turns.append(worker.call("turn", Turn, timeout_s, seconds=TURN_S))
+        pids = [worker.pid for worker in workers.values()]
+        with watch.beside(pids) if watch else contextlib.nullcontext():
+            for _ in range(_rounds(entrants, [warm[key].call_s for key in workers])):
+                for key in shuffled():
+                    with awake(key) as (worker, _):
+                        part[key].turns.append(_turn(worker, rivals[key]))
         for key in shuffled():
             with awake(key) as (worker, timeout_s):
                 part[key].device_ms.extend(worker.call("device_times", list[float], timeout_s))
@@ -74,6 +79,20 @@ def time_together(
     finally:
         for worker in workers.values():
             worker.close()
+
+
+def _rounds(entrants: Sequence[Entrant], calls_s: list[float]) -> int:
+    if any(entrant.trial for entrant in entrants):
+        return 1  # a queue that is emptied halfway never grows as it would in service
+    return PACED_ROUNDS if any(entrant.cell.rate for entrant in entrants) else rounds_for(calls_s)
+
+
+def _turn(worker: Worker, entrant: Entrant) -> Turn:
+    if trial := entrant.trial:
+        limit_s = entrant.timeout_s + 2 * trial.requests / trial.rate
+        return worker.call("trial", Turn, limit_s, trial=trial)
+    seconds = PACED_TURN_S if entrant.cell.rate else TURN_S
+    return worker.call("turn", Turn, entrant.timeout_s, seconds=seconds)
 
 
 def _start(entrant: Entrant, nursery: Nursery) -> Worker:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from infer_bench import engines
 from infer_bench.engines.base import Job
+from infer_bench.measure.bench import Trial
 from infer_bench.measure.worker import Worker
 from infer_bench.spec import Cell, EngineSpec
 from infer_bench.store.cache import Artifact
@@ -25,6 +26,7 @@ class Entrant:
     built: Built
     inputs: Path
     timeout_s: float
+    trial: Trial | None = None  # in place of its turns
 
     def seat(self, worker: Worker) -> None:
         """Ask `worker` to hold this cell. It owes one reply."""
@@ -34,4 +36,6 @@ class Entrant:
             job=self.built.job,
             artifact=self.built.artifact.folder,
             inputs=self.inputs,
+            callers=self.cell.concurrency or 1,
+            rate=self.cell.rate,
         )

@@ -1,8 +1,9 @@
-"""Starts the workers of one block.
+"""Starts the workers that are timed.
 
-Importing a runtime takes longer than timing a block does. So on Linux an engine can be imported
-once for each block, in a process that loads no model and starts no thread pool, and the block's
-workers are forked from it. No two blocks, and no two engines, share that process.
+Importing a runtime takes longer than timing a block does. So on Linux an engine is imported
+in a process that loads no model and starts no thread pool, and workers are forked from it. No two
+engines share that process. Blocks share it only if its calls are long: how the import lay in
+memory can tell in a call of microseconds.
 """
 
 import contextlib
@@ -16,6 +17,7 @@ from infer_bench.measure.entrant import Entrant
 from infer_bench.measure.worker import Worker, new_log
 
 _IMPORT_S = 300.0
+_LONG_CALL_S = 0.002
 
 
 class ParentLost(Exception):
@@ -24,15 +26,24 @@ class ParentLost(Exception):
 
 class Nursery:
     def __init__(self) -> None:
-        self.lost = False  # from then on, workers are started without a parent
+        self.lost = False  # for the rest of the block, workers start without a parent
         self._parents: dict[tuple[str, int], Worker] = {}
+        self._spent: set[tuple[str, int]] = set()
 
-    def __enter__(self) -> "Nursery":
-        return self
+    def close(self) -> None:
+        self._spent.update(self._parents)
+        self.renew()
 
-    def __exit__(self, *exception: object) -> None:
-        for parent in self._parents.values():
-            parent.close()
+    def saw(self, entrant: Entrant, call_s: float) -> None:
+        if call_s < _LONG_CALL_S:
+            self._spent.add(_key(entrant))
+
+    def renew(self) -> None:
+        """Between blocks: end the parents that may not serve another."""
+        for key in [key for key in self._parents if self.lost or key in self._spent]:
+            self._parents.pop(key).close()
+        self._spent.clear()
+        self.lost = False
 
     def expect(self, entrants: Iterable[Entrant]) -> None:
         """Start the parents that these will need, side by side, and wait until they are idle."""

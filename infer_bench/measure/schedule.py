@@ -1,13 +1,16 @@
 """How long turns are, and how many rounds, parts and blocks there are. Pure functions."""
 
-import statistics
+import math
 from collections.abc import Mapping, Sequence
 
-from infer_bench.analysis.intervals import half_width
+from infer_bench.analysis.intervals import TRIM, half_width, trimmed_mean
 from infer_bench.measure.timing import REWARM_S
 
 TURN_S = 0.015
-PILOT_BLOCKS, FEWEST_BLOCKS, MOST_BLOCKS = 3, 4, 30
+PACED_TURN_S, PACED_ROUNDS = 0.3, 3
+PILOT_BLOCKS, MOST_PILOT_BLOCKS, FEWEST_BLOCKS, MOST_BLOCKS = 3, 12, 4, 60
+_PILOT_SHARE = 1 / 3  # of the budget; three blocks say little about the spread
+_TAIL_SAMPLES = 1500  # for an interval on p99 that a few slow calls do not undo
 TARGET_HALF_WIDTH = 0.02
 _FEWEST_ROUNDS, _MOST_ROUNDS = 2, 10
 _RIVAL_S_A_BLOCK = 0.2
@@ -34,11 +37,21 @@ def split_by_memory(
     return parts
 
 
+def affords_a_pilot(done: int, spent_s: float, budget_s: float) -> bool:
+    """It goes by the time alone, never by the results."""
+    return done < PILOT_BLOCKS or spent_s * (done + 1) / done <= _PILOT_SHARE * budget_s
+
+
 def blocks_wanted(pilots: Sequence[Sequence[float]]) -> int:
     """Enough for the target width, if the noisiest series of pilot logarithms is typical."""
-    spread = max((statistics.stdev(logs) for logs in pilots if len(logs) > 1), default=0.0)
+    spreads = (trimmed_mean(x, TRIM)[1] * math.sqrt(len(x)) for x in pilots if len(x) > 1)
+    spread = max(spreads, default=0.0)
     counts = range(FEWEST_BLOCKS, MOST_BLOCKS)
     return next((n for n in counts if half_width(spread, n) <= TARGET_HALF_WIDTH), MOST_BLOCKS)
+
+
+def blocks_for_the_tail(samples_a_block: float) -> int:
+    return min(math.ceil(_TAIL_SAMPLES / max(samples_a_block, 1)), MOST_BLOCKS)
 
 
 def usual_budget_s(cells: int) -> float:
@@ -46,12 +59,15 @@ def usual_budget_s(cells: int) -> float:
 
 
 def share_budget(
-    wanted: Mapping[str, int], block_s: Mapping[str, float], budget_s: float
+    wanted: Mapping[str, int],
+    block_s: Mapping[str, float],
+    budget_s: float,
+    fewest: int = FEWEST_BLOCKS,
 ) -> dict[str, int]:
     """The fewest blocks for every contest; then one more each in turn, while the budget lasts."""
-    quota = dict.fromkeys(wanted, FEWEST_BLOCKS)
-    left_s = budget_s - FEWEST_BLOCKS * sum(block_s.values())
-    for count in range(FEWEST_BLOCKS, MOST_BLOCKS):
+    quota = dict.fromkeys(wanted, fewest)
+    left_s = budget_s - fewest * sum(block_s.values())
+    for count in range(fewest, MOST_BLOCKS):
         for contest in wanted:
             if quota[contest] == count < wanted[contest] and block_s[contest] <= left_s:
                 quota[contest] += 1

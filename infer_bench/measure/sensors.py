@@ -10,6 +10,7 @@ from typing import Any
 from infer_bench import board, nvml
 from infer_bench.gpus import CudaDevice
 from infer_bench.measure.sensors_base import Reading, Sensor
+from infer_bench.measure.sensors_cpu import Cpu
 from infer_bench.measure.sensors_jetson import Jetson
 from infer_bench.measure.sensors_nvml import NvmlGpu
 from infer_bench.measure.sensors_rapl import Rapl
@@ -28,6 +29,7 @@ _REDUCED_BY: dict[str, Callable[[list[float]], float]] = {
     "gpu_percent": statistics.fmean,
     "gpu_clock_mhz": statistics.median,
     "gpu_memory_clock_mhz": statistics.median,
+    "cpu_clock_mhz": statistics.median,
     "temperature_c": max,
 }
 
@@ -56,6 +58,29 @@ def measure(
     for sensor, trace in zip(sensors, traces, strict=True):
         fields = _fields(sensor.source, trace, items_per_s) | fields  # the first to know wins
     return fields
+
+
+@contextlib.contextmanager
+def watching(worker: Worker, device: str, limit_s: float) -> Iterator[Callable[[], dict[str, Any]]]:
+    """Gives a function that reads every sensor once, for a long hold."""
+    with _sensors_of(device, worker, limit_s) as own:
+        sensors = [*own, Cpu(board_root())]
+        before = [(time.perf_counter(), sensor.read()) for sensor in sensors]
+
+        def read() -> dict[str, Any]:
+            fields: dict[str, Any] = {}
+            for number, sensor in enumerate(sensors):
+                (then, old), now = before[number], (time.perf_counter(), sensor.read())
+                before[number] = now
+                found = _levels([now])
+                if old.joules is not None and (now[1].joules or 0) > old.joules:
+                    found["watts"] = ((now[1].joules or 0) - old.joules) / (now[0] - then)
+                elif now[1].watts:
+                    found["watts"] = now[1].watts
+                fields = found | fields
+            return fields
+
+        yield read
 
 
 @contextlib.contextmanager
@@ -88,13 +113,18 @@ def _watch(
     return traces
 
 
-def _fields(source: str, trace: Trace, items_per_s: float) -> dict[str, Any]:
+def _levels(trace: Trace) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for name, reduce in _REDUCED_BY.items():
         if values := _values(trace, name):
             fields[name] = reduce(values)
     if reasons := _values(trace, "throttled"):
         fields["throttled"] = ", ".join(dict.fromkeys(itertools.chain(*reasons))) or "no"
+    return fields
+
+
+def _fields(source: str, trace: Trace, items_per_s: float) -> dict[str, Any]:
+    fields = _levels(trace)
     if watts := _mean_watts(trace):
         fields |= {"watts": watts, "joules_per_item": watts / items_per_s, "energy_source": source}
     return fields

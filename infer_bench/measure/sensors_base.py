@@ -15,6 +15,7 @@ class Reading:
     gpu_percent: float | None = None
     gpu_clock_mhz: float | None = None
     gpu_memory_clock_mhz: float | None = None
+    cpu_clock_mhz: float | None = None
     temperature_c: float | None = None
     throttled: tuple[str, ...] | None = None
 

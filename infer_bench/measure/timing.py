@@ -1,4 +1,4 @@
-"""The one timing loop. Every engine's every sample comes from `take_turn`."""
+"""The timing loop for one caller, the same for every engine. Queues are in lanes.py."""
 
 import gc
 import statistics
@@ -19,6 +19,9 @@ class Turn:
     samples_ns: list[int]
     wall_ns: int
     cpu_ns: int
+    rate: float | None = None  # calls a second that were offered, if they did not wait their turn
+    missed: int = 0  # of the samples, those past their deadline
+    dropped: int = 0  # frames that were never started
 
 
 @dataclass(frozen=True)

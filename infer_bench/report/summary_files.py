@@ -12,13 +12,20 @@ FORMAT = 1
 
 
 def write(folder: Path, rows: list[Row], notes: list[str]) -> None:
-    summary = {"format": FORMAT, "cells": rows, "notes": notes}
-    replace_file(folder / "summary.json", json.dumps(summary, indent=1) + "\n")
+    replace_file(folder / "summary.json", as_json(rows, notes))
+    replace_file(folder / "summary.csv", as_csv(rows))
+
+
+def as_json(rows: list[Row], notes: list[str]) -> str:
+    return json.dumps({"format": FORMAT, "cells": rows, "notes": notes}, indent=1) + "\n"
+
+
+def as_csv(rows: list[Row]) -> str:
     sheet = io.StringIO()
     writer = csv.DictWriter(sheet, list(rows[0] if rows else FIELDS))
     writer.writeheader()
     writer.writerows({field: _as_text(value) for field, value in row.items()} for row in rows)
-    replace_file(folder / "summary.csv", sheet.getvalue())
+    return sheet.getvalue()
 
 
 def _as_text(value: object) -> object:

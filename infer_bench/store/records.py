@@ -11,6 +11,7 @@ from infer_bench.data.spec import Prepared
 from infer_bench.engines.base import Evidence, Runtime
 from infer_bench.machine import Machine
 from infer_bench.measure.bench import Costs
+from infer_bench.measure.surroundings import Surroundings
 from infer_bench.measure.timing import Turn
 from infer_bench.models.manifest import Manifest
 from infer_bench.spec import Cell
@@ -23,6 +24,8 @@ class Header:
     started: str
     request: dict[str, Any]  # the flags, as given
     machine: Machine
+    command: str = "sweep"
+    trim: float = 0.0  # the share of blocks left out at each end of a mean
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,7 @@ class Block:
     index: int
     parts: list[Part]
     wall_s: float
+    surroundings: Surroundings | None = None
 
 
 @dataclass(frozen=True)
@@ -109,7 +113,41 @@ class Note:
     text: str
 
 
-Record = Plan | ModelRecord | Check | Failure | Block | Quota | Note
+@dataclass(frozen=True)
+class Window:
+    """A stretch of `--duration`. A hold that was cut short starts again from `at_s` 0."""
+
+    cell_id: str
+    at_s: float
+    seconds: float
+    calls: int
+    p50_ms: float
+    max_ms: float
+    throughput: float
+    sensors: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What a search found, before it was measured afresh."""
+
+    finalists: list[dict[str, Any]]  # each as flags for `sweep`; the winner is first
+    timed: int
+    possible: int
+    search_s: float
+    cut_short: bool = False
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """A cell fed from files. Each list has one figure a block."""
+
+    cell_id: str
+    stages_ms: dict[str, list[float]]  # for one batch: read, decode, preprocess, copy, engine
+    throughput: dict[str, list[float]]  # items a second, by the number of prefetching workers
+
+
+Record = Plan | ModelRecord | Check | Failure | Block | Quota | Note | Window | Tuning | Pipeline
 KINDS: dict[str, type] = {
     "plan": Plan,
     "model": ModelRecord,
@@ -118,4 +156,7 @@ KINDS: dict[str, type] = {
     "block": Block,
     "quota": Quota,
     "note": Note,
+    "window": Window,
+    "tuning": Tuning,
+    "pipeline": Pipeline,
 }

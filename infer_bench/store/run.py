@@ -3,15 +3,17 @@
 import contextlib
 import json
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from infer_bench import __version__
+from infer_bench.analysis.intervals import TRIM
 from infer_bench.errors import UsageError, one_line
 from infer_bench.machine import Machine
+from infer_bench.measure.surroundings import Surroundings
 from infer_bench.plain import dumps, from_plain, to_plain
 from infer_bench.store import records
 from infer_bench.store.files import replace_file, writing
@@ -33,6 +35,11 @@ class Run:
         self.failures: dict[str, records.Failure] = {}
         self.quota: dict[str, int] | None = None
         self.notes: list[str] = []
+        self.holds: dict[str, list[records.Window]] = {}
+        self.tuning: records.Tuning | None = None
+        self.pipelines: dict[str, records.Pipeline] = {}
+        self.surroundings: list[Surroundings] = []
+        self.unsettled: Counter[str] = Counter()  # processes, by cell id
         self.block_seconds: dict[str, list[float]] = defaultdict(list)
         self._block_offsets: dict[str, list[int]] = defaultdict(list)
         self._end = 0  # of the last whole line
@@ -41,11 +48,13 @@ class Run:
             self._take(record, length)
 
     @classmethod
-    def create(cls, folder: Path, request: dict[str, Any], machine: Machine) -> "Run":
+    def create(
+        cls, folder: Path, request: dict[str, Any], machine: Machine, command: str = "sweep"
+    ) -> "Run":
         started = datetime.now().astimezone().isoformat(timespec="seconds")
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
-        header = Header(FORMAT, __version__, started, request, machine)
+        header = Header(FORMAT, __version__, started, request, machine, command, TRIM)
         replace_file(folder / HEADER_FILE, dumps(header, indent=1))
         return cls(folder)
 
@@ -87,10 +96,21 @@ class Run:
             case records.Block():
                 self._block_offsets[record.contest].append(self._end)
                 self.block_seconds[record.contest].append(record.wall_s)
+                self.surroundings += [record.surroundings] if record.surroundings else []
+                processes = (pair for part in record.parts for pair in part.items())
+                self.unsettled.update(key for key, process in processes if not process.settled)
             case records.Quota():
                 self.quota = record.blocks
             case records.Note():
                 self.notes.append(record.text)
+            case records.Window():
+                if not record.at_s:
+                    self.holds.pop(record.cell_id, None)
+                self.holds.setdefault(record.cell_id, []).append(record)
+            case records.Tuning():
+                self.tuning = record
+            case records.Pipeline():
+                self.pipelines[record.cell_id] = record
         self._end += length
 
     def _read_header(self) -> Header:

@@ -11,6 +11,7 @@ from infer_bench.measure.entrant import Built
 from infer_bench.measure.worker import LONG_TASK_S, Worker
 from infer_bench.models import recipes
 from infer_bench.models.manifest import check_size
+from infer_bench.spec import lanes
 from infer_bench.store.cache import ENGINES, Artifact
 from infer_bench.workflows.context import Context
 from infer_bench.workflows.planning import Planned
@@ -53,6 +54,7 @@ def build(context: Context, planned: Planned) -> Built:
         threads=cell.threads,
         keepsakes=context.cache.keepsakes(spec.name),
         calibration=calibration.folder if calibration else None,
+        lanes=lanes(cell.device, cell.threads, cell.concurrency),
     )
 
     def make(folder: Path) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from infer_bench import machine
+from infer_bench import cpus, machine
 from infer_bench.measure.worker import LONG_TASK_S, Worker, WorkerDied, WorkerFailure
 from infer_bench.progress import Progress
 from infer_bench.request import Request
@@ -52,13 +52,15 @@ class Context:
 
 @contextlib.contextmanager
 def working_on(request: Request, look_only: bool = False) -> Iterator[Context]:
-    context = Context(request, machine.describe(), Cache(request.workdir, look_only), Progress())
-    try:
-        with alone(context.progress):
-            yield context
-    finally:
-        context.dismiss_helper()
-        context.progress.clear()
+    with cpus.pinned(request.cpus):
+        cache = Cache(request.workdir, look_only)
+        context = Context(request, machine.describe(), cache, Progress())
+        try:
+            with alone(context.progress):
+                yield context
+        finally:
+            context.dismiss_helper()
+            context.progress.clear()
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from infer_bench import engines
 from infer_bench.data.folders import kind_of
@@ -14,6 +15,7 @@ from infer_bench.measure.bench import Probe
 from infer_bench.measure.worker import Worker, WorkerFailure
 from infer_bench.models.source import Survey
 from infer_bench.spec import Cell, EngineSpec, device_kind
+from infer_bench.traffic import SERVER
 from infer_bench.workflows import bundle
 from infer_bench.workflows.context import Context
 from infer_bench.workflows.subject import LocalSubject, Subject
@@ -56,14 +58,26 @@ def plan(context: Context, usual_precisions: Sequence[str]) -> tuple[list[Planne
         subjects,
         request.batches,
         dict.fromkeys(min(count, cores) for count in threads),
+        [count if count > 1 else None for count in request.concurrencies or (1,)],
+        request.traffic.rates or (None,),
         rivals,
     )
-    planned = []
-    for subject, batch, count, rival in itertools.product(*axes):
-        where = (str(rival.engine), rival.target.device, rival.target.precision)
-        cell = Cell(subject.name, *where, batch, count, subject.weights, subject.shape)
-        planned.append(Planned(cell, subject, rival))
+    scenario = SERVER if request.traffic.server else None
+    planned = [
+        planned_cell(
+            subject, rival, batch, count, concurrency=at_once, scenario=scenario, rate=rate
+        )
+        for subject, batch, count, at_once, rate, rival in itertools.product(*axes)
+    ]
     return planned, notes
+
+
+def planned_cell(
+    subject: Subject, rival: Contender, batch: int, threads: int, **traffic: Any
+) -> Planned:
+    where = (str(rival.engine), rival.target.device, rival.target.precision)
+    cell = Cell(subject.name, *where, batch, threads, subject.weights, subject.shape, **traffic)
+    return Planned(cell, subject, rival)
 
 
 def local_subjects(context: Context) -> list[Subject]:

@@ -2,9 +2,10 @@
 
 import math
 import shutil
+from collections.abc import Sized
 from pathlib import Path
 
-from infer_bench import limits
+from infer_bench import cpus, limits
 from infer_bench.data.folders import kind_of
 from infer_bench.errors import UsageError
 from infer_bench.flags import DATA_FLAGS, PREPROCESS_FLAGS
@@ -13,6 +14,8 @@ from infer_bench.request import Request
 
 def check(request: Request, reads_bundle: bool = True) -> None:
     _check_count(request)
+    if not request.host:
+        cpus.resolve(request.cpus)
     for engine in request.engines:
         if engine.python and not shutil.which(engine.python):
             raise UsageError(
@@ -44,7 +47,8 @@ def _check_file(flag: str, file: Path | None) -> None:
 
 
 def _check_count(request: Request) -> None:
-    axes = (request.models, request.batches, request.threads, request.devices)
+    axes: tuple[Sized, ...] = (request.models, request.batches, request.threads, request.devices)
+    axes += (request.concurrencies, request.traffic.rates)
     count = math.prod(len(axis) or 1 for axis in axes)
     count *= (len(request.engines) or 3) * (len(request.precisions) or 2)
     count *= max(map(len, request.shapes.values()), default=1)

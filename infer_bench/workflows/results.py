@@ -1,11 +1,15 @@
 """A stored run's rows and notes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from infer_bench.analysis import summary
 from infer_bench.analysis.cautions import cautions
+from infer_bench.analysis.choice import Choice, choices
 from infer_bench.errors import UsageError, one_line
+from infer_bench.goal import Goal, parse_goal
 from infer_bench.report import summary_files
 from infer_bench.store.run import Run
 
@@ -15,10 +19,18 @@ class Result:
     folder: Path
     rows: list[summary.Row]
     notes: list[str]
+    goal: Goal
+    run: Run
+
+    @property
+    def choices(self) -> list[Choice]:
+        return choices(self.rows, self.goal)
 
     @property
     def succeeded(self) -> bool:
-        return any(row["status"] in ("ok", "fallback") for row in self.rows)
+        """Something ran, and each model has a cell within the limits."""
+        ran = any(row["status"] in ("ok", "fallback") for row in self.rows)
+        return ran and not (self.goal.has_limits and any(not c.best for c in self.choices))
 
 
 def find_run(path: Path, workdir: Path) -> Run:
@@ -28,11 +40,13 @@ def find_run(path: Path, workdir: Path) -> Run:
     return Run(path.parent if path.is_file() else path)
 
 
-def read(run: Run) -> Result:
+def read(run: Run, goal_flags: Mapping[str, Any] | None = None) -> Result:
+    """Each of `goal_flags` takes the place of the run's own."""
     try:
-        rows = summary.rows(run)
-        return Result(run.folder, rows, cautions(run, rows))
-    except (ArithmeticError, LookupError, ValueError) as error:
+        goal = parse_goal({**run.header.request, **(goal_flags or {})})
+        rows = summary.rows(run, goal)
+        return Result(run.folder, rows, cautions(run, rows), goal, run)
+    except (ArithmeticError, AttributeError, LookupError, ValueError) as error:
         raise UsageError(
             f"{run.folder}: its records do not fit together ({one_line(repr(error), 100)}). "
             "Copy the run again"

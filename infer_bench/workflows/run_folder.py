@@ -13,12 +13,12 @@ from infer_bench.store.records import ModelRecord, Plan
 from infer_bench.store.run import HEADER_FILE, Run
 
 # Where things are, and how patient to be, is for each invocation to say.
-_NOT_STORED = ("out", "resume", "workdir", *HOST_FLAGS)
+_NOT_STORED = ("out", "resume", "workdir", "deploy", *HOST_FLAGS)
 # Data may have moved; its hash says whether it is the same.
 _MAY_DIFFER = ("timeout", "data", "calib", "labels", "classes", "bundle", *_NOT_STORED)
 
 
-def resolve(given: Given) -> Request:
+def resolve(given: Given, command: str = "sweep") -> Request:
     """The request, which for `--resume` is the stored one."""
     request = parse(given)
     out = request.out
@@ -32,7 +32,10 @@ def resolve(given: Given) -> Request:
         )
     if not request.resume:
         raise UsageError(f"--out {out} holds a run already. Give another folder, or add --resume")
-    stored = normalise(Run(out).header.request)
+    header = Run(out).header
+    if header.command != command:
+        raise UsageError(f"--resume: `{header.command}` made the run in {out}. Go on with that")
+    stored = normalise(header.request)
     stored = {flag: value for flag, value in stored.items() if flag not in _NOT_STORED}
     before = parse(stored)
     for flag in set(given) - set(_MAY_DIFFER):
@@ -48,7 +51,7 @@ def resolve(given: Given) -> Request:
     return parse(stored | given)
 
 
-def open_run(request: Request, machine: Machine) -> Run:
+def open_run(request: Request, machine: Machine, command: str = "sweep") -> Run:
     if request.out and (request.out / HEADER_FILE).exists():
         if not request.resume:  # another command took the folder while this one waited
             raise UsageError(f"--out {request.out} holds a run already. Give another folder")
@@ -58,7 +61,8 @@ def open_run(request: Request, machine: Machine) -> Run:
             raise _changed(run, f"machine (it was {was.host}, {was.name})")
         return run
     stored = {flag: value for flag, value in request.given.items() if flag not in _NOT_STORED}
-    return Run.create(request.out or new_folder(request.workdir / "runs"), stored, machine)
+    folder = request.out or new_folder(request.workdir / "runs")
+    return Run.create(folder, stored, machine, command)
 
 
 def record_plan(run: Run, plan: Plan) -> None:

@@ -1,8 +1,8 @@
 """The sweep: plan, build, check, time, store."""
 
 import contextlib
-import time
 from collections.abc import Iterator
+from time import monotonic
 
 from infer_bench import board
 from infer_bench.data.spec import CALIBRATION, EVALUATION
@@ -13,7 +13,15 @@ from infer_bench.spec import Cell
 from infer_bench.store.records import Failure, ModelRecord, Note, Plan
 from infer_bench.store.run import Run
 from infer_bench.sysfs import board_root
-from infer_bench.workflows import building, checking, planning, results, run_folder
+from infer_bench.workflows import (
+    building,
+    checking,
+    holding,
+    planning,
+    results,
+    run_folder,
+    serving,
+)
 from infer_bench.workflows.context import Context, working_on
 from infer_bench.workflows.planning import Planned
 from infer_bench.workflows.timing import Timer
@@ -25,21 +33,20 @@ _START_IN_MACS = 5e10  # starting a worker takes about as long as this much arit
 def sweep(request: Request) -> results.Result:
     with working_on(request) as context:
         run = run_folder.open_run(request, context.machine)
-        with _summarised(context, run):
-            steps = _Steps(context, run)
+        with summarised(context, run):
+            steps = Steps(context, run)
             planned = steps.plan()
             steps.prepare_models(planned)
             entrants = steps.build(planned)
-            context.dismiss_helper()
-            steps.check(planned, entrants)
-            checked = {key: each for key, each in entrants.items() if key in run.checks}
+            entrants = steps.check(planned, entrants)
             with steps.noting_the_board():
-                Timer(context, run, checked, steps.fail).time_all()
+                steps.time(entrants)
+                steps.hold(entrants)
         return results.store(run)
 
 
 @contextlib.contextmanager
-def _summarised(context: Context, run: Run) -> Iterator[None]:
+def summarised(context: Context, run: Run) -> Iterator[None]:
     """However the sweep is stopped, leave a summary of what it had, and say how to go on."""
     is_new = not run.plan.cells and not context.request.resume
     try:
@@ -56,7 +63,7 @@ def _summarised(context: Context, run: Run) -> Iterator[None]:
         raise
 
 
-class _Steps:
+class Steps:
     """Each skips what the run has already, which is all that resuming takes."""
 
     def __init__(self, context: Context, run: Run) -> None:
@@ -67,22 +74,25 @@ class _Steps:
         planned, notes = planning.plan(context, planning.USUAL_PRECISIONS)
         if context.request.metric:
             context.task("measure.metric:check", None, function=context.request.metric)
+        self.record_plan(planned, notes)
+        return planned
+
+    def record_plan(self, planned: list[Planned], notes: list[str]) -> None:
         runtimes = {p.cell.runtime: found for p in planned if (found := p.contender.probe.runtime)}
         run_folder.record_plan(self._run, Plan(tuple(p.cell for p in planned), runtimes))
-        self._note(notes)
-        return planned
+        self.note(notes)
 
     def prepare_models(self, planned: list[Planned]) -> None:
         """All models and their data first, so that bad input shows before the long work."""
         by_subject: dict[str, list[Planned]] = {}
         for each in planned:
-            with self._costing_only(each.cell):
+            with self.costing_only(each.cell):
                 building.check_runnable(each)
                 if self._context.request.bundle and building.needs_calibration(each):
                     each.subject.inputs(CALIBRATION)  # if the bundle has none, only INT8 is lost
                 by_subject.setdefault(each.cell.subject, []).append(each)
         for cells in by_subject.values():
-            with self._costing_only(*(each.cell for each in cells)):
+            with self.costing_only(*(each.cell for each in cells)):
                 self._record_model(cells)
 
     def build(self, planned: list[Planned]) -> dict[str, Entrant]:
@@ -90,7 +100,7 @@ class _Steps:
         for each in planned:
             cell, subject = each.cell, each.subject
             if cell.id not in self._run.failures:
-                with self._costing_only(cell):
+                with self.costing_only(cell):
                     subject.reference(subject.reference_batch(cell.batch))
                     built, inputs = building.build(self._context, each), subject.inputs(EVALUATION)
                     entrants[cell.id] = Entrant(
@@ -98,8 +108,10 @@ class _Steps:
                     )
         return entrants
 
-    def check(self, planned: list[Planned], entrants: dict[str, Entrant]) -> None:
-        context, start = self._context, time.monotonic()
+    def check(self, planned: list[Planned], entrants: dict[str, Entrant]) -> dict[str, Entrant]:
+        """Gives those that got through."""
+        context, start = self._context, monotonic()
+        context.dismiss_helper()
         subjects = {each.cell.id: each.subject for each in planned}
         due = [entrant for key, entrant in entrants.items() if key not in self._run.checks]
         models = [self._run.models[entrant.cell.subject] for entrant in due]
@@ -107,14 +119,33 @@ class _Steps:
         with contextlib.closing(checking.seated(due, context.machine.usable_cores)) as seated:
             for done, (entrant, worker) in enumerate(seated):
                 share_left = sum(efforts[done:]) / (sum(efforts[:done]) or 1)
-                left_s = (time.monotonic() - start) * share_left if done else None
+                left_s = (monotonic() - start) * share_left if done else None
                 context.progress.step(f"checking {done + 1} of {len(due)}: {entrant.cell}", left_s)
-                with self._costing_only(entrant.cell):
+                with self.costing_only(entrant.cell):
                     if isinstance(worker, InferBenchError):
                         raise worker
                     self._run.append(
                         checking.check(context, subjects[entrant.cell.id], entrant, worker)
                     )
+        return {key: each for key, each in entrants.items() if key in self._run.checks}
+
+    def time(self, entrants: dict[str, Entrant]) -> None:
+        timer = Timer(self._context, self._run, entrants, self.fail)
+        if self._context.request.traffic.server:
+            serving.find_rates(self._context, self._run, timer)
+        else:
+            timer.time_all()
+
+    def hold(self, entrants: dict[str, Entrant]) -> None:
+        duration_s = self._context.request.traffic.duration_s
+        if not duration_s:
+            return
+        due = [each for key, each in entrants.items() if key not in self._run.failures]
+        if len(due) > 1:
+            self.note(["--duration holds the cells one after another, so later ones start warm"])
+        for entrant in due:
+            with self.costing_only(entrant.cell):
+                holding.hold(self._context, self._run, entrant, duration_s)
 
     @contextlib.contextmanager
     def noting_the_board(self) -> Iterator[None]:
@@ -123,10 +154,10 @@ class _Steps:
 
         done = blocks()
         if not done and (state := board.state(board_root())):
-            self._note([f"the board before timing: {state}"])
+            self.note([f"the board before timing: {state}"])
         yield
         if blocks() > done and (state := board.state(board_root())):
-            self._note([f"the board after timing: {state}"])
+            self.note([f"the board after timing: {state}"])
 
     def fail(self, cell: Cell, error: InferBenchError) -> None:
         if cell.id not in self._run.failures:
@@ -146,16 +177,16 @@ class _Steps:
             calibration_hash=subject.inputs(CALIBRATION).hash if calibrated else None,
         )
         run_folder.record_model(self._run, record, subject.name)
-        self._note(subject.notes(calibrated))
+        self.note(subject.notes(calibrated))
 
-    def _note(self, notes: list[str]) -> None:
+    def note(self, notes: list[str]) -> None:
         for text in notes:
             if text not in self._run.notes:
                 self._context.progress.say(f"note: {text}")
                 self._run.append(Note(text))
 
     @contextlib.contextmanager
-    def _costing_only(self, *cells: Cell) -> Iterator[None]:
+    def costing_only(self, *cells: Cell) -> Iterator[None]:
         """A failure costs these cells. Bad input or a full disk ends the sweep."""
         try:
             yield

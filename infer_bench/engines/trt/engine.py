@@ -22,6 +22,8 @@ class TensorRt(Engine):
     devices = ("cuda",)
     options = OPTIONS
     builds_per_batch = True
+    profiler = "infer_bench.engines.trt.layers:profile"
+    runner = "infer_bench.deploy.runners.trt"
 
     def probe(self, target: Target) -> Runtime:
         version, gpu = _open(target)

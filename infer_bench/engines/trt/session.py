@@ -10,18 +10,27 @@ import tensorrt as trt
 
 from infer_bench.engines.base import Evidence, Feed, Job
 from infer_bench.engines.trt.buffers import Buffer, GrowingBuffer, sizes
-from infer_bench.engines.trt.gpu import Gpu
+from infer_bench.engines.trt.gpu import Gpu, open_gpu
 from infer_bench.engines.trt.inspector import read_evidence
 from infer_bench.engines.trt.log import error_log
 from infer_bench.engines.trt.settings import PLAN_FILE, PlanSettings, wants_cuda_graph
 from infer_bench.errors import InferBenchError, Unsupported
+from infer_bench.spec import device_index
 
 
 class PlanSession:
-    def __init__(self, job: Job, plan: PlanSettings, folder: Path, gpu: Gpu) -> None:
+    def __init__(
+        self,
+        job: Job,
+        plan: PlanSettings,
+        folder: Path,
+        gpu: Gpu,
+        engine: "trt.ICudaEngine | None" = None,
+    ) -> None:
+        self._job, self._folder = job, folder
         self._gpu, self._plan, self._log = gpu, plan, error_log()
         self._macs = job.model.macs * job.batch
-        self._engine = self._deserialize(folder)
+        self._engine = self._deserialize(folder) if engine is None else engine
         self._context = self._engine.create_execution_context()
         self._check(self._context is not None, "create an execution context")
         # The detail that the inspector needs would otherwise go into markers at every launch.
@@ -54,6 +63,11 @@ class PlanSession:
         outputs = [buffer.download() for buffer in self._outputs]
         self._gpu.synchronize()
         return outputs
+
+    def lane(self) -> "PlanSession":
+        """A context, a stream and buffers of its own, on the same weights."""
+        gpu = open_gpu(device_index(self._job.target.device), self.settings["cuda_graph"])
+        return PlanSession(self._job, self._plan, self._folder, gpu, self._engine)
 
     def device_ms(self, feed: Feed) -> float:
         self._upload(feed)

@@ -16,7 +16,7 @@ OPTIONS = {
     "workspace-mib": Option(r"auto|[1-9]\d{0,6}", "auto", "the most scratch memory for a layer"),
     "opt-level": Option("[0-5]", "3", "how long the builder searches for kernels"),
     "dla": Option(r"off|\d", "off", "the DLA core to run on, with the GPU for what it cannot do"),
-    "cuda-graph": Option(ON_OFF, "off", "launch the kernels as one CUDA graph"),
+    "cuda-graph": Option(ON_OFF, "off", "launch the kernels as one CUDA graph", ("on",)),
 }
 
 

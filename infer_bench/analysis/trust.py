@@ -1,0 +1,125 @@
+"""Why a run's times may not be what a quiet, settled machine gives, each with what to do."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from infer_bench.analysis.summary import Row, rival_name
+from infer_bench.machine import Machine
+from infer_bench.measure.surroundings import Surroundings
+from infer_bench.store.run import Run
+
+WIDE = 0.03  # the blocks are planned for ±2%, which leaves some intervals just past that
+_SAVING = {"powersave", "conservative", "ondemand"}
+_FEWEST_S = 1.0  # the kernel counts CPU time in ticks
+_BUSY_CORES, _BUSY_SHARE, _STOLEN_SHARE = 0.15, 0.03, 0.02
+_SLOWED = 1.05
+
+
+def warnings(run: Run, rows: Sequence[Row]) -> list[str]:
+    timed, machine = [row for row in rows if row["samples"]], run.header.machine
+    threads = max((row["threads"] for row in timed if row["device"] == "cpu"), default=1)
+    found = [
+        *_about_the_machine(machine, threads),
+        *_about_the_neighbours(machine, run.surroundings, threads),
+        *(text for row in rows for text in _about_a_cell(run, row)),
+        *_about_the_intervals(run, timed),
+    ]
+    return list(dict.fromkeys(found))
+
+
+def _about_the_machine(machine: Machine, threads: int) -> Iterator[str]:
+    if machine.emulated:
+        yield (
+            "this run was emulated, so its times say nothing about real hardware. "
+            "Run it on the board, with --host"
+        )
+    if threads > machine.physical_cores:
+        yield (
+            f"{threads} threads shared {machine.physical_cores} physical cores as hyper-threads, "
+            f"which seldom add speed. Compare with --threads {machine.physical_cores}"
+        )
+    if machine.usable_cores < (machine.allowed_cpus or 0):
+        yield (
+            f"the container's quota is {machine.usable_cores} of {machine.allowed_cpus} CPUs, and "
+            "a process that passes it is paused, which lengthens the slowest calls. Give the "
+            "container whole CPUs instead (docker run --cpuset-cpus)"
+        )
+    if saving := sorted(_SAVING.intersection(machine.governors)):
+        yield (
+            f"the CPU's governor is {saving[0]}, so its clock follows the load. Unless you ship "
+            "it so, run: sudo cpupower frequency-set --governor performance"
+        )
+
+
+def _about_the_neighbours(
+    machine: Machine, blocks: Sequence[Surroundings], threads: int
+) -> Iterator[str]:
+    wall_s, cpus = sum(block.wall_s for block in blocks), machine.allowed_cpus or 1
+    if wall_s >= _FEWEST_S:
+        others = sum(block.others_cpu_s for block in blocks) / wall_s
+        stolen = sum(block.stolen_cpu_s for block in blocks) / wall_s / cpus
+        if others > max(_BUSY_CORES, _BUSY_SHARE * cpus):
+            yield (
+                f"other processes kept {others:.1f} of {cpus} CPUs busy during the timing. "
+                "Stop them (`top` names them), or keep clear of them with --cpus"
+            )
+        if 1 < threads > cpus - others + _BUSY_CORES:
+            free = max(cpus - others, 0)
+            yield (
+                f"{threads} threads had only {free:.1f} free cores, so they waited for each "
+                f"other. Free the cores, or use --threads {max(math.floor(free), 1)}"
+            )
+        if stolen > _STOLEN_SHARE:
+            yield (
+                f"the hypervisor took {stolen:.0%} of the CPU time for other guests (steal). "
+                "Trust the speed-ups over the times, or move to a dedicated machine"
+            )
+    if count := max((block.gpu_processes for block in blocks), default=0):
+        yield (
+            f"{count} other process{'es' * (count > 1)} held the GPU during the timing. "
+            "Stop them (`nvidia-smi` names them), or choose another GPU with --device"
+        )
+    if any(block.heat_events for block in blocks):
+        yield (
+            "the CPU was throttled for heat during the timing. Improve the cooling, or see "
+            "where it settles with --duration 5m"
+        )
+
+
+def _about_a_cell(run: Run, row: Row) -> Iterator[str]:
+    name = f"{row['model']} on {rival_name(row)}"
+    windows = run.holds.get(row["cell_id"], [])
+    causes = [row["throttled"], *(window.sensors.get("throttled") for window in windows)]
+    if cause := next((cause for cause in causes if cause not in (None, "no")), None):
+        yield (
+            f"{name}: the {'CPU' if row['device'] == 'cpu' else 'GPU'} was throttled ({cause}), "
+            "so its times depend on cooling and the power limit. Improve those, or plan for the "
+            "speed at the end of --duration 5m"
+        )
+    if row["held_s"] and row["held_last_p50_ms"] > _SLOWED * row["held_first_p50_ms"]:
+        slower = row["held_last_p50_ms"] / row["held_first_p50_ms"] - 1
+        yield (
+            f"{name}: calls were {slower:.0%} slower at the end of --duration than at its start. "
+            "If the temperature rose or the clock fell, plan for the later figure"
+        )
+    if unsettled := run.unsettled[row["cell_id"]]:
+        yield (
+            f"{name}: in {unsettled} of its processes calls were still getting faster after the "
+            "warm-up, so its times may be too long. See where they settle with --duration 1m"
+        )
+
+
+def _about_the_intervals(run: Run, rows: Sequence[Row]) -> Iterator[str]:
+    paired = [row for row in rows if row["status"] == "ok" and row["speedup_hi"]]
+    rivals = [row for row in paired if row["baseline"] != rival_name(row)]
+    widths = [math.log(row["speedup_hi"] / row["speedup"]) for row in rivals] or [
+        math.log(row["p50_hi_ms"] / row["p50_lo_ms"]) / 2 for row in paired
+    ]
+    if wide := [width for width in widths if width > WIDE]:
+        spent_s = sum(map(sum, run.block_seconds.values()))
+        flag = "--blocks" if "blocks" in run.header.request else "--budget"
+        yield (
+            f"{len(wide)} of {len(widths)} intervals on {'speed-ups' if rivals else 'p50'} are "
+            f"still wider than ±{WIDE:.0%}, up to ±{math.expm1(max(wide)):.0%}, after "
+            f"{spent_s:.0f} s of timing. Raise {flag}: four times as much halves them"
+        )
