@@ -31,7 +31,7 @@ def sweep(model: Any = None, **flags: Any) -> list[dict[str, Any]]:
         preflight.check(request)
         return request
 
-    run = workflow.sweep if flags.get("host") in (None, False) else hosted.sweep
+    run = workflow.sweep if flags.get("host") in (None, False) else hosted.run
     module = model[0] if isinstance(model, tuple) and len(model) == 2 else model
     if not hasattr(module, "state_dict"):
         return run(request_for(model)).rows

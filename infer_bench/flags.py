@@ -1,6 +1,6 @@
 """Every flag, once: the command line, sweep files and the Python API all read this table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -121,5 +121,19 @@ SWEEP_GROUPS = BUILD_GROUPS | {
     "the choice": GOAL_FLAGS | DEPLOY_FLAGS,
     "the run": RUN_FLAGS,
     "another machine": HOST_FLAGS,
+}
+TUNE_GROUPS = SWEEP_GROUPS | {
+    "models": MODEL_FLAGS
+    | {"model": replace(MODEL_FLAGS["model"], help="one model, as for sweep")},
+    "cells": CELL_FLAGS
+    | {
+        "precision": Flag("list", "P", "the precisions to try (default: all that are native)"),
+        "batch": Flag("list", "N", "the batch sizes to try (default: 1; for throughput 1,8,32)"),
+        "threads": Flag("list", "N", "the thread counts to try (default: 1, 2, 4 and so on)"),
+    },
+    "traffic": CALLER_FLAGS
+    | {"concurrency": Flag("list", "N", "requests at once to try (for throughput: 1, 2, 4…)")},
+    "the run": {name: RUN_FLAGS[name] for name in ("metric", "out", "resume")}
+    | {"budget": Flag("value", "TIME", "for the search and the fresh timing (default: 5m)")},
 }
 FLAGS = {name: flag for group in SWEEP_GROUPS.values() for name, flag in group.items()}

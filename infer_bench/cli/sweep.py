@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     from infer_bench.workflows import dry_run, hosted, run_folder, sweep
 
     if "host" in asked:
-        result = hosted.sweep(parse(asked))
+        result = hosted.run(parse(asked))
     else:
         request = run_folder.resolve(asked)
         preflight.check(request)

@@ -9,6 +9,7 @@ usage: jetson.sh BUNDLE [options] [flags of infer-bench sweep]
 Sweeps a bundle (from `infer-bench export --bundle DIR`) on a Jetson with JetPack 6 or later,
 or on any other Linux machine with the CPU engines.
 
+  --command tune   tune instead of sweeping
   --power-mode N   use this nvpmodel mode for the sweep, then go back
   --max-clocks     pin the clocks with jetson_clocks for the sweep, then go back
   --venv DIR       where to install (default: ~/.cache/infer-bench/venv)
@@ -21,7 +22,7 @@ TEXT
 here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 root=${INFER_BENCH_SYSROOT:-}
 venv=${XDG_CACHE_HOME:-$HOME/.cache}/infer-bench/venv
-python='' sweeper='' power_mode='' max_clocks=''
+verb=sweep python='' sweeper='' power_mode='' max_clocks=''
 is_jetson='' l4t=0 # Jetson Linux's major release, or 0 if unknown
 flags=()
 
@@ -43,11 +44,12 @@ read_arguments() {
     shift
     while (($#)); do
         case $1 in
-        --power-mode=* | --venv=* | --python=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" ;;
-        --power-mode | --venv | --python)
+        --command=* | --power-mode=* | --venv=* | --python=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" ;;
+        --command | --power-mode | --venv | --python)
             [[ -n ${2:-} ]] || refuse "$1 needs a value. See --help"
             case $1 in
             --power-mode) power_mode=$2 ;;
+            --command) verb=$2 ;;
             --venv) venv=$2 ;;
             --python) python=${2/#\~\//$HOME/} ;;
             esac
@@ -209,7 +211,7 @@ fi
 sweep=("$python" -c 'import sys
 sys.path[:] = [sys.argv.pop(1), *filter(None, sys.path)]
 from infer_bench.cli import main
-sys.exit(main())' "${here%/*/*}/" sweep "--bundle=$bundle" "${flags[@]}")
+sys.exit(main())' "${here%/*/*}/" "$verb" "--bundle=$bundle" "${flags[@]}")
 [[ -n $power_mode$max_clocks ]] || exec "${sweep[@]}"
 
 hold_power_settings

@@ -1,4 +1,4 @@
-"""`sweep --host`: bundle here, sweep there, fetch the run and its engines."""
+"""`--host`: bundle here, sweep or tune there, fetch the run and its engines."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from infer_bench.errors import InferBenchError, UsageError
-from infer_bench.flags import CELL_FLAGS
+from infer_bench.flags import CALLER_FLAGS, CELL_FLAGS, GOAL_FLAGS, TRAFFIC_FLAGS
 from infer_bench.plain import digest
 from infer_bench.progress import Progress
 from infer_bench.remote.job import Job, State
@@ -25,12 +25,15 @@ from infer_bench.workflows import artifacts, bundle, preflight, results, run_fol
 from infer_bench.workflows.planning import USUAL_PRECISIONS
 
 JOB_FILE = ".host-job"  # in the run's folder while the host has the job; its id, and nothing else
-_FORWARDED = (*CELL_FLAGS, "metric", "budget", "blocks", "shard", "power-mode", "max-clocks")
-_MAY_DIFFER = ("host", "host-dir", "host-python", "timeout", "out", "resume", "workdir")
+_FORWARDED = (
+    *(CELL_FLAGS | CALLER_FLAGS | TRAFFIC_FLAGS | GOAL_FLAGS),
+    *("metric", "budget", "blocks", "shard", "power-mode", "max-clocks"),
+)
+_MAY_DIFFER = ("host", "host-dir", "host-python", "timeout", "out", "resume", "workdir", "deploy")
 _ERROR_MARK = "infer-bench: "
 
 
-def sweep(request: Request) -> results.Result:
+def run(request: Request, command: str = "sweep") -> results.Result:
     assert request.host
     out, progress = request.out, Progress()
     try:
@@ -38,18 +41,20 @@ def sweep(request: Request) -> results.Result:
             if not request.resume:
                 raise UsageError(f"--out {out} holds a run already. Give another, or add --resume")
             job = Job(request.host, _stored_identity(out))
-            return _see_through(job, _state_to_resume(job, request), request, out, progress)
+            return _see_through(
+                job, _state_to_resume(job, request), request, command, out, progress
+            )
         if out and request.resume and (out / HEADER_FILE).exists():
             return _fetched_already(out)
-        job, out = _send(request, progress)
-        return _see_through(job, State(False, None, request.given), request, out, progress)
+        job, out = _send(request, command, progress)
+        return _see_through(job, State(False, None, request.given), request, command, out, progress)
     finally:
         progress.clear()
 
 
-def _send(request: Request, progress: Progress) -> tuple[Job, Path]:
+def _send(request: Request, command: str, progress: Progress) -> tuple[Job, Path]:
     assert request.host
-    run_folder.resolve(request.given)  # for its checks of --out
+    run_folder.resolve(request.given, command)  # for its checks of --out
     on_host = tuple(replace(engine, python=None) for engine in request.engines)
     preflight.check(replace(request, engines=on_host))
     if request.bundle:
@@ -117,21 +122,23 @@ def _fetched_already(out: Path) -> results.Result:
 
 
 def _see_through(
-    job: Job, state: State, request: Request, out: Path, progress: Progress
+    job: Job, state: State, request: Request, command: str, out: Path, progress: Progress
 ) -> results.Result:
     place = {flag: request.given[flag] for flag in ("host", "host-dir") if flag in request.given}
     again = shlex.join(as_arguments(place | {"out": str(out), "resume": True}))
     try:
         if not state.running and state.status != 0:
-            job.start(_arguments(state.flags))
+            job.start([f"--command={command}", *_arguments(state.flags)])
         complaint = _follow(job, progress)
         ended, result = job.state(), _fetch(job, out, progress)
     except Unreachable as error:
         raise Unreachable(
-            f"{error}. The sweep goes on there; to return to it: infer-bench sweep {again}"
+            f"{error}. The sweep goes on there; to return to it: infer-bench {command} {again}"
         ) from error
     except KeyboardInterrupt:
-        progress.say(f"stopping the sweep on {job.host.name}; to go on: infer-bench sweep {again}")
+        progress.say(
+            f"stopping the sweep on {job.host.name}; to go on: infer-bench {command} {again}"
+        )
         with contextlib.suppress(Unreachable):
             job.stop()
             _fetch(job, out, progress)
@@ -146,7 +153,7 @@ def _see_through(
     if status == 2 and not result:
         _forget(job, out)
         raise UsageError(message)
-    raise InferBenchError(f"{message}. To go on: infer-bench sweep {again}")
+    raise InferBenchError(f"{message}. To go on: infer-bench {command} {again}")
 
 
 def _arguments(flags: Given) -> list[str]:
@@ -183,10 +190,9 @@ def _fetch(job: Job, out: Path, progress: Progress) -> results.Result | None:
         with writing(out):
             for name in (name for name in (RECORDS_FILE, HEADER_FILE) if (fetched / name).exists()):
                 (fetched / name).replace(out / name)
-        run = Run(out)
-        result = results.store(run)
+        result = results.store(Run(out))
         # They stay with the run: in this machine's cache they could pass for its own.
-        names = [name for name in _engines_of(run, manifests) if not _has_engine(out, name)]
+        names = [name for name in _engines_of(result.run, manifests) if not _has_engine(out, name)]
         if names:
             job.fetch_engines(names, scratch / ENGINES)
         for name in names:

@@ -43,9 +43,7 @@ class Planned:
 def plan(context: Context, usual_precisions: Sequence[str]) -> tuple[list[Planned], list[str]]:
     """The cells in the order asked for, and notes on what was changed in the asking."""
     request, cores = context.request, context.machine.usable_cores
-    subjects = bundle.read(request) if request.bundle else local_subjects(context)
-    if request.shard:
-        subjects = _shard(subjects, *request.shard)
+    models = subjects(context)
     threads = request.threads or (context.machine.default_threads,)
     notes = [
         f"--threads {count} was cut to {cores}, which is all that the affinity mask and the "
@@ -55,7 +53,7 @@ def plan(context: Context, usual_precisions: Sequence[str]) -> tuple[list[Planne
     ]
     rivals = contenders(context, request.precisions or usual_precisions)
     axes = (
-        subjects,
+        models,
         request.batches,
         dict.fromkeys(min(count, cores) for count in threads),
         [count if count > 1 else None for count in request.concurrencies or (1,)],
@@ -78,6 +76,12 @@ def planned_cell(
     where = (str(rival.engine), rival.target.device, rival.target.precision)
     cell = Cell(subject.name, *where, batch, threads, subject.weights, subject.shape, **traffic)
     return Planned(cell, subject, rival)
+
+
+def subjects(context: Context) -> list[Subject]:
+    request = context.request
+    found = bundle.read(request) if request.bundle else local_subjects(context)
+    return _shard(found, *request.shard) if request.shard else found
 
 
 def local_subjects(context: Context) -> list[Subject]:

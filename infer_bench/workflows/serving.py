@@ -6,7 +6,7 @@ from dataclasses import replace
 from infer_bench.analysis import capacity, pairing
 from infer_bench.measure.bench import Trial
 from infer_bench.measure.entrant import Entrant
-from infer_bench.store.records import Block, Quota
+from infer_bench.store.records import Block
 from infer_bench.store.run import Run
 from infer_bench.workflows.context import Context
 from infer_bench.workflows.timing import Timer
@@ -30,8 +30,7 @@ def find_rates(context: Context, run: Run, timer: Timer) -> None:
                     sum(trial.requests / trial.rate for trial in trials) or None,
                 )
                 timer.block(index, due)
-    if run.quota is None:
-        run.append(Quota({key: len(seconds) for key, seconds in run.block_seconds.items()}))
+    timer.finish()
 
 
 def _with_next_trial(entrant: Entrant, blocks: list[Block], limit_ms: float) -> Entrant | None:

@@ -70,12 +70,14 @@ class Steps:
         self._context, self._run = context, run
 
     def plan(self) -> list[Planned]:
-        context = self._context
-        planned, notes = planning.plan(context, planning.USUAL_PRECISIONS)
-        if context.request.metric:
-            context.task("measure.metric:check", None, function=context.request.metric)
+        planned, notes = planning.plan(self._context, planning.USUAL_PRECISIONS)
+        self.check_metric()
         self.record_plan(planned, notes)
         return planned
+
+    def check_metric(self) -> None:
+        if function := self._context.request.metric:
+            self._context.task("measure.metric:check", None, function=function)
 
     def record_plan(self, planned: list[Planned], notes: list[str]) -> None:
         runtimes = {p.cell.runtime: found for p in planned if (found := p.contender.probe.runtime)}

@@ -49,18 +49,26 @@ class Timer:
             for index in range(max(quota.values(), default=0)):
                 self._each_contest(index, quota)
 
-    def time_as_one(self, blocks: int) -> None:
-        """All contests in the same rounds, so that any two cells pair closely."""
-        run = self._run
-        if run.quota is None:
-            run.append(Quota(dict.fromkeys(self._contests, blocks)))
-        blocks = max((run.quota or {}).values(), default=0)
+    def time_as_one(self, fewest: int, most: int, budget_s: float) -> None:
+        """All contests in the same rounds, so that any two cells pair closely.
+
+        The time alone says when to stop, never the results.
+        """
+        run, deadline = self._run, time.monotonic() + budget_s
         with self:
-            for index in range(blocks):
+            for index in range(most) if run.quota is None else ():
+                if index >= fewest and time.monotonic() > deadline:
+                    break
                 if due := [key for key in self.alive() if len(run.block_seconds[key]) == index]:
-                    self._context.progress.step(f"timing afresh: block {index + 1} of {blocks}")
+                    self._context.progress.step(f"timing afresh: block {index + 1}")
                     self._nursery.renew()
                     self.block(index, [e for key in due for e in self.rivals(key).values()])
+        self.finish()
+
+    def finish(self) -> None:
+        """The blocks so far are all that there will be."""
+        if self._run.quota is None:
+            self._run.append(Quota({k: len(each) for k, each in self._run.block_seconds.items()}))
 
     def block(self, index: int, entrants: Sequence[Entrant]) -> None:
         """Time these together, and store a block for each of their contests."""

@@ -1,0 +1,86 @@
+"""`tune`: search, then measure the finalists afresh, so that luck is not reported as a gain."""
+
+import time
+
+from infer_bench.analysis.search import Point
+from infer_bench.errors import InferBenchError, UsageError
+from infer_bench.measure import schedule
+from infer_bench.request import Request
+from infer_bench.store.records import Tuning
+from infer_bench.store.run import Run
+from infer_bench.workflows import planning, results, run_folder, tuning_space
+from infer_bench.workflows.context import Context, working_on
+from infer_bench.workflows.searching import Search
+from infer_bench.workflows.sweep import Steps, summarised
+from infer_bench.workflows.timing import Timer
+from infer_bench.workflows.tuning_space import Candidates
+
+COMMAND = "tune"
+USUAL_BUDGET_S = 300.0
+_SEARCH_SHARE = 0.7  # of the budget
+_FINAL_BLOCKS, _MOST_FINAL_BLOCKS = 6, 30
+
+
+def tune(request: Request) -> results.Result:
+    with working_on(request) as context:
+        run = run_folder.open_run(request, context.machine, COMMAND)
+        with summarised(context, run):
+            steps, budget_s = Steps(context, run), request.budget_s or USUAL_BUDGET_S
+            candidates = _candidates(context, run, steps)
+            if not run.plan.cells:
+                _search(context, run, steps, candidates, _SEARCH_SHARE * budget_s)
+            every = {(each := candidates.planned(p)).cell: each for p in candidates.points()}
+            finalists = [every[cell] for cell in run.plan.cells if cell in every]
+            steps.record_plan(finalists, [])
+            entrants = steps.check(finalists, steps.build(finalists))
+            left_s = budget_s - (run.tuning.search_s if run.tuning else 0)
+            thorough = request.budget_s or request.goal.max_p50_ms or request.goal.max_p99_ms
+            most = _MOST_FINAL_BLOCKS if thorough else _FINAL_BLOCKS
+            with steps.noting_the_board():
+                timer = Timer(context, run, entrants, steps.fail)
+                timer.time_as_one(schedule.FEWEST_BLOCKS, most, left_s)
+        return results.store(run)
+
+
+def _candidates(context: Context, run: Run, steps: Steps) -> Candidates:
+    subjects = planning.subjects(context)
+    if len(subjects) > 1:
+        raise UsageError("tune takes one model, and the bundle has several. Pick one with --model")
+    steps.check_metric()
+    asked = Candidates(context, subjects[0], tuning_space.contenders(context))
+    usual = [asked.planned(space.usual) for space in asked.spaces]
+    steps.prepare_models(usual)
+    built = steps.build(usual)
+    if not built:
+        raise InferBenchError(f"{usual[0].cell}: {run.failures[usual[0].cell.id].reason}")
+    request = context.request
+    for each in usual:
+        failure, cell = run.failures.get(each.cell.id), each.cell
+        if failure and (failure.status == "failed" or (request.engines and request.precisions)):
+            steps.note([f"{cell.engine} {cell.precision} was left out: {failure.reason}"])
+    return Candidates(context, subjects[0], [p.contender for p in usual if p.cell.id in built])
+
+
+def _search(
+    context: Context, run: Run, steps: Steps, candidates: Candidates, budget_s: float
+) -> None:
+    search, start = Search(context, run, steps, candidates), time.monotonic()
+    search.run(budget_s)
+    usual = [space.usual for space in candidates.spaces]
+    in_fp32 = [p for p in usual if candidates.families[p.family].target.precision == "fp32"]
+    winner, untuned = search.best(), search.best(usual)
+    chosen = [search.best(in_fp32), untuned, search.reserve(), winner]
+    finalists = [point for point in dict.fromkeys(chosen) if point] or search.nearest()
+    if not finalists:
+        raise InferBenchError(f"no cell ran: {list(run.failures.values())[-1].reason}")
+
+    def cell_id(point: Point | None) -> str | None:
+        return candidates.planned(point).cell.id if point else None
+
+    for point, fault in search.faults().items():
+        if point not in finalists:
+            steps.note([f"ruled out in the search, {candidates.planned(point).cell}: {fault}"])
+    roles = [{"winner": cell_id(winner), "untuned": cell_id(untuned)}]
+    counts = (search.timed, len(candidates.points()))
+    run.append(Tuning(roles, *counts, time.monotonic() - start, search.cut_short))
+    steps.record_plan([candidates.planned(point) for point in finalists], [])
