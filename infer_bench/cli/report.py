@@ -1,23 +1,58 @@
-"""Print the table of stored runs. Needs no runtime."""
+"""Print stored runs' verdict and table, and write their page. Needs no runtime."""
 
 import argparse
+import sys
 from pathlib import Path
 
 from infer_bench import flags
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.request import parse
+from infer_bench.errors import InferBenchError
+from infer_bench.report.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run's folder or name")
-    add_flags(parser, {"places": {"workdir": flags.FLAGS["workdir"]}})
+    add = parser.add_argument
+    add("runs", nargs="+", type=Path, metavar="RUN", help="a run's folder or name")
+    add("--format", metavar="FORM", help="print markdown, csv, json or html in place of the table")
+    add(
+        "--out",
+        dest="file",
+        type=lambda text: Path(text).expanduser(),
+        metavar="FILE",
+        help="write FILE.html, .md, .csv or .json (default: report.html, in the run or --workdir)",
+    )
+    choice = flags.GOAL_FLAGS | flags.DEPLOY_FLAGS
+    add_flags(parser, {"the choice": choice, "places": {"workdir": flags.FLAGS["workdir"]}})
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from infer_bench.report import outcome
-    from infer_bench.workflows.results import find_run, read
+    from infer_bench.report import formats, outcome
+    from infer_bench.workflows.results import all_succeeded, read_all, save_page
 
-    workdir = parse(given(arguments)).workdir
-    results = [read(find_run(path, workdir)) for path in dict.fromkeys(arguments.runs)]
-    print(outcome.render(results))
-    return 0 if any(result.succeeded for result in results) else 1
+    asked, file = given(arguments), arguments.file
+    workdir = Path(asked.get("workdir", ".")).expanduser()
+    goal_flags = {flag: asked[flag] for flag in flags.GOAL_FLAGS if flag in asked}
+    form = (
+        file and formats.of_file(file)
+        if arguments.format is None
+        else formats.named(arguments.format)
+    )
+    results = read_all(arguments.runs, workdir, goal_flags)
+    data_only = form and not file
+    if data_only:
+        sys.stdout.buffer.write(form.render(results).encode(errors="replace"))
+    elif file:
+        formats.save(results, form, file)
+        print(outcome.render(results), flush=True)
+        _say(f"\nWrote {file}")
+    else:
+        print(outcome.render(results), flush=True)
+        try:
+            _say(f"\nPage: {save_page(results, workdir)}")
+        except InferBenchError as error:  # the table is the answer, and it has been given
+            _say(f"\nnote: no page: {error}")
+    return 0 if all_succeeded(results) else 1
+
+
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr)
