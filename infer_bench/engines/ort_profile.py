@@ -44,7 +44,7 @@ def profiled(options: Any, scratch: Path) -> Any:
 def run(session: Any, feed: Feed) -> list[Kernel]:
     session.run(None, feed)
     events = json.loads(Path(session.end_profiling()).read_text("utf-8", errors="replace"))
-    return [_kernel(event) for event in events if event["name"].endswith("_kernel_time")]
+    return [read_kernel(event) for event in events if event["name"].endswith("_kernel_time")]
 
 
 def node_share(kernels: list[Kernel], provider: str, offered: int | None) -> float | None:
@@ -55,7 +55,7 @@ def node_share(kernels: list[Kernel], provider: str, offered: int | None) -> flo
     return max(0.0, 1 - left / total) if total else None
 
 
-def _kernel(event: dict[str, Any]) -> Kernel:
+def read_kernel(event: dict[str, Any]) -> Kernel:
     details = event["args"]
     operator = details["op_name"]
     inputs, outputs = (

@@ -21,13 +21,12 @@ _CONTROL_FLOW = ("if", "loop", "tensoriterator")
 def evidence(model: Any, compiled: Any, device: str, job: Job, emulated: bool) -> Evidence:
     where, asked = device.partition(".")[0], job.target.precision
     try:
-        nodes = [(_describe(op), op) for op in compiled.get_runtime_model().get_ordered_ops()]
+        nodes = [(describe(op), op) for op in compiled.get_runtime_model().get_ordered_ops()]
     except RuntimeError:  # the NPU plug-in has no execution graph
         return Evidence(where, (), source="unknown")
 
     def precision(node: dict[str, str]) -> str:
-        name = _PRECISIONS.get(node["runtimePrecision"].lower(), "unknown")
-        return "fp32" if emulated and name == asked else name
+        return precision_of(node, asked if emulated else None)
 
     unclaimed = {layer.get_friendly_name(): _macs(layer) for layer in model.get_ordered_ops()}
     missing, work, kernels = sum(unclaimed.values()), [], ""
@@ -59,7 +58,12 @@ def evidence(model: Any, compiled: Any, device: str, job: Job, emulated: bool) -
     )
 
 
-def _describe(node: Any) -> dict[str, str]:
+def precision_of(node: dict[str, str], emulated: str | None) -> str:
+    name = _PRECISIONS.get(node["runtimePrecision"].lower(), "unknown")
+    return "fp32" if name == emulated else name
+
+
+def describe(node: Any) -> dict[str, str]:
     info = node.get_rt_info()
     keys = ("layerType", "runtimePrecision", "originalLayersNames", "primitiveType")
     found = {key: str(info[key].value) if key in info else "" for key in keys}

@@ -49,9 +49,8 @@ def trace(module: Any, inputs: list[Any], target: Target) -> Evidence:
     with torch.no_grad(), _Recorder() as recorder:
         module(*inputs)
     asked, on_cpu = target.precision, target.device == "cpu"
-    emulated = on_cpu and asked in _NATIVE and not _NATIVE[asked] & set(target.cpu_features)
-    # The tensors say FP32 under TF32, and FP16 where it is only the storage.
-    renamed = {asked: "fp32"} if emulated else {"fp32": "tf32"} if asked == "tf32" else {}
+    renamed = executed_as(target)
+    emulated = asked in renamed
     work = []
     for name, device, dtype, count in recorder.calls:
         precision = _PRECISIONS.get(dtype, "unknown")
@@ -64,6 +63,13 @@ def trace(module: Any, inputs: list[Any], target: Target) -> Evidence:
         cause=f"this CPU has no {asked.upper()} arithmetic" if emulated else None,
         library=_library(target) if on_cpu else "cuDNN",
     )
+
+
+def executed_as(target: Target) -> dict[str, str]:
+    """The tensors say FP32 under TF32, and FP16 where it is only the storage."""
+    asked, on_cpu = target.precision, target.device == "cpu"
+    emulated = on_cpu and asked in _NATIVE and not _NATIVE[asked] & set(target.cpu_features)
+    return {asked: "fp32"} if emulated else {"fp32": "tf32"} if asked == "tf32" else {}
 
 
 def _library(target: Target) -> str | None:

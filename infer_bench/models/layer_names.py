@@ -16,7 +16,7 @@ def layer_names(graph: onnx.GraphProto) -> dict[str, str]:
     between its children, `layer1.0.add`. A second call is `layer1.0.relu#2`. In any other graph a
     layer is a node, under its name or else that of its output.
     """
-    scopes = [_scopes(node) for node in graph.node]
+    scopes = [scopes_of(node) for node in graph.node]
     parents = {"", *(module for path in scopes for module in path[:-2])}
     weights = {tensor.name for tensor in graph.initializer}
     names: dict[str, str] = {}
@@ -44,7 +44,7 @@ def layer_names(graph: onnx.GraphProto) -> dict[str, str]:
     return names
 
 
-def _scopes(node: onnx.NodeProto) -> list[str]:
+def scopes_of(node: onnx.NodeProto) -> list[str]:
     """The modules around a node, outermost first, and then the function call that made it."""
     text = next((entry.value for entry in node.metadata_props if entry.key == _SCOPES_KEY), "")
     try:

@@ -34,14 +34,14 @@ _ATTENTION = re.compile(r"(^|_)f?mha(_|$)")
 
 def read_evidence(report: str, plan: PlanSettings, model_macs: float) -> Evidence:
     asked_for = "cuda" if plan.dla_core is None else "dla"
-    layers = _layers(report)
+    layers = read_layers(report)
     counted: list[Work] = []
     uncounted: list[Work] = []
     for layer in layers:
-        if kind := _product_kind(layer):
+        if kind := product_kind(layer):
             macs = _macs(layer, kind)
             where = "dla" if kind == "DLA" else "cuda"
-            work = Work(where, _precision(layer, kind, plan), macs or 0, kind)
+            work = Work(where, product_precision(layer, kind, plan), macs or 0, kind)
             (uncounted if macs is None else counted).append(work)
 
     rest = model_macs - sum(work.macs for work in counted)
@@ -64,7 +64,7 @@ def read_evidence(report: str, plan: PlanSettings, model_macs: float) -> Evidenc
     )
 
 
-def _layers(report: str) -> list[Layer]:
+def read_layers(report: str) -> list[Layer]:
     try:
         # Without DETAILED, a layer is only its name.
         layers = json.loads(report, strict=False)["Layers"]
@@ -95,7 +95,7 @@ def _cause(work: list[Work], plan: PlanSettings) -> str | None:
     return None
 
 
-def _product_kind(layer: Layer) -> str | None:
+def product_kind(layer: Layer) -> str | None:
     """What sort of multiply-adds the layer does, if any."""
     layer_type = layer.get("LayerType", "")
     described = f"{layer_type} {layer.get('ParameterType', '')}".lower()
@@ -116,15 +116,15 @@ def _product_kind(layer: Layer) -> str | None:
     return None
 
 
-def _tensor_type(tensor: dict[str, Any]) -> str:
+def tensor_type(tensor: dict[str, Any]) -> str:
     # 10.x has one field for layout and type, and 11 has two.
     text = tensor.get("Datatype") or tensor.get("DataType") or tensor.get("Format/Datatype", "")
     return next((name for name, pattern in _TYPES.items() if pattern.search(text)), UNKNOWN)
 
 
-def _precision(layer: Layer, kind: str, plan: PlanSettings) -> str:
+def product_precision(layer: Layer, kind: str, plan: PlanSettings) -> str:
     """The type of the operands that are multiplied, whatever the sums are kept in."""
-    types = [_tensor_type(tensor) for tensor in layer.get("Inputs", [])]
+    types = [tensor_type(tensor) for tensor in layer.get("Inputs", [])]
     kernel = layer.get("TacticName", "")
     if not types or kind == "Myelin":
         return UNKNOWN

@@ -8,6 +8,7 @@ import enum as _enum
 import json as _json
 import os as _os
 import pathlib as _pathlib
+import time as _time
 import weakref as _weakref
 
 import numpy as _np
@@ -91,6 +92,10 @@ class ILogger:
 
 
 class IOutputAllocator:
+    pass
+
+
+class IProfiler:
     pass
 
 
@@ -317,7 +322,7 @@ class ICudaEngine(_Bound):
 
 class IExecutionContext(_Bound):
     nvtx_verbosity = ProfilingVerbosity.DETAILED
-    _session = None
+    profiler = _session = None
 
     def set_input_shape(self, name, shape):
         low, _, high = self._engine._header["profile"][name]
@@ -351,14 +356,19 @@ class IExecutionContext(_Bound):
         for name in self._engine._values:
             if not self._addresses.get(name) and name not in self._allocators:
                 return self._refuse(f"Address is not set for tensor {name}")
-        if not self._data_dependent():
+        if not self._data_dependent() and self.profiler is None:
             stream.add(_gpu.LAUNCH_MS, self._execute)
             return True
         if stream.captured is not None:
             return self._refuse("operation not permitted when stream is capturing")
-        # The host has to learn the shapes, so this launch waits for the device.
+        # The host has to learn the shapes or the times, so this launch waits for the device.
+        start = _time.perf_counter()
         stream.add(_gpu.LAUNCH_MS, self._execute)
         stream.synchronize()
+        if self.profiler is not None:
+            nodes, ms = self._engine._model.graph.node, (_time.perf_counter() - start) * 1e3
+            for node in nodes:
+                self.profiler.report_layer_time(node.name, ms / len(nodes))
         return True
 
     def _refuse(self, reason):

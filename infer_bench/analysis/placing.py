@@ -1,0 +1,184 @@
+"""Which of the model's nodes each executed kernel stands for, through fusions and renamings."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from infer_bench.engines.kernels import Kernel
+
+# The first pattern that a lower-case operator matches gives its type, in any runtime's spelling.
+_TYPES = {
+    "ConvTranspose": r"conv_?transpose|deconv",
+    "Conv": r"conv(?!ert)",
+    "Attention": r"attention|^mha$",
+    "MatMul": r"matmul|gemm|fullyconnected|^linear|^(b|add)?mm$",
+    "BatchNorm": r"batch_?norm",
+}
+_PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Attention", "Einsum", "LSTM", "GRU", "RNN")
+_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")
+_CONVERTING = ("Transpose", "Cast")
+_QUANTISER = re.compile(r"_(Q|Deq)uantizeLinear")
+# Eager functions that the exporter knows by another name.
+_EXPORTED_AS = {
+    "add_relu": "add",
+    "flatten": "view",
+    "reshape": "view",
+    "adaptive_avg_pool2d": "mean",
+}
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    operator: str
+    layer: str
+    outputs: tuple[str, ...]
+    sources: tuple[int, ...]  # the nodes that its data comes from
+    on_data: bool = True  # not arithmetic on sizes or constants, which engines fold away
+    call: str = ""  # the PyTorch function call that it was exported from, such as `add_65`
+
+    @property
+    def multiplies(self) -> bool:
+        return operator_type(self.operator) in _PRODUCTS
+
+
+@dataclass(frozen=True)
+class Placed:
+    kernel: Kernel
+    nodes: tuple[int, ...]  # none for a conversion, or for a kernel that cannot be placed
+    operator: str  # its type, in the model's terms
+    converts: str | None
+
+
+def operator_type(operator: str) -> str:
+    found = (name for name, pattern in _TYPES.items() if re.search(pattern, operator.lower()))
+    return next(found, operator)
+
+
+def lead(nodes: Iterable[Node]) -> Node:
+    """The node that a fusion is known by."""
+    return min(nodes, key=lambda n: (not n.on_data, not n.multiplies, n.operator in _VIEWS))
+
+
+def place(kernels: Sequence[Kernel], nodes: Sequence[Node]) -> list[Placed]:
+    eager = any(kernel.module is not None for kernel in kernels)
+    held = _by_module(kernels, nodes) if eager else _by_name(kernels, nodes)
+    if not eager:
+        _extend_upstream(kernels, nodes, held)
+    own = [sorted(indices) for indices in held]
+    _absorb_followers(nodes, held)
+    placed: list[Placed] = []
+    for kernel, named, indices in zip(kernels, own, held, strict=True):
+        operator = operator_type(
+            lead(nodes[n] for n in named).operator if named else kernel.operator
+        )
+        if eager and operator == "BatchNorm" and not named:
+            # The export folded it into the layer before it.
+            indices = next((set(p.nodes) for p in reversed(placed) if p.nodes), indices)
+        converts = None if indices else kernel.converts
+        placed.append(Placed(kernel, tuple(sorted(indices)), operator, converts))
+    return placed
+
+
+def _by_name(kernels: Sequence[Kernel], nodes: Sequence[Node]) -> list[set[int]]:
+    known = {name: n for n, node in enumerate(nodes) for name in node.outputs}
+    known |= {node.name: n for n, node in enumerate(nodes)}
+
+    def found(names: Iterable[str]) -> set[int]:
+        return {n for name in names if (n := _look_up(name, known)) is not None}
+
+    held = []
+    for kernel in kernels:
+        # A quantiser is named after the tensor that it reads, which may be another kernel's.
+        indices = found(name for name in kernel.nodes if not _QUANTISER.search(name))
+        if kernel.converts:  # unless it is the model's own
+            indices = {n for n in indices if nodes[n].operator in _CONVERTING}
+            indices = indices if kernel.operator != "Reorder" else set()
+        held.append(indices)
+    taken = set().union(*held)
+    for kernel, indices in zip(kernels, held, strict=True):
+        if not kernel.converts:
+            ends = found(kernel.outputs)
+            indices |= (ends - taken) if indices else ends or found(kernel.nodes)
+    return held
+
+
+def _look_up(name: str, known: dict[str, int]) -> int | None:
+    """The longest known start of `name`. A number alone is no suffix: it makes another name."""
+    cuts = [match.start() for match in re.finditer(r"[_/.: ](?!\d+(?:$|[_/]))", name)]
+    starts = (name, *(name[:cut] for cut in reversed(cuts)))
+    return next((known[start] for start in starts if start in known), None)
+
+
+def _extend_upstream(
+    kernels: Sequence[Kernel], nodes: Sequence[Node], held: list[set[int]]
+) -> None:
+    """A fusion that is known only by its last node takes the free nodes that lead up to it."""
+    taken = set().union(*held)
+    for kernel, indices in zip(kernels, held, strict=True):
+        kind = operator_type(kernel.operator)
+        types = [operator_type(nodes[n].operator) for n in indices]
+        if kind in _PRODUCTS:
+            wanted = not any(nodes[n].multiplies for n in indices)
+        else:
+            wanted = bool(kernel.outputs) and not any(kind.endswith(each) for each in types)
+        frontier = sorted(indices) if wanted else []
+        while frontier:
+            free = [n for n in nodes[frontier.pop(0)].sources if n not in taken]
+            if kind not in _PRODUCTS:
+                free = [n for n in free if not nodes[n].multiplies]
+            elif kind != "Attention" and (ends := [n for n in free if nodes[n].multiplies]):
+                indices.add(ends[0])
+                taken.add(ends[0])
+                break
+            indices.update(free)
+            taken.update(free)
+            frontier += free
+
+
+def _absorb_followers(nodes: Sequence[Node], held: list[set[int]]) -> None:
+    """A node that no kernel names was fused into the last to run of those that feed it."""
+    owner = {n: position for position, indices in enumerate(held) for n in indices}
+    for n, node in enumerate(nodes):
+        feeders = [owner[source] for source in node.sources if source in owner]
+        if n not in owner and node.on_data and feeders:
+            owner[n] = max(feeders)
+            held[owner[n]].add(n)
+
+
+def _by_module(kernels: Sequence[Kernel], nodes: Sequence[Node]) -> list[set[int]]:
+    """Modules go by their paths. Functions go by their order, since tracing loses their place."""
+    layers: dict[str, set[int]] = {}
+    for n, node in enumerate(nodes):
+        if node.on_data:
+            layers.setdefault(node.layer, set()).add(n)
+    held = [_of_module(k.module, layers) if k.is_module and k.module else set() for k in kernels]
+    taken, cursor = set().union(*held), 0
+    for kernel, indices in zip(kernels, held, strict=True):
+        if not kernel.is_module and not kernel.converts:
+            indices |= _next_call(kernel.operator, nodes, cursor, taken)
+            taken |= indices
+        cursor = max(indices) + 1 if indices else cursor
+    return held
+
+
+def _of_module(path: str, layers: dict[str, set[int]]) -> set[int]:
+    first_call = path.partition("#")[0]
+    inside = (indices for name, indices in layers.items() if name.startswith(f"{first_call}."))
+    return set(layers.get(path) or layers.get(first_call) or set().union(*inside))
+
+
+def _next_call(function: str, nodes: Sequence[Node], cursor: int, taken: set[int]) -> set[int]:
+    spellings = {function, _EXPORTED_AS.get(function)}
+    kind = operator_type(function)
+    for n in range(cursor, len(nodes)):
+        node = nodes[n]
+        if not node.on_data:
+            continue
+        called = re.sub(r"_\d+$", "", node.call).strip("_")
+        if n not in taken and (called in spellings or operator_type(node.operator) == kind):
+            same = (m for m, other in enumerate(nodes) if other.call == node.call and other.on_data)
+            return {n, *same} if node.call else {n}
+        if n in taken or node.multiplies:
+            break
+    return set()

@@ -1,0 +1,77 @@
+"""TensorRT's time on the GPU for each layer of a plan, from IProfiler."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import tensorrt as trt
+
+from infer_bench.engines.base import Engine, Feed, Job
+from infer_bench.engines.kernels import LAYOUT, PRECISION, Kernel, Profile, ProfiledSession, typical
+from infer_bench.engines.trt import inspector
+from infer_bench.engines.trt.session import PlanSession
+from infer_bench.engines.trt.settings import PlanSettings
+
+_ONNX_LAYER = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|$|\[ONNX)")
+_FUSION = re.compile(r" \+ | \|\| |PWN\(|, |\)")
+_QUANTISER = re.compile(r"(Q|Deq)uantizeLinear|^graph_(in|out)put_cast")
+
+
+class _Recorder(trt.IProfiler):
+    def __init__(self) -> None:
+        trt.IProfiler.__init__(self)
+        self.calls: list[list[tuple[str, float]]] = []
+
+    def report_layer_time(self, layer_name: str, ms: float) -> None:
+        self.calls[-1].append((layer_name, ms))
+
+
+def profile(engine: Engine, job: Job, folder: Path) -> "ProfiledPlan":
+    # A captured CUDA graph reports no layers. The plan is the same without one.
+    target = replace(job.target, options=job.target.options | {"cuda-graph": "off"})
+    session = engine.load(replace(job, target=target), folder)
+    assert isinstance(session, PlanSession)
+    return ProfiledPlan(session)
+
+
+class ProfiledPlan(ProfiledSession):
+    def __init__(self, session: PlanSession) -> None:
+        self._session, self._recorder = session, _Recorder()
+        session._context.profiler = self._recorder  # each launch now waits, and then reports
+
+    def __call__(self, feed: Feed) -> Sequence[np.ndarray]:
+        self._recorder.calls.append([])
+        return self._session(feed)
+
+    def start_profile(self) -> None:
+        self._recorder.calls.clear()
+
+    def end_profile(self, feed: Feed, calls_ms: Sequence[float]) -> Profile:
+        reader = self._session._engine.create_engine_inspector()
+        reader.execution_context = self._session._context
+        report = reader.get_engine_information(trt.LayerInformationFormat.JSON)
+        layers = {layer.get("Name"): layer for layer in inspector.read_layers(report)}
+        calls = [
+            [read_kernel(name, ms, layers.get(name, {}), self._session._plan) for name, ms in call]
+            for call in self._recorder.calls
+        ]
+        return typical(calls_ms, calls)
+
+
+def read_kernel(name: str, ms: float, layer: inspector.Layer, plan: PlanSettings) -> Kernel:
+    nodes = _ONNX_LAYER.findall(layer.get("Metadata", "")) or [*filter(None, _FUSION.split(name))]
+    read, written = (
+        next(map(inspector.tensor_type, layer.get(side, [])), inspector.UNKNOWN)
+        for side in ("Inputs", "Outputs")
+    )
+    if kind := inspector.product_kind(layer):
+        precision = inspector.product_precision(layer, kind, plan)
+        return Kernel(name, kind, precision, ms, None, tuple(nodes))
+    operator, converts = layer.get("LayerType", "unknown"), None
+    if all(map(_QUANTISER.search, nodes)):
+        converts = PRECISION
+    elif operator == "Reformat" or name.startswith("Reformatting CopyNode"):
+        converts = LAYOUT if read == written else PRECISION
+    return Kernel(name, operator, read, ms, converts, tuple(nodes))

@@ -1,0 +1,43 @@
+"""The worker's task that holds one cell under its runtime's profiler."""
+
+import tempfile
+import time
+from pathlib import Path
+from pkgutil import resolve_name
+
+from infer_bench.engines.base import Job
+from infer_bench.engines.kernels import Profile, ProfiledSession
+from infer_bench.measure import timing
+from infer_bench.measure.bench import Bench
+
+
+class ProfiledBench(Bench):
+    def __init__(self, engine: str, job: Job, artifact: Path, inputs: Path, scratch: Path) -> None:
+        super().__init__(engine, job, artifact, inputs)
+        tempfile.tempdir = str(scratch)
+        self._calls_ms: list[float] = []
+
+    def load(self) -> None:
+        assert self._engine.profiler
+        open_session = resolve_name(self._engine.profiler)
+        self._profiled: ProfiledSession = open_session(self._engine, self._job, self._artifact)
+        self._call = self._recorded_call  # type: ignore[assignment]
+
+    def warm_up(self) -> timing.WarmUp:
+        warm = super().warm_up()
+        self._calls_ms.clear()
+        self._profiled.start_profile()
+        return warm
+
+    def turn(self, seconds: float) -> timing.Turn:
+        turn = super().turn(seconds)
+        self._profiled.end_turn()
+        return turn
+
+    def profile(self) -> Profile:
+        return self._profiled.end_profile(self._feed, self._calls_ms)
+
+    def _recorded_call(self) -> None:
+        start = time.perf_counter_ns()
+        self._profiled(self._feed)
+        self._calls_ms.append((time.perf_counter_ns() - start) / 1e6)
