@@ -1,0 +1,50 @@
+"""What changed between two runs, or two engines of one run. With a limit, a gate for CI."""
+
+import argparse
+from pathlib import Path
+
+from infer_bench import flags
+from infer_bench.cli.arguments import add_flags, given
+from infer_bench.errors import UsageError
+from infer_bench.goal import quantity
+from infer_bench.request import parse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("base_run", type=Path, metavar="BASE", help="a run's folder or name")
+    add("new_run", type=Path, metavar="NEW", nargs="?", help="another; or give --base and --new")
+    add("--base", metavar="ENGINE", help="within one run: the engine or label to compare against")
+    add("--new", metavar="ENGINE", help="within one run: the engine or label to judge")
+    add("--fail-slower", metavar="PERCENT", help="the limit on added time, such as 5%%")
+    add("--json", action="store_true", help="print JSON")
+    places = {"workdir": flags.FLAGS["workdir"]}
+    add_flags(parser, {"limits on accuracy": flags.ACCURACY_FLAGS, "places": places})
+    parser.epilog = "Exit status: 0 passed or no limit given, 1 failed, 2 bad input, 3 cannot tell."
+
+
+def run(arguments: argparse.Namespace) -> int:
+    request, engines = parse(given(arguments)), (arguments.base, arguments.new)
+    if any(engines) if arguments.new_run else not all(engines):
+        raise UsageError(
+            "give two runs (compare BASE NEW), or one run and two of its engines "
+            "(compare RUN --base ort --new LABEL)"
+        )
+    slower = arguments.fail_slower
+    if slower is not None:
+        wanted = "a percentage with its unit, such as 5%"
+        slower = quantity("fail-slower", slower, {"%": 0.01}, wanted, zero=True)
+
+    from infer_bench.analysis import gate
+    from infer_bench.report.comparison import as_json, render
+    from infer_bench.workflows import comparing
+    from infer_bench.workflows.results import find_run, read
+
+    limits = gate.Gate(slower, request.goal)
+    base = read(find_run(arguments.base_run, request.workdir))
+    if arguments.new_run:
+        found = comparing.runs(base, read(find_run(arguments.new_run, request.workdir)), limits)
+    else:
+        found = comparing.engines_of(base, *engines, limits)
+    print(as_json(found) if arguments.json else render(found))
+    return {gate.FAIL: 1, gate.UNSURE: 3}.get(found.verdict or gate.PASS, 0)
