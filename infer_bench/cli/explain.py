@@ -16,7 +16,7 @@ _OWN_HELP = {
     "engine": "torch, ort, openvino or trt; with the other flags, it must give two cells",
     "precision": "fp32, tf32, fp16, bf16 or int8 (default: fp32; for one engine alone, fp32,int8)",
     "batch": "batch size (default: 1)",
-    "blocks": "blocks of plain calls, on which the interval rests (default: 10)",
+    "blocks": "blocks of plain calls, on which the interval rests (default: 4 to 20, in 20 s)",
 }
 
 

@@ -18,6 +18,7 @@ from infer_bench.errors import InferBenchError, StorageError, UsageError
 from infer_bench.measure.entrant import Entrant
 from infer_bench.measure.nursery import Nursery, ParentLost
 from infer_bench.measure.profiled import Profiled, profile_together
+from infer_bench.measure.schedule import FEWEST_BLOCKS
 from infer_bench.models.manifest import GRAPH_FILE
 from infer_bench.request import Request
 from infer_bench.spec import Cell
@@ -30,7 +31,7 @@ from infer_bench.workflows.planning import Planned
 from infer_bench.workflows.sweep import Steps
 from infer_bench.workflows.timing import Timer
 
-_BLOCKS, _PROFILED_BLOCKS = 10, 3
+_MOST_BLOCKS, _BUDGET_S, _PROFILED_BLOCKS = 20, 20.0, 3
 _EXAMPLES = "as in --engine ort,openvino --fp32, or --engine ort --precision fp32,int8"
 
 
@@ -68,7 +69,7 @@ def explain(request: Request) -> tuple[Explanation, Path]:
             if not run.block_seconds:
                 run.discard()
             raise
-        result = results.store(run)
+        result = results.read(run)
         graph = planned[0].subject.exported.folder / GRAPH_FILE
         nodes = context.task("models.outline:outline", list[Node], file=graph)
         # One block's, so that the two profiles are of the same minutes.
@@ -128,14 +129,15 @@ def _sweep(context: Context, run: Run, planned: list[Planned], notes: list[str])
     need_both()
     steps.check(planned, entrants)
     need_both()
-    Timer(context, run, entrants, steps.fail).time_as_one(context.request.blocks or _BLOCKS)
+    fewest, most = (context.request.blocks or n for n in (FEWEST_BLOCKS, _MOST_BLOCKS))
+    Timer(context, run, entrants, steps.fail).time_as_one(fewest, most, _BUDGET_S)
     results.store(run)
     need_both()
     return [entrants[each.cell.id] for each in planned]
 
 
 def _profile(context: Context, entrants: Sequence[Entrant]) -> list[list[Profiled]]:
-    count = min(context.request.blocks or _BLOCKS, _PROFILED_BLOCKS)
+    count = min(context.request.blocks or _PROFILED_BLOCKS, _PROFILED_BLOCKS)
     place, nursery, blocks = context.cache.keepsakes("profiles"), Nursery(), []
     try:
         for index in range(count):
