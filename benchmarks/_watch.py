@@ -31,3 +31,9 @@ def infer_bench(*arguments: object, folder: Path) -> Cost:
     if status:
         sys.exit(f"{' '.join(command)} exited with {status}")
     return Cost(time.perf_counter() - start, own / 1e6, workers / 1e6)
+
+
+def print_ratios(few: Cost, many: Cost) -> None:
+    for field in ("coordinator_mb", "largest_worker_mb", "seconds"):
+        less, more = getattr(few, field), getattr(many, field)
+        print(f"{field}: {less:.0f} and {more:.0f} (ratio {more / less:.2f})")

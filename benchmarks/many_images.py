@@ -1,11 +1,11 @@
-"""Memory and time for 50,000 images against 5,000. Target: memory within 20%."""
+"""Memory and time for 50,000 images against 5,000. Target: 11 times the time, flat memory."""
 
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from _watch import infer_bench
+from _watch import infer_bench, print_ratios
 from PIL import Image
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -23,6 +23,4 @@ for count in (5_000, 50_000):
             Image.fromarray(random.integers(256, size=(80, 80, 3), dtype="uint8")).save(file)
         flags = ("--model", "net.onnx", "--data", "data", "--engine", "ort", "--batch", 32)
         costs.append(infer_bench("sweep", *flags, "--blocks", 1, folder=folder))
-for field in ("coordinator_mb", "largest_worker_mb", "seconds"):
-    few, many = (getattr(cost, field) for cost in costs)
-    print(f"{field}: {few:.0f} and {many:.0f} (ratio {many / few:.2f})")
+print_ratios(*costs)

@@ -51,6 +51,7 @@ TRAFFIC_FLAGS = {
     ),
     "rate": Flag("list", "N", "pace calls at N a second, as a camera does, and count the missed"),
     "duration": Flag("value", "TIME", "then hold each cell under load for this long, such as 5m"),
+    "pipeline": Flag("switch", "", "also time each cell fed from the image files in --data"),
 }
 ACCURACY_FLAGS = {
     "max-top1-drop": Flag("value", "1pt", "loss of top-1 accuracy, in points; needs labels"),

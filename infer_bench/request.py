@@ -49,6 +49,7 @@ class Request:
     traffic: Traffic = field(default_factory=Traffic)
     goal: Goal = field(default_factory=Goal)
     deploy: Path | None = None
+    pipeline: bool = False
 
 
 def normalise(values: Mapping[str, Any]) -> Given:
@@ -135,6 +136,7 @@ def parse(given: Given) -> Request:
         traffic=traffic,
         goal=parse_goal(given),
         deploy=path("deploy"),
+        pipeline="pipeline" in given,
     )
 
 

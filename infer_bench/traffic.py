@@ -29,6 +29,14 @@ def parse_traffic(given: Mapping[str, Any]) -> Traffic:
             raise UsageError("--scenario server needs the limit to hold, as in --max-p99-ms 50")
         for flag in (flag for flag in ("rate", "duration", "blocks", "budget") if flag in given):
             raise UsageError(f"--scenario server searches for a rate by itself, so drop --{flag}")
+    if "pipeline" in given:
+        for flag in ("host", "bundle"):
+            if flag in given:
+                raise UsageError(
+                    f"--pipeline reads your image files, which --{flag} does not carry"
+                )
+        if scenario == SERVER or "rate" in given or given.get("concurrency", ["1"]) != ["1"]:
+            raise UsageError("--pipeline has one caller. Drop --concurrency, --rate and --scenario")
     wanted = f"calls a second, above 0 and up to {limits.RATE:,}"
     rates = [
         quantity("rate", text, {"": 1, "fps": 1, "hz": 1}, wanted, limits.RATE)

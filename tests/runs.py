@@ -38,14 +38,15 @@ def block(index, *parts):
     return records.Block(next(iter(parts[0])).contest, index, stored, 1.0)
 
 
-def write(folder, cells, blocks, checks=(), quota=None):
-    run = Run.create(folder, {}, MACHINE)
+def write(folder, cells, blocks, checks=(), quota=None, request=None, machine=MACHINE):
+    run = Run.create(folder, request or {}, machine)
     run.append(records.Plan(tuple(cells), {}))
     data = Prepared("user", 100, 0)
     run.append(records.ModelRecord(cells[0].subject, "hash", MANIFEST, "torch fp32", data, "hash"))
     for record in (*map(check, cells), *checks, *blocks):
         run.append(record)
-    run.append(records.Quota({cells[0].contest: quota or len(blocks)}))
+    counts = {c.contest: quota or sum(b.contest == c.contest for b in blocks) for c in cells}
+    run.append(records.Quota(counts))
     return run
 
 

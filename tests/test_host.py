@@ -88,6 +88,14 @@ def test_a_sweep_runs_there_and_comes_back_with_its_engines(server, cli, tiny):
     assert cli("sweep", *host, "--out", cli.run, "--resume", env=server.env).out == cli.last.out
 
 
+def test_tune_searches_there(cli, tiny, host):
+    flags = ("--engine=ort:optimize=all", "--fp32", "--threads=1", "--max-p50-ms=5000")
+    tuned = cli("tune", *host, "--model", tiny, *flags, "--budget=1s")
+    assert tuned.status == 0, tuned.err
+    assert "within your limits" in tuned.out and "board: timing afresh" in tuned.err
+    assert "infer-bench sweep --model=tiny.onnx" in tuned.out and "--host=board" in tuned.out
+
+
 def test_the_python_api_takes_a_host(server, in_folder, bundle, there, monkeypatch):
     monkeypatch.setenv("PATH", server.env["PATH"])
     host = {"host": "board", "host_dir": there, "host_python": sys.executable}

@@ -73,6 +73,12 @@ def test_noisier_pilots_ask_for_more_blocks():
     assert schedule.blocks_wanted([[0.0, 0.001, -0.001], [0.0, 0.03, -0.03]]) == 12
 
 
+def test_cheap_blocks_get_more_pilots():
+    assert schedule.affords_a_pilot(2, spent_s=500, budget_s=30)
+    assert schedule.affords_a_pilot(9, spent_s=9, budget_s=30)
+    assert not schedule.affords_a_pilot(10, spent_s=10, budget_s=30)
+
+
 def test_the_budget_is_shared_but_never_takes_the_fewest_blocks_away():
     wanted, block_s = {"a": 30, "b": 30, "quiet": 5}, {"a": 1.0, "b": 2.0, "quiet": 1.0}
     assert schedule.share_budget(wanted, block_s, 27) == {"a": 8, "b": 7, "quiet": 5}

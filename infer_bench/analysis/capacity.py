@@ -17,6 +17,7 @@ _RESOLUTION = 1.06
 _UP, _DOWN = 1.15, 0.7
 _IDLEST = 0.05  # of the capacity; slower arrivals would take hours, and hardly queue
 _FEWEST_REQUESTS, _FEWEST_S = 500, 1.0
+_MOST_REQUESTS, _MOST_S = 200_000, 60.0
 _LIMITS_A_TRIAL = 30  # a queue needs many times the limit to grow to it
 _CONFIRMING = 2
 
@@ -33,8 +34,8 @@ def capacity(closed: Sequence[Turn]) -> float:
 
 
 def requests(rate: float, limit_ms: float) -> int:
-    seconds = max(_FEWEST_S, _LIMITS_A_TRIAL * limit_ms / 1e3)
-    return max(_FEWEST_REQUESTS, math.ceil(rate * seconds))
+    seconds = min(max(_FEWEST_S, _LIMITS_A_TRIAL * limit_ms / 1e3), _MOST_S)
+    return min(max(_FEWEST_REQUESTS, math.ceil(rate * seconds)), _MOST_REQUESTS)
 
 
 def bracket(turns: Sequence[Turn], confirming: int = _CONFIRMING) -> Bracket:

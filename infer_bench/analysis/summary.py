@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from infer_bench.analysis import choice, pairing, times, verdict
+from infer_bench.analysis import choice, pace, pairing, times, verdict
 from infer_bench.analysis.drift import Drift
 from infer_bench.analysis.intervals import across_blocks, paired_difference, proportion
 from infer_bench.analysis.qualifying import Row, misses
@@ -27,6 +27,9 @@ concurrency scenario rate chosen tied_with_chosen
 blocks p99_lo_ms p99_hi_ms throughput_lo throughput_hi agreement_lo agreement_hi
 top1_gained top1_lost frames missed dropped max_rate max_rate_hi server_limit_ms
 held_s held_first_p50_ms held_last_p50_ms
+read_ms decode_ms preprocess_ms copy_ms engine_ms fed_pace prefetched_pace prefetch_workers
+fed_throughput fed_throughput_lo fed_throughput_hi
+prefetched_throughput prefetched_throughput_lo prefetched_throughput_hi
 """.split()  # noqa: SIM905
 
 
@@ -88,6 +91,8 @@ def _row(run: Run, cell: Cell, blocks: Sequence[Block], finished: bool) -> Row:
             row["server_limit_ms"] = goal_of(run).max_p99_ms
         if cell.id in run.holds:
             row |= times.held(run.holds[cell.id])
+        if cell.id in run.pipelines:
+            row |= pace.fields(run.pipelines[cell.id], cell.batch)
         if finished:
             row["status"], row["reason"] = verdict.status_of(cell, model, check)
     return row

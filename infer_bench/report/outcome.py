@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from infer_bench.analysis.summary import rival_name
-from infer_bench.report import decision, terminal
+from infer_bench.report import decision, pipeline, terminal
 from infer_bench.report.phrases import figure, title
 from infer_bench.report.text import paragraph, printable, table
 from infer_bench.store.records import Window
@@ -30,8 +30,9 @@ def render(results: Sequence["Result"]) -> str:
         for row in result.rows
         if row["held_s"]
     ]
+    fed = [text for result in results for text in pipeline.sections(result.rows)]
     decisions = [_decisions(result, named=len(results) > 1) for result in results if result.rows]
-    tables = terminal.render([result.rows for result in results], notes, holds)
+    tables = terminal.render([result.rows for result in results], notes, [*holds, *fed])
     return printable("\n\n".join([*decisions, tables]))
 
 
@@ -48,7 +49,7 @@ def _hold(heading: str, windows: Sequence[Window]) -> str:
     step = -(-len(windows) // _HOLD_LINES)
     stretches = [windows[first : first + step] for first in range(0, len(windows), step)]
     columns = {
-        "from s": [f"{each[0].at_s:.0f}" for each in stretches],
+        "from s": [f"{each[0].at_s:.1f}" for each in stretches],
         "p50 ms": [figure(statistics.median(w.p50_ms for w in each)) for each in stretches],
         "slowest ms": [figure(max(w.max_ms for w in each)) for each in stretches],
         "items/s": [figure(statistics.fmean(w.throughput for w in each)) for each in stretches],

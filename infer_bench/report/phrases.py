@@ -77,12 +77,16 @@ def figure(value: float | None) -> str:
     return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}" if value else ""
 
 
+def with_margin(value: float | None, low: float | None, high: float | None) -> str:
+    """With the wider side of its interval."""
+    if not value or low is None or high is None:
+        return figure(value)
+    margin = f"±{math.ceil(100 * max(high - value, value - low) / value)}%"
+    return f"{figure(value)} {margin:>4}"
+
+
 def _latency(row: Row) -> str:
-    p50, low, high = row["p50_ms"], row["p50_lo_ms"], row["p50_hi_ms"]
-    if low is None:
-        return figure(p50)
-    margin = f"±{math.ceil(100 * max(high - p50, p50 - low) / p50)}%"
-    return f"{figure(p50)} {margin:>4}"
+    return with_margin(row["p50_ms"], row["p50_lo_ms"], row["p50_hi_ms"])
 
 
 def _speedup(row: Row) -> str:

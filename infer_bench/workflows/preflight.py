@@ -36,6 +36,10 @@ def check(request: Request, reads_bundle: bool = True) -> None:
     for flag, path in (("--data", request.data.data), ("--calib", request.data.calib)):
         if path:
             kind_of(path, flag)
+    if request.pipeline and not (request.data.data and kind_of(request.data.data) == "images"):
+        raise UsageError(
+            "--pipeline times the way from image files. Give a folder of them as --data"
+        )
     _check_file("--labels", request.data.labels)
     _check_file("--classes", request.data.classes)
 

@@ -16,6 +16,7 @@ from infer_bench.sysfs import board_root
 from infer_bench.workflows import (
     building,
     checking,
+    feeding,
     holding,
     planning,
     results,
@@ -41,6 +42,7 @@ def sweep(request: Request) -> results.Result:
             entrants = steps.check(planned, entrants)
             with steps.noting_the_board():
                 steps.time(entrants)
+                steps.feed(entrants)
                 steps.hold(entrants)
         return results.store(run)
 
@@ -137,6 +139,20 @@ class Steps:
             serving.find_rates(self._context, self._run, timer)
         else:
             timer.time_all()
+
+    def feed(self, entrants: dict[str, Entrant]) -> None:
+        run = self._run
+        for key, entrant in entrants.items() if self._context.request.pipeline else ():
+            cell = entrant.cell
+            if run.models[cell.subject].evaluation.origin != "user":
+                self.note([f"{cell.model}: it takes no pictures, so it has no --pipeline"])
+            elif key not in run.failures and key not in run.pipelines:
+                try:
+                    record = feeding.feed(self._context, entrant)
+                except InferBenchError as error:  # the cell's own figures still stand
+                    self.note([f"{cell} has no --pipeline figures: {error}"])
+                else:
+                    run.append(record)
 
     def hold(self, entrants: dict[str, Entrant]) -> None:
         duration_s = self._context.request.traffic.duration_s

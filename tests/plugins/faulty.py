@@ -12,11 +12,14 @@ import psutil
 from infer_bench.engines.base import Option
 from infer_bench.engines.ort import Ort
 
-FAULTS = "none|kill|late-kill|kill-parent|crash|hang|nan|shape|noise|mix|numpy"
+FAULTS = "none|kill|late-kill|kill-parent|crash|hang|nan|shape|noise|mix|numpy|one-buffer|dawdle"
 
 
 class Faulty(Ort):
-    options: ClassVar = Ort.options | {"fault": Option(FAULTS, "none", "what goes wrong")}
+    options: ClassVar = Ort.options | {
+        "fault": Option(FAULTS, "none", "what goes wrong"),
+        "hurry": Option("on|off", "off", "do not dawdle", worth_trying=("on",)),
+    }
 
     def probe(self, target):
         if target.options["fault"] == "numpy":
@@ -32,6 +35,8 @@ class Faulty(Ort):
             fault = "kill" if Path("loads").stat().st_size > 2 else "none"
         if fault == "kill-parent" and "boot.py" in psutil.Process().parent().cmdline()[-1]:
             os.kill(os.getppid(), signal.SIGKILL)
+        if fault == "dawdle" and job.target.options["hurry"] == "on":
+            fault = "none"
         return Session(session, fault)
 
 
@@ -39,6 +44,10 @@ class Session:
     def __init__(self, real, fault):
         self.real, self.fault = real, fault
         self.settings, self.evidence = real.settings, real.evidence
+        self.buffer = None
+
+    def lane(self):
+        return self
 
     def __call__(self, feed):
         (output,) = self.real(feed)
@@ -58,4 +67,10 @@ class Session:
                 output = output * 1.1
             case "mix":
                 output = output[::-1]
+            case "dawdle":
+                time.sleep(0.005)
+            case "one-buffer":
+                self.buffer = output if self.buffer is None else self.buffer
+                self.buffer[:] = output
+                output = self.buffer
         return [output]

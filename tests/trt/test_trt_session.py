@@ -195,3 +195,13 @@ def test_a_damaged_artifact_is_refused(any_gpu, tmp_path, file, reason):
     (folder / file).write_bytes(b"damaged" * 100)
     with pytest.raises(InferBenchError, match=f"cannot {reason}.*to have it rebuilt"):
         TensorRt().load(job, folder)
+
+
+def test_each_lane_has_its_own_context_stream_and_buffers(any_gpu, tmp_path):
+    session = load(convnet(tmp_path))
+    first, second = session.lane(), session.lane()
+    kept = [lane({"image": images(2, seed)})[0] for seed, lane in enumerate((first, second))]
+    for seed, scores in enumerate(kept):
+        np.testing.assert_allclose(scores, convnet_by_numpy(images(2, seed)), atol=1e-4)
+    assert first._engine is second._engine
+    assert first._context is not second._context and first._gpu.stream != second._gpu.stream

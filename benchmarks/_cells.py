@@ -1,0 +1,91 @@
+"""What the experiments share: their flags, and the harness's own workers to time beside a peer."""
+
+import argparse
+import contextlib
+import io
+import math
+import statistics
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import infer_bench
+from infer_bench.analysis.intervals import TRIM, across_blocks
+from infer_bench.data.spec import EVALUATION
+from infer_bench.measure.entrant import Entrant
+from infer_bench.measure.schedule import TURN_S
+from infer_bench.measure.timing import Turn, WarmUp
+from infer_bench.measure.worker import Worker
+from infer_bench.request import normalise, parse
+from infer_bench.workflows import building, planning
+from infer_bench.workflows.context import working_on
+
+SMALL_MODEL = "torchvision:squeezenet1_1"
+_LIMIT_S = 300
+
+
+def options(about: str, trials: int) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("--workdir", type=Path, help="a cache to reuse (default: a new one)")
+    parser.add_argument("--trials", type=int, default=trials)
+    parsed = parser.parse_args()
+    parsed.scratch = tempfile.TemporaryDirectory()
+    parsed.workdir = parsed.workdir or Path(parsed.scratch.name)
+    return parsed
+
+
+def quietly() -> contextlib.AbstractContextManager[Any]:
+    return contextlib.redirect_stderr(io.StringIO())
+
+
+def sweep(workdir: Path, model: object, **flags: Any) -> list[dict[str, Any]]:
+    with quietly(), tempfile.TemporaryDirectory() as out:
+        return infer_bench.sweep(model, workdir=workdir, **{"out": out} | flags)
+
+
+def entrants(workdir: Path, model: object, **flags: Any) -> list[Entrant]:
+    request = parse(normalise({"model": model, "workdir": workdir, "batch": 1, **flags}))
+    with quietly(), working_on(request) as context:
+        return [
+            Entrant(
+                each.cell,
+                each.contender.engine,
+                building.build(context, each),
+                each.subject.inputs(EVALUATION).folder,
+                _LIMIT_S,
+            )
+            for each in planning.plan(context, ["fp32"])[0]
+        ]
+
+
+@contextlib.contextmanager
+def seated(entrant: Entrant) -> Iterator[Worker]:
+    """A fresh worker that is warm, and at rest."""
+    with Worker.spawn(entrant.engine.python, entrant.cell.threads) as worker:
+        entrant.seat(worker)
+        worker.receive(None, _LIMIT_S)
+        worker.call("load", None, _LIMIT_S)
+        worker.call("warm_up", WarmUp, _LIMIT_S)
+        worker.rest()
+        yield worker
+
+
+def turns(worker: Worker, seconds: float, turn_s: float = TURN_S) -> list[Turn]:
+    """Turns as a sweep takes them, until `seconds` have been timed."""
+    taken: list[Turn] = []
+    while sum(turn.wall_ns for turn in taken) < seconds * 1e9:
+        worker.wake()
+        taken.append(worker.call("turn", Turn, _LIMIT_S, seconds=turn_s))
+        worker.rest()
+    return taken
+
+
+def p50_ms(taken: list[Turn]) -> float:
+    return statistics.median(ns for turn in taken for ns in turn.samples_ns) / 1e6
+
+
+def ratio(ratios: list[float]) -> str:
+    """One ratio for each pair of processes."""
+    found = across_blocks([math.log(each) for each in ratios], trim=TRIM)
+    return f"{found.value:.3f}" + (f" ({found.low:.3f} to {found.high:.3f})" if found.low else "")

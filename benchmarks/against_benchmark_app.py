@@ -1,0 +1,53 @@
+"""Ours ÷ OpenVINO's benchmark_app. Targets: latency at most 1.03, throughput at least 0.97."""
+
+import re
+import statistics
+import subprocess
+import sys
+
+import _cells
+
+from infer_bench import machine
+
+_APP = """import sys; sys.modules["openvino_telemetry"] = None
+from openvino.tools.benchmark.main import main; main()"""
+
+
+def theirs(entrant) -> tuple[float, float]:
+    job, streams = entrant.built.job, entrant.built.job.lanes
+    flags = ["-m", entrant.built.artifact.folder / "model.xml", "-t", 1, "-nthreads", job.threads]
+    flags += ["-shape", list(job.model.inputs[0].shape_at(1)), "-ip", "f32"]
+    flags += ["-infer_precision", "f32", "-hint", "throughput" if streams > 1 else "latency"]
+    flags += ["-api", "async" if streams > 1 else "sync"]
+    command = [sys.executable, "-c", _APP, *map(str, flags)]
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    median, unit = re.search(r"Median:\s*([\d.]+) (\S+)", said).groups()
+    rate = re.search(r"Throughput:\s*([\d.]+)", said)[1]
+    return float(median) / (1 if unit == "ms" else 1e3), float(rate)
+
+
+def pair(entrant) -> tuple[float, float, float, float]:
+    """Ours is timed just before theirs and just after."""
+    with _cells.seated(entrant) as worker:
+        taken = _cells.turns(worker, 0.3)
+        their_ms, their_rate = theirs(entrant)
+        taken += _cells.turns(worker, 0.3)
+    rate = sum(len(t.samples_ns) for t in taken) / sum(t.wall_ns for t in taken) * 1e9
+    return _cells.p50_ms(taken), their_ms, rate, their_rate
+
+
+options = _cells.options(__doc__, trials=15)
+crowds = [1, machine.describe().default_threads]
+for model in ("resnet18", "lenet5"):
+    cells = _cells.entrants(options.workdir, model, engine="openvino", concurrency=crowds)
+    trials = [[pair(entrant) for entrant in cells] for _ in range(options.trials)]
+    by_cell = list(zip(*trials, strict=True))
+    our_best, their_best = (
+        max(range(len(cells)), key=lambda n: statistics.median(p[side] for p in by_cell[n]))
+        for side in (2, 3)
+    )
+    latency = _cells.ratio([ours / other for ours, other, *_ in by_cell[0]])
+    best = _cells.ratio([trial[our_best][2] / trial[their_best][3] for trial in trials])
+    print(f"{model}: latency {latency} on {statistics.median(p[1] for p in by_cell[0]):.3g} ms;")
+    print(f"  best throughput {best}, ours at {crowds[our_best]} at once, theirs at", end=" ")
+    print(crowds[their_best], flush=True)

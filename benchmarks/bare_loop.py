@@ -1,0 +1,53 @@
+"""Our p50 ÷ a bare loop's over the same runtime. Target: 0.97 to 1.03, or within 3 µs."""
+
+import os
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import _cells
+import numpy as np
+import psutil
+
+from infer_bench.data.inputs import Inputs
+
+_ALTERNATIONS, _STRETCH_S = 12, 0.06
+
+
+def alternate(entrant, feed: Path) -> list[tuple[float, float]]:
+    arguments = (entrant.cell.engine, entrant.built.artifact.folder, entrant.cell.threads, feed)
+    command = [sys.executable, Path(__file__).with_name("_bare.py"), *map(str, arguments)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
+    with psutil.Popen(command, env=environment, **pipes) as bare, _cells.seated(entrant) as ours:
+
+        def bare_ms(seconds: float) -> float:
+            bare.resume()
+            print(seconds, file=bare.stdin, flush=True)
+            median = float(bare.stdout.readline())
+            bare.suspend()  # or its threads would spin through our turn
+            return median
+
+        bare_ms(0.2)
+        pairs = [
+            (_cells.p50_ms(_cells.turns(ours, _STRETCH_S)), bare_ms(_STRETCH_S))
+            for _ in range(_ALTERNATIONS)
+        ]
+        bare.kill()
+    return pairs
+
+
+options = _cells.options(__doc__, trials=8)
+for entrant in _cells.entrants(options.workdir, "lenet5,resnet18", engine="torch,ort,openvino"):
+    feed = Path(options.scratch.name) / "feed.npz"
+    np.savez(feed, **Inputs(entrant.inputs, entrant.built.job.model.inputs).batch(0, 1))
+    trials = [alternate(entrant, feed) for _ in range(options.trials)]
+    ratios = [statistics.median(ours / bare for ours, bare in pairs) for pairs in trials]
+    pairs = [pair for each in trials for pair in each]
+    extra_us = 1e3 * statistics.median(ours - bare for ours, bare in pairs)
+    print(
+        f"{entrant.cell.model} {entrant.cell.engine}: {_cells.ratio(ratios)}, {extra_us:+.1f} µs "
+        f"on {statistics.median(bare for _, bare in pairs):.3g} ms",
+        flush=True,
+    )

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from infer_bench.analysis import pace
+from infer_bench.report import pipeline
+from infer_bench.store.records import Pipeline
+
+SLOW = """import time, numpy
+def prepare(image):
+    time.sleep(0.02)
+    return numpy.asarray(image.resize((16, 16)), "f4").transpose(2, 0, 1)"""
+
+
+@pytest.mark.parametrize(
+    ("decode_ms", "wait_ms", "words"),
+    [(1, 0, "the engine sets"), (15, 0.2, "unless it is prefetched"), (90, 5, "even prefetched")],
+)
+def test_who_sets_the_pace(decode_ms, wait_ms, words):
+    stages = {"read": 0.1, "decode": decode_ms, "preprocess": 0.5, "copy": 0.1, "engine": 10}
+    stages |= {"wait-1": 99, "wait-2": wait_ms}
+    rates = {"0": [40, 40], "1": [60, 60], "2": [80, 80]}
+    row = pace.fields(Pipeline("id", {k: [ms] for k, ms in stages.items()}, rates), batch=1)
+    assert (row["prefetch_workers"], row["fed_throughput"]) == (2, pytest.approx(40))
+    assert words in pipeline.sentence(row) and "to decode" in pipeline.sentence(row)
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_a_sweep_is_fed_from_the_files(cli, tiny, own):
+    (cli.folder / "photos").mkdir()
+    for number in range(3):
+        pixels = np.random.default_rng(number).integers(256, size=(40, 50, 3), dtype="uint8")
+        Image.fromarray(pixels).save(cli.folder / f"photos/{number}.png")
+    (cli.folder / "photos/broken.png").write_text("no picture")
+    (cli.folder / "slow.py").write_text(SLOW)
+    flags = ("--engine", "ort", "--fp32", "--batch", 2, "--threads", 1, "--data", "photos")
+    flags += ("--preprocess", "slow.py:prepare") * own
+    (row,) = cli.sweep("--model", tiny, *flags, "--pipeline")
+    assert all(row[f"{stage}_ms"] > 0 for stage in (*pace.INPUT_STAGES, "engine"))
+    assert "sets the pace" in cli.last.out
+    if own:  # two pictures sleep for 20 ms each
+        assert (row["preprocess_ms"] >= 40, row["fed_throughput"] <= 50) == (True, True)
+
+
+def test_it_needs_image_files(cli, tiny):
+    assert "--data" in cli.refuses("sweep", "--model", tiny, "--pipeline")

@@ -1,0 +1,69 @@
+import math
+import shlex
+
+import pytest
+
+from infer_bench.analysis.search import Point, Space, Standings, doublings
+from tests.conftest import ROOT, records_of, rows_of
+
+SPACE = Space(Point(0, 1, 4, 1), [1, 8], [1, 2, 4], [1, 2, 4], {"layout": ["on"]}, on_cpu=True)
+A, B, C, D = (Point(family, 1, 1, 1) for family in range(4))
+
+
+def test_every_point_can_be_reached_and_none_has_idle_requests():
+    reached, new = set(), {SPACE.usual}
+    while new:
+        reached |= new
+        new = {near for point in new for near in SPACE.neighbours(point)} - reached
+    assert reached == set(SPACE.points())
+    assert len(reached) == 2 * 6 * 2
+
+
+def test_a_family_is_also_tried_where_it_may_shine():
+    assert SPACE.far_end("latency").threads == 1
+    assert SPACE.far_end("throughput").concurrency == 4
+    assert doublings(6, 12) == [1, 2, 4, 6, 8, 12]
+
+
+def test_a_race_in_a_slow_spell_does_not_count_against_its_newcomers():
+    standings = Standings()
+    for race in ({A: 10, B: 12, D: 20}, {A: 30, C: 27}):
+        standings.add({point: [math.log(ms)] * 3 for point, ms in race.items()})
+    assert standings.ranked([A, B, C, D]) == [C, A, B, D]
+    assert standings.worth_tuning([A, B, C, D]) == [C, A, B]
+    assert standings.too_close_to_call([A, B, C, D], blocks=1) == [C, A]
+    assert standings.too_close_to_call([A, B, C, D], blocks=4) == [C]
+
+
+def test_it_finds_a_better_setting_skips_a_wrong_one_and_gives_flags_that_sweep(cli, tiny):
+    cli.env["PYTHONPATH"] = f"{ROOT}:{ROOT / 'tests/plugins'}"
+    engines = "faulty:optimize=all:fault=dawdle,faulty:optimize=all:hurry=on:fault=noise"
+    flags = ("--model", tiny, "--engine", engines, "--fp32", "--threads", 1)
+    tuned = cli("tune", *flags, "--out", "tuned")
+    assert tuned.status == 0, tuned.err
+    untuned, winner = rows_of(cli.folder / "tuned")
+    assert (winner["engine"], winner["chosen"]) == (
+        "faulty:fault=dawdle:hurry=on:optimize=all",
+        True,
+    )
+    assert "hurry" not in untuned["engine"]
+    assert "fault=noise" in tuned.out and "ruled out in the search" in tuned.out
+    assert len(records_of(cli.folder / "tuned", "block")) == winner["processes"], "all are fresh"
+
+    command = next(line for line in tuned.out.splitlines() if "infer-bench sweep" in line)
+    (again,) = cli.sweep(*shlex.split(command)[2:])
+    assert again["cell_id"] == winner["cell_id"]
+    assert cli("tune", "--out", "tuned", "--resume").out == tuned.out
+    assert "`tune` made the run" in cli.refuses("sweep", "--out", "tuned", "--resume")
+
+
+def test_with_limits_out_of_reach_it_shows_the_nearest_and_exits_1(cli, tiny):
+    flags = ("--model", tiny, "--engine", "ort:optimize=all", "--fp32", "--threads", 1)
+    tuned = cli("tune", *flags, "--max-p50-ms", 0.0001, "--budget", "1s")
+    assert tuned.status == 1
+    assert "Nearest: ort" in tuned.out and "To repeat" not in tuned.out
+
+
+@pytest.mark.parametrize("flags", [(), ("--model", "lenet5,resnet18")])
+def test_it_takes_one_model(cli, flags):
+    assert "one model" in cli.refuses("tune", *flags)
