@@ -1,5 +1,6 @@
 """From labels as the user wrote them to the positions of a model's outputs."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from infer_bench.data.collection import some_of
 from infer_bench.data.samples import shipped_file
 from infer_bench.data.tables import fold, read_classes
-from infer_bench.errors import UsageError
+from infer_bench.errors import InferBenchError, UsageError
 
 _WORDNET_ID = r"n\d{8}"
 
@@ -18,6 +19,19 @@ class NoFit(Exception):
 
 def imagenet_ids() -> tuple[str, ...]:
     return tuple(shipped_file("timm", "data/_info/imagenet_synsets.txt").read_text().split())
+
+
+def class_names(width: int, model_classes: Sequence[str], class_list: Path | None) -> list[str]:
+    """For people to read, in the order of the outputs. Empty if nothing names them."""
+    names = read_classes(class_list) if class_list else list(model_classes)
+    if len(names) != width:
+        return []
+    if any(re.fullmatch(_WORDNET_ID, name) for name in names):
+        with contextlib.suppress(InferBenchError, OSError):  # a board may have no timm
+            lines = shipped_file("timm", "data/_info/imagenet_synset_to_lemma.txt").read_text()
+            words = dict(line.split("\t", 1) for line in lines.splitlines())
+            return [words.get(name, name).partition(",")[0] for name in names]
+    return names
 
 
 def class_indices(

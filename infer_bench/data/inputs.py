@@ -54,6 +54,12 @@ class Inputs:
         size = fixed_batch or 1
         return (self.batch(start, size) for start in range(0, self.count, size))
 
+    def spread(self, size: int, most: int) -> list[int]:
+        """Where up to `most` batches start, from all over the items, which may be sorted."""
+        starts = range(0, self.count, size)
+        taken = min(most, len(starts))
+        return [starts[n * len(starts) // taken] for n in range(taken)]
+
     def _read(self, position: int, start: int, size: int) -> np.ndarray:
         spec, preprocess = self._specs[position], self._layout.preprocess
         pixels = spec.name == self._layout.pixels_input

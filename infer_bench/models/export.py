@@ -15,7 +15,7 @@ from infer_bench.analysis.drift import snr_db
 from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.engines.ort import plain_session
 from infer_bench.errors import InferBenchError, UsageError, one_line
-from infer_bench.models import graphs, networks, onnx_file, torch_file
+from infer_bench.models import graphs, metadata, networks, onnx_file, torch_file
 from infer_bench.models.manifest import BATCH_SYMBOL, GRAPH_FILE, Manifest
 from infer_bench.models.networks import Network
 from infer_bench.models.source import Shapes, Source
@@ -59,7 +59,7 @@ def export(
         "labels": network.labels,
     }
     # In the graph itself, so that a copy of the file still knows them.
-    onnx.helper.set_model_props(graph, {onnx_file.METADATA_KEY: dumps(known)})
+    onnx.helper.set_model_props(graph, {metadata.KEY: dumps(known)})
     manifest = onnx_file.adopt(graph, source.name, {}, {}, folder, may_open=network.any_batch)
     module = (
         network.module if source.is_code else standalone(network.module, network.examples["input"])

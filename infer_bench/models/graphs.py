@@ -99,9 +99,9 @@ def is_large(model: onnx.ModelProto) -> bool:
     return sum(map(_size, _weights_in_memory(model))) > LARGE_BYTES
 
 
-def write(model: onnx.ModelProto, folder: Path) -> Path:
+def write(model: onnx.ModelProto, folder: Path, name: str = GRAPH_FILE) -> Path:
     """A large model's weights move to a second file, and `model` then points at it."""
-    file, location = folder / GRAPH_FILE, f"{GRAPH_FILE}.data"
+    file, location = folder / name, f"{name}.data"
     if is_large(model):
         # Not by onnx.save, which refuses a name that exists in the current folder.
         with (folder / location).open("wb") as stream:
@@ -189,6 +189,19 @@ def all_constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
     for node in all_nodes(graph):
         for body in subgraphs(node):
             found |= constants(body)
+    return found
+
+
+def made(graph: onnx.GraphProto) -> set[str]:
+    return {name for node in graph.node for name in node.output if name}
+
+
+def readers(graph: onnx.GraphProto) -> dict[str, list[onnx.NodeProto]]:
+    """By tensor. A branch or a loop reads what the nodes inside it read."""
+    found: dict[str, list[onnx.NodeProto]] = {}
+    for node in graph.node:
+        for name in {name for inner in nested(node) for name in inner.input}:
+            found.setdefault(name, []).append(node)
     return found
 
 

@@ -1,6 +1,5 @@
 """Worker tasks that take in an ONNX graph, from any exporter, and write its manifest."""
 
-import json
 import math
 import re
 import tempfile
@@ -14,13 +13,12 @@ from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.engines import ort_profile
 from infer_bench.engines.ort import plain_session, session_options
 from infer_bench.errors import UsageError
-from infer_bench.models import batching, graphs, output_kinds, signature
+from infer_bench.models import batching, graphs, metadata, output_kinds, signature
 from infer_bench.models.manifest import GRAPH_FILE, Input, Manifest, Output, Preprocess
 from infer_bench.models.source import Shapes, Survey
-from infer_bench.plain import digest, from_plain
+from infer_bench.plain import digest
 from infer_bench.store.files import file_hash
 
-METADATA_KEY = "infer_bench"
 _OLDEST_OPSET = 7  # that ONNX Runtime runs
 _QUANTISED = r"(Dequantize|Quantize|DynamicQuantize|QLinear|QGemm|QAttention).*|.*(Integer|NBits).*"
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
@@ -75,7 +73,7 @@ def adopt(
     folder: Path,
     may_open: bool = True,
 ) -> Manifest:
-    graph = model.graph
+    graph, known = model.graph, metadata.read(model)
     model.ir_version = max(model.ir_version, 4)  # before that, weights had to be inputs too
     if graphs.opset(model) <= 22:
         model.ir_version = min(model.ir_version, 10)  # so that older runtimes read the file
@@ -86,23 +84,24 @@ def adopt(
     outputs = output_kinds.describe(
         graph, found.outputs, found.per_item, any(spec.image_layout for spec in inputs)
     )
-    known = json.loads({p.key: p.value for p in model.metadata_props}.get(METADATA_KEY, "{}"))
     notes = [found.note] if found.note else []
     if drawn := ", ".join(f"'{o.name}'" for o in outputs if o.kind == "random"):
         notes.append(f"the graph draws random numbers, so {drawn} is checked only for NaN")
     inner = (each for node in graph.node for each in list(graphs.nested(node))[1:])
     if any(node.op_type in graphs.MULTIPLYING for node in inner):
         notes.append("INT8 leaves the layers inside its branches and loops in float")
+    if known.int8:
+        kept = ", and some layers in float" if known.int8.in_float else ""
+        notes.append(f"rescued: its INT8 graphs have {known.int8}{kept}")
     return Manifest(
         inputs=inputs,
         outputs=outputs,
         parameters=sum(math.prod(tensor.dims) for tensor in graphs.all_constants(graph).values()),
         macs=_count_macs(folder / GRAPH_FILE, inputs, found.fixed or 1),
-        weights=from_plain(str, known.get("weights", "the ONNX file")),
-        preprocess=from_plain(Preprocess | None, known.get("preprocess"))
-        or _usual_preprocess(inputs, outputs),
-        preprocess_assumed=bool(known.get("preprocess_assumed", True)),
-        labels=from_plain(tuple[str, ...], known.get("labels", [])),
+        weights=known.weights,
+        preprocess=known.preprocess or _usual_preprocess(inputs, outputs),
+        preprocess_assumed=known.preprocess_assumed,
+        labels=known.labels,
         fixed_batch=found.fixed,
         why_fixed=found.why_fixed,
         per_item=found.per_item,

@@ -21,6 +21,24 @@ class Int8Recipe:
         return 64 if self.seven_bit_weights else 127
 
 
+MIN_MAX, PERCENTILE, MSE = "min-max", "percentile", "mse"
+METHODS = {MIN_MAX: "min-max", PERCENTILE: "99.99th percentile", MSE: "least-squares"}
+
+
+@dataclass(frozen=True)
+class Int8Choices:
+    """What one model needs done differently, in every INT8 recipe. A rescue finds them."""
+
+    method: str = MIN_MAX
+    per_channel: bool = True
+    equalise: bool = False
+    in_float: tuple[str, ...] = ()  # nodes, each by its first output
+
+    def __str__(self) -> str:
+        parts = ["equalised channels"] * self.equalise + [f"{METHODS[self.method]} ranges"]
+        return ", ".join([*parts, f"per-{'channel' if self.per_channel else 'tensor'} weights"])
+
+
 INT8_X86 = "int8-u8s8"
 INT8_X86_NO_VNNI = "int8-u8s7"
 INT8_ARM = "int8-s8s8"

@@ -1,0 +1,65 @@
+"""What a graph says about itself, so that a copy of the file still knows it. It is untrusted."""
+
+import json
+import math
+from dataclasses import dataclass
+
+import onnx
+from PIL import Image
+
+from infer_bench.errors import UsageError, one_line
+from infer_bench.models import graphs
+from infer_bench.models.manifest import Preprocess
+from infer_bench.models.recipes import METHODS, Int8Choices
+from infer_bench.plain import from_plain
+
+KEY = "infer_bench"
+_NARROWEST_CROP = 0.01  # a picture is enlarged by its inverse
+
+
+@dataclass(frozen=True)
+class Known:
+    weights: str = "the ONNX file"
+    preprocess: Preprocess | None = None
+    preprocess_assumed: bool = True
+    labels: tuple[str, ...] = ()
+    int8: Int8Choices | None = None  # what a rescue chose
+
+
+def read(model: onnx.ModelProto) -> Known:
+    text = {entry.key: entry.value for entry in model.metadata_props}.get(KEY, "{}")
+    try:
+        known: Known = from_plain(Known, json.loads(text))
+        if known.preprocess:
+            _check_preprocess(known.preprocess)
+        if known.int8:
+            _check_choices(known.int8, model.graph)
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise UsageError(
+            f"its '{KEY}' metadata cannot be used ({one_line(error, 200)}). "
+            "Make the file again, or remove that entry"
+        ) from error
+    return known
+
+
+def _check_preprocess(given: Preprocess) -> None:
+    numbers = (given.crop, given.scale, *given.mean, *given.std)
+    sound = (
+        given.resize in ("crop", "letterbox", "stretch")
+        and given.interpolation.upper() in Image.Resampling.__members__
+        and given.channels in ("rgb", "bgr")
+        and all(map(math.isfinite, numbers))
+        and {len(given.mean), len(given.std)} <= {1, 3}
+        and given.crop >= _NARROWEST_CROP
+        and given.scale > 0
+        and 0 not in given.std
+    )
+    if not sound:
+        raise ValueError(f"there is no such preprocessing: {given}")
+
+
+def _check_choices(choices: Int8Choices, graph: onnx.GraphProto) -> None:
+    if choices.method not in METHODS:
+        raise ValueError(f"the calibration method '{choices.method}' is unknown")
+    if missing := set(choices.in_float) - graphs.made(graph):
+        raise ValueError(f"it keeps '{min(missing)}' in float, and the graph has no such tensor")
