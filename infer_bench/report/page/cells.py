@@ -14,7 +14,6 @@ _FIGURES: dict[str, Callable[[Row], str]] = {
     **{name: show for name, show in COLUMNS.items() if name not in ("cell", "status")},
     "memory MB": lambda row: figure(row["peak_rss_mb"]),
     "size MB": lambda row: figure(row["size_mb"]),
-    "load s": lambda row: figure(row["load_s"]),
 }
 _ORDER = {"p50 ms": "p50_ms", "speed-up (95%)": "speedup", "SNR dB": "snr_db"}
 

@@ -39,7 +39,7 @@ function themed(layout) {
     return [key, { ...axis, ...layout[key], title }];
   });
   return {
-    margin: { l: 8, r: 16, t: 10, b: 8 },
+    margin: { l: 8, r: 16, t: 10, b: 46 },
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "var(--ink)" },
     paper_bgcolor: "var(--card)",
     plot_bgcolor: "var(--card)",

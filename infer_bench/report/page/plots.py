@@ -78,7 +78,11 @@ def axis(title: str, values: Sequence[float], ends: Sequence[Bounds] = ()) -> Pl
     low, high = min(values), max(values)
     reach = [*values, *(min(max(end, low / 2), high * 2) for pair in ends for end in pair if end)]
     if low <= 0 or high / low < 8:
-        return {"title": {"text": title}, "range": [min(0, low), 1.07 * max(reach) or 1], "nticks": 6}
+        return {
+            "title": {"text": title},
+            "range": [min(0, low), 1.07 * max(reach) or 1],
+            "nticks": 6,
+        }
     return log_axis(title, min(reach) / 1.2, max(reach) * 1.2)
 
 
@@ -116,7 +120,7 @@ def named_rows(names: Sequence[str], notes: Sequence[str]) -> tuple[Plotly, int]
         "yaxis2": rows | {"ticktext": notes, "overlaying": "y", "side": "right"},
     }
     lines = max(text.count("\n") + 1 for text in labels)
-    return layout, 62 + len(names) * (14 + 15 * lines)
+    return layout, 66 + len(names) * max(29, 3 + 16 * lines)
 
 
 def bars(

@@ -6,7 +6,11 @@ from infer_bench.report.page.parts import Chart, Section
 from infer_bench.report.page.scope import Group, Scope, split
 from infer_bench.report.phrases import CONTEST_AXES
 
-_MEASURES = {"p50_ms": ("latency", "p50, ms"), "throughput": ("throughput", "items a second")}
+_MEASURES = {
+    "p50_ms": ("latency", "p50, ms"),
+    "throughput": ("throughput", "items a second"),
+    "max_rate": ("capacity", "requests a second"),
+}
 _TITLES = {"batch": "batch size", "threads": "threads", "concurrency": "requests at once"}
 _MARKS = "Whiskers are 95% intervals. A cross is not a sound result."
 
@@ -29,10 +33,15 @@ def _charts(scope: Scope, along: str) -> list[Chart]:
     others = [axis for axis in CONTEST_AXES if axis != along]
     return [
         _chart(scope, group, along, field)
-        for group in scope.groups(others, lambda row: row["p50_ms"])
+        for group in scope.groups(others, lambda row: row[_fields(row)[0]])
         if len({row[along] for row in group.rows}) > 1
-        for field in _MEASURES
+        for field in _fields(group.rows[0])
     ]
+
+
+def _fields(row: Row) -> tuple[str, ...]:
+    """A server's cells each ran at a rate of their own, so their latencies do not compare."""
+    return ("max_rate",) if row["scenario"] else ("p50_ms", "throughput")
 
 
 def _chart(scope: Scope, group: Group, along: str, field: str) -> Chart:

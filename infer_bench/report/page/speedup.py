@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from infer_bench.analysis.summary import Row
+from infer_bench.analysis.summary import Row, rival_name
 from infer_bench.report.page import plots
 from infer_bench.report.page.parts import Section
 from infer_bench.report.page.scope import Group, Scope, split
@@ -10,15 +10,16 @@ from infer_bench.report.phrases import cell_name
 
 
 def section(scope: Scope) -> Section:
-    charts = []
+    charts, title = [], "times as fast as the baseline"
     for group in scope.contests(lambda row: row["speedup"]):
         if len(group.rows) > 1:
             rows = sorted(group.rows, key=lambda row: (row["status"] != "ok", -row["speedup"]))
-            title = "times as fast as the baseline"
-            ranked, view = replace(group, rows=rows), group.caption().view
-            caption = group.caption(view=f"{view}; against {rows[0]['baseline']}")
+            names = [
+                plots.label(r) + " (baseline)" * (r["baseline"] == rival_name(r)) for r in rows
+            ]
+            ranked = replace(group, rows=rows)
             charts.append(
-                plots.bars(scope, ranked, "speedup", title, "{:.2f}×".format, (), caption, mark=1)
+                plots.bars(scope, ranked, "speedup", title, "{:.2f}×".format, names, mark=1)
             )
     lead = (
         "Rivals took turns, and their times are paired by round. Whiskers are 95% intervals; "

@@ -1,0 +1,199 @@
+"""The report command, and its formats."""
+
+import csv
+import importlib.util
+import io
+import json
+import os
+import shlex
+import signal
+import sys
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from infer_bench.cli import main
+from infer_bench.errors import StorageError
+from infer_bench.report import formats, markdown, page
+from infer_bench.report.page import accuracy, distributions, provenance
+from infer_bench.report.page.scope import Scope
+from infer_bench.store.run import Run
+from infer_bench.workflows import results
+from tests import report_runs, runs
+from tests.conftest import Finished
+
+NAMES = ("<script>alert(1)</script>", "=1+1", "a|b", "**x** [y](z) `w` &amp;")
+PAIR = report_runs.grid(engines=("ort",))
+
+
+@pytest.fixture
+def report(in_folder, capsys, monkeypatch):
+    """In this process, which saves a second each time."""
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    report_runs.write(in_folder / "run", PAIR)
+    return lambda *words: Finished(main(["report", *map(str, words)]), *capsys.readouterr())
+
+
+def rendered(text):
+    html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(text)
+    return ElementTree.fromstring(f"<body>{html}</body>")
+
+
+def test_a_sweep_leaves_a_page_which_report_writes_again(cli, tiny):
+    cli.sweep("--model", tiny, "--engine", "ort", "--fp32", "--batch", 1, "--threads", 1)
+    file = cli.run / "report.html"
+    first = file.read_text()
+    assert "ship ort fp32 (batch 1, 1 thread)" in first
+    file.unlink()
+    finished = cli("report", cli.run)
+    assert (finished.status, finished.err.strip()) == (0, f"Page: {file}")
+    assert file.read_text() == first
+
+
+@pytest.mark.parametrize("library", ["plotly", "jinja2"])
+def test_a_board_without_the_libraries_keeps_its_results(report, in_folder, monkeypatch, library):
+    monkeypatch.setitem(sys.modules, library, None)
+    assert importlib.util.find_spec(library) is None
+    assert results.store(Run(in_folder / "run")).succeeded
+    finished = report("run")
+    assert (finished.status, "ship ort int8" in finished.out) == (0, True)
+    assert "pip install plotly jinja2" in finished.err
+    assert not list(in_folder.rglob("*.html"))
+    assert report("run", "--out", "page.html").status == 1
+    assert "ship ort int8" in report("run", "--format", "markdown").out
+
+
+def test_a_run_that_cannot_be_written_in_is_still_reported(report, in_folder, monkeypatch):
+    refused, write = {"run"}, formats.replace_file
+
+    def replace_file(file, text):  # permissions would not stop root
+        if str(file.parent) in refused:
+            raise StorageError(f"cannot write in {file.parent}")
+        write(file, text)
+
+    monkeypatch.setattr(formats, "replace_file", replace_file)
+    assert report("run").err.strip() == "Page: report.html"
+    assert "ship ort int8" in (in_folder / "report.html").read_text()
+    refused.add(".")
+    finished = report("run")
+    assert (finished.status, "ship ort int8" in finished.out) == (0, True)
+    assert "no page: cannot write" in finished.err
+
+
+def test_other_limits_change_the_choice_and_leave_the_runs_own_page_alone(report, in_folder):
+    report("run")
+    own = (in_folder / "run/report.html").read_text()
+    missed = report("run", "--max-p50-ms", 1)
+    assert (missed.status, "no cell keeps the limits" in missed.out) == (1, True)
+    assert "p50 at most 1 ms" in (in_folder / "report.html").read_text()
+    assert (in_folder / "run/report.html").read_text() == own
+
+
+def test_one_run_past_the_limits_fails_the_report_of_several(report, in_folder):
+    report_runs.write(in_folder / "slow", report_runs.grid(engines=("ort",), batches=(32,)))
+    statuses = [
+        report(*names, "--max-p50-ms", 20, "--format", "csv").status
+        for names in (["run"], ["run", "slow"])
+    ]
+    assert statuses == [0, 1]
+
+
+def test_a_machine_format_prints_the_rows_of_every_run_and_nothing_else(report, in_folder):
+    run = report_runs.write(in_folder / "other", PAIR, machine=replace(runs.MACHINE, cpu="Arm"))
+    run.append(replace(run.checks[PAIR[0].id], sensors={"fan_rpm": 900}))
+    names = ("run", "other", in_folder / "run" / "run.json")
+    cells = json.loads(report(*names, "--format", "JSON").out)["cells"]
+    assert [(cell["machine"], cell["fan_rpm"]) for cell in cells] == [
+        *[("A CPU (2 cores)", None)] * 2,
+        ("Arm (2 cores)", 900),
+        ("Arm (2 cores)", None),
+    ]
+    sheet = list(csv.DictReader(io.StringIO(report(*names, "--format", "csv").out)))
+    assert [(line["run"], float(line["p50_ms"])) for line in sheet] == [
+        (cell["run"], cell["p50_ms"]) for cell in cells
+    ]
+    assert not list(in_folder.rglob("*.html"))
+
+
+@pytest.mark.parametrize("name", ["r.html", "r.MD", "r.csv", "r.json"])
+def test_out_replaces_a_report_but_no_file_of_the_users(report, in_folder, name):
+    file = in_folder / "new" / name
+    for _ in range(2):
+        finished = report("run", "--out", file)
+        assert (finished.status, "ship ort int8" in finished.out) == (0, True)
+    assert file.read_bytes().decode() == report("run", "--format", file.suffix[1:]).out
+    file.write_text("mine")
+    finished = report("run", "--out", file)
+    assert (finished.status, finished.out, file.read_text()) == (2, "", "mine")
+    assert os.listdir(file.parent) == [name]  # noqa: PTH208
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (("--format", "jsno"), "Did you mean 'json'?"),
+        (("--out", "r.pdf"), "end it in .html"),
+        (("--out", "run/run.json"), "is not such a report"),
+        (("--out", "run", "--format", "csv"), "is not such a report"),
+        (("--max-top1-drop", "1"), "such as 1pt"),
+    ],
+)
+def test_bad_flags_get_one_message(report, words, message):
+    finished = report("run", *words)
+    assert (finished.status, finished.out, message in finished.err) == (2, "", True)
+
+
+def test_names_stay_text_in_markdown_and_csv(report, in_folder):
+    report_runs.write(in_folder / "=2+2", report_runs.grid(NAMES, ("<b>",)))
+    document = rendered(report("=2+2", "--format", "markdown").out)
+    lines = [["".join(td.itertext()) for td in tr] for tr in document.find(".//tbody")]
+    assert [line[:2] for line in lines[::2]] == [[name, "<b> int8"] for name in NAMES]
+    assert not {"script", "b", "a", "em"} & {element.tag for element in document.iter()}
+    sheet = list(csv.DictReader(io.StringIO(report("=2+2", "--format", "csv").out)))
+    assert [line["model"] for line in sheet[::2]] == [NAMES[0], "'=1+1", *NAMES[2:]]
+    assert sheet[0]["run"] == "'=2+2"
+
+
+@given(st.text("ab1 .)-+#>*_`[]()<>&;|\\~!=:\n", min_size=1).filter(str.strip))
+def test_any_text_comes_through_markdown_unchanged(text):
+    item = rendered(f"- {markdown._text(text)}").find("ul/li")
+    assert (item.text, len(item)) == (" ".join(text.split()), 0)
+
+
+def test_the_command_that_repeats_a_run_survives_a_shell_and_markdown(tmp_path):
+    request = {"model": ["my net.onnx", "$(x)"], "data": "```\n</details>"}
+    result = results.read(report_runs.write(tmp_path, PAIR, request=request))
+    command = provenance.section(Scope([result])).parts[0].command
+    words = ["infer-bench", "sweep", "--model=my net.onnx,$(x)", "--data=```\n</details>"]
+    assert shlex.split(command) == words
+    assert rendered(markdown.render([result])).find(".//code").text == f"{command}\n"
+
+
+def test_runs_that_stopped_early_or_ran_nothing_are_reported_without_charts(tmp_path):
+    planless = results.read(Run.create(tmp_path / "a", {}, runs.MACHINE))
+    failed = report_runs.write(tmp_path / "b", PAIR, statuses=dict.fromkeys(PAIR, "failed"))
+    for form in (page, markdown):
+        text = form.render([planless, results.read(failed)])
+        assert "stopped before it had a plan" in text
+        assert "ort could not run it" in text
+        assert len(text) < 50_000
+
+
+def test_the_pareto_front_holds_the_ok_cells_that_nothing_beats():
+    points = [(1, 0.9, "wrong"), (2, 0.7, "ok"), (2, 0.6, "ok"), (3, 0.7, "ok"), (4, 0.8, "ok")]
+    rows = [{"p50_ms": ms, "top1": top1, "status": status} for ms, top1, status in points]
+    assert accuracy.front(rows, "top1") == [rows[1], rows[4]]
+
+
+@given(st.lists(st.floats(1e-6, 1e5), min_size=1, max_size=300), st.integers(1, 30))
+def test_a_histogram_is_small_and_holds_nearly_all_calls(values, copies):
+    samples = np.repeat(values, copies)
+    edges, counts = distributions.histogram(samples)
+    assert len(counts) <= 32
+    assert counts.sum() >= 0.99 * len(samples)
+    assert edges[0] < np.median(samples) < edges[-1]
