@@ -14,6 +14,7 @@ from infer_bench.measure.bench import Costs
 from infer_bench.measure.surroundings import Surroundings
 from infer_bench.measure.timing import Turn
 from infer_bench.models.manifest import Manifest
+from infer_bench.ops.formula import Formula
 from infer_bench.spec import Cell
 
 
@@ -147,7 +148,41 @@ class Pipeline:
     throughput: dict[str, list[float]]  # items a second, by the number of prefetching workers
 
 
-Record = Plan | ModelRecord | Check | Failure | Block | Quota | Note | Window | Tuning | Pipeline
+@dataclass(frozen=True)
+class Operator:
+    """What one call of a case of `ops` does."""
+
+    subject: str  # Cell.subject
+    suite: str
+    kind: str
+    variant: str
+    flops: int
+    values: int  # read and written, at the least
+    steps: int | None = None  # of the scalar probe
+    ranks: int | None = None  # of an all-reduce
+    layers: dict[str, int] = field(default_factory=dict)  # by model, how many have this shape
+    has_shortcuts: bool = False  # a library may do less arithmetic than `flops`, as Winograd's does
+
+
+@dataclass(frozen=True)
+class Operators:
+    cases: tuple[Operator, ...]
+    formulas: tuple[Formula, ...] = ()
+
+
+Record = (
+    Plan
+    | ModelRecord
+    | Check
+    | Failure
+    | Block
+    | Quota
+    | Note
+    | Window
+    | Tuning
+    | Pipeline
+    | Operators
+)
 KINDS: dict[str, type] = {
     "plan": Plan,
     "model": ModelRecord,
@@ -159,4 +194,5 @@ KINDS: dict[str, type] = {
     "window": Window,
     "tuning": Tuning,
     "pipeline": Pipeline,
+    "operators": Operators,
 }

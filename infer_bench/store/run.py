@@ -38,6 +38,8 @@ class Run:
         self.holds: dict[str, list[records.Window]] = {}
         self.tuning: records.Tuning | None = None
         self.pipelines: dict[str, records.Pipeline] = {}
+        self.operators: dict[str, records.Operator] = {}  # by Cell.subject
+        self.formulas: tuple[records.Formula, ...] = ()
         self.surroundings: list[Surroundings] = []
         self.unsettled: Counter[str] = Counter()  # processes, by cell id
         self.block_seconds: dict[str, list[float]] = defaultdict(list)
@@ -111,6 +113,9 @@ class Run:
                 self.tuning = record
             case records.Pipeline():
                 self.pipelines[record.cell_id] = record
+            case records.Operators():
+                self.operators = {case.subject: case for case in record.cases}
+                self.formulas = record.formulas
         self._end += length
 
     def _read_header(self) -> Header:

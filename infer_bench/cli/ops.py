@@ -1,0 +1,92 @@
+"""Time single operators, and measure the machine's limits."""
+
+import argparse
+
+from infer_bench import flags, limits
+from infer_bench.cli.arguments import add_flags, given
+from infer_bench.errors import UsageError
+from infer_bench.flags import FLAGS, Flag
+from infer_bench.request import parse
+
+_OWN = {
+    "suite": Flag(
+        "list", "NAME", "machine, gemm, conv, rnn, tensor-cores or allreduce (default: all)"
+    ),
+    "size": Flag(
+        "list",
+        "SIZE",
+        "your own case: 1760x128x1760:TN (GEMM), 54x54x64:n=8:f=64:k=3:p=1 (convolution), "
+        "1024x128x25:lstm, 8192x16x1024:density=0.1 (SVM) or 16777216 (all-reduce)",
+    ),
+    "backward": Flag("switch", "", "add the training passes, in PyTorch"),
+    "ranks": Flag("value", "N", "processes of an all-reduce (default: 2 to 4, or one a GPU)"),
+}
+_REWORDED = {
+    "model": Flag("list", "NAME", "take the sizes from this model's layers; named as in a sweep"),
+    "precision": Flag(
+        "list", "P", "fp32, tf32, fp16, bf16 or int8 (default: fp32, and all for tensor-cores)"
+    ),
+    "batch": Flag("list", "N", "batch sizes, in place of each case's own (a GEMM's N)"),
+    "budget": Flag("value", "SECONDS", "cases that would not fit in it are skipped (default: 150)"),
+}
+_SHARED = {
+    "models": flags.MODEL_FLAGS,
+    "cells": [*flags.CELL_FLAGS, "cpus"],
+    "the run": ["budget", "blocks", "out", "workdir"],
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared = {
+        title: {name: _REWORDED.get(name, FLAGS[name]) for name in names}
+        for title, names in _SHARED.items()
+    }
+    add_flags(parser, {"cases": _OWN, **shared})
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from infer_bench.ops.suites import MACHINE, Selection
+    from infer_bench.workflows import preflight
+
+    suites = (name.lower().replace("_", "-") for name in _listed("suite", arguments.suite))
+    sizes, arguments.size = _listed("size", arguments.size), None  # a sweep's --size is another
+    selection = Selection(
+        tuple(dict.fromkeys(suites)), sizes, arguments.backward, _ranks(arguments.ranks)
+    )
+    asked = given(arguments)
+    for name in ("weights", "shape"):
+        if name in asked and "model" not in asked:
+            raise UsageError(f"--{name} describes --model, so give that too")
+    request = parse(asked)
+    preflight.check(request)
+
+    from infer_bench.report.operators import render
+    from infer_bench.workflows import operators, operators_allreduce
+
+    place = operators_allreduce.launched(selection)
+    if place and place.rank:
+        operators.follow(request, selection, place)
+        return 0
+    result = operators.ops(request, selection)
+    print(render(result))
+    print(f"\nRun: {result.folder}")
+    wanted = [row for row in result.rows if row["suite"] != MACHINE]
+    if not wanted and selection.wants(MACHINE, "model" in asked):
+        wanted = result.rows
+    return 0 if any(row["status"] in ("ok", "fallback") for row in wanted) else 1
+
+
+def _listed(name: str, typed: list[str] | None) -> tuple[str, ...]:
+    parts = tuple(part.strip() for text in typed or () for part in text.split(",") if part.strip())
+    if typed and not parts:
+        raise UsageError(f"--{name} needs a value")
+    return parts
+
+
+def _ranks(typed: list[str] | None) -> int | None:
+    if not typed:
+        return None
+    text = ",".join(typed)
+    if not (text.isascii() and text.isdecimal() and 2 <= int(text[:9]) <= limits.THREADS):
+        raise UsageError(f"--ranks {text}: give one whole number from 2 to {limits.THREADS:,}")
+    return int(text)

@@ -1,0 +1,1 @@
+"""Operator benchmarks: each case is a very small model, written without an exporter."""

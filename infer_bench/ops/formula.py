@@ -1,0 +1,73 @@
+"""Peak arithmetic on paper: cores × operations a cycle × clock."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import psutil
+
+# By precision, the first CPU flag that is present decides. Two vector units a core are assumed.
+_CPU_OPERATIONS = {
+    "fp32": {"avx512f": 64, "fma": 32, "avx": 16, "sse2": 8, "asimd": 16, "neon": 8},
+    "fp16": {"amx_fp16": 1024, "avx512_fp16": 128, "asimdhp": 32},
+    "bf16": {"amx_bf16": 1024, "avx512_bf16": 128, "bf16": 64},
+    "int8": {
+        **{"amx_int8": 2048, "avx512_vnni": 256, "avx_vnni": 128, "avx512bw": 128, "avx2": 64},
+        **{"i8mm": 128, "asimddp": 64, "asimd": 32},
+    },
+}
+# Dense FP16 on the tensor cores of one multiprocessor, by compute capability.
+_TENSOR_OPERATIONS = {70: 1024, 72: 1024, 75: 1024, 80: 2048, 86: 1024, 87: 2048, 89: 1024}
+_TENSOR_OPERATIONS |= {90: 4096, 100: 8192, 120: 1024}
+_NARROW_GPUS = (60, 70, 72, 75, 80)  # 64 FP32 lanes a multiprocessor; the others have 128
+
+
+@dataclass(frozen=True)
+class Formula:
+    device: str
+    precision: str
+    cores: int  # a GPU's multiprocessors
+    operations_a_cycle: int
+    clock_mhz: float
+    unit: str  # the instruction set, or the compute capability
+
+    def gflops(self, threads: int) -> float:
+        cores = min(threads, self.cores) if self.device == "cpu" else self.cores
+        return cores * self.operations_a_cycle * self.clock_mhz / 1e3
+
+
+def of_the_cpu(features: Sequence[str], cores: int, clock_mhz: float | None) -> list[Formula]:
+    found = []
+    for precision, units in _CPU_OPERATIONS.items():
+        if clock_mhz and (unit := next((flag for flag in units if flag in features), None)):
+            found.append(Formula("cpu", precision, cores, units[unit], clock_mhz, unit))
+    return found
+
+
+def cpu_clock_mhz() -> float | None:
+    """The highest that the system admits to. A virtual machine often runs above it."""
+    with contextlib.suppress(Exception):  # psutil raises all sorts where there is no such file
+        clock = psutil.cpu_freq()
+        return clock.max or clock.current or None
+    return None
+
+
+def of_a_gpu(device: str, capability: int, cores: int, clock_mhz: float) -> list[Formula]:
+    operations = {"fp32": 128 if capability in _NARROW_GPUS else 256}
+    if half := _TENSOR_OPERATIONS.get(capability):
+        operations["fp16"] = half
+        operations |= {"int8": 2 * half} if capability > 70 else {}
+        operations |= {"bf16": half, "tf32": half // 2} if capability >= 80 else {}
+    unit = f"sm {capability / 10:.1f}"
+    return [Formula(device, name, cores, n, clock_mhz, unit) for name, n in operations.items()]
+
+
+def ask_the_gpu(device: str) -> list[Formula]:
+    """A worker's task. Nothing, where PyTorch cannot say."""
+    with contextlib.suppress(Exception):
+        import torch
+
+        gpu = torch.cuda.get_device_properties(torch.device(device))
+        cores, clock_mhz = gpu.multi_processor_count, gpu.clock_rate / 1e3
+        return of_a_gpu(device, 10 * gpu.major + gpu.minor, cores, clock_mhz)
+    return []
