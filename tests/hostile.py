@@ -1,16 +1,15 @@
 """Graphs that compute what they did in FP32, and collapse in INT8."""
 
 import numpy as np
-import onnx
-from onnx import numpy_helper
 
 from tests import graphs
 
 
-def network(file, factor=1, activation="Relu (c)", classes=True):
+def network(file, factor=1, activation="Relu (c)", classes=True, blind=False):
     """Five layers. `second` gives one channel `factor` times too large, and `third` undoes it.
 
     With an `activation` of `Abs (c)`, the factor cannot be moved back into the weights.
+    A `blind` one ignores the first channel of its input.
     """
     output = "logits" if classes else "features"
     text = f"""
@@ -28,6 +27,7 @@ def network(file, factor=1, activation="Relu (c)", classes=True):
     shapes = {"w1": (16, 3, 3, 3), "w2": (16, 16, 1, 1), "w3": (16, 16, 1, 1), "w4": (16, 16, 3, 3)}
     weights = graphs.random_weights(**shapes, w5=(10, 400))
     weights["w4"] -= weights["w4"].mean((2, 3), keepdims=True)  # so that every class gets answers
+    weights["w1"][:, 0] *= not blind
     weights["b2"] = np.full(16, 0.1, "f4")
     weights["w2"][0] *= factor
     weights["b2"][0] *= factor
@@ -38,7 +38,3 @@ def network(file, factor=1, activation="Relu (c)", classes=True):
 def inputs(file, count=320):
     np.save(file, np.random.default_rng(0).standard_normal((count, 3, 12, 12), "f4"))
     return file
-
-
-def weights_of(file):
-    return {t.name: numpy_helper.to_array(t) for t in onnx.load(file).graph.initializer}

@@ -9,9 +9,10 @@ from onnxruntime import quantization
 
 from infer_bench.data.inputs import Inputs, Sample
 from infer_bench.measure.server import heartbeat
-from infer_bench.models import graphs, int8_nodes, recipes, rounding, symmetric
+from infer_bench.models import graphs, int8_nodes, metadata, recipes, rounding, symmetric
 from infer_bench.models.float16 import to_float16
 from infer_bench.models.manifest import Manifest
+from infer_bench.models.quantiser import Quantiser
 
 
 class _Calibration(quantization.CalibrationDataReader):
@@ -30,20 +31,28 @@ def convert(
         graphs.write(to_float16(graphs.read(graph)), folder)
         return
     assert calibration
-    batches = Inputs(calibration, model.inputs).calibration_batches(model.fixed_batch)
+    original, items = graphs.read(graph), Inputs(calibration, model.inputs)
+    int8, choices = recipes.INT8[recipe], metadata.read(original).int8
     with tempfile.TemporaryDirectory(dir=folder.resolve()) as scratch:
         tempfile.tempdir = scratch  # the quantiser's copies of the model can outgrow /tmp
         try:
-            quantized = _quantize(graph, recipes.INT8[recipe], batches, Path(scratch))
+            if choices:
+                quantiser = Quantiser(original, int8, items, model.fixed_batch, Path(scratch))
+                quantized = quantiser.quantised(choices)
+                quantized = symmetric.finish(quantized) if int8.symmetric else quantized
+            else:
+                folded = int8_nodes.folded(original, int8, Path(scratch))
+                del original  # a large model must not be held twice
+                batches = items.calibration_batches(model.fixed_batch)
+                quantized = _quantize(folded, int8, batches, Path(scratch))
         finally:
             tempfile.tempdir = None
     graphs.write(quantized, folder)
 
 
 def _quantize(
-    graph: Path, recipe: recipes.Int8Recipe, batches: Iterator[Sample], scratch: Path
+    folded: onnx.ModelProto, recipe: recipes.Int8Recipe, batches: Iterator[Sample], scratch: Path
 ) -> onnx.ModelProto:
-    folded = int8_nodes.folded(graphs.read(graph), recipe, scratch)
     nodes = int8_nodes.choose(folded.graph, recipe)
     if not nodes:
         return folded  # the cell's evidence then says what stayed in float

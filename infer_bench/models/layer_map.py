@@ -33,6 +33,10 @@ class LayerMap:
     def layers(self) -> list[str]:
         return list(dict.fromkeys(self.owners.values()))
 
+    def owns(self, node: onnx.NodeProto) -> bool:
+        """Whether the node is a layer of its own."""
+        return self.owners.get(node.output[0]) == node.output[0]
+
     def key(self, node: onnx.NodeProto) -> str:
         """The node's tensor in the original graph, which is the same for every recipe."""
         name = node.name.removesuffix("/MatMulAddFusion").removesuffix("/MatMulAddFusion/")

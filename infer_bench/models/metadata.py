@@ -2,16 +2,18 @@
 
 import json
 import math
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import onnx
 from PIL import Image
 
 from infer_bench.errors import UsageError, one_line
 from infer_bench.models import graphs
-from infer_bench.models.manifest import Preprocess
+from infer_bench.models.manifest import Manifest, Preprocess
 from infer_bench.models.recipes import METHODS, Int8Choices
-from infer_bench.plain import from_plain
+from infer_bench.plain import dumps, from_plain
 
 KEY = "infer_bench"
 _NARROWEST_CROP = 0.01  # a picture is enlarged by its inverse
@@ -40,6 +42,21 @@ def read(model: onnx.ModelProto) -> Known:
             "Make the file again, or remove that entry"
         ) from error
     return known
+
+
+def save_rescued(
+    graph: Path, model: Manifest, choices: Int8Choices, assumed: bool, file: Path
+) -> None:
+    """The worker task that writes the FP32 graph with all that a sweep of it needs."""
+    rescued = graphs.read(graph)
+    known = Known(model.weights, model.preprocess, assumed, model.labels, choices)
+    others = {entry.key: entry.value for entry in rescued.metadata_props}
+    onnx.helper.set_model_props(rescued, others | {KEY: dumps(known)})
+    # Written aside first, so that a full disk leaves no half of a model.
+    with tempfile.TemporaryDirectory(prefix=".", dir=file.parent) as draft:
+        graphs.write(rescued, Path(draft), file.name)
+        for part in sorted(Path(draft).iterdir(), reverse=True):
+            part.rename(file.with_name(part.name))
 
 
 def _check_preprocess(given: Preprocess) -> None:

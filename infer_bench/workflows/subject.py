@@ -87,6 +87,11 @@ class Subject(ABC):
             )
         return found
 
+    def seen_twice(self) -> int:
+        """How many of the evaluated items are in the calibration data too."""
+        seen = (self.inputs(part).folder / FINGERPRINTS_FILE for part in (EVALUATION, CALIBRATION))
+        return int(np.isin(*map(np.load, seen)).sum())
+
     def notes(self, calibrated: bool) -> list[str]:
         evaluation = self.prepared(EVALUATION)
         found = [*self.manifest.notes, *evaluation.notes]
@@ -100,8 +105,7 @@ class Subject(ABC):
             )
         if calibrated:
             found += self.calibration_notes()
-            seen = (self.inputs(p).folder / FINGERPRINTS_FILE for p in (EVALUATION, CALIBRATION))
-            if shared := int(np.isin(*map(np.load, seen)).sum()):
+            if shared := self.seen_twice():
                 found.append(
                     f"{shared} of the evaluated items are in the calibration data too, which "
                     "flatters INT8. Give --calib other items"
