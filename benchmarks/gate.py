@@ -86,8 +86,13 @@ def judge(unchanged: list[Result], slowed: list[Result]) -> None:
     tally("within a run, unchanged", twins, "5% at most")
     tally("within a run, 8% slower", within, "90% at least")
     # The least allowances with which 19 of 20 reruns would show no change at all.
-    cell = [max(abs(own.value) - own.half for own in r.reruns.own.values()) for r in reruns]
-    machine = [abs(r.reruns.shared) for r in reruns]
+    cell = [
+        max(abs(own.value) - own.half for own in map(r.reruns.floor_apart, range(len(r.reruns))))
+        for r in reruns
+    ]
+    machine = [abs(r.reruns.shared_floor) for r in reruns]
+    drift = math.expm1(max(abs(r.reruns.shared) for r in reruns))
+    print(f"the medians of all cells moved together by up to {drift:.0%}")
     for name, logs, used in (
         ("one cell", cell, time_change.CELL_ALLOWANCE),
         ("all cells", machine, time_change.MACHINE_ALLOWANCE),
@@ -101,14 +106,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workdir", type=Path, help="keeps the runs")
     parser.add_argument("--reruns", type=int, default=10, help="sweeps of each kind, 2 at least")
-    parser.add_argument("--blocks", type=int, default=8)
+    parser.add_argument("--blocks", type=int, default=8, help="4 at least")
     parser.add_argument("--minutes", type=float, default=10, help="start no sweep that ends later")
     arguments = parser.parse_args()
     deadline = time.monotonic() + 60 * arguments.minutes
     with tempfile.TemporaryDirectory() as scratch:
         workdir = (arguments.workdir or Path(scratch)).resolve()
         workdir.mkdir(parents=True, exist_ok=True)
-        unchanged, slowed, blocks = [], [], arguments.blocks
+        unchanged, slowed, blocks = [], [], max(arguments.blocks, 4)
         for number in range(max(arguments.reruns, 2)):
             start = time.monotonic()
             unchanged.append(sweep(workdir, f"unchanged-{number}", {}, blocks))

@@ -180,7 +180,7 @@ def _notes(comparison: "Comparison") -> Iterator[str]:
     yield {
         "paired": "Times are paired by round.",
         "separate runs": "The runs were not interleaved, so each cell's time is measured against "
-        "the other cells, and its interval is widened by an allowance.",
+        "the other cells. It can differ from the ratio of the medians, and has a wider interval.",
         "separate machines": "The hardware differs, so times compare the machines as they were "
         "during these runs.",
     }[comparison.method] + " Intervals are corrected for the number of cells."

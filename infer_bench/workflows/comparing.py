@@ -12,7 +12,8 @@ from infer_bench.analysis.differences import Difference
 from infer_bench.analysis.gate import Finding, Gate
 from infer_bench.analysis.intervals import Estimate
 from infer_bench.analysis.qualifying import Row
-from infer_bench.analysis.time_change import Rerun, Reruns, Timed
+from infer_bench.analysis.reruns import Rerun, Reruns
+from infer_bench.analysis.time_change import Timed
 from infer_bench.errors import UsageError, unknown_name
 from infer_bench.spec import Cell
 from infer_bench.workflows.results import Result
@@ -157,8 +158,8 @@ def _times(
     if method == "separate runs" and closed:
         controls = (differences.is_control(base.run, a, new.run, b) for a, b in closed)
         both = [Rerun(base.timed(a), new.timed(b), next(controls)) for a, b in closed]
-        reruns = time_change.between_runs(both, count)
-        return times | {old: reruns.changes[old.id] for old, _ in closed}, reruns
+        reruns = Reruns(both)
+        return times | {old: reruns.change(n) for n, (old, _) in enumerate(closed)}, reruns
     measure = time_change.in_one_run if method == "paired" else time_change.across_machines
     return times | {a: measure(base.timed(a), new.timed(b), count) for a, b in closed}, None
 
