@@ -20,8 +20,9 @@ from markdown_it import MarkdownIt
 from infer_bench.cli import main
 from infer_bench.errors import StorageError
 from infer_bench.report import formats, markdown, page
-from infer_bench.report.page import accuracy, distributions, provenance
+from infer_bench.report.page import accuracy, distributions, feeding, provenance
 from infer_bench.report.page.scope import Scope
+from infer_bench.store.records import Pipeline
 from infer_bench.store.run import Run
 from infer_bench.workflows import results
 from tests import report_runs, runs
@@ -197,3 +198,13 @@ def test_a_histogram_is_small_and_holds_nearly_all_calls(values, copies):
     assert len(counts) <= 32
     assert counts.sum() >= 0.99 * len(samples)
     assert edges[0] < np.median(samples) < edges[-1]
+
+
+def test_a_cell_fed_from_files_shows_each_stage(tmp_path):
+    run = report_runs.write(tmp_path, PAIR)
+    stages = {"read": 1, "decode": 8, "preprocess": 3, "copy": 0.5, "engine": 2}
+    rates = {"0": [69, 69], "2": [140, 140]}
+    run.append(Pipeline(PAIR[0].id, {name: [ms, ms] for name, ms in stages.items()}, rates))
+    chart, notes = feeding.section(Scope([results.read(run)])).parts
+    assert {trace["name"]: trace["x"][0] for trace in chart.traces} == pytest.approx(stages)
+    assert "most of it to decode" in notes.items[0]

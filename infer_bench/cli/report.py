@@ -32,19 +32,16 @@ def run(arguments: argparse.Namespace) -> int:
     asked, file = given(arguments), arguments.file
     workdir = Path(asked.get("workdir", ".")).expanduser()
     goal_flags = {flag: asked[flag] for flag in flags.GOAL_FLAGS if flag in asked}
-    form = (
-        file and formats.of_file(file)
-        if arguments.format is None
-        else formats.named(arguments.format)
-    )
+    form = None if arguments.format is None else formats.named(arguments.format)
+    if file and not form:
+        form = formats.of_file(file)
     results = read_all(arguments.runs, workdir, goal_flags)
-    data_only = form and not file
-    if data_only:
-        sys.stdout.buffer.write(form.render(results).encode(errors="replace"))
-    elif file:
+    if form and file:
         formats.save(results, form, file)
         print(outcome.render(results), flush=True)
         _say(f"\nWrote {file}")
+    elif form:
+        sys.stdout.buffer.write(form.render(results).encode(errors="replace"))
     else:
         print(outcome.render(results), flush=True)
         try:

@@ -26,6 +26,7 @@ from infer_bench.report.page import (
     caveats,
     cells,
     distributions,
+    feeding,
     holds,
     provenance,
     scaling,
@@ -51,6 +52,7 @@ SECTIONS: tuple[Callable[[Scope], Section], ...] = (
     traffic.server,
     traffic.frames,
     holds.section,
+    feeding.section,
     distributions.section,
     cells.section,
     caveats.not_run,
@@ -75,7 +77,7 @@ def render(results: Sequence["Result"]) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     sections = [section for make in SECTIONS if (section := make(scope)).parts]
-    body = environment.get_template("page.html").render(
+    pieces = environment.get_template("page.html").generate(
         scope=scope,
         sections=sections,
         version=__version__,
@@ -83,7 +85,7 @@ def render(results: Sequence["Result"]) -> str:
         script=(here / "page.js").read_text("utf-8"),
         plotly=plotly.read_text("utf-8") if any(each.cards for each in sections) else "",
     )
-    return f"{OPENING}\n{body}\n"
+    return "".join([OPENING, "\n", *pieces, "\n"])
 
 
 def _plotly_js() -> Path:
