@@ -204,7 +204,8 @@ def test_a_cell_fed_from_files_shows_each_stage(tmp_path):
     run = report_runs.write(tmp_path, PAIR)
     stages = {"read": 1, "decode": 8, "preprocess": 3, "copy": 0.5, "engine": 2}
     rates = {"0": [69, 69], "2": [140, 140]}
-    run.append(Pipeline(PAIR[0].id, {name: [ms, ms] for name, ms in stages.items()}, rates))
+    by_block = {name: [ms, ms] for name, ms in (stages | {"wait-2": 5}).items()}
+    run.append(Pipeline(PAIR[0].id, by_block, rates))
     chart, notes = feeding.section(Scope([results.read(run)])).parts
     assert {trace["name"]: trace["x"][0] for trace in chart.traces} == pytest.approx(stages)
     assert "most of it to decode" in notes.items[0]

@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write FILE.html, .md, .csv or .json (default: report.html, in the run or --workdir)",
     )
-    choice = flags.GOAL_FLAGS | flags.DEPLOY_FLAGS
-    add_flags(parser, {"the choice": choice, "places": {"workdir": flags.FLAGS["workdir"]}})
+    places = {"workdir": flags.FLAGS["workdir"]}
+    add_flags(parser, {"the choice": flags.GOAL_FLAGS, "places": places})
 
 
 def run(arguments: argparse.Namespace) -> int:

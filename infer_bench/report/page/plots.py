@@ -49,6 +49,7 @@ def whiskers(values: Sequence[float], ends: Sequence[Bounds], colour: str) -> Pl
     pairs = list(zip(values, ends, strict=True))
     return {
         "type": "data",
+        "visible": any(low is not None for low, _ in ends),  # or a cap would pass for certainty
         "array": [None if high is None else high - value for value, (_, high) in pairs],
         "arrayminus": [None if low is None else value - low for value, (low, _) in pairs],
         "color": colour,

@@ -12,7 +12,10 @@ _MEASURES = {
     "max_rate": ("capacity", "requests a second"),
 }
 _TITLES = {"batch": "batch size", "threads": "threads", "concurrency": "requests at once"}
-_MARKS = "Whiskers are 95% intervals. A cross is not a sound result."
+_MARKS = (
+    "Whiskers are 95% intervals, or for a server reach the rate that failed. "
+    "A cross is not a sound result."
+)
 
 
 def batches(scope: Scope) -> Section:
