@@ -13,7 +13,11 @@ from infer_bench import __version__
 from infer_bench.errors import InferBenchError, UsageError
 from infer_bench.report.text import printable
 
-_NAMES = (module.name for module in pkgutil.iter_modules(__path__) if module.name != "arguments")
+_NAMES = (
+    module.name
+    for module in pkgutil.iter_modules(__path__)
+    if module.name not in ("arguments", "conclusion")
+)
 _COMMANDS = [importlib.import_module(f"{__name__}.{name}") for name in _NAMES]
 
 

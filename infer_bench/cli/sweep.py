@@ -5,6 +5,7 @@ from pathlib import Path
 
 from infer_bench import flags, sweep_file
 from infer_bench.cli.arguments import add_flags, given
+from infer_bench.cli.conclusion import conclude
 from infer_bench.errors import UsageError
 from infer_bench.request import parse
 from infer_bench.workflows import preflight
@@ -32,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     if "resume" not in asked and "host" not in asked:
         preflight.check(parse(asked))  # before the slower imports
 
-    from infer_bench.report import forecast, outcome
+    from infer_bench.report import forecast
     from infer_bench.workflows import dry_run, hosted, run_folder, sweep
 
     if "host" in asked:
@@ -44,6 +45,4 @@ def run(arguments: argparse.Namespace) -> int:
             print(forecast.render(dry_run.forecast(request)))
             return 0
         result = sweep.sweep(request)
-    print(outcome.render([result]))
-    print(f"\nRun: {result.folder}")
-    return 0 if result.succeeded else 1
+    return conclude(result)

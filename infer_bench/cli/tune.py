@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from infer_bench import flags
 from infer_bench.cli.arguments import add_flags, given
+from infer_bench.cli.conclusion import conclude
 from infer_bench.request import parse
 from infer_bench.workflows import preflight
 
@@ -14,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from infer_bench.report import outcome, tuning
+    from infer_bench.report import tuning
     from infer_bench.workflows import hosted, run_folder, tune, tuning_space
 
     asked = given(arguments)
@@ -31,6 +32,4 @@ def run(arguments: argparse.Namespace) -> int:
         tuning_space.check(request)
         preflight.check(request)
         result = tune.tune(request)
-    print(outcome.render([result]))
-    print(f"\n{tuning.render(result, request.given)}\n\nRun: {result.folder}")
-    return 0 if result.succeeded else 1
+    return conclude(result, tuning.render(result, request.given))

@@ -9,20 +9,13 @@ from infer_bench.analysis.summary import Row
 from infer_bench.progress import duration
 from infer_bench.report.phrases import cell_name
 from infer_bench.report.text import paragraph, printable
-from infer_bench.request import Given, as_arguments
+from infer_bench.request import Given, as_arguments, parse
 
 if TYPE_CHECKING:
     from infer_bench.workflows.results import Result
 
-_KEPT = (
-    *flags.MODEL_FLAGS,
-    *flags.DATA_FLAGS,
-    *flags.PREPROCESS_FLAGS,
-    *flags.PLACE_FLAGS,
-    *flags.HOST_FLAGS,
-    "metric",
-    "cpus",
-)
+_KEPT = (*flags.DATA_FLAGS, *flags.PLACE_FLAGS, *flags.HOST_FLAGS, "preprocess", "metric", "cpus")
+_IN_A_RESCUED_MODEL = (*flags.MODEL_FLAGS, *flags.PREPROCESS_FLAGS)
 
 
 def render(result: "Result", given: Given) -> str:
@@ -64,5 +57,7 @@ def _gain(result: "Result") -> str:
 def _flags(row: Row, given: Given) -> list[str]:
     axes = ["model", "engine", "precision", "batch", "threads"]
     axes += ["device"] * (row["device"] != "cpu") + ["concurrency"] * bool(row["concurrency"])
-    kept = {flag: given[flag] for flag in _KEPT if flag in given and flag not in axes}
+    rescued = row["model"] not in (source.name for source in parse(given).models)
+    wanted = _KEPT if rescued else (*_KEPT, *_IN_A_RESCUED_MODEL)
+    kept = {flag: given[flag] for flag in wanted if flag in given and flag not in axes}
     return as_arguments({axis: str(row[axis]) for axis in axes} | kept)

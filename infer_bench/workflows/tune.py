@@ -8,7 +8,7 @@ from infer_bench.measure import schedule
 from infer_bench.request import Request
 from infer_bench.store.records import Tuning
 from infer_bench.store.run import Run
-from infer_bench.workflows import planning, results, run_folder, tuning_space
+from infer_bench.workflows import planning, results, run_folder, tune_rescue, tuning_space
 from infer_bench.workflows.context import Context, working_on
 from infer_bench.workflows.searching import Search
 from infer_bench.workflows.sweep import Steps, summarised
@@ -17,7 +17,7 @@ from infer_bench.workflows.tuning_space import Candidates
 
 COMMAND = "tune"
 USUAL_BUDGET_S = 300.0
-_SEARCH_SHARE = 0.7  # of the budget
+_RESCUE_SHARE, _SEARCH_SHARE = 0.5, 0.7  # of what is left of the budget
 _FINAL_BLOCKS, _MOST_FINAL_BLOCKS = 6, 30
 
 
@@ -27,13 +27,23 @@ def tune(request: Request) -> results.Result:
         with summarised(context, run):
             steps, budget_s = Steps(context, run), request.budget_s or USUAL_BUDGET_S
             candidates = _candidates(context, run, steps)
+            start = time.monotonic()
+            if run.plan.cells:
+                rescued = tune_rescue.stored(run, candidates.subject.name)
+            else:
+                rescue_s = _RESCUE_SHARE * budget_s
+                rescued = tune_rescue.if_needed(context, run, steps, candidates, rescue_s)
+            if rescued:
+                context.request = tune_rescue.request_for(request, run, rescued)
+                candidates = _candidates(context, run, steps)
             if not run.plan.cells:
-                _search(context, run, steps, candidates, _SEARCH_SHARE * budget_s)
+                search_s = _SEARCH_SHARE * (budget_s - (time.monotonic() - start))
+                _search(context, run, steps, candidates, search_s, show_int8=bool(rescued))
             every = {(each := candidates.planned(p)).cell: each for p in candidates.points()}
             finalists = [every[cell] for cell in run.plan.cells if cell in every]
             steps.record_plan(finalists, [])
             entrants = steps.check(finalists, steps.build(finalists))
-            left_s = budget_s - (run.tuning.search_s if run.tuning else 0)
+            left_s = budget_s - (time.monotonic() - start)
             thorough = request.budget_s or request.goal.max_p50_ms or request.goal.max_p99_ms
             most = _MOST_FINAL_BLOCKS if thorough else _FINAL_BLOCKS
             with steps.noting_the_board():
@@ -62,15 +72,25 @@ def _candidates(context: Context, run: Run, steps: Steps) -> Candidates:
 
 
 def _search(
-    context: Context, run: Run, steps: Steps, candidates: Candidates, budget_s: float
+    context: Context,
+    run: Run,
+    steps: Steps,
+    candidates: Candidates,
+    budget_s: float,
+    show_int8: bool,
 ) -> None:
     search, start = Search(context, run, steps, candidates), time.monotonic()
     search.run(budget_s)
     usual = [space.usual for space in candidates.spaces]
-    in_fp32 = [p for p in usual if candidates.families[p.family].target.precision == "fp32"]
+    in_fp32, in_int8 = (
+        [point for point in usual if candidates.families[point.family].target.precision == name]
+        for name in ("fp32", "int8")
+    )
     winner, untuned = search.best(), search.best(usual)
     chosen = [search.best(in_fp32), untuned, search.reserve(), winner]
     finalists = [point for point in dict.fromkeys(chosen) if point] or search.nearest()
+    if show_int8 and not {point.family for point in finalists} & {p.family for p in in_int8}:
+        finalists += in_int8[:1]  # what the rescue came to is worth knowing, even where it loses
     if not finalists:
         raise InferBenchError(f"no cell ran: {list(run.failures.values())[-1].reason}")
 

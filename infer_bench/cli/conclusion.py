@@ -1,0 +1,19 @@
+"""How `sweep` and `tune` end."""
+
+import sys
+from typing import TYPE_CHECKING
+
+from infer_bench.report.text import printable
+
+if TYPE_CHECKING:
+    from infer_bench.workflows.results import Result
+
+
+def conclude(result: "Result", *more: str) -> int:
+    from infer_bench.analysis import trust
+    from infer_bench.report import outcome
+
+    for warning in trust.warnings(result.run, result.rows):
+        print(printable(f"warning: {warning}"), file=sys.stderr)
+    print(outcome.render([result]), *more, printable(f"Run: {result.folder}"), sep="\n\n")
+    return 0 if result.succeeded else 1
