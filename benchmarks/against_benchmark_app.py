@@ -17,7 +17,7 @@ def theirs(entrant) -> tuple[float, float]:
     job, streams = entrant.built.job, entrant.built.job.lanes
     flags = ["-m", entrant.built.artifact.folder / "model.xml", "-t", 1, "-nthreads", job.threads]
     flags += ["-shape", list(job.model.inputs[0].shape_at(1)), "-ip", "f32"]
-    flags += ["-infer_precision", "f32", "-hint", "throughput" if streams > 1 else "latency"]
+    flags += ["-infer_precision", "f32", "-hint", "none", "-nstreams", streams]
     flags += ["-api", "async" if streams > 1 else "sync"]
     command = [sys.executable, "-c", _APP, *map(str, flags)]
     said = subprocess.run(command, capture_output=True, text=True, check=True).stdout

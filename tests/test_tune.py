@@ -4,6 +4,7 @@ import shlex
 import pytest
 
 from infer_bench.analysis.search import Point, Space, Standings, doublings
+from tests import hostile
 from tests.conftest import ROOT, records_of, rows_of
 
 SPACE = Space(Point(0, 1, 4, 1), [1, 8], [1, 2, 4], [1, 2, 4], {"layout": ["on"]}, on_cpu=True)
@@ -67,3 +68,17 @@ def test_with_limits_out_of_reach_it_shows_the_nearest_and_exits_1(cli, tiny):
 @pytest.mark.parametrize("flags", [(), ("--model", "lenet5,resnet18")])
 def test_it_takes_one_model(cli, flags):
     assert "one model" in cli.refuses("tune", *flags)
+
+
+def test_int8_that_collapses_is_rescued_and_reported_on_other_items(cli):
+    model = hostile.network(cli.folder / "net.onnx", factor=1000).name
+    data = hostile.inputs(cli.folder / "inputs.npy").name
+    flags = ("--model", model, "--data", data, "--engine", "ort:optimize=all", "--threads", 1)
+    tuned = cli("tune", *flags, "--min-agreement", 0.85, "--out", "tuned")
+    assert tuned.status == 0, tuned.err
+    assert "plain INT8 on ort:optimize=all falls short" in tuned.err
+    (int8,) = (row for row in rows_of(cli.folder / "tuned") if row["precision"] == "int8")
+    assert (int8["model"], int8["status"]) == ("tuned/net-rescued.onnx", "ok")
+    assert (int8["evaluated"], int8["agreement_lo"] > 0.85) == (256, True)
+    assert "sweep --model=tuned/net-rescued.onnx" in tuned.out
+    assert cli("tune", "--out", "tuned", "--resume").out == tuned.out
