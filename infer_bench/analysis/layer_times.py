@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from infer_bench.analysis.placing import Node, Placed, lead, operator_type, place
+from infer_bench.analysis.placing import Node, Placed, lead, place
 from infer_bench.engines.kernels import LAYOUT, PRECISION, Profile
 
 
@@ -105,7 +105,7 @@ def _describe(group: Sequence[Node]) -> tuple[str, str, tuple[str, ...]]:
     # No layer with weights hides behind another's name.
     named = dict.fromkeys([first.layer, *(n.layer for n in group if n.multiplies and n.on_data)])
     fused = dict.fromkeys(node.layer for node in group if node.layer not in named)
-    return " & ".join(named), operator_type(first.operator), tuple(fused)
+    return " & ".join(named), first.type, tuple(fused)
 
 
 def _unplaced(placed: Placed) -> tuple[str, str, tuple[str, ...]]:

@@ -13,9 +13,11 @@ _TYPES = {
     "Attention": r"attention|^mha$",
     "MatMul": r"matmul|gemm|fullyconnected|^linear|^(b|add)?mm$",
     "BatchNorm": r"batch_?norm",
+    "Normalization": r"^mvn$|(layer|instance|group)_?norm",
+    "Recurrent": r"lstm|^gru|^rnn",
 }
-_PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Attention", "Einsum", "LSTM", "GRU", "RNN")
-_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")
+_PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Attention", "Einsum", "Recurrent")
+_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout", "Transpose")
 _CONVERTING = ("Transpose", "Cast")
 _QUANTISER = re.compile(r"_(Q|Deq)uantizeLinear")
 # Eager functions that the exporter knows by another name.
@@ -36,6 +38,16 @@ class Node:
     sources: tuple[int, ...]  # the nodes that its data comes from
     on_data: bool = True  # not arithmetic on sizes or constants, which engines fold away
     call: str = ""  # the PyTorch function call that it was exported from, such as `add_65`
+    alone: bool = True  # that call became this one node
+
+    @property
+    def function(self) -> str:
+        return re.sub(r"_\d+$", "", self.call).strip("_")
+
+    @property
+    def type(self) -> str:
+        """`Gelu`, and not the `Div` with which its export begins."""
+        return operator_type(self.operator if self.alone else self.function.capitalize())
 
     @property
     def multiplies(self) -> bool:
@@ -65,13 +77,18 @@ def place(kernels: Sequence[Kernel], nodes: Sequence[Node]) -> list[Placed]:
     held = _by_module(kernels, nodes) if eager else _by_name(kernels, nodes)
     if not eager:
         _extend_upstream(kernels, nodes, held)
-    own = [sorted(indices) for indices in held]
+        _pair_off_nameless(kernels, nodes, held)
+    own = [set(indices) for indices in held]
     _absorb_followers(nodes, held)
+    # A layer goes where its main work is: a stray reshape would chain two whole layers together.
+    working = {n for indices in own for n in indices if nodes[n].operator not in _VIEWS}
+    settled = {nodes[n].layer for n in working}
     placed: list[Placed] = []
     for kernel, named, indices in zip(kernels, own, held, strict=True):
-        operator = operator_type(
-            lead(nodes[n] for n in named).operator if named else kernel.operator
-        )
+        main = {n for n in indices if n in working or nodes[n].multiplies} or named
+        indices = main | {n for n in indices if nodes[n].layer not in settled}
+        first = lead(nodes[n] for n in sorted(named)) if named else None
+        operator = first.type if first else operator_type(kernel.operator)
         if eager and operator == "BatchNorm" and not named:
             # The export folded it into the layer before it.
             indices = next((set(p.nodes) for p in reversed(placed) if p.nodes), indices)
@@ -110,6 +127,21 @@ def _look_up(name: str, known: dict[str, int]) -> int | None:
     return next((known[start] for start in starts if start in known), None)
 
 
+def _pair_off_nameless(
+    kernels: Sequence[Kernel], nodes: Sequence[Node], held: list[set[int]]
+) -> None:
+    """Kernels that lost their names take the nodes of their type in order, if the counts agree."""
+    kinds = [None if k.converts else operator_type(k.operator) for k in kernels]
+    for kind in _TYPES:
+        of_kind = [indices for indices, each in zip(held, kinds, strict=True) if each == kind]
+        alike = {n for n, node in enumerate(nodes) if operator_type(node.operator) == kind}
+        nameless = [indices for indices in of_kind if not indices & alike]
+        free = sorted(n for n in alike.difference(*of_kind) if nodes[n].on_data)
+        if len(free) == len(nameless):
+            for indices, n in zip(nameless, free, strict=True):
+                indices.add(n)
+
+
 def _extend_upstream(
     kernels: Sequence[Kernel], nodes: Sequence[Node], held: list[set[int]]
 ) -> None:
@@ -117,11 +149,11 @@ def _extend_upstream(
     taken = set().union(*held)
     for kernel, indices in zip(kernels, held, strict=True):
         kind = operator_type(kernel.operator)
-        types = [operator_type(nodes[n].operator) for n in indices]
         if kind in _PRODUCTS:
             wanted = not any(nodes[n].multiplies for n in indices)
         else:
-            wanted = bool(kernel.outputs) and not any(kind.endswith(each) for each in types)
+            plain = re.sub("^(QLinear|Nhwc)", "", kernel.operator)
+            wanted = bool(kernel.outputs) and all(nodes[n].operator != plain for n in indices)
         frontier = sorted(indices) if wanted else []
         while frontier:
             free = [n for n in nodes[frontier.pop(0)].sources if n not in taken]
@@ -141,6 +173,8 @@ def _absorb_followers(nodes: Sequence[Node], held: list[set[int]]) -> None:
     owner = {n: position for position, indices in enumerate(held) for n in indices}
     for n, node in enumerate(nodes):
         feeders = [owner[source] for source in node.sources if source in owner]
+        if node.multiplies:  # only into a kernel that multiplies too
+            feeders = [f for f in feeders if any(nodes[m].multiplies for m in held[f])]
         if n not in owner and node.on_data and feeders:
             owner[n] = max(feeders)
             held[owner[n]].add(n)
@@ -175,8 +209,7 @@ def _next_call(function: str, nodes: Sequence[Node], cursor: int, taken: set[int
         node = nodes[n]
         if not node.on_data:
             continue
-        called = re.sub(r"_\d+$", "", node.call).strip("_")
-        if n not in taken and (called in spellings or operator_type(node.operator) == kind):
+        if n not in taken and (node.function in spellings or operator_type(node.operator) == kind):
             same = (m for m, other in enumerate(nodes) if other.call == node.call and other.on_data)
             return {n, *same} if node.call else {n}
         if n in taken or node.multiplies:

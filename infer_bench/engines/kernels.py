@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from infer_bench.engines.base import Feed
+from infer_bench.engines.base import Engine, Feed
 from infer_bench.errors import InferBenchError
 
 LAYOUT, PRECISION = "layout", "precision"
@@ -49,6 +49,12 @@ class ProfiledSession(ABC):
     @abstractmethod
     def end_profile(self, feed: Feed, calls_ms: Sequence[float]) -> Profile:
         """A typical one of the calls since `start_profile`, whose times were `calls_ms`."""
+
+
+def has_profiler(engine: Engine) -> bool:
+    """An inherited profiler would not profile what a subclass loads in a way of its own."""
+    own = next(c for c in type(engine).__mro__ if {"load", "profiler"} & vars(c).keys())
+    return bool(vars(own).get("profiler"))
 
 
 def typical(calls_ms: Sequence[float], calls: Sequence[Sequence[Kernel]]) -> Profile:

@@ -15,7 +15,7 @@ from torch.autograd import profiler
 
 from infer_bench.engines.base import Feed, Job
 from infer_bench.engines.kernels import LAYOUT, PRECISION, Kernel, Profile, ProfiledSession, typical
-from infer_bench.engines.pytorch import _QUANTIZED_FILE, Torch, TorchCompile, TorchSession
+from infer_bench.engines.pytorch import _QUANTIZED_FILE, Torch, TorchSession
 from infer_bench.engines.pytorch_trace import executed_as
 from infer_bench.errors import Unsupported
 
@@ -38,8 +38,6 @@ _mark = getattr(torch._C._profiler, "_RecordFunctionFast", profiler.record_funct
 
 
 def profile(engine: Torch, job: Job, folder: Path) -> "ProfiledTorch":
-    if isinstance(engine, TorchCompile):
-        raise Unsupported("torch.compile merges the layers into generated code. Use --engine torch")
     quantized = folder / _QUANTIZED_FILE
     return ProfiledTorch(job, quantized if quantized.exists() else folder / job.source.name)
 

@@ -1,5 +1,7 @@
 """The worker task that lists a graph's nodes, for placing an engine's kernels on them."""
 
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from infer_bench.analysis.placing import Node
@@ -29,4 +31,5 @@ def outline(file: Path) -> list[Node]:
             nodes.append(
                 Node(node.name, node.op_type, layer, tuple(outputs), sources, on_data, call)
             )
-    return nodes
+    counts = Counter(node.call for node in nodes if node.call and node.on_data)
+    return [replace(node, alone=counts[node.call] < 2) for node in nodes]

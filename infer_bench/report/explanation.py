@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from infer_bench.analysis.layer_times import Row, Share
+from infer_bench.report import layer_errors
 from infer_bench.report.phrases import figure
 from infer_bench.report.text import paragraph, printable, table
 from infer_bench.workflows.explaining import Explanation
@@ -53,15 +54,15 @@ def why(found: Explanation) -> str:
         f"{names[slow]} takes {value:.2f} times as long as {names[1 - slow]} "
         f"(95% interval {low:.2f}-{high:.2f})"
     )
-    gap_ms = found.time.totals[slow].call_ms - found.time.totals[1 - slow].call_ms
+    causes = sorted(_causes(found, slow), reverse=True)
+    gap_ms = sum(ms for ms, _ in causes)
     plain_gap_ms = found.cells[1 - slow].p50_ms * (value - 1)
     if not 1 / 3 < gap_ms / plain_gap_ms < 3:
         return f"{claim}, but the profiles do not show that gap, and so cannot say why."
-    causes = sorted(_causes(found, slow), reverse=True)
     named = [
         text for n, (ms, text) in enumerate(causes[:3]) if not n or ms > _WORTH_NAMING * gap_ms
     ]
-    return f"{claim}: of the {_ms(gap_ms)} ms between their profiles, it loses {_and(named)}."
+    return f"{claim}: of a gap of {_ms(gap_ms)} ms in the profiles, it loses {_and(named)}."
 
 
 def _causes(found: Explanation, slow: int) -> Iterator[tuple[float, str]]:
@@ -81,10 +82,19 @@ def _causes(found: Explanation, slow: int) -> Iterator[tuple[float, str]]:
         if len(rows) > 1 and not any(row.fused for row in rows):
             where = f"{operator} layers"
         yield ms, f"{_ms(ms)} ms in {where} ({detail})"
-    totals = found.time.totals
-    for label, field in list(_PARTS.items())[1:]:
-        ms = getattr(totals[slow], field) - getattr(totals[1 - slow], field)
-        yield ms, f"{_ms(ms)} ms {'' if field == 'outside_ms' else 'in '}{label}"
+    slower, faster = found.time.totals[slow], found.time.totals[1 - slow]
+    for ms, where in (
+        (slower.layout_ms - faster.layout_ms, "in layout conversions"),
+        (slower.precision_ms - faster.precision_ms, "in precision conversions"),
+        (_own_outside_ms(found, slow) - _own_outside_ms(found, 1 - slow), "outside any layer"),
+    ):
+        yield ms, f"{_ms(ms)} ms {where}"
+
+
+def _own_outside_ms(found: Explanation, cell: int) -> float:
+    """Less the profiler's bookkeeping, which is done between the layers."""
+    totals, overhead = found.time.totals[cell], max(found.cells[cell].overhead, 1)
+    return max(totals.outside_ms - totals.call_ms * (1 - 1 / overhead), 0)
 
 
 def _heading(found: Explanation) -> str:
@@ -124,7 +134,7 @@ def _rows(title: str, rows: Sequence[Row], most: int) -> str:
     lines = []
     for row in shown:
         first, second = row.times_ms
-        kind = row.operator[:12] if title == "layer" else ""
+        kind = row.operator[:13] if title == "layer" else ""
         cells = [text for share in row.cells for text in columns(share)]
         lines.append([_label(row), kind, *cells, _change(second - first)])
     if rest:
@@ -153,7 +163,9 @@ def _label(row: Row) -> str:
 
 def _errors(found: Explanation) -> Iterator[str]:
     for side in found.cells:
-        if side.why_no_errors:
+        if side.errors:
+            yield layer_errors.render(side.errors, f"The error of {side.name}")
+        elif side.why_no_errors:
             yield paragraph(f"No errors by layer for {side.name}: {side.why_no_errors}")
 
 
@@ -162,7 +174,7 @@ def _notes(found: Explanation) -> Iterator[str]:
         outside = totals.outside_ms / totals.call_ms
         if outside > _TRUSTED:
             causes = "copies, and the GPU waiting for launches"
-            causes = "Python and the runtime's own work" if side.cell.device == "cpu" else causes
+            causes = "Python, the runtime and the profiler" if side.cell.device == "cpu" else causes
             yield f"{side.name} spends {outside:.0%} of its call outside any layer: {causes}"
         elif outside < -_TRUSTED:
             yield f"the kernels of {side.name} overlap, and add up to {1 - outside:.0%} of its call"

@@ -6,14 +6,15 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from infer_bench import engines
 from infer_bench.analysis import pairing, summary
 from infer_bench.analysis.intervals import Estimate, across_blocks
+from infer_bench.analysis.layer_errors import LayerErrors
 from infer_bench.analysis.layer_times import LayerTimes, layer_times
 from infer_bench.analysis.placing import Node
 from infer_bench.analysis.verdict import SNR_FLOOR_DB
+from infer_bench.engines.kernels import has_profiler
 from infer_bench.errors import InferBenchError, StorageError, UsageError
 from infer_bench.measure.entrant import Entrant
 from infer_bench.measure.nursery import Nursery, ParentLost
@@ -27,6 +28,7 @@ from infer_bench.store.records import Block, Process
 from infer_bench.store.run import Run
 from infer_bench.workflows import building, planning, results, run_folder
 from infer_bench.workflows.context import Context, working_on
+from infer_bench.workflows.errors_by_layer import explain_errors
 from infer_bench.workflows.planning import Planned
 from infer_bench.workflows.sweep import Steps
 from infer_bench.workflows.timing import Timer
@@ -43,7 +45,7 @@ class Side:
     reason: str | None
     p50_ms: float  # of the plain call
     overhead: float  # the profiled call's time ÷ the plain call's, in the same rounds
-    errors: Any = None  # LayerErrors, for a cell that is not FP32 or that drifts
+    errors: LayerErrors | None = None  # for a cell that is not FP32 or that drifts
     why_no_errors: str | None = None
 
 
@@ -102,7 +104,7 @@ def _check_pair(planned: Sequence[Planned]) -> None:
             f"Name two, {_EXAMPLES}"
         )
     for each in planned:
-        if not engines.named(each.contender.engine.name).profiler:
+        if not has_profiler(engines.named(each.contender.engine.name)):
             raise UsageError(
                 f"--engine {each.cell.engine} has no profiler that sees the model's layers. "
                 "Use torch, ort, openvino or trt; `sweep` times any engine as a whole"
@@ -175,8 +177,13 @@ def _side(
     return Side(name, cell, row["status"], row["reason"], row["p50_ms"], overhead, errors, why_not)
 
 
-def _errors(context: Context, planned: Planned, row: summary.Row) -> tuple[Any, str | None]:
+def _errors(
+    context: Context, planned: Planned, row: summary.Row
+) -> tuple[LayerErrors | None, str | None]:
     drifts = row["status"] == "wrong" or (row["snr_db"] or math.inf) < SNR_FLOOR_DB["fp32"]
     if planned.cell.precision == "fp32" and not drifts:
         return None, None
-    return None, None
+    try:
+        return explain_errors(context, planned), None
+    except InferBenchError as error:  # the times are still worth having
+        return None, str(error)
