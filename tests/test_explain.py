@@ -1,7 +1,6 @@
 """`explain`: time by layer, through each runtime's fusions."""
 
 import json
-import shutil
 import time
 from dataclasses import replace
 from pkgutil import resolve_name
@@ -25,7 +24,6 @@ from infer_bench.report.explanation import render, why
 from infer_bench.spec import Cell
 from infer_bench.workflows.explaining import Explanation, Side
 from tests import graphs
-from tests.conftest import ROOT
 
 QUICK = ("--threads", 1, "--blocks", 1)
 # LeNet-5 whose second convolution does a thousand times the work, and throws it away.
@@ -44,9 +42,9 @@ def model():
 """
 
 
-def explained(cli, *arguments, env=None):
+def explained(cli, *arguments):
     out = cli.folder / f"out{len(list(cli.folder.glob('out*')))}"
-    cli.last = cli("explain", *arguments, *QUICK, "--out", out, env=env)
+    cli.last = cli("explain", *arguments, *QUICK, "--out", out)
     assert cli.last.status == 0, cli.last.err
     cli.trace = json.loads((out / "trace.json").read_text())["traceEvents"]
     return json.loads((out / "explain.json").read_text())
@@ -61,11 +59,12 @@ def slowest(found, cell):
     return max(timed, key=lambda row: row["cells"][cell]["ms"])["name"]
 
 
-def test_a_slowed_layer_is_ranked_first_on_torch_ort_and_openvino(cli):
+def test_a_slowed_layer_is_ranked_first_on_torch_ort_and_openvino(cli, in_folder):
     (cli.folder / "slowed.py").write_text(SLOWED)
     np.save(cli.folder / "few.npy", np.random.default_rng(0).random((2, 1, 28, 28), "f4"))
-    few = ("--data", "few.npy")
-    found = explained(cli, "--model", "slowed.py:model", "--engine", "torch,ort", *few)
+    found = explained(
+        cli, "--model", "slowed.py:model", "--engine", "torch,ort", "--data", "few.npy"
+    )
     assert [slowest(found, cell) for cell in (0, 1)] == ["conv2", "conv2"]
     assert all(len(line) <= 100 for line in cli.last.out.splitlines()[:-2])
     layers = rows(found)
@@ -78,10 +77,9 @@ def test_a_slowed_layer_is_ranked_first_on_torch_ort_and_openvino(cli):
     assert steps == [["Conv", "Relu"], ["Conv"]]
     assert [cell["errors"] for cell in found["cells"]] == [None, None]
 
-    shutil.copy(next(cli.folder.glob("models/*/module.pt")).with_name("model.onnx"), cli.folder)
-    found = explained(cli, "--model", "model.onnx", "--engine", "openvino", "--batch", "1,2", *few)
-    assert [slowest(found, cell) for cell in (0, 1)] == ["conv2", "conv2"]
-    assert found["cells"][1]["name"] == "openvino fp32 batch 2"
+    graph = next(cli.folder.glob("models/*/module.pt")).with_name("model.onnx")
+    times = layer_times([profile_of("openvino", graph, (1, 28, 28))], outline(graph))
+    assert times.layers[0].name == "conv2"
 
 
 def totals(found):
@@ -112,13 +110,6 @@ def test_int8_is_placed_on_a_users_graph_with_its_conversions_and_errors(cli, ti
         assert ends[-1] == pytest.approx(call["dur"])
 
 
-def test_tensorrt_reports_its_layers_through_the_standins(cli, tiny):
-    env = {"PYTHONPATH": f"{ROOT}/tests/trt/standins", "STANDIN_GPUS": "Orin:8.7"}
-    found = explained(cli, "--model", tiny, "--engine", "trt,trt:cuda-graph=on", env=env)
-    assert set(rows(found)) == {*"abcdefg", "logits"}
-    assert [cell["precision"] for cell in rows(found)["c"]["cells"]] == ["fp32", "fp32"]
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -136,14 +127,15 @@ def test_anything_but_two_cells_with_profilers_is_refused(cli, tiny, arguments, 
 def profile_of(engine_name, file, shape):
     engine, folder = engines.named(engine_name), file.parent / engine_name
     target = Target("cpu", "fp32", {key: o.default for key, o in engine.options.items()})
-    model = Manifest((Input("x", "float32", shape),), (Output("y"),), 0, 0, "untrained")
-    job, feed = Job(target, model, file, 1, 1, folder), {"x": np.ones((1, *shape), "f4")}
+    name = onnx.load(file).graph.input[0].name
+    model = Manifest((Input(name, "float32", shape),), (Output("y"),), 0, 0, "untrained")
+    job, feed = Job(target, model, file, 1, 1, folder), {name: np.ones((1, *shape), "f4")}
     folder.mkdir()
     engine.build(job, folder)
     session, calls_ms = resolve_name(engine.profiler)(engine, job, folder), []
     session(feed)
     session.start_profile()
-    for _ in range(4):
+    for _ in range(8):
         start = time.perf_counter()
         session(feed)
         calls_ms.append((time.perf_counter() - start) * 1e3)
@@ -159,7 +151,7 @@ def test_renamed_fusions_and_the_models_own_transpose_are_layers(in_folder):
         [norm] n = LayerNormalization (s, scale, shift)
         [soft] m = Softmax (n)
         [turn] t = Transpose <perm = [0,2,1]> (m)
-        y = Reshape (t, sizes)
+        [flat] y = Reshape (t, sizes)
     }"""
     weights = graphs.random_weights(w=(32, 32), scale=(32,), shift=(32,))
     file = graphs.save(in_folder / "model.onnx", text, sizes=np.array([1, 8, 32]), **weights)

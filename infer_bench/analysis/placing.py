@@ -69,7 +69,9 @@ def operator_type(operator: str) -> str:
 
 def lead(nodes: Iterable[Node]) -> Node:
     """The node that a fusion is known by."""
-    return min(nodes, key=lambda n: (not n.on_data, not n.multiplies, n.operator in _VIEWS))
+    return max(
+        nodes, key=lambda n: (n.on_data, n.multiplies, n.type in _TYPES, n.operator not in _VIEWS)
+    )
 
 
 def place(kernels: Sequence[Kernel], nodes: Sequence[Node]) -> list[Placed]:

@@ -1,0 +1,59 @@
+"""Time by layer through IProfiler."""
+
+import importlib
+import sys
+
+import pytest
+from trt_support import OLDEST, build, convnet, images, target
+
+from infer_bench.analysis.layer_times import layer_times
+from infer_bench.engines.trt.engine import TensorRt
+from infer_bench.engines.trt.settings import PlanSettings
+from infer_bench.models import graphs
+from infer_bench.models.outline import outline
+
+MODULE = "infer_bench.engines.trt.layers"
+
+
+def layers_module():
+    sys.modules.pop(MODULE, None)  # it subclasses the TensorRT that is on the path now
+    return importlib.import_module(MODULE)
+
+
+def test_a_plan_reports_each_layer_even_where_the_cell_has_a_cuda_graph(any_gpu, tmp_path):
+    file, manifest = convnet(tmp_path)
+    model = graphs.read(file)
+    graphs.name_nodes(model.graph)
+    file = graphs.write(model, tmp_path)
+    job, folder = build((file, manifest), target(cuda_graph="on"))
+    session, feed = layers_module().profile(TensorRt(), job, folder), {"image": images(2)}
+    session(feed)
+    session.start_profile()
+    for _ in range(2):
+        session(feed)
+    times = layer_times([session.end_profile(feed, [1.0, 1.0])], outline(file))
+    shares = {row.name: row.cells[0] for row in times.layers}
+    assert shares["maps"].ms > 0
+    assert shares["maps"].precision == "fp32"
+
+
+@pytest.mark.parametrize(
+    ("name", "layer", "nodes", "converts"),
+    [
+        ("c1 + PWN(r1)", {"LayerType": "CaskConvolution"}, ("c1", "r1"), None),
+        (
+            "__myl_AddRelu_myl0_3",
+            {"LayerType": "kgen", "Metadata": "[ONNX Layer: a[0]]\x1f[ONNX Layer: r]"},
+            ("a[0]", "r"),
+            None,
+        ),
+        ("x_QuantizeLinear", {"LayerType": "Reformat"}, ("x_QuantizeLinear",), "precision"),
+        ("copy", {"LayerType": "Reformat"}, ("copy",), "layout"),
+    ],
+)
+def test_a_fused_layer_gives_its_nodes_and_a_reformat_its_kind(
+    simulate, name, layer, nodes, converts
+):
+    plan = PlanSettings.choose(target(), 1, OLDEST, "gpu")
+    kernel = layers_module().read_kernel(name, 1.0, layer, plan)
+    assert (kernel.nodes, kernel.converts) == (nodes, converts)
