@@ -76,7 +76,7 @@ def test_the_count_past_which_threads_do_not_pay(tmp_path, times, more, enough, 
     assert found.enough.row["threads"] == enough and said in words.of_threads(found)
     if not more:
         assert found.steps[2].efficiency == pytest.approx(80 / times[2] / 4, rel=0.01)
-    assert len(hardware.threads(Scope([result])).parts[-2].lines) == 4
+    assert len(hardware.threads(Scope([result])).parts[-1].lines) == 4
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_the_batch_at_which_the_gpu_starts_to_win(tmp_path, gpu_ms, said):
     result = gap_runs.write(tmp_path, times)
     (section,) = words.sections(result.rows)
     assert said in " ".join(section.split())
-    assert said in hardware.cpu_against_gpu(Scope([result])).parts[-1].items[0]
+    assert said in hardware.cpu_against_gpu(Scope([result])).parts[-1].text
 
 
 def test_the_size_at_which_the_gpu_starts_to_win(tmp_path):

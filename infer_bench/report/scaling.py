@@ -12,13 +12,18 @@ from infer_bench.report.text import paragraph
 _MOST_LINES = 8
 
 
-def sections(rows: Sequence[Row]) -> list[str]:
-    """For a terminal: of each model's engines, only the fastest."""
+def fastest_threads(rows: Sequence[Row]) -> list[Threads]:
+    """Of each model and batch, the fastest engine's."""
     fastest: dict[str, Threads] = {}
-    for each in sorted(scaling.threads(rows), key=_best_ms, reverse=True):
-        fastest[subject(each.enough.row)] = each
+    for each in scaling.threads(rows):
+        name = subject(each.enough.row)
+        fastest[name] = min(fastest.get(name, each), each, key=_best_ms)
+    return list(fastest.values())
+
+
+def sections(rows: Sequence[Row]) -> list[str]:
     listings = {
-        "Threads": [of_threads(fastest[name]) for name in sorted(fastest)],
+        "Threads": [*map(of_threads, fastest_threads(rows))],
         "CPU against GPU, with the copies": [*map(of_crossover, scaling.crossovers(rows))],
     }
     return [_listing(heading, lines) for heading, lines in listings.items() if lines]

@@ -9,7 +9,7 @@ from infer_bench.analysis.summary import Row, rival_name
 from infer_bench.report import scaling as words
 from infer_bench.report.page import plots
 from infer_bench.report.page import scaling as curves
-from infer_bench.report.page.parts import Bullets, Caption, Chart, Entry, Line, Section, Table
+from infer_bench.report.page.parts import Caption, Chart, Entry, Line, Section, Statement, Table
 from infer_bench.report.page.scope import Scope
 from infer_bench.report.phrases import figure
 
@@ -22,25 +22,32 @@ def threads(scope: Scope) -> Section:
     named = ["model", "cell", *(["run"] * (len(scope.runs) > 1))]
     headers = [*named, "threads", "p50 ms", "speed-up (95%)", "efficiency", "CPU use"]
     lines = [line for each, source in found for line in _lines(each, source)]
-    notes = [words.of_threads(each) + f" ({source})" * bool(source) for each, source in found]
+    notes = [
+        Statement(words.of_threads(each), model=each.enough.row["model"], source=source)
+        for rows, source in _runs(scope)
+        for each in words.fastest_threads(rows)
+    ]
     lead = (
         f"{section.lead} Efficiency is the speed-up as a share of the growth in threads. CPU use "
         "is 100% for each busy core, and counts threads that spin as they wait. ★ marks the fewest "
         "threads that no greater count is shown to beat."
     )
-    parts = [*section.parts, Table(headers, lines, len(named)), Bullets(notes)]
+    parts = [*section.parts, *notes, Table(headers, lines, len(named))]
     return replace(section, lead=lead, parts=parts)
 
 
 def cpu_against_gpu(scope: Scope) -> Section:
     found = [(each, source) for rows, source in _runs(scope) for each in scaling.crossovers(rows)]
     charts = [_chart(each, source) for each, source in found if len(each.duels) > 1]
-    notes = [words.of_crossover(each) + f" ({source})" * bool(source) for each, source in found]
+    notes = [
+        Statement(words.of_crossover(each), model=each.duels[0].cpu["model"], source=source)
+        for each, source in found
+    ]
     lead = (
         "The fastest sound cell of each device, at the same precision, with the copies to and from "
         "the GPU. The GPU wins where its 95% interval lies above the dotted line."
     )
-    return Section("CPU against GPU", lead, [*charts, Bullets(notes)] if found else [])
+    return Section("CPU against GPU", lead, [*charts, *notes])
 
 
 def _runs(scope: Scope) -> list[tuple[list[Row], str]]:

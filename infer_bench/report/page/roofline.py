@@ -13,7 +13,7 @@ from infer_bench.report.page.scope import Scope
 from infer_bench.report.phrases import figure, model_title, settings, with_margin
 
 _LEAD = (
-    "Each cell's speed against its operations for each byte, under the roofs that `ops` measured "
+    "Each cell's speed against its operations for each byte, under the roofs that were measured "
     "on the same machine at the same precision and threads. Left of the dotted line it is bound by "
     "memory (▼), right of it by compute (●); models are the large marks. An operator's bytes are "
     "its operands, each once. A model's are its weights and inputs, each once, and none of what "
@@ -48,7 +48,7 @@ def section(scope: Scope) -> Section:
     ]
     words = ["model", "cell", *(["run"] * (len(sources) > 1)), "bound by"]
     table = Table([*words, "FLOP/B", "GFLOP/s", "of its roof"], lines, len(words))
-    return Section("Roofline", _LEAD.replace("`", ""), [*charts, *([table] if lines else [])])
+    return Section("Roofline", _LEAD, [*charts, *([table] if lines else [])])
 
 
 def table_of_operators(scope: Scope) -> Section:
@@ -61,14 +61,13 @@ def table_of_operators(scope: Scope) -> Section:
         if row["suite"] and row["samples"] and row["variant"] != PEAK
         for point in [points.get((result.run, row["cell_id"]))]
     ]
+    several = len({row["source"] for row in rows}) > 1
     words = {
         "operator": [Entry(row["model"]) for row in rows],
         "size": [Entry(row["shape"]) for row in rows],
         "cell": [Entry(rival_name(r), badges=(r["status"],) * (r["status"] != "ok")) for r in rows],
         "layers": [Entry(row["layers"] or "") for row in rows],
-        "run": [
-            Entry(row["source"] if len({r["source"] for r in rows}) > 1 else "") for row in rows
-        ],
+        "run": [Entry(row["source"] * several) for row in rows],
         "bound by": [Entry(row["bound"]) for row in rows],
     }
     figures = {
