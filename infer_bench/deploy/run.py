@@ -1,0 +1,226 @@
+"""Runs the model in this folder with the settings that were measured (see deployment.json).
+
+    python run.py FILE...       pictures, .npy or .npz
+    python run.py --self-test
+
+From Python: `model = Model()`, then `model.predict(model.read("photo.jpg"))`.
+"""
+
+import argparse
+import importlib
+import json
+import math
+import operator
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+Arrays = dict[str, np.ndarray]
+
+
+class Model:
+    def __init__(self) -> None:
+        self.deployment = deployment = json.loads((HERE / "deployment.json").read_text())
+        self.inputs = [SimpleNamespace(**spec) for spec in deployment["inputs"]]
+        for name in deployment["unset_variables"]:  # they would change threads or precision
+            os.environ.pop(name, None)
+        os.environ["OMP_NUM_THREADS"] = str(deployment["threads"])
+        sys.path[:0] = [str(HERE), str(HERE / "code")]
+        self.runner = importlib.import_module("engine_runner").Runner(HERE, deployment)
+        # Each request that runs at once has a lane, and each lane keeps its own thread.
+        count = deployment["lanes"]
+        self._threads = [ThreadPoolExecutor(1) for _ in range(count if count > 1 else 0)]
+        self._lanes = [thread.submit(self.runner.lane).result() for thread in self._threads]
+        self._lanes = self._lanes or [self.runner.lane()]
+        with np.load(HERE / "self_test_inputs.npz") as stored:
+            self.example = {spec.name: stored[f"arr_{n}"] for n, spec in enumerate(self.inputs)}
+        for n in range(count):  # a first call may compile, which must happen alone
+            self.in_lanes(lambda lane, feed: lane(feed), [self.example], n)
+
+    def read(self, file: str | Path) -> list[Arrays]:
+        """The samples in a file, preprocessed."""
+        if Path(file).suffix.lower() not in (".npy", ".npz"):
+            return [self.preprocess(importlib.import_module("picture_input").decode(file))]
+        loaded, names = np.load(file), [spec.name for spec in self.inputs]
+        arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        if not set(names) <= set(arrays):
+            given = [key for key in arrays if key.lower() not in self.deployment["label_keys"]]
+            in_order = len(names) == 1 or all(key.startswith("arr_") for key in given)
+            if len(given) != len(names) or not in_order:
+                raise ValueError(f"it needs an array named after each input: {', '.join(names)}")
+            arrays = {name: arrays[key] for name, key in zip(names, given, strict=True)}
+        stacks = {spec.name: _samples(arrays[spec.name], spec) for spec in self.inputs}
+        counts = {len(stacks[s.name]) for s in self.inputs if s.batch_axis is not None} or {1}
+        if len(counts) > 1:
+            raise ValueError("its arrays differ in their number of samples")
+        return [{k: v[n % len(v)] for k, v in stacks.items()} for n in range(counts.pop())]
+
+    def preprocess(self, image: Any) -> Arrays:
+        """One sample from an RGB PIL image. Inputs that it does not fill keep the self-test's."""
+        main = next((spec for spec in self.inputs if spec.image_layout), self.inputs[0])
+        if function := self.deployment["preprocess_function"]:
+            module, _, name = function.rpartition(":")
+            result = operator.attrgetter(name)(importlib.import_module(module))(image)
+            sample = result if isinstance(result, dict) else {main.name: result}
+        elif main.image_layout and self.deployment["preprocess"]:
+            pictures = importlib.import_module("picture_input")
+            how = SimpleNamespace(**self.deployment["preprocess"])
+            sample = {
+                main.name: pictures.normalise(pictures.to_pixels(image, main, how), main, how)
+            }
+        else:
+            raise ValueError("this model takes no pictures. Give it .npy or .npz")
+        for spec in (spec for spec in self.inputs if spec.name not in sample):
+            print(f"input '{spec.name}' keeps its value from the self-test", file=sys.stderr)
+            stored, axis = self.example[spec.name], spec.batch_axis
+            sample[spec.name] = stored if axis is None else stored.take(0, axis)
+        return {s.name: np.asarray(sample[s.name], s.dtype).reshape(s.shape) for s in self.inputs}
+
+    def predict(self, samples: Sequence[Arrays]) -> list[Arrays]:
+        """Outputs by name: for each sample, or for each batch if the model does not split them."""
+        batch, names = self.deployment["batch"], [o["name"] for o in self.deployment["outputs"]]
+        groups = [samples[start : start + batch] for start in range(0, len(samples), batch)]
+        results = []
+        for first in range(0, len(groups), len(self._lanes)):
+            wave = groups[first : first + len(self._lanes)]
+            for group, outputs in zip(wave, self.call([*map(self._feed, wave)]), strict=True):
+                rows = range(len(group)) if self.deployment["per_item"] else [...]
+                results += [{k: v[n] for k, v in zip(names, outputs, strict=True)} for n in rows]
+        return results
+
+    def call(self, feeds: Sequence[Arrays]) -> list[list[np.ndarray]]:
+        """Whole batches, one for each lane at most. A runtime reuses its arrays, hence copies."""
+        return self.in_lanes(lambda lane, feed: [np.array(each) for each in lane(feed)], feeds)
+
+    def in_lanes(self, work: Callable[..., Any], feeds: Sequence[Arrays], first: int = 0) -> Any:
+        if not self._threads:
+            return [work(self._lanes[0], feed) for feed in feeds]
+        jobs = [
+            self._threads[n].submit(work, self._lanes[n], f) for n, f in enumerate(feeds, first)
+        ]
+        return [job.result() for job in jobs]
+
+    def _feed(self, samples: Sequence[Arrays]) -> Arrays:
+        """The batch size is fixed, so the last sample fills up a short batch."""
+        filled = [*samples, *samples[-1:] * (self.deployment["batch"] - len(samples))]  # type: ignore[operator]
+        feed = {}
+        for spec in self.inputs:
+            values = [sample[spec.name] for sample in filled]
+            shared = spec.batch_axis is None
+            joined = values[0] if shared else np.stack(values, spec.batch_axis)
+            feed[spec.name] = np.array(joined, spec.dtype, order="C")
+        return feed
+
+
+def _samples(array: np.ndarray, spec: Any) -> np.ndarray:
+    wanted = [size for size in spec.shape if size != 1]
+    shapes = ([size for size in shape if size != 1] for shape in (array.shape, array.shape[1:]))
+    if wanted not in shapes or not array.size:
+        raise ValueError(f"it has the shape {array.shape}; '{spec.name}' takes N of {spec.shape}")
+    if array.dtype.kind == "f" and np.dtype(spec.dtype).kind != "f":
+        raise ValueError(f"it is {array.dtype}, but '{spec.name}' takes {spec.dtype}")
+    return array.reshape(-1, *spec.shape).astype(spec.dtype)
+
+
+def p50_ms(model: Model, seconds: float) -> float:
+    def timed(lane: Callable[[Arrays], Any], feed: Arrays) -> list[float]:
+        times: list[float] = []
+        deadline = time.perf_counter() + seconds
+        while (start := time.perf_counter()) < deadline or len(times) < 3:
+            lane(feed)
+            times.append(time.perf_counter() - start)
+        return times[len(times) // 4 :]  # the others warm up
+
+    lanes, callers = model.deployment["lanes"], model.deployment["concurrency"] or 1
+    times = [each for own in model.in_lanes(timed, [model.example] * lanes) for each in own]
+    return 1e3 * statistics.median(times) * callers / lanes  # the callers wait for a lane
+
+
+def self_test(model: Model, seconds: float) -> bool:
+    deployment, passed = model.deployment, True
+    (outputs,) = model.call([model.example])
+    with np.load(HERE / "self_test_outputs.npz") as stored:
+        for n, (spec, got) in enumerate(zip(deployment["outputs"], outputs, strict=True)):
+            fine, finding = _compare(stored[f"arr_{n}"], got, spec["kind"], deployment["self_test"])
+            print(f"{spec['name']}: {finding}")
+            passed &= fine
+    report = f"the report has {deployment['p50_ms']:.3g} ms on {deployment['machine']}"
+    print(f"p50 {p50_ms(model, seconds):.4g} ms; {report}{', paced' * deployment['paced']}")
+    print(f"self-test {'passed' if passed else 'FAILED'}")
+    return passed
+
+
+def _compare(wanted: np.ndarray, got: np.ndarray, kind: str, test: Any) -> tuple[bool, str]:
+    if wanted.shape == got.shape and np.array_equal(wanted, got, wanted.dtype.kind == "f"):
+        return True, f"equal to {test['against']}"
+    if kind == "random" or (kind == "selection" and not test["same_engine"]):
+        fine = wanted.ndim == got.ndim and bool(np.isfinite(got).all())
+        return fine, f"{'finite' if fine else 'spoilt'}; its values vary, and are not compared"
+    if wanted.shape != got.shape:
+        return False, f"the shape {got.shape}, not {wanted.shape}"
+    finite = np.isfinite(wanted)
+    wanted, got = wanted[finite].astype("f8"), got[finite].astype("f8")
+    signal, noise = max(np.sum(wanted**2), 1e-6), max(np.sum((got - wanted) ** 2), 1e-30)
+    snr_db = 10 * (math.log10(signal) - math.log10(noise))
+    text = f"SNR {snr_db:.0f} dB against {test['against']}; {test['snr_db']:g} is needed"
+    return snr_db >= test["snr_db"], text
+
+
+def describe(model: Model, outputs: Arrays, labels: list[str]) -> str:
+    for spec in model.deployment["outputs"]:
+        scores = outputs[spec["name"]].ravel()
+        if spec["width"] == len(scores) and (spec["kind"] == "classes" or labels):
+            best = np.argsort(-scores.astype("f8"), kind="stable")[:3]
+            return ", ".join(f"{labels[n] if labels else n} ({scores[n]:.3g})" for n in best)
+    return ", ".join(f"{name} {list(value.shape)}" for name, value in outputs.items())
+
+
+def main() -> int:
+    raw = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=raw)
+    parser.add_argument("files", nargs="*", type=Path, metavar="FILE")
+    parser.add_argument("--out", type=Path, metavar="NEW.npz", help="save outputs, as N/NAME")
+    parser.add_argument("--self-test", action="store_true", help="check the outputs, and time it")
+    parser.add_argument("--seconds", type=float, default=1.0, help="how long the self-test times")
+    arguments = parser.parse_args()
+    if arguments.self_test == bool(arguments.files):
+        parser.error("give files, or --self-test")
+    if arguments.out and arguments.out.exists():
+        parser.error(f"{arguments.out} exists. Give a new file")
+    try:
+        model = Model()
+    except ImportError as error:
+        sys.exit(f"{error}. Run: pip install -r {HERE / 'requirements.txt'}")
+    if arguments.self_test:
+        return 0 if self_test(model, arguments.seconds) else 1
+    names, samples = [], []
+    for file in arguments.files:
+        try:
+            found = model.read(file)
+        except (OSError, EOFError, ValueError) as error:
+            parser.exit(2, f"{file}: {error}\n")
+        samples += found
+        names += [f"{file}[{n}]" for n in range(len(found))] if len(found) > 1 else [str(file)]
+    results, listed = model.predict(samples), HERE / "labels.txt"
+    labels = listed.read_text(encoding="utf-8").splitlines() if listed.exists() else []
+    step = 1 if model.deployment["per_item"] else model.deployment["batch"]
+    for name, outputs in zip(names[::step], results, strict=True):
+        print(f"{name}: {describe(model, outputs, labels)}")
+    if arguments.out:
+        arrays: Any = {f"{n}/{k}": v for n, each in enumerate(results) for k, v in each.items()}
+        with arguments.out.open("xb") as stream:
+            np.savez(stream, **arrays)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
