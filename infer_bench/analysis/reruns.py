@@ -4,6 +4,7 @@ The machine's own speed has moved too. So a cell is measured against the other c
 all share is then put back, as far as the machine cannot account for it.
 """
 
+import itertools
 import math
 import statistics
 from collections.abc import Mapping, Sequence
@@ -111,7 +112,7 @@ class Reruns:
         return self._with_shared(apart, self._moved(peers.cells), peers.steady, self._wander)
 
     def _by_round(self, n: int, peers: _Peers) -> Estimate:
-        own, rivals = self._reruns[n], [self._reruns[m] for m in np.flatnonzero(peers.rivals)]
+        own, rivals = self._reruns[n], [*itertools.compress(self._reruns, peers.rivals)]
         base = _matrix([own.base.against(rival.base) for rival in rivals])
         new = _matrix([own.new.against(rival.new) for rival in rivals])
         usual = _level(base.T)[:, None]

@@ -13,6 +13,7 @@ with contextlib.suppress(ImportError):  # only HEIC files need it
 
     pillow_heif.register_heif_opener()
 
+Image.MAX_IMAGE_PIXELS = 150_000_000  # Pillow refuses at twice this
 # Pillow goes by content, not by name, and hands some other formats to outside programs.
 _SUFFIXES = ".avif .bmp .gif .heic .heif .jfif .jpe .jpeg .jpg .pgm .png .ppm .tif .tiff .webp"
 _FORMATS = sorted({Image.registered_extensions().get(s, "JPEG") for s in _SUFFIXES.split()})

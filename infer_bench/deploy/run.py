@@ -111,7 +111,7 @@ class Model:
 
     def _feed(self, samples: Sequence[Arrays]) -> Arrays:
         """The batch size is fixed, so the last sample fills up a short batch."""
-        filled = [*samples, *samples[-1:] * (self.deployment["batch"] - len(samples))]  # type: ignore[operator]
+        filled = [*samples, *samples[-1:] * (self.deployment["batch"] - len(samples))]
         feed = {}
         for spec in self.inputs:
             values = [sample[spec.name] for sample in filled]
@@ -206,7 +206,7 @@ def main() -> int:
     for file in arguments.files:
         try:
             found = model.read(file)
-        except (OSError, EOFError, ValueError) as error:
+        except Exception as error:  # each decoder has its own
             parser.exit(2, f"{file}: {error}\n")
         samples += found
         names += [f"{file}[{n}]" for n in range(len(found))] if len(found) > 1 else [str(file)]

@@ -93,7 +93,7 @@ def _answer(comparison: "Comparison") -> str:
         }
     else:
         count = Counter(map(_trend, changes))
-        names = {name: name for name in sorted(count, key=str)}
+        names = {name: str(name) for name in sorted(count, key=str)}
     tally = ", ".join(f"{count[key]} {name}" for key, name in names.items() if count[key])
     verdict = f"{comparison.verdict.upper()}: " if comparison.verdict else ""
     return f"{verdict}{sides}. Of {len(changes)} cell{'s' * (len(changes) > 1)}: {tally}."
@@ -129,8 +129,8 @@ def _table(changes: list["Change"]) -> str:
     accuracies = [change.accuracy or AccuracyChange() for change in changes]
     columns = {
         "cell": [rival_name(_row(change)) for change in changes],
-        f"base {unit}": [figure(change.base and change.base[field]) for change in changes],
-        f"new {unit}": [figure(change.new and change.new[field]) for change in changes],
+        f"base {unit}": [figure((change.base or {}).get(field)) for change in changes],
+        f"new {unit}": [figure((change.new or {}).get(field)) for change in changes],
         "time (95%)": [gate.percents(change.time) if change.time else "" for change in changes],
         "top-1 pt": [_points(each, each.top1, 100, "+.1f") for each in accuracies],
         "metric": [_points(each, each.metric, 1, "+.2g") for each in accuracies],

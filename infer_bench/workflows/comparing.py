@@ -122,7 +122,7 @@ def _compare(
     changes = []
     for old, cell in partners.items():
         change = Change(
-            base.rows[old], cell and new.rows[cell], times.get(old), accuracies.get(old)
+            base.rows[old], new.rows[cell] if cell else None, times.get(old), accuracies.get(old)
         )
         changes.append(_judged(change, limits, looks) if limits.is_set else change)
     changes += [Change(None, new.rows[cell]) for cell in unmatched.values()]
