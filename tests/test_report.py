@@ -45,7 +45,7 @@ def rendered(text):
     return ElementTree.fromstring(f"<body>{html}</body>")
 
 
-def test_a_sweep_leaves_a_page_which_report_writes_again(cli, tiny):
+def test_a_sweep_leaves_a_page_and_report_writes_it_again_and_deploys(cli, tiny):
     cli.sweep("--model", tiny, "--engine", "ort", "--fp32", "--batch", 1, "--threads", 1)
     file = cli.run / "report.html"
     first = file.read_text()
@@ -54,6 +54,10 @@ def test_a_sweep_leaves_a_page_which_report_writes_again(cli, tiny):
     finished = cli("report", cli.run)
     assert (finished.status, finished.err.strip()) == (0, f"Page: {file}")
     assert file.read_text() == first
+    deployed = cli("report", cli.run, "--format", "json", "--deploy", "shipped")
+    assert (deployed.status, len(json.loads(deployed.out)["cells"])) == (0, 1)
+    assert "Deployed" in deployed.err
+    assert (cli.folder / "shipped" / "run.py").is_file()
 
 
 @pytest.mark.parametrize("library", ["plotly", "jinja2"])
@@ -141,6 +145,7 @@ def test_out_replaces_a_report_but_no_file_of_the_users(report, in_folder, name)
         (("--out", "r.pdf"), "end it in .html"),
         (("--out", "run/run.json"), "is not such a report"),
         (("--out", "run", "--format", "csv"), "is not such a report"),
+        (("--deploy", "run"), "has files in it already"),
         (("--max-top1-drop", "1"), "such as 1pt"),
     ],
 )

@@ -21,12 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write FILE.html, .md, .csv or .json (default: report.html, in the run or --workdir)",
     )
-    places = {"workdir": flags.FLAGS["workdir"]}
-    add_flags(parser, {"the choice": flags.GOAL_FLAGS, "places": places})
+    choice = flags.GOAL_FLAGS | flags.DEPLOY_FLAGS
+    add_flags(parser, {"the choice": choice, "places": {"workdir": flags.FLAGS["workdir"]}})
 
 
 def run(arguments: argparse.Namespace) -> int:
     from infer_bench.report import formats, outcome
+    from infer_bench.workflows import deploying
     from infer_bench.workflows.results import all_succeeded, read_all, save_page
 
     asked, file = given(arguments), arguments.file
@@ -35,6 +36,9 @@ def run(arguments: argparse.Namespace) -> int:
     form = None if arguments.format is None else formats.named(arguments.format)
     if file and not form:
         form = formats.of_file(file)
+    target = Path(asked["deploy"]).expanduser() if "deploy" in asked else None
+    if target:
+        deploying.check_target(target, file)
     results = read_all(arguments.runs, workdir, goal_flags)
     if form and file:
         formats.save(results, form, file)
@@ -48,6 +52,9 @@ def run(arguments: argparse.Namespace) -> int:
             _say(f"\nPage: {save_page(results, workdir)}")
         except InferBenchError as error:  # the table is the answer, and it has been given
             _say(f"\nnote: no page: {error}")
+    if target:
+        text = deploying.deploy(results, target, workdir)
+        print(f"\n{text}", file=sys.stderr if form and not file else sys.stdout)
     return 0 if all_succeeded(results) else 1
 
 
