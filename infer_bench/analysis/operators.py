@@ -19,6 +19,7 @@ gflops gflops_lo gflops_hi gbps gbps_lo gbps_hi bus_gbps msteps msteps_lo msteps
 peak_gflops peak_gbps formula_gflops peak_share
 """.split()  # noqa: SIM905
 SKIPPED = "skipped"  # begins the reason of a case that was too large
+NEEDS_BUDGET = f"{SKIPPED} for time: it needs about --budget "
 ABOVE_THE_ROOF = 1.05
 _WIDTHS = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "int8": 1}
 

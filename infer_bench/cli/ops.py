@@ -27,7 +27,11 @@ _REWORDED = {
         "list", "P", "fp32, tf32, fp16, bf16 or int8 (default: fp32, and all for tensor-cores)"
     ),
     "batch": Flag("list", "N", "batch sizes, in place of each case's own (a GEMM's N)"),
-    "budget": Flag("value", "SECONDS", "cases that would not fit in it are skipped (default: 150)"),
+    "budget": Flag(
+        "value",
+        "SECONDS",
+        "cases that would not fit in it are skipped (default: 150; 450 with a GPU)",
+    ),
 }
 _SHARED = {
     "models": flags.MODEL_FLAGS,
@@ -45,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from infer_bench.ops.suites import MACHINE, Selection
+    from infer_bench.ops.suites import ALLREDUCE, MACHINE, TENSOR_CORES, Selection
     from infer_bench.workflows import preflight
 
     suites = (name.lower().replace("_", "-") for name in _listed("suite", arguments.suite))
@@ -57,6 +61,8 @@ def run(arguments: argparse.Namespace) -> int:
     for name in ("weights", "shape"):
         if name in asked and "model" not in asked:
             raise UsageError(f"--{name} describes --model, so give that too")
+    if "model" in asked and (fixed := {TENSOR_CORES, ALLREDUCE} & set(selection.suites)):
+        raise UsageError(f"--suite {min(fixed)} takes no sizes from --model. Drop one of the two")
     request = parse(asked)
     preflight.check(request)
 

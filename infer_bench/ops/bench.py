@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from infer_bench.analysis.drift import Comparison, Drift
-from infer_bench.engines.base import Evidence, Job
+from infer_bench.engines.base import Evidence, Job, Work
 from infer_bench.measure import timing
 from infer_bench.measure.bench import Bench
 from infer_bench.ops.case import INPUT, OUTPUT, Case
@@ -46,6 +46,8 @@ class OperatorBench(Bench):
 
     def evidence(self) -> Evidence:
         found, macs = super().evidence(), self._case.flops / 2
+        if self._case.kind == "copy":  # one end of it is the host, by design
+            return Evidence(found.asked_for, (Work(found.asked_for, "fp32", 0),), "inferred")
         work = (
             replace(each, precision="int8", macs=macs) if each.kind == _INTEGER_KERNEL else each
             for each in found.work

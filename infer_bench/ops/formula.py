@@ -47,8 +47,8 @@ def of_the_cpu(features: Sequence[str], cores: int, clock_mhz: float | None) -> 
 def cpu_clock_mhz() -> float | None:
     """The highest that the system admits to. A virtual machine often runs above it."""
     with contextlib.suppress(Exception):  # psutil raises all sorts where there is no such file
-        clock = psutil.cpu_freq()
-        return clock.max or clock.current or None
+        if clock := psutil.cpu_freq():
+            return clock.max or clock.current or None
     return None
 
 

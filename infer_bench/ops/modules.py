@@ -173,7 +173,9 @@ class KernelRows(torch.nn.Module):
                 warnings.simplefilter("ignore")
                 rows = held.to_sparse_csr()
             indices = (rows.crow_indices().int(), rows.col_indices().int())
-            held = torch.sparse_csr_tensor(*indices, rows.values(), held.shape)
+            held = torch.sparse_csr_tensor(
+                *indices, rows.values(), held.shape, check_invariants=True
+            )
         self.register_buffer("samples", held)
 
     def forward(self, given: Any) -> Any:
@@ -193,7 +195,8 @@ class Copy(torch.nn.Module):
         (marks,) = self.shape.output
         if not self.ends:
             on_host = (self.way.startswith("to-device"), self.way.startswith("to-host"))
-            self.ends = [self._buffer(given.device, each) for each in on_host]
+            with torch.inference_mode(False):  # so that they can be written in any mode
+                self.ends = [self._buffer(given.device, each) for each in on_host]
             self.ends[0][-marks:] = torch.arange(1, marks + 1)
         source, target = self.ends
         return target.copy_(source)[-marks:]

@@ -47,6 +47,7 @@ class Listed:
     spare: bool = False  # gives way first when time is short
     layers: int | None = None  # of this shape, in `source`
     source: str | None = None  # the model that it was taken from
+    by_hand: bool = False  # given as --size
 
 
 @dataclass(frozen=True)
@@ -83,13 +84,13 @@ class Selection:
         suites = [suite for suite in self.suites if suite != MACHINE]
         kind = sizes.kind_of(size, _kinds(suites[0])[0] if len(suites) == 1 else None)
         suite = next((each for each in suites or SUITES if kind in _kinds(each)), None)
-        if not suite or (self.suites and not suites):
+        if not suite:
             raise UsageError(
                 f"--size {size} is a case of {kind}, which is not in --suite "
-                f"{','.join(self.suites)}. Drop --suite"
+                f"{','.join(suites)}. Drop --suite"
             )
         text = str(sizes.parse(kind, size))
-        return Listed(suite, Case(kind, text, "sparse" if kind == "svm" else ""))
+        return Listed(suite, Case(kind, text, "sparse" if kind == "svm" else ""), by_hand=True)
 
 
 def expanded(listed: Sequence[Listed], batches: Sequence[int], backward: bool) -> list[Listed]:
@@ -107,7 +108,7 @@ def expanded(listed: Sequence[Listed], batches: Sequence[int], backward: bool) -
 def peak_probes(device: str, threads: int) -> list[Case]:
     """Square products, from one that any machine does quickly to one that fills this one."""
     large = 1280 if threads <= 4 else 2560 if threads <= 32 else 5120
-    sides = (512, large) if device == "cpu" else (2048, 8192)
+    sides = (320, large) if device == "cpu" else (2048, 8192)
     return [Case("gemm", f"{side}x{side}x{side}", PEAK) for side in sides]
 
 

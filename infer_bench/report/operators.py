@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _EFFECTIVE = (
     "~: effective. The direct method's operations are counted, and fewer may have been done"
 )
+_BOOSTED = "above the formula: the clock that the system reports may be the base, not the boost"
 _MOST_NAMED = 4
 
 
@@ -27,7 +28,7 @@ def render(result: "Result") -> str:
     for suite in SUITES:
         own = [row for row in rows if row["suite"] == suite]
         # A probe of the peak is in the first table, unless it went wrong.
-        own = [r for r in own if r["variant"] != PEAK or r["status"] in ("wrong", "failed")]
+        own = [row for row in own if row["variant"] != PEAK or _is_amiss(row, result)]
         sections += [_suite(suite, own)] if own else []
     if models := [row for row in rows if not row["suite"]]:
         sections.append(terminal.render([models], []))
@@ -37,13 +38,21 @@ def render(result: "Result") -> str:
     return printable("\n\n".join(filter(None, sections)))
 
 
+def _is_amiss(probe: Row, result: "Result") -> bool:
+    asked = {name.lower() for name in result.run.header.request.get("precision", [])}
+    if probe["status"] == "unsupported" and not probe["reason"].startswith(operators.SKIPPED):
+        return probe["precision"] in asked | {"fp32"}
+    return probe["status"] in ("wrong", "failed")
+
+
 def _limits(result: "Result") -> str:
     run, lines = result.run, []
-    roofs = operators.roofs(run, result.rows)
+    roofs, boosted = operators.roofs(run, result.rows), False
     for (device, precision, threads), gflops in roofs.gflops.items():
         found = (f for f in run.formulas if (f.device, f.precision) == (device, precision))
         paper = ["", ""]
         if formula := next(found, None):
+            boosted |= gflops > formula.gflops(threads)
             cores = min(threads, formula.cores) if device == "cpu" else formula.cores
             factors = f"{cores} × {formula.operations_a_cycle} × {formula.clock_mhz / 1e3:.2f} GHz"
             paper = [figure(formula.gflops(threads)), f"= {factors} ({formula.unit})"]
@@ -55,7 +64,8 @@ def _limits(result: "Result") -> str:
     if not lines:
         return ""
     body = table(["", "measured", "", "formula", ""], lines, left=(0, 2, 4))
-    return f"{heading}\n{textwrap.indent(body, '  ')}"
+    footnote = [paragraph(_BOOSTED, "  * ")] * boosted
+    return "\n".join([heading, textwrap.indent(body, "  "), *footnote])
 
 
 def _place(device: str, threads: int) -> str:
@@ -104,8 +114,15 @@ def _footnotes(rows: Sequence[Row]) -> Iterator[str]:
     if any(row["rate_from"] == "device_p50_ms" for row in rows):
         yield "an accelerator's times are without the copies; p50_ms in summary.json has them"
     by_reason: dict[str, list[Row]] = {}
+    needs: dict[str, str] = {}
+    several = len({row["precision"] for row in rows}) > 1
     for row in (row for row in rows if row["reason"]):
-        by_reason.setdefault(row["reason"], []).append(row)
+        if row["reason"].startswith(operators.NEEDS_BUDGET):
+            partly = any(r["samples"] and _group(r) == _group(row) for r in rows)
+            who = rival_name(row) if partly else row["precision"] * several
+            needs[f"{_case(row)} {who}".strip()] = row["reason"].rpartition(" ")[2]
+        else:
+            by_reason.setdefault(row["reason"], []).append(row)
     for reason, among in by_reason.items():
         cases, rivals = (list(dict.fromkeys(map(name, among))) for name in (_case, rival_name))
         whole = sum(_case(row) in cases for row in rows) == len(among)
@@ -113,6 +130,13 @@ def _footnotes(rows: Sequence[Row]) -> Iterator[str]:
         some = cases if len(cases) <= _MOST_NAMED else [f"{len(cases)} cases"]
         who = [some] if whole else [rivals] if always else [some, rivals]
         yield f"{' on '.join(', '.join(names) for names in who)}: {reason}"
+    if cheapest_first := sorted(needs.items(), key=lambda need: float(need[1])):
+        listed = ", ".join(f"{name} ({budget})" for name, budget in cheapest_first)
+        yield f"skipped for time, with about the --budget that admits each: {listed}"
+
+
+def _group(row: Row) -> tuple[object, ...]:
+    return row["model"], row["shape"], row["precision"]
 
 
 def _half_width(row: Row) -> str:

@@ -18,15 +18,16 @@ from infer_bench.store.run import Run
 from infer_bench.workflows import operators_allreduce, results, run_folder
 from infer_bench.workflows.context import Context, working_on
 from infer_bench.workflows.operators_allreduce import AllReduces
+from infer_bench.workflows.operators_budget import Budget
 from infer_bench.workflows.operators_building import Workshop, scratch_folder
-from infer_bench.workflows.operators_checking import Admission, Budget
+from infer_bench.workflows.operators_checking import Admission
 from infer_bench.workflows.operators_planning import PlannedCase, Planner
 from infer_bench.workflows.operators_timing import CaseTimer
 from infer_bench.workflows.planning import Planned
 from infer_bench.workflows.sweep import Steps
 
-USUAL_BUDGET_S = 150.0
-_ALLREDUCE_BLOCKS = 4
+_USUAL_BUDGET_S = 150.0
+_ALLREDUCE_BLOCKS = 3
 More = Callable[[Context], Sequence[Planned | PlannedCase]]
 
 
@@ -35,9 +36,7 @@ def ops(request: Request, selection: Selection, more: More = lambda _: ()) -> re
     if (out := request.out) and run_folder._has_files(out):
         raise UsageError(f"--out {out} exists, and is not an empty folder. Give another")
     with working_on(request) as context:
-        blocks = min(request.blocks or PILOT_BLOCKS, PILOT_BLOCKS)
-        budget = Budget(request.budget_s or USUAL_BUDGET_S, time.monotonic(), blocks)
-        flags = request.given | selection.as_flags()
+        started, flags = time.monotonic(), request.given | selection.as_flags()
         run = run_folder.open_run(replace(request, given=flags), context.machine, "ops")
         with _summarised(run), scratch_folder(context) as scratch:
             steps, planner = Steps(context, run), Planner(context, selection)
@@ -49,6 +48,7 @@ def ops(request: Request, selection: Selection, more: More = lambda _: ()) -> re
             _record_plan(run, [*cases, *models], reductions)
             run.append(planner.record(cases, reductions.operators))
             steps.note(planner.notes)
+            budget = _budget(request, run, started)
 
             reductions.measure(scratch, request.blocks or _ALLREDUCE_BLOCKS)
             steps.prepare_models(models)
@@ -74,6 +74,13 @@ def store(run: Run) -> results.Result:
     result = replace(result, rows=rows, notes=[*operators.warnings(rows), *result.notes])
     summary_files.write(run.folder, result.rows, result.notes)
     return result
+
+
+def _budget(request: Request, run: Run, started: float) -> Budget:
+    on_gpu = any(cell.device != "cpu" for cell in run.plan.cells)
+    usual_s = _USUAL_BUDGET_S * (3 if on_gpu else 1)  # each process then has a driver to start
+    blocks = min(request.blocks or PILOT_BLOCKS, PILOT_BLOCKS)
+    return Budget(request.budget_s or usual_s, started, blocks)
 
 
 def _record_plan(

@@ -2,13 +2,12 @@
 
 import math
 import shutil
-import time
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from infer_bench import machine
 from infer_bench.analysis import verdict
-from infer_bench.analysis.operators import SKIPPED
+from infer_bench.analysis.operators import NEEDS_BUDGET, SKIPPED
 from infer_bench.engines.base import Evidence
 from infer_bench.errors import Unsupported
 from infer_bench.measure.bench import Costs
@@ -16,38 +15,21 @@ from infer_bench.measure.entrant import Entrant
 from infer_bench.measure.nursery import Nursery, ParentLost
 from infer_bench.measure.worker import Worker
 from infer_bench.ops.bench import Examined
+from infer_bench.ops.case import PEAK
 from infer_bench.ops.suites import MACHINE
 from infer_bench.report.text import megabytes
 from infer_bench.spec import Cell
 from infer_bench.store.records import Check
 from infer_bench.store.run import Run
 from infer_bench.workflows.context import Context
+from infer_bench.workflows.operators_budget import Budget, Forecast, pace_key
 from infer_bench.workflows.operators_building import Workshop, model_record
 from infer_bench.workflows.operators_planning import PlannedCase
 from infer_bench.workflows.sweep import Steps
 
-_CALLS_A_BLOCK = 6  # after the first: warming up, and two turns
-_PROCESS_S = 0.12  # to start one, and the least that its warm-up and turns take
-_USUAL_SHARE = 0.7  # of the best speed seen so far
-_VALUES_A_SECOND = 2e8  # through a file and into an engine's own layout
+_SHORT_CALL_S, _LONGEST_PROBE_S = 0.1, 3.0
 _COPIES_IN_MEMORY, _COPIES_ON_DISK = 8, 5
-
-
-@dataclass(frozen=True)
-class Budget:
-    seconds: float
-    started: float
-    blocks: int
-
-    @property
-    def left_s(self) -> float:
-        return self.seconds - (time.monotonic() - self.started)
-
-
-@dataclass(frozen=True)
-class _Pace:
-    start_s: float = math.inf
-    flops_a_second: float = 0.0
+Group = list[PlannedCase]  # the rivals on one device at one precision
 
 
 class Admission:
@@ -56,14 +38,58 @@ class Admission:
     ) -> None:
         self._context, self._run, self._steps = context, run, Steps(context, run)
         self._workshop, self._nursery, self._budget = workshop, nursery, budget
-        self._paces: dict[tuple[str, str, int], _Pace] = {}
+        self._forecast = Forecast(budget.blocks)
+        self._emulated: dict[tuple[str, str, int], str] = {}
+        self._probes: list[Group] = []  # those not yet taken
         self._entrants: dict[str, Entrant] = {}
         self._promised_s = 0.0  # for timing those that are in
         self._refused_s = 0.0
 
     def admit(self, planned: Sequence[PlannedCase]) -> dict[str, Entrant]:
-        """The machine's probes always run, and show what the other cases will cost."""
-        groups: dict[tuple[str, str, str], list[PlannedCase]] = {}
+        """The machine's probes go first, and show what the cases will cost."""
+        groups = self._runnable(planned)
+        probes = [group for group in groups if group[0].listed.suite == MACHINE]
+        self._probes = sorted(probes, key=lambda group: group[0].case.flops)
+        for precision in ("fp32", *self._context.request.precisions):
+            self._probe(precision)
+        begun: set[str] = set()
+        last: Group = []
+        for group in self._in_order([g for g in groups if g[0].listed.suite != MACHINE]):
+            # However slow the machine or small the budget, each suite shows something.
+            listed = group[0].listed
+            last += self._consider(group, owed=listed.by_hand or listed.suite not in begun)
+            begun.add(listed.suite)
+        for each in last:
+            with self._steps.costing_only(each.cell):
+                self._check_time(self._forecast.seconds([each]))
+                self._take([each], always=False)
+        for each in (each for group in self._probes for each in group):
+            self._steps.fail(each.cell, Unsupported(f"{SKIPPED}: no case ran at this precision"))
+        return {
+            p.cell.id: self._entrants[p.cell.id] for p in planned if p.cell.id in self._entrants
+        }
+
+    def _consider(self, rivals: Group, owed: bool) -> Group:
+        """Gives back those that emulate their precision so slowly that they should come last."""
+        always = owed and max(map(self._forecast.call_s, rivals)) < _SHORT_CALL_S
+        with self._steps.costing_only(*(each.cell for each in rivals)):
+            self._check_room(rivals[0])
+            if not always:
+                self._check_time(self._forecast.seconds([r for r in rivals if not self._crawls(r)]))
+            self._probe(rivals[0].cell.precision)
+            slow = [each for each in rivals if self._crawls(each)]
+            self._take([each for each in rivals if each not in slow], always)
+            return slow
+        return []
+
+    def _crawls(self, planned: PlannedCase) -> bool:
+        return (
+            pace_key(planned.cell) in self._emulated
+            and self._forecast.call_s(planned) > _SHORT_CALL_S
+        )
+
+    def _runnable(self, planned: Sequence[PlannedCase]) -> list[Group]:
+        groups: dict[tuple[str, str, str], Group] = {}
         for each in planned:
             cell, probe = each.cell, each.contender.probe
             if cell.subject not in self._run.models:
@@ -72,50 +98,66 @@ class Admission:
                 groups.setdefault((cell.contest, cell.device, cell.precision), []).append(each)
             else:
                 self._steps.fail(cell, Unsupported(probe.reason))
-        probes = [group for group in groups.values() if group[0].listed.suite == MACHINE]
-        for group in sorted(probes, key=lambda group: group[0].case.flops):
-            if worth_it := [each for each in group if self._is_worth_probing(each, planned)]:
-                self._take(worth_it, always=True)
-        others = [group for group in groups.values() if group[0].listed.suite != MACHINE]
-        for group in sorted(others, key=lambda g: (g[0].listed.spare, self._foreseen_s(g))):
-            self._take(group, always=False)
-        return {
-            p.cell.id: self._entrants[p.cell.id] for p in planned if p.cell.id in self._entrants
-        }
+        return list(groups.values())
 
-    def _is_worth_probing(self, probe: PlannedCase, planned: Sequence[PlannedCase]) -> bool:
-        """An emulated precision has no roof, and a large product in it can take minutes."""
+    def _in_order(self, groups: list[Group]) -> list[Group]:
+        """Cheapest first in each suite, and the suites with equal shares of the time."""
+        spent_s: dict[str, float] = defaultdict(float)
+        turns = []
+        by_cost = sorted(groups, key=self._forecast.seconds)
+        for group in sorted(
+            by_cost, key=lambda g: (g[0].listed.spare, g[0].cell.precision != "fp32")
+        ):
+            spent_s[group[0].listed.suite] += self._forecast.seconds(group)
+            turns.append((spent_s[group[0].listed.suite], group))
+        return [group for _, group in sorted(turns, key=lambda turn: turn[0])]
+
+    def _probe(self, precision: str) -> None:
+        """Take those probes of `precision` that still wait."""
+        due = [group for group in self._probes if group[0].cell.precision == precision]
+        self._probes = [group for group in self._probes if group not in due]
+        for group in due:
+            with self._steps.costing_only(*(each.cell for each in group)):
+                self._check_room(group[0])
+                self._take([each for each in group if self._is_worth_probing(each)], always=True)
+
+    def _is_worth_probing(self, probe: PlannedCase) -> bool:
+        """An emulated precision has no roof, and a slow machine is filled by a small product."""
+        key = pace_key(probe.cell)
+        if probe.case.variant != PEAK or not self._forecast.knows(probe.cell):
+            return True
+        reason = self._emulated.get(key)
+        if not reason and self._forecast.call_s(probe) > _LONGEST_PROBE_S:
+            reason = f"{SKIPPED}: on a machine so slow, the smaller probe gives the roof"
+        if reason:
+            self._steps.fail(probe.cell, Unsupported(reason))
+        return not reason
+
+    def _take(self, rivals: Group, always: bool) -> None:
+        built: list[tuple[PlannedCase, Entrant]] = []
+        for each in rivals:
+            cell = each.cell
+            if not built:
+                self._context.progress.step(f"checking {cell.model} {cell.shape} {cell.precision}")
+            with self._steps.costing_only(cell):
+                built.append((each, self._workshop.entrant(each)))
+        self._nursery.expect(entrant for _, entrant in built)
+        for each, entrant in built:
+            with self._steps.costing_only(each.cell):
+                timing_s = self._budget.blocks * self._examine(each, entrant)
+                if each.case.variant == PEAK:
+                    self._check_native(each.cell)
+                if not always:  # it may have proved far slower than foreseen
+                    self._check_time(timing_s)
+                self._promised_s += timing_s
+                self._entrants[each.cell.id] = entrant
+
+    def _check_native(self, cell: Cell) -> None:
         run = self._run
-        for other in planned:
-            cell, alike = other.cell, other.case.variant == probe.case.variant
-            if alike and _pace_key(cell) == _pace_key(probe.cell) and cell.id in run.checks:
-                status, why = verdict.status_of(cell, run.models[cell.subject], run.checks[cell.id])
-                if status == "fallback":
-                    self._steps.fail(probe.cell, Unsupported(f"at a smaller size, {why}"))
-                    return False
-        return True
-
-    def _take(self, rivals: Sequence[PlannedCase], always: bool) -> None:
-        cells = [each.cell for each in rivals]
-        self._context.progress.step(
-            f"checking {cells[0].model} {cells[0].shape} at {cells[0].precision}"
-        )
-        with self._steps.costing_only(*cells):
-            self._check_room(rivals[0])
-            if not always:
-                self._check_time(self._foreseen_s(rivals))
-            built = []
-            for each in rivals:
-                with self._steps.costing_only(each.cell):
-                    built.append((each, self._workshop.entrant(each)))
-            self._nursery.expect(entrant for _, entrant in built)
-            for each, entrant in built:
-                with self._steps.costing_only(each.cell):
-                    timing_s = self._budget.blocks * self._examine(each, entrant)
-                    if not always:  # it may have proved far slower than foreseen
-                        self._check_time(timing_s)
-                    self._promised_s += timing_s
-                    self._entrants[each.cell.id] = entrant
+        status, why = verdict.status_of(cell, run.models[cell.subject], run.checks[cell.id])
+        if status == "fallback":
+            reason = self._emulated[pace_key(cell)] = f"no peak at this precision: {why}"
+            raise Unsupported(reason)
 
     def _examine(self, planned: PlannedCase, entrant: Entrant) -> float:
         """Stores its check, and gives the seconds that a block of it will take."""
@@ -128,12 +170,7 @@ class Admission:
             evidence = worker.call("evidence", Evidence, limit_s)
         made = (built.recipe, built.artifact.hash, built.build_s, built.artifact.size_mb)
         self._run.append(Check(entrant.cell.id, *made, costs, evidence, seen.drift))
-        start_s = _PROCESS_S + costs.load_s + costs.first_call_ms / 1e3
-        pace = self._paces.get(_pace_key(entrant.cell), _Pace())
-        self._paces[_pace_key(entrant.cell)] = _Pace(
-            min(pace.start_s, start_s), max(pace.flops_a_second, planned.case.flops / seen.call_s)
-        )
-        return start_s + _CALLS_A_BLOCK * seen.call_s
+        return self._forecast.learn(planned, costs, seen.call_s)
 
     def _start(self, entrant: Entrant) -> Worker:
         try:
@@ -142,15 +179,6 @@ class Admission:
             self._nursery.renew()
             return self._nursery.start(entrant)
 
-    def _foreseen_s(self, rivals: Sequence[PlannedCase]) -> float:
-        total_s = 0.0
-        for each in rivals:
-            pace = self._paces.get(_pace_key(each.cell), _Pace(_PROCESS_S, 1e9))
-            call_s = each.case.flops / (_USUAL_SHARE * pace.flops_a_second)
-            block_s = pace.start_s + each.case.values / _VALUES_A_SECOND + call_s * _CALLS_A_BLOCK
-            total_s += (self._budget.blocks + 1) * block_s  # the check is about as long as a block
-        return total_s
-
     def _check_time(self, cost_s: float) -> None:
         over_s = cost_s + self._promised_s - self._budget.left_s
         if over_s > 0:
@@ -158,7 +186,7 @@ class Admission:
             enough_s = 1.3 * (self._budget.seconds + over_s + self._refused_s)
             self._refused_s += cost_s
             rounded = round(enough_s, 1 - int(math.log10(enough_s)))
-            raise Unsupported(f"{SKIPPED} for time: it needs about --budget {rounded:.0f}")
+            raise Unsupported(f"{NEEDS_BUDGET}{rounded:.0f}")
 
     def _check_room(self, planned: PlannedCase) -> None:
         size_mb = 4 * planned.case.values / 1e6
@@ -173,7 +201,3 @@ class Admission:
                     f"{SKIPPED} for {what}: it needs about {megabytes(needed_mb)}, and "
                     f"{megabytes(free_mb)} is free. Give a smaller --size or --batch"
                 )
-
-
-def _pace_key(cell: Cell) -> tuple[str, str, int]:
-    return cell.runtime, cell.precision, cell.threads

@@ -91,9 +91,8 @@ class Planner:
         cases = {
             each.cell.subject: operator(each.cell, each.listed.suite, each.case) for each in planned
         }
-        for each in (each for each in planned if each.case in layers):
-            subject = each.cell.subject
-            cases[subject] = replace(cases[subject], layers=dict(layers[each.case]))
+        for subject, case in {p.cell.subject: p.case for p in planned if p.case in layers}.items():
+            cases[subject] = replace(cases[subject], layers=dict(layers[case]))
         devices = {each.cell.device for each in planned if each.contender.probe.runtime}
         return Operators((*cases.values(), *more), tuple(self._formulas(devices)))
 
@@ -160,13 +159,13 @@ class Planner:
         whole = self._selection.wants(MACHINE, self._has_models)
         used = {r.target.precision for each in self._listed for r in self._rivals(each, rivals)}
         used |= {"fp32", *self._context.request.precisions}
-        able = [r for r in rivals if r.probe.runtime and r.target.precision in used]
-        floats = [each for each in able if each.target.precision == "fp32"]
+        wanted = [each for each in rivals if each.target.precision in used]
+        floats = [each for each in wanted if each.target.precision == "fp32" and each.probe.runtime]
         gpus = {
             r.target.device: r for r in floats[::-1] if in_torch(r) and r.target.device != "cpu"
         }
         for threads in self._threads:
-            for rival in able:
+            for rival in wanted:
                 for case in suites.peak_probes(rival.target.device, threads):
                     yield PlannedCase(Listed(MACHINE, case), rival, threads)
             yield from (

@@ -11,9 +11,11 @@ from infer_bench.measure.nursery import Nursery
 from infer_bench.store.records import Quota
 from infer_bench.store.run import Run
 from infer_bench.workflows.context import Context
-from infer_bench.workflows.operators_checking import Budget
+from infer_bench.workflows.operators_budget import Budget
 from infer_bench.workflows.timing import Timer
 
+_FEWEST_BLOCKS = 2
+_OVERRUN = 0.12  # of the budget, which the last pilot block may take besides
 _MEMORY_SHARE = 0.75
 
 
@@ -31,23 +33,32 @@ class CaseTimer(Timer):
 
     def time_within(self, budget: Budget) -> None:
         run, fixed = self._run, self._context.request.blocks
-        first = fixed or budget.blocks
-        for index in range(first):
-            self._pass(index, first)
-        blocks = fixed or self._blocks_in_all(budget)
-        done = {contest: len(seconds) for contest, seconds in run.block_seconds.items()}
-        run.append(Quota(done | dict.fromkeys(self._contests, blocks)))
-        for index in range(first, blocks):
+        done, blocks = 0, fixed or budget.blocks
+        while done < blocks:
+            late = (
+                done >= _FEWEST_BLOCKS
+                and self._pass_s() > budget.left_s + _OVERRUN * budget.seconds
+            )
+            if late and not fixed:  # the machine has slowed since the cases were admitted
+                break
+            self._pass(done, blocks)
+            done += 1
+        blocks = fixed or done + self._more_blocks(budget, done)
+        others = {contest: len(seconds) for contest, seconds in run.block_seconds.items()}
+        run.append(Quota(others | dict.fromkeys(self._contests, blocks)))
+        for index in range(done, blocks):
             self._pass(index, blocks)
 
-    def _blocks_in_all(self, budget: Budget) -> int:
+    def _more_blocks(self, budget: Budget, done: int) -> int:
         """Fixed once, as in a sweep. Only a budget that the user gave is spent to its end."""
-        pass_s = sum(statistics.fmean(self._run.block_seconds[key]) for key in self.alive())
-        left_s = budget.left_s
+        pass_s, left_s = self._pass_s(), budget.left_s
         if not self._context.request.budget_s:
-            left_s = min(left_s, schedule.usual_budget_s(0) - budget.blocks * pass_s)
+            left_s = min(left_s, schedule.usual_budget_s(0) - done * pass_s)
         wanted = max(map(self._blocks_wanted, self.alive()), default=0)
-        return max(min(wanted, budget.blocks + int(left_s / (pass_s or 1))), budget.blocks)
+        return max(min(wanted - done, int(left_s / (pass_s or 1))), 0)
+
+    def _pass_s(self) -> float:
+        return sum(statistics.fmean(self._run.block_seconds[key]) for key in self.alive())
 
     def _pass(self, index: int, blocks: int) -> None:
         self._nursery.renew()
