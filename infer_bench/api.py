@@ -20,7 +20,7 @@ def sweep(model: Any = None, **flags: Any) -> list[dict[str, Any]]:
     # Imported here, since every worker imports this package and may have only NumPy.
     from infer_bench.models.source import Source
     from infer_bench.request import normalise, parse
-    from infer_bench.workflows import hosted, preflight, run_folder
+    from infer_bench.workflows import deploying, hosted, preflight, run_folder
     from infer_bench.workflows import sweep as workflow
 
     def request_for(model: Any) -> Any:
@@ -31,16 +31,21 @@ def sweep(model: Any = None, **flags: Any) -> list[dict[str, Any]]:
         preflight.check(request)
         return request
 
-    run = workflow.sweep if flags.get("host") in (None, False) else hosted.run
+    def run(request: Any) -> list[dict[str, Any]]:
+        result = hosted.run(request) if request.host else workflow.sweep(request)
+        if request.deploy:
+            deploying.deploy([result], request.deploy, request.workdir)
+        return result.rows
+
     module = model[0] if isinstance(model, tuple) and len(model) == 2 else model
     if not hasattr(module, "state_dict"):
-        return run(request_for(model)).rows
+        return run(request_for(model))
     # Recorded as module:function is, so that resuming needs the module to be given again.
     name = type(module).__name__
     request = request_for(f"python:{name}")
     with _pickled(model) as file:
         source = Source(name, "module", str(file), request.models[0].weights)
-        return run(replace(request, models=(source,))).rows
+        return run(replace(request, models=(source,)))
 
 
 @contextlib.contextmanager

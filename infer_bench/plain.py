@@ -40,11 +40,15 @@ def digest(value: Any) -> str:
 
 def from_plain(kind: Any, value: Any) -> Any:
     """Rebuild a value of the annotated type `kind`; TypeError if it has another form."""
+    if type(value) is kind:
+        return value
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, types.UnionType):
         if value is None and type(None) in arguments:
             return None
         return from_plain(arguments[0], value)
+    if origin is list and set(map(type, _expect(list, value))) <= {arguments[0]}:
+        return value  # samples come by the million
     if origin in (list, tuple):
         return origin(from_plain(arguments[0], item) for item in _expect(list, value))
     if origin is dict:

@@ -1,7 +1,7 @@
 """Frozen values that name what is measured."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from infer_bench.plain import digest
 
@@ -41,7 +41,7 @@ class Cell:
     @property
     def id(self) -> str:
         # Null axes are left out, so that adding an axis leaves earlier ids alone.
-        return digest({axis: value for axis, value in asdict(self).items() if value is not None})
+        return digest({axis: value for axis, value in vars(self).items() if value is not None})
 
     @property
     def subject(self) -> str:

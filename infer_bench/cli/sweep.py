@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     from infer_bench.workflows import dry_run, hosted, run_folder, sweep
 
     if "host" in asked:
-        result = hosted.run(parse(asked))
+        result = hosted.run(request := parse(asked))
     else:
         request = run_folder.resolve(asked)
         preflight.check(request)
@@ -45,4 +45,4 @@ def run(arguments: argparse.Namespace) -> int:
             print(forecast.render(dry_run.forecast(request)))
             return 0
         result = sweep.sweep(request)
-    return conclude(result)
+    return conclude(result, request)

@@ -32,4 +32,4 @@ def run(arguments: argparse.Namespace) -> int:
         tuning_space.check(request)
         preflight.check(request)
         result = tune.tune(request)
-    return conclude(result, tuning.render(result, request.given))
+    return conclude(result, request, tuning.render(result, request.given))

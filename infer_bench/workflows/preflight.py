@@ -10,10 +10,13 @@ from infer_bench.data.folders import kind_of
 from infer_bench.errors import UsageError
 from infer_bench.flags import DATA_FLAGS, PREPROCESS_FLAGS
 from infer_bench.request import Request
+from infer_bench.workflows import deploying
 
 
 def check(request: Request, reads_bundle: bool = True) -> None:
     _check_count(request)
+    if request.deploy:
+        deploying.check_target(request.deploy, request.out, request.workdir)
     if not request.host:
         cpus.resolve(request.cpus)
     for engine in request.engines:
