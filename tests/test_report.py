@@ -211,6 +211,6 @@ def test_a_cell_fed_from_files_shows_each_stage(tmp_path):
     rates = {"0": [69, 69], "2": [140, 140]}
     by_block = {name: [ms, ms] for name, ms in (stages | {"wait-2": 5}).items()}
     run.append(Pipeline(PAIR[0].id, by_block, rates))
-    chart, notes = feeding.section(Scope([results.read(run)])).parts
+    chart, _, notes = feeding.section(Scope([results.read(run)])).parts
     assert {trace["name"]: trace["x"][0] for trace in chart.traces} == pytest.approx(stages)
     assert "most of it to decode" in notes.items[0]

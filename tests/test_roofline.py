@@ -7,10 +7,12 @@ import pytest
 from infer_bench.analysis import operators, roofline, scaling
 from infer_bench.ops.case import Case
 from infer_bench.report import scaling as words
-from infer_bench.report.page import hardware
+from infer_bench.report.page import feeding, hardware
 from infer_bench.report.page import roofline as page
 from infer_bench.report.page.scope import Scope
 from infer_bench.spec import Cell
+from infer_bench.store.records import Pipeline
+from infer_bench.workflows.results import read
 from tests import gap_runs, runs
 
 
@@ -110,3 +112,13 @@ def test_the_size_at_which_the_gpu_starts_to_win(tmp_path):
     result = gap_runs.write(tmp_path, times, cases)
     (found,) = scaling.crossovers(operators.with_rates(result.run, result.rows))
     assert "starts to win between 100x100x100 and 1000x1000x1000" in words.of_crossover(found)
+
+
+def test_the_table_of_a_pipeline(tmp_path):
+    run = gap_runs.write(tmp_path, {net(): 2}).run
+    stages = {"read": 1, "decode": 5, "preprocess": 1.5, "copy": 0.5, "engine": 2, "wait-2": 0.01}
+    rates = {"0": [100.0], "2": [400.0]}
+    run.append(Pipeline(net().id, {name: [ms] for name, ms in stages.items()}, rates))
+    table = feeding.section(Scope([read(run)])).parts[1]
+    texts = " ".join(entry.text for entry in table.lines[0].entries[2:])
+    assert texts == "input engine 1.00 5.00 1.50 0.500 2.00 100 400 2"

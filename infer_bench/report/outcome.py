@@ -4,8 +4,9 @@ import statistics
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from infer_bench.analysis.operators import with_rates
 from infer_bench.analysis.summary import rival_name
-from infer_bench.report import decision, pipeline, terminal
+from infer_bench.report import decision, pipeline, scaling, terminal
 from infer_bench.report.phrases import figure, title
 from infer_bench.report.text import paragraph, printable, table
 from infer_bench.store.records import Window
@@ -31,8 +32,9 @@ def render(results: Sequence["Result"]) -> str:
         if row["held_s"]
     ]
     fed = [text for result in results for text in pipeline.sections(result.rows)]
+    gains = [text for each in results for text in scaling.sections(with_rates(each.run, each.rows))]
     decisions = [_decisions(result, named=len(results) > 1) for result in results if result.rows]
-    tables = terminal.render([result.rows for result in results], notes, [*holds, *fed])
+    tables = terminal.render([result.rows for result in results], notes, [*gains, *holds, *fed])
     return printable("\n\n".join([*decisions, tables]))
 
 

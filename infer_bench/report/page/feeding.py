@@ -3,7 +3,7 @@
 from infer_bench.analysis.pace import INPUT_STAGES
 from infer_bench.report import pipeline
 from infer_bench.report.page import plots
-from infer_bench.report.page.parts import Bullets, Chart, Section
+from infer_bench.report.page.parts import Bullets, Chart, Entry, Line, Part, Section, Table
 from infer_bench.report.page.scope import Group, Scope
 from infer_bench.report.phrases import figure, title
 
@@ -19,7 +19,23 @@ def section(scope: Scope) -> Section:
         for row in group.rows
     ]
     lead = "The stages of one batch, one after the other, with their sum at the right."
-    return Section("Fed from files", lead, [*map(_chart, groups), Bullets(notes)] if notes else [])
+    lead += " Prefetching workers make the next batches while the engine runs."
+    parts: list[Part] = [*map(_chart, groups), _table(groups), Bullets(notes)] if notes else []
+    return Section("Fed from files", lead, parts)
+
+
+def _table(groups: list[Group]) -> Table:
+    words = ["model", "cell", *(["run"] * bool(groups[0].source)), "pace set by", "prefetched"]
+    figures = [*(f"{stage} ms" for stage in _STAGES), "items/s", "prefetched items/s", "workers"]
+    lines = []
+    for group in groups:
+        for row in group.rows:
+            texts = [title(row), plots.label(row), *filter(None, [group.source])]
+            texts += [row["fed_pace"], row["prefetched_pace"]]
+            texts += [figure(row[f"{stage}_ms"]) for stage in _STAGES]
+            texts += [pipeline._rate(row, name) for name in ("fed", "prefetched")]
+            lines.append(Line([*map(Entry, [*texts, str(row["prefetch_workers"])])], row["model"]))
+    return Table([*words, *figures], lines, len(words))
 
 
 def _chart(group: Group) -> Chart:

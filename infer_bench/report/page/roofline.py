@@ -53,7 +53,7 @@ def section(scope: Scope) -> Section:
 
 def table_of_operators(scope: Scope) -> Section:
     points = {(point.run, point.row["cell_id"]): point for point in _points(scope)}
-    rows = [
+    rows: list[Row] = [
         row | {"source": source, "bound": point.bound if point else ""}
         for result, source in scope.runs
         if result.run.operators

@@ -24,7 +24,8 @@ def section(scope: Scope) -> Section:
         if not result.rows:
             statements.append(Statement("The run stopped before it had a plan.", source=source))
         own_goal = [_in_words(result.goal)] if len(goals) > 1 else []
-        for choice in result.choices:
+        shippable = () if result.run.operators else result.choices
+        for choice in shippable:
             tone = "best" if choice.best else "failed"
             details, model = own_goal + decision.details(choice), choice.rows[0]["model"]
             statements.append(Statement(decision.sentence(choice), details, tone, model, source))
