@@ -46,9 +46,12 @@ def of_runs(base: Run, new: Run) -> Iterator[Difference]:
 def of_cells(base: Run, old: Cell, new: Run, cell: Cell) -> Iterator[Difference]:
     name = cell.engine if old.engine == cell.engine else "engine"
     before, after = _facts(base, old), _facts(new, cell)
-    for kind in before.keys() & after.keys():
+    for kind in (kind for kind in before if kind in after):
         about = cell.model if kind in ("model", "data") else name
-        yield from _differing(kind, f"{about} ", before[kind], after[kind])
+        sides = [before[kind], after[kind]]
+        if old.engine != cell.engine:  # two runtimes' own settings would be a long, idle list
+            sides = [{k: s[k] for k in s if all(k in each for each in sides)} for s in sides]
+        yield from _differing(kind, f"{about} ", *sides)
 
 
 def is_control(base: Run, old: Cell, new: Run, cell: Cell) -> bool:
