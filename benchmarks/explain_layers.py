@@ -5,16 +5,17 @@ import json
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from _watch import infer_bench
 
 SLOW_LAYER, MOST_MISSING = "layer3.1.conv1", 0.15
-# Four times the arithmetic of its like, with the same input and output.
+# Five times the arithmetic of its like, with the same input and output.
 MODEL = """
 import torch, torchvision
 
 def model():
     net = torchvision.models.resnet18().eval()
-    net.layer3[1].conv1 = torch.nn.Conv2d(256, 256, (5, 7), padding=(2, 3), bias=False)
+    net.layer3[1].conv1 = torch.nn.Conv2d(256, 256, 7, padding=3, bias=False)
     return net, torch.zeros(1, 3, {side}, {side})
 """
 
@@ -28,10 +29,13 @@ with tempfile.TemporaryDirectory() as scratch:
     workdir = (options.workdir or folder).resolve()
     workdir.mkdir(exist_ok=True)
     source = workdir / f"slowed_resnet{'_small' * options.small}.py"
-    source.write_text(MODEL.format(side=96 if options.small else 224))
+    side = 96 if options.small else 224
+    source.write_text(MODEL.format(side=side))
+    np.save(folder / "few.npy", np.random.default_rng(0).random((2, 3, side, side), "f4"))
+    flags = ("--model", f"{source}:model", "--data", "few.npy", "--workdir", workdir)
+    flags += ("--threads", 1, "--blocks", 1 if options.small else 3)
     for pair in ("torch,ort", "ort,openvino"):
-        flags = ("--engine", pair, "--blocks", 1 if options.small else 4, "--workdir", workdir)
-        infer_bench("explain", "--model", f"{source}:model", *flags, "--out", pair, folder=folder)
+        infer_bench("explain", *flags, "--engine", pair, "--out", pair, folder=folder)
         found = json.loads((folder / pair / "explain.json").read_text())
         for n, (cell, totals) in enumerate(
             zip(found["cells"], found["time"]["totals"], strict=True)

@@ -151,7 +151,7 @@ def test_renamed_fusions_and_the_models_own_transpose_are_layers(in_folder):
         [norm] n = LayerNormalization (s, scale, shift)
         [soft] m = Softmax (n)
         [turn] t = Transpose <perm = [0,2,1]> (m)
-        [flat] y = Reshape (t, sizes)
+        y = Reshape (t, sizes)
     }"""
     weights = graphs.random_weights(w=(32, 32), scale=(32,), shift=(32,))
     file = graphs.save(in_folder / "model.onnx", text, sizes=np.array([1, 8, 32]), **weights)

@@ -41,7 +41,7 @@ class ProfiledOrt(OrtSession, ProfiledSession):
         # It records from the start, so the calls that count are the last ones.
         calls = list(_calls(json.loads(text, strict=False)))[-len(calls_ms) :]
         found = typical(calls_ms, [[_kernel(event) for event in call] for call in calls])
-        outputs = self._outputs()
+        outputs = self._outputs(found.kernels)
         kernels = (replace(k, outputs=outputs.get(k.name, ())) for k in found.kernels)
         return replace(found, kernels=tuple(kernels))
 
@@ -52,7 +52,7 @@ class ProfiledOrt(OrtSession, ProfiledSession):
         options.profile_file_prefix = str(self._scratch / "profile")
         return options
 
-    def _outputs(self) -> dict[str, tuple[str, ...]]:
+    def _outputs(self, kernels: Sequence[Kernel]) -> dict[str, tuple[str, ...]]:
         """By kernel. A fusion often gets a new name, but keeps the tensor that it ends in."""
         try:
             import onnx
@@ -65,7 +65,13 @@ class ProfiledOrt(OrtSession, ProfiledSession):
         )
         self._open(options)
         nodes = onnx.load(file, load_external_data=False).graph.node
-        return {node.name: tuple(map(_bare, node.output)) for node in nodes}
+        by_name = {node.name: node for node in nodes}
+        # The profiler numbers nodes that have no name. They are saved in the order that they run.
+        nameless = [kernel for kernel in kernels if kernel.name not in by_name]
+        unnamed = [node for node in nodes if not node.name]
+        if [kernel.operator for kernel in nameless] == [node.op_type for node in unnamed]:
+            by_name |= {kernel.name: node for kernel, node in zip(nameless, unnamed, strict=True)}
+        return {name: tuple(map(_bare, node.output)) for name, node in by_name.items()}
 
 
 def _calls(events: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:

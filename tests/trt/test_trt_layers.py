@@ -48,6 +48,7 @@ def test_a_plan_reports_each_layer_even_where_the_cell_has_a_cuda_graph(any_gpu,
             None,
         ),
         ("x_QuantizeLinear", {"LayerType": "Reformat"}, ("x_QuantizeLinear",), "precision"),
+        ("Reformatting CopyNode for Input Tensor 0 to c1 + r1", {}, (), "layout"),
         ("copy", {"LayerType": "Reformat"}, ("copy",), "layout"),
     ],
 )

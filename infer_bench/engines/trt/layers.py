@@ -70,8 +70,10 @@ def read_kernel(name: str, ms: float, layer: inspector.Layer, plan: PlanSettings
         precision = inspector.product_precision(layer, kind, plan)
         return Kernel(name, kind, precision, ms, None, tuple(nodes))
     operator, converts = layer.get("LayerType", "unknown"), None
+    if name.startswith("Reformatting CopyNode"):  # it bears the names of the layer that it serves
+        return Kernel(name, operator, read, ms, LAYOUT if read == written else PRECISION)
     if all(map(_QUANTISER.search, nodes)):
         converts = PRECISION
-    elif operator == "Reformat" or name.startswith("Reformatting CopyNode"):
+    elif operator == "Reformat":
         converts = LAYOUT if read == written else PRECISION
     return Kernel(name, operator, read, ms, converts, tuple(nodes))
