@@ -2,8 +2,7 @@
 
 An INT8 activation has one scale for all its channels, so one huge channel leaves the others no
 levels. ReLU and pooling commute with a positive factor, so a layer can divide a channel by what the
-next one multiplies it by. See Nagel and others, "Data-Free Quantization Through Weight Equalization
-and Bias Correction" (2019).
+next one multiplies it by. This is cross-layer equalisation, of the outsize channels alone.
 """
 
 from collections.abc import Iterator

@@ -25,7 +25,8 @@ class LayerMap:
         for node in folded.node:
             sources = {self.owners[name] for name in node.input if name in self.owners}
             if sources and node.op_type not in _SIZES:
-                passes_on = len(sources) == 1 and not _starts_a_layer(node)
+                embeds = node.op_type == "Gather" and node.input[0] not in self.owners
+                passes_on = len(sources) == 1 and not embeds and not _starts_a_layer(node)
                 owner = sources.pop() if passes_on else node.output[0]
                 self.owners |= dict.fromkeys(filter(None, node.output), owner)
 

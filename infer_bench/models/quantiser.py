@@ -4,6 +4,7 @@ import copy
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -114,13 +115,20 @@ class Quantiser:
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in made if name not in given)
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             file = graphs.write(tapped, Path(folder))
-            session = plain_session(file, session_options("all", self._threads))
+            session = quiet_session(file, "all", self._threads)
             for feed in self._items.calibration_batches(self._fixed_batch):
                 heartbeat("calibrating")
                 values = feed | dict(zip(made, session.run(made, feed), strict=False))
                 for name, histogram in found.items():
                     histogram.add(values[name])
         return found
+
+
+def quiet_session(file: Path, level: str, threads: int) -> Any:
+    """Its threads sleep between calls, since NumPy has work to do then."""
+    options = session_options(level, threads)
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return plain_session(file, options)
 
 
 def _shield(graph: onnx.GraphProto, kept: set[str]) -> None:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -52,7 +53,10 @@ def search(
         if not trials.passes(base):
             trials.in_time()
             stepper = Stepper(quantiser.float_model(base.choices.equalise))
-            quantised = quantiser.quantised(base.choices).graph
+            # Under min-max ranges, since clipping can hide the layer that is to blame.
+            choices = Int8Choices(equalise=base.choices.equalise)
+            usual = choices == missed.choices
+            quantised = (graphs.read(plain) if usual else quantiser.quantised(choices)).graph
             sites = sensitivity.int8_sites(quantised, quantiser.layers, stepper)
             halfway = (time.monotonic() + deadline) / 2
             figures, _ = sensitivity.measure(sites, stepper, model, items, threads, halfway)
@@ -115,9 +119,12 @@ class _Trials:
             if cure.difference(*taken) and self._share(cure.union(*taken)) < most:
                 taken.append(cure)
 
-        def trial_with(some: Sequence[Kept]) -> Trial:
-            in_float = tuple(sorted(frozenset().union(*some)))
-            return self._try(replace(base.choices, in_float=in_float))
+        def under(choices: Int8Choices, some: Sequence[Kept]) -> Trial:
+            return self._try(replace(choices, in_float=tuple(sorted(frozenset().union(*some)))))
+
+        # The ranges that were best with the worst rounding need not be so without it.
+        rivals = (Int8Choices(equalise=base.choices.equalise), base.choices)
+        trial_with = partial(under, max(rivals, key=lambda each: under(each, taken[:1]).snr_db))
 
         def enough(test: Callable[[Trial], bool]) -> int | None:
             return _fewest(len(taken), lambda count: test(trial_with(taken[:count])))

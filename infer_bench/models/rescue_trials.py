@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from infer_bench.analysis.drift import Comparison
+from infer_bench.analysis.drift import Comparison, Drift
 from infer_bench.analysis.flips import scores_position
 from infer_bench.analysis.layer_errors import worst_db
 from infer_bench.analysis.rescue_aim import Trial, expected_flips
-from infer_bench.analysis.verdict import _past_floor
+from infer_bench.analysis.verdict import AGREEMENT_FLOOR, _past_floor
 from infer_bench.data.inputs import UNLABELLED, Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, append_call, read_calls
-from infer_bench.engines.ort import plain_session, session_options
 from infer_bench.measure.server import heartbeat
 from infer_bench.models import graphs
 from infer_bench.models.manifest import Manifest
+from infer_bench.models.quantiser import quiet_session
 from infer_bench.models.recipes import Int8Choices
 
 _MACS_TO_SPEND, _FEWEST_ITEMS = 2e11, 64
@@ -63,22 +63,27 @@ class Judge:
                 break
             if at is not None:
                 scores.append([side[at].reshape(batch, -1) for side in pair])
-            if done == _FIRST_LOOK and worst_db(comparison.result()) < _HOPELESS_DB:
+            if done == _FIRST_LOOK and self._hopeless(comparison.result()):
                 break
         drift = comparison.result()
         flips = [1 - each.matched for each in drift.outputs if each.matched is not None]
         if scores and not drift.fault:
             flips.append(expected_flips(*map(np.concatenate, zip(*scores, strict=True))))
-        sound = not drift.fault and not any(
+        sound = not self._hopeless(drift) and not any(
             _past_floor(each, output.kind == "selection", "int8")
             for each, output in zip(drift.outputs, outputs, strict=True)
         )
         return Trial(choices, sound, worst_db(drift), max(flips, default=None))
 
+    def _hopeless(self, drift: Drift) -> bool:
+        """Logits with a large common offset keep a fair SNR after the answers are lost."""
+        answers = None if self._model.untrained else drift.answers
+        lost = answers is not None and answers.agreed < AGREEMENT_FLOOR * answers.compared
+        figures = (each.snr_db for each in drift.outputs if each.snr_db is not None)
+        return lost or bool(drift.fault) or min(figures, default=_HOPELESS_DB) < _HOPELESS_DB
+
     def _run(self, file: Path, level: str) -> Iterator[list[np.ndarray]]:
-        options = session_options(level, self._threads)
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        session = plain_session(file, options)
+        session = quiet_session(file, level, self._threads)
         for start in self._starts:
             heartbeat()
             yield session.run(None, self._items.batch(start, self._batch))
