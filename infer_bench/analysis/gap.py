@@ -22,10 +22,11 @@ from infer_bench.analysis.intervals import Estimate
 from infer_bench.analysis.qualifying import Row
 from infer_bench.analysis.time_change import difference
 from infer_bench.ops.case import VECTOR
+from infer_bench.ops.suites import GAP
 from infer_bench.spec import Cell
 from infer_bench.store.run import Run
 
-SUITE, MODEL = "gap", "resnet18"
+SUITE, MODEL = GAP, "resnet18"
 SWITCH = "mkldnn"  # the option of an engine that turns its acceleration library on and off
 RUNTIME, ENVIRONMENT = "runtime", "environment"  # in the details of a runtime
 CORE, WIDTH, THREADS = "core speed", "vector width", "thread scaling"

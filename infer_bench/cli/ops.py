@@ -10,7 +10,10 @@ from infer_bench.request import parse
 
 _OWN = {
     "suite": Flag(
-        "list", "NAME", "machine, gemm, conv, rnn, tensor-cores or allreduce (default: all)"
+        "list",
+        "NAME",
+        "machine, gemm, conv, rnn, tensor-cores or allreduce (default: all); or gap, which "
+        "collects what `compare` needs to say why one machine is slower than another",
     ),
     "size": Flag(
         "list",
@@ -49,10 +52,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from infer_bench.ops.suites import ALLREDUCE, MACHINE, TENSOR_CORES, Selection
+    from infer_bench.ops.suites import ALLREDUCE, GAP, MACHINE, TENSOR_CORES, Selection
     from infer_bench.workflows import preflight
 
-    suites = (name.lower().replace("_", "-") for name in _listed("suite", arguments.suite))
+    suites = [name.lower().replace("_", "-") for name in _listed("suite", arguments.suite)]
+    if GAP in suites:
+        return _gap(suites, arguments)
     sizes, arguments.size = _listed("size", arguments.size), None  # a sweep's --size is another
     selection = Selection(
         tuple(dict.fromkeys(suites)), sizes, arguments.backward, _ranks(arguments.ranks)
@@ -80,6 +85,20 @@ def run(arguments: argparse.Namespace) -> int:
     if not wanted and selection.wants(MACHINE, "model" in asked):
         wanted = result.rows
     return 0 if any(row["status"] in ("ok", "fallback") for row in wanted) else 1
+
+
+def _gap(suites: list[str], arguments: argparse.Namespace) -> int:
+    from infer_bench.report.gap import collected
+    from infer_bench.workflows import gap
+
+    if len(set(suites)) > 1 or arguments.size or arguments.backward or arguments.ranks:
+        raise UsageError(
+            "--suite gap goes alone. Drop other suites, --size, --backward and --ranks"
+        )
+    result = gap.collect(gap.request_of(given(arguments)))
+    print(collected(result))
+    print(f"\nRun: {result.folder}")
+    return 0 if all(row["status"] == "ok" for row in result.rows) else 1
 
 
 def _listed(name: str, typed: list[str] | None) -> tuple[str, ...]:

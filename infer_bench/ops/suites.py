@@ -11,6 +11,7 @@ from infer_bench.ops import sizes
 from infer_bench.ops.case import BACKWARD_DATA, BACKWARD_WEIGHTS, PEAK, TRAINING, VECTOR, Case
 
 MACHINE, TENSOR_CORES, ALLREDUCE = "machine", "tensor-cores", "allreduce"
+GAP = "gap"  # has a workflow of its own
 SUITES = (MACHINE, "gemm", "conv", "rnn", TENSOR_CORES, ALLREDUCE)
 
 _TRAINING_SIZES = {
@@ -62,7 +63,7 @@ class Selection:
     def __post_init__(self) -> None:
         for suite in self.suites:
             if suite not in SUITES:
-                raise unknown_name("suite", suite, SUITES)
+                raise unknown_name("suite", suite, (*SUITES, GAP))
         for size in self.sizes:
             self._own(size)
 

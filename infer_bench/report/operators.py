@@ -8,7 +8,7 @@ from infer_bench.analysis import operators
 from infer_bench.analysis.summary import Row, rival_name
 from infer_bench.ops.case import PEAK
 from infer_bench.ops.suites import MACHINE, SUITES
-from infer_bench.report import terminal
+from infer_bench.report import scaling, terminal
 from infer_bench.report.phrases import figure
 from infer_bench.report.text import WIDTH, paragraph, printable, table
 
@@ -32,6 +32,7 @@ def render(result: "Result") -> str:
         sections += [_suite(suite, own)] if own else []
     if models := [row for row in rows if not row["suite"]]:
         sections.append(terminal.render([models], []))
+    sections += scaling.sections(rows)
     if notes := [*operators.warnings(rows), *result.notes]:
         lines = (paragraph(text, "  - ") for text in dict.fromkeys(notes))
         sections.append("\n".join(["Notes", *lines]))

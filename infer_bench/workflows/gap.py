@@ -19,8 +19,9 @@ from infer_bench.spec import EngineSpec
 from infer_bench.store.records import Operators
 from infer_bench.workflows import operators, planning, preflight, results, run_folder
 from infer_bench.workflows.context import Context, working_on
+from infer_bench.workflows.operators_budget import Budget
 from infer_bench.workflows.operators_building import Workshop, scratch_folder
-from infer_bench.workflows.operators_checking import Admission, Budget
+from infer_bench.workflows.operators_checking import Admission
 from infer_bench.workflows.operators_planning import PlannedCase, _on_the_host, operator
 from infer_bench.workflows.operators_timing import CaseTimer
 from infer_bench.workflows.planning import Contender, Planned

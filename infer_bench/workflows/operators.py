@@ -73,6 +73,8 @@ def store(run: Run) -> results.Result:
     rows = operators.with_rates(run, result.rows)
     result = replace(result, rows=rows, notes=[*operators.warnings(rows), *result.notes])
     summary_files.write(run.folder, result.rows, result.notes)
+    with contextlib.suppress(InferBenchError):  # a board lacks the page's libraries
+        results.save_page([result], run.folder)
     return result
 
 
