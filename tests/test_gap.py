@@ -1,3 +1,4 @@
+import json
 import math
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from infer_bench.errors import UsageError
 from infer_bench.report import gap
 from infer_bench.request import normalise
 from infer_bench.spec import Cell
+from infer_bench.store.run import Run
 from infer_bench.workflows.gap import request_of
 from tests import gap_runs, runs
 from tests.gap_runs import machine
@@ -104,3 +106,22 @@ def test_plain_runs_of_two_machines_are_told_the_command(tmp_path):
 def test_the_suite_refuses_what_it_cannot_explain(flags):
     with pytest.raises(UsageError, match="--suite gap explains"):
         request_of(normalise(flags))
+
+
+def test_the_two_commands(cli, tiny):
+    collect = ("ops", "--suite", "gap", "--model", tiny, "--engine", "ort", "--blocks", 2)
+    done = cli(*collect, "--threads", 1, "--out", "a", env={"ONEDNN_MAX_CPU_ISA": "SSE41"})
+    assert done.status == 0 and "vector probe" in done.out, done.err
+    details = Run(cli.folder / "a").plan.runtimes["ort cpu"].details
+    assert details["environment"]["ONEDNN_MAX_CPU_ISA"] == "SSE41"
+    (found,) = json.loads(cli("compare", "a", "a", "--json").out)["gaps"]
+    factors = {each["name"]: each["ratio"] for each in found["factors"]}
+    assert factors == pytest.approx(dict.fromkeys((CORE, WIDTH, THREADS, BUILD), 1))
+    assert "goes alone" in cli.refuses("ops", "--suite", "gap,gemm")
+
+
+def test_compare_prints_the_split_of_runs_whose_cells_differ(cli):
+    machine(cli.folder / "a")
+    machine(cli.folder / "b", threads=1, machine=replace(runs.MACHINE, usable_cores=1))
+    done = cli("compare", "a", "b")
+    assert done.status == 0 and "largest factor is thread scaling" in flat(done.out)

@@ -36,6 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
         slower = quantity("fail-slower", slower, {"%": 0.01}, wanted, zero=True)
 
     from infer_bench.analysis import gate
+    from infer_bench.report import gap
     from infer_bench.report.comparison import as_json, render
     from infer_bench.workflows import comparing
     from infer_bench.workflows.results import find_run, read
@@ -43,8 +44,13 @@ def run(arguments: argparse.Namespace) -> int:
     limits = gate.Gate(slower, request.goal)
     base = read(find_run(arguments.base_run, request.workdir))
     if arguments.new_run:
-        found = comparing.runs(base, read(find_run(arguments.new_run, request.workdir)), limits)
+        new = read(find_run(arguments.new_run, request.workdir))
+        found, split = comparing.runs(base, new, limits), gap.find(base, new)
     else:
-        found = comparing.engines_of(base, *engines, limits)
-    print(as_json(found) if arguments.json else render(found))
+        found, split = comparing.engines_of(base, *engines, limits), gap.Findings([], [])
+    if arguments.json:
+        print(as_json(found, gap.as_plain(split)))
+    else:  # a gap's cells are a means to its factors, and are listed only for a gate
+        cells = render(found) if limits.is_set or not split.gaps else ""
+        print("\n\n".join(filter(None, [cells, gap.render(split)])))
     return {gate.FAIL: 1, gate.UNSURE: 3}.get(found.verdict or gate.PASS, 0)

@@ -4,7 +4,7 @@ import json
 import math
 import textwrap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +42,7 @@ def render(comparison: "Comparison") -> str:
     return printable("\n\n".join(sections))
 
 
-def as_json(comparison: "Comparison") -> str:
+def as_json(comparison: "Comparison", gaps: Sequence[dict[str, Any]] = ()) -> str:
     fields = {
         "format": 1,
         "base": comparison.base,
@@ -52,6 +52,7 @@ def as_json(comparison: "Comparison") -> str:
         "shared_time_ratio": comparison.shared,
         "cells": [_plain(change) for change in comparison.changes],
         "differences": [asdict(each) for each in comparison.differences],
+        "gaps": list(gaps),
     }
     return json.dumps(fields, indent=1)
 
