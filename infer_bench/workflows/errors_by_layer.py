@@ -27,7 +27,7 @@ from infer_bench.workflows.planning import Planned
 
 _WORST_ITEMS = 20
 _ALIKE_DB = 6  # between a cell's drift and that of its graph with more outputs, on a few items
-_EXACT_DB = 100
+_FAR_DB, _EXACT_DB = 15, 100
 
 
 def explain_errors(context: Context, planned: Planned) -> LayerErrors:
@@ -133,6 +133,11 @@ def _by_layer(
             stages = study.call("simulated_stages", list[Stage], LONG_TASK_S)
         threads = context.machine.default_threads
         ranking = study.call("sensitivities", Ranking, LONG_TASK_S, threads=threads)
+    if ranking.layers and (found.snr_db or 0) > ranking.layers[0].snr_db + _FAR_DB:
+        notes.append(
+            f"{cell.engine} drifts far less than the simulation, so it does not compute "
+            f"in {cell.precision.upper()} throughout. The sensitivities hold for hardware that does"
+        )
     return replace(
         found,
         stages=tuple(stages),
