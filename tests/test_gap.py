@@ -65,6 +65,12 @@ def test_drift_between_blocks_cancels_in_all_but_core_speed(tmp_path):
     assert widths.pop(CORE) > 1.3 and max(widths.values()) < 1.05
 
 
+def test_a_factor_that_works_against_the_gap_is_named(tmp_path):
+    _, text = split(tmp_path, {"off": True, "core": 0.2})
+    assert "largest factor is core speed" in flat(text)
+    assert "acceleration library works the other way" in flat(text)
+
+
 def test_equal_machines_get_no_culprit(tmp_path):
     _, text = split(tmp_path, {})
     assert "No gap is shown" in flat(text) and "To try" not in text

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from infer_bench.analysis import differences, gap
+from infer_bench.analysis import differences, gap, trust
 from infer_bench.analysis.gap import Factor, Gap, Lacking, Side
 from infer_bench.analysis.intervals import Estimate
 from infer_bench.errors import one_line
@@ -157,10 +157,12 @@ def _spans_one(ratio: Estimate) -> bool:
 
 def _is_shown(found: Gap) -> bool:
     """A paired factor can be sure while drift leaves the whole in doubt."""
-    first = found.ranked[0]
-    sure_factor = first.measured and not _spans_one(first.ratio)
-    notable = not 1 / _NOTABLE < first.ratio.value < _NOTABLE
-    return not _spans_one(found.ratio) or (sure_factor and notable)
+    return not _spans_one(found.ratio) or _is_notable(found.ranked[0])
+
+
+def _is_notable(factor: Factor) -> bool:
+    sure = factor.measured and not _spans_one(factor.ratio)
+    return sure and not 1 / _NOTABLE < factor.ratio.value < _NOTABLE
 
 
 def _largest(found: Gap) -> str:
@@ -183,10 +185,17 @@ def _footnotes(found: Gap) -> Iterator[str]:
         yield "this engine has no library to switch off, so a library's part is in the others"
     if _spans_one(found.ratio) and _is_shown(found):
         yield "the interval on the whole ratio includes 1. A larger --budget narrows it"
+    for factor in filter(_is_notable, found.factors):
+        if factor.ratio.low and (factor.ratio.value > 1) != (found.ratio.value > 1):
+            yield f"{factor.name} works the other way, and hides a part of the gap"
     yield "a machine's own drift between the runs shows in core speed and vector width"
     for side in (found.base, found.new):
-        if side.run.header.machine.emulated:
-            yield f"{side.run.folder} was emulated, so its times say nothing of real hardware"
+        run, threads = side.run, side.asked.threads
+        doubts = [
+            *trust._about_the_machine(run.header.machine, threads),
+            *trust._about_the_neighbours(run.header.machine, run.surroundings, threads),
+        ]
+        yield from (f"{run.folder}: {text}" for text in doubts)
 
 
 def _differences(found: Gap) -> Sequence[str]:
