@@ -14,10 +14,6 @@ from infer_bench.sysfs import board_root, read_text
 
 _FEATURES = r"sse2|sse4_\d|fma|f16c|avx.*|amx.*|asimd.*|neon|i8mm|bf16|sve.*|sme.*"
 _ARM = ("aarch64", "arm64", "armv7l")
-_NATIVE = {
-    "fp16": {"avx512_fp16", "amx_fp16", "asimdhp"},
-    "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
-}
 
 
 @dataclass(frozen=True)
@@ -86,11 +82,6 @@ def describe(root: Path = Path("/")) -> Machine:
         allowed_cpus=allowed,
         governors=cpus.governors(root),
     )
-
-
-def has_native(precision: str, cpu_features: tuple[str, ...]) -> bool:
-    """Without such a flag, x86 or ARM, kernels widen that type to FP32."""
-    return precision not in _NATIVE or bool(_NATIVE[precision].intersection(cpu_features))
 
 
 def usable_cores(root: Path = Path("/")) -> int:

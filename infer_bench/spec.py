@@ -6,6 +6,10 @@ from dataclasses import dataclass, field
 from infer_bench.plain import digest
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8")
+_NATIVE = {
+    "fp16": {"avx512_fp16", "amx_fp16", "asimdhp"},
+    "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
+}
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,11 @@ def contests(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
     for cell in cells:
         groups.setdefault(cell.contest, []).append(cell)
     return groups
+
+
+def has_native(precision: str, cpu_features: tuple[str, ...]) -> bool:
+    """Without such a flag, x86 or ARM, a CPU's kernels widen that type to FP32."""
+    return precision not in _NATIVE or bool(_NATIVE[precision].intersection(cpu_features))
 
 
 def lanes(device: str, threads: int, concurrency: int | None) -> int:

@@ -20,7 +20,7 @@ def load(reference: str) -> Callable[..., Any]:
     module, _, name = reference.rpartition(":")
     sys.path.insert(0, import_path(reference))
     try:
-        found = attrgetter(name)(importlib.import_module(_module_name(module)))
+        found = attrgetter(name)(importlib.import_module(module_name(module)))
     except Exception as error:
         raise UsageError(
             f"{reference} cannot be loaded ({type(error).__name__}: {one_line(error, 200)}). "
@@ -33,9 +33,9 @@ def load(reference: str) -> Callable[..., Any]:
 
 def source_text(reference: str) -> bytes:
     """The source of a module that `load` has imported."""
-    file = getattr(sys.modules[_module_name(reference.rpartition(":")[0])], "__file__", None)
+    file = getattr(sys.modules[module_name(reference.rpartition(":")[0])], "__file__", None)
     return Path(file).read_bytes() if file else b""
 
 
-def _module_name(module: str) -> str:
+def module_name(module: str) -> str:
     return Path(module).stem if module.endswith(".py") else module

@@ -139,6 +139,18 @@ def test_a_fetched_run_brings_its_engines_and_is_tested_against_the_reference(sw
     assert "against ort unoptimised" in script(tmp_path / "out" / "tiny", *QUICK_TEST)
 
 
+def test_a_python_that_a_stored_run_names_is_not_started(swept, tmp_path):
+    run, theirs = shutil.copytree(swept.run, tmp_path / "run"), tmp_path / "python"
+    theirs.write_text(f"#!/bin/sh\ntouch '{tmp_path}/ran'")
+    theirs.chmod(0o755)
+    header = run / "run.json"
+    header.write_text(header.read_text().replace("label=mine", f"label=mine:python={theirs}"))
+    result = choosing(run, engine="mine", precision="fp32")
+    deploy([result], tmp_path / "out", swept.folder, stored=True)
+    assert not (tmp_path / "ran").exists()
+    assert "against ort unoptimised" in script(tmp_path / "out", *QUICK_TEST)
+
+
 MINE = """
 import numpy as np, torch
 from parts import scale

@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
         except InferBenchError as error:  # the table is the answer, and it has been given
             _say(f"\nnote: no page: {error}")
     if target:
-        text = deploying.deploy(results, target, workdir)
+        text = deploying.deploy(results, target, workdir, stored=True)
         print(f"\n{text}", file=sys.stderr if form and not file else sys.stdout)
     return 0 if all_succeeded(results) else 1
 

@@ -14,7 +14,7 @@ from infer_bench.data.inputs import Inputs
 from infer_bench.deploy import own_code, self_test
 from infer_bench.deploy.measured import Measured
 from infer_bench.errors import InferBenchError
-from infer_bench.measure.worker import _OVERRIDES
+from infer_bench.measure.worker import OVERRIDES
 from infer_bench.plain import dumps, to_plain
 
 _HERE = Path(__file__).parent
@@ -55,7 +55,7 @@ def _deployment(measured: Measured) -> dict[str, Any]:
     function = measured.run.header.request.get("preprocess")
     if function:
         module, _, name = function.rpartition(":")
-        function = f"{user_code._module_name(module)}:{name}"
+        function = f"{user_code.module_name(module)}:{name}"
     inputs = [
         to_plain(spec)
         | {"call_shape": spec.shape_at(cell.batch), "image_layout": spec.image_layout}
@@ -70,7 +70,7 @@ def _deployment(measured: Measured) -> dict[str, Any]:
         "version": row["engine_version"],
         "lanes": measured.job().lanes,
         "settings": measured.run.checks[cell.id].costs.settings,
-        "unset_variables": _OVERRIDES,
+        "unset_variables": OVERRIDES,
         "files": [*measured.artifact.files],
         "inputs": inputs,
         "outputs": manifest.outputs,
@@ -88,7 +88,7 @@ def _own_code(measured: Measured) -> own_code.Needs:
     }
     code = own_code.needs(modules, [*map(Path, measured.model.manifest.import_paths)])
     if function := measured.run.header.request.get("preprocess"):
-        module = user_code._module_name(function.rpartition(":")[0])
+        module = user_code.module_name(function.rpartition(":")[0])
         more = own_code.needs([module], [Path(user_code.import_path(function)), measured.workdir])
         if not more.files and module.partition(".")[0] not in metadata.packages_distributions():
             raise InferBenchError(

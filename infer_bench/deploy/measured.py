@@ -26,6 +26,7 @@ class Measured:
     run: Run
     row: Row
     workdir: Path
+    stored: bool = False  # read back from disk, and not made by this command
 
     @cached_property
     def cell(self) -> Cell:

@@ -46,13 +46,13 @@ def write(measured: Measured, folder: Path) -> dict[str, Any]:
 def _from_the_engine(measured: Measured, folder: Path) -> bool:
     machine, spec = measured.run.header.machine, measured.engine
     fetched = measured.artifact.folder.parent.parent == measured.run.folder != measured.workdir
-    if fetched or machine.architecture != platform.machine():
+    # Code is never taken from a stored run, which may be someone else's.
+    names_code = spec.python or measured.model.manifest.import_paths
+    if fetched or machine.architecture != platform.machine() or (names_code and measured.stored):
         return False
-    with (
-        contextlib.suppress(InferBenchError),
-        Worker.spawn(spec.python, measured.cell.threads) as w,
-    ):
-        return w.call(
+    threads = measured.cell.threads
+    with contextlib.suppress(InferBenchError), Worker.spawn(spec.python, threads) as worker:
+        return worker.call(
             "deploy.expected:record",
             bool,
             LONG_TASK_S,

@@ -63,7 +63,7 @@ def plain_session(graph: Path, options: Any = None) -> Any:
 class Ort(Engine):
     provider: ClassVar[str] = CPU_PROVIDER
     slow_imports: ClassVar[tuple[str, ...]] = ("onnxruntime",)
-    profiler = "infer_bench.engines.ort_layers:profile"
+    profiler: ClassVar[str | None] = "infer_bench.engines.ort_layers:profile"
     runner = "infer_bench.deploy.runners.ort"
     precisions: ClassVar[tuple[str, ...]] = ("fp32", "fp16", "int8")
     how_to_get: ClassVar[str] = "Install it: pip install onnxruntime"

@@ -17,6 +17,7 @@ from infer_bench.spec import device_index
 class OrtDnnl(Ort):
     provider = "DnnlExecutionProvider"
     library = "oneDNN"
+    profiler = None  # it runs the graph as one opaque node
     how_to_get = "Get a build that has it with scripts/get-ort-dnnl.sh, and add :python=PATH"
 
     def recipe(self, target: Target) -> str:

@@ -27,7 +27,7 @@ from infer_bench.models import recipes
 from infer_bench.spec import device_index, device_kind
 
 _DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
-_QUANTIZED_FILE = "int8.pt"
+QUANTIZED_FILE = "int8.pt"
 
 
 def _import_runtime() -> Any:
@@ -67,12 +67,12 @@ class Torch(Engine):
         if job.target.precision == "int8" and job.model.stored_precision == "fp32":
             from infer_bench.engines.pytorch_int8 import quantize
 
-            quantize(job, folder / _QUANTIZED_FILE)
+            quantize(job, folder / QUANTIZED_FILE)
         else:
             shutil.copyfile(job.source, folder / job.source.name)
 
     def load(self, job: Job, folder: Path) -> "TorchSession":
-        quantized = folder / _QUANTIZED_FILE
+        quantized = folder / QUANTIZED_FILE
         return TorchSession(job, quantized if quantized.exists() else folder / job.source.name)
 
 

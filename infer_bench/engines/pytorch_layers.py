@@ -15,7 +15,7 @@ from torch.autograd import profiler
 
 from infer_bench.engines.base import Feed, Job
 from infer_bench.engines.kernels import LAYOUT, PRECISION, Kernel, Profile, ProfiledSession, typical
-from infer_bench.engines.pytorch import _QUANTIZED_FILE, Torch, TorchSession
+from infer_bench.engines.pytorch import QUANTIZED_FILE, Torch, TorchSession
 from infer_bench.engines.pytorch_trace import executed_as
 from infer_bench.errors import Unsupported
 
@@ -38,7 +38,7 @@ _mark = getattr(torch._C._profiler, "_RecordFunctionFast", profiler.record_funct
 
 
 def profile(engine: Torch, job: Job, folder: Path) -> "ProfiledTorch":
-    quantized = folder / _QUANTIZED_FILE
+    quantized = folder / QUANTIZED_FILE
     return ProfiledTorch(job, quantized if quantized.exists() else folder / job.source.name)
 
 

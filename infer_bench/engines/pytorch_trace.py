@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from infer_bench.engines import macs
 from infer_bench.engines.base import Evidence, Target, Work
-from infer_bench.spec import device_kind
+from infer_bench.spec import device_kind, has_native
 
 _PRECISIONS = {
     torch.float64: "fp64",
@@ -16,11 +16,6 @@ _PRECISIONS = {
     torch.bfloat16: "bf16",
     torch.quint8: "int8",
     torch.qint8: "int8",
-}
-# CPU flags, x86 and ARM, for arithmetic in that type. Without one, kernels widen it to FP32.
-_NATIVE = {
-    "fp16": {"avx512_fp16", "amx_fp16", "asimdhp"},
-    "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
 }
 _FUSED_LAYERS = ("rnn", "lstm", "transformer_encoder", "multi_head_attention")
 
@@ -68,7 +63,7 @@ def trace(module: Any, inputs: list[Any], target: Target) -> Evidence:
 def executed_as(target: Target) -> dict[str, str]:
     """The tensors say FP32 under TF32, and FP16 where it is only the storage."""
     asked, on_cpu = target.precision, target.device == "cpu"
-    emulated = on_cpu and asked in _NATIVE and not _NATIVE[asked] & set(target.cpu_features)
+    emulated = on_cpu and not has_native(asked, target.cpu_features)
     return {asked: "fp32"} if emulated else {"fp32": "tf32"} if asked == "tf32" else {}
 
 

@@ -29,7 +29,7 @@ _ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
 }
 # Each of these would change the precision or the thread count behind a cell's back.
-_OVERRIDES = (
+OVERRIDES = (
     "ONEDNN_DEFAULT_FPMATH_MODE",
     "DNNL_DEFAULT_FPMATH_MODE",
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
@@ -75,7 +75,7 @@ class Worker:
 
     @classmethod
     def spawn(cls, python: str | None = None, threads: int | None = None) -> "Worker":
-        environment = {k: v for k, v in os.environ.items() if k not in _OVERRIDES} | _ENVIRONMENT
+        environment = {k: v for k, v in os.environ.items() if k not in OVERRIDES} | _ENVIRONMENT
         if threads:
             environment["OMP_NUM_THREADS"] = str(threads)
         else:  # never timed; on a busy machine spinning threads make PyTorch ten times slower

@@ -29,7 +29,7 @@ def check_target(folder: Path, *in_use: Path | None) -> None:
         raise UsageError(f"--deploy {folder} has files in it already. Give a new or empty folder")
 
 
-def deploy(results: Sequence["Result"], folder: Path, workdir: Path) -> str:
+def deploy(results: Sequence["Result"], folder: Path, workdir: Path, stored: bool = False) -> str:
     """Writes all or nothing, and returns the text to print."""
     from infer_bench.deploy import folder as files
     from infer_bench.deploy.measured import Measured
@@ -43,7 +43,7 @@ def deploy(results: Sequence["Result"], folder: Path, workdir: Path) -> str:
         for _, choice in choices
         if not choice.best
     ]
-    winners = [Measured(result.run, c.best, workdir) for result, c in choices if c.best]
+    winners = [Measured(result.run, c.best, workdir, stored) for result, c in choices if c.best]
     if not winners:
         return printable("\n".join(lines) or "Not deployed: the run has no cells.")
     names = _names([each.row for each in winners]) if len(choices) > 1 else [""]

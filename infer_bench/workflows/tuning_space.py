@@ -6,9 +6,8 @@ from infer_bench import engines
 from infer_bench.analysis.search import Point, Space, doublings
 from infer_bench.errors import InferBenchError, UsageError
 from infer_bench.goal import Goal
-from infer_bench.machine import has_native
 from infer_bench.request import Request
-from infer_bench.spec import PRECISIONS, device_kind
+from infer_bench.spec import PRECISIONS, device_kind, has_native
 from infer_bench.workflows import planning
 from infer_bench.workflows.context import Context
 from infer_bench.workflows.planning import Contender, Planned
