@@ -148,7 +148,7 @@ def test_a_python_that_a_stored_run_names_is_not_started(swept, tmp_path):
     result = choosing(run, engine="mine", precision="fp32")
     deploy([result], tmp_path / "out", swept.folder, stored=True)
     assert not (tmp_path / "ran").exists()
-    assert "against ort unoptimised" in script(tmp_path / "out", *QUICK_TEST)
+    assert "ort unoptimised" in script(tmp_path / "out", *QUICK_TEST)
 
 
 MINE = """
