@@ -6,6 +6,7 @@ import pytest
 
 from infer_bench.analysis import operators, roofline, scaling
 from infer_bench.ops.case import Case
+from infer_bench.report import outcome
 from infer_bench.report import scaling as words
 from infer_bench.report.page import feeding, hardware
 from infer_bench.report.page import roofline as page
@@ -49,6 +50,12 @@ def test_a_model_gets_no_roof_of_another_machine_or_thread_count_and_a_wrong_one
     ]
     assert not any(p.is_model for p in points(*others, gap_runs.operators(tmp_path / "o")))
     assert not page.section(Scope(others)).parts
+
+
+def test_a_report_ships_models_and_no_operator(tmp_path):
+    sweep = gap_runs.write(tmp_path / "s", {net(threads=1): 2, net(): 1})
+    text = outcome.render([gap_runs.operators(tmp_path / "o"), sweep])
+    assert text.count(": ship ") == 1 and "Limits of" in text and "still pay at 2" in text
 
 
 def test_the_table_of_operators(tmp_path):

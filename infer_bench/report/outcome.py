@@ -2,11 +2,13 @@
 
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from infer_bench.analysis.gap import is_collected
 from infer_bench.analysis.operators import with_rates
 from infer_bench.analysis.summary import rival_name
-from infer_bench.report import decision, pipeline, scaling, terminal
+from infer_bench.report import decision, gap, operators, pipeline, scaling, terminal
 from infer_bench.report.phrases import figure, title
 from infer_bench.report.text import paragraph, printable, table
 from infer_bench.store.records import Window
@@ -24,6 +26,18 @@ _SENSORS = {
 
 
 def render(results: Sequence["Result"]) -> str:
+    """Runs of `ops` come last, as that command prints them."""
+    sweeps = [result for result in results if not result.run.operators]
+    of_ops = [_of_ops(result) for result in results if result.run.operators]
+    return "\n\n".join([_of_sweeps(sweeps), *of_ops] if sweeps else of_ops)
+
+
+def _of_ops(result: "Result") -> str:
+    rated = replace(result, rows=with_rates(result.run, result.rows))
+    return gap.collected(rated) if is_collected(result.run) else operators.render(rated)
+
+
+def _of_sweeps(results: Sequence["Result"]) -> str:
     notes = list(dict.fromkeys(note for result in results for note in result.notes))
     holds = [
         _hold(f"{title(row)}: {rival_name(row)} under load", result.run.holds[row["cell_id"]])
@@ -32,7 +46,7 @@ def render(results: Sequence["Result"]) -> str:
         if row["held_s"]
     ]
     fed = [text for result in results for text in pipeline.sections(result.rows)]
-    gains = [text for each in results for text in scaling.sections(with_rates(each.run, each.rows))]
+    gains = [text for each in results for text in scaling.sections(each.rows)]
     decisions = [_decisions(result, named=len(results) > 1) for result in results if result.rows]
     tables = terminal.render([result.rows for result in results], notes, [*gains, *holds, *fed])
     return printable("\n\n".join([*decisions, tables]))
