@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from infer_bench.analysis import pairing
-from infer_bench.analysis.intervals import Estimate
+from infer_bench.analysis.intervals import Estimate, across_blocks
 from infer_bench.analysis.qualifying import Row
 from infer_bench.analysis.time_change import difference
 from infer_bench.ops.case import VECTOR
@@ -59,6 +59,11 @@ class Side:
     @property
     def switch(self) -> str | None:
         return self._switch(self.asked)
+
+    @property
+    def time_ms(self) -> float:
+        """The centre of the blocks' medians, from which the gap's ratio is taken."""
+        return across_blocks(self.logs([(self.asked, None)]), trim=self.run.header.trim).value / 1e6
 
     @property
     def has_library(self) -> bool:

@@ -113,7 +113,7 @@ def _how(result: "Result") -> str:
 
 def _gap(found: Gap) -> str:
     base, new = found.base, found.new
-    before, after = (side.rows[side.asked.id] for side in (base, new))
+    after = new.rows[new.asked.id]
     answer = (
         f"{model_title(after)}, batch {after['batch']}, takes {found.ratio.value:.2f}× as long in "
         f"{new.run.folder} as in {base.run.folder}. {_largest(found)}"
@@ -128,7 +128,7 @@ def _gap(found: Gap) -> str:
         )
         for f in found.factors
     ]
-    times = f"p50 {figure(after['p50_ms'])} ms against {figure(before['p50_ms'])} ms"
+    times = f"{figure(new.time_ms)} ms against {figure(base.time_ms)} ms"
     lines.append(
         ("their product", f"{found.ratio.value:.2f}", _interval(found.ratio), "measured", times)
     )
