@@ -31,7 +31,7 @@ elif engine == "openvino":
     request = openvino.compile_model(model, "CPU", config).create_infer_request()
 
     def call():
-        return request.infer(feed, share_inputs=True, share_outputs=True)[0]
+        return request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
 
 else:
     import torch

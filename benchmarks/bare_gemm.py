@@ -18,8 +18,8 @@ from infer_bench.measure.worker import Worker
 from infer_bench.ops.suites import Selection
 from infer_bench.request import parse
 from infer_bench.workflows.context import working_on
-from infer_bench.workflows.operators_building import Workshop, scratch_folder
-from infer_bench.workflows.operators_planning import Planner
+from infer_bench.workflows.ops.building import Workshop, scratch_folder
+from infer_bench.workflows.ops.planning import Planner
 
 SIZES, ROUNDS, TURN_S, LIMIT_S = ("1760x128x1760", "2560x64x2560"), 20, 0.06, 300
 BARE = """

@@ -12,10 +12,12 @@ import psutil
 
 from infer_bench.data.inputs import Inputs
 
-_ALTERNATIONS, _STRETCH_S = 12, 0.06
+_STRETCH_S = 0.06
+# By model: pairs of processes for each trial, and turns in each. Short calls vary by the process.
+_EFFORT = {"lenet5": (4, 4), "resnet18": (1, 12)}
 
 
-def alternate(entrant, feed: Path) -> list[tuple[float, float]]:
+def alternate(entrant, feed: Path, turns: int) -> list[tuple[float, float]]:
     arguments = (entrant.cell.engine, entrant.built.artifact.folder, entrant.cell.threads, feed)
     command = [sys.executable, Path(__file__).with_name("_bare.py"), *map(str, arguments)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -32,18 +34,20 @@ def alternate(entrant, feed: Path) -> list[tuple[float, float]]:
         bare_ms(0.2)
         pairs = [
             (_cells.p50_ms(_cells.turns(ours, _STRETCH_S)), bare_ms(_STRETCH_S))
-            for _ in range(_ALTERNATIONS)
+            for _ in range(turns)
         ]
         bare.kill()
     return pairs
 
 
-options = _cells.options(__doc__, trials=8)
-for entrant in _cells.entrants(options.workdir, "lenet5,resnet18", engine="torch,ort,openvino"):
+options = _cells.options(__doc__, trials=6)
+for entrant in _cells.entrants(options.workdir, list(_EFFORT), engine="torch,ort,openvino"):
     feed = Path(options.scratch.name) / "feed.npz"
     np.savez(feed, **Inputs(entrant.inputs, entrant.built.job.model.inputs).batch(0, 1))
-    trials = [alternate(entrant, feed) for _ in range(options.trials)]
+    processes, turns = _EFFORT[entrant.cell.model]
+    trials = [alternate(entrant, feed, turns) for _ in range(processes * options.trials)]
     ratios = [statistics.median(ours / bare for ours, bare in pairs) for pairs in trials]
+    print(*(f"{each:.3f}" for each in sorted(ratios)), file=sys.stderr)
     pairs = [pair for each in trials for pair in each]
     extra_us = 1e3 * statistics.median(ours - bare for ours, bare in pairs)
     print(

@@ -6,7 +6,6 @@ THREADS = 4_096  # and requests at once
 RATE = 100_000  # calls a second
 SECONDS = 48 * 3600
 BATCH_BYTES = 8 * 2**30  # the inputs of one call
-IMAGE_PIXELS = 300_000_000
 ITEMS = 5_000_000  # in one data set
 TEXT_FILE_BYTES = 512 * 2**20  # labels and class lists
 SWEEP_FILE_BYTES = 2**20

@@ -12,7 +12,7 @@ from infer_bench.spec import Cell, contests
 from infer_bench.store import records
 from infer_bench.store.run import Run
 from infer_bench.workflows import results
-from infer_bench.workflows.operators_planning import operator
+from infer_bench.workflows.ops.planning import operator
 from tests import runs
 
 OFF = "torch:mkldnn=off"

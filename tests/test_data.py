@@ -10,7 +10,9 @@ from PIL import Image
 from infer_bench import UsageError
 from infer_bench.data import images
 from infer_bench.data.collection import Unreadable
-from infer_bench.data.inputs import Inputs, normalise
+from infer_bench.data.inputs import Inputs
+from infer_bench.data.normalising import normalise
+from infer_bench.data.picture_input import to_pixels
 from infer_bench.data.prepare import prepare
 from infer_bench.data.spec import CALIBRATION, EVALUATION, DataSpec
 from infer_bench.models.manifest import Input, Manifest, Output, Preprocess
@@ -78,13 +80,13 @@ def test_preprocessing_gives_timms_own_tensor(size):
     image = Image.fromarray(np.random.default_rng(0).integers(256, size=(*size, 3), dtype="uint8"))
     expected = timm.data.create_transform(224, interpolation="bicubic", crop_pct=0.95)(image)
     spec, steps = Input("x", "float32", (3, 224, 224)), Preprocess("crop", 0.95, "bicubic")
-    actual = normalise(images.to_pixels(image, spec, steps), spec, steps)
+    actual = normalise(to_pixels(image, spec, steps), spec, steps)
     np.testing.assert_allclose(actual, expected.numpy(), atol=1e-6)
 
 
 def test_letterbox_bgr_and_nhwc():
     spec, steps = Input("x", "uint8", (8, 16, 3)), Preprocess("letterbox", channels="bgr")
-    pixels = images.to_pixels(Image.new("RGB", (50, 50), (10, 20, 30)), spec, steps)
+    pixels = to_pixels(Image.new("RGB", (50, 50), (10, 20, 30)), spec, steps)
     assert pixels[4, :, 0].tolist() == [114] * 4 + [30] * 8 + [114] * 4
 
 

@@ -12,15 +12,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 from infer_bench import user_code
-from infer_bench.data import images, inputs
+from infer_bench.data import images, inputs, picture_input
 from infer_bench.data.folders import IMAGE_SUFFIXES
+from infer_bench.data.normalising import normalise
 from infer_bench.data.spec import Prepared
-from infer_bench.deploy import own_code, picture_input
+from infer_bench.deploy import own_code
 from infer_bench.engines.base import Job, Target
 from infer_bench.engines.ort import plain_session
 from infer_bench.engines.pytorch import Torch
@@ -84,8 +83,8 @@ def test_pictures_and_arrays_give_the_graph_s_own_outputs(swept, tmp_path):
     said = deploy([choosing(swept.run, engine="mine", precision="fp32")], out, swept.folder)
     assert "mine fp32" in said and "--self-test" in said
     spec, how = Input("image", "float32", (3, 16, 16)), Preprocess("letterbox")
-    pixels = np.stack([images.to_pixels(images.decode(file), spec, how) for file in photos])
-    feed = inputs.normalise(pixels, spec, how)
+    pixels = np.stack([picture_input.to_pixels(images.decode(file), spec, how) for file in photos])
+    feed = normalise(pixels, spec, how)
     (wanted,) = plain_session(swept.folder / "tiny.onnx").run(None, {"image": feed})
     np.savez(tmp_path / "arrays.npz", x=feed[:2], labels=[0, 1])
     printed = script(out, *photos, tmp_path / "arrays.npz", "--out", tmp_path / "got.npz")
@@ -250,37 +249,7 @@ def test_tensorrt_on_the_stand_ins(cli, monkeypatch, engine):
     assert script(cli.folder / "out", *QUICK_TEST, env=env).count("equal to the measured") == 2
 
 
-@given(
-    st.tuples(st.integers(1, 60), st.sampled_from([1, 7, 33, 900])),
-    st.sampled_from([(3, 8, 12), (9, 8, 3), (1, 8, 8)]),
-    st.sampled_from(["float32", "float16", "uint8"]),
-    st.builds(
-        Preprocess,
-        st.sampled_from(["crop", "letterbox", "stretch"]),
-        st.floats(0.5, 1),
-        st.sampled_from(["nearest", "bilinear", "bicubic", "lanczos"]),
-        st.sampled_from([1.0, 255.0]),
-        st.just((0.4,)),
-        st.just((0.3,)),
-        st.sampled_from(["rgb", "bgr"]),
-    ),
-)
-def test_the_deployed_preprocessing_is_the_sweep_s(size, shape, dtype, how):
-    spec, image = Input("x", dtype, shape), picture(0, size)
-    ours = inputs.normalise(images.to_pixels(image, spec, how), spec, how)
-    theirs = picture_input.normalise(picture_input.to_pixels(image, spec, how), spec, how)
-    assert ours.dtype == theirs.dtype and np.array_equal(ours, theirs)
-
-
-def test_the_deployed_decoding_is_the_sweep_s(tmp_path):
-    turned, clear = Image.Exif(), picture(0).convert("RGBA")
-    turned[0x0112] = 6
-    clear.putalpha(90)
-    picture(0).save(tmp_path / "turned.jpg", exif=turned)
-    clear.save(tmp_path / "clear.png")
-    Image.fromarray(np.arange(0, 60000, 100, "u2").reshape(20, 30)).save(tmp_path / "deep.png")
-    for file in tmp_path.iterdir():
-        assert picture_input.decode(file) == images.decode(file)
+def test_the_standalone_decoder_takes_every_kind_of_file_that_a_sweep_lists():
     assert set(picture_input._SUFFIXES.split()) == set(IMAGE_SUFFIXES)
 
 

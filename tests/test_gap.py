@@ -11,7 +11,7 @@ from infer_bench.report import gap
 from infer_bench.request import normalise
 from infer_bench.spec import Cell
 from infer_bench.store.run import Run
-from infer_bench.workflows.gap import request_of
+from infer_bench.workflows.ops.gap import request_of
 from tests import gap_runs, runs
 from tests.gap_runs import machine
 

@@ -14,8 +14,8 @@ from infer_bench.ops.case import PEAK, Case
 from infer_bench.spec import Cell
 from infer_bench.store.records import Block, Operators, Plan, Process, Quota
 from infer_bench.store.run import Run
-from infer_bench.workflows.operators_building import model_record
-from infer_bench.workflows.operators_planning import operator
+from infer_bench.workflows.ops.building import model_record
+from infer_bench.workflows.ops.planning import operator
 from tests import runs
 from tests.conftest import ROOT, rows_of
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from infer_bench.analysis import operators, roofline, scaling
+from infer_bench.analysis import roofline, scaling
 from infer_bench.ops.case import Case
 from infer_bench.report import outcome
 from infer_bench.report import scaling as words
@@ -117,7 +117,7 @@ def test_the_size_at_which_the_gpu_starts_to_win(tmp_path):
             cell = gap_runs.case_cell(case, device=device)
             times[cell], cases[cell] = ms, ("gemm", case)
     result = gap_runs.write(tmp_path, times, cases)
-    (found,) = scaling.crossovers(operators.with_rates(result.run, result.rows))
+    (found,) = scaling.crossovers(result.rows)
     assert "starts to win between 100x100x100 and 1000x1000x1000" in words.of_crossover(found)
 
 

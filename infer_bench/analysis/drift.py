@@ -149,15 +149,19 @@ def _score_columns(unit: np.ndarray, large: np.ndarray, constant: np.ndarray) ->
     return np.flatnonzero(unit).tolist() if box_then_score or two_kinds else []
 
 
+def scores_position(outputs: Sequence[Output], labelled: bool) -> int | None:
+    """Labels go with the first output that could be class scores, and prove that it is."""
+    scores = (n for n, o in enumerate(outputs) if o.kind == "classes" or (labelled and o.width))
+    return next(scores, None)
+
+
 class Comparison:
     def __init__(self, outputs: Sequence[Output], per_item: bool, labelled: bool) -> None:
         self._outputs, self._per_item = outputs, per_item
         self._sums = [_Sums(output.name, output.levels) for output in outputs]
         self._selections = [n for n, output in enumerate(outputs) if output.kind == "selection"]
         self._matching = Matching([outputs[n].name for n in self._selections])
-        # Labels go with the first output that could be class scores, and prove that it is.
-        scores = (n for n, o in enumerate(outputs) if o.kind == "classes" or (labelled and o.width))
-        self._scores = next(scores, None)
+        self._scores = scores_position(outputs, labelled)
         self._answers = Answers()
         self._evaluated = 0
         self.fault: str | None = None

@@ -11,11 +11,6 @@ from infer_bench.models.manifest import Output
 Arrays = Sequence[np.ndarray]
 
 
-def scores_position(outputs: Sequence[Output], labelled: bool) -> int | None:
-    """Which output holds the class scores, as the output check sees it."""
-    return Comparison(outputs, True, labelled)._scores
-
-
 def flipped(
     pairs: Iterable[tuple[np.ndarray, np.ndarray]],
     names: Sequence[str],

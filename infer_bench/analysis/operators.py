@@ -21,7 +21,7 @@ peak_gflops peak_gbps formula_gflops peak_share
 SKIPPED = "skipped"  # begins the reason of a case that was too large
 NEEDS_BUDGET = f"{SKIPPED} for time: it needs about --budget "
 ABOVE_THE_ROOF = 1.05
-_WIDTHS = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "int8": 1}
+WIDTHS = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "int8": 1}
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def warnings(rows: Sequence[Row]) -> list[str]:
 
 
 def _own(run: Run, cell: Cell, row: Row, limits: Roofs) -> Row:
-    precision = row["ran_precision"] if row["ran_precision"] in _WIDTHS else cell.precision
+    precision = row["ran_precision"] if row["ran_precision"] in WIDTHS else cell.precision
     formulas = (f for f in run.formulas if (f.device, f.precision) == (cell.device, precision))
     own: Row = {"reason": "the run stopped early"} if row["status"] == "pending" else {}
     own |= {
@@ -80,7 +80,7 @@ def _own(run: Run, cell: Cell, row: Row, limits: Roofs) -> Row:
     case = run.operators.get(cell.subject)
     if not case:
         return own
-    moved = case.values * _WIDTHS[precision]
+    moved = case.values * WIDTHS[precision]
     shortcuts = case.variant == "fft" or cell.device != "cpu" or "ACL" in (row["library"] or "")
     own |= {
         "suite": case.suite,
@@ -98,7 +98,7 @@ def _own(run: Run, cell: Cell, row: Row, limits: Roofs) -> Row:
     if not row["samples"]:
         return own
     on_device = bool(row["device_p50_ms"])
-    time_ms = _time_ms(run, cell, row)
+    time_ms = call_ms(run, cell, row)
     own["rate_from"] = "device_p50_ms" if on_device else "p50_ms"
     for name, amount in (("gflops", case.flops / 1e6), ("gbps", moved / 1e6)):
         own |= _rate(name, amount, time_ms)
@@ -122,7 +122,7 @@ def _rate(name: str, amount: float, time_ms: Estimate) -> Row:
     return {field: amount / ms if amount and ms else None for field, ms in times.items()}
 
 
-def _time_ms(run: Run, cell: Cell, row: Row) -> Estimate:
+def call_ms(run: Run, cell: Cell, row: Row) -> Estimate:
     if not (median := row["device_p50_ms"]):
         return Estimate(row["p50_ms"], row["p50_lo_ms"], row["p50_hi_ms"])
     logs = [math.log(ms) for ms in _turns_ms(cell, run.blocks(cell.contest))]

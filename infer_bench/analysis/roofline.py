@@ -63,12 +63,12 @@ def points(runs: Sequence[tuple[Run, list[Row]]]) -> list[Point]:
         near = [roof for roof in roofs if roof.run.header.machine.identity == identity]
         near.sort(key=lambda roof: roof.run is run)
         by_place = {(roof.device, roof.precision, roof.threads): roof for roof in near}
-        for row in filter(_is_plain, operators.with_rates(run, rows)):
+        for row in filter(_is_plain, rows):
             cell = cells[row["cell_id"]]
             roof = by_place.get((cell.device, cell.precision, cell.threads))
             flops, moved = _work(run, cell, row)
             if roof and flops and moved:
-                gflops = _gflops(flops, operators._time_ms(run, cell, row))
+                gflops = _gflops(flops, operators.call_ms(run, cell, row))
                 found.append(Point(row, run, roof, flops / moved, gflops))
     return found
 
@@ -96,7 +96,7 @@ def _work(run: Run, cell: Cell, row: Row) -> tuple[float | None, float | None]:
         return row["flops"], row["bytes"]
     model = run.models[cell.subject].manifest
     inputs = sum(math.prod(spec.shape_at(cell.batch)) for spec in model.inputs)
-    width = operators._WIDTHS[cell.precision]
+    width = operators.WIDTHS[cell.precision]
     return 2 * model.macs * cell.batch, (model.parameters + inputs) * width
 
 

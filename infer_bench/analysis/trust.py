@@ -19,15 +19,15 @@ def warnings(run: Run, rows: Sequence[Row]) -> list[str]:
     timed, machine = [row for row in rows if row["samples"]], run.header.machine
     threads = max((row["threads"] for row in timed if row["device"] == "cpu"), default=1)
     found = [
-        *_about_the_machine(machine, threads),
-        *_about_the_neighbours(machine, run.surroundings, threads),
+        *about_the_machine(machine, threads),
+        *about_the_neighbours(machine, run.surroundings, threads),
         *(text for row in rows for text in _about_a_cell(run, row)),
         *_about_the_intervals(run, timed),
     ]
     return list(dict.fromkeys(found))
 
 
-def _about_the_machine(machine: Machine, threads: int) -> Iterator[str]:
+def about_the_machine(machine: Machine, threads: int) -> Iterator[str]:
     if machine.emulated:
         yield (
             "this run was emulated, so its times say nothing about real hardware. "
@@ -51,7 +51,7 @@ def _about_the_machine(machine: Machine, threads: int) -> Iterator[str]:
         )
 
 
-def _about_the_neighbours(
+def about_the_neighbours(
     machine: Machine, blocks: Sequence[Surroundings], threads: int
 ) -> Iterator[str]:
     wall_s, cpus = sum(block.wall_s for block in blocks), machine.allowed_cpus or 1

@@ -89,7 +89,7 @@ def _why_wrong(cell: Cell, model: ModelRecord, drift: Drift) -> str | None:
     coarsest = min(cell.precision, model.manifest.stored_precision, key=SNR_FLOOR_DB.__getitem__)
     kinds = {output.name: output.kind for output in model.manifest.outputs}
     for output in drift.outputs:
-        if reason := _past_floor(output, kinds.get(output.name) == "selection", coarsest):
+        if reason := past_floor(output, kinds.get(output.name) == "selection", coarsest):
             return reason
     answers = drift.answers
     # On made-up weights or inputs the top two scores are often level, and a flip means nothing.
@@ -101,7 +101,7 @@ def _why_wrong(cell: Cell, model: ModelRecord, drift: Drift) -> str | None:
     return None
 
 
-def _past_floor(output: OutputDrift, selection: bool, precision: str) -> str | None:
+def past_floor(output: OutputDrift, selection: bool, precision: str) -> str | None:
     floor, name = SNR_FLOOR_DB[precision], f"output '{output.name}'"
     if output.matched is not None and output.matched < MATCH_FLOOR[precision]:
         what = "rows, weighted by score," if selection else "values"

@@ -1,24 +1,30 @@
 """The command line. Each command's module imports its workflow late, to keep `--help` quick."""
 
 import argparse
-import importlib
 import os
-import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from infer_bench import __version__
+from infer_bench.cli import (
+    build,
+    cache,
+    compare,
+    doctor,
+    explain,
+    export,
+    models,
+    ops,
+    report,
+    sweep,
+    tune,
+)
 from infer_bench.errors import InferBenchError, UsageError
 from infer_bench.report.text import printable
 
-_NAMES = (
-    module.name
-    for module in pkgutil.iter_modules(__path__)
-    if module.name not in ("arguments", "conclusion")
-)
-_COMMANDS = [importlib.import_module(f"{__name__}.{name}") for name in _NAMES]
+_COMMANDS = (doctor, models, export, build, sweep, report, compare, explain, tune, ops, cache)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -62,6 +62,3 @@ def _check(request: Request) -> None:
     if (named or not request.bundle) and len(request.models) != 1:
         raise UsageError("explain takes one model. Give one, as in --model resnet18")
     preflight.check(request)
-    out = request.out
-    if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UsageError(f"--out {out} exists, and is not an empty folder. Give another")

@@ -72,13 +72,13 @@ def run(arguments: argparse.Namespace) -> int:
     preflight.check(request)
 
     from infer_bench.report.operators import render
-    from infer_bench.workflows import operators, operators_allreduce
+    from infer_bench.workflows.ops import allreduce, measuring
 
-    place = operators_allreduce.launched(selection)
+    place = allreduce.launched(selection)
     if place and place.rank:
-        operators.follow(request, selection, place)
+        measuring.follow(request, selection, place)
         return 0
-    result = operators.ops(request, selection)
+    result = measuring.ops(request, selection)
     print(render(result))
     print(f"\nRun: {result.folder}")
     wanted = [row for row in result.rows if row["suite"] != MACHINE]
@@ -89,7 +89,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _gap(suites: list[str], arguments: argparse.Namespace) -> int:
     from infer_bench.report.gap import collected
-    from infer_bench.workflows import gap
+    from infer_bench.workflows.ops import gap
 
     if len(set(suites)) > 1 or arguments.size or arguments.backward or arguments.ranks:
         raise UsageError(

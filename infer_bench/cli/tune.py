@@ -16,20 +16,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from infer_bench.report import tuning
-    from infer_bench.workflows import hosted, run_folder, tune, tuning_space
+    from infer_bench.workflows import hosted, run_folder
+    from infer_bench.workflows.tuning import space, tune
 
     asked = given(arguments)
     if "host" in asked:
         request = parse(asked)
         if not request.resume:
-            tuning_space.check(request)
+            space.check(request)
         # The bundle must serve whatever the search there may try.
-        batches = request.batches if "batch" in asked else tuning_space.batches(request.goal)
+        batches = request.batches if "batch" in asked else space.batches(request.goal)
         precisions = request.precisions or ("fp32", "fp16", "int8")
         result = hosted.run(replace(request, batches=batches, precisions=precisions), tune.COMMAND)
     else:
         request = run_folder.resolve(asked, tune.COMMAND)
-        tuning_space.check(request)
+        space.check(request)
         preflight.check(request)
         result = tune.tune(request)
     return conclude(result, request, tuning.render(result, request.given))

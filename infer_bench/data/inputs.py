@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from infer_bench.data.normalising import normalise
 from infer_bench.models.manifest import Input, Preprocess
 from infer_bench.plain import dumps, from_plain
 
@@ -73,15 +74,6 @@ class Inputs:
             start, left = 0, left - taken
         samples = np.concatenate(parts).reshape(size, *spec.shape)
         return normalise(samples, spec, preprocess) if pixels and preprocess else samples
-
-
-def normalise(pixels: np.ndarray, spec: Input, preprocess: Preprocess) -> np.ndarray:
-    if spec.dtype == "uint8":
-        return pixels
-    per_channel = (-1, 1, 1) if spec.image_layout == "chw" else (-1,)
-    mean, std = (np.array(v, "f4").reshape(per_channel) for v in (preprocess.mean, preprocess.std))
-    values = pixels.astype("f4") / np.float32(255 / preprocess.scale)
-    return ((values - mean) / std).astype(spec.dtype, copy=False)
 
 
 def write_inputs(

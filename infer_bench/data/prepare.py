@@ -13,8 +13,8 @@ import numpy as np
 from infer_bench import user_code
 from infer_bench.data.classes import NoFit, class_indices
 from infer_bench.data.collection import Unreadable, some_of
-from infer_bench.data.images import to_pixels
 from infer_bench.data.inputs import UNLABELLED, Sample, write_inputs
+from infer_bench.data.picture_input import to_pixels
 from infer_bench.data.selection import Selection, select
 from infer_bench.data.spec import EVALUATION, FINGERPRINTS_FILE, DataSpec, Prepared
 from infer_bench.data.synthetic import synthetic_sample

@@ -1,1 +1,1 @@
-"""What `--deploy` writes. `run`, `picture_input` and the runners are copied, and stand alone."""
+"""What `--deploy` writes. `run` and the runners are copied, and stand alone."""

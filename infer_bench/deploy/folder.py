@@ -38,7 +38,8 @@ def write(measured: Measured, folder: Path) -> list[str]:
     details = measured.run.plan.runtimes[measured.cell.runtime].details
     needed = [*runner.requirements(deployment), f"numpy=={details['numpy']}"]
     if deployment["preprocess"] or deployment["preprocess_function"]:
-        _copy(_HERE / "picture_input.py", folder / "picture_input.py")
+        for module in ("picture_input.py", "normalising.py"):
+            _copy(_HERE.parent / "data" / module, folder / module)
         needed += [f"{each}=={metadata.version(each)}" for each in ("pillow", "pillow-heif")]
     pinned = {line.partition("==")[0].lower() for line in needed}
     needed += [

@@ -72,10 +72,10 @@ class Model:
             result = operator.attrgetter(name)(importlib.import_module(module))(image)
             sample = result if isinstance(result, dict) else {main.name: result}
         elif main.image_layout and self.deployment["preprocess"]:
-            pictures = importlib.import_module("picture_input")
             how = SimpleNamespace(**self.deployment["preprocess"])
+            pixels = importlib.import_module("picture_input").to_pixels(image, main, how)
             sample = {
-                main.name: pictures.normalise(pictures.to_pixels(image, main, how), main, how)
+                main.name: importlib.import_module("normalising").normalise(pixels, main, how)
             }
         else:
             raise ValueError("this model takes no pictures. Give it .npy or .npz")

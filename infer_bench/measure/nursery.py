@@ -62,7 +62,7 @@ class Nursery:
         if self.lost or _key(entrant) not in self._parents:
             return Worker.spawn(entrant.engine.python, entrant.cell.threads)
         try:
-            return _fork(self._parents[_key(entrant)], self._lose)
+            return fork_worker(self._parents[_key(entrant)], self._lose)
         except InferBenchError as error:
             self._lose()
             raise ParentLost from error
@@ -80,7 +80,7 @@ def _imports(entrant: Entrant) -> tuple[str, ...]:
     return engines.named(entrant.engine.name).slow_imports if can_fork else ()
 
 
-def _fork(parent: Worker, on_loss: Callable[[], None]) -> Worker:
+def fork_worker(parent: Worker, on_loss: Callable[[], None]) -> Worker:
     (request_read, request_write), (reply_read, reply_write) = os.pipe(), os.pipe()
     requests, replies, log = os.fdopen(request_write, "wb"), os.fdopen(reply_read, "rb"), new_log()
     ends = [f"/proc/{os.getpid()}/fd/{end}" for end in (request_read, reply_write, log.fileno())]

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from infer_bench import engines, user_code
-from infer_bench.data.inputs import Inputs, normalise
+from infer_bench.data.inputs import Inputs
+from infer_bench.data.normalising import normalise
 from infer_bench.engines.base import Feed, Job, require
 from infer_bench.measure import timing
 
@@ -33,17 +34,20 @@ class Feeder:
     def __init__(
         self, engine: str, job: Job, artifact: Path, inputs: Path, data: Path, function: str | None
     ) -> None:
-        for module in ("PIL", "pillow_heif"):
-            require(module, "--pipeline needs pillow and pillow-heif beside the runtime")
-        from infer_bench.data import images
+        require("PIL", "--pipeline needs pillow beside the runtime")
+        from infer_bench.data import picture_input
 
-        stored, self._job, self._decode = Inputs(inputs, job.model.inputs), job, images.decode
+        stored, self._job, self._decode = (
+            Inputs(inputs, job.model.inputs),
+            job,
+            picture_input.decode,
+        )
         folder, names = data if data.is_dir() else data.parent, stored.names()
         spread = names[:: -(-len(names) // _MOST_FILES)]
         self._files = itertools.cycle([folder / name for name in spread])
         self._rest = stored.batch(0, job.batch)  # for inputs that do not come from the picture
         self._main = job.model.image_input or job.model.inputs[0]
-        self._preprocess = self._own(function) if function else self._usual(images.to_pixels)
+        self._preprocess = self._own(function) if function else self._usual(picture_input.to_pixels)
         self._session = engines.create(engine).load(job, artifact)
         timing.warm_up(lambda: self._session(self._rest))
 

@@ -13,8 +13,8 @@ import torch
 from infer_bench import user_code
 from infer_bench.data import digits, samples
 from infer_bench.data.classes import imagenet_ids
-from infer_bench.data.images import to_pixels
-from infer_bench.data.inputs import normalise
+from infer_bench.data.normalising import normalise
+from infer_bench.data.picture_input import to_pixels
 from infer_bench.errors import UsageError, one_line
 from infer_bench.models import checkpoint, hub, own, torch_file
 from infer_bench.models.catalogue import CATALOGUE

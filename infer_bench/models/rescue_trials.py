@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from infer_bench.analysis.drift import Comparison, Drift
-from infer_bench.analysis.flips import scores_position
+from infer_bench.analysis.drift import Comparison, Drift, scores_position
 from infer_bench.analysis.layer_errors import worst_db
 from infer_bench.analysis.rescue_aim import Trial, expected_flips
-from infer_bench.analysis.verdict import AGREEMENT_FLOOR, _past_floor
+from infer_bench.analysis.verdict import AGREEMENT_FLOOR, past_floor
 from infer_bench.data.inputs import UNLABELLED, Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, append_call, read_calls
 from infer_bench.measure.server import heartbeat
@@ -70,7 +69,7 @@ class Judge:
         if scores and not drift.fault:
             flips.append(expected_flips(*map(np.concatenate, zip(*scores, strict=True))))
         sound = not self._hopeless(drift) and not any(
-            _past_floor(each, output.kind == "selection", "int8")
+            past_floor(each, output.kind == "selection", "int8")
             for each, output in zip(drift.outputs, outputs, strict=True)
         )
         return Trial(choices, sound, worst_db(drift), max(flips, default=None))

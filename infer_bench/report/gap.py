@@ -192,8 +192,8 @@ def _footnotes(found: Gap) -> Iterator[str]:
     for side in (found.base, found.new):
         run, threads = side.run, side.asked.threads
         doubts = [
-            *trust._about_the_machine(run.header.machine, threads),
-            *trust._about_the_neighbours(run.header.machine, run.surroundings, threads),
+            *trust.about_the_machine(run.header.machine, threads),
+            *trust.about_the_neighbours(run.header.machine, run.surroundings, threads),
         ]
         yield from (f"{run.folder}: {text}" for text in doubts)
 

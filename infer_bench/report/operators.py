@@ -15,9 +15,7 @@ from infer_bench.report.text import WIDTH, paragraph, printable, table
 if TYPE_CHECKING:
     from infer_bench.workflows.results import Result
 
-_EFFECTIVE = (
-    "~: effective. The direct method's operations are counted, and fewer may have been done"
-)
+EFFECTIVE = "~: effective. The direct method's operations are counted, and fewer may have been done"
 _BOOSTED = "above the formula: the clock that the system reports may be the base, not the boost"
 _MOST_NAMED = 4
 
@@ -33,8 +31,8 @@ def render(result: "Result") -> str:
     if models := [row for row in rows if not row["suite"]]:
         sections.append(terminal.render([models], []))
     sections += scaling.sections(rows)
-    if notes := [*operators.warnings(rows), *result.notes]:
-        lines = (paragraph(text, "  - ") for text in dict.fromkeys(notes))
+    if result.notes:
+        lines = (paragraph(text, "  - ") for text in result.notes)
         sections.append("\n".join(["Notes", *lines]))
     return printable("\n\n".join(filter(None, sections)))
 
@@ -111,7 +109,7 @@ def _case(row: Row) -> str:
 
 def _footnotes(rows: Sequence[Row]) -> Iterator[str]:
     if any(row["effective"] and row["samples"] for row in rows):
-        yield _EFFECTIVE
+        yield EFFECTIVE
     if any(row["rate_from"] == "device_p50_ms" for row in rows):
         yield "an accelerator's times are without the copies; p50_ms in summary.json has them"
     by_reason: dict[str, list[Row]] = {}

@@ -2,11 +2,9 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from infer_bench.analysis.gap import is_collected
-from infer_bench.analysis.operators import with_rates
 from infer_bench.analysis.summary import rival_name
 from infer_bench.report import decision, gap, operators, pipeline, scaling, terminal
 from infer_bench.report.phrases import figure, title
@@ -33,8 +31,7 @@ def render(results: Sequence["Result"]) -> str:
 
 
 def _of_ops(result: "Result") -> str:
-    rated = replace(result, rows=with_rates(result.run, result.rows))
-    return gap.collected(rated) if is_collected(result.run) else operators.render(rated)
+    return gap.collected(result) if is_collected(result.run) else operators.render(result)
 
 
 def _of_sweeps(results: Sequence["Result"]) -> str:

@@ -35,8 +35,8 @@ def _section(name: str, rivals: list[Row]) -> str:
         (
             textwrap.fill(rival_name(row), 18),
             *(figure(row[f"{stage}_ms"]) for stage in _STAGES),
-            _rate(row, "fed"),
-            f"{_rate(row, 'prefetched')} ({row['prefetch_workers']})",
+            rate(row, "fed"),
+            f"{rate(row, 'prefetched')} ({row['prefetch_workers']})",
         )
         for row in rivals
     ]
@@ -45,5 +45,5 @@ def _section(name: str, rivals: list[Row]) -> str:
     return "\n".join([heading, textwrap.indent(table(_HEADERS, lines), "  "), *verdicts])
 
 
-def _rate(row: Row, name: str) -> str:
+def rate(row: Row, name: str) -> str:
     return with_margin(*(row[f"{name}_throughput{end}"] for end in ("", "_lo", "_hi")))

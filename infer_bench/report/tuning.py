@@ -34,7 +34,7 @@ def render(result: "Result", given: Given) -> str:
 def _gain(result: "Result") -> str:
     run, rows = result.run, {row["cell_id"]: row for row in result.rows}
     assert run.tuning
-    winner, untuned = run.tuning.finalists[0]["winner"], run.tuning.finalists[0]["untuned"]
+    winner, untuned = run.tuning.winner, run.tuning.untuned
     if not winner or not untuned:
         return ""
     if winner == untuned:

@@ -132,7 +132,8 @@ class Window:
 class Tuning:
     """What a search found, before it was measured afresh."""
 
-    finalists: list[dict[str, Any]]  # each as flags for `sweep`; the winner is first
+    winner: str | None  # a cell id
+    untuned: str | None  # the best cell at its engine's usual settings
     timed: int
     possible: int
     search_s: float
@@ -144,7 +145,8 @@ class Pipeline:
     """A cell fed from files. Each list has one figure a block."""
 
     cell_id: str
-    stages_ms: dict[str, list[float]]  # for one batch: read, decode, preprocess, copy, engine
+    # For one batch: read, decode, preprocess, copy, engine, and `wait-N` with N workers.
+    stages_ms: dict[str, list[float]]
     throughput: dict[str, list[float]]  # items a second, by the number of prefetching workers
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from infer_bench import engines
 from infer_bench.analysis import flips
-from infer_bench.analysis.drift import Comparison, Drift
+from infer_bench.analysis.drift import Comparison, Drift, scores_position
 from infer_bench.analysis.layer_errors import Item, LayerErrors, Ranking, Stage, Taps, worst_db
 from infer_bench.data.classes import class_names
 from infer_bench.data.inputs import UNLABELLED, Inputs
@@ -88,7 +88,7 @@ def _items(context: Context, planned: Planned, reference: Path, actual: Path) ->
                 yield call
 
     pairs = zip(each_item(reference), each_item(actual), strict=False)  # a batch may be filled up
-    at = flips.scores_position(model.outputs, bool((inputs.labels >= 0).any()))
+    at = scores_position(model.outputs, bool((inputs.labels >= 0).any()))
     if at is None:
         worst = flips.by_drift(pairs, inputs.names(), model.outputs)[:_WORST_ITEMS]
         return [item for item in worst if item.snr_db < _EXACT_DB]

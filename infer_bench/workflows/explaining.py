@@ -30,7 +30,7 @@ from infer_bench.workflows import building, planning, results, run_folder
 from infer_bench.workflows.context import Context, working_on
 from infer_bench.workflows.errors_by_layer import explain_errors
 from infer_bench.workflows.planning import Planned
-from infer_bench.workflows.sweep import Steps
+from infer_bench.workflows.steps import Steps
 from infer_bench.workflows.timing import Timer
 
 _MOST_BLOCKS, _BUDGET_S, _PROFILED_BLOCKS = 20, 20.0, 3
@@ -60,6 +60,7 @@ class Explanation:
 
 def explain(request: Request) -> tuple[Explanation, Path]:
     """Also gives the folder, which is a run of the two cells."""
+    run_folder.check_new(request.out)
     with working_on(request) as context:
         planned, notes = planning.plan(context, _usual_precisions(request))
         _check_pair(planned)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from infer_bench.analysis import summary
+from infer_bench.analysis import operators, summary
 from infer_bench.analysis.cautions import cautions
 from infer_bench.analysis.choice import Choice, choices
 from infer_bench.errors import InferBenchError, StorageError, UsageError, one_line
@@ -47,8 +47,9 @@ def read(run: Run, goal_flags: Mapping[str, Any] | None = None) -> Result:
     """Each of `goal_flags` takes the place of the run's own."""
     try:
         goal = parse_goal({**run.header.request, **(goal_flags or {})})
-        rows = summary.rows(run, goal)
-        return Result(run.folder, rows, cautions(run, rows), goal, run)
+        rows = operators.with_rates(run, summary.rows(run, goal))
+        notes = [*operators.warnings(rows), *cautions(run, rows)]
+        return Result(run.folder, rows, notes, goal, run)
     except (ArithmeticError, AttributeError, LookupError, ValueError) as error:
         raise UsageError(
             f"{run.folder}: its records do not fit together ({one_line(repr(error), 100)}). "

@@ -51,6 +51,12 @@ def resolve(given: Given, command: str = "sweep") -> Request:
     return parse(stored | given)
 
 
+def check_new(out: Path | None) -> None:
+    """For a command that cannot resume."""
+    if out and _has_files(out):
+        raise UsageError(f"--out {out} exists, and is not an empty folder. Give another")
+
+
 def open_run(request: Request, machine: Machine, command: str = "sweep") -> Run:
     if request.out and (request.out / HEADER_FILE).exists():
         if not request.resume:  # another command took the folder while this one waited

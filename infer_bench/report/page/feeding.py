@@ -33,7 +33,7 @@ def _table(groups: list[Group]) -> Table:
             texts = [title(row), plots.label(row), *filter(None, [group.source])]
             texts += [row["fed_pace"], row["prefetched_pace"]]
             texts += [figure(row[f"{stage}_ms"]) for stage in _STAGES]
-            texts += [pipeline._rate(row, name) for name in ("fed", "prefetched")]
+            texts += [pipeline.rate(row, name) for name in ("fed", "prefetched")]
             lines.append(Line([*map(Entry, [*texts, str(row["prefetch_workers"])])], row["model"]))
     return Table([*words, *figures], lines, len(words))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from infer_bench.analysis import operators, scaling
+from infer_bench.analysis import scaling
 from infer_bench.analysis.scaling import Crossover, Threads
 from infer_bench.analysis.summary import Row, rival_name
 from infer_bench.report import scaling as words
@@ -51,7 +51,7 @@ def cpu_against_gpu(scope: Scope) -> Section:
 
 
 def _runs(scope: Scope) -> list[tuple[list[Row], str]]:
-    return [(operators.with_rates(each.run, each.rows), source) for each, source in scope.runs]
+    return [(each.rows, source) for each, source in scope.runs]
 
 
 def _lines(found: Threads, source: str) -> Iterator[Line]:

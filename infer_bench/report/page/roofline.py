@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from infer_bench.analysis import operators, roofline
+from infer_bench.analysis import roofline
 from infer_bench.analysis.roofline import COMPUTE, MEMORY, Point, Roof
 from infer_bench.analysis.summary import Row, rival_name
 from infer_bench.ops.case import PEAK
-from infer_bench.report.operators import _EFFECTIVE
+from infer_bench.report.operators import EFFECTIVE
 from infer_bench.report.page import plots
 from infer_bench.report.page.parts import Caption, Chart, Entry, Line, Plotly, Section, Table
 from infer_bench.report.page.scope import Scope
@@ -57,7 +57,7 @@ def table_of_operators(scope: Scope) -> Section:
         row | {"source": source, "bound": point.bound if point else ""}
         for result, source in scope.runs
         if result.run.operators
-        for row in operators.with_rates(result.run, result.rows)
+        for row in result.rows
         if row["suite"] and row["samples"] and row["variant"] != PEAK
         for point in [points.get((result.run, row["cell_id"]))]
     ]
@@ -87,7 +87,7 @@ def table_of_operators(scope: Scope) -> Section:
         for row, entries in zip(rows, zip(*columns.values(), strict=True), strict=True)
     ]
     lead = "Rates have their 95% margins. An accelerator's times are without the copies."
-    lead += f" {_EFFECTIVE}." * any(row["effective"] for row in rows)
+    lead += f" {EFFECTIVE}." * any(row["effective"] for row in rows)
     table = Table(list(columns), lines, len(columns.keys() & words.keys()))
     return Section("Operators", lead, [table] if lines else [])
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from infer_bench.measure.bench import Costs
 from infer_bench.spec import Cell
-from infer_bench.workflows.operators_planning import PlannedCase
+from infer_bench.workflows.ops.planning import PlannedCase
 
 _CALLS_A_BLOCK = 6  # after the first: warming up, and two turns
 _DEVICE_CALLS = 10  # an accelerator's twenty more, which copy nothing back

@@ -11,7 +11,7 @@ from infer_bench.measure.nursery import Nursery
 from infer_bench.store.records import Quota
 from infer_bench.store.run import Run
 from infer_bench.workflows.context import Context
-from infer_bench.workflows.operators_budget import Budget
+from infer_bench.workflows.ops.budget import Budget
 from infer_bench.workflows.timing import Timer
 
 _FEWEST_BLOCKS = 2

@@ -2,29 +2,27 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from infer_bench import cpus
-from infer_bench.analysis import operators
-from infer_bench.errors import InferBenchError, UsageError
 from infer_bench.measure.nursery import Nursery
 from infer_bench.measure.schedule import PILOT_BLOCKS
 from infer_bench.ops.suites import Selection
-from infer_bench.report import summary_files
 from infer_bench.request import Request
 from infer_bench.store.records import Plan
 from infer_bench.store.run import Run
-from infer_bench.workflows import operators_allreduce, results, run_folder
+from infer_bench.workflows import results, run_folder
 from infer_bench.workflows.context import Context, working_on
-from infer_bench.workflows.operators_allreduce import AllReduces
-from infer_bench.workflows.operators_budget import Budget
-from infer_bench.workflows.operators_building import Workshop, scratch_folder
-from infer_bench.workflows.operators_checking import Admission
-from infer_bench.workflows.operators_planning import PlannedCase, Planner
-from infer_bench.workflows.operators_timing import CaseTimer
+from infer_bench.workflows.ops import allreduce
+from infer_bench.workflows.ops.allreduce import AllReduces
+from infer_bench.workflows.ops.budget import Budget
+from infer_bench.workflows.ops.building import Workshop, scratch_folder
+from infer_bench.workflows.ops.checking import Admission
+from infer_bench.workflows.ops.planning import PlannedCase, Planner
+from infer_bench.workflows.ops.timing import CaseTimer
 from infer_bench.workflows.planning import Planned
-from infer_bench.workflows.sweep import Steps
+from infer_bench.workflows.steps import Steps, summarised
 
 _USUAL_BUDGET_S = 150.0
 _ALLREDUCE_BLOCKS = 3
@@ -33,12 +31,11 @@ More = Callable[[Context], Sequence[Planned | PlannedCase]]
 
 def ops(request: Request, selection: Selection, more: More = lambda _: ()) -> results.Result:
     """`more` adds cells to the run: further cases, or whole models as a sweep plans them."""
-    if (out := request.out) and run_folder._has_files(out):
-        raise UsageError(f"--out {out} exists, and is not an empty folder. Give another")
+    run_folder.check_new(request.out)
     with working_on(request) as context:
         started, flags = time.monotonic(), request.given | selection.as_flags()
         run = run_folder.open_run(replace(request, given=flags), context.machine, "ops")
-        with _summarised(run), scratch_folder(context) as scratch:
+        with summarised(context, run, resumable=False), scratch_folder(context) as scratch:
             steps, planner = Steps(context, run), Planner(context, selection)
             cases, added = planner.plan(), more(context)
             cases += [each for each in added if isinstance(each, PlannedCase)]
@@ -58,24 +55,14 @@ def ops(request: Request, selection: Selection, more: More = lambda _: ()) -> re
                 entrants |= admission.admit(cases)
                 with steps.noting_the_board():
                     CaseTimer(context, run, entrants, steps.fail, nursery).time_within(budget)
-        return store(run)
+        return results.store(run)
 
 
-def follow(request: Request, selection: Selection, place: operators_allreduce.Launched) -> None:
+def follow(request: Request, selection: Selection, place: allreduce.Launched) -> None:
     """Under torchrun, take part in the all-reduces of the first rank's run."""
     cases = list(dict.fromkeys(each.case for each in selection.listed(False, False)))
     with cpus.pinned(request.cpus):
-        operators_allreduce.follow(request, cases, request.blocks or _ALLREDUCE_BLOCKS, place)
-
-
-def store(run: Run) -> results.Result:
-    result = results.read(run)
-    rows = operators.with_rates(run, result.rows)
-    result = replace(result, rows=rows, notes=[*operators.warnings(rows), *result.notes])
-    summary_files.write(run.folder, result.rows, result.notes)
-    with contextlib.suppress(InferBenchError):  # a board lacks the page's libraries
-        results.save_page([result], run.folder)
-    return result
+        allreduce.follow(request, cases, request.blocks or _ALLREDUCE_BLOCKS, place)
 
 
 def _budget(request: Request, run: Run, started: float) -> Budget:
@@ -91,17 +78,3 @@ def _record_plan(
     runtimes = {p.cell.runtime: found for p in planned if (found := p.contender.probe.runtime)}
     cells = (*(each.cell for each in planned), *reductions.cells)
     run.append(Plan(cells, runtimes | reductions.runtimes))
-
-
-@contextlib.contextmanager
-def _summarised(run: Run) -> Iterator[None]:
-    """However it is stopped, leave a summary of what it had."""
-    try:
-        yield
-    except BaseException as error:
-        if (isinstance(error, UsageError) and not run.checks) or not run.plan.cells:
-            run.discard()
-        else:
-            with contextlib.suppress(InferBenchError):
-                store(Run(run.folder))
-        raise

@@ -13,8 +13,8 @@ from infer_bench.store.run import Run
 from infer_bench.workflows import building, rescuing
 from infer_bench.workflows.context import Context
 from infer_bench.workflows.planning import Planned
-from infer_bench.workflows.sweep import Steps
-from infer_bench.workflows.tuning_space import Candidates
+from infer_bench.workflows.steps import Steps
+from infer_bench.workflows.tuning.space import Candidates
 
 
 def if_needed(

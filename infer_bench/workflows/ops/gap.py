@@ -17,15 +17,15 @@ from infer_bench.ops.suites import MACHINE, Listed
 from infer_bench.request import Request, parse
 from infer_bench.spec import EngineSpec
 from infer_bench.store.records import Operators
-from infer_bench.workflows import operators, planning, preflight, results, run_folder
+from infer_bench.workflows import planning, preflight, results, run_folder
 from infer_bench.workflows.context import Context, working_on
-from infer_bench.workflows.operators_budget import Budget
-from infer_bench.workflows.operators_building import Workshop, scratch_folder
-from infer_bench.workflows.operators_checking import Admission
-from infer_bench.workflows.operators_planning import PlannedCase, _on_the_host, operator
-from infer_bench.workflows.operators_timing import CaseTimer
+from infer_bench.workflows.ops.budget import Budget
+from infer_bench.workflows.ops.building import Workshop, scratch_folder
+from infer_bench.workflows.ops.checking import Admission
+from infer_bench.workflows.ops.planning import PlannedCase, on_the_host, operator
+from infer_bench.workflows.ops.timing import CaseTimer
 from infer_bench.workflows.planning import Contender, Planned
-from infer_bench.workflows.sweep import Steps
+from infer_bench.workflows.steps import Steps, summarised
 
 _FEWEST_BLOCKS, _MOST_BLOCKS, _USUAL_BUDGET_S = 6, 40, 60.0
 # Those that choose a library's kernels or place its threads. They are named, since runs are shared.
@@ -43,8 +43,7 @@ def request_of(asked: Mapping[str, Any]) -> Request:
     if set(request.devices) - {"cpu"} or set(request.precisions) - {"fp32"}:
         raise UsageError(f"--suite {SUITE} explains a CPU at FP32. Drop --device and --precision")
     preflight.check(request)
-    if request.out and run_folder._has_files(request.out):
-        raise UsageError(f"--out {request.out} exists, and is not an empty folder. Give another")
+    run_folder.check_new(request.out)
     return replace(request, given=request.given | {"suite": [SUITE]})
 
 
@@ -53,11 +52,11 @@ def collect(request: Request) -> results.Result:
     with working_on(request) as context:
         budget = Budget(request.budget_s or _USUAL_BUDGET_S, time.monotonic(), _FEWEST_BLOCKS)
         run = run_folder.open_run(request, context.machine, "ops")
-        with operators._summarised(run), scratch_folder(context) as scratch:
+        with summarised(context, run, resumable=False), scratch_folder(context) as scratch:
             steps, rivals = Steps(context, run), _rivals(context)
             models, notes = _models(context, rivals)
             probes = [PlannedCase(Listed(MACHINE, suites.VECTOR_PROBE), r, 1) for r in rivals]
-            probes.append(_on_the_host(suites.SCALAR_PROBE, 1))
+            probes.append(on_the_host(suites.SCALAR_PROBE, 1))
             steps.record_plan([*models, *probes], notes)  # type: ignore[list-item]
             cases = {p.cell.subject: operator(p.cell, MACHINE, p.case) for p in probes}
             run.append(Operators(tuple(cases.values())))
@@ -72,7 +71,7 @@ def collect(request: Request) -> results.Result:
                 with steps.noting_the_board():
                     timer = CaseTimer(context, run, entrants, steps.fail, nursery)
                     timer.time_as_one(*blocks, budget.left_s)
-        return operators.store(run)
+        return results.store(run)
 
 
 def _rivals(context: Context) -> list[Contender]:

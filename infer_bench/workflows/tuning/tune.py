@@ -8,12 +8,13 @@ from infer_bench.measure import schedule
 from infer_bench.request import Request
 from infer_bench.store.records import Tuning
 from infer_bench.store.run import Run
-from infer_bench.workflows import planning, results, run_folder, tune_rescue, tuning_space
+from infer_bench.workflows import planning, results, run_folder
 from infer_bench.workflows.context import Context, working_on
-from infer_bench.workflows.searching import Search
-from infer_bench.workflows.sweep import Steps, summarised
+from infer_bench.workflows.steps import Steps, summarised
 from infer_bench.workflows.timing import Timer
-from infer_bench.workflows.tuning_space import Candidates
+from infer_bench.workflows.tuning import rescue
+from infer_bench.workflows.tuning.searching import Search
+from infer_bench.workflows.tuning.space import Candidates, contenders
 
 COMMAND = "tune"
 USUAL_BUDGET_S = 300.0
@@ -29,12 +30,12 @@ def tune(request: Request) -> results.Result:
             candidates = _candidates(context, run, steps)
             start = time.monotonic()
             if run.plan.cells:
-                rescued = tune_rescue.stored(run, candidates.subject.name)
+                rescued = rescue.stored(run, candidates.subject.name)
             else:
                 rescue_s = _RESCUE_SHARE * budget_s
-                rescued = tune_rescue.if_needed(context, run, steps, candidates, rescue_s)
+                rescued = rescue.if_needed(context, run, steps, candidates, rescue_s)
             if rescued:
-                context.request = tune_rescue.request_for(request, run, rescued)
+                context.request = rescue.request_for(request, run, rescued)
                 candidates = _candidates(context, run, steps)
             if not run.plan.cells:
                 search_s = _SEARCH_SHARE * (budget_s - (time.monotonic() - start))
@@ -57,7 +58,7 @@ def _candidates(context: Context, run: Run, steps: Steps) -> Candidates:
     if len(subjects) > 1:
         raise UsageError("tune takes one model, and the bundle has several. Pick one with --model")
     steps.check_metric()
-    asked = Candidates(context, subjects[0], tuning_space.contenders(context))
+    asked = Candidates(context, subjects[0], contenders(context))
     usual = [asked.planned(space.usual) for space in asked.spaces]
     steps.prepare_models(usual)
     built = steps.build(usual)
@@ -100,7 +101,6 @@ def _search(
     for point, fault in search.faults().items():
         if point not in finalists:
             steps.note([f"ruled out in the search, {candidates.planned(point).cell}: {fault}"])
-    roles = [{"winner": cell_id(winner), "untuned": cell_id(untuned)}]
-    counts = (search.timed, len(candidates.points()))
-    run.append(Tuning(roles, *counts, time.monotonic() - start, search.cut_short))
+    counts, search_s = (search.timed, len(candidates.points())), time.monotonic() - start
+    run.append(Tuning(cell_id(winner), cell_id(untuned), *counts, search_s, search.cut_short))
     steps.record_plan([candidates.planned(point) for point in finalists], [])

@@ -22,10 +22,10 @@ from infer_bench.spec import Cell
 from infer_bench.store.records import Check
 from infer_bench.store.run import Run
 from infer_bench.workflows.context import Context
-from infer_bench.workflows.operators_budget import Budget, Forecast, pace_key
-from infer_bench.workflows.operators_building import Workshop, model_record
-from infer_bench.workflows.operators_planning import PlannedCase
-from infer_bench.workflows.sweep import Steps
+from infer_bench.workflows.ops.budget import Budget, Forecast, pace_key
+from infer_bench.workflows.ops.building import Workshop, model_record
+from infer_bench.workflows.ops.planning import PlannedCase
+from infer_bench.workflows.steps import Steps
 
 _SHORT_CALL_S, _LONGEST_PROBE_S = 0.1, 3.0
 _COPIES_IN_MEMORY, _COPIES_ON_DISK = 8, 5

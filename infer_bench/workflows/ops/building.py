@@ -23,8 +23,8 @@ from infer_bench.store.cache import DRAFT_PREFIX, ENGINES, Artifact
 from infer_bench.store.files import writing
 from infer_bench.store.records import ModelRecord
 from infer_bench.workflows.context import Context
-from infer_bench.workflows.operators_planning import PlannedCase, has_integer_product
-from infer_bench.workflows.sweep import _STEP_S
+from infer_bench.workflows.ops.planning import PlannedCase, has_integer_product
+from infer_bench.workflows.steps import STEP_S
 
 _HOST_ENGINE = "infer_bench.ops.host:Host"
 
@@ -92,7 +92,7 @@ class Workshop:
         files = {f.name: digest([case, recipe]) for f in folder.iterdir() if f.is_file()}
         named = recipe if recipe in recipes.INT8 else cell.precision
         built = Built(job, Artifact(folder, {}, files, build_s), named, build_s)
-        limit_s = context.request.timeout_s or _STEP_S
+        limit_s = context.request.timeout_s or STEP_S
         return CaseEntrant(cell, rival.engine, built, inputs, limit_s, case=case, engine_path=path)
 
     def _build(self, planned: PlannedCase, path: str, job: Job, folder: Path) -> None:

@@ -14,7 +14,7 @@ from infer_bench.analysis.operators import SKIPPED
 from infer_bench.engines.base import Runtime
 from infer_bench.errors import InferBenchError, Unsupported, UsageError
 from infer_bench.measure.bench import Costs
-from infer_bench.measure.nursery import _fork
+from infer_bench.measure.nursery import fork_worker
 from infer_bench.measure.worker import Worker
 from infer_bench.ops.allreduce import BACKENDS, Place, Reduced
 from infer_bench.ops.case import Case
@@ -25,9 +25,9 @@ from infer_bench.spec import Cell, device_kind
 from infer_bench.store.records import Block, Check, Operator, Process
 from infer_bench.store.run import Run
 from infer_bench.workflows.context import Context
-from infer_bench.workflows.operators_building import model_record
-from infer_bench.workflows.operators_planning import operator
-from infer_bench.workflows.sweep import _STEP_S, Steps
+from infer_bench.workflows.ops.building import model_record
+from infer_bench.workflows.ops.planning import operator
+from infer_bench.workflows.steps import STEP_S, Steps
 
 _MOST_USUAL_RANKS = 4
 _BYTES_A_FLOAT, _RANK_MB = 16, 100  # with the copies that the check makes
@@ -57,7 +57,7 @@ def launched(selection: Selection) -> Launched | None:
 def follow(request: Request, cases: Sequence[Case], blocks: int, place: Launched) -> None:
     """All that a rank after the first does. The first keeps the run."""
     for kind in _kinds(request):
-        with _Launcher(kind, request.timeout_s or _STEP_S) as launcher:
+        with _Launcher(kind, request.timeout_s or STEP_S) as launcher:
             launcher.probe()
             for block in range(blocks):
                 list(launcher.block(cases, [_own_place(launcher, block, place)]))
@@ -75,7 +75,7 @@ class AllReduces:
         self._refusals: dict[str, Unsupported] = {}
         self.runtimes: dict[str, Runtime] = {}
         for kind in _kinds(context.request) if cases else ():
-            self._launchers[kind] = _Launcher(kind, context.request.timeout_s or _STEP_S)
+            self._launchers[kind] = _Launcher(kind, context.request.timeout_s or STEP_S)
             try:
                 self.runtimes[f"{BACKENDS[kind]} {kind}"] = found = self._launchers[kind].probe()
                 self._ranks[kind] = self._count_ranks(kind, found.details["gpus"])
@@ -201,7 +201,7 @@ class _Launcher(contextlib.AbstractContextManager):
 
     def _start(self) -> Worker:
         can_fork = sys.platform == "linux"
-        return _fork(self._parent, lambda: None) if can_fork else Worker.spawn(threads=1)
+        return fork_worker(self._parent, lambda: None) if can_fork else Worker.spawn(threads=1)
 
 
 def _kinds(request: Request) -> list[str]:

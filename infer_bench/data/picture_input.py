@@ -1,8 +1,7 @@
-"""From a picture file to one sample of the model's input, as it was when measured."""
+"""From a picture file to a model's pixels. `--deploy` copies this file, so it stands alone."""
 
 import contextlib
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ _FORMATS = sorted({Image.registered_extensions().get(s, "JPEG") for s in _SUFFIX
 _LETTERBOX_GREY = 114
 
 
-def decode(file: Path) -> Image.Image:
+def decode(file: Any) -> Image.Image:
     """The picture as a person sees it: upright, 8-bit RGB, on white where it is transparent."""
     with Image.open(file, formats=_FORMATS) as opened:
         image = ImageOps.exif_transpose(opened) or opened
@@ -30,15 +29,6 @@ def decode(file: Path) -> Image.Image:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
         return image.convert("RGB")
-
-
-def normalise(pixels: np.ndarray, spec: Any, preprocess: Any) -> np.ndarray:
-    if spec.dtype == "uint8":
-        return pixels
-    per_channel = (-1, 1, 1) if spec.image_layout == "chw" else (-1,)
-    mean, std = (np.array(v, "f4").reshape(per_channel) for v in (preprocess.mean, preprocess.std))
-    values = pixels.astype("f4") / np.float32(255 / preprocess.scale)
-    return ((values - mean) / std).astype(spec.dtype, copy=False)
 
 
 def to_pixels(image: Image.Image, spec: Any, preprocess: Any) -> np.ndarray:

@@ -168,14 +168,12 @@ class Planner:
             for rival in wanted:
                 for case in suites.peak_probes(rival.target.device, threads):
                     yield PlannedCase(Listed(MACHINE, case), rival, threads)
-            yield from (
-                _on_the_host(case, threads) for case in suites.memory_probes("cpu", threads)
-            )
+            yield from (on_the_host(case, threads) for case in suites.memory_probes("cpu", threads))
             for device, rival in gpus.items():
                 for case in suites.memory_probes(device, threads) + suites.COPIES * whole:
                     yield PlannedCase(Listed(MACHINE, case), rival, threads)
         if whole:
-            yield _on_the_host(suites.SCALAR_PROBE, 1)
+            yield on_the_host(suites.SCALAR_PROBE, 1)
             yield PlannedCase(Listed(MACHINE, suites.VECTOR_PROBE), self._plain_torch(floats), 1)
 
     def _plain_torch(self, floats: Sequence[Contender]) -> Contender:
@@ -217,7 +215,7 @@ def has_integer_product(contender: Contender) -> bool:
     return on_gpu and target.precision == "int8" and in_torch(contender)
 
 
-def _on_the_host(case: Case, threads: int) -> PlannedCase:
+def on_the_host(case: Case, threads: int) -> PlannedCase:
     assert case.kind in ON_THE_HOST
     target = Target("cpu", "fp32", asdict(case))
     # With a Python named, its workers are started directly: there is no import to save.

@@ -22,8 +22,8 @@ from infer_bench.measure.entrant import Entrant
 from infer_bench.measure.nursery import Nursery, ParentLost
 from infer_bench.store.run import Run
 from infer_bench.workflows.context import Context
-from infer_bench.workflows.sweep import Steps
-from infer_bench.workflows.tuning_space import Candidates
+from infer_bench.workflows.steps import Steps
+from infer_bench.workflows.tuning.space import Candidates
 
 _MOST_PLAYOFFS = 6
 _HEADROOM = 0.75  # of a limit on time, for the finalist that is kept in reserve

@@ -1,0 +1,1 @@
+"""`ops`: start at measuring.py."""

@@ -1,0 +1,1 @@
+"""`tune`: start at tune.py."""
