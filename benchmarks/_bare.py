@@ -29,9 +29,11 @@ elif engine == "openvino":
     model.reshape(list(image.shape))
     config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
     request = openvino.compile_model(model, "CPU", config).create_infer_request()
+    own = request.get_input_tensor().data
 
-    def call():
-        return request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
+    def call():  # the quickest way that we know from Python, for a small input
+        own[...] = image
+        return request.infer(share_outputs=True).to_tuple()
 
 else:
     import torch

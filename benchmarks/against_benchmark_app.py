@@ -49,5 +49,7 @@ for model in ("resnet18", "lenet5"):
     latency = _cells.ratio([ours / other for ours, other, *_ in by_cell[0]])
     best = _cells.ratio([trial[our_best][2] / trial[their_best][3] for trial in trials])
     print(f"{model}: latency {latency} on {statistics.median(p[1] for p in by_cell[0]):.3g} ms;")
+    whole = _cells.ratio([ours * rate / 1e3 for ours, _, _, rate in by_cell[0]])
+    print(f"  against its whole loop, with its own Python: {whole};")
     print(f"  best throughput {best}, ours at {crowds[our_best]} at once, theirs at", end=" ")
     print(crowds[their_best], flush=True)

@@ -6,15 +6,18 @@ import os
 import sys
 import threading
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_bench import UsageError, cpus, machine
 from infer_bench.analysis import capacity
+from infer_bench.deploy.runners.ov import SMALL_BYTES, caller
 from infer_bench.measure import lanes
 from infer_bench.measure.sensors_cpu import Cpu
 from infer_bench.measure.timing import Turn
+from tests import graphs
 from tests.conftest import ROOT, records_of
 from tests.test_machine import tree
 from tests.test_timing import MS, FakeEngine
@@ -148,6 +151,19 @@ def test_a_pinned_paced_and_held_cell(cli, tiny):
     assert row["held_s"] >= 0.5 and "under load" in cli.last.out
     assert cli("sweep", "--out", cli.run, "--resume").status == 0
     assert records_of(cli.run, "window") == windows
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+@pytest.mark.parametrize("width", [4, SMALL_BYTES])
+def test_openvino_takes_each_calls_own_inputs_copied_or_shared(tmp_path, asynchronous, width):
+    import openvino
+
+    text = f"g (float[1,{width}] x, float k) => (float[1,{width}] y) {{ y = Mul (x, k) }}"
+    compiled = openvino.compile_model(graphs.save(tmp_path / "g.onnx", text), "CPU")
+    call = caller(compiled.create_infer_request(), ["x", "k"], asynchronous)
+    for value in (1, 5):
+        (output,) = call({"x": np.full((1, width), value, "f4"), "k": np.array(value + 1, "f4")})
+        assert (output == value * (value + 1)).all()
 
 
 def test_a_server_that_cannot_hold_its_limit_exits_1(cli, tiny):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from infer_bench.deploy.runners.ov import HINTS, caller
 from infer_bench.engines import ov_graph
 from infer_bench.engines.base import Engine, Evidence, Feed, Job, Lane, Runtime, Target, require
 from infer_bench.errors import Unsupported
@@ -14,9 +15,9 @@ from infer_bench.models import recipes
 from infer_bench.spec import device_index, device_kind
 
 _IR_FILE = "model.xml"
-# Left alone, OpenVINO picks BF16 or FP16 where the hardware has it. For INT8 this is the
-# precision of the layers that stay in float.
-_HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16", "int8": "f32"}
+# An asynchronous request waits in the model's queue for a stream's own thread. A shorter call is
+# over sooner in the caller's.
+_WORTH_A_QUEUE_MACS = 2e7
 
 
 def _import_runtime() -> Any:
@@ -42,7 +43,7 @@ class OpenVino(Engine):
                 f"OpenVINO finds no {device}, only {', '.join(core.available_devices)}. It needs "
                 "Intel's driver for that device; for an NVIDIA GPU use --device cuda"
             )
-        if target.precision not in _HINTS or (target.precision == "bf16" and device != "CPU"):
+        if target.precision not in HINTS or (target.precision == "bf16" and device != "CPU"):
             raise Unsupported(f"OpenVINO has no {target.precision} mode on {device}")
         if device.startswith("NPU") and target.precision == "fp32":
             raise Unsupported("an NPU computes in FP16 at most. Ask for --precision fp16,int8")
@@ -83,31 +84,25 @@ class OpenVinoSession:
         names = {name for port in self._model.inputs for name in port.names}
         used = [spec for spec in job.model.inputs if spec.name in names]
         self._model.reshape({spec.name: list(spec.shape_at(job.batch)) for spec in used})
-        self._unused = {spec.name for spec in job.model.inputs} - names
+        self._names = [spec.name for spec in used]
         self._compiled = self._compile()
         self._request = self._compiled.create_infer_request()
+        self._call = caller(self._request, self._names, asynchronous=False)
         properties = self._compiled.get_property("SUPPORTED_PROPERTIES")
         self.settings: dict[str, Any] = {
             name: str(self._compiled.get_property(name))
             for name in properties
             if name != "SUPPORTED_PROPERTIES"
         }
+        if job.lanes > 1:
+            self.settings["asynchronous"] = job.model.macs * job.batch >= _WORTH_A_QUEUE_MACS
 
     def __call__(self, feed: Feed) -> Sequence[np.ndarray]:
-        if self._unused:
-            feed = self._used(feed)
-        return self._request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
+        return self._call(feed)
 
     def lane(self) -> Lane:
-        # Asynchronous requests wait in the model's queue for whichever stream is free.
         request = self._compiled.create_infer_request()
-
-        def call(feed: Feed) -> Sequence[np.ndarray]:
-            request.start_async(self._used(feed), share_inputs=True)
-            request.wait()
-            return [tensor.data for tensor in request.output_tensors]
-
-        return call
+        return caller(request, self._names, self.settings.get("asynchronous", False))
 
     def evidence(self, feed: Feed) -> Evidence:
         precision = self._job.target.precision
@@ -115,14 +110,11 @@ class OpenVinoSession:
         emulated = precision in ("fp16", "bf16") and precision.upper() not in native
         return ov_graph.evidence(self._model, self._compiled, self._device, self._job, emulated)
 
-    def _used(self, feed: Feed) -> Feed:
-        return {name: value for name, value in feed.items() if name not in self._unused}
-
     def _config(self) -> dict[str, Any]:
         lanes = self._job.lanes
         config: dict[str, Any] = {"PERFORMANCE_HINT": "THROUGHPUT" if lanes > 1 else "LATENCY"}
         if self._device == "CPU" or self._job.target.precision != "int8":
-            config["INFERENCE_PRECISION_HINT"] = _HINTS[self._job.target.precision]
+            config["INFERENCE_PRECISION_HINT"] = HINTS[self._job.target.precision]
         if self._device == "CPU":
             config |= {"INFERENCE_NUM_THREADS": self._job.threads, "NUM_STREAMS": str(lanes)}
         elif lanes > 1:

@@ -2,13 +2,16 @@
 
 import importlib
 import os
+import time
 
 from infer_bench.measure.server import serve
 
 
-def preload(imports: tuple[str, ...]) -> None:
+def preload(imports: tuple[str, ...]) -> float:
+    """Gives the CPU time that this process has taken to get ready."""
     for module in ("infer_bench.measure.bench", *imports):
         importlib.import_module(module)
+    return time.process_time()
 
 
 def fork(ends: list[str]) -> int:

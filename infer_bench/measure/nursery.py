@@ -2,8 +2,8 @@
 
 Importing a runtime takes longer than timing a block does. So on Linux an engine is imported
 in a process that loads no model and starts no thread pool, and workers are forked from it. No two
-engines share that process. Blocks share it only if its calls are long: how the import lay in
-memory can tell in a call of microseconds.
+engines share that process. How the import lay in memory is luck that the intervals should
+see, so blocks share one only where the import is slow and the calls are long.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from infer_bench.measure.entrant import Entrant
 from infer_bench.measure.worker import Worker, new_log
 
 _IMPORT_S = 300.0
-_LONG_CALL_S = 0.002
+_LONG_CALL_S, _SLOW_IMPORT_S = 0.002, 1.0
 
 
 class ParentLost(Exception):
@@ -29,6 +29,7 @@ class Nursery:
         self.lost = False  # for the rest of the block, workers start without a parent
         self._parents: dict[tuple[str, int], Worker] = {}
         self._spent: set[tuple[str, int]] = set()
+        self._quick: set[tuple[str, int]] = set()  # to import
 
     def close(self) -> None:
         self._spent.update(self._parents)
@@ -40,7 +41,7 @@ class Nursery:
 
     def renew(self) -> None:
         """Between blocks: end the parents that may not serve another."""
-        for key in [key for key in self._parents if self.lost or key in self._spent]:
+        for key in [key for key in self._parents if self.lost or key in self._spent | self._quick]:
             self._parents.pop(key).close()
         self._spent.clear()
         self.lost = False
@@ -54,7 +55,8 @@ class Nursery:
             self._parents[key].send("measure.fork:preload", imports=imports)
         try:
             for key in new:
-                self._parents[key].receive(None, _IMPORT_S)
+                if self._parents[key].receive(float, _IMPORT_S) < _SLOW_IMPORT_S:
+                    self._quick.add(key)
         except InferBenchError:
             self._lose()
 

@@ -1,12 +1,14 @@
 """OpenVINO, with the measured settings."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-# Left alone, OpenVINO picks BF16 or FP16 where the hardware has it.
+# Left alone, OpenVINO picks BF16 or FP16 where the hardware has it. For INT8 this is the
+# precision of the layers that stay in float.
 HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16", "int8": "f32"}
+SMALL_BYTES = 256 * 1024
 
 
 def requirements(deployment: dict[str, Any]) -> list[str]:
@@ -18,26 +20,38 @@ class Runner:
         sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
         import openvino
 
-        core, self._lanes = openvino.Core(), deployment["lanes"]
+        core, self._queued = openvino.Core(), deployment["settings"].get("asynchronous", False)
         model = core.read_model(folder / "model.xml")
-        self._used = {name for port in model.inputs for name in port.names}
-        used = (spec for spec in deployment["inputs"] if spec["name"] in self._used)
-        model.reshape({spec["name"]: spec["call_shape"] for spec in used})
+        names = {name for port in model.inputs for name in port.names}
+        self._used = {
+            s["name"]: s["call_shape"] for s in deployment["inputs"] if s["name"] in names
+        }
+        model.reshape(self._used)
         device = deployment["device"].upper().replace(":", ".")
         self.compiled = core.compile_model(model, device, _config(deployment))
 
     def lane(self) -> Callable[..., Any]:
-        request = self.compiled.create_infer_request()
+        return caller(self.compiled.create_infer_request(), self._used, self._queued)
 
-        def call(feed: dict[str, Any]) -> Any:
-            feed = {name: value for name, value in feed.items() if name in self._used}
-            if self._lanes == 1:
-                return request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
-            request.start_async(feed, share_inputs=True)
-            request.wait()
-            return [tensor.data for tensor in request.output_tensors]
 
-        return call
+def caller(request: Any, names: Collection[str], asynchronous: bool) -> Callable[..., Any]:
+    """The call that a sweep times, too."""
+    tensors = {name: request.get_tensor(name) for name in names}
+    # Handing an array over takes the Python binding longer than copying a small one does.
+    small = {name: t.data for name, t in tensors.items() if t.byte_size <= SMALL_BYTES}
+    large = [name for name in names if name not in small]
+
+    def call(feed: dict[str, Any]) -> Any:
+        for name, own in small.items():
+            own[...] = feed[name]
+        shared = {name: feed[name] for name in large} if large else None
+        if not asynchronous:
+            return request.infer(shared, share_inputs=True, share_outputs=True).to_tuple()
+        request.start_async(shared, share_inputs=True)
+        request.wait()
+        return [tensor.data for tensor in request.output_tensors]
+
+    return call
 
 
 def _config(deployment: dict[str, Any]) -> dict[str, Any]:
