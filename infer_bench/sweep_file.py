@@ -39,7 +39,7 @@ def read(file: Path, flags: Given) -> Given:
 def _flat(table: dict[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for typed, value in table.items():
-        key = typed.lower().lstrip("-")
+        key = typed.lower().lstrip("-").replace("_", "-")
         if isinstance(value, dict) and key in _TABLES:
             entries = _flat(value)
         elif isinstance(value, dict) and key == "shape":  # shape = { image = "3x640x640" }

@@ -1,5 +1,6 @@
 """Whatever goes wrong costs one cell or one block, and leaves nothing corrupt or running."""
 
+import functools
 import json
 import os
 import random
@@ -82,9 +83,10 @@ def test_a_sweep_with_no_sound_cell_exits_1(cli, tiny):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_stopping_the_sweep_leaves_no_worker_even_a_stuck_or_frozen_one(cli, tiny, stop):
     engines = faulty("hang", "none")
-    sweep = cli.start(
-        "sweep", "--model", tiny, "--engine", engines, *QUICK, "--out", "run", env=PLUGIN
-    )
+    flags = ("--model", tiny, "--engine", engines, *QUICK, "--out", "run")
+    # A shell's background job, as these tests may be, inherits a SIGINT that is ignored.
+    heeding = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    sweep = cli.start("sweep", *flags, env=PLUGIN, preexec_fn=heeding)
     wait_until((cli.folder / "hanging").exists, sweep)
     assert workers_in(cli.folder)
     sweep.send_signal(stop)

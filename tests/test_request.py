@@ -51,6 +51,9 @@ def test_any_value_is_taken_or_refused_by_name(flag, value):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
+        ("--max-metric-drop 0.1", "--metric"),
+        ("--scenario server", "--max-p99-ms"),
+        ("--cpus 99999", "may use CPUs"),
         ("--model resnet19", "Did you mean 'resnet18'"),
         ("--engine onxruntime", "unknown engine"),
         ("--engine torch:mkldnn=maybe", "on|off"),

@@ -79,6 +79,12 @@ def test_cheap_blocks_get_more_pilots():
     assert not schedule.affords_a_pilot(10, spent_s=10, budget_s=30)
 
 
+def test_a_limit_on_p99_gets_a_long_turn_unless_it_is_out_of_reach():
+    assert schedule.tail_turn_s(0.01, None, limit_ms=20) == 2
+    assert schedule.tail_turn_s(0.01, 30, limit_ms=20) == 5
+    assert schedule.tail_turn_s(0.1, None, limit_ms=20) == schedule.tail_turn_s(1, None, None) == 0
+
+
 def test_the_budget_is_shared_but_never_takes_the_fewest_blocks_away():
     wanted, block_s = {"a": 30, "b": 30, "quiet": 5}, {"a": 1.0, "b": 2.0, "quiet": 1.0}
     assert schedule.share_budget(wanted, block_s, 27) == {"a": 8, "b": 7, "quiet": 5}

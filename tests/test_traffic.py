@@ -166,6 +166,15 @@ def test_openvino_takes_each_calls_own_inputs_copied_or_shared(tmp_path, asynchr
         assert (output == value * (value + 1)).all()
 
 
+def test_slow_calls_still_give_a_p99_when_a_limit_needs_one(cli, tiny):
+    flags = ("--engine", "faulty:fault=dawdle", "--fp32", "--batch", 1, "--max-p99-ms", 5000)
+    plugins = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests/plugins'}"}
+    cli("sweep", "--model", tiny, *flags, "--blocks", 1, "--out", "run", env=plugins)
+    ((part,),) = (block["parts"] for block in records_of(cli.folder / "run", "block"))
+    ((*short, tail),) = (process["turns"] for process in part.values())
+    assert len(tail["samples_ns"]) > sum(len(turn["samples_ns"]) for turn in short)
+
+
 def test_a_server_that_cannot_hold_its_limit_exits_1(cli, tiny):
     flags = ("--engine", "ort", "--fp32", "--scenario", "server", "--max-p99-ms", 0.0001)
     finished = cli("sweep", "--model", tiny, *flags)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from infer_bench.errors import InferBenchError, StorageError
 from infer_bench.measure.entrant import Entrant
 from infer_bench.measure.nursery import Nursery, ParentLost
-from infer_bench.measure.schedule import PACED_ROUNDS, PACED_TURN_S, TURN_S, rounds_for
+from infer_bench.measure.schedule import PACED_ROUNDS, PACED_TURN_S, TURN_S, rounds_for, tail_turn_s
 from infer_bench.measure.surroundings import Watch
 from infer_bench.measure.timing import Turn, WarmUp
 from infer_bench.measure.worker import Worker
@@ -72,6 +72,12 @@ def time_together(
                 for key in shuffled():
                     with awake(key) as (worker, _):
                         part[key].turns.append(_turn(worker, rivals[key]))
+            for key in shuffled():
+                each = rivals[key]
+                if seconds := tail_turn_s(warm[key].call_s, each.cell.rate, each.p99_limit_ms):
+                    with awake(key) as (worker, timeout_s):
+                        tail = worker.call("turn", Turn, timeout_s + seconds, seconds=seconds)
+                        part[key].turns.append(tail)
         for key in shuffled():
             with awake(key) as (worker, timeout_s):
                 part[key].device_ms.extend(worker.call("device_times", list[float], timeout_s))

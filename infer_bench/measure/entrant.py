@@ -27,6 +27,7 @@ class Entrant:
     inputs: Path
     timeout_s: float
     trial: Trial | None = None  # in place of its turns
+    p99_limit_ms: float | None = None  # if set, more calls are timed, to judge it by
 
     def seat(self, worker: Worker) -> None:
         """Ask `worker` to hold this cell. It owes one reply."""

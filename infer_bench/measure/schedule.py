@@ -12,6 +12,8 @@ PILOT_BLOCKS, MOST_PILOT_BLOCKS, FEWEST_BLOCKS, MOST_BLOCKS = 3, 12, 4, 60
 _PILOT_SHARE = 1 / 3  # of the budget; three blocks say little about the spread
 _TAIL_SAMPLES = 1500  # for an interval on p99 that a few slow calls do not undo
 TARGET_HALF_WIDTH = 0.02
+_TAIL_CALLS_A_BLOCK, _LONGEST_TAIL_TURN_S = 200, 5.0
+_HOPELESS = 1.5  # times the limit; a warm-up is a rough guide
 _FEWEST_ROUNDS, _MOST_ROUNDS = 2, 10
 _RIVAL_S_A_BLOCK = 0.2
 _MEMORY_SHARE = 0.8
@@ -48,6 +50,13 @@ def blocks_wanted(pilots: Sequence[Sequence[float]]) -> int:
     spread = max(spreads, default=0.0)
     counts = range(FEWEST_BLOCKS, MOST_BLOCKS)
     return next((n for n in counts if half_width(spread, n) <= TARGET_HALF_WIDTH), MOST_BLOCKS)
+
+
+def tail_turn_s(call_s: float, rate: float | None, limit_ms: float | None) -> float:
+    """One long turn a block, for a p99 that short turns would take hundreds of blocks to reach."""
+    if limit_ms is None or call_s > _HOPELESS * limit_ms / 1e3:
+        return 0.0
+    return min(_TAIL_CALLS_A_BLOCK * max(call_s, 1 / rate if rate else 0), _LONGEST_TAIL_TURN_S)
 
 
 def blocks_for_the_tail(samples_a_block: float) -> int:

@@ -11,6 +11,8 @@ def render(forecast: Forecast) -> str:
     for cell, state in forecast.cells:
         word, _, reason = state.partition(": ")
         model = f"{cell.model} ({cell.shape})" if cell.shape else cell.model
+        model += f", {cell.concurrency} at once" if cell.concurrency else ""
+        model += f", {cell.rate:g} a second" if cell.rate else ""
         axes = (cell.engine, cell.device, cell.precision, cell.batch, cell.threads)
         rows.append((model, *map(str, axes), word))
         if reason:

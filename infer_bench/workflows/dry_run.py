@@ -67,6 +67,10 @@ def forecast(request: Request) -> Forecast:
             measuring_s += _measuring_s(each.cell, sizes[each.subject], request.blocks)
     if not request.blocks:
         measuring_s = max(measuring_s, request.budget_s or schedule.usual_budget_s(len(cells)))
+    runnable = sum(not state.startswith("unsupported") for _, state in cells)
+    measuring_s += runnable * (request.traffic.duration_s or 0)
+    if request.traffic.server or request.pipeline:
+        notes.append("The time leaves out --scenario server's trials, and --pipeline.")
     return Forecast(cells, list(steps.values()), measuring_s, notes)
 
 

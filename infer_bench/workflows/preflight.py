@@ -15,6 +15,8 @@ from infer_bench.workflows import deploying
 
 def check(request: Request, reads_bundle: bool = True) -> None:
     _check_count(request)
+    if request.goal.max_metric_drop is not None and not request.metric:
+        raise UsageError("--max-metric-drop limits your own --metric, so give that too")
     if request.deploy:
         deploying.check_target(request.deploy, request.out, request.workdir)
     if not request.host:

@@ -5,6 +5,7 @@ import random
 import statistics
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from infer_bench import machine
 from infer_bench.analysis import pairing, verdict
@@ -72,7 +73,9 @@ class Timer:
 
     def block(self, index: int, entrants: Sequence[Entrant]) -> None:
         """Time these together, and store a block for each of their contests."""
-        start, watch = time.monotonic(), Watch(self._gpus)
+        start, watch, request = time.monotonic(), Watch(self._gpus), self._context.request
+        if not request.traffic.server:
+            entrants = [replace(each, p99_limit_ms=request.goal.max_p99_ms) for each in entrants]
         try:
             parts = self._parts(index, entrants, watch)
         except ParentLost:
@@ -142,12 +145,13 @@ class Timer:
         baseline = self._baseline(rivals)
         ratios = [pairing.log_ratios(blocks, baseline, key) for key in rivals if key != baseline]
         wanted = schedule.blocks_wanted(ratios or [pairing.log_medians(blocks, baseline)])
-        if self._context.request.goal.max_p99_ms is None:
-            return wanted
-        fewest = min(
-            sum(len(t.samples_ns) for t in pairing.turns_of(blocks[-1], k)) for k in rivals
+        limit_ns = 1e6 * (self._context.request.goal.max_p99_ms or 0)
+        calls = (
+            [ns for turn in pairing.turns_of(blocks[-1], key) for ns in turn.samples_ns]
+            for key in rivals
         )
-        return max(wanted, schedule.blocks_for_the_tail(fewest))
+        hopeful = [each for each in calls if each and statistics.median(each) <= limit_ns]
+        return max([wanted, *(schedule.blocks_for_the_tail(len(each)) for each in hopeful)])
 
     def _baseline(self, rivals: Mapping[str, Entrant]) -> str:
         run = self._run

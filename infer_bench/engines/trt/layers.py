@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import SupportsFloat
 
 import numpy as np
 import tensorrt as trt
@@ -24,8 +25,8 @@ class _Recorder(trt.IProfiler):
         trt.IProfiler.__init__(self)
         self.calls: list[list[tuple[str, float]]] = []
 
-    def report_layer_time(self, layer_name: str, ms: float) -> None:
-        self.calls[-1].append((layer_name, ms))
+    def report_layer_time(self, layer_name: str, ms: SupportsFloat) -> None:
+        self.calls[-1].append((layer_name, float(ms)))
 
 
 def profile(engine: Engine, job: Job, folder: Path) -> "ProfiledPlan":
