@@ -6,7 +6,7 @@ import io
 import math
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +25,12 @@ SMALL_MODEL = "torchvision:squeezenet1_1"
 _LIMIT_S = 300
 
 
-def options(about: str, trials: int) -> argparse.Namespace:
+def options(about: str, trials: int, cases: Sequence[str] = ()) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("--workdir", type=Path, help="a cache to reuse (default: a new one)")
     parser.add_argument("--trials", type=int, default=trials)
+    if cases:
+        parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
     parsed = parser.parse_args()
     parsed.scratch = tempfile.TemporaryDirectory()
     parsed.workdir = parsed.workdir or Path(parsed.scratch.name)

@@ -51,7 +51,7 @@ def race(model: object, picks: list[dict[str, object]], objective: str) -> str:
     return _cells.ratio(ratios)
 
 
-options = _cells.options(__doc__, trials=1)
+options = _cells.options(__doc__, trials=2, cases=("latency", "throughput"))
 cores = machine.describe().usable_cores
 small = _cells.entrants(options.workdir, _cells.SMALL_MODEL, engine="ort")[0].built.job.source
 counts = search.doublings(cores)
@@ -59,7 +59,8 @@ cases = {
     "latency": ("resnet18", f"{_TORCH},{_ONNX}", [f"--threads={','.join(map(str, counts))}"], 1),
     "throughput": (small, _ONNX, None, "1,8"),
 }
-for objective, (model, engines, spread, batches) in cases.items():
+for objective in options.cases:
+    model, engines, spread, batches = cases[objective]
     _cells.entrants(options.workdir, model, engine=engines, precision="fp32,int8")  # all cached
     shared = ["--model", model, "--objective", objective, "--batch", batches]
     shared += ["--precision", "fp32,int8", "--min-agreement", 0]

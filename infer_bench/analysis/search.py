@@ -10,7 +10,7 @@ import numpy as np
 
 # Settings seldom make up more than this, once an engine has been tried at both ends of its range.
 _WORTH_TUNING, _MOST_FAMILIES = 1.35, 3
-_CLOSE, _MOST_IN_A_PLAYOFF = 0.15, 4  # after one block; it narrows as blocks add up
+_CLOSE, _MOST_IN_A_PLAYOFF = 0.15, 4  # at first; both narrow as blocks add up
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,8 @@ class Standings:
         return list(best.values())[:_MOST_FAMILIES]
 
     def too_close_to_call(self, points: Sequence[Point], blocks: int) -> list[Point]:
-        return self._within(self.ranked(points), _CLOSE / math.sqrt(blocks))[:_MOST_IN_A_PLAYOFF]
+        most = max(_MOST_IN_A_PLAYOFF - blocks // 2, 2)
+        return self._within(self.ranked(points), _CLOSE / math.sqrt(blocks))[:most]
 
     def _within(self, ranked: list[Point], gap: float) -> list[Point]:
         return [point for point in ranked if self.scores[point] - self.scores[ranked[0]] <= gap]

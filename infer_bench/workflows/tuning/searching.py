@@ -25,7 +25,7 @@ from infer_bench.workflows.context import Context
 from infer_bench.workflows.steps import Steps
 from infer_bench.workflows.tuning.space import Candidates
 
-_MOST_PLAYOFFS = 6
+_MOST_PLAYOFFS = 12
 _HEADROOM = 0.75  # of a limit on time, for the finalist that is kept in reserve
 _RUNTIME_MB, _COPIES = 600, 4  # a guess at memory, before any check has measured it
 

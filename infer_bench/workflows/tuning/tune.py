@@ -19,7 +19,7 @@ from infer_bench.workflows.tuning.space import Candidates, contenders
 COMMAND = "tune"
 USUAL_BUDGET_S = 300.0
 _RESCUE_SHARE, _SEARCH_SHARE = 0.5, 0.7  # of what is left of the budget
-_FINAL_BLOCKS, _MOST_FINAL_BLOCKS = 6, 30
+_FINAL_BLOCKS, _MOST_FINAL_BLOCKS = 5, 30
 
 
 def tune(request: Request) -> results.Result:
