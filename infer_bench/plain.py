@@ -9,11 +9,10 @@ import dataclasses
 import hashlib
 import json
 import types
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Union, get_args, get_origin, get_type_hints
-
-_hints = cache(get_type_hints)
 
 
 def _encode(value: Any) -> Any:
@@ -40,28 +39,40 @@ def digest(value: Any) -> str:
 
 def from_plain(kind: Any, value: Any) -> Any:
     """Rebuild a value of the annotated type `kind`; TypeError if it has another form."""
-    if type(value) is kind:
-        return value
+    return value if type(value) is kind else _reader(kind)(value)
+
+
+@cache
+def _reader(kind: Any) -> Callable[[Any], Any]:
+    """Worked out once for each type, since a run holds turns by the ten thousand."""
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, types.UnionType):
-        if value is None and type(None) in arguments:
-            return None
-        return from_plain(arguments[0], value)
-    if origin is list and set(map(type, _expect(list, value))) <= {arguments[0]}:
-        return value  # samples come by the million
+        optional, first = type(None) in arguments, next(a for a in arguments if a is not type(None))
+        return lambda value: None if value is None and optional else from_plain(first, value)
     if origin in (list, tuple):
-        return origin(from_plain(arguments[0], item) for item in _expect(list, value))
+        return partial(_sequence, origin, arguments[0])
     if origin is dict:
-        return {key: from_plain(arguments[1], item) for key, item in _expect(dict, value).items()}
+        return lambda value: {
+            k: from_plain(arguments[1], v) for k, v in _expect(dict, value).items()
+        }
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        hints = _hints(kind)
-        given = _expect(dict, value).items()
-        return kind(**{key: from_plain(hints[key], item) for key, item in given if key in hints})
+        return partial(_instance, kind, get_type_hints(kind))
     if kind is Path:
-        return Path(_expect(str, value))
+        return lambda value: Path(_expect(str, value))
     if kind is float:
-        return _expect((int, float), value)
-    return _expect(kind, value) if kind in (int, str, bool) else value
+        return partial(_expect, (int, float))
+    return partial(_expect, kind) if kind in (int, str, bool) else lambda value: value
+
+
+def _sequence(origin: Any, kind: Any, value: Any) -> Any:
+    if set(map(type, _expect(list, value))) <= {kind}:  # samples come by the million
+        return origin(value)
+    return origin(from_plain(kind, item) for item in value)
+
+
+def _instance(kind: Any, hints: dict[str, Any], value: Any) -> Any:
+    given = _expect(dict, value).items()
+    return kind(**{key: from_plain(hints[key], item) for key, item in given if key in hints})
 
 
 def _expect(kind: Any, value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 
 from infer_bench.plain import digest
 
@@ -44,8 +45,7 @@ class Cell:
 
     @property
     def id(self) -> str:
-        # Null axes are left out, so that adding an axis leaves earlier ids alone.
-        return digest({axis: value for axis, value in vars(self).items() if value is not None})
+        return _id(self)
 
     @property
     def subject(self) -> str:
@@ -65,6 +65,12 @@ class Cell:
     def __str__(self) -> str:
         text = f"{self.model} {self.engine} {self.device} {self.precision} batch {self.batch}"
         return f"{text}, {self.concurrency} at once" if self.concurrency else text
+
+
+@cache
+def _id(cell: Cell) -> str:
+    # Null axes are left out, so that adding an axis leaves earlier ids alone.
+    return digest({axis: value for axis, value in vars(cell).items() if value is not None})
 
 
 def contests(cells: Iterable[Cell]) -> dict[str, list[Cell]]:

@@ -43,7 +43,8 @@ def trimmed_mean(logs: Sequence[float], trim: float) -> tuple[float, float, int]
     cut = int(trim * len(logs)) if len(logs) >= _FEWEST_TO_TRIM else 0
     kept = sorted(logs)[cut : len(logs) - cut]
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
-    squares = statistics.variance(winsorised) * (len(logs) - 1)
+    middle = statistics.fmean(winsorised)
+    squares = math.fsum((log - middle) ** 2 for log in winsorised)
     return statistics.fmean(kept), math.sqrt(squares / (len(kept) * (len(kept) - 1))), len(kept)
 
 

@@ -51,9 +51,7 @@ def _log_ratio(block: Block, above: str, below: str) -> float | None:
 
 def _within(part: Part, above: str, below: str) -> float:
     rounds = zip(part[above].turns, part[below].turns, strict=False)
-    return statistics.median(
-        _log_median(a.samples_ns) - _log_median(b.samples_ns) for a, b in rounds
-    )
+    return statistics.median(a.log_median - b.log_median for a, b in rounds)
 
 
 def _log_median(samples: Sequence[int]) -> float:

@@ -1,10 +1,12 @@
 """The timing loop for one caller, the same for every engine. Queues are in lanes.py."""
 
 import gc
+import math
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 Clock = Callable[[], int]
 
@@ -22,6 +24,10 @@ class Turn:
     rate: float | None = None  # calls a second that were offered, if they did not wait their turn
     missed: int = 0  # of the samples, those past their deadline
     dropped: int = 0  # frames that were never started
+
+    @cached_property
+    def log_median(self) -> float:
+        return math.log(max(statistics.median(self.samples_ns), 1))
 
 
 @dataclass(frozen=True)
