@@ -1,5 +1,6 @@
 """`compare`, on runs whose times and answers are known."""
 
+import itertools
 import json
 import math
 import random
@@ -114,6 +115,23 @@ def test_a_slowdown_of_every_cell_never_passes(write, cells, version):
     )
     assert comparing.runs(base, write(drift=1.1, **facts), FIVE_PERCENT).verdict == UNSURE
     assert comparing.runs(base, write(drift=2.5, **facts), FIVE_PERCENT).verdict == FAIL
+
+
+def test_medians_decide_only_where_the_other_cells_show_no_neighbour(write):
+    def mostly_slower(factors):
+        """Four rounds of five; the fastest calls stay as they were."""
+        run = write(blocks=0, quota=6).run
+        for index, rivals in itertools.product(range(6), contests(CELLS).values()):
+            run.append(
+                runs.block(index, {c: [[2], *[[2 * factors.get(c, 1)]] * 4] for c in rivals})
+            )
+        return read(run)
+
+    base, int8 = mostly_slower({}), [cell for cell in CELLS if cell.precision == "int8"]
+    alone = comparing.runs(base, mostly_slower({ONE: 1.5}), FIVE_PERCENT)
+    assert verdicts(alone, FAIL) == [ONE.id]
+    neighbour = mostly_slower(dict.fromkeys(int8[:3], 1.4) | {ONE: 1.5})
+    assert not verdicts(comparing.runs(base, neighbour, FIVE_PERCENT), FAIL)
 
 
 def test_cells_that_did_not_change_show_what_an_upgrade_did(write):

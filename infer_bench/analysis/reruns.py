@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from infer_bench.analysis.intervals import TRIM, Estimate, half_width, trimmed_mean
+from infer_bench.analysis.intervals import Estimate
 from infer_bench.analysis.time_change import (
     CELL_ALLOWANCE,
     MACHINE_ALLOWANCE,
@@ -22,6 +22,8 @@ from infer_bench.analysis.time_change import (
 )
 
 _FEWEST_CONTROLS, _ENOUGH_RIVALS = 2, 3
+_BLURS = 1.5  # a cell may suffer somewhat more than the worst hit of the others
+_NORMAL = statistics.NormalDist()
 _PEERS_FOR_A_SPREAD, _BLOCKS_FOR_A_FLOOR = 5, 4
 
 
@@ -57,6 +59,11 @@ class Reruns:
         lowest = np.array([[(each * 2)[:2] for each in side] for side in floors])
         self._floors = lowest[1].mean(1) - lowest[0].mean(1)
         self._gaps = np.ptp(lowest, axis=2).mean(0)
+        moved = [
+            difference(*both, self._trim, 1).value
+            for both in zip(self._base, self._new, strict=True)
+        ]
+        self._medians = np.array(moved)
         # A run can spend all its blocks at one speed, so this does not shrink with their number.
         levels = (_level(side) for side in (self._base, self._new))
         self._wander = 2 * math.sqrt(statistics.fmean(map(_variance, levels)))
@@ -78,23 +85,28 @@ class Reruns:
             closer = self._by_round(n, peers).low or 0
             few = peers.rivals.sum() < _ENOUGH_RIVALS  # one that got faster would look the same
             low = max(low, min(closer, value if few else high))
+        # A neighbour slows some kernels far more than others, and their fastest calls not at all.
+        blur = _BLURS * np.abs(self._medians - self._floors)[peers.cells].max(initial=0)
+        low /= math.exp(blur)
         if apart := self.floor_apart(n):
             floor = self._by_floor(apart, peers)
             low = max(low, min(floor.low or 0, high if peers.rivals.any() else value))
             # Most calls can slow while the fastest do not, so the medians keep their say.
-            measured = difference(self._base[n], self._new[n], self._trim, 1).value
-            high = min(high, max(floor.high or high, math.exp(measured), value, low))
+            own = self._medians[n] - (blur if peers.steady else 0)
+            high = min(max(high, floor.value), max(floor.high or high, math.exp(own), low))
             value = floor.value if low <= floor.value <= high else value
         return Estimate(min(max(value, low), high), low, high)
 
     def floor_apart(self, n: int) -> Shift | None:
         """How far the cell's fastest calls moved from the others', judged by how those scatter."""
-        others = self._floors[self._peers(n).cells].tolist()
+        others = self._floors[self._peers(n).cells]
         enough = len(others) >= _PEERS_FOR_A_SPREAD and self._blocks[n] >= _BLOCKS_FOR_A_FLOOR
         if not enough or self._reruns[n].new.objective != "latency":
             return None
-        centre, error, kept = trimmed_mean(others, TRIM)
-        half = half_width(error * math.sqrt((len(others) + 1) * kept), kept, len(self))
+        centre = np.median(others)
+        # From a quantile, which another cell that really changed does not move.
+        spread = np.quantile(np.abs(others - centre), 0.75) / _NORMAL.inv_cdf(0.875)
+        half = spread * _NORMAL.inv_cdf(1 - 0.025 / len(self))
         return Shift(self._floors[n] - centre, max(half, self._gaps[n]))
 
     def _peers(self, n: int) -> _Peers:
