@@ -13,6 +13,7 @@ import psutil
 from infer_bench.data.inputs import Inputs
 
 _STRETCH_S = 0.06
+_CASES = [f"{m}:{e}" for m in ("lenet5", "resnet18") for e in ("torch", "ort", "openvino")]
 # By model: pairs of processes for each trial, and turns in each. Short calls vary by the process.
 _EFFORT = {"lenet5": (4, 4), "resnet18": (1, 12)}
 
@@ -40,8 +41,9 @@ def alternate(entrant, feed: Path, turns: int) -> list[tuple[float, float]]:
     return pairs
 
 
-options = _cells.options(__doc__, trials=6)
-for entrant in _cells.entrants(options.workdir, list(_EFFORT), engine="torch,ort,openvino"):
+options = _cells.options(__doc__, trials=5, cases=_CASES)
+for model, engine in (case.split(":") for case in options.cases):
+    (entrant,) = _cells.entrants(options.workdir, model, engine=engine)
     feed = Path(options.scratch.name) / "feed.npz"
     np.savez(feed, **Inputs(entrant.inputs, entrant.built.job.model.inputs).batch(0, 1))
     processes, turns = _EFFORT[entrant.cell.model]

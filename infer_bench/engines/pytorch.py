@@ -129,8 +129,12 @@ class TorchSession:
         self.settings["inductor"] = options
 
     def __call__(self, feed: Feed) -> Sequence[np.ndarray]:
-        with self._torch.inference_mode():
-            outputs = self._leaves(self._module(*self._tensors(feed)))
+        # What torch.inference_mode() enters, without the microseconds that its Python takes.
+        with self._torch._C._InferenceMode(True):
+            result = self._module(*self._tensors(feed))
+            if self._as_is and type(result) is self._torch.Tensor:
+                return (result.numpy(),)
+            outputs = self._leaves(result)
             if self._as_is:
                 return [output.numpy() for output in outputs]
             # A copy to the host waits for the GPU, so the call ends finished.
