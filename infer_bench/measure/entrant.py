@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from infer_bench import engines
 from infer_bench.engines.base import Job
@@ -31,12 +32,16 @@ class Entrant:
 
     def seat(self, worker: Worker) -> None:
         """Ask `worker` to hold this cell. It owes one reply."""
+        callers, rate = self.cell.concurrency or 1, self.cell.rate
+        self.seat_as(worker, "measure.bench:Bench", callers=callers, rate=rate)
+
+    def seat_as(self, worker: Worker, bench: str, engine: str | None = None, **more: Any) -> None:
+        """In any kind of Bench. `engine` is a `module:Class` to use in place of the cell's own."""
         worker.send(
-            "measure.bench:Bench",
-            engine=engines.registry()[self.engine.name],
+            bench,
+            engine=engine or engines.registry()[self.engine.name],
             job=self.built.job,
             artifact=self.built.artifact.folder,
             inputs=self.inputs,
-            callers=self.cell.concurrency or 1,
-            rate=self.cell.rate,
+            **more,
         )

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from infer_bench import engines
 from infer_bench.engines.kernels import Profile
 from infer_bench.measure import timing
 from infer_bench.measure.entrant import Entrant
@@ -44,7 +43,7 @@ def profile_together(
             entrant = entrants[seat[0]]
             workers[seat] = worker = stack.enter_context(nursery.start(entrant))
             if seat[1]:
-                _seat_profiled(entrant, worker, scratch)
+                entrant.seat_as(worker, "measure.profiled_bench:ProfiledBench", scratch=scratch)
             else:
                 entrant.seat(worker)
             worker.receive(None, entrant.timeout_s)
@@ -58,14 +57,3 @@ def profile_together(
             Profiled(ask((n, True), "profile", Profile), turns[n, True], turns[n, False])
             for n in range(len(entrants))
         ]
-
-
-def _seat_profiled(entrant: Entrant, worker: Worker, scratch: Path) -> None:
-    worker.send(
-        "measure.profiled_bench:ProfiledBench",
-        engine=engines.registry()[entrant.engine.name],
-        job=entrant.built.job,
-        artifact=entrant.built.artifact.folder,
-        inputs=entrant.inputs,
-        scratch=scratch,
-    )

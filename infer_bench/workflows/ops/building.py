@@ -35,14 +35,7 @@ class CaseEntrant(Entrant):
     engine_path: str
 
     def seat(self, worker: Worker) -> None:
-        worker.send(
-            "ops.bench:OperatorBench",
-            engine=self.engine_path,
-            job=self.built.job,
-            artifact=self.built.artifact.folder,
-            inputs=self.inputs,
-            case=self.case,
-        )
+        self.seat_as(worker, "ops.bench:OperatorBench", self.engine_path, case=self.case)
 
 
 def model_record(cell: Cell, case: Case, reference: str = "float64") -> ModelRecord:

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from infer_bench import cpus
@@ -13,7 +13,7 @@ from infer_bench.request import Request
 from infer_bench.store.records import Plan
 from infer_bench.store.run import Run
 from infer_bench.workflows import results, run_folder
-from infer_bench.workflows.context import Context, working_on
+from infer_bench.workflows.context import working_on
 from infer_bench.workflows.ops import allreduce
 from infer_bench.workflows.ops.allreduce import AllReduces
 from infer_bench.workflows.ops.budget import Budget
@@ -21,38 +21,30 @@ from infer_bench.workflows.ops.building import Workshop, scratch_folder
 from infer_bench.workflows.ops.checking import Admission
 from infer_bench.workflows.ops.planning import PlannedCase, Planner
 from infer_bench.workflows.ops.timing import CaseTimer
-from infer_bench.workflows.planning import Planned
 from infer_bench.workflows.steps import Steps, summarised
 
 _USUAL_BUDGET_S = 150.0
 _ALLREDUCE_BLOCKS = 3
-More = Callable[[Context], Sequence[Planned | PlannedCase]]
 
 
-def ops(request: Request, selection: Selection, more: More = lambda _: ()) -> results.Result:
-    """`more` adds cells to the run: further cases, or whole models as a sweep plans them."""
+def ops(request: Request, selection: Selection) -> results.Result:
     run_folder.check_new(request.out)
     with working_on(request) as context:
         started, flags = time.monotonic(), request.given | selection.as_flags()
         run = run_folder.open_run(replace(request, given=flags), context.machine, "ops")
         with summarised(context, run, resumable=False), scratch_folder(context) as scratch:
             steps, planner = Steps(context, run), Planner(context, selection)
-            cases, added = planner.plan(), more(context)
-            cases += [each for each in added if isinstance(each, PlannedCase)]
-            cases = list({each.cell.id: each for each in cases}.values())
-            models = [each for each in added if isinstance(each, Planned)]
+            cases = planner.plan()
             reductions = AllReduces(context, run, planner.allreduces, selection)
-            _record_plan(run, [*cases, *models], reductions)
+            _record_plan(run, cases, reductions)
             run.append(planner.record(cases, reductions.operators))
             steps.note(planner.notes)
             budget = _budget(request, run, started)
 
             reductions.measure(scratch, request.blocks or _ALLREDUCE_BLOCKS)
-            steps.prepare_models(models)
-            entrants = steps.check(models, steps.build(models)) if models else {}
             with contextlib.closing(Nursery()) as nursery:
                 admission = Admission(context, run, Workshop(context, scratch), nursery, budget)
-                entrants |= admission.admit(cases)
+                entrants = admission.admit(cases)
                 with steps.noting_the_board():
                     CaseTimer(context, run, entrants, steps.fail, nursery).time_within(budget)
         return results.store(run)
@@ -72,9 +64,7 @@ def _budget(request: Request, run: Run, started: float) -> Budget:
     return Budget(request.budget_s or usual_s, started, blocks)
 
 
-def _record_plan(
-    run: Run, planned: Sequence[Planned | PlannedCase], reductions: AllReduces
-) -> None:
+def _record_plan(run: Run, planned: Sequence[PlannedCase], reductions: AllReduces) -> None:
     runtimes = {p.cell.runtime: found for p in planned if (found := p.contender.probe.runtime)}
     cells = (*(each.cell for each in planned), *reductions.cells)
     run.append(Plan(cells, runtimes | reductions.runtimes))
