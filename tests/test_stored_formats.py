@@ -1,41 +1,224 @@
 """What users have stored must open in every later release. Never regenerate tests/stored/.
 
 Its runs are samples of a format, cut down to a few calls. They are no measurements.
+`workdir.tar.xz` is a user's folder with its runs and caches; its weights and inputs are made up.
 """
 
+import csv
+import io
 import json
+import os
+import platform
+import runpy
 import shutil
+import subprocess
+import sys
+import tarfile
+from importlib import metadata
 
+import numpy as np
 import pytest
 
-from infer_bench import sweep_file
-from infer_bench.request import parse
-from infer_bench.store.cache import read_artifact
-from infer_bench.store.run import Run
-from infer_bench.workflows import results
-from tests.conftest import ROOT
+from tests import graphs, hostile
+from tests.conftest import ROOT, Finished, rows_of
 
-FORMATS = sorted((ROOT / "tests/stored").iterdir())
-pytestmark = pytest.mark.parametrize("stored", FORMATS, ids=lambda folder: folder.name)
+STORED = ROOT / "tests/stored"
+FORMATS = sorted(STORED.iterdir())
+RUNS = sorted([*STORED.glob("*/run"), *STORED.glob("*/runs/*")])
+each_format = pytest.mark.parametrize("stored", FORMATS, ids=lambda folder: folder.name)
+each_run = pytest.mark.parametrize("run", RUNS, ids=lambda run: str(run.relative_to(STORED)))
+
+COMPARISONS = {  # the arguments, and the exit status
+    "runs": ("before after", 0),
+    "gate": ("before after --fail-slower 5% --max-top1-drop 1pt", 3),
+    "engines": ("after --base plain --new ort --fail-slower 5%", 0),
+    "gap": ("gap gap-pinned", 0),
+}
+PROSE = ("reasons", "advice")
+ONLY_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="its weights are for x86")
+# By run: the file of its FP32 outputs, and how far off the deployed ones may be, as a share.
+CACHED = [
+    ("torch-fp32", "lenet5-outputs.npy", 1e-4),
+    pytest.param("torch-int8", "lenet5-outputs.npy", 0.2, marks=ONLY_X86),
+    ("ort-fp32", "lenet5-outputs.npy", 1e-4),
+    ("ort-int8", "lenet5-outputs.npy", 0.2),
+    ("own-module", "own-outputs.npy", 1e-4),
+]
+AS_CACHED = ("--data", "inputs.npy", "--batch", 16, "--threads", 1)
 
 
-def test_a_stored_run_gives_the_rows_it_gave_then(stored):
-    then = json.loads((stored / "run/summary.json").read_text())["cells"]
-    now = results.read(Run(stored / "run")).rows
-    assert len(then) == 4
-    for old, new in zip(then, now, strict=True):
-        assert {field: new[field] for field in old} == pytest.approx(old)
+@pytest.fixture
+def command(in_folder, monkeypatch, capsys):
+    """`python -m infer_bench` within this process, which saves its imports."""
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["infer-bench", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            runpy.run_module("infer_bench", run_name="__main__")
+        return Finished(stop.value.code, *capsys.readouterr())
+
+    return call
 
 
-def test_a_stored_sweep_file_asks_for_the_same(stored):
-    request = parse(sweep_file.read(stored / "sweep.toml", {}))
-    assert [str(engine) for engine in request.engines] == ["ort", "ov"]
-    assert (request.precisions, request.batches, request.blocks) == (("fp32", "int8"), (64,), 2)
+@pytest.fixture
+def workdir(cli, stored):
+    """The stored folder, as if it had always been the current one."""
+    with tarfile.open(stored / "workdir.tar.xz") as archive:
+        archive.extractall(cli.folder, filter="data")
+    for file in [*cli.folder.glob("models/*/*.json"), *cli.folder.glob("runs/*/*.jsonl")]:
+        file.write_text(file.read_text().replace('"/workdir"', json.dumps(str(cli.folder))))
+    return cli.folder
 
 
+def run_script(folder, *arguments):
+    """A deployed `run.py`, in a Python that cannot import infer_bench."""
+    code = (
+        "import sys, runpy; sys.modules['infer_bench'] = None; sys.argv.pop(0); "
+        "runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
+    words = [sys.executable, "-c", code, "run.py", *map(str, arguments)]
+    env = os.environ | {"PYTHONPATH": ""}
+    done = subprocess.run(words, cwd=folder, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def assert_kept(then, now, where="", unchecked=()):
+    """Fields may have been added, and nothing else."""
+    if isinstance(then, dict):
+        assert then.keys() <= now.keys(), where
+        for key in (key for key in then if key not in unchecked):
+            assert_kept(then[key], now[key], f"{where}/{key}", unchecked)
+    elif isinstance(then, list):
+        assert len(then) == len(now), where
+        for n, pair in enumerate(zip(then, now, strict=True)):
+            assert_kept(*pair, f"{where}/{n}", unchecked)
+    elif isinstance(then, float):
+        assert now == pytest.approx(then), where
+    else:
+        assert (type(now), now) == (type(then), then), where
+
+
+def fields(value, where=""):
+    """The path of every field in some JSON, with the items of each list taken together."""
+    if isinstance(value, dict):
+        paths = {f"{where}/{key}": each for key, each in value.items()}
+        return set(paths).union(*(fields(each, path) for path, each in paths.items()))
+    items = value if isinstance(value, list) else []
+    return set().union(*(fields(each, where) for each in items))
+
+
+def copied(run, folder):
+    """Without its summary, so that the rows must come from the records."""
+    return shutil.copytree(run, folder / run.name, ignore=shutil.ignore_patterns("summary.*"))
+
+
+@each_run
+def test_a_stored_run_gives_the_rows_it_gave_then(command, in_folder, run):
+    finished = command("report", copied(run, in_folder), "--format", "json")
+    assert rows_of(run)
+    assert_kept(rows_of(run), json.loads(finished.out)["cells"])
+
+
+@each_run
+def test_a_stored_run_gives_a_csv_line_for_each_row(command, in_folder, run):
+    finished = command("report", copied(run, in_folder), "--format", "csv")
+    lines = csv.DictReader(io.StringIO(finished.out))
+    for row, line in zip(rows_of(run), lines, strict=True):
+        assert row.keys() <= line.keys()
+        assert (line["cell_id"], line["status"]) == (row["cell_id"], row["status"])
+
+
+@each_run
+@pytest.mark.parametrize("form", [None, "markdown", "html"])
+def test_a_stored_run_can_be_reported(command, in_folder, run, form):
+    finished = command("report", copied(run, in_folder), *(["--format", form] if form else []))
+    assert finished.status == 0, finished.err
+    assert finished.out.strip()
+
+
+@each_format
+@pytest.mark.parametrize("name", COMPARISONS)
+def test_stored_runs_compare_as_they_did_then(command, in_folder, stored, name):
+    shutil.copytree(stored / "runs", in_folder, dirs_exist_ok=True)
+    arguments, status = COMPARISONS[name]
+    finished = command("compare", *arguments.split(), "--json")
+    assert finished.status == status, finished.err
+    then = json.loads((stored / f"compared/{name}.json").read_text())
+    assert_kept(then, json.loads(finished.out), unchecked=PROSE)
+
+
+@each_format
+def test_explain_writes_every_field_that_it_wrote_then(cli, stored):
+    graphs.classifier(cli.folder / "net.onnx")
+    np.save(cli.folder / "x.npy", np.random.default_rng(0).standard_normal((40, 3, 16, 16), "f4"))
+    flags = ("--data", "x.npy", "--engine", "ort", "--threads", 1, "--blocks", 2, "--out", "run")
+    assert cli("explain", "--model", "net.onnx", *flags).status == 0
+    for name in ("explain.json", "trace.json"):
+        files = (stored / "runs/explain" / name, cli.folder / "run" / name)
+        then, now = (fields(json.loads(file.read_text())) for file in files)
+        assert then - now == set()
+
+
+@each_format
+def test_a_stored_rescued_model_keeps_its_rescue(cli, stored):
+    model = shutil.copy(stored / "runs/rescue/hostile-rescued.onnx", cli.folder)
+    data = hostile.inputs(cli.folder / "inputs.npy", 200)
+    flags = ("--engine", "ort", "--int8", "--batch", 8, "--threads", 1)
+    (row,) = cli.sweep("--model", model, "--data", data, *flags)
+    assert row["snr_db"] > 20  # about 0 without the rescue
+
+
+@each_format
+@pytest.mark.parametrize(("run", "outputs", "tolerance"), CACHED)
+def test_a_stored_cache_deploys_what_was_measured(cli, workdir, run, outputs, tolerance):
+    finished = cli("report", run, "--format", "json", "--deploy", "shipped")
+    assert finished.status == 0, finished.err
+    run_script(workdir / "shipped", "../inputs.npy", "--out", "outputs.npz")
+    wanted = np.load(workdir / outputs)
+    with np.load(workdir / "shipped/outputs.npz") as saved:
+        got = np.stack([*saved.values()])
+    assert np.linalg.norm(got - wanted) < tolerance * np.linalg.norm(wanted)
+
+
+@ONLY_X86
+@each_format
+def test_a_stored_int8_module_still_loads_for_its_self_test(cli, workdir):
+    """If it did not, the self-test would fall back on the reference, and say nothing."""
+    if (
+        rows_of(workdir / "runs/torch-int8")[0]["engine_version"].partition("+")[0]
+        != (metadata.version("torch").partition("+")[0])
+    ):
+        pytest.skip("it was measured with another PyTorch")
+    assert cli("report", "torch-int8", "--format", "json", "--deploy", "shipped").status == 0
+    assert json.loads((workdir / "shipped/deployment.json").read_text())["self_test"]["same_engine"]
+    run_script(workdir / "shipped", "--self-test", "--seconds", 0)
+
+
+@each_format
+def test_the_same_sweep_succeeds_over_a_stored_cache(cli, workdir):
+    """It holds PyTorch's INT8 for x86 both with and without VNNI."""
+    model = ("--model", "lenet5", "--weights", "lenet5.safetensors")
+    rows = cli.sweep(*model, "--engine", "torch,ort", *AS_CACHED)
+    assert [row["status"] for row in rows] == ["ok"] * 4, [row["reason"] for row in rows]
+
+
+@each_format
+def test_a_stored_sweep_file_asks_for_the_same(cli, stored):
+    shutil.copy(stored / "sweep.toml", cli.folder)
+    shutil.copy(next(stored.glob("bundle/net-????????????/model.onnx")), cli.folder / "net.onnx")
+    np.savez(cli.folder / "inputs.npz", x=np.random.default_rng(0).standard_normal((30, 8), "f4"))
+    finished = cli("sweep", "sweep.toml", "--out", "run")
+    assert finished.status == 0, finished.err
+    axes = ("engine", "precision", "batch", "threads", "blocks")
+    assert [[row[axis] for axis in axes] for row in rows_of(cli.folder / "run")] == [
+        [engine, precision, 64, 1, 2] for engine in ("ort", "ov") for precision in ("fp32", "int8")
+    ]
+
+
+@each_format
 def test_a_stored_bundle_and_its_manifests_still_sweep(cli, stored):
     bundle = shutil.copytree(stored / "bundle", cli.folder / "bundle")
-    assert all(read_artifact(folder) for folder in bundle.iterdir() if folder.is_dir())
     fp32, int8 = cli.sweep("--bundle", bundle, "--engine", "ort", "--batch", 2)
     then = json.loads((stored / "run/summary.json").read_text())["cells"][0]
     assert (fp32["status"], int8["status"]) == ("ok", "ok")
