@@ -12,14 +12,14 @@ from typing import Any
 
 import infer_bench
 from infer_bench.analysis.intervals import TRIM, across_blocks
+from infer_bench.commands.sweep import building, planning
+from infer_bench.commands.sweep.context import working_on
+from infer_bench.config.request import normalise, parse
 from infer_bench.data.spec import EVALUATION
-from infer_bench.measure.entrant import Entrant
+from infer_bench.measure.built_cell import Entrant
 from infer_bench.measure.schedule import TURN_S
 from infer_bench.measure.timing import Turn, WarmUp
-from infer_bench.measure.worker import Worker
-from infer_bench.request import normalise, parse
-from infer_bench.workflows import building, planning
-from infer_bench.workflows.context import working_on
+from infer_bench.workers.worker import Worker
 
 SMALL_MODEL = "torchvision:squeezenet1_1"
 _LIMIT_S = 300

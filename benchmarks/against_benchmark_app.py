@@ -7,7 +7,7 @@ import sys
 
 import _cells
 
-from infer_bench import machine
+from infer_bench.system import machine
 
 _APP = """import sys; sys.modules["openvino_telemetry"] = None
 from openvino.tools.benchmark.main import main; main()"""

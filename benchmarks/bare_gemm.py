@@ -13,13 +13,13 @@ import psutil
 from _watch import infer_bench
 
 from infer_bench.analysis.intervals import across_blocks
+from infer_bench.commands.ops.building import Workshop, scratch_folder
+from infer_bench.commands.ops.cases.suites import Selection
+from infer_bench.commands.ops.planning import Planner
+from infer_bench.commands.sweep.context import working_on
+from infer_bench.config.request import parse
 from infer_bench.measure.timing import Turn
-from infer_bench.measure.worker import Worker
-from infer_bench.ops.suites import Selection
-from infer_bench.request import parse
-from infer_bench.workflows.context import working_on
-from infer_bench.workflows.ops.building import Workshop, scratch_folder
-from infer_bench.workflows.ops.planning import Planner
+from infer_bench.workers.worker import Worker
 
 SIZES, ROUNDS, TURN_S, LIMIT_S = ("1760x128x1760", "2560x64x2560"), 20, 0.06, 300
 BARE = """

@@ -15,13 +15,13 @@ from pathlib import Path
 import psutil
 
 from infer_bench.analysis.intervals import TRIM, across_blocks
-from infer_bench.deploy import folder as files
-from infer_bench.deploy.measured import Measured
+from infer_bench.commands.deploy import folder as files
+from infer_bench.commands.deploy.measured import Measured
+from infer_bench.commands.sweep.results import read
 from infer_bench.engines import registry
 from infer_bench.measure.timing import Turn, WarmUp
-from infer_bench.measure.worker import Worker
 from infer_bench.store.run import Run
-from infer_bench.workflows.results import read
+from infer_bench.workers.worker import Worker
 
 ROUNDS, TURN_S, LIMIT_S = 20, 0.03, 300
 SCRIPT = f"""

@@ -19,11 +19,10 @@ from pathlib import Path
 
 import numpy as np
 
-from infer_bench.analysis import gate, time_change
-from infer_bench.goal import Goal
+from infer_bench.commands.compare import gate, time_change, workflow
+from infer_bench.commands.sweep.results import Result, read
+from infer_bench.config.objective import Goal
 from infer_bench.store.run import Run
-from infer_bench.workflows import comparing
-from infer_bench.workflows.results import Result, read
 
 HERE = Path(__file__).resolve().parent
 LIMITS = gate.Gate(0.05, Goal())
@@ -56,7 +55,7 @@ def sweep(workdir: Path, name: str, slowed: dict[str, float], blocks: int) -> Re
     return read(Run(out))
 
 
-def caught(comparison: comparing.Comparison, cell: str) -> str | None:
+def caught(comparison: workflow.Comparison, cell: str) -> str | None:
     """A failure counts only if it is the planted cell's."""
     for change in comparison.changes:
         row = change.new
@@ -73,16 +72,16 @@ def tally(name: str, verdicts: list[str | None], target: str) -> None:
 
 
 def judge(unchanged: list[Result], slowed: list[Result]) -> None:
-    reruns = [comparing.runs(a, b, LIMITS) for a, b in itertools.permutations(unchanged, 2)]
+    reruns = [workflow.runs(a, b, LIMITS) for a, b in itertools.permutations(unchanged, 2)]
     print(f"{len(unchanged)} unchanged and {len(slowed)} planted sweeps, in every pairing")
     tally("unchanged reruns", [each.verdict for each in reruns], "5% at most")
     between, within = [], []
     for number, run in enumerate(slowed):
         much, little = planted(number)
-        between += [caught(comparing.runs(base, run, LIMITS), much) for base in unchanged]
-        within.append(caught(comparing.engines_of(run, "old", "new", LIMITS), little))
+        between += [caught(workflow.runs(base, run, LIMITS), much) for base in unchanged]
+        within.append(caught(workflow.engines_of(run, "old", "new", LIMITS), little))
     tally("one cell 20% slower", between, "90% at least")
-    twins = [comparing.engines_of(run, "old", "new", LIMITS).verdict for run in unchanged]
+    twins = [workflow.engines_of(run, "old", "new", LIMITS).verdict for run in unchanged]
     tally("within a run, unchanged", twins, "5% at most")
     tally("within a run, 8% slower", within, "90% at least")
     # The least allowances with which 19 of 20 reruns would show no change at all.

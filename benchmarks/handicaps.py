@@ -8,8 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from infer_bench import cpus
-from infer_bench.analysis import gap
+from infer_bench.commands.compare import gap
+from infer_bench.system import cpus
 
 # By name: further flags, further variables, and the factor that must come out largest.
 HANDICAPS = {

@@ -22,20 +22,22 @@ import onnx
 from onnx import numpy_helper
 
 import infer_bench
-from infer_bench import machine, request
-from infer_bench.analysis.drift import Comparison
 from infer_bench.analysis.intervals import paired_difference
+from infer_bench.commands import build
+from infer_bench.commands.sweep import planning
+from infer_bench.commands.sweep.building import recipe_of
+from infer_bench.commands.sweep.context import working_on
+from infer_bench.commands.sweep.model_artifacts import Subject
+from infer_bench.commands.tune.rescuing import rescue
+from infer_bench.config import request
+from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
 from infer_bench.data.spec import CALIBRATION, EVALUATION
-from infer_bench.engines.ort import import_runtime, session_options
-from infer_bench.models.manifest import GRAPH_FILE
-from infer_bench.report.text import paragraph, table
-from infer_bench.workflows import artifacts, planning
-from infer_bench.workflows.building import recipe_of
-from infer_bench.workflows.context import working_on
-from infer_bench.workflows.rescuing import rescue
-from infer_bench.workflows.subject import Subject
+from infer_bench.engines.ort.engine import import_runtime, session_options
+from infer_bench.reporting.text import paragraph, table
+from infer_bench.system import machine
+from infer_bench.tasks.drift import Comparison
 
 # Before any runtime is imported, so that none sends telemetry.
 os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "NNCF_CI": "1"}
@@ -157,7 +159,7 @@ def run(name: str, case: Case, options: argparse.Namespace, folder: Path) -> Non
     common = {"workdir": options.workdir or folder, "engine": "ort", "batch": 1}
     data = {"data": options.data / case.data}
     sound, hostile = folder / f"{case.model}.onnx", folder / f"{name}-hostile.onnx"
-    shutil.copyfile(artifacts.export(parsed(model=case.model, **common, **data))[0].path, sound)
+    shutil.copyfile(build.export(parsed(model=case.model, **common, **data))[0].path, sound)
     make_hostile(sound, case, hostile)
     asked, theirs = parsed(model=hostile, **common, **data, **case.limit), None
     with working_on(asked) as context:

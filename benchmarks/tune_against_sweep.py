@@ -13,10 +13,11 @@ from pathlib import Path
 import _cells
 from _watch import infer_bench
 
-from infer_bench import machine
-from infer_bench.analysis import pairing, search
+from infer_bench.analysis import pairing
+from infer_bench.commands.tune import search
 from infer_bench.measure.block import time_together
-from infer_bench.measure.nursery import Nursery
+from infer_bench.measure.fork_server import Nursery
+from infer_bench.system import machine
 
 _AXES = ("engine", "precision", "batch", "threads", "concurrency")
 _ONNX = "ort,ort:optimize=extended,openvino"

@@ -6,6 +6,6 @@ The names in `__all__`, and `infer_bench.engines.base` for plug-ins, are the pub
 __version__ = "0.1.0"
 
 from infer_bench.api import sweep
-from infer_bench.errors import InferBenchError, UsageError
+from infer_bench.core.errors import InferBenchError, UsageError
 
 __all__ = ["InferBenchError", "UsageError", "sweep"]

@@ -18,10 +18,12 @@ def sweep(model: Any = None, **flags: Any) -> list[dict[str, Any]]:
     Raises UsageError for bad input, and InferBenchError if the work cannot be done.
     """
     # Imported here, since every worker imports this package and may have only NumPy.
-    from infer_bench.models.source import Source
-    from infer_bench.request import normalise, parse
-    from infer_bench.workflows import deploying, hosted, preflight, run_folder
-    from infer_bench.workflows import sweep as workflow
+    from infer_bench.commands.deploy import workflow as deploying
+    from infer_bench.commands.remote import workflow as hosted
+    from infer_bench.commands.sweep import preflight, run_folder
+    from infer_bench.commands.sweep import workflow as workflow
+    from infer_bench.config.request import normalise, parse
+    from infer_bench.config.source import Source
 
     def request_for(model: Any) -> Any:
         given = normalise({"model": model, **{k.replace("_", "-"): v for k, v in flags.items()}})

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from infer_bench.errors import InferBenchError
-from infer_bench.report import page
-from infer_bench.workflows.results import read_all
+from infer_bench.commands.sweep.results import read_all
+from infer_bench.core.errors import InferBenchError
+from infer_bench.reporting import page
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run", type=Path)

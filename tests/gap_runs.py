@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from infer_bench.commands.ops.cases import suites
+from infer_bench.commands.ops.cases.case import PEAK, Case
+from infer_bench.commands.ops.planning import operator
+from infer_bench.commands.sweep import results
+from infer_bench.core import records
+from infer_bench.core.cell import Cell, contests
 from infer_bench.data.spec import Prepared
 from infer_bench.engines.base import Runtime
-from infer_bench.ops import suites
-from infer_bench.ops.case import PEAK, Case
-from infer_bench.spec import Cell, contests
-from infer_bench.store import records
 from infer_bench.store.run import Run
-from infer_bench.workflows import results
-from infer_bench.workflows.ops.planning import operator
 from tests import runs
 
 OFF = "torch:mkldnn=off"

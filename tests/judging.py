@@ -4,12 +4,12 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from infer_bench.analysis import verdict
-from infer_bench.analysis.drift import Comparison
+from infer_bench.analysis import status
+from infer_bench.core.cell import Cell
+from infer_bench.core.manifest import Manifest
 from infer_bench.data.spec import Prepared
 from infer_bench.engines.base import Evidence, Work
-from infer_bench.models.manifest import Manifest
-from infer_bench.spec import Cell
+from infer_bench.tasks.drift import Comparison
 
 
 def drift_of(outputs, calls, per_item=True, labels=None):
@@ -30,4 +30,4 @@ def judged(outputs, calls, precision="int8", per_item=True, work=None):
         drift=drift_of(outputs, calls, per_item),
         evidence=Evidence("cpu", work or (Work("cpu", precision, 1),)),
     )
-    return verdict.status_of(Cell("m", "ort", "cpu", precision, 1, 1), model, check)
+    return status.status_of(Cell("m", "ort", "cpu", precision, 1, 1), model, check)

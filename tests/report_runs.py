@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from infer_bench.analysis.drift import Answers
+from infer_bench.core import records
+from infer_bench.core.cell import Cell, contests
 from infer_bench.data.spec import Prepared
 from infer_bench.engines.base import Runtime, Work
 from infer_bench.measure.timing import Turn
-from infer_bench.spec import Cell, contests
-from infer_bench.store import records
 from infer_bench.store.run import Run
+from infer_bench.tasks.drift import Answers
 from tests import runs
 
 ENGINES = ("torch", "torch-compile", "ort", "ort-dnnl", "openvino")

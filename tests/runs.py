@@ -1,15 +1,15 @@
 """Runs written record by record, with times and outputs that the test chooses."""
 
-from infer_bench.analysis.drift import Answers, Drift, OutputDrift
+from infer_bench.core import records
+from infer_bench.core.cell import Cell
+from infer_bench.core.manifest import Input, Manifest, Output
 from infer_bench.data.spec import Prepared
 from infer_bench.engines.base import Evidence, Work
-from infer_bench.machine import Machine
 from infer_bench.measure.bench import Costs
 from infer_bench.measure.timing import Turn
-from infer_bench.models.manifest import Input, Manifest, Output
-from infer_bench.spec import Cell
-from infer_bench.store import records
 from infer_bench.store.run import Run
+from infer_bench.system.machine import Machine
+from infer_bench.tasks.drift import Answers, Drift, OutputDrift
 
 MACHINE = Machine("box", "Linux", "x86_64", "A CPU", ("sse2",), 2, 2, 8000, "3.11.0")
 MANIFEST = Manifest(

@@ -31,7 +31,7 @@ esac
 
 def desktop_only_modules():
     """Those of the project's dependencies that the script does not install."""
-    script = (ROOT / "infer_bench/remote/board.sh").read_text()
+    script = (ROOT / "infer_bench/commands/remote/board.sh").read_text()
     wanted = tomli.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     names = {re.match(r"[\w-]+", text)[0].lower() for text in wanted}
     lacking = {name for name in names if f"'{name}>=" not in script}
@@ -89,7 +89,11 @@ def jetson(tmp_path):
 
 @pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs shellcheck")
 def test_every_script_passes_shellcheck():
-    scripts = [*ROOT.glob("scripts/*"), *ROOT.glob("infer_bench/remote/*.sh"), ROOT / ".ci/run"]
+    scripts = [
+        *ROOT.glob("scripts/*"),
+        *ROOT.glob("infer_bench/commands/remote/*.sh"),
+        ROOT / ".ci/run",
+    ]
     shell = [f for f in scripts if f.is_file() and b"sh" in f.read_bytes().partition(b"\n")[0]]
     checked = subprocess.run(["shellcheck", *shell], capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout

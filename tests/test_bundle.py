@@ -4,9 +4,9 @@ import shutil
 import numpy as np
 import pytest
 
-from infer_bench.errors import Unsupported
-from infer_bench.request import parse
-from infer_bench.workflows.bundle import read
+from infer_bench.commands.sweep.bundle import read
+from infer_bench.config.request import parse
+from infer_bench.core.errors import Unsupported
 from tests import graphs
 from tests.conftest import Cli
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from infer_bench import UsageError
-from infer_bench.analysis.drift import Answers
 from infer_bench.analysis.intervals import TRIM, across_blocks, percentile_bounds, proportion
-from infer_bench.goal import parse_goal
-from infer_bench.report import decision, outcome
-from infer_bench.workflows import results
+from infer_bench.commands.sweep import results
+from infer_bench.config.objective import parse_goal
+from infer_bench.reporting import decision, outcome
+from infer_bench.tasks.drift import Answers
 from tests import runs
 from tests.runs import block, cell, check, steady
 

@@ -8,18 +8,18 @@ from dataclasses import replace
 
 import pytest
 
-from infer_bench.analysis.drift import Answers
-from infer_bench.analysis.gate import FAIL, PASS, UNSURE, Gate
+from infer_bench.commands.compare import workflow
+from infer_bench.commands.compare.gate import FAIL, PASS, UNSURE, Gate
+from infer_bench.commands.compare.report import as_json, render
+from infer_bench.commands.sweep.results import read
+from infer_bench.config.objective import Goal
+from infer_bench.core import records
+from infer_bench.core.cell import contests
 from infer_bench.data.spec import Prepared
 from infer_bench.engines.base import Runtime
-from infer_bench.goal import Goal
 from infer_bench.measure.timing import Turn
-from infer_bench.report.comparison import as_json, render
-from infer_bench.spec import contests
-from infer_bench.store import records
 from infer_bench.store.run import Run
-from infer_bench.workflows import comparing
-from infer_bench.workflows.results import read
+from infer_bench.tasks.drift import Answers
 from tests import runs
 
 CELLS = [
@@ -77,12 +77,12 @@ def answered(lost, gained=0, snr_db=30.0, items=5000, right=4000, metric=None):
 
 def test_an_unchanged_rerun_on_a_quiet_machine_passes(write):
     other_runner = replace(runs.MACHINE, host="another")
-    assert comparing.runs(write(), write(machine=other_runner), FIVE_PERCENT).verdict == PASS
+    assert workflow.runs(write(), write(machine=other_runner), FIVE_PERCENT).verdict == PASS
 
 
 @pytest.mark.parametrize("drift", [0.7, 1, 1.4])
 def test_one_slow_cell_is_caught_whatever_the_machine_did(write, drift):
-    found = comparing.runs(write(), write({ONE: 1.2}, drift), FIVE_PERCENT)
+    found = workflow.runs(write(), write({ONE: 1.2}, drift), FIVE_PERCENT)
     assert verdicts(found, FAIL) == [ONE.id]
     assert found.changes[1].time.value == pytest.approx(1.2, abs=0.01)
     assert found.shared == pytest.approx(drift, abs=0.01)
@@ -96,12 +96,12 @@ def test_a_busy_machine_neither_raises_alarms_nor_hides_a_slow_cell(write):
 
     unchanged, slowed = [busy() for _ in range(5)], [busy({ONE: 1.2}) for _ in range(2)]
     alarms = [
-        comparing.runs(a, b, FIVE_PERCENT).verdict
+        workflow.runs(a, b, FIVE_PERCENT).verdict
         for a in unchanged
         for b in unchanged
         if a is not b
     ]
-    caught = [verdicts(comparing.runs(a, b, FIVE_PERCENT), FAIL) for a in unchanged for b in slowed]
+    caught = [verdicts(workflow.runs(a, b, FIVE_PERCENT), FAIL) for a in unchanged for b in slowed]
     assert alarms.count(FAIL) <= 1
     assert caught.count([ONE.id]) >= 9
 
@@ -113,8 +113,8 @@ def test_a_slowdown_of_every_cell_never_passes(write, cells, version):
         write(cells=cells),
         {"cells": cells, "versions": dict.fromkeys(("ort", "torch"), version)},
     )
-    assert comparing.runs(base, write(drift=1.1, **facts), FIVE_PERCENT).verdict == UNSURE
-    assert comparing.runs(base, write(drift=2.5, **facts), FIVE_PERCENT).verdict == FAIL
+    assert workflow.runs(base, write(drift=1.1, **facts), FIVE_PERCENT).verdict == UNSURE
+    assert workflow.runs(base, write(drift=2.5, **facts), FIVE_PERCENT).verdict == FAIL
 
 
 def test_medians_decide_only_where_the_other_cells_show_no_neighbour(write):
@@ -128,28 +128,28 @@ def test_medians_decide_only_where_the_other_cells_show_no_neighbour(write):
         return read(run)
 
     base, int8 = mostly_slower({}), [cell for cell in CELLS if cell.precision == "int8"]
-    alone = comparing.runs(base, mostly_slower({ONE: 1.5}), FIVE_PERCENT)
+    alone = workflow.runs(base, mostly_slower({ONE: 1.5}), FIVE_PERCENT)
     assert verdicts(alone, FAIL) == [ONE.id]
     neighbour = mostly_slower(dict.fromkeys(int8[:3], 1.4) | {ONE: 1.5})
-    assert not verdicts(comparing.runs(base, neighbour, FIVE_PERCENT), FAIL)
+    assert not verdicts(workflow.runs(base, neighbour, FIVE_PERCENT), FAIL)
 
 
 def test_cells_that_did_not_change_show_what_an_upgrade_did(write):
     base, upgraded = write(), [cell for cell in CELLS if cell.engine == "ort"]
     worse = write(dict.fromkeys(upgraded, 1.2), versions={"ort": "2"})
-    found = comparing.runs(base, worse, FIVE_PERCENT)
+    found = workflow.runs(base, worse, FIVE_PERCENT)
     assert verdicts(found, FAIL) == [cell.id for cell in upgraded]
     assert "ort version: 1 -> 2" in render(found)
     # Nor is a cell blamed for standing still while an upgrade speeds up the rest.
     faster = dict.fromkeys(CELLS[1:], 0.7)
     better = write(faster, versions={"ort": "2", "torch": "2"})
-    assert not verdicts(comparing.runs(base, better, FIVE_PERCENT), FAIL)
+    assert not verdicts(workflow.runs(base, better, FIVE_PERCENT), FAIL)
 
 
 def test_within_a_run_8_percent_is_caught_and_4_passes(write):
     for factor, wanted in ((1.08, FAIL), (1.04, PASS), (1.05, UNSURE)):
         run = write({CELLS[3]: factor})
-        found = comparing.engines_of(run, "ONNXRuntime", "torch", FIVE_PERCENT)
+        found = workflow.engines_of(run, "ONNXRuntime", "torch", FIVE_PERCENT)
         assert (found.verdict, len(found.changes)) == (wanted, 6)
         assert found.changes[1].time.value == pytest.approx(factor, abs=0.005)
 
@@ -157,20 +157,20 @@ def test_within_a_run_8_percent_is_caught_and_4_passes(write):
 def test_intervals_widen_with_the_number_of_cells(write):
     alone, among = (write(cells=cells, noise=0.02) for cells in (CELLS[:4:2], CELLS))
     # The same cells and times, judged alone and among others.
-    found = comparing.engines_of(among, "ort", "torch", FIVE_PERCENT).changes[0].time
+    found = workflow.engines_of(among, "ort", "torch", FIVE_PERCENT).changes[0].time
     among.run.plan = alone.run.plan
-    single = comparing.engines_of(read(among.run), "ort", "torch", FIVE_PERCENT).changes[0].time
+    single = workflow.engines_of(read(among.run), "ort", "torch", FIVE_PERCENT).changes[0].time
     assert single.value == found.value
     assert math.log(found.high / found.value) > 1.5 * math.log(single.high / single.value)
 
 
 def test_a_cell_that_was_ok_must_be_there_and_ok(write):
     broken = [records.Failure(ONE.id, "failed", "it crashed")]
-    found = comparing.runs(write(), write(cells=CELLS[1:], records=broken, blocks=1), FIVE_PERCENT)
+    found = workflow.runs(write(), write(cells=CELLS[1:], records=broken, blocks=1), FIVE_PERCENT)
     assert (found.verdict, verdicts(found, FAIL)) == (FAIL, [CELLS[0].id, ONE.id])
     assert len(verdicts(found, UNSURE)) == 10
     assert "is missing" in render(found) and "is now failed: it crashed" in render(found)
-    mended = comparing.runs(write(cells=CELLS[1:], records=broken), write(), FIVE_PERCENT)
+    mended = workflow.runs(write(cells=CELLS[1:], records=broken), write(), FIVE_PERCENT)
     assert (mended.verdict, len(verdicts(mended, PASS))) == (PASS, 10)
     assert "new, ok" in render(mended)
 
@@ -178,7 +178,7 @@ def test_a_cell_that_was_ok_must_be_there_and_ok(write):
 def test_an_unfinished_run_cannot_tell(write):
     whole, cut = write(), write(quota=9)
     for sides in ((whole, cut), (cut, whole)):
-        found = comparing.runs(*sides, FIVE_PERCENT)
+        found = workflow.runs(*sides, FIVE_PERCENT)
         assert found.verdict == UNSURE and "--resume" in render(found)
 
 
@@ -201,13 +201,13 @@ def test_an_unfinished_run_cannot_tell(write):
 )
 def test_accuracy_is_judged_on_the_change_from_the_base(write, new, limits, wanted):
     base = write(blocks=1, **answered(150, 50))
-    assert comparing.runs(base, write(blocks=1, **new), Gate(None, limits)).verdict == wanted
+    assert workflow.runs(base, write(blocks=1, **new), Gate(None, limits)).verdict == wanted
 
 
 def test_the_interval_on_a_metric_adds_both_sides(write):
     base = write(**answered(10, metric=records.Metric(0.70, 0.71, -0.02, 0.0)))
     new = write(**answered(20, 0, 25, metric=records.Metric(0.60, 0.71, -0.13, -0.09)))
-    found = comparing.runs(base, new, Gate(None, Goal(max_metric_drop=0.05)))
+    found = workflow.runs(base, new, Gate(None, Goal(max_metric_drop=0.05)))
     metric = found.changes[0].accuracy.metric
     assert (metric.value, metric.low, metric.high) == pytest.approx((-0.1, -0.13, -0.07))
     assert found.verdict == FAIL
@@ -225,13 +225,13 @@ def test_servers_are_judged_by_their_rate_and_concurrent_cells_by_throughput(wri
     steps = [(None, None, 0), (500, 400, 0), (500, 400, 0), (520, 420, 9)]
     blocks = [block(n, {old: trial(a, m), new: trial(b, m)}) for n, (a, b, m) in enumerate(steps)]
     run = write(cells=[old, new], records=blocks, blocks=0)
-    (change,) = comparing.engines_of(run, "ort", "torch", FIVE_PERCENT).changes
+    (change,) = workflow.engines_of(run, "ort", "torch", FIVE_PERCENT).changes
     assert (change.verdict, change.time.low, change.time.high) == (FAIL, 500 / 420, 520 / 400)
 
     old, new = (replace(c, concurrency=2) for c in CELLS[:4:2])
     turns = {old: Turn([10**6] * 10, 5 * 10**6, 1), new: Turn([10**6] * 10, 10**7, 1)}
     run = write(cells=[old, new], records=[block(n, turns) for n in range(3)], blocks=0)
-    (change,) = comparing.engines_of(run, "ort", "torch", FIVE_PERCENT).changes
+    (change,) = workflow.engines_of(run, "ort", "torch", FIVE_PERCENT).changes
     assert (change.verdict, change.time.value) == (FAIL, pytest.approx(2))
 
 
@@ -242,7 +242,7 @@ def test_other_hardware_has_an_accuracy_gate_and_no_timing_gate(write, cli):
     assert "different hardware" in cli.refuses(
         "compare", base.folder, new.folder, "--fail-slower", "5%"
     )
-    found = comparing.runs(base, new, Gate(None, Goal(min_agreement=0.9)))
+    found = workflow.runs(base, new, Gate(None, Goal(min_agreement=0.9)))
     assert found.verdict == PASS and "cpu_features: none -> avx2" in render(found)
     ratios = [cell["time_ratio"] for cell in json.loads(as_json(found))["cells"]]
     assert ratios == pytest.approx([0.5] * 12, abs=0.01)

@@ -14,25 +14,25 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from infer_bench import user_code
+from infer_bench.commands.deploy import own_code
+from infer_bench.commands.deploy.workflow import check_target, deploy
+from infer_bench.commands.sweep.results import read
+from infer_bench.core import records
+from infer_bench.core.cell import Cell
+from infer_bench.core.errors import InferBenchError, UsageError
+from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.data import images, inputs, picture_input
 from infer_bench.data.folders import IMAGE_SUFFIXES
 from infer_bench.data.normalising import normalise
 from infer_bench.data.spec import Prepared
-from infer_bench.deploy import own_code
 from infer_bench.engines.base import Job, Target
-from infer_bench.engines.ort import plain_session
-from infer_bench.engines.pytorch import Torch
-from infer_bench.errors import InferBenchError, UsageError
-from infer_bench.machine import describe
+from infer_bench.engines.ort.engine import plain_session
+from infer_bench.engines.pytorch.engine import Torch
 from infer_bench.measure.bench import Costs
-from infer_bench.models.manifest import Input, Preprocess
-from infer_bench.spec import Cell
-from infer_bench.store import records
 from infer_bench.store.cache import Cache
 from infer_bench.store.run import Run
-from infer_bench.workflows.deploying import check_target, deploy
-from infer_bench.workflows.results import read
+from infer_bench.system.machine import describe
+from infer_bench.workers import user_code
 from tests import graphs, runs
 from tests.conftest import Cli
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_bench.models.manifest import Output
+from infer_bench.core.manifest import Output
 from tests import graphs
 from tests.judging import drift_of, judged
 

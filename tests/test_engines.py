@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 import infer_bench
-from infer_bench import machine
 from infer_bench.models import recipes, rounding
+from infer_bench.system import machine
 from tests import graphs
 from tests.conftest import Cli, records_of, rows_of
 

@@ -13,16 +13,16 @@ from hypothesis import strategies as st
 
 from infer_bench import engines
 from infer_bench.analysis.intervals import Estimate
-from infer_bench.analysis.layer_times import layer_times
-from infer_bench.analysis.placing import Node
+from infer_bench.commands.explain.kernel_mapping import Node
+from infer_bench.commands.explain.layer_times import layer_times
+from infer_bench.commands.explain.outline import outline
+from infer_bench.commands.explain.report import render, why
+from infer_bench.commands.explain.workflow import Explanation, Side
+from infer_bench.core.cell import Cell
+from infer_bench.core.manifest import Input, Manifest, Output
 from infer_bench.engines.base import Job, Target
 from infer_bench.engines.kernels import LAYOUT, Kernel, Profile, typical
 from infer_bench.models.layer_names import layer_names
-from infer_bench.models.manifest import Input, Manifest, Output
-from infer_bench.models.outline import outline
-from infer_bench.report.explanation import render, why
-from infer_bench.spec import Cell
-from infer_bench.workflows.explaining import Explanation, Side
 from tests import graphs
 
 QUICK = ("--threads", 1, "--blocks", 1)

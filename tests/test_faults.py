@@ -179,8 +179,8 @@ def test_a_run_is_never_overwritten_and_resumes_only_unchanged(cli, tiny):
     ],
 )
 def test_code_is_never_taken_from_a_stored_run(cli, flag, value):
-    from infer_bench import machine
     from infer_bench.store.run import Run
+    from infer_bench.system import machine
 
     (cli.folder / "planted.py").write_text("open('ran', 'w')")
     Run.create(cli.folder / "theirs", {flag: value}, machine.describe())

@@ -5,20 +5,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from infer_bench.analysis.gap import BUILD, CORE, LIBRARY, THREADS, WIDTH
-from infer_bench.errors import UsageError
-from infer_bench.report import gap
-from infer_bench.request import normalise
-from infer_bench.spec import Cell
+from infer_bench.commands.compare import gap_report
+from infer_bench.commands.compare.gap import BUILD, CORE, LIBRARY, THREADS, WIDTH
+from infer_bench.commands.ops.gap_suite import request_of
+from infer_bench.config.request import normalise
+from infer_bench.core.cell import Cell
+from infer_bench.core.errors import UsageError
 from infer_bench.store.run import Run
-from infer_bench.workflows.ops.gap import request_of
 from tests import gap_runs, runs
 from tests.gap_runs import machine
 
 
 def split(folder, new, base=None):
-    found = gap.find(machine(folder / "a", **base or {}), machine(folder / "b", seed=1, **new))
-    return found.gaps[0], gap.render(found)
+    found = gap_report.find(
+        machine(folder / "a", **base or {}), machine(folder / "b", seed=1, **new)
+    )
+    return found.gaps[0], gap_report.render(found)
 
 
 def flat(text):
@@ -78,7 +80,7 @@ def test_equal_machines_get_no_culprit(tmp_path):
 
 def test_intervals_cover_the_truth(tmp_path):
     sides = [machine(tmp_path / str(n), noise=0.1, blocks=4, seed=n) for n in range(16)]
-    gaps = [gap.find(a, b).gaps[0] for a, b in zip(sides[::2], sides[1::2], strict=True)]
+    gaps = [gap_report.find(a, b).gaps[0] for a, b in zip(sides[::2], sides[1::2], strict=True)]
     covered = [f.ratio.low <= 1 <= f.ratio.high for g in gaps for f in g.factors if f.measured]
     assert np.mean(covered) >= 0.85
 
@@ -93,7 +95,7 @@ def test_what_cannot_be_split_says_why(tmp_path):
     base = machine(tmp_path / "a")
     broken = machine(tmp_path / "b", wrong=[Cell("net", gap_runs.OFF, "cpu", "fp32", 1, 1)])
     for other, why in ((broken, "is wrong"), (machine(tmp_path / "c", engine="ort"), "different")):
-        found = gap.find(base, other)
+        found = gap_report.find(base, other)
         assert not found.gaps and why in found.notes[0]
 
 
@@ -101,8 +103,8 @@ def test_plain_runs_of_two_machines_are_told_the_command(tmp_path):
     times, board = {runs.cell("ort"): 5}, replace(runs.MACHINE, cpu="A board")
     here = gap_runs.write(tmp_path / "a", times, request={"model": ["my net.onnx"]})
     there = gap_runs.write(tmp_path / "b", times, machine=board)
-    assert gap.find(here, there).notes[0].endswith("ops --suite gap --model 'my net.onnx'")
-    assert gap.find(here, here).notes == []
+    assert gap_report.find(here, there).notes[0].endswith("ops --suite gap --model 'my net.onnx'")
+    assert gap_report.find(here, here).notes == []
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,13 @@ import time
 import pytest
 
 import infer_bench
-from infer_bench import machine
-from infer_bench.errors import InferBenchError
-from infer_bench.remote import archive
-from infer_bench.request import parse
+from infer_bench.commands.remote import archive
+from infer_bench.commands.sweep import run_folder
+from infer_bench.config.request import parse
+from infer_bench.core.errors import InferBenchError
 from infer_bench.store.cache import read_artifact
 from infer_bench.store.run import Run
-from infer_bench.workflows import run_folder
+from infer_bench.system import machine
 from tests import graphs
 from tests.conftest import Cli, records_of, rows_of
 from tests.sshd import SSHD, Server

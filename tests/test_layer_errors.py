@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
-from infer_bench import request
-from infer_bench.analysis import flips
-from infer_bench.analysis.layer_errors import Item, LayerErrors, Stage
+from infer_bench.commands.explain import flips
+from infer_bench.commands.explain.errors_by_layer import explain_errors
+from infer_bench.commands.explain.errors_report import render
+from infer_bench.commands.explain.layer_errors import Item, LayerErrors, Stage
+from infer_bench.commands.sweep import planning
+from infer_bench.commands.sweep.context import working_on
+from infer_bench.config import request
+from infer_bench.core.serialization import from_plain, to_plain
 from infer_bench.data.classes import class_names
-from infer_bench.plain import from_plain, to_plain
-from infer_bench.report.layer_errors import render
-from infer_bench.workflows import planning
-from infer_bench.workflows.context import working_on
-from infer_bench.workflows.errors_by_layer import explain_errors
 from tests import hostile
 
 

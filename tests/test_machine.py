@@ -3,8 +3,8 @@ import platform
 
 import pytest
 
-from infer_bench import machine
 from infer_bench.models import recipes
+from infer_bench.system import machine
 
 
 def tree(root, **files):

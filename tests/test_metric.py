@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from infer_bench.analysis.intervals import paired_difference
+from infer_bench.core.errors import InferBenchError, UsageError
+from infer_bench.core.manifest import Input, Manifest, Output
 from infer_bench.data.inputs import write_inputs
 from infer_bench.data.outputs import append_call
-from infer_bench.errors import InferBenchError, UsageError
-from infer_bench.measure import metric
-from infer_bench.models.manifest import Input, Manifest, Output
+from infer_bench.tasks import metric
 
 MODEL = Manifest((Input("x", "float32", (1,)),), (Output("y"),), 0, 0, "trained")
 METRICS = """

@@ -7,15 +7,16 @@ from dataclasses import replace
 
 import pytest
 
-from infer_bench.analysis import operators, summary
+from infer_bench.analysis import summary
 from infer_bench.cli import main
+from infer_bench.commands.ops import rates
+from infer_bench.commands.ops.building import model_record
+from infer_bench.commands.ops.cases.case import PEAK, Case
+from infer_bench.commands.ops.planning import operator
+from infer_bench.core.cell import Cell
+from infer_bench.core.records import Block, Operators, Plan, Process, Quota
 from infer_bench.measure.timing import Turn
-from infer_bench.ops.case import PEAK, Case
-from infer_bench.spec import Cell
-from infer_bench.store.records import Block, Operators, Plan, Process, Quota
 from infer_bench.store.run import Run
-from infer_bench.workflows.ops.building import model_record
-from infer_bench.workflows.ops.planning import operator
 from tests import runs
 from tests.conftest import ROOT, rows_of
 
@@ -36,7 +37,7 @@ def rated(folder, turns_ms, device="cpu", device_ms=None):
             process = replace(process, device_ms=(device_ms or {}).get(case, []))
             run.append(Block(cell.contest, index, [{cell.id: process}], 1.0))
     run.append(Quota({cell.contest: 1 for cell in cells.values()}))
-    return operators.with_rates(run, summary.rows(run))
+    return rates.with_rates(run, summary.rows(run))
 
 
 def test_the_roof_is_the_probes_fastest_turn(tmp_path):
@@ -46,13 +47,13 @@ def test_the_roof_is_the_probes_fastest_turn(tmp_path):
     assert row["gflops_lo"] < 50 < row["gflops_hi"]
     assert row["bytes"] == 4 * (500_000 + 250_000 + 500_000)
     assert row["intensity"] == 100
-    assert operators.warnings(rows) == []
+    assert rates.warnings(rows) == []
 
 
 def test_a_product_above_the_roof_is_named_and_does_not_raise_it(tmp_path):
     rows = rated(tmp_path, {PROBE: [10, 10], PRODUCT: [4, 4]})
     assert (rows[1]["peak_gflops"], rows[1]["peak_share"]) == (100, 1.25)
-    assert "25% above the roof" in operators.warnings(rows)[0]
+    assert "25% above the roof" in rates.warnings(rows)[0]
 
 
 def test_a_gpus_rate_leaves_out_the_copies(tmp_path):

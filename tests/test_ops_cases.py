@@ -5,13 +5,14 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from infer_bench.analysis.drift import snr_db
-from infer_bench.errors import UsageError
-from infer_bench.models.catalogue import CATALOGUE
-from infer_bench.ops import expected, formula, sizes, suites
-from infer_bench.ops.case import BACKWARD_DATA, BACKWARD_WEIGHTS, TRAINING, Case
-from infer_bench.ops.operands import INT8_STEPS, held_bound, operands
-from infer_bench.ops.shapes import Conv, Gemm, Rnn
+from infer_bench.commands.ops import formula
+from infer_bench.commands.ops.cases import expected, sizes, suites
+from infer_bench.commands.ops.cases.case import BACKWARD_DATA, BACKWARD_WEIGHTS, TRAINING, Case
+from infer_bench.commands.ops.cases.operands import INT8_STEPS, held_bound, operands
+from infer_bench.commands.ops.cases.shapes import Conv, Gemm, Rnn
+from infer_bench.config.catalogue import CATALOGUE
+from infer_bench.core.errors import UsageError
+from infer_bench.tasks.drift import snr_db
 from tests import graphs
 
 PASSES = ("", BACKWARD_DATA, BACKWARD_WEIGHTS)
@@ -78,7 +79,7 @@ def test_the_catalogues_networks_have_their_published_multiply_adds(name, gmacs)
     import torch
 
     from infer_bench.engines.base import Target
-    from infer_bench.engines.pytorch_trace import trace
+    from infer_bench.engines.pytorch.evidence import trace
     from infer_bench.models.networks import _architecture
 
     entry = CATALOGUE[name]
@@ -100,8 +101,8 @@ def test_a_sparse_kernel_is_credited_only_with_the_work_that_it_does():
 def test_each_module_and_graph_computes_the_definition(case, tmp_path):
     import torch
 
-    from infer_bench.engines.ort import plain_session
-    from infer_bench.ops import making, modules
+    from infer_bench.commands.ops.cases import making, modules
+    from infer_bench.engines.ort.engine import plain_session
 
     torch.set_num_threads(1)
     fed, module = operands(case)[0], modules.one_operator(case)
@@ -117,7 +118,7 @@ def test_each_module_and_graph_computes_the_definition(case, tmp_path):
 def test_the_integer_product_is_the_float_one_rounded():
     import torch
 
-    from infer_bench.ops.modules import IntegerProduct
+    from infer_bench.commands.ops.cases.modules import IntegerProduct
 
     case = Case("gemm", "16x24x32:NT")
     steps = torch.from_numpy(np.round(operands(case)[0] * INT8_STEPS).astype(np.int8))
@@ -126,8 +127,8 @@ def test_the_integer_product_is_the_float_one_rounded():
 
 
 def test_a_models_layers_become_cases_with_the_same_work(tmp_path):
-    from infer_bench.models.manifest import Input, Manifest
-    from infer_bench.ops.layers import survey
+    from infer_bench.commands.ops.cases.layers import survey
+    from infer_bench.core.manifest import Input, Manifest
 
     file = graphs.save(
         tmp_path / "net.onnx",

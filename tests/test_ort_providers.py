@@ -11,11 +11,11 @@ import onnxruntime
 import pytest
 
 from infer_bench import engines
-from infer_bench.analysis import verdict
-from infer_bench.engines import ort
+from infer_bench.analysis import status
 from infer_bench.engines.base import Job, Target
-from infer_bench.gpus import cuda_device
+from infer_bench.engines.ort import engine as ort
 from infer_bench.models import onnx_file
+from infer_bench.system.gpus import cuda_device
 from tests.conftest import records_of
 
 PROVIDERS = onnxruntime.get_available_providers()
@@ -51,8 +51,8 @@ def test_a_gpu_provider_that_fails_to_load_is_a_fallback(tmp_path, tiny, name):
     session = engine.load(Job(target, model, folder / "model.onnx", 1, 1, tmp_path), folder)
     evidence = session.evidence(model.zeros(1))
     cell, record = SimpleNamespace(precision="tf32"), SimpleNamespace(manifest=model)
-    assert verdict.what_ran(evidence).on == ort.CPU_PROVIDER
-    assert f"{engine.provider} failed to load" in verdict._why_fallback(cell, record, evidence)
+    assert status.what_ran(evidence).on == ort.CPU_PROVIDER
+    assert f"{engine.provider} failed to load" in status._why_fallback(cell, record, evidence)
     assert (evidence.node_share, session.device_ms(model.zeros(1))) == (0, None)
 
 

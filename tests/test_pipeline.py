@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from infer_bench.analysis import pace
-from infer_bench.report import pipeline
-from infer_bench.store.records import Pipeline
+from infer_bench.analysis import input_pipeline
+from infer_bench.core.records import Pipeline
+from infer_bench.reporting import input_pipeline
 
 SLOW = """import time, numpy
 def prepare(image):
@@ -20,9 +20,11 @@ def test_who_sets_the_pace(decode_ms, wait_ms, words):
     stages = {"read": 0.1, "decode": decode_ms, "preprocess": 0.5, "copy": 0.1, "engine": 10}
     stages |= {"wait-1": 99, "wait-2": wait_ms}
     rates = {"0": [40, 40], "1": [60, 60], "2": [80, 80]}
-    row = pace.fields(Pipeline("id", {k: [ms] for k, ms in stages.items()}, rates), batch=1)
+    row = input_pipeline.fields(
+        Pipeline("id", {k: [ms] for k, ms in stages.items()}, rates), batch=1
+    )
     assert (row["prefetch_workers"], row["fed_throughput"]) == (2, pytest.approx(40))
-    assert words in pipeline.sentence(row) and "to decode" in pipeline.sentence(row)
+    assert words in input_pipeline.sentence(row) and "to decode" in input_pipeline.sentence(row)
 
 
 @pytest.mark.parametrize("own", [False, True])
@@ -36,7 +38,7 @@ def test_a_sweep_is_fed_from_the_files(cli, tiny, own):
     flags = ("--engine", "ort", "--fp32", "--batch", 2, "--threads", 1, "--data", "photos")
     flags += ("--preprocess", "slow.py:prepare") * own
     (row,) = cli.sweep("--model", tiny, *flags, "--pipeline")
-    assert all(row[f"{stage}_ms"] > 0 for stage in (*pace.INPUT_STAGES, "engine"))
+    assert all(row[f"{stage}_ms"] > 0 for stage in (*input_pipeline.INPUT_STAGES, "engine"))
     assert "sets the pace" in cli.last.out
     if own:  # two pictures sleep for 20 ms each
         assert (row["preprocess_ms"] >= 40, row["fed_throughput"] <= 50) == (True, True)

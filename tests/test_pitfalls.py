@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import infer_bench
-from infer_bench import engines, machine
+from infer_bench import engines
+from infer_bench.commands.sweep import planning
 from infer_bench.engines.base import Job, Target
 from infer_bench.models import onnx_file
-from infer_bench.workflows import planning
+from infer_bench.system import machine
 from tests import graphs
 from tests.conftest import ROOT
 

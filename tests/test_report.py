@@ -18,13 +18,13 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from infer_bench.cli import main
-from infer_bench.errors import StorageError
-from infer_bench.report import formats, markdown, page
-from infer_bench.report.page import accuracy, distributions, feeding, provenance
-from infer_bench.report.page.scope import Scope
-from infer_bench.store.records import Pipeline
+from infer_bench.commands.sweep import results
+from infer_bench.core.errors import StorageError
+from infer_bench.core.records import Pipeline
+from infer_bench.reporting import formats, markdown, page
+from infer_bench.reporting.scope import Scope
+from infer_bench.reporting.sections import accuracy, distributions, fed_from_files, provenance
 from infer_bench.store.run import Run
-from infer_bench.workflows import results
 from tests import report_runs, runs
 from tests.conftest import Finished
 
@@ -211,6 +211,6 @@ def test_a_cell_fed_from_files_shows_each_stage(tmp_path):
     rates = {"0": [69, 69], "2": [140, 140]}
     by_block = {name: [ms, ms] for name, ms in (stages | {"wait-2": 5}).items()}
     run.append(Pipeline(PAIR[0].id, by_block, rates))
-    chart, _, notes = feeding.section(Scope([results.read(run)])).parts
+    chart, _, notes = fed_from_files.section(Scope([results.read(run)])).parts
     assert {trace["name"]: trace["x"][0] for trace in chart.traces} == pytest.approx(stages)
     assert "most of it to decode" in notes.items[0]

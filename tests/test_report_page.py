@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from infer_bench.report import page
-from infer_bench.workflows import results
+from infer_bench.commands.sweep import results
+from infer_bench.reporting import page
 from tests import report_runs, runs
 
 MODEL, ENGINE, FOLDER = "</script><script>alert(1)</script>", "<b>%{x}&lt;", "<img src=x>"

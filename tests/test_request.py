@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_bench import UsageError, sweep_file
-from infer_bench.flags import FLAGS
-from infer_bench.request import normalise, parse
+from infer_bench import UsageError
+from infer_bench.config import sweep_file
+from infer_bench.config.flags import FLAGS
+from infer_bench.config.request import normalise, parse
 
 
 def request(**flags):

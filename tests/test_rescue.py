@@ -8,22 +8,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_bench import request
-from infer_bench.analysis.drift import snr_db
 from infer_bench.analysis.intervals import proportion
-from infer_bench.analysis.rescue_aim import aim_for, expected_flips
+from infer_bench.commands.sweep import planning
+from infer_bench.commands.sweep.context import working_on
+from infer_bench.commands.tune.rescuing import rescue
+from infer_bench.config import request
+from infer_bench.config.objective import Goal
+from infer_bench.core.errors import UsageError
+from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.data.inputs import Inputs, write_inputs
-from infer_bench.engines.ort import plain_session, session_options
-from infer_bench.errors import UsageError
-from infer_bench.goal import Goal
-from infer_bench.models import equalising, metadata, onnx_file, recipes, rescue_search
-from infer_bench.models.convert import convert
-from infer_bench.models.manifest import GRAPH_FILE
-from infer_bench.models.ranges import Histogram
+from infer_bench.engines.ort.engine import plain_session, session_options
+from infer_bench.models import metadata, onnx_file, recipes
 from infer_bench.models.recipes import Int8Choices
-from infer_bench.workflows import planning
-from infer_bench.workflows.context import working_on
-from infer_bench.workflows.rescuing import rescue
+from infer_bench.quantize import equalising, rescue_search
+from infer_bench.quantize.convert import convert
+from infer_bench.quantize.ranges import Histogram
+from infer_bench.quantize.rescue_aim import aim_for, expected_flips
+from infer_bench.tasks.drift import snr_db
 from tests import graphs, hostile
 
 

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from infer_bench.analysis import roofline, scaling
-from infer_bench.ops.case import Case
-from infer_bench.report import outcome
-from infer_bench.report import scaling as words
-from infer_bench.report.page import feeding, hardware
-from infer_bench.report.page import roofline as page
-from infer_bench.report.page.scope import Scope
-from infer_bench.spec import Cell
-from infer_bench.store.records import Pipeline
-from infer_bench.workflows.results import read
+from infer_bench.analysis import scaling
+from infer_bench.commands.ops import roofline
+from infer_bench.commands.ops import roofline_report as page
+from infer_bench.commands.ops.cases.case import Case
+from infer_bench.commands.sweep.results import read
+from infer_bench.core.cell import Cell
+from infer_bench.core.records import Pipeline
+from infer_bench.reporting import outcome
+from infer_bench.reporting import scaling as words
+from infer_bench.reporting.scope import Scope
+from infer_bench.reporting.sections import fed_from_files, hardware
 from tests import gap_runs, runs
 
 
@@ -126,6 +127,6 @@ def test_the_table_of_a_pipeline(tmp_path):
     stages = {"read": 1, "decode": 5, "preprocess": 1.5, "copy": 0.5, "engine": 2, "wait-2": 0.01}
     rates = {"0": [100.0], "2": [400.0]}
     run.append(Pipeline(net().id, {name: [ms] for name, ms in stages.items()}, rates))
-    table = feeding.section(Scope([read(run)])).parts[1]
+    table = fed_from_files.section(Scope([read(run)])).parts[1]
     texts = " ".join(entry.text for entry in table.lines[0].entries[2:])
     assert texts == "input engine 1.00 5.00 1.50 0.500 2.00 100 400 2"

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from infer_bench import board, machine
 from infer_bench.analysis.summary import FIELDS
-from infer_bench.gpus import CudaDevice
-from infer_bench.measure import sensors, sensors_nvml
+from infer_bench.measure.sensors import nvml, sampling
 from infer_bench.measure.timing import Turn
+from infer_bench.system import board, machine
+from infer_bench.system.gpus import CudaDevice
 from tests import boards
 
 RAPL = "sys/class/powercap"
@@ -26,7 +26,7 @@ class BusyWorker:
         self.now, self.turns, self._on_tick = 0.0, [], on_tick
 
     def call(self, task, returns, limit_s, **arguments):
-        if task == "gpus:cuda_device":  # CUDA numbers them the other way round from NVML
+        if task == "system.gpus:cuda_device":  # CUDA numbers them the other way round from NVML
             return CudaDevice("", (8, 9), f"GPU-{1 - arguments['index']}")
         self.send(task, **arguments)
         return self.sleep(arguments["seconds"])
@@ -43,7 +43,7 @@ class BusyWorker:
         self._on_tick(self.now)
 
     def measure(self, device):
-        found = sensors.measure(self, device, 4, 10, lambda: self.now, self.sleep)
+        found = sampling.measure(self, device, 4, 10, lambda: self.now, self.sleep)
         assert set(found) <= set(FIELDS)
         return found
 
@@ -157,7 +157,7 @@ def test_the_stand_in_has_the_names_and_signatures_of_pynvml():
 
 
 def test_every_function_asked_for_by_name_is_in_the_stand_in():
-    modules = (sensors, sensors_nvml, sensors.nvml)
+    modules = (sampling, nvml, sampling.nvml)
     nodes = (node for each in modules for node in ast.walk(ast.parse(inspect.getsource(each))))
     texts = {node.value for node in nodes if isinstance(node, ast.Constant)}
     asked = {text for text in texts if isinstance(text, str) and text.startswith("nvmlDevice")}
@@ -167,7 +167,7 @@ def test_every_function_asked_for_by_name_is_in_the_stand_in():
 def test_throttle_reasons_have_nvmls_bits():
     names = ["SwPowerCap", "HwSlowdown", "SyncBoost", "SwThermalSlowdown", "HwThermalSlowdown"]
     bits = [getattr(pynvml, f"nvmlClocksEventReason{n}") for n in (*names, "HwPowerBrakeSlowdown")]
-    assert list(sensors_nvml.THROTTLE_REASONS) == bits
+    assert list(nvml.THROTTLE_REASONS) == bits
 
 
 def test_nvml_reads_the_gpu_that_cuda_means(with_nvml):

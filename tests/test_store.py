@@ -6,8 +6,8 @@ import time
 import pytest
 
 from infer_bench import InferBenchError, UsageError
+from infer_bench.core.records import Note
 from infer_bench.store.cache import ENGINES, Cache
-from infer_bench.store.records import Note
 from infer_bench.store.run import Run
 from tests import runs
 

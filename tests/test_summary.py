@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from infer_bench.analysis import pairing, summary
-from infer_bench.analysis.drift import Answers
 from infer_bench.analysis.intervals import across_blocks
+from infer_bench.commands.sweep import results
+from infer_bench.core.cell import Cell
+from infer_bench.core.records import Failure
 from infer_bench.engines.base import Work
-from infer_bench.report import terminal
-from infer_bench.spec import Cell
-from infer_bench.store.records import Failure
-from infer_bench.workflows import results
+from infer_bench.reporting import terminal
+from infer_bench.tasks.drift import Answers
 from tests import runs
 from tests.runs import block, cell, check, steady
 

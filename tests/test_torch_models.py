@@ -13,10 +13,10 @@ from torch import nn
 
 import infer_bench
 from infer_bench import UsageError
+from infer_bench.config.catalogue import CATALOGUE
+from infer_bench.config.source import Source, parse_models
 from infer_bench.models import export, networks
-from infer_bench.models.catalogue import CATALOGUE
-from infer_bench.models.own import LeNet5
-from infer_bench.models.source import Source, parse_models
+from infer_bench.models.builtin import LeNet5
 from infer_bench.models.standalone import standalone
 
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "no-cache"}

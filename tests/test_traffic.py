@@ -11,12 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_bench import UsageError, cpus, machine
+from infer_bench import UsageError
 from infer_bench.analysis import capacity
-from infer_bench.deploy.runners.ov import SMALL_BYTES, caller
+from infer_bench.engines.openvino.session import SMALL_BYTES, caller
 from infer_bench.measure import lanes
-from infer_bench.measure.sensors_cpu import Cpu
+from infer_bench.measure.sensors.cpu import Cpu
 from infer_bench.measure.timing import Turn
+from infer_bench.system import cpus, machine
 from tests import graphs
 from tests.conftest import ROOT, records_of
 from tests.test_machine import tree

@@ -7,9 +7,9 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from infer_bench.measure.surroundings import Surroundings, Watch
-from infer_bench.store.records import Process, Window
-from infer_bench.workflows import results
+from infer_bench.commands.sweep import results
+from infer_bench.core.records import Process, Window
+from infer_bench.measure.system_load import Surroundings, Watch
 from tests import runs
 from tests.runs import MACHINE, cell, steady
 

@@ -9,7 +9,7 @@ import time
 from typing import ClassVar
 
 from infer_bench.engines.base import Option
-from infer_bench.engines.ort import Ort
+from infer_bench.engines.ort.engine import Ort
 
 
 class Slowed(Ort):

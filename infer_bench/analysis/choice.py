@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from infer_bench.analysis.constraints import Row, misses
 from infer_bench.analysis.intervals import Estimate, across_blocks
-from infer_bench.analysis.qualifying import Row, misses
-from infer_bench.goal import Goal
+from infer_bench.config.objective import Goal
 
 Costs = Mapping[str, Mapping[int, float]]  # by cell id, then block: see pairing.log_costs
 _CONTEST = ("batch", "threads", "concurrency")

@@ -4,9 +4,9 @@ import math
 import statistics
 from collections.abc import Sequence
 
+from infer_bench.core.cell import Cell
+from infer_bench.core.records import Block, Part
 from infer_bench.measure.timing import Turn
-from infer_bench.spec import Cell
-from infer_bench.store.records import Block, Part
 
 
 def log_ratios(blocks: Sequence[Block], above: str, below: str) -> list[float]:

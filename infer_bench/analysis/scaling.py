@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
+from infer_bench.analysis.constraints import Row
 from infer_bench.analysis.intervals import Estimate
-from infer_bench.analysis.qualifying import Row
-from infer_bench.ops.suites import MACHINE
+from infer_bench.commands.ops.cases.suites import MACHINE
 
 WORTH_IT = 1.1  # a gain that an interval must rule out, to say that threads do not pay
 _MODEL = ("model", "weights", "shape")

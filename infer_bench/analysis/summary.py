@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from infer_bench.analysis import choice, pace, pairing, times, verdict
-from infer_bench.analysis.drift import Drift
+from infer_bench.analysis import choice, input_pipeline, pairing, times
+from infer_bench.analysis import status as verdict
+from infer_bench.analysis.constraints import Row, misses
 from infer_bench.analysis.intervals import across_blocks, paired_difference, proportion
-from infer_bench.analysis.qualifying import Row, misses
-from infer_bench.goal import Goal, parse_goal
-from infer_bench.spec import Cell, contests
-from infer_bench.store.records import Block, Check, ModelRecord
+from infer_bench.config.objective import Goal, parse_goal
+from infer_bench.core.cell import Cell, contests
+from infer_bench.core.records import Block, Check, ModelRecord
 from infer_bench.store.run import Run
+from infer_bench.tasks.drift import Drift
 
 FIELDS = """
 model engine device precision batch threads weights shape cell_id machine emulated model_hash
@@ -92,7 +93,7 @@ def _row(run: Run, cell: Cell, blocks: Sequence[Block], finished: bool) -> Row:
         if cell.id in run.holds:
             row |= times.held(run.holds[cell.id])
         if cell.id in run.pipelines:
-            row |= pace.fields(run.pipelines[cell.id], cell.batch)
+            row |= input_pipeline.fields(run.pipelines[cell.id], cell.batch)
         if finished:
             row["status"], row["reason"] = verdict.status_of(cell, model, check)
     return row

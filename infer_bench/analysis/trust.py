@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 from infer_bench.analysis.summary import Row, rival_name
-from infer_bench.machine import Machine
-from infer_bench.measure.surroundings import Surroundings
+from infer_bench.measure.system_load import Surroundings
 from infer_bench.store.run import Run
+from infer_bench.system.machine import Machine
 
 WIDE = 0.03  # the blocks are planned for ±2%, which leaves some intervals just past that
 _SAVING = {"powersave", "conservative", "ondemand"}

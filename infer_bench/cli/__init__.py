@@ -21,8 +21,8 @@ from infer_bench.cli import (
     sweep,
     tune,
 )
-from infer_bench.errors import InferBenchError, UsageError
-from infer_bench.report.text import printable
+from infer_bench.core.errors import InferBenchError, UsageError
+from infer_bench.reporting.text import printable
 
 _COMMANDS = (doctor, models, export, build, sweep, report, compare, explain, tune, ops, cache)
 

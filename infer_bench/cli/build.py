@@ -6,14 +6,14 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from infer_bench import flags
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.report.text import printable
-from infer_bench.request import Given, as_arguments, parse
-from infer_bench.workflows import preflight
+from infer_bench.commands.sweep import preflight
+from infer_bench.config import flags
+from infer_bench.config.request import Given, as_arguments, parse
+from infer_bench.reporting.text import printable
 
 if TYPE_CHECKING:
-    from infer_bench.workflows.artifacts import Outcome
+    from infer_bench.commands.build import Outcome
 
 _FOR_THE_TARGET = ("engine", "precision", "batch", "device")
 
@@ -26,9 +26,9 @@ def run(arguments: argparse.Namespace) -> int:
     request = parse(given(arguments))
     preflight.check(request)
 
-    from infer_bench.workflows import artifacts
+    from infer_bench.commands import build
 
-    outcomes = artifacts.build(request)
+    outcomes = build.build(request)
     status = show(outcomes)
     if any(outcome.error and outcome.path for outcome in outcomes) and not request.bundle:
         print(printable(_how_to_finish(request.given)), file=sys.stderr)

@@ -4,11 +4,11 @@ import argparse
 import shutil
 from fnmatch import fnmatch
 
-from infer_bench import flags
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.errors import UsageError
-from infer_bench.report.text import megabytes, printable, table
-from infer_bench.request import parse
+from infer_bench.config import flags
+from infer_bench.config.request import parse
+from infer_bench.core.errors import UsageError
+from infer_bench.reporting.text import megabytes, printable, table
 
 _STALE_DAYS = 30
 
@@ -27,9 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from infer_bench.progress import Progress
+    from infer_bench.commands.sweep.context import alone
+    from infer_bench.reporting.progress import Progress
     from infer_bench.store.inventory import items
-    from infer_bench.workflows.context import alone
 
     workdir, days = parse(given(arguments)).workdir, arguments.unused_days
     if not workdir.is_dir():

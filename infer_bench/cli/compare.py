@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
-from infer_bench import flags
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.errors import UsageError
-from infer_bench.goal import quantity
-from infer_bench.request import parse
+from infer_bench.config import flags
+from infer_bench.config.objective import quantity
+from infer_bench.config.request import parse
+from infer_bench.core.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,22 +35,20 @@ def run(arguments: argparse.Namespace) -> int:
         wanted = "a percentage with its unit, such as 5%"
         slower = quantity("fail-slower", slower, {"%": 0.01}, wanted, zero=True)
 
-    from infer_bench.analysis import gate
-    from infer_bench.report import gap
-    from infer_bench.report.comparison import as_json, render
-    from infer_bench.workflows import comparing
-    from infer_bench.workflows.results import find_run, read
+    from infer_bench.commands.compare import gap_report, gate, workflow
+    from infer_bench.commands.compare.report import as_json, render
+    from infer_bench.commands.sweep.results import find_run, read
 
     limits = gate.Gate(slower, request.goal)
     base = read(find_run(arguments.base_run, request.workdir))
     if arguments.new_run:
         new = read(find_run(arguments.new_run, request.workdir))
-        found, split = comparing.runs(base, new, limits), gap.find(base, new)
+        found, split = workflow.runs(base, new, limits), gap_report.find(base, new)
     else:
-        found, split = comparing.engines_of(base, *engines, limits), gap.Findings([], [])
+        found, split = workflow.engines_of(base, *engines, limits), gap_report.Findings([], [])
     if arguments.json:
-        print(as_json(found, gap.as_plain(split)))
+        print(as_json(found, gap_report.as_plain(split)))
     else:  # a gap's cells are a means to its factors, and are listed only for a gate
         cells = render(found) if limits.is_set or not split.gaps else ""
-        print("\n\n".join(filter(None, [cells, gap.render(split)])))
+        print("\n\n".join(filter(None, [cells, gap_report.render(split)])))
     return {gate.FAIL: 1, gate.UNSURE: 3}.get(found.verdict or gate.PASS, 0)

@@ -3,21 +3,21 @@
 import sys
 from typing import TYPE_CHECKING
 
-from infer_bench.report.text import printable
-from infer_bench.request import Request
-from infer_bench.workflows import deploying
+from infer_bench.commands.deploy import workflow
+from infer_bench.config.request import Request
+from infer_bench.reporting.text import printable
 
 if TYPE_CHECKING:
-    from infer_bench.workflows.results import Result
+    from infer_bench.commands.sweep.results import Result
 
 
 def conclude(result: "Result", request: Request, *more: str) -> int:
     from infer_bench.analysis import trust
-    from infer_bench.report import outcome
+    from infer_bench.reporting import outcome
 
     for warning in trust.warnings(result.run, result.rows):
         print(printable(f"warning: {warning}"), file=sys.stderr)
     print(outcome.render([result]), *more, printable(f"Run: {result.folder}"), sep="\n\n")
     if request.deploy:
-        print(f"\n{deploying.deploy([result], request.deploy, request.workdir)}")
+        print(f"\n{workflow.deploy([result], request.deploy, request.workdir)}")
     return 0 if result.succeeded else 1

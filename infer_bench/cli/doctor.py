@@ -2,12 +2,13 @@
 
 import argparse
 
-from infer_bench import __version__, flags
+from infer_bench import __version__
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.plain import dumps
-from infer_bench.report.text import paragraph, printable
-from infer_bench.request import parse
-from infer_bench.workflows import preflight
+from infer_bench.commands.sweep import preflight
+from infer_bench.config import flags
+from infer_bench.config.request import parse
+from infer_bench.core.serialization import dumps
+from infer_bench.reporting.text import paragraph, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
     request = parse(given(arguments))
     preflight.check(request)
 
-    from infer_bench.workflows.doctor import examine
+    from infer_bench.commands.doctor import examine
 
     machine, engines = examine(request.engines)
     if arguments.json:

@@ -3,11 +3,11 @@
 import argparse
 from dataclasses import replace
 
-from infer_bench import flags
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.errors import UsageError
-from infer_bench.request import Request, parse
-from infer_bench.workflows import preflight
+from infer_bench.commands.sweep import preflight
+from infer_bench.config import flags
+from infer_bench.config.request import Request, parse
+from infer_bench.core.errors import UsageError
 
 JSON_FILE, TRACE_FILE = "explain.json", "trace.json"
 _OWN_HELP = {
@@ -38,20 +38,19 @@ def run(arguments: argparse.Namespace) -> int:
     request = parse({"batch": ["1"]} | given(arguments))
     _check(request)
 
-    from infer_bench.plain import dumps, to_plain
-    from infer_bench.report import explanation, trace
-    from infer_bench.report.text import printable
+    from infer_bench.commands.explain import report, trace, workflow
+    from infer_bench.core.serialization import dumps, to_plain
+    from infer_bench.reporting.text import printable
     from infer_bench.store.files import replace_file
-    from infer_bench.workflows import explaining
 
-    found, folder = explaining.explain(request)
-    text = dumps({"format": 1, "why": explanation.why(found), **to_plain(found)}, indent=1)
+    found, folder = workflow.explain(request)
+    text = dumps({"format": 1, "why": report.why(found), **to_plain(found)}, indent=1)
     replace_file(folder / JSON_FILE, text)
     replace_file(folder / TRACE_FILE, dumps(trace.trace(found)))
     if arguments.json:
         print(text)
     else:
-        print(explanation.render(found))
+        print(report.render(found))
         print(printable(f"\nEvery layer: {folder / JSON_FILE}"))
         print(printable(f"For Perfetto: {folder / TRACE_FILE}"))
     return 0

@@ -2,11 +2,11 @@
 
 import argparse
 
-from infer_bench import flags
 from infer_bench.cli.arguments import add_flags, given
 from infer_bench.cli.build import show
-from infer_bench.request import parse
-from infer_bench.workflows import preflight
+from infer_bench.commands.sweep import preflight
+from infer_bench.config import flags
+from infer_bench.config.request import parse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +17,6 @@ def run(arguments: argparse.Namespace) -> int:
     request = parse(given(arguments))
     preflight.check(request, reads_bundle=False)
 
-    from infer_bench.workflows import artifacts
+    from infer_bench.commands import build
 
-    return show(artifacts.export(request))
+    return show(build.export(request))

@@ -2,8 +2,8 @@
 
 import argparse
 
-from infer_bench.models.catalogue import CATALOGUE
-from infer_bench.report.text import table
+from infer_bench.config.catalogue import CATALOGUE
+from infer_bench.reporting.text import table
 
 _OWN_WEIGHTS = {"lenet5": "trained on first export", "lstm": "untrained"}
 

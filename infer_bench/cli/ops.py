@@ -2,11 +2,11 @@
 
 import argparse
 
-from infer_bench import flags, limits
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.errors import UsageError
-from infer_bench.flags import FLAGS, Flag
-from infer_bench.request import parse
+from infer_bench.config import flags, size_limits
+from infer_bench.config.flags import FLAGS, Flag
+from infer_bench.config.request import parse
+from infer_bench.core.errors import UsageError
 
 _OWN = {
     "suite": Flag(
@@ -52,8 +52,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from infer_bench.ops.suites import ALLREDUCE, GAP, MACHINE, TENSOR_CORES, Selection
-    from infer_bench.workflows import preflight
+    from infer_bench.commands.ops.cases.suites import (
+        ALLREDUCE,
+        GAP,
+        MACHINE,
+        TENSOR_CORES,
+        Selection,
+    )
+    from infer_bench.commands.sweep import preflight
 
     suites = [name.lower().replace("_", "-") for name in _listed("suite", arguments.suite)]
     if GAP in suites:
@@ -71,14 +77,14 @@ def run(arguments: argparse.Namespace) -> int:
     request = parse(asked)
     preflight.check(request)
 
-    from infer_bench.report.operators import render
-    from infer_bench.workflows.ops import allreduce, measuring
+    from infer_bench.commands.ops import allreduce, workflow
+    from infer_bench.commands.ops.report import render
 
     place = allreduce.launched(selection)
     if place and place.rank:
-        measuring.follow(request, selection, place)
+        workflow.follow(request, selection, place)
         return 0
-    result = measuring.ops(request, selection)
+    result = workflow.ops(request, selection)
     print(render(result))
     print(f"\nRun: {result.folder}")
     wanted = [row for row in result.rows if row["suite"] != MACHINE]
@@ -88,14 +94,14 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _gap(suites: list[str], arguments: argparse.Namespace) -> int:
-    from infer_bench.report.gap import collected
-    from infer_bench.workflows.ops import gap
+    from infer_bench.commands.compare.gap_report import collected
+    from infer_bench.commands.ops import gap_suite
 
     if len(set(suites)) > 1 or arguments.size or arguments.backward or arguments.ranks:
         raise UsageError(
             "--suite gap goes alone. Drop other suites, --size, --backward and --ranks"
         )
-    result = gap.collect(gap.request_of(given(arguments)))
+    result = gap_suite.collect(gap_suite.request_of(given(arguments)))
     print(collected(result))
     print(f"\nRun: {result.folder}")
     return 0 if all(row["status"] == "ok" for row in result.rows) else 1
@@ -112,6 +118,6 @@ def _ranks(typed: list[str] | None) -> int | None:
     if not typed:
         return None
     text = ",".join(typed)
-    if not (text.isascii() and text.isdecimal() and 2 <= int(text[:9]) <= limits.THREADS):
-        raise UsageError(f"--ranks {text}: give one whole number from 2 to {limits.THREADS:,}")
+    if not (text.isascii() and text.isdecimal() and 2 <= int(text[:9]) <= size_limits.THREADS):
+        raise UsageError(f"--ranks {text}: give one whole number from 2 to {size_limits.THREADS:,}")
     return int(text)

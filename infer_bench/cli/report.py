@@ -4,10 +4,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from infer_bench import flags
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.errors import InferBenchError
-from infer_bench.report.text import printable
+from infer_bench.config import flags
+from infer_bench.core.errors import InferBenchError
+from infer_bench.reporting.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,9 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from infer_bench.report import formats, outcome
-    from infer_bench.workflows import deploying
-    from infer_bench.workflows.results import all_succeeded, read_all, save_page
+    from infer_bench.commands.deploy import workflow
+    from infer_bench.commands.sweep.results import all_succeeded, read_all, save_page
+    from infer_bench.reporting import formats, outcome
 
     asked, file = given(arguments), arguments.file
     workdir = Path(asked.get("workdir", ".")).expanduser()
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
         form = formats.of_file(file)
     target = Path(asked["deploy"]).expanduser() if "deploy" in asked else None
     if target:
-        deploying.check_target(target, file)
+        workflow.check_target(target, file)
     results = read_all(arguments.runs, workdir, goal_flags)
     if form and file:
         formats.save(results, form, file)
@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
         except InferBenchError as error:  # the table is the answer, and it has been given
             _say(f"\nnote: no page: {error}")
     if target:
-        text = deploying.deploy(results, target, workdir, stored=True)
+        text = workflow.deploy(results, target, workdir, stored=True)
         print(f"\n{text}", file=sys.stderr if form and not file else sys.stdout)
     return 0 if all_succeeded(results) else 1
 

@@ -3,12 +3,12 @@
 import argparse
 from pathlib import Path
 
-from infer_bench import flags, sweep_file
 from infer_bench.cli.arguments import add_flags, given
 from infer_bench.cli.conclusion import conclude
-from infer_bench.errors import UsageError
-from infer_bench.request import parse
-from infer_bench.workflows import preflight
+from infer_bench.commands.sweep import preflight
+from infer_bench.config import flags, sweep_file
+from infer_bench.config.request import parse
+from infer_bench.core.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,16 +33,16 @@ def run(arguments: argparse.Namespace) -> int:
     if "resume" not in asked and "host" not in asked:
         preflight.check(parse(asked))  # before the slower imports
 
-    from infer_bench.report import forecast
-    from infer_bench.workflows import dry_run, hosted, run_folder, sweep
+    from infer_bench.commands.remote import workflow
+    from infer_bench.commands.sweep import dry_run, dry_run_report, run_folder, workflow
 
     if "host" in asked:
-        result = hosted.run(request := parse(asked))
+        result = workflow.run(request := parse(asked))
     else:
         request = run_folder.resolve(asked)
         preflight.check(request)
         if arguments.dry_run:
-            print(forecast.render(dry_run.forecast(request)))
+            print(dry_run_report.render(dry_run.forecast(request)))
             return 0
-        result = sweep.sweep(request)
+        result = workflow.sweep(request)
     return conclude(result, request)

@@ -3,11 +3,11 @@
 import argparse
 from dataclasses import replace
 
-from infer_bench import flags
 from infer_bench.cli.arguments import add_flags, given
 from infer_bench.cli.conclusion import conclude
-from infer_bench.request import parse
-from infer_bench.workflows import preflight
+from infer_bench.commands.sweep import preflight
+from infer_bench.config import flags
+from infer_bench.config.request import parse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,9 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from infer_bench.report import tuning
-    from infer_bench.workflows import hosted, run_folder
-    from infer_bench.workflows.tuning import space, tune
+    from infer_bench.commands.remote import workflow
+    from infer_bench.commands.sweep import run_folder
+    from infer_bench.commands.tune import report, space, workflow
 
     asked = given(arguments)
     if "host" in asked:
@@ -27,10 +27,12 @@ def run(arguments: argparse.Namespace) -> int:
         # The bundle must serve whatever the search there may try.
         batches = request.batches if "batch" in asked else space.batches(request.goal)
         precisions = request.precisions or ("fp32", "fp16", "int8")
-        result = hosted.run(replace(request, batches=batches, precisions=precisions), tune.COMMAND)
+        result = workflow.run(
+            replace(request, batches=batches, precisions=precisions), workflow.COMMAND
+        )
     else:
-        request = run_folder.resolve(asked, tune.COMMAND)
+        request = run_folder.resolve(asked, workflow.COMMAND)
         space.check(request)
         preflight.check(request)
-        result = tune.tune(request)
-    return conclude(result, request, tuning.render(result, request.given))
+        result = workflow.tune(request)
+    return conclude(result, request, report.render(result, request.given))

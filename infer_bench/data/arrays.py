@@ -13,10 +13,10 @@ from typing import IO
 
 import numpy as np
 
+from infer_bench.core.errors import UsageError
+from infer_bench.core.manifest import Input
 from infer_bench.data.collection import Collection
 from infer_bench.data.folders import ARRAY_SUFFIXES, files_of
-from infer_bench.errors import UsageError
-from infer_bench.models.manifest import Input
 
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.data.collection import some_of
 from infer_bench.data.samples import shipped_file
 from infer_bench.data.tables import fold, read_classes
-from infer_bench.errors import InferBenchError, UsageError
 
 _WORDNET_ID = r"n\d{8}"
 

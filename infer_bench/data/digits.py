@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from infer_bench import limits
+from infer_bench.config import size_limits
+from infer_bench.core.errors import UsageError
 from infer_bench.data.collection import Collection
 from infer_bench.data.folders import mnist_files
 from infer_bench.data.samples import shipped_file
-from infer_bench.errors import UsageError
 
 Digits = tuple[np.ndarray, np.ndarray]  # 8-bit pictures, and their labels
 TRAIN, TEST = "train", "t10k"
@@ -56,7 +56,7 @@ def _read_idx(file: Path, rank: int) -> np.ndarray:
     try:
         with gzip.open(file) if file.suffix.lower() == ".gz" else file.open("rb") as stream:
             magic, *shape = np.frombuffer(stream.read(4 + 4 * rank), ">u4").tolist()
-            if magic != 0x800 + rank or not 0 < math.prod(shape) <= limits.BATCH_BYTES:
+            if magic != 0x800 + rank or not 0 < math.prod(shape) <= size_limits.BATCH_BYTES:
                 raise ValueError("wrong header")
             return np.frombuffer(stream.read(math.prod(shape)), "uint8").reshape(shape)
     except (OSError, EOFError, ValueError, zlib.error) as error:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from PIL import Image
 
+from infer_bench.core.errors import one_line
 from infer_bench.data import picture_input
 from infer_bench.data.collection import Collection, Unreadable, some_of
 from infer_bench.data.folders import IMAGE_SUFFIXES, files_of
-from infer_bench.errors import one_line
 
 
 def image_folder(path: Path) -> Collection:

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
+from infer_bench.core.manifest import Input, Preprocess
+from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.data.normalising import normalise
-from infer_bench.models.manifest import Input, Preprocess
-from infer_bench.plain import dumps, from_plain
 
 Sample = dict[str, np.ndarray]
 UNLABELLED = -1

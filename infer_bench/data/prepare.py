@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from infer_bench import user_code
+from infer_bench.core.errors import StorageError, UsageError, one_line
+from infer_bench.core.manifest import Input, Manifest
+from infer_bench.core.serialization import from_plain
 from infer_bench.data.classes import NoFit, class_indices
 from infer_bench.data.collection import Unreadable, some_of
 from infer_bench.data.inputs import UNLABELLED, Sample, write_inputs
@@ -19,11 +21,9 @@ from infer_bench.data.selection import Selection, select
 from infer_bench.data.spec import EVALUATION, FINGERPRINTS_FILE, DataSpec, Prepared
 from infer_bench.data.synthetic import synthetic_sample
 from infer_bench.data.tables import read_labels
-from infer_bench.errors import StorageError, UsageError, one_line
-from infer_bench.measure.server import heartbeat
-from infer_bench.models.manifest import Input, Manifest
-from infer_bench.plain import from_plain
 from infer_bench.store.cache import MODELS, Artifact, Cache
+from infer_bench.workers import user_code
+from infer_bench.workers.server import heartbeat
 
 _REVISION = 1  # of what the same files and settings turn into
 

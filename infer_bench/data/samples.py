@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from infer_bench.core.errors import InferBenchError
+from infer_bench.core.manifest import Input
 from infer_bench.data.collection import Collection
 from infer_bench.data.images import decode
 from infer_bench.data.synthetic import synthetic_sample
-from infer_bench.errors import InferBenchError
-from infer_bench.models.manifest import Input
 
 _PHOTOS = (
     ("sklearn", "datasets/images/china.jpg"),

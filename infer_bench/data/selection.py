@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from infer_bench import limits
+from infer_bench.config import size_limits
+from infer_bench.core.errors import UsageError
+from infer_bench.core.manifest import Manifest
 from infer_bench.data import digits, samples
 from infer_bench.data.arrays import array_files
 from infer_bench.data.collection import Collection
 from infer_bench.data.folders import kind_of, mnist_files
 from infer_bench.data.images import image_folder
 from infer_bench.data.spec import CALIBRATION, DataSpec
-from infer_bench.errors import UsageError
-from infer_bench.models.manifest import Manifest
 
 _HELD_OUT = 64  # of --data, and a fifth of it at most
 _MOST_FOR_CALIBRATION = 512
@@ -40,8 +40,10 @@ def select(spec: DataSpec, model: Manifest, part: str) -> Selection:
         return selection
     collection = _open(path, kind, model, calibrating)
     count = len(collection.names)
-    if count > limits.ITEMS:
-        raise UsageError(f"{path} has {count:,} items; the limit is {limits.ITEMS:,}. Give a part")
+    if count > size_limits.ITEMS:
+        raise UsageError(
+            f"{path} has {count:,} items; the limit is {size_limits.ITEMS:,}. Give a part"
+        )
     shuffled = np.random.default_rng(0).permutation(count)
     has_both = kind == "mnist" and all(mnist_files(path, p) for p in (digits.TRAIN, digits.TEST))
     if spec.calib or has_both:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from infer_bench.models.manifest import Input
+from infer_bench.core.manifest import Input
 
 
 def synthetic_sample(specs: Sequence[Input], random: np.random.Generator) -> dict[str, np.ndarray]:

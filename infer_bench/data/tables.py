@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from infer_bench import limits
+from infer_bench.config import size_limits
+from infer_bench.config.text_files import read_user_text
+from infer_bench.core.errors import UsageError
 from infer_bench.data.collection import some_of
-from infer_bench.errors import UsageError
-from infer_bench.text import read_user_text
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _LABEL_HEADER = r"(true|ground truth|gt)?[ _-]?(label|class|category|target|y)(e?s)?[ _-]?(id|index|idx|name)?s?"  # noqa: E501
@@ -53,7 +53,7 @@ class _Finder:
 
 def read_labels(file: Path, names: Sequence[str]) -> tuple[list[str | None], list[str]]:
     """The label of each of `names`, and notes on the rows that were not used."""
-    text, finder = read_user_text(file, limits.TEXT_FILE_BYTES), _Finder(names)
+    text, finder = read_user_text(file, size_limits.TEXT_FILE_BYTES), _Finder(names)
     separator, column = _name_column(text, finder, file)
     rows = [row for row in _rows(text, separator, file) if len(row[1]) > column]
     first = next(n for n, (_, cells) in enumerate(rows) if finder.find(cells[column]) != -1)
@@ -85,7 +85,7 @@ def read_labels(file: Path, names: Sequence[str]) -> tuple[list[str | None], lis
 
 def read_classes(file: Path) -> list[str]:
     """Class names in the order of the model's outputs: one a line, numbered or not."""
-    text = read_user_text(file, limits.TEXT_FILE_BYTES)
+    text = read_user_text(file, size_limits.TEXT_FILE_BYTES)
     for separator in (*_SEPARATORS[:-1], ":", " "):
         cells = [[cell for cell in row if cell] for _, row in _rows(text, separator, file, True)]
         if numbered := _numbered(cells):

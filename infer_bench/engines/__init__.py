@@ -9,14 +9,14 @@ if TYPE_CHECKING:
     from infer_bench.engines.base import Engine
 
 _BUILT_IN = {
-    "torch": "infer_bench.engines.pytorch:Torch",
-    "torch-compile": "infer_bench.engines.pytorch:TorchCompile",
-    "ort": "infer_bench.engines.ort:Ort",
-    "ort-dnnl": "infer_bench.engines.ort_providers:OrtDnnl",
-    "ort-acl": "infer_bench.engines.ort_providers:OrtAcl",
-    "ort-cuda": "infer_bench.engines.ort_providers:OrtCuda",
-    "ort-trt": "infer_bench.engines.ort_providers:OrtTrt",
-    "openvino": "infer_bench.engines.ov:OpenVino",
+    "torch": "infer_bench.engines.pytorch.engine:Torch",
+    "torch-compile": "infer_bench.engines.pytorch.engine:TorchCompile",
+    "ort": "infer_bench.engines.ort.engine:Ort",
+    "ort-dnnl": "infer_bench.engines.ort.providers:OrtDnnl",
+    "ort-acl": "infer_bench.engines.ort.providers:OrtAcl",
+    "ort-cuda": "infer_bench.engines.ort.providers:OrtCuda",
+    "ort-trt": "infer_bench.engines.ort.providers:OrtTrt",
+    "openvino": "infer_bench.engines.openvino.engine:OpenVino",
     "trt": "infer_bench.engines.trt.engine:TensorRt",
 }
 ALIASES = {

@@ -14,8 +14,8 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
-from infer_bench.errors import Unsupported, one_line
-from infer_bench.models.manifest import Manifest
+from infer_bench.core.errors import Unsupported, one_line
+from infer_bench.core.manifest import Manifest
 
 Feed = dict[str, np.ndarray]
 Lane = Callable[[Feed], Sequence[np.ndarray]]

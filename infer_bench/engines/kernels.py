@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from infer_bench.core.errors import InferBenchError
 from infer_bench.engines.base import Engine, Feed
-from infer_bench.errors import InferBenchError
 
 LAYOUT, PRECISION = "layout", "precision"
 

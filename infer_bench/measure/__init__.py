@@ -1,1 +1,1 @@
-"""Workers, the one timing loop, the schedule and the sensors."""
+"""The timing loop, the block runner, the output check and the sensors."""

@@ -14,14 +14,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from infer_bench import engines
-from infer_bench.analysis.drift import Comparison, Drift
+from infer_bench.core.cell import device_kind
+from infer_bench.core.errors import Unsupported
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call, read_calls
 from infer_bench.engines.base import Concurrent, DeviceTimed, Evidence, Job, Runtime, Target, Work
-from infer_bench.errors import Unsupported
 from infer_bench.measure import lanes, timing
-from infer_bench.measure.server import heartbeat
-from infer_bench.spec import device_kind
+from infer_bench.tasks.drift import Comparison, Drift
+from infer_bench.workers.server import heartbeat
 
 T = TypeVar("T")
 _DEVICE_CALLS = 20

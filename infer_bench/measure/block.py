@@ -4,15 +4,15 @@ import contextlib
 import random
 from collections.abc import Callable, Iterator, Sequence
 
-from infer_bench.errors import InferBenchError, StorageError
-from infer_bench.measure.entrant import Entrant
-from infer_bench.measure.nursery import Nursery, ParentLost
+from infer_bench.core.cell import Cell
+from infer_bench.core.errors import InferBenchError, StorageError
+from infer_bench.core.records import Part, Process
+from infer_bench.measure.built_cell import Entrant
+from infer_bench.measure.fork_server import Nursery, ParentLost
 from infer_bench.measure.schedule import PACED_ROUNDS, PACED_TURN_S, TURN_S, rounds_for, tail_turn_s
-from infer_bench.measure.surroundings import Watch
+from infer_bench.measure.system_load import Watch
 from infer_bench.measure.timing import Turn, WarmUp
-from infer_bench.measure.worker import Worker
-from infer_bench.spec import Cell
-from infer_bench.store.records import Part, Process
+from infer_bench.workers.worker import Worker
 
 OnFailure = Callable[[Cell, InferBenchError], None]
 

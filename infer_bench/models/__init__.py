@@ -1,1 +1,1 @@
-"""Where models come from, and their ONNX graphs at each precision."""
+"""Where models come from: the catalogue, checkpoints, export and ONNX files."""

@@ -13,8 +13,8 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from infer_bench.core.errors import UsageError, one_line
 from infer_bench.data.collection import some_of
-from infer_bench.errors import UsageError, one_line
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "model_state", "net", "weights")
 # Plain data that scripts save beside the weights: their arguments, and NumPy scores.

@@ -9,8 +9,8 @@ from pathlib import Path
 import onnx
 from onnx import external_data_helper, version_converter
 
-from infer_bench.errors import UsageError, one_line
-from infer_bench.models.manifest import GRAPH_FILE
+from infer_bench.core.errors import UsageError, one_line
+from infer_bench.core.manifest import GRAPH_FILE
 
 MULTIPLYING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 # Protobuf cannot hold 2 GB, and the tools need some room.

@@ -7,9 +7,9 @@ from typing import Any
 
 import huggingface_hub
 
-from infer_bench.errors import unknown_name
-from infer_bench.models.catalogue import CATALOGUE
-from infer_bench.models.source import Source
+from infer_bench.config.catalogue import CATALOGUE
+from infer_bench.config.source import Source
+from infer_bench.core.errors import unknown_name
 
 _FILE = "model.safetensors"
 _PATIENCE_S = 5

@@ -9,11 +9,11 @@ from pathlib import Path
 import onnx
 from PIL import Image
 
-from infer_bench.errors import UsageError, one_line
+from infer_bench.core.errors import UsageError, one_line
+from infer_bench.core.manifest import Manifest, Preprocess
+from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.models import graphs
-from infer_bench.models.manifest import Manifest, Preprocess
 from infer_bench.models.recipes import METHODS, Int8Choices
-from infer_bench.plain import dumps, from_plain
 
 KEY = "infer_bench"
 _NARROWEST_CROP = 0.01  # a picture is enlarged by its inverse

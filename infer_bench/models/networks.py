@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from infer_bench import user_code
+from infer_bench.config.catalogue import CATALOGUE
+from infer_bench.config.source import Shapes, Source
+from infer_bench.core.errors import UsageError, one_line
+from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.data import digits, samples
 from infer_bench.data.classes import imagenet_ids
 from infer_bench.data.normalising import normalise
 from infer_bench.data.picture_input import to_pixels
-from infer_bench.errors import UsageError, one_line
-from infer_bench.models import checkpoint, hub, own, torch_file
-from infer_bench.models.catalogue import CATALOGUE
-from infer_bench.models.manifest import Input, Preprocess
-from infer_bench.models.source import Shapes, Source
+from infer_bench.models import builtin, checkpoint, hub, torch_file
 from infer_bench.models.untrained import make_sane
+from infer_bench.workers import user_code
 
 
 @dataclass
@@ -58,7 +58,7 @@ def build(source: Source, shapes: Shapes, pretrained: Path | None, mnist: Path |
     network = _network(architecture.create(), architecture, shapes, "untrained", source)
     if source.target == "lenet5":
         training = digits.mnist(mnist, digits.TRAIN) if mnist else None
-        own.train(network.module.train(), *(training or digits.shipped_digits(digits.TRAIN)))
+        builtin.train(network.module.train(), *(training or digits.shipped_digits(digits.TRAIN)))
         network.module.eval()
         weights = "trained on " + ("MNIST" if training else "scikit-learn's digits")
         return replace(network, weights=weights, labels=tuple("0123456789"))
@@ -69,8 +69,8 @@ def build(source: Source, shapes: Shapes, pretrained: Path | None, mnist: Path |
 def _architecture(library: str, name: str) -> _Architecture:
     if library == "own":
         if name == "lenet5":
-            return _Architecture(own.LeNet5, (1, 28, 28), own.LENET_PREPROCESS)
-        return _Architecture(own.Lstm, (32, 128), None)
+            return _Architecture(builtin.LeNet5, (1, 28, 28), builtin.LENET_PREPROCESS)
+        return _Architecture(builtin.Lstm, (32, 128), None)
     return _from_timm(name) if library == "timm" else _from_torchvision(name)
 
 

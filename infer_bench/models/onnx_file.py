@@ -8,15 +8,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from infer_bench.config.source import Shapes, Survey
+from infer_bench.core.errors import UsageError
+from infer_bench.core.manifest import GRAPH_FILE, Input, Manifest, Output, Preprocess
+from infer_bench.core.serialization import digest
 from infer_bench.data.arrays import array_shapes
 from infer_bench.data.synthetic import synthetic_batch
-from infer_bench.engines import ort_profile
-from infer_bench.engines.ort import plain_session, session_options
-from infer_bench.errors import UsageError
-from infer_bench.models import batching, graphs, metadata, output_kinds, signature
-from infer_bench.models.manifest import GRAPH_FILE, Input, Manifest, Output, Preprocess
-from infer_bench.models.source import Shapes, Survey
-from infer_bench.plain import digest
+from infer_bench.engines.ort.engine import plain_session, session_options
+from infer_bench.models import batching, graphs, metadata, ort_profile, output_kinds, signature
 from infer_bench.store.files import file_hash
 
 _OLDEST_OPSET = 7  # that ONNX Runtime runs

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import onnx
 
+from infer_bench.core.manifest import Output
 from infer_bench.models import graphs
-from infer_bench.models.manifest import Output
 
 _KEEPS_VALUES = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose")
 _ROUNDS = ("QuantizeLinear", "Round", "Clip", "Floor")

@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from infer_bench.config.source import Shapes
+from infer_bench.core.errors import UsageError
+from infer_bench.core.manifest import BATCH_SYMBOL, Input, check_size
 from infer_bench.data.arrays import LABEL_KEYS
-from infer_bench.errors import UsageError
 from infer_bench.models import graphs
-from infer_bench.models.manifest import BATCH_SYMBOL, Input, check_size
-from infer_bench.models.source import Shapes
 
 Size = int | str  # a number, or a symbol; "" if it is open and has no name
 _KEEPS_VALUES = (

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from infer_bench.errors import StorageError
+from infer_bench.core.errors import StorageError
 
 
 @contextlib.contextmanager

@@ -11,13 +11,13 @@ from typing import Any
 
 from infer_bench import __version__
 from infer_bench.analysis.intervals import TRIM
-from infer_bench.errors import UsageError, one_line
-from infer_bench.machine import Machine
-from infer_bench.measure.surroundings import Surroundings
-from infer_bench.plain import dumps, from_plain, to_plain
-from infer_bench.store import records
+from infer_bench.core import records
+from infer_bench.core.errors import UsageError, one_line
+from infer_bench.core.records import Block, Header, Record
+from infer_bench.core.serialization import dumps, from_plain, to_plain
+from infer_bench.measure.system_load import Surroundings
 from infer_bench.store.files import replace_file, writing
-from infer_bench.store.records import Block, Header, Record
+from infer_bench.system.machine import Machine
 
 FORMAT = 1
 HEADER_FILE, RECORDS_FILE = "run.json", "records.jsonl"

@@ -1,8 +1,8 @@
 import pytest
 from trt_support import NEWEST, OLDEST, forget_runtimes, standins_on_path, target
 
+from infer_bench.core.errors import Unsupported
 from infer_bench.engines.trt.engine import TensorRt
-from infer_bench.errors import Unsupported
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import pytest
 from onnx.helper import make_node
 from trt_support import NEWEST, OLDEST, build, convnet, save_graph, target, told_to_builder
 
+from infer_bench.core.errors import InferBenchError, Unsupported
 from infer_bench.engines.trt.engine import TensorRt
-from infer_bench.errors import InferBenchError, Unsupported
 from infer_bench.models import recipes
 
 

@@ -10,8 +10,9 @@ from onnx import numpy_helper
 from onnx.helper import make_node
 from trt_support import images, load, save_graph, shares, target
 
-from infer_bench.models import convert, recipes
-from infer_bench.models.manifest import GRAPH_FILE
+from infer_bench.core.manifest import GRAPH_FILE
+from infer_bench.models import recipes
+from infer_bench.quantize import convert
 
 MACS = 8 * 8 * (9 * (24 + 64 + 64 + 8) + 64 + 128) + 24 + 30  # positions × weights, then the head
 

@@ -6,13 +6,13 @@ import sys
 import pytest
 from trt_support import OLDEST, build, convnet, images, target
 
-from infer_bench.analysis.layer_times import layer_times
+from infer_bench.commands.explain.layer_times import layer_times
+from infer_bench.commands.explain.outline import outline
 from infer_bench.engines.trt.engine import TensorRt
 from infer_bench.engines.trt.settings import PlanSettings
 from infer_bench.models import graphs
-from infer_bench.models.outline import outline
 
-MODULE = "infer_bench.engines.trt.layers"
+MODULE = "infer_bench.engines.trt.profiler"
 
 
 def layers_module():

@@ -21,10 +21,10 @@ from trt_support import (
     target,
 )
 
+from infer_bench.core.errors import InferBenchError, Unsupported
 from infer_bench.engines.base import DeviceTimed
 from infer_bench.engines.trt.engine import TensorRt
 from infer_bench.engines.trt.settings import PLAN_FILE, RECORD_FILE
-from infer_bench.errors import InferBenchError, Unsupported
 
 MACS = CONV_MACS + GEMM_MACS
 

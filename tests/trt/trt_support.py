@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from infer_bench.core.manifest import Input, Manifest, Output
 from infer_bench.engines.base import Job, Target
 from infer_bench.engines.trt.engine import TensorRt
 from infer_bench.engines.trt.settings import PLAN_FILE
-from infer_bench.models.manifest import Input, Manifest, Output
 
 STANDINS = Path(__file__).with_name("standins")
 OLDEST, NEWEST = "10.3.0", "11.4.0.106"

@@ -6,12 +6,12 @@ from typing import Any
 
 import tensorrt as trt
 
+from infer_bench.core.errors import InferBenchError, Unsupported, one_line
+from infer_bench.core.serialization import digest
 from infer_bench.engines.base import Job
 from infer_bench.engines.trt.buffers import sizes
 from infer_bench.engines.trt.log import error_log
 from infer_bench.engines.trt.settings import PLAN_FILE, PlanSettings
-from infer_bench.errors import InferBenchError, Unsupported, one_line
-from infer_bench.plain import digest
 
 # By name, since 11 has none of them. What an INT8 graph leaves unquantised is FP16.
 _PRECISION_FLAGS = {"fp16": ("FP16",), "bf16": ("BF16",), "int8": ("INT8", "FP16")}

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from infer_bench.core.cell import device_index
+from infer_bench.core.errors import Unsupported
 from infer_bench.engines.base import Engine, Job, Runtime, Session, Target, require
 from infer_bench.engines.trt.gpu import INSTALL, Gpu, open_gpu
 from infer_bench.engines.trt.settings import (
@@ -11,9 +13,7 @@ from infer_bench.engines.trt.settings import (
     release,
     wants_cuda_graph,
 )
-from infer_bench.errors import Unsupported
 from infer_bench.models import recipes
-from infer_bench.spec import device_index
 
 AMPERE = (8, 0)
 
@@ -22,8 +22,8 @@ class TensorRt(Engine):
     devices = ("cuda",)
     options = OPTIONS
     builds_per_batch = True
-    profiler = "infer_bench.engines.trt.layers:profile"
-    runner = "infer_bench.deploy.runners.trt"
+    profiler = "infer_bench.engines.trt.profiler:profile"
+    runner = "infer_bench.engines.trt.runner"
 
     def probe(self, target: Target) -> Runtime:
         version, gpu = _open(target)

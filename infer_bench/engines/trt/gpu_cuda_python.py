@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
+from infer_bench.core.errors import InferBenchError
 from infer_bench.engines.trt.gpu import DeviceMemory, Gpu, check_index, no_gpu
-from infer_bench.errors import InferBenchError
 
 
 def _call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import tensorrt as trt
 
+from infer_bench.core.cell import device_index
+from infer_bench.core.errors import InferBenchError, Unsupported
 from infer_bench.engines.base import Evidence, Feed, Job
 from infer_bench.engines.trt.buffers import Buffer, GrowingBuffer, sizes
 from infer_bench.engines.trt.gpu import Gpu, open_gpu
 from infer_bench.engines.trt.inspector import read_evidence
 from infer_bench.engines.trt.log import error_log
 from infer_bench.engines.trt.settings import PLAN_FILE, PlanSettings, wants_cuda_graph
-from infer_bench.errors import InferBenchError, Unsupported
-from infer_bench.spec import device_index
 
 
 class PlanSession:

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from infer_bench.core.errors import InferBenchError
+from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.engines.base import ON_OFF, Option, Target
-from infer_bench.errors import InferBenchError
-from infer_bench.plain import dumps, from_plain
 
 PLAN_FILE = "model.engine"
 RECORD_FILE = "plan.json"

@@ -1,0 +1,167 @@
+"""Whether a cell keeps the user's limits. A limit holds only if its whole interval does."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from infer_bench.analysis.intervals import half_width, paired_difference, proportion
+from infer_bench.config.objective import Goal
+
+Row = dict[str, Any]
+MIN_AGREEMENT = 0.9  # to be recommended, unless the user sets a limit on accuracy
+_FEWEST_FOR_A_TAIL = 1500
+_HOPELESS = 10**7  # items or blocks
+
+
+@dataclass(frozen=True)
+class Miss:
+    reason: str
+    distance: float  # how far the estimate is past the limit, as a share of it; inf if unmeasured
+    unsure: bool = False  # the interval straddles the limit
+
+
+def misses(row: Row, goal: Goal) -> list[Miss]:
+    """Why an `ok` cell may not be chosen, the surest reason first."""
+    found = [*accuracy_misses(row, goal), *_time_misses(row, goal), *_memory_misses(row, goal)]
+    return sorted(found, key=lambda miss: miss.unsure)
+
+
+def accuracy_misses(row: Row, goal: Goal) -> Iterator[Miss]:
+    if row["timing_only"]:
+        text = "calibrated on made-up inputs, so good for timing only; give --data or --calib"
+        yield Miss(text, math.inf)
+    if row["precision"] != "fp32" and row["snr_db"] is None and row["matched"] is None:
+        text = "its outputs were random or empty, so nothing shows that they are right"
+        yield Miss(text, math.inf)
+    for share in (row["agreement"], row["matched"]):
+        if not goal.limits_accuracy and share is not None and share < MIN_AGREEMENT:
+            text = f"its agreement with the reference, {share:.3f}, is under {MIN_AGREEMENT}"
+            yield Miss(text, MIN_AGREEMENT - share)
+    for limit, judge in (
+        (goal.max_top1_drop, _top1),
+        (goal.min_agreement, _agreement),
+        (goal.max_metric_drop, _metric),
+    ):
+        if limit is not None and (miss := judge(row, limit)):
+            yield miss
+
+
+def _top1(row: Row, limit: float) -> Miss | None:
+    if row["top1"] is None:
+        fix = "trained weights" if row["untrained"] else "--data with labels"
+        return Miss(f"--max-top1-drop cannot be checked without {fix}", math.inf, unsure=True)
+    drop, least, most = row["top1_ref"] - row["top1"], -row["top1_delta_hi"], -row["top1_delta_lo"]
+    if most <= limit:
+        return None
+    items, gained, lost = row["labelled"], row["top1_gained"], row["top1_lost"]
+
+    def settled(count: int) -> bool:
+        change = paired_difference(gained * count / items, lost * count / items, count)
+        return not -(change.high or 0) <= limit < -(change.low or 0)
+
+    text = f"top-1 drops {100 * drop:.2f} pt ({100 * least:.2f} to {100 * most:.2f})"
+    more = _more(settled, items, "labelled items") if least <= limit else None
+    return _miss(text, f"{100 * limit:g} pt", (drop - limit) / (limit or 0.01), more)
+
+
+def _agreement(row: Row, limit: float) -> Miss | None:
+    share, items = (
+        row["matched"] if row["agreement"] is None else row["agreement"],
+        row["evaluated"],
+    )
+    if share is None:
+        text = "--min-agreement needs classes or detections; for other outputs give a --metric"
+        return Miss(text, math.inf, unsure=True)
+    if row["agreement_lo"] >= limit:
+        return None
+
+    def settled(count: int) -> bool:
+        found = proportion(share, count)
+        return not (found.low or 0) < limit <= (found.high or 1)
+
+    text = f"agreement is {share:.3f} ({row['agreement_lo']:.3f} to {row['agreement_hi']:.3f})"
+    more = _more(settled, items, "items") if row["agreement_hi"] >= limit else None
+    return _miss(text, f"{limit:g}", (limit - share) / (1 - limit or 0.01), more)
+
+
+def _metric(row: Row, limit: float) -> Miss | None:
+    if row["metric"] is None:
+        return Miss("--max-metric-drop cannot be checked without --metric", math.inf, unsure=True)
+    drop = row["metric_ref"] - row["metric"]
+    least, most, items = -row["metric_delta_hi"], -row["metric_delta_lo"], row["evaluated"]
+    if most <= limit:
+        return None
+    reach = most - drop if drop < limit else drop - least
+
+    def settled(count: int) -> bool:
+        return reach * math.sqrt(items / count) < abs(limit - drop)
+
+    text = f"the metric drops {drop:.3g} ({least:.3g} to {most:.3g})"
+    more = _more(settled, items, "items") if least <= limit else None
+    return _miss(text, f"{limit:g}", (drop - limit) / (limit or 0.01), more)
+
+
+def _time_misses(row: Row, goal: Goal) -> Iterator[Miss]:
+    if row["scenario"] and not row["max_rate"]:
+        yield Miss("no rate of requests holds its p99 limit", math.inf)
+    if not row["samples"]:
+        return
+    if goal.max_p50_ms is not None and (miss := _latency(row, "p50", goal.max_p50_ms)):
+        yield miss
+    limit = goal.max_p99_ms
+    # A server's rate was searched for under its limit, and the doubt lies in that rate.
+    searched = limit is not None and (row["server_limit_ms"] or math.inf) <= limit
+    if limit is not None and not searched and (miss := _latency(row, "p99", limit)):
+        yield miss
+
+
+def _latency(row: Row, name: str, limit: float) -> Miss | None:
+    value, low, high = (row[f"{name}{end}_ms"] for end in ("", "_lo", "_hi"))
+    if high is not None and high <= limit:
+        return None
+    blocks, wanted = row["blocks"], f"{limit:g} ms"
+    if value is None:
+        floor = max(low or 0, row["p50_lo_ms"] or 0)
+        if floor > limit:
+            return _miss(f"{name} is {floor:.3g} ms at least", wanted, floor / limit - 1, None)
+    if high is None:
+        samples = _FEWEST_FOR_A_TAIL if name == "p99" else 0
+        needed = max(math.ceil(blocks * samples / row["samples"]), 2 * blocks, 4)
+        more = None if (low or 0) > limit else f"about {needed} blocks (--blocks) would tell"
+        text = f"{name} is {value:.3g} ms" if value else f"{name} is unknown"
+        text += f", from {row['samples']} calls in {blocks} block{'s' * (blocks > 1)}"
+        return _miss(text, wanted, (value or limit) / limit - 1, more)
+    reach = math.log(high / value if value < limit else value / low)
+
+    def settled(count: int) -> bool:
+        return reach * half_width(1, count) / half_width(1, blocks) < abs(math.log(limit / value))
+
+    more = _more(settled, blocks, "blocks (--blocks)") if low <= limit else None
+    return _miss(
+        f"{name} is {value:.3g} ms ({low:.3g} to {high:.3g})", wanted, value / limit - 1, more
+    )
+
+
+def _memory_misses(row: Row, goal: Goal) -> Iterator[Miss]:
+    limit, peak = goal.max_memory_mb, row["peak_rss_mb"]
+    if limit is not None and peak is None:
+        yield Miss("--max-memory-mb cannot be checked on this system", math.inf, unsure=True)
+    elif limit is not None and peak > limit:
+        yield _miss(f"memory peaks at {peak:.0f} MB", f"{limit:g} MB", peak / limit - 1, None)
+
+
+def _miss(measured: str, limit: str, distance: float, more: str | None) -> Miss:
+    if more:
+        return Miss(f"{measured}, too unsure for the limit of {limit}; {more}", distance, True)
+    return Miss(f"{measured}, past the limit of {limit}", distance)
+
+
+def _more(settled: Callable[[int], bool], count: int, what: str) -> str:
+    """How many it would take, if the estimate stayed where it is."""
+    while not settled(count) and count < _HOPELESS:
+        count = math.ceil(count * 1.1)
+    if count >= _HOPELESS:
+        return "no amount of data would tell, so near the limit"
+    step = 10 ** max(len(str(count)) - 2, 0)
+    return f"about {math.ceil(count / step) * step:,} {what} would tell"

@@ -1,0 +1,121 @@
+"""From a cell's evidence and drift to its status."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from infer_bench.core.cell import Cell
+from infer_bench.core.records import Check, ModelRecord
+from infer_bench.engines.base import Evidence
+from infer_bench.tasks.drift import Drift, OutputDrift
+
+# Far below what a sound cell gives, so they catch faults and leave trade-offs to the user.
+SNR_FLOOR_DB = {"fp32": 50, "tf32": 30, "fp16": 25, "bf16": 15, "int8": 10}
+MATCH_FLOOR = {"fp32": 0.95, "tf32": 0.8, "fp16": 0.8, "bf16": 0.7, "int8": 0.5}
+SCORE_ALLOWANCE_DB = 4  # a sigmoid magnifies errors, so sound scores are noisier than logits
+# Rows are paired within a tolerance, so two that differ a little may rightly be paired.
+SELECTION_FLOOR_DB = 30
+_ROUNDING = 1e-6  # an output that is all but zero has a poor SNR from this alone
+AGREEMENT_FLOOR, _ENOUGH_ITEMS = 0.5, 20
+
+
+@dataclass(frozen=True)
+class Ran:
+    on: str | None
+    precision: str | None
+    share: float | None
+    evidence: str
+
+
+def what_ran(evidence: Evidence) -> Ran:
+    places, precisions = _shares(evidence, "where"), _shares(evidence, "precision")
+    if not places:
+        return Ran(None, None, None, "unknown")
+    place, precision = (max(shares, key=shares.__getitem__) for shares in (places, precisions))
+    if precision == "unknown":
+        return Ran(place, None, None, "unknown")
+    return Ran(place, precision, precisions[precision], evidence.source)
+
+
+def status_of(cell: Cell, model: ModelRecord, check: Check) -> tuple[str, str | None]:
+    if reason := _why_wrong(cell, model, check.drift):
+        return "wrong", reason
+    if reason := _why_fallback(cell, model, check.evidence):
+        return "fallback", reason
+    return "ok", None
+
+
+def left_behind(evidence: Evidence, precision: str) -> str | None:
+    """The operators whose multiply-adds did not run in `precision`, largest first."""
+    kinds: Counter[str] = Counter()
+    for work in evidence.work:
+        if work.precision not in (precision, "unknown") and work.macs:
+            kinds[f"{work.kind} in {work.precision}"] += round(work.macs)
+    return ", ".join(kind for kind, _ in kinds.most_common(3)) or None
+
+
+def _shares(evidence: Evidence, by: str) -> dict[str, float]:
+    total = sum(work.macs for work in evidence.work)
+    # A model that multiplies nothing is judged by its layers of a known type, each counting once.
+    counted = [work for work in evidence.work if total or work.precision != "unknown"]
+    sums: dict[str, float] = defaultdict(float)
+    for work in counted:
+        sums[getattr(work, by)] += work.macs if total else 1
+    return {key: part / (total or len(counted)) for key, part in sums.items()}
+
+
+def _why_fallback(cell: Cell, model: ModelRecord, evidence: Evidence) -> str | None:
+    ran, asked, stored = what_ran(evidence), cell.precision, model.manifest.stored_precision
+    cause = f": {evidence.cause}" if evidence.cause else ""
+    if ran.on and ran.on != evidence.asked_for:
+        share = _shares(evidence, "where")[ran.on]
+        return f"{share:.0%} of the arithmetic ran on {ran.on}, not {evidence.asked_for}{cause}"
+    if stored not in ("fp32", asked):
+        return (
+            f"the file is already {stored.upper()}, and ran as it is. "
+            f"Ask for --precision {stored}, or give the FP32 original"
+        )
+    if ran.precision and ran.precision != asked:
+        if not cause:
+            layers = left_behind(evidence, asked) or "the model"
+            amount = "few" if _shares(evidence, "precision").get(asked) else "no"
+            cause = f": {amount} {asked.upper()} kernels were used here ({layers})"
+        return f"{ran.share:.0%} of the arithmetic ran in {ran.precision.upper()}{cause}"
+    return None
+
+
+def _why_wrong(cell: Cell, model: ModelRecord, drift: Drift) -> str | None:
+    if drift.fault:
+        return drift.fault
+    coarsest = min(cell.precision, model.manifest.stored_precision, key=SNR_FLOOR_DB.__getitem__)
+    kinds = {output.name: output.kind for output in model.manifest.outputs}
+    for output in drift.outputs:
+        if reason := past_floor(output, kinds.get(output.name) == "selection", coarsest):
+            return reason
+    answers = drift.answers
+    # On made-up weights or inputs the top two scores are often level, and a flip means nothing.
+    meaningful = not model.manifest.untrained and not model.evaluation.synthetic
+    if answers and meaningful and answers.compared >= _ENOUGH_ITEMS:
+        agreement = answers.agreed / answers.compared
+        if agreement < AGREEMENT_FLOOR:
+            return f"only {agreement:.0%} of its answers agree with the reference's"
+    return None
+
+
+def past_floor(output: OutputDrift, selection: bool, precision: str) -> str | None:
+    floor, name = SNR_FLOOR_DB[precision], f"output '{output.name}'"
+    if output.matched is not None and output.matched < MATCH_FLOOR[precision]:
+        what = "rows, weighted by score," if selection else "values"
+        return f"only {output.matched:.0%} of the {what} of {name} match the reference's"
+    own = min(floor - SCORE_ALLOWANCE_DB, SELECTION_FLOOR_DB) if selection else floor
+    if output.snr_db is not None and output.snr_db < own and (output.max_abs_err or 0) > _ROUNDING:
+        return f"{name} has an SNR of {output.snr_db:.1f} dB; {precision.upper()}'s floor is {own}"
+    if output.score_snr_db is not None and output.score_snr_db < floor - SCORE_ALLOWANCE_DB:
+        loss = f"their SNR is {output.score_snr_db:.1f} dB"
+    elif output.score_levels:
+        loss = f"they take only {output.score_levels} values"
+    else:
+        return None
+    return (
+        f"the scores (0 to 1) in {name} are lost beside its larger values: {loss}. "
+        "Export boxes and scores from separate layers"
+    )

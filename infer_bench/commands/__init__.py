@@ -1,0 +1,1 @@
+"""The job behind each command. The others build on `sweep`."""

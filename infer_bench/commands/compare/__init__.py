@@ -1,0 +1,1 @@
+"""`compare`. Start at workflow.py."""

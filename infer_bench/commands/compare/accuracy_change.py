@@ -1,0 +1,103 @@
+"""The change in accuracy between two cells, each of which was checked against its reference.
+
+A run stores counts, and no item's answer. So intervals take the two cells to differ on as many
+items as those counts allow, which errs on the wide side.
+"""
+
+import math
+import statistics
+from dataclasses import dataclass
+
+from infer_bench.analysis.constraints import Row
+from infer_bench.analysis.intervals import Estimate, paired_difference, proportion
+
+_ROUNDING_DB = 90  # outputs this near the reference differ by the order of their additions
+_OUTCOME = ("evaluated", "agreement", "matched", "top1", "top1_gained", "top1_lost")
+_NO_CHANGE = Estimate(0.0, 0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class AccuracyChange:
+    """New less base. A figure that was not measured, or not on the same data, is None."""
+
+    same_outputs: bool = False
+    top1: Estimate | None = None
+    agreement: Estimate | None = None
+    metric: Estimate | None = None
+
+
+def agreement_of(row: Row, comparisons: int = 1) -> Estimate | None:
+    share = row["matched"] if row["agreement"] is None else row["agreement"]
+    return (
+        None if share is None else proportion(share, row["evaluated"] / _widening(comparisons) ** 2)
+    )
+
+
+def same_outputs(base: Row, new: Row) -> bool:
+    """On the same data. Equal sums of errors, to the last bit, come from equal outputs."""
+    if base["model_hash"] != new["model_hash"] or any(base[f] != new[f] for f in _OUTCOME):
+        return False
+    if base["snr_db"] is None or new["snr_db"] is None:
+        return base["snr_db"] == new["snr_db"] and base["matched"] == 1
+    # The reference is computed afresh on each machine, so its own rounding moves the sums a little.
+    equal = abs(base["snr_db"] - new["snr_db"]) < 1e-4 and math.isclose(
+        base["max_abs_err"], new["max_abs_err"], rel_tol=1e-4
+    )
+    return equal or min(base["snr_db"], new["snr_db"]) >= _ROUNDING_DB
+
+
+def accuracy_change(base: Row, new: Row, comparisons: int) -> AccuracyChange:
+    same, widening = same_outputs(base, new), _widening(comparisons)
+    same_model = base["model_hash"] == new["model_hash"]
+    top1 = agreement = metric = None
+    if base["top1"] is not None and new["top1"] is not None:
+        top1 = _NO_CHANGE if same else _top1(base, new, same_model, widening)
+    if (before := agreement_of(base)) and (after := agreement_of(new)):
+        counts = _most_flips(before.value, after.value)
+        agreement = _NO_CHANGE if same else _paired(*counts, new["evaluated"], widening)
+    if base["metric"] is not None and new["metric"] is not None:
+        metric = _metric(base, new, same, same_model, widening)
+    return AccuracyChange(same, top1, agreement, metric)
+
+
+def _top1(base: Row, new: Row, same_model: bool, widening: float) -> Estimate:
+    items = new["labelled"]
+    gained, lost = _most_flips(base["top1"], new["top1"])
+    if same_model:
+        # An item can change hands only where one of the two cells departs from the reference.
+        moved = new["top1_ref"] - base["top1_ref"]
+        gained = min(gained, (base["top1_lost"] + new["top1_gained"]) / items + max(moved, 0))
+        lost = min(lost, (base["top1_gained"] + new["top1_lost"]) / items + max(-moved, 0))
+    return _paired(gained, lost, items, widening)
+
+
+def _metric(base: Row, new: Row, same: bool, same_model: bool, widening: float) -> Estimate:
+    change = new["metric"] - base["metric"]
+    if not same_model:  # each interval is about its own reference, and none links the two
+        return Estimate(change)
+    if same:
+        return Estimate(change, change, change)
+    (base_below, base_above), (new_below, new_above) = _reach(base), _reach(new)
+    below, above = widening * (new_below + base_above), widening * (new_above + base_below)
+    return Estimate(change, change - below, change + above)
+
+
+def _reach(row: Row) -> tuple[float, float]:
+    change = row["metric"] - row["metric_ref"]
+    return change - row["metric_delta_lo"], row["metric_delta_hi"] - change
+
+
+def _most_flips(before: float, after: float) -> tuple[float, float]:
+    """The largest shares of items gained and lost that lead from one share to the other."""
+    return min(after, 1 - before), min(before, 1 - after)
+
+
+def _paired(gained: float, lost: float, items: int, widening: float) -> Estimate:
+    worth = items / widening**2  # a score interval at a higher level is one on fewer items
+    return paired_difference(gained * worth, lost * worth, worth)
+
+
+def _widening(comparisons: int) -> float:
+    """Bonferroni's correction, as a factor on a 95% interval."""
+    quantile = statistics.NormalDist().inv_cdf
+    return quantile(1 - 0.025 / comparisons) / quantile(0.975)

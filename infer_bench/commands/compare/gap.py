@@ -1,0 +1,180 @@
+"""The ratio of a model's times on two machines, as a product of factors.
+
+On one machine a time is a chain of ratios, each between cells that shared their rounds:
+
+    time = scalar probe
+         × vector probe ÷ scalar probe
+         × model on all threads ÷ model on one
+         × what the library's switch does to the model, beyond what it does to the vector probe
+         × the rest: model ÷ vector probe, on one thread and without the library
+
+Each link of one machine, divided by the same link of the other, is a factor. The links cancel, so
+nothing is counted twice, and a machine's drift shows in the first two alone.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from infer_bench.analysis import pairing
+from infer_bench.analysis.constraints import Row
+from infer_bench.analysis.intervals import Estimate, across_blocks
+from infer_bench.commands.compare.time_change import difference
+from infer_bench.commands.ops.cases.case import VECTOR
+from infer_bench.commands.ops.cases.suites import GAP
+from infer_bench.core.cell import Cell
+from infer_bench.store.run import Run
+
+SUITE, MODEL = GAP, "resnet18"
+SWITCH = "mkldnn"  # the option of an engine that turns its acceleration library on and off
+RUNTIME, ENVIRONMENT = "runtime", "environment"  # in the details of a runtime
+CORE, WIDTH, THREADS = "core speed", "vector width", "thread scaling"
+LIBRARY, BUILD = "acceleration library", "runtime's build"
+
+Link = Sequence[tuple[Cell, Cell | None]]  # ratios of times, to be multiplied
+
+
+class Lacking(Exception):
+    """Says what keeps two runs from being split."""
+
+
+@dataclass(frozen=True)
+class Factor:
+    name: str
+    ratio: Estimate  # above 1, it makes the new machine slower
+    measured: bool = True  # else it is the remainder
+
+
+class Side:
+    """One machine's cells for one model and batch."""
+
+    def __init__(self, run: Run, rows: Sequence[Row], asked: Cell) -> None:
+        self.run, self.asked = run, asked
+        self.rows = {row["cell_id"]: row for row in rows}
+        runtime = run.plan.runtimes.get(asked.runtime)
+        self.details: dict[str, Any] = runtime.details if runtime else {}
+        self._sound(asked)
+
+    @property
+    def switch(self) -> str | None:
+        return self._switch(self.asked)
+
+    @property
+    def time_ms(self) -> float:
+        """The centre of the blocks' medians, from which the gap's ratio is taken."""
+        return across_blocks(self.logs([(self.asked, None)]), trim=self.run.header.trim).value / 1e6
+
+    @property
+    def has_library(self) -> bool:
+        return any("DNN" in build for build in self.details.get("builds", ()))
+
+    @property
+    def uses_library(self) -> bool:
+        return self.switch == "on" and self.has_library
+
+    def model(self, threads: int, switch: str | None) -> Cell:
+        key = (self.asked.subject, self.asked.batch, threads)
+        cells = [c for c in self.run.plan.cells if (c.subject, c.batch, c.threads) == key]
+        return self._one(cells, switch)
+
+    def probe(self, name: str, switch: str | None = None) -> Cell:
+        cells = self.run.plan.cells
+        probes = [c for c in cells if c.model == name and c.subject in self.run.operators]
+        return self._one(probes, switch)
+
+    def logs(self, link: Link) -> list[float]:
+        """One for each block that has all the link's cells."""
+        costs = {
+            cell: pairing.log_costs(self.run.blocks(cell.contest), cell, "latency")
+            for cell in {cell for pair in link for cell in pair if cell}
+        }
+        shared = set.intersection(*map(set, costs.values()))
+        if not shared:
+            raise Lacking(f"{self.run.folder} has no block with all its cells")
+        return [
+            sum(costs[above][n] - (costs[below][n] if below else 0) for above, below in link)
+            for n in sorted(shared)
+        ]
+
+    def _one(self, cells: Sequence[Cell], switch: str | None) -> Cell:
+        found = next((c for c in map(self._sound, cells) if self._switch(c) == switch), None)
+        if not found:
+            raise Lacking(f"{self.run.folder} lacks some of the suite's cells")
+        return found
+
+    def _sound(self, cell: Cell) -> Cell:
+        row = self.rows[cell.id]
+        if row["status"] != "ok" or not row["samples"]:
+            why = "the run stopped early" if row["status"] == "pending" else row["reason"]
+            raise Lacking(f"in {self.run.folder}, {cell} is {row['status']} ({why})")
+        return cell
+
+    def _switch(self, cell: Cell) -> str | None:
+        return self.run.checks[cell.id].costs.settings.get(SWITCH)
+
+
+@dataclass(frozen=True)
+class Gap:
+    base: Side
+    new: Side
+    ratio: Estimate  # new ÷ base
+    factors: tuple[Factor, ...]
+
+    @property
+    def ranked(self) -> list[Factor]:
+        """By how much each widens the gap, whichever machine is the slower."""
+        return sorted(self.factors, key=lambda f: f.ratio.value, reverse=self.ratio.value >= 1)
+
+    @property
+    def slower(self) -> Side:
+        return self.new if self.ratio.value >= 1 else self.base
+
+
+def is_collected(run: Run) -> bool:
+    return run.header.command == "ops" and run.header.request.get("suite") == [SUITE]
+
+
+def explained(run: Run) -> dict[tuple[str, int], Cell]:
+    """By model and batch, the cell that the run is about."""
+    found: dict[tuple[str, int], Cell] = {}
+    for cell in run.plan.cells:
+        if cell.subject not in run.operators:
+            found.setdefault((cell.subject, cell.batch), cell)
+    return found
+
+
+def split(base: Side, new: Side) -> Gap:
+    sides = base, new
+    names = [side.details.get(RUNTIME) for side in sides]
+    if names[0] != names[1]:
+        raise Lacking(f"the runs are of different engines, {names[0]} and {names[1]}")
+
+    def between(before: Link, after: Link) -> Estimate:
+        return difference(base.logs(before), new.logs(after), new.run.header.trim, 1).widened(0, 0)
+
+    ratio = between([(base.asked, None)], [(new.asked, None)])
+    before, after = (_links(side, sides) for side in sides)
+    factors = [Factor(name, between(before[name], after[name])) for name in before]
+    rest = ratio.value / math.prod(factor.ratio.value for factor in factors)
+    return Gap(base, new, ratio, (*factors, Factor(BUILD, Estimate(rest), measured=False)))
+
+
+def _links(side: Side, sides: Sequence[Side]) -> dict[str, Link]:
+    has_switch = all(each.switch for each in sides)
+    used = [each.uses_library for each in sides]
+    # A library that only one side uses must show in its own factor alone. So the probes then both
+    # go without it, and the threads of both are tried with it.
+    probed = ("on" if all(used) else "off") if has_switch else None
+    scaled = ("on" if any(used) else "off") if has_switch else None
+    scalar, vector = side.probe("scalar"), side.probe(VECTOR, probed)
+    many, one = side.model(side.asked.threads, scaled), side.model(1, scaled)
+    links: dict[str, Link] = {
+        CORE: [(scalar, None)],
+        WIDTH: [(vector, scalar)],
+        THREADS: [(many, one)],
+    }
+    if has_switch:
+        plain, plain_probe = side.model(1, "off"), side.probe(VECTOR, "off")
+        links[LIBRARY] = [(side.asked, many), (one, plain), (plain_probe, vector)]
+    return links

@@ -1,0 +1,264 @@
+"""The gap between two machines as text: its factors, the largest, and what to try."""
+
+import shlex
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from infer_bench.analysis import trust
+from infer_bench.analysis.intervals import Estimate
+from infer_bench.commands.compare import differences, gap
+from infer_bench.commands.compare.gap import Factor, Gap, Lacking, Side
+from infer_bench.core.errors import one_line
+from infer_bench.reporting.phrases import figure, model_title, with_margin
+from infer_bench.reporting.text import paragraph, printable, table
+
+if TYPE_CHECKING:
+    from infer_bench.commands.sweep.results import Result
+
+_FROM = {
+    gap.CORE: "a scalar probe on one core",
+    gap.WIDTH: "a convolution on one core, less core speed",
+    gap.THREADS: "the model on all its threads against one",
+    gap.LIBRARY: "the model with oneDNN on against off",
+    gap.BUILD: "what the others leave",
+}
+_CAPS = ("ISA", "INSTRUCTIONS", "CAPABILITY", "CORETYPE", "CBWR")
+_NOTABLE = 1.1
+
+
+@dataclass(frozen=True)
+class Findings:
+    gaps: list[Gap]
+    notes: list[str]  # why a gap was not split
+
+
+def find(base: "Result", new: "Result") -> Findings:
+    """Two plain runs of one machine have no gap to speak of, and get no note."""
+    both = base, new
+    lacking = [str(each.folder) for each in both if not gap.is_collected(each.run)]
+    if lacking:
+        hardware = {each.run.header.machine.identity[1:] for each in both}
+        if len(lacking) == len(both) and len(hardware) == 1:
+            return Findings([], [])
+        return Findings([], [f"To split the gap into factors, {_how(base)}"])
+    before, after = (gap.explained(each.run) for each in both)
+    found = Findings([], [])
+    for key in (key for key in before if key in after):
+        try:
+            sides = Side(base.run, base.rows, before[key]), Side(new.run, new.rows, after[key])
+            found.gaps.append(gap.split(*sides))
+        except Lacking as error:
+            found.notes.append(f"The gap of {before[key].model} is not split: {error}.")
+    if not before.keys() & after.keys():
+        found.notes.append(f"The runs share no model and batch. To split the gap, {_how(base)}")
+    return found
+
+
+def render(found: Findings) -> str:
+    return printable("\n\n".join([*map(_gap, found.gaps), *map(paragraph, found.notes)]))
+
+
+def as_plain(found: Findings) -> list[dict[str, Any]]:
+    def ends(ratio: Estimate) -> dict[str, float | None]:
+        return {"ratio": ratio.value, "ratio_lo": ratio.low, "ratio_hi": ratio.high}
+
+    return [
+        {
+            "model": each.new.asked.model,
+            "batch": each.new.asked.batch,
+            "base_cell_id": each.base.asked.id,
+            "new_cell_id": each.new.asked.id,
+            **ends(each.ratio),
+            "factors": [
+                {"name": f.name, "measured": f.measured, **ends(f.ratio)} for f in each.factors
+            ],
+            "largest": each.ranked[0].name,
+            "advice": _advice(each),
+        }
+        for each in found.gaps
+    ]
+
+
+def collected(result: "Result") -> str:
+    """What `ops --suite gap` prints."""
+    lines = [
+        (
+            textwrap.fill(row["model"] + " probe" * bool(row["suite"]), 32),
+            textwrap.fill(row["engine"], 24),
+            str(row["batch"]) * (not row["suite"]),
+            str(row["threads"]),
+            with_margin(row["p50_ms"], row["p50_lo_ms"], row["p50_hi_ms"]),
+            row["status"],
+        )
+        for row in result.rows
+    ]
+    body = table(("", "engine", "batch", "threads", "p50 ms", "status"), lines, left=(0, 1, 5))
+    reasons = [f"{r['model']} on {r['engine']}: {r['reason']}" for r in result.rows if r["reason"]]
+    notes = [paragraph(text, "  - ") for text in dict.fromkeys([*reasons, *result.notes])]
+    sections = [
+        f"{paragraph(result.run.header.machine.name)}\n{textwrap.indent(body, '  ')}",
+        *(["\n".join(["Notes", *notes])] if notes else []),
+        "Run the same command on the other machine, then: infer-bench compare BASE NEW",
+    ]
+    return printable("\n\n".join(sections))
+
+
+def _how(result: "Result") -> str:
+    asked = result.run.header.request.get("model")
+    model = shlex.quote(str(asked[0])) if asked and asked != ["all"] else gap.MODEL
+    command = f"infer-bench ops --suite {gap.SUITE} --model {model}"
+    return f"run this on each machine, and compare those runs: {command}"
+
+
+def _gap(found: Gap) -> str:
+    base, new = found.base, found.new
+    after = new.rows[new.asked.id]
+    answer = (
+        f"{model_title(after)}, batch {after['batch']}, takes {found.ratio.value:.2f}× as long in "
+        f"{new.run.folder} as in {base.run.folder}. {_largest(found)}"
+    )
+    lines = [
+        (
+            f.name,
+            f"{f.ratio.value:.2f}",
+            _interval(f.ratio),
+            "measured" if f.measured else "remainder",
+            _FROM[f.name],
+        )
+        for f in found.factors
+    ]
+    times = f"{figure(new.time_ms)} ms against {figure(base.time_ms)} ms"
+    lines.append(
+        ("their product", f"{found.ratio.value:.2f}", _interval(found.ratio), "measured", times)
+    )
+    body = table(("factor", "ratio", "95%", "", "from"), lines, left=(0, 2, 3, 4))
+    rows = [f"  {line}".rstrip() for line in body.splitlines()]
+    advice = [paragraph(f"To try: {_advice(found)}")] if _is_shown(found) else []
+    differing = [paragraph(text, "  - ") for text in _differences(found)]
+    parts = [
+        paragraph(answer),
+        "\n".join([*rows, *(paragraph(text, "  * ") for text in _footnotes(found))]),
+        *advice,
+        *(["\n".join(["What differs", *differing])] if differing else []),
+    ]
+    return "\n\n".join(parts)
+
+
+def _interval(ratio: Estimate) -> str:
+    if ratio.low is None or ratio.high is None:
+        return ""
+    return f"{ratio.low:.2f}-{ratio.high:.2f}" if ratio.high < 1000 else "any"
+
+
+def _spans_one(ratio: Estimate) -> bool:
+    return ratio.low is not None and ratio.high is not None and ratio.low <= 1 <= ratio.high
+
+
+def _is_shown(found: Gap) -> bool:
+    """A paired factor can be sure while drift leaves the whole in doubt."""
+    return not _spans_one(found.ratio) or _is_notable(found.ranked[0])
+
+
+def _is_notable(factor: Factor) -> bool:
+    sure = factor.measured and not _spans_one(factor.ratio)
+    return sure and not 1 / _NOTABLE < factor.ratio.value < _NOTABLE
+
+
+def _largest(found: Gap) -> str:
+    if not _is_shown(found):
+        return "No gap is shown: the interval includes 1."
+    first, second, *_ = found.ranked
+    text = f"The largest factor is {first.name}, {first.ratio.value:.2f}×"
+    if found.ratio.low is None:
+        return f"{text}; one block is too few to be sure."
+    return f"{text}, though {second.name} may be as large." if _meet(first, second) else f"{text}."
+
+
+def _meet(*factors: Factor) -> bool:
+    lows = [f.ratio.low or f.ratio.value for f in factors]
+    return max(lows) <= min(f.ratio.high or f.ratio.value for f in factors)
+
+
+def _footnotes(found: Gap) -> Iterator[str]:
+    if all(factor.name != gap.LIBRARY for factor in found.factors):
+        yield "this engine has no library to switch off, so a library's part is in the others"
+    if _spans_one(found.ratio) and _is_shown(found):
+        yield "the interval on the whole ratio includes 1. A larger --budget narrows it"
+    for factor in filter(_is_notable, found.factors):
+        if factor.ratio.low and (factor.ratio.value > 1) != (found.ratio.value > 1):
+            yield f"{factor.name} works the other way, and hides a part of the gap"
+    yield "a machine's own drift between the runs shows in core speed and vector width"
+    for side in (found.base, found.new):
+        run, threads = side.run, side.asked.threads
+        doubts = [
+            *trust.about_the_machine(run.header.machine, threads),
+            *trust.about_the_neighbours(run.header.machine, run.surroundings, threads),
+        ]
+        yield from (f"{run.folder}: {text}" for text in doubts)
+
+
+def _differences(found: Gap) -> Sequence[str]:
+    base, new = found.base, found.new
+    every = [
+        *differences.of_runs(base.run, new.run),
+        *differences.of_cells(base.run, base.asked, new.run, new.asked),
+    ]
+    return sorted(
+        f"{d.what}: {one_line(d.base or 'none', 90)} -> {one_line(d.new or 'none', 90)}"
+        for d in dict.fromkeys(every)
+    )
+
+
+def _advice(found: Gap) -> str:
+    slow = found.slower
+    fast = found.base if slow is found.new else found.new
+    advise = {gap.CORE: _core, gap.WIDTH: _width, gap.THREADS: _threads, gap.LIBRARY: _library}
+    return f"in {slow.run.folder}, {advise.get(found.ranked[0].name, _build)(slow, fast)}"
+
+
+def _core(slow: Side, fast: Side) -> str:
+    return (
+        "each core is slower, or was shared. Check the governor, the power mode, the temperature "
+        "and other load; after that, only less work helps, such as INT8 or a smaller input."
+    )
+
+
+def _width(slow: Side, fast: Side) -> str:
+    own, theirs = (side.details.get(gap.ENVIRONMENT, {}) for side in (slow, fast))
+    caps = [f"{k}={v}" for k, v in own.items() if k.endswith(_CAPS) and theirs.get(k) != v]
+    if caps:
+        return f"unset {' and '.join(caps)}, which limits the instructions that kernels may use."
+    return (
+        "a core does less arithmetic in a step: its vector units are narrower, or the kernels do "
+        "not use them. Sweep --engine ort,openvino and --int8, or get a build made for this CPU."
+    )
+
+
+def _threads(slow: Side, fast: Side) -> str:
+    own, theirs = slow.asked.threads, fast.asked.threads
+    if own >= theirs:
+        return (
+            f"{own} threads gain less. Look for other load, slow or shared cores and a lack of "
+            "memory bandwidth; sweep --threads to find the count that pays."
+        )
+    has = f"the model has {own} thread{'s' * (own > 1)} against {theirs}."
+    if slow.run.header.machine.usable_cores > own:
+        return f"{has} More cores are free: raise --threads."
+    return f"{has} Allow it more cores: check --cpus, taskset, the container's quota or power mode."
+
+
+def _library(slow: Side, fast: Side) -> str:
+    if not slow.has_library:
+        return "the runtime is built without oneDNN. Install a build with it, or use --engine ort."
+    if slow.switch == "off":
+        return f"oneDNN is off. Turn it on: drop :{gap.SWITCH}=off."
+    return f"oneDNN gains less on this model. Sweep --engine torch,torch:{gap.SWITCH}=off,ort."
+
+
+def _build(slow: Side, fast: Side) -> str:
+    return (
+        "the model is slower than the probes foretell, by the runtime's build, the caches or the "
+        "memory. Try another version or --engine; `infer-bench explain` finds the slow layers."
+    )

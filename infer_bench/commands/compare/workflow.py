@@ -1,0 +1,200 @@
+"""Two runs, or two engines of one run: match their cells, measure each change, and judge it."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from infer_bench import engines
+from infer_bench.analysis.constraints import Row
+from infer_bench.analysis.intervals import Estimate
+from infer_bench.commands.compare import differences, gate, time_change
+from infer_bench.commands.compare.accuracy_change import (
+    AccuracyChange,
+    accuracy_change,
+    same_outputs,
+)
+from infer_bench.commands.compare.differences import Difference
+from infer_bench.commands.compare.gate import Finding, Gate
+from infer_bench.commands.compare.reruns import Rerun, Reruns
+from infer_bench.commands.compare.time_change import Timed
+from infer_bench.commands.sweep.results import Result
+from infer_bench.core.cell import Cell
+from infer_bench.core.errors import UsageError, unknown_name
+
+Pair = tuple[Cell, Cell]
+
+
+@dataclass(frozen=True)
+class Change:
+    base: Row | None
+    new: Row | None
+    time: Estimate | None = None  # new ÷ base
+    accuracy: AccuracyChange | None = None
+    findings: tuple[Finding, ...] = ()
+    verdict: str | None = None  # None where no gate judges it
+
+
+@dataclass(frozen=True)
+class Comparison:
+    base: str
+    new: str
+    method: str  # `paired`, `separate runs` or `separate machines`
+    gate: Gate
+    changes: list[Change]
+    differences: list[Difference]
+    reruns: Reruns | None
+
+    @property
+    def verdict(self) -> str | None:
+        judged = gate.worst(change.verdict for change in self.changes)
+        return judged or (gate.UNSURE if self.gate.is_set else None)
+
+    @property
+    def shared(self) -> float | None:
+        """How many times as long the cells took, all together."""
+        return math.exp(self.reruns.shared) if self.reruns else None
+
+
+class _Side:
+    def __init__(self, result: Result, engine: str | None = None) -> None:
+        self.run, self.name = result.run, engine or str(result.folder)
+        self.cells = [cell for cell in self.run.plan.cells if engine in (None, cell.engine)]
+        by_id = {row["cell_id"]: row for row in result.rows}
+        self.rows = {cell: by_id[cell.id] for cell in self.cells}
+        self._blocks = cache(self.run.blocks)
+
+    def timed(self, cell: Cell) -> Timed:
+        return Timed(cell, self._blocks(cell.contest), self.run.header.trim)
+
+    def example(self) -> str:
+        return f"{self.cells[0]}, threads {self.cells[0].threads}" if self.cells else "no cells"
+
+    def has_one(self, axis: str) -> bool:
+        return len({getattr(cell, axis) for cell in self.cells}) == 1
+
+
+def runs(base: Result, new: Result, limits: Gate) -> Comparison:
+    sides = _Side(base), _Side(new)
+    before, after = (side.run.header.machine for side in sides)
+    # CI runners of one kind each have a host name of their own.
+    alike = replace(before, host=after.host).identity == after.identity
+    if limits.slower is not None and not alike:
+        features = " with other CPU features" * (before.name == after.name)
+        raise UsageError(
+            f"--fail-slower cannot gate across different hardware: {before.name} against "
+            f"{after.name}{features}. Drop it, or sweep both versions in one run and use --base "
+            "and --new"
+        )
+    # Each machine's default is its own number of cores.
+    loose = not alike and all(side.has_one("threads") for side in sides)
+    method = "separate runs" if alike else "separate machines"
+    return _compare(
+        *sides, lambda cell: replace(cell, threads=0) if loose else cell, method, limits
+    )
+
+
+def engines_of(result: Result, base: str, new: str, limits: Gate) -> Comparison:
+    sides = _Side(result, _engine(result, base)), _Side(result, _engine(result, new))
+    if sides[0].name == sides[1].name:
+        raise UsageError(f"--base and --new are both '{sides[0].name}'. Name two engines")
+    loose = all(side.has_one("device") for side in sides)
+
+    def key(cell: Cell) -> Cell:
+        return replace(cell, engine="", device="" if loose else cell.device)
+
+    return _compare(*sides, key, "paired", limits)
+
+
+def _engine(result: Result, typed: str) -> str:
+    names = list(dict.fromkeys(cell.engine for cell in result.run.plan.cells))
+    for name in (typed, typed.lower(), engines.ALIASES.get(typed.lower())):
+        if name in names:
+            return name
+    raise unknown_name("engine or label", typed, names)
+
+
+def _compare(
+    base: _Side, new: _Side, key: Callable[[Cell], Cell], method: str, limits: Gate
+) -> Comparison:
+    unmatched = {key(cell): cell for cell in new.cells}
+    partners = {old: unmatched.pop(key(old), None) for old in base.cells}
+    pairs = [(old, cell) for old, cell in partners.items() if cell]
+    _refuse_the_meaningless(base, new, pairs, limits)
+    times, reruns = _times(base, new, pairs, method)
+    accuracies, looks = _accuracies(base, new, pairs)
+    changes = []
+    for old, cell in partners.items():
+        change = Change(
+            base.rows[old], new.rows[cell] if cell else None, times.get(old), accuracies.get(old)
+        )
+        changes.append(_judged(change, limits, looks) if limits.is_set else change)
+    changes += [Change(None, new.rows[cell]) for cell in unmatched.values()]
+    found = [*differences.of_runs(base.run, new.run)]
+    found += [d for old, cell in pairs for d in differences.of_cells(base.run, old, new.run, cell)]
+    listed = sorted(dict.fromkeys(found), key=lambda difference: difference.kind)
+    return Comparison(base.name, new.name, method, limits, changes, listed, reruns)
+
+
+def _refuse_the_meaningless(base: _Side, new: _Side, pairs: Sequence[Pair], limits: Gate) -> None:
+    if not pairs:
+        first = (f"{side.name} has {side.example()}" for side in (base, new))
+        raise UsageError(
+            f"no cell is in both: {'; '.join(first)}. Sweep both with the same models, engines, "
+            "precisions, batches and threads"
+        )
+    if limits.slower is not None and new.run.header.machine.emulated:
+        raise UsageError("--fail-slower cannot gate times taken under emulation. Drop it")
+
+
+def _times(
+    base: _Side, new: _Side, pairs: Sequence[Pair], method: str
+) -> tuple[dict[Cell, Estimate | None], Reruns | None]:
+    times: dict[Cell, Estimate | None] = {}
+    closed = []
+    for old, cell in pairs:
+        before, after = base.rows[old], new.rows[cell]
+        if before["max_rate_hi"] and after["max_rate_hi"]:
+            times[old] = time_change.of_a_server(before, after, method != "paired")
+        elif before["samples"] and after["samples"]:
+            closed.append((old, cell))
+    count = len(closed)
+    if method == "separate runs" and closed:
+        controls = (differences.is_control(base.run, a, new.run, b) for a, b in closed)
+        both = [Rerun(base.timed(a), new.timed(b), next(controls)) for a, b in closed]
+        reruns = Reruns(both)
+        return times | {old: reruns.change(n) for n, (old, _) in enumerate(closed)}, reruns
+    measure = time_change.in_one_run if method == "paired" else time_change.across_machines
+    return times | {a: measure(base.timed(a), new.timed(b), count) for a, b in closed}, None
+
+
+def _accuracies(
+    base: _Side, new: _Side, pairs: Sequence[Pair]
+) -> tuple[dict[Cell, AccuracyChange], int]:
+    """Of the cells checked on the same data, and how many intervals that makes."""
+    rows = {
+        old: (base.rows[old], new.rows[cell])
+        for old, cell in pairs
+        if base.rows[old]["evaluated"]
+        and new.rows[cell]["evaluated"]
+        and base.run.models[old.subject].evaluation_hash
+        == new.run.models[cell.subject].evaluation_hash
+    }
+    looks = max(sum(not same_outputs(*both) for both in rows.values()), 1)
+    return {old: accuracy_change(*both, looks) for old, both in rows.items()}, looks
+
+
+def _judged(change: Change, limits: Gate, looks: int) -> Change:
+    findings = tuple(_findings(change, limits, looks))
+    was_ok = change.base and change.base["status"] == "ok"
+    verdict = gate.worst([gate.PASS if was_ok else None, *(each.verdict for each in findings)])
+    return replace(change, findings=findings, verdict=verdict)
+
+
+def _findings(change: Change, limits: Gate, looks: int) -> Iterator[Finding]:
+    base, new = change.base, change.new
+    yield from gate.of_status(base, new)
+    if base and new and base["status"] == new["status"] == "ok":
+        if limits.slower is not None:
+            yield from gate.of_time(change.time, base, limits.slower)
+        yield from gate.of_accuracy(change.accuracy, base, new, limits.accuracy, looks)

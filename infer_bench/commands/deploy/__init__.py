@@ -1,0 +1,1 @@
+"""`--deploy`. Start at workflow.py."""

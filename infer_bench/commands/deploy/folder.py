@@ -1,0 +1,160 @@
+"""The files of one deployment."""
+
+import contextlib
+import importlib
+import shutil
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from infer_bench import __version__, engines
+from infer_bench.commands.deploy import own_code, self_test
+from infer_bench.commands.deploy.measured import Measured
+from infer_bench.core.errors import InferBenchError
+from infer_bench.core.serialization import dumps, to_plain
+from infer_bench.data.arrays import LABEL_KEYS
+from infer_bench.data.classes import class_names
+from infer_bench.data.inputs import Inputs
+from infer_bench.workers import user_code
+from infer_bench.workers.worker import OVERRIDES
+
+_HERE = Path(__file__).parent
+
+
+def write(measured: Measured, folder: Path) -> list[str]:
+    """Fills the empty `folder`, and returns what the user should know."""
+    name = engines.named(measured.engine.name).runner
+    if not name:
+        raise InferBenchError(f"{measured.engine.name} has no runner to deploy. Sweep without it")
+    runner, artifact = importlib.import_module(name), measured.artifact
+    for file in artifact.files:
+        _copy(artifact.folder / file, folder / file)
+    _copy(Path(str(runner.__file__)), folder / "engine_runner.py")
+    _copy(_HERE / "run.py", folder / "run.py")
+    code = _own_code(measured)
+    for place, source in code.files.items():
+        _copy(source, folder / "code" / place)
+    deployment = _deployment(measured) | {"self_test": self_test.write(measured, folder)}
+    (folder / "deployment.json").write_text(dumps(deployment, indent=1))
+    details = measured.run.plan.runtimes[measured.cell.runtime].details
+    needed = [*runner.requirements(deployment), f"numpy=={details['numpy']}"]
+    if deployment["preprocess"] or deployment["preprocess_function"]:
+        for module in ("picture_input.py", "normalising.py"):
+            _copy(_HERE.parents[1] / "data" / module, folder / module)
+        needed += [f"{each}=={metadata.version(each)}" for each in ("pillow", "pillow-heif")]
+    pinned = {line.partition("==")[0].lower() for line in needed}
+    needed += [
+        line for line in code.requirements() if line.partition("==")[0].lower() not in pinned
+    ]
+    _write_lines(
+        folder / "requirements.txt", [f"# measured on Python {details['python']}", *needed]
+    )
+    return [*_write_labels(measured, folder), *_cautions(measured, code)]
+
+
+def _deployment(measured: Measured) -> dict[str, Any]:
+    cell, manifest, row = measured.cell, measured.model.manifest, measured.row
+    function = measured.run.header.request.get("preprocess")
+    if function:
+        module, _, name = function.rpartition(":")
+        function = f"{user_code.module_name(module)}:{name}"
+    inputs = [
+        to_plain(spec)
+        | {"call_shape": spec.shape_at(cell.batch), "image_layout": spec.image_layout}
+        for spec in manifest.inputs
+    ]
+    return vars(cell) | {
+        "infer_bench": __version__,
+        "run": measured.run.folder.resolve().name,
+        "machine": row["machine"],
+        "p50_ms": row["p50_ms"],
+        "paced": bool(cell.rate or cell.scenario),
+        "version": row["engine_version"],
+        "lanes": measured.job().lanes,
+        "settings": measured.run.checks[cell.id].costs.settings,
+        "unset_variables": OVERRIDES,
+        "files": [*measured.artifact.files],
+        "inputs": inputs,
+        "outputs": manifest.outputs,
+        "per_item": manifest.per_item,
+        "label_keys": LABEL_KEYS,
+        "preprocess": None if function or not manifest.image_input else manifest.preprocess,
+        "preprocess_function": function,
+    }
+
+
+def _own_code(measured: Measured) -> own_code.Needs:
+    artifact = measured.artifact
+    modules = {
+        m for file in artifact.files for m in own_code.pickled_modules(artifact.folder / file)
+    }
+    code = own_code.needs(modules, [*map(Path, measured.model.manifest.import_paths)])
+    if function := measured.run.header.request.get("preprocess"):
+        module = user_code.module_name(function.rpartition(":")[0])
+        more = own_code.needs([module], [Path(user_code.import_path(function)), measured.workdir])
+        if not more.files and module.partition(".")[0] not in metadata.packages_distributions():
+            raise InferBenchError(
+                f"the sweep's --preprocess {function} is not found. Deploy from the sweep's folder"
+            )
+        code.files |= more.files
+        code.packages |= more.packages
+    return code
+
+
+def _write_labels(measured: Measured, folder: Path) -> list[str]:
+    manifest, listed = measured.model.manifest, measured.run.header.request.get("classes")
+    width = next((output.width for output in manifest.outputs if output.width), None)
+    if not width or manifest.untrained:
+        return []
+    names: list[str] = []
+    with contextlib.suppress(InferBenchError):
+        names = class_names(width, manifest.labels, listed and Path(listed).expanduser())
+    names = names or ([] if listed else _classes_of_the_data(measured, width))
+    if names:
+        _write_lines(folder / "labels.txt", [" ".join(name.split()) for name in names])
+    elif listed:
+        return [f"--classes {listed} cannot be read, so there is no labels.txt"]
+    return []
+
+
+def _classes_of_the_data(measured: Measured, width: int) -> list[str]:
+    """The class folders, as the sweep numbered them, if it saw one for each output."""
+    if not measured.evaluation or "labels" in measured.run.header.request:
+        return []
+    inputs = Inputs(measured.evaluation.folder, measured.model.manifest.inputs)
+    folders: dict[int, set[str]] = {}
+    for name, label in zip(inputs.names(), inputs.labels.tolist(), strict=True):
+        folders.setdefault(label, set()).add(Path(name).parent.name)
+    names = [min(folders[n]) for n in range(width) if len(folders.get(n, ())) == 1]
+    return names if len(set(names) - {""}) == width else []
+
+
+def _cautions(measured: Measured, code: own_code.Needs) -> list[str]:
+    model, request, found = measured.model, measured.run.header.request, []
+    if model.manifest.untrained:
+        found.append("its weights are untrained, so it is good for timing only")
+    if (
+        measured.cell.precision == "int8"
+        and model.calibration
+        and model.calibration.origin != "user"
+    ):
+        found.append(
+            f"its INT8 was calibrated on {model.calibration.origin}. Give --calib or --data"
+        )
+    if code.files:
+        found.append(
+            "your own code is copied to code/ as it is now, without the files that it opens"
+        )
+    if "cpus" in request:
+        found.append(f"it was measured on --cpus {','.join(request['cpus'])}; pin it likewise")
+    return found
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, target)
+
+
+def _write_lines(file: Path, lines: list[str]) -> None:
+    # A stored name must not start a line of its own, which pip would take for an option.
+    file.write_text("".join(line.replace("\n", " ") + "\n" for line in lines), encoding="utf-8")

@@ -1,0 +1,98 @@
+"""A cell of a stored run, and what the cache still holds of it."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from infer_bench import engines
+from infer_bench.analysis.constraints import Row
+from infer_bench.config.request import parse
+from infer_bench.core.cell import Cell, EngineSpec, lanes
+from infer_bench.core.errors import InferBenchError
+from infer_bench.core.manifest import GRAPH_FILE
+from infer_bench.core.records import ModelRecord
+from infer_bench.core.serialization import digest
+from infer_bench.engines.base import Job, Target
+from infer_bench.store.cache import ENGINES, MANIFEST_FILE, MODELS, Artifact, Cache, read_artifact
+from infer_bench.store.run import Run
+
+
+@dataclass(frozen=True)
+class Measured:
+    run: Run
+    row: Row
+    workdir: Path
+    stored: bool = False  # read back from disk, and not made by this command
+
+    @cached_property
+    def cell(self) -> Cell:
+        return next(cell for cell in self.run.plan.cells if cell.id == self.row["cell_id"])
+
+    @property
+    def model(self) -> ModelRecord:
+        return self.run.models[self.cell.subject]
+
+    @cached_property
+    def engine(self) -> EngineSpec:
+        """A label is looked up in the request; any other name spells out its options."""
+        for text in self.run.header.request.get("engine", []):
+            with contextlib.suppress(InferBenchError):  # a rival's plug-in need not be here
+                (spec,) = parse({"engine": [text]}).engines
+                if str(spec) == self.cell.engine:
+                    return spec
+        return parse({"engine": [self.cell.engine]}).engines[0]
+
+    @cached_property
+    def artifact(self) -> Artifact:
+        wanted = self.run.checks[self.cell.id].artifact_hash
+        places = (self.run.folder / ENGINES, self.workdir / ENGINES)
+        if found := next(_artifacts(places, lambda m: digest(m["files"]) == wanted), None):
+            return found
+        raise InferBenchError(
+            f"the artifact that was measured for {self.cell} is not in {places[1]}. "
+            "Give the sweep's --workdir, or sweep again"
+        )
+
+    @cached_property
+    def evaluation(self) -> Artifact | None:
+        wanted = self.model.evaluation_hash
+        return next(_artifacts(self._model_places, lambda m: digest(m["files"]) == wanted), None)
+
+    def references(self) -> Iterator[Artifact]:
+        """Each holds the reference's outputs on the evaluation inputs, in calls of some size."""
+        key = {"model": self.model.hash, "inputs": self.model.evaluation_hash}
+        return _artifacts(self._model_places, lambda m: key.items() <= m["made_from"].items())
+
+    def job(self) -> Job:
+        cell, manifest = self.cell, self.model.manifest
+        known = engines.named(self.engine.name).options
+        options = {key: option.default for key, option in known.items()} | self.engine.options
+        return Job(
+            Target(cell.device, cell.precision, options, self.run.header.machine.cpu_features),
+            manifest,
+            Path(manifest.torch_file or GRAPH_FILE),  # loading goes by its name alone
+            cell.batch,
+            cell.threads,
+            Cache(self.workdir, look_only=True).keepsakes(self.engine.name),
+            lanes=lanes(cell.device, cell.threads, cell.concurrency),
+        )
+
+    @property
+    def _model_places(self) -> tuple[Path, ...]:
+        bundle = self.run.header.request.get("bundle")
+        return (self.workdir / MODELS, *([Path(bundle).expanduser()] if bundle else []))
+
+
+def _artifacts(places: tuple[Path, ...], fits: Callable[[Any], bool]) -> Iterator[Artifact]:
+    """Only what fits is hashed, to see that it is whole."""
+    for file in (file for place in places for file in sorted(place.glob(f"*/{MANIFEST_FILE}"))):
+        try:
+            wanted = fits(json.loads(file.read_bytes()))
+        except (OSError, ValueError, TypeError, KeyError, AttributeError):
+            continue
+        if wanted and (artifact := read_artifact(file.parent)):
+            yield artifact

@@ -1,0 +1,80 @@
+"""`--deploy`: each model's chosen cell, in a folder that runs without infer-bench."""
+
+import os
+import shlex
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from infer_bench.core.errors import StorageError, UsageError
+from infer_bench.reporting.text import paragraph, printable
+
+if TYPE_CHECKING:
+    from infer_bench.analysis.constraints import Row
+    from infer_bench.commands.sweep.results import Result
+
+
+def check_target(folder: Path, *in_use: Path | None) -> None:
+    """Quick, for before a sweep. `in_use` are folders that the sweep will write in."""
+    for other in filter(None, in_use):
+        if other.resolve().is_relative_to(folder.resolve()):
+            raise UsageError(f"--deploy {folder} would hold {other}. Give it a folder of its own")
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise UsageError(f"--deploy {folder}: {nearest} is not a folder. Give a new or empty one")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise UsageError(f"--deploy {folder}: cannot write in {nearest}. Give another folder")
+    if nearest == folder and any(folder.iterdir()):
+        raise UsageError(f"--deploy {folder} has files in it already. Give a new or empty folder")
+
+
+def deploy(results: Sequence["Result"], folder: Path, workdir: Path, stored: bool = False) -> str:
+    """Writes all or nothing, and returns the text to print."""
+    from infer_bench.commands.deploy import folder as files
+    from infer_bench.commands.deploy.measured import Measured
+    from infer_bench.reporting.phrases import cell_name, model_title
+    from infer_bench.store.cache import DRAFT_PREFIX
+
+    check_target(folder)
+    choices = [(result, choice) for result in results for choice in result.choices]
+    lines = [
+        paragraph(f"Not deployed: {model_title(choice.rows[0])}, since no cell was chosen.")
+        for _, choice in choices
+        if not choice.best
+    ]
+    winners = [Measured(result.run, c.best, workdir, stored) for result, c in choices if c.best]
+    if not winners:
+        return printable("\n".join(lines) or "Not deployed: the run has no cells.")
+    names = _names([each.row for each in winners]) if len(choices) > 1 else [""]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=folder) as draft:
+            for measured, name in zip(winners, names, strict=True):
+                cautions, row = files.write(measured, Path(draft, name)), measured.row
+                lines += [
+                    paragraph(f"Deployed {model_title(row)}, {cell_name(row)}. To check it:"),
+                    f"  pip install -r {shlex.quote(str(folder / name / 'requirements.txt'))}",
+                    f"  python {shlex.quote(str(folder / name / 'run.py'))} --self-test",
+                    *(paragraph(text, "  - ") for text in cautions),
+                ]
+            for entry in list(Path(draft).iterdir()):
+                entry.rename(folder / entry.name)
+    except OSError as error:
+        raise StorageError(
+            f"--deploy {folder}: {error}. The run is kept: try again with `report RUN --deploy DIR`"
+        ) from error
+    return printable("\n".join(lines))
+
+
+def _names(rows: Sequence["Row"]) -> list[str]:
+    from infer_bench.store.files import slug
+
+    names: list[str] = []
+    for row in rows:
+        model = Path(row["model"])
+        parts = [model.stem if model.suffix.lower() in (".onnx", ".pt2") else row["model"]]
+        name = slug("-".join([*parts, *(str(row[key]) for key in ("shape", "rate") if row[key])]))
+        options = (f"{name}-{n}" if n > 1 else name for n in range(1, len(rows) + 1))
+        names.append(next(each for each in options if each.lower() not in map(str.lower, names)))
+    return names

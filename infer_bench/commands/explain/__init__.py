@@ -1,0 +1,1 @@
+"""`explain`. Start at workflow.py."""

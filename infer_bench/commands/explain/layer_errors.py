@@ -1,0 +1,119 @@
+"""What is known about where a cell's error comes from. Plain values, which any process can read."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from infer_bench.tasks.drift import IDENTICAL_DB, Drift
+
+# About what a sound first layer gives. The first fall in SNR is taken from here.
+_SOUND_DB = {"fp32": 120, "tf32": 60, "fp16": 60, "bf16": 45, "int8": 35}
+_SHARP_DB = 10
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The drift at one layer's output, with all that came before it."""
+
+    layer: str
+    operator: str
+    snr_db: float
+    channel_snr_db: float  # of the median channel, which one huge channel cannot hide
+
+    @property
+    def worst_db(self) -> float:
+        return min(self.snr_db, self.channel_snr_db)
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """The SNR of the model's outputs when one layer alone is rounded. None: that part is not."""
+
+    layer: str
+    operator: str
+    snr_db: float  # with both parts
+    weights_snr_db: float | None
+    output_snr_db: float | None
+    share: float  # of all layers' noise
+
+
+@dataclass(frozen=True)
+class Ranking:
+    layers: tuple[Sensitivity, ...]
+    items: int
+
+
+@dataclass(frozen=True)
+class Taps:
+    """The outputs added to a graph, and the calls on which to record them."""
+
+    names: tuple[str, ...]
+    batch: int
+    starts: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Item:
+    """An input. Without classes it has no answers, and only its SNR."""
+
+    name: str
+    snr_db: float
+    reference: str | None = None
+    answer: str | None = None
+    label: str | None = None
+    margin: float | None = None  # by which the reference preferred its answer to the cell's
+
+
+@dataclass(frozen=True)
+class LayerErrors:
+    precision: str
+    evaluated: int
+    snr_db: float | None  # of the cell's worst output
+    fault: str | None
+    flipped: int | None  # None: the model has no classes
+    items: tuple[Item, ...]  # those that flipped, the clearest first; else those that drift most
+    stages: tuple[Stage, ...] = ()
+    stages_simulated: bool = False
+    stage_items: int = 0
+    sensitive: tuple[Sensitivity, ...] = ()  # the most sensitive first; always simulated
+    sensitivity_items: int = 0
+    notes: tuple[str, ...] = ()
+
+    @property
+    def falls_db(self) -> list[float]:
+        """For each stage, how far it lies under the worst SNR before it."""
+        falls, worst = [], float(_SOUND_DB[self.precision])
+        for stage in self.stages:
+            now = max(stage.worst_db, 0)  # below 0 dB all is lost already
+            falls.append(max(worst - now, 0))
+            worst = min(worst, now)
+        return falls
+
+    @property
+    def entry(self) -> Stage | None:
+        """Where the drift enters, unless it builds up little by little."""
+        falls = self.falls_db
+        sharpest = max(falls, default=0)
+        return self.stages[falls.index(sharpest)] if sharpest >= _SHARP_DB else None
+
+
+def worst_db(drift: Drift) -> float:
+    """One figure for all outputs. The share of values or rows that do not match counts as noise."""
+    if drift.fault:
+        return -IDENTICAL_DB
+    found = [db for o in drift.outputs for db in (o.snr_db, o.score_snr_db) if db is not None]
+    found += [as_db(1 - o.matched) for o in drift.outputs if o.matched is not None]
+    return min(found, default=IDENTICAL_DB)
+
+
+def as_noise(snr_db: float) -> float:
+    return 10 ** (-snr_db / 10)
+
+
+def as_db(noise: float) -> float:
+    return min(-10 * math.log10(noise), IDENTICAL_DB) if noise > 0 else IDENTICAL_DB
+
+
+def together_db(parts: Sequence[float]) -> float:
+    """Roundings are nearly independent, so their noise adds up."""
+    return as_db(sum(map(as_noise, parts)))

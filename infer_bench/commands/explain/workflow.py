@@ -1,0 +1,190 @@
+"""`explain`: a sweep of two cells, and then their profiles and their errors, layer by layer."""
+
+import math
+import random
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from infer_bench import engines
+from infer_bench.analysis import pairing, summary
+from infer_bench.analysis.intervals import Estimate, across_blocks
+from infer_bench.analysis.status import SNR_FLOOR_DB
+from infer_bench.commands.explain.errors_by_layer import explain_errors
+from infer_bench.commands.explain.kernel_mapping import Node
+from infer_bench.commands.explain.layer_errors import LayerErrors
+from infer_bench.commands.explain.layer_times import LayerTimes, layer_times
+from infer_bench.commands.explain.profiled import Profiled, profile_together
+from infer_bench.commands.sweep import building, planning, results, run_folder
+from infer_bench.commands.sweep.block_scheduler import Timer
+from infer_bench.commands.sweep.context import Context, working_on
+from infer_bench.commands.sweep.planning import Planned
+from infer_bench.commands.sweep.steps import Steps
+from infer_bench.config.request import Request
+from infer_bench.core.cell import Cell
+from infer_bench.core.errors import InferBenchError, StorageError, UsageError
+from infer_bench.core.manifest import GRAPH_FILE
+from infer_bench.core.records import Block, Process
+from infer_bench.engines.kernels import has_profiler
+from infer_bench.measure.built_cell import Entrant
+from infer_bench.measure.fork_server import Nursery, ParentLost
+from infer_bench.measure.schedule import FEWEST_BLOCKS
+from infer_bench.store.files import writing
+from infer_bench.store.run import Run
+
+_MOST_BLOCKS, _BUDGET_S, _PROFILED_BLOCKS = 20, 20.0, 3
+_EXAMPLES = "as in --engine ort,openvino --fp32, or --engine ort --precision fp32,int8"
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    cell: Cell
+    status: str
+    reason: str | None
+    p50_ms: float  # of the plain call
+    overhead: float  # the profiled call's time ÷ the plain call's, in the same rounds
+    errors: LayerErrors | None = None  # for a cell that is not FP32 or that drifts
+    why_no_errors: str | None = None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    model: str
+    cells: tuple[Side, ...]
+    ratio: Estimate  # the second cell's time ÷ the first's, without a profiler
+    time: LayerTimes
+    notes: tuple[str, ...]
+
+
+def explain(request: Request) -> tuple[Explanation, Path]:
+    """Also gives the folder, which is a run of the two cells."""
+    run_folder.check_new(request.out)
+    with working_on(request) as context:
+        planned, notes = planning.plan(context, _usual_precisions(request))
+        _check_pair(planned)
+        run = run_folder.open_run(request, context.machine, "explain")
+        try:
+            entrants = _sweep(context, run, planned, notes)
+            blocks = _profile(context, entrants)
+        except BaseException:
+            if not run.block_seconds:
+                run.discard()
+            raise
+        result = results.read(run)
+        graph = planned[0].subject.exported.folder / GRAPH_FILE
+        nodes = context.task("commands.explain.outline:outline", list[Node], file=graph)
+        # One block's, so that the two profiles are of the same minutes.
+        usual = sorted(blocks, key=lambda b: b[1].profile.call_ms / b[0].profile.call_ms)
+        times = layer_times([each.profile for each in usual[len(usual) // 2]], nodes)
+        rows = {row["cell_id"]: row for row in result.rows}
+        pair = [rows[each.cell.id] for each in planned]
+        sides = tuple(
+            _side(context, planned[n], pair, n, [block[n] for block in blocks]) for n in (0, 1)
+        )
+        cautions = tuple(note for note in result.notes if note not in run.notes)
+        ratio = _ratio(run, *(each.cell for each in planned))
+        return Explanation(planned[0].cell.model, sides, ratio, times, cautions), run.folder
+
+
+def _usual_precisions(request: Request) -> Sequence[str]:
+    """One engine alone is compared with its INT8 self."""
+    axes = (request.engines, request.batches, request.threads, request.devices)
+    return planning.USUAL_PRECISIONS if max(map(len, axes)) == 1 and request.engines else ("fp32",)
+
+
+def _check_pair(planned: Sequence[Planned]) -> None:
+    if len({each.cell.subject for each in planned}) > 1:
+        raise UsageError("explain takes one model at one shape. Give one --model and one --shape")
+    if len(planned) != 2:
+        names = [f"{p.cell.engine} {p.cell.precision}" for p in planned]
+        listed = ", ".join(dict.fromkeys(names[:6])) + (", …" if len(names) > 6 else "")
+        raise UsageError(
+            f"explain takes two cells, and these flags give {len(planned)} ({listed}). "
+            f"Name two, {_EXAMPLES}"
+        )
+    for each in planned:
+        if not has_profiler(engines.named(each.contender.engine.name)):
+            raise UsageError(
+                f"--engine {each.cell.engine} has no profiler that sees the model's layers. "
+                "Use torch, ort, openvino or trt; `sweep` times any engine as a whole"
+            )
+    for each in planned:
+        try:
+            building.check_runnable(each)
+        except (UsageError, StorageError):
+            raise
+        except InferBenchError as error:
+            raise InferBenchError(f"{each.cell} cannot run: {error}") from error
+
+
+def _sweep(context: Context, run: Run, planned: list[Planned], notes: list[str]) -> list[Entrant]:
+    def need_both() -> None:
+        for each in planned:
+            if failure := run.failures.get(each.cell.id):
+                raise InferBenchError(f"{each.cell} cannot run: {failure.reason}")
+
+    steps = Steps(context, run)
+    steps.record_plan(planned, notes)
+    steps.prepare_models(planned)
+    entrants = steps.build(planned)
+    need_both()
+    steps.check(planned, entrants)
+    need_both()
+    fewest, most = (context.request.blocks or n for n in (FEWEST_BLOCKS, _MOST_BLOCKS))
+    Timer(context, run, entrants, steps.fail).time_as_one(fewest, most, _BUDGET_S)
+    results.store(run)
+    need_both()
+    return [entrants[each.cell.id] for each in planned]
+
+
+def _profile(context: Context, entrants: Sequence[Entrant]) -> list[list[Profiled]]:
+    count = min(context.request.blocks or _PROFILED_BLOCKS, _PROFILED_BLOCKS)
+    place, nursery, blocks = context.cache.keepsakes("profiles"), Nursery(), []
+    try:
+        for index in range(count):
+            context.progress.step(f"profiling: block {index + 1} of {count}")
+            with writing(place):
+                scratch = tempfile.TemporaryDirectory(dir=place.resolve())
+            with scratch as folder:
+                shuffler = random.Random(index)
+                blocks.append(profile_together(entrants, nursery, shuffler, Path(folder)))
+    except ParentLost as error:
+        raise InferBenchError("a worker was killed while profiling. Run this again") from error
+    finally:
+        nursery.close()
+    return blocks
+
+
+def _ratio(run: Run, first: Cell, second: Cell) -> Estimate:
+    """Cells of two batch sizes or thread counts are stored apart, though they shared rounds."""
+    both = zip(run.blocks(first.contest), run.blocks(second.contest), strict=True)
+    blocks = [Block("", a.index, [a.parts[0] | b.parts[0]], 0) for a, b in both]
+    return across_blocks(pairing.log_ratios(blocks, second.id, first.id), trim=run.header.trim)
+
+
+def _side(
+    context: Context, planned: Planned, rows: list[summary.Row], index: int, own: list[Profiled]
+) -> Side:
+    row, cell = rows[index], planned.cell
+    name = summary.rival_name(row)
+    for axis, label in (("batch", " batch {}"), ("threads", " threads {}")):
+        name += label.format(row[axis]) if rows[0][axis] != rows[1][axis] else ""
+    parts = [{"profiled": Process(p.turns), "plain": Process(p.plain_turns)} for p in own]
+    logs = pairing.log_ratios([Block("", 0, [part], 0) for part in parts], "profiled", "plain")
+    overhead = math.exp(sorted(logs)[len(logs) // 2])
+    errors, why_not = _errors(context, planned, row)
+    return Side(name, cell, row["status"], row["reason"], row["p50_ms"], overhead, errors, why_not)
+
+
+def _errors(
+    context: Context, planned: Planned, row: summary.Row
+) -> tuple[LayerErrors | None, str | None]:
+    drifts = row["status"] == "wrong" or (row["snr_db"] or math.inf) < SNR_FLOOR_DB["fp32"]
+    if planned.cell.precision == "fp32" and not drifts:
+        return None, None
+    try:
+        return explain_errors(context, planned), None
+    except InferBenchError as error:  # the times are still worth having
+        return None, str(error)

@@ -1,0 +1,1 @@
+"""`ops`. Start at workflow.py."""

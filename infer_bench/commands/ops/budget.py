@@ -1,0 +1,76 @@
+"""The time that `ops` has, and what a case will take of it, going by the cases before."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from infer_bench.commands.ops.planning import PlannedCase
+from infer_bench.core.cell import Cell
+from infer_bench.measure.bench import Costs
+
+_CALLS_A_BLOCK = 6  # after the first: warming up, and two turns
+_DEVICE_CALLS = 10  # an accelerator's twenty more, which copy nothing back
+_PROCESS_S = 0.12  # to start one, and the least that its warm-up and turns take
+_USUAL_SHARE = 0.7  # of the best speed seen so far
+_SLOW_FLOPS = 1e9  # a second, where the probes failed
+_VALUES_A_SECOND = 2e8  # through a file and into an engine's own layout
+
+
+@dataclass(frozen=True)
+class Budget:
+    seconds: float
+    started: float
+    blocks: int  # for which each case must have time
+
+    @property
+    def left_s(self) -> float:
+        return self.seconds - (time.monotonic() - self.started)
+
+
+@dataclass(frozen=True)
+class _Pace:
+    start_s: float = _PROCESS_S
+    flops_a_second: float = 0.0
+
+
+class Forecast:
+    def __init__(self, blocks: int) -> None:
+        self._blocks = blocks
+        self._paces: dict[tuple[str, str, int], _Pace] = {}
+
+    def knows(self, cell: Cell) -> bool:
+        return pace_key(cell) in self._paces
+
+    def learn(self, planned: PlannedCase, costs: Costs, call_s: float) -> float:
+        """From a check. Gives the seconds that a block of that cell will take."""
+        start_s, key = _PROCESS_S + costs.load_s + costs.first_call_ms / 1e3, pace_key(planned.cell)
+        best = self._paces.get(key, _Pace(start_s))
+        speed = max(best.flops_a_second, planned.case.flops / call_s)
+        self._paces[key] = _Pace(min(best.start_s, start_s), speed)
+        return start_s + _calls(planned.cell) * call_s
+
+    def seconds(self, cases: Sequence[PlannedCase]) -> float:
+        block_s = sum(
+            self._pace(each.cell).start_s
+            + each.case.values / _VALUES_A_SECOND
+            + self.call_s(each) * _calls(each.cell)
+            for each in cases
+        )
+        return (self._blocks + 1) * block_s  # the check is about as long as a block
+
+    def call_s(self, planned: PlannedCase) -> float:
+        speed = _USUAL_SHARE * self._pace(planned.cell).flops_a_second
+        return planned.case.flops / (speed or _SLOW_FLOPS)
+
+    def _pace(self, cell: Cell) -> _Pace:
+        """FP32's, until its own is known."""
+        keys = (pace_key(cell), pace_key(replace(cell, precision="fp32")))
+        return next((self._paces[key] for key in keys if key in self._paces), _Pace())
+
+
+def pace_key(cell: Cell) -> tuple[str, str, int]:
+    return cell.runtime, cell.precision, cell.threads
+
+
+def _calls(cell: Cell) -> int:
+    return _CALLS_A_BLOCK + _DEVICE_CALLS * (cell.device != "cpu")

@@ -1,0 +1,1 @@
+"""Each case is one operator as a very small model, written without an exporter."""

@@ -1,0 +1,109 @@
+"""`ops --suite gap`: all that `compare` needs of one machine, to split a gap into its factors."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from infer_bench import engines
+from infer_bench.commands.compare.gap import ENVIRONMENT, MODEL, RUNTIME, SUITE, SWITCH
+from infer_bench.commands.ops.budget import Budget
+from infer_bench.commands.ops.building import Workshop, scratch_folder
+from infer_bench.commands.ops.cases import suites
+from infer_bench.commands.ops.cases.suites import MACHINE, Listed
+from infer_bench.commands.ops.checking import Admission
+from infer_bench.commands.ops.planning import PlannedCase, on_the_host, operator
+from infer_bench.commands.ops.timing import CaseTimer
+from infer_bench.commands.sweep import planning, preflight, results, run_folder
+from infer_bench.commands.sweep.context import Context, working_on
+from infer_bench.commands.sweep.planning import Contender, Planned
+from infer_bench.commands.sweep.steps import Steps, summarised
+from infer_bench.config.request import Request, parse
+from infer_bench.core.cell import EngineSpec
+from infer_bench.core.errors import InferBenchError, UsageError
+from infer_bench.core.records import Operators
+from infer_bench.measure.fork_server import Nursery
+
+_FEWEST_BLOCKS, _MOST_BLOCKS, _USUAL_BUDGET_S = 6, 40, 60.0
+# Those that choose a library's kernels or place its threads. They are named, since runs are shared.
+_STEERING = re.compile(
+    r"(ONEDNN|DNNL)_(MAX_CPU_ISA|CPU_ISA_HINTS)|MKL_(ENABLE_INSTRUCTIONS|CBWR)|ATEN_CPU_CAPABILITY"
+    r"|OPENBLAS_CORETYPE|OMP_(PROC_BIND|PLACES|WAIT_POLICY)|GOMP_CPU_AFFINITY|KMP_AFFINITY"
+)
+
+
+def request_of(asked: Mapping[str, Any]) -> Request:
+    request = parse({"model": [MODEL], "engine": ["torch"], **asked})
+    for name, values in (("engine", request.engines), ("threads", request.threads)):
+        if len(values) > 1:
+            raise UsageError(f"--suite {SUITE} explains one --{name}. Make a run for each")
+    if set(request.devices) - {"cpu"} or set(request.precisions) - {"fp32"}:
+        raise UsageError(f"--suite {SUITE} explains a CPU at FP32. Drop --device and --precision")
+    preflight.check(request)
+    run_folder.check_new(request.out)
+    return replace(request, given=request.given | {"suite": [SUITE]})
+
+
+def collect(request: Request) -> results.Result:
+    """All cells share their rounds, so a machine's drift cancels in every ratio between them."""
+    with working_on(request) as context:
+        budget = Budget(request.budget_s or _USUAL_BUDGET_S, time.monotonic(), _FEWEST_BLOCKS)
+        run = run_folder.open_run(request, context.machine, "ops")
+        with summarised(context, run, resumable=False), scratch_folder(context) as scratch:
+            steps, rivals = Steps(context, run), _rivals(context)
+            models, notes = _models(context, rivals)
+            probes = [PlannedCase(Listed(MACHINE, suites.VECTOR_PROBE), r, 1) for r in rivals]
+            probes.append(on_the_host(suites.SCALAR_PROBE, 1))
+            steps.record_plan([*models, *probes], notes)  # type: ignore[list-item]
+            cases = {p.cell.subject: operator(p.cell, MACHINE, p.case) for p in probes}
+            run.append(Operators(tuple(cases.values())))
+
+            steps.prepare_models(models)
+            built = steps.build(models)
+            with contextlib.closing(Nursery()) as nursery:
+                admission = Admission(context, run, Workshop(context, scratch), nursery, budget)
+                admitted = admission.admit(probes)
+                entrants = steps.check(models, built) | admitted
+                blocks = request.blocks or _FEWEST_BLOCKS, request.blocks or _MOST_BLOCKS
+                with steps.noting_the_board():
+                    timer = CaseTimer(context, run, entrants, steps.fail, nursery)
+                    timer.time_as_one(*blocks, budget.left_s)
+        return results.store(run)
+
+
+def _rivals(context: Context) -> list[Contender]:
+    """The engine as it was asked for; then, if it has a library to switch, the other way."""
+    (asked,) = specs = list(context.request.engines)
+    if switch := engines.named(asked.name).options.get(SWITCH):
+        others = {key: value for key, value in asked.options.items() if key != SWITCH}
+        is_on = asked.options.get(SWITCH, switch.default) == "on"
+        options = others | ({SWITCH: "off"} if is_on else {})
+        specs.append(EngineSpec(asked.name, options, python=asked.python))
+    context.progress.step("looking for the engine")
+    wanted = [(spec, planning.targets(spec, ["cpu"], ["fp32"], context.machine)) for spec in specs]
+    return [_described(each) for each in planning.probe(wanted, context.machine.usable_cores)]
+
+
+def _described(rival: Contender) -> Contender:
+    if not (runtime := rival.probe.runtime):
+        raise InferBenchError(f"{rival.engine} cannot run here: {rival.probe.reason}")
+    steering = {name: value for name, value in os.environ.items() if _STEERING.fullmatch(name)}
+    details = runtime.details | {RUNTIME: rival.engine.name, ENVIRONMENT: steering}
+    return replace(rival, probe=replace(rival.probe, runtime=replace(runtime, details=details)))
+
+
+def _models(context: Context, rivals: list[Contender]) -> tuple[list[Planned], list[str]]:
+    """Of each model and batch, the cell that is to be explained comes first."""
+    request, cores = context.request, context.machine.usable_cores
+    (asked,) = request.threads or (context.machine.default_threads,)
+    planned = [
+        planning.planned_cell(subject, rival, batch, threads)
+        for subject in planning.local_subjects(context)
+        for batch in (request.batches if "batch" in request.given else (1,))
+        for threads in dict.fromkeys((min(asked, cores), 1))
+        for rival in rivals
+    ]
+    return planned, [f"--threads {asked} was cut to {cores}, the usable cores"] * (asked > cores)

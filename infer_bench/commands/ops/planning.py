@@ -1,0 +1,232 @@
+"""From the flags of `ops` to its cells."""
+
+import itertools
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+
+from infer_bench import engines
+from infer_bench.commands.ops import formula
+from infer_bench.commands.ops.cases import host_engine, suites
+from infer_bench.commands.ops.cases.case import ON_THE_HOST, Case, Layers
+from infer_bench.commands.ops.cases.shapes import Conv, Count
+from infer_bench.commands.ops.cases.suites import (
+    ALLREDUCE,
+    MACHINE,
+    TENSOR_CORES,
+    Listed,
+    Selection,
+)
+from infer_bench.commands.sweep import planning
+from infer_bench.commands.sweep.context import Context
+from infer_bench.commands.sweep.planning import Contender
+from infer_bench.config import size_limits
+from infer_bench.core.cell import PRECISIONS, Cell, EngineSpec, device_kind
+from infer_bench.core.errors import UsageError
+from infer_bench.core.manifest import GRAPH_FILE
+from infer_bench.core.records import Operator, Operators
+from infer_bench.engines.base import Target
+from infer_bench.measure.bench import Probe
+from infer_bench.models import recipes
+
+_NEARLY_ALL = 0.98  # of a model's multiply-adds
+
+
+@dataclass(frozen=True)
+class PlannedCase:
+    listed: Listed
+    contender: Contender
+    threads: int
+
+    @property
+    def case(self) -> Case:
+        return self.listed.case
+
+    @property
+    def cell(self) -> Cell:
+        case, target = self.case, self.contender.target
+        where = (str(self.contender.engine), target.device, target.precision)
+        return Cell(case.name, *where, case.shape.batch, self.threads, shape=case.size)
+
+
+def in_torch(contender: Contender) -> bool:
+    return engines.named(contender.engine.name).recipe(contender.target) == recipes.TORCH
+
+
+class Planner:
+    def __init__(self, context: Context, selection: Selection) -> None:
+        self._context, self._selection = context, selection
+        request, machine = context.request, context.machine
+        self._has_models = "model" in request.given
+        asked = request.threads or (machine.default_threads,)
+        self._threads = list(dict.fromkeys(min(count, machine.usable_cores) for count in asked))
+        self._listed: list[Listed] = []
+        self.notes = [
+            f"--threads {count} was cut to {machine.usable_cores}, the usable cores"
+            for count in asked
+            if count > machine.usable_cores
+        ]
+
+    def plan(self) -> list[PlannedCase]:
+        """All but the all-reduces, which no engine runs."""
+        request, selection = self._context.request, self._selection
+        if selection.suites == (ALLREDUCE,):
+            self._list(on_gpu=False)
+            return []
+        every = selection.wants(TENSOR_CORES, self._has_models)
+        rivals = self._contenders(request.precisions or (PRECISIONS if every else ("fp32",)))
+        self._list(on_gpu=any(device_kind(each.target.device) == "cuda" for each in rivals))
+        planned = list(self._machine(rivals))
+        for listed, threads in itertools.product(self._listed, self._threads):
+            if listed.suite != ALLREDUCE:
+                planned += [PlannedCase(listed, r, threads) for r in self._rivals(listed, rivals)]
+        if len(planned) > size_limits.CELLS:
+            raise UsageError(
+                f"that is {len(planned):,} cells; the limit is {size_limits.CELLS:,}. Use --suite"
+            )
+        return list({each.cell.id: each for each in planned}.values())
+
+    @property
+    def allreduces(self) -> list[Case]:
+        return list(dict.fromkeys(each.case for each in self._listed if each.suite == ALLREDUCE))
+
+    def record(self, planned: Sequence[PlannedCase], more: Sequence[Operator]) -> Operators:
+        layers: dict[Case, Counter[str]] = {}
+        for each in self._listed:
+            if each.source and each.layers:
+                layers.setdefault(each.case, Counter())[each.source] += each.layers
+        cases = {
+            each.cell.subject: operator(each.cell, each.listed.suite, each.case) for each in planned
+        }
+        for subject, case in {p.cell.subject: p.case for p in planned if p.case in layers}.items():
+            cases[subject] = replace(cases[subject], layers=dict(layers[case]))
+        devices = {each.cell.device for each in planned if each.contender.probe.runtime}
+        return Operators((*cases.values(), *more), tuple(self._formulas(devices)))
+
+    def _list(self, on_gpu: bool) -> None:
+        request, selection = self._context.request, self._selection
+        batches = request.batches if "batch" in request.given else ()
+        own = selection.listed(self._has_models, on_gpu)
+        self._listed = suites.expanded(own, batches, selection.backward)
+        if self._has_models:
+            self._listed += suites.expanded(
+                [*self._layers(batches or (1,))], (), selection.backward
+            )
+
+    def _layers(self, batches: Sequence[int]) -> Iterator[Listed]:
+        context, kinds = self._context, set(self._selection.suites) - {MACHINE}
+        for subject in planning.local_subjects(context):
+            model, graph = subject.manifest, subject.exported.folder / GRAPH_FILE
+            name = f"{subject.name} ({subject.shape})" if subject.shape else subject.name
+            for batch in [model.fixed_batch] if model.fixed_batch else batches:
+                arguments = {"graph": graph, "model": model, "batch": batch}
+                found = context.task("commands.ops.cases.layers:survey", list[Layers], **arguments)
+                covered = sum(each.case.flops / 2 * each.count for each in found) / batch
+                if not found or covered < _NEARLY_ALL * model.macs:
+                    self.notes.append(
+                        f"{name}: its cases hold {covered / (model.macs or 1):.0%} of its "
+                        "multiply-adds. For its other layers, see `infer-bench explain`"
+                    )
+                source = f"{name}, batch {batch}" if len(batches) > 1 else name
+                for each in (each for each in found if not kinds or each.case.kind in kinds):
+                    yield Listed(each.case.kind, each.case, layers=each.count, source=source)
+
+    def _contenders(self, precisions: Sequence[str]) -> list[Contender]:
+        """FP32 is always among them, since a cell that falls back to it needs that roof."""
+        precisions = list(dict.fromkeys(["fp32", *precisions]))
+        found = planning.contenders(self._context, precisions)
+        floats = {
+            (str(c.engine), c.target.device): c for c in found if c.target.precision == "fp32"
+        }
+        return [
+            # PyTorch cannot quantise a model for CUDA, but it has an integer product there.
+            replace(each, probe=floats[str(each.engine), each.target.device].probe)
+            if has_integer_product(each)
+            else each
+            for each in found
+        ]
+
+    def _rivals(self, listed: Listed, rivals: Sequence[Contender]) -> list[Contender]:
+        case, asked = listed.case, self._context.request.precisions
+        precisions = asked or (PRECISIONS if listed.suite == TENSOR_CORES else ("fp32",))
+        if case.kind == "svm" or case.variant == "fft":
+            precisions = ("fp32",)
+        elif case.needs_torch:
+            precisions = tuple(name for name in precisions if name != "int8")
+        found = [each for each in rivals if each.target.precision in precisions]
+        if case.needs_torch and not any(map(in_torch, found)):
+            self.notes.append(
+                "training passes, convolution algorithms and the SVM run in PyTorch's floats "
+                "alone, and were left out. Add --engine torch, and --precision fp32"
+            )
+        return [each for each in found if in_torch(each) or not case.needs_torch]
+
+    def _machine(self, rivals: Sequence[Contender]) -> Iterator[PlannedCase]:
+        """The roofs, which every run needs, and the rest of the suite if it was asked for."""
+        whole = self._selection.wants(MACHINE, self._has_models)
+        used = {r.target.precision for each in self._listed for r in self._rivals(each, rivals)}
+        used |= {"fp32", *self._context.request.precisions}
+        wanted = [each for each in rivals if each.target.precision in used]
+        floats = [each for each in wanted if each.target.precision == "fp32" and each.probe.runtime]
+        gpus = {
+            r.target.device: r for r in floats[::-1] if in_torch(r) and r.target.device != "cpu"
+        }
+        for threads in self._threads:
+            for rival in wanted:
+                for case in suites.peak_probes(rival.target.device, threads):
+                    yield PlannedCase(Listed(MACHINE, case), rival, threads)
+            yield from (on_the_host(case, threads) for case in suites.memory_probes("cpu", threads))
+            for device, rival in gpus.items():
+                for case in suites.memory_probes(device, threads) + suites.COPIES * whole:
+                    yield PlannedCase(Listed(MACHINE, case), rival, threads)
+        if whole:
+            yield on_the_host(suites.SCALAR_PROBE, 1)
+            yield PlannedCase(Listed(MACHINE, suites.VECTOR_PROBE), self._plain_torch(floats), 1)
+
+    def _plain_torch(self, floats: Sequence[Contender]) -> Contender:
+        """With oneDNN on, whatever --engine says."""
+        spec, machine = EngineSpec("torch"), self._context.machine
+        found = [each for each in floats if each.engine == spec and each.target.device == "cpu"]
+        targets = planning.targets(spec, ["cpu"], ["fp32"], machine)
+        return (found or planning.probe([(spec, targets)], 1))[0]
+
+    def _formulas(self, devices: set[str]) -> Iterator[formula.Formula]:
+        machine = self._context.machine
+        if "cpu" in devices:
+            clock_mhz = formula.cpu_clock_mhz()
+            yield from formula.of_the_cpu(machine.cpu_features, machine.default_threads, clock_mhz)
+        for device in sorted(each for each in devices if device_kind(each) == "cuda"):
+            task = "commands.ops.formula:ask_the_gpu"
+            yield from self._context.task(task, list[formula.Formula], device=device)
+
+
+def operator(cell: Cell, suite: str, case: Case) -> Operator:
+    shape = case.shape
+    return Operator(
+        subject=cell.subject,
+        suite=suite,
+        kind=case.kind,
+        variant=case.variant,
+        flops=case.flops,
+        values=case.values,
+        steps=shape.count if isinstance(shape, Count) and case.kind == "scalar" else None,
+        has_shortcuts=isinstance(shape, Conv)
+        and max(shape.kernel) > 1
+        and case.variant != "im2col",
+    )
+
+
+def has_integer_product(contender: Contender) -> bool:
+    target = contender.target
+    on_gpu = device_kind(target.device) == "cuda"
+    return on_gpu and target.precision == "int8" and in_torch(contender)
+
+
+def on_the_host(case: Case, threads: int) -> PlannedCase:
+    assert case.kind in ON_THE_HOST
+    target = Target("cpu", "fp32", asdict(case))
+    # With a Python named, its workers are started directly: there is no import to save.
+    spec = EngineSpec(host_engine.NAME, label=host_engine.NAME, python=sys.executable)
+    contender = Contender(spec, target, Probe(host_engine.Host().probe(target)))
+    return PlannedCase(Listed(MACHINE, case), contender, threads)

@@ -1,0 +1,1 @@
+"""`--host`: the scripts that run on another machine, and the way to it over SSH."""

@@ -1,0 +1,167 @@
+"""A folder of graphs, inputs, labels and reference outputs, for a machine without PyTorch.
+
+It holds data only. Engines are built on the machine that reads it.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from infer_bench.commands.sweep.model_artifacts import Subject
+from infer_bench.config.request import Request
+from infer_bench.core.errors import Unsupported, UsageError, one_line, unknown_name
+from infer_bench.core.manifest import Manifest
+from infer_bench.core.serialization import dumps, from_plain
+from infer_bench.data.spec import CALIBRATION, EVALUATION, Prepared
+from infer_bench.models import recipes
+from infer_bench.store.cache import DRAFT_PREFIX, MANIFEST_FILE, Artifact, read_artifact
+from infer_bench.store.files import replace_file, slug, writing
+
+INDEX_FILE = "bundle.json"
+FORMAT = 1
+_MODEL = "model"
+
+
+@dataclass(frozen=True)
+class _Entry:
+    name: str
+    weights: str | None
+    shape: str | None
+    manifest: Manifest
+    reference: str  # what made the reference outputs
+    data: dict[str, Prepared]
+    folders: dict[str, str]  # by role: the model, a recipe, a part of the data, or a reference
+
+
+def check_target(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"--bundle {folder} exists already. Give a new folder, or remove that one")
+
+
+def write(
+    folder: Path, subjects: Sequence[Subject], wanted: Sequence[str], batches: Sequence[int]
+) -> None:
+    """`wanted` are recipes. The folder appears whole or not at all."""
+    draft = folder.absolute().with_name(DRAFT_PREFIX + folder.absolute().name)
+    try:
+        with writing(folder):
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir(parents=True)
+            entries = [_pack(subject, wanted, batches, draft) for subject in subjects]
+            replace_file(draft / INDEX_FILE, dumps({"format": FORMAT, "models": entries}, indent=1))
+            draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def read(request: Request) -> list[Subject]:
+    folder = request.bundle
+    assert folder
+    if not (folder / INDEX_FILE).is_file():
+        raise UsageError(f"--bundle {folder} is not a bundle. Make one with: export --bundle DIR")
+    for parent, folders, files in os.walk(folder):
+        if links := [name for name in folders + files if Path(parent, name).is_symlink()]:
+            raise UsageError(f"--bundle {folder}: {links[0]} is a link, and is not followed")
+    try:
+        index = json.loads((folder / INDEX_FILE).read_bytes())
+        if index["format"] > FORMAT:
+            raise UsageError(f"--bundle {folder} is from a later infer-bench. Upgrade to read it")
+        entries = from_plain(list[_Entry], index["models"])
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise UsageError(
+            f"{folder / INDEX_FILE} is damaged ({one_line(error)}). Copy it again"
+        ) from error
+    if not entries:
+        raise UsageError(f"--bundle {folder} holds no model. Export it again")
+    names = list(dict.fromkeys(entry.name for entry in entries))
+    wanted = [source.name for source in request.models] if "model" in request.given else names
+    for name in set(wanted) - set(names):
+        raise unknown_name("model in the bundle", name, names)
+    return [_Bundled(folder, entry) for name in wanted for entry in entries if entry.name == name]
+
+
+def _pack(subject: Subject, wanted: Sequence[str], batches: Sequence[int], draft: Path) -> _Entry:
+    manifest = subject.manifest
+    artifacts = {_MODEL: subject.exported, EVALUATION: subject.inputs(EVALUATION)}
+    artifacts |= {recipe: subject.source(recipe)[0] for recipe in wanted}
+    if manifest.stored_precision == "fp32" and set(wanted) & set(recipes.INT8):
+        artifacts[CALIBRATION] = subject.inputs(CALIBRATION)
+    for batch in {subject.reference_batch(manifest.fixed_batch or each) for each in batches}:
+        artifacts[f"reference-{batch}"] = subject.reference(batch)
+    for artifact in artifacts.values():
+        _copy(artifact, draft / artifact.folder.name, leave_out=manifest.torch_file)
+    return _Entry(
+        subject.name,
+        subject.weights,
+        subject.shape,
+        replace(manifest, torch_file=None, import_paths=()),
+        subject.reference_name,
+        {part: subject.prepared(part) for part in (EVALUATION, CALIBRATION) if part in artifacts},
+        {role: artifact.folder.name for role, artifact in artifacts.items()},
+    )
+
+
+def _copy(artifact: Artifact, target: Path, leave_out: str | None) -> None:
+    if target.exists():  # models of one input size share their inputs
+        return
+    target.mkdir()
+    files = {name: hashed for name, hashed in artifact.files.items() if name != leave_out}
+    for name in files:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(artifact.folder / name, target / name)
+    manifest = json.loads((artifact.folder / MANIFEST_FILE).read_bytes())
+    (target / MANIFEST_FILE).write_text(dumps(manifest | {"files": files}, indent=1))
+
+
+class _Bundled(Subject):
+    def __init__(self, folder: Path, entry: _Entry) -> None:
+        super().__init__(entry.name, entry.weights, entry.shape)
+        self._folder, self._entry = folder, entry
+        self._opened: dict[str, Artifact] = {}
+
+    @property
+    def exported(self) -> Artifact:
+        return self._open(_MODEL, "")
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        # A PyTorch file is code, so none is ever taken from a bundle, whatever its index says.
+        return replace(self._entry.manifest, torch_file=None, import_paths=())
+
+    @property
+    def reference_name(self) -> str:
+        return self._entry.reference
+
+    def inputs(self, part: str) -> Artifact:
+        return self._open(part, "--precision int8")
+
+    def prepared(self, part: str) -> Prepared:
+        self.inputs(part)
+        if part not in self._entry.data:
+            raise self._damaged(INDEX_FILE)
+        return self._entry.data[part]
+
+    def converted(self, recipe: str) -> Artifact:
+        return self._open(recipe, f"--precision {recipe.partition('-')[0]} and no --engine")
+
+    def reference(self, batch: int) -> Artifact:
+        return self._open(f"reference-{batch}", f"--batch {batch}")
+
+    def _open(self, role: str, fix: str) -> Artifact:
+        if role not in self._entry.folders:
+            raise Unsupported(f"the bundle has no {role} part. Export it again, with {fix}")
+        name = self._entry.folders[role]
+        if name not in self._opened:
+            inside = Path(name).name == name and name != ".."
+            artifact = read_artifact(self._folder / name) if inside else None
+            if not artifact:
+                raise self._damaged(name)
+            self._opened[name] = artifact
+        return self._opened[name]
+
+    def _damaged(self, name: str) -> UsageError:
+        return UsageError(f"--bundle {self._folder}: {slug(name)} is damaged. Copy it again")

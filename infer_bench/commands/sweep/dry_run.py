@@ -1,0 +1,144 @@
+"""What a sweep would build and measure, and a rough idea of its time and disk."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from infer_bench.commands.sweep import building, planning
+from infer_bench.commands.sweep.context import Context, working_on
+from infer_bench.commands.sweep.model_artifacts import Subject
+from infer_bench.commands.sweep.planning import Planned
+from infer_bench.config.catalogue import CATALOGUE
+from infer_bench.config.request import Request
+from infer_bench.core.cell import Cell
+from infer_bench.core.errors import NotBuilt, Unsupported
+from infer_bench.data.folders import kind_of, walk
+from infer_bench.data.spec import CALIBRATION, EVALUATION
+from infer_bench.measure import schedule
+from infer_bench.measure.timing import REWARM_S
+from infer_bench.models import recipes
+
+# Round figures from a 2-core x86 server, good to a factor of two or three.
+_MACS_A_CORE_S = 2e10
+_MACS_A_PARAMETER = 150
+_START_S, _EXPORT_S, _EXPORT_S_A_MB, _BUILD_S_A_MB, _PREPROCESS_S = 1.2, 15, 0.15, 0.04, 0.005
+_BYTES = {"fp16": 0.5, "int8": 0.25}  # of the FP32 graph's
+
+
+@dataclass(frozen=True)
+class Step:
+    what: str
+    seconds: float
+    disk_mb: float
+
+
+@dataclass(frozen=True)
+class Forecast:
+    cells: list[tuple[Cell, str]]  # each with `ready`, `to build`, or why it cannot run
+    steps: list[Step]
+    measuring_s: float
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class _Size:
+    graph_mb: float
+    item_s: float
+    item_mb: float
+    items: int
+
+
+def forecast(request: Request) -> Forecast:
+    with working_on(request, look_only=True) as context:
+        planned, notes = planning.plan(context, planning.USUAL_PRECISIONS)
+        sizes = {s: _size(context, s) for s in dict.fromkeys(each.subject for each in planned)}
+        cells, measuring_s = [], 0.0
+        steps: dict[tuple[Subject, str], Step] = {}
+        for each in planned:
+            try:
+                missing = _missing_steps(context, each, sizes[each.subject])
+            except Unsupported as error:
+                cells.append((each.cell, f"unsupported: {error}"))
+                continue
+            cells.append((each.cell, "to build" if missing else "ready"))
+            steps |= {(each.subject, step.what): step for step in missing}
+            measuring_s += _measuring_s(each.cell, sizes[each.subject], request.blocks)
+    if not request.blocks:
+        measuring_s = max(measuring_s, request.budget_s or schedule.usual_budget_s(len(cells)))
+    runnable = sum(not state.startswith("unsupported") for _, state in cells)
+    measuring_s += runnable * (request.traffic.duration_s or 0)
+    if request.traffic.server or request.pipeline:
+        notes.append("The time leaves out --scenario server's trials, and --pipeline.")
+    return Forecast(cells, list(steps.values()), measuring_s, notes)
+
+
+def _missing_steps(context: Context, planned: Planned, size: _Size) -> list[Step]:
+    cell, subject, recipe = planned.cell, planned.subject, building.recipe_of(planned)
+    _is_there(partial(building.check_runnable, planned))
+    if recipe == recipes.TORCH and cell.model.lower().endswith(".onnx"):
+        raise Unsupported("PyTorch cannot run an ONNX file")
+    mb, small_mb = size.graph_mb, size.graph_mb * _BYTES.get(cell.precision, 1)
+    build_s = _START_S + mb * _BUILD_S_A_MB
+    calibrating_s = 64 * size.item_s * 4 if cell.precision == "int8" else 0
+    wanted: list[tuple[Callable[[], object], str, float, float]] = [
+        (lambda: subject.exported, "export", _EXPORT_S + mb * _EXPORT_S_A_MB, 2 * mb),
+        (
+            lambda: subject.reference(subject.reference_batch(cell.batch)),
+            "inputs and reference outputs",
+            size.items * (_PREPROCESS_S + size.item_s),
+            size.items * size.item_mb,
+        ),
+    ]
+    if cell.precision == "int8":
+        wanted += [
+            (lambda: subject.inputs(CALIBRATION), "calibration inputs", 1, 64 * size.item_mb)
+        ]
+    if recipe not in (recipes.TORCH, recipes.FP32):
+        wanted += [(lambda: subject.source(recipe), recipe, build_s + calibrating_s, small_mb)]
+    artifact = f"{cell.engine} {cell.precision}"
+    wanted += [(lambda: building.build(context, planned), artifact, build_s, small_mb)]
+    return [
+        Step(f"{cell.model}: {what}", *cost) for get, what, *cost in wanted if not _is_there(get)
+    ]
+
+
+def _is_there(get: Callable[[], object]) -> bool:
+    try:
+        get()
+    except NotBuilt:
+        return False
+    return True
+
+
+def _size(context: Context, subject: Subject) -> _Size:
+    entry, file = CATALOGUE.get(subject.name), Path(subject.name)
+    parameters = (
+        entry.parameters_m * 1e6 if entry else file.stat().st_size / 4 if file.is_file() else 2e7
+    )
+    macs, item_bytes = parameters * _MACS_A_PARAMETER, 3 * 224 * 224
+    if _is_there(lambda: subject.manifest):
+        manifest = subject.manifest
+        parameters, macs = manifest.parameters, manifest.macs
+        item_bytes = sum(math.prod(s.shape) * (1 if s.image_layout else 4) for s in manifest.inputs)
+    elif entry:
+        macs, item_bytes = entry.gmacs * 1e9, math.prod(map(int, entry.input.split("x")))
+    item_s = 1e-4 + macs / (_MACS_A_CORE_S * context.machine.default_threads)
+    return _Size(parameters * 4 / 1e6, item_s, item_bytes / 1e6, _items(context, subject))
+
+
+def _items(context: Context, subject: Subject) -> int:
+    if _is_there(lambda: subject.inputs(EVALUATION)):
+        return subject.prepared(EVALUATION).count
+    data = context.request.data.data
+    if data and data.is_dir():
+        return 10_000 if kind_of(data) == "mnist" else sum(1 for _ in walk(data))
+    return 1000 if data else 48
+
+
+def _measuring_s(cell: Cell, size: _Size, blocks: int | None) -> float:
+    call_s = size.item_s * cell.batch
+    turn_s = max(call_s, REWARM_S) + max(call_s, schedule.TURN_S)
+    block_s = _START_S / 4 + 3 * call_s + schedule.rounds_for([call_s]) * turn_s
+    return _START_S + size.items * size.item_s + (blocks or schedule.FEWEST_BLOCKS) * block_s

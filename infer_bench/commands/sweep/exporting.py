@@ -1,0 +1,88 @@
+"""From what `--model` names to its exported artifact in the cache."""
+
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from infer_bench.commands.sweep.context import Context
+from infer_bench.config.source import Shapes, Source, Survey
+from infer_bench.core.errors import one_line
+from infer_bench.core.manifest import Manifest
+from infer_bench.data.folders import kind_of, mnist_files
+from infer_bench.store.cache import MODELS, Artifact
+from infer_bench.store.files import file_hash
+from infer_bench.workers.worker import WorkerFailure
+
+_REVISION = 1  # of what this package makes from the same model
+_HUB_PATIENCE_S = 15
+
+
+@cache
+def tool_versions(*packages: str) -> dict[str, Any]:
+    found = {name: metadata.version(name) for name in packages or ("onnx", "onnxruntime")}
+    return found | {"revision": _REVISION}
+
+
+def export(
+    context: Context, source: Source, shapes: Shapes, survey: Survey | None, name: str
+) -> Artifact:
+    def cached(made_from: dict[str, Any], task: str, /, **arguments: Any) -> Artifact:
+        def make(folder: Path) -> Manifest:
+            context.progress.step(f"exporting {source.name}")
+            return context.task(task, Manifest, shapes=shapes, folder=folder, **arguments)
+
+        return context.cache.get(MODELS, name, made_from, make)
+
+    if survey:
+        hints = survey.hints  # whole: a file of one sample has no axis that counts samples
+        key = {"file": survey.hash, "shapes": shapes, "data": hints, "tools": tool_versions()}
+        file = Path(source.target)
+        return cached(
+            key, "models.onnx_file:import_file", file=file, name=source.name, hints=survey.hints
+        )
+
+    tools = tool_versions("torch", "timm", "torchvision", "onnxscript")
+    key = {"model": f"{source.kind}:{source.target}", "shapes": shapes, "tools": tools}
+    pretrained = mnist = None
+    if source.kind == "pt2":
+        key["model"] = file_hash(Path(source.target))
+    elif source.is_code:
+        context.progress.step(f"loading {source.name}")
+        key["model"] = context.task("models.export:fingerprint", str, source=source, shapes=shapes)
+    elif source.weights:
+        key |= {"weights": file_hash(source.weights), "name": source.name}
+    elif source.target == "lenet5":
+        mnist, key["weights"] = _training_digits(context)
+    elif source.kind != "own":
+        key["weights"] = "pretrained"
+        # An untrained export never stands in for weights that have since come within reach.
+        if not context.cache.find(MODELS, name, key) and not (
+            pretrained := _fetch(context, source)
+        ):
+            key["weights"] = "untrained"
+    return cached(key, "models.export:export", source=source, pretrained=pretrained, mnist=mnist)
+
+
+def _training_digits(context: Context) -> tuple[Path | None, Any]:
+    data = context.request.data.data
+    files = mnist_files(data, "train") if data and kind_of(data) == "mnist" else None
+    # With no test part, the training part is evaluated, and so must not be learnt.
+    if data and files and mnist_files(data, "t10k"):
+        return data, [file_hash(file) for file in files]
+    return None, "shipped digits"
+
+
+def _fetch(context: Context, source: Source) -> Path | None:
+    if context.cache.look_only:
+        return None
+    context.progress.step(f"fetching the weights of {source.name}")
+    address = context.task("models.hub:locate", Any, source=source)
+    try:
+        if context.task("models.hub:reachable", bool, _HUB_PATIENCE_S, address=address):
+            return context.task("models.hub:download", Path, address=address)
+        reason = "none are published"
+    except WorkerFailure as error:
+        reason = one_line(error, 80)
+    context.progress.say(f"{source.name}: no pretrained weights ({reason}); going on untrained")
+    return None

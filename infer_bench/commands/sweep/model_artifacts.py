@@ -1,0 +1,219 @@
+"""One model at one shape, and everything that is made from it on demand."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from infer_bench.commands.sweep import exporting
+from infer_bench.commands.sweep.context import Context
+from infer_bench.config.source import Shapes, Source, Survey
+from infer_bench.core.errors import InferBenchError, NotBuilt, Unsupported, UsageError
+from infer_bench.core.manifest import GRAPH_FILE, Manifest, Preprocess
+from infer_bench.core.serialization import digest, from_plain
+from infer_bench.data.spec import CALIBRATION, EVALUATION, FINGERPRINTS_FILE, Prepared
+from infer_bench.models import recipes
+from infer_bench.store.cache import MODELS, Artifact
+
+_FEW_FOR_CALIBRATION = 20
+
+
+class Subject(ABC):
+    def __init__(self, name: str, weights: str | None, shape: str | None) -> None:
+        self.name, self.weights, self.shape = name, weights, shape
+        self.short_name = Path(name).stem if name.lower().endswith((".onnx", ".pt2")) else name
+
+    @property
+    @abstractmethod
+    def exported(self) -> Artifact: ...
+
+    @property
+    @abstractmethod
+    def manifest(self) -> Manifest: ...
+
+    @abstractmethod
+    def inputs(self, part: str) -> Artifact: ...
+
+    @abstractmethod
+    def converted(self, recipe: str) -> Artifact: ...
+
+    @abstractmethod
+    def reference(self, batch: int) -> Artifact:
+        """Outputs on the evaluation inputs, in calls of `batch`."""
+
+    @property
+    def hash(self) -> str:
+        files = self.exported.files
+        return digest({name: files[name] for name in files if name.startswith(GRAPH_FILE)})
+
+    @property
+    def reference_name(self) -> str:
+        in_torch = self.exported.details["torch_file"]
+        return "torch fp32" if in_torch else "ort unoptimised"
+
+    def reference_batch(self, batch: int) -> int:
+        """One item at a time where possible, so that the check also catches samples that mix."""
+        singly = self.manifest.per_item and not self.manifest.batch_alters_outputs
+        return (self.manifest.fixed_batch or 1) if singly else batch
+
+    def prepared(self, part: str) -> Prepared:
+        return from_plain(Prepared, self.inputs(part).details)
+
+    def source(self, recipe: str) -> tuple[Artifact, Path]:
+        """The artifact and the file that an engine builds from."""
+        if recipe == recipes.TORCH:
+            if not self.manifest.torch_file:
+                raise Unsupported("only its ONNX graph is here, and PyTorch cannot run that")
+            return self.exported, self.exported.folder / self.manifest.torch_file
+        # A graph that is FP16 or INT8 already is never converted again.
+        as_it_is = recipe == recipes.FP32 or self.manifest.stored_precision != "fp32"
+        artifact = self.exported if as_it_is else self.converted(recipe)
+        return artifact, artifact.folder / GRAPH_FILE
+
+    def calibration_notes(self) -> list[str]:
+        calibration = self.prepared(CALIBRATION)
+        found = list(calibration.notes)
+        if calibration.origin != "user":
+            use = "is good for timing only" if calibration.synthetic else "is not fit to ship"
+            found.append(f"INT8 calibrated on {calibration.origin} {use}. Give --calib or --data")
+        elif calibration.count < _FEW_FOR_CALIBRATION:
+            found.append(
+                f"only {calibration.count} items calibrate INT8, so its ranges may be too narrow. "
+                "Give more, with --calib"
+            )
+        return found
+
+    def seen_twice(self) -> int:
+        """How many of the evaluated items are in the calibration data too."""
+        seen = (self.inputs(part).folder / FINGERPRINTS_FILE for part in (EVALUATION, CALIBRATION))
+        return int(np.isin(*map(np.load, seen)).sum())
+
+    def notes(self, calibrated: bool) -> list[str]:
+        evaluation = self.prepared(EVALUATION)
+        found = [*self.manifest.notes, *evaluation.notes]
+        if self.manifest.untrained:
+            found.append(
+                "untrained weights: its times hold, its drift is only a guide. See --weights"
+            )
+        if evaluation.origin != "user":
+            found.append(
+                f"checked on {evaluation.origin} only. For accuracy on your task, give --data"
+            )
+        if calibrated:
+            found += self.calibration_notes()
+            if shared := self.seen_twice():
+                found.append(
+                    f"{shared} of the evaluated items are in the calibration data too, which "
+                    "flatters INT8. Give --calib other items"
+                )
+        return [f"{self.name}: {note}" for note in dict.fromkeys(found)]
+
+
+class LocalSubject(Subject):
+    """Made on this machine, through the cache."""
+
+    def __init__(
+        self, context: Context, source: Source, shapes: Shapes, survey: Survey | None
+    ) -> None:
+        text = ",".join(
+            f"{k}={'x'.join(map(str, v))}".lstrip("=") for k, v in sorted(shapes.items())
+        )
+        super().__init__(source.name, str(source.weights or "") or None, text or None)
+        self._context, self._source, self._shapes, self._survey = context, source, shapes, survey
+        self._made: dict[object, Artifact | Exception] = {}
+
+    @property
+    def exported(self) -> Artifact:
+        arguments = (self._context, self._source, self._shapes, self._survey, self.short_name)
+        return self._once("model", lambda: exporting.export(*arguments))
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        manifest: Manifest = from_plain(Manifest, self.exported.details)
+        request, image = self._context.request, manifest.image_input
+        if not image or not manifest.preprocess:
+            return manifest
+        preprocess = _overridden(manifest.preprocess, request.preprocess)
+        colour = image.shape[0 if image.image_layout == "chw" else 2] == 3
+        if not colour and 3 in (len(preprocess.mean), len(preprocess.std)):
+            raise UsageError(f"{self.name} takes grey pictures, so --mean and --std take one value")
+        notes = manifest.notes
+        if (manifest.preprocess_assumed or request.preprocess) and not request.data.preprocess:
+            verb = "used" if request.preprocess else "assumed"
+            notes += (f"preprocessing {verb}: {preprocess}. See --resize, --mean and --std",)
+        return replace(manifest, preprocess=preprocess, notes=notes)
+
+    def inputs(self, part: str) -> Artifact:
+        def prepare() -> Artifact:
+            context, model = self._context, self.manifest
+            context.progress.step(f"reading the {part} data of {self.name}")
+            cache, spec = context.cache, context.request.data
+            arguments = {"workdir": cache.workdir, "look_only": cache.look_only, "spec": spec}
+            return context.task(
+                "data.prepare:prepare", Artifact, model=model, part=part, **arguments
+            )
+
+        return self._once(part, prepare)
+
+    def converted(self, recipe: str) -> Artifact:
+        calibration = self.inputs(CALIBRATION) if recipe in recipes.INT8 else None
+        return self._derive(
+            recipe,
+            {"recipe": recipe, "calibration": calibration and calibration.hash},
+            "quantize.convert:convert",
+            graph=self.exported.folder / GRAPH_FILE,
+            recipe=recipe,
+            calibration=calibration and calibration.folder,
+        )
+
+    def reference(self, batch: int) -> Artifact:
+        inputs = self.inputs(EVALUATION)
+        return self._derive(
+            "reference",
+            {"inputs": inputs.hash, "batch": batch, "by": self.reference_name},
+            "models.reference:record",
+            exported=self.exported.folder,
+            inputs=inputs.folder,
+            batch=batch,
+            threads=self._context.machine.default_threads,
+        )
+
+    def _derive(
+        self, what: str, settings: dict[str, Any], task: str, /, **arguments: Any
+    ) -> Artifact:
+        context, name = self._context, f"{self.short_name}-{what}"
+        made_from = {"model": self.hash, **settings, "tools": exporting.tool_versions()}
+
+        def make(folder: Path) -> None:
+            context.progress.step(f"making {name}")
+            context.task(task, None, model=self.manifest, folder=folder, **arguments)
+
+        return self._once(
+            digest(made_from), lambda: context.cache.get(MODELS, name, made_from, make)
+        )
+
+    def _once(self, key: object, make: Callable[[], Artifact]) -> Artifact:
+        """A failure is remembered too, so that each cell does not try again."""
+        if key not in self._made:
+            try:
+                self._made[key] = make()
+            except UsageError as error:
+                named = self.name in str(error) or str(error).startswith("--")
+                self._made[key] = error if named else UsageError(f"{self.name}: {error}")
+            except (InferBenchError, NotBuilt) as error:
+                self._made[key] = error
+        result = self._made[key]
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+
+def _overridden(own: Preprocess, flags: dict[str, Any]) -> Preprocess:
+    """A mean or deviation meant for another pixel range is not carried over."""
+    if flags.get("scale", own.scale) != own.scale:
+        own = replace(own, mean=(0.0,), std=(1.0,))
+    return replace(own, **flags)

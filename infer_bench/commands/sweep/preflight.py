@@ -1,0 +1,68 @@
+"""The checks on a request's files that need no worker, and so answer at once."""
+
+import math
+import shutil
+from collections.abc import Sized
+from pathlib import Path
+
+from infer_bench.commands.deploy import workflow
+from infer_bench.config import size_limits
+from infer_bench.config.flags import DATA_FLAGS, PREPROCESS_FLAGS
+from infer_bench.config.request import Request
+from infer_bench.core.errors import UsageError
+from infer_bench.data.folders import kind_of
+from infer_bench.system import cpus
+
+
+def check(request: Request, reads_bundle: bool = True) -> None:
+    _check_count(request)
+    if request.goal.max_metric_drop is not None and not request.metric:
+        raise UsageError("--max-metric-drop limits your own --metric, so give that too")
+    if request.deploy:
+        workflow.check_target(request.deploy, request.out, request.workdir)
+    if not request.host:
+        cpus.resolve(request.cpus)
+    for engine in request.engines:
+        if engine.python and not shutil.which(engine.python):
+            raise UsageError(
+                f"--engine {engine.name}:python={engine.python}: no such program. "
+                "Give the Python of the other environment, such as other/bin/python"
+            )
+    if request.workdir.exists() and not request.workdir.is_dir():
+        raise UsageError(f"--workdir {request.workdir} is a file. Give a folder")
+    if request.bundle and reads_bundle:
+        for flag in ("weights", "shape", *DATA_FLAGS, *PREPROCESS_FLAGS):
+            if flag in request.given:
+                raise UsageError(f"--{flag} was settled when the bundle was made. Drop it here")
+        return
+    for source in request.models:
+        if source.kind in ("onnx", "pt2"):
+            _check_file("--model", Path(source.target))
+        _check_file("--weights", source.weights)
+    for flag, path in (("--data", request.data.data), ("--calib", request.data.calib)):
+        if path:
+            kind_of(path, flag)
+    if request.pipeline and not (request.data.data and kind_of(request.data.data) == "images"):
+        raise UsageError(
+            "--pipeline times the way from image files. Give a folder of them as --data"
+        )
+    _check_file("--labels", request.data.labels)
+    _check_file("--classes", request.data.classes)
+
+
+def _check_file(flag: str, file: Path | None) -> None:
+    if file and not file.is_file():
+        fault = "is not a file" if file.exists() else "does not exist"
+        raise UsageError(f"{flag} {file} {fault}. Check the path")
+
+
+def _check_count(request: Request) -> None:
+    axes: tuple[Sized, ...] = (request.models, request.batches, request.threads, request.devices)
+    axes += (request.concurrencies, request.traffic.rates)
+    count = math.prod(len(axis) or 1 for axis in axes)
+    count *= (len(request.engines) or 3) * (len(request.precisions) or 2)
+    count *= max(map(len, request.shapes.values()), default=1)
+    if count > size_limits.CELLS:
+        raise UsageError(
+            f"that is {count:,} cells; the limit is {size_limits.CELLS:,}. Split the sweep"
+        )

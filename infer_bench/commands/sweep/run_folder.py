@@ -1,0 +1,128 @@
+"""Starting a run, or going on with one only if nothing that it rests on has changed."""
+
+import contextlib
+from datetime import datetime
+from pathlib import Path
+
+from infer_bench.config.flags import HOST_FLAGS
+from infer_bench.config.request import Given, Request, normalise, parse
+from infer_bench.core.errors import UsageError
+from infer_bench.core.records import ModelRecord, Plan
+from infer_bench.store.files import writing
+from infer_bench.store.run import HEADER_FILE, Run
+from infer_bench.system.machine import Machine
+
+# Where things are, and how patient to be, is for each invocation to say.
+_NOT_STORED = ("out", "resume", "workdir", "deploy", *HOST_FLAGS)
+# Data may have moved; its hash says whether it is the same.
+_MAY_DIFFER = ("timeout", "data", "calib", "labels", "classes", "bundle", *_NOT_STORED)
+
+
+def resolve(given: Given, command: str = "sweep") -> Request:
+    """The request, which for `--resume` is the stored one."""
+    request = parse(given)
+    out = request.out
+    if not out or not _has_files(out):
+        if request.resume and not set(given) - set(_NOT_STORED):
+            raise UsageError(f"--out {out} holds no run to resume. Start it again, with its flags")
+        return request
+    if not (out / HEADER_FILE).exists():
+        raise UsageError(
+            f"--out {out} exists, and is neither a run nor an empty folder. Give another"
+        )
+    if not request.resume:
+        raise UsageError(f"--out {out} holds a run already. Give another folder, or add --resume")
+    header = Run(out).header
+    if header.command != command:
+        raise UsageError(f"--resume: `{header.command}` made the run in {out}. Go on with that")
+    stored = normalise(header.request)
+    stored = {flag: value for flag, value in stored.items() if flag not in _NOT_STORED}
+    before = parse(stored)
+    for flag in set(given) - set(_MAY_DIFFER):
+        if parse(stored | {flag: given[flag]}) != before:
+            was = f"had --{flag} {_show(stored[flag])}" if flag in stored else f"had no --{flag}"
+            raise UsageError(f"--resume: the run in {out} {was}. Keep to that, or start a new run")
+    for flag in _flags_with_code(before):
+        if flag not in given:
+            raise UsageError(
+                f"--resume: the run in {out} names code, which is never taken from a stored run. "
+                f"If you trust it, add: --{flag} {_show(stored[flag])}"
+            )
+    return parse(stored | given)
+
+
+def check_new(out: Path | None) -> None:
+    """For a command that cannot resume."""
+    if out and _has_files(out):
+        raise UsageError(f"--out {out} exists, and is not an empty folder. Give another")
+
+
+def open_run(request: Request, machine: Machine, command: str = "sweep") -> Run:
+    if request.out and (request.out / HEADER_FILE).exists():
+        if not request.resume:  # another command took the folder while this one waited
+            raise UsageError(f"--out {request.out} holds a run already. Give another folder")
+        run = Run(request.out)
+        was = run.header.machine
+        if was.identity != machine.identity:
+            raise _changed(run, f"machine (it was {was.host}, {was.name})")
+        return run
+    stored = {flag: value for flag, value in request.given.items() if flag not in _NOT_STORED}
+    folder = request.out or new_folder(request.workdir / "runs")
+    return Run.create(folder, stored, machine, command)
+
+
+def record_plan(run: Run, plan: Plan) -> None:
+    if not run.plan.cells:
+        run.append(plan)
+    elif run.plan.cells != plan.cells:
+        raise _changed(run, "set of cells, perhaps since an engine was added or removed")
+    for name, was in run.plan.runtimes.items():
+        now = plan.runtimes.get(name)
+        if not now or (now.version, now.hardware) != (was.version, was.hardware):
+            raise _changed(run, f"{name} (it was {was.version} {was.hardware}".rstrip() + ")")
+
+
+def record_model(run: Run, model: ModelRecord, name: str) -> None:
+    was = run.models.get(model.subject)
+    if not was:
+        run.append(model)
+    elif was.hash != model.hash:
+        raise _changed(run, f"model {name}")
+    elif was.data_hashes != model.data_hashes:
+        raise _changed(run, f"set of data for {name}")
+
+
+def _changed(run: Run, what: str) -> UsageError:
+    return UsageError(f"--resume: the run in {run.folder} had another {what}. Start a new run")
+
+
+def _flags_with_code(request: Request) -> list[str]:
+    code = {
+        "model": any(source.is_code for source in request.models) and not request.bundle,
+        "engine": any(engine.python for engine in request.engines),
+        "preprocess": request.data.preprocess,
+        "metric": request.metric,
+    }
+    return [flag for flag, present in code.items() if present]
+
+
+def _show(value: object) -> str:
+    return ",".join(value) if isinstance(value, list) else str(value)
+
+
+def _has_files(folder: Path) -> bool:
+    if not folder.is_dir():
+        return folder.exists()
+    with writing(folder):
+        return any(not entry.name.startswith(".") for entry in folder.iterdir())
+
+
+def new_folder(runs: Path) -> Path:
+    stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
+    with writing(runs):
+        runs.mkdir(parents=True, exist_ok=True)
+        for folder in (runs / stamp, *(runs / f"{stamp}-{n}" for n in range(2, 1000))):
+            with contextlib.suppress(FileExistsError):
+                folder.mkdir()
+                break
+    return folder

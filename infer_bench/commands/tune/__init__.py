@@ -1,0 +1,1 @@
+"""`tune`. Start at workflow.py."""

@@ -1,0 +1,177 @@
+"""The search of `tune`: race, drop the clear losers, try the leaders' neighbours, race again.
+
+Its times choose and are then thrown away. Outputs are checked only for cells near the lead.
+"""
+
+import contextlib
+import random
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from infer_bench.analysis import constraints, pairing
+from infer_bench.analysis.summary import Row, checked_row
+from infer_bench.commands.sweep.context import Context
+from infer_bench.commands.sweep.steps import Steps
+from infer_bench.commands.tune.search import Point, Standings
+from infer_bench.commands.tune.space import Candidates
+from infer_bench.measure import schedule
+from infer_bench.measure.block import time_together
+from infer_bench.measure.built_cell import Entrant
+from infer_bench.measure.fork_server import Nursery, ParentLost
+from infer_bench.store.run import Run
+from infer_bench.system import machine
+
+_MOST_PLAYOFFS = 12
+_HEADROOM = 0.75  # of a limit on time, for the finalist that is kept in reserve
+_RUNTIME_MB, _COPIES = 600, 4  # a guess at memory, before any check has measured it
+
+
+class Search:
+    def __init__(self, context: Context, run: Run, steps: Steps, candidates: Candidates) -> None:
+        self._context, self._run, self._steps, self._candidates = context, run, steps, candidates
+        self._goal, self._spaces = context.request.goal, candidates.spaces
+        self._standings, self._nursery, self._shuffler = Standings(), Nursery(), random.Random(0)
+        self._entrants: dict[Point, Entrant] = {}
+        self._times_ms: dict[Point, list[float]] = defaultdict(list)
+        self._tried: set[Point] = set()
+        self._rows: dict[Point, Row | None] = {}  # of those checked
+        self.cut_short = False
+
+    @property
+    def timed(self) -> int:
+        return len(self._standings.scores)
+
+    def run(self, budget_s: float) -> None:
+        """The budget starts once the first cells are built, and the first race is always run."""
+        usual = [space.usual for space in self._spaces]
+        self._build(first := [*usual, *(s.far_end(self._goal.objective) for s in self._spaces)])
+        deadline = time.monotonic() + budget_s
+        with contextlib.closing(self._nursery):
+            self._race(first)
+            while new := self._worth_trying():
+                if time.monotonic() > deadline:
+                    self.cut_short = True
+                    return
+                self._race([*self._standings.worth_tuning(self._in_the_running()), *new])
+            for blocks in range(1, _MOST_PLAYOFFS + 1):
+                close = self._standings.too_close_to_call(self._in_the_running(), blocks)
+                if len(close) < 2 or time.monotonic() > deadline:
+                    return
+                self._race(close)
+
+    def best(self, among: Iterable[Point] | None = None, headroom: float = 1) -> Point | None:
+        """The leading point that passes its own check."""
+        allowed = set(self._standings.scores if among is None else among)
+        while running := [p for p in self._in_the_running(headroom) if p in allowed]:
+            if (leader := running[0]) in self._rows:
+                return leader
+            self.checked(leader)
+        return None
+
+    def reserve(self) -> Point | None:
+        """In case the winner's interval, measured afresh, does not keep a limit on time."""
+        return self.best(headroom=_HEADROOM)
+
+    def nearest(self) -> list[Point]:
+        """For when nothing qualifies: each checked family's quickest call."""
+        checked = [point for point, row in self._rows.items() if row and point in self._times_ms]
+        families = {point.family for point in checked}
+        timed = sorted((p for p in self._times_ms if p.family in families), key=self._p50_ms)
+        return list({point.family: point for point in reversed(timed)}.values())
+
+    def faults(self) -> dict[Point, str]:
+        found = {point: self._fault(point) for point in self._rows}
+        return {point: fault for point, fault in found.items() if fault}
+
+    def checked(self, point: Point) -> Row | None:
+        if point not in self._rows:
+            self._build([point])
+            planned, run = self._candidates.planned(point), self._run
+            if point in self._entrants and planned.cell.id not in run.failures:
+                self._steps.check([planned], {planned.cell.id: self._entrants[point]})
+            cell, check = planned.cell, run.checks.get(planned.cell.id)
+            model = run.models[cell.subject]
+            self._rows[point] = checked_row(cell, model, check) if check else None
+        return self._rows[point]
+
+    def _worth_trying(self) -> list[Point]:
+        while True:
+            # If every call is too slow for the limits, the quickest may still be tuned under them.
+            running = self._in_the_running() or self._in_the_running(headroom=np.inf)
+            leaders, known = self._standings.worth_tuning(running), {p.family for p in self._rows}
+            unchecked = [point for point in leaders if point.family not in known]
+            if not unchecked:
+                near = (n for p in leaders for n in self._spaces[p.family].neighbours(p))
+                return [point for point in dict.fromkeys(near) if point not in self._tried]
+            self.checked(unchecked[0])
+
+    def _in_the_running(self, headroom: float = 1) -> list[Point]:
+        """Best first. Poor outputs rule out a whole family; the rest, one point."""
+        faulty = self.faults()
+        families = {point.family for point in faulty if self._fault(point, outputs_only=True)}
+        out = [p for p in self._times_ms if p in faulty or p.family in families]
+        return [
+            point
+            for point in self._standings.ranked([p for p in self._times_ms if p not in out])
+            if self._entrants[point].cell.id not in self._run.failures
+            and self._quick_enough(point, headroom)
+        ]
+
+    def _fault(self, point: Point, outputs_only: bool = False) -> str | None:
+        row = self._rows[point]
+        if not row:
+            failure = self._run.failures[self._candidates.planned(point).cell.id]
+            return None if outputs_only else failure.reason
+        if row["status"] != "ok":
+            return f"{row['status']}: {row['reason']}"
+        judge = constraints.accuracy_misses if outputs_only else constraints.misses
+        return "; ".join(miss.reason for miss in judge(row, self._goal)) or None
+
+    def _quick_enough(self, point: Point, headroom: float) -> bool:
+        limits = {50: self._goal.max_p50_ms, 99: self._goal.max_p99_ms}
+        return all(
+            np.percentile(self._times_ms[point], percent) <= limit * headroom
+            for percent, limit in limits.items()
+            if limit is not None
+        )
+
+    def _p50_ms(self, point: Point) -> float:
+        return statistics.median(self._times_ms[point])
+
+    def _build(self, points: Iterable[Point]) -> None:
+        for point in (point for point in points if point not in self._entrants):
+            for entrant in self._steps.build([self._candidates.planned(point)]).values():
+                self._entrants[point] = entrant
+        self._context.dismiss_helper()
+
+    def _race(self, points: Sequence[Point]) -> None:
+        """The first point is in each part that memory calls for, which links them."""
+        self._tried.update(points)
+        self._build(points)
+        built = {self._entrants[p].cell.id: p for p in points if p in self._entrants}
+        if not built:
+            return
+        self._context.progress.step(f"timing {len(built)} settings, {self.timed} so far")
+        sizes = {key: self._entrants[point].built.artifact.size_mb for key, point in built.items()}
+        needs = {key: _RUNTIME_MB + _COPIES * size for key, size in sizes.items()}
+        self._nursery.renew()
+        for keys in schedule.split_by_memory(needs, next(iter(built)), machine.free_memory_mb()):
+            together = [self._entrants[built[k]] for k in keys if k not in self._run.failures]
+            cores = self._context.machine.usable_cores
+            arguments = (together, self._nursery, self._shuffler, cores, self._steps.fail)
+            try:
+                part = time_together(*arguments)
+            except ParentLost:
+                part = time_together(*arguments)
+            costs = {}
+            for key, process in part.items():
+                point, objective = built[key], self._goal.objective
+                costs[point] = [
+                    pairing.log_cost([t], point.batch, objective) for t in process.turns
+                ]
+                self._times_ms[point] += [ns / 1e6 for t in process.turns for ns in t.samples_ns]
+            self._standings.add(costs)

@@ -1,0 +1,88 @@
+"""The cells that `tune` may try. A flag that names values for an axis replaces the usual ones."""
+
+from dataclasses import replace
+
+from infer_bench import engines
+from infer_bench.commands.sweep import planning
+from infer_bench.commands.sweep.context import Context
+from infer_bench.commands.sweep.model_artifacts import Subject
+from infer_bench.commands.sweep.planning import Contender, Planned
+from infer_bench.commands.tune.search import Point, Space, doublings
+from infer_bench.config.objective import Goal
+from infer_bench.config.request import Request
+from infer_bench.core.cell import PRECISIONS, device_kind, has_native
+from infer_bench.core.errors import InferBenchError, UsageError
+
+_GPU_CONCURRENCIES = (1, 2, 4)
+
+
+def check(request: Request) -> None:
+    shapes = max(map(len, request.shapes.values()), default=1)
+    if not request.bundle and ("model" not in request.given or len(request.models) * shapes > 1):
+        raise UsageError("tune takes one model at one shape, as in: tune --model resnet18")
+
+
+def batches(goal: Goal, on_cpu: bool = False) -> tuple[int, ...]:
+    return (1,) if goal.objective == "latency" else (1, 8, 32) if on_cpu else (1, 8, 32, 128)
+
+
+def contenders(context: Context) -> list[Contender]:
+    """Half precision is left out on a CPU that would only emulate it, unless it is asked for."""
+    request, features = context.request, context.machine.cpu_features
+    found = planning.contenders(context, request.precisions or PRECISIONS)
+    # Settings name a cell here, so that the name is a flag too.
+    unlabelled = (replace(each, engine=replace(each.engine, label=None)) for each in found)
+    unique = {(str(c.engine), c.target.device, c.target.precision): c for c in unlabelled}
+    if not any(each.probe.runtime for each in found):
+        raise InferBenchError(f"no engine can run that here: {found[0].probe.reason}")
+    return [
+        each
+        for (_, device, precision), each in unique.items()
+        if request.precisions or device != "cpu" or has_native(precision, features)
+    ]
+
+
+class Candidates:
+    def __init__(self, context: Context, subject: Subject, families: list[Contender]) -> None:
+        self._context, self.subject, self.families = context, subject, families
+        self.spaces = [self._space(number) for number in range(len(families))]
+
+    def planned(self, point: Point) -> Planned:
+        family, changed = self.families[point.family], dict(point.options)
+        rival = replace(
+            family,
+            engine=replace(family.engine, options=family.engine.options | changed),
+            target=replace(family.target, options=family.target.options | changed),
+        )
+        at_once = point.concurrency if point.concurrency > 1 else None
+        return planning.planned_cell(
+            self.subject, rival, point.batch, point.threads, concurrency=at_once
+        )
+
+    def points(self) -> list[Point]:
+        return [point for space in self.spaces for point in space.points()]
+
+    def _space(self, number: int) -> Space:
+        request, machine, family = (
+            self._context.request,
+            self._context.machine,
+            self.families[number],
+        )
+        kind, for_latency = device_kind(family.target.device), request.goal.objective == "latency"
+        on_cpu, usual = kind == "cpu", machine.default_threads
+        fixed = self.subject.manifest.fixed_batch
+        sizes = (fixed,) if fixed else batches(request.goal, on_cpu)
+        sizes = request.batches if "batch" in request.given else sizes
+        threads = sorted({min(count, machine.usable_cores) for count in request.threads})
+        threads = threads or (doublings(usual, machine.usable_cores) if on_cpu else [usual])
+        crowds = (1,) if for_latency else doublings(*threads) if on_cpu else _GPU_CONCURRENCIES
+        at_once = sorted(request.concurrencies or crowds)
+        options = {
+            key: option.worth_trying
+            for key, option in engines.named(family.engine.name).options.items()
+            if option.worth_trying
+            and key not in family.engine.options
+            and kind in (option.devices or (kind,))
+        }
+        start = Point(number, min(sizes), usual if usual in threads else threads[-1], at_once[0])
+        return Space(start, sorted(sizes), threads, at_once, options, on_cpu)

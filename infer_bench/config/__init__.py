@@ -1,0 +1,1 @@
+"""Flags, and the checked request that they make."""

@@ -1,0 +1,71 @@
+"""What "best" means to the user: an objective, and limits."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from infer_bench.core.errors import UsageError, unknown_name
+
+OBJECTIVES = ("latency", "throughput")
+_NUMBER = r"(\d+\.?\d*|\.\d+)(e-?\d+)?"
+
+
+@dataclass(frozen=True)
+class Goal:
+    objective: str = "latency"
+    max_p50_ms: float | None = None
+    max_p99_ms: float | None = None
+    max_top1_drop: float | None = None  # a fraction: 0.01 is one point
+    min_agreement: float | None = None
+    max_metric_drop: float | None = None
+    max_memory_mb: float | None = None
+
+    @property
+    def has_limits(self) -> bool:
+        return any(getattr(self, field.name) is not None for field in fields(self)[1:])
+
+    @property
+    def limits_accuracy(self) -> bool:
+        return (self.max_top1_drop, self.min_agreement, self.max_metric_drop) != (None,) * 3
+
+
+def parse_goal(given: Mapping[str, Any]) -> Goal:
+    usual = "throughput" if given.get("scenario", "").lower() == "server" else "latency"
+    objective = given.get("objective", usual).lower()
+    if objective not in OBJECTIVES:
+        raise unknown_name("objective", given["objective"], OBJECTIVES)
+
+    def read(flag: str, units: Mapping[str, float], wanted: str, **bounds: Any) -> float | None:
+        return quantity(flag, given[flag], units, wanted, **bounds) if flag in given else None
+
+    in_ms = ({"": 1, "ms": 1}, "milliseconds above 0, such as 20")
+    share = {"most": 1, "zero": True}
+    points = dict.fromkeys(("pt", "pts", "pp", "point", "points"), 0.01)
+    return Goal(
+        objective,
+        read("max-p50-ms", *in_ms),
+        read("max-p99-ms", *in_ms),
+        read("max-top1-drop", points, "percentage points with their unit, such as 1pt", **share),
+        read("min-agreement", {"": 1, "%": 0.01}, "a share, such as 0.98 or 98%", **share),
+        read("max-metric-drop", {"": 1}, "a number in the metric's own unit", zero=True),
+        read("max-memory-mb", {"": 1, "mb": 1}, "megabytes above 0, such as 500"),
+    )
+
+
+def quantity(
+    flag: str,
+    text: str,
+    units: Mapping[str, float],
+    wanted: str,
+    most: float = math.inf,
+    zero: bool = False,
+) -> float:
+    """A number and one of `units`, which maps each to its factor; "" allows a bare number."""
+    found = re.fullmatch(rf"(?P<number>{_NUMBER})\s*(?P<unit>\D*)", text.strip().lower())
+    if found and found["unit"] in units:
+        value = float(found["number"]) * units[found["unit"]]
+        if (value > 0 or zero) and value <= most and math.isfinite(value):
+            return value
+    raise UsageError(f"--{flag} {text}: give {wanted}")

@@ -1,0 +1,311 @@
+"""From flags, however they were given, to a checked request. Reads no file."""
+
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from infer_bench import engines
+from infer_bench.config import size_limits
+from infer_bench.config.flags import FLAGS
+from infer_bench.config.host import Host, parse_host
+from infer_bench.config.objective import Goal, parse_goal
+from infer_bench.config.source import Source, parse_models
+from infer_bench.config.traffic import Traffic, parse_traffic, seconds
+from infer_bench.core.cell import PRECISIONS, EngineSpec
+from infer_bench.core.errors import UsageError, unknown_name
+from infer_bench.data.spec import DataSpec
+from infer_bench.system import cpus
+
+Given = dict[str, Any]  # by flag: a list of strings, a string, or True
+_PRECISION_ALIASES = {"float32": "fp32", "float16": "fp16", "half": "fp16", "bfloat16": "bf16"}
+
+
+@dataclass(frozen=True)
+class Request:
+    models: tuple[Source, ...]
+    engines: tuple[EngineSpec, ...]  # empty: the usual ones, as far as present
+    precisions: tuple[str, ...]  # empty: the command's default
+    batches: tuple[int, ...]
+    threads: tuple[int, ...]
+    devices: tuple[str, ...]
+    shapes: dict[str, list[tuple[int, ...]]]
+    preprocess: dict[str, Any]  # fields of Preprocess that override the model's own
+    data: DataSpec
+    metric: str | None
+    budget_s: float | None
+    blocks: int | None
+    shard: tuple[int, int] | None
+    bundle: Path | None
+    workdir: Path
+    out: Path | None
+    resume: bool
+    timeout_s: float | None
+    given: Given = field(compare=False)
+    host: Host | None = None
+    concurrencies: tuple[int, ...] = ()
+    cpus: tuple[str, ...] = ()
+    traffic: Traffic = field(default_factory=Traffic)
+    goal: Goal = field(default_factory=Goal)
+    deploy: Path | None = None
+    pipeline: bool = False
+
+
+def normalise(values: Mapping[str, Any]) -> Given:
+    """Flags in one form, whether they came from a command line, a sweep file or Python."""
+    given: Given = {}
+    for name, value in values.items():
+        if name not in FLAGS:
+            raise unknown_name("option", name, FLAGS)
+        if value is None or value is False:
+            continue
+        form, items = (
+            FLAGS[name].form,
+            value if isinstance(value, (list, tuple, range)) else [value],
+        )
+        if form == "switch":
+            if value is not True:
+                raise UsageError(f"--{name} is true or false, not '{value}'")
+            given[name] = True
+            continue
+        if any(isinstance(v, bool) or not _is_scalar(v) for v in items):
+            raise UsageError(f"--{name} cannot be {value!r}. Give {FLAGS[name].example}")
+        if form == "list":
+            given[name] = [part for item in items for part in _split(str(item))]
+        elif len(items) == 1:
+            given[name] = str(items[0]).strip()
+        if not given.get(name):
+            raise UsageError(f"--{name} needs {'a' if form == 'list' else 'one'} value")
+    if short := [name for name in ("fp32", "fp16", "int8") if given.pop(name, None)]:
+        given["precision"] = given.get("precision", []) + short
+    return given
+
+
+def as_arguments(given: Given) -> list[str]:
+    """The command-line words that say the same."""
+    words = []
+    for name, value in given.items():
+        text = ",".join(value) if isinstance(value, list) else value
+        words.append(f"--{name}" if value is True else f"--{name}={text}")
+    return words
+
+
+def parse(given: Given) -> Request:
+    def path(name: str) -> Path | None:
+        return Path(given[name]).expanduser() if name in given else None
+
+    def one(name: str, kind: type, most: float = math.inf) -> Any:
+        return _positive(name, given[name], kind, most) if name in given else None
+
+    if given.get("resume") and "out" not in given:
+        raise UsageError("--resume needs --out: the folder of the run to go on with")
+    for name in ("labels", "classes"):
+        if name in given and "data" not in given:
+            raise UsageError(f"--{name} describes --data, so give that too")
+    # A camera's frames and a server's requests come one by one, and holding a cell takes minutes.
+    traffic = parse_traffic(given)
+    batches = given.get("batch", ["1", "8"] if traffic == Traffic() else ["1"])
+    precisions = given.get("precision", ["fp32"] if traffic.duration_s else [])
+    code = {name: _code_reference(name, given.get(name)) for name in ("preprocess", "metric")}
+    return Request(
+        models=_models(given.get("model", ["lenet5", "resnet18"]), path("weights")),
+        engines=_engines(given.get("engine", [])),
+        precisions=_unique(_precision(text) for text in precisions),
+        batches=_counts("batch", batches, size_limits.BATCH),
+        threads=_counts("threads", given.get("threads", []), size_limits.THREADS),
+        devices=_unique(_device(text) for text in given.get("device", [])),
+        shapes=_shapes(given.get("shape", []), given.get("size")),
+        preprocess=_preprocess(given),
+        data=DataSpec(
+            path("data"), path("calib"), path("labels"), path("classes"), code["preprocess"]
+        ),
+        metric=code["metric"],
+        budget_s=_budget(given["budget"]) if "budget" in given else None,
+        blocks=one("blocks", int, 10_000),
+        shard=_shard(given["shard"]) if "shard" in given else None,
+        bundle=path("bundle"),
+        workdir=path("workdir") or Path(),
+        out=path("out"),
+        resume="resume" in given,
+        timeout_s=one("timeout", float, 1e6),
+        given=given,
+        host=parse_host(given),
+        concurrencies=_counts("concurrency", given.get("concurrency", []), size_limits.THREADS),
+        cpus=cpus.check_form(given.get("cpus", [])),
+        traffic=traffic,
+        goal=parse_goal(given),
+        deploy=path("deploy"),
+        pipeline="pipeline" in given,
+    )
+
+
+def _counts(name: str, texts: list[str], most: int) -> tuple[int, ...]:
+    return _unique(_positive(name, text, int, most) for text in texts)
+
+
+def _budget(text: str) -> float:
+    return (
+        seconds("budget", text)
+        if text[-1].isalpha()
+        else _positive("budget", text, float, math.inf)
+    )
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, (str, int, float, os.PathLike)) or hasattr(value, "__index__")
+
+
+def _split(text: str) -> list[str]:
+    whole = os.path.isfile(text)  # noqa: PTH113  (a file's name may hold a comma)
+    return [text] if whole else [part.strip() for part in text.split(",") if part.strip()]
+
+
+def _unique(values: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(dict.fromkeys(values))
+
+
+def _positive(name: str, text: str, kind: type, most: float) -> Any:
+    try:
+        value = kind(text)
+    except ValueError:
+        value = 0
+    if not 0 < value <= most or value == math.inf:
+        wanted = "a whole number from 1" if kind is int else "a number above 0"
+        limit = "" if most == math.inf else f", up to {most:,.0f}"
+        raise UsageError(f"--{name} {text}: give {wanted}{limit}")
+    return value
+
+
+def _choice(name: str, text: str, choices: Sequence[str]) -> str:
+    if text.lower() not in choices:
+        raise unknown_name(name, text, choices)
+    return text.lower()
+
+
+def _precision(text: str) -> str:
+    return _choice("precision", _PRECISION_ALIASES.get(text.lower(), text), PRECISIONS)
+
+
+def _device(text: str) -> str:
+    kind, colon, index = text.lower().partition(":")
+    kinds = _unique(each for name in engines.registry() for each in engines.named(name).devices)
+    _choice("device", kind, kinds)
+    if colon and (kind == "cpu" or not index.isdecimal()):
+        raise UsageError(f"--device {text}: give cpu, or a device and its number, as in cuda:1")
+    return f"{kind}:{int(index)}" if colon and int(index) else kind
+
+
+def _code_reference(name: str, text: str | None) -> str | None:
+    if text and not re.fullmatch(r".+:[\w.]+", text):
+        raise UsageError(f"--{name} {text}: give module:function or file.py:function")
+    return text
+
+
+def _models(names: list[str], weights: Path | None) -> tuple[Source, ...]:
+    models = _unique(source for name in names for source in parse_models(name))
+    if not weights:
+        return models
+    if len(models) > 1 or models[0].kind in ("onnx", "pt2"):
+        raise UsageError(
+            "--weights needs exactly one --model, and one that is an architecture: a catalogue "
+            "name, timm:NAME, torchvision:NAME or module:function"
+        )
+    return (replace(models[0], weights=weights),)
+
+
+def _engines(texts: list[str]) -> tuple[EngineSpec, ...]:
+    by_name: dict[str, EngineSpec] = {}
+    for spec in map(_engine, texts):
+        if by_name.setdefault(str(spec), spec) != spec:
+            raise UsageError(
+                f"--engine: two engines are called '{spec}'. Give each its own :label="
+            )
+    return tuple(by_name.values())
+
+
+def _engine(text: str) -> EngineSpec:
+    typed, *settings = re.split(r":(?=[\w-]+=)", text)
+    if ":" in typed:
+        raise UsageError(f"--engine {text}: options follow as :key=value, as in torch:mkldnn=off")
+    name = typed.lower().replace("_", "-")
+    name = _choice("engine", engines.ALIASES.get(name, name), list(engines.registry()))
+    known, options = engines.named(name).options, {}
+    for setting in settings:
+        key, _, value = setting.partition("=")
+        key = _choice(f"{name} option", key.replace("_", "-"), [*known, "label", "python"])
+        pattern = known[key].pattern if key in known else ".+"
+        if not re.fullmatch(pattern, value, re.IGNORECASE):
+            wanted = f"{pattern} ({known[key].help})" if key in known else "a value"
+            raise UsageError(f"--engine {text}: {key} takes {wanted}")
+        options[key] = value.lower() if key in known else value
+    label, python = options.pop("label", None), options.pop("python", None)
+    return EngineSpec(name, options, label, python and os.path.expanduser(python))  # noqa: PTH111
+
+
+def _shapes(texts: list[str], size: str | None) -> dict[str, list[tuple[int, ...]]]:
+    shapes: dict[str, list[tuple[int, ...]]] = {}
+    name = ""
+    for text in texts:
+        named, equals, sizes = text.rpartition("=")
+        name = named if equals else name  # `image=3x320x320,3x640x640` names the input once
+        shapes.setdefault(name, []).append(_sizes("shape", sizes))
+    if size:
+        if "" in shapes:
+            raise UsageError("--size and --shape both give the picture's size. Keep one")
+        sides = [_sizes("size", text) for text in _split(size)]
+        if any(len(each) > 2 for each in sides):
+            raise UsageError(f"--size {size}: give one side, or height and width as in 480x640")
+        shapes[""] = [(each[0], each[-1]) for each in sides]
+    if len({len(each) for each in shapes.values()} - {1}) > 1:
+        raise UsageError("--shape: give each input one shape, or the same number of shapes")
+    return shapes
+
+
+def _sizes(flag: str, text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[1-9]\d{0,11}([x×][1-9]\d{0,11})*", text.lower()):
+        raise UsageError(f"--{flag} {text}: give sizes from 1, joined by x: {FLAGS[flag].example}")
+    sizes = tuple(map(int, re.findall(r"\d+", text)))
+    if math.prod(sizes) > size_limits.BATCH_BYTES // 4:
+        raise UsageError(
+            f"--{flag} {text}: past the limit of {size_limits.BATCH_BYTES >> 30} GiB a call"
+        )
+    return sizes
+
+
+def _preprocess(given: Given) -> dict[str, Any]:
+    choices = {
+        "resize": ("crop", "letterbox", "stretch"),
+        "interpolation": ("nearest", "bilinear", "bicubic", "lanczos"),
+        "channels": ("rgb", "bgr"),
+    }
+    found: dict[str, Any] = {n: _choice(n, given[n], c) for n, c in choices.items() if n in given}
+    for name, most in (("crop", 1), ("scale", math.inf)):
+        if name in given:
+            found[name] = _positive(name, given[name], float, most)
+    for name in (name for name in ("mean", "std") if name in given):
+        try:
+            values = found[name] = tuple(map(float, given[name]))
+        except ValueError:
+            values = ()
+        sound = all(math.isfinite(v) and (v > 0 or name == "mean") for v in values)
+        if len(values) not in (1, 3) or not sound:
+            raise UsageError(
+                f"--{name} {','.join(given[name])}: give one number or three, like 0.5"
+            )
+    if "crop" in found:
+        found.setdefault("resize", "crop")
+    if found and "preprocess" in given:
+        raise UsageError(f"--preprocess does all the preprocessing, so drop --{next(iter(found))}")
+    if max(found.get("mean", (0,)) + found.get("std", ())) > 2:
+        found.setdefault("scale", 255.0)  # such a mean or deviation is in pixel values
+    return found
+
+
+def _shard(text: str) -> tuple[int, int]:
+    parts = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise UsageError(f"--shard {text}: give I/N, with I from 1 to N, as in 2/4")
+    return int(parts[1]), int(parts[2])

@@ -1,0 +1,56 @@
+"""What `--model` names."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from infer_bench.config.catalogue import ALIASES, CATALOGUE
+from infer_bench.core.errors import UsageError, unknown_name
+
+Shapes = dict[str, tuple[int, ...]]  # one sample's, by input name; "" is the first input
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # as it appears in results
+    kind: str  # own, timm, torchvision, onnx, pt2, function, or module (pickled by the caller)
+    target: str  # an architecture, a path or module:function
+    weights: Path | None = None
+
+    @property
+    def is_code(self) -> bool:
+        return self.kind in ("pt2", "function", "module")
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A quick look at an ONNX file."""
+
+    hash: str  # of the file and its external weights
+    input_names: tuple[str, ...]
+    hints: Shapes  # the shapes of the arrays in --data, which settle open sizes
+
+
+def parse_models(text: str) -> list[Source]:
+    lowered = text.lower()
+    if lowered == "all":
+        return [source for name in CATALOGUE for source in parse_models(name)]
+    if lowered.endswith((".onnx", ".pt2")):
+        return [Source(text, lowered.rpartition(".")[2], str(Path(text).expanduser()))]
+    library, _, architecture = lowered.partition(":")
+    if library in ("timm", "torchvision") and re.fullmatch(r"[\w.-]+", architecture):
+        return [Source(lowered, library, architecture)]
+    if re.fullmatch(r"(.+\.py|[\w.]+):[\w.]+", text):
+        return [Source(text, "function", text)]
+    name = lowered.replace("-", "_")
+    name = ALIASES.get(name, name)
+    if name in CATALOGUE:
+        return [Source(name, CATALOGUE[name].library, CATALOGUE[name].architecture)]
+    if lowered.endswith((".pt", ".pth", ".ckpt", ".safetensors", ".bin")):
+        raise UsageError(
+            f"--model {text} looks like a checkpoint. Name its architecture with --model, "
+            f"and give the file as --weights {text}"
+        )
+    if "/" in text or Path(text).suffix:
+        raise UsageError(f"--model {text} is not an ONNX file. Give FILE.onnx or FILE.pt2")
+    raise unknown_name("model", text, CATALOGUE)

@@ -1,0 +1,86 @@
+"""`sweep FILE.toml`: the flags, kept in a file."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import tomli
+
+from infer_bench.config import size_limits
+from infer_bench.config.flags import FLAGS, SWEEP_GROUPS
+from infer_bench.config.request import Given, normalise, parse
+from infer_bench.config.text_files import read_user_text
+from infer_bench.core.errors import UsageError, unknown_name
+
+_PATHS = ("weights", "data", "calib", "labels", "classes", "out", "workdir", "bundle", "deploy")
+_TABLES = ("sweep", *SWEEP_GROUPS)
+
+
+def read(file: Path, flags: Given) -> Given:
+    """The file's settings, with `flags` in place of those that they repeat."""
+    text = read_user_text(file, size_limits.SWEEP_FILE_BYTES)
+    try:
+        own = normalise(_flat(tomli.loads(text)))
+        merged = {key: _beside(file.parent, key, value) for key, value in own.items()} | flags
+    except tomli.TOMLDecodeError as error:
+        raise UsageError(f"{file}: {error}. {_hint(text, str(error))}") from None
+    except UsageError as error:
+        raise UsageError(f"{file}: {error}") from None
+    if not own:
+        raise UsageError(f'{file} holds no settings. Write lines such as: model = "resnet18"')
+    try:
+        parse(merged)
+    except UsageError as error:
+        blames_a_flag = any(str(error).startswith((f"--{f}", f"unknown {f}")) for f in flags)
+        raise error if blames_a_flag else UsageError(f"{file}: {error}") from None
+    return merged
+
+
+def _flat(table: dict[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for typed, value in table.items():
+        key = typed.lower().lstrip("-").replace("_", "-")
+        if isinstance(value, dict) and key in _TABLES:
+            entries = _flat(value)
+        elif isinstance(value, dict) and key == "shape":  # shape = { image = "3x640x640" }
+            listed = {name: v if isinstance(v, list) else [v] for name, v in value.items()}
+            entries = {key: [f"{name}={shape}" for name in listed for shape in listed[name]]}
+        elif key in FLAGS:
+            entries = {key: value}
+        else:
+            raise unknown_name("key", typed, FLAGS)
+        for twice in flat.keys() & entries:
+            raise UsageError(f"'{twice}' is set twice. Keep one")
+        flat |= entries
+    return flat
+
+
+def _beside(folder: Path, key: str, value: Any) -> Any:
+    """A path in the file is relative to the file, wherever the command is run."""
+
+    def moved(path: str) -> str:
+        return path if folder == Path() or path.startswith("~") else str(folder / path)
+
+    if isinstance(value, list):
+        return [_beside(folder, key, item) for item in value]
+    if key in _PATHS or (key == "model" and value.lower().endswith((".onnx", ".pt2"))):
+        return moved(value)
+    if key in ("model", "preprocess", "metric"):
+        return re.sub(r"^.+\.py(?=:)", lambda found: moved(found[0]), value)
+    if key == "engine":  # a bare program name is looked up on PATH
+        return re.sub(r"(?<=:python=)[^:]*/[^:]*", lambda found: moved(found[0]), value)
+    return value
+
+
+def _hint(text: str, error: str) -> str:
+    number = re.search(r"line (\d+)", error)
+    line = text.split("\n")[int(number[1]) - 1] if number else ""
+    if re.search("[“”\u2018\u2019]", line):
+        return "Its quotes are curly: type straight ones"
+    if "\xa0" in line:
+        return "It has a no-break space: type a plain one"
+    if "\\" in line:
+        return "Put a path with backslashes in single quotes"
+    if "overwrite" in error or "twice" in error:
+        return "That key is set twice: keep one"
+    return 'Each line is key = "text", key = 8 or key = ["a", "b"], or a comment after #'

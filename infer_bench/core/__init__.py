@@ -1,0 +1,1 @@
+"""The values that every other package speaks in. It needs only NumPy."""

@@ -1,0 +1,100 @@
+"""Frozen values that name what is measured."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+
+from infer_bench.core.serialization import digest
+
+PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8")
+_NATIVE = {
+    "fp16": {"avx512_fp16", "amx_fp16", "asimdhp"},
+    "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
+}
+
+
+@dataclass(frozen=True)
+class EngineSpec:
+    """An engine as the user named it, such as `torch:mkldnn=off:label=plain`."""
+
+    name: str
+    options: dict[str, str] = field(default_factory=dict)
+    label: str | None = None
+    python: str | None = None
+
+    def __str__(self) -> str:
+        if self.label:
+            return self.label
+        options = {**self.options, **({"python": self.python} if self.python else {})}
+        return ":".join([self.name, *(f"{key}={options[key]}" for key in sorted(options))])
+
+
+@dataclass(frozen=True)
+class Cell:
+    model: str
+    engine: str
+    device: str
+    precision: str
+    batch: int
+    threads: int
+    weights: str | None = None
+    shape: str | None = None
+    concurrency: int | None = None  # requests at once, if more than one
+    scenario: str | None = None  # `server`
+    rate: float | None = None  # calls a second, if paced
+
+    @property
+    def id(self) -> str:
+        return _id(self)
+
+    @property
+    def subject(self) -> str:
+        """Equal for cells of the same exported model."""
+        return digest([self.model, self.weights, self.shape])
+
+    @property
+    def contest(self) -> str:
+        """Equal for rivals: cells that differ only in engine, device or precision."""
+        traffic = [self.concurrency, self.scenario, self.rate]
+        return digest([self.subject, self.batch, self.threads, *(traffic if any(traffic) else [])])
+
+    @property
+    def runtime(self) -> str:
+        return f"{self.engine} {self.device}"
+
+    def __str__(self) -> str:
+        text = f"{self.model} {self.engine} {self.device} {self.precision} batch {self.batch}"
+        return f"{text}, {self.concurrency} at once" if self.concurrency else text
+
+
+@cache
+def _id(cell: Cell) -> str:
+    # Null axes are left out, so that adding an axis leaves earlier ids alone.
+    return digest({axis: value for axis, value in vars(cell).items() if value is not None})
+
+
+def contests(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
+    """Rivals by contest, in the order given."""
+    groups: dict[str, list[Cell]] = {}
+    for cell in cells:
+        groups.setdefault(cell.contest, []).append(cell)
+    return groups
+
+
+def has_native(precision: str, cpu_features: tuple[str, ...]) -> bool:
+    """Without such a flag, x86 or ARM, a CPU's kernels widen that type to FP32."""
+    return precision not in _NATIVE or bool(_NATIVE[precision].intersection(cpu_features))
+
+
+def lanes(device: str, threads: int, concurrency: int | None) -> int:
+    """Requests that are worked on at once. On a CPU each needs a thread, and the others wait."""
+    return min(concurrency or 1, threads) if device == "cpu" else concurrency or 1
+
+
+def device_kind(device: str) -> str:
+    """`cuda` for `cuda:1`."""
+    return device.partition(":")[0]
+
+
+def device_index(device: str) -> int:
+    return int(device.partition(":")[2] or 0)

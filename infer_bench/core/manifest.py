@@ -1,0 +1,113 @@
+"""What is known about an exported model. Plain values, so that any process can read them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from infer_bench.config import size_limits
+from infer_bench.core.errors import UsageError
+
+GRAPH_FILE = "model.onnx"
+BATCH_SYMBOL = "batch"  # the one open size in an exported graph
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]  # of one sample, without the batch axis
+    batch_axis: int | None = 0  # None: one value serves the whole batch, like a threshold
+    valid_range: tuple[float, ...] | None = None  # lowest and highest value to synthesise
+
+    def shape_at(self, batch: int) -> tuple[int, ...]:
+        if self.batch_axis is None:
+            return self.shape
+        return (*self.shape[: self.batch_axis], batch, *self.shape[self.batch_axis :])
+
+    @property
+    def image_layout(self) -> str | None:
+        """`chw` or `hwc` if a sample looks like a picture."""
+        if len(self.shape) != 3 or self.dtype not in ("float16", "float32", "float64", "uint8"):
+            return None
+        for layout, channels in (("chw", 0), ("hwc", 2)):
+            sides = [side for axis, side in enumerate(self.shape) if axis != channels]
+            if self.shape[channels] in (1, 3) and min(sides) >= 8:
+                return layout
+        return None
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    # `classes`: class scores. `vector`: class scores only if labels say so, else an embedding.
+    # `selection`: rows picked by score, in no fixed order or number. `random`: differs from call to
+    # call. `tensor`: anything else.
+    kind: str = "tensor"
+    width: int | None = None  # of `classes` and `vector`
+    levels: bool = False  # integers that are rounded quantities, so near is nearly right
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """Picture to tensor: resize, then (pixel / 255 × scale − mean) / std."""
+
+    resize: str = "crop"  # crop, letterbox or stretch
+    crop: float = 0.875
+    interpolation: str = "bilinear"
+    scale: float = 1.0
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
+    channels: str = "rgb"
+
+    def __str__(self) -> str:
+        resize = f"centre crop {self.crop:g}" if self.resize == "crop" else self.resize
+        mean, std = (",".join(f"{v:g}" for v in values) for values in (self.mean, self.std))
+        return (
+            f"{resize}, {self.interpolation}, {self.channels.upper()}, "
+            f"pixels 0 to {self.scale:g}, mean {mean}, std {std}"
+        )
+
+
+@dataclass(frozen=True)
+class Manifest:
+    inputs: tuple[Input, ...]
+    outputs: tuple[Output, ...]
+    parameters: int
+    macs: int  # multiply-adds for one sample
+    weights: str  # where they came from, or `untrained`
+    preprocess: Preprocess | None = None
+    preprocess_assumed: bool = False
+    labels: tuple[str, ...] = ()  # class names in output order; WordNet ids for ImageNet
+    fixed_batch: int | None = None
+    per_item: bool = True  # every output has one leading row for each sample
+    stored_precision: str = "fp32"
+    torch_file: str | None = None  # beside the graph, if the model exists in PyTorch too
+    import_paths: tuple[str, ...] = ()  # where the classes of a user's module are found
+    notes: tuple[str, ...] = ()
+    why_fixed: str | None = None
+    batch_alters_outputs: bool = False  # by design, so the reference must run at the same batch
+
+    @property
+    def untrained(self) -> bool:
+        return self.weights == "untrained"
+
+    def zeros(self, batch: int) -> dict[str, np.ndarray]:
+        """Inputs for an engine that compiles on its first call."""
+        return {spec.name: np.zeros(spec.shape_at(batch), spec.dtype) for spec in self.inputs}
+
+    @property
+    def image_input(self) -> Input | None:
+        return next((spec for spec in self.inputs if spec.image_layout), None)
+
+
+def check_size(specs: Sequence[Input], batch: int, name: str) -> None:
+    size = sum(math.prod(s.shape_at(batch)) * np.dtype(s.dtype).itemsize for s in specs)
+    if size > size_limits.BATCH_BYTES:
+        raise UsageError(
+            f"{name}: the inputs of a batch of {batch} take {size / 2**30:,.0f} GiB; the limit is "
+            f"{size_limits.BATCH_BYTES >> 30} GiB. Give a smaller --shape or --batch"
+        )

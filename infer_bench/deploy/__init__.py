@@ -1,1 +1,0 @@
-"""What `--deploy` writes. `run` and the runners are copied, and stand alone."""

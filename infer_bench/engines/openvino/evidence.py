@@ -1,0 +1,112 @@
+"""What OpenVINO's execution graph says ran, weighted by the source layers that each node holds."""
+
+from math import prod
+from typing import Any
+
+from infer_bench.core import macs
+from infer_bench.engines.base import Evidence, Job, Work
+
+_PRECISIONS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "i8": "int8", "u8": "int8"}
+# A reorder or a quantiser can carry a convolution's name too; only these kinds of node do its
+# arithmetic. The earlier wins.
+_ARITHMETIC = (
+    *("convolution", "fullyconnected", "matmul", "gemm", "rnn", "lstm", "gru"),
+    *("scaleddot", "mha", "llmmlp", "qkv", "subgraph"),
+)
+_NO_WORK = ("input", "output", "const", "reorder", "convert")
+_BYTES = ("i8", "u8")
+_CONTROL_FLOW = ("if", "loop", "tensoriterator")
+
+
+def evidence(model: Any, compiled: Any, device: str, job: Job, emulated: bool) -> Evidence:
+    where, asked = device.partition(".")[0], job.target.precision
+    try:
+        nodes = [(describe(op), op) for op in compiled.get_runtime_model().get_ordered_ops()]
+    except RuntimeError:  # the NPU plug-in has no execution graph
+        return Evidence(where, (), source="unknown")
+
+    def precision(node: dict[str, str]) -> str:
+        return precision_of(node, asked if emulated else None)
+
+    unclaimed = {layer.get_friendly_name(): _macs(layer) for layer in model.get_ordered_ops()}
+    missing, work, kernels = sum(unclaimed.values()), [], ""
+    for kind in _ARITHMETIC:
+        for node, op in (pair for pair in nodes if kind in pair[0]["kind"]):
+            named = sum(unclaimed.pop(name, 0) for name in node["originalLayersNames"].split(","))
+            count = min(named or _executed_macs(kind, node["kind"], op), missing)
+            missing -= count
+            work.append(Work(where, precision(node), count, node["layerType"]))
+            kernels += node["primitiveType"].lower()
+    if missing:
+        work.append(Work(where, "unknown", missing, "layers missing from the execution graph"))
+    hidden = 0.0
+    if any(node["kind"] in _CONTROL_FLOW for node, _ in nodes):
+        hidden = max(job.model.macs * job.batch - sum(each.macs for each in work), 0)
+    if hidden:
+        # The execution graph does not show bodies, and our INT8 recipes leave them in float.
+        inside = "fp32" if emulated or asked == "int8" else asked
+        known = where == "CPU" and job.model.stored_precision != "int8"
+        work.append(Work(where, inside if known else "unknown", hidden, "branches and loops"))
+    if not any(each.macs for each in work):
+        work = [Work(where, precision(n), 0) for n, _ in nodes if n["kind"] not in _NO_WORK]
+    return Evidence(
+        asked_for=where,
+        work=tuple(work),
+        source="inferred" if hidden else "reported",
+        cause=f"this {where} has no {asked.upper()} arithmetic" if emulated else None,
+        library="ACL" if "acl" in kernels else "oneDNN" if where == "CPU" else None,
+    )
+
+
+def precision_of(node: dict[str, str], emulated: str | None) -> str:
+    name = _PRECISIONS.get(node["runtimePrecision"].lower(), "unknown")
+    return "fp32" if name == emulated else name
+
+
+def describe(node: Any) -> dict[str, str]:
+    info = node.get_rt_info()
+    keys = ("layerType", "runtimePrecision", "originalLayersNames", "primitiveType")
+    found = {key: str(info[key].value) if key in info else "" for key in keys}
+    if found["layerType"] == "Subgraph":
+        # It reports the type of its first input, which may be a boolean mask.
+        types = [port.get_element_type().get_type_name() for port in node.inputs()]
+        floats = [name for name in types if name in ("f32", "f16", "bf16")]
+        if found["runtimePrecision"].lower() in _BYTES and sum(t in _BYTES for t in types) < 2:
+            found["runtimePrecision"] = floats[0] if floats else ""
+    return found | {"kind": found["layerType"].lower().replace("_", "")}
+
+
+def _executed_macs(family: str, kind: str, node: Any) -> int:
+    """From a node's own shapes: a layer fused with its bias or normalisation loses its name."""
+    ports = [port.get_partial_shape() for port in (*node.inputs()[:2], node.output(0))]
+    if len(ports) < 3 or any(port.is_dynamic for port in ports):
+        return 0
+    first, second, output = (list(port.to_shape()) for port in ports)
+    if min(len(first), len(output)) < 2 or 0 in (*first, *output):
+        return 0
+    if family == "convolution":
+        positions = first if kind.startswith("de") else output
+        return prod(positions) * prod(second) // positions[1]
+    if family == "fullyconnected":
+        return macs.matrix_product(output, first[-1])
+    if family in ("matmul", "gemm"):  # either operand may be transposed
+        return macs.matrix_product(output, prod(first[-2:]) // output[-2])
+    return 0
+
+
+def _macs(layer: Any) -> int:
+    kind = layer.get_type_name()
+    if "Convolution" not in kind and kind != "MatMul" and not kind.endswith(("Sequence", "Cell")):
+        return 0
+    ports = [port.get_partial_shape() for port in (*layer.inputs(), layer.output(0))]
+    if any(port.is_dynamic for port in ports):
+        return 0
+    first, second, *others = (list(port.to_shape()) for port in ports)
+    output = others[-1]
+    if kind == "MatMul":
+        transposed = layer.get_attributes()["transpose_a"] and len(first) > 1
+        return macs.matrix_product(output, first[-2 if transposed else -1])
+    if "Convolution" in kind:
+        weight = [prod(second[:2]), *second[2:]] if kind.startswith("Group") else second
+        return macs.convolution(first if "Backprop" in kind else output, weight)
+    return macs.projections(first, others[-4:-2])  # the last inputs are W, R and the bias

@@ -1,0 +1,96 @@
+"""What PyTorch's dispatcher says ran: each kernel's device, types and shapes."""
+
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from infer_bench.core import macs
+from infer_bench.core.cell import device_kind, has_native
+from infer_bench.engines.base import Evidence, Target, Work
+
+_PRECISIONS = {
+    torch.float64: "fp64",
+    torch.float32: "fp32",
+    torch.float16: "fp16",
+    torch.bfloat16: "bf16",
+    torch.quint8: "int8",
+    torch.qint8: "int8",
+}
+_FUSED_LAYERS = ("rnn", "lstm", "transformer_encoder", "multi_head_attention")
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[tuple[str, Any, Any, int]] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # nothing is compiled here, and asking would import Dynamo for seconds
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = operator(*args, **(kwargs or {}))
+        output = result[0] if isinstance(result, (tuple, list)) and result else result
+        if args and torch.is_tensor(args[0]) and torch.is_tensor(output):
+            name = operator.name().partition(".")[0]
+            self.calls.append((name, args[0].device, args[0].dtype, _macs(name, args, output)))
+        return result
+
+
+def trace(module: Any, inputs: list[Any], target: Target) -> Evidence:
+    with torch.no_grad(), _Recorder() as recorder:
+        module(*inputs)
+    asked, on_cpu = target.precision, target.device == "cpu"
+    renamed = executed_as(target)
+    emulated = asked in renamed
+    work = []
+    for name, device, dtype, count in recorder.calls:
+        precision = _PRECISIONS.get(dtype, "unknown")
+        kind = name.partition("::")[2]
+        work.append(Work(device.type, renamed.get(precision, precision), count, kind))
+    return Evidence(
+        asked_for=device_kind(target.device),
+        work=tuple(work),
+        source="inferred" if renamed else "reported",
+        cause=f"this CPU has no {asked.upper()} arithmetic" if emulated else None,
+        library=_library(target) if on_cpu else "cuDNN",
+    )
+
+
+def executed_as(target: Target) -> dict[str, str]:
+    """The tensors say FP32 under TF32, and FP16 where it is only the storage."""
+    asked, on_cpu = target.precision, target.device == "cpu"
+    emulated = on_cpu and not has_native(asked, target.cpu_features)
+    return {asked: "fp32"} if emulated else {"fp32": "tf32"} if asked == "tf32" else {}
+
+
+def _library(target: Target) -> str | None:
+    if target.precision == "int8":
+        return torch.backends.quantized.engine
+    if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
+        return None
+    return "oneDNN on ACL" if torch.ops.mkldnn._is_mkldnn_acl_supported() else "oneDNN"
+
+
+def _macs(name: str, args: Any, output: Any) -> int:
+    first = args[0]
+    if name == "aten::convolution":
+        return macs.convolution((first if args[6] else output).shape, args[1].shape)
+    if name.startswith("quantized::conv"):
+        packed = next(arg for arg in args if isinstance(arg, torch.ScriptObject))
+        spread = first if "transpose" in name else output
+        return macs.convolution(spread.shape, packed.unpack()[0].shape)
+    if name in ("aten::addmm", "aten::baddbmm"):
+        return macs.matrix_product(output.shape, args[1].shape[-1])
+    if name in ("aten::mm", "aten::bmm") or name.startswith("quantized::linear"):
+        return macs.matrix_product(output.shape, first.shape[-1])
+    if "scaled_dot_product" in name:
+        return 2 * macs.matrix_product(output.shape, args[1].shape[-2])
+    if any(kind in name for kind in _FUSED_LAYERS):
+        flat = [leaf for arg in args for leaf in (arg if isinstance(arg, list) else [arg])]
+        weights = [w.shape for w in flat if isinstance(w, torch.nn.Parameter) and w.dim() == 2]
+        return macs.projections(first.shape, weights)
+    return 0

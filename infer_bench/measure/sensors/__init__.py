@@ -1,0 +1,1 @@
+"""Energy, clocks and heat. Start at sampling.py."""

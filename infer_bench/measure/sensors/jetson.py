@@ -1,0 +1,53 @@
+"""A Jetson's power rails, GPU load and temperatures, through sysfs."""
+
+import math
+from pathlib import Path
+
+from infer_bench.measure.sensors.base import Reading
+from infer_bench.system import board
+from infer_bench.system.sysfs import read_number, read_text
+
+_TOTALS = ("VDD_IN", "VIN")  # where there is one, it feeds all the other rails
+_NOT_SUMMED = ("NC", "VDDQ_VDD2_1V8AO")  # not connected; a part of VIN_SYS_5V0 on AGX Orin
+
+Rail = tuple[Path, ...]  # files whose product is microwatts
+
+
+class Jetson:
+    def __init__(self, root: Path, uses_gpu: bool) -> None:
+        self._root, self._gpu = root, board.gpu_devfreq(root) if uses_gpu else None
+        self._rails = _rails(root)
+        self.source = f"rails {'+'.join(self._rails)}"
+
+    def read(self) -> Reading:
+        gpu = self._gpu
+        return Reading(
+            watts=self._watts(),
+            gpu_percent=read_number(gpu / "device/load", 10) if gpu else None,
+            gpu_clock_mhz=(read_number(gpu / "cur_freq", 1e6) or None) if gpu else None,
+            temperature_c=max(board.temperatures_c(self._root).values(), default=None),
+        )
+
+    def _watts(self) -> float | None:
+        microwatts = 0.0
+        for rail in self._rails.values():
+            factors = [value for file in rail if (value := read_number(file)) is not None]
+            if len(factors) < len(rail):
+                return None  # a part of the sum would pass for the whole
+            microwatts += math.prod(factors)
+        return microwatts / 1e6 or None
+
+
+def _rails(root: Path) -> dict[str, Rail]:
+    """The rails that add up to the module's draw, each counted once."""
+    rails: dict[str, Rail] = {}
+    for chip in sorted(root.glob("sys/class/hwmon/hwmon*")):
+        name = read_text(chip / "name")
+        if name == "ina238":  # on Thor's carrier board, at the input
+            rails["VIN"] = (chip / "power1_input",)
+        elif name == "ina3221":
+            for channel in (1, 2, 3):  # the higher numbers are shunt voltages
+                label = read_text(chip / f"in{channel}_label")
+                if label and label not in _NOT_SUMMED:
+                    rails[label] = (chip / f"in{channel}_input", chip / f"curr{channel}_input")
+    return next(({total: rails[total]} for total in _TOTALS if total in rails), rails)

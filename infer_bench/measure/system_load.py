@@ -1,0 +1,63 @@
+"""What else the machine was doing while a block was timed."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import psutil
+
+from infer_bench.system import cpus, nvml
+from infer_bench.system.sysfs import board_root
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    wall_s: float = 0.0
+    others_cpu_s: float = 0.0  # of other processes, on the CPUs that the workers may use
+    stolen_cpu_s: float = 0.0  # by the hypervisor
+    heat_events: int = 0
+    gpu_processes: int = 0
+
+
+class Watch:
+    def __init__(self, gpu_uuids: Sequence[str] = ()) -> None:
+        # Counted before any worker starts: in a container NVML cannot say which are ours.
+        self.seen = Surroundings(gpu_processes=_gpu_processes(gpu_uuids))
+
+    @contextlib.contextmanager
+    def beside(self, workers: Sequence[int]) -> Iterator[None]:
+        before = _totals(workers)
+        yield
+        after, seen = _totals(workers), self.seen
+        if before and after:  # a worker that died took its own time along
+            wall_s, others_s, stolen_s, heat = (b - a for a, b in zip(before, after, strict=True))
+            self.seen = replace(
+                seen,
+                wall_s=seen.wall_s + wall_s,
+                others_cpu_s=seen.others_cpu_s + others_s,
+                stolen_cpu_s=seen.stolen_cpu_s + stolen_s,
+                heat_events=seen.heat_events + int(heat),
+            )
+
+
+def _totals(workers: Sequence[int]) -> tuple[float, ...] | None:
+    try:
+        ours = sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in (os.getpid(), *workers))
+    except psutil.Error:
+        return None
+    allowed = cpus.allowed()
+    times = [each for cpu, each in enumerate(psutil.cpu_times(percpu=True)) if cpu in allowed]
+    busy = sum(each.user + each.system + getattr(each, "nice", 0) for each in times)
+    stolen = sum(getattr(each, "steal", 0) for each in times)
+    return time.monotonic(), busy - ours, stolen, cpus.heat_events(board_root())
+
+
+def _gpu_processes(uuids: Sequence[str]) -> int:
+    with nvml.opened() if uuids else contextlib.nullcontext() as library:
+        if not library:
+            return 0
+        handles = filter(None, (library.ask("nvmlDeviceGetHandleByUUID", each) for each in uuids))
+        running = (library.ask("nvmlDeviceGetComputeRunningProcesses", each) for each in handles)
+        return sum(len(processes or ()) for processes in running)

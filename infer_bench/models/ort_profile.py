@@ -1,0 +1,86 @@
+"""What ONNX Runtime's profiler says ran: each kernel's provider, types and shapes.
+
+The profiler is read because every release has it, and it names the kernels after all fusions.
+"""
+
+import json
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from infer_bench.core import macs
+from infer_bench.engines.base import Feed, Work
+
+_PRECISIONS = {
+    "float": "fp32",
+    "double": "fp64",
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "int8": "int8",
+    "uint8": "int8",
+}
+# These take floats, and quantise them inside.
+_DYNAMIC_INT8 = ("DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
+_PROJECTIONS = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM", "Attention", "QAttention")
+_COMPILED_PREFIXES = ("DNNL_", "TRTKernel")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    work: Work
+    compiled: bool  # a part of the graph that the provider runs as one opaque node
+
+
+def profiled(options: Any, scratch: Path) -> Any:
+    options.enable_profiling = True
+    options.profile_file_prefix = str(scratch / "profile")
+    # A prepacked weight vanishes from its kernel's inputs, and its shape with it.
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    return options
+
+
+def run(session: Any, feed: Feed) -> list[Kernel]:
+    session.run(None, feed)
+    events = json.loads(Path(session.end_profiling()).read_text("utf-8", errors="replace"))
+    return [read_kernel(event) for event in events if event["name"].endswith("_kernel_time")]
+
+
+def node_share(kernels: list[Kernel], provider: str, offered: int | None) -> float | None:
+    """A compiled part hides how many nodes it took, so then `offered` is needed: the graph's."""
+    placed = {kernel.name: kernel.work.where for kernel in kernels}
+    left = sum(where != provider for where in placed.values())
+    total = offered if any(kernel.compiled for kernel in kernels) else len(placed)
+    return max(0.0, 1 - left / total) if total else None
+
+
+def read_kernel(event: dict[str, Any]) -> Kernel:
+    details = event["args"]
+    operator = details["op_name"]
+    inputs, outputs = (
+        [next(iter(tensor.items())) for tensor in details.get(side, [])]
+        for side in ("input_type_shape", "output_type_shape")
+    )
+    precision = _PRECISIONS.get(inputs[0][0], "unknown") if inputs else "unknown"
+    count = _macs(operator, [s for _, s in inputs], outputs[0][1]) if inputs and outputs else 0
+    work = Work(
+        details["provider"], "int8" if operator in _DYNAMIC_INT8 else precision, count, operator
+    )
+    return Kernel(event["name"], work, operator.startswith(_COMPILED_PREFIXES))
+
+
+def _macs(operator: str, inputs: list[list[int]], output: list[int]) -> int:
+    first = inputs[0]
+    matrices = [shape for shape in inputs[1:] if len(shape) >= 2]
+    if "Conv" in operator and matrices:
+        return macs.convolution(first if "Transpose" in operator else output, matrices[0])
+    if "Gemm" in operator and 0 not in output:
+        return macs.matrix_product(output, prod(first) // prod(output[:-1]))
+    if "MatMul" in operator and first:
+        return macs.matrix_product(output, first[-1])
+    if operator == "Einsum" and len(inputs) == 2:
+        return macs.contraction(first, inputs[1], output)
+    if operator in _PROJECTIONS:
+        return macs.projections(first, matrices[: 1 if "Attention" in operator else 2])
+    return 0

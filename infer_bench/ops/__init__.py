@@ -1,1 +1,0 @@
-"""Operator benchmarks: each case is a very small model, written without an exporter."""

@@ -1,0 +1,215 @@
+"""The worker task that searches for INT8 choices: first those that cost no speed, then floats."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import onnx
+
+from infer_bench.core import macs
+from infer_bench.core.manifest import Manifest
+from infer_bench.data.inputs import Inputs
+from infer_bench.models import graphs, metadata, recipes
+from infer_bench.models.recipes import Int8Choices
+from infer_bench.quantize import int8_nodes, sensitivity
+from infer_bench.quantize.quantiser import Quantiser
+from infer_bench.quantize.rescue_aim import Aim, Findings, Trial
+from infer_bench.quantize.rescue_trials import Judge
+from infer_bench.quantize.stepping import Stepper, Values
+
+Kept = frozenset[str]  # nodes in float
+_BETTER_DB = 1  # less than this, on so few items, may be chance
+_NEARLY_AS_GOOD_DB = 2
+_MOST_IN_FLOAT = 0.5  # of the arithmetic. Past it a sweep calls the cell a fallback
+_CULPRITS, _MOST_FOR_CULPRITS = 3, 0.9  # the few worst roundings may take more
+_MOST_TO_PRUNE = 6
+
+
+def search(
+    graph: Path,
+    model: Manifest,
+    plain: Path,
+    recipe: str,
+    native: bool,
+    calibration: Path,
+    labelled: bool,
+    aim: Aim,
+    threads: int,
+    budget_s: float,
+    scratch: Path,
+) -> Findings | None:
+    """`plain` is the INT8 graph that missed."""
+    deadline, original = time.monotonic() + budget_s, graphs.read(graph)
+    items, int8 = Inputs(calibration, model.inputs), recipes.INT8[recipe]
+    judge = Judge(graph, model, items, labelled, native, threads, scratch)
+    missed = judge.of_file(plain, metadata.read(original).int8 or Int8Choices())
+    quantiser = Quantiser(original, int8, items, model.fixed_batch, scratch, threads)
+    if not quantiser.nodes():
+        return None
+    trials = _Trials(quantiser, judge, aim, missed, deadline)
+    try:
+        base = trials.without_floats()
+        if not trials.passes(base):
+            trials.in_time()
+            stepper = Stepper(quantiser.float_model(base.choices.equalise))
+            # Under min-max ranges, since clipping can hide the layer that is to blame.
+            choices = Int8Choices(equalise=base.choices.equalise)
+            usual = choices == missed.choices
+            quantised = (graphs.read(plain) if usual else quantiser.quantised(choices)).graph
+            sites = sensitivity.int8_sites(quantised, quantiser.layers, stepper)
+            halfway = (time.monotonic() + deadline) / 2
+            figures, _ = sensitivity.measure(sites, stepper, model, items, threads, halfway)
+            ranked = [sites[n] for n in sorted(range(len(sites)), key=figures.__getitem__)]
+            values = stepper.run(items.batch(0, model.fixed_batch or 1))
+            trials.with_floats(base, [_cure(s, quantiser, int8) for s in ranked], values)
+    except _OutOfTime:
+        return trials.findings(out_of_time=True)
+    return trials.findings(out_of_time=False)
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class _Trials:
+    def __init__(
+        self, quantiser: Quantiser, judge: Judge, aim: Aim, missed: Trial, deadline: float
+    ) -> None:
+        self._quantiser, self._judge, self._aim = quantiser, judge, aim
+        self._missed, self._deadline = missed, deadline
+        self._done: dict[Int8Choices, Trial] = {}
+        self._macs: dict[str, int] = {}  # of each node with weights
+
+    def in_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise _OutOfTime
+
+    def passes(self, trial: Trial, safely: bool = True) -> bool:
+        return self._helps(trial) and self._aim.met(trial, safely)
+
+    def without_floats(self) -> Trial:
+        """The first that passes, or else the one to go on from."""
+        quantiser, best = self._quantiser, self._try(Int8Choices())
+        if quantiser.float_model(True) is not quantiser.float_model(False):
+            trial = self._try(Int8Choices(equalise=True))
+            # While something else spoils the outputs, what equalising gains cannot show.
+            if trial.snr_db > best.snr_db + (_BETTER_DB if best.sound else -_BETTER_DB):
+                best = trial
+        changes: list[Callable[[Int8Choices], Int8Choices]] = [
+            lambda choices: replace(choices, method=recipes.MSE),
+            lambda choices: replace(choices, method=recipes.PERCENTILE),
+            lambda choices: replace(choices, per_channel=False),
+        ]
+        for change in changes:
+            if self.passes(best):
+                break
+            trial = self._try(change(best.choices))
+            if self.passes(trial) or (trial.sound and trial.snr_db > best.snr_db + _BETTER_DB):
+                best = trial
+        return best
+
+    def with_floats(self, base: Trial, cures: Sequence[Kept], values: Values) -> None:
+        """`cures` take away one rounding each, the most harmful first."""
+        layers = [n for n in self._quantiser.nodes() if n.op_type in graphs.MULTIPLYING]
+        self._macs = {self._quantiser.layers.key(node): _macs(node, values) for node in layers}
+        taken: list[Kept] = []
+        for rank, cure in enumerate(cures):
+            most = _MOST_FOR_CULPRITS if rank < _CULPRITS else _MOST_IN_FLOAT
+            if cure.difference(*taken) and self._share(cure.union(*taken)) < most:
+                taken.append(cure)
+
+        def under(choices: Int8Choices, some: Sequence[Kept]) -> Trial:
+            return self._try(replace(choices, in_float=tuple(sorted(frozenset().union(*some)))))
+
+        # The ranges that were best with the worst rounding need not be so without it.
+        rivals = (Int8Choices(equalise=base.choices.equalise), base.choices)
+        trial_with = partial(under, max(rivals, key=lambda each: under(each, taken[:1]).snr_db))
+
+        def enough(test: Callable[[Trial], bool]) -> int | None:
+            return _fewest(len(taken), lambda count: test(trial_with(taken[:count])))
+
+        tests: list[Callable[[Trial], bool]] = [
+            self.passes,
+            lambda trial: self.passes(trial, safely=False),
+            lambda trial: trial.snr_db >= trial_with(taken).snr_db - _NEARLY_AS_GOOD_DB,
+        ]
+        for test in tests:
+            if count := enough(test):
+                needed = taken[:count]
+                # The last one tipped the balance, and may do so without some of those before it.
+                for cure in reversed(needed[:-1][-_MOST_TO_PRUNE:]):
+                    rest = [each for each in needed if each != cure]
+                    needed = rest if test(trial_with(rest)) else needed
+                return
+
+    def findings(self, out_of_time: bool) -> Findings | None:
+        """The least float that meets the aim, or else that comes close to the best."""
+        tried = tuple(self._done.values())
+        helping = [trial for trial in tried if self._helps(trial)]
+        near_db = max((trial.snr_db for trial in helping), default=0) - _NEARLY_AS_GOOD_DB
+        tiers = {
+            "safely": [trial for trial in helping if self.passes(trial)],
+            "barely": [trial for trial in helping if self.passes(trial, safely=False)],
+            "no": [trial for trial in helping if trial.snr_db >= near_db],
+        }
+        for met, trials in tiers.items():
+            if trials:
+                chosen = min(trials, key=lambda trial: (trial.float_share, -trial.snr_db))
+                return Findings(self._missed, chosen, tried, met, self._judge.count, out_of_time)
+        return None
+
+    def _helps(self, trial: Trial) -> bool:
+        """The plain graph is known to miss, even if it looks good enough on these few items."""
+        gain_db = trial.snr_db - self._missed.snr_db
+        return trial.sound and (gain_db > _BETTER_DB or not self._missed.sound)
+
+    def _share(self, kept: Kept) -> float:
+        return sum(self._macs.get(key, 0) for key in kept) / (sum(self._macs.values()) or 1)
+
+    def _try(self, choices: Int8Choices) -> Trial:
+        if choices == self._missed.choices and not choices.in_float:
+            return self._missed
+        if choices not in self._done:
+            self.in_time()
+            quantiser, kept = self._quantiser, frozenset(choices.in_float)
+            trial = self._judge.of_model(quantiser.quantised(choices), choices)
+            left = [node for node in quantiser.nodes() if quantiser.layers.key(node) in kept]
+            own = (node.output[0] for node in left if quantiser.layers.owns(node))
+            names = tuple(dict.fromkeys(map(quantiser.layers.name, own)))
+            self._done[choices] = replace(trial, in_float=names, float_share=self._share(kept))
+        return self._done[choices]
+
+
+def _fewest(most: int, enough: Callable[[int], bool]) -> int | None:
+    """By doubling and then halving, since one or two is the usual answer."""
+    low, high = 0, min(1, most)
+    while high and not enough(high):
+        if high == most:
+            return None
+        low, high = high, min(2 * high, most)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if enough(middle) else (middle, high)
+    return high
+
+
+def _cure(site: sensitivity.Site, quantiser: Quantiser, recipe: recipes.Int8Recipe) -> Kept:
+    """The nodes that must be in float for a site not to be rounded."""
+    layers = quantiser.layers
+
+    def rounds_it(node: onnx.NodeProto) -> bool:
+        if site.part == sensitivity.WEIGHTS:
+            return any(name in site.changes for name in node.input)
+        tensors = [*node.input, *node.output[: int8_nodes.rounds_its_output(node, recipe)]]
+        return any(layers.owners.get(name) == site.layer for name in tensors)
+
+    return frozenset(layers.key(node) for node in quantiser.nodes() if rounds_it(node))
+
+
+def _macs(node: onnx.NodeProto, values: Values) -> int:
+    given, weight, result = (values[name] for name in (*node.input[:2], node.output[0]))
+    if "Conv" in node.op_type:
+        return macs.convolution((result if node.op_type == "Conv" else given).shape, weight.shape)
+    return macs.matrix_product(result.shape, weight.size // result.shape[-1])

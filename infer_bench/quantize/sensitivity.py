@@ -1,0 +1,131 @@
+"""What each rounding costs: the drift of the model's outputs when that alone is applied."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from infer_bench.commands.explain.layer_errors import worst_db
+from infer_bench.core.manifest import Manifest
+from infer_bench.data.inputs import UNLABELLED, Inputs
+from infer_bench.models import graphs
+from infer_bench.quantize.layer_map import LayerMap
+from infer_bench.quantize.stepping import Changes, Stepper, Values
+from infer_bench.tasks.drift import Comparison
+from infer_bench.workers.server import heartbeat
+
+WEIGHTS, OUTPUT = "weights", "output"
+_MACS_TO_SPEND = 2e11
+_FEWEST_CALLS, _MOST_CALLS = 3, 32
+_DROPPED_BITS = {"bf16": 16, "tf32": 13}
+
+
+@dataclass(frozen=True)
+class Site:
+    """The rounding of one layer's weights, or of what it gives."""
+
+    layer: str  # as LayerMap knows it
+    part: str
+    changes: Changes
+
+
+def int8_sites(quantized: onnx.GraphProto, layers: LayerMap, stepper: Stepper) -> list[Site]:
+    """With the very scales and integers of a Q/DQ graph. The quantiser names nodes by tensor."""
+    constants = graphs.constants(quantized)
+    makers = {name: node for node in quantized.node for name in node.output}
+    changes = {}
+    for node in quantized.node:
+        tensor = node.name.removesuffix("_DequantizeLinear")
+        if node.op_type != "DequantizeLinear" or not constants.keys() >= {*node.input[1:]}:
+            continue
+        scale, zero = (numpy_helper.to_array(constants[name]) for name in node.input[1:])
+        if tensor in layers.owners:
+            changes[tensor] = partial(_to_int8, scale.astype("f4"), zero)
+        elif tensor in stepper.weights and zero.dtype != np.int32:
+            axis = next((each.i for each in node.attribute if each.name == "axis"), 1)
+            stored = makers[node.input[0]].input[0] if node.input[0] in makers else node.input[0]
+            changes[tensor] = partial(_weight, constants[stored], scale.astype("f4"), axis)
+    return _by_layer(changes, layers)
+
+
+def float_sites(precision: str, layers: LayerMap, stepper: Stepper) -> list[Site]:
+    """Every weight and every tensor is rounded. Sums within a node stay in FP32."""
+    tensors = [*layers.owners, *stepper.weights]
+    return _by_layer(dict.fromkeys(tensors, partial(_to_float, precision)), layers)
+
+
+def measure(
+    sites: Sequence[Site],
+    stepper: Stepper,
+    model: Manifest,
+    items: Inputs,
+    threads: int,
+    deadline: float = math.inf,
+) -> tuple[list[float], int]:
+    """Each site's SNR, and the items that it took. A large model gets few, since it has many."""
+    batch = model.fixed_batch or 1
+    affordable = round(_MACS_TO_SPEND / (model.macs * batch * len(sites) / 2 + 1))
+    starts = items.spread(batch, min(max(affordable, _FEWEST_CALLS), _MOST_CALLS))
+    comparisons = [Comparison(model.outputs, model.per_item, False) for _ in sites]
+    labels, used = np.full(batch, UNLABELLED), 0
+
+    def alone(values: Values, site: Site) -> list[np.ndarray]:
+        return stepper.outputs(stepper.rerun(values, site.changes))
+
+    with ThreadPoolExecutor(threads) as pool:
+        for start in starts:
+            values = stepper.run(items.batch(start, batch))
+            results = pool.map(partial(alone, values), sites)
+            for comparison, outputs in zip(comparisons, results, strict=True):
+                heartbeat(f"rounding one layer at a time, {used}/{len(starts) * batch} items")
+                comparison.add(stepper.outputs(values), outputs, labels)
+            used += batch
+            if time.monotonic() > deadline:
+                break
+    return [worst_db(each.result()) for each in comparisons], min(used, items.count)
+
+
+def _by_layer(changes: Changes, layers: LayerMap) -> list[Site]:
+    grouped: dict[tuple[str, str], dict[str, Callable[[np.ndarray], np.ndarray]]] = {}
+    for tensor, change in changes.items():
+        if tensor in layers.owners:
+            grouped.setdefault((layers.owners[tensor], OUTPUT), {})[tensor] = change
+            continue
+        for node in layers.readers.get(tensor, []):
+            if owner := layers.owners.get(node.output[0]):
+                grouped.setdefault((owner, WEIGHTS), {})[tensor] = change
+    return [Site(layer, part, each) for (layer, part), each in grouped.items()]
+
+
+def _to_int8(scale: np.ndarray, zero: np.ndarray, values: np.ndarray) -> np.ndarray:
+    ends = np.iinfo(zero.dtype)
+    steps = np.clip(np.rint(values / scale), ends.min - zero.item(), ends.max - zero.item())
+    return np.asarray(steps * scale)
+
+
+def _weight(
+    stored: onnx.TensorProto, scale: np.ndarray, axis: int, exact: np.ndarray
+) -> np.ndarray:
+    """The graph holds integers, or floats for the engine to round."""
+    values = numpy_helper.to_array(stored)
+    scale = scale.reshape([-1 if n == axis % exact.ndim else 1 for n in range(exact.ndim)])
+    if values.dtype.kind == "f":
+        values = np.rint(np.divide(values, scale, out=np.zeros_like(exact), where=scale > 0))
+    return (values * scale).astype(exact.dtype)
+
+
+def _to_float(precision: str, values: np.ndarray) -> np.ndarray:
+    if values.dtype != np.float32:
+        return values
+    if precision == "fp16":
+        with np.errstate(over="ignore"):  # an overflow is what is being looked for
+            return values.astype("f2").astype("f4")
+    dropped = _DROPPED_BITS[precision]
+    bits = (values.view("u4") + np.uint32(1 << dropped - 1)) >> dropped << dropped
+    return np.asarray(bits).view("f4")

@@ -1,1 +1,0 @@
-"""Rows as people and spreadsheets read them."""

@@ -1,0 +1,1 @@
+"""One document model, rendered to the terminal, HTML and Markdown."""

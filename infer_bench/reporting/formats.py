@@ -1,0 +1,76 @@
+"""The forms that a report can be saved in."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from infer_bench.analysis.summary import FIELDS, Row
+from infer_bench.core.errors import UsageError, unknown_name
+from infer_bench.reporting import markdown, page, summary_files
+from infer_bench.store.files import replace_file, writing
+
+if TYPE_CHECKING:
+    from infer_bench.commands.sweep.results import Result
+
+
+@dataclass(frozen=True)
+class Format:
+    suffixes: tuple[str, ...]
+    opening: str  # tells an earlier report from a file of the user's
+    render: Callable[[Sequence["Result"]], str]
+
+
+def _rows(results: Sequence["Result"]) -> list[Row]:
+    """Some fields exist in some runs only; every row gets them all."""
+    blank = dict.fromkeys(field for result in results for row in result.rows for field in row)
+    return [blank | row | {"run": str(result.folder)} for result in results for row in result.rows]
+
+
+def _json(results: Sequence["Result"]) -> str:
+    notes = dict.fromkeys(note for result in results for note in result.notes)
+    return summary_files.as_json(_rows(results), list(notes))
+
+
+FORMATS = {
+    "html": Format((".html", ".htm"), page.OPENING, page.render),
+    "markdown": Format((".md", ".markdown"), markdown.OPENING, markdown.render),
+    "csv": Format(
+        (".csv",), ",".join(FIELDS[:12]), lambda results: summary_files.as_csv(_rows(results))
+    ),
+    "json": Format((".json",), summary_files.as_json([], []).partition("[")[0], _json),
+}
+
+
+def named(name: str) -> Format:
+    for known, form in FORMATS.items():
+        if name.lower() == known or f".{name.lower()}" in form.suffixes:
+            return form
+    raise unknown_name("format", name, FORMATS)
+
+
+def of_file(file: Path) -> Format:
+    for form in FORMATS.values():
+        if file.suffix.lower() in form.suffixes:
+            return form
+    raise UsageError(f"--out {file}: end it in .html, .md, .csv or .json, or add --format")
+
+
+def save(results: Sequence["Result"], form: Format, file: Path) -> None:
+    """Takes the place of an earlier report, and of nothing else."""
+    with writing(file.parent):
+        if file.is_symlink() or (file.exists() and not _is_report(file, form)):
+            raise UsageError(f"{file} exists, and is not such a report. Name another with --out")
+        text = form.render(results)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            replace_file(file, text)
+        finally:  # half a page would keep a nearly full disk full
+            file.with_name(f".{file.name}.tmp").unlink(missing_ok=True)
+
+
+def _is_report(file: Path, form: Format) -> bool:
+    if not file.is_file():
+        return False
+    with file.open(encoding="utf-8", errors="replace") as stream:
+        return stream.read(len(form.opening)) in ("", form.opening)

@@ -1,0 +1,69 @@
+"""Runs as Markdown, for a pull request: the verdict in view, and what is long folded away."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from infer_bench.reporting.document import Bullets, Entry, Facts, Part, Section, Statement, Table
+from infer_bench.reporting.scope import Scope
+from infer_bench.reporting.sections import caveats, cells, provenance, verdict
+from infer_bench.reporting.text import printable
+
+if TYPE_CHECKING:
+    from infer_bench.commands.sweep.results import Result
+
+OPENING = "<!-- infer-bench report -->"
+_MOST_LINES_IN_VIEW = 30
+_SECTIONS = (cells.section, caveats.not_run, caveats.unsound, caveats.warnings)
+
+
+def render(results: Sequence["Result"]) -> str:
+    scope = Scope(results)
+    first = verdict.section(scope)
+    pieces = [OPENING, "## infer-bench", _text(first.lead), _body(first)]
+    for section in (make(scope) for make in _SECTIONS):
+        if body := _body(section):
+            long = body.count("\n") > _MOST_LINES_IN_VIEW
+            pieces.append(_folded(section) if long else f"### {section.title}\n\n{body}")
+    return "\n\n".join([*pieces, _folded(provenance.section(scope))]) + "\n"
+
+
+def _folded(section: Section) -> str:
+    return f"<details><summary>{section.title}</summary>\n\n{_body(section)}\n\n</details>"
+
+
+def _body(section: Section) -> str:
+    return "\n\n".join("\n".join(_lines(part)) for part in section.parts)
+
+
+def _lines(part: Part) -> Iterator[str]:
+    match part:
+        case Statement():
+            yield f"**{_text(part.text)}**" + f" ({_text(part.source)})" * bool(part.source)
+            yield from _lines(Bullets(part.details))
+        case Bullets():
+            yield from (f"- {_text(item)}" for item in part.items)
+        case Table():
+            yield _row([_text(header) for header in part.headers])
+            yield _row(["---"] * part.words + ["--:"] * (len(part.headers) - part.words))
+            yield from (_row([_entry(entry) for entry in line.entries]) for line in part.lines)
+        case Facts():
+            yield f"**{_text(part.title)}**"
+            yield from _lines(Bullets([f"{name}: {text}" for name, text in part.facts.items()]))
+            fence = "```" + max(re.findall("`+", part.command), key=len, default="")
+            yield from ("", f"{fence}sh", printable(part.command), fence)
+
+
+def _row(entries: Sequence[str]) -> str:
+    return f"| {' | '.join(entries)} |"
+
+
+def _entry(entry: Entry) -> str:
+    badges = [badge if badge == "ok" else f"**{badge}**" for badge in entry.badges]
+    return " ".join(filter(None, [_text(entry.text), *badges]))
+
+
+def _text(text: str) -> str:
+    """On one line, with nothing that Markdown would act on."""
+    plain = re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", printable(" ".join(text.split())))
+    return re.sub(r"^(\d+(?=[.)] )|(?=[-+]))", r"\1\\", plain)

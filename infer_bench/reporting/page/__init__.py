@@ -1,0 +1,103 @@
+"""One self-contained HTML page about one or more runs.
+
+A section is a function from a `Scope` to a `Section`; one with no parts is left out. To add one,
+write a file such as `memory.py`, and put its function in `SECTIONS`:
+
+    def section(scope: Scope) -> Section:
+        charts = [
+            plots.bars(scope, rivals, "peak_rss_mb", "peak memory, MB")
+            for rivals in scope.contests(lambda row: row["peak_rss_mb"])
+        ]
+        return Section("Memory", "In a fresh process.", charts)
+
+`parts.py` has what a section can hold, and `plots.py` the usual charts. Give all text as it is:
+the page escapes it, in charts too.
+"""
+
+import importlib.util
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from infer_bench import __version__
+from infer_bench.commands.ops import roofline_report
+from infer_bench.core.errors import Unsupported
+from infer_bench.reporting.document import Section
+from infer_bench.reporting.scope import Scope
+from infer_bench.reporting.sections import (
+    accuracy,
+    caveats,
+    cells,
+    curves,
+    distributions,
+    fed_from_files,
+    hardware,
+    provenance,
+    soak,
+    speedup,
+    traffic,
+    verdict,
+)
+
+if TYPE_CHECKING:
+    from infer_bench.commands.sweep.results import Result
+
+OPENING = "<!doctype html>\n<!-- infer-bench report -->"
+SECTIONS: tuple[Callable[[Scope], Section], ...] = (
+    verdict.section,
+    roofline_report.section,
+    roofline_report.table_of_operators,
+    speedup.across_runs,
+    speedup.section,
+    accuracy.section,
+    curves.batches,
+    hardware.threads,
+    hardware.cpu_against_gpu,
+    curves.concurrency,
+    traffic.server,
+    traffic.frames,
+    soak.section,
+    fed_from_files.section,
+    distributions.section,
+    cells.section,
+    caveats.not_run,
+    caveats.unsound,
+    caveats.warnings,
+    provenance.section,
+)
+
+
+def render(results: Sequence["Result"]) -> str:
+    """Raises Unsupported where the libraries are missing, as on a board."""
+    plotly = _plotly_js()
+    import jinja2
+
+    scope, here = Scope(results), Path(__file__).parent
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(here),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    sections = [section for make in SECTIONS if (section := make(scope)).parts]
+    pieces = environment.get_template("page.html").generate(
+        scope=scope,
+        sections=sections,
+        version=__version__,
+        style=(here / "page.css").read_text("utf-8"),
+        script=(here / "page.js").read_text("utf-8"),
+        plotly=plotly.read_text("utf-8") if any(each.cards for each in sections) else "",
+    )
+    return "".join([OPENING, "\n", *pieces, "\n"])
+
+
+def _plotly_js() -> Path:
+    """Found without importing plotly, which is slow."""
+    spec = importlib.util.find_spec("plotly")
+    if spec and spec.origin and importlib.util.find_spec("jinja2"):
+        file = Path(spec.origin).parent / "package_data" / "plotly.min.js"
+        if file.is_file():
+            return file
+    raise Unsupported("the page needs plotly and Jinja2. Get them: pip install plotly jinja2")

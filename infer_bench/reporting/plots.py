@@ -1,0 +1,175 @@
+"""The marks and axes that charts share."""
+
+import math
+import textwrap
+from collections.abc import Callable, Sequence
+
+from infer_bench.analysis.summary import Row, rival_name
+from infer_bench.reporting.document import Caption, Chart, Plotly
+from infer_bench.reporting.phrases import COLUMNS, figure, settings
+from infer_bench.reporting.scope import Group, Scope
+
+Bounds = tuple[float | None, float | None]
+
+_SYMBOLS = {"int8": "diamond", "fp16": "square", "bf16": "triangle-up", "tf32": "triangle-down"}
+_DASHES = {"int8": "dash", "fp16": "dot", "bf16": "dashdot", "tf32": "longdash"}
+_BOUNDS = {
+    "p50_ms": ("p50_lo_ms", "p50_hi_ms"),
+    "p99_ms": ("p99_lo_ms", "p99_hi_ms"),
+    "max_rate": ("max_rate", "max_rate_hi"),
+}
+_LABEL_WIDTH, _LABEL_LINES, _HOVER_WIDTH = 18, 3, 38
+
+
+def label(row: Row) -> str:
+    return rival_name(row) + f" ({row['status']})" * (row["status"] != "ok")
+
+
+def hover(row: Row, *more: str) -> str:
+    figures = ((name, show(row)) for name, show in COLUMNS.items() if name != "cell")
+    lines = [label(row), settings(row), *more, *(f"{n}: {text}" for n, text in figures if text)]
+    why = row["reason"] or row["ruled_out"]
+    return wrapped([*lines, why] if why else lines)
+
+
+def wrapped(lines: Sequence[str]) -> str:
+    """For a hover, which must fit a phone."""
+    return "\n".join(
+        line if len(line) <= _HOVER_WIDTH else textwrap.fill(line, _HOVER_WIDTH, max_lines=4)
+        for line in lines
+    )
+
+
+def bounds(row: Row, field: str) -> Bounds:
+    low, high = _BOUNDS.get(field, (f"{field}_lo", f"{field}_hi"))
+    return row.get(low), row.get(high)
+
+
+def whiskers(values: Sequence[float], ends: Sequence[Bounds], colour: str) -> Plotly:
+    pairs = list(zip(values, ends, strict=True))
+    return {
+        "type": "data",
+        "visible": any(low is not None for low, _ in ends),  # or a cap would pass for certainty
+        "array": [None if high is None else high - value for value, (_, high) in pairs],
+        "arrayminus": [None if low is None else value - low for value, (low, _) in pairs],
+        "color": colour,
+        "thickness": 1.2,
+        "width": 3,
+    }
+
+
+def series(scope: Scope, rows: Sequence[Row], x: Sequence[float], y: Sequence[float]) -> Plotly:
+    """Points of one rival, of one status. Only `ok` ones are joined."""
+    first, colour = rows[0], scope.colour(rows[0])
+    sound = first["status"] == "ok"
+    symbol = _SYMBOLS.get(first["precision"], "circle") if sound else "x"
+    return {
+        "name": label(first),
+        "x": x,
+        "y": y,
+        "mode": "lines+markers" if sound else "markers",
+        "marker": {"color": colour, "symbol": symbol, "size": 9},
+        "line": {"color": colour, "dash": _DASHES.get(first["precision"], "solid"), "width": 1.8},
+        "hovertext": [hover(row) for row in rows],
+    }
+
+
+def axis(title: str, values: Sequence[float], ends: Sequence[Bounds] = ()) -> Plotly:
+    """Logarithmic where the values span much. A vast interval runs off it."""
+    low, high = min(values), max(values)
+    reach = [*values, *(min(max(end, low / 2), high * 2) for pair in ends for end in pair if end)]
+    if low <= 0 or high / low < 8:
+        return {
+            "title": {"text": title},
+            "range": [min(0, low), 1.07 * max(reach) or 1],
+            "nticks": 6,
+        }
+    return log_axis(title, min(reach) / 1.2, max(reach) * 1.2)
+
+
+def axis_of(rows: Sequence[Row], field: str, title: str) -> Plotly:
+    return axis(title, [row[field] for row in rows], [bounds(row, field) for row in rows])
+
+
+def log_axis(title: str, low: float, high: float) -> Plotly:
+    ends = [math.log10(low), math.log10(high)]
+    decades = ends[1] - ends[0]
+    steps = (1, 2, 5) if decades < 2 else (1, 3) if decades < 3 else (1,)
+    powers = range(math.floor(ends[0]), math.ceil(ends[1]) + 1)
+    ticks = [step * 10.0**power for power in powers for step in steps]
+    return {
+        "title": {"text": f"{title} (log scale)"},
+        "type": "log",
+        "range": ends,
+        "tickvals": ticks,
+        "ticktext": [f"{tick:,.10g}" for tick in ticks],
+    }
+
+
+def named_rows(names: Sequence[str], notes: Sequence[str]) -> tuple[Plotly, int]:
+    """A layout with a row for each name, from the top, and a note at its right; and its height."""
+    labels = [_short(name) for name in names]
+    rows = {
+        "tickvals": list(range(len(names))),
+        "range": [len(names) - 0.5, -0.5],
+        "showgrid": False,
+        "showline": False,
+        "fixedrange": True,
+    }
+    layout = {
+        "yaxis": rows | {"ticktext": labels},
+        "yaxis2": rows | {"ticktext": notes, "overlaying": "y", "side": "right"},
+    }
+    lines = max(text.count("\n") + 1 for text in labels)
+    return layout, 66 + len(names) * max(29, 3 + 16 * lines)
+
+
+def bars(
+    scope: Scope,
+    group: Group,
+    field: str,
+    title: str,
+    show: Callable[[float], str] = figure,
+    names: Sequence[str] = (),
+    caption: Caption | None = None,
+    mark: float | None = None,
+) -> Chart:
+    """A bar for each cell, with the field's interval if it has one, and a line at `mark`."""
+    rows = group.rows
+    values, ends = [row[field] or 0 for row in rows], [bounds(row, field) for row in rows]
+    trace = {
+        "type": "bar",
+        "orientation": "h",
+        "x": values,
+        "y": list(range(len(rows))),
+        "width": 0.62,
+        "marker": {
+            "color": [scope.colour(row) for row in rows],
+            "pattern": {"shape": ["" if row["status"] == "ok" else "/" for row in rows]},
+        },
+        "error_x": whiskers(values, ends, "var(--ink)"),
+        "hovertext": [hover(row) for row in rows],
+    }
+    notes = [show(value) + " ★" * row["chosen"] for row, value in zip(rows, values, strict=True)]
+    layout, height = named_rows(names or [label(row) for row in rows], notes)
+    reach = min(max(*values, *(high or 0 for _, high in ends)), 1.5 * max(values))
+    layout["xaxis"] = {"title": {"text": title}, "range": [0, 1.04 * reach or 1], "nticks": 6}
+    if mark is not None:
+        layout["shapes"] = [rule("x", mark)]
+    return Chart(caption or group.caption(), [trace], layout, height)
+
+
+def rule(along: str, at: float) -> Plotly:
+    """A dotted line across a chart, at a value of the axis `along`."""
+    other = "y" if along == "x" else "x"
+    ends = {f"{along}0": at, f"{along}1": at, f"{other}0": 0, f"{other}1": 1}
+    line = {"color": "var(--muted)", "width": 1, "dash": "dot"}
+    return {"type": "line", f"{other}ref": "paper", "line": line, **ends}
+
+
+def _short(name: str) -> str:
+    """Loses its middle if it must, since precision and status come last."""
+    lines = textwrap.wrap(name, _LABEL_WIDTH) or [""]
+    if len(lines) > _LABEL_LINES:
+        lines = [lines[0] + "…", *lines[1 - _LABEL_LINES :]]
+    return "\n".join(lines)

@@ -1,0 +1,84 @@
+"""How each cell's calls are spread, as a histogram of a few bins."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from infer_bench.analysis import pairing, times
+from infer_bench.analysis.summary import Row
+from infer_bench.core.cell import Cell
+from infer_bench.core.records import Block
+from infer_bench.reporting import plots
+from infer_bench.reporting.document import Chart, Plotly, Section
+from infer_bench.reporting.phrases import figure
+from infer_bench.reporting.scope import Group, Scope
+
+_MOST_BINS, _SHOWN = 32, (0.001, 0.995)
+_FLOOR, _HEIGHT = 0.36, 0.76  # of a histogram, in rows
+
+
+def section(scope: Scope) -> Section:
+    cells = {id(result): {c.id: c for c in result.run.plan.cells} for result in scope.results}
+    groups = scope.contests(lambda row: row["samples"])
+    charts = [_chart(scope, group, cells[id(group.result)]) for group in groups]
+    lead = (
+        "Each cell's calls, up to the 99.5th percentile, scaled to the same height. The tick is "
+        "the median, which is given at the right; the arrowhead is p99, where there were enough "
+        "calls. Two humps often mean that some processes were luckier than others."
+    )
+    return Section("Distributions", lead, charts)
+
+
+def histogram(samples_ms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Edges and counts. Even in the logarithm, so that a long tail leaves bins for the peak."""
+    low, high = np.quantile(samples_ms, _SHOWN, method="nearest")
+    bins = int(np.clip(np.sqrt(len(samples_ms)), 1, _MOST_BINS))
+    edges = np.geomspace(low / 1.002, high * 1.002, bins + 1)
+    return edges, np.histogram(samples_ms, edges)[0]
+
+
+def _chart(scope: Scope, group: Group, cells: dict[str, Cell]) -> Chart:
+    rows = sorted(group.rows, key=lambda row: (row["status"] != "ok", row["p50_ms"]))
+    blocks = group.result.run.blocks(cells[rows[0]["cell_id"]].contest)
+    traces = [
+        _outline(_samples_ms(row, cells[row["cell_id"]], blocks), place, scope.colour(row))
+        for place, row in enumerate(rows)
+    ]
+    low, high = min(t["x"][0] for t in traces), max(t["x"][-1] for t in traces)
+    for field, symbol, size in (("p50_ms", "line-ns-open", 17), ("p99_ms", "triangle-down", 7)):
+        traces.append(
+            {
+                "x": [row[field] for row in rows],
+                "y": [place + _FLOOR * (field == "p99_ms") / 2 for place in range(len(rows))],
+                "mode": "markers",
+                "marker": {"symbol": symbol, "size": size, "color": "var(--ink)"},
+                "hovertext": [plots.hover(row, f"{row['samples']} calls") for row in rows],
+            }
+        )
+    notes = [figure(row["p50_ms"]) for row in rows]
+    layout, height = plots.named_rows([plots.label(row) for row in rows], notes)
+    layout["xaxis"] = {"title": {"text": "one call, ms"}, "nticks": 5}
+    if high / low > 5:
+        layout["xaxis"] = plots.log_axis("one call, ms", low / 1.1, high * 1.1)
+    return Chart(group.caption(), traces, layout, height + 8 * len(rows))
+
+
+def _samples_ms(row: Row, cell: Cell, blocks: Sequence[Block]) -> np.ndarray:
+    if cell.scenario:
+        blocks = times.at_rate(cell, blocks, row["max_rate"])
+    turns = [turn for block in blocks for turn in pairing.turns_of(block, cell.id)]
+    return np.maximum(np.concatenate([turn.samples_ns for turn in turns]), 1) / 1e6
+
+
+def _outline(samples_ms: np.ndarray, place: int, colour: str) -> Plotly:
+    edges, counts = histogram(samples_ms)
+    tops = place + _FLOOR - _HEIGHT * np.concatenate([[0], counts / counts.max(), [0]])
+    return {
+        "x": [float(f"{edge:.5g}") for edge in (edges[0], *edges)],
+        "y": tops.round(3).tolist(),
+        "mode": "lines",
+        "line": {"shape": "hv", "color": colour, "width": 1},
+        "fill": "toself",
+        "fillcolor": colour,
+        "hoverinfo": "skip",
+    }

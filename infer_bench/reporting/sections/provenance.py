@@ -1,0 +1,40 @@
+"""The machine, the versions, and the command that repeats each run."""
+
+import shlex
+from typing import TYPE_CHECKING
+
+from infer_bench.config.request import as_arguments
+from infer_bench.reporting.document import Facts, Section
+from infer_bench.reporting.scope import Scope, run_name, split
+
+if TYPE_CHECKING:
+    from infer_bench.commands.sweep.results import Result
+
+
+def section(scope: Scope) -> Section:
+    runs = [_facts(result, source or run_name(result)) for result, source in scope.runs]
+    return Section(
+        "Setup", "Each run's machine and versions, and the command that repeats it.", runs
+    )
+
+
+def _facts(result: "Result", title: str) -> Facts:
+    header, machine = result.run.header, result.run.header.machine
+    checks = [
+        f"{rows[0]['evaluated']} items against {rows[0]['reference']} "
+        f"({', '.join(dict.fromkeys(row['model'] for row in rows))})"
+        for rows in split((r for r in result.rows if r["evaluated"]), ("evaluated", "reference"))
+    ]
+    runtimes = result.run.plan.runtimes.items()
+    facts = {
+        "started": header.started,
+        "machine": f"{machine.name}, {machine.memory_mb / 1000:.1f} GB",
+        "CPU features": " ".join(machine.cpu_features),
+        "governor": ", ".join(machine.governors),
+        "system": machine.system,
+        "versions": f"infer-bench {header.infer_bench}, Python {machine.python}",
+        "engines": "; ".join(f"{name}: {r.version} {r.hardware}".strip() for name, r in runtimes),
+        "checked on": "; ".join(checks),
+    }
+    command = shlex.join(["infer-bench", header.command, *as_arguments(header.request)])
+    return Facts(title, {name: text for name, text in facts.items() if text}, command)

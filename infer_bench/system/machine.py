@@ -1,0 +1,126 @@
+"""The machine that a run is measured on."""
+
+import math
+import os
+import platform
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from infer_bench.system import board, cpus, nvml
+from infer_bench.system.sysfs import board_root, read_text
+
+_FEATURES = r"sse2|sse4_\d|fma|f16c|avx.*|amx.*|asimd.*|neon|i8mm|bf16|sve.*|sme.*"
+_ARM = ("aarch64", "arm64", "armv7l")
+
+
+@dataclass(frozen=True)
+class Machine:
+    host: str
+    system: str
+    architecture: str
+    cpu: str
+    cpu_features: tuple[str, ...]
+    physical_cores: int  # within the affinity mask
+    usable_cores: int  # within the affinity mask and the container's quota
+    memory_mb: int
+    python: str
+    emulated: bool = False
+    gpus: tuple[str, ...] = ()
+    power_mode: str | None = None  # a Jetson's
+    clocks_pinned: bool = False
+    allowed_cpus: int | None = None  # in the affinity mask; a quota may leave fewer usable
+    governors: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        traits = [
+            f"{self.usable_cores} cores",
+            self.power_mode and f"mode {self.power_mode}",
+            "clocks pinned" if self.clocks_pinned else None,
+            "emulated" if self.emulated else None,
+        ]
+        cpu = f"{self.cpu} ({', '.join(filter(None, traits))})"
+        return " + ".join([cpu, *dict.fromkeys(self.gpus)])
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What must not change for two times to be comparable."""
+        return (self.host, self.architecture, self.name, self.cpu_features)
+
+    @property
+    def default_threads(self) -> int:
+        return min(self.physical_cores, self.usable_cores)
+
+
+def describe(root: Path = Path("/")) -> Machine:
+    architecture = platform.machine()
+    cpu, flags = _cpu(root)
+    # qemu-user fakes /proc/self but not /proc/thread-self; old ones show the host's CPU, too.
+    host_cpu_shows = architecture in _ARM and "sse2" in flags
+    emulated = (
+        host_cpu_shows or "qemu-" in Path(os.path.realpath(root / "proc/thread-self/exe")).name
+    )
+    features = tuple(sorted(flag for flag in flags if re.fullmatch(_FEATURES, flag)))
+    allowed = len(cpus.allowed())
+    return Machine(
+        host=platform.node(),
+        system=platform.platform(),
+        architecture=architecture,
+        cpu=architecture if emulated else cpu or architecture,
+        cpu_features=() if host_cpu_shows else features,
+        physical_cores=cpus.physical_cores(root) or psutil.cpu_count(logical=False) or allowed,
+        usable_cores=usable_cores(root),
+        memory_mb=psutil.virtual_memory().total // 10**6,
+        python=platform.python_version(),
+        emulated=emulated,
+        gpus=nvml.gpu_names(),
+        power_mode=board.power_mode(board_root()),
+        clocks_pinned=board.clocks_pinned(board_root()),
+        allowed_cpus=allowed,
+        governors=cpus.governors(root),
+    )
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    limits = [len(cpus.allowed())]
+    for group in _control_groups(root):
+        v1 = [read_text(group / f"cpu.cfs_{part}_us") for part in ("quota", "period")]
+        quota, period = read_text(group / "cpu.max").split() or v1
+        if quota.isdigit():
+            limits.append(max(1, math.floor(int(quota) / int(period))))
+    return min(limits)
+
+
+def free_memory_mb(root: Path = Path("/")) -> float:
+    free = [psutil.virtual_memory().available]
+    for group in _control_groups(root):
+        limit = read_text(group / "memory.max") or read_text(group / "memory.limit_in_bytes")
+        if limit.isdigit():
+            # The group's usage counts file cache that would be given up, so take off only ours.
+            free.append(int(limit) - psutil.Process().memory_info().rss)
+    return min(free) / 1e6
+
+
+def _control_groups(root: Path) -> list[Path]:
+    """This process's groups and their ancestors, since a limit on any of them binds."""
+    groups = []
+    for line in read_text(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        own = Path(path.lstrip("/"))
+        groups += [root / "sys/fs/cgroup" / controllers / level for level in (own, *own.parents)]
+    return groups
+
+
+def _cpu(root: Path) -> tuple[str, list[str]]:
+    text = read_text(root / "proc/cpuinfo")
+    if not text:  # the library takes a second, so it is asked only where there is no /proc
+        import cpuinfo
+
+        info = cpuinfo.get_cpu_info()
+        return info.get("brand_raw", ""), info.get("flags", [])
+    fields = dict(re.findall(r"^([\w ]+?)\s*: (.*)$", text, re.MULTILINE))
+    name = read_text(root / "proc/device-tree/model") or fields.get("model name", "")
+    return name.strip(), (fields.get("flags") or fields.get("Features", "")).split()

@@ -1,0 +1,238 @@
+"""How far a cell's outputs are from the reference's, summed up one call at a time."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from infer_bench.core.manifest import Output
+from infer_bench.tasks.detections import Matching
+
+IDENTICAL_DB = 200.0  # stands for infinity, which JSON lacks
+_COORDINATES_FROM = 16  # a column that reaches this is not a score
+_FEW_LEVELS, _MANY_LEVELS = 5, 64
+_ROUNDING = 1e-4  # scores below this are mostly the rounding error of a sigmoid
+
+
+@dataclass(frozen=True)
+class OutputDrift:
+    name: str
+    snr_db: float | None = None
+    max_abs_err: float | None = None
+    score_snr_db: float | None = None  # of columns within 0 to 1 that stand beside far larger ones
+    matched: float | None = None  # share of equal integers, or of detections found by both
+    score_levels: int | None = None  # set if those scores take only a few values, and should not
+
+
+@dataclass
+class Answers:
+    """Counts over the items of a classifier."""
+
+    compared: int = 0
+    agreed: int = 0
+    labelled: int = 0
+    both_right: int = 0
+    only_cell_right: int = 0
+    only_reference_right: int = 0
+    in_top5: int | None = None
+
+
+@dataclass(frozen=True)
+class Drift:
+    evaluated: int
+    fault: str | None = None  # a wrong shape or a non-finite value; the figures stop there
+    outputs: tuple[OutputDrift, ...] = ()
+    answers: Answers | None = None
+
+
+def decibels(signal: float, noise: float) -> float:
+    # The floor keeps rounding noise on an output of zeros from counting as total loss.
+    ratio = max(signal, 1e-6) / noise if noise else math.inf
+    return min(10 * math.log10(ratio), IDENTICAL_DB) if ratio > 0 else -IDENTICAL_DB
+
+
+def snr_db(expected: np.ndarray, actual: np.ndarray) -> float:
+    signal, error = _signal_and_error(expected, actual)
+    return decibels(float(np.sum(signal**2)), float(np.sum(error**2)))
+
+
+def _signal_and_error(expected: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    finite = np.isfinite(expected)
+    signal = np.where(finite, expected, 0).astype("f8")
+    return signal, np.where(finite, actual, 0) - signal
+
+
+@dataclass
+class _Sums:
+    name: str
+    levels: bool
+    signal: float = 0.0
+    noise: float = 0.0
+    worst: float | None = None
+    equal: int = 0
+    integers: int = 0
+    values: int = 0
+    # By axis, for each column: signal energy, noise energy, lowest and highest value.
+    columns: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
+    # By axis, the first distinct values of the scores: the reference's and the cell's.
+    distinct: dict[int, tuple[set[float], set[float]]] = field(default_factory=dict)
+
+    def add(self, expected: np.ndarray, actual: np.ndarray, by_column: bool) -> None:
+        if not expected.size:
+            return
+        if expected.dtype.kind != "f" and not self.levels:
+            # A mask or a label map is mostly background, which an empty answer gets right.
+            counted = (expected != 0) | (actual != 0) | (expected.ndim < 3)
+            self.equal += int(np.sum(counted & (expected == actual)))
+            self.integers += int(np.sum(counted))
+            return
+        if not np.isfinite(expected).any():
+            return
+        signal, error = _signal_and_error(expected, actual)
+        self.values += signal.size
+        self.signal += float(np.sum(signal**2))
+        self.noise += float(np.sum(error**2))
+        self.worst = max(self.worst or 0.0, float(np.max(np.abs(error))))
+        # Detectors keep a row's fields along the last axis, or along the middle one of three.
+        for axis in {signal.ndim - 1, *([1] if signal.ndim == 3 else [])} if by_column else ():
+            unit = self._add_columns(axis, signal, error)
+            sides = self.distinct.setdefault(axis, (set(), set()))
+            for seen, values in zip(sides, (expected, actual), strict=True):
+                if len(seen) < _MANY_LEVELS:
+                    seen.update(np.unique(values.compress(unit, axis))[:_MANY_LEVELS].tolist())
+
+    def _add_columns(self, axis: int, signal: np.ndarray, error: np.ndarray) -> np.ndarray:
+        """Returns which columns have been within 0 to 1 so far."""
+        rest = tuple(n for n in range(signal.ndim) if n != axis)
+        now = np.stack(
+            [(signal**2).sum(rest), (error**2).sum(rest), signal.min(rest), signal.max(rest)]
+        )
+        sums = self.columns.setdefault((axis, signal.shape[axis]), now)
+        if sums is not now:
+            sums[:2] += now[:2]
+            sums[2], sums[3] = np.minimum(sums[2], now[2]), np.maximum(sums[3], now[3])
+        return _is_unit(sums[2], sums[3])
+
+    def result(self, matched: float | None) -> OutputDrift:
+        scores, levels = [], None
+        for (axis, _), (signal, noise, low, high) in self.columns.items():
+            unit = _is_unit(low, high)
+            large = np.maximum(high, -low) >= _COORDINATES_FROM
+            if scored := _score_columns(unit, large, high == low):
+                floor = self.values * len(scored) / len(unit) * _ROUNDING**2
+                scores.append(decibels(max(signal[scored].sum(), floor), noise[scored].sum()))
+                wanted, got = map(len, self.distinct[axis])
+                if wanted >= _MANY_LEVELS and got <= _FEW_LEVELS:
+                    levels = got
+        return OutputDrift(
+            self.name,
+            snr_db=None if self.worst is None else decibels(self.signal, self.noise),
+            max_abs_err=self.worst,
+            score_snr_db=min(scores, default=None),
+            score_levels=levels,
+            matched=matched
+            if matched is not None or not self.integers
+            else self.equal / self.integers,
+        )
+
+
+def _is_unit(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return (low >= -_ROUNDING) & (high <= 1 + _ROUNDING) & (high > 0)
+
+
+def _score_columns(unit: np.ndarray, large: np.ndarray, constant: np.ndarray) -> list[int]:
+    """Those within 0 to 1, if the columns are a detector's and not a feature map's."""
+    # Mask coefficients may follow a box and its scores, and lie between the two in size.
+    box_then_score = len(unit) > 4 and large[:4].all() and unit[4]
+    two_kinds = large.any() and np.mean(unit | large | constant) > 0.6
+    return np.flatnonzero(unit).tolist() if box_then_score or two_kinds else []
+
+
+def scores_position(outputs: Sequence[Output], labelled: bool) -> int | None:
+    """Labels go with the first output that could be class scores, and prove that it is."""
+    scores = (n for n, o in enumerate(outputs) if o.kind == "classes" or (labelled and o.width))
+    return next(scores, None)
+
+
+class Comparison:
+    def __init__(self, outputs: Sequence[Output], per_item: bool, labelled: bool) -> None:
+        self._outputs, self._per_item = outputs, per_item
+        self._sums = [_Sums(output.name, output.levels) for output in outputs]
+        self._selections = [n for n, output in enumerate(outputs) if output.kind == "selection"]
+        self._matching = Matching([outputs[n].name for n in self._selections])
+        self._scores = scores_position(outputs, labelled)
+        self._answers = Answers()
+        self._evaluated = 0
+        self.fault: str | None = None
+
+    def add(
+        self, expected: Sequence[np.ndarray], actual: Sequence[np.ndarray], labels: np.ndarray
+    ) -> None:
+        """One call's outputs. Rows past the number of `labels` only filled up the batch."""
+        self.fault = self.fault or self._find_fault(expected, actual)
+        if self.fault:
+            return
+        count = len(labels)
+        self._evaluated += count
+        if self._per_item:
+            expected, actual = ([o[:count] for o in side] for side in (expected, actual))
+        for n, output in enumerate(self._outputs):
+            if output.kind not in ("selection", "random"):
+                by_column = expected[n].ndim > 1 and n != self._scores
+                self._sums[n].add(expected[n], actual[n], by_column)
+        if self._scores is not None:
+            theirs, ours = (side[self._scores].reshape(count, -1) for side in (expected, actual))
+            self._count_answers(theirs, ours, labels)
+        for item in range(count) if self._per_item else [...]:
+            wanted, got = ([side[n][item] for n in self._selections] for side in (expected, actual))
+            for position, theirs, ours in self._matching.add(wanted, got):
+                self._sums[self._selections[position]].add(theirs, ours, by_column=False)
+
+    def result(self) -> Drift:
+        if self.fault:
+            return Drift(self._evaluated, self.fault)
+        outputs = tuple(
+            sums.result(self._matching.share if n in self._selections else None)
+            for n, sums in enumerate(self._sums)
+        )
+        return Drift(
+            self._evaluated, None, outputs, None if self._scores is None else self._answers
+        )
+
+    def _find_fault(
+        self, expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]
+    ) -> str | None:
+        if len(expected) != len(actual):
+            return f"it gives {len(actual)} outputs, not {len(expected)}"
+        for output, wanted, got in zip(self._outputs, expected, actual, strict=True):
+            if output.kind == "selection" and wanted.ndim == got.ndim:
+                differing = sum(a != b for a, b in zip(wanted.shape, got.shape, strict=True))
+                same_form, spoilt = differing <= 1, np.isfinite(wanted).all() and ~np.isfinite(got)
+            elif output.kind == "random":
+                same_form = wanted.ndim == got.ndim
+                spoilt = np.isfinite(wanted).all() and ~np.isfinite(got)
+            else:
+                same_form = wanted.shape == got.shape
+                spoilt = same_form and np.isfinite(wanted) & ~np.isfinite(got)
+            if not same_form:
+                return f"output '{output.name}' has the shape {got.shape}, not {wanted.shape}"
+            if np.any(spoilt):
+                return f"output '{output.name}' has NaN or infinite values"
+        return None
+
+    def _count_answers(self, expected: np.ndarray, actual: np.ndarray, labels: np.ndarray) -> None:
+        answers = self._answers
+        wanted, got = expected.argmax(1), actual.argmax(1)
+        reference_right, right = wanted == labels, got == labels
+        answers.compared += len(labels)
+        # Where the reference's best scores are level, each of them is its answer.
+        best, chosen = (expected[np.arange(len(labels)), each] for each in (wanted, got))
+        answers.agreed += int(np.sum((wanted == got) | np.isclose(chosen, best, 1e-6, 0)))
+        answers.labelled += int(np.sum(labels >= 0))
+        answers.both_right += int(np.sum(right & reference_right))
+        answers.only_cell_right += int(np.sum(right & ~reference_right))
+        answers.only_reference_right += int(np.sum(~right & reference_right))
+        if actual.shape[1] >= 5:
+            top5 = np.argsort(-actual.astype("f8"), axis=1, kind="stable")[:, :5]
+            answers.in_top5 = (answers.in_top5 or 0) + int(np.sum(top5 == labels[:, None]))

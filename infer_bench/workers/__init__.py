@@ -1,0 +1,1 @@
+"""Worker processes, and typed calls into them."""

@@ -1,0 +1,41 @@
+"""`module:function`: the one way in which users' code is run. Workers only."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from infer_bench.core.errors import UsageError, one_line
+
+
+def import_path(reference: str) -> str:
+    """The folder to import from: the file's own for `path/file.py:name`, else the current one."""
+    module = reference.rpartition(":")[0]
+    return str(Path(module).resolve().parent if module.endswith(".py") else Path.cwd())
+
+
+def load(reference: str) -> Callable[..., Any]:
+    module, _, name = reference.rpartition(":")
+    sys.path.insert(0, import_path(reference))
+    try:
+        found = attrgetter(name)(importlib.import_module(module_name(module)))
+    except Exception as error:
+        raise UsageError(
+            f"{reference} cannot be loaded ({type(error).__name__}: {one_line(error, 200)}). "
+            "Give module:function, importable from the current folder, or file.py:function"
+        ) from error
+    if not callable(found):
+        raise UsageError(f"{reference} is a {type(found).__name__}, not a function")
+    return found
+
+
+def source_text(reference: str) -> bytes:
+    """The source of a module that `load` has imported."""
+    file = getattr(sys.modules[module_name(reference.rpartition(":")[0])], "__file__", None)
+    return Path(file).read_bytes() if file else b""
+
+
+def module_name(module: str) -> str:
+    return Path(module).stem if module.endswith(".py") else module

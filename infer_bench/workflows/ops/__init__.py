@@ -1,1 +1,0 @@
-"""`ops`: start at measuring.py."""

@@ -1,1 +1,0 @@
-"""`tune`: start at tune.py."""
