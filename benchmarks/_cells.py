@@ -11,14 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import infer_bench
-from infer_bench.analysis.intervals import TRIM, across_blocks
+from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.sweep import building, planning
 from infer_bench.commands.sweep.context import working_on
 from infer_bench.config.request import normalise, parse
+from infer_bench.core.records import TRIM, Turn
 from infer_bench.data.spec import EVALUATION
-from infer_bench.measure.built_cell import Entrant
+from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.schedule import TURN_S
-from infer_bench.measure.timing import Turn, WarmUp
+from infer_bench.measure.timing import WarmUp
 from infer_bench.workers.worker import Worker
 
 SMALL_MODEL = "torchvision:squeezenet1_1"
@@ -46,13 +47,13 @@ def sweep(workdir: Path, model: object, **flags: Any) -> list[dict[str, Any]]:
         return infer_bench.sweep(model, workdir=workdir, **{"out": out} | flags)
 
 
-def entrants(workdir: Path, model: object, **flags: Any) -> list[Entrant]:
+def entrants(workdir: Path, model: object, **flags: Any) -> list[BuiltCell]:
     request = parse(normalise({"model": model, "workdir": workdir, "batch": 1, **flags}))
     with quietly(), working_on(request) as context:
         return [
-            Entrant(
+            BuiltCell(
                 each.cell,
-                each.contender.engine,
+                each.engine_target.engine,
                 building.build(context, each),
                 each.subject.inputs(EVALUATION).folder,
                 _LIMIT_S,
@@ -62,10 +63,10 @@ def entrants(workdir: Path, model: object, **flags: Any) -> list[Entrant]:
 
 
 @contextlib.contextmanager
-def seated(entrant: Entrant) -> Iterator[Worker]:
+def seated(entrant: BuiltCell) -> Iterator[Worker]:
     """A fresh worker that is warm, and at rest."""
     with Worker.spawn(entrant.engine.python, entrant.cell.threads) as worker:
-        entrant.seat(worker)
+        entrant.attach(worker)
         worker.receive(None, _LIMIT_S)
         worker.call("load", None, _LIMIT_S)
         worker.call("warm_up", WarmUp, _LIMIT_S)

@@ -13,12 +13,12 @@ import psutil
 from _watch import infer_bench
 
 from infer_bench.analysis.intervals import across_blocks
-from infer_bench.commands.ops.building import Workshop, scratch_folder
+from infer_bench.commands.ops.building import CaseBuilder, scratch_folder
 from infer_bench.commands.ops.cases.suites import Selection
 from infer_bench.commands.ops.planning import Planner
 from infer_bench.commands.sweep.context import working_on
 from infer_bench.config.request import parse
-from infer_bench.measure.timing import Turn
+from infer_bench.core.records import Turn
 from infer_bench.workers.worker import Worker
 
 SIZES, ROUNDS, TURN_S, LIMIT_S = ("1760x128x1760", "2560x64x2560"), 20, 0.06, 300
@@ -43,7 +43,7 @@ def log_ratio(entrant) -> float:
     command = [sys.executable, "-c", BARE, *map(str, (shape.m, shape.batch, shape.k, threads))]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with psutil.Popen(command, **pipes) as bare, Worker.spawn(threads=threads) as ours:
-        entrant.seat(ours)
+        entrant.attach(ours)
         ours.receive(None, LIMIT_S)
         ours.call("load", None, LIMIT_S)
         for _ in range(ROUNDS + 1):
@@ -73,7 +73,7 @@ with tempfile.TemporaryDirectory() as folder:
     with working_on(request) as context, scratch_folder(context) as scratch:
         for planned in Planner(context, Selection(sizes=sizes)).plan():
             if planned.listed.suite == "gemm":
-                entrant = Workshop(context, scratch).entrant(planned)
+                entrant = CaseBuilder(context, scratch).entrant(planned)
                 ratio = across_blocks([log_ratio(entrant) for _ in range(blocks)])
                 print(
                     f"{planned.case.size}: ours ÷ bare torch.mm {ratio.value:.3f} "

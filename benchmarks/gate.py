@@ -19,8 +19,9 @@ from pathlib import Path
 
 import numpy as np
 
+from infer_bench.analysis.result import Result
 from infer_bench.commands.compare import gate, time_change, workflow
-from infer_bench.commands.sweep.results import Result, read
+from infer_bench.commands.sweep.results import read
 from infer_bench.config.objective import Goal
 from infer_bench.store.run import Run
 

@@ -22,22 +22,22 @@ import onnx
 from onnx import numpy_helper
 
 import infer_bench
-from infer_bench.analysis.intervals import paired_difference
 from infer_bench.commands import build
 from infer_bench.commands.sweep import planning
 from infer_bench.commands.sweep.building import recipe_of
 from infer_bench.commands.sweep.context import working_on
-from infer_bench.commands.sweep.model_artifacts import Subject
+from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
 from infer_bench.commands.tune.rescuing import rescue
 from infer_bench.config import request
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
 from infer_bench.data.spec import CALIBRATION, EVALUATION
-from infer_bench.engines.ort.engine import import_runtime, session_options
+from infer_bench.models.ort_session import import_runtime, session_options
 from infer_bench.reporting.text import paragraph, table
 from infer_bench.system import machine
 from infer_bench.tasks.drift import Comparison
+from infer_bench.tasks.proportions import paired_difference
 
 # Before any runtime is imported, so that none sends telemetry.
 os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "NNCF_CI": "1"}
@@ -115,7 +115,7 @@ def make_hostile(source: Path, case: Case, file: Path) -> None:
     onnx.save(model, file)
 
 
-def with_nncf(subject: Subject, case: Case, file: Path) -> float:
+def with_nncf(subject: ModelArtifacts, case: Case, file: Path) -> float:
     """Its ONNX back end, on the same items and runtime as the rescue. Returns the seconds."""
     import nncf
 
@@ -139,7 +139,7 @@ def with_nncf(subject: Subject, case: Case, file: Path) -> float:
     return time.perf_counter() - start
 
 
-def accuracy(subject: Subject, file: Path) -> list[str]:
+def accuracy(subject: ModelArtifacts, file: Path) -> list[str]:
     """Against the FP32 network. A sweep would set a file that is INT8 already against itself."""
     items = Inputs(subject.inputs(EVALUATION).folder, subject.manifest.inputs)
     session = session_of(file)

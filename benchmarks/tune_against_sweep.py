@@ -14,9 +14,9 @@ import _cells
 from _watch import infer_bench
 
 from infer_bench.analysis import pairing
-from infer_bench.commands.tune import search
 from infer_bench.measure.block import time_together
-from infer_bench.measure.fork_server import Nursery
+from infer_bench.measure.fork_server import ForkServer
+from infer_bench.measure.schedule import doublings
 from infer_bench.system import machine
 
 _AXES = ("engine", "precision", "batch", "threads", "concurrency")
@@ -41,10 +41,10 @@ def race(model: object, picks: list[dict[str, object]], objective: str) -> str:
         return "1 (the same cell)"
     pair = [_cells.entrants(options.workdir, model, **each)[0] for each in picks]
     ratios = []
-    with contextlib.closing(Nursery()) as nursery:
+    with contextlib.closing(ForkServer()) as fork_server:
         for block in range(20):
-            nursery.renew()
-            part = time_together(pair, nursery, random.Random(block), cores, print)
+            fork_server.renew()
+            part = time_together(pair, fork_server, random.Random(block), cores, print)
             ours, best = (
                 pairing.log_cost(part[e.cell.id].turns, e.cell.batch, objective) for e in pair
             )
@@ -55,7 +55,7 @@ def race(model: object, picks: list[dict[str, object]], objective: str) -> str:
 options = _cells.options(__doc__, trials=2, cases=("latency", "throughput"))
 cores = machine.describe().usable_cores
 small = _cells.entrants(options.workdir, _cells.SMALL_MODEL, engine="ort")[0].built.job.source
-counts = search.doublings(cores)
+counts = doublings(cores)
 cases = {
     "latency": ("resnet18", f"{_TORCH},{_ONNX}", [f"--threads={','.join(map(str, counts))}"], 1),
     "throughput": (small, _ONNX, None, "1,8"),
@@ -69,8 +69,7 @@ for objective in options.cases:
         [spread]
         if spread
         else [
-            [f"--threads={n}", f"--concurrency={','.join(map(str, search.doublings(n)))}"]
-            for n in counts
+            [f"--threads={n}", f"--concurrency={','.join(map(str, doublings(n)))}"] for n in counts
         ]
     )
     best, sweep_s = pick(*(["sweep", *shared, "--engine", engines, *each] for each in sweeps))

@@ -18,12 +18,12 @@ def sweep(model: Any = None, **flags: Any) -> list[dict[str, Any]]:
     Raises UsageError for bad input, and InferBenchError if the work cannot be done.
     """
     # Imported here, since every worker imports this package and may have only NumPy.
-    from infer_bench.commands.deploy import workflow as deploying
-    from infer_bench.commands.remote import workflow as hosted
-    from infer_bench.commands.sweep import preflight, run_folder
-    from infer_bench.commands.sweep import workflow as workflow
+    from infer_bench.commands.deploy.workflow import deploy
+    from infer_bench.commands.remote.workflow import run_on_host
+    from infer_bench.commands.sweep import preflight, run_folder, workflow
     from infer_bench.config.request import normalise, parse
     from infer_bench.config.source import Source
+    from infer_bench.core.row import as_dicts
 
     def request_for(model: Any) -> Any:
         given = normalise({"model": model, **{k.replace("_", "-"): v for k, v in flags.items()}})
@@ -34,10 +34,10 @@ def sweep(model: Any = None, **flags: Any) -> list[dict[str, Any]]:
         return request
 
     def run(request: Any) -> list[dict[str, Any]]:
-        result = hosted.run(request) if request.host else workflow.sweep(request)
+        result = run_on_host(request) if request.host else workflow.sweep(request)
         if request.deploy:
-            deploying.deploy([result], request.deploy, request.workdir)
-        return result.rows
+            deploy([result], request.deploy, request.workdir)
+        return as_dicts(result.rows)
 
     module = model[0] if isinstance(model, tuple) and len(model) == 2 else model
     if not hasattr(module, "state_dict"):

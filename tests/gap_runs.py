@@ -9,9 +9,9 @@ from infer_bench.commands.ops.cases.case import PEAK, Case
 from infer_bench.commands.ops.planning import operator
 from infer_bench.commands.sweep import results
 from infer_bench.core import records
-from infer_bench.core.cell import Cell, contests
-from infer_bench.data.spec import Prepared
-from infer_bench.engines.base import Runtime
+from infer_bench.core.cell import Cell, rival_groups
+from infer_bench.core.evidence import Runtime
+from infer_bench.core.records import Prepared
 from infer_bench.store.run import Run
 from tests import runs
 
@@ -37,10 +37,10 @@ def write(folder, times_ms, cases=None, blocks=6, noise=0.003, drift=0.0, seed=0
         run.append(replace(check, costs=replace(check.costs, settings=switch)))
     for index in range(blocks):
         pace = random.lognormal(0, drift)
-        for rivals in contests(times_ms).values():
+        for rivals in rival_groups(times_ms).values():
             part = {c: [[times_ms[c] * pace * random.lognormal(0, noise)] * 3] * 2 for c in rivals}
             run.append(runs.block(index, part))
-    run.append(records.Quota(dict.fromkeys(contests(times_ms), blocks)))
+    run.append(records.Quota(dict.fromkeys(rival_groups(times_ms), blocks)))
     return results.read(run)
 
 

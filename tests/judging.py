@@ -6,9 +6,9 @@ import numpy as np
 
 from infer_bench.analysis import status
 from infer_bench.core.cell import Cell
+from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.manifest import Manifest
-from infer_bench.data.spec import Prepared
-from infer_bench.engines.base import Evidence, Work
+from infer_bench.core.records import Prepared
 from infer_bench.tasks.drift import Comparison
 
 

@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from infer_bench.core import records
-from infer_bench.core.cell import Cell, contests
-from infer_bench.data.spec import Prepared
-from infer_bench.engines.base import Runtime, Work
-from infer_bench.measure.timing import Turn
+from infer_bench.core.cell import Cell, rival_groups
+from infer_bench.core.drift import Answers
+from infer_bench.core.evidence import Runtime, Work
+from infer_bench.core.records import Prepared, Turn
 from infer_bench.store.run import Run
-from infer_bench.tasks.drift import Answers
 from tests import runs
 
 ENGINES = ("torch", "torch-compile", "ort", "ort-dnnl", "openvino")
@@ -47,7 +46,7 @@ def write(folder, cells, blocks=4, rounds=2, calls=10, statuses=None, untrained=
         turns = zip(times.tolist(), missed, strict=True)
         return records.Process([Turn(t, sum(t), sum(t), cell.rate, late) for t, late in turns])
 
-    timed = contests(c for c in cells if statuses.get(c) not in ("failed", "unsupported"))
+    timed = rival_groups(c for c in cells if statuses.get(c) not in ("failed", "unsupported"))
     for index, (contest, rivals) in itertools.product(range(blocks), timed.items()):
         run.append(records.Block(contest, index, [{c.id: process(c) for c in rivals}], 1.0))
     run.append(records.Quota(dict.fromkeys(timed, blocks)))

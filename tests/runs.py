@@ -2,14 +2,12 @@
 
 from infer_bench.core import records
 from infer_bench.core.cell import Cell
+from infer_bench.core.drift import Answers, Drift, OutputDrift
+from infer_bench.core.evidence import Evidence, Work
+from infer_bench.core.machine import Machine
 from infer_bench.core.manifest import Input, Manifest, Output
-from infer_bench.data.spec import Prepared
-from infer_bench.engines.base import Evidence, Work
-from infer_bench.measure.bench import Costs
-from infer_bench.measure.timing import Turn
+from infer_bench.core.records import Costs, Prepared, Turn
 from infer_bench.store.run import Run
-from infer_bench.system.machine import Machine
-from infer_bench.tasks.drift import Answers, Drift, OutputDrift
 
 MACHINE = Machine("box", "Linux", "x86_64", "A CPU", ("sse2",), 2, 2, 8000, "3.11.0")
 MANIFEST = Manifest(
@@ -35,7 +33,7 @@ def block(index, *parts):
         return Turn([round(ms * 1e6) for ms in times], round(sum(times) * 1e6), 1)
 
     stored = [{c.id: records.Process([*map(turn, part[c])]) for c in part} for part in parts]
-    return records.Block(next(iter(parts[0])).contest, index, stored, 1.0)
+    return records.Block(next(iter(parts[0])).group, index, stored, 1.0)
 
 
 def write(folder, cells, blocks, checks=(), quota=None, request=None, machine=MACHINE):
@@ -45,7 +43,7 @@ def write(folder, cells, blocks, checks=(), quota=None, request=None, machine=MA
     run.append(records.ModelRecord(cells[0].subject, "hash", MANIFEST, "torch fp32", data, "hash"))
     for record in (*map(check, cells), *checks, *blocks):
         run.append(record)
-    counts = {c.contest: quota or sum(b.contest == c.contest for b in blocks) for c in cells}
+    counts = {c.group: quota or sum(b.group == c.group for b in blocks) for c in cells}
     run.append(records.Quota(counts))
     return run
 

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 
 from infer_bench import UsageError
-from infer_bench.analysis.intervals import TRIM, across_blocks, percentile_bounds, proportion
+from infer_bench.analysis.intervals import across_blocks, percentile_bounds
 from infer_bench.commands.sweep import results
 from infer_bench.config.objective import parse_goal
+from infer_bench.core.drift import Answers
+from infer_bench.core.records import TRIM
 from infer_bench.reporting import decision, outcome
-from infer_bench.tasks.drift import Answers
+from infer_bench.tasks.proportions import proportion
 from tests import runs
 from tests.runs import block, cell, check, steady
 

@@ -14,12 +14,11 @@ from infer_bench.commands.compare.report import as_json, render
 from infer_bench.commands.sweep.results import read
 from infer_bench.config.objective import Goal
 from infer_bench.core import records
-from infer_bench.core.cell import contests
-from infer_bench.data.spec import Prepared
-from infer_bench.engines.base import Runtime
-from infer_bench.measure.timing import Turn
+from infer_bench.core.cell import rival_groups
+from infer_bench.core.drift import Answers
+from infer_bench.core.evidence import Runtime
+from infer_bench.core.records import Prepared, Turn
 from infer_bench.store.run import Run
-from infer_bench.tasks.drift import Answers
 from tests import runs
 
 CELLS = [
@@ -50,13 +49,13 @@ def write(tmp_path, monkeypatch):
         for record in (*map(runs.check, cells), *facts.get("records", ())):
             run.append(record)
         for index in range(blocks):
-            for rivals in contests(cells).values():
+            for rivals in rival_groups(cells).values():
                 part = {}
                 for cell in rivals:
                     ms = 2 * drift * (slower or {}).get(cell, 1) * draw.lognormvariate(0, noise)
                     part[cell] = [[ms * (1.5 if draw.random() < busy else 1)] for _ in range(5)]
                 run.append(runs.block(index, part))
-        run.append(records.Quota(dict.fromkeys(contests(cells), facts.get("quota", blocks))))
+        run.append(records.Quota(dict.fromkeys(rival_groups(cells), facts.get("quota", blocks))))
         return read(run)
 
     return write
@@ -121,7 +120,7 @@ def test_medians_decide_only_where_the_other_cells_show_no_neighbour(write):
     def mostly_slower(factors):
         """Four rounds of five; the fastest calls stay as they were."""
         run = write(blocks=0, quota=6).run
-        for index, rivals in itertools.product(range(6), contests(CELLS).values()):
+        for index, rivals in itertools.product(range(6), rival_groups(CELLS).values()):
             run.append(
                 runs.block(index, {c: [[2], *[[2 * factors.get(c, 1)]] * 4] for c in rivals})
             )
@@ -216,7 +215,7 @@ def test_the_interval_on_a_metric_adds_both_sides(write):
 def test_servers_are_judged_by_their_rate_and_concurrent_cells_by_throughput(write):
     def block(index, turns):
         part = {cell.id: records.Process([turn]) for cell, turn in turns.items()}
-        return records.Block(next(iter(turns)).contest, index, [part], 1.0)
+        return records.Block(next(iter(turns)).group, index, [part], 1.0)
 
     def trial(rate, missed=0):
         return Turn([10**6] * 100, 10**8, 1, rate, missed)

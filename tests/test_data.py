@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from infer_bench import UsageError
+from infer_bench.config.request import DataSpec
 from infer_bench.core.manifest import Input, Manifest, Output, Preprocess
 from infer_bench.data import images
 from infer_bench.data.collection import Unreadable
@@ -15,7 +16,7 @@ from infer_bench.data.inputs import Inputs
 from infer_bench.data.normalising import normalise
 from infer_bench.data.picture_input import to_pixels
 from infer_bench.data.prepare import prepare
-from infer_bench.data.spec import CALIBRATION, EVALUATION, DataSpec
+from infer_bench.data.spec import CALIBRATION, EVALUATION
 
 PLAIN = Preprocess("stretch", mean=(0,), std=(1,), scale=255)
 PICTURE = Input("image", "float32", (3, 8, 8))

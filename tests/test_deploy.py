@@ -21,14 +21,13 @@ from infer_bench.core import records
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.manifest import Input, Preprocess
+from infer_bench.core.records import Costs, Prepared
 from infer_bench.data import images, inputs, picture_input
 from infer_bench.data.folders import IMAGE_SUFFIXES
 from infer_bench.data.normalising import normalise
-from infer_bench.data.spec import Prepared
 from infer_bench.engines.base import Job, Target
-from infer_bench.engines.ort.engine import plain_session
 from infer_bench.engines.pytorch.engine import Torch
-from infer_bench.measure.bench import Costs
+from infer_bench.models.ort_session import plain_session
 from infer_bench.store.cache import Cache
 from infer_bench.store.run import Run
 from infer_bench.system.machine import describe
@@ -194,7 +193,7 @@ def torch_run(folder):
         records.ModelRecord(cell.subject, "m", manifest, "", Prepared("user", 6, 0), data.hash),
         replace(runs.check(cell), artifact_hash=artifact.hash, costs=costs),
         *runs.steady({cell: 1}, 1),
-        records.Quota({cell.contest: 1}),
+        records.Quota({cell.group: 1}),
     ):
         run.append(record)
     return run.folder

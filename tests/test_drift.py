@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from infer_bench.core.drift import IDENTICAL_DB
+from infer_bench.core.evidence import Work
 from infer_bench.core.manifest import Output
-from infer_bench.engines.base import Work
-from infer_bench.tasks.drift import IDENTICAL_DB, Comparison
+from infer_bench.tasks.drift import Comparison
 from tests.judging import drift_of, judged
 
 TENSOR, CLASSES = [Output("y")], [Output("y", "classes", 10)]

@@ -12,13 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_bench import engines
-from infer_bench.analysis.intervals import Estimate
 from infer_bench.commands.explain.kernel_mapping import Node
 from infer_bench.commands.explain.layer_times import layer_times
 from infer_bench.commands.explain.outline import outline
 from infer_bench.commands.explain.report import render, why
 from infer_bench.commands.explain.workflow import Explanation, Side
 from infer_bench.core.cell import Cell
+from infer_bench.core.estimate import Estimate
 from infer_bench.core.manifest import Input, Manifest, Output
 from infer_bench.engines.base import Job, Target
 from infer_bench.engines.kernels import LAYOUT, Kernel, Profile, typical

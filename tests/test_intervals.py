@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from infer_bench.analysis.intervals import across_blocks, paired_difference, percentile
+from infer_bench.analysis.intervals import across_blocks, percentile
+from infer_bench.tasks.proportions import paired_difference
 
 
 def test_the_interval_across_blocks_is_students():

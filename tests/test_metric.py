@@ -5,12 +5,12 @@ import sys
 import numpy as np
 import pytest
 
-from infer_bench.analysis.intervals import paired_difference
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.manifest import Input, Manifest, Output
 from infer_bench.data.inputs import write_inputs
 from infer_bench.data.outputs import append_call
 from infer_bench.tasks import metric
+from infer_bench.tasks.proportions import paired_difference
 
 MODEL = Manifest((Input("x", "float32", (1,)),), (Output("y"),), 0, 0, "trained")
 METRICS = """

@@ -9,18 +9,19 @@ import pytest
 from onnx import helper
 
 from infer_bench.analysis.status import what_ran
+from infer_bench.core.drift import snr_db
 from infer_bench.core.errors import Unsupported, UsageError
 from infer_bench.data.inputs import write_inputs
 from infer_bench.data.synthetic import synthetic_batch, synthetic_sample
 from infer_bench.engines.base import Job, Target
 from infer_bench.engines.openvino.engine import OpenVino
-from infer_bench.engines.ort.engine import Ort, plain_session
+from infer_bench.engines.ort.engine import Ort
 from infer_bench.models import graphs as product_graphs
 from infer_bench.models import recipes
 from infer_bench.models.onnx_file import import_file, survey
+from infer_bench.models.ort_session import plain_session
 from infer_bench.quantize.convert import convert
 from infer_bench.quantize.float16 import to_float16
-from infer_bench.tasks.drift import snr_db
 from tests import graphs
 
 W = graphs.random_weights(w=(16, 16))["w"]

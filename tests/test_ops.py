@@ -14,8 +14,7 @@ from infer_bench.commands.ops.building import model_record
 from infer_bench.commands.ops.cases.case import PEAK, Case
 from infer_bench.commands.ops.planning import operator
 from infer_bench.core.cell import Cell
-from infer_bench.core.records import Block, Operators, Plan, Process, Quota
-from infer_bench.measure.timing import Turn
+from infer_bench.core.records import Block, Operators, Plan, Process, Quota, Turn
 from infer_bench.store.run import Run
 from tests import runs
 from tests.conftest import ROOT, rows_of
@@ -35,8 +34,8 @@ def rated(folder, turns_ms, device="cpu", device_ms=None):
         for index, ms in enumerate(turns_ms[case]):
             process = Process([Turn([round(ms * 1e6)], round(ms * 1e6), 1)])
             process = replace(process, device_ms=(device_ms or {}).get(case, []))
-            run.append(Block(cell.contest, index, [{cell.id: process}], 1.0))
-    run.append(Quota({cell.contest: 1 for cell in cells.values()}))
+            run.append(Block(cell.group, index, [{cell.id: process}], 1.0))
+    run.append(Quota({cell.group: 1 for cell in cells.values()}))
     return rates.with_rates(run, summary.rows(run))
 
 

@@ -11,8 +11,8 @@ from infer_bench.commands.ops.cases.case import BACKWARD_DATA, BACKWARD_WEIGHTS,
 from infer_bench.commands.ops.cases.operands import INT8_STEPS, held_bound, operands
 from infer_bench.commands.ops.cases.shapes import Conv, Gemm, Rnn
 from infer_bench.config.catalogue import CATALOGUE
+from infer_bench.core.drift import snr_db
 from infer_bench.core.errors import UsageError
-from infer_bench.tasks.drift import snr_db
 from tests import graphs
 
 PASSES = ("", BACKWARD_DATA, BACKWARD_WEIGHTS)
@@ -102,7 +102,7 @@ def test_each_module_and_graph_computes_the_definition(case, tmp_path):
     import torch
 
     from infer_bench.commands.ops.cases import making, modules
-    from infer_bench.engines.ort.engine import plain_session
+    from infer_bench.models.ort_session import plain_session
 
     torch.set_num_threads(1)
     fed, module = operands(case)[0], modules.one_operator(case)

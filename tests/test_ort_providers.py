@@ -13,8 +13,8 @@ import pytest
 from infer_bench import engines
 from infer_bench.analysis import status
 from infer_bench.engines.base import Job, Target
-from infer_bench.engines.ort import engine as ort
 from infer_bench.models import onnx_file
+from infer_bench.models.ort_session import CPU_PROVIDER
 from infer_bench.system.gpus import cuda_device
 from tests.conftest import records_of
 
@@ -51,7 +51,7 @@ def test_a_gpu_provider_that_fails_to_load_is_a_fallback(tmp_path, tiny, name):
     session = engine.load(Job(target, model, folder / "model.onnx", 1, 1, tmp_path), folder)
     evidence = session.evidence(model.zeros(1))
     cell, record = SimpleNamespace(precision="tf32"), SimpleNamespace(manifest=model)
-    assert status.what_ran(evidence).on == ort.CPU_PROVIDER
+    assert status.what_ran(evidence).on == CPU_PROVIDER
     assert f"{engine.provider} failed to load" in status._why_fallback(cell, record, evidence)
     assert (evidence.node_share, session.device_ms(model.zeros(1))) == (0, None)
 

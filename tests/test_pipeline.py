@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from infer_bench.analysis import input_pipeline
+from infer_bench.analysis.input_pipeline import fields
 from infer_bench.core.records import Pipeline
 from infer_bench.reporting import input_pipeline
 
@@ -20,9 +20,7 @@ def test_who_sets_the_pace(decode_ms, wait_ms, words):
     stages = {"read": 0.1, "decode": decode_ms, "preprocess": 0.5, "copy": 0.1, "engine": 10}
     stages |= {"wait-1": 99, "wait-2": wait_ms}
     rates = {"0": [40, 40], "1": [60, 60], "2": [80, 80]}
-    row = input_pipeline.fields(
-        Pipeline("id", {k: [ms] for k, ms in stages.items()}, rates), batch=1
-    )
+    row = fields(Pipeline("id", {k: [ms] for k, ms in stages.items()}, rates), batch=1)
     assert (row["prefetch_workers"], row["fed_throughput"]) == (2, pytest.approx(40))
     assert words in input_pipeline.sentence(row) and "to decode" in input_pipeline.sentence(row)
 

@@ -8,23 +8,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_bench.analysis.intervals import proportion
 from infer_bench.commands.sweep import planning
 from infer_bench.commands.sweep.context import working_on
 from infer_bench.commands.tune.rescuing import rescue
 from infer_bench.config import request
 from infer_bench.config.objective import Goal
+from infer_bench.core.drift import snr_db
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.data.inputs import Inputs, write_inputs
-from infer_bench.engines.ort.engine import plain_session, session_options
 from infer_bench.models import metadata, onnx_file, recipes
+from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.models.recipes import Int8Choices
 from infer_bench.quantize import equalising, rescue_search
 from infer_bench.quantize.convert import convert
 from infer_bench.quantize.ranges import Histogram
 from infer_bench.quantize.rescue_aim import aim_for, expected_flips
-from infer_bench.tasks.drift import snr_db
+from infer_bench.tasks.proportions import proportion
 from tests import graphs, hostile
 
 

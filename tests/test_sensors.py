@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from infer_bench.analysis.summary import FIELDS
+from infer_bench.core.records import Turn
+from infer_bench.core.row import Row
 from infer_bench.measure.sensors import nvml, sampling
-from infer_bench.measure.timing import Turn
 from infer_bench.system import board, machine
 from infer_bench.system.gpus import CudaDevice
 from tests import boards
@@ -44,7 +44,7 @@ class BusyWorker:
 
     def measure(self, device):
         found = sampling.measure(self, device, 4, 10, lambda: self.now, self.sleep)
-        assert set(found) <= set(FIELDS)
+        assert set(found) <= set(Row.field_names())
         return found
 
 

@@ -9,10 +9,10 @@ from infer_bench.analysis import pairing, summary
 from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.sweep import results
 from infer_bench.core.cell import Cell
+from infer_bench.core.drift import Answers
+from infer_bench.core.evidence import Work
 from infer_bench.core.records import Failure
-from infer_bench.engines.base import Work
 from infer_bench.reporting import terminal
-from infer_bench.tasks.drift import Answers
 from tests import runs
 from tests.runs import block, cell, check, steady
 

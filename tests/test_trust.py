@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from infer_bench.commands.sweep import results
-from infer_bench.core.records import Process, Window
-from infer_bench.measure.system_load import Surroundings, Watch
+from infer_bench.core.records import Process, SystemLoad, Window
+from infer_bench.measure.system_load import LoadMonitor
 from tests import runs
 from tests.runs import MACHINE, cell, steady
 
@@ -19,7 +19,7 @@ CLEAN = replace(MACHINE, allowed_cpus=2, governors=("performance",))
 
 def notes(folder, machine=CLEAN, blocks=None, more=(), **seen):
     blocks = blocks or steady({A: 2, B: 1})
-    watched = [replace(b, surroundings=Surroundings(wall_s=1, **seen)) for b in blocks]
+    watched = [replace(b, surroundings=SystemLoad(wall_s=1, **seen)) for b in blocks]
     return results.read(runs.write(folder, [A, B], watched, more, machine=machine)).notes
 
 
@@ -81,7 +81,7 @@ def test_another_process_is_counted_and_a_worker_is_not(monkeypatch):
     with subprocess.Popen([sys.executable, "-c", code], **pipes) as busy:
         seen = []
         for workers in ([], [busy.pid]):
-            watch = Watch()
+            watch = LoadMonitor()
             with watch.beside(workers):
                 busy.stdin.write(b"\n")
                 busy.stdout.readline()

@@ -3,7 +3,8 @@ import shlex
 
 import pytest
 
-from infer_bench.commands.tune.search import Point, Space, Standings, doublings
+from infer_bench.commands.tune.search import Point, Space, Standings
+from infer_bench.measure.schedule import doublings
 from tests import hostile
 from tests.conftest import ROOT, records_of, rows_of
 

@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from infer_bench.measure.timing import Turn
+from infer_bench.core.records import Turn
 
 MOST_TRIALS = 12
 _RESOLUTION = 1.06

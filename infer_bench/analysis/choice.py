@@ -4,9 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from infer_bench.analysis.constraints import Row, misses
-from infer_bench.analysis.intervals import Estimate, across_blocks
+from infer_bench.analysis.constraints import misses
+from infer_bench.analysis.intervals import across_blocks
 from infer_bench.config.objective import Goal
+from infer_bench.core.estimate import Estimate
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 
 Costs = Mapping[str, Mapping[int, float]]  # by cell id, then block: see pairing.log_costs
 _CONTEST = ("batch", "threads", "concurrency")
@@ -25,8 +28,8 @@ class Choice:
 def cost(row: Row, objective: str) -> float:
     """What the objective wants small."""
     if objective == "latency":
-        return row["p50_ms"] or math.inf
-    rate = (row["max_rate"] or 0) * row["batch"] if row["scenario"] else row["throughput"]
+        return row.p50_ms or math.inf
+    rate = (row.max_rate or 0) * row.batch if row.scenario else row.throughput
     return 1 / rate if rate else math.inf
 
 
@@ -39,24 +42,24 @@ def gain(costs: Costs, new: str, old: str, trim: float, comparisons: int = 1) ->
 def mark(rows: Sequence[Row], costs: Costs, goal: Goal, trim: float) -> None:
     """Set `chosen` and `tied_with_chosen`, once each contest has its recommended cell."""
     for group in _by_model(rows):
-        winners = [row for row in group if row["recommended"]]
+        winners = [row for row in group if row.recommended]
         if not winners:
             continue
         best = min(winners, key=lambda row: cost(row, goal.objective))
-        fit = [row for row in group if row["status"] == "ok" and not row["ruled_out"]]
-        best["chosen"] = True
+        fit = [row for row in group if row.status == Status.OK and not row.ruled_out]
+        best.chosen = True
         for row in fit:
             if all(row[axis] == best[axis] for axis in _CONTEST):
-                row["tied_with_chosen"] = row["tied_with_recommended"]
+                row.tied_with_chosen = row.tied_with_recommended
             else:
-                row["tied_with_chosen"] = level(costs, row, best, trim, len(fit) - 1)
+                row.tied_with_chosen = level(costs, row, best, trim, len(fit) - 1)
 
 
 def level(costs: Costs, row: Row, best: Row, trim: float, comparisons: int) -> bool | None:
     """Whether `row` cannot be told from `best`; None if there is too little to say."""
-    if row["scenario"]:
-        return row["max_rate_hi"] * row["batch"] > best["max_rate"] * best["batch"]
-    lead = gain(costs, best["cell_id"], row["cell_id"], trim, max(comparisons, 1))
+    if row.scenario:
+        return row.max_rate_hi * row.batch > best.max_rate * best.batch
+    lead = gain(costs, best.cell_id, row.cell_id, trim, max(comparisons, 1))
     return None if not lead or lead.low is None else lead.low <= 1
 
 
@@ -66,19 +69,19 @@ def choices(rows: Sequence[Row], goal: Goal) -> list[Choice]:
 
 def _choice(rows: list[Row], goal: Goal) -> Choice:
     ranked = sorted(rows, key=lambda row: cost(row, goal.objective))
-    best = next((row for row in rows if row["chosen"]), None)
+    best = next((row for row in rows if row.chosen), None)
     if not best:
-        sound = [row for row in ranked if row["status"] == "ok" and row["ruled_out"]]
+        sound = [row for row in ranked if row.status == Status.OK and row.ruled_out]
         nearest = min(sound, key=lambda row: _distance(row, goal), default=None)
         return Choice(goal, rows, None, [], [], nearest)
-    tied = [row for row in ranked if row["tied_with_chosen"] and row is not best]
+    tied = [row for row in ranked if row.tied_with_chosen and row is not best]
     ahead = [row for row in ranked if cost(row, goal.objective) < cost(best, goal.objective)]
     faster = [(row, why) for row in ahead if (why := _why_not(row))]
     return Choice(goal, rows, best, tied, faster, None)
 
 
 def _why_not(row: Row) -> str | None:
-    return row["ruled_out"] if row["status"] == "ok" else f"{row['status']}: {row['reason']}"
+    return row.ruled_out if row.status == Status.OK else f"{row.status}: {row.reason}"
 
 
 def _distance(row: Row, goal: Goal) -> float:
@@ -89,5 +92,5 @@ def _by_model(rows: Sequence[Row]) -> list[list[Row]]:
     """Each frame rate is a job of its own."""
     groups: dict[tuple[object, ...], list[Row]] = {}
     for row in rows:
-        groups.setdefault((row["model"], row["weights"], row["shape"], row["rate"]), []).append(row)
+        groups.setdefault((row.model, row.weights, row.shape, row.rate), []).append(row)
     return list(groups.values())

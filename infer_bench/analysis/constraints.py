@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from infer_bench.analysis.intervals import half_width, paired_difference, proportion
-from infer_bench.config.objective import Goal
+from infer_bench.analysis.intervals import half_width
+from infer_bench.config.objective import MIN_AGREEMENT, Goal
+from infer_bench.core.precision import Precision
+from infer_bench.core.row import Row
+from infer_bench.tasks.proportions import paired_difference, proportion
 
-Row = dict[str, Any]
-MIN_AGREEMENT = 0.9  # to be recommended, unless the user sets a limit on accuracy
 _FEWEST_FOR_A_TAIL = 1500
 _HOPELESS = 10**7  # items or blocks
 
@@ -28,13 +28,13 @@ def misses(row: Row, goal: Goal) -> list[Miss]:
 
 
 def accuracy_misses(row: Row, goal: Goal) -> Iterator[Miss]:
-    if row["timing_only"]:
+    if row.timing_only:
         text = "calibrated on made-up inputs, so good for timing only; give --data or --calib"
         yield Miss(text, math.inf)
-    if row["precision"] != "fp32" and row["snr_db"] is None and row["matched"] is None:
+    if row.precision != Precision.FP32 and row.snr_db is None and row.matched is None:
         text = "its outputs were random or empty, so nothing shows that they are right"
         yield Miss(text, math.inf)
-    for share in (row["agreement"], row["matched"]):
+    for share in (row.agreement, row.matched):
         if not goal.limits_accuracy and share is not None and share < MIN_AGREEMENT:
             text = f"its agreement with the reference, {share:.3f}, is under {MIN_AGREEMENT}"
             yield Miss(text, MIN_AGREEMENT - share)
@@ -48,13 +48,13 @@ def accuracy_misses(row: Row, goal: Goal) -> Iterator[Miss]:
 
 
 def _top1(row: Row, limit: float) -> Miss | None:
-    if row["top1"] is None:
-        fix = "trained weights" if row["untrained"] else "--data with labels"
+    if row.top1 is None:
+        fix = "trained weights" if row.untrained else "--data with labels"
         return Miss(f"--max-top1-drop cannot be checked without {fix}", math.inf, unsure=True)
-    drop, least, most = row["top1_ref"] - row["top1"], -row["top1_delta_hi"], -row["top1_delta_lo"]
+    drop, least, most = row.top1_ref - row.top1, -row.top1_delta_hi, -row.top1_delta_lo
     if most <= limit:
         return None
-    items, gained, lost = row["labelled"], row["top1_gained"], row["top1_lost"]
+    items, gained, lost = row.labelled, row.top1_gained, row.top1_lost
 
     def settled(count: int) -> bool:
         change = paired_difference(gained * count / items, lost * count / items, count)
@@ -67,29 +67,29 @@ def _top1(row: Row, limit: float) -> Miss | None:
 
 def _agreement(row: Row, limit: float) -> Miss | None:
     share, items = (
-        row["matched"] if row["agreement"] is None else row["agreement"],
-        row["evaluated"],
+        row.matched if row.agreement is None else row.agreement,
+        row.evaluated,
     )
     if share is None:
         text = "--min-agreement needs classes or detections; for other outputs give a --metric"
         return Miss(text, math.inf, unsure=True)
-    if row["agreement_lo"] >= limit:
+    if row.agreement_lo >= limit:
         return None
 
     def settled(count: int) -> bool:
         found = proportion(share, count)
         return not (found.low or 0) < limit <= (found.high or 1)
 
-    text = f"agreement is {share:.3f} ({row['agreement_lo']:.3f} to {row['agreement_hi']:.3f})"
-    more = _more(settled, items, "items") if row["agreement_hi"] >= limit else None
+    text = f"agreement is {share:.3f} ({row.agreement_lo:.3f} to {row.agreement_hi:.3f})"
+    more = _more(settled, items, "items") if row.agreement_hi >= limit else None
     return _miss(text, f"{limit:g}", (limit - share) / (1 - limit or 0.01), more)
 
 
 def _metric(row: Row, limit: float) -> Miss | None:
-    if row["metric"] is None:
+    if row.metric is None:
         return Miss("--max-metric-drop cannot be checked without --metric", math.inf, unsure=True)
-    drop = row["metric_ref"] - row["metric"]
-    least, most, items = -row["metric_delta_hi"], -row["metric_delta_lo"], row["evaluated"]
+    drop = row.metric_ref - row.metric
+    least, most, items = -row.metric_delta_hi, -row.metric_delta_lo, row.evaluated
     if most <= limit:
         return None
     reach = most - drop if drop < limit else drop - least
@@ -103,15 +103,15 @@ def _metric(row: Row, limit: float) -> Miss | None:
 
 
 def _time_misses(row: Row, goal: Goal) -> Iterator[Miss]:
-    if row["scenario"] and not row["max_rate"]:
+    if row.scenario and not row.max_rate:
         yield Miss("no rate of requests holds its p99 limit", math.inf)
-    if not row["samples"]:
+    if not row.samples:
         return
     if goal.max_p50_ms is not None and (miss := _latency(row, "p50", goal.max_p50_ms)):
         yield miss
     limit = goal.max_p99_ms
     # A server's rate was searched for under its limit, and the doubt lies in that rate.
-    searched = limit is not None and (row["server_limit_ms"] or math.inf) <= limit
+    searched = limit is not None and (row.server_limit_ms or math.inf) <= limit
     if limit is not None and not searched and (miss := _latency(row, "p99", limit)):
         yield miss
 
@@ -120,17 +120,17 @@ def _latency(row: Row, name: str, limit: float) -> Miss | None:
     value, low, high = (row[f"{name}{end}_ms"] for end in ("", "_lo", "_hi"))
     if high is not None and high <= limit:
         return None
-    blocks, wanted = row["blocks"], f"{limit:g} ms"
+    blocks, wanted = row.blocks, f"{limit:g} ms"
     if value is None:
-        floor = max(low or 0, row["p50_lo_ms"] or 0)
+        floor = max(low or 0, row.p50_lo_ms or 0)
         if floor > limit:
             return _miss(f"{name} is {floor:.3g} ms at least", wanted, floor / limit - 1, None)
     if high is None:
         samples = _FEWEST_FOR_A_TAIL if name == "p99" else 0
-        needed = max(math.ceil(blocks * samples / row["samples"]), 2 * blocks, 4)
+        needed = max(math.ceil(blocks * samples / row.samples), 2 * blocks, 4)
         more = None if (low or 0) > limit else f"about {needed} blocks (--blocks) would tell"
         text = f"{name} is {value:.3g} ms" if value else f"{name} is unknown"
-        text += f", from {row['samples']} calls in {blocks} block{'s' * (blocks > 1)}"
+        text += f", from {row.samples} calls in {blocks} block{'s' * (blocks > 1)}"
         return _miss(text, wanted, (value or limit) / limit - 1, more)
     reach = math.log(high / value if value < limit else value / low)
 
@@ -144,7 +144,7 @@ def _latency(row: Row, name: str, limit: float) -> Miss | None:
 
 
 def _memory_misses(row: Row, goal: Goal) -> Iterator[Miss]:
-    limit, peak = goal.max_memory_mb, row["peak_rss_mb"]
+    limit, peak = goal.max_memory_mb, row.peak_rss_mb
     if limit is not None and peak is None:
         yield Miss("--max-memory-mb cannot be checked on this system", math.inf, unsure=True)
     elif limit is not None and peak > limit:

@@ -3,9 +3,10 @@
 import math
 import statistics
 
-from infer_bench.analysis.constraints import Row
-from infer_bench.analysis.intervals import Estimate, across_blocks
+from infer_bench.analysis.intervals import across_blocks
+from infer_bench.core.estimate import Estimate
 from infer_bench.core.records import Pipeline
+from infer_bench.core.row import Row
 
 INPUT_STAGES = ("read", "decode", "preprocess", "copy")
 _STARVED = 0.1  # of the time spent waiting for a batch that others are making

@@ -5,8 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from infer_bench.core.cell import Cell
-from infer_bench.core.records import Block, Part
-from infer_bench.measure.timing import Turn
+from infer_bench.core.records import Block, Part, Turn
 
 
 def log_ratios(blocks: Sequence[Block], above: str, below: str) -> list[float]:

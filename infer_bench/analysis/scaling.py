@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from infer_bench.analysis.constraints import Row
-from infer_bench.analysis.intervals import Estimate
 from infer_bench.commands.ops.cases.suites import MACHINE
+from infer_bench.core.estimate import Estimate
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 
 WORTH_IT = 1.1  # a gain that an interval must rule out, to say that threads do not pay
 _MODEL = ("model", "weights", "shape")
@@ -29,7 +30,7 @@ class Threads:
 
 
 @dataclass(frozen=True)
-class Duel:
+class CpuGpuPair:
     """The fastest cell of each device, at one size."""
 
     cpu: Row
@@ -42,10 +43,10 @@ class Duel:
 
 @dataclass(frozen=True)
 class Crossover:
-    duels: list[Duel]  # from the least work to the most
+    duels: list[CpuGpuPair]  # from the least work to the most
 
     @property
-    def first_win(self) -> Duel | None:
+    def first_win(self) -> CpuGpuPair | None:
         """The GPU is shown to be faster at this size, and at each larger one."""
         first = None
         for duel in reversed(self.duels):
@@ -57,12 +58,12 @@ class Crossover:
 
 def speedup(slow: Row, fast: Row) -> Estimate:
     """Cells that may not have shared their rounds, so both intervals count in full."""
-    value = slow["p50_ms"] / fast["p50_ms"]
-    if not slow["p50_lo_ms"] or not fast["p50_lo_ms"]:
+    value = slow.p50_ms / fast.p50_ms
+    if not slow.p50_lo_ms or not fast.p50_lo_ms:
         return Estimate(value)
 
     def reach(row: Row, end: str) -> float:
-        return math.log(row[f"p50_{end}_ms"] / row["p50_ms"])
+        return math.log(row[f"p50_{end}_ms"] / row.p50_ms)
 
     below = math.hypot(reach(slow, "lo"), reach(fast, "hi"))
     above = math.hypot(reach(slow, "hi"), reach(fast, "lo"))
@@ -71,10 +72,10 @@ def speedup(slow: Row, fast: Row) -> Estimate:
 
 def threads(rows: Sequence[Row]) -> list[Threads]:
     """Of one run."""
-    on_cpu = (row for row in _plain(rows) if row["device"] == "cpu")
+    on_cpu = (row for row in _plain(rows) if row.device == "cpu")
     axes = (*_MODEL, "batch", "engine", "precision")
     series = _grouped(on_cpu, lambda row: tuple(row[axis] for axis in axes))
-    return [_threads(sorted(each, key=lambda r: r["threads"])) for each in series if len(each) > 1]
+    return [_threads(sorted(each, key=lambda r: r.threads)) for each in series if len(each) > 1]
 
 
 def crossovers(rows: Sequence[Row]) -> list[Crossover]:
@@ -82,25 +83,25 @@ def crossovers(rows: Sequence[Row]) -> list[Crossover]:
     found = []
     for family in _grouped(_plain(rows), _family):
         duels = []
-        for rivals in _grouped(family, lambda row: (row["shape"], row["batch"])):
-            rivals.sort(key=lambda row: row["p50_ms"])
-            cpu = next((row for row in rivals if row["device"] == "cpu"), None)
-            gpu = next((row for row in rivals if row["device"] != "cpu"), None)
-            duels += [Duel(cpu, gpu)] if cpu and gpu else []
+        for rivals in _grouped(family, lambda row: (row.shape, row.batch)):
+            rivals.sort(key=lambda row: row.p50_ms)
+            cpu = next((row for row in rivals if row.device == "cpu"), None)
+            gpu = next((row for row in rivals if row.device != "cpu"), None)
+            duels += [CpuGpuPair(cpu, gpu)] if cpu and gpu else []
         found += [Crossover(sorted(duels, key=lambda duel: size(duel.cpu)))] if duels else []
     return found
 
 
 def size(row: Row) -> float:
     """An operator's operations, or a model's batch."""
-    return row.get("flops") or row["batch"]
+    return row.get("flops") or row.batch
 
 
 def _threads(rows: list[Row]) -> Threads:
     first = rows[0]
     gains = [Estimate(1.0), *(speedup(first, row) for row in rows[1:])]
     steps = [
-        Step(row, gain, gain.value * first["threads"] / row["threads"])
+        Step(row, gain, gain.value * first.threads / row.threads)
         for row, gain in zip(rows, gains, strict=True)
     ]
     further = [[speedup(row, more) for more in rows[n + 1 :]] for n, row in enumerate(rows)]
@@ -114,15 +115,15 @@ def _plain(rows: Sequence[Row]) -> list[Row]:
     return [
         row
         for row in rows
-        if row["status"] == "ok" and row["samples"]
-        if not (row["concurrency"] or row["scenario"] or row["rate"])
+        if row.status == Status.OK and row.samples
+        if not (row.concurrency or row.scenario or row.rate)
         if row.get("suite") != MACHINE and not row.get("ranks")
     ]
 
 
 def _family(row: Row) -> Hashable:
     names = ("model",) if row.get("suite") else _MODEL
-    return (*(row[name] for name in names), row["precision"])
+    return (*(row[name] for name in names), row.precision)
 
 
 def _grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> list[list[Row]]:

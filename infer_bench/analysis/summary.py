@@ -3,35 +3,18 @@
 from collections.abc import Sequence
 
 from infer_bench.analysis import choice, input_pipeline, pairing, times
-from infer_bench.analysis import status as verdict
-from infer_bench.analysis.constraints import Row, misses
-from infer_bench.analysis.intervals import across_blocks, paired_difference, proportion
+from infer_bench.analysis.constraints import misses
+from infer_bench.analysis.intervals import across_blocks
+from infer_bench.analysis.status import left_behind, status_of, what_ran
 from infer_bench.config.objective import Goal, parse_goal
-from infer_bench.core.cell import Cell, contests
+from infer_bench.core.cell import Cell, rival_groups
+from infer_bench.core.drift import Drift
+from infer_bench.core.precision import Precision
 from infer_bench.core.records import Block, Check, ModelRecord
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 from infer_bench.store.run import Run
-from infer_bench.tasks.drift import Drift
-
-FIELDS = """
-model engine device precision batch threads weights shape cell_id machine emulated model_hash
-status reason recommended tied_with_recommended ruled_out
-ran_on ran_precision precision_share evidence other_precisions node_share library
-p50_ms p50_lo_ms p50_hi_ms p90_ms p99_ms mean_ms std_ms samples processes throughput device_p50_ms
-speedup speedup_lo speedup_hi baseline tied
-top1 top5 top1_ref top1_delta_lo top1_delta_hi evaluated labelled
-agreement snr_db max_abs_err matched reference metric metric_ref metric_delta_lo metric_delta_hi
-untrained timing_only parameters gmacs recipe engine_version
-build_s load_s first_call_ms size_mb peak_rss_mb cpu_percent joules_per_item
-watts energy_source temperature_c throttled
-gpu_memory_mb gpu_memory_all_mb gpu_percent gpu_clock_mhz gpu_memory_clock_mhz
-concurrency scenario rate chosen tied_with_chosen
-blocks p99_lo_ms p99_hi_ms throughput_lo throughput_hi agreement_lo agreement_hi
-top1_gained top1_lost frames missed dropped max_rate max_rate_hi server_limit_ms
-held_s held_first_p50_ms held_last_p50_ms
-read_ms decode_ms preprocess_ms copy_ms engine_ms fed_pace prefetched_pace prefetch_workers
-fed_throughput fed_throughput_lo fed_throughput_hi
-prefetched_throughput prefetched_throughput_lo prefetched_throughput_hi
-""".split()  # noqa: SIM905
+from infer_bench.tasks.proportions import paired_difference, proportion
 
 
 def goal_of(run: Run) -> Goal:
@@ -43,7 +26,7 @@ def rows(run: Run, goal: Goal | None = None) -> list[Row]:
     goal, trim = goal or goal_of(run), run.header.trim
     by_id: dict[str, Row] = {}
     costs: dict[str, dict[int, float]] = {}
-    for contest, cells in contests(run.plan.cells).items():
+    for contest, cells in rival_groups(run.plan.cells).items():
         blocks = run.blocks(contest)
         finished = run.quota is not None and len(blocks) >= run.quota.get(contest, 0)
         rivals = [_row(run, cell, blocks, finished) for cell in cells]
@@ -51,33 +34,31 @@ def rows(run: Run, goal: Goal | None = None) -> list[Row]:
         if not cells[0].scenario:  # a server's rivals each run at a rate of their own
             _pair(rivals, blocks, trim)
         _recommend(rivals, blocks, costs, goal, trim)
-        by_id |= {row["cell_id"]: row for row in rivals}
+        by_id |= {row.cell_id: row for row in rivals}
     choice.mark(list(by_id.values()), costs, goal, trim)
-    # Some fields exist for some models or machines only; every row gets them all.
-    blank = dict.fromkeys(field for row in by_id.values() for field in row)
-    return [blank | row for row in by_id.values()]
+    return list(by_id.values())
 
 
 def checked_row(cell: Cell, model: ModelRecord, check: Check) -> Row:
     """What is known of a cell before it is timed."""
-    status, reason = verdict.status_of(cell, model, check)
-    row = dict.fromkeys(FIELDS) | vars(cell) | _checked(cell, model, check)
+    status, reason = status_of(cell, model, check)
+    row = Row.of(cell) | _checked(cell, model, check)
     row |= {"status": status, "reason": reason, "untrained": model.manifest.untrained}
     return row | drift_fields(check.drift)
 
 
 def rival_name(row: Row) -> str:
-    device = [] if row["device"] == "cpu" else [row["device"]]
-    return " ".join([row["engine"], *device, row["precision"]])
+    device = [] if row.device == "cpu" else [row.device]
+    return " ".join([row.engine, *device, row.precision])
 
 
 def _row(run: Run, cell: Cell, blocks: Sequence[Block], finished: bool) -> Row:
     machine, runtime = run.header.machine, run.plan.runtimes.get(cell.runtime)
-    row: Row = dict.fromkeys(FIELDS) | vars(cell)
+    row: Row = Row.of(cell)
     row |= {"cell_id": cell.id, "machine": machine.name, "emulated": machine.emulated}
     row |= {"recommended": False, "chosen": False}
     row |= {"engine_version": runtime and runtime.version}
-    row |= {"status": "pending", "reason": "the sweep stopped early; go on with --resume"}
+    row |= {"reason": "the sweep stopped early; go on with --resume"}
     model, check = run.models.get(cell.subject), run.checks.get(cell.id)
     if model:
         manifest = model.manifest
@@ -89,25 +70,25 @@ def _row(run: Run, cell: Cell, blocks: Sequence[Block], finished: bool) -> Row:
         row |= _checked(cell, model, check) | drift_fields(check.drift)
         row |= (times.served if cell.scenario else times.times)(cell, blocks, run.header.trim)
         if cell.scenario:
-            row["server_limit_ms"] = goal_of(run).max_p99_ms
+            row.server_limit_ms = goal_of(run).max_p99_ms
         if cell.id in run.holds:
             row |= times.held(run.holds[cell.id])
         if cell.id in run.pipelines:
             row |= input_pipeline.fields(run.pipelines[cell.id], cell.batch)
         if finished:
-            row["status"], row["reason"] = verdict.status_of(cell, model, check)
+            row.status, row.reason = status_of(cell, model, check)
     return row
 
 
 def _checked(cell: Cell, model: ModelRecord, check: Check) -> Row:
-    ran, costs, metric = verdict.what_ran(check.evidence), check.costs, check.metric
-    calibration = model.calibration if cell.precision == "int8" else None
+    ran, costs, metric = what_ran(check.evidence), check.costs, check.metric
+    calibration = model.calibration if cell.precision == Precision.INT8 else None
     return check.sensors | {
         "ran_on": ran.on,
         "ran_precision": ran.precision,
         "precision_share": ran.share,
         "evidence": ran.evidence,
-        "other_precisions": verdict.left_behind(check.evidence, cell.precision),
+        "other_precisions": left_behind(check.evidence, cell.precision),
         "node_share": check.evidence.node_share,
         "library": check.evidence.library,
         "reference": model.reference,
@@ -126,12 +107,10 @@ def _checked(cell: Cell, model: ModelRecord, check: Check) -> Row:
 
 
 def drift_fields(drift: Drift) -> Row:
-    row: Row = {"evaluated": drift.evaluated or None}
+    row: Row = {"evaluated": drift.evaluated or None, "outputs": drift.outputs}
     for field, worst in (("snr_db", min), ("max_abs_err", max), ("matched", min)):
         values = {o.name: getattr(o, field) for o in drift.outputs if getattr(o, field) is not None}
         row[field] = worst(values.values(), default=None)
-        if len(drift.outputs) > 1:
-            row |= {f"{field}.{name}": value for name, value in values.items()}
     answers = drift.answers
     if answers and answers.compared:
         row["agreement"] = answers.agreed / answers.compared
@@ -159,14 +138,14 @@ def _pair(rivals: list[Row], blocks: Sequence[Block], trim: float) -> None:
     sound = _sound(rivals)
     if not sound:
         return
-    for row in (row for row in rivals if row["samples"]):
-        if ratios := pairing.log_ratios(blocks, sound[0]["cell_id"], row["cell_id"]):
+    for row in (row for row in rivals if row.samples):
+        if ratios := pairing.log_ratios(blocks, sound[0].cell_id, row.cell_id):
             speedup = across_blocks(ratios, trim=trim)
             row |= {"speedup": speedup.value, "speedup_lo": speedup.low, "speedup_hi": speedup.high}
-            row["baseline"] = rival_name(sound[0])
-    fastest = max(sound, key=lambda row: row["speedup"] or 0)
+            row.baseline = rival_name(sound[0])
+    fastest = max(sound, key=lambda row: row.speedup or 0)
     for row in sound:
-        row["tied"] = _tied(blocks, row, fastest, len(sound), trim)
+        row.tied = _tied(blocks, row, fastest, len(sound), trim)
 
 
 def _recommend(
@@ -174,23 +153,23 @@ def _recommend(
 ) -> None:
     sound = _sound(rivals)
     for row in sound:
-        row["ruled_out"] = "; ".join(miss.reason for miss in misses(row, goal)) or None
-    fit = [row for row in sound if not row["ruled_out"]]
-    by_round = goal.objective == "latency" and not rivals[0]["scenario"]
-    fit.sort(key=lambda r: -(r["speedup"] or 0) if by_round else choice.cost(r, goal.objective))
+        row.ruled_out = "; ".join(miss.reason for miss in misses(row, goal)) or None
+    fit = [row for row in sound if not row.ruled_out]
+    by_round = goal.objective == "latency" and not rivals[0].scenario
+    fit.sort(key=lambda r: -(r.speedup or 0) if by_round else choice.cost(r, goal.objective))
     for row in fit:
-        row["recommended"] = row is fit[0]
+        row.recommended = row is fit[0]
         if by_round:
-            row["tied_with_recommended"] = _tied(blocks, row, fit[0], len(sound), trim)
+            row.tied_with_recommended = _tied(blocks, row, fit[0], len(sound), trim)
         else:
-            row["tied_with_recommended"] = choice.level(costs, row, fit[0], trim, len(sound) - 1)
+            row.tied_with_recommended = choice.level(costs, row, fit[0], trim, len(sound) - 1)
 
 
 def _sound(rivals: list[Row]) -> list[Row]:
-    return [row for row in rivals if row["status"] == "ok" and row["samples"]]
+    return [row for row in rivals if row.status == Status.OK and row.samples]
 
 
 def _tied(blocks: Sequence[Block], row: Row, best: Row, rivals: int, trim: float) -> bool | None:
-    ratios = pairing.log_ratios(blocks, row["cell_id"], best["cell_id"])
+    ratios = pairing.log_ratios(blocks, row.cell_id, best.cell_id)
     low = across_blocks(ratios, max(rivals - 1, 1), trim).low if ratios else None
     return None if low is None else low <= 1

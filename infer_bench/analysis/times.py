@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from infer_bench.analysis import capacity, pairing
-from infer_bench.analysis.constraints import Row
 from infer_bench.analysis.intervals import across_blocks, percentile, percentile_bounds
 from infer_bench.core.cell import Cell
 from infer_bench.core.records import Block, Process, Window
+from infer_bench.core.row import Row
 
 
 def times(cell: Cell, blocks: Sequence[Block], trim: float) -> Row:

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from infer_bench.analysis.summary import Row, rival_name
-from infer_bench.measure.system_load import Surroundings
+from infer_bench.analysis.summary import rival_name
+from infer_bench.core.machine import Machine
+from infer_bench.core.records import SystemLoad
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 from infer_bench.store.run import Run
-from infer_bench.system.machine import Machine
 
 WIDE = 0.03  # the blocks are planned for ±2%, which leaves some intervals just past that
 _SAVING = {"powersave", "conservative", "ondemand"}
@@ -16,8 +18,8 @@ _SLOWED = 1.05
 
 
 def warnings(run: Run, rows: Sequence[Row]) -> list[str]:
-    timed, machine = [row for row in rows if row["samples"]], run.header.machine
-    threads = max((row["threads"] for row in timed if row["device"] == "cpu"), default=1)
+    timed, machine = [row for row in rows if row.samples], run.header.machine
+    threads = max((row.threads for row in timed if row.device == "cpu"), default=1)
     found = [
         *about_the_machine(machine, threads),
         *about_the_neighbours(machine, run.surroundings, threads),
@@ -52,7 +54,7 @@ def about_the_machine(machine: Machine, threads: int) -> Iterator[str]:
 
 
 def about_the_neighbours(
-    machine: Machine, blocks: Sequence[Surroundings], threads: int
+    machine: Machine, blocks: Sequence[SystemLoad], threads: int
 ) -> Iterator[str]:
     wall_s, cpus = sum(block.wall_s for block in blocks), machine.allowed_cpus or 1
     if wall_s >= _FEWEST_S:
@@ -87,22 +89,22 @@ def about_the_neighbours(
 
 
 def _about_a_cell(run: Run, row: Row) -> Iterator[str]:
-    name = f"{row['model']} on {rival_name(row)}"
-    windows = run.holds.get(row["cell_id"], [])
-    causes = [row["throttled"], *(window.sensors.get("throttled") for window in windows)]
+    name = f"{row.model} on {rival_name(row)}"
+    windows = run.holds.get(row.cell_id, [])
+    causes = [row.throttled, *(window.sensors.get("throttled") for window in windows)]
     if cause := next((cause for cause in causes if cause not in (None, "no")), None):
         yield (
-            f"{name}: the {'CPU' if row['device'] == 'cpu' else 'GPU'} was throttled ({cause}), "
+            f"{name}: the {'CPU' if row.device == 'cpu' else 'GPU'} was throttled ({cause}), "
             "so its times depend on cooling and the power limit. Improve those, or plan for the "
             "speed at the end of --duration 5m"
         )
-    if row["held_s"] and row["held_last_p50_ms"] > _SLOWED * row["held_first_p50_ms"]:
-        slower = row["held_last_p50_ms"] / row["held_first_p50_ms"] - 1
+    if row.held_s and row.held_last_p50_ms > _SLOWED * row.held_first_p50_ms:
+        slower = row.held_last_p50_ms / row.held_first_p50_ms - 1
         yield (
             f"{name}: calls were {slower:.0%} slower at the end of --duration than at its start. "
             "If the temperature rose or the clock fell, plan for the later figure"
         )
-    if unsettled := run.unsettled[row["cell_id"]]:
+    if unsettled := run.unsettled[row.cell_id]:
         yield (
             f"{name}: in {unsettled} of its processes calls were still getting faster after the "
             "warm-up, so its times may be too long. See where they settle with --duration 1m"
@@ -110,10 +112,10 @@ def _about_a_cell(run: Run, row: Row) -> Iterator[str]:
 
 
 def _about_the_intervals(run: Run, rows: Sequence[Row]) -> Iterator[str]:
-    paired = [row for row in rows if row["status"] == "ok" and row["speedup_hi"]]
-    rivals = [row for row in paired if row["baseline"] != rival_name(row)]
-    widths = [math.log(row["speedup_hi"] / row["speedup"]) for row in rivals] or [
-        math.log(row["p50_hi_ms"] / row["p50_lo_ms"]) / 2 for row in paired
+    paired = [row for row in rows if row.status == Status.OK and row.speedup_hi]
+    rivals = [row for row in paired if row.baseline != rival_name(row)]
+    widths = [math.log(row.speedup_hi / row.speedup) for row in rivals] or [
+        math.log(row.p50_hi_ms / row.p50_lo_ms) / 2 for row in paired
     ]
     if wide := [width for width in widths if width > WIDE]:
         spent_s = sum(map(sum, run.block_seconds.values()))

@@ -8,7 +8,7 @@ from infer_bench.config.request import Request
 from infer_bench.reporting.text import printable
 
 if TYPE_CHECKING:
-    from infer_bench.commands.sweep.results import Result
+    from infer_bench.analysis.result import Result
 
 
 def conclude(result: "Result", request: Request, *more: str) -> int:

@@ -7,6 +7,7 @@ from infer_bench.config import flags, size_limits
 from infer_bench.config.flags import FLAGS, Flag
 from infer_bench.config.request import parse
 from infer_bench.core.errors import UsageError
+from infer_bench.core.status import Status
 
 _OWN = {
     "suite": Flag(
@@ -87,10 +88,10 @@ def run(arguments: argparse.Namespace) -> int:
     result = workflow.ops(request, selection)
     print(render(result))
     print(f"\nRun: {result.folder}")
-    wanted = [row for row in result.rows if row["suite"] != MACHINE]
+    wanted = [row for row in result.rows if row.suite != MACHINE]
     if not wanted and selection.wants(MACHINE, "model" in asked):
         wanted = result.rows
-    return 0 if any(row["status"] in ("ok", "fallback") for row in wanted) else 1
+    return 0 if any(row.status in ("ok", "fallback") for row in wanted) else 1
 
 
 def _gap(suites: list[str], arguments: argparse.Namespace) -> int:
@@ -104,7 +105,7 @@ def _gap(suites: list[str], arguments: argparse.Namespace) -> int:
     result = gap_suite.collect(gap_suite.request_of(given(arguments)))
     print(collected(result))
     print(f"\nRun: {result.folder}")
-    return 0 if all(row["status"] == "ok" for row in result.rows) else 1
+    return 0 if all(row.status == Status.OK for row in result.rows) else 1
 
 
 def _listed(name: str, typed: list[str] | None) -> tuple[str, ...]:

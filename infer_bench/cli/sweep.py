@@ -33,11 +33,11 @@ def run(arguments: argparse.Namespace) -> int:
     if "resume" not in asked and "host" not in asked:
         preflight.check(parse(asked))  # before the slower imports
 
-    from infer_bench.commands.remote import workflow
+    from infer_bench.commands.remote.workflow import run_on_host
     from infer_bench.commands.sweep import dry_run, dry_run_report, run_folder, workflow
 
     if "host" in asked:
-        result = workflow.run(request := parse(asked))
+        result = run_on_host(request := parse(asked))
     else:
         request = run_folder.resolve(asked)
         preflight.check(request)

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from infer_bench.commands.remote import workflow
+    from infer_bench.commands.remote.workflow import run_on_host
     from infer_bench.commands.sweep import run_folder
     from infer_bench.commands.tune import report, space, workflow
 
@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
         # The bundle must serve whatever the search there may try.
         batches = request.batches if "batch" in asked else space.batches(request.goal)
         precisions = request.precisions or ("fp32", "fp16", "int8")
-        result = workflow.run(
+        result = run_on_host(
             replace(request, batches=batches, precisions=precisions), workflow.COMMAND
         )
     else:

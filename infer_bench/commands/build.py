@@ -6,11 +6,12 @@ from pathlib import Path
 from infer_bench import engines
 from infer_bench.commands.sweep import building, bundle, planning
 from infer_bench.commands.sweep.context import Context, working_on
-from infer_bench.commands.sweep.model_artifacts import Subject
+from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
 from infer_bench.commands.sweep.planning import Planned
 from infer_bench.config.request import Request
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import InferBenchError, StorageError, UsageError
+from infer_bench.core.precision import Precision
 from infer_bench.models import recipes
 
 
@@ -54,7 +55,7 @@ def _recipes(context: Context) -> list[str]:
     return list(dict.fromkeys(recipes.FP32 if each == recipes.TORCH else each for each in wanted))
 
 
-def _export(context: Context, subject: Subject, recipe: str) -> Outcome:
+def _export(context: Context, subject: ModelArtifacts, recipe: str) -> Outcome:
     try:
         file = subject.source(recipe)[1]
     except (UsageError, StorageError):
@@ -63,16 +64,16 @@ def _export(context: Context, subject: Subject, recipe: str) -> Outcome:
         return Outcome(f"{subject.name} {recipe}", None, str(error))
     manifest = subject.manifest
     _tell(context, subject, calibrated=recipe in recipes.INT8)
-    kept = recipe if manifest.stored_precision == "fp32" else manifest.stored_precision
+    kept = recipe if manifest.stored_precision == Precision.FP32 else manifest.stored_precision
     return Outcome(f"{_name(subject)} {kept}", file)
 
 
 def _build(context: Context, planned: Planned) -> Outcome:
     cell, subject, recipe = planned.cell, planned.subject, building.recipe_of(planned)
-    per_batch = engines.named(planned.contender.engine.name).builds_per_batch
+    per_batch = engines.named(planned.engine_target.engine.name).builds_per_batch
     graph = None
     try:
-        if not planned.contender.probe.runtime and recipe != recipes.TORCH:
+        if not planned.engine_target.probe.runtime and recipe != recipes.TORCH:
             graph = subject.source(recipe)[1]  # this much can be done without the engine
         folder, error = building.build(context, planned).artifact.folder, None
     except (UsageError, StorageError):
@@ -81,20 +82,20 @@ def _build(context: Context, planned: Planned) -> Outcome:
         folder, error = None, str(failure)
     if not folder and not graph:
         return Outcome(f"{cell.model} {cell.engine} {cell.precision}", None, error)
-    _tell(context, subject, calibrated=cell.precision == "int8")
+    _tell(context, subject, calibrated=cell.precision == Precision.INT8)
     batch = f" batch {cell.batch}" if per_batch and folder else ""
     return Outcome(
         f"{_name(subject)} {cell.engine} {cell.precision}{batch}", folder or graph, error
     )
 
 
-def _name(subject: Subject) -> str:
+def _name(subject: ModelArtifacts) -> str:
     return subject.name + (" (untrained)" if subject.manifest.untrained else "")
 
 
-def _tell(context: Context, subject: Subject, calibrated: bool) -> None:
+def _tell(context: Context, subject: ModelArtifacts, calibrated: bool) -> None:
     notes = list(subject.manifest.notes)
-    if calibrated and subject.manifest.stored_precision == "fp32":
+    if calibrated and subject.manifest.stored_precision == Precision.FP32:
         notes += subject.calibration_notes()
     for note in notes:
         context.progress.say(f"note: {subject.name}: {note}")

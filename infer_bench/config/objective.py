@@ -8,6 +8,8 @@ from typing import Any
 
 from infer_bench.core.errors import UsageError, unknown_name
 
+MIN_AGREEMENT = 0.9  # to be recommended, unless the user sets a limit on accuracy
+
 OBJECTIVES = ("latency", "throughput")
 _NUMBER = r"(\d+\.?\d*|\.\d+)(e-?\d+)?"
 

@@ -15,20 +15,28 @@ from infer_bench.config.host import Host, parse_host
 from infer_bench.config.objective import Goal, parse_goal
 from infer_bench.config.source import Source, parse_models
 from infer_bench.config.traffic import Traffic, parse_traffic, seconds
-from infer_bench.core.cell import PRECISIONS, EngineSpec
+from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import UsageError, unknown_name
-from infer_bench.data.spec import DataSpec
-from infer_bench.system import cpus
+from infer_bench.core.precision import Precision
 
 Given = dict[str, Any]  # by flag: a list of strings, a string, or True
-_PRECISION_ALIASES = {"float32": "fp32", "float16": "fp16", "half": "fp16", "bfloat16": "bf16"}
+_CPUS = r"\d{1,5}(-\d{1,5})?|(node|numa):?\d{1,4}"
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    data: Path | None = None
+    calib: Path | None = None
+    labels: Path | None = None
+    classes: Path | None = None
+    preprocess: str | None = None  # module:function
 
 
 @dataclass(frozen=True)
 class Request:
     models: tuple[Source, ...]
     engines: tuple[EngineSpec, ...]  # empty: the usual ones, as far as present
-    precisions: tuple[str, ...]  # empty: the command's default
+    precisions: tuple[Precision, ...]  # empty: the command's default
     batches: tuple[int, ...]
     threads: tuple[int, ...]
     devices: tuple[str, ...]
@@ -134,7 +142,7 @@ def parse(given: Given) -> Request:
         given=given,
         host=parse_host(given),
         concurrencies=_counts("concurrency", given.get("concurrency", []), size_limits.THREADS),
-        cpus=cpus.check_form(given.get("cpus", [])),
+        cpus=_check_cpus(given.get("cpus", [])),
         traffic=traffic,
         goal=parse_goal(given),
         deploy=path("deploy"),
@@ -185,8 +193,11 @@ def _choice(name: str, text: str, choices: Sequence[str]) -> str:
     return text.lower()
 
 
-def _precision(text: str) -> str:
-    return _choice("precision", _PRECISION_ALIASES.get(text.lower(), text), PRECISIONS)
+def _precision(text: str) -> Precision:
+    for precision in Precision:
+        if text.lower() in (precision, *precision.traits.aliases):
+            return precision
+    raise unknown_name("precision", text, Precision)
 
 
 def _device(text: str) -> str:
@@ -309,3 +320,12 @@ def _shard(text: str) -> tuple[int, int]:
     if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
         raise UsageError(f"--shard {text}: give I/N, with I from 1 to N, as in 2/4")
     return int(parts[1]), int(parts[2])
+
+
+def _check_cpus(parts: list[str]) -> tuple[str, ...]:
+    for part in parts:
+        if not re.fullmatch(_CPUS, part, re.IGNORECASE | re.ASCII):
+            raise UsageError(
+                f"--cpus {part}: give CPUs such as 0-3,8, or a NUMA node such as node0"
+            )
+    return tuple(part.lower() for part in parts)

@@ -4,13 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 
+from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import digest
-
-PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8")
-_NATIVE = {
-    "fp16": {"avx512_fp16", "amx_fp16", "asimdhp"},
-    "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
-}
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,7 @@ class Cell:
     model: str
     engine: str
     device: str
-    precision: str
+    precision: Precision
     batch: int
     threads: int
     weights: str | None = None
@@ -53,7 +48,7 @@ class Cell:
         return digest([self.model, self.weights, self.shape])
 
     @property
-    def contest(self) -> str:
+    def group(self) -> str:
         """Equal for rivals: cells that differ only in engine, device or precision."""
         traffic = [self.concurrency, self.scenario, self.rate]
         return digest([self.subject, self.batch, self.threads, *(traffic if any(traffic) else [])])
@@ -73,17 +68,12 @@ def _id(cell: Cell) -> str:
     return digest({axis: value for axis, value in vars(cell).items() if value is not None})
 
 
-def contests(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
+def rival_groups(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
     """Rivals by contest, in the order given."""
     groups: dict[str, list[Cell]] = {}
     for cell in cells:
-        groups.setdefault(cell.contest, []).append(cell)
+        groups.setdefault(cell.group, []).append(cell)
     return groups
-
-
-def has_native(precision: str, cpu_features: tuple[str, ...]) -> bool:
-    """Without such a flag, x86 or ARM, a CPU's kernels widen that type to FP32."""
-    return precision not in _NATIVE or bool(_NATIVE[precision].intersection(cpu_features))
 
 
 def lanes(device: str, threads: int, concurrency: int | None) -> int:

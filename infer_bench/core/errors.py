@@ -1,7 +1,9 @@
 """The failures that end in one message instead of a traceback."""
 
+import importlib
 from collections.abc import Iterable
 from difflib import get_close_matches
+from types import ModuleType
 
 
 class InferBenchError(Exception):
@@ -36,3 +38,11 @@ def one_line(error: BaseException | str, limit: int = 500) -> str:
     """A runtime's message, cut down to fit in a table's footnote."""
     text = " ".join(str(error).split())
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def require(module: str, fix: str) -> ModuleType:
+    """Import a runtime, or say why not. A NumPy mismatch can raise nearly anything."""
+    try:
+        return importlib.import_module(module)
+    except Exception as error:
+        raise Unsupported(f"{module} cannot be imported ({one_line(error, 200)}). {fix}") from error

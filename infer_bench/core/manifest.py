@@ -1,13 +1,10 @@
 """What is known about an exported model. Plain values, so that any process can read them."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from infer_bench.config import size_limits
-from infer_bench.core.errors import UsageError
+from infer_bench.core.precision import Precision
 
 GRAPH_FILE = "model.onnx"
 BATCH_SYMBOL = "batch"  # the one open size in an exported graph
@@ -84,7 +81,7 @@ class Manifest:
     labels: tuple[str, ...] = ()  # class names in output order; WordNet ids for ImageNet
     fixed_batch: int | None = None
     per_item: bool = True  # every output has one leading row for each sample
-    stored_precision: str = "fp32"
+    stored_precision: Precision = Precision.FP32
     torch_file: str | None = None  # beside the graph, if the model exists in PyTorch too
     import_paths: tuple[str, ...] = ()  # where the classes of a user's module are found
     notes: tuple[str, ...] = ()
@@ -102,12 +99,3 @@ class Manifest:
     @property
     def image_input(self) -> Input | None:
         return next((spec for spec in self.inputs if spec.image_layout), None)
-
-
-def check_size(specs: Sequence[Input], batch: int, name: str) -> None:
-    size = sum(math.prod(s.shape_at(batch)) * np.dtype(s.dtype).itemsize for s in specs)
-    if size > size_limits.BATCH_BYTES:
-        raise UsageError(
-            f"{name}: the inputs of a batch of {batch} take {size / 2**30:,.0f} GiB; the limit is "
-            f"{size_limits.BATCH_BYTES >> 30} GiB. Give a smaller --shape or --batch"
-        )

@@ -3,19 +3,20 @@
 Their fields are a stored format: add with a default, and never rename or remove.
 """
 
+import math
+import statistics
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from infer_bench.commands.ops.formula import Formula
 from infer_bench.core.cell import Cell
+from infer_bench.core.drift import Drift
+from infer_bench.core.evidence import Evidence, Runtime
+from infer_bench.core.machine import Machine
 from infer_bench.core.manifest import Manifest
-from infer_bench.data.spec import Prepared
-from infer_bench.engines.base import Evidence, Runtime
-from infer_bench.measure.bench import Costs
-from infer_bench.measure.system_load import Surroundings
-from infer_bench.measure.timing import Turn
-from infer_bench.system.machine import Machine
-from infer_bench.tasks.drift import Drift
+from infer_bench.core.status import Status
+
+TRIM = 0.2  # Header.trim of a new run
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,19 @@ class Header:
 class Plan:
     cells: tuple[Cell, ...]
     runtimes: dict[str, Runtime]  # by `engine device`
+
+
+@dataclass(frozen=True)
+class Prepared:
+    origin: str  # `user`, `sample photos`, `sample digits` or `made-up inputs`
+    count: int
+    labelled: int
+    unreadable: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def synthetic(self) -> bool:
+        return self.origin == "made-up inputs"
 
 
 @dataclass(frozen=True)
@@ -60,6 +74,14 @@ class Metric:
 
 
 @dataclass(frozen=True)
+class Costs:
+    load_s: float
+    first_call_ms: float
+    peak_rss_mb: float | None
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Check:
     cell_id: str
     recipe: str
@@ -76,9 +98,23 @@ class Check:
 @dataclass(frozen=True)
 class Failure:
     cell_id: str
-    status: str  # `unsupported` or `failed`
+    status: Status  # unsupported or failed
     reason: str
     log: str = ""
+
+
+@dataclass(frozen=True)
+class Turn:
+    samples_ns: list[int]
+    wall_ns: int
+    cpu_ns: int
+    rate: float | None = None  # calls a second that were offered, if they did not wait their turn
+    missed: int = 0  # of the samples, those past their deadline
+    dropped: int = 0  # frames that were never started
+
+    @cached_property
+    def log_median(self) -> float:
+        return math.log(max(statistics.median(self.samples_ns), 1))
 
 
 @dataclass(frozen=True)
@@ -94,12 +130,21 @@ Part = dict[str, Process]  # rivals that were in memory together, by cell id
 
 
 @dataclass(frozen=True)
+class SystemLoad:
+    wall_s: float = 0.0
+    others_cpu_s: float = 0.0  # of other processes, on the CPUs that the workers may use
+    stolen_cpu_s: float = 0.0  # by the hypervisor
+    heat_events: int = 0
+    gpu_processes: int = 0
+
+
+@dataclass(frozen=True)
 class Block:
-    contest: str  # Cell.contest
+    contest: str  # Cell.group
     index: int
     parts: list[Part]
     wall_s: float
-    surroundings: Surroundings | None = None
+    surroundings: SystemLoad | None = None
 
 
 @dataclass(frozen=True)
@@ -164,6 +209,20 @@ class Operator:
     ranks: int | None = None  # of an all-reduce
     layers: dict[str, int] = field(default_factory=dict)  # by model, how many have this shape
     has_shortcuts: bool = False  # a library may do less arithmetic than `flops`, as Winograd's does
+
+
+@dataclass(frozen=True)
+class Formula:
+    device: str
+    precision: str
+    cores: int  # a GPU's multiprocessors
+    operations_a_cycle: int
+    clock_mhz: float
+    unit: str  # the instruction set, or the compute capability
+
+    def gflops(self, threads: int) -> float:
+        cores = min(threads, self.cores) if self.device == "cpu" else self.cores
+        return cores * self.operations_a_cycle * self.clock_mhz / 1e3
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ stored files gain fields.
 """
 
 import dataclasses
+import enum
 import hashlib
 import json
 import types
@@ -13,6 +14,16 @@ from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Union, get_args, get_origin, get_type_hints
+
+
+class TextEnum(str, enum.Enum):
+    """Is its text wherever one is compared, printed or stored, as Python 3.11's StrEnum is."""
+
+    def __str__(self) -> str:
+        return self.value
+
+    def __repr__(self) -> str:
+        return repr(self.value)
 
 
 def _encode(value: Any) -> Any:
@@ -38,7 +49,7 @@ def digest(value: Any) -> str:
 
 
 def from_plain(kind: Any, value: Any) -> Any:
-    """Rebuild a value of the annotated type `kind`; TypeError if it has another form."""
+    """Rebuild a value of the annotated type `kind`; TypeError or ValueError if it is not one."""
     return value if type(value) is kind else _reader(kind)(value)
 
 
@@ -57,6 +68,8 @@ def _reader(kind: Any) -> Callable[[Any], Any]:
         }
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         return partial(_instance, kind, get_type_hints(kind))
+    if isinstance(kind, enum.EnumMeta):
+        return kind
     if kind is Path:
         return lambda value: Path(_expect(str, value))
     if kind is float:

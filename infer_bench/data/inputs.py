@@ -7,6 +7,7 @@ towards a worker's memory.
 
 import contextlib
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -14,6 +15,8 @@ from pathlib import Path
 
 import numpy as np
 
+from infer_bench.config import size_limits
+from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.data.normalising import normalise
@@ -98,3 +101,12 @@ def write_inputs(
     np.save(folder / _LABELS_FILE, stored)
     (folder / _LAYOUT_FILE).write_text(dumps(_Layout(len(labels), pixels_input, preprocess)))
     return stored
+
+
+def check_size(specs: Sequence[Input], batch: int, name: str) -> None:
+    size = sum(math.prod(s.shape_at(batch)) * np.dtype(s.dtype).itemsize for s in specs)
+    if size > size_limits.BATCH_BYTES:
+        raise UsageError(
+            f"{name}: the inputs of a batch of {batch} take {size / 2**30:,.0f} GiB; the limit is "
+            f"{size_limits.BATCH_BYTES >> 30} GiB. Give a smaller --shape or --batch"
+        )

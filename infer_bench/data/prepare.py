@@ -10,15 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from infer_bench.config.request import DataSpec
 from infer_bench.core.errors import StorageError, UsageError, one_line
 from infer_bench.core.manifest import Input, Manifest
+from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import from_plain
 from infer_bench.data.classes import NoFit, class_indices
 from infer_bench.data.collection import Unreadable, some_of
 from infer_bench.data.inputs import UNLABELLED, Sample, write_inputs
 from infer_bench.data.picture_input import to_pixels
 from infer_bench.data.selection import Selection, select
-from infer_bench.data.spec import EVALUATION, FINGERPRINTS_FILE, DataSpec, Prepared
+from infer_bench.data.spec import EVALUATION, FINGERPRINTS_FILE
 from infer_bench.data.synthetic import synthetic_sample
 from infer_bench.data.tables import read_labels
 from infer_bench.store.cache import MODELS, Artifact, Cache

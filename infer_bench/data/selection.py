@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from infer_bench.config import size_limits
+from infer_bench.config.request import DataSpec
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Manifest
 from infer_bench.data import digits, samples
@@ -13,7 +14,7 @@ from infer_bench.data.arrays import array_files
 from infer_bench.data.collection import Collection
 from infer_bench.data.folders import kind_of, mnist_files
 from infer_bench.data.images import image_folder
-from infer_bench.data.spec import CALIBRATION, DataSpec
+from infer_bench.data.spec import CALIBRATION
 
 _HELD_OUT = 64  # of --data, and a fifth of it at most
 _MOST_FOR_CALIBRATION = 512

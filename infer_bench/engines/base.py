@@ -4,18 +4,38 @@ The coordinator imports an engine's module to read its options and choose its re
 imports its runtime only inside `probe`, `build` and `load`, which run in workers.
 """
 
-import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
-from infer_bench.core.errors import Unsupported, one_line
+from infer_bench.core.errors import Unsupported, one_line, require
+from infer_bench.core.evidence import Evidence, Runtime, Work
 from infer_bench.core.manifest import Manifest
+from infer_bench.core.precision import Precision
+
+__all__ = [
+    "ON_OFF",
+    "Concurrent",
+    "DeviceTimed",
+    "Engine",
+    "Evidence",
+    "Feed",
+    "Job",
+    "Lane",
+    "Manifest",
+    "Option",
+    "Runtime",
+    "Session",
+    "Target",
+    "Unsupported",
+    "Work",
+    "one_line",
+    "require",
+]
 
 Feed = dict[str, np.ndarray]
 Lane = Callable[[Feed], Sequence[np.ndarray]]
@@ -38,18 +58,9 @@ class Target:
     """Where and how to run, whatever the model."""
 
     device: str
-    precision: str
+    precision: Precision  # a str, such as "fp32"
     options: dict[str, str]  # every option of the engine, defaults filled in
     cpu_features: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Runtime:
-    """What a probe found. `version` and `hardware` are part of an artifact's key."""
-
-    version: str
-    hardware: str = ""  # set where an artifact suits one kind of device only
-    details: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -67,26 +78,6 @@ class Job:
     def lane_threads(self) -> int:
         """`threads` is the cell's total."""
         return max(self.threads // self.lanes, 1)
-
-
-@dataclass(frozen=True)
-class Work:
-    """One executed layer, or a group of them."""
-
-    where: str  # the provider or device
-    precision: str  # named as in --precision, or `unknown`
-    macs: float  # multiply-adds; only their proportions matter
-    kind: str = ""  # the operator, to say what stayed behind
-
-
-@dataclass(frozen=True)
-class Evidence:
-    asked_for: str  # the `Work.where` that this cell is meant to run on
-    work: tuple[Work, ...]
-    source: str = "reported"  # by the runtime; `inferred` from the executed graph; or `unknown`
-    cause: str | None = None  # why the runtime did other than asked, if the engine knows
-    node_share: float | None = None  # of the graph's nodes, taken by the provider asked for
-    library: str | None = None  # the kernel library that did the work: oneDNN, ACL, ...
 
 
 class Session(Protocol):
@@ -126,7 +117,7 @@ class Engine(ABC):
     devices: ClassVar[tuple[str, ...]] = ("cpu",)  # kinds of device; the first is the default
     options: ClassVar[Mapping[str, Option]] = {}
     builds_per_batch: ClassVar[bool] = False
-    # Modules that are slow to import and are safe to fork after. See measure/nursery.py.
+    # Modules that are slow to import and are safe to fork after. See measure/fork_server.py.
     slow_imports: ClassVar[tuple[str, ...]] = ()
     # Optional abilities, by name, so that a sweep does not import them.
     profiler: ClassVar[str | None] = None  # `module:function`, for `explain`
@@ -147,11 +138,3 @@ class Engine(ABC):
     @abstractmethod
     def load(self, job: Job, folder: Path) -> Session:
         """Load what `build` wrote into `folder`."""
-
-
-def require(module: str, fix: str) -> ModuleType:
-    """Import a runtime, or say why not. A NumPy mismatch can raise nearly anything."""
-    try:
-        return importlib.import_module(module)
-    except Exception as error:
-        raise Unsupported(f"{module} cannot be imported ({one_line(error, 200)}). {fix}") from error

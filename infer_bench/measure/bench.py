@@ -9,18 +9,21 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from infer_bench import engines
 from infer_bench.core.cell import device_kind
+from infer_bench.core.drift import Drift
 from infer_bench.core.errors import Unsupported
+from infer_bench.core.evidence import Evidence, Runtime, Work
+from infer_bench.core.records import Costs, Turn
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call, read_calls
-from infer_bench.engines.base import Concurrent, DeviceTimed, Evidence, Job, Runtime, Target, Work
+from infer_bench.engines.base import Concurrent, DeviceTimed, Job, Target
 from infer_bench.measure import lanes, timing
-from infer_bench.tasks.drift import Comparison, Drift
+from infer_bench.tasks.drift import Comparison
 from infer_bench.workers.server import heartbeat
 
 T = TypeVar("T")
@@ -32,14 +35,6 @@ _FRAMES, _FRAMES_WITHIN_S = 10, 2  # the fewest in a paced turn, where they come
 class Probe:
     runtime: Runtime | None
     reason: str | None = None
-
-
-@dataclass(frozen=True)
-class Costs:
-    load_s: float
-    first_call_ms: float
-    peak_rss_mb: float | None
-    settings: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -123,7 +118,7 @@ class Bench:
         warm = self._in_each_lane(timing.warm_up)
         return timing.WarmUp(max(w.call_s for w in warm), all(w.settled for w in warm))
 
-    def turn(self, seconds: float) -> timing.Turn:
+    def turn(self, seconds: float) -> Turn:
         if rate := self._rate:
             frames = max(round(seconds * rate), min(_FRAMES, math.ceil(_FRAMES_WITHIN_S * rate)))
             camera = functools.partial(lanes.Camera, rate=rate, count=frames)
@@ -139,7 +134,7 @@ class Bench:
             calls, float(np.median(times_ms)), times_ms.max(), calls / turn.wall_ns * 1e9
         )
 
-    def trial(self, trial: Trial) -> timing.Turn:
+    def trial(self, trial: Trial) -> Turn:
         def users(start: int) -> lanes.Poisson:
             count, limit_ns = trial.requests, trial.limit_ms * 1e6
             return lanes.Poisson(start, trial.rate, count, trial.seed, limit_ns, count // 100)

@@ -6,28 +6,28 @@ from collections.abc import Callable, Iterator, Sequence
 
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, StorageError
-from infer_bench.core.records import Part, Process
-from infer_bench.measure.built_cell import Entrant
-from infer_bench.measure.fork_server import Nursery, ParentLost
+from infer_bench.core.records import Part, Process, Turn
+from infer_bench.measure.built_cell import BuiltCell
+from infer_bench.measure.fork_server import ForkServer, ParentLost
 from infer_bench.measure.schedule import PACED_ROUNDS, PACED_TURN_S, TURN_S, rounds_for, tail_turn_s
-from infer_bench.measure.system_load import Watch
-from infer_bench.measure.timing import Turn, WarmUp
+from infer_bench.measure.system_load import LoadMonitor
+from infer_bench.measure.timing import WarmUp
 from infer_bench.workers.worker import Worker
 
 OnFailure = Callable[[Cell, InferBenchError], None]
 
 
 def time_together(
-    entrants: Sequence[Entrant],
-    nursery: Nursery,
+    entrants: Sequence[BuiltCell],
+    fork_server: ForkServer,
     shuffler: random.Random,
     cores: int,
     on_failure: OnFailure,
-    watch: Watch | None = None,
+    watch: LoadMonitor | None = None,
 ) -> Part:
     """A rival that fails is dropped, and the others go on. May raise ParentLost, once."""
-    nursery.expect(entrants)
-    was_lost = nursery.lost
+    fork_server.expect(entrants)
+    was_lost = fork_server.lost
     rivals = {entrant.cell.id: entrant for entrant in entrants}
     workers: dict[str, Worker] = {}
 
@@ -42,7 +42,7 @@ def time_together(
             raise
         except InferBenchError as error:
             workers.pop(key).close()
-            if nursery.lost and not was_lost:
+            if fork_server.lost and not was_lost:
                 raise ParentLost from error
             on_failure(rivals[key].cell, error)
 
@@ -55,7 +55,7 @@ def time_together(
         for first in range(0, len(order), cores):
             wave = order[first : first + cores]  # nothing is timed yet, so they load side by side
             for key in wave:
-                workers[key] = _start(rivals[key], nursery)
+                workers[key] = _start(rivals[key], fork_server)
             for key in wave:
                 with awake(key) as (worker, timeout_s):
                     for _ in ("seat", "load"):
@@ -64,7 +64,7 @@ def time_together(
         for key in shuffled():
             with awake(key) as (worker, timeout_s):
                 warm[key] = worker.call("warm_up", WarmUp, timeout_s)
-                nursery.saw(rivals[key], warm[key].call_s)
+                fork_server.saw(rivals[key], warm[key].call_s)
         part = {key: Process([], warm[key].settled) for key in workers}
         pids = [worker.pid for worker in workers.values()]
         with watch.beside(pids) if watch else contextlib.nullcontext():
@@ -87,13 +87,13 @@ def time_together(
             worker.close()
 
 
-def _rounds(entrants: Sequence[Entrant], calls_s: list[float]) -> int:
+def _rounds(entrants: Sequence[BuiltCell], calls_s: list[float]) -> int:
     if any(entrant.trial for entrant in entrants):
         return 1  # a queue that is emptied halfway never grows as it would in service
     return PACED_ROUNDS if any(entrant.cell.rate for entrant in entrants) else rounds_for(calls_s)
 
 
-def _turn(worker: Worker, entrant: Entrant) -> Turn:
+def _turn(worker: Worker, entrant: BuiltCell) -> Turn:
     if trial := entrant.trial:
         limit_s = entrant.timeout_s + 2 * trial.requests / trial.rate
         return worker.call("trial", Turn, limit_s, trial=trial)
@@ -101,8 +101,8 @@ def _turn(worker: Worker, entrant: Entrant) -> Turn:
     return worker.call("turn", Turn, entrant.timeout_s, seconds=seconds)
 
 
-def _start(entrant: Entrant, nursery: Nursery) -> Worker:
-    worker = nursery.start(entrant)
-    entrant.seat(worker)
+def _start(entrant: BuiltCell, fork_server: ForkServer) -> Worker:
+    worker = fork_server.start(entrant)
+    entrant.attach(worker)
     worker.send("load")
     return worker

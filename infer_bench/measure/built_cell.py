@@ -21,7 +21,7 @@ class Built:
 
 
 @dataclass(frozen=True)
-class Entrant:
+class BuiltCell:
     cell: Cell
     engine: EngineSpec
     built: Built
@@ -30,12 +30,12 @@ class Entrant:
     trial: Trial | None = None  # in place of its turns
     p99_limit_ms: float | None = None  # if set, more calls are timed, to judge it by
 
-    def seat(self, worker: Worker) -> None:
+    def attach(self, worker: Worker) -> None:
         """Ask `worker` to hold this cell. It owes one reply."""
         callers, rate = self.cell.concurrency or 1, self.cell.rate
-        self.seat_as(worker, "measure.bench:Bench", callers=callers, rate=rate)
+        self.attach_as(worker, "measure.bench:Bench", callers=callers, rate=rate)
 
-    def seat_as(self, worker: Worker, bench: str, engine: str | None = None, **more: Any) -> None:
+    def attach_as(self, worker: Worker, bench: str, engine: str | None = None, **more: Any) -> None:
         """In any kind of Bench. `engine` is a `module:Class` to use in place of the cell's own."""
         worker.send(
             bench,

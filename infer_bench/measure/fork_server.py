@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 
 from infer_bench import engines
 from infer_bench.core.errors import InferBenchError
-from infer_bench.measure.built_cell import Entrant
+from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.workers.worker import Worker, new_log
 
 _IMPORT_S = 300.0
@@ -24,7 +24,7 @@ class ParentLost(Exception):
     """A parent died and took its workers along. No cell is to blame, so the block is done again."""
 
 
-class Nursery:
+class ForkServer:
     def __init__(self) -> None:
         self.lost = False  # for the rest of the block, workers start without a parent
         self._parents: dict[tuple[str, int], Worker] = {}
@@ -35,7 +35,7 @@ class Nursery:
         self._spent.update(self._parents)
         self.renew()
 
-    def saw(self, entrant: Entrant, call_s: float) -> None:
+    def saw(self, entrant: BuiltCell, call_s: float) -> None:
         if call_s < _LONG_CALL_S:
             self._spent.add(_key(entrant))
 
@@ -46,7 +46,7 @@ class Nursery:
         self._spent.clear()
         self.lost = False
 
-    def expect(self, entrants: Iterable[Entrant]) -> None:
+    def expect(self, entrants: Iterable[BuiltCell]) -> None:
         """Start the parents that these will need, side by side, and wait until they are idle."""
         new = {_key(e): _imports(e) for e in entrants if _imports(e) and not self.lost}
         new = {key: imports for key, imports in new.items() if key not in self._parents}
@@ -60,7 +60,7 @@ class Nursery:
         except InferBenchError:
             self._lose()
 
-    def start(self, entrant: Entrant) -> Worker:
+    def start(self, entrant: BuiltCell) -> Worker:
         if self.lost or _key(entrant) not in self._parents:
             return Worker.spawn(entrant.engine.python, entrant.cell.threads)
         try:
@@ -73,11 +73,11 @@ class Nursery:
         self.lost = True
 
 
-def _key(entrant: Entrant) -> tuple[str, int]:
+def _key(entrant: BuiltCell) -> tuple[str, int]:
     return entrant.cell.engine, entrant.cell.threads
 
 
-def _imports(entrant: Entrant) -> tuple[str, ...]:
+def _imports(entrant: BuiltCell) -> tuple[str, ...]:
     can_fork = sys.platform == "linux" and not entrant.engine.python
     return engines.named(entrant.engine.name).slow_imports if can_fork else ()
 

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from infer_bench import engines
+from infer_bench.core.errors import require
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.normalising import normalise
-from infer_bench.engines.base import Feed, Job, require
+from infer_bench.engines.base import Feed, Job
 from infer_bench.measure import timing
 from infer_bench.workers import user_code
 

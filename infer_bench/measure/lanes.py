@@ -14,7 +14,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from infer_bench.measure.timing import REWARM_S, Clock, Turn
+from infer_bench.core.records import Turn
+from infer_bench.measure.timing import REWARM_S, Clock
 
 T = TypeVar("T")
 Sleep = Callable[[float], None]

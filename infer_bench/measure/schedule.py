@@ -3,7 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from infer_bench.analysis.intervals import TRIM, half_width, trimmed_mean
+from infer_bench.analysis.intervals import half_width, trimmed_mean
+from infer_bench.core.records import TRIM
 from infer_bench.measure.timing import REWARM_S
 
 TURN_S = 0.015
@@ -82,3 +83,8 @@ def share_budget(
                 quota[contest] += 1
                 left_s -= block_s[contest]
     return quota
+
+
+def doublings(*ends: int) -> list[int]:
+    """1, 2, 4 and so on, with each of `ends`, up to the highest."""
+    return sorted({*(2**power for power in range(max(ends).bit_length())), *ends})

@@ -4,27 +4,19 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import psutil
 
+from infer_bench.core.records import SystemLoad
 from infer_bench.system import cpus, nvml
 from infer_bench.system.sysfs import board_root
 
 
-@dataclass(frozen=True)
-class Surroundings:
-    wall_s: float = 0.0
-    others_cpu_s: float = 0.0  # of other processes, on the CPUs that the workers may use
-    stolen_cpu_s: float = 0.0  # by the hypervisor
-    heat_events: int = 0
-    gpu_processes: int = 0
-
-
-class Watch:
+class LoadMonitor:
     def __init__(self, gpu_uuids: Sequence[str] = ()) -> None:
         # Counted before any worker starts: in a container NVML cannot say which are ours.
-        self.seen = Surroundings(gpu_processes=_gpu_processes(gpu_uuids))
+        self.seen = SystemLoad(gpu_processes=_gpu_processes(gpu_uuids))
 
     @contextlib.contextmanager
     def beside(self, workers: Sequence[int]) -> Iterator[None]:

@@ -1,12 +1,12 @@
 """The timing loop for one caller, the same for every engine. Queues are in lanes.py."""
 
 import gc
-import math
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+
+from infer_bench.core.records import Turn
 
 Clock = Callable[[], int]
 
@@ -14,20 +14,6 @@ REWARM_S = 0.005  # after a rival's turn, caches are cold and threads asleep
 _WINDOW_S = 0.015
 _STILL_IMPROVING = 0.95
 _WARM_UP_LIMIT_S = 3.0
-
-
-@dataclass(frozen=True)
-class Turn:
-    samples_ns: list[int]
-    wall_ns: int
-    cpu_ns: int
-    rate: float | None = None  # calls a second that were offered, if they did not wait their turn
-    missed: int = 0  # of the samples, those past their deadline
-    dropped: int = 0  # frames that were never started
-
-    @cached_property
-    def log_median(self) -> float:
-        return math.log(max(statistics.median(self.samples_ns), 1))
 
 
 @dataclass(frozen=True)

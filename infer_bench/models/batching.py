@@ -10,12 +10,12 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from infer_bench.core.drift import snr_db
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.manifest import Input
 from infer_bench.data.synthetic import synthetic_batch
-from infer_bench.engines.ort.engine import plain_session, session_options
 from infer_bench.models import graphs, output_kinds, signature
-from infer_bench.tasks.drift import snr_db
+from infer_bench.models.ort_session import plain_session, session_options
 
 # Rounding alone passes this, also in a quantised graph; samples that mix do not.
 _SAME_DB = 30

@@ -12,15 +12,15 @@ import onnx
 import torch
 
 from infer_bench.config.source import Shapes, Source
+from infer_bench.core.drift import snr_db
 from infer_bench.core.errors import InferBenchError, UsageError, one_line
 from infer_bench.core.manifest import BATCH_SYMBOL, GRAPH_FILE, Manifest
 from infer_bench.core.serialization import dumps
 from infer_bench.data.synthetic import synthetic_batch
-from infer_bench.engines.ort.engine import plain_session
 from infer_bench.models import graphs, metadata, networks, onnx_file, torch_file
 from infer_bench.models.networks import Network
+from infer_bench.models.ort_session import plain_session
 from infer_bench.models.standalone import standalone
-from infer_bench.tasks.drift import snr_db
 
 _OPSET = 18
 _FAITHFUL_DB = 60

@@ -20,7 +20,7 @@ _NARROWEST_CROP = 0.01  # a picture is enlarged by its inverse
 
 
 @dataclass(frozen=True)
-class Known:
+class OnnxMetadata:
     weights: str = "the ONNX file"
     preprocess: Preprocess | None = None
     preprocess_assumed: bool = True
@@ -28,10 +28,10 @@ class Known:
     int8: Int8Choices | None = None  # what a rescue chose
 
 
-def read(model: onnx.ModelProto) -> Known:
+def read(model: onnx.ModelProto) -> OnnxMetadata:
     text = {entry.key: entry.value for entry in model.metadata_props}.get(KEY, "{}")
     try:
-        known: Known = from_plain(Known, json.loads(text))
+        known: OnnxMetadata = from_plain(OnnxMetadata, json.loads(text))
         if known.preprocess:
             _check_preprocess(known.preprocess)
         if known.int8:
@@ -49,7 +49,7 @@ def save_rescued(
 ) -> None:
     """The worker task that writes the FP32 graph with all that a sweep of it needs."""
     rescued = graphs.read(graph)
-    known = Known(model.weights, model.preprocess, assumed, model.labels, choices)
+    known = OnnxMetadata(model.weights, model.preprocess, assumed, model.labels, choices)
     others = {entry.key: entry.value for entry in rescued.metadata_props}
     onnx.helper.set_model_props(rescued, others | {KEY: dumps(known)})
     # Written aside first, so that a full disk leaves no half of a model.

@@ -14,8 +14,8 @@ from infer_bench.core.manifest import GRAPH_FILE, Input, Manifest, Output, Prepr
 from infer_bench.core.serialization import digest
 from infer_bench.data.arrays import array_shapes
 from infer_bench.data.synthetic import synthetic_batch
-from infer_bench.engines.ort.engine import plain_session, session_options
 from infer_bench.models import batching, graphs, metadata, ort_profile, output_kinds, signature
+from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.store.files import file_hash
 
 _OLDEST_OPSET = 7  # that ONNX Runtime runs

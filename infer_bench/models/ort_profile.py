@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from infer_bench.core import macs
-from infer_bench.engines.base import Feed, Work
+from infer_bench.core.evidence import Work
+from infer_bench.engines.base import Feed
 
 _PRECISIONS = {
     "float": "fp32",

@@ -9,7 +9,7 @@ from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.manifest import GRAPH_FILE, Manifest
 from infer_bench.data.inputs import Inputs, Sample
 from infer_bench.data.outputs import OUTPUTS_FILE, append_call
-from infer_bench.engines.ort.engine import plain_session, session_options
+from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.workers.server import heartbeat
 
 

@@ -10,8 +10,9 @@ from onnx import numpy_helper
 
 from infer_bench.config.source import Shapes
 from infer_bench.core.errors import UsageError
-from infer_bench.core.manifest import BATCH_SYMBOL, Input, check_size
+from infer_bench.core.manifest import BATCH_SYMBOL, Input
 from infer_bench.data.arrays import LABEL_KEYS
+from infer_bench.data.inputs import check_size
 from infer_bench.models import graphs
 
 Size = int | str  # a number, or a symbol; "" if it is open and has no name

@@ -11,8 +11,8 @@ from onnx import numpy_helper
 from onnxruntime.quantization import QuantType
 
 from infer_bench.core.manifest import GRAPH_FILE
-from infer_bench.engines.ort.engine import plain_session, session_options
 from infer_bench.models import graphs
+from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.models.recipes import Int8Recipe
 from infer_bench.quantize import symmetric
 

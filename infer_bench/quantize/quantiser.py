@@ -13,8 +13,8 @@ from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, quant_util
 from onnxruntime.quantization.calibrate import TensorsData
 
 from infer_bench.data.inputs import Inputs
-from infer_bench.engines.ort.engine import plain_session, session_options
 from infer_bench.models import graphs, rounding
+from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.models.recipes import Int8Choices, Int8Recipe
 from infer_bench.quantize import equalising, int8_nodes
 from infer_bench.quantize.layer_map import LayerMap

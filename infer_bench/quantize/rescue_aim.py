@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from infer_bench.analysis.constraints import MIN_AGREEMENT
-from infer_bench.analysis.intervals import paired_difference, proportion
-from infer_bench.config.objective import Goal
+from infer_bench.config.objective import MIN_AGREEMENT, Goal
 from infer_bench.models.recipes import Int8Choices
+from infer_bench.tasks.proportions import paired_difference, proportion
 
 _LUCK = 0.7  # the sweep's interval is foreseen for this share of its items, to leave some room
 _STEPS = 100_000

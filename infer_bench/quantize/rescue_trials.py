@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from infer_bench.analysis.status import AGREEMENT_FLOOR, past_floor
-from infer_bench.commands.explain.layer_errors import worst_db
+from infer_bench.core.drift import Drift, worst_db
 from infer_bench.core.manifest import Manifest
 from infer_bench.data.inputs import UNLABELLED, Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, append_call, read_calls
@@ -16,7 +15,8 @@ from infer_bench.models import graphs
 from infer_bench.models.recipes import Int8Choices
 from infer_bench.quantize.quantiser import quiet_session
 from infer_bench.quantize.rescue_aim import Trial, expected_flips
-from infer_bench.tasks.drift import Comparison, Drift, scores_position
+from infer_bench.tasks.drift import Comparison, scores_position
+from infer_bench.tasks.floors import AGREEMENT_FLOOR, past_floor
 from infer_bench.workers.server import heartbeat
 
 _MACS_TO_SPEND, _FEWEST_ITEMS = 2e11, 64

@@ -11,8 +11,9 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from infer_bench.commands.explain.layer_errors import worst_db
+from infer_bench.core.drift import worst_db
 from infer_bench.core.manifest import Manifest
+from infer_bench.core.precision import Precision
 from infer_bench.data.inputs import UNLABELLED, Inputs
 from infer_bench.models import graphs
 from infer_bench.quantize.layer_map import LayerMap
@@ -123,7 +124,7 @@ def _weight(
 def _to_float(precision: str, values: np.ndarray) -> np.ndarray:
     if values.dtype != np.float32:
         return values
-    if precision == "fp16":
+    if precision == Precision.FP16:
         with np.errstate(over="ignore"):  # an overflow is what is being looked for
             return values.astype("f2").astype("f4")
     dropped = _DROPPED_BITS[precision]

@@ -9,8 +9,8 @@ from onnx import helper, numpy_helper
 
 from infer_bench.core.errors import Unsupported
 from infer_bench.data.inputs import Sample
-from infer_bench.engines.ort.engine import CPU_PROVIDER, import_runtime, session_options
 from infer_bench.models import graphs
+from infer_bench.models.ort_session import CPU_PROVIDER, import_runtime, session_options
 
 Values = dict[str, Any]
 Changes = Mapping[str, Callable[[np.ndarray], np.ndarray]]  # by tensor

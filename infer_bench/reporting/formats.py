@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from infer_bench.analysis.summary import FIELDS, Row
 from infer_bench.core.errors import UsageError, unknown_name
+from infer_bench.core.row import Row, as_dicts
 from infer_bench.reporting import markdown, page, summary_files
 from infer_bench.store.files import replace_file, writing
 
 if TYPE_CHECKING:
-    from infer_bench.commands.sweep.results import Result
+    from infer_bench.analysis.result import Result
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,10 @@ class Format:
     render: Callable[[Sequence["Result"]], str]
 
 
-def _rows(results: Sequence["Result"]) -> list[Row]:
-    """Some fields exist in some runs only; every row gets them all."""
-    blank = dict.fromkeys(field for result in results for row in result.rows for field in row)
-    return [blank | row | {"run": str(result.folder)} for result in results for row in result.rows]
+def _rows(results: Sequence["Result"]) -> list[dict[str, Any]]:
+    runs = [str(result.folder) for result in results for _ in result.rows]
+    rows = as_dicts([row for result in results for row in result.rows])
+    return [row | {"run": run} for row, run in zip(rows, runs, strict=True)]
 
 
 def _json(results: Sequence["Result"]) -> str:
@@ -36,7 +36,9 @@ FORMATS = {
     "html": Format((".html", ".htm"), page.OPENING, page.render),
     "markdown": Format((".md", ".markdown"), markdown.OPENING, markdown.render),
     "csv": Format(
-        (".csv",), ",".join(FIELDS[:12]), lambda results: summary_files.as_csv(_rows(results))
+        (".csv",),
+        ",".join(Row.field_names()[:12]),
+        lambda results: summary_files.as_csv(_rows(results)),
     ),
     "json": Format((".json",), summary_files.as_json([], []).partition("[")[0], _json),
 }

@@ -10,7 +10,7 @@ from infer_bench.reporting.sections import caveats, cells, provenance, verdict
 from infer_bench.reporting.text import printable
 
 if TYPE_CHECKING:
-    from infer_bench.commands.sweep.results import Result
+    from infer_bench.analysis.result import Result
 
 OPENING = "<!-- infer-bench report -->"
 _MOST_LINES_IN_VIEW = 30

@@ -14,7 +14,7 @@ from infer_bench.reporting.phrases import figure, title
 from infer_bench.reporting.text import paragraph, printable, table
 
 if TYPE_CHECKING:
-    from infer_bench.commands.sweep.results import Result
+    from infer_bench.analysis.result import Result
 
 _HOLD_LINES = 10
 _SENSORS = {
@@ -39,10 +39,10 @@ def _of_ops(result: "Result") -> str:
 def _of_sweeps(results: Sequence["Result"]) -> str:
     notes = list(dict.fromkeys(note for result in results for note in result.notes))
     holds = [
-        _hold(f"{title(row)}: {rival_name(row)} under load", result.run.holds[row["cell_id"]])
+        _hold(f"{title(row)}: {rival_name(row)} under load", result.run.holds[row.cell_id])
         for result in results
         for row in result.rows
-        if row["held_s"]
+        if row.held_s
     ]
     fed = [text for result in results for text in input_pipeline.sections(result.rows)]
     gains = [text for each in results for text in scaling.sections(each.rows)]

@@ -4,7 +4,9 @@ import math
 import textwrap
 from collections.abc import Callable, Sequence
 
-from infer_bench.analysis.summary import Row, rival_name
+from infer_bench.analysis.summary import rival_name
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 from infer_bench.reporting.document import Caption, Chart, Plotly
 from infer_bench.reporting.phrases import COLUMNS, figure, settings
 from infer_bench.reporting.scope import Group, Scope
@@ -22,13 +24,13 @@ _LABEL_WIDTH, _LABEL_LINES, _HOVER_WIDTH = 18, 3, 38
 
 
 def label(row: Row) -> str:
-    return rival_name(row) + f" ({row['status']})" * (row["status"] != "ok")
+    return rival_name(row) + f" ({row.status})" * (row.status != Status.OK)
 
 
 def hover(row: Row, *more: str) -> str:
     figures = ((name, show(row)) for name, show in COLUMNS.items() if name != "cell")
     lines = [label(row), settings(row), *more, *(f"{n}: {text}" for n, text in figures if text)]
-    why = row["reason"] or row["ruled_out"]
+    why = row.reason or row.ruled_out
     return wrapped([*lines, why] if why else lines)
 
 
@@ -61,15 +63,15 @@ def whiskers(values: Sequence[float], ends: Sequence[Bounds], colour: str) -> Pl
 def series(scope: Scope, rows: Sequence[Row], x: Sequence[float], y: Sequence[float]) -> Plotly:
     """Points of one rival, of one status. Only `ok` ones are joined."""
     first, colour = rows[0], scope.colour(rows[0])
-    sound = first["status"] == "ok"
-    symbol = _SYMBOLS.get(first["precision"], "circle") if sound else "x"
+    sound = first.status == Status.OK
+    symbol = _SYMBOLS.get(first.precision, "circle") if sound else "x"
     return {
         "name": label(first),
         "x": x,
         "y": y,
         "mode": "lines+markers" if sound else "markers",
         "marker": {"color": colour, "symbol": symbol, "size": 9},
-        "line": {"color": colour, "dash": _DASHES.get(first["precision"], "solid"), "width": 1.8},
+        "line": {"color": colour, "dash": _DASHES.get(first.precision, "solid"), "width": 1.8},
         "hovertext": [hover(row) for row in rows],
     }
 
@@ -145,12 +147,12 @@ def bars(
         "width": 0.62,
         "marker": {
             "color": [scope.colour(row) for row in rows],
-            "pattern": {"shape": ["" if row["status"] == "ok" else "/" for row in rows]},
+            "pattern": {"shape": ["" if row.status == Status.OK else "/" for row in rows]},
         },
         "error_x": whiskers(values, ends, "var(--ink)"),
         "hovertext": [hover(row) for row in rows],
     }
-    notes = [show(value) + " ★" * row["chosen"] for row, value in zip(rows, values, strict=True)]
+    notes = [show(value) + " ★" * row.chosen for row, value in zip(rows, values, strict=True)]
     layout, height = named_rows(names or [label(row) for row in rows], notes)
     reach = min(max(*values, *(high or 0 for _, high in ends)), 1.5 * max(values))
     layout["xaxis"] = {"title": {"text": title}, "range": [0, 1.04 * reach or 1], "nticks": 6}

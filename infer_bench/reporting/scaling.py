@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from infer_bench.analysis import scaling
-from infer_bench.analysis.intervals import Estimate
-from infer_bench.analysis.scaling import Crossover, Duel, Threads
-from infer_bench.analysis.summary import Row, rival_name
+from infer_bench.analysis.scaling import CpuGpuPair, Crossover, Threads
+from infer_bench.analysis.summary import rival_name
+from infer_bench.core.estimate import Estimate
+from infer_bench.core.row import Row
 from infer_bench.reporting.phrases import figure, model_title
 from infer_bench.reporting.text import paragraph
 
@@ -30,24 +31,24 @@ def sections(rows: Sequence[Row]) -> list[str]:
 
 
 def subject(row: Row) -> str:
-    return model_title(row) + f", batch {row['batch']}" * (not row.get("suite"))
+    return model_title(row) + f", batch {row.batch}" * (not row.get("suite"))
 
 
 def of_threads(found: Threads) -> str:
     first, row = found.steps[0].row, found.enough.row
-    count = _count(row["threads"])
+    count = _count(row.threads)
     if found.enough is found.steps[-1]:
-        text = f"threads still pay at {row['threads']}, the most that was tried"
+        text = f"threads still pay at {row.threads}, the most that was tried"
     elif found.beyond is None:
         text = "one block is too few to say how far threads pay"
     elif found.beyond <= scaling.WORTH_IT:
-        text = f"threads do not pay past {row['threads']}"
+        text = f"threads do not pay past {row.threads}"
     else:
         text = f"no gain is shown past {count}, though the intervals allow {figure(found.beyond)}×"
     if row is not first:
         text += (
-            f"; {count} are {times(found.enough.speedup)} as fast as {first['threads']}, at "
-            f"{found.enough.efficiency:.0%} efficiency and {row['cpu_percent']:.0f}% CPU"
+            f"; {count} are {times(found.enough.speedup)} as fast as {first.threads}, at "
+            f"{found.enough.efficiency:.0%} efficiency and {row.cpu_percent:.0f}% CPU"
         )
     return f"{subject(row)}, {rival_name(row)}: {text}"
 
@@ -71,11 +72,11 @@ def of_crossover(found: Crossover) -> str:
 
 def family(found: Crossover) -> str:
     row = found.duels[0].cpu
-    return f"{row['model'] if row.get('suite') else model_title(row)} at {row['precision']}"
+    return f"{row.model if row.get('suite') else model_title(row)} at {row.precision}"
 
 
-def place(duel: Duel) -> str:
-    return duel.cpu["shape"] if duel.cpu.get("suite") else f"batch {duel.cpu['batch']}"
+def place(duel: CpuGpuPair) -> str:
+    return duel.cpu.shape if duel.cpu.get("suite") else f"batch {duel.cpu.batch}"
 
 
 def times(ratio: Estimate) -> str:
@@ -84,7 +85,7 @@ def times(ratio: Estimate) -> str:
 
 
 def _best_ms(found: Threads) -> float:
-    return min(step.row["p50_ms"] for step in found.steps)
+    return min(step.row.p50_ms for step in found.steps)
 
 
 def _count(threads: int) -> str:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from infer_bench.analysis.summary import Row
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 from infer_bench.reporting.document import Caption
-from infer_bench.reporting.phrases import CONTEST_AXES, model_title, settings
+from infer_bench.reporting.phrases import GROUP_AXES, model_title, settings
 
 if TYPE_CHECKING:
-    from infer_bench.commands.sweep.results import Result
+    from infer_bench.analysis.result import Result
 
 _COLOURS = 8  # in page.css
 
@@ -26,12 +27,12 @@ class Group:
     def caption(self, subject: str = "", view: str | None = None) -> Caption:
         first = self.rows[0]
         return Caption(
-            first["model"],
+            first.model,
             model_title(first | {"untrained": False}) + f": {subject}" * bool(subject),
             settings(first) if view is None else view,
             self.source,
-            any(row["untrained"] for row in self.rows),
-            any(row["chosen"] for row in self.rows),
+            any(row.untrained for row in self.rows),
+            any(row.chosen for row in self.rows),
         )
 
 
@@ -39,20 +40,20 @@ class Scope:
     def __init__(self, results: Sequence["Result"]) -> None:
         self.results = results
         self.rows = [row for result in results for row in result.rows]
-        self.models = list(dict.fromkeys(row["model"] for row in self.rows))
+        self.models = list(dict.fromkeys(row.model for row in self.rows))
         self.machines = list(dict.fromkeys(result.run.header.machine.name for result in results))
         self.runs = list(zip(results, self._sources(), strict=True))
-        runtimes = dict.fromkeys((row["engine"], row["device"]) for row in self.rows)
+        runtimes = dict.fromkeys((row.engine, row.device) for row in self.rows)
         self._colours = {runtime: n % _COLOURS for n, runtime in enumerate(runtimes)}
 
     def colour(self, row: Row) -> str:
         """An engine keeps its colour down the page. A cell that is not `ok` has none."""
-        if row["status"] != "ok":
-            return "var(--wrong)" if row["status"] == "wrong" else "var(--unsound)"
-        return f"var(--series-{self._colours[row['engine'], row['device']]})"
+        if row.status != Status.OK:
+            return "var(--wrong)" if row.status == Status.WRONG else "var(--unsound)"
+        return f"var(--series-{self._colours[row.engine, row.device]})"
 
-    def contests(self, keep: Callable[[Row], object]) -> list[Group]:
-        return self.groups(CONTEST_AXES, keep)
+    def rival_groups(self, keep: Callable[[Row], object]) -> list[Group]:
+        return self.groups(GROUP_AXES, keep)
 
     def groups(self, axes: Sequence[str], keep: Callable[[Row], object]) -> list[Group]:
         """The cells that `keep` accepts, split by run and by `axes`."""

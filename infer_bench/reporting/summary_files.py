@@ -4,25 +4,26 @@ import csv
 import io
 import json
 from pathlib import Path
+from typing import Any
 
-from infer_bench.analysis.summary import FIELDS, Row
+from infer_bench.core.row import Row, as_dicts
 from infer_bench.store.files import replace_file
 
 FORMAT = 1
 
 
 def write(folder: Path, rows: list[Row], notes: list[str]) -> None:
-    replace_file(folder / "summary.json", as_json(rows, notes))
-    replace_file(folder / "summary.csv", as_csv(rows))
+    replace_file(folder / "summary.json", as_json(as_dicts(rows), notes))
+    replace_file(folder / "summary.csv", as_csv(as_dicts(rows)))
 
 
-def as_json(rows: list[Row], notes: list[str]) -> str:
+def as_json(rows: list[dict[str, Any]], notes: list[str]) -> str:
     return json.dumps({"format": FORMAT, "cells": rows, "notes": notes}, indent=1) + "\n"
 
 
-def as_csv(rows: list[Row]) -> str:
+def as_csv(rows: list[dict[str, Any]]) -> str:
     sheet = io.StringIO()
-    writer = csv.DictWriter(sheet, list(rows[0] if rows else FIELDS))
+    writer = csv.DictWriter(sheet, list(rows[0] if rows else Row.field_names()))
     writer.writeheader()
     writer.writerows({field: _as_text(value) for field, value in row.items()} for row in rows)
     return sheet.getvalue()

@@ -4,9 +4,11 @@ import math
 import textwrap
 from collections.abc import Sequence
 
-from infer_bench.analysis.summary import Row, rival_name
+from infer_bench.analysis.summary import rival_name
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 from infer_bench.reporting import phrases
-from infer_bench.reporting.phrases import COLUMNS, CONTEST_AXES, figure, heading, merged, title
+from infer_bench.reporting.phrases import COLUMNS, GROUP_AXES, figure, heading, merged, title
 from infer_bench.reporting.text import WIDTH, paragraph, printable, table
 
 _NAME_WIDTH = 24
@@ -19,9 +21,9 @@ def render(runs: Sequence[list[Row]], cautions: Sequence[str], more: Sequence[st
         for row in rows:
             contest = (
                 number,
-                *(row[axis] for axis in CONTEST_AXES),
+                *(row[axis] for axis in GROUP_AXES),
             )  # times pair within one run only
-            machines.setdefault(row["machine"], {}).setdefault(contest, []).append(row)
+            machines.setdefault(row.machine, {}).setdefault(contest, []).append(row)
     sections = []
     for machine, contests in machines.items():
         answers = [paragraph(f"{title(c[0])}: {_answer(c)}", "  ") for c in contests.values()]
@@ -29,30 +31,30 @@ def render(runs: Sequence[list[Row]], cautions: Sequence[str], more: Sequence[st
         sections += [_contest(rivals) for rivals in contests.values()]
     sections += more
     if cautions:
-        notes = merged(cautions, {row["model"] for rows in runs for row in rows})
+        notes = merged(cautions, {row.model for rows in runs for row in rows})
         sections.append("\n".join(["Notes", *(paragraph(text, "  - ") for text in notes)]))
     return printable("\n\n".join(sections) or "The run stopped before it had a plan.")
 
 
 def _answer(rivals: list[Row]) -> str:
-    best = next((row for row in rivals if row["recommended"]), None)
+    best = next((row for row in rivals if row.recommended), None)
     if not best:
-        pending = any(row["status"] == "pending" for row in rivals)
+        pending = any(row.status == Status.PENDING for row in rivals)
         return "not finished" if pending else "no cell can be recommended"
-    level = [rival_name(r) for r in rivals if r["tied_with_recommended"] and r is not best]
-    text = f"{rival_name(best)}, {figure(best['p50_ms'])} ms"
-    if best["max_rate"]:
-        text = f"{rival_name(best)}, {figure(best['max_rate'])} requests a second"
-    if best["baseline"] and best["baseline"] != rival_name(best) and best["baseline"] not in level:
-        text += f", {best['speedup']:.2f}× {best['baseline']}"
-    if best["tied_with_recommended"] is None:
+    level = [rival_name(r) for r in rivals if r.tied_with_recommended and r is not best]
+    text = f"{rival_name(best)}, {figure(best.p50_ms)} ms"
+    if best.max_rate:
+        text = f"{rival_name(best)}, {figure(best.max_rate)} requests a second"
+    if best.baseline and best.baseline != rival_name(best) and best.baseline not in level:
+        text += f", {best.speedup:.2f}× {best.baseline}"
+    if best.tied_with_recommended is None:
         return f"{text}; one block is too few to be sure"
     return f"{text}; a tie with {', '.join(level)}" if level else text
 
 
 def _contest(rivals: list[Row]) -> str:
-    ordered = sorted(rivals, key=lambda row: (row["status"] != "ok", row["p50_ms"] or math.inf))
-    ordered.sort(key=lambda row: not row["recommended"])
+    ordered = sorted(rivals, key=lambda row: (row.status != Status.OK, row.p50_ms or math.inf))
+    ordered.sort(key=lambda row: not row.recommended)
     columns = {name: [show(row) for row in ordered] for name, show in COLUMNS.items()}
     columns = {name: cells for name, cells in columns.items() if any(cells)}
     lines = _fitted(columns)

@@ -10,14 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from infer_bench import __version__
-from infer_bench.analysis.intervals import TRIM
 from infer_bench.core import records
 from infer_bench.core.errors import UsageError, one_line
-from infer_bench.core.records import Block, Header, Record
+from infer_bench.core.machine import Machine
+from infer_bench.core.records import TRIM, Block, Header, Record, SystemLoad
 from infer_bench.core.serialization import dumps, from_plain, to_plain
-from infer_bench.measure.system_load import Surroundings
 from infer_bench.store.files import replace_file, writing
-from infer_bench.system.machine import Machine
 
 FORMAT = 1
 HEADER_FILE, RECORDS_FILE = "run.json", "records.jsonl"
@@ -40,7 +38,7 @@ class Run:
         self.pipelines: dict[str, records.Pipeline] = {}
         self.operators: dict[str, records.Operator] = {}  # by Cell.subject
         self.formulas: tuple[records.Formula, ...] = ()
-        self.surroundings: list[Surroundings] = []
+        self.surroundings: list[SystemLoad] = []
         self.unsettled: Counter[str] = Counter()  # processes, by cell id
         self.block_seconds: dict[str, list[float]] = defaultdict(list)
         self._block_offsets: dict[str, list[int]] = defaultdict(list)

@@ -9,18 +9,8 @@ from pathlib import Path
 from infer_bench.core.errors import UsageError
 from infer_bench.system.sysfs import read_text
 
-_LIST = r"\d{1,5}(-\d{1,5})?"
 _NODE = r"(?:node|numa):?(\d{1,4})"
 _SYSTEM = "sys/devices/system"
-
-
-def check_form(parts: list[str]) -> tuple[str, ...]:
-    for part in parts:
-        if not re.fullmatch(f"{_LIST}|{_NODE}", part, re.IGNORECASE | re.ASCII):
-            raise UsageError(
-                f"--cpus {part}: give CPUs such as 0-3,8, or a NUMA node such as node0"
-            )
-    return tuple(part.lower() for part in parts)
 
 
 def allowed() -> set[int]:

@@ -4,55 +4,16 @@ import math
 import os
 import platform
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
+from infer_bench.core.machine import Machine
 from infer_bench.system import board, cpus, nvml
 from infer_bench.system.sysfs import board_root, read_text
 
 _FEATURES = r"sse2|sse4_\d|fma|f16c|avx.*|amx.*|asimd.*|neon|i8mm|bf16|sve.*|sme.*"
 _ARM = ("aarch64", "arm64", "armv7l")
-
-
-@dataclass(frozen=True)
-class Machine:
-    host: str
-    system: str
-    architecture: str
-    cpu: str
-    cpu_features: tuple[str, ...]
-    physical_cores: int  # within the affinity mask
-    usable_cores: int  # within the affinity mask and the container's quota
-    memory_mb: int
-    python: str
-    emulated: bool = False
-    gpus: tuple[str, ...] = ()
-    power_mode: str | None = None  # a Jetson's
-    clocks_pinned: bool = False
-    allowed_cpus: int | None = None  # in the affinity mask; a quota may leave fewer usable
-    governors: tuple[str, ...] = ()
-
-    @property
-    def name(self) -> str:
-        traits = [
-            f"{self.usable_cores} cores",
-            self.power_mode and f"mode {self.power_mode}",
-            "clocks pinned" if self.clocks_pinned else None,
-            "emulated" if self.emulated else None,
-        ]
-        cpu = f"{self.cpu} ({', '.join(filter(None, traits))})"
-        return " + ".join([cpu, *dict.fromkeys(self.gpus)])
-
-    @property
-    def identity(self) -> tuple[object, ...]:
-        """What must not change for two times to be comparable."""
-        return (self.host, self.architecture, self.name, self.cpu_features)
-
-    @property
-    def default_threads(self) -> int:
-        return min(self.physical_cores, self.usable_cores)
 
 
 def describe(root: Path = Path("/")) -> Machine:

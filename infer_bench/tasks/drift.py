@@ -1,66 +1,17 @@
 """How far a cell's outputs are from the reference's, summed up one call at a time."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from infer_bench.core.drift import Answers, Drift, OutputDrift, decibels, signal_and_error
 from infer_bench.core.manifest import Output
 from infer_bench.tasks.detections import Matching
 
-IDENTICAL_DB = 200.0  # stands for infinity, which JSON lacks
 _COORDINATES_FROM = 16  # a column that reaches this is not a score
 _FEW_LEVELS, _MANY_LEVELS = 5, 64
 _ROUNDING = 1e-4  # scores below this are mostly the rounding error of a sigmoid
-
-
-@dataclass(frozen=True)
-class OutputDrift:
-    name: str
-    snr_db: float | None = None
-    max_abs_err: float | None = None
-    score_snr_db: float | None = None  # of columns within 0 to 1 that stand beside far larger ones
-    matched: float | None = None  # share of equal integers, or of detections found by both
-    score_levels: int | None = None  # set if those scores take only a few values, and should not
-
-
-@dataclass
-class Answers:
-    """Counts over the items of a classifier."""
-
-    compared: int = 0
-    agreed: int = 0
-    labelled: int = 0
-    both_right: int = 0
-    only_cell_right: int = 0
-    only_reference_right: int = 0
-    in_top5: int | None = None
-
-
-@dataclass(frozen=True)
-class Drift:
-    evaluated: int
-    fault: str | None = None  # a wrong shape or a non-finite value; the figures stop there
-    outputs: tuple[OutputDrift, ...] = ()
-    answers: Answers | None = None
-
-
-def decibels(signal: float, noise: float) -> float:
-    # The floor keeps rounding noise on an output of zeros from counting as total loss.
-    ratio = max(signal, 1e-6) / noise if noise else math.inf
-    return min(10 * math.log10(ratio), IDENTICAL_DB) if ratio > 0 else -IDENTICAL_DB
-
-
-def snr_db(expected: np.ndarray, actual: np.ndarray) -> float:
-    signal, error = _signal_and_error(expected, actual)
-    return decibels(float(np.sum(signal**2)), float(np.sum(error**2)))
-
-
-def _signal_and_error(expected: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    finite = np.isfinite(expected)
-    signal = np.where(finite, expected, 0).astype("f8")
-    return signal, np.where(finite, actual, 0) - signal
 
 
 @dataclass
@@ -89,7 +40,7 @@ class _Sums:
             return
         if not np.isfinite(expected).any():
             return
-        signal, error = _signal_and_error(expected, actual)
+        signal, error = signal_and_error(expected, actual)
         self.values += signal.size
         self.signal += float(np.sum(signal**2))
         self.noise += float(np.sum(error**2))

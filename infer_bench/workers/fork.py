@@ -1,4 +1,4 @@
-"""The tasks of a nursery's parent process."""
+"""The tasks of a fork_server's parent process."""
 
 import importlib
 import os

@@ -6,6 +6,7 @@ from typing import Any
 
 from infer_bench.config import flags
 from infer_bench.core.cell import Cell
+from infer_bench.core.precision import Precision
 from infer_bench.store.run import Run
 
 # These choose cells, name places or judge results; none alters how a cell runs.
@@ -68,7 +69,7 @@ def _facts(run: Run, cell: Cell) -> dict[str, dict[str, Any]]:
     if model := run.models.get(cell.subject):
         facts["model"] = {"graph": model.hash, "reference": model.reference}
         facts["data"] = {"evaluation data": model.evaluation_hash}
-        if cell.precision == "int8":
+        if cell.precision == Precision.INT8:
             facts["data"]["calibration data"] = model.calibration_hash
     if check := run.checks.get(cell.id):
         facts["setting"] = {"recipe": check.recipe, "device": cell.device, **check.costs.settings}

@@ -18,12 +18,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from infer_bench.analysis import pairing
-from infer_bench.analysis.constraints import Row
-from infer_bench.analysis.intervals import Estimate, across_blocks
+from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.compare.time_change import difference
 from infer_bench.commands.ops.cases.case import VECTOR
 from infer_bench.commands.ops.cases.suites import GAP
 from infer_bench.core.cell import Cell
+from infer_bench.core.estimate import Estimate
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 from infer_bench.store.run import Run
 
 SUITE, MODEL = GAP, "resnet18"
@@ -51,7 +53,7 @@ class Side:
 
     def __init__(self, run: Run, rows: Sequence[Row], asked: Cell) -> None:
         self.run, self.asked = run, asked
-        self.rows = {row["cell_id"]: row for row in rows}
+        self.rows = {row.cell_id: row for row in rows}
         runtime = run.plan.runtimes.get(asked.runtime)
         self.details: dict[str, Any] = runtime.details if runtime else {}
         self._sound(asked)
@@ -86,7 +88,7 @@ class Side:
     def logs(self, link: Link) -> list[float]:
         """One for each block that has all the link's cells."""
         costs = {
-            cell: pairing.log_costs(self.run.blocks(cell.contest), cell, "latency")
+            cell: pairing.log_costs(self.run.blocks(cell.group), cell, "latency")
             for cell in {cell for pair in link for cell in pair if cell}
         }
         shared = set.intersection(*map(set, costs.values()))
@@ -105,9 +107,9 @@ class Side:
 
     def _sound(self, cell: Cell) -> Cell:
         row = self.rows[cell.id]
-        if row["status"] != "ok" or not row["samples"]:
-            why = "the run stopped early" if row["status"] == "pending" else row["reason"]
-            raise Lacking(f"in {self.run.folder}, {cell} is {row['status']} ({why})")
+        if row.status != Status.OK or not row.samples:
+            why = "the run stopped early" if row.status == Status.PENDING else row.reason
+            raise Lacking(f"in {self.run.folder}, {cell} is {row.status} ({why})")
         return cell
 
     def _switch(self, cell: Cell) -> str | None:

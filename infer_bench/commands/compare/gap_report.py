@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from infer_bench.analysis import trust
-from infer_bench.analysis.intervals import Estimate
 from infer_bench.commands.compare import differences, gap
 from infer_bench.commands.compare.gap import Factor, Gap, Lacking, Side
 from infer_bench.core.errors import one_line
+from infer_bench.core.estimate import Estimate
 from infer_bench.reporting.phrases import figure, model_title, with_margin
 from infer_bench.reporting.text import paragraph, printable, table
 
 if TYPE_CHECKING:
-    from infer_bench.commands.sweep.results import Result
+    from infer_bench.analysis.result import Result
 
 _FROM = {
     gap.CORE: "a scalar probe on one core",
@@ -85,17 +85,17 @@ def collected(result: "Result") -> str:
     """What `ops --suite gap` prints."""
     lines = [
         (
-            textwrap.fill(row["model"] + " probe" * bool(row["suite"]), 32),
-            textwrap.fill(row["engine"], 24),
-            str(row["batch"]) * (not row["suite"]),
-            str(row["threads"]),
-            with_margin(row["p50_ms"], row["p50_lo_ms"], row["p50_hi_ms"]),
-            row["status"],
+            textwrap.fill(row.model + " probe" * bool(row.suite), 32),
+            textwrap.fill(row.engine, 24),
+            str(row.batch) * (not row.suite),
+            str(row.threads),
+            with_margin(row.p50_ms, row.p50_lo_ms, row.p50_hi_ms),
+            row.status,
         )
         for row in result.rows
     ]
     body = table(("", "engine", "batch", "threads", "p50 ms", "status"), lines, left=(0, 1, 5))
-    reasons = [f"{r['model']} on {r['engine']}: {r['reason']}" for r in result.rows if r["reason"]]
+    reasons = [f"{r.model} on {r.engine}: {r.reason}" for r in result.rows if r.reason]
     notes = [paragraph(text, "  - ") for text in dict.fromkeys([*reasons, *result.notes])]
     sections = [
         f"{paragraph(result.run.header.machine.name)}\n{textwrap.indent(body, '  ')}",
@@ -116,7 +116,7 @@ def _gap(found: Gap) -> str:
     base, new = found.base, found.new
     after = new.rows[new.asked.id]
     answer = (
-        f"{model_title(after)}, batch {after['batch']}, takes {found.ratio.value:.2f}× as long in "
+        f"{model_title(after)}, batch {after.batch}, takes {found.ratio.value:.2f}× as long in "
         f"{new.run.folder} as in {base.run.folder}. {_largest(found)}"
     )
     lines = [

@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from infer_bench.analysis.constraints import Row
-from infer_bench.analysis.intervals import Estimate
 from infer_bench.commands.compare.accuracy_change import AccuracyChange, agreement_of
 from infer_bench.config.objective import Goal
+from infer_bench.core.estimate import Estimate
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 
 PASS, UNSURE, FAIL = "pass", "cannot tell", "fail"
 
@@ -34,19 +35,19 @@ def worst(verdicts: Iterable[str | None]) -> str | None:
 
 
 def of_status(base: Row | None, new: Row | None) -> Iterator[Finding]:
-    if not base or base["status"] not in ("ok", "pending"):
+    if not base or base.status not in ("ok", "pending"):
         return
-    if base["status"] == "pending" or (new and new["status"] == "pending"):
-        side = "base" if base["status"] == "pending" else "new"
+    if base.status == Status.PENDING or (new and new.status == Status.PENDING):
+        side = "base" if base.status == Status.PENDING else "new"
         yield Finding(UNSURE, f"the {side} run stopped early; finish it with sweep --resume")
     elif not new:
         yield Finding(FAIL, "was ok, and is missing")
-    elif new["status"] != "ok":
-        yield Finding(FAIL, f"was ok, and is now {new['status']}: {new['reason']}")
+    elif new.status != Status.OK:
+        yield Finding(FAIL, f"was ok, and is now {new.status}: {new.reason}")
 
 
 def of_time(change: Estimate | None, base: Row, limit: float) -> Iterator[Finding]:
-    if not change and base["scenario"]:
+    if not change and base.scenario:
         yield Finding(UNSURE, "a server needs a rate that held in the base, at the same p99 limit")
     elif not change or change.low is None or change.high is None:
         yield Finding(UNSURE, "one block gives no interval on time; sweep with --blocks 4 or more")

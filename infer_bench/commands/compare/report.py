@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from infer_bench.analysis.intervals import Estimate
-from infer_bench.analysis.summary import Row, rival_name
+from infer_bench.analysis.summary import rival_name
 from infer_bench.commands.compare import gate
 from infer_bench.commands.compare.accuracy_change import AccuracyChange
 from infer_bench.core.errors import one_line
-from infer_bench.reporting.phrases import CONTEST_AXES, figure, title
+from infer_bench.core.estimate import Estimate
+from infer_bench.core.row import Row
+from infer_bench.reporting.phrases import GROUP_AXES, figure, title
 from infer_bench.reporting.text import WIDTH, paragraph, printable, table
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def as_json(comparison: "Comparison", gaps: Sequence[dict[str, Any]] = ()) -> st
 
 
 def _plain(change: "Change") -> dict[str, Any]:
-    fields = {axis: _row(change)[axis] for axis in (*CONTEST_AXES, "engine", "precision")}
+    fields = {axis: _row(change)[axis] for axis in (*GROUP_AXES, "engine", "precision")}
     for side, row in (("base", change.base), ("new", change.new)):
         fields[side] = row and {name: row[name] for name in (*_FIELDS, *_ACCURACY)}
     accuracy = change.accuracy or AccuracyChange()
@@ -103,8 +104,8 @@ def _answer(comparison: "Comparison") -> str:
 def _trend(change: "Change") -> str:
     if not change.base or not change.new:
         return "missing" if change.base else "new"
-    if change.base["status"] != change.new["status"]:
-        return f"now {change.new['status']}"
+    if change.base.status != change.new.status:
+        return f"now {change.new.status}"
     if not change.time:
         return "not timed"
     if (change.time.low or 0) > 1:
@@ -154,9 +155,9 @@ def _table(changes: list["Change"]) -> str:
 
 
 def _measure(row: Row) -> tuple[str, str]:
-    if row["scenario"]:
+    if row.scenario:
         return "max_rate", "holds/s"
-    return ("throughput", "items/s") if row["concurrency"] and not row["rate"] else ("p50_ms", "ms")
+    return ("throughput", "items/s") if row.concurrency and not row.rate else ("p50_ms", "ms")
 
 
 def _points(accuracy: AccuracyChange, change: Estimate | None, scale: int, form: str) -> str:
@@ -172,8 +173,8 @@ def _points(accuracy: AccuracyChange, change: Estimate | None, scale: int, form:
 
 def _status(change: "Change") -> str:
     if not change.base or not change.new:
-        return "missing" if change.base else f"new, {_row(change)['status']}"
-    before, after = change.base["status"], change.new["status"]
+        return "missing" if change.base else f"new, {_row(change).status}"
+    before, after = change.base.status, change.new.status
     return f"{before} -> {after}" if before != after else "" if after == "ok" else after
 
 

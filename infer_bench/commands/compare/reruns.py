@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from infer_bench.analysis.intervals import Estimate
 from infer_bench.commands.compare.time_change import (
     CELL_ALLOWANCE,
     MACHINE_ALLOWANCE,
@@ -20,6 +19,7 @@ from infer_bench.commands.compare.time_change import (
     Timed,
     difference,
 )
+from infer_bench.core.estimate import Estimate
 
 _FEWEST_CONTROLS, _ENOUGH_RIVALS = 2, 3
 _BLURS = 1.5  # a cell may suffer somewhat more than the worst hit of the others
@@ -49,7 +49,7 @@ class Reruns:
     def __init__(self, reruns: Sequence[Rerun]) -> None:
         self._reruns, self._trim = reruns, reruns[0].new.trim
         self._controls = np.array([each.control for each in reruns])
-        self._contests = np.array([each.base.cell.contest for each in reruns])
+        self._contests = np.array([each.base.cell.group for each in reruns])
         sides = [each.base for each in reruns], [each.new for each in reruns]
         costs = [_matrix([timed.costs() for timed in side]) for side in sides]
         self._base, self._new = (side - _level(costs[0].T)[:, None] for side in costs)

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from scipy.special import stdtrit
 
 from infer_bench.analysis import pairing
-from infer_bench.analysis.constraints import Row
-from infer_bench.analysis.intervals import Estimate, across_blocks, trimmed_mean
+from infer_bench.analysis.intervals import across_blocks, trimmed_mean
 from infer_bench.core.cell import Cell
+from infer_bench.core.estimate import Estimate
 from infer_bench.core.records import Block, Process
+from infer_bench.core.row import Row
 
 # For separate runs, as logarithms. benchmarks/gate.py prints what unchanged reruns imply.
 CELL_ALLOWANCE = math.log(1.02)  # one cell against the others
@@ -92,13 +93,13 @@ def across_machines(base: Timed, new: Timed, comparisons: int) -> Estimate:
 
 def of_a_server(base: Row, new: Row, separate: bool) -> Estimate | None:
     """Each side's highest rate lies between the one that held and the one that failed."""
-    if not base["max_rate"] or base["server_limit_ms"] != new["server_limit_ms"]:
+    if not base.max_rate or base.server_limit_ms != new.server_limit_ms:
         return None
-    low = base["max_rate"] / new["max_rate_hi"] / math.exp(MACHINE_ALLOWANCE * separate)
-    if not new["max_rate"]:
-        return Estimate(base["max_rate"] / new["max_rate_hi"], low, math.inf)
-    high = base["max_rate_hi"] / new["max_rate"] * math.exp(CELL_ALLOWANCE * separate)
-    return Estimate(base["max_rate"] / new["max_rate"], low, high)
+    low = base.max_rate / new.max_rate_hi / math.exp(MACHINE_ALLOWANCE * separate)
+    if not new.max_rate:
+        return Estimate(base.max_rate / new.max_rate_hi, low, math.inf)
+    high = base.max_rate_hi / new.max_rate * math.exp(CELL_ALLOWANCE * separate)
+    return Estimate(base.max_rate / new.max_rate, low, high)
 
 
 def difference(base: Iterable[float], new: Iterable[float], trim: float, comparisons: int) -> Shift:

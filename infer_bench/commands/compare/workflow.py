@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from infer_bench import engines
-from infer_bench.analysis.constraints import Row
-from infer_bench.analysis.intervals import Estimate
+from infer_bench.analysis.result import Result
 from infer_bench.commands.compare import differences, gate, time_change
 from infer_bench.commands.compare.accuracy_change import (
     AccuracyChange,
@@ -18,9 +17,11 @@ from infer_bench.commands.compare.differences import Difference
 from infer_bench.commands.compare.gate import Finding, Gate
 from infer_bench.commands.compare.reruns import Rerun, Reruns
 from infer_bench.commands.compare.time_change import Timed
-from infer_bench.commands.sweep.results import Result
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import UsageError, unknown_name
+from infer_bench.core.estimate import Estimate
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 
 Pair = tuple[Cell, Cell]
 
@@ -60,12 +61,12 @@ class _Side:
     def __init__(self, result: Result, engine: str | None = None) -> None:
         self.run, self.name = result.run, engine or str(result.folder)
         self.cells = [cell for cell in self.run.plan.cells if engine in (None, cell.engine)]
-        by_id = {row["cell_id"]: row for row in result.rows}
+        by_id = {row.cell_id: row for row in result.rows}
         self.rows = {cell: by_id[cell.id] for cell in self.cells}
         self._blocks = cache(self.run.blocks)
 
     def timed(self, cell: Cell) -> Timed:
-        return Timed(cell, self._blocks(cell.contest), self.run.header.trim)
+        return Timed(cell, self._blocks(cell.group), self.run.header.trim)
 
     def example(self) -> str:
         return f"{self.cells[0]}, threads {self.cells[0].threads}" if self.cells else "no cells"
@@ -154,9 +155,9 @@ def _times(
     closed = []
     for old, cell in pairs:
         before, after = base.rows[old], new.rows[cell]
-        if before["max_rate_hi"] and after["max_rate_hi"]:
+        if before.max_rate_hi and after.max_rate_hi:
             times[old] = time_change.of_a_server(before, after, method != "paired")
-        elif before["samples"] and after["samples"]:
+        elif before.samples and after.samples:
             closed.append((old, cell))
     count = len(closed)
     if method == "separate runs" and closed:
@@ -175,8 +176,8 @@ def _accuracies(
     rows = {
         old: (base.rows[old], new.rows[cell])
         for old, cell in pairs
-        if base.rows[old]["evaluated"]
-        and new.rows[cell]["evaluated"]
+        if base.rows[old].evaluated
+        and new.rows[cell].evaluated
         and base.run.models[old.subject].evaluation_hash
         == new.run.models[cell.subject].evaluation_hash
     }
@@ -186,7 +187,7 @@ def _accuracies(
 
 def _judged(change: Change, limits: Gate, looks: int) -> Change:
     findings = tuple(_findings(change, limits, looks))
-    was_ok = change.base and change.base["status"] == "ok"
+    was_ok = change.base and change.base.status == Status.OK
     verdict = gate.worst([gate.PASS if was_ok else None, *(each.verdict for each in findings)])
     return replace(change, findings=findings, verdict=verdict)
 
@@ -194,7 +195,7 @@ def _judged(change: Change, limits: Gate, looks: int) -> Change:
 def _findings(change: Change, limits: Gate, looks: int) -> Iterator[Finding]:
     base, new = change.base, change.new
     yield from gate.of_status(base, new)
-    if base and new and base["status"] == new["status"] == "ok":
+    if base and new and base.status == new.status == Status.OK:
         if limits.slower is not None:
             yield from gate.of_time(change.time, base, limits.slower)
         yield from gate.of_accuracy(change.accuracy, base, new, limits.accuracy, looks)

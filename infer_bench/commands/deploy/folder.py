@@ -11,6 +11,7 @@ from infer_bench import __version__, engines
 from infer_bench.commands.deploy import own_code, self_test
 from infer_bench.commands.deploy.measured import Measured
 from infer_bench.core.errors import InferBenchError
+from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import dumps, to_plain
 from infer_bench.data.arrays import LABEL_KEYS
 from infer_bench.data.classes import class_names
@@ -66,10 +67,10 @@ def _deployment(measured: Measured) -> dict[str, Any]:
     return vars(cell) | {
         "infer_bench": __version__,
         "run": measured.run.folder.resolve().name,
-        "machine": row["machine"],
-        "p50_ms": row["p50_ms"],
+        "machine": row.machine,
+        "p50_ms": row.p50_ms,
         "paced": bool(cell.rate or cell.scenario),
-        "version": row["engine_version"],
+        "version": row.engine_version,
         "lanes": measured.job().lanes,
         "settings": measured.run.checks[cell.id].costs.settings,
         "unset_variables": OVERRIDES,
@@ -134,7 +135,7 @@ def _cautions(measured: Measured, code: own_code.Needs) -> list[str]:
     if model.manifest.untrained:
         found.append("its weights are untrained, so it is good for timing only")
     if (
-        measured.cell.precision == "int8"
+        measured.cell.precision == Precision.INT8
         and model.calibration
         and model.calibration.origin != "user"
     ):

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from infer_bench import engines
-from infer_bench.analysis.constraints import Row
 from infer_bench.config.request import parse
 from infer_bench.core.cell import Cell, EngineSpec, lanes
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.records import ModelRecord
+from infer_bench.core.row import Row
 from infer_bench.core.serialization import digest
 from infer_bench.engines.base import Job, Target
 from infer_bench.store.cache import ENGINES, MANIFEST_FILE, MODELS, Artifact, Cache, read_artifact
@@ -30,7 +30,7 @@ class Measured:
 
     @cached_property
     def cell(self) -> Cell:
-        return next(cell for cell in self.run.plan.cells if cell.id == self.row["cell_id"])
+        return next(cell for cell in self.run.plan.cells if cell.id == self.row.cell_id)
 
     @property
     def model(self) -> ModelRecord:

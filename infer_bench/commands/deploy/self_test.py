@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from infer_bench import engines
-from infer_bench.analysis.status import SNR_FLOOR_DB
 from infer_bench.commands.deploy.measured import Measured
 from infer_bench.core.errors import InferBenchError
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
 from infer_bench.data.synthetic import synthetic_batch
+from infer_bench.tasks.floors import SNR_FLOOR_DB
 from infer_bench.workers.worker import LONG_TASK_S, Worker
 
 INPUTS_FILE, EXPECTED_FILE = "self_test_inputs.npz", "self_test_outputs.npz"
@@ -35,7 +35,7 @@ def write(measured: Measured, folder: Path) -> dict[str, Any]:
         against, snr_db = "the measured engine's output", floor + _SAME_ENGINE_DB
         return {"against": against, "snr_db": snr_db, "same_engine": True}
     if measured.evaluation and _from_the_reference(measured, folder):
-        snr_db = min(floor, round((measured.row["snr_db"] or floor) - _ONE_BATCH_DB))
+        snr_db = min(floor, round((measured.row.snr_db or floor) - _ONE_BATCH_DB))
         return {"against": measured.model.reference, "snr_db": snr_db, "same_engine": False}
     raise InferBenchError(
         f"{measured.cell} cannot run here as it was measured, and its reference is not in "
@@ -59,7 +59,7 @@ def _from_the_engine(measured: Measured, folder: Path) -> bool:
             engine=engines.registry()[spec.name],
             job=measured.job(),
             artifact=measured.artifact.folder,
-            version=measured.row["engine_version"],
+            version=measured.row.engine_version,
             inputs=folder / INPUTS_FILE,
             out=folder / EXPECTED_FILE,
         )

@@ -11,8 +11,8 @@ from infer_bench.core.errors import StorageError, UsageError
 from infer_bench.reporting.text import paragraph, printable
 
 if TYPE_CHECKING:
-    from infer_bench.analysis.constraints import Row
-    from infer_bench.commands.sweep.results import Result
+    from infer_bench.analysis.result import Result
+    from infer_bench.core.row import Row
 
 
 def check_target(folder: Path, *in_use: Path | None) -> None:
@@ -72,8 +72,8 @@ def _names(rows: Sequence["Row"]) -> list[str]:
 
     names: list[str] = []
     for row in rows:
-        model = Path(row["model"])
-        parts = [model.stem if model.suffix.lower() in (".onnx", ".pt2") else row["model"]]
+        model = Path(row.model)
+        parts = [model.stem if model.suffix.lower() in (".onnx", ".pt2") else row.model]
         name = slug("-".join([*parts, *(str(row[key]) for key in ("shape", "rate") if row[key])]))
         options = (f"{name}-{n}" if n > 1 else name for n in range(1, len(rows) + 1))
         names.append(next(each for each in options if each.lower() not in map(str.lower, names)))

@@ -9,27 +9,22 @@ import numpy as np
 
 from infer_bench import engines
 from infer_bench.commands.explain import flips
-from infer_bench.commands.explain.layer_errors import (
-    Item,
-    LayerErrors,
-    Ranking,
-    Stage,
-    Taps,
-    worst_db,
-)
+from infer_bench.commands.explain.layer_errors import Item, LayerErrors, Ranking, Stage, Taps
 from infer_bench.commands.sweep import building
 from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.planning import Planned
+from infer_bench.core.drift import Drift, worst_db
 from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, one_line
 from infer_bench.core.manifest import GRAPH_FILE, Output
+from infer_bench.core.precision import Precision
 from infer_bench.data.classes import class_names
 from infer_bench.data.inputs import UNLABELLED, Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
 from infer_bench.data.spec import EVALUATION
-from infer_bench.measure.built_cell import Built, Entrant
+from infer_bench.measure.built_cell import Built, BuiltCell
 from infer_bench.models import recipes
 from infer_bench.store.files import writing
-from infer_bench.tasks.drift import Comparison, Drift, scores_position
+from infer_bench.tasks.drift import Comparison, scores_position
 from infer_bench.workers.worker import LONG_TASK_S, Worker, WorkerFailure
 
 _WORST_ITEMS = 20
@@ -42,7 +37,7 @@ def explain_errors(context: Context, planned: Planned) -> LayerErrors:
     place = context.cache.keepsakes("outputs")  # on the workdir's disk, since they can be large
     with writing(place), tempfile.TemporaryDirectory(dir=place) as scratch:
         found = _at_the_outputs(context, planned, built, Path(scratch) / OUTPUTS_FILE)
-        if stored != "fp32":
+        if stored != Precision.FP32:
             why = f"the file is already {stored.upper()}. Give the FP32 original"
         else:
             try:
@@ -54,13 +49,13 @@ def explain_errors(context: Context, planned: Planned) -> LayerErrors:
 
 def _at_the_outputs(context: Context, planned: Planned, built: Built, keep: Path) -> LayerErrors:
     """The cell itself on every item, as a sweep checks it."""
-    cell, subject, spec = planned.cell, planned.subject, planned.contender.engine
+    cell, subject, spec = planned.cell, planned.subject, planned.engine_target.engine
     inputs, batch = subject.inputs(EVALUATION).folder, subject.reference_batch(cell.batch)
     reference, limit_s = subject.reference(batch).folder / OUTPUTS_FILE, _limit_s(context)
     context.progress.step(f"checking {cell}")
     with Worker.spawn(spec.python, cell.threads) as worker:
         worker.on_progress = context.progress.detail
-        Entrant(cell, spec, built, inputs, limit_s).seat(worker)
+        BuiltCell(cell, spec, built, inputs, limit_s).attach(worker)
         worker.receive(None, limit_s)
         worker.call("load", None, limit_s)
         arguments = {"reference": reference, "reference_batch": batch, "keep": keep}
@@ -111,10 +106,10 @@ def _by_layer(
     recipe = building.recipe_of(planned)
     reads_onnx = recipe != recipes.TORCH
     if not reads_onnx:
-        if cell.precision == "fp32":
+        if cell.precision == Precision.FP32:
             raise Unsupported(f"{cell.engine} runs no ONNX graph, and FP32 rounds nothing")
         int8 = recipes.cpu_int8(context.machine.cpu_features)
-        recipe = int8 if cell.precision == "int8" else recipes.FP32
+        recipe = int8 if cell.precision == Precision.INT8 else recipes.FP32
         notes.append(
             f"{cell.engine} runs no ONNX graph, so the figures by layer are those of the graph at "
             f"{cell.precision.upper()}, and its own rounding may differ"
@@ -128,7 +123,7 @@ def _by_layer(
     with Worker.spawn() as study:
         study.on_progress = context.progress.detail
         settings = {"precision": cell.precision, "recipe": recipe, "model": subject.manifest}
-        task = "commands.explain.layer_drift:Study"
+        task = "commands.explain.layer_drift:LayerDrift"
         study.call(task, None, LONG_TASK_S, scratch=scratch, **settings, **arguments)
         (scratch / "tapped").mkdir()
         taps = study.call("tap", Taps, LONG_TASK_S, folder=scratch / "tapped")
@@ -160,7 +155,7 @@ def _record(
     context: Context, planned: Planned, built: Built, taps: Taps, scratch: Path, notes: list[str]
 ) -> Path | None:
     """What the cell's engine gives for the graph with more outputs, if it can run that."""
-    spec, model, file = planned.contender.engine, built.job.model, scratch / "taps.npy"
+    spec, model, file = planned.engine_target.engine, built.job.model, scratch / "taps.npy"
     job = replace(
         built.job,
         model=replace(model, outputs=(*model.outputs, *map(Output, taps.names))),

@@ -1,8 +1,8 @@
 """A cell's error by layer, as text."""
 
 from infer_bench.commands.explain.layer_errors import LayerErrors
+from infer_bench.core.drift import IDENTICAL_DB
 from infer_bench.reporting.text import paragraph, printable, table
-from infer_bench.tasks.drift import IDENTICAL_DB
 
 _ROWS, _STAGE_ROWS = 8, 16
 _HARMLESS_DB = 80

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from infer_bench.commands.explain.layer_errors import Item, worst_db
+from infer_bench.commands.explain.layer_errors import Item
+from infer_bench.core.drift import snr_db, worst_db
 from infer_bench.core.manifest import Output
-from infer_bench.tasks.drift import Comparison, snr_db
+from infer_bench.tasks.drift import Comparison
 
 Arrays = Sequence[np.ndarray]
 

@@ -8,15 +8,10 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from infer_bench.commands.explain.layer_errors import (
-    Ranking,
-    Sensitivity,
-    Stage,
-    Taps,
-    as_noise,
-    together_db,
-)
+from infer_bench.commands.explain.layer_errors import Ranking, Stage, Taps
+from infer_bench.core.drift import IDENTICAL_DB, Sensitivity, as_noise, decibels, together_db
 from infer_bench.core.manifest import Manifest
+from infer_bench.core.precision import Precision
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import read_calls
 from infer_bench.models import graphs, metadata, recipes
@@ -25,7 +20,6 @@ from infer_bench.quantize import equalising, int8_nodes, sensitivity
 from infer_bench.quantize.layer_map import LayerMap
 from infer_bench.quantize.sensitivity import OUTPUT, WEIGHTS
 from infer_bench.quantize.stepping import Stepper
-from infer_bench.tasks.drift import IDENTICAL_DB, decibels
 from infer_bench.workers.server import heartbeat
 
 _STAGE_CALLS = 8
@@ -53,7 +47,7 @@ class _Energies:
         return whole, decibels(1, np.median(noise[live] / signal[live])) if live.any() else whole
 
 
-class Study:
+class LayerDrift:
     """Holds the FP32 graph, and the roundings that `rounded`, its version at `precision`, has."""
 
     def __init__(
@@ -77,7 +71,7 @@ class Study:
         self._sites = []
         if int8:
             self._sites = sensitivity.int8_sites(graphs.read(rounded).graph, layers, self._stepper)
-        elif precision != "fp32":
+        elif precision != Precision.FP32:
             self._sites = sensitivity.float_sites(precision, layers, self._stepper)
         batch = model.fixed_batch or 1
         self._taps = Taps((), batch, tuple(self._items.spread(batch, _STAGE_CALLS)))

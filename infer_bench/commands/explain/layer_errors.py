@@ -1,10 +1,8 @@
 """What is known about where a cell's error comes from. Plain values, which any process can read."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from infer_bench.tasks.drift import IDENTICAL_DB, Drift
+from infer_bench.core.drift import Sensitivity
 
 # About what a sound first layer gives. The first fall in SNR is taken from here.
 _SOUND_DB = {"fp32": 120, "tf32": 60, "fp16": 60, "bf16": 45, "int8": 35}
@@ -23,18 +21,6 @@ class Stage:
     @property
     def worst_db(self) -> float:
         return min(self.snr_db, self.channel_snr_db)
-
-
-@dataclass(frozen=True)
-class Sensitivity:
-    """The SNR of the model's outputs when one layer alone is rounded. None: that part is not."""
-
-    layer: str
-    operator: str
-    snr_db: float  # with both parts
-    weights_snr_db: float | None
-    output_snr_db: float | None
-    share: float  # of all layers' noise
 
 
 @dataclass(frozen=True)
@@ -95,25 +81,3 @@ class LayerErrors:
         falls = self.falls_db
         sharpest = max(falls, default=0)
         return self.stages[falls.index(sharpest)] if sharpest >= _SHARP_DB else None
-
-
-def worst_db(drift: Drift) -> float:
-    """One figure for all outputs. The share of values or rows that do not match counts as noise."""
-    if drift.fault:
-        return -IDENTICAL_DB
-    found = [db for o in drift.outputs for db in (o.snr_db, o.score_snr_db) if db is not None]
-    found += [as_db(1 - o.matched) for o in drift.outputs if o.matched is not None]
-    return min(found, default=IDENTICAL_DB)
-
-
-def as_noise(snr_db: float) -> float:
-    return 10 ** (-snr_db / 10)
-
-
-def as_db(noise: float) -> float:
-    return min(-10 * math.log10(noise), IDENTICAL_DB) if noise > 0 else IDENTICAL_DB
-
-
-def together_db(parts: Sequence[float]) -> float:
-    """Roundings are nearly independent, so their noise adds up."""
-    return as_db(sum(map(as_noise, parts)))

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from pkgutil import resolve_name
 
+from infer_bench.core.records import Turn
 from infer_bench.engines.base import Job
 from infer_bench.engines.kernels import Profile, ProfiledSession
 from infer_bench.measure import timing
@@ -29,7 +30,7 @@ class ProfiledBench(Bench):
         self._profiled.start_profile()
         return warm
 
-    def turn(self, seconds: float) -> timing.Turn:
+    def turn(self, seconds: float) -> Turn:
         turn = super().turn(seconds)
         self._profiled.end_turn()
         return turn

@@ -9,29 +9,33 @@ from pathlib import Path
 
 from infer_bench import engines
 from infer_bench.analysis import pairing, summary
-from infer_bench.analysis.intervals import Estimate, across_blocks
-from infer_bench.analysis.status import SNR_FLOOR_DB
+from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.explain.errors_by_layer import explain_errors
 from infer_bench.commands.explain.kernel_mapping import Node
 from infer_bench.commands.explain.layer_errors import LayerErrors
 from infer_bench.commands.explain.layer_times import LayerTimes, layer_times
 from infer_bench.commands.explain.profiled import Profiled, profile_together
 from infer_bench.commands.sweep import building, planning, results, run_folder
-from infer_bench.commands.sweep.block_scheduler import Timer
+from infer_bench.commands.sweep.block_scheduler import BlockScheduler
 from infer_bench.commands.sweep.context import Context, working_on
 from infer_bench.commands.sweep.planning import Planned
 from infer_bench.commands.sweep.steps import Steps
 from infer_bench.config.request import Request
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, StorageError, UsageError
+from infer_bench.core.estimate import Estimate
 from infer_bench.core.manifest import GRAPH_FILE
+from infer_bench.core.precision import Precision
 from infer_bench.core.records import Block, Process
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 from infer_bench.engines.kernels import has_profiler
-from infer_bench.measure.built_cell import Entrant
-from infer_bench.measure.fork_server import Nursery, ParentLost
+from infer_bench.measure.built_cell import BuiltCell
+from infer_bench.measure.fork_server import ForkServer, ParentLost
 from infer_bench.measure.schedule import FEWEST_BLOCKS
 from infer_bench.store.files import writing
 from infer_bench.store.run import Run
+from infer_bench.tasks.floors import SNR_FLOOR_DB
 
 _MOST_BLOCKS, _BUDGET_S, _PROFILED_BLOCKS = 20, 20.0, 3
 _EXAMPLES = "as in --engine ort,openvino --fp32, or --engine ort --precision fp32,int8"
@@ -78,7 +82,7 @@ def explain(request: Request) -> tuple[Explanation, Path]:
         # One block's, so that the two profiles are of the same minutes.
         usual = sorted(blocks, key=lambda b: b[1].profile.call_ms / b[0].profile.call_ms)
         times = layer_times([each.profile for each in usual[len(usual) // 2]], nodes)
-        rows = {row["cell_id"]: row for row in result.rows}
+        rows = {row.cell_id: row for row in result.rows}
         pair = [rows[each.cell.id] for each in planned]
         sides = tuple(
             _side(context, planned[n], pair, n, [block[n] for block in blocks]) for n in (0, 1)
@@ -105,7 +109,7 @@ def _check_pair(planned: Sequence[Planned]) -> None:
             f"Name two, {_EXAMPLES}"
         )
     for each in planned:
-        if not has_profiler(engines.named(each.contender.engine.name)):
+        if not has_profiler(engines.named(each.engine_target.engine.name)):
             raise UsageError(
                 f"--engine {each.cell.engine} has no profiler that sees the model's layers. "
                 "Use torch, ort, openvino or trt; `sweep` times any engine as a whole"
@@ -119,7 +123,7 @@ def _check_pair(planned: Sequence[Planned]) -> None:
             raise InferBenchError(f"{each.cell} cannot run: {error}") from error
 
 
-def _sweep(context: Context, run: Run, planned: list[Planned], notes: list[str]) -> list[Entrant]:
+def _sweep(context: Context, run: Run, planned: list[Planned], notes: list[str]) -> list[BuiltCell]:
     def need_both() -> None:
         for each in planned:
             if failure := run.failures.get(each.cell.id):
@@ -133,15 +137,15 @@ def _sweep(context: Context, run: Run, planned: list[Planned], notes: list[str])
     steps.check(planned, entrants)
     need_both()
     fewest, most = (context.request.blocks or n for n in (FEWEST_BLOCKS, _MOST_BLOCKS))
-    Timer(context, run, entrants, steps.fail).time_as_one(fewest, most, _BUDGET_S)
+    BlockScheduler(context, run, entrants, steps.fail).time_as_one(fewest, most, _BUDGET_S)
     results.store(run)
     need_both()
     return [entrants[each.cell.id] for each in planned]
 
 
-def _profile(context: Context, entrants: Sequence[Entrant]) -> list[list[Profiled]]:
+def _profile(context: Context, entrants: Sequence[BuiltCell]) -> list[list[Profiled]]:
     count = min(context.request.blocks or _PROFILED_BLOCKS, _PROFILED_BLOCKS)
-    place, nursery, blocks = context.cache.keepsakes("profiles"), Nursery(), []
+    place, fork_server, blocks = context.cache.keepsakes("profiles"), ForkServer(), []
     try:
         for index in range(count):
             context.progress.step(f"profiling: block {index + 1} of {count}")
@@ -149,23 +153,23 @@ def _profile(context: Context, entrants: Sequence[Entrant]) -> list[list[Profile
                 scratch = tempfile.TemporaryDirectory(dir=place.resolve())
             with scratch as folder:
                 shuffler = random.Random(index)
-                blocks.append(profile_together(entrants, nursery, shuffler, Path(folder)))
+                blocks.append(profile_together(entrants, fork_server, shuffler, Path(folder)))
     except ParentLost as error:
         raise InferBenchError("a worker was killed while profiling. Run this again") from error
     finally:
-        nursery.close()
+        fork_server.close()
     return blocks
 
 
 def _ratio(run: Run, first: Cell, second: Cell) -> Estimate:
     """Cells of two batch sizes or thread counts are stored apart, though they shared rounds."""
-    both = zip(run.blocks(first.contest), run.blocks(second.contest), strict=True)
+    both = zip(run.blocks(first.group), run.blocks(second.group), strict=True)
     blocks = [Block("", a.index, [a.parts[0] | b.parts[0]], 0) for a, b in both]
     return across_blocks(pairing.log_ratios(blocks, second.id, first.id), trim=run.header.trim)
 
 
 def _side(
-    context: Context, planned: Planned, rows: list[summary.Row], index: int, own: list[Profiled]
+    context: Context, planned: Planned, rows: list[Row], index: int, own: list[Profiled]
 ) -> Side:
     row, cell = rows[index], planned.cell
     name = summary.rival_name(row)
@@ -175,14 +179,12 @@ def _side(
     logs = pairing.log_ratios([Block("", 0, [part], 0) for part in parts], "profiled", "plain")
     overhead = math.exp(sorted(logs)[len(logs) // 2])
     errors, why_not = _errors(context, planned, row)
-    return Side(name, cell, row["status"], row["reason"], row["p50_ms"], overhead, errors, why_not)
+    return Side(name, cell, row.status, row.reason, row.p50_ms, overhead, errors, why_not)
 
 
-def _errors(
-    context: Context, planned: Planned, row: summary.Row
-) -> tuple[LayerErrors | None, str | None]:
-    drifts = row["status"] == "wrong" or (row["snr_db"] or math.inf) < SNR_FLOOR_DB["fp32"]
-    if planned.cell.precision == "fp32" and not drifts:
+def _errors(context: Context, planned: Planned, row: Row) -> tuple[LayerErrors | None, str | None]:
+    drifts = row.status == Status.WRONG or (row.snr_db or math.inf) < SNR_FLOOR_DB["fp32"]
+    if planned.cell.precision == Precision.FP32 and not drifts:
         return None, None
     try:
         return explain_errors(context, planned), None

@@ -20,9 +20,8 @@ from infer_bench.commands.sweep.steps import STEP_S, Steps
 from infer_bench.config.request import Request
 from infer_bench.core.cell import Cell, device_kind
 from infer_bench.core.errors import InferBenchError, Unsupported, UsageError
-from infer_bench.core.records import Block, Check, Operator, Process
-from infer_bench.engines.base import Runtime
-from infer_bench.measure.bench import Costs
+from infer_bench.core.evidence import Runtime
+from infer_bench.core.records import Block, Check, Costs, Operator, Process
 from infer_bench.measure.fork_server import fork_worker
 from infer_bench.reporting.text import megabytes
 from infer_bench.store.run import Run
@@ -99,7 +98,7 @@ class AllReduces:
     def measure(self, scratch: Path, blocks: int) -> None:
         for kind, launcher in self._launchers.items():
             cells = [cell for cell in self._cells if cell.device == kind]
-            with launcher, self._steps.costing_only(*cells):
+            with launcher, self._steps.isolate_failures(*cells):
                 if kind in self._refusals:
                     raise self._refusals[kind]
                 cells = [cell for cell in cells if self._fits(cell)]
@@ -152,7 +151,7 @@ class AllReduces:
         if not block or got.drift.fault:
             costs = Costs(join_s, got.first_call_ms, None, {"ranks": self._ranks[cell.device]})
             run.append(Check(cell.id, "fp32", "", 0, 0, costs, got.evidence, got.drift))
-        run.append(Block(cell.contest, block, [{cell.id: Process([got.turn])}], wall_s))
+        run.append(Block(cell.group, block, [{cell.id: Process([got.turn])}], wall_s))
 
 
 class _Launcher(contextlib.AbstractContextManager):

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from infer_bench.commands.ops.cases.case import OUTPUT
-from infer_bench.core.errors import Unsupported
-from infer_bench.engines.base import Evidence, Runtime, Work, require
-from infer_bench.measure.timing import Turn
-from infer_bench.tasks.drift import Drift, OutputDrift, decibels
+from infer_bench.core.drift import Drift, OutputDrift, decibels
+from infer_bench.core.errors import Unsupported, require
+from infer_bench.core.evidence import Evidence, Runtime, Work
+from infer_bench.core.records import Turn
 
 BACKENDS = {"cpu": "gloo", "cuda": "nccl"}
 _WARM_CALLS, _FEWEST_CALLS, _MOST_CALLS, _TURN_S = 2, 3, 200, 0.05

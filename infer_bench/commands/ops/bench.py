@@ -9,10 +9,13 @@ import numpy as np
 from infer_bench.commands.ops.cases.case import INPUT, OUTPUT, Case
 from infer_bench.commands.ops.cases.making import EXPECTED_FILE
 from infer_bench.commands.ops.cases.operands import INT8_STEPS, held_bound
-from infer_bench.engines.base import Evidence, Job, Work
+from infer_bench.core.drift import Drift
+from infer_bench.core.evidence import Evidence, Work
+from infer_bench.core.precision import Precision
+from infer_bench.engines.base import Job
 from infer_bench.measure import timing
 from infer_bench.measure.bench import Bench
-from infer_bench.tasks.drift import Comparison, Drift
+from infer_bench.tasks.drift import Comparison
 
 # Rounds are planned from the length of a call. Cases are many, so each gets the fewest.
 _PLANNED_CALL_S = 0.05
@@ -29,7 +32,9 @@ class OperatorBench(Bench):
     def __init__(self, engine: str, job: Job, artifact: Path, inputs: Path, case: Case) -> None:
         super().__init__(engine, job, artifact, inputs)
         self._case, self._expected_file, self._unit = case, inputs / EXPECTED_FILE, 1.0
-        if job.model.stored_precision == "int8":  # the bare kernel, which takes and gives integers
+        if (
+            job.model.stored_precision == Precision.INT8
+        ):  # the bare kernel, which takes and gives integers
             self._feed = {INPUT: np.round(self._feed[INPUT] * INT8_STEPS).astype(np.int8)}
             self._unit = held_bound(case) / INT8_STEPS**2
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from infer_bench.commands.ops.planning import PlannedCase
 from infer_bench.core.cell import Cell
-from infer_bench.measure.bench import Costs
+from infer_bench.core.records import Costs
 
 _CALLS_A_BLOCK = 6  # after the first: warming up, and two turns
 _DEVICE_CALLS = 10  # an accelerator's twenty more, which copy nothing back

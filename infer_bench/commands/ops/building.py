@@ -16,11 +16,11 @@ from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.steps import STEP_S
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import Unsupported
-from infer_bench.core.records import ModelRecord
+from infer_bench.core.precision import Precision
+from infer_bench.core.records import ModelRecord, Prepared
 from infer_bench.core.serialization import digest
-from infer_bench.data.spec import Prepared
 from infer_bench.engines.base import Job
-from infer_bench.measure.built_cell import Built, Entrant
+from infer_bench.measure.built_cell import Built, BuiltCell
 from infer_bench.models import recipes
 from infer_bench.store.cache import DRAFT_PREFIX, ENGINES, Artifact
 from infer_bench.store.files import writing
@@ -30,12 +30,12 @@ _HOST_ENGINE = "infer_bench.commands.ops.cases.host_engine:Host"
 
 
 @dataclass(frozen=True, kw_only=True)
-class CaseEntrant(Entrant):
+class BuiltCase(BuiltCell):
     case: Case
     engine_path: str
 
-    def seat(self, worker: Worker) -> None:
-        self.seat_as(worker, "commands.ops.bench:OperatorBench", self.engine_path, case=self.case)
+    def attach(self, worker: Worker) -> None:
+        self.attach_as(worker, "commands.ops.bench:OperatorBench", self.engine_path, case=self.case)
 
 
 def model_record(cell: Cell, case: Case, reference: str = "float64") -> ModelRecord:
@@ -54,14 +54,19 @@ def scratch_folder(context: Context) -> Iterator[Path]:
         yield Path(folder).resolve()
 
 
-class Workshop:
+class CaseBuilder:
     def __init__(self, context: Context, scratch: Path) -> None:
         self._context, self.scratch = context, scratch
         self._inputs: dict[Case, Path] = {}
         self._sources: dict[tuple[Case, str], Path] = {}
 
-    def entrant(self, planned: PlannedCase) -> CaseEntrant:
-        context, case, cell, rival = self._context, planned.case, planned.cell, planned.contender
+    def entrant(self, planned: PlannedCase) -> BuiltCase:
+        context, case, cell, rival = (
+            self._context,
+            planned.case,
+            planned.cell,
+            planned.engine_target,
+        )
         on_host = case.kind in ON_THE_HOST
         path = _HOST_ENGINE if on_host else engines.registry()[rival.engine.name]
         recipe = "" if on_host else _recipe(planned)
@@ -76,7 +81,7 @@ class Workshop:
             batch=cell.batch,
             threads=cell.threads,
             keepsakes=inputs if on_host else context.cache.keepsakes(rival.engine.name),
-            calibration=inputs if cell.precision == "int8" else None,
+            calibration=inputs if cell.precision == Precision.INT8 else None,
         )
         folder, start = self._folder(), time.perf_counter()
         if not on_host:
@@ -86,11 +91,11 @@ class Workshop:
         named = recipe if recipe in recipes.INT8 else cell.precision
         built = Built(job, Artifact(folder, {}, files, build_s), named, build_s)
         limit_s = context.request.timeout_s or STEP_S
-        return CaseEntrant(cell, rival.engine, built, inputs, limit_s, case=case, engine_path=path)
+        return BuiltCase(cell, rival.engine, built, inputs, limit_s, case=case, engine_path=path)
 
     def _build(self, planned: PlannedCase, path: str, job: Job, folder: Path) -> None:
         """In the helper where that is safe: starting a process takes longer than most builds."""
-        spec, limit_s = planned.contender.engine, self._context.request.timeout_s or LONG_TASK_S
+        spec, limit_s = planned.engine_target.engine, self._context.request.timeout_s or LONG_TASK_S
         task, arguments = "measure.bench:build", {"engine": path, "job": job, "folder": folder}
         if spec.python or engines.named(spec.name).builds_per_batch:
             with Worker.spawn(spec.python, planned.threads) as worker:
@@ -125,7 +130,7 @@ class Workshop:
 
 
 def _recipe(planned: PlannedCase) -> str:
-    rival, shape = planned.contender, planned.case.shape
+    rival, shape = planned.engine_target, planned.case.shape
     recipe = engines.named(rival.engine.name).recipe(rival.target)
     if has_integer_product(rival):
         if not isinstance(shape, Gemm) or shape.batch <= 16 or shape.m % 8 or shape.k % 8:
@@ -134,5 +139,5 @@ def _recipe(planned: PlannedCase) -> str:
                 "multiples of 8. Pad the sizes, or use --engine trt"
             )
         return making.TORCH_INTEGER
-    packs = recipe == recipes.TORCH and rival.target.precision == "int8"
+    packs = recipe == recipes.TORCH and rival.target.precision == Precision.INT8
     return making.TORCH_LINEAR if packs and isinstance(shape, Gemm) else recipe

@@ -5,10 +5,10 @@ import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 
-from infer_bench.analysis import status as verdict
+from infer_bench.analysis.status import status_of
 from infer_bench.commands.ops.bench import Examined
 from infer_bench.commands.ops.budget import Budget, Forecast, pace_key
-from infer_bench.commands.ops.building import Workshop, model_record
+from infer_bench.commands.ops.building import CaseBuilder, model_record
 from infer_bench.commands.ops.cases.case import PEAK
 from infer_bench.commands.ops.cases.suites import MACHINE
 from infer_bench.commands.ops.planning import PlannedCase
@@ -17,11 +17,12 @@ from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.steps import Steps
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import Unsupported
-from infer_bench.core.records import Check
-from infer_bench.engines.base import Evidence
-from infer_bench.measure.bench import Costs
-from infer_bench.measure.built_cell import Entrant
-from infer_bench.measure.fork_server import Nursery, ParentLost
+from infer_bench.core.evidence import Evidence
+from infer_bench.core.precision import Precision
+from infer_bench.core.records import Check, Costs
+from infer_bench.core.status import Status
+from infer_bench.measure.built_cell import BuiltCell
+from infer_bench.measure.fork_server import ForkServer, ParentLost
 from infer_bench.reporting.text import megabytes
 from infer_bench.store.run import Run
 from infer_bench.system import machine
@@ -32,20 +33,25 @@ _COPIES_IN_MEMORY, _COPIES_ON_DISK = 8, 5
 Group = list[PlannedCase]  # the rivals on one device at one precision
 
 
-class Admission:
+class BudgetScheduler:
     def __init__(
-        self, context: Context, run: Run, workshop: Workshop, nursery: Nursery, budget: Budget
+        self,
+        context: Context,
+        run: Run,
+        workshop: CaseBuilder,
+        fork_server: ForkServer,
+        budget: Budget,
     ) -> None:
         self._context, self._run, self._steps = context, run, Steps(context, run)
-        self._workshop, self._nursery, self._budget = workshop, nursery, budget
+        self._workshop, self._fork_server, self._budget = workshop, fork_server, budget
         self._forecast = Forecast(budget.blocks)
         self._emulated: dict[tuple[str, str, int], str] = {}
         self._probes: list[Group] = []  # those not yet taken
-        self._entrants: dict[str, Entrant] = {}
+        self._entrants: dict[str, BuiltCell] = {}
         self._promised_s = 0.0  # for timing those that are in
         self._refused_s = 0.0
 
-    def admit(self, planned: Sequence[PlannedCase]) -> dict[str, Entrant]:
+    def admit(self, planned: Sequence[PlannedCase]) -> dict[str, BuiltCell]:
         """The machine's probes go first, and show what the cases will cost."""
         groups = self._runnable(planned)
         probes = [group for group in groups if group[0].listed.suite == MACHINE]
@@ -60,7 +66,7 @@ class Admission:
             last += self._consider(group, owed=listed.by_hand or listed.suite not in begun)
             begun.add(listed.suite)
         for each in last:
-            with self._steps.costing_only(each.cell):
+            with self._steps.isolate_failures(each.cell):
                 self._check_time(self._forecast.seconds([each]))
                 self._take([each], always=False)
         for each in (each for group in self._probes for each in group):
@@ -72,7 +78,7 @@ class Admission:
     def _consider(self, rivals: Group, owed: bool) -> Group:
         """Gives back those that emulate their precision so slowly that they should come last."""
         always = owed and max(map(self._forecast.call_s, rivals)) < _SHORT_CALL_S
-        with self._steps.costing_only(*(each.cell for each in rivals)):
+        with self._steps.isolate_failures(*(each.cell for each in rivals)):
             self._check_room(rivals[0])
             if not always:
                 self._check_time(self._forecast.seconds([r for r in rivals if not self._crawls(r)]))
@@ -91,11 +97,11 @@ class Admission:
     def _runnable(self, planned: Sequence[PlannedCase]) -> list[Group]:
         groups: dict[tuple[str, str, str], Group] = {}
         for each in planned:
-            cell, probe = each.cell, each.contender.probe
+            cell, probe = each.cell, each.engine_target.probe
             if cell.subject not in self._run.models:
                 self._run.append(model_record(cell, each.case))
             if probe.runtime:
-                groups.setdefault((cell.contest, cell.device, cell.precision), []).append(each)
+                groups.setdefault((cell.group, cell.device, cell.precision), []).append(each)
             else:
                 self._steps.fail(cell, Unsupported(probe.reason))
         return list(groups.values())
@@ -106,7 +112,7 @@ class Admission:
         turns = []
         by_cost = sorted(groups, key=self._forecast.seconds)
         for group in sorted(
-            by_cost, key=lambda g: (g[0].listed.spare, g[0].cell.precision != "fp32")
+            by_cost, key=lambda g: (g[0].listed.spare, g[0].cell.precision != Precision.FP32)
         ):
             spent_s[group[0].listed.suite] += self._forecast.seconds(group)
             turns.append((spent_s[group[0].listed.suite], group))
@@ -117,7 +123,7 @@ class Admission:
         due = [group for group in self._probes if group[0].cell.precision == precision]
         self._probes = [group for group in self._probes if group not in due]
         for group in due:
-            with self._steps.costing_only(*(each.cell for each in group)):
+            with self._steps.isolate_failures(*(each.cell for each in group)):
                 self._check_room(group[0])
                 self._take([each for each in group if self._is_worth_probing(each)], always=True)
 
@@ -134,16 +140,16 @@ class Admission:
         return not reason
 
     def _take(self, rivals: Group, always: bool) -> None:
-        built: list[tuple[PlannedCase, Entrant]] = []
+        built: list[tuple[PlannedCase, BuiltCell]] = []
         for each in rivals:
             cell = each.cell
             if not built:
                 self._context.progress.step(f"checking {cell.model} {cell.shape} {cell.precision}")
-            with self._steps.costing_only(cell):
+            with self._steps.isolate_failures(cell):
                 built.append((each, self._workshop.entrant(each)))
-        self._nursery.expect(entrant for _, entrant in built)
+        self._fork_server.expect(entrant for _, entrant in built)
         for each, entrant in built:
-            with self._steps.costing_only(each.cell):
+            with self._steps.isolate_failures(each.cell):
                 timing_s = self._budget.blocks * self._examine(each, entrant)
                 if each.case.variant == PEAK:
                     self._check_native(each.cell)
@@ -154,16 +160,16 @@ class Admission:
 
     def _check_native(self, cell: Cell) -> None:
         run = self._run
-        status, why = verdict.status_of(cell, run.models[cell.subject], run.checks[cell.id])
-        if status == "fallback":
+        status, why = status_of(cell, run.models[cell.subject], run.checks[cell.id])
+        if status == Status.FALLBACK:
             reason = self._emulated[pace_key(cell)] = f"no peak at this precision: {why}"
             raise Unsupported(reason)
 
-    def _examine(self, planned: PlannedCase, entrant: Entrant) -> float:
+    def _examine(self, planned: PlannedCase, entrant: BuiltCell) -> float:
         """Stores its check, and gives the seconds that a block of it will take."""
         built, limit_s = entrant.built, entrant.timeout_s
         with self._start(entrant) as worker:
-            entrant.seat(worker)
+            entrant.attach(worker)
             worker.receive(None, limit_s)
             costs: Costs = worker.call("cold_start", Costs, limit_s)
             seen: Examined = worker.call("examine", Examined, limit_s)
@@ -172,12 +178,12 @@ class Admission:
         self._run.append(Check(entrant.cell.id, *made, costs, evidence, seen.drift))
         return self._forecast.learn(planned, costs, seen.call_s)
 
-    def _start(self, entrant: Entrant) -> Worker:
+    def _start(self, entrant: BuiltCell) -> Worker:
         try:
-            return self._nursery.start(entrant)
+            return self._fork_server.start(entrant)
         except ParentLost:
-            self._nursery.renew()
-            return self._nursery.start(entrant)
+            self._fork_server.renew()
+            return self._fork_server.start(entrant)
 
     def _check_time(self, cost_s: float) -> None:
         over_s = cost_s + self._promised_s - self._budget.left_s

@@ -2,9 +2,10 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import psutil
+
+from infer_bench.core.records import Formula
 
 # By precision, the first CPU flag that is present decides. Two vector units a core are assumed.
 _CPU_OPERATIONS = {
@@ -20,20 +21,6 @@ _CPU_OPERATIONS = {
 _TENSOR_OPERATIONS = {70: 1024, 72: 1024, 75: 1024, 80: 2048, 86: 1024, 87: 2048, 89: 1024}
 _TENSOR_OPERATIONS |= {90: 4096, 100: 8192, 120: 1024}
 _NARROW_GPUS = (60, 70, 72, 75, 80)  # 64 FP32 lanes a multiprocessor; the others have 128
-
-
-@dataclass(frozen=True)
-class Formula:
-    device: str
-    precision: str
-    cores: int  # a GPU's multiprocessors
-    operations_a_cycle: int
-    clock_mhz: float
-    unit: str  # the instruction set, or the compute capability
-
-    def gflops(self, threads: int) -> float:
-        cores = min(threads, self.cores) if self.device == "cpu" else self.cores
-        return cores * self.operations_a_cycle * self.clock_mhz / 1e3
 
 
 def of_the_cpu(features: Sequence[str], cores: int, clock_mhz: float | None) -> list[Formula]:

@@ -9,23 +9,24 @@ from dataclasses import replace
 from typing import Any
 
 from infer_bench import engines
+from infer_bench.analysis.result import Result
 from infer_bench.commands.compare.gap import ENVIRONMENT, MODEL, RUNTIME, SUITE, SWITCH
 from infer_bench.commands.ops.budget import Budget
-from infer_bench.commands.ops.building import Workshop, scratch_folder
+from infer_bench.commands.ops.building import CaseBuilder, scratch_folder
 from infer_bench.commands.ops.cases import suites
 from infer_bench.commands.ops.cases.suites import MACHINE, Listed
-from infer_bench.commands.ops.checking import Admission
+from infer_bench.commands.ops.checking import BudgetScheduler
 from infer_bench.commands.ops.planning import PlannedCase, on_the_host, operator
-from infer_bench.commands.ops.timing import CaseTimer
+from infer_bench.commands.ops.timing import CaseScheduler
 from infer_bench.commands.sweep import planning, preflight, results, run_folder
 from infer_bench.commands.sweep.context import Context, working_on
-from infer_bench.commands.sweep.planning import Contender, Planned
+from infer_bench.commands.sweep.planning import EngineTarget, Planned
 from infer_bench.commands.sweep.steps import Steps, summarised
 from infer_bench.config.request import Request, parse
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.records import Operators
-from infer_bench.measure.fork_server import Nursery
+from infer_bench.measure.fork_server import ForkServer
 
 _FEWEST_BLOCKS, _MOST_BLOCKS, _USUAL_BUDGET_S = 6, 40, 60.0
 # Those that choose a library's kernels or place its threads. They are named, since runs are shared.
@@ -47,7 +48,7 @@ def request_of(asked: Mapping[str, Any]) -> Request:
     return replace(request, given=request.given | {"suite": [SUITE]})
 
 
-def collect(request: Request) -> results.Result:
+def collect(request: Request) -> Result:
     """All cells share their rounds, so a machine's drift cancels in every ratio between them."""
     with working_on(request) as context:
         budget = Budget(request.budget_s or _USUAL_BUDGET_S, time.monotonic(), _FEWEST_BLOCKS)
@@ -63,18 +64,20 @@ def collect(request: Request) -> results.Result:
 
             steps.prepare_models(models)
             built = steps.build(models)
-            with contextlib.closing(Nursery()) as nursery:
-                admission = Admission(context, run, Workshop(context, scratch), nursery, budget)
+            with contextlib.closing(ForkServer()) as fork_server:
+                admission = BudgetScheduler(
+                    context, run, CaseBuilder(context, scratch), fork_server, budget
+                )
                 admitted = admission.admit(probes)
                 entrants = steps.check(models, built) | admitted
                 blocks = request.blocks or _FEWEST_BLOCKS, request.blocks or _MOST_BLOCKS
                 with steps.noting_the_board():
-                    timer = CaseTimer(context, run, entrants, steps.fail, nursery)
+                    timer = CaseScheduler(context, run, entrants, steps.fail, fork_server)
                     timer.time_as_one(*blocks, budget.left_s)
         return results.store(run)
 
 
-def _rivals(context: Context) -> list[Contender]:
+def _rivals(context: Context) -> list[EngineTarget]:
     """The engine as it was asked for; then, if it has a library to switch, the other way."""
     (asked,) = specs = list(context.request.engines)
     if switch := engines.named(asked.name).options.get(SWITCH):
@@ -87,7 +90,7 @@ def _rivals(context: Context) -> list[Contender]:
     return [_described(each) for each in planning.probe(wanted, context.machine.usable_cores)]
 
 
-def _described(rival: Contender) -> Contender:
+def _described(rival: EngineTarget) -> EngineTarget:
     if not (runtime := rival.probe.runtime):
         raise InferBenchError(f"{rival.engine} cannot run here: {rival.probe.reason}")
     steering = {name: value for name, value in os.environ.items() if _STEERING.fullmatch(name)}
@@ -95,7 +98,7 @@ def _described(rival: Contender) -> Contender:
     return replace(rival, probe=replace(rival.probe, runtime=replace(runtime, details=details)))
 
 
-def _models(context: Context, rivals: list[Contender]) -> tuple[list[Planned], list[str]]:
+def _models(context: Context, rivals: list[EngineTarget]) -> tuple[list[Planned], list[str]]:
     """Of each model and batch, the cell that is to be explained comes first."""
     request, cores = context.request, context.machine.usable_cores
     (asked,) = request.threads or (context.machine.default_threads,)

@@ -20,12 +20,13 @@ from infer_bench.commands.ops.cases.suites import (
 )
 from infer_bench.commands.sweep import planning
 from infer_bench.commands.sweep.context import Context
-from infer_bench.commands.sweep.planning import Contender
+from infer_bench.commands.sweep.planning import EngineTarget
 from infer_bench.config import size_limits
-from infer_bench.core.cell import PRECISIONS, Cell, EngineSpec, device_kind
+from infer_bench.core.cell import Cell, EngineSpec, device_kind
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import GRAPH_FILE
-from infer_bench.core.records import Operator, Operators
+from infer_bench.core.precision import Precision
+from infer_bench.core.records import Formula, Operator, Operators
 from infer_bench.engines.base import Target
 from infer_bench.measure.bench import Probe
 from infer_bench.models import recipes
@@ -36,7 +37,7 @@ _NEARLY_ALL = 0.98  # of a model's multiply-adds
 @dataclass(frozen=True)
 class PlannedCase:
     listed: Listed
-    contender: Contender
+    engine_target: EngineTarget
     threads: int
 
     @property
@@ -45,13 +46,13 @@ class PlannedCase:
 
     @property
     def cell(self) -> Cell:
-        case, target = self.case, self.contender.target
-        where = (str(self.contender.engine), target.device, target.precision)
+        case, target = self.case, self.engine_target.target
+        where = (str(self.engine_target.engine), target.device, target.precision)
         return Cell(case.name, *where, case.shape.batch, self.threads, shape=case.size)
 
 
-def in_torch(contender: Contender) -> bool:
-    return engines.named(contender.engine.name).recipe(contender.target) == recipes.TORCH
+def in_torch(engine_target: EngineTarget) -> bool:
+    return engines.named(engine_target.engine.name).recipe(engine_target.target) == recipes.TORCH
 
 
 class Planner:
@@ -75,7 +76,7 @@ class Planner:
             self._list(on_gpu=False)
             return []
         every = selection.wants(TENSOR_CORES, self._has_models)
-        rivals = self._contenders(request.precisions or (PRECISIONS if every else ("fp32",)))
+        rivals = self._contenders(request.precisions or (tuple(Precision) if every else ("fp32",)))
         self._list(on_gpu=any(device_kind(each.target.device) == "cuda" for each in rivals))
         planned = list(self._machine(rivals))
         for listed, threads in itertools.product(self._listed, self._threads):
@@ -101,7 +102,7 @@ class Planner:
         }
         for subject, case in {p.cell.subject: p.case for p in planned if p.case in layers}.items():
             cases[subject] = replace(cases[subject], layers=dict(layers[case]))
-        devices = {each.cell.device for each in planned if each.contender.probe.runtime}
+        devices = {each.cell.device for each in planned if each.engine_target.probe.runtime}
         return Operators((*cases.values(), *more), tuple(self._formulas(devices)))
 
     def _list(self, on_gpu: bool) -> None:
@@ -132,12 +133,14 @@ class Planner:
                 for each in (each for each in found if not kinds or each.case.kind in kinds):
                     yield Listed(each.case.kind, each.case, layers=each.count, source=source)
 
-    def _contenders(self, precisions: Sequence[str]) -> list[Contender]:
+    def _contenders(self, precisions: Sequence[str]) -> list[EngineTarget]:
         """FP32 is always among them, since a cell that falls back to it needs that roof."""
         precisions = list(dict.fromkeys(["fp32", *precisions]))
-        found = planning.contenders(self._context, precisions)
+        found = planning.engine_targets(self._context, precisions)
         floats = {
-            (str(c.engine), c.target.device): c for c in found if c.target.precision == "fp32"
+            (str(c.engine), c.target.device): c
+            for c in found
+            if c.target.precision == Precision.FP32
         }
         return [
             # PyTorch cannot quantise a model for CUDA, but it has an integer product there.
@@ -147,9 +150,9 @@ class Planner:
             for each in found
         ]
 
-    def _rivals(self, listed: Listed, rivals: Sequence[Contender]) -> list[Contender]:
+    def _rivals(self, listed: Listed, rivals: Sequence[EngineTarget]) -> list[EngineTarget]:
         case, asked = listed.case, self._context.request.precisions
-        precisions = asked or (PRECISIONS if listed.suite == TENSOR_CORES else ("fp32",))
+        precisions = asked or (tuple(Precision) if listed.suite == TENSOR_CORES else ("fp32",))
         if case.kind == "svm" or case.variant == "fft":
             precisions = ("fp32",)
         elif case.needs_torch:
@@ -162,13 +165,17 @@ class Planner:
             )
         return [each for each in found if in_torch(each) or not case.needs_torch]
 
-    def _machine(self, rivals: Sequence[Contender]) -> Iterator[PlannedCase]:
+    def _machine(self, rivals: Sequence[EngineTarget]) -> Iterator[PlannedCase]:
         """The roofs, which every run needs, and the rest of the suite if it was asked for."""
         whole = self._selection.wants(MACHINE, self._has_models)
         used = {r.target.precision for each in self._listed for r in self._rivals(each, rivals)}
         used |= {"fp32", *self._context.request.precisions}
         wanted = [each for each in rivals if each.target.precision in used]
-        floats = [each for each in wanted if each.target.precision == "fp32" and each.probe.runtime]
+        floats = [
+            each
+            for each in wanted
+            if each.target.precision == Precision.FP32 and each.probe.runtime
+        ]
         gpus = {
             r.target.device: r for r in floats[::-1] if in_torch(r) and r.target.device != "cpu"
         }
@@ -184,21 +191,21 @@ class Planner:
             yield on_the_host(suites.SCALAR_PROBE, 1)
             yield PlannedCase(Listed(MACHINE, suites.VECTOR_PROBE), self._plain_torch(floats), 1)
 
-    def _plain_torch(self, floats: Sequence[Contender]) -> Contender:
+    def _plain_torch(self, floats: Sequence[EngineTarget]) -> EngineTarget:
         """With oneDNN on, whatever --engine says."""
         spec, machine = EngineSpec("torch"), self._context.machine
         found = [each for each in floats if each.engine == spec and each.target.device == "cpu"]
         targets = planning.targets(spec, ["cpu"], ["fp32"], machine)
         return (found or planning.probe([(spec, targets)], 1))[0]
 
-    def _formulas(self, devices: set[str]) -> Iterator[formula.Formula]:
+    def _formulas(self, devices: set[str]) -> Iterator[Formula]:
         machine = self._context.machine
         if "cpu" in devices:
             clock_mhz = formula.cpu_clock_mhz()
             yield from formula.of_the_cpu(machine.cpu_features, machine.default_threads, clock_mhz)
         for device in sorted(each for each in devices if device_kind(each) == "cuda"):
             task = "commands.ops.formula:ask_the_gpu"
-            yield from self._context.task(task, list[formula.Formula], device=device)
+            yield from self._context.task(task, list[Formula], device=device)
 
 
 def operator(cell: Cell, suite: str, case: Case) -> Operator:
@@ -217,10 +224,10 @@ def operator(cell: Cell, suite: str, case: Case) -> Operator:
     )
 
 
-def has_integer_product(contender: Contender) -> bool:
-    target = contender.target
+def has_integer_product(engine_target: EngineTarget) -> bool:
+    target = engine_target.target
     on_gpu = device_kind(target.device) == "cuda"
-    return on_gpu and target.precision == "int8" and in_torch(contender)
+    return on_gpu and target.precision == Precision.INT8 and in_torch(engine_target)
 
 
 def on_the_host(case: Case, threads: int) -> PlannedCase:
@@ -228,5 +235,5 @@ def on_the_host(case: Case, threads: int) -> PlannedCase:
     target = Target("cpu", "fp32", asdict(case))
     # With a Python named, its workers are started directly: there is no import to save.
     spec = EngineSpec(host_engine.NAME, label=host_engine.NAME, python=sys.executable)
-    contender = Contender(spec, target, Probe(host_engine.Host().probe(target)))
-    return PlannedCase(Listed(MACHINE, case), contender, threads)
+    engine_target = EngineTarget(spec, target, Probe(host_engine.Host().probe(target)))
+    return PlannedCase(Listed(MACHINE, case), engine_target, threads)

@@ -6,18 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from infer_bench.analysis import pairing
-from infer_bench.analysis.constraints import Row
-from infer_bench.analysis.intervals import Estimate, across_blocks
+from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.ops.cases.case import PEAK
+from infer_bench.commands.ops.row import OperatorRow
 from infer_bench.core.cell import Cell
+from infer_bench.core.estimate import Estimate
 from infer_bench.core.records import Block, Operator
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 from infer_bench.store.run import Run
 
-FIELDS = """
-suite operator variant layers ranks flops bytes intensity effective rate_from
-gflops gflops_lo gflops_hi gbps gbps_lo gbps_hi bus_gbps msteps msteps_lo msteps_hi
-peak_gflops peak_gbps formula_gflops peak_share
-""".split()  # noqa: SIM905
 SKIPPED = "skipped"  # begins the reason of a case that was too large
 NEEDS_BUDGET = f"{SKIPPED} for time: it needs about --budget "
 ABOVE_THE_ROOF = 1.05
@@ -33,12 +31,12 @@ class Roofs:
 
 
 def roofs(run: Run, rows: Sequence[Row]) -> Roofs:
-    found, sound = Roofs({}, {}), {row["cell_id"] for row in rows if row["status"] == "ok"}
+    found, sound = Roofs({}, {}), {row.cell_id for row in rows if row.status == "ok"}
     for cell in (cell for cell in run.plan.cells if cell.id in sound):
         case = run.operators.get(cell.subject)
         if not case or not (case.variant == PEAK or _is_memory(case)):
             continue
-        if best_ms := min(_turns_ms(cell, run.blocks(cell.contest)), default=None):
+        if best_ms := min(_turns_ms(cell, run.blocks(cell.group)), default=None):
             if case.variant == PEAK:
                 key = (cell.device, cell.precision, cell.threads)
                 found.gflops[key] = max(found.gflops.get(key, 0), case.flops / best_ms / 1e6)
@@ -53,25 +51,23 @@ def with_rates(run: Run, rows: list[Row]) -> list[Row]:
     if not run.operators:
         return rows
     cells, limits = {cell.id: cell for cell in run.plan.cells}, roofs(run, rows)
-    return [
-        row | dict.fromkeys(FIELDS) | _own(run, cells[row["cell_id"]], row, limits) for row in rows
-    ]
+    return [OperatorRow(**vars(row)) | _own(run, cells[row.cell_id], row, limits) for row in rows]
 
 
 def warnings(rows: Sequence[Row]) -> list[str]:
     return [
-        f"{row['model']} {row['shape']} on {row['engine']} at {row['precision']} ran "
-        f"{row['peak_share'] - 1:.0%} above the roof, so the probes missed this machine's peak and "
+        f"{row.model} {row.shape} on {row.engine} at {row.precision} ran "
+        f"{row.peak_share - 1:.0%} above the roof, so the probes missed this machine's peak and "
         "all shares of it are too high. Run it again when the machine is quiet"
         for row in rows
-        if row.get("operator") == "gemm" and (row["peak_share"] or 0) > ABOVE_THE_ROOF
+        if row.get("operator") == "gemm" and (row.peak_share or 0) > ABOVE_THE_ROOF
     ]
 
 
 def _own(run: Run, cell: Cell, row: Row, limits: Roofs) -> Row:
-    precision = row["ran_precision"] if row["ran_precision"] in WIDTHS else cell.precision
+    precision = row.ran_precision if row.ran_precision in WIDTHS else cell.precision
     formulas = (f for f in run.formulas if (f.device, f.precision) == (cell.device, precision))
-    own: Row = {"reason": "the run stopped early"} if row["status"] == "pending" else {}
+    own: Row = {"reason": "the run stopped early"} if row.status == Status.PENDING else {}
     own |= {
         "peak_gflops": limits.gflops.get((cell.device, precision, cell.threads)),
         "peak_gbps": limits.gbps.get((cell.device, cell.threads)),
@@ -81,7 +77,7 @@ def _own(run: Run, cell: Cell, row: Row, limits: Roofs) -> Row:
     if not case:
         return own
     moved = case.values * WIDTHS[precision]
-    shortcuts = case.variant == "fft" or cell.device != "cpu" or "ACL" in (row["library"] or "")
+    shortcuts = case.variant == "fft" or cell.device != "cpu" or "ACL" in (row.library or "")
     own |= {
         "suite": case.suite,
         "operator": case.kind,
@@ -95,9 +91,9 @@ def _own(run: Run, cell: Cell, row: Row, limits: Roofs) -> Row:
     }
     if case.ranks or case.kind in ("memory", "scalar"):  # these have no files
         own |= {"build_s": None, "size_mb": None, "parameters": None, "gmacs": None}
-    if not row["samples"]:
+    if not row.samples:
         return own
-    on_device = bool(row["device_p50_ms"])
+    on_device = bool(row.device_p50_ms)
     time_ms = call_ms(run, cell, row)
     own["rate_from"] = "device_p50_ms" if on_device else "p50_ms"
     for name, amount in (("gflops", case.flops / 1e6), ("gbps", moved / 1e6)):
@@ -123,9 +119,9 @@ def _rate(name: str, amount: float, time_ms: Estimate) -> Row:
 
 
 def call_ms(run: Run, cell: Cell, row: Row) -> Estimate:
-    if not (median := row["device_p50_ms"]):
-        return Estimate(row["p50_ms"], row["p50_lo_ms"], row["p50_hi_ms"])
-    logs = [math.log(ms) for ms in _turns_ms(cell, run.blocks(cell.contest))]
+    if not (median := row.device_p50_ms):
+        return Estimate(row.p50_ms, row.p50_lo_ms, row.p50_hi_ms)
+    logs = [math.log(ms) for ms in _turns_ms(cell, run.blocks(cell.group))]
     middle = across_blocks(logs, trim=run.header.trim)
     low, high = middle.low and min(middle.low, median), middle.high and max(middle.high, median)
     return Estimate(median, low, high)

@@ -4,16 +4,19 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from infer_bench.analysis.summary import Row, rival_name
+from infer_bench.analysis.summary import rival_name
 from infer_bench.commands.ops import rates
 from infer_bench.commands.ops.cases.case import PEAK
 from infer_bench.commands.ops.cases.suites import MACHINE, SUITES
+from infer_bench.core.precision import Precision
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 from infer_bench.reporting import scaling, terminal
 from infer_bench.reporting.phrases import figure
 from infer_bench.reporting.text import WIDTH, paragraph, printable, table
 
 if TYPE_CHECKING:
-    from infer_bench.commands.sweep.results import Result
+    from infer_bench.analysis.result import Result
 
 EFFECTIVE = "~: effective. The direct method's operations are counted, and fewer may have been done"
 _BOOSTED = "above the formula: the clock that the system reports may be the base, not the boost"
@@ -24,11 +27,11 @@ def render(result: "Result") -> str:
     rows = result.rows
     sections = [_limits(result)]
     for suite in SUITES:
-        own = [row for row in rows if row["suite"] == suite]
+        own = [row for row in rows if row.suite == suite]
         # A probe of the peak is in the first table, unless it went wrong.
-        own = [row for row in own if row["variant"] != PEAK or _is_amiss(row, result)]
+        own = [row for row in own if row.variant != PEAK or _is_amiss(row, result)]
         sections += [_suite(suite, own)] if own else []
-    if models := [row for row in rows if not row["suite"]]:
+    if models := [row for row in rows if not row.suite]:
         sections.append(terminal.render([models], []))
     sections += scaling.sections(rows)
     if result.notes:
@@ -39,9 +42,9 @@ def render(result: "Result") -> str:
 
 def _is_amiss(probe: Row, result: "Result") -> bool:
     asked = {name.lower() for name in result.run.header.request.get("precision", [])}
-    if probe["status"] == "unsupported" and not probe["reason"].startswith(rates.SKIPPED):
-        return probe["precision"] in asked | {"fp32"}
-    return probe["status"] in ("wrong", "failed")
+    if probe.status == Status.UNSUPPORTED and not probe.reason.startswith(rates.SKIPPED):
+        return probe.precision in asked | {"fp32"}
+    return probe.status in ("wrong", "failed")
 
 
 def _limits(result: "Result") -> str:
@@ -55,7 +58,7 @@ def _limits(result: "Result") -> str:
             cores = min(threads, formula.cores) if device == "cpu" else formula.cores
             factors = f"{cores} × {formula.operations_a_cycle} × {formula.clock_mhz / 1e3:.2f} GHz"
             paper = [figure(formula.gflops(threads)), f"= {factors} ({formula.unit})"]
-        unit = "GOP/s" if precision == "int8" else "GFLOP/s"
+        unit = "GOP/s" if precision == Precision.INT8 else "GFLOP/s"
         lines.append([f"{_place(device, threads)}, {precision}", figure(gflops), unit, *paper])
     for (device, threads), gbps in roofs.gbps.items():
         lines.append([f"{_place(device, threads)}, memory", figure(gbps), "GB/s", "", ""])
@@ -72,25 +75,25 @@ def _place(device: str, threads: int) -> str:
 
 
 def _suite(suite: str, rows: Sequence[Row]) -> str:
-    timed = [row for row in rows if row["samples"]]
-    names_threads = suite == MACHINE or len({row["threads"] for row in timed}) > 1
+    timed = [row for row in rows if row.samples]
+    names_threads = suite == MACHINE or len({row.threads for row in timed}) > 1
     columns: dict[str, Callable[[Row], str]] = {
         "cell": rival_name,
-        "threads": lambda row: str(row["threads"]) * names_threads,
-        "ms": lambda row: figure(row[row["rate_from"]]),
+        "threads": lambda row: str(row.threads) * names_threads,
+        "ms": lambda row: figure(row[row.rate_from]),
         "±": _half_width,
-        "GFLOP/s": lambda row: "~" * row["effective"] + _shown(row["gflops"]),
-        "GB/s": lambda row: "" if row["gflops"] else _shown(row["gbps"]),
-        "bus GB/s": lambda row: _shown(row["bus_gbps"]),
-        "Msteps/s": lambda row: _shown(row["msteps"]),
-        "of peak": lambda row: f"{row['peak_share']:.0%}" if row["peak_share"] else "",
-        "FLOP/B": lambda row: _shown(row["intensity"]) * (suite != MACHINE),
-        "status": lambda row: "" if row["status"] == "ok" else row["status"],
+        "GFLOP/s": lambda row: "~" * row.effective + _shown(row.gflops),
+        "GB/s": lambda row: "" if row.gflops else _shown(row.gbps),
+        "bus GB/s": lambda row: _shown(row.bus_gbps),
+        "Msteps/s": lambda row: _shown(row.msteps),
+        "of peak": lambda row: f"{row.peak_share:.0%}" if row.peak_share else "",
+        "FLOP/B": lambda row: _shown(row.intensity) * (suite != MACHINE),
+        "status": lambda row: "" if row.status == Status.OK else row.status,
     }
     cells = {name: [show(row) for row in timed] for name, show in columns.items()}
     cells = {name: texts for name, texts in cells.items() if any(texts)}
     room = WIDTH - 2 - sum(max(map(len, [name, *texts])) + 2 for name, texts in cells.items())
-    names = [_case(row) + (f" ({row['layers']})" if row["layers"] else "") for row in timed]
+    names = [_case(row) + (f" ({row.layers})" if row.layers else "") for row in timed]
     firsts = [name if name != last else "" for last, name in zip(["", *names], names, strict=False)]
     cells = {"case": [textwrap.fill(name, max(room, 20)) for name in firsts], **cells}
     lines = [suite]
@@ -101,27 +104,27 @@ def _suite(suite: str, rows: Sequence[Row]) -> str:
 
 
 def _case(row: Row) -> str:
-    if row["suite"] == MACHINE:
-        return row["model"]
-    kind = "" if row["operator"] in (row["suite"], "gemm") else row["operator"]
-    return " ".join(filter(None, [kind, row["shape"], row["variant"]]))
+    if row.suite == MACHINE:
+        return row.model
+    kind = "" if row.operator in (row.suite, "gemm") else row.operator
+    return " ".join(filter(None, [kind, row.shape, row.variant]))
 
 
 def _footnotes(rows: Sequence[Row]) -> Iterator[str]:
-    if any(row["effective"] and row["samples"] for row in rows):
+    if any(row.effective and row.samples for row in rows):
         yield EFFECTIVE
-    if any(row["rate_from"] == "device_p50_ms" for row in rows):
+    if any(row.rate_from == "device_p50_ms" for row in rows):
         yield "an accelerator's times are without the copies; p50_ms in summary.json has them"
     by_reason: dict[str, list[Row]] = {}
     needs: dict[str, str] = {}
-    several = len({row["precision"] for row in rows}) > 1
-    for row in (row for row in rows if row["reason"]):
-        if row["reason"].startswith(rates.NEEDS_BUDGET):
-            partly = any(r["samples"] and _group(r) == _group(row) for r in rows)
-            who = rival_name(row) if partly else row["precision"] * several
-            needs[f"{_case(row)} {who}".strip()] = row["reason"].rpartition(" ")[2]
+    several = len({row.precision for row in rows}) > 1
+    for row in (row for row in rows if row.reason):
+        if row.reason.startswith(rates.NEEDS_BUDGET):
+            partly = any(r.samples and _group(r) == _group(row) for r in rows)
+            who = rival_name(row) if partly else row.precision * several
+            needs[f"{_case(row)} {who}".strip()] = row.reason.rpartition(" ")[2]
         else:
-            by_reason.setdefault(row["reason"], []).append(row)
+            by_reason.setdefault(row.reason, []).append(row)
     for reason, among in by_reason.items():
         cases, rivals = (list(dict.fromkeys(map(name, among))) for name in (_case, rival_name))
         whole = sum(_case(row) in cases for row in rows) == len(among)
@@ -135,7 +138,7 @@ def _footnotes(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _group(row: Row) -> tuple[object, ...]:
-    return row["model"], row["shape"], row["precision"]
+    return row.model, row.shape, row.precision
 
 
 def _half_width(row: Row) -> str:

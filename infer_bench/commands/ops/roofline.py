@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from infer_bench.analysis.constraints import Row
-from infer_bench.analysis.intervals import Estimate
 from infer_bench.commands.ops import rates
 from infer_bench.commands.ops.cases.suites import MACHINE
 from infer_bench.core.cell import Cell
+from infer_bench.core.estimate import Estimate
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 from infer_bench.store.run import Run
 
 COMPUTE, MEMORY = "compute", "memory"
@@ -64,7 +65,7 @@ def points(runs: Sequence[tuple[Run, list[Row]]]) -> list[Point]:
         near.sort(key=lambda roof: roof.run is run)
         by_place = {(roof.device, roof.precision, roof.threads): roof for roof in near}
         for row in filter(_is_plain, rows):
-            cell = cells[row["cell_id"]]
+            cell = cells[row.cell_id]
             roof = by_place.get((cell.device, cell.precision, cell.threads))
             flops, moved = _work(run, cell, row)
             if roof and flops and moved:
@@ -84,16 +85,16 @@ def _roofs(run: Run, rows: list[Row]) -> list[Roof]:
 
 def _is_plain(row: Row) -> bool:
     """Sound, and timed one call after another, with no queue and no copies in its time."""
-    queued = row["concurrency"] or row["scenario"] or row["rate"]
-    alone = row["device"] == "cpu" or row["device_p50_ms"]
-    sound = row["status"] == "ok" and row["samples"]
+    queued = row.concurrency or row.scenario or row.rate
+    alone = row.device == "cpu" or row.device_p50_ms
+    sound = row.status == Status.OK and row.samples
     return bool(sound and alone and not queued and row.get("suite") != MACHINE)
 
 
 def _work(run: Run, cell: Cell, row: Row) -> tuple[float | None, float | None]:
     """A model's bytes are its weights and its inputs, each once: nothing between its layers."""
     if row.get("suite"):
-        return row["flops"], row["bytes"]
+        return row.flops, row.bytes
     model = run.models[cell.subject].manifest
     inputs = sum(math.prod(spec.shape_at(cell.batch)) for spec in model.inputs)
     width = rates.WIDTHS[cell.precision]

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 
-from infer_bench.analysis.summary import Row, rival_name
+from infer_bench.analysis.summary import rival_name
 from infer_bench.commands.ops import roofline
 from infer_bench.commands.ops.cases.case import PEAK
 from infer_bench.commands.ops.report import EFFECTIVE
 from infer_bench.commands.ops.roofline import COMPUTE, MEMORY, Point, Roof
+from infer_bench.core.precision import Precision
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Caption, Chart, Entry, Line, Plotly, Section, Table
 from infer_bench.reporting.phrases import figure, model_title, settings, with_margin
@@ -41,7 +44,7 @@ def section(scope: Scope) -> Section:
                 Entry(with_margin(point.gflops.value, point.gflops.low, point.gflops.high)),
                 Entry(f"{point.share:.0%}"),
             ],
-            point.row["model"],
+            point.row.model,
         )
         for point in points
         if point.is_model
@@ -52,42 +55,42 @@ def section(scope: Scope) -> Section:
 
 
 def table_of_operators(scope: Scope) -> Section:
-    points = {(point.run, point.row["cell_id"]): point for point in _points(scope)}
+    points = {(point.run, point.row.cell_id): point for point in _points(scope)}
     rows: list[Row] = [
         row | {"source": source, "bound": point.bound if point else ""}
         for result, source in scope.runs
         if result.run.operators
         for row in result.rows
-        if row["suite"] and row["samples"] and row["variant"] != PEAK
-        for point in [points.get((result.run, row["cell_id"]))]
+        if row.suite and row.samples and row.variant != PEAK
+        for point in [points.get((result.run, row.cell_id))]
     ]
     several = len({row["source"] for row in rows}) > 1
     words = {
-        "operator": [Entry(row["model"]) for row in rows],
-        "size": [Entry(row["shape"]) for row in rows],
-        "cell": [Entry(rival_name(r), badges=(r["status"],) * (r["status"] != "ok")) for r in rows],
-        "layers": [Entry(row["layers"] or "") for row in rows],
+        "operator": [Entry(row.model) for row in rows],
+        "size": [Entry(row.shape) for row in rows],
+        "cell": [Entry(rival_name(r), badges=(r.status,) * (r.status != Status.OK)) for r in rows],
+        "layers": [Entry(row.layers or "") for row in rows],
         "run": [Entry(row["source"] * several) for row in rows],
         "bound by": [Entry(row["bound"]) for row in rows],
     }
     figures = {
-        "threads": [Entry(str(row["threads"])) for row in rows],
-        "ms": [Entry(figure(row[row["rate_from"]])) for row in rows],
-        "GFLOP/s": [_rate(row, "gflops", "~" * bool(row["effective"])) for row in rows],
+        "threads": [Entry(str(row.threads)) for row in rows],
+        "ms": [Entry(figure(row[row.rate_from])) for row in rows],
+        "GFLOP/s": [_rate(row, "gflops", "~" * bool(row.effective)) for row in rows],
         "GB/s": [_rate(row, "gbps") for row in rows],
         "Msteps/s": [_rate(row, "msteps") for row in rows],
-        "FLOP/B": [Entry(figure(row["intensity"])) for row in rows],
-        "of peak": [Entry(f"{r['peak_share']:.0%}" if r["peak_share"] else "") for r in rows],
+        "FLOP/B": [Entry(figure(row.intensity)) for row in rows],
+        "of peak": [Entry(f"{r.peak_share:.0%}" if r.peak_share else "") for r in rows],
     }
     columns = {
         name: cells for name, cells in (words | figures).items() if any(c.text for c in cells)
     }
     lines = [
-        Line(entries, row["model"], row["status"])
+        Line(entries, row.model, row.status)
         for row, entries in zip(rows, zip(*columns.values(), strict=True), strict=True)
     ]
     lead = "Rates have their 95% margins. An accelerator's times are without the copies."
-    lead += f" {EFFECTIVE}." * any(row["effective"] for row in rows)
+    lead += f" {EFFECTIVE}." * any(row.effective for row in rows)
     table = Table(list(columns), lines, len(columns.keys() & words.keys()))
     return Section("Operators", lead, [table] if lines else [])
 
@@ -105,7 +108,7 @@ def _chart(scope: Scope, roof: Roof, points: Sequence[Point], source: str) -> Ch
     across = [roof.ridge, *(point.intensity for point in points)]
     edges = [min(across) / 2, roof.ridge, max(across) * 2]
     speeds = [*map(roof.at, edges), *(point.gflops.value for point in points)]
-    unit = "OP" if roof.precision == "int8" else "FLOP"
+    unit = "OP" if roof.precision == Precision.INT8 else "FLOP"
     limits = f"{figure(roof.gflops)} G{unit}/s, {figure(roof.gbps)} GB/s"
     line = {
         "x": edges,
@@ -116,7 +119,7 @@ def _chart(scope: Scope, roof: Roof, points: Sequence[Point], source: str) -> Ch
     }
     series: dict[tuple[str, bool, str], list[Point]] = {}
     for point in points:
-        series.setdefault((point.row["engine"], point.is_model, point.bound), []).append(point)
+        series.setdefault((point.row.engine, point.is_model, point.bound), []).append(point)
     layout = {
         "xaxis": plots.log_axis(f"{unit} a byte", edges[0], edges[-1]),
         "yaxis": plots.log_axis(f"G{unit}/s", min(speeds) / 1.3, max(speeds) * 1.4),
@@ -131,7 +134,7 @@ def _chart(scope: Scope, roof: Roof, points: Sequence[Point], source: str) -> Ch
 def _marks(scope: Scope, points: Sequence[Point]) -> Plotly:
     first = points[0]
     return {
-        "name": f"{first.row['engine']}{', models' * first.is_model}: {first.bound}",
+        "name": f"{first.row.engine}{', models' * first.is_model}: {first.bound}",
         "x": [point.intensity for point in points],
         "y": [point.gflops.value for point in points],
         "mode": "markers",

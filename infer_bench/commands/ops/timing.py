@@ -4,13 +4,13 @@ import statistics
 from collections.abc import Mapping
 
 from infer_bench.commands.ops.budget import Budget
-from infer_bench.commands.sweep.block_scheduler import Timer
+from infer_bench.commands.sweep.block_scheduler import BlockScheduler
 from infer_bench.commands.sweep.context import Context
 from infer_bench.core.records import Quota
 from infer_bench.measure import schedule
 from infer_bench.measure.block import OnFailure
-from infer_bench.measure.built_cell import Entrant
-from infer_bench.measure.fork_server import Nursery
+from infer_bench.measure.built_cell import BuiltCell
+from infer_bench.measure.fork_server import ForkServer
 from infer_bench.store.run import Run
 from infer_bench.system import machine
 
@@ -19,17 +19,17 @@ _OVERRUN = 0.12  # of the budget, which the last pilot block may take besides
 _MEMORY_SHARE = 0.75
 
 
-class CaseTimer(Timer):
+class CaseScheduler(BlockScheduler):
     def __init__(
         self,
         context: Context,
         run: Run,
-        entrants: Mapping[str, Entrant],
+        entrants: Mapping[str, BuiltCell],
         on_failure: OnFailure,
-        nursery: Nursery,
+        fork_server: ForkServer,
     ) -> None:
         super().__init__(context, run, entrants, on_failure)
-        self._nursery = nursery
+        self._fork_server = fork_server
 
     def time_within(self, budget: Budget) -> None:
         run, fixed = self._run, self._context.request.blocks
@@ -61,7 +61,7 @@ class CaseTimer(Timer):
         return sum(statistics.fmean(self._run.block_seconds[key]) for key in self.alive())
 
     def _pass(self, index: int, blocks: int) -> None:
-        self._nursery.renew()
+        self._fork_server.renew()
         for contests in self._groups():
             if entrants := [each for key in contests for each in self.rivals(key).values()]:
                 cell = entrants[0].cell

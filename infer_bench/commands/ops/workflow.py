@@ -5,20 +5,21 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from infer_bench.analysis.result import Result
 from infer_bench.commands.ops import allreduce
 from infer_bench.commands.ops.allreduce import AllReduces
 from infer_bench.commands.ops.budget import Budget
-from infer_bench.commands.ops.building import Workshop, scratch_folder
+from infer_bench.commands.ops.building import CaseBuilder, scratch_folder
 from infer_bench.commands.ops.cases.suites import Selection
-from infer_bench.commands.ops.checking import Admission
+from infer_bench.commands.ops.checking import BudgetScheduler
 from infer_bench.commands.ops.planning import PlannedCase, Planner
-from infer_bench.commands.ops.timing import CaseTimer
+from infer_bench.commands.ops.timing import CaseScheduler
 from infer_bench.commands.sweep import results, run_folder
 from infer_bench.commands.sweep.context import working_on
 from infer_bench.commands.sweep.steps import Steps, summarised
 from infer_bench.config.request import Request
 from infer_bench.core.records import Plan
-from infer_bench.measure.fork_server import Nursery
+from infer_bench.measure.fork_server import ForkServer
 from infer_bench.measure.schedule import PILOT_BLOCKS
 from infer_bench.store.run import Run
 from infer_bench.system import cpus
@@ -27,7 +28,7 @@ _USUAL_BUDGET_S = 150.0
 _ALLREDUCE_BLOCKS = 3
 
 
-def ops(request: Request, selection: Selection) -> results.Result:
+def ops(request: Request, selection: Selection) -> Result:
     run_folder.check_new(request.out)
     with working_on(request) as context:
         started, flags = time.monotonic(), request.given | selection.as_flags()
@@ -42,11 +43,15 @@ def ops(request: Request, selection: Selection) -> results.Result:
             budget = _budget(request, run, started)
 
             reductions.measure(scratch, request.blocks or _ALLREDUCE_BLOCKS)
-            with contextlib.closing(Nursery()) as nursery:
-                admission = Admission(context, run, Workshop(context, scratch), nursery, budget)
+            with contextlib.closing(ForkServer()) as fork_server:
+                admission = BudgetScheduler(
+                    context, run, CaseBuilder(context, scratch), fork_server, budget
+                )
                 entrants = admission.admit(cases)
                 with steps.noting_the_board():
-                    CaseTimer(context, run, entrants, steps.fail, nursery).time_within(budget)
+                    CaseScheduler(context, run, entrants, steps.fail, fork_server).time_within(
+                        budget
+                    )
         return results.store(run)
 
 
@@ -65,6 +70,6 @@ def _budget(request: Request, run: Run, started: float) -> Budget:
 
 
 def _record_plan(run: Run, planned: Sequence[PlannedCase], reductions: AllReduces) -> None:
-    runtimes = {p.cell.runtime: found for p in planned if (found := p.contender.probe.runtime)}
+    runtimes = {p.cell.runtime: found for p in planned if (found := p.engine_target.probe.runtime)}
     cells = (*(each.cell for each in planned), *reductions.cells)
     run.append(Plan(cells, runtimes | reductions.runtimes))

@@ -211,7 +211,7 @@ fi
 sweep=("$python" -c 'import sys
 sys.path[:] = [sys.argv.pop(1), *filter(None, sys.path)]
 from infer_bench.cli import main
-sys.exit(main())' "${here%/*/*}/" "$verb" "--bundle=$bundle" "${flags[@]}")
+sys.exit(main())' "${here%/*/*/*}/" "$verb" "--bundle=$bundle" "${flags[@]}")
 [[ -n $power_mode$max_clocks ]] || exec "${sweep[@]}"
 
 hold_power_settings

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from infer_bench.analysis.result import Result
 from infer_bench.commands import build
 from infer_bench.commands.remote.job import Job, State
 from infer_bench.commands.remote.ssh import Unreachable
@@ -20,6 +21,7 @@ from infer_bench.config.flags import CALLER_FLAGS, CELL_FLAGS, GOAL_FLAGS, TRAFF
 from infer_bench.config.request import Given, Request, as_arguments, normalise, parse
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.serialization import digest
+from infer_bench.core.status import Status
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import DRAFT_PREFIX, ENGINES, MANIFEST_FILE, MODELS, read_artifact
 from infer_bench.store.files import replace_file, writing
@@ -34,7 +36,7 @@ _MAY_DIFFER = ("host", "host-dir", "host-python", "timeout", "out", "resume", "w
 _ERROR_MARK = "infer-bench: "
 
 
-def run(request: Request, command: str = "sweep") -> results.Result:
+def run_on_host(request: Request, command: str = "sweep") -> Result:
     assert request.host
     out, progress = request.out, Progress()
     try:
@@ -115,7 +117,7 @@ def _state_to_resume(job: Job, request: Request) -> State:
     return replace(state, flags=first | request.given)
 
 
-def _fetched_already(out: Path) -> results.Result:
+def _fetched_already(out: Path) -> Result:
     result = results.read(Run(out))
     if not _is_complete(result):
         raise UsageError(f"--resume: the run in {out} was not started with --host. Drop that")
@@ -124,7 +126,7 @@ def _fetched_already(out: Path) -> results.Result:
 
 def _see_through(
     job: Job, state: State, request: Request, command: str, out: Path, progress: Progress
-) -> results.Result:
+) -> Result:
     place = {flag: request.given[flag] for flag in ("host", "host-dir") if flag in request.given}
     again = shlex.join(as_arguments(place | {"out": str(out), "resume": True}))
     try:
@@ -182,7 +184,7 @@ def _follow(job: Job, progress: Progress) -> str | None:
     return "; ".join(complaints) or None
 
 
-def _fetch(job: Job, out: Path, progress: Progress) -> results.Result | None:
+def _fetch(job: Job, out: Path, progress: Progress) -> Result | None:
     progress.step(f"fetching from {job.host.name}")
     with _scratch(out) as scratch:
         fetched, manifests = job.fetch_results(scratch / "results")
@@ -219,8 +221,8 @@ def _has_engine(out: Path, name: str) -> bool:
     return read_artifact(out / ENGINES / name) is not None
 
 
-def _is_complete(result: results.Result) -> bool:
-    return bool(result.rows) and all(row["status"] != "pending" for row in result.rows)
+def _is_complete(result: Result) -> bool:
+    return bool(result.rows) and all(row["status"] != Status.PENDING for row in result.rows)
 
 
 def _forget(job: Job, out: Path) -> None:

@@ -9,34 +9,35 @@ from dataclasses import replace
 
 from infer_bench.analysis import pairing, status
 from infer_bench.commands.sweep.context import Context
-from infer_bench.core.cell import contests, device_index, device_kind
+from infer_bench.core.cell import device_index, device_kind, rival_groups
 from infer_bench.core.records import Block, Part, Quota
+from infer_bench.core.status import Status
 from infer_bench.measure import schedule
 from infer_bench.measure.block import OnFailure, time_together
-from infer_bench.measure.built_cell import Entrant
-from infer_bench.measure.fork_server import Nursery, ParentLost
-from infer_bench.measure.system_load import Watch
+from infer_bench.measure.built_cell import BuiltCell
+from infer_bench.measure.fork_server import ForkServer, ParentLost
+from infer_bench.measure.system_load import LoadMonitor
 from infer_bench.store.run import Run
 from infer_bench.system import machine
 from infer_bench.system.gpus import CudaDevice
 
 
-class Timer:
+class BlockScheduler:
     def __init__(
-        self, context: Context, run: Run, entrants: Mapping[str, Entrant], on_failure: OnFailure
+        self, context: Context, run: Run, entrants: Mapping[str, BuiltCell], on_failure: OnFailure
     ) -> None:
         self._context, self._run, self._on_failure = context, run, on_failure
-        by_contest = contests(entrant.cell for entrant in entrants.values())
+        by_contest = rival_groups(entrant.cell for entrant in entrants.values())
         self._contests = {key: [entrants[c.id] for c in cells] for key, cells in by_contest.items()}
         self._gpus = _gpu_uuids(context, {entrant.cell.device for entrant in entrants.values()})
-        self._nursery = Nursery()
+        self._fork_server = ForkServer()
         self._budget_s = context.request.budget_s or schedule.usual_budget_s(len(run.plan.cells))
 
-    def __enter__(self) -> "Timer":
+    def __enter__(self) -> "BlockScheduler":
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._nursery.close()
+        self._fork_server.close()
 
     def time_all(self) -> None:
         run, fixed = self._run, self._context.request.blocks
@@ -62,7 +63,7 @@ class Timer:
                     break
                 if due := [key for key in self.alive() if len(run.block_seconds[key]) == index]:
                     self._context.progress.step(f"timing afresh: block {index + 1}")
-                    self._nursery.renew()
+                    self._fork_server.renew()
                     self.block(index, [e for key in due for e in self.rivals(key).values()])
         self.finish()
 
@@ -71,16 +72,16 @@ class Timer:
         if self._run.quota is None:
             self._run.append(Quota({k: len(each) for k, each in self._run.block_seconds.items()}))
 
-    def block(self, index: int, entrants: Sequence[Entrant]) -> None:
+    def block(self, index: int, entrants: Sequence[BuiltCell]) -> None:
         """Time these together, and store a block for each of their contests."""
-        start, watch, request = time.monotonic(), Watch(self._gpus), self._context.request
+        start, watch, request = time.monotonic(), LoadMonitor(self._gpus), self._context.request
         if not request.traffic.server:
             entrants = [replace(each, p99_limit_ms=request.goal.max_p99_ms) for each in entrants]
         try:
             parts = self._parts(index, entrants, watch)
         except ParentLost:
             parts = self._parts(index, entrants, watch)
-        groups = contests(entrant.cell for entrant in entrants)
+        groups = rival_groups(entrant.cell for entrant in entrants)
         wall_s = (time.monotonic() - start) / len(groups)
         for (contest, cells), seen in itertools.zip_longest(groups.items(), [watch.seen]):
             own = [{c.id: part[c.id] for c in cells if c.id in part} for part in parts]
@@ -89,7 +90,7 @@ class Timer:
     def alive(self) -> list[str]:
         return [contest for contest in self._contests if self.rivals(contest)]
 
-    def rivals(self, contest: str) -> dict[str, Entrant]:
+    def rivals(self, contest: str) -> dict[str, BuiltCell]:
         entrants = {entrant.cell.id: entrant for entrant in self._contests[contest]}
         return {key: each for key, each in entrants.items() if key not in self._run.failures}
 
@@ -105,7 +106,7 @@ class Timer:
 
     def _each_contest(self, index: int, expected: Mapping[str, int]) -> None:
         """Contests take turns too, which spreads each one's blocks over the whole run."""
-        self._nursery.renew()
+        self._fork_server.renew()
         for contest in self.alive():
             if len(self._run.block_seconds[contest]) == index < expected[contest]:
                 rivals = list(self.rivals(contest).values())
@@ -116,18 +117,18 @@ class Timer:
                 )
                 self.block(index, rivals)
 
-    def _parts(self, index: int, entrants: Sequence[Entrant], watch: Watch) -> list[Part]:
+    def _parts(self, index: int, entrants: Sequence[BuiltCell], watch: LoadMonitor) -> list[Part]:
         run, cores = self._run, self._context.machine.usable_cores
         rivals = {entrant.cell.id: entrant for entrant in entrants}
         needs = {key: run.checks[key].costs.peak_rss_mb or 0 for key in rivals}
-        shuffler = random.Random(f"{run.header.started} {entrants[0].cell.contest} {index}")
+        shuffler = random.Random(f"{run.header.started} {entrants[0].cell.group} {index}")
         groups = schedule.split_by_memory(needs, self._baseline(rivals), machine.free_memory_mb())
         if any(entrant.trial for entrant in entrants):  # nothing is paired, so none need repeat
             groups = [groups[0], *(keys[1:] for keys in groups[1:])]
         parts = []
         for keys in groups:
             together = [rivals[key] for key in keys if key not in run.failures]
-            arguments = (self._nursery, shuffler, cores, self._on_failure, watch)
+            arguments = (self._fork_server, shuffler, cores, self._on_failure, watch)
             parts.append(time_together(together, *arguments))
         return parts
 
@@ -153,11 +154,11 @@ class Timer:
         hopeful = [each for each in calls if each and statistics.median(each) <= limit_ns]
         return max([wanted, *(schedule.blocks_for_the_tail(len(each)) for each in hopeful)])
 
-    def _baseline(self, rivals: Mapping[str, Entrant]) -> str:
+    def _baseline(self, rivals: Mapping[str, BuiltCell]) -> str:
         run = self._run
         for key, entrant in rivals.items():
             model = run.models[entrant.cell.subject]
-            if status.status_of(entrant.cell, model, run.checks[key])[0] == "ok":
+            if status.status_of(entrant.cell, model, run.checks[key])[0] == Status.OK:
                 return key
         return next(iter(rivals))
 

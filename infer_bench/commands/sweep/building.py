@@ -8,7 +8,8 @@ from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.planning import Planned
 from infer_bench.core.cell import lanes
 from infer_bench.core.errors import Unsupported
-from infer_bench.core.manifest import check_size
+from infer_bench.core.precision import Precision
+from infer_bench.data.inputs import check_size
 from infer_bench.data.spec import CALIBRATION
 from infer_bench.engines.base import Job
 from infer_bench.measure.built_cell import Built
@@ -18,15 +19,18 @@ from infer_bench.workers.worker import LONG_TASK_S, Worker
 
 
 def recipe_of(planned: Planned) -> str:
-    return engines.named(planned.contender.engine.name).recipe(planned.contender.target)
+    return engines.named(planned.engine_target.engine.name).recipe(planned.engine_target.target)
 
 
 def needs_calibration(planned: Planned) -> bool:
-    return planned.cell.precision == "int8" and planned.subject.manifest.stored_precision == "fp32"
+    return (
+        planned.cell.precision == Precision.INT8
+        and planned.subject.manifest.stored_precision == Precision.FP32
+    )
 
 
 def check_runnable(planned: Planned) -> None:
-    cell, probe = planned.cell, planned.contender.probe
+    cell, probe = planned.cell, planned.engine_target.probe
     if not probe.runtime:
         raise Unsupported(probe.reason)
     manifest = planned.subject.manifest
@@ -41,13 +45,13 @@ def check_runnable(planned: Planned) -> None:
 
 def build(context: Context, planned: Planned) -> Built:
     check_runnable(planned)
-    cell, subject, spec = planned.cell, planned.subject, planned.contender.engine
+    cell, subject, spec = planned.cell, planned.subject, planned.engine_target.engine
     recipe = recipe_of(planned)
     origin, file = subject.source(recipe)
     quantises_itself = recipe == recipes.TORCH and needs_calibration(planned)
     calibration = subject.inputs(CALIBRATION) if quantises_itself else None
     job = Job(
-        target=planned.contender.target,
+        target=planned.engine_target.target,
         model=subject.manifest,
         source=file,
         batch=cell.batch,
@@ -74,7 +78,7 @@ def build(context: Context, planned: Planned) -> Built:
 
 
 def _made_from(planned: Planned, origin: Artifact, calibration: Artifact | None) -> dict[str, Any]:
-    rival = planned.contender
+    rival = planned.engine_target
     runtime, engine = rival.probe.runtime, engines.named(rival.engine.name)
     assert runtime
     return {

@@ -11,12 +11,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from infer_bench.commands.sweep.model_artifacts import Subject
+from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
 from infer_bench.config.request import Request
 from infer_bench.core.errors import Unsupported, UsageError, one_line, unknown_name
 from infer_bench.core.manifest import Manifest
+from infer_bench.core.precision import Precision
+from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import dumps, from_plain
-from infer_bench.data.spec import CALIBRATION, EVALUATION, Prepared
+from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.models import recipes
 from infer_bench.store.cache import DRAFT_PREFIX, MANIFEST_FILE, Artifact, read_artifact
 from infer_bench.store.files import replace_file, slug, writing
@@ -43,7 +45,7 @@ def check_target(folder: Path) -> None:
 
 
 def write(
-    folder: Path, subjects: Sequence[Subject], wanted: Sequence[str], batches: Sequence[int]
+    folder: Path, subjects: Sequence[ModelArtifacts], wanted: Sequence[str], batches: Sequence[int]
 ) -> None:
     """`wanted` are recipes. The folder appears whole or not at all."""
     draft = folder.absolute().with_name(DRAFT_PREFIX + folder.absolute().name)
@@ -58,7 +60,7 @@ def write(
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def read(request: Request) -> list[Subject]:
+def read(request: Request) -> list[ModelArtifacts]:
     folder = request.bundle
     assert folder
     if not (folder / INDEX_FILE).is_file():
@@ -81,14 +83,21 @@ def read(request: Request) -> list[Subject]:
     wanted = [source.name for source in request.models] if "model" in request.given else names
     for name in set(wanted) - set(names):
         raise unknown_name("model in the bundle", name, names)
-    return [_Bundled(folder, entry) for name in wanted for entry in entries if entry.name == name]
+    return [
+        _BundledArtifacts(folder, entry)
+        for name in wanted
+        for entry in entries
+        if entry.name == name
+    ]
 
 
-def _pack(subject: Subject, wanted: Sequence[str], batches: Sequence[int], draft: Path) -> _Entry:
+def _pack(
+    subject: ModelArtifacts, wanted: Sequence[str], batches: Sequence[int], draft: Path
+) -> _Entry:
     manifest = subject.manifest
     artifacts = {_MODEL: subject.exported, EVALUATION: subject.inputs(EVALUATION)}
     artifacts |= {recipe: subject.source(recipe)[0] for recipe in wanted}
-    if manifest.stored_precision == "fp32" and set(wanted) & set(recipes.INT8):
+    if manifest.stored_precision == Precision.FP32 and set(wanted) & set(recipes.INT8):
         artifacts[CALIBRATION] = subject.inputs(CALIBRATION)
     for batch in {subject.reference_batch(manifest.fixed_batch or each) for each in batches}:
         artifacts[f"reference-{batch}"] = subject.reference(batch)
@@ -117,7 +126,7 @@ def _copy(artifact: Artifact, target: Path, leave_out: str | None) -> None:
     (target / MANIFEST_FILE).write_text(dumps(manifest | {"files": files}, indent=1))
 
 
-class _Bundled(Subject):
+class _BundledArtifacts(ModelArtifacts):
     def __init__(self, folder: Path, entry: _Entry) -> None:
         super().__init__(entry.name, entry.weights, entry.shape)
         self._folder, self._entry = folder, entry

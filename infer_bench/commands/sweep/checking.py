@@ -6,22 +6,21 @@ from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 from infer_bench.commands.sweep.context import Context
-from infer_bench.commands.sweep.model_artifacts import Subject
+from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
+from infer_bench.core.drift import Drift
 from infer_bench.core.errors import InferBenchError
-from infer_bench.core.records import Check, Metric
+from infer_bench.core.evidence import Evidence
+from infer_bench.core.records import Check, Costs, Metric
 from infer_bench.data.outputs import OUTPUTS_FILE
-from infer_bench.engines.base import Evidence
-from infer_bench.measure.bench import Costs
-from infer_bench.measure.built_cell import Entrant
+from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.sensors import sampling
 from infer_bench.store.files import writing
-from infer_bench.tasks.drift import Drift
 from infer_bench.workers.worker import Worker
 
 
 def seated(
-    entrants: Sequence[Entrant], cores: int
-) -> Generator[tuple[Entrant, Worker | InferBenchError], None, None]:
+    entrants: Sequence[BuiltCell], cores: int
+) -> Generator[tuple[BuiltCell, Worker | InferBenchError], None, None]:
     """A fresh worker for each, with its runtime imported and all others at rest."""
     for first in range(0, len(entrants), cores):
         wave = entrants[first : first + cores]  # imports are not measured, so they run side by side
@@ -29,7 +28,7 @@ def seated(
             workers = [Worker.spawn(each.engine.python, each.cell.threads) for each in wave]
             for entrant, worker in zip(wave, workers, strict=True):
                 stack.enter_context(worker)
-                entrant.seat(worker)
+                entrant.attach(worker)
                 worker.send("import_runtime")
             ready = [_ready(*pair) for pair in zip(wave, workers, strict=True)]
             for entrant, worker, outcome in zip(wave, workers, ready, strict=True):
@@ -38,7 +37,7 @@ def seated(
                 worker.close()
 
 
-def check(context: Context, subject: Subject, entrant: Entrant, worker: Worker) -> Check:
+def check(context: Context, subject: ModelArtifacts, entrant: BuiltCell, worker: Worker) -> Check:
     cell, built, limit_s = entrant.cell, entrant.built, entrant.timeout_s
     reference_batch = subject.reference_batch(cell.batch)
     reference = subject.reference(reference_batch).folder / OUTPUTS_FILE
@@ -74,7 +73,7 @@ def check(context: Context, subject: Subject, entrant: Entrant, worker: Worker) 
     )
 
 
-def _ready(entrant: Entrant, worker: Worker) -> Worker | InferBenchError:
+def _ready(entrant: BuiltCell, worker: Worker) -> Worker | InferBenchError:
     try:
         for _ in ("seat", "import_runtime"):
             worker.receive(None, max(entrant.timeout_s, 60))

@@ -12,6 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from infer_bench.config.request import Request
+from infer_bench.core.machine import Machine
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import Cache
 from infer_bench.store.files import slug, writing
@@ -22,7 +23,7 @@ from infer_bench.workers.worker import LONG_TASK_S, Worker, WorkerDied, WorkerFa
 @dataclass
 class Context:
     request: Request
-    machine: machine.Machine
+    machine: Machine
     cache: Cache
     progress: Progress
     _helper: Worker | None = None

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from infer_bench.commands.sweep import building, planning
 from infer_bench.commands.sweep.context import Context, working_on
-from infer_bench.commands.sweep.model_artifacts import Subject
+from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
 from infer_bench.commands.sweep.planning import Planned
 from infer_bench.config.catalogue import CATALOGUE
 from infer_bench.config.request import Request
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import NotBuilt, Unsupported
+from infer_bench.core.precision import Precision
 from infer_bench.data.folders import kind_of, walk
 from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.measure import schedule
@@ -55,7 +56,7 @@ def forecast(request: Request) -> Forecast:
         planned, notes = planning.plan(context, planning.USUAL_PRECISIONS)
         sizes = {s: _size(context, s) for s in dict.fromkeys(each.subject for each in planned)}
         cells, measuring_s = [], 0.0
-        steps: dict[tuple[Subject, str], Step] = {}
+        steps: dict[tuple[ModelArtifacts, str], Step] = {}
         for each in planned:
             try:
                 missing = _missing_steps(context, each, sizes[each.subject])
@@ -81,7 +82,7 @@ def _missing_steps(context: Context, planned: Planned, size: _Size) -> list[Step
         raise Unsupported("PyTorch cannot run an ONNX file")
     mb, small_mb = size.graph_mb, size.graph_mb * _BYTES.get(cell.precision, 1)
     build_s = _START_S + mb * _BUILD_S_A_MB
-    calibrating_s = 64 * size.item_s * 4 if cell.precision == "int8" else 0
+    calibrating_s = 64 * size.item_s * 4 if cell.precision == Precision.INT8 else 0
     wanted: list[tuple[Callable[[], object], str, float, float]] = [
         (lambda: subject.exported, "export", _EXPORT_S + mb * _EXPORT_S_A_MB, 2 * mb),
         (
@@ -91,7 +92,7 @@ def _missing_steps(context: Context, planned: Planned, size: _Size) -> list[Step
             size.items * size.item_mb,
         ),
     ]
-    if cell.precision == "int8":
+    if cell.precision == Precision.INT8:
         wanted += [
             (lambda: subject.inputs(CALIBRATION), "calibration inputs", 1, 64 * size.item_mb)
         ]
@@ -112,7 +113,7 @@ def _is_there(get: Callable[[], object]) -> bool:
     return True
 
 
-def _size(context: Context, subject: Subject) -> _Size:
+def _size(context: Context, subject: ModelArtifacts) -> _Size:
     entry, file = CATALOGUE.get(subject.name), Path(subject.name)
     parameters = (
         entry.parameters_m * 1e6 if entry else file.stat().st_size / 4 if file.is_file() else 2e7
@@ -128,7 +129,7 @@ def _size(context: Context, subject: Subject) -> _Size:
     return _Size(parameters * 4 / 1e6, item_s, item_bytes / 1e6, _items(context, subject))
 
 
-def _items(context: Context, subject: Subject) -> int:
+def _items(context: Context, subject: ModelArtifacts) -> int:
     if _is_there(lambda: subject.inputs(EVALUATION)):
         return subject.prepared(EVALUATION).count
     data = context.request.data.data

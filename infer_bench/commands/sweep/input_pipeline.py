@@ -4,17 +4,17 @@ import random
 
 from infer_bench import engines
 from infer_bench.commands.sweep.context import Context
-from infer_bench.commands.tune.search import doublings
 from infer_bench.core.records import Pipeline
 from infer_bench.measure import schedule
-from infer_bench.measure.built_cell import Entrant
+from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.input_pipeline import STAGES, Fed
+from infer_bench.measure.schedule import doublings
 from infer_bench.workers.worker import Worker
 
 _TURN_S, _MOST_WORKERS = 0.2, 16
 
 
-def feed(context: Context, entrant: Entrant) -> Pipeline:
+def feed(context: Context, entrant: BuiltCell) -> Pipeline:
     request, cell, limit_s = context.request, entrant.cell, entrant.timeout_s
     counts = [0, *doublings(min(context.machine.usable_cores, _MOST_WORKERS))]
     blocks: list[dict[int, Fed]] = []

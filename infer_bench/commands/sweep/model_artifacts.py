@@ -14,15 +14,17 @@ from infer_bench.commands.sweep.context import Context
 from infer_bench.config.source import Shapes, Source, Survey
 from infer_bench.core.errors import InferBenchError, NotBuilt, Unsupported, UsageError
 from infer_bench.core.manifest import GRAPH_FILE, Manifest, Preprocess
+from infer_bench.core.precision import Precision
+from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import digest, from_plain
-from infer_bench.data.spec import CALIBRATION, EVALUATION, FINGERPRINTS_FILE, Prepared
+from infer_bench.data.spec import CALIBRATION, EVALUATION, FINGERPRINTS_FILE
 from infer_bench.models import recipes
 from infer_bench.store.cache import MODELS, Artifact
 
 _FEW_FOR_CALIBRATION = 20
 
 
-class Subject(ABC):
+class ModelArtifacts(ABC):
     def __init__(self, name: str, weights: str | None, shape: str | None) -> None:
         self.name, self.weights, self.shape = name, weights, shape
         self.short_name = Path(name).stem if name.lower().endswith((".onnx", ".pt2")) else name
@@ -70,7 +72,7 @@ class Subject(ABC):
                 raise Unsupported("only its ONNX graph is here, and PyTorch cannot run that")
             return self.exported, self.exported.folder / self.manifest.torch_file
         # A graph that is FP16 or INT8 already is never converted again.
-        as_it_is = recipe == recipes.FP32 or self.manifest.stored_precision != "fp32"
+        as_it_is = recipe == recipes.FP32 or self.manifest.stored_precision != Precision.FP32
         artifact = self.exported if as_it_is else self.converted(recipe)
         return artifact, artifact.folder / GRAPH_FILE
 
@@ -113,7 +115,7 @@ class Subject(ABC):
         return [f"{self.name}: {note}" for note in dict.fromkeys(found)]
 
 
-class LocalSubject(Subject):
+class LocalArtifacts(ModelArtifacts):
     """Made on this machine, through the cache."""
 
     def __init__(

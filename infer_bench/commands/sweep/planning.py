@@ -9,15 +9,15 @@ from typing import Any
 from infer_bench import engines
 from infer_bench.commands.sweep import bundle
 from infer_bench.commands.sweep.context import Context
-from infer_bench.commands.sweep.model_artifacts import LocalSubject, Subject
+from infer_bench.commands.sweep.model_artifacts import LocalArtifacts, ModelArtifacts
 from infer_bench.config.source import Survey
 from infer_bench.config.traffic import SERVER
 from infer_bench.core.cell import Cell, EngineSpec, device_kind
 from infer_bench.core.errors import InferBenchError, Unsupported, UsageError
+from infer_bench.core.machine import Machine
 from infer_bench.data.folders import kind_of
 from infer_bench.engines.base import Target
 from infer_bench.measure.bench import Probe
-from infer_bench.system.machine import Machine
 from infer_bench.workers.worker import Worker, WorkerFailure
 
 USUAL_PRECISIONS = ("fp32", "int8")
@@ -25,7 +25,7 @@ _PROBE_S = 300.0
 
 
 @dataclass(frozen=True)
-class Contender:
+class EngineTarget:
     """An engine on a device at a precision."""
 
     engine: EngineSpec
@@ -36,8 +36,8 @@ class Contender:
 @dataclass(frozen=True)
 class Planned:
     cell: Cell
-    subject: Subject
-    contender: Contender
+    subject: ModelArtifacts
+    engine_target: EngineTarget
 
 
 def plan(context: Context, usual_precisions: Sequence[str]) -> tuple[list[Planned], list[str]]:
@@ -51,7 +51,7 @@ def plan(context: Context, usual_precisions: Sequence[str]) -> tuple[list[Planne
         for count in threads
         if count > cores
     ]
-    rivals = contenders(context, request.precisions or usual_precisions)
+    rivals = engine_targets(context, request.precisions or usual_precisions)
     axes = (
         models,
         request.batches,
@@ -71,20 +71,20 @@ def plan(context: Context, usual_precisions: Sequence[str]) -> tuple[list[Planne
 
 
 def planned_cell(
-    subject: Subject, rival: Contender, batch: int, threads: int, **traffic: Any
+    subject: ModelArtifacts, rival: EngineTarget, batch: int, threads: int, **traffic: Any
 ) -> Planned:
     where = (str(rival.engine), rival.target.device, rival.target.precision)
     cell = Cell(subject.name, *where, batch, threads, subject.weights, subject.shape, **traffic)
     return Planned(cell, subject, rival)
 
 
-def subjects(context: Context) -> list[Subject]:
+def subjects(context: Context) -> list[ModelArtifacts]:
     request = context.request
     found = bundle.read(request) if request.bundle else local_subjects(context)
     return _shard(found, *request.shard) if request.shard else found
 
 
-def local_subjects(context: Context) -> list[Subject]:
+def local_subjects(context: Context) -> list[ModelArtifacts]:
     request = context.request
     data = request.data.data
     arrays = data if data and kind_of(data) == "arrays" else None
@@ -100,19 +100,19 @@ def local_subjects(context: Context) -> list[Subject]:
             f"--shape {others.pop()}=…: there is no such input. "
             f"The inputs are: {', '.join(sorted(in_graphs))}"
         )
-    subjects: list[Subject] = []
+    subjects: list[ModelArtifacts] = []
     for source in request.models:
         survey = surveys.get(source.name)
         names = {"", *(survey.input_names if survey else others)}
         own = {name: shapes for name, shapes in request.shapes.items() if name in names}
         sizes = range(max(map(len, own.values()), default=1))
         variants = [{name: each[n % len(each)] for name, each in own.items()} for n in sizes]
-        by_shape = {(s := LocalSubject(context, source, v, survey)).shape: s for v in variants}
+        by_shape = {(s := LocalArtifacts(context, source, v, survey)).shape: s for v in variants}
         subjects += by_shape.values()
     return subjects
 
 
-def contenders(context: Context, precisions: Sequence[str]) -> list[Contender]:
+def engine_targets(context: Context, precisions: Sequence[str]) -> list[EngineTarget]:
     request = context.request
     specs = request.engines or [EngineSpec(name) for name in engines.DEFAULTS]
     context.progress.step("looking for the engines")
@@ -140,7 +140,7 @@ def targets(
     ]
 
 
-def probe(asked: Sequence[tuple[EngineSpec, Sequence[Target]]], cores: int) -> list[Contender]:
+def probe(asked: Sequence[tuple[EngineSpec, Sequence[Target]]], cores: int) -> list[EngineTarget]:
     """A worker for each engine, several at a time."""
     found = []
     for first in range(0, len(asked), 2 * cores):
@@ -152,7 +152,7 @@ def probe(asked: Sequence[tuple[EngineSpec, Sequence[Target]]], cores: int) -> l
                     path = engines.registry()[spec.name]
                     worker.send("measure.bench:probe", engine=path, target=target)
             for worker, (spec, wanted) in zip(workers, wave, strict=True):
-                found += [Contender(spec, target, _answer(worker, spec)) for target in wanted]
+                found += [EngineTarget(spec, target, _answer(worker, spec)) for target in wanted]
         finally:
             for worker in workers:
                 worker.close()
@@ -167,7 +167,7 @@ def _answer(worker: Worker, spec: EngineSpec) -> Probe:
         return Probe(None, f"{error}. Check that {where} is 3.10 or later, and has a fitting NumPy")
 
 
-def _shard(subjects: list[Subject], part: int, parts: int) -> list[Subject]:
+def _shard(subjects: list[ModelArtifacts], part: int, parts: int) -> list[ModelArtifacts]:
     names = list(dict.fromkeys(subject.name for subject in subjects))
     if part > len(names):
         raise UsageError(f"--shard {part}/{parts} is empty: there are {len(names)} models to share")

@@ -2,39 +2,19 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from infer_bench.analysis import summary
 from infer_bench.analysis.cautions import cautions
-from infer_bench.analysis.choice import Choice, choices
+from infer_bench.analysis.result import Result
 from infer_bench.commands.ops import rates
-from infer_bench.config.objective import Goal, parse_goal
+from infer_bench.config.objective import parse_goal
 from infer_bench.core.errors import InferBenchError, StorageError, UsageError, one_line
 from infer_bench.reporting import formats, summary_files
 from infer_bench.store.run import Run
 
 PAGE_FILE = "report.html"
-
-
-@dataclass(frozen=True)
-class Result:
-    folder: Path
-    rows: list[summary.Row]
-    notes: list[str]
-    goal: Goal
-    run: Run
-
-    @property
-    def choices(self) -> list[Choice]:
-        return choices(self.rows, self.goal)
-
-    @property
-    def succeeded(self) -> bool:
-        """Something ran, and each model has a cell within the limits."""
-        ran = any(row["status"] in ("ok", "fallback") for row in self.rows)
-        return ran and not (self.goal.has_limits and any(not c.best for c in self.choices))
 
 
 def find_run(path: Path, workdir: Path) -> Run:

@@ -7,10 +7,10 @@ from pathlib import Path
 from infer_bench.config.flags import HOST_FLAGS
 from infer_bench.config.request import Given, Request, normalise, parse
 from infer_bench.core.errors import UsageError
+from infer_bench.core.machine import Machine
 from infer_bench.core.records import ModelRecord, Plan
 from infer_bench.store.files import writing
 from infer_bench.store.run import HEADER_FILE, Run
-from infer_bench.system.machine import Machine
 
 # Where things are, and how patient to be, is for each invocation to say.
 _NOT_STORED = ("out", "resume", "workdir", "deploy", *HOST_FLAGS)

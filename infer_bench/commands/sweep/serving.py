@@ -4,15 +4,15 @@ import itertools
 from dataclasses import replace
 
 from infer_bench.analysis import capacity, pairing
-from infer_bench.commands.sweep.block_scheduler import Timer
+from infer_bench.commands.sweep.block_scheduler import BlockScheduler
 from infer_bench.commands.sweep.context import Context
 from infer_bench.core.records import Block
 from infer_bench.measure.bench import Trial
-from infer_bench.measure.built_cell import Entrant
+from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.store.run import Run
 
 
-def find_rates(context: Context, run: Run, timer: Timer) -> None:
+def find_rates(context: Context, run: Run, timer: BlockScheduler) -> None:
     limit_ms = context.request.goal.max_p99_ms
     assert limit_ms
     with timer:
@@ -33,7 +33,7 @@ def find_rates(context: Context, run: Run, timer: Timer) -> None:
     timer.finish()
 
 
-def _with_next_trial(entrant: Entrant, blocks: list[Block], limit_ms: float) -> Entrant | None:
+def _with_next_trial(entrant: BuiltCell, blocks: list[Block], limit_ms: float) -> BuiltCell | None:
     turns = [turn for block in blocks for turn in pairing.turns_of(block, entrant.cell.id)]
     rate = capacity.next_rate(turns, limit_ms, entrant.built.job.lanes)
     if not rate:

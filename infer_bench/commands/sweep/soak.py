@@ -5,7 +5,7 @@ import time
 from infer_bench.commands.sweep.context import Context
 from infer_bench.core.records import Window
 from infer_bench.measure.bench import Stretch
-from infer_bench.measure.built_cell import Entrant
+from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.sensors import sampling
 from infer_bench.measure.timing import WarmUp
 from infer_bench.store.run import Run
@@ -14,14 +14,14 @@ from infer_bench.workers.worker import Worker
 _WINDOWS, _LONGEST_WINDOW_S = 20, 5.0
 
 
-def hold(context: Context, run: Run, entrant: Entrant, duration_s: float) -> None:
+def hold(context: Context, run: Run, entrant: BuiltCell, duration_s: float) -> None:
     cell, limit_s = entrant.cell, entrant.timeout_s
     if (done := run.holds.get(cell.id)) and done[-1].at_s + done[-1].seconds >= duration_s:
         return
     window_s = min(duration_s / _WINDOWS, _LONGEST_WINDOW_S)
     context.progress.step(f"timing {cell} under load", duration_s)
     with Worker.spawn(entrant.engine.python, cell.threads) as worker:
-        entrant.seat(worker)
+        entrant.attach(worker)
         worker.receive(None, limit_s)
         worker.call("load", None, limit_s)
         worker.call("warm_up", WarmUp, limit_s)

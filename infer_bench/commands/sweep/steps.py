@@ -14,14 +14,15 @@ from infer_bench.commands.sweep import (
     serving,
     soak,
 )
-from infer_bench.commands.sweep.block_scheduler import Timer
+from infer_bench.commands.sweep.block_scheduler import BlockScheduler
 from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.planning import Planned
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, UsageError
 from infer_bench.core.records import Failure, ModelRecord, Note, Plan
+from infer_bench.core.status import Status
 from infer_bench.data.spec import CALIBRATION, EVALUATION
-from infer_bench.measure.built_cell import Entrant
+from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.store.run import Run
 from infer_bench.system import board
 from infer_bench.system.sysfs import board_root
@@ -67,7 +68,9 @@ class Steps:
             self._context.task("tasks.metric:check", None, function=function)
 
     def record_plan(self, planned: list[Planned], notes: list[str]) -> None:
-        runtimes = {p.cell.runtime: found for p in planned if (found := p.contender.probe.runtime)}
+        runtimes = {
+            p.cell.runtime: found for p in planned if (found := p.engine_target.probe.runtime)
+        }
         run_folder.record_plan(self._run, Plan(tuple(p.cell for p in planned), runtimes))
         self.note(notes)
 
@@ -75,29 +78,29 @@ class Steps:
         """All models and their data first, so that bad input shows before the long work."""
         by_subject: dict[str, list[Planned]] = {}
         for each in planned:
-            with self.costing_only(each.cell):
+            with self.isolate_failures(each.cell):
                 building.check_runnable(each)
                 if self._context.request.bundle and building.needs_calibration(each):
                     each.subject.inputs(CALIBRATION)  # if the bundle has none, only INT8 is lost
                 by_subject.setdefault(each.cell.subject, []).append(each)
         for cells in by_subject.values():
-            with self.costing_only(*(each.cell for each in cells)):
+            with self.isolate_failures(*(each.cell for each in cells)):
                 self._record_model(cells)
 
-    def build(self, planned: list[Planned]) -> dict[str, Entrant]:
+    def build(self, planned: list[Planned]) -> dict[str, BuiltCell]:
         entrants, limit_s = {}, self._context.request.timeout_s or STEP_S
         for each in planned:
             cell, subject = each.cell, each.subject
             if cell.id not in self._run.failures:
-                with self.costing_only(cell):
+                with self.isolate_failures(cell):
                     subject.reference(subject.reference_batch(cell.batch))
                     built, inputs = building.build(self._context, each), subject.inputs(EVALUATION)
-                    entrants[cell.id] = Entrant(
-                        cell, each.contender.engine, built, inputs.folder, limit_s
+                    entrants[cell.id] = BuiltCell(
+                        cell, each.engine_target.engine, built, inputs.folder, limit_s
                     )
         return entrants
 
-    def check(self, planned: list[Planned], entrants: dict[str, Entrant]) -> dict[str, Entrant]:
+    def check(self, planned: list[Planned], entrants: dict[str, BuiltCell]) -> dict[str, BuiltCell]:
         """Gives those that got through."""
         context, start = self._context, monotonic()
         context.dismiss_helper()
@@ -110,7 +113,7 @@ class Steps:
                 share_left = sum(efforts[done:]) / (sum(efforts[:done]) or 1)
                 left_s = (monotonic() - start) * share_left if done else None
                 context.progress.step(f"checking {done + 1} of {len(due)}: {entrant.cell}", left_s)
-                with self.costing_only(entrant.cell):
+                with self.isolate_failures(entrant.cell):
                     if isinstance(worker, InferBenchError):
                         raise worker
                     self._run.append(
@@ -118,14 +121,14 @@ class Steps:
                     )
         return {key: each for key, each in entrants.items() if key in self._run.checks}
 
-    def time(self, entrants: dict[str, Entrant]) -> None:
-        timer = Timer(self._context, self._run, entrants, self.fail)
+    def time(self, entrants: dict[str, BuiltCell]) -> None:
+        timer = BlockScheduler(self._context, self._run, entrants, self.fail)
         if self._context.request.traffic.server:
             serving.find_rates(self._context, self._run, timer)
         else:
             timer.time_all()
 
-    def feed(self, entrants: dict[str, Entrant]) -> None:
+    def feed(self, entrants: dict[str, BuiltCell]) -> None:
         run = self._run
         for key, entrant in entrants.items() if self._context.request.pipeline else ():
             cell = entrant.cell
@@ -139,7 +142,7 @@ class Steps:
                 else:
                     run.append(record)
 
-    def hold(self, entrants: dict[str, Entrant]) -> None:
+    def hold(self, entrants: dict[str, BuiltCell]) -> None:
         duration_s = self._context.request.traffic.duration_s
         if not duration_s:
             return
@@ -147,7 +150,7 @@ class Steps:
         if len(due) > 1:
             self.note(["--duration holds the cells one after another, so later ones start warm"])
         for entrant in due:
-            with self.costing_only(entrant.cell):
+            with self.isolate_failures(entrant.cell):
                 soak.hold(self._context, self._run, entrant, duration_s)
 
     @contextlib.contextmanager
@@ -164,7 +167,7 @@ class Steps:
 
     def fail(self, cell: Cell, error: InferBenchError) -> None:
         if cell.id not in self._run.failures:
-            status = "unsupported" if isinstance(error, Unsupported) else "failed"
+            status = Status.UNSUPPORTED if isinstance(error, Unsupported) else Status.FAILED
             self._run.append(Failure(cell.id, status, str(error), getattr(error, "log", "")))
 
     def _record_model(self, cells: list[Planned]) -> None:
@@ -189,7 +192,7 @@ class Steps:
                 self._run.append(Note(text))
 
     @contextlib.contextmanager
-    def costing_only(self, *cells: Cell) -> Iterator[None]:
+    def isolate_failures(self, *cells: Cell) -> Iterator[None]:
         """A failure costs these cells. Bad input or a full disk ends the sweep."""
         try:
             yield

@@ -4,15 +4,15 @@ import shlex
 from typing import TYPE_CHECKING
 
 from infer_bench.analysis import choice, pairing
-from infer_bench.analysis.summary import Row
 from infer_bench.config import flags
 from infer_bench.config.request import Given, as_arguments, parse
+from infer_bench.core.row import Row
 from infer_bench.reporting.phrases import cell_name
 from infer_bench.reporting.progress import duration
 from infer_bench.reporting.text import paragraph, printable
 
 if TYPE_CHECKING:
-    from infer_bench.commands.sweep.results import Result
+    from infer_bench.analysis.result import Result
 
 _KEPT = (*flags.DATA_FLAGS, *flags.PLACE_FLAGS, *flags.HOST_FLAGS, "preprocess", "metric", "cpus")
 _IN_A_RESCUED_MODEL = (*flags.MODEL_FLAGS, *flags.PREPROCESS_FLAGS)
@@ -26,13 +26,13 @@ def render(result: "Result", given: Given) -> str:
     if tuning.cut_short:
         text += "The budget ended it early, so raise --budget to try more. "
     lines = [paragraph(text + _gain(result))]
-    if best := next((row for row in result.rows if row["chosen"]), None):
+    if best := next((row for row in result.rows if row.chosen), None):
         lines += ["To repeat the pick:", f"  infer-bench sweep {shlex.join(_flags(best, given))}"]
     return printable("\n".join(lines))
 
 
 def _gain(result: "Result") -> str:
-    run, rows = result.run, {row["cell_id"]: row for row in result.rows}
+    run, rows = result.run, {row.cell_id: row for row in result.rows}
     assert run.tuning
     winner, untuned = run.tuning.winner, run.tuning.untuned
     if not winner or not untuned:
@@ -40,9 +40,7 @@ def _gain(result: "Result") -> str:
     if winner == untuned:
         return "No change of settings beat that engine's usual ones."
     cells = (cell for cell in run.plan.cells if cell.id in (winner, untuned))
-    costs = {
-        c.id: pairing.log_costs(run.blocks(c.contest), c, result.goal.objective) for c in cells
-    }
+    costs = {c.id: pairing.log_costs(run.blocks(c.group), c, result.goal.objective) for c in cells}
     gain = choice.gain(costs, winner, untuned, run.header.trim)
     if not gain or gain.low is None:
         return ""
@@ -56,8 +54,8 @@ def _gain(result: "Result") -> str:
 
 def _flags(row: Row, given: Given) -> list[str]:
     axes = ["model", "engine", "precision", "batch", "threads"]
-    axes += ["device"] * (row["device"] != "cpu") + ["concurrency"] * bool(row["concurrency"])
-    rescued = row["model"] not in (source.name for source in parse(given).models)
+    axes += ["device"] * (row.device != "cpu") + ["concurrency"] * bool(row.concurrency)
+    rescued = row.model not in (source.name for source in parse(given).models)
     wanted = _KEPT if rescued else (*_KEPT, *_IN_A_RESCUED_MODEL)
     kept = {flag: given[flag] for flag in wanted if flag in given and flag not in axes}
     return as_arguments({axis: str(row[axis]) for axis in axes} | kept)

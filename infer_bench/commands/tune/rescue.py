@@ -14,6 +14,7 @@ from infer_bench.commands.tune import rescuing
 from infer_bench.commands.tune.space import Candidates
 from infer_bench.config.request import Request
 from infer_bench.config.source import Source
+from infer_bench.core.status import Status
 from infer_bench.models import recipes
 from infer_bench.store.run import Run
 
@@ -57,9 +58,9 @@ def _fault(context: Context, run: Run, steps: Steps, planned: Planned) -> str | 
     if not steps.check([planned], steps.build([planned])):
         return None
     row = checked_row(cell, run.models[cell.subject], run.checks[cell.id])
-    if row["timing_only"]:
+    if row.timing_only:
         return None
-    if row["status"] == "wrong":
-        return row["reason"]
+    if row.status == Status.WRONG:
+        return row.reason
     misses = accuracy_misses(row, context.request.goal)
     return "; ".join(miss.reason for miss in misses if miss.distance < math.inf) or None

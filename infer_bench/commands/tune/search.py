@@ -112,11 +112,6 @@ class Standings:
         return [point for point in ranked if self.scores[point] - self.scores[ranked[0]] <= gap]
 
 
-def doublings(*ends: int) -> list[int]:
-    """1, 2, 4 and so on, with each of `ends`, up to the highest."""
-    return sorted({*(2**power for power in range(max(ends).bit_length())), *ends})
-
-
 def _beside(values: Sequence[int], value: int) -> list[int]:
     place = values.index(value)
     return [*values[max(place - 1, 0) : place], *values[place + 1 : place + 2]]

@@ -13,15 +13,17 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from infer_bench.analysis import constraints, pairing
-from infer_bench.analysis.summary import Row, checked_row
+from infer_bench.analysis.summary import checked_row
 from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.steps import Steps
 from infer_bench.commands.tune.search import Point, Standings
 from infer_bench.commands.tune.space import Candidates
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 from infer_bench.measure import schedule
 from infer_bench.measure.block import time_together
-from infer_bench.measure.built_cell import Entrant
-from infer_bench.measure.fork_server import Nursery, ParentLost
+from infer_bench.measure.built_cell import BuiltCell
+from infer_bench.measure.fork_server import ForkServer, ParentLost
 from infer_bench.store.run import Run
 from infer_bench.system import machine
 
@@ -34,8 +36,12 @@ class Search:
     def __init__(self, context: Context, run: Run, steps: Steps, candidates: Candidates) -> None:
         self._context, self._run, self._steps, self._candidates = context, run, steps, candidates
         self._goal, self._spaces = context.request.goal, candidates.spaces
-        self._standings, self._nursery, self._shuffler = Standings(), Nursery(), random.Random(0)
-        self._entrants: dict[Point, Entrant] = {}
+        self._standings, self._fork_server, self._shuffler = (
+            Standings(),
+            ForkServer(),
+            random.Random(0),
+        )
+        self._entrants: dict[Point, BuiltCell] = {}
         self._times_ms: dict[Point, list[float]] = defaultdict(list)
         self._tried: set[Point] = set()
         self._rows: dict[Point, Row | None] = {}  # of those checked
@@ -50,7 +56,7 @@ class Search:
         usual = [space.usual for space in self._spaces]
         self._build(first := [*usual, *(s.far_end(self._goal.objective) for s in self._spaces)])
         deadline = time.monotonic() + budget_s
-        with contextlib.closing(self._nursery):
+        with contextlib.closing(self._fork_server):
             self._race(first)
             while new := self._worth_trying():
                 if time.monotonic() > deadline:
@@ -126,8 +132,8 @@ class Search:
         if not row:
             failure = self._run.failures[self._candidates.planned(point).cell.id]
             return None if outputs_only else failure.reason
-        if row["status"] != "ok":
-            return f"{row['status']}: {row['reason']}"
+        if row.status != Status.OK:
+            return f"{row.status}: {row.reason}"
         judge = constraints.accuracy_misses if outputs_only else constraints.misses
         return "; ".join(miss.reason for miss in judge(row, self._goal)) or None
 
@@ -158,11 +164,11 @@ class Search:
         self._context.progress.step(f"timing {len(built)} settings, {self.timed} so far")
         sizes = {key: self._entrants[point].built.artifact.size_mb for key, point in built.items()}
         needs = {key: _RUNTIME_MB + _COPIES * size for key, size in sizes.items()}
-        self._nursery.renew()
+        self._fork_server.renew()
         for keys in schedule.split_by_memory(needs, next(iter(built)), machine.free_memory_mb()):
             together = [self._entrants[built[k]] for k in keys if k not in self._run.failures]
             cores = self._context.machine.usable_cores
-            arguments = (together, self._nursery, self._shuffler, cores, self._steps.fail)
+            arguments = (together, self._fork_server, self._shuffler, cores, self._steps.fail)
             try:
                 part = time_together(*arguments)
             except ParentLost:

@@ -5,13 +5,15 @@ from dataclasses import replace
 from infer_bench import engines
 from infer_bench.commands.sweep import planning
 from infer_bench.commands.sweep.context import Context
-from infer_bench.commands.sweep.model_artifacts import Subject
-from infer_bench.commands.sweep.planning import Contender, Planned
-from infer_bench.commands.tune.search import Point, Space, doublings
+from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
+from infer_bench.commands.sweep.planning import EngineTarget, Planned
+from infer_bench.commands.tune.search import Point, Space
 from infer_bench.config.objective import Goal
 from infer_bench.config.request import Request
-from infer_bench.core.cell import PRECISIONS, device_kind, has_native
+from infer_bench.core.cell import device_kind
 from infer_bench.core.errors import InferBenchError, UsageError
+from infer_bench.core.precision import Precision
+from infer_bench.measure.schedule import doublings
 
 _GPU_CONCURRENCIES = (1, 2, 4)
 
@@ -26,10 +28,10 @@ def batches(goal: Goal, on_cpu: bool = False) -> tuple[int, ...]:
     return (1,) if goal.objective == "latency" else (1, 8, 32) if on_cpu else (1, 8, 32, 128)
 
 
-def contenders(context: Context) -> list[Contender]:
+def engine_targets(context: Context) -> list[EngineTarget]:
     """Half precision is left out on a CPU that would only emulate it, unless it is asked for."""
     request, features = context.request, context.machine.cpu_features
-    found = planning.contenders(context, request.precisions or PRECISIONS)
+    found = planning.engine_targets(context, request.precisions or tuple(Precision))
     # Settings name a cell here, so that the name is a flag too.
     unlabelled = (replace(each, engine=replace(each.engine, label=None)) for each in found)
     unique = {(str(c.engine), c.target.device, c.target.precision): c for c in unlabelled}
@@ -38,12 +40,14 @@ def contenders(context: Context) -> list[Contender]:
     return [
         each
         for (_, device, precision), each in unique.items()
-        if request.precisions or device != "cpu" or has_native(precision, features)
+        if request.precisions or device != "cpu" or Precision(precision).is_native(features)
     ]
 
 
 class Candidates:
-    def __init__(self, context: Context, subject: Subject, families: list[Contender]) -> None:
+    def __init__(
+        self, context: Context, subject: ModelArtifacts, families: list[EngineTarget]
+    ) -> None:
         self._context, self.subject, self.families = context, subject, families
         self.spaces = [self._space(number) for number in range(len(families))]
 

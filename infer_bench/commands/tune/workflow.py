@@ -2,17 +2,19 @@
 
 import time
 
+from infer_bench.analysis.result import Result
 from infer_bench.commands.sweep import planning, results, run_folder
-from infer_bench.commands.sweep.block_scheduler import Timer
+from infer_bench.commands.sweep.block_scheduler import BlockScheduler
 from infer_bench.commands.sweep.context import Context, working_on
 from infer_bench.commands.sweep.steps import Steps, summarised
 from infer_bench.commands.tune import rescue
 from infer_bench.commands.tune.search import Point
 from infer_bench.commands.tune.searching import Search
-from infer_bench.commands.tune.space import Candidates, contenders
+from infer_bench.commands.tune.space import Candidates, engine_targets
 from infer_bench.config.request import Request
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.records import Tuning
+from infer_bench.core.status import Status
 from infer_bench.measure import schedule
 from infer_bench.store.run import Run
 
@@ -22,7 +24,7 @@ _RESCUE_SHARE, _SEARCH_SHARE = 0.5, 0.7  # of what is left of the budget
 _FINAL_BLOCKS, _MOST_FINAL_BLOCKS = 5, 30
 
 
-def tune(request: Request) -> results.Result:
+def tune(request: Request) -> Result:
     with working_on(request) as context:
         run = run_folder.open_run(request, context.machine, COMMAND)
         with summarised(context, run):
@@ -48,7 +50,7 @@ def tune(request: Request) -> results.Result:
             thorough = request.budget_s or request.goal.max_p50_ms or request.goal.max_p99_ms
             most = _MOST_FINAL_BLOCKS if thorough else _FINAL_BLOCKS
             with steps.noting_the_board():
-                timer = Timer(context, run, entrants, steps.fail)
+                timer = BlockScheduler(context, run, entrants, steps.fail)
                 timer.time_as_one(schedule.FEWEST_BLOCKS, most, left_s)
         return results.store(run)
 
@@ -58,7 +60,7 @@ def _candidates(context: Context, run: Run, steps: Steps) -> Candidates:
     if len(subjects) > 1:
         raise UsageError("tune takes one model, and the bundle has several. Pick one with --model")
     steps.check_metric()
-    asked = Candidates(context, subjects[0], contenders(context))
+    asked = Candidates(context, subjects[0], engine_targets(context))
     usual = [asked.planned(space.usual) for space in asked.spaces]
     steps.prepare_models(usual)
     built = steps.build(usual)
@@ -67,9 +69,11 @@ def _candidates(context: Context, run: Run, steps: Steps) -> Candidates:
     request = context.request
     for each in usual:
         failure, cell = run.failures.get(each.cell.id), each.cell
-        if failure and (failure.status == "failed" or (request.engines and request.precisions)):
+        if failure and (
+            failure.status == Status.FAILED or (request.engines and request.precisions)
+        ):
             steps.note([f"{cell.engine} {cell.precision} was left out: {failure.reason}"])
-    return Candidates(context, subjects[0], [p.contender for p in usual if p.cell.id in built])
+    return Candidates(context, subjects[0], [p.engine_target for p in usual if p.cell.id in built])
 
 
 def _search(

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from infer_bench.core.cell import device_index, device_kind
-from infer_bench.core.errors import Unsupported
-from infer_bench.engines.base import Engine, Evidence, Feed, Job, Lane, Runtime, Target, require
+from infer_bench.core.errors import Unsupported, require
+from infer_bench.core.evidence import Evidence, Runtime
+from infer_bench.core.precision import Precision
+from infer_bench.engines.base import Engine, Feed, Job, Lane, Target
 from infer_bench.engines.openvino import evidence as ov_graph
 from infer_bench.engines.openvino.session import HINTS, caller
 from infer_bench.models import recipes
@@ -43,9 +45,11 @@ class OpenVino(Engine):
                 f"OpenVINO finds no {device}, only {', '.join(core.available_devices)}. It needs "
                 "Intel's driver for that device; for an NVIDIA GPU use --device cuda"
             )
-        if target.precision not in HINTS or (target.precision == "bf16" and device != "CPU"):
+        if target.precision not in HINTS or (
+            target.precision == Precision.BF16 and device != "CPU"
+        ):
             raise Unsupported(f"OpenVINO has no {target.precision} mode on {device}")
-        if device.startswith("NPU") and target.precision == "fp32":
+        if device.startswith("NPU") and target.precision == Precision.FP32:
             raise Unsupported("an NPU computes in FP16 at most. Ask for --precision fp16,int8")
         details = {
             "device": core.get_property(device, "FULL_DEVICE_NAME").strip(),
@@ -113,7 +117,7 @@ class OpenVinoSession:
     def _config(self) -> dict[str, Any]:
         lanes = self._job.lanes
         config: dict[str, Any] = {"PERFORMANCE_HINT": "THROUGHPUT" if lanes > 1 else "LATENCY"}
-        if self._device == "CPU" or self._job.target.precision != "int8":
+        if self._device == "CPU" or self._job.target.precision != Precision.INT8:
             config["INFERENCE_PRECISION_HINT"] = HINTS[self._job.target.precision]
         if self._device == "CPU":
             config |= {"INFERENCE_NUM_THREADS": self._job.threads, "NUM_STREAMS": str(lanes)}

@@ -4,7 +4,9 @@ from math import prod
 from typing import Any
 
 from infer_bench.core import macs
-from infer_bench.engines.base import Evidence, Job, Work
+from infer_bench.core.evidence import Evidence, Work
+from infer_bench.core.precision import Precision
+from infer_bench.engines.base import Job
 
 _PRECISIONS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "i8": "int8", "u8": "int8"}
 # A reorder or a quantiser can carry a convolution's name too; only these kinds of node do its
@@ -44,8 +46,8 @@ def evidence(model: Any, compiled: Any, device: str, job: Job, emulated: bool) -
         hidden = max(job.model.macs * job.batch - sum(each.macs for each in work), 0)
     if hidden:
         # The execution graph does not show bodies, and our INT8 recipes leave them in float.
-        inside = "fp32" if emulated or asked == "int8" else asked
-        known = where == "CPU" and job.model.stored_precision != "int8"
+        inside = "fp32" if emulated or asked == Precision.INT8 else asked
+        known = where == "CPU" and job.model.stored_precision != Precision.INT8
         work.append(Work(where, inside if known else "unknown", hidden, "branches and loops"))
     if not any(each.macs for each in work):
         work = [Work(where, precision(n), 0) for n, _ in nodes if n["kind"] not in _NO_WORK]

@@ -11,52 +11,22 @@ from typing import Any, ClassVar
 import numpy as np
 
 from infer_bench.core.errors import Unsupported
+from infer_bench.core.evidence import Evidence, Runtime, Work
 from infer_bench.core.manifest import BATCH_SYMBOL, GRAPH_FILE
-from infer_bench.engines.base import (
-    Engine,
-    Evidence,
-    Feed,
-    Job,
-    Lane,
-    Option,
-    Runtime,
-    Target,
-    Work,
-    require,
-)
+from infer_bench.core.precision import Precision
+from infer_bench.engines.base import Engine, Feed, Job, Lane, Option, Target
 from infer_bench.models import ort_profile, recipes
+from infer_bench.models.ort_session import (
+    CPU_PROVIDER,
+    LEVELS,
+    import_runtime,
+    plain_session,
+    session_options,
+)
 
-CPU_PROVIDER = "CPUExecutionProvider"
 # At a fixed batch this fusion turns MatMul and Add into a Gemm with a float bias, for which there
 # is no INT8 kernel: a whole transformer would then run in FP32.
 _INT8_CONFIG = {"optimization.disable_specified_optimizers": "MatMulAddFusion"}
-_LEVELS = {
-    "off": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "all": "ORT_ENABLE_ALL",
-}
-
-
-def import_runtime() -> Any:
-    runtime = require("onnxruntime", "Install it: pip install onnxruntime")
-    runtime.disable_telemetry_events()
-    return runtime
-
-
-def session_options(level: str, threads: int = 0) -> Any:
-    runtime = import_runtime()
-    options = runtime.SessionOptions()
-    options.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, _LEVELS[level])
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    return options
-
-
-def plain_session(graph: Path, options: Any = None) -> Any:
-    """The graph as written, on the CPU: the reference for a model that PyTorch does not have."""
-    options = options or session_options("off")
-    return import_runtime().InferenceSession(str(graph), options, providers=[CPU_PROVIDER])
 
 
 class Ort(Engine):
@@ -69,7 +39,7 @@ class Ort(Engine):
     library: ClassVar[str | None] = "MLAS"
     options: ClassVar[dict[str, Option]] = {
         "optimize": Option(
-            "|".join(_LEVELS),
+            "|".join(LEVELS),
             "all",
             "graph optimisation level",
             worth_trying=("extended",),
@@ -118,7 +88,7 @@ class OrtSession:
     def __init__(self, engine: Ort, job: Job, folder: Path) -> None:
         self._engine, self._job, self._folder = engine, job, folder
         self._providers = engine.providers(job, folder)
-        self._config = _INT8_CONFIG if job.target.precision == "int8" else {}
+        self._config = _INT8_CONFIG if job.target.precision == Precision.INT8 else {}
         self._session = self._open(self._options())
         self._has_a_lane = False
         self.settings: dict[str, Any] = {

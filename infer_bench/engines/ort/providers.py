@@ -8,9 +8,12 @@ from typing import Any
 
 from infer_bench.core.cell import device_index
 from infer_bench.core.errors import Unsupported
-from infer_bench.engines.base import Evidence, Feed, Job, Runtime, Target
-from infer_bench.engines.ort.engine import Ort, OrtSession, import_runtime
+from infer_bench.core.evidence import Evidence, Runtime
+from infer_bench.core.precision import Precision
+from infer_bench.engines.base import Feed, Job, Target
+from infer_bench.engines.ort.engine import Ort, OrtSession
 from infer_bench.models import recipes
+from infer_bench.models.ort_session import import_runtime
 from infer_bench.system.gpus import cuda_device
 
 
@@ -58,7 +61,7 @@ class OrtCuda(Ort):
     def probe(self, target: Target) -> Runtime:
         runtime = super().probe(target)
         gpu = cuda_device(device_index(target.device))
-        if gpu and target.precision == "tf32" and gpu.capability < (8, 0):
+        if gpu and target.precision == Precision.TF32 and gpu.capability < (8, 0):
             raise Unsupported("TF32 needs an Ampere GPU or a later one")
         return replace(runtime, hardware=str(gpu or ""))
 
@@ -99,7 +102,7 @@ class OrtTrt(OrtCuda):
         own = {
             "device_id": str(device_index(job.target.device)),
             "trt_fp16_enable": str(precision in ("fp16", "int8")),
-            "trt_int8_enable": str(precision == "int8"),
+            "trt_int8_enable": str(precision == Precision.INT8),
             "trt_engine_cache_enable": "True",
             "trt_engine_cache_path": str(plans),
             "trt_timing_cache_enable": "True",
@@ -108,13 +111,13 @@ class OrtTrt(OrtCuda):
         return {self.provider: own, OrtCuda.provider: _cuda_options(job)}
 
     def load(self, job: Job, folder: Path) -> "GpuSession":
-        if job.target.precision == "fp32":  # the provider has no option for this
+        if job.target.precision == Precision.FP32:  # the provider has no option for this
             os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
         return super().load(job, folder)
 
     def hidden_precision(self, job: Job) -> str:
         # With a lower precision allowed, TensorRT picks layer by layer, and the provider won't say.
-        return "fp32" if job.target.precision == "fp32" else "unknown"
+        return "fp32" if job.target.precision == Precision.FP32 else "unknown"
 
 
 class GpuSession(OrtSession):
@@ -141,10 +144,12 @@ class GpuSession(OrtSession):
 
     def evidence(self, feed: Feed) -> Evidence:
         found = super().evidence(feed)
-        if self._job.target.precision != "tf32":
+        if self._job.target.precision != Precision.TF32:
             return found
         # TF32 is a mode, in which the tensors still say FP32.
-        in_mode = [w.where == OrtCuda.provider and w.precision == "fp32" for w in found.work]
+        in_mode = [
+            w.where == OrtCuda.provider and w.precision == Precision.FP32 for w in found.work
+        ]
         work = [
             replace(w, precision="tf32") if m else w
             for w, m in zip(found.work, in_mode, strict=True)
@@ -155,5 +160,5 @@ class GpuSession(OrtSession):
 def _cuda_options(job: Job) -> dict[str, str]:
     return {
         "device_id": str(device_index(job.target.device)),
-        "use_tf32": str(int(job.target.precision == "tf32")),
+        "use_tf32": str(int(job.target.precision == Precision.TF32)),
     }

@@ -11,19 +11,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from infer_bench.core.cell import device_index, device_kind
-from infer_bench.core.errors import Unsupported
-from infer_bench.engines.base import (
-    ON_OFF,
-    Engine,
-    Evidence,
-    Feed,
-    Job,
-    Lane,
-    Option,
-    Runtime,
-    Target,
-    require,
-)
+from infer_bench.core.errors import Unsupported, require
+from infer_bench.core.evidence import Evidence, Runtime
+from infer_bench.core.precision import Precision
+from infer_bench.engines.base import ON_OFF, Engine, Feed, Job, Lane, Option, Target
 from infer_bench.models import recipes
 
 _DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
@@ -56,7 +47,7 @@ class Torch(Engine):
         }
         if device_kind(target.device) == "cuda":
             details["device"] = _check_gpu(torch, target)
-        elif target.precision == "tf32":
+        elif target.precision == Precision.TF32:
             raise Unsupported("TF32 is a mode of NVIDIA GPUs. Use --device cuda")
         return Runtime(str(torch.__version__), details=details)
 
@@ -64,7 +55,7 @@ class Torch(Engine):
         return recipes.TORCH
 
     def build(self, job: Job, folder: Path) -> None:
-        if job.target.precision == "int8" and job.model.stored_precision == "fp32":
+        if job.target.precision == Precision.INT8 and job.model.stored_precision == Precision.FP32:
             from infer_bench.engines.pytorch.int8 import quantize
 
             quantize(job, folder / QUANTIZED_FILE)
@@ -82,7 +73,7 @@ class TorchCompile(Torch):
 
     def probe(self, target: Target) -> Runtime:
         runtime = super().probe(target)
-        if target.precision == "int8":
+        if target.precision == Precision.INT8:
             raise Unsupported("torch.compile cannot compile quantised modules. Use --engine torch")
         if target.device == "cpu" and not shutil.which(os.environ.get("CXX", "g++")):
             raise Unsupported("torch.compile needs a C++ compiler. Install g++, or set CXX")
@@ -184,10 +175,10 @@ def configure(torch: Any, target: Target, threads: int) -> dict[str, Any]:
     torch.set_num_threads(threads)
     backends.mkldnn.enabled = target.options["mkldnn"] == "on"
     backends.cudnn.benchmark = target.options["cudnn-benchmark"] == "on"
-    backends.cudnn.allow_tf32 = backends.cuda.matmul.allow_tf32 = target.precision == "tf32"
+    backends.cudnn.allow_tf32 = backends.cuda.matmul.allow_tf32 = target.precision == Precision.TF32
     if device_kind(target.device) == "cuda":
         torch.cuda.set_device(device_index(target.device))
-    if target.precision == "int8":
+    if target.precision == Precision.INT8:
         on_x86 = "x86" if backends.mkldnn.enabled else "fbgemm"
         backends.quantized.engine = on_x86 if "sse2" in target.cpu_features else "qnnpack"
     return {
@@ -207,7 +198,7 @@ def _check_gpu(torch: Any, target: Target) -> str:
             f"PyTorch finds {torch.cuda.device_count()} CUDA devices. "
             "Check the driver with nvidia-smi"
         )
-    if target.precision == "int8":
+    if target.precision == Precision.INT8:
         raise Unsupported("PyTorch has no static INT8 kernels for CUDA. Use --engine trt")
     if target.precision in ("tf32", "bf16") and torch.cuda.get_device_capability(index) < (8, 0):
         raise Unsupported(f"{target.precision.upper()} needs an Ampere GPU or a later one")

@@ -6,8 +6,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from infer_bench.core import macs
-from infer_bench.core.cell import device_kind, has_native
-from infer_bench.engines.base import Evidence, Target, Work
+from infer_bench.core.cell import device_kind
+from infer_bench.core.evidence import Evidence, Work
+from infer_bench.core.precision import Precision
+from infer_bench.engines.base import Target
 
 _PRECISIONS = {
     torch.float64: "fp64",
@@ -63,12 +65,12 @@ def trace(module: Any, inputs: list[Any], target: Target) -> Evidence:
 def executed_as(target: Target) -> dict[str, str]:
     """The tensors say FP32 under TF32, and FP16 where it is only the storage."""
     asked, on_cpu = target.precision, target.device == "cpu"
-    emulated = on_cpu and not has_native(asked, target.cpu_features)
-    return {asked: "fp32"} if emulated else {"fp32": "tf32"} if asked == "tf32" else {}
+    emulated = on_cpu and not asked.is_native(target.cpu_features)
+    return {asked: "fp32"} if emulated else {"fp32": "tf32"} if asked == Precision.TF32 else {}
 
 
 def _library(target: Target) -> str | None:
-    if target.precision == "int8":
+    if target.precision == Precision.INT8:
         return torch.backends.quantized.engine
     if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
         return None

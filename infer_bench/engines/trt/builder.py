@@ -7,6 +7,7 @@ from typing import Any
 import tensorrt as trt
 
 from infer_bench.core.errors import InferBenchError, Unsupported, one_line
+from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import digest
 from infer_bench.engines.base import Job
 from infer_bench.engines.trt.buffers import sizes
@@ -69,7 +70,7 @@ def _configure(
     config.builder_optimization_level = settings.opt_level
     if settings.workspace_mib is not None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings.workspace_mib << 20)
-    if settings.precision == "tf32":
+    if settings.precision == Precision.TF32:
         config.set_flag(trt.BuilderFlag.TF32)
     else:
         config.clear_flag(trt.BuilderFlag.TF32)  # it is on by default

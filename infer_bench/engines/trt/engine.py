@@ -3,8 +3,10 @@
 from pathlib import Path
 
 from infer_bench.core.cell import device_index
-from infer_bench.core.errors import Unsupported
-from infer_bench.engines.base import Engine, Job, Runtime, Session, Target, require
+from infer_bench.core.errors import Unsupported, require
+from infer_bench.core.evidence import Runtime
+from infer_bench.core.precision import Precision
+from infer_bench.engines.base import Engine, Job, Session, Target
 from infer_bench.engines.trt.gpu import INSTALL, Gpu, open_gpu
 from infer_bench.engines.trt.settings import (
     OPTIONS,
@@ -77,12 +79,12 @@ def _open(target: Target) -> tuple[str, Gpu]:
 def _check_dla_target(target: Target) -> None:
     if dla_core(target) is None:
         return
-    if target.precision == "int8":
+    if target.precision == Precision.INT8:
         raise Unsupported(
             "the DLA does not run the symmetric Q/DQ graphs that INT8 is built from. "
             "Use --fp16, or leave out dla"
         )
-    if target.precision != "fp16":
+    if target.precision != Precision.FP16:
         raise Unsupported(f"the DLA has no {target.precision}. Use --fp16, or leave out dla")
     if wants_cuda_graph(target):
         raise Unsupported("cuda-graph is for plans that run on the GPU alone. Leave out dla or it")
@@ -93,7 +95,7 @@ def _check_precision(precision: str, version: str, gpu: Gpu) -> None:
         raise Unsupported(
             f"{precision} needs compute capability 8.0 (Ampere) or later, not {gpu.hardware}"
         )
-    if precision == "bf16" and release(version) >= (11, 0):
+    if precision == Precision.BF16 and release(version) >= (11, 0):
         raise Unsupported(
             f"TensorRT {version} takes precision from the graph alone, and no BF16 graph is made. "
             "Use --fp16, or TensorRT 10"

@@ -7,8 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from infer_bench.core.errors import Unsupported, one_line
-from infer_bench.engines.base import require
+from infer_bench.core.errors import Unsupported, one_line, require
 
 INSTALL = (
     'Run pip install ".[trt]" in the checkout. '

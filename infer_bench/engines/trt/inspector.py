@@ -11,7 +11,8 @@ import math
 import re
 from typing import Any
 
-from infer_bench.engines.base import Evidence, Work
+from infer_bench.core.evidence import Evidence, Work
+from infer_bench.core.precision import Precision
 from infer_bench.engines.trt.settings import PlanSettings
 
 Layer = dict[str, Any]
@@ -90,7 +91,9 @@ def _cause(work: list[Work], plan: PlanSettings) -> str | None:
         return "layers that the DLA cannot run went to the GPU"
     if all(part.precision in (plan.precision, UNKNOWN) for part in work):
         return None
-    if plan.precision == "tf32" or (plan.precision in ("fp16", "bf16") and not plan.strongly_typed):
+    if plan.precision == Precision.TF32 or (
+        plan.precision in ("fp16", "bf16") and not plan.strongly_typed
+    ):
         return f"TensorRT may use {plan.precision}, but takes the fastest kernel for each layer"
     return None
 
@@ -138,7 +141,7 @@ def product_precision(layer: Layer, kind: str, plan: PlanSettings) -> str:
         return "tf32"
     if _NARROW_KERNEL.search(kernel):  # it contradicts the tensor, so a cast is hidden somewhere
         return UNKNOWN
-    return "fp32" if plan.precision != "tf32" or _FP32_KERNEL.search(kernel) else UNKNOWN
+    return "fp32" if plan.precision != Precision.TF32 or _FP32_KERNEL.search(kernel) else UNKNOWN
 
 
 def _shapes(layer: Layer, key: str) -> list[list[int]]:

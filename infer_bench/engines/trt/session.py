@@ -10,7 +10,8 @@ import tensorrt as trt
 
 from infer_bench.core.cell import device_index
 from infer_bench.core.errors import InferBenchError, Unsupported
-from infer_bench.engines.base import Evidence, Feed, Job
+from infer_bench.core.evidence import Evidence
+from infer_bench.engines.base import Feed, Job
 from infer_bench.engines.trt.buffers import Buffer, GrowingBuffer, sizes
 from infer_bench.engines.trt.gpu import Gpu, open_gpu
 from infer_bench.engines.trt.inspector import read_evidence

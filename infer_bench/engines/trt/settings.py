@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infer_bench.core.errors import InferBenchError
+from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.engines.base import ON_OFF, Option, Target
 
@@ -50,7 +51,7 @@ class PlanSettings:
     def choose(cls, target: Target, batch: int, version: str, gpu: str) -> "PlanSettings":
         core, workspace = dla_core(target), target.options["workspace-mib"]
         # In 10.x only builder flags reach BF16 from an FP32 graph, or the DLA.
-        needs_flags = target.precision == "bf16" or core is not None
+        needs_flags = target.precision == Precision.BF16 or core is not None
         return cls(
             tensorrt=version,
             gpu=gpu,

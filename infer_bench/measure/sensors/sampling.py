@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from infer_bench.core.cell import device_index, device_kind
+from infer_bench.core.records import Turn
 from infer_bench.measure.sensors.base import Reading, Sensor
 from infer_bench.measure.sensors.cpu import Cpu
 from infer_bench.measure.sensors.jetson import Jetson
 from infer_bench.measure.sensors.nvml import NvmlGpu
 from infer_bench.measure.sensors.rapl import Rapl
-from infer_bench.measure.timing import Turn
 from infer_bench.system import board, nvml
 from infer_bench.system.gpus import CudaDevice
 from infer_bench.system.sysfs import board_root

@@ -6,7 +6,7 @@ write a file such as `memory.py`, and put its function in `SECTIONS`:
     def section(scope: Scope) -> Section:
         charts = [
             plots.bars(scope, rivals, "peak_rss_mb", "peak memory, MB")
-            for rivals in scope.contests(lambda row: row["peak_rss_mb"])
+            for rivals in scope.rival_groups(lambda row: row.peak_rss_mb)
         ]
         return Section("Memory", "In a fresh process.", charts)
 
@@ -40,7 +40,7 @@ from infer_bench.reporting.sections import (
 )
 
 if TYPE_CHECKING:
-    from infer_bench.commands.sweep.results import Result
+    from infer_bench.analysis.result import Result
 
 OPENING = "<!doctype html>\n<!-- infer-bench report -->"
 SECTIONS: tuple[Callable[[Scope], Section], ...] = (

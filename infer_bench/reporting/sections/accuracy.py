@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from infer_bench.analysis.summary import Row
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Chart, Section
 from infer_bench.reporting.scope import Group, Scope
@@ -18,14 +19,14 @@ _MEASURES = (
 
 
 def section(scope: Scope) -> Section:
-    groups = scope.contests(lambda r: r["p50_ms"] and not (r["untrained"] or r["timing_only"]))
+    groups = scope.rival_groups(lambda r: r.p50_ms and not (r.untrained or r.timing_only))
     charts = [chart for group in groups if (chart := _chart(scope, group))]
     lead = (
         "Up and left is better. Rings mark the Pareto front: the ok cells that no other "
         "beats on both, by their estimates. A dotted line is the reference's score, and a vertical "
         "whisker the 95% interval on the change from it."
     )
-    if any(row["untrained"] or row["timing_only"] for row in scope.rows):
+    if any(row.untrained or row.timing_only for row in scope.rows):
         lead += " Untrained models, and INT8 calibrated on made-up inputs, are left out."
     return Section("Accuracy", lead, charts)
 
@@ -33,8 +34,8 @@ def section(scope: Scope) -> Section:
 def front(rows: Sequence[Row], field: str) -> list[Row]:
     """From the fastest on, each `ok` cell that scores above all faster ones."""
     found: list[Row] = []
-    for row in sorted(rows, key=lambda row: (row["p50_ms"], -row[field])):
-        if row["status"] == "ok" and (not found or row[field] > found[-1][field]):
+    for row in sorted(rows, key=lambda row: (row.p50_ms, -row[field])):
+        if row.status == Status.OK and (not found or row[field] > found[-1][field]):
             found.append(row)
     return found
 
@@ -53,7 +54,7 @@ def _scatter(
     best = front(rows, field)
     traces = [
         {
-            "x": [row["p50_ms"] for row in best],
+            "x": [row.p50_ms for row in best],
             "y": [factor * row[field] for row in best],
             "mode": "lines+markers",
             "line": {"shape": "hv", "color": "var(--muted)", "width": 1.5},
@@ -63,7 +64,7 @@ def _scatter(
         }
     ] * bool(best)
     for row in rows:
-        x, y, colour = [row["p50_ms"]], [factor * row[field]], scope.colour(row)
+        x, y, colour = [row.p50_ms], [factor * row[field]], scope.colour(row)
         trace = plots.series(scope, [row], x, y)
         trace["error_x"] = plots.whiskers(x, [plots.bounds(row, "p50_ms")], colour)
         trace["error_y"] = plots.whiskers(y, [_bounds(row, field, factor)], colour)
@@ -81,7 +82,7 @@ def _bounds(row: Row, field: str, factor: int) -> plots.Bounds:
     if row.get(f"{field}_delta_lo") is not None:
         low, high = (row[f"{field}_ref"] + row[f"{field}_delta_{end}"] for end in ("lo", "hi"))
     elif field in ("agreement", "matched"):
-        low, high = row["agreement_lo"], row["agreement_hi"]
+        low, high = row.agreement_lo, row.agreement_hi
     else:
         return None, None
     return factor * low, factor * high

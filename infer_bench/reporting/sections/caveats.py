@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from infer_bench.analysis.summary import Row, rival_name
+from infer_bench.analysis.summary import rival_name
+from infer_bench.core.row import Row
 from infer_bench.reporting import phrases
 from infer_bench.reporting.document import Bullets, Entry, Line, Section, Table
 from infer_bench.reporting.scope import Scope
@@ -11,12 +12,12 @@ _TIMED = ("ok", "fallback", "wrong")
 
 
 def not_run(scope: Scope) -> Section:
-    tables = _reasons(scope, lambda r: [] if r["status"] in _TIMED else [r["reason"] or ""])
+    tables = _reasons(scope, lambda r: [] if r.status in _TIMED else [r.reason or ""])
     return Section("Not run", "Cells that were asked for and have no result, and why.", tables)
 
 
 def unsound(scope: Scope) -> Section:
-    tables = _reasons(scope, lambda row: phrases.remarks(row) if row["status"] in _TIMED else [])
+    tables = _reasons(scope, lambda row: phrases.remarks(row) if row.status in _TIMED else [])
     lead = (
         "A fallback cell did not run where, or at the precision, asked for. A wrong one failed the "
         "output check. Both are timed, and neither is ever recommended."
@@ -39,7 +40,7 @@ def _reasons(scope: Scope, why: Callable[[Row], Iterable[str]]) -> list[Table]:
     for result, source in scope.runs:
         for row in result.rows:
             for reason in why(row):
-                models = found.setdefault((rival_name(row), row["status"], reason, source), {})
+                models = found.setdefault((rival_name(row), row.status, reason, source), {})
                 models.setdefault(phrases.model_title(row), []).append(phrases.settings(row))
     lines = [
         Line([Entry(name), Entry("", badges=(status,)), Entry(reason), _where(models, source)])

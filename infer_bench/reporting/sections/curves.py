@@ -1,9 +1,9 @@
 """Latency and throughput as batch size, threads or concurrency grow."""
 
-from infer_bench.analysis.summary import Row
+from infer_bench.core.row import Row
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Chart, Section
-from infer_bench.reporting.phrases import CONTEST_AXES
+from infer_bench.reporting.phrases import GROUP_AXES
 from infer_bench.reporting.scope import Group, Scope, split
 
 _MEASURES = {
@@ -33,7 +33,7 @@ def concurrency(scope: Scope) -> Section:
 
 
 def _charts(scope: Scope, along: str) -> list[Chart]:
-    others = [axis for axis in CONTEST_AXES if axis != along]
+    others = [axis for axis in GROUP_AXES if axis != along]
     return [
         _chart(scope, group, along, field)
         for group in scope.groups(others, lambda row: row[_fields(row)[0]])
@@ -44,7 +44,7 @@ def _charts(scope: Scope, along: str) -> list[Chart]:
 
 def _fields(row: Row) -> tuple[str, ...]:
     """A server's cells each ran at a rate of their own, so their latencies do not compare."""
-    return ("max_rate",) if row["scenario"] else ("p50_ms", "throughput")
+    return ("max_rate",) if row.scenario else ("p50_ms", "throughput")
 
 
 def _chart(scope: Scope, group: Group, along: str, field: str) -> Chart:
@@ -66,8 +66,8 @@ def _chart(scope: Scope, group: Group, along: str, field: str) -> Chart:
 
 def _held_fixed(row: Row, along: str) -> str:
     words = {
-        "batch": f"batch {row['batch']}",
-        "threads": f"{row['threads']} thread{'s' * (row['threads'] > 1)}",
-        "concurrency": f"{row['concurrency']} at once",
+        "batch": f"batch {row.batch}",
+        "threads": f"{row.threads} thread{'s' * (row.threads > 1)}",
+        "concurrency": f"{row.concurrency} at once",
     }
     return ", ".join(text for axis, text in words.items() if axis != along and row[axis])

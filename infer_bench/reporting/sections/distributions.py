@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from infer_bench.analysis import pairing, times
-from infer_bench.analysis.summary import Row
 from infer_bench.core.cell import Cell
 from infer_bench.core.records import Block
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Chart, Plotly, Section
 from infer_bench.reporting.phrases import figure
@@ -19,7 +20,7 @@ _FLOOR, _HEIGHT = 0.36, 0.76  # of a histogram, in rows
 
 def section(scope: Scope) -> Section:
     cells = {id(result): {c.id: c for c in result.run.plan.cells} for result in scope.results}
-    groups = scope.contests(lambda row: row["samples"])
+    groups = scope.rival_groups(lambda row: row.samples)
     charts = [_chart(scope, group, cells[id(group.result)]) for group in groups]
     lead = (
         "Each cell's calls, up to the 99.5th percentile, scaled to the same height. The tick is "
@@ -38,10 +39,10 @@ def histogram(samples_ms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _chart(scope: Scope, group: Group, cells: dict[str, Cell]) -> Chart:
-    rows = sorted(group.rows, key=lambda row: (row["status"] != "ok", row["p50_ms"]))
-    blocks = group.result.run.blocks(cells[rows[0]["cell_id"]].contest)
+    rows = sorted(group.rows, key=lambda row: (row.status != Status.OK, row.p50_ms))
+    blocks = group.result.run.blocks(cells[rows[0].cell_id].group)
     traces = [
-        _outline(_samples_ms(row, cells[row["cell_id"]], blocks), place, scope.colour(row))
+        _outline(_samples_ms(row, cells[row.cell_id], blocks), place, scope.colour(row))
         for place, row in enumerate(rows)
     ]
     low, high = min(t["x"][0] for t in traces), max(t["x"][-1] for t in traces)
@@ -52,10 +53,10 @@ def _chart(scope: Scope, group: Group, cells: dict[str, Cell]) -> Chart:
                 "y": [place + _FLOOR * (field == "p99_ms") / 2 for place in range(len(rows))],
                 "mode": "markers",
                 "marker": {"symbol": symbol, "size": size, "color": "var(--ink)"},
-                "hovertext": [plots.hover(row, f"{row['samples']} calls") for row in rows],
+                "hovertext": [plots.hover(row, f"{row.samples} calls") for row in rows],
             }
         )
-    notes = [figure(row["p50_ms"]) for row in rows]
+    notes = [figure(row.p50_ms) for row in rows]
     layout, height = plots.named_rows([plots.label(row) for row in rows], notes)
     layout["xaxis"] = {"title": {"text": "one call, ms"}, "nticks": 5}
     if high / low > 5:
@@ -65,7 +66,7 @@ def _chart(scope: Scope, group: Group, cells: dict[str, Cell]) -> Chart:
 
 def _samples_ms(row: Row, cell: Cell, blocks: Sequence[Block]) -> np.ndarray:
     if cell.scenario:
-        blocks = times.at_rate(cell, blocks, row["max_rate"])
+        blocks = times.at_rate(cell, blocks, row.max_rate)
     turns = [turn for block in blocks for turn in pairing.turns_of(block, cell.id)]
     return np.maximum(np.concatenate([turn.samples_ns for turn in turns]), 1) / 1e6
 

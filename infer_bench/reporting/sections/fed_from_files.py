@@ -10,7 +10,7 @@ _STAGES = (*INPUT_STAGES, "engine")
 
 
 def section(scope: Scope) -> Section:
-    groups = scope.contests(lambda row: row["fed_pace"])
+    groups = scope.rival_groups(lambda row: row.fed_pace)
     notes = [
         f"{title(row)}, {plots.label(row)}: {input_pipeline.sentence(row)}"
         + f" ({group.source})" * bool(group.source)
@@ -30,10 +30,10 @@ def _table(groups: list[Group]) -> Table:
     for group in groups:
         for row in group.rows:
             texts = [title(row), plots.label(row), *filter(None, [group.source])]
-            texts += [row["fed_pace"], row["prefetched_pace"]]
+            texts += [row.fed_pace, row.prefetched_pace]
             texts += [figure(row[f"{stage}_ms"]) for stage in _STAGES]
             texts += [input_pipeline.rate(row, name) for name in ("fed", "prefetched")]
-            lines.append(Line([*map(Entry, [*texts, str(row["prefetch_workers"])])], row["model"]))
+            lines.append(Line([*map(Entry, [*texts, str(row.prefetch_workers)])], row.model))
     return Table([*words, *figures], lines, len(words))
 
 

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from infer_bench.analysis import scaling
 from infer_bench.analysis.scaling import Crossover, Threads
-from infer_bench.analysis.summary import Row, rival_name
+from infer_bench.analysis.summary import rival_name
+from infer_bench.core.row import Row
 from infer_bench.reporting import plots
 from infer_bench.reporting import scaling as words
 from infer_bench.reporting.document import Caption, Chart, Entry, Line, Section, Statement, Table
 from infer_bench.reporting.phrases import figure
 from infer_bench.reporting.scope import Scope
-from infer_bench.reporting.sections import curves as curves
+from infer_bench.reporting.sections import curves
 
 
 def threads(scope: Scope) -> Section:
@@ -23,7 +24,7 @@ def threads(scope: Scope) -> Section:
     headers = [*named, "threads", "p50 ms", "speed-up (95%)", "efficiency", "CPU use"]
     lines = [line for each, source in found for line in _lines(each, source)]
     notes = [
-        Statement(words.of_threads(each), model=each.enough.row["model"], source=source)
+        Statement(words.of_threads(each), model=each.enough.row.model, source=source)
         for rows, source in _runs(scope)
         for each in words.fastest_threads(rows)
     ]
@@ -40,7 +41,7 @@ def cpu_against_gpu(scope: Scope) -> Section:
     found = [(each, source) for rows, source in _runs(scope) for each in scaling.crossovers(rows)]
     charts = [_chart(each, source) for each, source in found if len(each.duels) > 1]
     notes = [
-        Statement(words.of_crossover(each), model=each.duels[0].cpu["model"], source=source)
+        Statement(words.of_crossover(each), model=each.duels[0].cpu.model, source=source)
         for each, source in found
     ]
     lead = (
@@ -56,18 +57,18 @@ def _runs(scope: Scope) -> list[tuple[list[Row], str]]:
 
 def _lines(found: Threads, source: str) -> Iterator[Line]:
     for step in found.steps:
-        row, marked = step.row, step is found.enough and bool(step.row["p50_lo_ms"])
+        row, marked = step.row, step is found.enough and bool(step.row.p50_lo_ms)
         texts = [
             words.subject(row),
             rival_name(row),
             *([source] if source else []),
-            f"{row['threads']}{' ★' * marked}",
-            figure(row["p50_ms"]),
+            f"{row.threads}{' ★' * marked}",
+            figure(row.p50_ms),
             words.times(step.speedup),
             f"{step.efficiency:.0%}",
-            f"{row['cpu_percent']:.0f}%",
+            f"{row.cpu_percent:.0f}%",
         ]
-        yield Line([*map(Entry, texts)], row["model"])
+        yield Line([*map(Entry, texts)], row.model)
 
 
 def _chart(found: Crossover, source: str) -> Chart:
@@ -87,7 +88,7 @@ def _chart(found: Crossover, source: str) -> Chart:
             plots.wrapped(
                 [
                     f"{words.place(duel)}: {words.times(duel.speedup)}",
-                    *(f"{rival_name(r)}: {figure(r['p50_ms'])} ms" for r in (duel.cpu, duel.gpu)),
+                    *(f"{rival_name(r)}: {figure(r.p50_ms)} ms" for r in (duel.cpu, duel.gpu)),
                 ]
             )
             for duel in duels
@@ -102,4 +103,4 @@ def _chart(found: Crossover, source: str) -> Chart:
         "yaxis": plots.log_axis("GPU's speed-up", min(1, *values) / 1.5, max(1, *values) * 1.5),
         "shapes": [plots.rule("y", 1)],
     }
-    return Chart(Caption(first["model"], words.family(found), "", source), [trace], layout)
+    return Chart(Caption(first.model, words.family(found), "", source), [trace], layout)

@@ -8,7 +8,7 @@ from infer_bench.reporting.document import Facts, Section
 from infer_bench.reporting.scope import Scope, run_name, split
 
 if TYPE_CHECKING:
-    from infer_bench.commands.sweep.results import Result
+    from infer_bench.analysis.result import Result
 
 
 def section(scope: Scope) -> Section:
@@ -21,9 +21,9 @@ def section(scope: Scope) -> Section:
 def _facts(result: "Result", title: str) -> Facts:
     header, machine = result.run.header, result.run.header.machine
     checks = [
-        f"{rows[0]['evaluated']} items against {rows[0]['reference']} "
-        f"({', '.join(dict.fromkeys(row['model'] for row in rows))})"
-        for rows in split((r for r in result.rows if r["evaluated"]), ("evaluated", "reference"))
+        f"{rows[0].evaluated} items against {rows[0].reference} "
+        f"({', '.join(dict.fromkeys(row.model for row in rows))})"
+        for rows in split((r for r in result.rows if r.evaluated), ("evaluated", "reference"))
     ]
     runtimes = result.run.plan.runtimes.items()
     facts = {

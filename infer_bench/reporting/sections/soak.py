@@ -16,7 +16,7 @@ _MEASURES = {
 
 
 def section(scope: Scope) -> Section:
-    groups = scope.contests(lambda row: row["held_s"])
+    groups = scope.rival_groups(lambda row: row.held_s)
     charts = [chart for g in groups for field in _MEASURES if (chart := _chart(scope, g, field))]
     lead = "Each cell alone, from the start of its own hold. A marker is a throttled stretch."
     return Section("Under load", lead, charts)
@@ -25,7 +25,7 @@ def section(scope: Scope) -> Section:
 def _chart(scope: Scope, group: Group, field: str) -> Chart | None:
     traces, (subject, unit) = [], _MEASURES[field]
     for row in group.rows:
-        held = group.result.run.holds[row["cell_id"]]
+        held = group.result.run.holds[row.cell_id]
         read = [(w, value) for w in held if (value := (vars(w) | w.sensors).get(field)) is not None]
         if not read:
             continue

@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
-from infer_bench.analysis.summary import Row, rival_name
+from infer_bench.analysis.summary import rival_name
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Section
 from infer_bench.reporting.phrases import cell_name
@@ -11,12 +13,10 @@ from infer_bench.reporting.scope import Group, Scope, split
 
 def section(scope: Scope) -> Section:
     charts, title = [], "times as fast as the baseline"
-    for group in scope.contests(lambda row: row["speedup"]):
+    for group in scope.rival_groups(lambda row: row.speedup):
         if len(group.rows) > 1:
-            rows = sorted(group.rows, key=lambda row: (row["status"] != "ok", -row["speedup"]))
-            names = [
-                plots.label(r) + " (baseline)" * (r["baseline"] == rival_name(r)) for r in rows
-            ]
+            rows = sorted(group.rows, key=lambda row: (row.status != Status.OK, -row.speedup))
+            names = [plots.label(r) + " (baseline)" * (r.baseline == rival_name(r)) for r in rows]
             ranked = replace(group, rows=rows)
             charts.append(
                 plots.bars(scope, ranked, "speedup", title, "{:.2f}×".format, names, mark=1)
@@ -33,7 +33,7 @@ def across_runs(scope: Scope) -> Section:
         row | {"source": source, "objective": result.goal.objective, "chosen": False}
         for result, source in scope.runs
         for row in result.rows
-        if row["chosen"]
+        if row.chosen
     ]
     charts = []
     for rows in split(chosen, ("model", "weights", "shape", "rate", "scenario", "objective")):
@@ -57,7 +57,7 @@ def across_runs(scope: Scope) -> Section:
 
 
 def _measure(row: Row) -> tuple[str, str]:
-    if row["scenario"]:
+    if row.scenario:
         return "max_rate", "requests a second"
     if row["objective"] == "latency":
         return "p50_ms", "p50, ms (less is better)"

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from infer_bench.core.status import Status
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Section
 from infer_bench.reporting.phrases import figure
@@ -10,8 +11,8 @@ from infer_bench.reporting.scope import Scope
 
 def server(scope: Scope) -> Section:
     charts = []
-    for group in scope.contests(lambda row: row["max_rate_hi"]):
-        rows = sorted(group.rows, key=lambda row: (row["status"] != "ok", -(row["max_rate"] or 0)))
+    for group in scope.rival_groups(lambda row: row.max_rate_hi):
+        rows = sorted(group.rows, key=lambda row: (row.status != Status.OK, -(row.max_rate or 0)))
         ranked, title = replace(group, rows=rows), "requests a second"
         charts.append(plots.bars(scope, ranked, "max_rate", title, lambda r: figure(r) or "none"))
     lead = (
@@ -23,9 +24,9 @@ def server(scope: Scope) -> Section:
 
 def frames(scope: Scope) -> Section:
     charts = []
-    for group in scope.contests(lambda row: row["frames"]):
-        rows = [row | {"lost": 100 * row["missed"] / row["frames"]} for row in group.rows]
-        rows.sort(key=lambda row: (row["status"] != "ok", row["lost"]))
+    for group in scope.rival_groups(lambda row: row.frames):
+        rows = [row | {"lost": 100 * row.missed / row.frames} for row in group.rows]
+        rows.sort(key=lambda row: (row.status != Status.OK, row["lost"]))
         ranked = replace(group, rows=rows)
         charts.append(plots.bars(scope, ranked, "lost", "frames missed, %", "{:.3g}%".format))
     lead = "Frames that ended after their deadline, or were never started."

@@ -27,7 +27,7 @@ def section(scope: Scope) -> Section:
         shippable = () if result.run.operators else result.choices
         for choice in shippable:
             tone = "best" if choice.best else "failed"
-            details, model = own_goal + decision.details(choice), choice.rows[0]["model"]
+            details, model = own_goal + decision.details(choice), choice.rows[0].model
             statements.append(Statement(decision.sentence(choice), details, tone, model, source))
     lead = _in_words(goals[0]) if len(goals) == 1 else "Each run by its own objective and limits."
     return Section("Verdict", lead, statements)

@@ -9,7 +9,8 @@ import numpy as np
 
 from infer_bench.commands.ops.cases.case import Case
 from infer_bench.commands.ops.cases.shapes import Count
-from infer_bench.engines.base import Engine, Evidence, Feed, Job, Runtime, Session, Target, Work
+from infer_bench.core.evidence import Evidence, Runtime, Work
+from infer_bench.engines.base import Engine, Feed, Job, Session, Target
 
 NAME = "numpy"
 (_RESULTS,) = Count.output

@@ -1,0 +1,28 @@
+"""A stored run, with its rows and notes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from infer_bench.analysis.choice import Choice, choices
+from infer_bench.config.objective import Goal
+from infer_bench.core.row import Row
+from infer_bench.store.run import Run
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    rows: list[Row]
+    notes: list[str]
+    goal: Goal
+    run: Run
+
+    @property
+    def choices(self) -> list[Choice]:
+        return choices(self.rows, self.goal)
+
+    @property
+    def succeeded(self) -> bool:
+        """Something ran, and each model has a cell within the limits."""
+        ran = any(row.status in ("ok", "fallback") for row in self.rows)
+        return ran and not (self.goal.has_limits and any(not c.best for c in self.choices))

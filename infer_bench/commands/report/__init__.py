@@ -1,0 +1,1 @@
+"""`report`: stored runs of any command, read again and shown."""

@@ -1,0 +1,80 @@
+"""The precisions, with all that is known of each whatever the engine.
+
+An engine's own spelling of a precision is in that engine's folder.
+"""
+
+from dataclasses import dataclass
+
+from infer_bench.core.serialization import TextEnum
+
+
+@dataclass(frozen=True)
+class Traits:
+    bytes: int  # of one value in memory
+    # Floors lie far below what a sound cell gives: they catch faults, and leave trade-offs alone.
+    snr_floor_db: int
+    match_floor: float  # the share of detections, or of integers, that must match
+    one_layer_db: int  # about the SNR after one sound layer
+    aliases: tuple[str, ...] = ()
+    # Without one of these flags, x86 or ARM, a CPU's kernels widen the type to FP32.
+    cpu_flags: tuple[str, ...] = ()
+    cuda_capability: tuple[int, int] = (0, 0)  # the oldest GPU that has it
+    marker: str = "circle"  # this and `dash` tell it from the others in a chart
+    dash: str = "solid"
+
+
+class Precision(TextEnum):
+    FP32 = "fp32"
+    TF32 = "tf32"
+    FP16 = "fp16"
+    BF16 = "bf16"
+    INT8 = "int8"
+
+    @property
+    def traits(self) -> Traits:
+        return _TRAITS[self]
+
+    def is_native(self, cpu_features: tuple[str, ...]) -> bool:
+        flags = self.traits.cpu_flags
+        return not flags or any(flag in cpu_features for flag in flags)
+
+
+_AMPERE = (8, 0)
+_TRAITS = {
+    Precision.FP32: Traits(
+        bytes=4, snr_floor_db=50, match_floor=0.95, one_layer_db=120, aliases=("float32",)
+    ),
+    Precision.TF32: Traits(
+        bytes=4,
+        snr_floor_db=30,
+        match_floor=0.8,
+        one_layer_db=60,
+        cuda_capability=_AMPERE,
+        marker="triangle-down",
+        dash="longdash",
+    ),
+    Precision.FP16: Traits(
+        bytes=2,
+        snr_floor_db=25,
+        match_floor=0.8,
+        one_layer_db=60,
+        aliases=("float16", "half"),
+        cpu_flags=("avx512_fp16", "amx_fp16", "asimdhp"),
+        marker="square",
+        dash="dot",
+    ),
+    Precision.BF16: Traits(
+        bytes=2,
+        snr_floor_db=15,
+        match_floor=0.7,
+        one_layer_db=45,
+        aliases=("bfloat16",),
+        cpu_flags=("avx512_bf16", "amx_bf16", "bf16"),
+        cuda_capability=_AMPERE,
+        marker="triangle-up",
+        dash="dashdot",
+    ),
+    Precision.INT8: Traits(
+        bytes=1, snr_floor_db=10, match_floor=0.5, one_layer_db=35, marker="diamond", dash="dash"
+    ),
+}

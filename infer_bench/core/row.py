@@ -1,0 +1,199 @@
+"""The result row: all that is known of one cell. docs/results.md describes the fields."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from infer_bench.core.cell import Cell
+from infer_bench.core.drift import OutputDrift
+from infer_bench.core.precision import Precision
+from infer_bench.core.serialization import TextEnum
+from infer_bench.core.status import Status
+
+T = TypeVar("T")
+INTERNAL = {"internal": True}  # marks a field that summaries and the Python API leave out
+
+
+@dataclass(kw_only=True)
+class Row:
+    """What was not measured is None. Names and order are released: add fields at the end."""
+
+    cell: Cell = field(metadata=INTERNAL)
+    outputs: tuple[OutputDrift, ...] = field(default=(), metadata=INTERNAL)
+    model: str
+    engine: str
+    device: str
+    precision: Precision
+    batch: int
+    threads: int
+    weights: str | None = None
+    shape: str | None = None
+    cell_id: str
+    machine: str = ""
+    emulated: bool = False
+    model_hash: str | None = None
+    status: Status = Status.PENDING
+    reason: str | None = None
+    recommended: bool = False
+    tied_with_recommended: bool | None = None
+    ruled_out: str | None = None
+    # What ran
+    ran_on: str | None = None
+    ran_precision: str | None = None
+    precision_share: float | None = None
+    evidence: str | None = None
+    other_precisions: str | None = None
+    node_share: float | None = None
+    library: str | None = None
+    # Time
+    p50_ms: float | None = None
+    p50_lo_ms: float | None = None
+    p50_hi_ms: float | None = None
+    p90_ms: float | None = None
+    p99_ms: float | None = None
+    mean_ms: float | None = None
+    std_ms: float | None = None
+    samples: int | None = None
+    processes: int | None = None
+    throughput: float | None = None
+    device_p50_ms: float | None = None
+    speedup: float | None = None
+    speedup_lo: float | None = None
+    speedup_hi: float | None = None
+    baseline: str | None = None
+    tied: bool | None = None
+    # Accuracy
+    top1: float | None = None
+    top5: float | None = None
+    top1_ref: float | None = None
+    top1_delta_lo: float | None = None
+    top1_delta_hi: float | None = None
+    evaluated: int | None = None
+    labelled: int | None = None
+    agreement: float | None = None
+    snr_db: float | None = None
+    max_abs_err: float | None = None
+    matched: float | None = None
+    reference: str | None = None
+    metric: float | None = None
+    metric_ref: float | None = None
+    metric_delta_lo: float | None = None
+    metric_delta_hi: float | None = None
+    # The model, and its costs
+    untrained: bool | None = None
+    timing_only: bool | None = None
+    parameters: int | None = None
+    gmacs: float | None = None
+    recipe: str | None = None
+    engine_version: str | None = None
+    build_s: float | None = None
+    load_s: float | None = None
+    first_call_ms: float | None = None
+    size_mb: float | None = None
+    peak_rss_mb: float | None = None
+    cpu_percent: float | None = None
+    # Sensors
+    joules_per_item: float | None = None
+    watts: float | None = None
+    energy_source: str | None = None
+    temperature_c: float | None = None
+    throttled: str | None = None
+    gpu_memory_mb: float | None = None
+    gpu_memory_all_mb: float | None = None
+    gpu_percent: float | None = None
+    gpu_clock_mhz: float | None = None
+    gpu_memory_clock_mhz: float | None = None
+    # Traffic, the choice, and further intervals
+    concurrency: int | None = None
+    scenario: str | None = None
+    rate: float | None = None
+    chosen: bool = False
+    tied_with_chosen: bool | None = None
+    blocks: int | None = None
+    p99_lo_ms: float | None = None
+    p99_hi_ms: float | None = None
+    throughput_lo: float | None = None
+    throughput_hi: float | None = None
+    agreement_lo: float | None = None
+    agreement_hi: float | None = None
+    top1_gained: int | None = None
+    top1_lost: int | None = None
+    frames: int | None = None
+    missed: int | None = None
+    dropped: int | None = None
+    max_rate: float | None = None
+    max_rate_hi: float | None = None
+    server_limit_ms: float | None = None
+    held_s: float | None = None
+    held_first_p50_ms: float | None = None
+    held_last_p50_ms: float | None = None
+    # The input pipeline
+    read_ms: float | None = None
+    decode_ms: float | None = None
+    preprocess_ms: float | None = None
+    copy_ms: float | None = None
+    engine_ms: float | None = None
+    fed_pace: str | None = None
+    prefetched_pace: str | None = None
+    prefetch_workers: int | None = None
+    fed_throughput: float | None = None
+    fed_throughput_lo: float | None = None
+    fed_throughput_hi: float | None = None
+    prefetched_throughput: float | None = None
+    prefetched_throughput_lo: float | None = None
+    prefetched_throughput_hi: float | None = None
+
+    @classmethod
+    def of(cls, cell: Cell) -> "Row":
+        return cls(cell=cell, cell_id=cell.id, **vars(cell))
+
+    @classmethod
+    def field_names(cls) -> list[str]:
+        return [each.name for each in fields(cls) if each.metadata != INTERNAL]
+
+    def as_dict(self) -> dict[str, Any]:
+        """Plain values. A model with several outputs also gets fields such as `snr_db.boxes`."""
+        values = {name: getattr(self, name) for name in self.field_names()}
+        if len(self.outputs) > 1:
+            for name in ("snr_db", "max_abs_err", "matched"):
+                for output in self.outputs:
+                    if (value := getattr(output, name)) is not None:
+                        values[f"{name}.{output.name}"] = value
+        return {k: str(v) if isinstance(v, TextEnum) else v for k, v in values.items()}
+
+    # TRANSITION: these go when no caller treats a row as a dict.
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        setattr(self, name, value)
+
+    def get(self, name: str) -> Any:
+        return getattr(self, name, None)
+
+    def keys(self) -> list[str]:
+        return self.field_names()
+
+    def __or__(self, more: dict[str, Any]) -> "Row":
+        import copy
+
+        row = copy.copy(self)
+        vars(row).update(more)
+        return row
+
+    def __ior__(self, more: dict[str, Any]) -> "Row":
+        vars(self).update(more)
+        return self
+
+
+def as_dicts(rows: list[Row]) -> list[dict[str, Any]]:
+    """Some fields exist for some models or commands only; every row gets them all."""
+    dicts = [row.as_dict() for row in rows]
+    blank = dict.fromkeys(name for each in dicts for name in each)
+    return [blank | each for each in dicts]
+
+
+def known(value: T | None) -> T:
+    """A figure that must have been measured, going by what else its row holds."""
+    if value is None:
+        raise ValueError("a figure is missing")
+    return value
