@@ -16,8 +16,8 @@ from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.ops.building import CaseBuilder, scratch_folder
 from infer_bench.commands.ops.cases.suites import Selection
 from infer_bench.commands.ops.planning import Planner
+from infer_bench.commands.request import parse
 from infer_bench.commands.sweep.context import working_on
-from infer_bench.config.request import parse
 from infer_bench.core.records import Turn
 from infer_bench.workers.worker import Worker
 

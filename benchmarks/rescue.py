@@ -23,6 +23,7 @@ from onnx import numpy_helper
 
 import infer_bench
 from infer_bench.commands import build
+from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import planning
 from infer_bench.commands.sweep.building import recipe_of
 from infer_bench.commands.sweep.context import working_on
@@ -80,7 +81,7 @@ def session_of(graph: Path | bytes):
 
 
 def parsed(**flags):
-    return request.parse(request.normalise(flags))
+    return parse(request.normalise(flags))
 
 
 def busiest_channel(model: onnx.ModelProto, tensor: str) -> int:

@@ -3,9 +3,8 @@
 The names in `__all__`, and `infer_bench.engines.base` for plug-ins, are the public API.
 """
 
-__version__ = "0.1.0"
-
 from infer_bench.api import sweep
 from infer_bench.core.errors import InferBenchError, UsageError
+from infer_bench.core.version import __version__ as __version__
 
 __all__ = ["InferBenchError", "UsageError", "sweep"]

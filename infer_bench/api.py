@@ -20,8 +20,9 @@ def sweep(model: Any = None, **flags: Any) -> list[dict[str, Any]]:
     # Imported here, since every worker imports this package and may have only NumPy.
     from infer_bench.commands.deploy.workflow import deploy
     from infer_bench.commands.remote.workflow import run_on_host
+    from infer_bench.commands.request import parse
     from infer_bench.commands.sweep import preflight, run_folder, workflow
-    from infer_bench.config.request import normalise, parse
+    from infer_bench.config.request import normalise
     from infer_bench.config.source import Source
     from infer_bench.core.row import as_dicts
 

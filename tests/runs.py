@@ -43,7 +43,7 @@ def write(folder, cells, blocks, checks=(), quota=None, request=None, machine=MA
     run.append(records.ModelRecord(cells[0].subject, "hash", MANIFEST, "torch fp32", data, "hash"))
     for record in (*map(check, cells), *checks, *blocks):
         run.append(record)
-    counts = {c.group: quota or sum(b.group == c.group for b in blocks) for c in cells}
+    counts = {c.group: quota or sum(b.contest == c.group for b in blocks) for c in cells}
     run.append(records.Quota(counts))
     return run
 

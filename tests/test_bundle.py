@@ -4,8 +4,8 @@ import shutil
 import numpy as np
 import pytest
 
+from infer_bench.commands.request import parse
 from infer_bench.commands.sweep.bundle import read
-from infer_bench.config.request import parse
 from infer_bench.core.errors import Unsupported
 from tests import graphs
 from tests.conftest import Cli

@@ -15,7 +15,8 @@ import pytest
 from PIL import Image
 
 from infer_bench.commands.deploy import own_code
-from infer_bench.commands.deploy.workflow import check_target, deploy
+from infer_bench.commands.deploy.workflow import deploy
+from infer_bench.commands.sweep.preflight import check_deploy_folder
 from infer_bench.commands.sweep.results import read
 from infer_bench.core import records
 from infer_bench.core.cell import Cell
@@ -253,11 +254,11 @@ def test_the_standalone_decoder_takes_every_kind_of_file_that_a_sweep_lists():
 
 
 def test_nothing_is_overwritten(tmp_path):
-    check_target(tmp_path)
-    check_target(tmp_path / "new" / "deeper", tmp_path, None)
+    check_deploy_folder(tmp_path)
+    check_deploy_folder(tmp_path / "new" / "deeper", tmp_path, None)
     (tmp_path / ".mine").write_text("kept")
     for folder, reason in ((tmp_path, "has files"), (tmp_path / ".mine" / "x", "not a folder")):
         with pytest.raises(UsageError, match=reason):
             deploy([], folder, tmp_path)
     with pytest.raises(UsageError, match="of its own"):
-        check_target(tmp_path / "out", tmp_path / "out" / "run")
+        check_deploy_folder(tmp_path / "out", tmp_path / "out" / "run")

@@ -10,8 +10,8 @@ import pytest
 
 import infer_bench
 from infer_bench.commands.remote import archive
+from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import run_folder
-from infer_bench.config.request import parse
 from infer_bench.core.errors import InferBenchError
 from infer_bench.store.cache import read_artifact
 from infer_bench.store.run import Run

@@ -7,6 +7,7 @@ from infer_bench.commands.explain import flips
 from infer_bench.commands.explain.errors_by_layer import explain_errors
 from infer_bench.commands.explain.errors_report import render
 from infer_bench.commands.explain.layer_errors import Item, LayerErrors, Stage
+from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import planning
 from infer_bench.commands.sweep.context import working_on
 from infer_bench.config import request
@@ -18,7 +19,7 @@ from tests import hostile
 def explained(folder, **flags):
     data = hostile.inputs(folder / "inputs.npy", 100)
     given = request.normalise({"data": data, "threads": 1, "batch": 3, **flags})
-    with working_on(request.parse(given)) as context:
+    with working_on(parse(given)) as context:
         return [explain_errors(context, each) for each in planning.plan(context, ["int8"])[0]]
 
 

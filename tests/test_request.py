@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_bench import UsageError
-from infer_bench.config import sweep_file
+from infer_bench.commands.request import parse
+from infer_bench.commands.sweep import sweep_file
 from infer_bench.config.flags import FLAGS
-from infer_bench.config.request import normalise, parse
+from infer_bench.config.request import normalise
 
 
 def request(**flags):

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import planning
 from infer_bench.commands.sweep.context import working_on
 from infer_bench.commands.tune.rescuing import rescue
@@ -68,7 +69,7 @@ def test_a_rescued_model_is_swept_against_the_original_and_travels_in_a_bundle(i
     data = hostile.inputs(in_folder / "inputs.npy")
     (in_folder / "net-rescued.onnx").write_text("mine")
     flags = {"model": model, "data": data, "engine": "ort", "mean": "0.25"}
-    with working_on(request.parse(request.normalise(flags))) as context:
+    with working_on(parse(request.normalise(flags))) as context:
         planned = planning.plan(context, ["int8"])[0][0]
         found = rescue(context, planned, Goal(), in_folder, 600)
     assert (in_folder / "net-rescued.onnx").read_text() == "mine"

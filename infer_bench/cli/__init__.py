@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from infer_bench import __version__
 from infer_bench.cli import (
     build,
     cache,
@@ -22,6 +21,7 @@ from infer_bench.cli import (
     tune,
 )
 from infer_bench.core.errors import InferBenchError, UsageError
+from infer_bench.core.version import __version__
 from infer_bench.reporting.text import printable
 
 _COMMANDS = (doctor, models, export, build, sweep, report, compare, explain, tune, ops, cache)

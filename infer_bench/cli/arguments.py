@@ -3,8 +3,8 @@
 import argparse
 from collections.abc import Mapping
 
-from infer_bench.config.flags import FLAGS, Flag
-from infer_bench.config.request import Given, normalise
+from infer_bench.config.flags import FLAGS, Flag, Given
+from infer_bench.config.request import normalise
 
 
 def add_flags(parser: argparse.ArgumentParser, groups: Mapping[str, Mapping[str, Flag]]) -> None:

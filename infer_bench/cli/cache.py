@@ -5,8 +5,8 @@ import shutil
 from fnmatch import fnmatch
 
 from infer_bench.cli.arguments import add_flags, given
+from infer_bench.commands.request import parse
 from infer_bench.config import flags
-from infer_bench.config.request import parse
 from infer_bench.core.errors import UsageError
 from infer_bench.reporting.text import megabytes, printable, table
 

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from infer_bench.cli.arguments import add_flags, given
+from infer_bench.commands.request import parse
 from infer_bench.config import flags
 from infer_bench.config.objective import quantity
-from infer_bench.config.request import parse
 from infer_bench.core.errors import UsageError
 
 

@@ -2,12 +2,12 @@
 
 import argparse
 
-from infer_bench import __version__
 from infer_bench.cli.arguments import add_flags, given
+from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import preflight
 from infer_bench.config import flags
-from infer_bench.config.request import parse
 from infer_bench.core.serialization import dumps
+from infer_bench.core.version import __version__
 from infer_bench.reporting.text import paragraph, printable
 
 

@@ -4,9 +4,10 @@ import argparse
 from dataclasses import replace
 
 from infer_bench.cli.arguments import add_flags, given
+from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import preflight
 from infer_bench.config import flags
-from infer_bench.config.request import Request, parse
+from infer_bench.config.request import Request
 from infer_bench.core.errors import UsageError
 
 JSON_FILE, TRACE_FILE = "explain.json", "trace.json"

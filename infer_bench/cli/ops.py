@@ -3,9 +3,9 @@
 import argparse
 
 from infer_bench.cli.arguments import add_flags, given
+from infer_bench.commands.request import parse
 from infer_bench.config import flags, size_limits
 from infer_bench.config.flags import FLAGS, Flag
-from infer_bench.config.request import parse
 from infer_bench.core.errors import UsageError
 from infer_bench.core.status import Status
 

@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from infer_bench.commands.deploy import workflow
+    from infer_bench.commands.sweep.preflight import check_deploy_folder
     from infer_bench.commands.sweep.results import all_succeeded, read_all, save_page
     from infer_bench.reporting import formats, outcome
 
@@ -38,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
         form = formats.of_file(file)
     target = Path(asked["deploy"]).expanduser() if "deploy" in asked else None
     if target:
-        workflow.check_target(target, file)
+        check_deploy_folder(target, file)
     results = read_all(arguments.runs, workdir, goal_flags)
     if form and file:
         formats.save(results, form, file)

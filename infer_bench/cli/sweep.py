@@ -5,9 +5,9 @@ from pathlib import Path
 
 from infer_bench.cli.arguments import add_flags, given
 from infer_bench.cli.conclusion import conclude
-from infer_bench.commands.sweep import preflight
-from infer_bench.config import flags, sweep_file
-from infer_bench.config.request import parse
+from infer_bench.commands.request import parse
+from infer_bench.commands.sweep import preflight, sweep_file
+from infer_bench.config import flags
 from infer_bench.core.errors import UsageError
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from infer_bench.cli.arguments import add_flags, given
 from infer_bench.cli.conclusion import conclude
+from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import preflight
 from infer_bench.config import flags
-from infer_bench.config.request import parse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

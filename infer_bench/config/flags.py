@@ -1,13 +1,42 @@
 """Every flag, once: the command line, sweep files and the Python API all read this table."""
 
 from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from infer_bench.core.precision import Precision
+
+Given = dict[str, Any]  # by flag: a list of strings, a string, or True
+PRECISION_NAMES = ", ".join(Precision)
+
+
+@dataclass(frozen=True)
+class Role:
+    """How the commands treat a flag. The defaults suit one that changes what is measured."""
+
+    in_bundle: bool = False  # it is settled when a bundle is made
+    on_host: bool = True  # --host passes it to the other machine
+    stored: bool = True  # in run.json, from which --resume takes it
+    may_change: bool = False  # on --resume
+    compared: bool = True  # `compare` lists it where two runs differ in it
+    repeated: bool = True  # in the command that repeats the pick of `tune`
+
+
+SETTING = Role()
+MODEL = Role(in_bundle=True, on_host=False)  # a rescued model's file carries it too
+DATA = Role(in_bundle=True, on_host=False, may_change=True)  # its hash says if it is the same
+TIMING = Role(repeated=False)
+SELECTION = Role(compared=False, repeated=False)  # which cells run, and how they are judged
+PLACE = Role(on_host=False, stored=False, may_change=True, compared=False)
+OUTPUT = replace(PLACE, repeated=False)
+BOARD = Role(stored=False)
 
 
 @dataclass(frozen=True)
 class Flag:
-    form: str  # list, value or switch
+    form: Literal["list", "value", "path", "code", "switch"]  # code is `module:function`
     example: str
     help: str
+    role: Role = SETTING
 
 
 MODEL_FLAGS = {
@@ -16,9 +45,12 @@ MODEL_FLAGS = {
         "NAME",
         "catalogue name, all, timm:NAME, torchvision:NAME, FILE.onnx, FILE.pt2 or module:function "
         "(default: lenet5,resnet18)",
+        replace(SELECTION, on_host=False),
     ),
-    "weights": Flag("value", "FILE", "a checkpoint for the model; no code in it is run"),
-    "shape": Flag("list", "NAME=3x640x640", "one sample's shape, where the model leaves it open"),
+    "weights": Flag("path", "FILE", "a checkpoint for the model; no code in it is run", MODEL),
+    "shape": Flag(
+        "list", "NAME=3x640x640", "one sample's shape, where the model leaves it open", MODEL
+    ),
 }
 CELL_FLAGS = {
     "engine": Flag(
@@ -26,20 +58,29 @@ CELL_FLAGS = {
         "NAME[:key=value]",
         "torch, torch-compile, ort, ort-dnnl, ort-acl, ort-cuda, ort-trt, openvino or trt "
         "(default: torch, ort, openvino and trt, as far as present)",
+        SELECTION,
     ),
-    "precision": Flag("list", "P", "fp32, tf32, fp16, bf16 or int8 (a sweep's default: fp32,int8)"),
-    "fp32": Flag("switch", "", "short for --precision fp32"),
-    "fp16": Flag("switch", "", "short for --precision fp16"),
-    "int8": Flag("switch", "", "short for --precision int8"),
-    "batch": Flag("list", "N", "batch sizes (default: 1,8)"),
-    "threads": Flag("list", "N", "thread counts (default: the usable physical cores)"),
-    "device": Flag("list", "D", "cpu, cuda, cuda:1, gpu or npu (default: each engine's own)"),
+    "precision": Flag("list", "P", f"{PRECISION_NAMES} (a sweep's default: fp32,int8)", SELECTION),
+    **{
+        str(precision): Flag("switch", "", f"short for --precision {precision}", SELECTION)
+        for precision in (Precision.FP32, Precision.FP16, Precision.INT8)
+    },
+    "batch": Flag("list", "N", "batch sizes (default: 1,8)", SELECTION),
+    "threads": Flag("list", "N", "thread counts (default: the usable physical cores)", TIMING),
+    "device": Flag(
+        "list", "D", "cpu, cuda, cuda:1, gpu or npu (default: each engine's own)", TIMING
+    ),
     "timeout": Flag(
-        "value", "SECONDS", "limit on each step of a cell (default: 300, and 3600 for a build)"
+        "value",
+        "SECONDS",
+        "limit on each step of a cell (default: 300, and 3600 for a build)",
+        replace(TIMING, may_change=True),
     ),
 }
 CALLER_FLAGS = {
-    "concurrency": Flag("list", "N", "requests at once, which share --threads (default: 1)"),
+    "concurrency": Flag(
+        "list", "N", "requests at once, which share --threads (default: 1)", TIMING
+    ),
     "cpus": Flag("list", "0-3", "pin the workers to these CPUs, or to a NUMA node such as node0"),
 }
 TRAFFIC_FLAGS = {
@@ -48,67 +89,96 @@ TRAFFIC_FLAGS = {
         "NAME",
         "closed: each call follows the last (default); server: find the highest Poisson rate "
         "that holds --max-p99-ms",
+        TIMING,
     ),
-    "rate": Flag("list", "N", "pace calls at N a second, as a camera does, and count the missed"),
-    "duration": Flag("value", "TIME", "then hold each cell under load for this long, such as 5m"),
-    "pipeline": Flag("switch", "", "also time each cell fed from the image files in --data"),
+    "rate": Flag(
+        "list", "N", "pace calls at N a second, as a camera does, and count the missed", TIMING
+    ),
+    "duration": Flag(
+        "value", "TIME", "then hold each cell under load for this long, such as 5m", TIMING
+    ),
+    "pipeline": Flag(
+        "switch", "", "also time each cell fed from the image files in --data", TIMING
+    ),
 }
 ACCURACY_FLAGS = {
-    "max-top1-drop": Flag("value", "1pt", "loss of top-1 accuracy, in points; needs labels"),
-    "min-agreement": Flag("value", "SHARE", "of answers that match the reference's, such as 0.98"),
-    "max-metric-drop": Flag("value", "N", "loss in --metric"),
+    "max-top1-drop": Flag(
+        "value", "1pt", "loss of top-1 accuracy, in points; needs labels", SELECTION
+    ),
+    "min-agreement": Flag(
+        "value", "SHARE", "of answers that match the reference's, such as 0.98", SELECTION
+    ),
+    "max-metric-drop": Flag("value", "N", "loss in --metric", SELECTION),
 }
 GOAL_FLAGS = {
-    "objective": Flag("value", "WHAT", "what best means: latency (default) or throughput"),
-    "max-p50-ms": Flag("value", "MS", "the median call; a limit holds only if its interval does"),
-    "max-p99-ms": Flag("value", "MS", "the 99th percentile"),
+    "objective": Flag(
+        "value", "WHAT", "what best means: latency (default) or throughput", SELECTION
+    ),
+    "max-p50-ms": Flag(
+        "value", "MS", "the median call; a limit holds only if its interval does", SELECTION
+    ),
+    "max-p99-ms": Flag("value", "MS", "the 99th percentile", SELECTION),
     **ACCURACY_FLAGS,
-    "max-memory-mb": Flag("value", "MB", "the peak memory of the process"),
+    "max-memory-mb": Flag("value", "MB", "the peak memory of the process", SELECTION),
 }
 DEPLOY_FLAGS = {
-    "deploy": Flag("value", "DIR", "write the chosen cell there, with a script that runs it"),
+    "deploy": Flag(
+        "path", "DIR", "write the chosen cell there, with a script that runs it", OUTPUT
+    ),
 }
 DATA_FLAGS = {
-    "data": Flag("value", "PATH", "images, MNIST files, .npy or .npz to evaluate on"),
-    "calib": Flag("value", "PATH", "calibration data (default: a held-out part of --data)"),
-    "labels": Flag("value", "FILE", "a CSV or text file of file names and their labels"),
-    "classes": Flag("value", "FILE", "class names, in the order of the model's outputs"),
+    "data": Flag("path", "PATH", "images, MNIST files, .npy or .npz to evaluate on", DATA),
+    "calib": Flag("path", "PATH", "calibration data (default: a held-out part of --data)", DATA),
+    "labels": Flag("path", "FILE", "a CSV or text file of file names and their labels", DATA),
+    "classes": Flag("path", "FILE", "class names, in the order of the model's outputs", DATA),
 }
 PREPROCESS_FLAGS = {
-    "size": Flag("value", "HxW", "the picture's size, where the model leaves it open"),
-    "resize": Flag("value", "HOW", "crop, letterbox or stretch"),
-    "crop": Flag("value", "SHARE", "of the shorter side that a centre crop keeps, such as 0.875"),
-    "interpolation": Flag("value", "HOW", "nearest, bilinear, bicubic or lanczos"),
-    "scale": Flag("value", "N", "the value of a white pixel before --mean and --std: 1 or 255"),
-    "mean": Flag("list", "M", "subtracted; one value, or one for each channel"),
-    "std": Flag("list", "S", "divided by; one value, or one for each channel"),
-    "channels": Flag("value", "ORDER", "rgb or bgr"),
-    "preprocess": Flag("value", "module:function", "your own: a PIL image in, one sample out"),
+    "size": Flag("value", "HxW", "the picture's size, where the model leaves it open", MODEL),
+    "resize": Flag("value", "HOW", "crop, letterbox or stretch", MODEL),
+    "crop": Flag(
+        "value", "SHARE", "of the shorter side that a centre crop keeps, such as 0.875", MODEL
+    ),
+    "interpolation": Flag("value", "HOW", "nearest, bilinear, bicubic or lanczos", MODEL),
+    "scale": Flag(
+        "value", "N", "the value of a white pixel before --mean and --std: 1 or 255", MODEL
+    ),
+    "mean": Flag("list", "M", "subtracted; one value, or one for each channel", MODEL),
+    "std": Flag("list", "S", "divided by; one value, or one for each channel", MODEL),
+    "channels": Flag("value", "ORDER", "rgb or bgr", MODEL),
+    "preprocess": Flag(
+        "code", "module:function", "your own: a PIL image in, one sample out", MODEL
+    ),
 }
 RUN_FLAGS = {
-    "metric": Flag("value", "module:function", "your own score of the whole set, such as mAP"),
+    "metric": Flag("code", "module:function", "your own score of the whole set, such as mAP"),
     "budget": Flag(
         "value",
         "SECONDS",
         "timing goes past 4 blocks only within this (default: 2.5 s a cell, at least 40)",
+        TIMING,
     ),
-    "blocks": Flag("value", "N", "exactly this many blocks, whatever the noise"),
-    "out": Flag("value", "DIR", "the run's folder (default: a new one in runs/)"),
-    "resume": Flag("switch", "", "go on with the run in --out"),
-    "shard": Flag("value", "I/N", "only part I of N, split by model; I counts from 1"),
+    "blocks": Flag("value", "N", "exactly this many blocks, whatever the noise", TIMING),
+    "out": Flag("path", "DIR", "the run's folder (default: a new one in runs/)", OUTPUT),
+    "resume": Flag("switch", "", "go on with the run in --out", OUTPUT),
+    "shard": Flag("value", "I/N", "only part I of N, split by model; I counts from 1", SELECTION),
 }
 PLACE_FLAGS = {
-    "workdir": Flag("value", "DIR", "where models/, engines/ and runs/ are (default: here)"),
+    "workdir": Flag("path", "DIR", "where models/, engines/ and runs/ are (default: here)", PLACE),
     "bundle": Flag(
-        "value", "DIR", "models and data for another machine: export writes, others read"
+        "path",
+        "DIR",
+        "models and data for another machine: export writes, others read",
+        replace(PLACE, stored=True),
     ),
 }
 HOST_FLAGS = {
-    "host": Flag("value", "USER@BOARD", "sweep there over SSH, and fetch the run and its engines"),
-    "host-dir": Flag("value", "DIR", "where to work there (default: ~/.cache/infer-bench)"),
-    "host-python": Flag("value", "PATH", "a ready Python there (default: a venv is made)"),
-    "power-mode": Flag("value", "N", "a Jetson's nvpmodel mode, for this sweep only"),
-    "max-clocks": Flag("switch", "", "pin a Jetson's clocks, for this sweep only"),
+    "host": Flag(
+        "value", "USER@BOARD", "sweep there over SSH, and fetch the run and its engines", PLACE
+    ),
+    "host-dir": Flag("value", "DIR", "where to work there (default: ~/.cache/infer-bench)", PLACE),
+    "host-python": Flag("value", "PATH", "a ready Python there (default: a venv is made)", PLACE),
+    "power-mode": Flag("value", "N", "a Jetson's nvpmodel mode, for this sweep only", BOARD),
+    "max-clocks": Flag("switch", "", "pin a Jetson's clocks, for this sweep only", BOARD),
 }
 BUILD_GROUPS = {
     "models": MODEL_FLAGS,
@@ -123,18 +193,27 @@ SWEEP_GROUPS = BUILD_GROUPS | {
     "the run": RUN_FLAGS,
     "another machine": HOST_FLAGS,
 }
+FLAGS = {name: flag for group in SWEEP_GROUPS.values() for name, flag in group.items()}
+
+
+def reworded(name: str, text: str) -> dict[str, Flag]:
+    """A flag with the help that suits another command."""
+    return {name: replace(FLAGS[name], help=text)}
+
+
+def role_of(name: str) -> Role:
+    """A command's own flag, such as the --suite of `ops`, counts as a setting."""
+    return FLAGS[name].role if name in FLAGS else SETTING
+
+
 TUNE_GROUPS = SWEEP_GROUPS | {
-    "models": MODEL_FLAGS
-    | {"model": replace(MODEL_FLAGS["model"], help="one model, as for sweep")},
+    "models": MODEL_FLAGS | reworded("model", "one model, as for sweep"),
     "cells": CELL_FLAGS
-    | {
-        "precision": Flag("list", "P", "the precisions to try (default: all that are native)"),
-        "batch": Flag("list", "N", "the batch sizes to try (default: 1; for throughput 1,8,32)"),
-        "threads": Flag("list", "N", "the thread counts to try (default: 1, 2, 4 and so on)"),
-    },
+    | reworded("precision", "the precisions to try (default: all that are native)")
+    | reworded("batch", "the batch sizes to try (default: 1; for throughput 1,8,32)")
+    | reworded("threads", "the thread counts to try (default: 1, 2, 4 and so on)"),
     "traffic": CALLER_FLAGS
-    | {"concurrency": Flag("list", "N", "requests at once to try (for throughput: 1, 2, 4…)")},
+    | reworded("concurrency", "requests at once to try (for throughput: 1, 2, 4…)"),
     "the run": {name: RUN_FLAGS[name] for name in ("metric", "out", "resume")}
     | {"budget": Flag("value", "TIME", "for the search and the fresh timing (default: 5m)")},
 }
-FLAGS = {name: flag for group in SWEEP_GROUPS.values() for name, flag in group.items()}

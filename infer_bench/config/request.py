@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from infer_bench import engines
 from infer_bench.config import size_limits
-from infer_bench.config.flags import FLAGS
+from infer_bench.config.flags import FLAGS, Given
 from infer_bench.config.host import Host, parse_host
 from infer_bench.config.objective import Goal, parse_goal
 from infer_bench.config.source import Source, parse_models
@@ -19,7 +18,6 @@ from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import UsageError, unknown_name
 from infer_bench.core.precision import Precision
 
-Given = dict[str, Any]  # by flag: a list of strings, a string, or True
 _CPUS = r"\d{1,5}(-\d{1,5})?|(node|numa):?\d{1,4}"
 
 
@@ -87,7 +85,7 @@ def normalise(values: Mapping[str, Any]) -> Given:
             given[name] = str(items[0]).strip()
         if not given.get(name):
             raise UsageError(f"--{name} needs {'a' if form == 'list' else 'one'} value")
-    if short := [name for name in ("fp32", "fp16", "int8") if given.pop(name, None)]:
+    if short := [str(name) for name in Precision if given.pop(name, None)]:
         given["precision"] = given.get("precision", []) + short
     return given
 
@@ -101,7 +99,11 @@ def as_arguments(given: Given) -> list[str]:
     return words
 
 
-def parse(given: Given) -> Request:
+def make_request(
+    given: Given, engines: tuple[EngineSpec, ...], devices: tuple[str, ...]
+) -> Request:
+    """`engines` and `devices` come parsed, since only the engines know which there are."""
+
     def path(name: str) -> Path | None:
         return Path(given[name]).expanduser() if name in given else None
 
@@ -117,20 +119,22 @@ def parse(given: Given) -> Request:
     traffic = parse_traffic(given)
     batches = given.get("batch", ["1", "8"] if traffic == Traffic() else ["1"])
     precisions = given.get("precision", ["fp32"] if traffic.duration_s else [])
-    code = {name: _code_reference(name, given.get(name)) for name in ("preprocess", "metric")}
+    for name, text in given.items():
+        if name in FLAGS and FLAGS[name].form == "code" and not re.fullmatch(r".+:[\w.]+", text):
+            raise UsageError(f"--{name} {text}: give module:function or file.py:function")
     return Request(
         models=_models(given.get("model", ["lenet5", "resnet18"]), path("weights")),
-        engines=_engines(given.get("engine", [])),
-        precisions=_unique(_precision(text) for text in precisions),
+        engines=engines,
+        precisions=unique(_precision(text) for text in precisions),
         batches=_counts("batch", batches, size_limits.BATCH),
         threads=_counts("threads", given.get("threads", []), size_limits.THREADS),
-        devices=_unique(_device(text) for text in given.get("device", [])),
+        devices=devices,
         shapes=_shapes(given.get("shape", []), given.get("size")),
         preprocess=_preprocess(given),
         data=DataSpec(
-            path("data"), path("calib"), path("labels"), path("classes"), code["preprocess"]
+            path("data"), path("calib"), path("labels"), path("classes"), given.get("preprocess")
         ),
-        metric=code["metric"],
+        metric=given.get("metric"),
         budget_s=_budget(given["budget"]) if "budget" in given else None,
         blocks=one("blocks", int, 10_000),
         shard=_shard(given["shard"]) if "shard" in given else None,
@@ -151,7 +155,7 @@ def parse(given: Given) -> Request:
 
 
 def _counts(name: str, texts: list[str], most: int) -> tuple[int, ...]:
-    return _unique(_positive(name, text, int, most) for text in texts)
+    return unique(_positive(name, text, int, most) for text in texts)
 
 
 def _budget(text: str) -> float:
@@ -171,7 +175,7 @@ def _split(text: str) -> list[str]:
     return [text] if whole else [part.strip() for part in text.split(",") if part.strip()]
 
 
-def _unique(values: Iterable[Any]) -> tuple[Any, ...]:
+def unique(values: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(values))
 
 
@@ -187,7 +191,7 @@ def _positive(name: str, text: str, kind: type, most: float) -> Any:
     return value
 
 
-def _choice(name: str, text: str, choices: Sequence[str]) -> str:
+def one_of(name: str, text: str, choices: Sequence[str]) -> str:
     if text.lower() not in choices:
         raise unknown_name(name, text, choices)
     return text.lower()
@@ -200,23 +204,8 @@ def _precision(text: str) -> Precision:
     raise unknown_name("precision", text, Precision)
 
 
-def _device(text: str) -> str:
-    kind, colon, index = text.lower().partition(":")
-    kinds = _unique(each for name in engines.registry() for each in engines.named(name).devices)
-    _choice("device", kind, kinds)
-    if colon and (kind == "cpu" or not index.isdecimal()):
-        raise UsageError(f"--device {text}: give cpu, or a device and its number, as in cuda:1")
-    return f"{kind}:{int(index)}" if colon and int(index) else kind
-
-
-def _code_reference(name: str, text: str | None) -> str | None:
-    if text and not re.fullmatch(r".+:[\w.]+", text):
-        raise UsageError(f"--{name} {text}: give module:function or file.py:function")
-    return text
-
-
 def _models(names: list[str], weights: Path | None) -> tuple[Source, ...]:
-    models = _unique(source for name in names for source in parse_models(name))
+    models = unique(source for name in names for source in parse_models(name))
     if not weights:
         return models
     if len(models) > 1 or models[0].kind in ("onnx", "pt2"):
@@ -225,35 +214,6 @@ def _models(names: list[str], weights: Path | None) -> tuple[Source, ...]:
             "name, timm:NAME, torchvision:NAME or module:function"
         )
     return (replace(models[0], weights=weights),)
-
-
-def _engines(texts: list[str]) -> tuple[EngineSpec, ...]:
-    by_name: dict[str, EngineSpec] = {}
-    for spec in map(_engine, texts):
-        if by_name.setdefault(str(spec), spec) != spec:
-            raise UsageError(
-                f"--engine: two engines are called '{spec}'. Give each its own :label="
-            )
-    return tuple(by_name.values())
-
-
-def _engine(text: str) -> EngineSpec:
-    typed, *settings = re.split(r":(?=[\w-]+=)", text)
-    if ":" in typed:
-        raise UsageError(f"--engine {text}: options follow as :key=value, as in torch:mkldnn=off")
-    name = typed.lower().replace("_", "-")
-    name = _choice("engine", engines.ALIASES.get(name, name), list(engines.registry()))
-    known, options = engines.named(name).options, {}
-    for setting in settings:
-        key, _, value = setting.partition("=")
-        key = _choice(f"{name} option", key.replace("_", "-"), [*known, "label", "python"])
-        pattern = known[key].pattern if key in known else ".+"
-        if not re.fullmatch(pattern, value, re.IGNORECASE):
-            wanted = f"{pattern} ({known[key].help})" if key in known else "a value"
-            raise UsageError(f"--engine {text}: {key} takes {wanted}")
-        options[key] = value.lower() if key in known else value
-    label, python = options.pop("label", None), options.pop("python", None)
-    return EngineSpec(name, options, label, python and os.path.expanduser(python))  # noqa: PTH111
 
 
 def _shapes(texts: list[str], size: str | None) -> dict[str, list[tuple[int, ...]]]:
@@ -292,7 +252,7 @@ def _preprocess(given: Given) -> dict[str, Any]:
         "interpolation": ("nearest", "bilinear", "bicubic", "lanczos"),
         "channels": ("rgb", "bgr"),
     }
-    found: dict[str, Any] = {n: _choice(n, given[n], c) for n, c in choices.items() if n in given}
+    found: dict[str, Any] = {n: one_of(n, given[n], c) for n, c in choices.items() if n in given}
     for name, most in (("crop", 1), ("scale", math.inf)):
         if name in given:
             found[name] = _positive(name, given[name], float, most)

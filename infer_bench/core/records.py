@@ -101,6 +101,8 @@ class Failure:
     status: Status  # unsupported or failed
     reason: str
     log: str = ""
+    skipped: bool = False  # `ops` left it out, for time or for room
+    needs_budget_s: float | None = None  # about the --budget that would admit it
 
 
 @dataclass(frozen=True)

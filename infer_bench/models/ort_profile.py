@@ -9,9 +9,10 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from infer_bench.core import macs
 from infer_bench.core.evidence import Work
-from infer_bench.engines.base import Feed
 
 _PRECISIONS = {
     "float": "fp32",
@@ -42,7 +43,7 @@ def profiled(options: Any, scratch: Path) -> Any:
     return options
 
 
-def run(session: Any, feed: Feed) -> list[Kernel]:
+def run(session: Any, feed: dict[str, np.ndarray]) -> list[Kernel]:
     session.run(None, feed)
     events = json.loads(Path(session.end_profiling()).read_text("utf-8", errors="replace"))
     return [read_kernel(event) for event in events if event["name"].endswith("_kernel_time")]

@@ -12,9 +12,9 @@ from typing import Any
 
 from filelock import FileLock
 
-from infer_bench import __version__
 from infer_bench.core.errors import InferBenchError, NotBuilt, StorageError
 from infer_bench.core.serialization import digest, dumps, from_plain
+from infer_bench.core.version import __version__
 from infer_bench.store.files import file_hash, slug, writing
 
 MODELS, ENGINES = "models", "engines"

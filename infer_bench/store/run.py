@@ -9,12 +9,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from infer_bench import __version__
 from infer_bench.core import records
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.machine import Machine
 from infer_bench.core.records import TRIM, Block, Header, Record, SystemLoad
 from infer_bench.core.serialization import dumps, from_plain, to_plain
+from infer_bench.core.version import __version__
 from infer_bench.store.files import replace_file, writing
 
 FORMAT = 1

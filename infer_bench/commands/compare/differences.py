@@ -9,11 +9,6 @@ from infer_bench.core.cell import Cell
 from infer_bench.core.precision import Precision
 from infer_bench.store.run import Run
 
-# These choose cells, name places or judge results; none alters how a cell runs.
-_IDLE_FLAGS = {
-    *("model", "engine", "precision", "batch", "out", "resume", "shard"),
-    *(flags.PLACE_FLAGS | flags.GOAL_FLAGS | flags.DEPLOY_FLAGS),
-}
 _SOFTWARE = ("system", "python")
 _MEMORY_JITTER = 0.02  # what a kernel keeps for itself differs from boot to boot
 
@@ -39,7 +34,8 @@ def of_runs(base: Run, new: Run) -> Iterator[Difference]:
     yield from _differing("hardware", "", before, after)
     yield from _differing("version", "", *software)
     asked = (
-        {k: v for k, v in r.header.request.items() if k not in _IDLE_FLAGS} for r in (base, new)
+        {k: v for k, v in r.header.request.items() if flags.role_of(k).compared}
+        for r in (base, new)
     )
     yield from _differing("setting", "--", *asked)
 

@@ -7,12 +7,13 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from infer_bench import __version__, engines
+from infer_bench import engines
 from infer_bench.commands.deploy import own_code, self_test
 from infer_bench.commands.deploy.measured import Measured
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import dumps, to_plain
+from infer_bench.core.version import __version__
 from infer_bench.data.arrays import LABEL_KEYS
 from infer_bench.data.classes import class_names
 from infer_bench.data.inputs import Inputs

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from infer_bench import engines
-from infer_bench.config.request import parse
+from infer_bench.commands.request import parse
 from infer_bench.core.cell import Cell, EngineSpec, lanes
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.manifest import GRAPH_FILE

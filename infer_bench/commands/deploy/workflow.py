@@ -1,32 +1,18 @@
 """`--deploy`: each model's chosen cell, in a folder that runs without infer-bench."""
 
-import os
 import shlex
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from infer_bench.core.errors import StorageError, UsageError
+from infer_bench.commands.sweep.preflight import check_deploy_folder
+from infer_bench.core.errors import StorageError
 from infer_bench.reporting.text import paragraph, printable
 
 if TYPE_CHECKING:
     from infer_bench.analysis.result import Result
     from infer_bench.core.row import Row
-
-
-def check_target(folder: Path, *in_use: Path | None) -> None:
-    """Quick, for before a sweep. `in_use` are folders that the sweep will write in."""
-    for other in filter(None, in_use):
-        if other.resolve().is_relative_to(folder.resolve()):
-            raise UsageError(f"--deploy {folder} would hold {other}. Give it a folder of its own")
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-    if not nearest.is_dir():
-        raise UsageError(f"--deploy {folder}: {nearest} is not a folder. Give a new or empty one")
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        raise UsageError(f"--deploy {folder}: cannot write in {nearest}. Give another folder")
-    if nearest == folder and any(folder.iterdir()):
-        raise UsageError(f"--deploy {folder} has files in it already. Give a new or empty folder")
 
 
 def deploy(results: Sequence["Result"], folder: Path, workdir: Path, stored: bool = False) -> str:
@@ -36,7 +22,7 @@ def deploy(results: Sequence["Result"], folder: Path, workdir: Path, stored: boo
     from infer_bench.reporting.phrases import cell_name, model_title
     from infer_bench.store.cache import DRAFT_PREFIX
 
-    check_target(folder)
+    check_deploy_folder(folder)
     choices = [(result, choice) for result in results for choice in result.choices]
     lines = [
         paragraph(f"Not deployed: {model_title(choice.rows[0])}, since no cell was chosen.")

@@ -18,11 +18,12 @@ from infer_bench.commands.ops.cases.suites import MACHINE, Listed
 from infer_bench.commands.ops.checking import BudgetScheduler
 from infer_bench.commands.ops.planning import PlannedCase, on_the_host, operator
 from infer_bench.commands.ops.timing import CaseScheduler
+from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import planning, preflight, results, run_folder
 from infer_bench.commands.sweep.context import Context, working_on
 from infer_bench.commands.sweep.planning import EngineTarget, Planned
 from infer_bench.commands.sweep.steps import Steps, summarised
-from infer_bench.config.request import Request, parse
+from infer_bench.config.request import Request
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.records import Operators

@@ -15,10 +15,11 @@ from infer_bench.analysis.result import Result
 from infer_bench.commands import build
 from infer_bench.commands.remote.job import Job, State
 from infer_bench.commands.remote.ssh import Unreachable
+from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import bundle, preflight, results, run_folder
 from infer_bench.commands.sweep.planning import USUAL_PRECISIONS
-from infer_bench.config.flags import CALLER_FLAGS, CELL_FLAGS, GOAL_FLAGS, TRAFFIC_FLAGS
-from infer_bench.config.request import Given, Request, as_arguments, normalise, parse
+from infer_bench.config.flags import BOARD, FLAGS, Given, role_of
+from infer_bench.config.request import Request, as_arguments, normalise
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.serialization import digest
 from infer_bench.core.status import Status
@@ -28,11 +29,6 @@ from infer_bench.store.files import replace_file, writing
 from infer_bench.store.run import HEADER_FILE, RECORDS_FILE, Run
 
 JOB_FILE = ".host-job"  # in the run's folder while the host has the job; its id, and nothing else
-_FORWARDED = (
-    *(CELL_FLAGS | CALLER_FLAGS | TRAFFIC_FLAGS | GOAL_FLAGS),
-    *("metric", "budget", "blocks", "shard", "power-mode", "max-clocks"),
-)
-_MAY_DIFFER = ("host", "host-dir", "host-python", "timeout", "out", "resume", "workdir", "deploy")
 _ERROR_MARK = "infer-bench: "
 
 
@@ -106,9 +102,12 @@ def _state_to_resume(job: Job, request: Request) -> State:
             "Give the --host and --host-dir that it was started with"
         )
     first = normalise(state.flags)
-    for flag in (flag for flag in request.given if flag not in _MAY_DIFFER):
-        value = request.given[flag]
-        on_board = flag in ("power-mode", "max-clocks") and value != first.get(flag)
+    for flag, value in request.given.items():
+        role = role_of(flag)
+        # Files that have gone into the bundle are not read again, so nothing would check them.
+        if role.may_change and not (role.stored and FLAGS[flag].form == "path"):
+            continue
+        on_board = role == BOARD and value != first.get(flag)
         if on_board or parse(first | {flag: value}) != parse(first):
             had = shlex.join(as_arguments({flag: first[flag]})) if flag in first else f"no --{flag}"
             raise UsageError(
@@ -161,8 +160,9 @@ def _see_through(
 
 def _arguments(flags: Given) -> list[str]:
     """For board.sh. The model and data flags have gone into the bundle."""
-    picks_models = ("model",) if "bundle" in flags else ()
-    chosen = {flag: flags[flag] for flag in (*_FORWARDED, *picks_models) if flag in flags}
+    chosen = {flag: value for flag, value in flags.items() if role_of(flag).on_host}
+    if "bundle" in flags and "model" in flags:  # it picks among the bundle's models
+        chosen["model"] = flags["model"]
     if "host-python" in flags:
         chosen["python"] = flags["host-python"]
     return as_arguments(chosen)

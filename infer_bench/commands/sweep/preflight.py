@@ -1,13 +1,13 @@
 """The checks on a request's files that need no worker, and so answer at once."""
 
 import math
+import os
 import shutil
 from collections.abc import Sized
 from pathlib import Path
 
-from infer_bench.commands.deploy import workflow
 from infer_bench.config import size_limits
-from infer_bench.config.flags import DATA_FLAGS, PREPROCESS_FLAGS
+from infer_bench.config.flags import role_of
 from infer_bench.config.request import Request
 from infer_bench.core.errors import UsageError
 from infer_bench.data.folders import kind_of
@@ -19,7 +19,7 @@ def check(request: Request, reads_bundle: bool = True) -> None:
     if request.goal.max_metric_drop is not None and not request.metric:
         raise UsageError("--max-metric-drop limits your own --metric, so give that too")
     if request.deploy:
-        workflow.check_target(request.deploy, request.out, request.workdir)
+        check_deploy_folder(request.deploy, request.out, request.workdir)
     if not request.host:
         cpus.resolve(request.cpus)
     for engine in request.engines:
@@ -31,8 +31,8 @@ def check(request: Request, reads_bundle: bool = True) -> None:
     if request.workdir.exists() and not request.workdir.is_dir():
         raise UsageError(f"--workdir {request.workdir} is a file. Give a folder")
     if request.bundle and reads_bundle:
-        for flag in ("weights", "shape", *DATA_FLAGS, *PREPROCESS_FLAGS):
-            if flag in request.given:
+        for flag in request.given:
+            if role_of(flag).in_bundle:
                 raise UsageError(f"--{flag} was settled when the bundle was made. Drop it here")
         return
     for source in request.models:
@@ -66,3 +66,17 @@ def _check_count(request: Request) -> None:
         raise UsageError(
             f"that is {count:,} cells; the limit is {size_limits.CELLS:,}. Split the sweep"
         )
+
+
+def check_deploy_folder(folder: Path, *in_use: Path | None) -> None:
+    """Quick, for before a sweep. `in_use` are folders that the sweep will write in."""
+    for other in filter(None, in_use):
+        if other.resolve().is_relative_to(folder.resolve()):
+            raise UsageError(f"--deploy {folder} would hold {other}. Give it a folder of its own")
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise UsageError(f"--deploy {folder}: {nearest} is not a folder. Give a new or empty one")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise UsageError(f"--deploy {folder}: cannot write in {nearest}. Give another folder")
+    if nearest == folder and any(folder.iterdir()):
+        raise UsageError(f"--deploy {folder} has files in it already. Give a new or empty folder")

@@ -4,18 +4,14 @@ import contextlib
 from datetime import datetime
 from pathlib import Path
 
-from infer_bench.config.flags import HOST_FLAGS
-from infer_bench.config.request import Given, Request, normalise, parse
+from infer_bench.commands.request import parse
+from infer_bench.config.flags import FLAGS, Given, role_of
+from infer_bench.config.request import Request, normalise
 from infer_bench.core.errors import UsageError
 from infer_bench.core.machine import Machine
 from infer_bench.core.records import ModelRecord, Plan
 from infer_bench.store.files import writing
 from infer_bench.store.run import HEADER_FILE, Run
-
-# Where things are, and how patient to be, is for each invocation to say.
-_NOT_STORED = ("out", "resume", "workdir", "deploy", *HOST_FLAGS)
-# Data may have moved; its hash says whether it is the same.
-_MAY_DIFFER = ("timeout", "data", "calib", "labels", "classes", "bundle", *_NOT_STORED)
 
 
 def resolve(given: Given, command: str = "sweep") -> Request:
@@ -23,7 +19,7 @@ def resolve(given: Given, command: str = "sweep") -> Request:
     request = parse(given)
     out = request.out
     if not out or not _has_files(out):
-        if request.resume and not set(given) - set(_NOT_STORED):
+        if request.resume and not _to_store(given):
             raise UsageError(f"--out {out} holds no run to resume. Start it again, with its flags")
         return request
     if not (out / HEADER_FILE).exists():
@@ -35,11 +31,10 @@ def resolve(given: Given, command: str = "sweep") -> Request:
     header = Run(out).header
     if header.command != command:
         raise UsageError(f"--resume: `{header.command}` made the run in {out}. Go on with that")
-    stored = normalise(header.request)
-    stored = {flag: value for flag, value in stored.items() if flag not in _NOT_STORED}
+    stored = _to_store(normalise(header.request))
     before = parse(stored)
-    for flag in set(given) - set(_MAY_DIFFER):
-        if parse(stored | {flag: given[flag]}) != before:
+    for flag in given:
+        if not role_of(flag).may_change and parse(stored | {flag: given[flag]}) != before:
             was = f"had --{flag} {_show(stored[flag])}" if flag in stored else f"had no --{flag}"
             raise UsageError(f"--resume: the run in {out} {was}. Keep to that, or start a new run")
     for flag in _flags_with_code(before):
@@ -66,9 +61,8 @@ def open_run(request: Request, machine: Machine, command: str = "sweep") -> Run:
         if was.identity != machine.identity:
             raise _changed(run, f"machine (it was {was.host}, {was.name})")
         return run
-    stored = {flag: value for flag, value in request.given.items() if flag not in _NOT_STORED}
     folder = request.out or new_folder(request.workdir / "runs")
-    return Run.create(folder, stored, machine, command)
+    return Run.create(folder, _to_store(request.given), machine, command)
 
 
 def record_plan(run: Run, plan: Plan) -> None:
@@ -92,6 +86,10 @@ def record_model(run: Run, model: ModelRecord, name: str) -> None:
         raise _changed(run, f"set of data for {name}")
 
 
+def _to_store(given: Given) -> Given:
+    return {flag: value for flag, value in given.items() if role_of(flag).stored}
+
+
 def _changed(run: Run, what: str) -> UsageError:
     return UsageError(f"--resume: the run in {run.folder} had another {what}. Start a new run")
 
@@ -100,8 +98,7 @@ def _flags_with_code(request: Request) -> list[str]:
     code = {
         "model": any(source.is_code for source in request.models) and not request.bundle,
         "engine": any(engine.python for engine in request.engines),
-        "preprocess": request.data.preprocess,
-        "metric": request.metric,
+        **{flag: FLAGS[flag].form == "code" for flag in request.given},
     }
     return [flag for flag, present in code.items() if present]
 

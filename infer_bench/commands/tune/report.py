@@ -4,8 +4,10 @@ import shlex
 from typing import TYPE_CHECKING
 
 from infer_bench.analysis import choice, pairing
+from infer_bench.commands.request import parse
 from infer_bench.config import flags
-from infer_bench.config.request import Given, as_arguments, parse
+from infer_bench.config.flags import Given
+from infer_bench.config.request import as_arguments
 from infer_bench.core.row import Row
 from infer_bench.reporting.phrases import cell_name
 from infer_bench.reporting.progress import duration
@@ -13,9 +15,6 @@ from infer_bench.reporting.text import paragraph, printable
 
 if TYPE_CHECKING:
     from infer_bench.analysis.result import Result
-
-_KEPT = (*flags.DATA_FLAGS, *flags.PLACE_FLAGS, *flags.HOST_FLAGS, "preprocess", "metric", "cpus")
-_IN_A_RESCUED_MODEL = (*flags.MODEL_FLAGS, *flags.PREPROCESS_FLAGS)
 
 
 def render(result: "Result", given: Given) -> str:
@@ -56,6 +55,11 @@ def _flags(row: Row, given: Given) -> list[str]:
     axes = ["model", "engine", "precision", "batch", "threads"]
     axes += ["device"] * (row.device != "cpu") + ["concurrency"] * bool(row.concurrency)
     rescued = row.model not in (source.name for source in parse(given).models)
-    wanted = _KEPT if rescued else (*_KEPT, *_IN_A_RESCUED_MODEL)
-    kept = {flag: given[flag] for flag in wanted if flag in given and flag not in axes}
+    kept = {name: value for name, value in given.items() if flags.role_of(name).repeated}
+    if rescued:  # its file carries the model's settings, but no code
+        kept = {
+            name: value
+            for name, value in kept.items()
+            if flags.role_of(name) != flags.MODEL or flags.FLAGS[name].form == "code"
+        }
     return as_arguments({axis: str(row[axis]) for axis in axes} | kept)

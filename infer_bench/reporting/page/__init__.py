@@ -19,9 +19,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from infer_bench import __version__
 from infer_bench.commands.ops import roofline_report
 from infer_bench.core.errors import Unsupported
+from infer_bench.core.version import __version__
 from infer_bench.reporting.document import Section
 from infer_bench.reporting.scope import Scope
 from infer_bench.reporting.sections import (

@@ -6,13 +6,13 @@ from typing import Any
 
 import tomli
 
+from infer_bench.commands.request import parse
 from infer_bench.config import size_limits
-from infer_bench.config.flags import FLAGS, SWEEP_GROUPS
-from infer_bench.config.request import Given, normalise, parse
+from infer_bench.config.flags import FLAGS, SWEEP_GROUPS, Given
+from infer_bench.config.request import normalise
 from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError, unknown_name
 
-_PATHS = ("weights", "data", "calib", "labels", "classes", "out", "workdir", "bundle", "deploy")
 _TABLES = ("sweep", *SWEEP_GROUPS)
 
 
@@ -63,9 +63,9 @@ def _beside(folder: Path, key: str, value: Any) -> Any:
 
     if isinstance(value, list):
         return [_beside(folder, key, item) for item in value]
-    if key in _PATHS or (key == "model" and value.lower().endswith((".onnx", ".pt2"))):
+    if FLAGS[key].form == "path" or (key == "model" and value.lower().endswith((".onnx", ".pt2"))):
         return moved(value)
-    if key in ("model", "preprocess", "metric"):
+    if key == "model" or FLAGS[key].form == "code":
         return re.sub(r"^.+\.py(?=:)", lambda found: moved(found[0]), value)
     if key == "engine":  # a bare program name is looked up on PATH
         return re.sub(r"(?<=:python=)[^:]*/[^:]*", lambda found: moved(found[0]), value)
