@@ -22,11 +22,11 @@ def sweep(model: Any = None, **flags: Any) -> list[dict[str, Any]]:
     from infer_bench.commands.remote.workflow import run_on_host
     from infer_bench.commands.request import parse
     from infer_bench.commands.sweep import preflight, run_folder, workflow
-    from infer_bench.config.request import normalise
+    from infer_bench.config.request import Request, normalise
     from infer_bench.config.source import Source
     from infer_bench.core.row import as_dicts
 
-    def request_for(model: Any) -> Any:
+    def request_for(model: Any) -> Request:
         given = normalise({"model": model, **{k.replace("_", "-"): v for k, v in flags.items()}})
         if "host" in given:
             return parse(given)
@@ -34,7 +34,7 @@ def sweep(model: Any = None, **flags: Any) -> list[dict[str, Any]]:
         preflight.check(request)
         return request
 
-    def run(request: Any) -> list[dict[str, Any]]:
+    def run(request: Request) -> list[dict[str, Any]]:
         result = run_on_host(request) if request.host else workflow.sweep(request)
         if request.deploy:
             deploy([result], request.deploy, request.workdir)

@@ -1,3 +1,4 @@
+import contextlib
 import io
 import json
 import shutil
@@ -24,14 +25,22 @@ CELL = ("--engine=ort", "--fp32", "--batch=1", "--threads=1")
 AWKWARD = "a b'c\"$(touch ran);`touch ran`&*"
 
 
-@pytest.fixture
-def server(tmp_path_factory):
+@contextlib.contextmanager
+def serving(tmp_path_factory):
     if not SSHD or not shutil.which("ssh") or sys.platform != "linux":
         pytest.skip("needs Linux, with OpenSSH's server and client")
     server = Server(tmp_path_factory.mktemp("sshd"))
     server.start()
-    yield server
-    server.stop()
+    try:
+        yield server
+    finally:
+        server.stop()
+
+
+@pytest.fixture
+def server(tmp_path_factory):
+    with serving(tmp_path_factory) as server:
+        yield server
 
 
 @pytest.fixture(scope="module")
@@ -69,23 +78,48 @@ def wait_for(condition, process=None):
         time.sleep(0.05)
 
 
-def test_a_sweep_runs_there_and_comes_back_with_its_engines(server, cli, tiny):
-    there = cli.folder / AWKWARD
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    """A finished sweep, whose folder on the host and engine's label mean much to a shell."""
+    cli = Cli(tmp_path_factory.mktemp("swept"))
+    graphs.classifier(cli.folder / "tiny.onnx")
+    cli.there = there = cli.folder / AWKWARD
     (there / "engines/of-another-run").mkdir(parents=True)
     (there / "engines/of-another-run/manifest.json").write_text('{"files": {}}')
-    host = ("--host=board", f"--host-dir={there}", f"--host-python={sys.executable}")
-    flags = ("--model", tiny, f"--engine=ort:label={AWKWARD}", *CELL[1:])
-    (row,) = cli.sweep(*host, *flags, env=server.env)
+    cli.host = ("--host=board", f"--host-dir={there}", f"--host-python={sys.executable}")
+    with serving(tmp_path_factory) as server:
+        cli.env |= server.env
+        cli.sweep(*cli.host, "--model=tiny.onnx", f"--engine=ort:label={AWKWARD}", *CELL[1:])
+        yield cli
 
-    assert (row["status"], row["engine"]) == ("ok", AWKWARD)
-    assert "Best on" in cli.last.out and "board: timing tiny.onnx" in cli.last.err
-    assert not list(cli.folder.parent.rglob("ran"))
-    (engine,) = (cli.run / "engines").iterdir()
-    assert read_artifact(engine).hash == records_of(cli.run, "check")[0]["artifact_hash"]
-    assert not list(cli.folder.glob("engines/*/manifest.json")), "it is in this machine's cache"
-    assert not list((there / "jobs").iterdir())
-    assert cli("report", cli.run).out in cli.last.out
-    assert cli("sweep", *host, "--out", cli.run, "--resume", env=server.env).out == cli.last.out
+
+def test_a_sweep_runs_on_the_host(swept):
+    assert [row["status"] for row in rows_of(swept.run)] == ["ok"]
+    assert "board: timing tiny.onnx" in swept.last.err
+
+
+def test_names_stay_text_on_the_host(swept):
+    assert rows_of(swept.run)[0]["engine"] == AWKWARD
+    assert not list(swept.folder.parent.rglob("ran"))
+
+
+def test_its_engine_comes_back_into_the_run_and_not_the_cache(swept):
+    (engine,) = (swept.run / "engines").iterdir()
+    assert read_artifact(engine).hash == records_of(swept.run, "check")[0]["artifact_hash"]
+    assert not list(swept.folder.glob("engines/*/manifest.json"))
+
+
+def test_a_finished_sweep_leaves_no_job_on_the_host(swept):
+    assert not list((swept.there / "jobs").iterdir())
+
+
+def test_it_prints_the_report_of_the_fetched_run(swept):
+    report = swept("report", swept.run).out
+    assert "tiny.onnx" in report and report in swept.last.out
+
+
+def test_resuming_a_fetched_run_prints_it_again(swept):
+    assert swept("sweep", *swept.host, "--out", swept.run, "--resume").out == swept.last.out
 
 
 def test_tune_searches_there(cli, tiny, host):

@@ -16,17 +16,22 @@ def request(**flags):
     return parse(normalise(flags))
 
 
-def test_names_take_any_case_and_lists_any_form():
-    typed = request(
-        model=["ResNet18, LENET5", "Nets/My.ONNX"],
-        engine="PyTorch:MKLDNN=Off,onnxruntime:label=Again,OV,ov",
-        precision="FP32",
-        int8=True,
-        batch=[1, "8,1"],
-    )
+def test_models_take_any_case_but_files_keep_theirs():
+    typed = request(model=["ResNet18, LENET5", "Nets/My.ONNX"])
     assert [m.name for m in typed.models] == ["resnet18", "lenet5", "Nets/My.ONNX"]
+
+
+def test_engines_take_any_case_or_alias_and_count_once():
+    typed = request(engine="PyTorch:MKLDNN=Off,onnxruntime:label=Again,OV,ov")
     assert [str(e) for e in typed.engines] == ["torch:mkldnn=off", "Again", "openvino"]
-    assert (typed.precisions, typed.batches) == (("fp32", "int8"), (1, 8))
+
+
+def test_precisions_come_from_the_list_its_aliases_and_the_switches():
+    assert request(precision="FP32,half", int8=True).precisions == ("fp32", "fp16", "int8")
+
+
+def test_a_list_may_mix_numbers_and_text():
+    assert request(batch=[1, "8,1"]).batches == (1, 8)
 
 
 def test_a_python_path_may_hold_a_colon():
@@ -112,13 +117,19 @@ def test_a_sweep_file_says_what_flags_say(tmp_path, text):
     assert parse(sweep_file.read(tmp_path / "a.toml", {})) == from_flags
 
 
-def test_flags_override_the_file_and_its_paths_are_relative_to_it(tmp_path):
+def test_flags_override_the_file(tmp_path):
     file = tmp_path / "a.toml"
-    file.write_text('model = "a.onnx"\ndata = "photos"\ncalib = "c"\nprecision = "fp32"')
+    file.write_text('calib = "c"\nprecision = "fp32"')
     merged = parse(sweep_file.read(file, normalise({"int8": True, "calib": "mine"})))
-    assert merged.precisions == ("int8",)
-    assert (merged.data.data, str(merged.data.calib)) == (tmp_path / "photos", "mine")
+    assert (merged.precisions, str(merged.data.calib)) == (("int8",), "mine")
+
+
+def test_paths_in_a_sweep_file_are_relative_to_it(tmp_path):
+    file = tmp_path / "a.toml"
+    file.write_text('model = "a.onnx"\ndata = "photos"\nmetric = "own.py:score"')
+    merged = parse(sweep_file.read(file, {}))
     assert merged.models[0].target == str(tmp_path / "a.onnx")
+    assert (merged.data.data, merged.metric) == (tmp_path / "photos", f"{tmp_path}/own.py:score")
 
 
 @pytest.mark.parametrize(

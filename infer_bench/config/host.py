@@ -21,7 +21,7 @@ class Host:
 
 def parse_host(given: Mapping[str, Any]) -> Host | None:
     if "host" not in given:
-        for flag in (flag for flag in HOST_FLAGS if flag in given):
+        if flag := next((flag for flag in HOST_FLAGS if flag in given), None):
             on_board = "" if flag.startswith("host") else ". On the board, use scripts/jetson.sh"
             raise UsageError(f"--{flag} needs --host{on_board}")
         return None

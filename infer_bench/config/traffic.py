@@ -27,8 +27,11 @@ def parse_traffic(given: Mapping[str, Any]) -> Traffic:
     if scenario == SERVER:
         if "max-p99-ms" not in given:
             raise UsageError("--scenario server needs the limit to hold, as in --max-p99-ms 50")
-        for flag in (flag for flag in ("rate", "duration", "blocks", "budget") if flag in given):
-            raise UsageError(f"--scenario server searches for a rate by itself, so drop --{flag}")
+        for flag in ("rate", "duration", "blocks", "budget"):
+            if flag in given:
+                raise UsageError(
+                    f"--scenario server searches for a rate by itself, so drop --{flag}"
+                )
     if "pipeline" in given:
         for flag in ("host", "bundle"):
             if flag in given:

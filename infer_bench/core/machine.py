@@ -25,7 +25,7 @@ class Machine:
     def name(self) -> str:
         traits = [
             f"{self.usable_cores} cores",
-            self.power_mode and f"mode {self.power_mode}",
+            f"mode {self.power_mode}" if self.power_mode else None,
             "clocks pinned" if self.clocks_pinned else None,
             "emulated" if self.emulated else None,
         ]

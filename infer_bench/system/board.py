@@ -80,12 +80,13 @@ def state(root: Path) -> str | None:
     cpu_mhz = max(filter(None, cpus), default=None)
     gpu_mhz = read_number(gpu / "cur_freq", 1e6) if gpu else None
     heat = ", ".join(f"{zone} {value:.0f} °C" for zone, value in temperatures_c(root).items())
-    parts = [
-        release(root),
-        mode and f"power mode {mode}",
-        gpu and ("clocks pinned" if clocks_pinned(root) else "clocks follow the load"),
-        cpu_mhz and f"CPU at {cpu_mhz:.0f} MHz",
-        gpu_mhz and f"GPU at {gpu_mhz:.0f} MHz",
-        heat,
-    ]
-    return "; ".join(str(part) for part in parts if part) or None
+    parts = [release(root)]
+    if mode:
+        parts.append(f"power mode {mode}")
+    if gpu:
+        parts.append("clocks pinned" if clocks_pinned(root) else "clocks follow the load")
+    if cpu_mhz:
+        parts.append(f"CPU at {cpu_mhz:.0f} MHz")
+    if gpu_mhz:
+        parts.append(f"GPU at {gpu_mhz:.0f} MHz")
+    return "; ".join(filter(None, [*parts, heat])) or None

@@ -18,25 +18,25 @@ _RETRY_AFTER_S = (1, 2, 4)
 
 
 @dataclass(frozen=True)
-class State:
+class RemoteState:
     running: bool
     status: int | None  # None while it runs, and after a kill or a power cut
     flags: dict[str, Any]  # as it was first asked for
 
 
-class Job:
+class RemoteRun:
     def __init__(self, host: Host, identity: str) -> None:
         self.host, self.identity = host, identity
         self._ssh = Ssh(host.name)
 
-    def state(self) -> State | None:
+    def state(self) -> RemoteState | None:
         """None if the host has no such job."""
         word, _, flags = self._call("state").partition("\n")
         if word == "absent":
             return None
         try:
             status = int(word) if word.isdecimal() else None
-            return State(word == "running", status, dict(json.loads(flags)))
+            return RemoteState(word == "running", status, dict(json.loads(flags)))
         except (ValueError, TypeError) as error:
             raise InferBenchError(
                 f"the sweep's folder on {self.host.name} is damaged. Start a new run"

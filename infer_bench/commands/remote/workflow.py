@@ -13,7 +13,7 @@ from pathlib import Path
 
 from infer_bench.analysis.result import Result
 from infer_bench.commands import build
-from infer_bench.commands.remote.job import Job, State
+from infer_bench.commands.remote.job import RemoteRun, RemoteState
 from infer_bench.commands.remote.ssh import Unreachable
 from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import bundle, preflight, results, run_folder
@@ -39,26 +39,28 @@ def run_on_host(request: Request, command: str = "sweep") -> Result:
         if out and (out / JOB_FILE).exists():
             if not request.resume:
                 raise UsageError(f"--out {out} holds a run already. Give another, or add --resume")
-            job = Job(request.host, _stored_identity(out))
+            job = RemoteRun(request.host, _stored_identity(out))
             return _see_through(
                 job, _state_to_resume(job, request), request, command, out, progress
             )
         if out and request.resume and (out / HEADER_FILE).exists():
             return _fetched_already(out)
         job, out = _send(request, command, progress)
-        return _see_through(job, State(False, None, request.given), request, command, out, progress)
+        return _see_through(
+            job, RemoteState(False, None, request.given), request, command, out, progress
+        )
     finally:
         progress.clear()
 
 
-def _send(request: Request, command: str, progress: Progress) -> tuple[Job, Path]:
+def _send(request: Request, command: str, progress: Progress) -> tuple[RemoteRun, Path]:
     assert request.host
     run_folder.resolve(request.given, command)  # for its checks of --out
     on_host = tuple(replace(engine, python=None) for engine in request.engines)
     preflight.check(replace(request, engines=on_host))
     if request.bundle:
         bundle.read(request)
-    job = Job(request.host, secrets.token_hex(8))
+    job = RemoteRun(request.host, secrets.token_hex(8))
     progress.step(f"connecting to {job.host.name}")
     try:
         job.state()  # before an export that may take minutes
@@ -94,7 +96,7 @@ def _stored_identity(out: Path) -> str:
     return identity
 
 
-def _state_to_resume(job: Job, request: Request) -> State:
+def _state_to_resume(job: RemoteRun, request: Request) -> RemoteState:
     state = job.state()
     if not state:
         raise UsageError(
@@ -124,7 +126,12 @@ def _fetched_already(out: Path) -> Result:
 
 
 def _see_through(
-    job: Job, state: State, request: Request, command: str, out: Path, progress: Progress
+    job: RemoteRun,
+    state: RemoteState,
+    request: Request,
+    command: str,
+    out: Path,
+    progress: Progress,
 ) -> Result:
     place = {flag: request.given[flag] for flag in ("host", "host-dir") if flag in request.given}
     again = shlex.join(as_arguments(place | {"out": str(out), "resume": True}))
@@ -168,7 +175,7 @@ def _arguments(flags: Given) -> list[str]:
     return as_arguments(chosen)
 
 
-def _follow(job: Job, progress: Progress) -> str | None:
+def _follow(job: RemoteRun, progress: Progress) -> str | None:
     """Show the host's progress until its sweep ends, and give its error message, if any."""
     complaints = []
 
@@ -184,7 +191,7 @@ def _follow(job: Job, progress: Progress) -> str | None:
     return "; ".join(complaints) or None
 
 
-def _fetch(job: Job, out: Path, progress: Progress) -> Result | None:
+def _fetch(job: RemoteRun, out: Path, progress: Progress) -> Result | None:
     progress.step(f"fetching from {job.host.name}")
     with _scratch(out) as scratch:
         fetched, manifests = job.fetch_results(scratch / "results")
@@ -225,7 +232,7 @@ def _is_complete(result: Result) -> bool:
     return bool(result.rows) and all(row["status"] != Status.PENDING for row in result.rows)
 
 
-def _forget(job: Job, out: Path) -> None:
+def _forget(job: RemoteRun, out: Path) -> None:
     (out / JOB_FILE).unlink()
     with contextlib.suppress(OSError):
         out.rmdir()  # only if nothing came back
