@@ -8,6 +8,7 @@ from infer_bench.analysis import status
 from infer_bench.core.cell import Cell
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.manifest import Manifest
+from infer_bench.core.precision import Precision
 from infer_bench.core.records import Prepared
 from infer_bench.tasks.drift import Comparison
 
@@ -30,4 +31,4 @@ def judged(outputs, calls, precision="int8", per_item=True, work=None):
         drift=drift_of(outputs, calls, per_item),
         evidence=Evidence("cpu", work or (Work("cpu", precision, 1),)),
     )
-    return status.status_of(Cell("m", "ort", "cpu", precision, 1, 1), model, check)
+    return status.status_of(Cell("m", "ort", "cpu", Precision(precision), 1, 1), model, check)

@@ -161,20 +161,34 @@ def test_a_users_preprocessing_serves_both_parts(tmp_path):
         assert batch[:, 0, 0, 0].tolist() == [-1, -2, -1]
 
 
-def test_mnist_is_evaluated_on_its_test_part_and_calibrated_on_the_other(tmp_path):
+DIGITS = model(Input("x", "float32", (1, 8, 8)), width=10)
+
+
+@pytest.fixture
+def mnist(tmp_path):
     for part, count in (("t10k", 3), ("train", 2)):
         header = np.array([0x803, count, 8, 8], ">u4").tobytes()
         pictures = header + bytes([count]) * (count * 64)
         (tmp_path / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(pictures))
         labels = np.array([0x801, count], ">u4").tobytes() + bytes(range(7, 7 + count))
         (tmp_path / f"{part}-labels.idx1-ubyte").write_bytes(labels)
-    digits = model(Input("x", "float32", (1, 8, 8)), width=10)
-    assert prepared(tmp_path, digits, data=tmp_path)[0].labels.tolist() == [7, 8, 9]
-    assert prepared(tmp_path, digits, CALIBRATION, data=tmp_path)[0].batch(0, 1)["x"].max() == 2
-    assert prepared(tmp_path, model(width=1000), data=tmp_path)[1].labelled == 0
-    (tmp_path / "t10k-images-idx3-ubyte.gz").write_bytes(gzip.compress(pictures)[:-20])
+    return tmp_path
+
+
+def test_mnist_is_evaluated_on_its_test_part_and_calibrated_on_the_other(mnist):
+    assert prepared(mnist, DIGITS, data=mnist)[0].labels.tolist() == [7, 8, 9]
+    assert prepared(mnist, DIGITS, CALIBRATION, data=mnist)[0].batch(0, 1)["x"].max() == 2
+
+
+def test_mnist_labels_are_not_used_for_a_model_of_other_classes(mnist):
+    assert prepared(mnist, model(width=1000), data=mnist)[1].labelled == 0
+
+
+def test_a_cut_off_mnist_file_is_refused(mnist):
+    file = mnist / "t10k-images-idx3-ubyte.gz"
+    file.write_bytes(file.read_bytes()[:-20])
     with pytest.raises(UsageError, match="cut off"):
-        prepared(tmp_path, digits, data=tmp_path)
+        prepared(mnist, DIGITS, data=mnist)
 
 
 TOKENS = (Input("ids", "int64", (3,)), Input("threshold", "float32", (), batch_axis=None))

@@ -69,9 +69,13 @@ def test_an_error_of_one_percent_is_judged_by_the_precision(precision, status):
     assert judged(TENSOR, one(expected, expected * 1.01), precision)[0] == status
 
 
-def test_a_wrong_shape_or_a_nan_is_wrong():
+def test_a_wrong_shape_is_wrong():
     expected = normal(0, 2, 5)
     assert "shape (2, 4), not (2, 5)" in judged(TENSOR, one(expected, expected[:, :4]))[1]
+
+
+def test_a_nan_is_wrong():
+    expected = normal(0, 2, 5)
     assert "NaN" in judged(TENSOR, one(expected, np.where(expected > 0, np.nan, expected)))[1]
 
 

@@ -99,11 +99,19 @@ def test_a_class_list_reads_the_same_however_it_was_saved(saved, text):
     assert read_classes(saved(text)) == ["dog", "sea lion", "cat"]
 
 
-def test_a_class_list_decides_the_order_and_must_have_the_models_length(saved):
+def test_a_class_list_decides_the_order(saved):
     listed = saved("dog\nSea_Lion\ncat")
     assert class_indices(["cat", "sea lion"], 3, (), listed) == ({"cat": 2, "sea lion": 1}, [])
+
+
+def test_a_class_list_must_have_the_models_length(saved):
+    listed = saved("dog\nSea_Lion\ncat")
     with pytest.raises(UsageError, match=r"lists 3 classes .* has 2 outputs"):
         class_indices(["cat"], 2, (), listed)
+
+
+def test_a_class_list_must_have_the_datas_classes(saved):
+    listed = saved("dog\nSea_Lion\ncat")
     with pytest.raises(UsageError, match="lacks the classes cow"):
         class_indices(["cat", "cow"], 3, (), listed)
 

@@ -8,12 +8,7 @@ from infer_bench.core.drift import Drift
 from infer_bench.core.evidence import Evidence
 from infer_bench.core.records import Check, ModelRecord
 from infer_bench.core.status import Status
-from infer_bench.tasks.floors import (
-    _ENOUGH_ITEMS,
-    AGREEMENT_FLOOR,
-    SNR_FLOOR_DB,
-    past_floor,
-)
+from infer_bench.tasks.floors import AGREEMENT_FLOOR, ENOUGH_ITEMS, coarsest, past_floor
 
 
 @dataclass(frozen=True)
@@ -84,15 +79,15 @@ def _why_fallback(cell: Cell, model: ModelRecord, evidence: Evidence) -> str | N
 def _why_wrong(cell: Cell, model: ModelRecord, drift: Drift) -> str | None:
     if drift.fault:
         return drift.fault
-    coarsest = min(cell.precision, model.manifest.stored_precision, key=SNR_FLOOR_DB.__getitem__)
+    precision = coarsest(cell.precision, model.manifest.stored_precision)
     kinds = {output.name: output.kind for output in model.manifest.outputs}
     for output in drift.outputs:
-        if reason := past_floor(output, kinds.get(output.name) == "selection", coarsest):
+        if reason := past_floor(output, kinds.get(output.name) == "selection", precision):
             return reason
     answers = drift.answers
     # On made-up weights or inputs the top two scores are often level, and a flip means nothing.
     meaningful = not model.manifest.untrained and not model.evaluation.synthetic
-    if answers and meaningful and answers.compared >= _ENOUGH_ITEMS:
+    if answers and meaningful and answers.compared >= ENOUGH_ITEMS:
         agreement = answers.agreed / answers.compared
         if agreement < AGREEMENT_FLOOR:
             return f"only {agreement:.0%} of its answers agree with the reference's"

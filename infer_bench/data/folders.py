@@ -75,7 +75,8 @@ def files_of(path: Path, suffixes: tuple[str, ...]) -> tuple[Path, list[str], li
     for name in walk(path):
         file, wanted = path / name, name.lower().endswith(suffixes)
         if file.is_symlink() and not Path(os.path.realpath(file)).is_relative_to(root):
-            outside += [name] if wanted or file.is_dir() else []
+            if wanted or file.is_dir():
+                outside.append(name)
         elif wanted and (file.is_file() or file.is_symlink()):
             inside.append(name)
     if not inside:

@@ -10,7 +10,6 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -67,7 +66,7 @@ class Inputs:
     def _read(self, position: int, start: int, size: int) -> np.ndarray:
         spec, preprocess = self._specs[position], self._layout.preprocess
         pixels = spec.name == self._layout.pixels_input
-        dtype, width = np.dtype("uint8" if pixels else spec.dtype), prod(spec.shape)
+        dtype, width = np.dtype("uint8" if pixels else spec.dtype), math.prod(spec.shape)
         parts, left = [], size
         while left:
             taken = min(left, self.count - start)

@@ -66,20 +66,15 @@ def _open(path: Path, kind: str, model: Manifest, calibrating: bool) -> Collecti
 
 
 def _shipped(model: Manifest, calibrating: bool) -> Selection:
-    image = model.image_input
+    image, seed = model.image_input, int(calibrating)
     if not image:
-        origin, collection = (
-            "made-up inputs",
-            samples.synthetic(model.inputs, seed=int(calibrating)),
-        )
+        origin, collection = "made-up inputs", samples.synthetic(model.inputs, seed)
     elif image.shape in ((1, 28, 28), (28, 28, 1)):
         part = digits.TRAIN if calibrating else digits.TEST
-        origin, collection = (
-            "sample digits",
-            digits.as_collection(digits.shipped_digits(part), part),
-        )
+        origin = "sample digits"
+        collection = digits.as_collection(digits.shipped_digits(part), part)
         if not model.labels:  # nothing says that its classes are digits
             collection.labels = None
     else:
-        origin, collection = "sample photos", samples.sample_photos(seed=int(calibrating))
+        origin, collection = "sample photos", samples.sample_photos(seed)
     return Selection(origin, collection, np.arange(len(collection.names))[:_MOST_FOR_CALIBRATION])

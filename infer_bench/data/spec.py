@@ -1,4 +1,4 @@
-"""What the user says about data, and what is known about it once prepared."""
+"""The names of the parts of a data set, and of the file that identifies their items."""
 
 EVALUATION, CALIBRATION = "evaluation", "calibration"
 FINGERPRINTS_FILE = "fingerprints.npy"

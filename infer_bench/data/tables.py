@@ -71,7 +71,8 @@ def read_labels(file: Path, names: Sequence[str]) -> tuple[list[str | None], lis
             )
         if index == -1:
             looks_like_file = re.search(_SUFFIX, cells[column]) and label
-            strangers += [cells[column]] if position > first or looks_like_file else []
+            if position > first or looks_like_file:
+                strangers.append(cells[column])
         elif label and fold(labels[index] or label) != fold(label):
             raise UsageError(
                 f"{file}, line {line}: '{cells[column]}' is labelled both '{labels[index]}' and "
@@ -138,7 +139,9 @@ def _name_column(text: str, finder: _Finder, file: Path) -> tuple[str, int]:
         found: dict[int, set[str]] = {}
         headed_label = set()
         for _, cells in _rows(text, separator, file):
-            for column, cell in enumerate(cells if sum(map(bool, cells)) > 1 else []):
+            if sum(map(bool, cells)) < 2:
+                continue
+            for column, cell in enumerate(cells):
                 if finder.find(cell) != -1:
                     found.setdefault(column, set()).add(cell)
                 elif not found and _is_header(cell):

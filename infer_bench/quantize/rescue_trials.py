@@ -9,6 +9,7 @@ import onnx
 
 from infer_bench.core.drift import Drift, worst_db
 from infer_bench.core.manifest import Manifest
+from infer_bench.core.precision import Precision
 from infer_bench.data.inputs import UNLABELLED, Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, append_call, read_calls
 from infer_bench.models import graphs
@@ -69,7 +70,7 @@ class Judge:
         if scores and not drift.fault:
             flips.append(expected_flips(*map(np.concatenate, zip(*scores, strict=True))))
         sound = not self._hopeless(drift) and not any(
-            past_floor(each, output.kind == "selection", "int8")
+            past_floor(each, output.kind == "selection", Precision.INT8)
             for each, output in zip(drift.outputs, outputs, strict=True)
         )
         return Trial(choices, sound, worst_db(drift), max(flips, default=None))

@@ -62,7 +62,9 @@ class Matching:
         names = [self._names[n] for n, p in zip(members, parts, strict=True) for _ in p.T]
         scores = _scores(both, count, tolerance, names)
         rows, partners, free = [], [], np.ones(len(both), bool)
-        for row in np.argsort(-scores[:count], kind="stable") if len(both) > count else []:
+        for row in np.argsort(-scores[:count], kind="stable"):
+            if not free[count:].any():
+                break
             distance = np.abs(both[count:] - both[row]) / tolerance[row]
             # A mask's pixels are many, and a few at its edge always flip.
             ends = np.cumsum([part.shape[1] for part in parts])[:-1]

@@ -45,8 +45,10 @@ class _Sums:
         self.signal += float(np.sum(signal**2))
         self.noise += float(np.sum(error**2))
         self.worst = max(self.worst or 0.0, float(np.max(np.abs(error))))
+        if not by_column:
+            return
         # Detectors keep a row's fields along the last axis, or along the middle one of three.
-        for axis in {signal.ndim - 1, *([1] if signal.ndim == 3 else [])} if by_column else ():
+        for axis in (1, 2) if signal.ndim == 3 else (signal.ndim - 1,):
             unit = self._add_columns(axis, signal, error)
             sides = self.distinct.setdefault(axis, (set(), set()))
             for seen, values in zip(sides, (expected, actual), strict=True):
@@ -76,15 +78,15 @@ class _Sums:
                 wanted, got = map(len, self.distinct[axis])
                 if wanted >= _MANY_LEVELS and got <= _FEW_LEVELS:
                     levels = got
+        if matched is None and self.integers:
+            matched = self.equal / self.integers
         return OutputDrift(
             self.name,
             snr_db=None if self.worst is None else decibels(self.signal, self.noise),
             max_abs_err=self.worst,
             score_snr_db=min(scores, default=None),
             score_levels=levels,
-            matched=matched
-            if matched is not None or not self.integers
-            else self.equal / self.integers,
+            matched=matched,
         )
 
 

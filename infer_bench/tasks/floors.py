@@ -1,20 +1,23 @@
 """The floors under which outputs are wrong, and not merely rounded."""
 
 from infer_bench.core.drift import OutputDrift
+from infer_bench.core.precision import Precision
 
-# Far below what a sound cell gives, so they catch faults and leave trade-offs to the user.
-SNR_FLOOR_DB = {"fp32": 50, "tf32": 30, "fp16": 25, "bf16": 15, "int8": 10}
-MATCH_FLOOR = {"fp32": 0.95, "tf32": 0.8, "fp16": 0.8, "bf16": 0.7, "int8": 0.5}
 SCORE_ALLOWANCE_DB = 4  # a sigmoid magnifies errors, so sound scores are noisier than logits
 # Rows are paired within a tolerance, so two that differ a little may rightly be paired.
 SELECTION_FLOOR_DB = 30
 _ROUNDING = 1e-6  # an output that is all but zero has a poor SNR from this alone
-AGREEMENT_FLOOR, _ENOUGH_ITEMS = 0.5, 20
+AGREEMENT_FLOOR, ENOUGH_ITEMS = 0.5, 20
 
 
-def past_floor(output: OutputDrift, selection: bool, precision: str) -> str | None:
-    floor, name = SNR_FLOOR_DB[precision], f"output '{output.name}'"
-    if output.matched is not None and output.matched < MATCH_FLOOR[precision]:
+def coarsest(*precisions: Precision) -> Precision:
+    """The one whose floors apply, as when a file that is already FP16 runs as FP32."""
+    return min(precisions, key=lambda precision: precision.traits.snr_floor_db)
+
+
+def past_floor(output: OutputDrift, selection: bool, precision: Precision) -> str | None:
+    floor, name = precision.traits.snr_floor_db, f"output '{output.name}'"
+    if output.matched is not None and output.matched < precision.traits.match_floor:
         what = "rows, weighted by score," if selection else "values"
         return f"only {output.matched:.0%} of the {what} of {name} match the reference's"
     own = min(floor - SCORE_ALLOWANCE_DB, SELECTION_FLOOR_DB) if selection else floor

@@ -55,7 +55,8 @@ def score(function: str, model: Manifest, inputs: Path, reference: Path, actual:
             break
         # Both sides get the same items, so the luck of the draw cancels.
         ours, theirs = both(random.integers(len(items), size=len(items)))
-        changes += [ours - theirs] if math.isfinite(ours - theirs) else []
+        if math.isfinite(ours - theirs):
+            changes.append(ours - theirs)
     change = value - expected
     low, high = np.percentile(changes or [change], [2.5, 97.5]).tolist()
     scale = max(abs(value), abs(expected), 1)

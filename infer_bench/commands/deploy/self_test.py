@@ -14,7 +14,7 @@ from infer_bench.core.errors import InferBenchError
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
 from infer_bench.data.synthetic import synthetic_batch
-from infer_bench.tasks.floors import SNR_FLOOR_DB
+from infer_bench.tasks.floors import coarsest
 from infer_bench.workers.worker import LONG_TASK_S, Worker
 
 INPUTS_FILE, EXPECTED_FILE = "self_test_inputs.npz", "self_test_outputs.npz"
@@ -30,7 +30,7 @@ def write(measured: Measured, folder: Path) -> dict[str, Any]:
     else:
         feed = synthetic_batch(manifest.inputs, batch)
     np.savez(folder / INPUTS_FILE, *feed.values())
-    floor = min(SNR_FLOOR_DB[p] for p in (measured.cell.precision, manifest.stored_precision))
+    floor = coarsest(measured.cell.precision, manifest.stored_precision).traits.snr_floor_db
     if _from_the_engine(measured, folder):
         against, snr_db = "the measured engine's output", floor + _SAME_ENGINE_DB
         return {"against": against, "snr_db": snr_db, "same_engine": True}

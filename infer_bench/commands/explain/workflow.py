@@ -35,7 +35,6 @@ from infer_bench.measure.fork_server import ForkServer, ParentLost
 from infer_bench.measure.schedule import FEWEST_BLOCKS
 from infer_bench.store.files import writing
 from infer_bench.store.run import Run
-from infer_bench.tasks.floors import SNR_FLOOR_DB
 
 _MOST_BLOCKS, _BUDGET_S, _PROFILED_BLOCKS = 20, 20.0, 3
 _EXAMPLES = "as in --engine ort,openvino --fp32, or --engine ort --precision fp32,int8"
@@ -183,7 +182,8 @@ def _side(
 
 
 def _errors(context: Context, planned: Planned, row: Row) -> tuple[LayerErrors | None, str | None]:
-    drifts = row.status == Status.WRONG or (row.snr_db or math.inf) < SNR_FLOOR_DB["fp32"]
+    floor = Precision.FP32.traits.snr_floor_db
+    drifts = row.status == Status.WRONG or (row.snr_db or math.inf) < floor
     if planned.cell.precision == Precision.FP32 and not drifts:
         return None, None
     try:
