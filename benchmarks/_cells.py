@@ -56,7 +56,7 @@ def entrants(workdir: Path, model: object, **flags: Any) -> list[BuiltCell]:
                 each.cell,
                 each.engine_target.engine,
                 building.build(context, each),
-                each.subject.inputs(EVALUATION).folder,
+                each.artifacts.inputs(EVALUATION).folder,
                 _LIMIT_S,
             )
             for each in planning.plan(context, ["fp32"])[0]

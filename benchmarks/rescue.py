@@ -165,7 +165,7 @@ def run(name: str, case: Case, options: argparse.Namespace, folder: Path) -> Non
     asked, theirs = parsed(model=hostile, **common, **data, **case.limit), None
     with working_on(asked) as context:
         planned = planning.plan(context, ["int8"])[0][0]
-        subject = planned.subject
+        subject = planned.artifacts
         for part in (CALIBRATION, EVALUATION):
             subject.inputs(part)
         # The plain INT8 graph counts, cached or not, since NNCF has to make one too.

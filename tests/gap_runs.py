@@ -26,7 +26,7 @@ def write(folder, times_ms, cases=None, blocks=6, noise=0.003, drift=0.0, seed=0
     run = Run.create(folder, more.get("request", {}), machine, command)
     runtime = Runtime("1.0", details=more.get("details", {}))
     run.append(records.Plan(tuple(times_ms), {cell.runtime: runtime for cell in times_ms}))
-    for subject in {cell.subject for cell in times_ms}:
+    for subject in {cell.model_key for cell in times_ms}:
         data = Prepared("user", 100, 0)
         run.append(records.ModelRecord(subject, "hash", MANIFEST, "torch fp32", data, "hash"))
     if cases:

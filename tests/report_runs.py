@@ -31,7 +31,7 @@ def write(folder, cells, blocks=4, rounds=2, calls=10, statuses=None, untrained=
     random, statuses = np.random.default_rng(0), statuses or {}
     engines = list(dict.fromkeys(cell.engine for cell in cells))
     run.append(records.Plan(tuple(cells), {cell.runtime: Runtime("1.0") for cell in cells}))
-    for subject, model in {cell.subject: cell.model for cell in cells}.items():
+    for subject, model in {cell.model_key: cell.model for cell in cells}.items():
         manifest = replace(runs.MANIFEST, weights="untrained" if model in untrained else "given")
         data = Prepared("user", 100, 0)
         run.append(records.ModelRecord(subject, "hash", manifest, "torch fp32", data, "hash"))

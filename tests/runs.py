@@ -40,7 +40,9 @@ def write(folder, cells, blocks, checks=(), quota=None, request=None, machine=MA
     run = Run.create(folder, request or {}, machine)
     run.append(records.Plan(tuple(cells), {}))
     data = Prepared("user", 100, 0)
-    run.append(records.ModelRecord(cells[0].subject, "hash", MANIFEST, "torch fp32", data, "hash"))
+    run.append(
+        records.ModelRecord(cells[0].model_key, "hash", MANIFEST, "torch fp32", data, "hash")
+    )
     for record in (*map(check, cells), *checks, *blocks):
         run.append(record)
     counts = {c.group: quota or sum(b.contest == c.group for b in blocks) for c in cells}

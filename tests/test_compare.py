@@ -45,7 +45,7 @@ def write(tmp_path, monkeypatch):
         runtimes = {c.runtime: Runtime(versions.get(c.engine, "1")) for c in cells}
         run.append(records.Plan(tuple(cells), runtimes))
         model = (facts.get("model", "m"), runs.MANIFEST, "torch fp32", Prepared("user", 100, 0))
-        run.append(records.ModelRecord(cells[0].subject, *model, facts.get("data", "d")))
+        run.append(records.ModelRecord(cells[0].model_key, *model, facts.get("data", "d")))
         for record in (*map(runs.check, cells), *facts.get("records", ())):
             run.append(record)
         for index in range(blocks):

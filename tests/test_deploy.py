@@ -191,7 +191,7 @@ def torch_run(folder):
     run = Run.create(folder / "run", {"preprocess": "mine:prepare"}, machine)
     for record in (
         records.Plan((cell,), {cell.runtime: runtime}),
-        records.ModelRecord(cell.subject, "m", manifest, "", Prepared("user", 6, 0), data.hash),
+        records.ModelRecord(cell.model_key, "m", manifest, "", Prepared("user", 6, 0), data.hash),
         replace(runs.check(cell), artifact_hash=artifact.hash, costs=costs),
         *runs.steady({cell: 1}, 1),
         records.Quota({cell.group: 1}),

@@ -9,7 +9,7 @@ _ENOUGH_ITEMS = 20
 
 def cautions(run: Run, rows: list[Row]) -> list[str]:
     found = [*run.notes, *trust.warnings(run, rows)]
-    subjects = {cell.id: cell.subject for cell in run.plan.cells}
+    subjects = {cell.id: cell.model_key for cell in run.plan.cells}
     for row in rows:
         if (row.labelled or 0) >= _ENOUGH_ITEMS:
             outputs = run.models[subjects[row.cell_id]].manifest.outputs

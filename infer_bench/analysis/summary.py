@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from infer_bench.analysis import choice, input_pipeline, pairing, times
 from infer_bench.analysis.constraints import misses
 from infer_bench.analysis.intervals import across_blocks
+from infer_bench.analysis.soak import windows_of
 from infer_bench.analysis.status import left_behind, status_of, what_ran
 from infer_bench.config.objective import Goal, parse_goal
 from infer_bench.core.cell import Cell, rival_groups
 from infer_bench.core.drift import Drift
 from infer_bench.core.precision import Precision
-from infer_bench.core.records import Block, Check, ModelRecord
+from infer_bench.core.records import Block, Check, ModelRecord, Pipeline
 from infer_bench.core.row import Row
 from infer_bench.core.status import Status
 from infer_bench.store.run import Run
@@ -59,7 +60,7 @@ def _row(run: Run, cell: Cell, blocks: Sequence[Block], finished: bool) -> Row:
     row |= {"recommended": False, "chosen": False}
     row |= {"engine_version": runtime and runtime.version}
     row |= {"reason": "the sweep stopped early; go on with --resume"}
-    model, check = run.models.get(cell.subject), run.checks.get(cell.id)
+    model, check = run.models.get(cell.model_key), run.checks.get(cell.id)
     if model:
         manifest = model.manifest
         row |= {"model_hash": model.hash, "untrained": manifest.untrained}
@@ -71,10 +72,10 @@ def _row(run: Run, cell: Cell, blocks: Sequence[Block], finished: bool) -> Row:
         row |= (times.served if cell.scenario else times.times)(cell, blocks, run.header.trim)
         if cell.scenario:
             row.server_limit_ms = goal_of(run).max_p99_ms
-        if cell.id in run.holds:
-            row |= times.held(run.holds[cell.id])
-        if cell.id in run.pipelines:
-            row |= input_pipeline.fields(run.pipelines[cell.id], cell.batch)
+        if windows := windows_of(run, cell.id):
+            row |= times.held(windows)
+        if fed := [each for each in run.all(Pipeline) if each.cell_id == cell.id]:
+            row |= input_pipeline.fields(fed[-1], cell.batch)
         if finished:
             row.status, row.reason = status_of(cell, model, check)
     return row

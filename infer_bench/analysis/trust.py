@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from infer_bench.analysis.soak import windows_of
 from infer_bench.analysis.summary import rival_name
 from infer_bench.core.machine import Machine
 from infer_bench.core.records import SystemLoad
@@ -22,7 +23,7 @@ def warnings(run: Run, rows: Sequence[Row]) -> list[str]:
     threads = max((row.threads for row in timed if row.device == "cpu"), default=1)
     found = [
         *about_the_machine(machine, threads),
-        *about_the_neighbours(machine, run.surroundings, threads),
+        *about_the_neighbours(machine, run.system_loads, threads),
         *(text for row in rows for text in _about_a_cell(run, row)),
         *_about_the_intervals(run, timed),
     ]
@@ -90,7 +91,7 @@ def about_the_neighbours(
 
 def _about_a_cell(run: Run, row: Row) -> Iterator[str]:
     name = f"{row.model} on {rival_name(row)}"
-    windows = run.holds.get(row.cell_id, [])
+    windows = windows_of(run, row.cell_id)
     causes = [row.throttled, *(window.sensors.get("throttled") for window in windows)]
     if cause := next((cause for cause in causes if cause not in (None, "no")), None):
         yield (

@@ -26,7 +26,7 @@ def export(request: Request) -> list[Outcome]:
     if request.bundle:
         bundle.check_target(request.bundle)
     with working_on(request) as context:
-        subjects, wanted = planning.local_subjects(context), _recipes(context)
+        subjects, wanted = planning.local_models(context), _recipes(context)
         outcomes = [_export(context, subject, recipe) for subject in subjects for recipe in wanted]
         if request.bundle and not any(outcome.error for outcome in outcomes):
             bundle.write(request.bundle, subjects, wanted, request.batches)
@@ -69,7 +69,7 @@ def _export(context: Context, subject: ModelArtifacts, recipe: str) -> Outcome:
 
 
 def _build(context: Context, planned: Planned) -> Outcome:
-    cell, subject, recipe = planned.cell, planned.subject, building.recipe_of(planned)
+    cell, subject, recipe = planned.cell, planned.artifacts, building.recipe_of(planned)
     per_batch = engines.named(planned.engine_target.engine.name).builds_per_batch
     graph = None
     try:

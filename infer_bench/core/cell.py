@@ -43,7 +43,7 @@ class Cell:
         return _id(self)
 
     @property
-    def subject(self) -> str:
+    def model_key(self) -> str:
         """Equal for cells of the same exported model."""
         return digest([self.model, self.weights, self.shape])
 
@@ -51,7 +51,8 @@ class Cell:
     def group(self) -> str:
         """Equal for rivals: cells that differ only in engine, device or precision."""
         traffic = [self.concurrency, self.scenario, self.rate]
-        return digest([self.subject, self.batch, self.threads, *(traffic if any(traffic) else [])])
+        axes = [self.model_key, self.batch, self.threads]
+        return digest([*axes, *traffic] if any(traffic) else axes)
 
     @property
     def runtime(self) -> str:
@@ -69,7 +70,7 @@ def _id(cell: Cell) -> str:
 
 
 def rival_groups(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
-    """Rivals by contest, in the order given."""
+    """Rivals by group, in the order given."""
     groups: dict[str, list[Cell]] = {}
     for cell in cells:
         groups.setdefault(cell.group, []).append(cell)

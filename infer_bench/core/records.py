@@ -51,7 +51,7 @@ class Prepared:
 
 @dataclass(frozen=True)
 class ModelRecord:
-    subject: str  # Cell.subject
+    subject: str  # Cell.model_key
     hash: str
     manifest: Manifest
     reference: str
@@ -151,7 +151,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Quota:
-    """How many blocks each contest gets. Fixed once, after the pilot blocks."""
+    """How many blocks each group gets. Fixed once, after the pilot blocks."""
 
     blocks: dict[str, int]
 
@@ -201,7 +201,7 @@ class Pipeline:
 class Operator:
     """What one call of a case of `ops` does."""
 
-    subject: str  # Cell.subject
+    subject: str  # Cell.model_key
     suite: str
     kind: str
     variant: str
@@ -231,6 +231,10 @@ class Formula:
 class Operators:
     cases: tuple[Operator, ...]
     formulas: tuple[Formula, ...] = ()
+
+    @cached_property
+    def by_model_key(self) -> dict[str, Operator]:
+        return {case.subject: case for case in self.cases}
 
 
 Record = (

@@ -4,11 +4,12 @@ import statistics
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from infer_bench.analysis.soak import windows_of
 from infer_bench.analysis.summary import rival_name
 from infer_bench.commands.compare import gap_report
 from infer_bench.commands.compare.gap import is_collected
 from infer_bench.commands.ops import report
-from infer_bench.core.records import Window
+from infer_bench.core.records import Operators, Window
 from infer_bench.reporting import decision, input_pipeline, scaling, terminal
 from infer_bench.reporting.phrases import figure, title
 from infer_bench.reporting.text import paragraph, printable, table
@@ -27,8 +28,8 @@ _SENSORS = {
 
 def render(results: Sequence["Result"]) -> str:
     """Runs of `ops` come last, as that command prints them."""
-    sweeps = [result for result in results if not result.run.operators]
-    of_ops = [_of_ops(result) for result in results if result.run.operators]
+    sweeps = [result for result in results if not result.run.last(Operators)]
+    of_ops = [_of_ops(result) for result in results if result.run.last(Operators)]
     return "\n\n".join([_of_sweeps(sweeps), *of_ops] if sweeps else of_ops)
 
 
@@ -39,7 +40,7 @@ def _of_ops(result: "Result") -> str:
 def _of_sweeps(results: Sequence["Result"]) -> str:
     notes = list(dict.fromkeys(note for result in results for note in result.notes))
     holds = [
-        _hold(f"{title(row)}: {rival_name(row)} under load", result.run.holds[row.cell_id])
+        _hold(f"{title(row)}: {rival_name(row)} under load", windows_of(result.run, row.cell_id))
         for result in results
         for row in result.rows
         if row.held_s

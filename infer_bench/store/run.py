@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from infer_bench.core import records
 from infer_bench.core.errors import UsageError, one_line
@@ -19,11 +19,15 @@ from infer_bench.store.files import replace_file, writing
 
 FORMAT = 1
 HEADER_FILE, RECORDS_FILE = "run.json", "records.jsonl"
+R = TypeVar("R", bound=Record)
 _KIND_NAMES = {kind: name for name, kind in records.KINDS.items()}
 
 
 class Run:
-    """Holds all but the samples, which stay on disk until one contest's are asked for."""
+    """Holds all but the samples, which stay on disk until one group's are asked for.
+
+    What every run has is in its attributes. `all` and `last` give the other records.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._file = folder, folder / RECORDS_FILE
@@ -33,15 +37,11 @@ class Run:
         self.failures: dict[str, records.Failure] = {}
         self.quota: dict[str, int] | None = None
         self.notes: list[str] = []
-        self.holds: dict[str, list[records.Window]] = {}
-        self.tuning: records.Tuning | None = None
-        self.pipelines: dict[str, records.Pipeline] = {}
-        self.operators: dict[str, records.Operator] = {}  # by Cell.subject
-        self.formulas: tuple[records.Formula, ...] = ()
-        self.surroundings: list[SystemLoad] = []
+        self.system_loads: list[SystemLoad] = []  # one for each block that was timed
         self.unsettled: Counter[str] = Counter()  # processes, by cell id
         self.block_seconds: dict[str, list[float]] = defaultdict(list)
         self._block_offsets: dict[str, list[int]] = defaultdict(list)
+        self._others: list[Record] = []
         self._end = 0  # of the last whole line
         self.header = self._read_header()
         for record, length in self._read_records():
@@ -75,9 +75,15 @@ class Run:
         with contextlib.suppress(OSError):  # the user's own hidden files may be in it
             self.folder.rmdir()
 
-    def blocks(self, contest: str) -> list[Block]:
+    def all(self, kind: type[R]) -> list[R]:
+        return [record for record in self._others if isinstance(record, kind)]
+
+    def last(self, kind: type[R]) -> R | None:
+        return next(reversed(self.all(kind)), None)
+
+    def blocks(self, group: str) -> list[Block]:
         found = []
-        for offset in self._block_offsets[contest]:
+        for offset in self._block_offsets[group]:
             with self._file.open("rb") as stream:
                 stream.seek(offset)
                 found.append(from_plain(Block, json.loads(stream.readline())))
@@ -96,24 +102,16 @@ class Run:
             case records.Block():
                 self._block_offsets[record.contest].append(self._end)
                 self.block_seconds[record.contest].append(record.wall_s)
-                self.surroundings += [record.surroundings] if record.surroundings else []
+                if record.surroundings:
+                    self.system_loads.append(record.surroundings)
                 processes = (pair for part in record.parts for pair in part.items())
                 self.unsettled.update(key for key, process in processes if not process.settled)
             case records.Quota():
                 self.quota = record.blocks
             case records.Note():
                 self.notes.append(record.text)
-            case records.Window():
-                if not record.at_s:
-                    self.holds.pop(record.cell_id, None)
-                self.holds.setdefault(record.cell_id, []).append(record)
-            case records.Tuning():
-                self.tuning = record
-            case records.Pipeline():
-                self.pipelines[record.cell_id] = record
-            case records.Operators():
-                self.operators = {case.subject: case for case in record.cases}
-                self.formulas = record.formulas
+            case _:
+                self._others.append(record)
         self._end += length
 
     def _read_header(self) -> Header:

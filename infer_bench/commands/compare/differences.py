@@ -62,7 +62,7 @@ def _facts(run: Run, cell: Cell) -> dict[str, dict[str, Any]]:
     if runtime := run.plan.runtimes.get(cell.runtime):
         facts["version"] = {"version": runtime.version, **runtime.details}
         facts["hardware"] = {"hardware": runtime.hardware}
-    if model := run.models.get(cell.subject):
+    if model := run.models.get(cell.model_key):
         facts["model"] = {"graph": model.hash, "reference": model.reference}
         facts["data"] = {"evaluation data": model.evaluation_hash}
         if cell.precision == Precision.INT8:

@@ -22,6 +22,7 @@ from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.compare.time_change import difference
 from infer_bench.commands.ops.cases.case import VECTOR
 from infer_bench.commands.ops.cases.suites import GAP
+from infer_bench.commands.ops.stored import operators_of
 from infer_bench.core.cell import Cell
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row
@@ -76,13 +77,17 @@ class Side:
         return self.switch == "on" and self.has_library
 
     def model(self, threads: int, switch: str | None) -> Cell:
-        key = (self.asked.subject, self.asked.batch, threads)
-        cells = [c for c in self.run.plan.cells if (c.subject, c.batch, c.threads) == key]
+        key = (self.asked.model_key, self.asked.batch, threads)
+        cells = [c for c in self.run.plan.cells if (c.model_key, c.batch, c.threads) == key]
         return self._one(cells, switch)
 
     def probe(self, name: str, switch: str | None = None) -> Cell:
         cells = self.run.plan.cells
-        probes = [c for c in cells if c.model == name and c.subject in self.run.operators]
+        probes = [
+            c
+            for c in cells
+            if c.model == name and c.model_key in operators_of(self.run).by_model_key
+        ]
         return self._one(probes, switch)
 
     def logs(self, link: Link) -> list[float]:
@@ -141,8 +146,8 @@ def explained(run: Run) -> dict[tuple[str, int], Cell]:
     """By model and batch, the cell that the run is about."""
     found: dict[tuple[str, int], Cell] = {}
     for cell in run.plan.cells:
-        if cell.subject not in run.operators:
-            found.setdefault((cell.subject, cell.batch), cell)
+        if cell.model_key not in operators_of(run).by_model_key:
+            found.setdefault((cell.model_key, cell.batch), cell)
     return found
 
 

@@ -194,7 +194,7 @@ def _footnotes(found: Gap) -> Iterator[str]:
         run, threads = side.run, side.asked.threads
         doubts = [
             *trust.about_the_machine(run.header.machine, threads),
-            *trust.about_the_neighbours(run.header.machine, run.surroundings, threads),
+            *trust.about_the_neighbours(run.header.machine, run.system_loads, threads),
         ]
         yield from (f"{run.folder}: {text}" for text in doubts)
 

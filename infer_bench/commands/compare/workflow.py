@@ -178,8 +178,8 @@ def _accuracies(
         for old, cell in pairs
         if base.rows[old].evaluated
         and new.rows[cell].evaluated
-        and base.run.models[old.subject].evaluation_hash
-        == new.run.models[cell.subject].evaluation_hash
+        and base.run.models[old.model_key].evaluation_hash
+        == new.run.models[cell.model_key].evaluation_hash
     }
     looks = max(sum(not same_outputs(*both) for both in rows.values()), 1)
     return {old: accuracy_change(*both, looks) for old, both in rows.items()}, looks

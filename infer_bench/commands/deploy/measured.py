@@ -34,7 +34,7 @@ class Measured:
 
     @property
     def model(self) -> ModelRecord:
-        return self.run.models[self.cell.subject]
+        return self.run.models[self.cell.model_key]
 
     @cached_property
     def engine(self) -> EngineSpec:

@@ -33,7 +33,7 @@ _FAR_DB, _EXACT_DB = 15, 100
 
 
 def explain_errors(context: Context, planned: Planned) -> LayerErrors:
-    built, stored = building.build(context, planned), planned.subject.manifest.stored_precision
+    built, stored = building.build(context, planned), planned.artifacts.manifest.stored_precision
     place = context.cache.keepsakes("outputs")  # on the workdir's disk, since they can be large
     with writing(place), tempfile.TemporaryDirectory(dir=place) as scratch:
         found = _at_the_outputs(context, planned, built, Path(scratch) / OUTPUTS_FILE)
@@ -49,7 +49,7 @@ def explain_errors(context: Context, planned: Planned) -> LayerErrors:
 
 def _at_the_outputs(context: Context, planned: Planned, built: Built, keep: Path) -> LayerErrors:
     """The cell itself on every item, as a sweep checks it."""
-    cell, subject, spec = planned.cell, planned.subject, planned.engine_target.engine
+    cell, subject, spec = planned.cell, planned.artifacts, planned.engine_target.engine
     inputs, batch = subject.inputs(EVALUATION).folder, subject.reference_batch(cell.batch)
     reference, limit_s = subject.reference(batch).folder / OUTPUTS_FILE, _limit_s(context)
     context.progress.step(f"checking {cell}")
@@ -79,8 +79,8 @@ def _at_the_outputs(context: Context, planned: Planned, built: Built, keep: Path
 
 
 def _items(context: Context, planned: Planned, reference: Path, actual: Path) -> list[Item]:
-    model = planned.subject.manifest
-    inputs = Inputs(planned.subject.inputs(EVALUATION).folder, model.inputs)
+    model = planned.artifacts.manifest
+    inputs = Inputs(planned.artifacts.inputs(EVALUATION).folder, model.inputs)
 
     def each_item(file: Path) -> Iterator[list[np.ndarray]]:
         for call in read_calls(file, len(model.outputs)):
@@ -102,7 +102,7 @@ def _items(context: Context, planned: Planned, reference: Path, actual: Path) ->
 def _by_layer(
     context: Context, planned: Planned, built: Built, found: LayerErrors, scratch: Path
 ) -> LayerErrors:
-    cell, subject, notes = planned.cell, planned.subject, list(found.notes)
+    cell, subject, notes = planned.cell, planned.artifacts, list(found.notes)
     recipe = building.recipe_of(planned)
     reads_onnx = recipe != recipes.TORCH
     if not reads_onnx:
@@ -173,7 +173,7 @@ def _record(
                 engine=engines.registry()[spec.name],
                 job=job,
                 folder=scratch / "engine",
-                inputs=planned.subject.inputs(EVALUATION).folder,
+                inputs=planned.artifacts.inputs(EVALUATION).folder,
                 starts=taps.starts,
                 file=file,
             )
@@ -189,7 +189,7 @@ def _unlike_the_cell(
     planned: Planned, taps: Taps, tapped: Path, own: Path, found: LayerErrors
 ) -> list[str]:
     """More outputs can undo an engine's fusions, and so change the very drift that is looked at."""
-    subject, model = planned.subject, planned.subject.manifest
+    subject, model = planned.artifacts, planned.artifacts.manifest
     if found.fault or subject.reference_batch(planned.cell.batch) != taps.batch:
         return []
     if not model.per_item and planned.cell.batch != taps.batch:

@@ -76,7 +76,7 @@ def explain(request: Request) -> tuple[Explanation, Path]:
                 run.discard()
             raise
         result = results.read(run)
-        graph = planned[0].subject.exported.folder / GRAPH_FILE
+        graph = planned[0].artifacts.exported.folder / GRAPH_FILE
         nodes = context.task("commands.explain.outline:outline", list[Node], file=graph)
         # One block's, so that the two profiles are of the same minutes.
         usual = sorted(blocks, key=lambda b: b[1].profile.call_ms / b[0].profile.call_ms)
@@ -98,7 +98,7 @@ def _usual_precisions(request: Request) -> Sequence[str]:
 
 
 def _check_pair(planned: Sequence[Planned]) -> None:
-    if len({each.cell.subject for each in planned}) > 1:
+    if len({each.cell.model_key for each in planned}) > 1:
         raise UsageError("explain takes one model at one shape. Give one --model and one --shape")
     if len(planned) != 2:
         names = [f"{p.cell.engine} {p.cell.precision}" for p in planned]

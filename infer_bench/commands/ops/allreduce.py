@@ -146,7 +146,7 @@ class AllReduces:
 
     def _keep(self, cell: Cell, block: int, got: Reduced, join_s: float, wall_s: float) -> None:
         run = self._run
-        if cell.subject not in run.models:
+        if cell.model_key not in run.models:
             run.append(model_record(cell, self._cells[cell], "exact sums"))
         if not block or got.drift.fault:
             costs = Costs(join_s, got.first_call_ms, None, {"ranks": self._ranks[cell.device]})

@@ -40,7 +40,7 @@ class BuiltCase(BuiltCell):
 
 def model_record(cell: Cell, case: Case, reference: str = "float64") -> ModelRecord:
     data = Prepared("made-up inputs", 1, 0)
-    return ModelRecord(cell.subject, digest(case), case.manifest, reference, data, digest(case))
+    return ModelRecord(cell.model_key, digest(case), case.manifest, reference, data, digest(case))
 
 
 @contextlib.contextmanager

@@ -98,7 +98,7 @@ class BudgetScheduler:
         groups: dict[tuple[str, str, str], Group] = {}
         for each in planned:
             cell, probe = each.cell, each.engine_target.probe
-            if cell.subject not in self._run.models:
+            if cell.model_key not in self._run.models:
                 self._run.append(model_record(cell, each.case))
             if probe.runtime:
                 groups.setdefault((cell.group, cell.device, cell.precision), []).append(each)
@@ -160,7 +160,7 @@ class BudgetScheduler:
 
     def _check_native(self, cell: Cell) -> None:
         run = self._run
-        status, why = status_of(cell, run.models[cell.subject], run.checks[cell.id])
+        status, why = status_of(cell, run.models[cell.model_key], run.checks[cell.id])
         if status == Status.FALLBACK:
             reason = self._emulated[pace_key(cell)] = f"no peak at this precision: {why}"
             raise Unsupported(reason)

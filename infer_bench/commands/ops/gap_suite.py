@@ -60,7 +60,7 @@ def collect(request: Request) -> Result:
             probes = [PlannedCase(Listed(MACHINE, suites.VECTOR_PROBE), r, 1) for r in rivals]
             probes.append(on_the_host(suites.SCALAR_PROBE, 1))
             steps.record_plan([*models, *probes], notes)  # type: ignore[list-item]
-            cases = {p.cell.subject: operator(p.cell, MACHINE, p.case) for p in probes}
+            cases = {p.cell.model_key: operator(p.cell, MACHINE, p.case) for p in probes}
             run.append(Operators(tuple(cases.values())))
 
             steps.prepare_models(models)
@@ -105,7 +105,7 @@ def _models(context: Context, rivals: list[EngineTarget]) -> tuple[list[Planned]
     (asked,) = request.threads or (context.machine.default_threads,)
     planned = [
         planning.planned_cell(subject, rival, batch, threads)
-        for subject in planning.local_subjects(context)
+        for subject in planning.local_models(context)
         for batch in (request.batches if "batch" in request.given else (1,))
         for threads in dict.fromkeys((min(asked, cores), 1))
         for rival in rivals

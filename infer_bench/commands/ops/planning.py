@@ -98,9 +98,12 @@ class Planner:
             if each.source and each.layers:
                 layers.setdefault(each.case, Counter())[each.source] += each.layers
         cases = {
-            each.cell.subject: operator(each.cell, each.listed.suite, each.case) for each in planned
+            each.cell.model_key: operator(each.cell, each.listed.suite, each.case)
+            for each in planned
         }
-        for subject, case in {p.cell.subject: p.case for p in planned if p.case in layers}.items():
+        for subject, case in {
+            p.cell.model_key: p.case for p in planned if p.case in layers
+        }.items():
             cases[subject] = replace(cases[subject], layers=dict(layers[case]))
         devices = {each.cell.device for each in planned if each.engine_target.probe.runtime}
         return Operators((*cases.values(), *more), tuple(self._formulas(devices)))
@@ -117,7 +120,7 @@ class Planner:
 
     def _layers(self, batches: Sequence[int]) -> Iterator[Listed]:
         context, kinds = self._context, set(self._selection.suites) - {MACHINE}
-        for subject in planning.local_subjects(context):
+        for subject in planning.local_models(context):
             model, graph = subject.manifest, subject.exported.folder / GRAPH_FILE
             name = f"{subject.name} ({subject.shape})" if subject.shape else subject.name
             for batch in [model.fixed_batch] if model.fixed_batch else batches:
@@ -211,7 +214,7 @@ class Planner:
 def operator(cell: Cell, suite: str, case: Case) -> Operator:
     shape = case.shape
     return Operator(
-        subject=cell.subject,
+        subject=cell.model_key,
         suite=suite,
         kind=case.kind,
         variant=case.variant,

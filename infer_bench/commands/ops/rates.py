@@ -9,9 +9,10 @@ from infer_bench.analysis import pairing
 from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.ops.cases.case import PEAK
 from infer_bench.commands.ops.row import OperatorRow
+from infer_bench.commands.ops.stored import operators_of
 from infer_bench.core.cell import Cell
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.records import Block, Operator
+from infer_bench.core.records import Block, Operator, Operators
 from infer_bench.core.row import Row
 from infer_bench.core.status import Status
 from infer_bench.store.run import Run
@@ -33,7 +34,7 @@ class Roofs:
 def roofs(run: Run, rows: Sequence[Row]) -> Roofs:
     found, sound = Roofs({}, {}), {row.cell_id for row in rows if row.status == "ok"}
     for cell in (cell for cell in run.plan.cells if cell.id in sound):
-        case = run.operators.get(cell.subject)
+        case = operators_of(run).by_model_key.get(cell.model_key)
         if not case or not (case.variant == PEAK or _is_memory(case)):
             continue
         if best_ms := min(_turns_ms(cell, run.blocks(cell.group)), default=None):
@@ -48,7 +49,7 @@ def roofs(run: Run, rows: Sequence[Row]) -> Roofs:
 
 def with_rates(run: Run, rows: list[Row]) -> list[Row]:
     """A run of another command keeps its rows as they are."""
-    if not run.operators:
+    if not run.last(Operators):
         return rows
     cells, limits = {cell.id: cell for cell in run.plan.cells}, roofs(run, rows)
     return [OperatorRow(**vars(row)) | _own(run, cells[row.cell_id], row, limits) for row in rows]
@@ -66,14 +67,16 @@ def warnings(rows: Sequence[Row]) -> list[str]:
 
 def _own(run: Run, cell: Cell, row: Row, limits: Roofs) -> Row:
     precision = row.ran_precision if row.ran_precision in WIDTHS else cell.precision
-    formulas = (f for f in run.formulas if (f.device, f.precision) == (cell.device, precision))
+    formulas = (
+        f for f in operators_of(run).formulas if (f.device, f.precision) == (cell.device, precision)
+    )
     own: Row = {"reason": "the run stopped early"} if row.status == Status.PENDING else {}
     own |= {
         "peak_gflops": limits.gflops.get((cell.device, precision, cell.threads)),
         "peak_gbps": limits.gbps.get((cell.device, cell.threads)),
         "formula_gflops": next((each.gflops(cell.threads) for each in formulas), None),
     }
-    case = run.operators.get(cell.subject)
+    case = operators_of(run).by_model_key.get(cell.model_key)
     if not case:
         return own
     moved = case.values * WIDTHS[precision]

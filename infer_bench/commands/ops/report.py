@@ -8,6 +8,7 @@ from infer_bench.analysis.summary import rival_name
 from infer_bench.commands.ops import rates
 from infer_bench.commands.ops.cases.case import PEAK
 from infer_bench.commands.ops.cases.suites import MACHINE, SUITES
+from infer_bench.commands.ops.stored import operators_of
 from infer_bench.core.precision import Precision
 from infer_bench.core.row import Row
 from infer_bench.core.status import Status
@@ -51,7 +52,9 @@ def _limits(result: "Result") -> str:
     run, lines = result.run, []
     roofs, boosted = rates.roofs(run, result.rows), False
     for (device, precision, threads), gflops in roofs.gflops.items():
-        found = (f for f in run.formulas if (f.device, f.precision) == (device, precision))
+        found = (
+            f for f in operators_of(run).formulas if (f.device, f.precision) == (device, precision)
+        )
         paper = ["", ""]
         if formula := next(found, None):
             boosted |= gflops > formula.gflops(threads)

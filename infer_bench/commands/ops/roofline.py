@@ -8,6 +8,7 @@ from infer_bench.commands.ops import rates
 from infer_bench.commands.ops.cases.suites import MACHINE
 from infer_bench.core.cell import Cell
 from infer_bench.core.estimate import Estimate
+from infer_bench.core.records import Operators
 from infer_bench.core.row import Row
 from infer_bench.core.status import Status
 from infer_bench.store.run import Run
@@ -57,7 +58,7 @@ class Point:
 
 def points(runs: Sequence[tuple[Run, list[Row]]]) -> list[Point]:
     """Each cell goes under its own run's roof, else under the last given of the same machine."""
-    roofs = [roof for run, rows in runs if run.operators for roof in _roofs(run, rows)]
+    roofs = [roof for run, rows in runs if run.last(Operators) for roof in _roofs(run, rows)]
     found = []
     for run, rows in runs if roofs else ():
         identity, cells = run.header.machine.identity, {c.id: c for c in run.plan.cells}
@@ -95,7 +96,7 @@ def _work(run: Run, cell: Cell, row: Row) -> tuple[float | None, float | None]:
     """A model's bytes are its weights and its inputs, each once: nothing between its layers."""
     if row.get("suite"):
         return row.flops, row.bytes
-    model = run.models[cell.subject].manifest
+    model = run.models[cell.model_key].manifest
     inputs = sum(math.prod(spec.shape_at(cell.batch)) for spec in model.inputs)
     width = rates.WIDTHS[cell.precision]
     return 2 * model.macs * cell.batch, (model.parameters + inputs) * width

@@ -8,6 +8,7 @@ from infer_bench.commands.ops.cases.case import PEAK
 from infer_bench.commands.ops.report import EFFECTIVE
 from infer_bench.commands.ops.roofline import COMPUTE, MEMORY, Point, Roof
 from infer_bench.core.precision import Precision
+from infer_bench.core.records import Operators
 from infer_bench.core.row import Row
 from infer_bench.core.status import Status
 from infer_bench.reporting import plots
@@ -59,7 +60,7 @@ def table_of_operators(scope: Scope) -> Section:
     rows: list[Row] = [
         row | {"source": source, "bound": point.bound if point else ""}
         for result, source in scope.runs
-        if result.run.operators
+        if result.run.last(Operators)
         for row in result.rows
         if row.suite and row.samples and row.variant != PEAK
         for point in [points.get((result.run, row.cell_id))]

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Mapping
 
 from infer_bench.commands.ops.budget import Budget
+from infer_bench.commands.ops.stored import operators_of
 from infer_bench.commands.sweep.block_scheduler import BlockScheduler
 from infer_bench.commands.sweep.context import Context
 from infer_bench.core.records import Quota
@@ -80,7 +81,7 @@ class CaseScheduler(BlockScheduler):
         together: dict[object, list[str]] = {}
         for contest in self.alive():
             cells = [entrant.cell for entrant in self.rivals(contest).values()]
-            case = self._run.operators.get(cells[0].subject)
+            case = operators_of(self._run).by_model_key.get(cells[0].model_key)
             shares = case and case.kind == "gemm" and all(cell.device == "cpu" for cell in cells)
             together.setdefault(cells[0].threads if shares else contest, []).append(contest)
         return [part for contests in together.values() for part in self._fitting(contests)]

@@ -157,7 +157,7 @@ class BlockScheduler:
     def _baseline(self, rivals: Mapping[str, BuiltCell]) -> str:
         run = self._run
         for key, entrant in rivals.items():
-            model = run.models[entrant.cell.subject]
+            model = run.models[entrant.cell.model_key]
             if status.status_of(entrant.cell, model, run.checks[key])[0] == Status.OK:
                 return key
         return next(iter(rivals))

@@ -25,7 +25,7 @@ def recipe_of(planned: Planned) -> str:
 def needs_calibration(planned: Planned) -> bool:
     return (
         planned.cell.precision == Precision.INT8
-        and planned.subject.manifest.stored_precision == Precision.FP32
+        and planned.artifacts.manifest.stored_precision == Precision.FP32
     )
 
 
@@ -33,7 +33,7 @@ def check_runnable(planned: Planned) -> None:
     cell, probe = planned.cell, planned.engine_target.probe
     if not probe.runtime:
         raise Unsupported(probe.reason)
-    manifest = planned.subject.manifest
+    manifest = planned.artifacts.manifest
     if manifest.fixed_batch not in (None, cell.batch):
         why = f" ({manifest.why_fixed})" if manifest.why_fixed else ""
         raise Unsupported(
@@ -45,7 +45,7 @@ def check_runnable(planned: Planned) -> None:
 
 def build(context: Context, planned: Planned) -> Built:
     check_runnable(planned)
-    cell, subject, spec = planned.cell, planned.subject, planned.engine_target.engine
+    cell, subject, spec = planned.cell, planned.artifacts, planned.engine_target.engine
     recipe = recipe_of(planned)
     origin, file = subject.source(recipe)
     quantises_itself = recipe == recipes.TORCH and needs_calibration(planned)

@@ -54,18 +54,18 @@ class _Size:
 def forecast(request: Request) -> Forecast:
     with working_on(request, look_only=True) as context:
         planned, notes = planning.plan(context, planning.USUAL_PRECISIONS)
-        sizes = {s: _size(context, s) for s in dict.fromkeys(each.subject for each in planned)}
+        sizes = {s: _size(context, s) for s in dict.fromkeys(each.artifacts for each in planned)}
         cells, measuring_s = [], 0.0
         steps: dict[tuple[ModelArtifacts, str], Step] = {}
         for each in planned:
             try:
-                missing = _missing_steps(context, each, sizes[each.subject])
+                missing = _missing_steps(context, each, sizes[each.artifacts])
             except Unsupported as error:
                 cells.append((each.cell, f"unsupported: {error}"))
                 continue
             cells.append((each.cell, "to build" if missing else "ready"))
-            steps |= {(each.subject, step.what): step for step in missing}
-            measuring_s += _measuring_s(each.cell, sizes[each.subject], request.blocks)
+            steps |= {(each.artifacts, step.what): step for step in missing}
+            measuring_s += _measuring_s(each.cell, sizes[each.artifacts], request.blocks)
     if not request.blocks:
         measuring_s = max(measuring_s, request.budget_s or schedule.usual_budget_s(len(cells)))
     runnable = sum(not state.startswith("unsupported") for _, state in cells)
@@ -76,7 +76,7 @@ def forecast(request: Request) -> Forecast:
 
 
 def _missing_steps(context: Context, planned: Planned, size: _Size) -> list[Step]:
-    cell, subject, recipe = planned.cell, planned.subject, building.recipe_of(planned)
+    cell, subject, recipe = planned.cell, planned.artifacts, building.recipe_of(planned)
     _is_there(partial(building.check_runnable, planned))
     if recipe == recipes.TORCH and cell.model.lower().endswith(".onnx"):
         raise Unsupported("PyTorch cannot run an ONNX file")

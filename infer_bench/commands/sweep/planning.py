@@ -36,14 +36,14 @@ class EngineTarget:
 @dataclass(frozen=True)
 class Planned:
     cell: Cell
-    subject: ModelArtifacts
+    artifacts: ModelArtifacts
     engine_target: EngineTarget
 
 
 def plan(context: Context, usual_precisions: Sequence[str]) -> tuple[list[Planned], list[str]]:
     """The cells in the order asked for, and notes on what was changed in the asking."""
     request, cores = context.request, context.machine.usable_cores
-    models = subjects(context)
+    models = models_of(context)
     threads = request.threads or (context.machine.default_threads,)
     notes = [
         f"--threads {count} was cut to {cores}, which is all that the affinity mask and the "
@@ -78,13 +78,13 @@ def planned_cell(
     return Planned(cell, subject, rival)
 
 
-def subjects(context: Context) -> list[ModelArtifacts]:
+def models_of(context: Context) -> list[ModelArtifacts]:
     request = context.request
-    found = bundle.read(request) if request.bundle else local_subjects(context)
+    found = bundle.read(request) if request.bundle else local_models(context)
     return _shard(found, *request.shard) if request.shard else found
 
 
-def local_subjects(context: Context) -> list[ModelArtifacts]:
+def local_models(context: Context) -> list[ModelArtifacts]:
     request = context.request
     data = request.data.data
     arrays = data if data and kind_of(data) == "arrays" else None

@@ -2,6 +2,7 @@
 
 import time
 
+from infer_bench.analysis.soak import windows_of
 from infer_bench.commands.sweep.context import Context
 from infer_bench.core.records import Window
 from infer_bench.measure.bench import Stretch
@@ -16,7 +17,7 @@ _WINDOWS, _LONGEST_WINDOW_S = 20, 5.0
 
 def hold(context: Context, run: Run, entrant: BuiltCell, duration_s: float) -> None:
     cell, limit_s = entrant.cell, entrant.timeout_s
-    if (done := run.holds.get(cell.id)) and done[-1].at_s + done[-1].seconds >= duration_s:
+    if (done := windows_of(run, cell.id)) and done[-1].at_s + done[-1].seconds >= duration_s:
         return
     window_s = min(duration_s / _WINDOWS, _LONGEST_WINDOW_S)
     context.progress.step(f"timing {cell} under load", duration_s)

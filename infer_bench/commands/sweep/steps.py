@@ -19,7 +19,7 @@ from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.planning import Planned
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, UsageError
-from infer_bench.core.records import Failure, ModelRecord, Note, Plan
+from infer_bench.core.records import Failure, ModelRecord, Note, Pipeline, Plan
 from infer_bench.core.status import Status
 from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.measure.built_cell import BuiltCell
@@ -81,8 +81,8 @@ class Steps:
             with self.isolate_failures(each.cell):
                 building.check_runnable(each)
                 if self._context.request.bundle and building.needs_calibration(each):
-                    each.subject.inputs(CALIBRATION)  # if the bundle has none, only INT8 is lost
-                by_subject.setdefault(each.cell.subject, []).append(each)
+                    each.artifacts.inputs(CALIBRATION)  # if the bundle has none, only INT8 is lost
+                by_subject.setdefault(each.cell.model_key, []).append(each)
         for cells in by_subject.values():
             with self.isolate_failures(*(each.cell for each in cells)):
                 self._record_model(cells)
@@ -90,7 +90,7 @@ class Steps:
     def build(self, planned: list[Planned]) -> dict[str, BuiltCell]:
         entrants, limit_s = {}, self._context.request.timeout_s or STEP_S
         for each in planned:
-            cell, subject = each.cell, each.subject
+            cell, subject = each.cell, each.artifacts
             if cell.id not in self._run.failures:
                 with self.isolate_failures(cell):
                     subject.reference(subject.reference_batch(cell.batch))
@@ -104,9 +104,9 @@ class Steps:
         """Gives those that got through."""
         context, start = self._context, monotonic()
         context.dismiss_helper()
-        subjects = {each.cell.id: each.subject for each in planned}
+        subjects = {each.cell.id: each.artifacts for each in planned}
         due = [entrant for key, entrant in entrants.items() if key not in self._run.checks]
-        models = [self._run.models[entrant.cell.subject] for entrant in due]
+        models = [self._run.models[entrant.cell.model_key] for entrant in due]
         efforts = [_START_IN_MACS + m.manifest.macs * m.evaluation.count for m in models]
         with contextlib.closing(checking.seated(due, context.machine.usable_cores)) as seated:
             for done, (entrant, worker) in enumerate(seated):
@@ -132,9 +132,9 @@ class Steps:
         run = self._run
         for key, entrant in entrants.items() if self._context.request.pipeline else ():
             cell = entrant.cell
-            if run.models[cell.subject].evaluation.origin != "user":
+            if run.models[cell.model_key].evaluation.origin != "user":
                 self.note([f"{cell.model}: it takes no pictures, so it has no --pipeline"])
-            elif key not in run.failures and key not in run.pipelines:
+            elif key not in run.failures and key not in {p.cell_id for p in run.all(Pipeline)}:
                 try:
                     record = input_pipeline.feed(self._context, entrant)
                 except InferBenchError as error:  # the cell's own figures still stand
@@ -171,9 +171,9 @@ class Steps:
             self._run.append(Failure(cell.id, status, str(error), getattr(error, "log", "")))
 
     def _record_model(self, cells: list[Planned]) -> None:
-        subject, calibrated = cells[0].subject, any(map(building.needs_calibration, cells))
+        subject, calibrated = cells[0].model_key, any(map(building.needs_calibration, cells))
         record = ModelRecord(
-            subject=cells[0].cell.subject,
+            subject=cells[0].cell.model_key,
             hash=subject.hash,
             manifest=subject.manifest,
             reference=subject.reference_name,

@@ -8,6 +8,7 @@ from infer_bench.commands.request import parse
 from infer_bench.config import flags
 from infer_bench.config.flags import Given
 from infer_bench.config.request import as_arguments
+from infer_bench.core.records import Tuning
 from infer_bench.core.row import Row
 from infer_bench.reporting.phrases import cell_name
 from infer_bench.reporting.progress import duration
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def render(result: "Result", given: Given) -> str:
-    tuning = result.run.tuning
+    tuning = result.run.last(Tuning)
     assert tuning
     text = f"The search timed {tuning.timed} of {tuning.possible} settings in "
     text += f"{duration(tuning.search_s)}; the figures above were measured afresh. "
@@ -32,8 +33,9 @@ def render(result: "Result", given: Given) -> str:
 
 def _gain(result: "Result") -> str:
     run, rows = result.run, {row.cell_id: row for row in result.rows}
-    assert run.tuning
-    winner, untuned = run.tuning.winner, run.tuning.untuned
+    tuning = run.last(Tuning)
+    assert tuning
+    winner, untuned = tuning.winner, tuning.untuned
     if not winner or not untuned:
         return ""
     if winner == untuned:

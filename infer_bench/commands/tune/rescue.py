@@ -57,7 +57,7 @@ def _fault(context: Context, run: Run, steps: Steps, planned: Planned) -> str | 
     cell = planned.cell
     if not steps.check([planned], steps.build([planned])):
         return None
-    row = checked_row(cell, run.models[cell.subject], run.checks[cell.id])
+    row = checked_row(cell, run.models[cell.model_key], run.checks[cell.id])
     if row.timing_only:
         return None
     if row.status == Status.WRONG:

@@ -33,7 +33,7 @@ def rescue(
 
     No trial starts after `budget_s`, and the best so far is then taken.
     """
-    subject, recipe = planned.subject, building.recipe_of(planned)
+    subject, recipe = planned.artifacts, building.recipe_of(planned)
     if recipe not in recipes.INT8 or not building.needs_calibration(planned):
         return None
     calibration, evaluation = subject.prepared(CALIBRATION), subject.prepared(EVALUATION)

@@ -100,7 +100,7 @@ class Search:
             if point in self._entrants and planned.cell.id not in run.failures:
                 self._steps.check([planned], {planned.cell.id: self._entrants[point]})
             cell, check = planned.cell, run.checks.get(planned.cell.id)
-            model = run.models[cell.subject]
+            model = run.models[cell.model_key]
             self._rows[point] = checked_row(cell, model, check) if check else None
         return self._rows[point]
 

@@ -56,7 +56,7 @@ def tune(request: Request) -> Result:
 
 
 def _candidates(context: Context, run: Run, steps: Steps) -> Candidates:
-    subjects = planning.subjects(context)
+    subjects = planning.models_of(context)
     if len(subjects) > 1:
         raise UsageError("tune takes one model, and the bundle has several. Pick one with --model")
     steps.check_metric()

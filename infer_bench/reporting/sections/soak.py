@@ -1,5 +1,6 @@
 """Speed, clocks and heat over the time of `--duration`."""
 
+from infer_bench.analysis.soak import windows_of
 from infer_bench.core.records import Window
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Chart, Section
@@ -25,7 +26,7 @@ def section(scope: Scope) -> Section:
 def _chart(scope: Scope, group: Group, field: str) -> Chart | None:
     traces, (subject, unit) = [], _MEASURES[field]
     for row in group.rows:
-        held = group.result.run.holds[row.cell_id]
+        held = windows_of(group.result.run, row.cell_id)
         read = [(w, value) for w in held if (value := (vars(w) | w.sensors).get(field)) is not None]
         if not read:
             continue
