@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from infer_bench.commands.compare import gap
+from infer_bench.commands.ops import gap_run
 from infer_bench.system import cpus
 
 # By name: further flags, further variables, and the factor that must come out largest.
@@ -22,7 +23,7 @@ HANDICAPS = {
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workdir", type=Path, help="a cache to reuse (default: a new one)")
-    parser.add_argument("--model", default=gap.MODEL)
+    parser.add_argument("--model", default=gap_run.MODEL)
     parser.add_argument("--blocks", help="of each run, for a smoke test (default: a minute's)")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -39,7 +40,7 @@ def main() -> int:
                 sys.exit(f"{' '.join(words)} failed:\n{done.stdout}{done.stderr}")
             return done.stdout
 
-        collect = ["ops", "--suite", gap.SUITE, "--model", options.model]
+        collect = ["ops", "--suite", gap_run.SUITE, "--model", options.model]
         collect += ["--workdir", str((options.workdir or Path(scratch)).resolve())]
         collect += ["--blocks", options.blocks] if options.blocks else []
         command(*collect, "--out", "base")

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from infer_bench.commands.sweep.results import read_all
+from infer_bench.commands.report.output import HTML
+from infer_bench.commands.report.runs import read_all
 from infer_bench.core.errors import InferBenchError
-from infer_bench.reporting import page
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run", type=Path)
@@ -23,7 +23,7 @@ chromium = shutil.which("chromium") or shutil.which("chromium-browser")
 if not chromium:
     sys.exit("chromium is not on PATH. Install it")
 try:
-    html = page.render(read_all([options.run], Path(), {}))
+    html = HTML.render(read_all([options.run], Path(), {}))
 except InferBenchError as error:
     sys.exit(str(error))
 with sync_playwright() as playwright:

@@ -7,7 +7,7 @@ import numpy as np
 from infer_bench.commands.ops.cases import suites
 from infer_bench.commands.ops.cases.case import PEAK, Case
 from infer_bench.commands.ops.planning import operator
-from infer_bench.commands.sweep import results
+from infer_bench.commands.report.runs import read
 from infer_bench.core import records
 from infer_bench.core.cell import Cell, rival_groups
 from infer_bench.core.evidence import Runtime
@@ -41,7 +41,7 @@ def write(folder, times_ms, cases=None, blocks=6, noise=0.003, drift=0.0, seed=0
             part = {c: [[times_ms[c] * pace * random.lognormal(0, noise)] * 3] * 2 for c in rivals}
             run.append(runs.block(index, part))
     run.append(records.Quota(dict.fromkeys(rival_groups(times_ms), blocks)))
-    return results.read(run)
+    return read(run)
 
 
 def case_cell(case, engine="torch", threads=2, device="cpu"):

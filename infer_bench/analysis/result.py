@@ -16,6 +16,7 @@ class Result:
     notes: list[str]
     goal: Goal
     run: Run
+    has_verdict: bool = True  # false where its cells are not there to be shipped
 
     @property
     def choices(self) -> list[Choice]:
@@ -24,5 +25,5 @@ class Result:
     @property
     def succeeded(self) -> bool:
         """Something ran, and each model has a cell within the limits."""
-        ran = any(row.status in ("ok", "fallback") for row in self.rows)
+        ran = any(row.status.is_correct for row in self.rows)
         return ran and not (self.goal.has_limits and any(not c.best for c in self.choices))

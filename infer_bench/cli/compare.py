@@ -37,12 +37,12 @@ def run(arguments: argparse.Namespace) -> int:
 
     from infer_bench.commands.compare import gap_report, gate, workflow
     from infer_bench.commands.compare.report import as_json, render
-    from infer_bench.commands.sweep.results import find_run, read
+    from infer_bench.commands.report.runs import find, read
 
     limits = gate.Gate(slower, request.goal)
-    base = read(find_run(arguments.base_run, request.workdir))
+    base = read(find(arguments.base_run, request.workdir))
     if arguments.new_run:
-        new = read(find_run(arguments.new_run, request.workdir))
+        new = read(find(arguments.new_run, request.workdir))
         found, split = workflow.runs(base, new, limits), gap_report.find(base, new)
     else:
         found, split = workflow.engines_of(base, *engines, limits), gap_report.Findings([], [])

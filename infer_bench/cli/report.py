@@ -27,20 +27,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from infer_bench.commands.deploy import workflow
+    from infer_bench.commands.report import output, runs
     from infer_bench.commands.sweep.preflight import check_deploy_folder
-    from infer_bench.commands.sweep.results import all_succeeded, read_all, save_page
     from infer_bench.reporting import formats, outcome
 
     asked, file = given(arguments), arguments.file
     workdir = Path(asked.get("workdir", ".")).expanduser()
     goal_flags = {flag: asked[flag] for flag in flags.GOAL_FLAGS if flag in asked}
-    form = None if arguments.format is None else formats.named(arguments.format)
-    if file and not form:
-        form = formats.of_file(file)
+    form = output.format_of(arguments.format, file)
     target = Path(asked["deploy"]).expanduser() if "deploy" in asked else None
     if target:
         check_deploy_folder(target, file)
-    results = read_all(arguments.runs, workdir, goal_flags)
+    results = runs.read_all(arguments.runs, workdir, goal_flags)
     if form and file:
         formats.save(results, form, file)
         print(outcome.render(results), flush=True)
@@ -50,13 +48,13 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         print(outcome.render(results), flush=True)
         try:
-            _say(f"\nPage: {save_page(results, workdir)}")
+            _say(f"\nPage: {output.save_page(results, workdir)}")
         except InferBenchError as error:  # the table is the answer, and it has been given
             _say(f"\nnote: no page: {error}")
     if target:
         text = workflow.deploy(results, target, workdir, stored=True)
         print(f"\n{text}", file=sys.stderr if form and not file else sys.stdout)
-    return 0 if all_succeeded(results) else 1
+    return 0 if runs.all_succeeded(results) else 1
 
 
 def _say(text: str) -> None:

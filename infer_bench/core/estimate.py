@@ -8,3 +8,19 @@ class Estimate:
     value: float
     low: float | None = None
     high: float | None = None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return None if self.low is None or self.high is None else (self.low, self.high)
+
+    def rate(self, amount: float) -> "Estimate":
+        """`amount` divided by this time."""
+        low, high = (amount / end if end else None for end in (self.high, self.low))
+        return Estimate(amount / self.value, low, high)
+
+    def reaching(self, value: float) -> "Estimate":
+        """With `value` for its own, and its interval widened to hold that."""
+        if not self.interval:
+            return Estimate(value)
+        low, high = self.interval
+        return Estimate(value, min(low, value), max(high, value))

@@ -1,10 +1,12 @@
 """The result row: all that is known of one cell. docs/results.md describes the fields."""
 
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
 from infer_bench.core.cell import Cell
 from infer_bench.core.drift import OutputDrift
+from infer_bench.core.estimate import Estimate
 from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import TextEnum
 from infer_bench.core.status import Status
@@ -19,6 +21,7 @@ class Row:
 
     cell: Cell = field(metadata=INTERNAL)
     outputs: tuple[OutputDrift, ...] = field(default=(), metadata=INTERNAL)
+    other_sensors: dict[str, Any] = field(default_factory=dict, metadata=INTERNAL)
     model: str
     engine: str
     device: str
@@ -152,13 +155,67 @@ class Row:
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values. A model with several outputs also gets fields such as `snr_db.boxes`."""
-        values = {name: getattr(self, name) for name in self.field_names()}
+        values = {name: getattr(self, name) for name in self.field_names()} | self.other_sensors
         if len(self.outputs) > 1:
             for name in ("snr_db", "max_abs_err", "matched"):
                 for output in self.outputs:
                     if (value := getattr(output, name)) is not None:
                         values[f"{name}.{output.name}"] = value
         return {k: str(v) if isinstance(v, TextEnum) else v for k, v in values.items()}
+
+    @property
+    def rival_name(self) -> str:
+        """Tells a cell from its rivals."""
+        device = [] if self.device == "cpu" else [self.device]
+        return " ".join([self.engine, *device, self.precision])
+
+    @property
+    def is_ok(self) -> bool:
+        return self.status == Status.OK
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.baseline == self.rival_name
+
+    @property
+    def shows_scaling(self) -> bool:
+        """Sound, and timed one call after another, so its time follows its work and hardware."""
+        queued = self.concurrency or self.scenario or self.rate
+        return self.is_ok and bool(self.samples) and not queued
+
+    @property
+    def case_flops(self) -> int | None:
+        """Set where a cell is one size of a kernel, which its shape names, and not a model."""
+        return None
+
+    @property
+    def agreeing(self) -> Estimate | None:
+        """The share of answers, or else of detections, that are the reference's."""
+        share = self.matched if self.agreement is None else self.agreement
+        return None if share is None else Estimate(share, self.agreement_lo, self.agreement_hi)
+
+    # Each of these raises ValueError for a cell that lacks the figure.
+    @property
+    def p50(self) -> Estimate:
+        return Estimate(known(self.p50_ms), self.p50_lo_ms, self.p50_hi_ms)
+
+    @property
+    def items_a_second(self) -> Estimate:
+        return Estimate(known(self.throughput), self.throughput_lo, self.throughput_hi)
+
+    @property
+    def over_baseline(self) -> Estimate:
+        return Estimate(known(self.speedup), self.speedup_lo, self.speedup_hi)
+
+    @property
+    def top1_change(self) -> Estimate:
+        change = known(self.top1) - known(self.top1_ref)
+        return Estimate(change, self.top1_delta_lo, self.top1_delta_hi)
+
+    @property
+    def metric_change(self) -> Estimate:
+        change = known(self.metric) - known(self.metric_ref)
+        return Estimate(change, self.metric_delta_lo, self.metric_delta_hi)
 
     # TRANSITION: these go when no caller treats a row as a dict.
     def __getitem__(self, name: str) -> Any:
@@ -190,6 +247,14 @@ def as_dicts(rows: list[Row]) -> list[dict[str, Any]]:
     dicts = [row.as_dict() for row in rows]
     blank = dict.fromkeys(name for each in dicts for name in each)
     return [blank | each for each in dicts]
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """In the order in which each key first comes."""
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
 
 
 def known(value: T | None) -> T:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from infer_bench.core.errors import UsageError, unknown_name
+from infer_bench.core.errors import UsageError
 from infer_bench.core.row import Row, as_dicts
 from infer_bench.reporting import markdown, page, summary_files
 from infer_bench.store.files import replace_file, writing
@@ -32,30 +32,17 @@ def _json(results: Sequence["Result"]) -> str:
     return summary_files.as_json(_rows(results), list(notes))
 
 
-FORMATS = {
-    "html": Format((".html", ".htm"), page.OPENING, page.render),
-    "markdown": Format((".md", ".markdown"), markdown.OPENING, markdown.render),
-    "csv": Format(
-        (".csv",),
-        ",".join(Row.field_names()[:12]),
-        lambda results: summary_files.as_csv(_rows(results)),
-    ),
-    "json": Format((".json",), summary_files.as_json([], []).partition("[")[0], _json),
-}
+def html(more: Sequence[page.MakeSection]) -> Format:
+    return Format((".html", ".htm"), page.OPENING, lambda results: page.render(results, more))
 
 
-def named(name: str) -> Format:
-    for known, form in FORMATS.items():
-        if name.lower() == known or f".{name.lower()}" in form.suffixes:
-            return form
-    raise unknown_name("format", name, FORMATS)
-
-
-def of_file(file: Path) -> Format:
-    for form in FORMATS.values():
-        if file.suffix.lower() in form.suffixes:
-            return form
-    raise UsageError(f"--out {file}: end it in .html, .md, .csv or .json, or add --format")
+MARKDOWN = Format((".md", ".markdown"), markdown.OPENING, markdown.render)
+CSV = Format(
+    (".csv",),
+    ",".join(Row.field_names()[:12]),
+    lambda results: summary_files.as_csv(_rows(results)),
+)
+JSON = Format((".json",), summary_files.as_json([], []).partition("[")[0], _json)
 
 
 def save(results: Sequence["Result"], form: Format, file: Path) -> None:

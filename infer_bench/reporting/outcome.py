@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from infer_bench.analysis.soak import windows_of
 from infer_bench.analysis.summary import rival_name
 from infer_bench.commands.compare import gap_report
-from infer_bench.commands.compare.gap import is_collected
 from infer_bench.commands.ops import report
+from infer_bench.commands.ops.gap_run import is_collected
 from infer_bench.core.records import Operators, Window
 from infer_bench.reporting import decision, input_pipeline, scaling, terminal
 from infer_bench.reporting.phrases import figure, title

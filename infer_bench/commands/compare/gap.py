@@ -21,7 +21,7 @@ from infer_bench.analysis import pairing
 from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.compare.time_change import difference
 from infer_bench.commands.ops.cases.case import VECTOR
-from infer_bench.commands.ops.cases.suites import GAP
+from infer_bench.commands.ops.gap_run import RUNTIME, SWITCH
 from infer_bench.commands.ops.stored import operators_of
 from infer_bench.core.cell import Cell
 from infer_bench.core.estimate import Estimate
@@ -29,9 +29,6 @@ from infer_bench.core.row import Row
 from infer_bench.core.status import Status
 from infer_bench.store.run import Run
 
-SUITE, MODEL = GAP, "resnet18"
-SWITCH = "mkldnn"  # the option of an engine that turns its acceleration library on and off
-RUNTIME, ENVIRONMENT = "runtime", "environment"  # in the details of a runtime
 CORE, WIDTH, THREADS = "core speed", "vector width", "thread scaling"
 LIBRARY, BUILD = "acceleration library", "runtime's build"
 
@@ -136,10 +133,6 @@ class Gap:
     @property
     def slower(self) -> Side:
         return self.new if self.ratio.value >= 1 else self.base
-
-
-def is_collected(run: Run) -> bool:
-    return run.header.command == "ops" and run.header.request.get("suite") == [SUITE]
 
 
 def explained(run: Run) -> dict[tuple[str, int], Cell]:

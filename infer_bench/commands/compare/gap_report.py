@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from infer_bench.analysis import trust
 from infer_bench.commands.compare import differences, gap
 from infer_bench.commands.compare.gap import Factor, Gap, Lacking, Side
+from infer_bench.commands.ops import gap_run
 from infer_bench.core.errors import one_line
 from infer_bench.core.estimate import Estimate
 from infer_bench.reporting.phrases import figure, model_title, with_margin
@@ -37,7 +38,7 @@ class Findings:
 def find(base: "Result", new: "Result") -> Findings:
     """Two plain runs of one machine have no gap to speak of, and get no note."""
     both = base, new
-    lacking = [str(each.folder) for each in both if not gap.is_collected(each.run)]
+    lacking = [str(each.folder) for each in both if not gap_run.is_collected(each.run)]
     if lacking:
         hardware = {each.run.header.machine.identity[1:] for each in both}
         if len(lacking) == len(both) and len(hardware) == 1:
@@ -107,8 +108,8 @@ def collected(result: "Result") -> str:
 
 def _how(result: "Result") -> str:
     asked = result.run.header.request.get("model")
-    model = shlex.quote(str(asked[0])) if asked and asked != ["all"] else gap.MODEL
-    command = f"infer-bench ops --suite {gap.SUITE} --model {model}"
+    model = shlex.quote(str(asked[0])) if asked and asked != ["all"] else gap_run.MODEL
+    command = f"infer-bench ops --suite {gap_run.SUITE} --model {model}"
     return f"run this on each machine, and compare those runs: {command}"
 
 
@@ -226,7 +227,7 @@ def _core(slow: Side, fast: Side) -> str:
 
 
 def _width(slow: Side, fast: Side) -> str:
-    own, theirs = (side.details.get(gap.ENVIRONMENT, {}) for side in (slow, fast))
+    own, theirs = (side.details.get(gap_run.ENVIRONMENT, {}) for side in (slow, fast))
     caps = [f"{k}={v}" for k, v in own.items() if k.endswith(_CAPS) and theirs.get(k) != v]
     if caps:
         return f"unset {' and '.join(caps)}, which limits the instructions that kernels may use."
@@ -253,8 +254,8 @@ def _library(slow: Side, fast: Side) -> str:
     if not slow.has_library:
         return "the runtime is built without oneDNN. Install a build with it, or use --engine ort."
     if slow.switch == "off":
-        return f"oneDNN is off. Turn it on: drop :{gap.SWITCH}=off."
-    return f"oneDNN gains less on this model. Sweep --engine torch,torch:{gap.SWITCH}=off,ort."
+        return f"oneDNN is off. Turn it on: drop :{gap_run.SWITCH}=off."
+    return f"oneDNN gains less on this model. Sweep --engine torch,torch:{gap_run.SWITCH}=off,ort."
 
 
 def _build(slow: Side, fast: Side) -> str:

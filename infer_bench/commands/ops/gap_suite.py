@@ -10,13 +10,14 @@ from typing import Any
 
 from infer_bench import engines
 from infer_bench.analysis.result import Result
-from infer_bench.commands.compare.gap import ENVIRONMENT, MODEL, RUNTIME, SUITE, SWITCH
 from infer_bench.commands.ops.budget import Budget
 from infer_bench.commands.ops.building import CaseBuilder, scratch_folder
 from infer_bench.commands.ops.cases import suites
 from infer_bench.commands.ops.cases.suites import MACHINE, Listed
 from infer_bench.commands.ops.checking import BudgetScheduler
+from infer_bench.commands.ops.gap_run import ENVIRONMENT, MODEL, RUNTIME, SUITE, SWITCH
 from infer_bench.commands.ops.planning import PlannedCase, on_the_host, operator
+from infer_bench.commands.ops.results import OPS
 from infer_bench.commands.ops.timing import CaseScheduler
 from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import planning, preflight, results, run_folder
@@ -54,7 +55,10 @@ def collect(request: Request) -> Result:
     with working_on(request) as context:
         budget = Budget(request.budget_s or _USUAL_BUDGET_S, time.monotonic(), _FEWEST_BLOCKS)
         run = run_folder.open_run(request, context.machine, "ops")
-        with summarised(context, run, resumable=False), scratch_folder(context) as scratch:
+        with (
+            summarised(context, run, resumable=False, kind=OPS),
+            scratch_folder(context) as scratch,
+        ):
             steps, rivals = Steps(context, run), _rivals(context)
             models, notes = _models(context, rivals)
             probes = [PlannedCase(Listed(MACHINE, suites.VECTOR_PROBE), r, 1) for r in rivals]
@@ -75,7 +79,7 @@ def collect(request: Request) -> Result:
                 with steps.noting_the_board():
                     timer = CaseScheduler(context, run, entrants, steps.fail, fork_server)
                     timer.time_as_one(*blocks, budget.left_s)
-        return results.store(run)
+        return results.store(run, OPS)
 
 
 def _rivals(context: Context) -> list[EngineTarget]:

@@ -13,6 +13,7 @@ from infer_bench.commands.ops.building import CaseBuilder, scratch_folder
 from infer_bench.commands.ops.cases.suites import Selection
 from infer_bench.commands.ops.checking import BudgetScheduler
 from infer_bench.commands.ops.planning import PlannedCase, Planner
+from infer_bench.commands.ops.results import OPS
 from infer_bench.commands.ops.timing import CaseScheduler
 from infer_bench.commands.sweep import results, run_folder
 from infer_bench.commands.sweep.context import working_on
@@ -33,7 +34,10 @@ def ops(request: Request, selection: Selection) -> Result:
     with working_on(request) as context:
         started, flags = time.monotonic(), request.given | selection.as_flags()
         run = run_folder.open_run(replace(request, given=flags), context.machine, "ops")
-        with summarised(context, run, resumable=False), scratch_folder(context) as scratch:
+        with (
+            summarised(context, run, resumable=False, kind=OPS),
+            scratch_folder(context) as scratch,
+        ):
             steps, planner = Steps(context, run), Planner(context, selection)
             cases = planner.plan()
             reductions = AllReduces(context, run, planner.allreduces, selection)
@@ -52,7 +56,7 @@ def ops(request: Request, selection: Selection) -> Result:
                     CaseScheduler(context, run, entrants, steps.fail, fork_server).time_within(
                         budget
                     )
-        return results.store(run)
+        return results.store(run, OPS)
 
 
 def follow(request: Request, selection: Selection, place: allreduce.Launched) -> None:

@@ -32,7 +32,9 @@ _START_IN_MACS = 5e10  # starting a worker takes about as long as this much arit
 
 
 @contextlib.contextmanager
-def summarised(context: Context, run: Run, resumable: bool = True) -> Iterator[None]:
+def summarised(
+    context: Context, run: Run, resumable: bool = True, kind: results.RunKind = results.SWEEP
+) -> Iterator[None]:
     """However it is stopped, leave a summary of what it had, and say how to go on."""
     is_new = not run.plan.cells and not context.request.resume
     try:
@@ -45,7 +47,7 @@ def summarised(context: Context, run: Run, resumable: bool = True) -> Iterator[N
             run.discard()
         elif not bad_input:
             with contextlib.suppress(InferBenchError):
-                results.store(Run(run.folder))
+                results.store(Run(run.folder), kind)
             if resumable:
                 context.progress.say(f"to go on, run this again with: --out {run.folder} --resume")
         raise

@@ -19,7 +19,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from infer_bench.commands.ops import roofline_report
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.version import __version__
 from infer_bench.reporting.document import Section
@@ -43,10 +42,8 @@ if TYPE_CHECKING:
     from infer_bench.analysis.result import Result
 
 OPENING = "<!doctype html>\n<!-- infer-bench report -->"
-SECTIONS: tuple[Callable[[Scope], Section], ...] = (
-    verdict.section,
-    roofline_report.section,
-    roofline_report.table_of_operators,
+MakeSection = Callable[[Scope], Section]
+SECTIONS: tuple[MakeSection, ...] = (
     speedup.across_runs,
     speedup.section,
     accuracy.section,
@@ -67,8 +64,8 @@ SECTIONS: tuple[Callable[[Scope], Section], ...] = (
 )
 
 
-def render(results: Sequence["Result"]) -> str:
-    """Raises Unsupported where the libraries are missing, as on a board."""
+def render(results: Sequence["Result"], more: Sequence[MakeSection] = ()) -> str:
+    """`more` come after the verdict. Raises Unsupported where the libraries are missing."""
     plotly = _plotly_js()
     import jinja2
 
@@ -81,7 +78,8 @@ def render(results: Sequence["Result"]) -> str:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    sections = [section for make in SECTIONS if (section := make(scope)).parts]
+    makers = (verdict.section, *more, *SECTIONS)
+    sections = [section for make in makers if (section := make(scope)).parts]
     pieces = environment.get_template("page.html").generate(
         scope=scope,
         sections=sections,

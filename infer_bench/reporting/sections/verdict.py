@@ -3,7 +3,6 @@
 from dataclasses import asdict
 
 from infer_bench.config.objective import Goal
-from infer_bench.core.records import Operators
 from infer_bench.reporting import decision
 from infer_bench.reporting.document import Section, Statement
 from infer_bench.reporting.scope import Scope
@@ -25,7 +24,7 @@ def section(scope: Scope) -> Section:
         if not result.rows:
             statements.append(Statement("The run stopped before it had a plan.", source=source))
         own_goal = [_in_words(result.goal)] if len(goals) > 1 else []
-        shippable = () if result.run.last(Operators) else result.choices
+        shippable = result.choices if result.has_verdict else []
         for choice in shippable:
             tone = "best" if choice.best else "failed"
             details, model = own_goal + decision.details(choice), choice.rows[0].model

@@ -1,0 +1,42 @@
+"""Runs of all commands together: for the terminal, and in each form that can be saved."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from infer_bench.analysis import summary
+from infer_bench.analysis.result import Result
+from infer_bench.commands.ops.results import OPS
+from infer_bench.commands.sweep.results import PAGE_FILE
+from infer_bench.core.errors import StorageError, UsageError, unknown_name
+from infer_bench.reporting import formats
+from infer_bench.reporting.formats import Format
+
+HTML = formats.html(OPS.sections)
+_FORMATS = {"html": HTML, "markdown": formats.MARKDOWN, "csv": formats.CSV, "json": formats.JSON}
+
+
+def format_of(name: str | None, file: Path | None) -> Format | None:
+    """From --format, or else from the ending of --out."""
+    if name is not None:
+        for known, form in _FORMATS.items():
+            if name.lower() == known or f".{name.lower()}" in form.suffixes:
+                return form
+        raise unknown_name("format", name, _FORMATS)
+    if not file:
+        return None
+    for form in _FORMATS.values():
+        if file.suffix.lower() in form.suffixes:
+            return form
+    raise UsageError(f"--out {file}: end it in .html, .md, .csv or .json, or add --format")
+
+
+def save_page(results: Sequence[Result], workdir: Path) -> Path:
+    """In the run if it can be. A run's page shows that run alone, by its own objective."""
+    first = results[0]
+    if len(results) == 1 and first.goal == summary.goal_of(first.run):
+        with contextlib.suppress(StorageError, UsageError):
+            formats.save(results, HTML, first.folder / PAGE_FILE)
+            return first.folder / PAGE_FILE
+    formats.save(results, HTML, workdir / PAGE_FILE)
+    return workdir / PAGE_FILE

@@ -1,0 +1,33 @@
+"""Stored runs of any command, found and read."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from infer_bench.analysis.result import Result
+from infer_bench.commands.ops.results import OPS
+from infer_bench.commands.sweep import results
+from infer_bench.store.run import Run
+
+
+def find(path: Path, workdir: Path) -> Run:
+    """By its folder, a file in that, or its name in runs/."""
+    if not path.exists() and (workdir / "runs" / path).is_dir():
+        path = workdir / "runs" / path
+    return Run(path.parent if path.is_file() else path)
+
+
+def read(run: Run, goal_flags: Mapping[str, Any] | None = None) -> Result:
+    return results.read(run, goal_flags, OPS if run.header.command == "ops" else results.SWEEP)
+
+
+def read_all(paths: Sequence[Path], workdir: Path, goal_flags: Mapping[str, Any]) -> list[Result]:
+    """A run that is named twice counts once."""
+    runs = (find(path, workdir) for path in paths)
+    return [read(run, goal_flags) for run in {run.folder.resolve(): run for run in runs}.values()]
+
+
+def all_succeeded(found: Sequence[Result]) -> bool:
+    """Something ran, and no run missed its limits."""
+    within_limits = all(result.succeeded for result in found if result.goal.has_limits)
+    return within_limits and any(result.succeeded for result in found)
