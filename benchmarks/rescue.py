@@ -116,7 +116,7 @@ def make_hostile(source: Path, case: Case, file: Path) -> None:
     onnx.save(model, file)
 
 
-def with_nncf(subject: ModelArtifacts, case: Case, file: Path) -> float:
+def with_nncf(artifacts: ModelArtifacts, case: Case, file: Path) -> float:
     """Its ONNX back end, on the same items and runtime as the rescue. Returns the seconds."""
     import nncf
 
@@ -129,9 +129,9 @@ def with_nncf(subject: ModelArtifacts, case: Case, file: Path) -> float:
         agreed = np.equal(answers(graph, feeds), wanted).astype(float).tolist()
         return float(np.mean(agreed)), agreed  # with each item's, NNCF need not ask one by one
 
-    items = Inputs(subject.inputs(CALIBRATION).folder, subject.manifest.inputs)
+    items = Inputs(artifacts.inputs(CALIBRATION).folder, artifacts.manifest.inputs)
     feeds, start = list(items.calibration_batches(None)), time.perf_counter()
-    model = onnx.load(subject.exported.folder / GRAPH_FILE)
+    model = onnx.load(artifacts.exported.folder / GRAPH_FILE)
     data = nncf.Dataset(list(zip(feeds, answers(model, feeds), strict=True)), lambda pair: pair[0])
     quantised = nncf.quantize_with_accuracy_control(
         model, data, data, validate, max_drop=case.nncf_drop, subset_size=len(feeds)
@@ -140,12 +140,12 @@ def with_nncf(subject: ModelArtifacts, case: Case, file: Path) -> float:
     return time.perf_counter() - start
 
 
-def accuracy(subject: ModelArtifacts, file: Path) -> list[str]:
+def accuracy(artifacts: ModelArtifacts, file: Path) -> list[str]:
     """Against the FP32 network. A sweep would set a file that is INT8 already against itself."""
-    items = Inputs(subject.inputs(EVALUATION).folder, subject.manifest.inputs)
+    items = Inputs(artifacts.inputs(EVALUATION).folder, artifacts.manifest.inputs)
     session = session_of(file)
-    comparison = Comparison(subject.manifest.outputs, True, True)
-    for n, expected in enumerate(read_calls(subject.reference(1).folder / OUTPUTS_FILE, 1)):
+    comparison = Comparison(artifacts.manifest.outputs, True, True)
+    for n, expected in enumerate(read_calls(artifacts.reference(1).folder / OUTPUTS_FILE, 1)):
         comparison.add(expected, session.run(None, items.batch(n, 1)), items.labels[n : n + 1])
     found = comparison.result().answers
     change = paired_difference(found.only_cell_right, found.only_reference_right, found.labelled)
@@ -165,20 +165,20 @@ def run(name: str, case: Case, options: argparse.Namespace, folder: Path) -> Non
     asked, theirs = parsed(model=hostile, **common, **data, **case.limit), None
     with working_on(asked) as context:
         planned = planning.plan(context, ["int8"])[0][0]
-        subject = planned.artifacts
+        artifacts = planned.artifacts
         for part in (CALIBRATION, EVALUATION):
-            subject.inputs(part)
+            artifacts.inputs(part)
         # The plain INT8 graph counts, cached or not, since NNCF has to make one too.
-        plain, plain_file = subject.source(recipe_of(planned))
+        plain, plain_file = artifacts.source(recipe_of(planned))
         start = time.perf_counter()
         found = rescue(context, planned, asked.goal, folder, 300)
         ours = plain.build_s + time.perf_counter() - start
         if not found:
             sys.exit(f"{name}: the rescue found nothing")
-        rows = [["hostile, plain INT8", "", *accuracy(subject, plain_file), "", ""]]
+        rows = [["hostile, plain INT8", "", *accuracy(artifacts, plain_file), "", ""]]
         if importlib.util.find_spec("nncf") and not case.fenced:
-            seconds = with_nncf(subject, case, file := folder / f"{name}-nncf.onnx")
-            theirs = file, ["NNCF", f"{seconds:.0f}", *accuracy(subject, file)]
+            seconds = with_nncf(artifacts, case, file := folder / f"{name}-nncf.onnx")
+            theirs = file, ["NNCF", f"{seconds:.0f}", *accuracy(artifacts, file)]
     common |= {"blocks": options.blocks, "precision": "fp32,int8"}
     fp32, int8 = sweep_once(sound, **common)
     _, rescued = infer_bench.sweep(found.model, **common, **data)

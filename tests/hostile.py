@@ -27,7 +27,8 @@ def network(file, factor=1, activation="Relu (c)", classes=True, blind=False):
     shapes = {"w1": (16, 3, 3, 3), "w2": (16, 16, 1, 1), "w3": (16, 16, 1, 1), "w4": (16, 16, 3, 3)}
     weights = graphs.random_weights(**shapes, w5=(10, 400))
     weights["w4"] -= weights["w4"].mean((2, 3), keepdims=True)  # so that every class gets answers
-    weights["w1"][:, 0] *= not blind
+    if blind:
+        weights["w1"][:, 0] = 0
     weights["b2"] = np.full(16, 0.1, "f4")
     weights["w2"][0] *= factor
     weights["b2"][0] *= factor

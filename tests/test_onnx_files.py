@@ -217,9 +217,12 @@ def test_a_cut_off_file_exits_2_with_one_message(cli, tiny):
     assert "tiny.onnx is not an ONNX model, or is cut off" in cli.refuses("sweep", "--model", tiny)
 
 
-def test_text_inputs_and_unknown_operators_are_refused(take):
+def test_text_inputs_are_refused(take):
     text = "g (string[N] x) => (string[N] y) { y = Identity (x) }"
     assert "input 'x' is not a tensor of numbers" in refusal(take, text)
+
+
+def test_an_unknown_operator_is_refused_by_name(take):
     assert "Frobnicate" in refusal(
         take, "g (float[N,4] x) => (float[N,4] y) { y = Frobnicate (x) }"
     )
@@ -256,6 +259,9 @@ def test_an_open_size_is_refused_with_the_flags_to_give(take):
     assert refusal(take, first_doubled("float[1,3,H,W] x")) == (
         "m.onnx: input 'x' has an open size (1x3xHxW). Give it: --shape x=3x320x320"
     )
+
+
+def test_inputs_that_share_an_open_size_need_one_flag(take):
     three = first_doubled("float[N,T] x, float[N,T] mask, float[N,S] z")
     assert refusal(take, three).endswith("Give it: --shape x=128 --shape z=128")
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import planning
 from infer_bench.commands.sweep.context import working_on
-from infer_bench.commands.tune.rescuing import rescue
+from infer_bench.commands.tune.rescuing import aim_for, rescue
 from infer_bench.config import request
 from infer_bench.config.objective import Goal
 from infer_bench.core.drift import snr_db
@@ -24,7 +24,7 @@ from infer_bench.models.recipes import Int8Choices
 from infer_bench.quantize import equalising, rescue_search
 from infer_bench.quantize.convert import convert
 from infer_bench.quantize.ranges import Histogram
-from infer_bench.quantize.rescue_aim import aim_for, expected_flips
+from infer_bench.quantize.rescue_aim import expected_flips
 from infer_bench.tasks.proportions import proportion
 from tests import graphs, hostile
 
@@ -55,8 +55,19 @@ class Imported:
         plain, scratch = self.converted(recipe), self.folder / "scratch"
         scratch.mkdir()
         native, aim = recipe != recipes.INT8_SYMMETRIC, aim_for(Goal(), 10_000, 0)
-        arguments = (plain, recipe, native, self.folder, False, aim, 1, budget_s, scratch)
-        return rescue_search.search(self.graph, self.model, *arguments)
+        return rescue_search.search(
+            self.graph,
+            self.model,
+            plain,
+            recipe,
+            native,
+            self.folder,
+            False,
+            aim,
+            1,
+            budget_s,
+            scratch,
+        )
 
     def snr_db(self, file, level="off"):
         feed = Inputs(self.folder, self.model.inputs).batch(0, 64)
@@ -142,13 +153,27 @@ def test_equalising_keeps_the_function(tmp_path, body, second, moved):
     assert snr_db(*(plain_session(file).run(None, feed)[0] for file in (before, after))) > 120
 
 
-def test_ranges_match_numpy_and_the_known_optimum():
+@pytest.fixture(scope="module")
+def normal():
     values, histogram = np.random.default_rng(0).standard_normal(900_000, "f4"), Histogram()
     for part in np.split(values, 10):
         histogram.add(np.append(part, [np.nan, np.inf]))
+    return values, histogram
+
+
+def test_a_min_max_range_spans_the_finite_values(normal):
+    values, histogram = normal
     assert histogram.range(recipes.MIN_MAX) == (values.min(), values.max())
+
+
+def test_a_percentile_range_matches_numpy(normal):
+    values, histogram = normal
     percentiles = np.percentile(values, [0.01, 99.99])
     assert histogram.range(recipes.PERCENTILE) == pytest.approx(percentiles, rel=0.01)
+
+
+def test_a_least_squares_range_is_the_known_optimum(normal):
+    _, histogram = normal
     # The best uniform quantiser of a normal distribution, at 8 bits, ends at 3.92 deviations.
     assert histogram.range(recipes.MSE) == pytest.approx((-3.92, 3.92), rel=0.08)
 

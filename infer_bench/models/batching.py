@@ -148,9 +148,10 @@ def _open_up(
         session = plain_session(file, _quiet())
         why = judge.fault(session)
         as_before = session.run(None, synthetic_batch(judge.specs, fixed))
-        rows = why or _has_rows(session.run(None, synthetic_batch(judge.specs, 3)), 3)
-        if not rows or not judge.same(expected, as_before):
-            why = why or "its outputs then lose their shape"
+        if not why:
+            three = session.run(None, synthetic_batch(judge.specs, 3))
+            if not _has_rows(three, 3) or not judge.same(expected, as_before):
+                why = "its outputs then lose their shape"
     except Exception as error:  # the batch size is baked in somewhere else
         why = one_line(str(error).replace(str(file), "the graph"), 160)
     if why:

@@ -52,14 +52,14 @@ def export(
         return _export_program(source, shapes, folder)
     network = networks.build(source, shapes, pretrained, mnist)
     graph = _to_onnx(network, source)
-    known = {
+    stated = {
         "weights": network.weights,
         "preprocess": network.preprocess,
         "preprocess_assumed": network.preprocess_assumed,
         "labels": network.labels,
     }
     # In the graph itself, so that a copy of the file still knows them.
-    onnx.helper.set_model_props(graph, {metadata.KEY: dumps(known)})
+    onnx.helper.set_model_props(graph, {metadata.KEY: dumps(stated)})
     manifest = onnx_file.adopt(graph, source.name, {}, {}, folder, may_open=network.any_batch)
     module = (
         network.module if source.is_code else standalone(network.module, network.examples["input"])
@@ -127,7 +127,7 @@ def _tidy(model: onnx.ModelProto) -> onnx.ModelProto:
             and node.input[-1] in constants
         ):
             axes = sorted(onnx.numpy_helper.to_array(constants[node.input[1]]) % 4)
-            if axes == [2, 3] and all(a.i for a in node.attribute if a.name == "keepdims"):
+            if axes == [2, 3] and graphs.setting(node, "keepdims", 1):
                 node.op_type = "GlobalAveragePool"
                 node.ClearField("attribute")
                 del node.input[1:]

@@ -196,6 +196,15 @@ def made(graph: onnx.GraphProto) -> set[str]:
     return {name for node in graph.node for name in node.output if name}
 
 
+def makers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
+    return {name: node for node in graph.node for name in node.output if name}
+
+
+def setting(node: onnx.NodeProto, name: str, default: int = 0) -> int:
+    """An integer attribute."""
+    return next((each.i for each in node.attribute if each.name == name), default)
+
+
 def readers(graph: onnx.GraphProto) -> dict[str, list[onnx.NodeProto]]:
     """By tensor. A branch or a loop reads what the nodes inside it read."""
     found: dict[str, list[onnx.NodeProto]] = {}

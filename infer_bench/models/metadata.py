@@ -31,17 +31,17 @@ class OnnxMetadata:
 def read(model: onnx.ModelProto) -> OnnxMetadata:
     text = {entry.key: entry.value for entry in model.metadata_props}.get(KEY, "{}")
     try:
-        known: OnnxMetadata = from_plain(OnnxMetadata, json.loads(text))
-        if known.preprocess:
-            _check_preprocess(known.preprocess)
-        if known.int8:
-            _check_choices(known.int8, model.graph)
+        stated: OnnxMetadata = from_plain(OnnxMetadata, json.loads(text))
+        if stated.preprocess:
+            _check_preprocess(stated.preprocess)
+        if stated.int8:
+            _check_choices(stated.int8, model.graph)
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
         raise UsageError(
             f"its '{KEY}' metadata cannot be used ({one_line(error, 200)}). "
             "Make the file again, or remove that entry"
         ) from error
-    return known
+    return stated
 
 
 def save_rescued(
@@ -49,9 +49,9 @@ def save_rescued(
 ) -> None:
     """The worker task that writes the FP32 graph with all that a sweep of it needs."""
     rescued = graphs.read(graph)
-    known = OnnxMetadata(model.weights, model.preprocess, assumed, model.labels, choices)
+    stated = OnnxMetadata(model.weights, model.preprocess, assumed, model.labels, choices)
     others = {entry.key: entry.value for entry in rescued.metadata_props}
-    onnx.helper.set_model_props(rescued, others | {KEY: dumps(known)})
+    onnx.helper.set_model_props(rescued, others | {KEY: dumps(stated)})
     # Written aside first, so that a full disk leaves no half of a model.
     with tempfile.TemporaryDirectory(prefix=".", dir=file.parent) as draft:
         graphs.write(rescued, Path(draft), file.name)

@@ -11,6 +11,7 @@ import onnx
 from infer_bench.config.source import Shapes, Survey
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import GRAPH_FILE, Input, Manifest, Output, Preprocess
+from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import digest
 from infer_bench.data.arrays import array_shapes
 from infer_bench.data.synthetic import synthetic_batch
@@ -72,7 +73,7 @@ def adopt(
     folder: Path,
     may_open: bool = True,
 ) -> Manifest:
-    graph, known = model.graph, metadata.read(model)
+    graph, stated = model.graph, metadata.read(model)
     model.ir_version = max(model.ir_version, 4)  # before that, weights had to be inputs too
     if graphs.opset(model) <= 22:
         model.ir_version = min(model.ir_version, 10)  # so that older runtimes read the file
@@ -89,18 +90,18 @@ def adopt(
     inner = (each for node in graph.node for each in list(graphs.nested(node))[1:])
     if any(node.op_type in graphs.MULTIPLYING for node in inner):
         notes.append("INT8 leaves the layers inside its branches and loops in float")
-    if known.int8:
-        kept = ", and some layers in float" if known.int8.in_float else ""
-        notes.append(f"rescued: its INT8 graphs have {known.int8}{kept}")
+    if stated.int8:
+        kept = ", and some layers in float" if stated.int8.in_float else ""
+        notes.append(f"rescued: its INT8 graphs have {stated.int8}{kept}")
     return Manifest(
         inputs=inputs,
         outputs=outputs,
         parameters=sum(math.prod(tensor.dims) for tensor in graphs.all_constants(graph).values()),
         macs=_count_macs(folder / GRAPH_FILE, inputs, found.fixed or 1),
-        weights=known.weights,
-        preprocess=known.preprocess or _usual_preprocess(inputs, outputs),
-        preprocess_assumed=known.preprocess_assumed,
-        labels=known.labels,
+        weights=stated.weights,
+        preprocess=stated.preprocess or _usual_preprocess(inputs, outputs),
+        preprocess_assumed=stated.preprocess_assumed,
+        labels=stated.labels,
         fixed_batch=found.fixed,
         why_fixed=found.why_fixed,
         per_item=found.per_item,
@@ -127,13 +128,13 @@ def _batch_alters_outputs(
     )
 
 
-def _stored_precision(graph: onnx.GraphProto) -> str:
+def _stored_precision(graph: onnx.GraphProto) -> Precision:
     if any(re.fullmatch(_QUANTISED, node.op_type) for node in graphs.all_nodes(graph)):
-        return "int8"
+        return Precision.INT8
     tensors = graphs.all_constants(graph).values()
     half = sum(math.prod(t.dims) for t in tensors if t.data_type == onnx.TensorProto.FLOAT16)
     full = sum(math.prod(t.dims) for t in tensors if t.data_type in _FLOATS)
-    return "fp16" if half > full else "fp32"
+    return Precision.FP16 if half > full else Precision.FP32
 
 
 def _usual_preprocess(inputs: tuple[Input, ...], outputs: tuple[Output, ...]) -> Preprocess | None:

@@ -13,14 +13,15 @@ import numpy as np
 
 from infer_bench.core import macs
 from infer_bench.core.evidence import Work
+from infer_bench.core.precision import Precision
 
 _PRECISIONS = {
-    "float": "fp32",
+    "float": Precision.FP32,
     "double": "fp64",
-    "float16": "fp16",
-    "bfloat16": "bf16",
-    "int8": "int8",
-    "uint8": "int8",
+    "float16": Precision.FP16,
+    "bfloat16": Precision.BF16,
+    "int8": Precision.INT8,
+    "uint8": Precision.INT8,
 }
 # These take floats, and quantise them inside.
 _DYNAMIC_INT8 = ("DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
@@ -66,9 +67,9 @@ def read_kernel(event: dict[str, Any]) -> Kernel:
     )
     precision = _PRECISIONS.get(inputs[0][0], "unknown") if inputs else "unknown"
     count = _macs(operator, [s for _, s in inputs], outputs[0][1]) if inputs and outputs else 0
-    work = Work(
-        details["provider"], "int8" if operator in _DYNAMIC_INT8 else precision, count, operator
-    )
+    if operator in _DYNAMIC_INT8:
+        precision = Precision.INT8
+    work = Work(details["provider"], precision, count, operator)
     return Kernel(event["name"], work, operator.startswith(_COMPILED_PREFIXES))
 
 

@@ -38,7 +38,7 @@ def describe(
 ) -> tuple[Output, ...]:
     """`arrays` are the outputs of one call."""
     drawn, picked = random(graph), selected(graph)
-    makers = {name: node for node in graph.node for name in node.output}
+    makers = graphs.makers(graph)
     indices = graphs.downstream(graph, lambda node: node.op_type in ("ArgMax", "ArgMin"))
 
     def one(name: str, array: np.ndarray) -> Output:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from infer_bench.core.precision import Precision
+
 TORCH = "torch"  # no graph: the PyTorch module itself
 FP32 = "fp32"
 FP16 = "fp16"
@@ -35,8 +37,9 @@ class Int8Choices:
     in_float: tuple[str, ...] = ()  # nodes, each by its first output
 
     def __str__(self) -> str:
-        parts = ["equalised channels"] * self.equalise + [f"{METHODS[self.method]} ranges"]
-        return ", ".join([*parts, f"per-{'channel' if self.per_channel else 'tensor'} weights"])
+        scales = "per-channel" if self.per_channel else "per-tensor"
+        text = f"{METHODS[self.method]} ranges, {scales} weights"
+        return f"equalised channels, {text}" if self.equalise else text
 
 
 INT8_X86 = "int8-u8s8"
@@ -55,7 +58,8 @@ INT8 = {
 
 def for_precision(precision: str, int8: str) -> str:
     """The usual choice. TF32 and BF16 are modes of a runtime, so they read the FP32 graph."""
-    return {"fp16": FP16, "int8": int8}.get(precision, FP32)
+    by_precision: dict[str, str] = {Precision.FP16: FP16, Precision.INT8: int8}
+    return by_precision.get(precision, FP32)
 
 
 def cpu_int8(cpu_features: tuple[str, ...]) -> str:

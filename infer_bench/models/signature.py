@@ -216,8 +216,7 @@ def _table_rows(graph: onnx.GraphProto, name: str) -> int | None:
         elif node.op_type in _KEEPS_VALUES and source in carriers:
             carriers.add(node.output[0])
         elif node.op_type == "Gather" and node.input[1] in carriers and source in tables:
-            axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
-            lengths += tables[source].dims[axis:][:1]
+            lengths += tables[source].dims[graphs.setting(node, "axis") :][:1]
         elif node.op_type == "OneHot" and source in carriers and node.input[1] in tables:
             lengths.append(int(numpy_helper.to_array(tables[node.input[1]]).item()))
     return min(lengths, default=None)

@@ -13,6 +13,7 @@ from onnx import numpy_helper
 
 from infer_bench.models import graphs
 
+_LAYERS = ("Conv", "Gemm", "MatMul")
 _COMMUTING = ("Relu", "LeakyRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "Identity")
 _FLATTENING = ("Flatten", "Reshape")
 _OUTSIZE = 4  # times the median channel, or that much under it
@@ -60,7 +61,7 @@ def _pairs(graph: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, onnx.NodePr
 
     def is_layer(node: onnx.NodeProto) -> bool:
         own = all(name in weights and len(readers[name]) == 1 for name in node.input[1:] if name)
-        return node.op_type in ("Conv", "Gemm", "MatMul") and own and not _setting(node, "transA")
+        return own and node.op_type in _LAYERS and not graphs.setting(node, "transA")
 
     for first in filter(is_layer, graph.node):
         node, flat = first, False
@@ -78,7 +79,7 @@ def _pairs(graph: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, onnx.NodePr
 
 def _by_input_channel(node: onnx.NodeProto, weight: np.ndarray, count: int) -> np.ndarray | None:
     """`weight` seen as groups × outputs × channels × the rest, if it takes `count` channels."""
-    groups, rows = _setting(node, "group") or 1, weight if _outputs_lead(node) else weight.T
+    groups, rows = graphs.setting(node, "group", 1), weight if _outputs_lead(node) else weight.T
     if rows.ndim < 2 or rows.shape[1] * groups % count:
         return None
     view = rows.reshape(groups, len(rows) // groups, count // groups, -1)
@@ -86,8 +87,4 @@ def _by_input_channel(node: onnx.NodeProto, weight: np.ndarray, count: int) -> n
 
 
 def _outputs_lead(node: onnx.NodeProto) -> bool:
-    return node.op_type == "Conv" or bool(_setting(node, "transB"))
-
-
-def _setting(node: onnx.NodeProto, name: str) -> int:
-    return next((each.i for each in node.attribute if each.name == name), 0)
+    return node.op_type == "Conv" or bool(graphs.setting(node, "transB"))

@@ -65,6 +65,7 @@ def _fold(model: onnx.ModelProto, scratch: Path) -> onnx.ModelProto:
     )
     graphs.write(model, scratch)
     plain_session(scratch / GRAPH_FILE, options)
+    onnx.shape_inference.infer_shapes_path(scratch / "basic.onnx")
     folded = graphs.read(scratch / "basic.onnx")
     used = {"", "ai.onnx", *(node.domain for node in graphs.all_nodes(folded.graph))}
     imports = [each for each in folded.opset_import if each.domain in used]
@@ -81,8 +82,7 @@ def _flatten_biases(graph: onnx.GraphProto) -> None:
     for node in graph.node:
         if node.op_type == "Gemm" and len(node.input) == 3 and known.keys() >= {*node.input[1:]}:
             weight, bias = (known[name] for name in node.input[1:])
-            transposed = any(a.name == "transB" and a.i for a in node.attribute)
-            width = weight.dims[0 if transposed else 1]
+            width = weight.dims[0 if graphs.setting(node, "transB") else 1]
             if list(bias.dims) != [width] and math.prod(bias.dims[:-1]) == 1:
                 flat = np.resize(numpy_helper.to_array(bias), width)
                 node.input[2] = f"{node.output[0]}/bias"

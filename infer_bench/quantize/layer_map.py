@@ -19,7 +19,7 @@ class LayerMap:
     def __init__(self, original: onnx.GraphProto, folded: onnx.GraphProto) -> None:
         self._names = layer_names(original)
         self._by_node = {node.name: node.output[0] for node in original.node}
-        self.makers = {name: node for node in folded.node for name in node.output if name}
+        self.makers = graphs.makers(folded)
         self.readers = graphs.readers(folded)
         self.owners = {value.name: value.name for value in folded.input}
         for node in folded.node:

@@ -45,10 +45,9 @@ class Quantiser:
         self._recipe, self._items, self._fixed_batch = recipe, items, fixed_batch
         self._scratch, self._threads = scratch, threads
         folded = int8_nodes.folded(original, recipe, scratch)
-        typed = graphs.rewritten(folded, onnx.shape_inference.infer_shapes)
-        quant_utils.add_infer_metadata(typed)  # or the quantiser infers them again, through files
-        self.layers = LayerMap(original.graph, typed.graph)
-        self._variants = {False: _Variant(typed)}
+        quant_utils.add_infer_metadata(folded)  # or the quantiser infers them again, through files
+        self.layers = LayerMap(original.graph, folded.graph)
+        self._variants = {False: _Variant(folded)}
 
     def float_model(self, equalise: bool) -> onnx.ModelProto:
         """The same object either way, if there is nothing to equalise."""
@@ -66,29 +65,18 @@ class Quantiser:
 
     def quantised(self, choices: Int8Choices) -> onnx.ModelProto:
         """With FP32 between its INT8 layers, whatever the recipe."""
-        model, nodes = (
-            copy.deepcopy(self.float_model(choices.equalise)),
-            self.nodes(choices.in_float),
-        )
+        exact, nodes = self.float_model(choices.equalise), self.nodes(choices.in_float)
         if not nodes:
-            return model
+            return copy.deepcopy(exact)  # the cell's evidence then says what stayed in float
         variant = self._variants[choices.equalise]
-        variant.histograms = variant.histograms or self._calibrate(variant.model)
+        variant.histograms = variant.histograms or self._calibrate(variant)
         ranges = {
             name: tuple(np.array(end, "f4") for end in histogram.range(choices.method))
             for name, histogram in variant.histograms.items()
         }
-        kernels = {
-            node.input[1] for node in nodes if node.op_type == "Conv" and choices.per_channel
-        }
-        for tensor in (tensor for tensor in model.graph.initializer if tensor.name in kernels):
-            if tensor.name not in variant.balanced:
-                weight, highest = numpy_helper.to_array(tensor), self._recipe.highest_weight
-                variant.balanced[tensor.name] = rounding.balanced(weight, highest)
-            tensor.CopyFrom(numpy_helper.from_array(variant.balanced[tensor.name], tensor.name))
         settings = int8_nodes.settings(nodes, self._recipe)
         quantiser = QDQQuantizer(
-            model,
+            self._balanced_copy(variant, nodes if choices.per_channel else []),
             per_channel=choices.per_channel,
             weight_qType=settings.pop("weight_type"),
             activation_qType=settings.pop("activation_type"),
@@ -102,8 +90,18 @@ class Quantiser:
         graphs.sort_nodes(model.graph)
         return model
 
-    def _calibrate(self, model: onnx.ModelProto) -> dict[str, Histogram]:
-        tapped = copy.deepcopy(model)
+    def _balanced_copy(self, variant: _Variant, nodes: list[onnx.NodeProto]) -> onnx.ModelProto:
+        model = copy.deepcopy(variant.model)
+        kernels = {node.input[1] for node in nodes if node.op_type == "Conv"}
+        for tensor in (tensor for tensor in model.graph.initializer if tensor.name in kernels):
+            if tensor.name not in variant.balanced:
+                weight, highest = numpy_helper.to_array(tensor), self._recipe.highest_weight
+                variant.balanced[tensor.name] = rounding.balanced(weight, highest)
+            tensor.CopyFrom(numpy_helper.from_array(variant.balanced[tensor.name], tensor.name))
+        return model
+
+    def _calibrate(self, variant: _Variant) -> dict[str, Histogram]:
+        tapped = self._balanced_copy(variant, self.nodes())
         graph = tapped.graph
         used = {name for node in self.nodes() for name in (*node.input, *node.output)}
         described = (*graph.input, *graph.value_info, *graph.output)
@@ -116,12 +114,13 @@ class Quantiser:
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in made if name not in given)
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             file = graphs.write(tapped, Path(folder))
+            del tapped, graph  # a large model must not be held twice
             session = quiet_session(file, "all", self._threads)
             for feed in self._items.calibration_batches(self._fixed_batch):
                 heartbeat("calibrating")
                 values = feed | dict(zip(made, session.run(made, feed), strict=False))
                 for name, histogram in found.items():
-                    histogram.add(values[name])
+                    histogram.add(values.pop(name))
         return found
 
 
@@ -134,7 +133,7 @@ def quiet_session(file: Path, level: str, threads: int) -> Any:
 
 def _shield(graph: onnx.GraphProto, kept: set[str]) -> None:
     """ONNX Runtime quantises a float layer that it finds between DQ and Q. A copy stops that."""
-    makers = {name: node for node in graph.node for name in node.output}
+    makers = graphs.makers(graph)
     for node in [n for n in graph.node if n.name in kept and n.op_type in graphs.MULTIPLYING]:
         source = makers.get(node.input[0])
         while source and source.op_type in _MOVING:

@@ -1,18 +1,12 @@
 """What a rescue aims at, and how a candidate is judged on a few items without labels."""
 
-import bisect
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from infer_bench.config.objective import MIN_AGREEMENT, Goal
 from infer_bench.models.recipes import Int8Choices
-from infer_bench.tasks.proportions import paired_difference, proportion
+from infer_bench.tasks.proportions import proportion
 
-_LUCK = 0.7  # the sweep's interval is foreseen for this share of its items, to leave some room
-_STEPS = 100_000
-_DROP_PER_FLIP = 2 / 3  # not every flip spoils a right answer, and some mend a wrong one
 _PLAIN_DB, _METRIC_DB = 20, 25  # for outputs without answers; and for a metric, which needs labels
 _RIVALS = 8
 
@@ -51,31 +45,6 @@ class Findings:
     met: str  # `safely`, `barely` or `no`
     items: int
     out_of_time: bool
-
-
-def aim_for(goal: Goal, evaluated: int, labelled: int) -> Aim:
-    def agreement(flips: float) -> float:
-        return 1 - (proportion(1 - flips, evaluated * _LUCK).low or 0)
-
-    def top1(flips: float) -> float:
-        items = (labelled or evaluated) * _LUCK
-        gained, lost = (flips * items * (1 + sign * _DROP_PER_FLIP) / 2 for sign in (-1, 1))
-        return -(paired_difference(gained, lost, items).low or 0)
-
-    limits = []  # each: the flips that lie on it, and the most at which its interval holds
-    if goal.max_top1_drop is not None:
-        limits.append((goal.max_top1_drop / _DROP_PER_FLIP, _most(top1, goal.max_top1_drop)))
-    if goal.min_agreement is not None or not limits:
-        allowed = 1 - (MIN_AGREEMENT if goal.min_agreement is None else goal.min_agreement)
-        limits.append((allowed, _most(agreement, allowed)))
-    flips, safe_flips = map(min, zip(*limits, strict=True))
-    return Aim(flips, safe_flips, needs_snr=goal.max_metric_drop is not None)
-
-
-def _most(loss: Callable[[float], float], limit: float) -> float:
-    """The largest share of flips whose loss is within the limit; below 0 if there is none."""
-    steps = range(_STEPS + 1)
-    return (bisect.bisect_right(steps, limit, key=lambda step: loss(step / _STEPS)) - 1) / _STEPS
 
 
 def expected_flips(expected: np.ndarray, actual: np.ndarray) -> float:

@@ -202,7 +202,9 @@ def _cure(site: sensitivity.Site, quantiser: Quantiser, recipe: recipes.Int8Reci
     def rounds_it(node: onnx.NodeProto) -> bool:
         if site.part == sensitivity.WEIGHTS:
             return any(name in site.changes for name in node.input)
-        tensors = [*node.input, *node.output[: int8_nodes.rounds_its_output(node, recipe)]]
+        tensors = list(node.input)
+        if int8_nodes.rounds_its_output(node, recipe):
+            tensors.append(node.output[0])
         return any(layers.owners.get(name) == site.layer for name in tensors)
 
     return frozenset(layers.key(node) for node in quantiser.nodes() if rounds_it(node))

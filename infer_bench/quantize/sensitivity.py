@@ -24,7 +24,7 @@ from infer_bench.workers.server import heartbeat
 WEIGHTS, OUTPUT = "weights", "output"
 _MACS_TO_SPEND = 2e11
 _FEWEST_CALLS, _MOST_CALLS = 3, 32
-_DROPPED_BITS = {"bf16": 16, "tf32": 13}
+_DROPPED_BITS: dict[str, int] = {Precision.BF16: 16, Precision.TF32: 13}
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Site:
 def int8_sites(quantized: onnx.GraphProto, layers: LayerMap, stepper: Stepper) -> list[Site]:
     """With the very scales and integers of a Q/DQ graph. The quantiser names nodes by tensor."""
     constants = graphs.constants(quantized)
-    makers = {name: node for node in quantized.node for name in node.output}
+    makers = graphs.makers(quantized)
     changes = {}
     for node in quantized.node:
         tensor = node.name.removesuffix("_DequantizeLinear")
@@ -49,7 +49,7 @@ def int8_sites(quantized: onnx.GraphProto, layers: LayerMap, stepper: Stepper) -
         if tensor in layers.owners:
             changes[tensor] = partial(_to_int8, scale.astype("f4"), zero)
         elif tensor in stepper.weights and zero.dtype != np.int32:
-            axis = next((each.i for each in node.attribute if each.name == "axis"), 1)
+            axis = graphs.setting(node, "axis", 1)
             stored = makers[node.input[0]].input[0] if node.input[0] in makers else node.input[0]
             changes[tensor] = partial(_weight, constants[stored], scale.astype("f4"), axis)
     return _by_layer(changes, layers)

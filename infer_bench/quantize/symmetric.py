@@ -35,7 +35,7 @@ def _has_int8_kernel(node: onnx.NodeProto, weights: dict[str, onnx.TensorProto])
     if node.op_type not in graphs.MULTIPLYING or node.input[1] not in weights:
         return False
     if node.op_type == "ConvTranspose":
-        return all(each.i == 1 for each in node.attribute if each.name == "group")
+        return graphs.setting(node, "group", 1) == 1
     return node.op_type != "MatMul" or len(weights[node.input[1]].dims) == 2
 
 
@@ -90,7 +90,7 @@ def finish(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def _join_residuals(graph: onnx.GraphProto) -> None:
     """Take the Q/DQ out from between a convolution and the addition that it should fuse with."""
-    makers = {name: node for node in graph.node for name in node.output}
+    makers = graphs.makers(graph)
     readers = Counter(name for node in graphs.all_nodes(graph) for name in node.input)
     readers.update(output.name for output in graph.output)
     spare = []

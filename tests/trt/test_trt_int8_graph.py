@@ -1,6 +1,5 @@
 """The INT8 recipe against what TensorRT accepts and fuses."""
 
-import tempfile
 from types import SimpleNamespace
 
 import numpy as np
@@ -104,7 +103,6 @@ def quantise(file, manifest):
     inputs = SimpleNamespace(calibration_batches=lambda batch: batches)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(convert, "Inputs", lambda *arguments: inputs)
-        patch.setattr(tempfile, "tempdir", tempfile.tempdir)
         convert.convert(file, manifest, recipes.INT8_SYMMETRIC, folder, folder)
     model = onnx.load(folder / GRAPH_FILE)
     return SimpleNamespace(

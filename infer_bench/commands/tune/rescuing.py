@@ -1,8 +1,10 @@
 """The INT8 rescue: the choices that bring a model's INT8 version within the accuracy limits."""
 
+import bisect
 import itertools
 import os
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,13 +12,18 @@ from infer_bench.commands.sweep import building
 from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.planning import Planned
 from infer_bench.commands.tune.rescue_report import summarise
-from infer_bench.config.objective import Goal
+from infer_bench.config.objective import MIN_AGREEMENT, Goal
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.models import recipes
-from infer_bench.quantize.rescue_aim import Findings, aim_for
+from infer_bench.quantize.rescue_aim import Aim, Findings
 from infer_bench.store.files import slug, writing
+from infer_bench.tasks.proportions import paired_difference, proportion
 from infer_bench.workers.worker import LONG_TASK_S
+
+_LUCK = 0.7  # the sweep's interval is foreseen for this share of its items, to leave some room
+_STEPS = 100_000
+_DROP_PER_FLIP = 2 / 3  # not every flip spoils a right answer, and some mend a wrong one
 
 
 @dataclass(frozen=True)
@@ -33,16 +40,16 @@ def rescue(
 
     No trial starts after `budget_s`, and the best so far is then taken.
     """
-    subject, recipe = planned.artifacts, building.recipe_of(planned)
+    artifacts, recipe = planned.artifacts, building.recipe_of(planned)
     if recipe not in recipes.INT8 or not building.needs_calibration(planned):
         return None
-    calibration, evaluation = subject.prepared(CALIBRATION), subject.prepared(EVALUATION)
+    calibration, evaluation = artifacts.prepared(CALIBRATION), artifacts.prepared(EVALUATION)
     if calibration.synthetic:
         return None  # what suits made-up inputs says nothing about real ones
     aim = aim_for(goal, evaluation.count, evaluation.labelled)
-    plain, place = subject.source(recipe)[1], context.cache.keepsakes("outputs")
-    context.progress.step(f"rescuing the INT8 version of {subject.name}")
-    arguments = {"graph": subject.exported.folder / GRAPH_FILE, "model": subject.manifest}
+    plain, place = artifacts.source(recipe)[1], context.cache.keepsakes("outputs")
+    context.progress.step(f"rescuing the INT8 version of {artifacts.name}")
+    arguments = {"graph": artifacts.exported.folder / GRAPH_FILE, "model": artifacts.manifest}
     with writing(place), tempfile.TemporaryDirectory(dir=place) as scratch:
         findings = context.task(
             "quantize.rescue_search:search",
@@ -51,7 +58,7 @@ def rescue(
             plain=plain,
             recipe=recipe,
             native=recipe == recipes.cpu_int8(context.machine.cpu_features),
-            calibration=subject.inputs(CALIBRATION).folder,
+            calibration=artifacts.inputs(CALIBRATION).folder,
             labelled=bool(evaluation.labelled),
             aim=aim,
             threads=context.machine.default_threads,
@@ -63,11 +70,36 @@ def rescue(
         return None
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        file = _free_name(folder, slug(subject.short_name).removesuffix("-rescued"))
-    assumed = subject.manifest.preprocess_assumed and not context.request.preprocess
+        file = _free_name(folder, slug(artifacts.short_name).removesuffix("-rescued"))
+    assumed = artifacts.manifest.preprocess_assumed and not context.request.preprocess
     settings = {"choices": findings.chosen.choices, "assumed": assumed, "file": file}
     context.task("models.metadata:save_rescued", None, **settings, **arguments)
-    return Rescue(file, summarise(findings, calibration.origin, subject.seen_twice()), findings)
+    return Rescue(file, summarise(findings, calibration.origin, artifacts.seen_twice()), findings)
+
+
+def aim_for(goal: Goal, evaluated: int, labelled: int) -> Aim:
+    def agreement(flips: float) -> float:
+        return 1 - (proportion(1 - flips, evaluated * _LUCK).low or 0)
+
+    def top1(flips: float) -> float:
+        items = (labelled or evaluated) * _LUCK
+        gained, lost = (flips * items * (1 + sign * _DROP_PER_FLIP) / 2 for sign in (-1, 1))
+        return -(paired_difference(gained, lost, items).low or 0)
+
+    limits = []  # each: the flips that lie on it, and the most at which its interval holds
+    if goal.max_top1_drop is not None:
+        limits.append((goal.max_top1_drop / _DROP_PER_FLIP, _most(top1, goal.max_top1_drop)))
+    if goal.min_agreement is not None or not limits:
+        allowed = 1 - (MIN_AGREEMENT if goal.min_agreement is None else goal.min_agreement)
+        limits.append((allowed, _most(agreement, allowed)))
+    flips, safe_flips = map(min, zip(*limits, strict=True))
+    return Aim(flips, safe_flips, needs_snr=goal.max_metric_drop is not None)
+
+
+def _most(loss: Callable[[float], float], limit: float) -> float:
+    """The largest share of flips whose loss is within the limit; below 0 if there is none."""
+    steps = range(_STEPS + 1)
+    return (bisect.bisect_right(steps, limit, key=lambda step: loss(step / _STEPS)) - 1) / _STEPS
 
 
 def _free_name(folder: Path, stem: str) -> Path:
