@@ -82,7 +82,7 @@ def main() -> None:
         command = [sys.executable, "-m", "infer_bench", "sweep", "--workdir", workdir, *flags]
         subprocess.run([*command, "--out", scratch / "run"], check=True, stdout=subprocess.DEVNULL)
         result = read(Run(scratch / "run"))
-        cells = [Measured(result.run, row, workdir) for row in result.rows if row["samples"]]
+        cells = [Measured(result.run, row, workdir) for row in result.rows if row.samples]
         for measured in cells:
             files.write(measured, scratch / measured.cell.id)
         blocks = []

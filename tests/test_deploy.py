@@ -55,7 +55,7 @@ def choosing(run, **axes):
     """The run, as if the cell with these axes had won."""
     result = read(Run(run))
     for row in result.rows:
-        row["chosen"] = axes.items() <= row.items()
+        row.chosen = axes.items() <= row.as_dict().items()
     return result
 
 
@@ -91,7 +91,7 @@ def test_pictures_and_arrays_give_the_graph_s_own_outputs(swept, tmp_path):
     got = np.stack([*np.load(tmp_path / "got.npz").values()])
     assert got == pytest.approx(np.concatenate([wanted, wanted[:2]]), abs=1e-5)
     assert f"{photos[0]}: {'abcdefghij'[wanted[0].argmax()]} (" in printed
-    version = read(Run(swept.run)).rows[0]["engine_version"]
+    version = read(Run(swept.run)).rows[0].engine_version
     assert f"\nonnxruntime=={version}\n" in (out / "requirements.txt").read_text()
     np.save(tmp_path / "flat.npy", np.zeros(7))
     assert "'image' takes" in script(out, tmp_path / "flat.npy", status=2)
@@ -105,7 +105,7 @@ def test_pictures_and_arrays_give_the_graph_s_own_outputs(swept, tmp_path):
     [
         (
             "mine",
-            "o = model.runner.sessions[0].get_session_options(); "
+            "o = model.runner.session.get_session_options(); "
             "key = 'optimization.disable_specified_optimizers'; "
             "assert o.get_session_config_entry(key) == model.deployment['settings'][key]; "
             "assert 'EXTENDED' in str(o.graph_optimization_level) and o.intra_op_num_threads == 1",
@@ -132,7 +132,7 @@ def test_a_fetched_run_brings_its_engines_and_is_tested_against_the_reference(sw
     with pytest.raises(InferBenchError, match="--workdir"):
         deploy([result], tmp_path / "out", tmp_path)
     shutil.copytree(swept.folder / "engines", run / "engines")
-    nothing = replace(result, rows=[row | {"chosen": False} for row in result.rows])
+    nothing = replace(result, rows=[replace(row, chosen=False) for row in result.rows])
     assert "Not deployed" in deploy([result, nothing, result], tmp_path / "out", tmp_path)
     assert sorted(each.name for each in (tmp_path / "out").iterdir()) == ["tiny", "tiny-2"]
     assert "against ort unoptimised" in script(tmp_path / "out" / "tiny", *QUICK_TEST)

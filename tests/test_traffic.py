@@ -15,7 +15,7 @@ from infer_bench import UsageError
 from infer_bench.analysis import capacity
 from infer_bench.config.request import _check_cpus
 from infer_bench.core.records import Turn
-from infer_bench.engines.openvino.session import SMALL_BYTES, caller
+from infer_bench.engines.openvino.session import SMALL_BYTES, Request
 from infer_bench.measure import lanes
 from infer_bench.measure.sensors.cpu import Cpu
 from infer_bench.system import cpus, machine
@@ -162,7 +162,7 @@ def test_openvino_takes_each_calls_own_inputs_copied_or_shared(tmp_path, asynchr
 
     text = f"g (float[1,{width}] x, float k) => (float[1,{width}] y) {{ y = Mul (x, k) }}"
     compiled = openvino.compile_model(graphs.save(tmp_path / "g.onnx", text), "CPU")
-    call = caller(compiled.create_infer_request(), ["x", "k"], asynchronous)
+    call = Request(compiled, ["x", "k"], asynchronous)
     for value in (1, 5):
         (output,) = call({"x": np.full((1, width), value, "f4"), "k": np.array(value + 1, "f4")})
         assert (output == value * (value + 1)).all()

@@ -56,7 +56,7 @@ CELL_FLAGS = {
     "engine": Flag(
         "list",
         "NAME[:key=value]",
-        "torch, torch-compile, ort, ort-dnnl, ort-acl, ort-cuda, ort-trt, openvino or trt "
+        "any that `infer-bench doctor` lists "
         "(default: torch, ort, openvino and trt, as far as present)",
         SELECTION,
     ),

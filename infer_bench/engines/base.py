@@ -15,7 +15,6 @@ import numpy as np
 from infer_bench.core.errors import Unsupported, one_line, require
 from infer_bench.core.evidence import Evidence, Runtime, Work
 from infer_bench.core.manifest import Manifest
-from infer_bench.core.precision import Precision
 
 __all__ = [
     "ON_OFF",
@@ -58,7 +57,7 @@ class Target:
     """Where and how to run, whatever the model."""
 
     device: str
-    precision: Precision  # a str, such as "fp32"
+    precision: str  # such as "fp32": plain text, which a plug-in may hand to its runtime
     options: dict[str, str]  # every option of the engine, defaults filled in
     cpu_features: tuple[str, ...] = ()
 

@@ -1,5 +1,6 @@
 """A PyTorch model on disk. These files are code: they are read only from the user's own cache."""
 
+import importlib
 import pickle
 import sys
 from collections.abc import Sequence
@@ -8,6 +9,8 @@ from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
+
+from infer_bench.core.moved_names import MOVED_MODULES
 
 
 def save(module: Any, file: Path) -> None:
@@ -19,8 +22,16 @@ def save(module: Any, file: Path) -> None:
 def load(file: Path, import_paths: Sequence[str] = ()) -> Any:
     if file.suffix.lower() == ".pt2":
         return torch.export.load(file).module()
-    sys.path.extend(path for path in import_paths if path not in sys.path)
+    make_importable(import_paths)
     return torch.load(file, map_location="cpu", weights_only=False)
+
+
+def make_importable(import_paths: Sequence[str]) -> None:
+    """The modules that a pickle may name: the user's, and our models' under a released name."""
+    sys.path.extend(path for path in import_paths if path not in sys.path)
+    for released, current in MOVED_MODULES.items():
+        if current.startswith(f"{__package__}."):
+            sys.modules[released] = importlib.import_module(current)
 
 
 def output_tensors(result: Any) -> list[Any]:
@@ -34,5 +45,5 @@ def load_from_caller(file: Path) -> tuple[tuple[str, ...], Any]:
     """What the Python API pickled: the caller's import paths, then its module."""
     with file.open("rb") as stream:
         paths = pickle.load(stream)
-        sys.path.extend(path for path in paths if path not in sys.path)
+        make_importable(paths)
         return tuple(paths), pickle.load(stream)

@@ -11,7 +11,8 @@ import onnx
 import pytest
 from trt_support import NEWEST, OLDEST, STANDINS, convnet
 
-from infer_bench.engines.trt.settings import PLAN_FILE, RECORD_FILE
+from infer_bench.engines.trt.session import PLAN_FILE
+from infer_bench.engines.trt.settings import RECORD_FILE
 
 ROOT = Path(__file__).parents[2]
 

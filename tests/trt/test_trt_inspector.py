@@ -5,7 +5,7 @@ import json
 import pytest
 from trt_support import shares
 
-from infer_bench.engines.trt.inspector import read_evidence
+from infer_bench.engines.trt.evidence import read_evidence
 from infer_bench.engines.trt.settings import PlanSettings
 
 FP32, FP16 = "Row major linear FP32", "Channel major FP16 format where channel % 8 == 0"

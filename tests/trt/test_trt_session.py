@@ -1,6 +1,9 @@
 import gc
 import importlib
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -24,7 +27,8 @@ from trt_support import (
 from infer_bench.core.errors import InferBenchError, Unsupported
 from infer_bench.engines.base import DeviceTimed
 from infer_bench.engines.trt.engine import TensorRt
-from infer_bench.engines.trt.settings import PLAN_FILE, RECORD_FILE
+from infer_bench.engines.trt.session import PLAN_FILE
+from infer_bench.engines.trt.settings import RECORD_FILE
 
 MACS = CONV_MACS + GEMM_MACS
 
@@ -198,10 +202,22 @@ def test_a_damaged_artifact_is_refused(any_gpu, tmp_path, file, reason):
 
 
 def test_each_lane_has_its_own_context_stream_and_buffers(any_gpu, tmp_path):
-    session = load(convnet(tmp_path))
+    job, folder = build(convnet(tmp_path))
+    session = TensorRt().load(replace(job, lanes=2), folder)
     first, second = session.lane(), session.lane()
     kept = [lane({"image": images(2, seed)})[0] for seed, lane in enumerate((first, second))]
     for seed, scores in enumerate(kept):
         np.testing.assert_allclose(scores, convnet_by_numpy(images(2, seed)), atol=1e-4)
     assert first._engine is second._engine
     assert first._context is not second._context and first._gpu.stream != second._gpu.stream
+
+
+def test_a_lane_s_thread_ends_with_no_pycuda_context_on_its_stack(simulate, tmp_path):
+    job, folder = build(convnet(tmp_path))
+    session = TensorRt().load(replace(job, lanes=2), folder)
+    stacks = importlib.import_module("pycuda.driver")._stacks
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(session.lane).result()
+        stack = stacks[thread.submit(threading.get_ident).result()]
+        assert stack == [0]
+    assert stack == []

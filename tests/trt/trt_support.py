@@ -12,14 +12,22 @@ from onnx import helper, numpy_helper
 from infer_bench.core.manifest import Input, Manifest, Output
 from infer_bench.engines.base import Job, Target
 from infer_bench.engines.trt.engine import TensorRt
-from infer_bench.engines.trt.settings import PLAN_FILE
+from infer_bench.engines.trt.session import PLAN_FILE
 
 STANDINS = Path(__file__).with_name("standins")
 OLDEST, NEWEST = "10.3.0", "11.4.0.106"
 CONV_MACS, GEMM_MACS = 8 * 8 * 4 * 3 * 3 * 3, 256 * 5
 
 _RUNTIMES = ("tensorrt", "pycuda", "cuda", "simulated_gpu", "simulated_network")
-_IMPORTERS = ("builder", "buffers", "log", "session", "gpu_pycuda", "gpu_cuda_python")
+_IMPORTERS = (
+    "builder",
+    "inspected",
+    "session.buffers",
+    "session.log",
+    "session.plan",
+    "session.gpu_pycuda",
+    "session.gpu_cuda_python",
+)
 
 
 def forget_runtimes():

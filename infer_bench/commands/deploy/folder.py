@@ -11,12 +11,14 @@ from infer_bench import engines
 from infer_bench.commands.deploy import own_code, self_test
 from infer_bench.commands.deploy.measured import Measured
 from infer_bench.core.errors import InferBenchError
+from infer_bench.core.moved_names import current_name
 from infer_bench.core.precision import Precision
-from infer_bench.core.serialization import dumps, to_plain
+from infer_bench.core.serialization import dumps
 from infer_bench.core.version import __version__
 from infer_bench.data.arrays import LABEL_KEYS
 from infer_bench.data.classes import class_names
 from infer_bench.data.inputs import Inputs
+from infer_bench.engines.deployment import deployment_of
 from infer_bench.workers import user_code
 from infer_bench.workers.worker import OVERRIDES
 
@@ -28,10 +30,10 @@ def write(measured: Measured, folder: Path) -> list[str]:
     name = engines.named(measured.engine.name).runner
     if not name:
         raise InferBenchError(f"{measured.engine.name} has no runner to deploy. Sweep without it")
-    runner, artifact = importlib.import_module(name), measured.artifact
+    runner, artifact = importlib.import_module(current_name(name)), measured.artifact
     for file in artifact.files:
         _copy(artifact.folder / file, folder / file)
-    _copy(Path(str(runner.__file__)), folder / "engine_runner.py")
+    _copy_runner(Path(str(runner.__file__)), folder)
     _copy(_HERE / "run.py", folder / "run.py")
     code = _own_code(measured)
     for place, source in code.files.items():
@@ -54,30 +56,32 @@ def write(measured: Measured, folder: Path) -> list[str]:
     return [*_write_labels(measured, folder), *_cautions(measured, code)]
 
 
+def _copy_runner(source: Path, folder: Path) -> None:
+    """A built-in session may be a package. Of a plug-in's, only the module named is taken."""
+    if source.name == "__init__.py" and source.is_relative_to(Path(engines.__file__).parent):
+        for file in source.parent.glob("*.py"):
+            _copy(file, folder / "engine_runner" / file.name)
+    else:
+        _copy(source, folder / "engine_runner.py")
+
+
 def _deployment(measured: Measured) -> dict[str, Any]:
     cell, manifest, row = measured.cell, measured.model.manifest, measured.row
     function = measured.run.header.request.get("preprocess")
     if function:
         module, _, name = function.rpartition(":")
         function = f"{user_code.module_name(module)}:{name}"
-    inputs = [
-        to_plain(spec)
-        | {"call_shape": spec.shape_at(cell.batch), "image_layout": spec.image_layout}
-        for spec in manifest.inputs
-    ]
-    return vars(cell) | {
+    return {
+        **vars(cell),
+        **deployment_of(measured.job(), measured.run.checks[cell.id].costs.settings),
         "infer_bench": __version__,
         "run": measured.run.folder.resolve().name,
         "machine": row.machine,
         "p50_ms": row.p50_ms,
         "paced": bool(cell.rate or cell.scenario),
         "version": row.engine_version,
-        "lanes": measured.job().lanes,
-        "settings": measured.run.checks[cell.id].costs.settings,
         "unset_variables": OVERRIDES,
         "files": [*measured.artifact.files],
-        "inputs": inputs,
-        "outputs": manifest.outputs,
         "per_item": manifest.per_item,
         "label_keys": LABEL_KEYS,
         "preprocess": None if function or not manifest.image_input else manifest.preprocess,
@@ -111,7 +115,8 @@ def _write_labels(measured: Measured, folder: Path) -> list[str]:
     names: list[str] = []
     with contextlib.suppress(InferBenchError):
         names = class_names(width, manifest.labels, listed and Path(listed).expanduser())
-    names = names or ([] if listed else _classes_of_the_data(measured, width))
+    if not names and not listed:
+        names = _classes_of_the_data(measured, width)
     if names:
         _write_lines(folder / "labels.txt", [" ".join(name.split()) for name in names])
     elif listed:
@@ -135,14 +140,9 @@ def _cautions(measured: Measured, code: own_code.Needs) -> list[str]:
     model, request, found = measured.model, measured.run.header.request, []
     if model.manifest.untrained:
         found.append("its weights are untrained, so it is good for timing only")
-    if (
-        measured.cell.precision == Precision.INT8
-        and model.calibration
-        and model.calibration.origin != "user"
-    ):
-        found.append(
-            f"its INT8 was calibrated on {model.calibration.origin}. Give --calib or --data"
-        )
+    origin = model.calibration.origin if model.calibration else "user"
+    if measured.cell.precision == Precision.INT8 and origin != "user":
+        found.append(f"its INT8 was calibrated on {origin}. Give --calib or --data")
     if code.files:
         found.append(
             "your own code is copied to code/ as it is now, without the files that it opens"

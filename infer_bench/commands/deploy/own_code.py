@@ -11,8 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 from infer_bench.core.errors import InferBenchError
-
-_IN_THE_RUNNER = "infer_bench.engines.pytorch_int8 _revive"
+from infer_bench.engines.pytorch.session import RELEASED_REVIVE
 
 
 @dataclass
@@ -36,7 +35,8 @@ def pickled_modules(file: Path) -> set[str]:
     with zipfile.ZipFile(file) as archive:
         pickles = [archive.read(name) for name in archive.namelist() if name.endswith("/data.pkl")]
     steps = (step for each in pickles for step in pickletools.genops(each))
-    names = {str(name) for code, name, _ in steps if code.name == "GLOBAL"} - {_IN_THE_RUNNER}
+    names = {str(name) for code, name, _ in steps if code.name == "GLOBAL"}
+    names.discard(" ".join(RELEASED_REVIVE))
     if own := [name for name in names if name.startswith("infer_bench.")]:
         raise InferBenchError(
             f"{file} needs {own[0].replace(' ', '.')}, so it cannot run without infer-bench. "

@@ -38,7 +38,7 @@ class Model:
         self.runner = importlib.import_module("engine_runner").Runner(HERE, deployment)
         # Each request that runs at once has a lane, and each lane keeps its own thread.
         count = deployment["lanes"]
-        self._threads = [ThreadPoolExecutor(1) for _ in range(count if count > 1 else 0)]
+        self._threads = [ThreadPoolExecutor(1) for _ in range(count)] if count > 1 else []
         self._lanes = [thread.submit(self.runner.lane).result() for thread in self._threads]
         self._lanes = self._lanes or [self.runner.lane()]
         with np.load(HERE / "self_test_inputs.npz") as stored:
@@ -154,7 +154,8 @@ def self_test(model: Model, seconds: float) -> bool:
             print(f"{spec['name']}: {finding}")
             passed &= fine
     report = f"the report has {deployment['p50_ms']:.3g} ms on {deployment['machine']}"
-    print(f"p50 {p50_ms(model, seconds):.4g} ms; {report}{', paced' * deployment['paced']}")
+    paced = ", paced" if deployment["paced"] else ""
+    print(f"p50 {p50_ms(model, seconds):.4g} ms; {report}{paced}")
     print(f"self-test {'passed' if passed else 'FAILED'}")
     return passed
 
@@ -200,6 +201,8 @@ def main() -> int:
         model = Model()
     except ImportError as error:
         sys.exit(f"{error}. Run: pip install -r {HERE / 'requirements.txt'}")
+    except RuntimeError as error:  # such as a plan for another GPU
+        sys.exit(str(error))
     if arguments.self_test:
         return 0 if self_test(model, arguments.seconds) else 1
     names, samples = [], []

@@ -59,8 +59,8 @@ def _names(rows: Sequence["Row"]) -> list[str]:
     names: list[str] = []
     for row in rows:
         model = Path(row.model)
-        parts = [model.stem if model.suffix.lower() in (".onnx", ".pt2") else row.model]
-        name = slug("-".join([*parts, *(str(row[key]) for key in ("shape", "rate") if row[key])]))
+        stem = model.stem if model.suffix.lower() in (".onnx", ".pt2") else row.model
+        name = slug("-".join(str(part) for part in (stem, row.shape, row.rate) if part))
         options = (f"{name}-{n}" if n > 1 else name for n in range(1, len(rows) + 1))
         names.append(next(each for each in options if each.lower() not in map(str.lower, names)))
     return names

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from pkgutil import resolve_name
 
+from infer_bench.core.moved_names import current_name
 from infer_bench.core.records import Turn
 from infer_bench.engines.base import Job
 from infer_bench.engines.kernels import Profile, ProfiledSession
@@ -20,7 +21,7 @@ class ProfiledBench(Bench):
 
     def load(self) -> None:
         assert self._engine.profiler
-        open_session = resolve_name(self._engine.profiler)
+        open_session = resolve_name(current_name(self._engine.profiler))
         self._profiled: ProfiledSession = open_session(self._engine, self._job, self._artifact)
         self._call = self._recorded_call  # type: ignore[assignment]
 

@@ -1,14 +1,23 @@
-"""What OpenVINO's execution graph says ran, weighted by the source layers that each node holds."""
+"""The session as a sweep loads it, with what OpenVINO's execution graph says ran.
+
+Each node of that graph is weighted by the source layers that it holds.
+"""
 
 from math import prod
+from pathlib import Path
 from typing import Any
 
 from infer_bench.core import macs
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.precision import Precision
-from infer_bench.engines.base import Job
+from infer_bench.engines.base import Feed, Job
+from infer_bench.engines.deployment import deployment_of
+from infer_bench.engines.openvino.session import TYPE_NAMES, Runner
 
-_PRECISIONS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "i8": "int8", "u8": "int8"}
+_PRECISIONS = {name: precision for precision, names in TYPE_NAMES.items() for name in names}
+# An asynchronous request waits in the model's queue for a stream's own thread. A shorter call is
+# over sooner in the caller's.
+_WORTH_A_QUEUE_MACS = 2e7
 # A reorder or a quantiser can carry a convolution's name too; only these kinds of node do its
 # arithmetic. The earlier wins.
 _ARITHMETIC = (
@@ -16,11 +25,31 @@ _ARITHMETIC = (
     *("scaleddot", "mha", "llmmlp", "qkv", "subgraph"),
 )
 _NO_WORK = ("input", "output", "const", "reorder", "convert")
-_BYTES = ("i8", "u8")
+_INTEGERS = TYPE_NAMES[Precision.INT8]
 _CONTROL_FLOW = ("if", "loop", "tensoriterator")
 
 
-def evidence(model: Any, compiled: Any, device: str, job: Job, emulated: bool) -> Evidence:
+class OpenVinoSession(Runner):
+    def __init__(self, job: Job, folder: Path) -> None:
+        self._job = job
+        is_long = job.model.macs * job.batch >= _WORTH_A_QUEUE_MACS
+        asked = {"asynchronous": is_long} if job.lanes > 1 else {}
+        super().__init__(folder, deployment_of(job, asked))
+        self.settings: dict[str, Any] = {
+            name: str(self.compiled.get_property(name))
+            for name in self.compiled.get_property("SUPPORTED_PROPERTIES")
+            if name != "SUPPORTED_PROPERTIES"
+        }
+        self.settings |= asked
+
+    def evidence(self, feed: Feed) -> Evidence:
+        precision = self._job.target.precision
+        native = self._core.get_property(self._device, "OPTIMIZATION_CAPABILITIES")
+        emulated = precision in (Precision.FP16, Precision.BF16) and precision.upper() not in native
+        return _evidence(self._model, self.compiled, self._device, self._job, emulated)
+
+
+def _evidence(model: Any, compiled: Any, device: str, job: Job, emulated: bool) -> Evidence:
     where, asked = device.partition(".")[0], job.target.precision
     try:
         nodes = [(describe(op), op) for op in compiled.get_runtime_model().get_ordered_ops()]
@@ -46,23 +75,24 @@ def evidence(model: Any, compiled: Any, device: str, job: Job, emulated: bool) -
         hidden = max(job.model.macs * job.batch - sum(each.macs for each in work), 0)
     if hidden:
         # The execution graph does not show bodies, and our INT8 recipes leave them in float.
-        inside = "fp32" if emulated or asked == Precision.INT8 else asked
+        inside = Precision.FP32 if emulated or asked == Precision.INT8 else asked
         known = where == "CPU" and job.model.stored_precision != Precision.INT8
         work.append(Work(where, inside if known else "unknown", hidden, "branches and loops"))
     if not any(each.macs for each in work):
         work = [Work(where, precision(n), 0) for n, _ in nodes if n["kind"] not in _NO_WORK]
+    usual_library = "oneDNN" if where == "CPU" else None
     return Evidence(
         asked_for=where,
         work=tuple(work),
         source="inferred" if hidden else "reported",
         cause=f"this {where} has no {asked.upper()} arithmetic" if emulated else None,
-        library="ACL" if "acl" in kernels else "oneDNN" if where == "CPU" else None,
+        library="ACL" if "acl" in kernels else usual_library,
     )
 
 
 def precision_of(node: dict[str, str], emulated: str | None) -> str:
     name = _PRECISIONS.get(node["runtimePrecision"].lower(), "unknown")
-    return "fp32" if name == emulated else name
+    return Precision.FP32 if name == emulated else name
 
 
 def describe(node: Any) -> dict[str, str]:
@@ -72,8 +102,9 @@ def describe(node: Any) -> dict[str, str]:
     if found["layerType"] == "Subgraph":
         # It reports the type of its first input, which may be a boolean mask.
         types = [port.get_element_type().get_type_name() for port in node.inputs()]
-        floats = [name for name in types if name in ("f32", "f16", "bf16")]
-        if found["runtimePrecision"].lower() in _BYTES and sum(t in _BYTES for t in types) < 2:
+        floats = [name for name in types if name in _PRECISIONS and name not in _INTEGERS]
+        integers = [name for name in types if name in _INTEGERS]
+        if found["runtimePrecision"].lower() in _INTEGERS and len(integers) < 2:
             found["runtimePrecision"] = floats[0] if floats else ""
     return found | {"kind": found["layerType"].lower().replace("_", "")}
 

@@ -12,8 +12,7 @@ import numpy as np
 from infer_bench.core.errors import Unsupported
 from infer_bench.engines.base import Engine, Feed, Job
 from infer_bench.engines.kernels import LAYOUT, PRECISION, Kernel, Profile, ProfiledSession
-from infer_bench.engines.openvino import evidence
-from infer_bench.engines.openvino.engine import OpenVinoSession
+from infer_bench.engines.openvino.evidence import OpenVinoSession, describe, precision_of
 
 _DISTURBED = 1.1  # of the usual turn
 _NO_LAYER = ("input", "output", "const", "constant", "parameter", "result")
@@ -52,7 +51,7 @@ class ProfiledOpenVino(OpenVinoSession, ProfiledSession):
                 for name, ms in after.items():
                     totals_ms[name] = totals_ms.get(name, 0) + ms - before.get(name, 0)
         emulated = self._job.target.precision if self.evidence(feed).cause else None
-        nodes = {n.get_friendly_name(): n for n in self._compiled.get_runtime_model().get_ops()}
+        nodes = {n.get_friendly_name(): n for n in self.compiled.get_runtime_model().get_ops()}
         kernels = (
             _kernel(nodes[name], max(ms, 0) / len(kept_ms), emulated)
             for name, ms in totals_ms.items()
@@ -73,11 +72,11 @@ class ProfiledOpenVino(OpenVinoSession, ProfiledSession):
 
 
 def _kernel(node: Any, ms: float, emulated: str | None) -> Kernel | None:
-    name, about = node.get_friendly_name(), evidence.describe(node)
+    name, about = node.get_friendly_name(), describe(node)
     if about["kind"] in _NO_LAYER:
         return None
     origins = [origin for origin in about["originalLayersNames"].split(",") if origin]
-    precision = evidence.precision_of(about, emulated)
+    precision = precision_of(about, emulated)
     converts = _converts(node, about["kind"], origins)
     return Kernel(name, about["layerType"], precision, ms, converts, (*origins, name))
 

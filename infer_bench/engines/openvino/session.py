@@ -1,13 +1,14 @@
-"""OpenVINO, with the measured settings."""
+"""An OpenVINO session. It needs no infer-bench: a sweep times it, and `--deploy` copies it."""
 
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-# Left alone, OpenVINO picks BF16 or FP16 where the hardware has it. For INT8 this is the
-# precision of the layers that stay in float.
-HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16", "int8": "f32"}
+import numpy as np
+
+IR_FILE = "model.xml"
+TYPE_NAMES = {"fp32": ("f32",), "fp16": ("f16",), "bf16": ("bf16",), "int8": ("i8", "u8")}
 SMALL_BYTES = 256 * 1024
 
 
@@ -15,54 +16,75 @@ def requirements(deployment: dict[str, Any]) -> list[str]:
     return [f"openvino=={deployment['version'].partition('-')[0]}"]
 
 
-class Runner:
-    def __init__(self, folder: Path, deployment: dict[str, Any]) -> None:
-        sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-        import openvino
-
-        core, self._queued = openvino.Core(), deployment["settings"].get("asynchronous", False)
-        model = core.read_model(folder / "model.xml")
-        names = {name for port in model.inputs for name in port.names}
-        self._used = {
-            s["name"]: s["call_shape"] for s in deployment["inputs"] if s["name"] in names
-        }
-        model.reshape(self._used)
-        device = deployment["device"].upper().replace(":", ".")
-        self.compiled = core.compile_model(model, device, _config(deployment))
-
-    def lane(self) -> Callable[..., Any]:
-        return caller(self.compiled.create_infer_request(), self._used, self._queued)
+def device_name(device: str) -> str:
+    """`GPU.1` for `gpu:1`."""
+    return device.upper().replace(":", ".")
 
 
-def caller(request: Any, names: Collection[str], asynchronous: bool) -> Callable[..., Any]:
-    """The call that a sweep times, too."""
-    tensors = {name: request.get_tensor(name) for name in names}
-    # Handing an array over takes the Python binding longer than copying a small one does.
-    small = {name: t.data for name, t in tensors.items() if t.byte_size <= SMALL_BYTES}
-    large = [name for name in names if name not in small]
+class Request:
+    def __init__(self, compiled: Any, names: Collection[str], asynchronous: bool) -> None:
+        self._request, self._asynchronous = compiled.create_infer_request(), asynchronous
+        tensors = {name: self._request.get_tensor(name) for name in names}
+        # Handing an array over takes the Python binding longer than copying a small one does.
+        self._small = {name: t.data for name, t in tensors.items() if t.byte_size <= SMALL_BYTES}
+        self._large = [name for name in names if name not in self._small]
 
-    def call(feed: dict[str, Any]) -> Any:
-        for name, own in small.items():
+    def __call__(self, feed: dict[str, np.ndarray]) -> Sequence[np.ndarray]:
+        request = self._request
+        for name, own in self._small.items():
             own[...] = feed[name]
-        shared = {name: feed[name] for name in large} if large else None
-        if not asynchronous:
+        shared = {name: feed[name] for name in self._large} if self._large else None
+        if not self._asynchronous:
             return request.infer(shared, share_inputs=True, share_outputs=True).to_tuple()
         request.start_async(shared, share_inputs=True)
         request.wait()
         return [tensor.data for tensor in request.output_tensors]
 
-    return call
 
+class Runner(Request):
+    def __init__(self, folder: Path, deployment: dict[str, Any]) -> None:
+        sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+        import openvino
 
-def _config(deployment: dict[str, Any]) -> dict[str, Any]:
-    lanes, on_cpu = deployment["lanes"], deployment["device"] == "cpu"
-    config: dict[str, Any] = {"PERFORMANCE_HINT": "THROUGHPUT" if lanes > 1 else "LATENCY"}
-    if on_cpu or deployment["precision"] != "int8":
-        config["INFERENCE_PRECISION_HINT"] = HINTS[deployment["precision"]]
-    if on_cpu:
-        config |= {"INFERENCE_NUM_THREADS": deployment["threads"], "NUM_STREAMS": str(lanes)}
-        if deployment["settings"].get("ENABLE_HYPER_THREADING") == "True":
+        self._core, self._deployment = openvino.Core(), deployment
+        self._device = device_name(deployment["device"])
+        self._model = self._core.read_model(folder / IR_FILE)
+        names = {name for port in self._model.inputs for name in port.names}
+        used = [spec for spec in deployment["inputs"] if spec["name"] in names]
+        self._shapes = {spec["name"]: spec["call_shape"] for spec in used}
+        self._model.reshape(self._shapes)  # static shapes are OpenVINO's fast path
+        self.compiled = self._compile()
+        super().__init__(self.compiled, self._shapes, asynchronous=False)
+
+    def lane(self) -> Request:
+        if self._deployment["lanes"] == 1:
+            return self
+        return Request(
+            self.compiled, self._shapes, self._deployment["settings"].get("asynchronous")
+        )
+
+    def _config(self) -> dict[str, Any]:
+        lanes, precision = self._deployment["lanes"], self._deployment["precision"]
+        config: dict[str, Any] = {"PERFORMANCE_HINT": "THROUGHPUT" if lanes > 1 else "LATENCY"}
+        # Left alone, OpenVINO picks BF16 or FP16 where the hardware has it.
+        if precision != "int8":
+            config["INFERENCE_PRECISION_HINT"] = TYPE_NAMES[precision][0]
+        elif self._device == "CPU":
+            config["INFERENCE_PRECISION_HINT"] = "f32"  # for the layers that stay in float
+        if self._device == "CPU":
+            config["INFERENCE_NUM_THREADS"] = self._deployment["threads"]
+            config["NUM_STREAMS"] = str(lanes)
+            if self._deployment["settings"].get("ENABLE_HYPER_THREADING") == "True":
+                config["ENABLE_HYPER_THREADING"] = True
+        elif lanes > 1:
+            config["PERFORMANCE_HINT_NUM_REQUESTS"] = str(lanes)
+        return config
+
+    def _compile(self) -> Any:
+        config, threads = self._config(), self._deployment["threads"]
+        compiled = self._core.compile_model(self._model, self._device, config)
+        if self._device == "CPU" and compiled.get_property("INFERENCE_NUM_THREADS") < threads:
+            # The latency hint keeps to physical cores; rivals must have the same thread count.
             config["ENABLE_HYPER_THREADING"] = True
-    elif lanes > 1:
-        config["PERFORMANCE_HINT_NUM_REQUESTS"] = str(lanes)
-    return config
+            compiled = self._core.compile_model(self._model, "CPU", config)
+        return compiled

@@ -10,7 +10,8 @@ from typing import Any
 from infer_bench.core.errors import Unsupported
 from infer_bench.engines.base import Feed, Job
 from infer_bench.engines.kernels import LAYOUT, PRECISION, Kernel, Profile, ProfiledSession, typical
-from infer_bench.engines.ort.engine import Ort, OrtSession
+from infer_bench.engines.ort.engine import Ort
+from infer_bench.engines.ort.evidence import OrtSession
 from infer_bench.models import ort_profile
 
 _SUFFIX = "_kernel_time"
@@ -37,7 +38,7 @@ class ProfiledOrt(OrtSession, ProfiledSession):
         super().__init__(engine, job, folder)
 
     def end_profile(self, feed: Feed, calls_ms: Sequence[float]) -> Profile:
-        text = Path(self._session.end_profiling()).read_text("utf-8", errors="replace")
+        text = Path(self.session.end_profiling()).read_text("utf-8", errors="replace")
         # It records from the start, so the calls that count are the last ones.
         calls = list(_calls(json.loads(text, strict=False)))[-len(calls_ms) :]
         found = typical(calls_ms, [[_kernel(event) for event in call] for call in calls])

@@ -1,5 +1,7 @@
-"""What PyTorch's dispatcher says ran: each kernel's device, types and shapes."""
+"""The session as a sweep loads it, with each kernel that PyTorch's dispatcher says ran."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,17 +11,42 @@ from infer_bench.core import macs
 from infer_bench.core.cell import device_kind
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.precision import Precision
-from infer_bench.engines.base import Target
+from infer_bench.engines.base import Feed, Job, Target
+from infer_bench.engines.deployment import deployment_of
+from infer_bench.engines.pytorch.session import TYPE_NAMES, Runner
+from infer_bench.models import torch_file
 
-_PRECISIONS = {
-    torch.float64: "fp64",
-    torch.float32: "fp32",
-    torch.float16: "fp16",
-    torch.bfloat16: "bf16",
-    torch.quint8: "int8",
-    torch.qint8: "int8",
-}
+PRECISIONS = {name: precision for precision, names in TYPE_NAMES.items() for name in names}
 _FUSED_LAYERS = ("rnn", "lstm", "transformer_encoder", "multi_head_attention")
+
+
+class TorchSession(Runner):
+    def __init__(self, job: Job, file: Path, settings: dict[str, Any]) -> None:
+        self._target = job.target
+        torch_file.make_importable(job.model.import_paths)
+        super().__init__(file.parent, deployment_of(job, settings) | {"files": [file.name]})
+        self.settings = settings | {  # as PyTorch has them
+            "threads": torch.get_num_threads(),
+            "allow_tf32": torch.backends.cudnn.allow_tf32,
+            "quantized_engine": torch.backends.quantized.engine,
+        }
+
+    def device_ms(self, feed: Feed) -> float | None:
+        if self._device.type != "cuda":
+            return None
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        with torch.inference_mode():
+            tensors = self._tensors(feed)
+            start.record()
+            self.module(*tensors)
+            end.record()
+        end.synchronize()
+        return start.elapsed_time(end)
+
+    def evidence(self, feed: Feed) -> Evidence:
+        found = trace(self._eager, self._tensors(feed), self._target)
+        # Compiled code cannot be watched, but keeps the types of the eager calls it was made from.
+        return found if self.module is self._eager else replace(found, source="inferred")
 
 
 class _Recorder(TorchDispatchMode):
@@ -50,7 +77,7 @@ def trace(module: Any, inputs: list[Any], target: Target) -> Evidence:
     emulated = asked in renamed
     work = []
     for name, device, dtype, count in recorder.calls:
-        precision = _PRECISIONS.get(dtype, "unknown")
+        precision = PRECISIONS.get(str(dtype).removeprefix("torch."), "unknown")
         kind = name.partition("::")[2]
         work.append(Work(device.type, renamed.get(precision, precision), count, kind))
     return Evidence(
@@ -64,9 +91,10 @@ def trace(module: Any, inputs: list[Any], target: Target) -> Evidence:
 
 def executed_as(target: Target) -> dict[str, str]:
     """The tensors say FP32 under TF32, and FP16 where it is only the storage."""
-    asked, on_cpu = target.precision, target.device == "cpu"
-    emulated = on_cpu and not asked.is_native(target.cpu_features)
-    return {asked: "fp32"} if emulated else {"fp32": "tf32"} if asked == Precision.TF32 else {}
+    asked = Precision(target.precision)
+    if target.device == "cpu" and not asked.is_native(target.cpu_features):
+        return {asked: Precision.FP32}
+    return {Precision.FP32: Precision.TF32} if asked == Precision.TF32 else {}
 
 
 def _library(target: Target) -> str | None:

@@ -9,15 +9,15 @@ import torch
 from infer_bench.core.errors import Unsupported, one_line
 from infer_bench.data.inputs import Inputs
 from infer_bench.engines.base import Job
-from infer_bench.engines.pytorch.engine import configure
+from infer_bench.engines.pytorch.session import configure
 from infer_bench.models import recipes, rounding, torch_file
 
 _HEAD_SHARE = 0.01  # of the multiply-adds
 
 
-def quantize(job: Job, file: Path) -> None:
+def quantize(job: Job, settings: dict[str, Any], file: Path) -> None:
     assert job.calibration
-    backend = configure(torch, job.target, job.threads)["quantized_engine"]
+    configure(settings, job.target.precision)
     recipe = recipes.INT8[recipes.cpu_int8(job.target.cpu_features)]
     module = torch_file.load(job.source, job.model.import_paths)
     batches = Inputs(job.calibration, job.model.inputs).calibration_batches(job.model.fixed_batch)
@@ -26,10 +26,10 @@ def quantize(job: Job, file: Path) -> None:
     try:
         from torch.ao.quantization import quantize_fx
 
-        settings = _settings(backend, recipe.highest_weight)
+        mapping = _qconfig_mapping(settings["quantized_engine"], recipe.highest_weight)
         if head := _small_head(module, job):
-            settings.set_module_name(head, None)
-        observed = quantize_fx.prepare_fx(module, settings, first)
+            mapping.set_module_name(head, None)
+        observed = quantize_fx.prepare_fx(module, mapping, first)
     except Exception as error:
         raise Unsupported(
             f"PyTorch's FX quantiser cannot take this model ({one_line(error, 200)}). "
@@ -46,11 +46,11 @@ def quantize(job: Job, file: Path) -> None:
     quantized = quantize_fx.convert_fx(observed)
     for layer in quantized.modules():
         if isinstance(layer, torch.ao.nn.quantized.modules.conv._ConvNd):
-            copyreg.pickle(type(layer), lambda conv: (_revive, (type(conv), conv.__getstate__())))
+            copyreg.pickle(type(layer), _reduce_convolution)
     torch_file.save(quantized, file)
 
 
-def _settings(backend: str, highest_weight: int) -> Any:
+def _qconfig_mapping(backend: str, highest_weight: int) -> Any:
     """The ONNX graphs' recipe. PyTorch's own has 7-bit activations on any x86."""
     quantization = torch.ao.quantization
     weights = quantization.PerChannelMinMaxObserver.with_args(
@@ -73,9 +73,9 @@ def _small_head(module: Any, job: Job) -> str | None:
     return layers[-1][0] if cheap else None
 
 
-def _revive(kind: type, state: Any) -> Any:
-    """PyTorch unpickles a quantised convolution without the fields that every module needs."""
-    layer: Any = object.__new__(kind)
-    torch.nn.Module.__init__(layer)
-    layer.__setstate__(state)
-    return layer
+def _reduce_convolution(layer: Any) -> tuple[Any, ...]:
+    """Unpickles as the smallest layer of its class, whose whole state is then replaced.
+
+    PyTorch's own way skips the constructor, and with it the fields that every module needs.
+    """
+    return type(layer), (1, 1, 1), layer.__getstate__()

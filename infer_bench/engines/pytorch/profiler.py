@@ -16,18 +16,10 @@ from torch.autograd import profiler
 from infer_bench.core.errors import Unsupported
 from infer_bench.engines.base import Feed, Job
 from infer_bench.engines.kernels import LAYOUT, PRECISION, Kernel, Profile, ProfiledSession, typical
-from infer_bench.engines.pytorch.engine import QUANTIZED_FILE, Torch, TorchSession
-from infer_bench.engines.pytorch.evidence import executed_as
+from infer_bench.engines.pytorch.engine import Torch, model_file, settings_for
+from infer_bench.engines.pytorch.evidence import PRECISIONS, TorchSession, executed_as
 
 _CALL, _MODULE = "infer-bench call", "infer-bench module "
-_PRECISIONS = {
-    "float": "fp32",
-    "double": "fp64",
-    "c10::Half": "fp16",
-    "c10::BFloat16": "bf16",
-    "c10::quint8": "int8",
-    "c10::qint8": "int8",
-}
 _CONVERSIONS = {
     "contiguous": LAYOUT,
     **dict.fromkeys(("to", "quantize_per_tensor", "dequantize"), PRECISION),
@@ -38,13 +30,12 @@ _mark = getattr(torch._C._profiler, "_RecordFunctionFast", profiler.record_funct
 
 
 def profile(engine: Torch, job: Job, folder: Path) -> "ProfiledTorch":
-    quantized = folder / QUANTIZED_FILE
-    return ProfiledTorch(job, quantized if quantized.exists() else folder / job.source.name)
+    return ProfiledTorch(job, folder)
 
 
 class ProfiledTorch(TorchSession, ProfiledSession):
-    def __init__(self, job: Job, file: Path) -> None:
-        super().__init__(job, file)
+    def __init__(self, job: Job, folder: Path) -> None:
+        super().__init__(job, model_file(job, folder), settings_for(job.target, job.lane_threads))
         self._on_gpu = self._device.type == "cuda"
         self._classes = {}
         # Not hooks: with one in place, a transformer layer leaves its fast path.
@@ -113,7 +104,7 @@ class ProfiledTorch(TorchSession, ProfiledSession):
         for operator in filter(_is_work, operators):
             for each in _descendants(operator):  # a list of tensors has no type, but its parts do
                 for name in getattr(each, "input_dtypes", None) or ():
-                    if precision := _PRECISIONS.get(name):
+                    if precision := PRECISIONS.get(name):
                         return executed_as(self._target).get(precision, precision)
         return "unknown"
 

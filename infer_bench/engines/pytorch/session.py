@@ -1,77 +1,110 @@
-"""PyTorch, with the measured settings. Its model file is a pickle, and so is code."""
+"""A PyTorch session. It needs no infer-bench: a sweep times it, and `--deploy` copies it.
+
+Its model file is a pickle, and so is code.
+"""
 
 import os
 import pickle
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
+import numpy as np
+
+# A precision's dtypes, then the profiler's names for them.
+TYPE_NAMES = {
+    "fp64": ("float64", "double"),
+    "fp32": ("float32", "float"),
+    "fp16": ("float16", "c10::Half"),
+    "bf16": ("bfloat16", "c10::BFloat16"),
+    "int8": ("qint8", "quint8", "c10::qint8", "c10::quint8"),
+}
+# The INT8 files of infer-bench 0.1.0 name this function, for which `_revive` below stands.
+RELEASED_REVIVE = ("infer_bench.engines.pytorch_int8", "_revive")
 
 
 def requirements(deployment: dict[str, Any]) -> list[str]:
     release, _, build = deployment["version"].partition("+")
-    return [f"torch=={release}" + f"  # measured with the {build} build" * bool(build)]
+    comment = f"  # measured with the {build} build" if build else ""
+    return [f"torch=={release}{comment}"]
 
 
 class Runner:
     def __init__(self, folder: Path, deployment: dict[str, Any]) -> None:
         import torch
-
-        self._settings = settings = deployment["settings"]
-        self._names = [spec["name"] for spec in deployment["inputs"]]
-        self._device = torch.device(deployment["device"])
-        self._dtype = getattr(torch, DTYPES.get(deployment["precision"], "float32"))
-        self._as_is = deployment["device"] == "cpu" and deployment["precision"] not in DTYPES
-        self._channels_last = settings["channels-last"] == "on"
-        backends = torch.backends
-        torch.set_num_threads(settings["threads"])
-        backends.mkldnn.enabled = settings["mkldnn"] == "on"
-        backends.cudnn.benchmark = settings["cudnn-benchmark"] == "on"
-        backends.cudnn.allow_tf32 = backends.cuda.matmul.allow_tf32 = settings["allow_tf32"]
-        if deployment["precision"] == "int8":
-            backends.quantized.engine = settings["quantized_engine"]
-        self.module = _load(folder / deployment["files"][0])
-        if not self._as_is:
-            self.module.to(self._device, self._dtype)
-        for weight in self.module.parameters() if self._channels_last else ():
-            if weight.dim() == 4:
-                weight.data = weight.data.contiguous(memory_format=torch.channels_last)
-        if options := settings.get("inductor"):  # the first call compiles, and needs a compiler
-            os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(folder / "inductor-cache"))
-            self.module = torch.compile(self.module, dynamic=False, options=options)
-
-    def lane(self) -> Callable[..., Any]:
-        import torch
         from torch.utils._pytree import tree_leaves
 
-        # Each of these belongs to the thread that sets it.
-        torch.set_num_threads(self._settings["threads"])
+        self._torch, self._leaves = torch, tree_leaves
+        settings, precision = deployment["settings"], deployment["precision"]
+        self._lanes, self._threads = deployment["lanes"], settings["threads"]
+        self._names = [spec["name"] for spec in deployment["inputs"]]
+        self._device = torch.device(deployment["device"])
+        takes_fp32 = precision in ("fp32", "tf32", "int8")
+        self._dtype = torch.float32 if takes_fp32 else getattr(torch, TYPE_NAMES[precision][0])
+        self._as_is = self._device.type == "cpu" and takes_fp32
+        self._channels_last = settings["channels-last"] == "on"
+        configure(settings, precision)
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device.index or 0)
-            torch.cuda.synchronize()  # the weights came on another stream
-            torch.cuda.set_stream(torch.cuda.Stream())
+        self.module = self._eager = _load(folder / deployment["files"][0])
+        if not self._as_is:
+            self._eager.to(self._device, self._dtype)
+        if self._channels_last:
+            for weight in self._eager.parameters():
+                if weight.dim() == 4:
+                    weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+        if options := settings.get("inductor"):  # the first call compiles, and needs a compiler
+            os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(folder / "inductor-cache"))
+            self.module = torch.compile(self._eager, dynamic=False, options=options)
 
-        def placed(tensor: Any) -> Any:
-            if not self._as_is:
-                tensor = tensor.to(self._device)
-                tensor = tensor.to(self._dtype) if tensor.is_floating_point() else tensor
-            if self._channels_last and tensor.dim() == 4:
-                return tensor.contiguous(memory_format=torch.channels_last)
-            return tensor
+    def __call__(self, feed: dict[str, np.ndarray]) -> Sequence[np.ndarray]:
+        torch = self._torch
+        # What torch.inference_mode() enters, without the microseconds that its Python takes.
+        with torch._C._InferenceMode(True):
+            result = self.module(*self._tensors(feed))
+            if not isinstance(result, torch.Tensor):
+                outputs = [leaf for leaf in self._leaves(result) if isinstance(leaf, torch.Tensor)]
+            elif self._as_is:
+                return (result.numpy(),)
+            else:
+                outputs = [result]
+            if self._as_is:
+                return [output.numpy() for output in outputs]
+            # A copy to the host waits for the GPU, so the call ends finished.
+            return [(o.float() if o.dtype == self._dtype else o).cpu().numpy() for o in outputs]
 
-        def call(feed: dict[str, Any]) -> Any:
-            with torch.inference_mode():
-                result = self.module(*(placed(torch.from_numpy(feed[n])) for n in self._names))
-                leaves = [result] if torch.is_tensor(result) else tree_leaves(result)
-                outputs = filter(torch.is_tensor, leaves)
-                if self._as_is:
-                    return [output.numpy() for output in outputs]
-                return [(o.float() if o.dtype == self._dtype else o).cpu().numpy() for o in outputs]
+    def lane(self) -> "Runner":
+        # Each of these belongs to the thread that sets it.
+        self._torch.set_num_threads(self._threads)
+        if self._device.type == "cuda" and self._lanes > 1:
+            self._torch.cuda.synchronize(self._device)  # the weights came on another stream
+            self._torch.cuda.set_stream(self._torch.cuda.Stream(self._device))
+        return self
 
-        return call
+    def _tensors(self, feed: dict[str, np.ndarray]) -> list[Any]:
+        tensors = [self._torch.from_numpy(feed[name]) for name in self._names]
+        if not self._as_is:
+            tensors = [tensor.to(self._device) for tensor in tensors]
+            tensors = [t.to(self._dtype) if t.is_floating_point() else t for t in tensors]
+        if self._channels_last:
+            layout = self._torch.channels_last
+            tensors = [t.contiguous(memory_format=layout) if t.dim() == 4 else t for t in tensors]
+        return tensors
+
+
+def configure(settings: dict[str, Any], precision: str) -> None:
+    """Pin this process's global switches."""
+    import torch
+
+    backends = torch.backends
+    torch.set_num_threads(settings["threads"])
+    backends.mkldnn.enabled = settings["mkldnn"] == "on"
+    backends.cudnn.benchmark = settings["cudnn-benchmark"] == "on"
+    backends.cudnn.allow_tf32 = backends.cuda.matmul.allow_tf32 = settings["allow_tf32"]
+    if precision == "int8":
+        backends.quantized.engine = settings["quantized_engine"]
 
 
 def _load(file: Path) -> Any:
@@ -80,8 +113,7 @@ def _load(file: Path) -> Any:
     if file.suffix.lower() == ".pt2":
         return torch.export.load(file).module()
 
-    def revive(kind: type, state: Any) -> Any:
-        """PyTorch unpickles a quantised convolution without the fields that every module needs."""
+    def _revive(kind: type, state: Any) -> Any:
         layer: Any = object.__new__(kind)
         torch.nn.Module.__init__(layer)
         layer.__setstate__(state)
@@ -89,8 +121,8 @@ def _load(file: Path) -> Any:
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
-            if (module, name) == ("infer_bench.engines.pytorch_int8", "_revive"):
-                return revive
+            if (module, name) == RELEASED_REVIVE:
+                return _revive
             return super().find_class(module, name)
 
     reader = types.SimpleNamespace(__name__="pickle", Unpickler=Unpickler, load=pickle.load)

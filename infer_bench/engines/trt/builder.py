@@ -10,12 +10,10 @@ from infer_bench.core.errors import InferBenchError, Unsupported, one_line
 from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import digest
 from infer_bench.engines.base import Job
-from infer_bench.engines.trt.buffers import sizes
-from infer_bench.engines.trt.log import error_log
-from infer_bench.engines.trt.settings import PLAN_FILE, PlanSettings
-
-# By name, since 11 has none of them. What an INT8 graph leaves unquantised is FP16.
-_PRECISION_FLAGS = {"fp16": ("FP16",), "bf16": ("BF16",), "int8": ("INT8", "FP16")}
+from infer_bench.engines.trt.session import PLAN_FILE
+from infer_bench.engines.trt.session.buffers import sizes
+from infer_bench.engines.trt.session.log import error_log
+from infer_bench.engines.trt.settings import SPELLINGS, PlanSettings
 
 
 def create_builder() -> trt.Builder:
@@ -76,8 +74,8 @@ def _configure(
         config.clear_flag(trt.BuilderFlag.TF32)  # it is on by default
     if not settings.strongly_typed:
         # A graph that came in a lower precision does not build without that precision's flag.
-        for precision in (settings.precision, stored_precision):
-            for name in _PRECISION_FLAGS.get(precision, ()):
+        for precision in {settings.precision, stored_precision} & SPELLINGS.keys():
+            for name in SPELLINGS[precision].builder_flags:
                 config.set_flag(getattr(trt.BuilderFlag, name))
     if settings.dla_core is not None:
         config.default_device_type = trt.DeviceType.DLA

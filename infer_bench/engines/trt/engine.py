@@ -1,13 +1,14 @@
 """Whether TensorRT can run a target, and the way in to its builder and session."""
 
+import contextlib
 from pathlib import Path
 
-from infer_bench.core.cell import device_index
 from infer_bench.core.errors import Unsupported, require
 from infer_bench.core.evidence import Runtime
 from infer_bench.core.precision import Precision
 from infer_bench.engines.base import Engine, Job, Session, Target
-from infer_bench.engines.trt.gpu import INSTALL, Gpu, open_gpu
+from infer_bench.engines.capability import architecture
+from infer_bench.engines.trt.session.gpu import Gpu, open_gpu
 from infer_bench.engines.trt.settings import (
     OPTIONS,
     PlanSettings,
@@ -17,7 +18,10 @@ from infer_bench.engines.trt.settings import (
 )
 from infer_bench.models import recipes
 
-AMPERE = (8, 0)
+INSTALL = (
+    'Run pip install ".[trt]" in the checkout. '
+    "On a Jetson, use JetPack's own TensorRT, with pycuda or cuda-python."
+)
 
 
 class TensorRt(Engine):
@@ -25,7 +29,7 @@ class TensorRt(Engine):
     options = OPTIONS
     builds_per_batch = True
     profiler = "infer_bench.engines.trt.profiler:profile"
-    runner = "infer_bench.engines.trt.runner"
+    runner = "infer_bench.engines.trt.session"
 
     def probe(self, target: Target) -> Runtime:
         version, gpu = _open(target)
@@ -52,11 +56,11 @@ class TensorRt(Engine):
 
     def load(self, job: Job, folder: Path) -> Session:
         version, gpu = _open(job.target)
-        from infer_bench.engines.trt.session import PlanSession
+        from infer_bench.engines.trt.inspected import InspectedSession
 
         settings = PlanSettings.choose(job.target, job.batch, version, gpu.hardware)
         settings.check_against_record(folder)
-        return PlanSession(job, settings, folder, gpu)
+        return InspectedSession(job, settings, folder, gpu)
 
 
 def _open(target: Target) -> tuple[str, Gpu]:
@@ -71,9 +75,19 @@ def _open(target: Target) -> tuple[str, Gpu]:
             f"TensorRT {version} is too old: 10.3 or later is needed, which on a Jetson "
             'means JetPack 6.1 or later. Elsewhere, run pip install ".[trt]" in the checkout'
         )
-    gpu = open_gpu(device_index(target.device), graphs=wants_cuda_graph(target))
+    gpu = open_gpu(target.device, cuda_binding(graphs=wants_cuda_graph(target)))
     _check_precision(target.precision, version, gpu)
     return version, gpu
+
+
+def cuda_binding(graphs: bool) -> str:
+    if not graphs:
+        with contextlib.suppress(Unsupported):
+            require("pycuda.driver", INSTALL)
+            return "pycuda"
+    need = "CUDA graphs need cuda-python." if graphs else "Nor can pycuda."
+    require("cuda.bindings.driver", f"{need} {INSTALL}")
+    return "cuda-python"
 
 
 def _check_dla_target(target: Target) -> None:
@@ -91,9 +105,11 @@ def _check_dla_target(target: Target) -> None:
 
 
 def _check_precision(precision: str, version: str, gpu: Gpu) -> None:
-    if precision in ("tf32", "bf16") and gpu.capability < AMPERE:
+    needed = Precision(precision).traits.cuda_capability
+    if gpu.capability < needed:
         raise Unsupported(
-            f"{precision} needs compute capability 8.0 (Ampere) or later, not {gpu.hardware}"
+            f"{precision} needs compute capability {needed[0]}.{needed[1]} "
+            f"({architecture(needed)}) or later, not {gpu.hardware}"
         )
     if precision == Precision.BF16 and release(version) >= (11, 0):
         raise Unsupported(

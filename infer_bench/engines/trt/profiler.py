@@ -11,8 +11,8 @@ import tensorrt as trt
 
 from infer_bench.engines.base import Engine, Feed, Job
 from infer_bench.engines.kernels import LAYOUT, PRECISION, Kernel, Profile, ProfiledSession, typical
-from infer_bench.engines.trt import inspector
-from infer_bench.engines.trt.session import PlanSession
+from infer_bench.engines.trt import evidence
+from infer_bench.engines.trt.inspected import InspectedSession
 from infer_bench.engines.trt.settings import PlanSettings
 
 _ONNX_LAYER = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|$|\[ONNX)")
@@ -33,12 +33,12 @@ def profile(engine: Engine, job: Job, folder: Path) -> "ProfiledPlan":
     # A captured CUDA graph reports no layers. The plan is the same without one.
     target = replace(job.target, options=job.target.options | {"cuda-graph": "off"})
     session = engine.load(replace(job, target=target), folder)
-    assert isinstance(session, PlanSession)
+    assert isinstance(session, InspectedSession)
     return ProfiledPlan(session)
 
 
 class ProfiledPlan(ProfiledSession):
-    def __init__(self, session: PlanSession) -> None:
+    def __init__(self, session: InspectedSession) -> None:
         self._session, self._recorder = session, _Recorder()
         session._context.profiler = self._recorder  # each launch now waits, and then reports
 
@@ -50,25 +50,23 @@ class ProfiledPlan(ProfiledSession):
         self._recorder.calls.clear()
 
     def end_profile(self, feed: Feed, calls_ms: Sequence[float]) -> Profile:
-        reader = self._session._engine.create_engine_inspector()
-        reader.execution_context = self._session._context
-        report = reader.get_engine_information(trt.LayerInformationFormat.JSON)
-        layers = {layer.get("Name"): layer for layer in inspector.read_layers(report)}
+        report = self._session.report()
+        layers = {layer.get("Name"): layer for layer in evidence.read_layers(report)}
         calls = [
-            [read_kernel(name, ms, layers.get(name, {}), self._session._plan) for name, ms in call]
+            [read_kernel(name, ms, layers.get(name, {}), self._session.plan) for name, ms in call]
             for call in self._recorder.calls
         ]
         return typical(calls_ms, calls)
 
 
-def read_kernel(name: str, ms: float, layer: inspector.Layer, plan: PlanSettings) -> Kernel:
+def read_kernel(name: str, ms: float, layer: evidence.Layer, plan: PlanSettings) -> Kernel:
     nodes = _ONNX_LAYER.findall(layer.get("Metadata", "")) or [*filter(None, _FUSION.split(name))]
     read, written = (
-        next(map(inspector.tensor_type, layer.get(side, [])), inspector.UNKNOWN)
+        next(map(evidence.tensor_type, layer.get(side, [])), evidence.UNKNOWN)
         for side in ("Inputs", "Outputs")
     )
-    if kind := inspector.product_kind(layer):
-        precision = inspector.product_precision(layer, kind, plan)
+    if kind := evidence.product_kind(layer):
+        precision = evidence.product_precision(layer, kind, plan)
         return Kernel(name, kind, precision, ms, None, tuple(nodes))
     operator, converts = layer.get("LayerType", "unknown"), None
     if name.startswith("Reformatting CopyNode"):  # it bears the names of the layer that it serves

@@ -10,7 +10,6 @@ from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.engines.base import ON_OFF, Option, Target
 
-PLAN_FILE = "model.engine"
 RECORD_FILE = "plan.json"
 
 OPTIONS = {
@@ -19,6 +18,24 @@ OPTIONS = {
     "dla": Option(r"off|\d", "off", "the DLA core to run on, with the GPU for what it cannot do"),
     "cuda-graph": Option(ON_OFF, "off", "launch the kernels as one CUDA graph", ("on",)),
 }
+
+
+@dataclass(frozen=True)
+class Spelling:
+    tensor_type: str  # a pattern for the inspector's words
+    builder_flags: tuple[str, ...] = ()  # by name, since 11 has none of them
+
+
+SPELLINGS: dict[str, Spelling] = {
+    Precision.BF16: Spelling("bfloat16|bf16", ("BF16",)),
+    Precision.FP16: Spelling("half|fp16", ("FP16",)),
+    Precision.FP32: Spelling("float|fp32"),
+    Precision.INT8: Spelling("int8", ("INT8", "FP16")),  # what is left unquantised is FP16
+}
+
+
+def how_to_rebuild(folder: Path) -> str:
+    return f"Delete {folder} to have it rebuilt."
 
 
 def release(version: str) -> tuple[int, ...]:
@@ -68,7 +85,7 @@ class PlanSettings:
 
     def check_against_record(self, folder: Path) -> None:
         """TensorRT only warns of a plan tuned for another GPU of the same architecture."""
-        fix = f"Delete {folder} to have it rebuilt."
+        fix = how_to_rebuild(folder)
         try:
             built = from_plain(PlanSettings, json.loads((folder / RECORD_FILE).read_text()))
         except (OSError, ValueError, TypeError) as error:

@@ -2,13 +2,14 @@
 
 import contextlib as _contextlib
 import math as _math
+import threading as _threading
 import typing as _typing
 
 import numpy as _np
 import simulated_gpu as _gpu
 
 _gpu.refuse_if_missing("pycuda")
-_stack: list[int] = []
+_stacks: dict[int, list[int]] = {}  # of contexts, by thread
 
 
 class Error(Exception):
@@ -32,15 +33,16 @@ class Context:
     _index: int
 
     def push(self, /) -> None:
-        _stack.append(self._index)
+        _stacks.setdefault(_threading.get_ident(), []).append(self._index)
         _gpu.state.current = self._index
 
     @staticmethod
     def pop() -> None:
-        if not _stack:
+        stack = _stacks.get(_threading.get_ident())
+        if not stack:
             raise Error("cannot pop non-current context")
-        _stack.pop()
-        _gpu.state.current = _stack[-1] if _stack else None
+        stack.pop()
+        _gpu.state.current = stack[-1] if stack else None
 
 
 class Device:

@@ -13,16 +13,14 @@ from typing import Any
 
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.precision import Precision
-from infer_bench.engines.trt.settings import PlanSettings
+from infer_bench.engines.trt.settings import SPELLINGS, PlanSettings
 
 Layer = dict[str, Any]
 UNKNOWN = "unknown"
 
 _TYPES = {
-    "bf16": re.compile(r"\b(bfloat16|bf16)\b", re.IGNORECASE),
-    "fp16": re.compile(r"\b(half|fp16)\b", re.IGNORECASE),
-    "fp32": re.compile(r"\b(float|fp32)\b", re.IGNORECASE),
-    "int8": re.compile(r"\bint8\b", re.IGNORECASE),
+    precision: re.compile(rf"\b({spelling.tensor_type})\b", re.IGNORECASE)
+    for precision, spelling in SPELLINGS.items()
 }
 # FP32 and TF32 kernels read the same tensors, so only their names tell them apart.
 _TF32_KERNEL = re.compile(r"tf32|s1688(gemm|fprop|cudnn)")
@@ -91,9 +89,8 @@ def _cause(work: list[Work], plan: PlanSettings) -> str | None:
         return "layers that the DLA cannot run went to the GPU"
     if all(part.precision in (plan.precision, UNKNOWN) for part in work):
         return None
-    if plan.precision == Precision.TF32 or (
-        plan.precision in ("fp16", "bf16") and not plan.strongly_typed
-    ):
+    by_flag = plan.precision in (Precision.FP16, Precision.BF16) and not plan.strongly_typed
+    if by_flag or plan.precision == Precision.TF32:
         return f"TensorRT may use {plan.precision}, but takes the fastest kernel for each layer"
     return None
 
@@ -134,14 +131,15 @@ def product_precision(layer: Layer, kind: str, plan: PlanSettings) -> str:
     if kind == "Fused" and (len(set(types)) > 1 or "Cast" in kernel):
         return UNKNOWN
     if kind == "DLA":
-        return types[0] if types[0] in ("fp16", "int8") else UNKNOWN
-    if types[0] != "fp32":
+        return types[0] if types[0] in (Precision.FP16, Precision.INT8) else UNKNOWN
+    if types[0] != Precision.FP32:
         return types[0]
     if _TF32_KERNEL.search(kernel):
-        return "tf32"
+        return Precision.TF32
     if _NARROW_KERNEL.search(kernel):  # it contradicts the tensor, so a cast is hidden somewhere
         return UNKNOWN
-    return "fp32" if plan.precision != Precision.TF32 or _FP32_KERNEL.search(kernel) else UNKNOWN
+    may_be_tf32 = plan.precision == Precision.TF32 and not _FP32_KERNEL.search(kernel)
+    return UNKNOWN if may_be_tf32 else Precision.FP32
 
 
 def _shapes(layer: Layer, key: str) -> list[list[int]]:

@@ -1,15 +1,24 @@
 """CUDA through pycuda."""
 
 import atexit
+import threading
 from collections.abc import Callable
 
 import numpy as np
 from pycuda import driver
 
-from infer_bench.engines.trt.gpu import DeviceMemory, Gpu, check_index, no_gpu
+from .gpu import DeviceMemory, Gpu, check_index, no_gpu
 
 # Never released, since TensorRT's objects crash if they outlive their context.
 _contexts: list["driver.Context"] = []
+_this_thread = threading.local()
+
+
+class _PopAtThreadEnd:
+    """Python drops a thread's locals in that thread, as it ends."""
+
+    def __del__(self) -> None:
+        driver.Context.pop()
 
 
 class PyCudaGpu(Gpu):
@@ -25,8 +34,11 @@ class PyCudaGpu(Gpu):
         except driver.Error as error:
             raise no_gpu(error) from error
         _contexts.append(context)
-        # pycuda aborts a process that ends with a context on its stack.
-        atexit.register(driver.Context.pop)
+        # pycuda aborts the process if a thread ends with a context on its stack.
+        if threading.current_thread() is threading.main_thread():
+            atexit.register(driver.Context.pop)
+        else:
+            vars(_this_thread).setdefault("pops", []).append(_PopAtThreadEnd())
         self.name = device.name()
         self.capability = device.compute_capability()
         self._stream = driver.Stream()

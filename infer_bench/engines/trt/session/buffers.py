@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tensorrt as trt
 
-from infer_bench.engines.trt.gpu import DeviceMemory, Gpu
+from .gpu import DeviceMemory, Gpu
 
 
 def sizes(dims: trt.Dims) -> tuple[int, ...]:

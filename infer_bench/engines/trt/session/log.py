@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorrt as trt
 
-from infer_bench.core.errors import one_line
+from .errors import one_line
 
 
 class ErrorLog(trt.ILogger):

@@ -7,12 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from infer_bench.core.errors import Unsupported, one_line, require
-
-INSTALL = (
-    'Run pip install ".[trt]" in the checkout. '
-    "On a Jetson, use JetPack's own TensorRT, with pycuda or cuda-python."
-)
+from . import errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,36 +55,28 @@ class Gpu(ABC):
 
     def capture(self, launch: Callable[[], None]) -> Callable[[], None]:
         """Record what `launch` puts on the stream as a CUDA graph, and give its replay."""
-        raise Unsupported(f"{self.binding} has no CUDA graphs")
+        raise errors.Unsupported(f"{self.binding} has no CUDA graphs")
 
 
-def open_gpu(index: int, graphs: bool) -> Gpu:
-    if not graphs and _has_pycuda():
-        from infer_bench.engines.trt.gpu_pycuda import PyCudaGpu
+def open_gpu(device: str, binding: str) -> Gpu:
+    """For the calling thread. `device` is `cuda`, or such as `cuda:1`."""
+    index = int(device.partition(":")[2] or 0)
+    if binding == "pycuda":
+        from .gpu_pycuda import PyCudaGpu
 
         return PyCudaGpu(index)
-    need = "CUDA graphs need cuda-python." if graphs else "Nor can pycuda."
-    require("cuda.bindings.driver", f"{need} {INSTALL}")
-    from infer_bench.engines.trt.gpu_cuda_python import CudaPythonGpu
+    from .gpu_cuda_python import CudaPythonGpu
 
     return CudaPythonGpu(index)
 
 
-def no_gpu(error: BaseException) -> Unsupported:
-    return Unsupported(
-        f"no NVIDIA GPU can be used ({one_line(error, 200)}). "
+def no_gpu(error: BaseException) -> Exception:
+    return errors.Unsupported(
+        f"no NVIDIA GPU can be used ({errors.one_line(error, 200)}). "
         "Check the driver with nvidia-smi, or run this on a machine that has one"
     )
 
 
 def check_index(index: int, count: int) -> None:
     if index >= count:
-        raise Unsupported(f"there is no cuda:{index}: CUDA finds {count}, numbered from 0")
-
-
-def _has_pycuda() -> bool:
-    try:
-        require("pycuda.driver", "")
-    except Unsupported:
-        return False
-    return True
+        raise errors.Unsupported(f"there is no cuda:{index}: CUDA finds {count}, numbered from 0")

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from infer_bench.core.errors import InferBenchError
-from infer_bench.engines.trt.gpu import DeviceMemory, Gpu, check_index, no_gpu
+from . import errors
+from .gpu import DeviceMemory, Gpu, check_index, no_gpu
 
 
 def _call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
     """The binding raises nothing for a CUDA error: it returns a status, then any result."""
     status, *results = function(*arguments)
     if status != driver.CUresult.CUDA_SUCCESS:
-        raise InferBenchError(f"{function.__name__} failed: {status.name}")
+        raise errors.Failed(f"{function.__name__} failed: {status.name}")
     return results[0] if results else None
 
 
@@ -74,7 +74,7 @@ class CudaPythonGpu(Gpu):
         _call(driver.cuStreamBeginCapture, self._stream, mode)
         try:
             launch()
-        except InferBenchError:
+        except errors.Failed:
             driver.cuStreamEndCapture(self._stream)  # its status would hide the cause
             raise
         graph = _call(driver.cuStreamEndCapture, self._stream)

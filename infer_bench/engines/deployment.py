@@ -1,0 +1,23 @@
+"""The plain data that configures a standalone session, in a sweep and in deployment.json alike."""
+
+from typing import Any
+
+from infer_bench.core.serialization import to_plain
+from infer_bench.engines.base import Job
+
+
+def deployment_of(job: Job, settings: dict[str, Any]) -> dict[str, Any]:
+    inputs = [
+        vars(spec) | {"call_shape": spec.shape_at(job.batch), "image_layout": spec.image_layout}
+        for spec in job.model.inputs
+    ]
+    return {
+        "device": job.target.device,
+        "precision": job.target.precision,
+        "batch": job.batch,
+        "threads": job.threads,
+        "lanes": job.lanes,
+        "settings": settings,
+        "inputs": to_plain(inputs),
+        "outputs": to_plain(job.model.outputs),
+    }

@@ -1,0 +1,105 @@
+"""The session as a sweep loads it, with what ONNX Runtime says of its settings and its kernels."""
+
+import contextlib
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from infer_bench.core.cell import device_index
+from infer_bench.core.evidence import Evidence, Work
+from infer_bench.core.precision import Precision
+from infer_bench.engines.base import Feed, Job
+from infer_bench.engines.deployment import deployment_of
+from infer_bench.engines.ort.session import CUDA, Runner
+from infer_bench.models import ort_profile
+from infer_bench.models.ort_session import plain_session, session_options
+
+if TYPE_CHECKING:
+    from infer_bench.engines.ort.engine import Ort
+
+CPU_LIBRARY = "MLAS"
+# At a fixed batch this fusion turns MatMul and Add into a Gemm with a float bias, for which there
+# is no INT8 kernel: a whole transformer would then run in FP32.
+_INT8_CONFIG = {"optimization.disable_specified_optimizers": "MatMulAddFusion"}
+
+
+class OrtSession(Runner):
+    def __init__(self, engine: "Ort", job: Job, folder: Path) -> None:
+        self._engine, self._job = engine, job
+        config = _INT8_CONFIG if job.target.precision == Precision.INT8 else {}
+        asked = {**job.target.options, **config, "intra_op_num_threads": job.lane_threads}
+        super().__init__(folder, deployment_of(job, asked), engine.providers(job, folder))
+        self.settings: dict[str, Any] = asked | {
+            "intra_op_num_threads": self.session.get_session_options().intra_op_num_threads,
+            "providers": {  # some providers do not give their options back
+                name: options or self._providers.get(name, {})
+                for name, options in self.session.get_provider_options().items()
+            },
+        }
+
+    def evidence(self, feed: Feed) -> Evidence:
+        engine = self._engine
+        with tempfile.TemporaryDirectory() as scratch:
+            session = self._open(ort_profile.profiled(self._options(), Path(scratch)))
+            kernels = ort_profile.run(session, feed)
+        work = [kernel.work for kernel in kernels if not kernel.compiled]
+        compiled = [kernel.work for kernel in kernels if kernel.compiled]
+        if compiled:
+            hidden = self._job.model.macs * self._job.batch - sum(each.macs for each in work)
+            precision = engine.hidden_precision(self._job)
+            work.append(Work(compiled[0].where, precision, max(hidden, 0), "compiled subgraph"))
+        offered = self._count_nodes(feed) if compiled else None
+        loaded = engine.provider in self.session.get_providers()
+        return Evidence(
+            asked_for=engine.provider,
+            work=tuple(work),
+            source="inferred" if compiled else "reported",
+            cause=None if loaded else f"{engine.provider} failed to load. {engine.how_to_get}",
+            node_share=ort_profile.node_share(kernels, engine.provider, offered),
+            library=engine.library if loaded else CPU_LIBRARY,
+        )
+
+    def _count_nodes(self, feed: Feed) -> int | None:
+        """Of the graph as providers are offered it. This environment may have no `onnx` to ask."""
+        # A graph made for a GPU need not run on the CPU.
+        with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(Exception):
+            options = ort_profile.profiled(session_options("basic"), Path(scratch))
+            kernels = ort_profile.run(plain_session(self._graph, options), feed)
+            return len({kernel.name for kernel in kernels})
+        return None
+
+
+class GpuSession(OrtSession):
+    _binding: Any = None
+
+    def device_ms(self, feed: Feed) -> float | None:
+        """With inputs and outputs left on the GPU. The runtime offers no CUDA events."""
+        if CUDA not in self.session.get_providers():
+            return None
+        index = device_index(self._job.target.device)
+        if not self._binding:
+            to_gpu = self._runtime.OrtValue.ortvalue_from_numpy
+            self._resident = {name: to_gpu(array, "cuda", index) for name, array in feed.items()}
+            self._binding = self.session.io_binding()
+            for name, value in self._resident.items():
+                self._binding.bind_ortvalue_input(name, value)
+        for output in self.session.get_outputs():  # again each time: their shapes may vary
+            self._binding.bind_output(output.name, "cuda", index)
+        start = time.perf_counter()
+        self.session.run_with_iobinding(self._binding)
+        self._binding.synchronize_outputs()
+        return (time.perf_counter() - start) * 1e3
+
+    def evidence(self, feed: Feed) -> Evidence:
+        found = super().evidence(feed)
+        if self._job.target.precision != Precision.TF32:
+            return found
+        # TF32 is a mode, in which the tensors still say FP32.
+        in_mode = (CUDA, Precision.FP32)
+        work = (
+            replace(w, precision=Precision.TF32) if (w.where, w.precision) == in_mode else w
+            for w in found.work
+        )
+        return replace(found, work=tuple(work), source="inferred")
