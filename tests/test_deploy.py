@@ -35,10 +35,12 @@ from infer_bench.system.machine import describe
 from infer_bench.workers import user_code
 from tests import graphs, runs
 from tests.conftest import Cli
+from tests.test_shipped_sessions import session_files
 
 STANDINS = Path(__file__).parent / "trt" / "standins"
 WITHOUT_US = "import sys, runpy; sys.modules['infer_bench'] = None; sys.argv.pop(0); "
 RUN = "runpy.run_path(sys.argv[0], run_name='__main__')"
+SIMULATED = {"PYTHONPATH": str(STANDINS), "STANDIN_TENSORRT": "10.3.0", "STANDIN_GPUS": "Orin:8.7"}
 QUICK_TEST = ("--self-test", "--seconds", "0")
 
 
@@ -57,6 +59,13 @@ def choosing(run, **axes):
     for row in result.rows:
         row.chosen = axes.items() <= row.as_dict().items()
     return result
+
+
+def assert_ships_the_timed_files(folder, engine):
+    shipped = [*folder.glob("engine_runner.py"), *folder.glob("engine_runner/*.py")]
+    assert sorted(map(Path.read_bytes, shipped)) == sorted(
+        map(Path.read_bytes, session_files(engine))
+    )
 
 
 def picture(seed, size=(40, 30)):
@@ -78,26 +87,70 @@ def swept(tmp_path_factory):
     return cli
 
 
-def test_pictures_and_arrays_give_the_graph_s_own_outputs(swept, tmp_path):
-    out, photos = tmp_path / "out", sorted((swept.folder / "photos").glob("*/?.png"))[:3]
-    said = deploy([choosing(swept.run, engine="mine", precision="fp32")], out, swept.folder)
-    assert "mine fp32" in said and "--self-test" in said
+@pytest.fixture(scope="module")
+def shipped(swept):
+    out = swept.folder / "shipped"
+    deploy([choosing(swept.run, engine="mine", precision="fp32")], out, swept.folder)
+    return out
+
+
+@pytest.fixture(scope="module")
+def photos(swept):
+    """Three files, their preprocessed batch, and the graph's own outputs for it."""
+    files = sorted((swept.folder / "photos").glob("*/?.png"))[:3]
     spec, how = Input("image", "float32", (3, 16, 16)), Preprocess("letterbox")
-    pixels = np.stack([picture_input.to_pixels(images.decode(file), spec, how) for file in photos])
+    pixels = np.stack([picture_input.to_pixels(images.decode(file), spec, how) for file in files])
     feed = normalise(pixels, spec, how)
     (wanted,) = plain_session(swept.folder / "tiny.onnx").run(None, {"image": feed})
+    return files, feed, wanted
+
+
+def test_pictures_and_arrays_give_the_graph_s_own_outputs(shipped, photos, tmp_path):
+    files, feed, wanted = photos
     np.savez(tmp_path / "arrays.npz", x=feed[:2], labels=[0, 1])
-    printed = script(out, *photos, tmp_path / "arrays.npz", "--out", tmp_path / "got.npz")
+    script(shipped, *files, tmp_path / "arrays.npz", "--out", tmp_path / "got.npz")
     got = np.stack([*np.load(tmp_path / "got.npz").values()])
     assert got == pytest.approx(np.concatenate([wanted, wanted[:2]]), abs=1e-5)
-    assert f"{photos[0]}: {'abcdefghij'[wanted[0].argmax()]} (" in printed
+
+
+def test_the_best_class_is_named_after_its_folder(shipped, photos):
+    files, _, wanted = photos
+    assert f"{files[0]}: {'abcdefghij'[wanted[0].argmax()]} (" in script(shipped, files[0])
+
+
+def test_the_measured_version_is_required(swept, shipped):
     version = read(Run(swept.run)).rows[0].engine_version
-    assert f"\nonnxruntime=={version}\n" in (out / "requirements.txt").read_text()
+    assert f"onnxruntime=={version}" in (shipped / "requirements.txt").read_text().splitlines()
+
+
+def test_an_array_of_another_shape_is_refused(shipped, tmp_path):
     np.save(tmp_path / "flat.npy", np.zeros(7))
-    assert "'image' takes" in script(out, tmp_path / "flat.npy", status=2)
-    # Its self-test can fail.
+    assert "'image' takes" in script(shipped, tmp_path / "flat.npy", status=2)
+
+
+def test_the_self_test_fails_on_other_weights(shipped, tmp_path):
+    out = shutil.copytree(shipped, tmp_path / "out")
     graphs.classifier(out / "model.onnx", seed=1)
     assert "FAILED" in script(out, *QUICK_TEST, status=1)
+
+
+def test_the_script_stops_if_the_measured_provider_does_not_load(shipped, tmp_path):
+    out = shutil.copytree(shipped, tmp_path / "out")
+    deployment = json.loads((out / "deployment.json").read_text())
+    deployment["settings"]["providers"]["ACLExecutionProvider"] = {}
+    (out / "deployment.json").write_text(json.dumps(deployment))
+    assert "ACLExecutionProvider did not load" in script(out, *QUICK_TEST, status=1)
+
+
+def test_the_user_is_told_what_was_deployed_and_how_to_check_it(swept, tmp_path):
+    said = deploy([choosing(swept.run, engine="mine", precision="fp32")], tmp_path, swept.folder)
+    assert "mine fp32" in said and f"{tmp_path / 'run.py'} --self-test" in said
+
+
+@pytest.mark.parametrize(("label", "engine"), [("mine", "ort"), ("openvino", "openvino")])
+def test_the_timed_session_is_shipped_byte_for_byte(swept, tmp_path, label, engine):
+    deploy([choosing(swept.run, engine=label, precision="fp32")], tmp_path, swept.folder)
+    assert_ships_the_timed_files(tmp_path, engine)
 
 
 @pytest.mark.parametrize(
@@ -125,17 +178,27 @@ def test_int8_runs_with_the_measured_settings(swept, tmp_path, engine, settings)
     assert "equal to the measured engine's output" in printed and "the report has" in printed
 
 
+def test_an_artifact_that_is_gone_is_not_built_again(swept, tmp_path):
+    shutil.copytree(swept.folder / "models", tmp_path / "models")
+    with pytest.raises(InferBenchError, match="--workdir"):
+        deploy([choosing(swept.run, engine="mine", precision="int8")], tmp_path / "out", tmp_path)
+
+
 def test_a_fetched_run_brings_its_engines_and_is_tested_against_the_reference(swept, tmp_path):
     run = shutil.copytree(swept.run, tmp_path / "run")
     shutil.copytree(swept.folder / "models", tmp_path / "models")
-    result = choosing(run, engine="mine", precision="int8")
-    with pytest.raises(InferBenchError, match="--workdir"):
-        deploy([result], tmp_path / "out", tmp_path)
     shutil.copytree(swept.folder / "engines", run / "engines")
-    nothing = replace(result, rows=[replace(row, chosen=False) for row in result.rows])
-    assert "Not deployed" in deploy([result, nothing, result], tmp_path / "out", tmp_path)
-    assert sorted(each.name for each in (tmp_path / "out").iterdir()) == ["tiny", "tiny-2"]
-    assert "against ort unoptimised" in script(tmp_path / "out" / "tiny", *QUICK_TEST)
+    deploy([choosing(run, engine="mine", precision="int8")], tmp_path / "out", tmp_path)
+    assert "against ort unoptimised" in script(tmp_path / "out", *QUICK_TEST)
+
+
+def test_each_model_with_a_chosen_cell_gets_a_folder(swept, tmp_path):
+    result, nothing = (
+        choosing(swept.run, engine="mine", precision="int8"),
+        choosing(swept.run, batch=0),
+    )
+    assert "Not deployed" in deploy([result, nothing, result], tmp_path, swept.folder)
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["tiny", "tiny-2"]
 
 
 def test_a_python_that_a_stored_run_names_is_not_started(swept, tmp_path):
@@ -200,7 +263,10 @@ def torch_run(folder):
     return run.folder
 
 
-def test_pytorch_int8_and_a_user_s_own_code_go_along(cli, monkeypatch):
+@pytest.fixture(scope="module")
+def own_module(tmp_path_factory):
+    """The workdir of a user's module in PyTorch's INT8, deployed to `out`."""
+    cli = Cli(tmp_path_factory.mktemp("own"))
     for name in ("parts", "photos"):
         (cli.folder / name).mkdir()
     (cli.folder / "parts" / "scale.py").write_text("FACTOR = 100\n")
@@ -208,17 +274,38 @@ def test_pytorch_int8_and_a_user_s_own_code_go_along(cli, monkeypatch):
     (cli.folder / "mine.py").write_text(MINE)
     for n in range(6):
         picture(n).save(cli.folder / "photos" / f"{n}.png")
-    monkeypatch.chdir(cli.folder)
-    # In a process of its own, since the engine sets PyTorch's global switches.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        run = pool.submit(torch_run, cli.folder).result()
-    out = cli.folder / "out"
-    deploy([choosing(run)], out, cli.folder)
-    copied = {file.relative_to(out / "code").as_posix() for file in (out / "code").rglob("*.py")}
-    assert copied == {"mine.py", "parts/scale.py"}
-    assert "not found" not in (out / "requirements.txt").read_text()
-    assert "mine" in own_code.pickled_modules(cli.folder / "module.pt")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(cli.folder)
+        # In a process of its own, since the engine sets PyTorch's global switches.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            run = pool.submit(torch_run, cli.folder).result()
+        deploy([choosing(run)], cli.folder / "out", cli.folder)
     (cli.folder / "mine.py").unlink()
+    return cli.folder
+
+
+def test_a_user_s_own_code_goes_along_with_what_it_imports(own_module):
+    code = own_module / "out" / "code"
+    copied = {file.relative_to(code).as_posix() for file in code.rglob("*.py")}
+    assert copied == {"mine.py", "parts/scale.py"}
+    assert "not found" not in (own_module / "out" / "requirements.txt").read_text()
+
+
+def test_a_pickle_s_modules_are_read_without_running_it(own_module):
+    assert "mine" in own_code.pickled_modules(own_module / "module.pt")
+
+
+def test_an_int8_pickle_names_no_module_of_ours(own_module):
+    pickled = (own_module / "out" / "int8.pt").read_bytes()  # its archive is not compressed
+    assert b"quantized.modules.conv" in pickled and b"infer_bench" not in pickled
+
+
+def test_the_timed_pytorch_session_is_shipped_byte_for_byte(own_module):
+    assert_ships_the_timed_files(own_module / "out", "torch")
+
+
+def test_pytorch_int8_gives_the_measured_outputs_in_two_lanes(own_module):
+    out = own_module / "out"
     code = (
         "run = runpy.run_path('run.py'); model = run['Model'](); assert run['self_test'](model, 0);"
         "samples = [s for n in range(6) for s in model.read(f'../photos/{n}.png')];"
@@ -230,9 +317,9 @@ def test_pytorch_int8_and_a_user_s_own_code_go_along(cli, monkeypatch):
     assert float(np.load(out / "self_test_outputs.npz")["arr_0"][0, 0]) in firsts
 
 
-@pytest.mark.parametrize("engine", ["trt", "trt:cuda-graph=on"], ids=["pycuda", "cuda-python"])
-def test_tensorrt_on_the_stand_ins(cli, monkeypatch, engine):
-    env = {"PYTHONPATH": str(STANDINS), "STANDIN_TENSORRT": "10.3.0", "STANDIN_GPUS": "Orin:8.7"}
+@pytest.fixture(scope="module", params=["trt", "trt:cuda-graph=on"], ids=["pycuda", "cuda-python"])
+def shipped_plan(request, tmp_path_factory):
+    cli, engine = Cli(tmp_path_factory.mktemp("trt")), request.param
     # Without a graph, one output's shape depends on the data.
     last = "NonZero (y)" if engine == "trt" else "ArgMax <axis = 1> (y)"
     text = f"""net (float[N,8] x) => (float[N,4] y, int64[?,?] where) {{
@@ -240,25 +327,63 @@ def test_tensorrt_on_the_stand_ins(cli, monkeypatch, engine):
         where = {last}
     }}"""
     graphs.save(cli.folder / "net.onnx", text, **graphs.random_weights(w=(8, 4)))
-    path = os.pathsep.join(filter(None, [env["PYTHONPATH"], os.getenv("PYTHONPATH")]))
+    path = os.pathsep.join(filter(None, [str(STANDINS), os.getenv("PYTHONPATH")]))
     flags = ("--model", "net.onnx", "--engine", engine, "--fp32", "--batch", 2, "--concurrency", 2)
-    cli.sweep(*flags, env=env | {"PYTHONPATH": path})
-    for name, value in env.items():
-        monkeypatch.setenv(name, value)
-    deploy([choosing(cli.run)], cli.folder / "out", cli.folder)
-    assert script(cli.folder / "out", *QUICK_TEST, env=env).count("equal to the measured") == 2
+    cli.sweep(*flags, env=SIMULATED | {"PYTHONPATH": path})
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in SIMULATED.items():
+            patch.setenv(name, value)
+        deploy([choosing(cli.run)], cli.folder / "out", cli.folder)
+    return cli.folder / "out"
+
+
+def test_tensorrt_gives_the_measured_outputs_on_the_stand_ins(shipped_plan):
+    assert script(shipped_plan, *QUICK_TEST, env=SIMULATED).count("equal to the measured") == 2
+
+
+def test_the_timed_tensorrt_session_is_shipped_byte_for_byte(shipped_plan):
+    assert_ships_the_timed_files(shipped_plan, "trt")
+
+
+@pytest.mark.parametrize(
+    ("array", "refusal"),
+    [
+        ("np.ones((1, 8), 'f4')", "has the shape (1, 8), and the plan takes (2, 8)"),
+        ("np.ones((2, 8), 'c8')", "Cannot cast"),
+    ],
+    ids=["broadcast", "cast"],
+)
+def test_the_shipped_tensorrt_session_refuses_what_the_timed_one_does(shipped_plan, array, refusal):
+    code = f"""import numpy as np
+model = runpy.run_path('run.py')['Model']()
+try:
+    model.call([{{'x': {array}}}])
+except (RuntimeError, TypeError) as error:
+    sys.exit(str(error))"""
+    assert refusal in script(shipped_plan, code=code, env=SIMULATED, status=1)
+
+
+def test_a_shipped_plan_says_which_gpu_it_needs(shipped_plan):
+    elsewhere = SIMULATED | {"STANDIN_GPUS": "NVIDIA L4:8.9"}
+    assert "TensorRT 10.3.0 on Orin" in script(shipped_plan, *QUICK_TEST, env=elsewhere, status=1)
 
 
 def test_the_standalone_decoder_takes_every_kind_of_file_that_a_sweep_lists():
     assert set(picture_input._SUFFIXES.split()) == set(IMAGE_SUFFIXES)
 
 
-def test_nothing_is_overwritten(tmp_path):
+def test_an_empty_or_new_folder_is_accepted(tmp_path):
     check_deploy_folder(tmp_path)
     check_deploy_folder(tmp_path / "new" / "deeper", tmp_path, None)
+
+
+@pytest.mark.parametrize(("folder", "reason"), [(".", "has files"), (".mine/x", "not a folder")])
+def test_nothing_is_overwritten(tmp_path, folder, reason):
     (tmp_path / ".mine").write_text("kept")
-    for folder, reason in ((tmp_path, "has files"), (tmp_path / ".mine" / "x", "not a folder")):
-        with pytest.raises(UsageError, match=reason):
-            deploy([], folder, tmp_path)
+    with pytest.raises(UsageError, match=reason):
+        deploy([], tmp_path / folder, tmp_path)
+
+
+def test_the_run_is_not_put_inside_the_deployment(tmp_path):
     with pytest.raises(UsageError, match="of its own"):
         check_deploy_folder(tmp_path / "out", tmp_path / "out" / "run")

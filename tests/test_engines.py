@@ -90,8 +90,8 @@ def test_half_precision_that_the_cpu_computes_in_fp32_is_a_fallback(
         assert not row["recommended"]
 
 
-def test_the_run_keeps_the_contract_and_report_repeats_its_table(swept):
-    cli, run, printed, cells = swept
+def test_the_summary_has_the_contract_s_fields_as_plain_values(swept):
+    run = swept[1]
     assert json.loads((run / "summary.json").read_text())["format"] == 1
     assert set(CONTRACT.split()) <= set(rows_of(run)[0])
     assert {type(v) for row in rows_of(run) for v in row.values()} <= {
@@ -101,9 +101,20 @@ def test_the_run_keeps_the_contract_and_report_repeats_its_table(swept):
         bool,
         type(None),
     }
+
+
+def test_the_model_s_size_is_counted(swept):
+    cells = swept[3]
     assert cells["ort", "fp32"]["gmacs"] == LENET_MACS / 1e9
     assert cells["ort", "fp32"]["parameters"] == 61_706
-    assert max(map(len, printed.partition("\nRun:")[0].splitlines())) <= 100
+
+
+def test_the_table_fits_100_columns(swept):
+    assert max(map(len, swept[2].partition("\nRun:")[0].splitlines())) <= 100
+
+
+def test_report_repeats_the_table_without_any_runtime(swept):
+    cli, run, printed, _ = swept
     (cli.folder / "none").mkdir()
     for runtime in ("torch", "onnx", "onnxruntime", "openvino"):
         (cli.folder / "none" / f"{runtime}.py").write_text("raise ImportError")
@@ -118,7 +129,7 @@ def test_the_run_records_the_machine_and_the_libraries(swept):
     assert any("openmp" in library for library in details["libraries"])
 
 
-def test_export_and_build_reuse_the_cache_and_leave_manifests(swept):
+def test_export_reuses_the_cache_and_leaves_a_manifest(swept):
     cli = swept[0]
     exported = cli("export", "--model", "lenet5")
     assert (exported.status, "exporting" in exported.err) == (0, False)
@@ -127,6 +138,10 @@ def test_export_and_build_reuse_the_cache_and_leave_manifests(swept):
     onnx.checker.check_model(file)
     manifest = json.loads(file.with_name("manifest.json").read_text())["details"]
     assert (manifest["labels"], manifest["preprocess"]["mean"]) == (list("0123456789"), [0.1307])
+
+
+def test_build_reuses_the_cache(swept):
+    cli = swept[0]
     built = cli("build", "--model", "lenet5", "--engine", "ov", "--int8")
     assert (built.status, "building" in built.err) == (0, False)
     assert (cli.folder / built.out.split(": ")[1].strip() / "model.xml").exists()
@@ -159,6 +174,9 @@ def test_python_gets_the_rows_of_the_summary(in_folder, tiny):
     assert [row["status"] for row in rows] == ["unsupported", "ok"]
     assert rows[1]["recipe"] == recipes.cpu_int8(tuple(FEATURES))
     assert rows[1]["gmacs"] == graphs.CLASSIFIER_MACS / 1e9
+
+
+def test_python_is_told_the_nearest_keyword(in_folder, tiny):
     with pytest.raises(infer_bench.UsageError, match="Did you mean 'batch'"):
         infer_bench.sweep(tiny, batches=2)
 

@@ -91,6 +91,11 @@ def test_a_smaller_batch_is_refused_and_not_broadcast(any_gpu, tmp_path):
         load(convnet(tmp_path))({"image": images(1)})
 
 
+def test_the_timed_call_is_the_shipped_file_s_own(simulate, tmp_path):
+    call = type(load(convnet(tmp_path))).__call__
+    assert call.__module__ == f"{TensorRt.runner}.plan"
+
+
 def test_fp32_is_reported_as_fp32_on_the_gpu(any_gpu, tmp_path):
     evidence = load(convnet(tmp_path)).evidence({"image": images(2)})
     assert (evidence.asked_for, evidence.source) == ("cuda", "reported")
