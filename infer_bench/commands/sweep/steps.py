@@ -173,7 +173,7 @@ class Steps:
             self._run.append(Failure(cell.id, status, str(error), getattr(error, "log", "")))
 
     def _record_model(self, cells: list[Planned]) -> None:
-        subject, calibrated = cells[0].model_key, any(map(building.needs_calibration, cells))
+        subject, calibrated = cells[0].artifacts, any(map(building.needs_calibration, cells))
         record = ModelRecord(
             subject=cells[0].cell.model_key,
             hash=subject.hash,
