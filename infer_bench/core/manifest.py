@@ -81,7 +81,7 @@ class Manifest:
     labels: tuple[str, ...] = ()  # class names in output order; WordNet ids for ImageNet
     fixed_batch: int | None = None
     per_item: bool = True  # every output has one leading row for each sample
-    stored_precision: Precision = Precision.FP32
+    stored_precision: str = Precision.FP32.value  # plain text, since plug-ins are handed it
     torch_file: str | None = None  # beside the graph, if the model exists in PyTorch too
     import_paths: tuple[str, ...] = ()  # where the classes of a user's module are found
     notes: tuple[str, ...] = ()

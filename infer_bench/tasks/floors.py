@@ -10,9 +10,9 @@ _ROUNDING = 1e-6  # an output that is all but zero has a poor SNR from this alon
 AGREEMENT_FLOOR, ENOUGH_ITEMS = 0.5, 20
 
 
-def coarsest(*precisions: Precision) -> Precision:
+def coarsest(*precisions: str) -> Precision:
     """The one whose floors apply, as when a file that is already FP16 runs as FP32."""
-    return min(precisions, key=lambda precision: precision.traits.snr_floor_db)
+    return min(map(Precision, precisions), key=lambda precision: precision.traits.snr_floor_db)
 
 
 def past_floor(output: OutputDrift, selection: bool, precision: Precision) -> str | None:
