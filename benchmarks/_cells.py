@@ -16,15 +16,14 @@ from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import building, planning
 from infer_bench.commands.sweep.context import working_on
 from infer_bench.config.request import normalise
+from infer_bench.core.precision import Precision
 from infer_bench.core.records import TRIM, Turn
-from infer_bench.data.spec import EVALUATION
+from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.schedule import TURN_S
-from infer_bench.measure.timing import WarmUp
-from infer_bench.workers.worker import Worker
+from infer_bench.workers.worker import Remote
 
 SMALL_MODEL = "torchvision:squeezenet1_1"
-_LIMIT_S = 300
 
 
 def options(about: str, trials: int, cases: Sequence[str] = ()) -> argparse.Namespace:
@@ -48,40 +47,29 @@ def sweep(workdir: Path, model: object, **flags: Any) -> list[dict[str, Any]]:
         return infer_bench.sweep(model, workdir=workdir, **{"out": out} | flags)
 
 
-def entrants(workdir: Path, model: object, **flags: Any) -> list[BuiltCell]:
+def built_cells(workdir: Path, model: object, **flags: Any) -> list[BuiltCell]:
     request = parse(normalise({"model": model, "workdir": workdir, "batch": 1, **flags}))
     with quietly(), working_on(request) as context:
-        return [
-            BuiltCell(
-                each.cell,
-                each.engine_target.engine,
-                building.build(context, each),
-                each.artifacts.inputs(EVALUATION).folder,
-                _LIMIT_S,
-            )
-            for each in planning.plan(context, ["fp32"])[0]
-        ]
+        planned, _ = planning.plan(context, [Precision.FP32])
+        return [building.build_cell(context, each) for each in planned]
 
 
 @contextlib.contextmanager
-def seated(entrant: BuiltCell) -> Iterator[Worker]:
-    """A fresh worker that is warm, and at rest."""
-    with Worker.spawn(entrant.engine.python, entrant.cell.threads) as worker:
-        entrant.attach(worker)
-        worker.receive(None, _LIMIT_S)
-        worker.call("load", None, _LIMIT_S)
-        worker.call("warm_up", WarmUp, _LIMIT_S)
-        worker.rest()
-        yield worker
+def warm(built: BuiltCell) -> Iterator[Remote[Bench]]:
+    """In a fresh worker, which is at rest."""
+    with built.loaded() as bench:
+        bench.call(Bench.warm_up)
+        bench.worker.rest()
+        yield bench
 
 
-def turns(worker: Worker, seconds: float, turn_s: float = TURN_S) -> list[Turn]:
+def turns(bench: Remote[Bench], seconds: float, turn_s: float = TURN_S) -> list[Turn]:
     """Turns as a sweep takes them, until `seconds` have been timed."""
     taken: list[Turn] = []
     while sum(turn.wall_ns for turn in taken) < seconds * 1e9:
-        worker.wake()
-        taken.append(worker.call("turn", Turn, _LIMIT_S, seconds=turn_s))
-        worker.rest()
+        bench.worker.wake()
+        taken.append(bench.call(Bench.turn, turn_s))
+        bench.worker.rest()
     return taken
 
 

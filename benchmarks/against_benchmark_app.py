@@ -13,9 +13,9 @@ _APP = """import sys; sys.modules["openvino_telemetry"] = None
 from openvino.tools.benchmark.main import main; main()"""
 
 
-def theirs(entrant) -> tuple[float, float]:
-    job, streams = entrant.built.job, entrant.built.job.lanes
-    flags = ["-m", entrant.built.artifact.folder / "model.xml", "-t", 1, "-nthreads", job.threads]
+def theirs(built) -> tuple[float, float]:
+    job, streams = built.job, built.job.lanes
+    flags = ["-m", built.artifact.folder / "model.xml", "-t", 1, "-nthreads", job.threads]
     flags += ["-shape", list(job.model.inputs[0].shape_at(1)), "-ip", "f32"]
     flags += ["-infer_precision", "f32", "-hint", "none", "-nstreams", streams]
     flags += ["-api", "async" if streams > 1 else "sync"]
@@ -26,12 +26,12 @@ def theirs(entrant) -> tuple[float, float]:
     return float(median) / (1 if unit == "ms" else 1e3), float(rate)
 
 
-def pair(entrant) -> tuple[float, float, float, float]:
+def pair(built) -> tuple[float, float, float, float]:
     """Ours is timed just before theirs and just after."""
-    with _cells.seated(entrant) as worker:
-        taken = _cells.turns(worker, 0.3)
-        their_ms, their_rate = theirs(entrant)
-        taken += _cells.turns(worker, 0.3)
+    with _cells.warm(built) as bench:
+        taken = _cells.turns(bench, 0.3)
+        their_ms, their_rate = theirs(built)
+        taken += _cells.turns(bench, 0.3)
     rate = sum(len(t.samples_ns) for t in taken) / sum(t.wall_ns for t in taken) * 1e9
     return _cells.p50_ms(taken), their_ms, rate, their_rate
 
@@ -39,8 +39,8 @@ def pair(entrant) -> tuple[float, float, float, float]:
 options = _cells.options(__doc__, trials=15)
 crowds = [1, machine.describe().default_threads]
 for model in ("resnet18", "lenet5"):
-    cells = _cells.entrants(options.workdir, model, engine="openvino", concurrency=crowds)
-    trials = [[pair(entrant) for entrant in cells] for _ in range(options.trials)]
+    cells = _cells.built_cells(options.workdir, model, engine="openvino", concurrency=crowds)
+    trials = [[pair(built) for built in cells] for _ in range(options.trials)]
     by_cell = list(zip(*trials, strict=True))
     our_best, their_best = (
         max(range(len(cells)), key=lambda n: statistics.median(p[side] for p in by_cell[n]))

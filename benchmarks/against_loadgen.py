@@ -45,14 +45,14 @@ def p99_ms(call, rate: float, folder: Path) -> float:
 
 
 options = _cells.options(__doc__, trials=1)
-(entrant,) = _cells.entrants(options.workdir, _cells.SMALL_MODEL, engine="ort")
-job = entrant.built.job
+(built,) = _cells.built_cells(options.workdir, _cells.SMALL_MODEL, engine="ort")
+job = built.job
 for _ in range(options.trials):
     flags = {"engine": "ort", "fp32": True, "scenario": "server", "max_p99_ms": _LIMIT_MS}
     (row,) = _cells.sweep(options.workdir, job.source, **flags)
     print(f"{row['max_rate']} a second holds {_LIMIT_MS} ms, with a p99 of {row['p99_ms']:.1f} ms")
-    session = engines.named("ort").load(job, entrant.built.artifact.folder)
-    feed = Inputs(entrant.inputs, job.model.inputs).batch(0, 1)
+    session = engines.named("ort").load(job, built.artifact.folder)
+    feed = Inputs(built.inputs, job.model.inputs).batch(0, 1)
     for share in (1, 0.8, 1.2):
         rate = share * row["max_rate"]
         found = p99_ms(lambda: session(feed), rate, Path(options.scratch.name))  # noqa: B023

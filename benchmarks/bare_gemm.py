@@ -13,15 +13,14 @@ import psutil
 from _watch import infer_bench
 
 from infer_bench.analysis.intervals import across_blocks
-from infer_bench.commands.ops.building import CaseBuilder, scratch_folder
+from infer_bench.commands.ops.building import CaseBuilder
 from infer_bench.commands.ops.cases.suites import Selection
 from infer_bench.commands.ops.planning import Planner
 from infer_bench.commands.request import parse
 from infer_bench.commands.sweep.context import working_on
-from infer_bench.core.records import Turn
-from infer_bench.workers.worker import Worker
+from infer_bench.measure.bench import Bench
 
-SIZES, ROUNDS, TURN_S, LIMIT_S = ("1760x128x1760", "2560x64x2560"), 20, 0.06, 300
+SIZES, ROUNDS, TURN_S = ("1760x128x1760", "2560x64x2560"), 20, 0.06
 BARE = """
 import statistics, sys, time, torch
 m, n, k, threads = map(int, sys.argv[1:])
@@ -37,24 +36,21 @@ for _ in sys.stdin:
 """
 
 
-def log_ratio(entrant) -> float:
+def log_ratio(built) -> float:
     """Of our time to the bare loop's, from a fresh process of each, taking turns."""
-    shape, threads, logs = entrant.case.shape, entrant.cell.threads, []
+    shape, threads, logs = built.case.shape, built.cell.threads, []
     command = [sys.executable, "-c", BARE, *map(str, (shape.m, shape.batch, shape.k, threads))]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with psutil.Popen(command, **pipes) as bare, Worker.spawn(threads=threads) as ours:
-        entrant.attach(ours)
-        ours.receive(None, LIMIT_S)
-        ours.call("load", None, LIMIT_S)
+    with psutil.Popen(command, **pipes) as bare, built.loaded() as ours:
         for _ in range(ROUNDS + 1):
-            ours.rest()
+            ours.worker.rest()
             print(file=bare.stdin, flush=True)
             bare_ns = float(bare.stdout.readline())
             bare.suspend()
             try:
-                ours.wake()
-                turn = ours.call("turn", Turn, LIMIT_S, seconds=TURN_S)
-                ours.rest()
+                ours.worker.wake()
+                turn = ours.call(Bench.turn, TURN_S)
+                ours.worker.rest()
             finally:
                 bare.resume()
             logs.append(math.log(statistics.median(turn.samples_ns) / bare_ns))
@@ -70,11 +66,11 @@ sizes, blocks = (SIZES[:1], 2) if options.smoke else (SIZES, 6)
 with tempfile.TemporaryDirectory() as folder:
     workdir = (options.workdir or Path(folder)).resolve()
     request = parse({"engine": ["torch"], "workdir": str(workdir)})
-    with working_on(request) as context, scratch_folder(context) as scratch:
+    with working_on(request) as context, context.cache.scratch() as scratch:
         for planned in Planner(context, Selection(sizes=sizes)).plan():
             if planned.listed.suite == "gemm":
-                entrant = CaseBuilder(context, scratch).entrant(planned)
-                ratio = across_blocks([log_ratio(entrant) for _ in range(blocks)])
+                built = CaseBuilder(context, scratch).build(planned)
+                ratio = across_blocks([log_ratio(built) for _ in range(blocks)])
                 print(
                     f"{planned.case.size}: ours ÷ bare torch.mm {ratio.value:.3f} "
                     f"({ratio.low:.3f} to {ratio.high:.3f}); target 0.95 to 1.05"

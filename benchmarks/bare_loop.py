@@ -18,12 +18,12 @@ _CASES = [f"{m}:{e}" for m in ("lenet5", "resnet18") for e in ("torch", "ort", "
 _EFFORT = {"lenet5": (4, 4), "resnet18": (1, 12)}
 
 
-def alternate(entrant, feed: Path, turns: int) -> list[tuple[float, float]]:
-    arguments = (entrant.cell.engine, entrant.built.artifact.folder, entrant.cell.threads, feed)
+def alternate(built, feed: Path, turns: int) -> list[tuple[float, float]]:
+    arguments = (built.cell.engine, built.artifact.folder, built.cell.threads, feed)
     command = [sys.executable, Path(__file__).with_name("_bare.py"), *map(str, arguments)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
-    with psutil.Popen(command, env=environment, **pipes) as bare, _cells.seated(entrant) as ours:
+    with psutil.Popen(command, env=environment, **pipes) as bare, _cells.warm(built) as ours:
 
         def bare_ms(seconds: float) -> float:
             bare.resume()
@@ -43,17 +43,17 @@ def alternate(entrant, feed: Path, turns: int) -> list[tuple[float, float]]:
 
 options = _cells.options(__doc__, trials=5, cases=_CASES)
 for model, engine in (case.split(":") for case in options.cases):
-    (entrant,) = _cells.entrants(options.workdir, model, engine=engine)
+    (built,) = _cells.built_cells(options.workdir, model, engine=engine)
     feed = Path(options.scratch.name) / "feed.npz"
-    np.savez(feed, **Inputs(entrant.inputs, entrant.built.job.model.inputs).batch(0, 1))
-    processes, turns = _EFFORT[entrant.cell.model]
-    trials = [alternate(entrant, feed, turns) for _ in range(processes * options.trials)]
+    np.savez(feed, **Inputs(built.inputs, built.job.model.inputs).batch(0, 1))
+    processes, turns = _EFFORT[built.cell.model]
+    trials = [alternate(built, feed, turns) for _ in range(processes * options.trials)]
     ratios = [statistics.median(ours / bare for ours, bare in pairs) for pairs in trials]
     print(*(f"{each:.3f}" for each in sorted(ratios)), file=sys.stderr)
     pairs = [pair for each in trials for pair in each]
     extra_us = 1e3 * statistics.median(ours - bare for ours, bare in pairs)
     print(
-        f"{entrant.cell.model} {entrant.cell.engine}: {_cells.ratio(ratios)}, {extra_us:+.1f} µs "
+        f"{built.cell.model} {built.cell.engine}: {_cells.ratio(ratios)}, {extra_us:+.1f} µs "
         f"on {statistics.median(bare for _, bare in pairs):.3g} ms",
         flush=True,
     )

@@ -18,9 +18,9 @@ from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.deploy import folder as files
 from infer_bench.commands.deploy.measured import Measured
 from infer_bench.commands.sweep.results import read
-from infer_bench.core.records import TRIM, Turn
+from infer_bench.core.records import TRIM
 from infer_bench.engines import registry
-from infer_bench.measure.timing import WarmUp
+from infer_bench.measure.bench import Bench, Loadable
 from infer_bench.store.run import Run
 from infer_bench.workers.worker import Worker
 
@@ -42,21 +42,19 @@ def block(measured: Measured, folder: Path) -> tuple[float, bool]:
     command, logs = [sys.executable, "-c", SCRIPT], []
     with (
         psutil.Popen(command, cwd=folder, text=True, bufsize=1, **pipes) as script,
-        Worker.spawn(None, measured.cell.threads) as worker,
+        Worker.spawn(None, measured.cell.threads, LIMIT_S) as worker,
     ):
         places = {"artifact": measured.artifact.folder, "inputs": measured.evaluation.folder}
         engine = registry()[measured.engine.name]
-        worker.call(
-            "measure.bench:Bench", None, LIMIT_S, engine=engine, job=measured.job(), **places
-        )
-        worker.call("load", None, LIMIT_S)
+        bench = worker.create(Bench, Loadable(engine, measured.job(), **places))
+        bench.call(Bench.load)
         passed = next(line for line in script.stderr if line in ("True\n", "False\n")) == "True\n"
-        worker.call("warm_up", WarmUp, LIMIT_S)
+        bench.call(Bench.warm_up)
         try:
             for _ in range(ROUNDS):  # whichever waits is frozen, as a sweep's rivals are
                 script.suspend()
                 worker.wake()
-                turn = worker.call("turn", Turn, LIMIT_S, seconds=TURN_S)
+                turn = bench.call(Bench.turn, TURN_S)
                 worker.rest()
                 script.resume()
                 script.stdin.write("\n")

@@ -31,21 +31,21 @@ def load(seed: int):
             process.kill()
 
 
-def alone_ms(entrant, seconds: float) -> float:
-    with _cells.seated(entrant) as worker:
-        return _cells.p50_ms(_cells.turns(worker, seconds, turn_s=seconds))
+def alone_ms(built, seconds: float) -> float:
+    with _cells.warm(built) as bench:
+        return _cells.p50_ms(_cells.turns(bench, seconds, turn_s=seconds))
 
 
 options = _cells.options(__doc__, trials=40)
-(entrant,) = _cells.entrants(options.workdir, _cells.SMALL_MODEL, engine="ort")
+(built,) = _cells.built_cells(options.workdir, _cells.SMALL_MODEL, engine="ort")
 flags = {"engine": "ort,ort:label=again", "fp32": True, "batch": 1, "budget": _BUDGET_S}
 found = {"quiet": [], "loaded": []}
 for trial in range(options.trials):
     kind = list(found)[trial % 2]
     with load(trial) if kind == "loaded" else contextlib.nullcontext():
-        _, row = _cells.sweep(options.workdir, entrant.built.job.source, **flags)
+        _, row = _cells.sweep(options.workdir, built.job.source, **flags)
         timed_s = row["samples"] * row["mean_ms"] / 1e3
-        in_turn = alone_ms(entrant, timed_s) / alone_ms(entrant, timed_s)
+        in_turn = alone_ms(built, timed_s) / alone_ms(built, timed_s)
     covers, width = row["speedup_lo"] <= 1 <= row["speedup_hi"], row["speedup_hi"] / row["speedup"]
     found[kind].append((covers, *(abs(math.log(x)) for x in (row["speedup"], width, in_turn))))
     print(f"{kind} {row['speedup']:.4f} ±{width - 1:.1%}, in turn {in_turn:.3f}", file=sys.stderr)

@@ -14,12 +14,9 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [plugins, os.environ.get
 os.environ["SLOWED"] = json.dumps({"new fp32 1": 0.05})
 
 options = _cells.options(__doc__, trials=20)
-(entrant,) = _cells.entrants(options.workdir, _cells.SMALL_MODEL, engine="ort")
+(built,) = _cells.built_cells(options.workdir, _cells.SMALL_MODEL, engine="ort")
 flags = {"engine": "slowed:side=old,slowed:side=new", "fp32": True, "batch": 1, "budget": 5}
-rows = [
-    _cells.sweep(options.workdir, entrant.built.job.source, **flags)[1]
-    for _ in range(options.trials)
-]
+rows = [_cells.sweep(options.workdir, built.job.source, **flags)[1] for _ in range(options.trials)]
 found = sum(row["speedup_hi"] < 1 and not row["tied"] for row in rows)
 slower = statistics.median(1 / row["speedup"] - 1 for row in rows)
 print(f"found in {found} of {len(rows)}; the median sweep says {slower:.1%} slower")

@@ -3,7 +3,6 @@
 The two picks then meet in a fresh, interleaved race, since each was chosen with some luck.
 """
 
-import contextlib
 import json
 import math
 import random
@@ -14,9 +13,9 @@ import _cells
 from _watch import infer_bench
 
 from infer_bench.analysis import pairing
-from infer_bench.measure.block import time_together
-from infer_bench.measure.fork_server import ForkServer
+from infer_bench.measure.block import BlockRunner
 from infer_bench.measure.schedule import doublings
+from infer_bench.measure.turns import Turns
 from infer_bench.system import machine
 
 _AXES = ("engine", "precision", "batch", "threads", "concurrency")
@@ -39,22 +38,20 @@ def pick(*commands: list[object]) -> tuple[dict[str, object], float]:
 def race(model: object, picks: list[dict[str, object]], objective: str) -> str:
     if picks[0] == picks[1]:
         return "1 (the same cell)"
-    pair = [_cells.entrants(options.workdir, model, **each)[0] for each in picks]
+    pair = [_cells.built_cells(options.workdir, model, **each)[0] for each in picks]
     ratios = []
-    with contextlib.closing(ForkServer()) as fork_server:
+    with BlockRunner(cores, print) as runner:
         for block in range(20):
-            fork_server.renew()
-            part = time_together(pair, fork_server, random.Random(block), cores, print)
-            ours, best = (
-                pairing.log_cost(part[e.cell.id].turns, e.cell.batch, objective) for e in pair
-            )
+            runner.renew()
+            part = runner.time_together(pair, Turns(), random.Random(block))
+            ours, best = (pairing.log_cost(part[e].turns, e.cell.batch, objective) for e in pair)
             ratios.append(math.exp(ours - best))
     return _cells.ratio(ratios)
 
 
 options = _cells.options(__doc__, trials=2, cases=("latency", "throughput"))
 cores = machine.describe().usable_cores
-small = _cells.entrants(options.workdir, _cells.SMALL_MODEL, engine="ort")[0].built.job.source
+small = _cells.built_cells(options.workdir, _cells.SMALL_MODEL, engine="ort")[0].job.source
 counts = doublings(cores)
 cases = {
     "latency": ("resnet18", f"{_TORCH},{_ONNX}", [f"--threads={','.join(map(str, counts))}"], 1),
@@ -62,7 +59,7 @@ cases = {
 }
 for objective in options.cases:
     model, engines, spread, batches = cases[objective]
-    _cells.entrants(options.workdir, model, engine=engines, precision="fp32,int8")  # all cached
+    _cells.built_cells(options.workdir, model, engine=engines, precision="fp32,int8")  # all cached
     shared = ["--model", model, "--objective", objective, "--batch", batches]
     shared += ["--precision", "fp32,int8", "--min-agreement", 0]
     sweeps = (

@@ -10,7 +10,7 @@ from infer_bench.core.records import Turn
 from infer_bench.core.row import Row
 from infer_bench.measure.sensors import nvml, sampling
 from infer_bench.system import board, machine
-from infer_bench.system.gpus import CudaDevice
+from infer_bench.system.gpus import CudaDevice, cuda_device
 from tests import boards
 
 RAPL = "sys/class/powercap"
@@ -18,24 +18,29 @@ ITEMS_PER_S = 400  # 100 calls a second, of batches of 4
 
 
 class BusyWorker:
-    """A worker and a clock, neither real. `on_tick` moves the sensors as time passes."""
+    """A bench, its worker and a clock, none real. `on_tick` moves the sensors as time passes."""
 
     pid = 77
 
     def __init__(self, on_tick=lambda now: None):
         self.now, self.turns, self._on_tick = 0.0, [], on_tick
 
-    def call(self, task, returns, limit_s, **arguments):
-        if task == "system.gpus:cuda_device":  # CUDA numbers them the other way round from NVML
-            return CudaDevice("", (8, 9), f"GPU-{1 - arguments['index']}")
-        self.send(task, **arguments)
-        return self.sleep(arguments["seconds"])
+    @property
+    def worker(self):
+        return self
 
-    def send(self, task, seconds):
+    def call(self, task, index):
+        assert task is cuda_device  # CUDA numbers them the other way round from NVML
+        return CudaDevice("", (8, 9), f"GPU-{1 - index}")
+
+    def send(self, method, seconds):
         self.turns.append((self.now, self.now + seconds))
+        return self
 
-    def receive(self, returns, limit_s):
-        assert self.now <= self.turns[-1][1], "the sensors were read after the worker had stopped"
+    def result(self, extra_s):
+        end = self.turns[-1][1]
+        assert self.now <= end, "the sensors were read after the worker had stopped"
+        self.sleep(end - self.now)
         return Turn([10**7] * 150, 15 * 10**8, 0)
 
     def sleep(self, seconds):
@@ -43,7 +48,7 @@ class BusyWorker:
         self._on_tick(self.now)
 
     def measure(self, device):
-        found = sampling.measure(self, device, 4, 10, lambda: self.now, self.sleep)
+        found = sampling.measure(self, device, 4, lambda: self.now, self.sleep)
         assert set(found) <= set(Row.field_names())
         return found
 

@@ -14,6 +14,8 @@ from infer_bench.core.errors import InferBenchError, StorageError, UsageError
 from infer_bench.core.precision import Precision
 from infer_bench.models import recipes
 
+_BUNDLED = (Precision.FP32, Precision.FP16, Precision.INT8)
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -26,76 +28,74 @@ def export(request: Request) -> list[Outcome]:
     if request.bundle:
         bundle.check_target(request.bundle)
     with working_on(request) as context:
-        subjects, wanted = planning.local_models(context), _recipes(context)
-        outcomes = [_export(context, subject, recipe) for subject in subjects for recipe in wanted]
+        models, wanted = planning.local_models(context), _recipes(context)
+        outcomes = [_export(context, model, recipe) for model in models for recipe in wanted]
         if request.bundle and not any(outcome.error for outcome in outcomes):
-            bundle.write(request.bundle, subjects, wanted, request.batches)
+            bundle.write(request.bundle, models, wanted, request.batches)
             outcomes.append(Outcome("bundle", request.bundle))
         return outcomes
 
 
 def build(request: Request) -> list[Outcome]:
     with working_on(request) as context:
-        planned, _ = planning.plan(context, usual_precisions=["fp32"])
+        planned, _ = planning.plan(context, usual_precisions=[Precision.FP32])
         # Most artifacts serve every batch size, and are listed once.
         return list(dict.fromkeys(_build(context, each) for each in planned))
 
 
 def _recipes(context: Context) -> list[str]:
     request = context.request
-    precisions = request.precisions or (("fp32", "fp16", "int8") if request.bundle else ("fp32",))
+    precisions = request.precisions or (_BUNDLED if request.bundle else (Precision.FP32,))
     specs = request.engines or [EngineSpec("ort")]
     wanted = [
         engines.named(spec.name).recipe(target)
         for spec in specs
         for target in planning.targets(spec, request.devices, precisions, context.machine)
     ]
-    if request.bundle and "int8" in precisions:
+    if request.bundle and Precision.INT8 in precisions:
         wanted += recipes.INT8  # which one the other machine needs is not known here
     return list(dict.fromkeys(recipes.FP32 if each == recipes.TORCH else each for each in wanted))
 
 
-def _export(context: Context, subject: ModelArtifacts, recipe: str) -> Outcome:
+def _export(context: Context, model: ModelArtifacts, recipe: str) -> Outcome:
     try:
-        file = subject.source(recipe)[1]
+        file = model.source(recipe)[1]
     except (UsageError, StorageError):
         raise
     except InferBenchError as error:
-        return Outcome(f"{subject.name} {recipe}", None, str(error))
-    manifest = subject.manifest
-    _tell(context, subject, calibrated=recipe in recipes.INT8)
+        return Outcome(f"{model.name} {recipe}", None, str(error))
+    manifest = model.manifest
+    _tell(context, model, calibrated=recipe in recipes.INT8)
     kept = recipe if manifest.stored_precision == Precision.FP32 else manifest.stored_precision
-    return Outcome(f"{_name(subject)} {kept}", file)
+    return Outcome(f"{_name(model)} {kept}", file)
 
 
 def _build(context: Context, planned: Planned) -> Outcome:
-    cell, subject, recipe = planned.cell, planned.artifacts, building.recipe_of(planned)
+    cell, model, recipe = planned.cell, planned.artifacts, building.recipe_of(planned)
     per_batch = engines.named(planned.engine_target.engine.name).builds_per_batch
     graph = None
     try:
         if not planned.engine_target.probe.runtime and recipe != recipes.TORCH:
-            graph = subject.source(recipe)[1]  # this much can be done without the engine
-        folder, error = building.build(context, planned).artifact.folder, None
+            graph = model.source(recipe)[1]  # this much can be done without the engine
+        folder, error = building.build(context, planned).folder, None
     except (UsageError, StorageError):
         raise
     except InferBenchError as failure:
         folder, error = None, str(failure)
     if not folder and not graph:
         return Outcome(f"{cell.model} {cell.engine} {cell.precision}", None, error)
-    _tell(context, subject, calibrated=cell.precision == Precision.INT8)
+    _tell(context, model, calibrated=cell.precision == Precision.INT8)
     batch = f" batch {cell.batch}" if per_batch and folder else ""
-    return Outcome(
-        f"{_name(subject)} {cell.engine} {cell.precision}{batch}", folder or graph, error
-    )
+    return Outcome(f"{_name(model)} {cell.engine} {cell.precision}{batch}", folder or graph, error)
 
 
-def _name(subject: ModelArtifacts) -> str:
-    return subject.name + (" (untrained)" if subject.manifest.untrained else "")
+def _name(model: ModelArtifacts) -> str:
+    return model.name + (" (untrained)" if model.manifest.untrained else "")
 
 
-def _tell(context: Context, subject: ModelArtifacts, calibrated: bool) -> None:
-    notes = list(subject.manifest.notes)
-    if calibrated and subject.manifest.stored_precision == Precision.FP32:
-        notes += subject.calibration_notes()
+def _tell(context: Context, model: ModelArtifacts, calibrated: bool) -> None:
+    notes = list(model.manifest.notes)
+    if calibrated and model.manifest.stored_precision == Precision.FP32:
+        notes += model.calibration_notes()
     for note in notes:
-        context.progress.say(f"note: {subject.name}: {note}")
+        context.progress.say(f"note: {model.name}: {note}")

@@ -18,6 +18,14 @@ class Unsupported(InferBenchError):
     """This engine, device, precision or batch cannot run here. The message gives the fix."""
 
 
+class Skipped(Unsupported):
+    """It could run here, but `ops` left it out, for time or for room."""
+
+    def __init__(self, message: str, needs_budget_s: float | None = None) -> None:
+        super().__init__(message)
+        self.needs_budget_s = needs_budget_s
+
+
 class StorageError(InferBenchError):
     """The disk is full or cannot be written. It ends the command, since no cell is to blame."""
 

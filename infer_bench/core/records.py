@@ -14,6 +14,7 @@ from infer_bench.core.drift import Drift
 from infer_bench.core.evidence import Evidence, Runtime
 from infer_bench.core.machine import Machine
 from infer_bench.core.manifest import Manifest
+from infer_bench.core.precision import Precision
 from infer_bench.core.status import Status
 
 TRIM = 0.2  # Header.trim of a new run
@@ -163,7 +164,7 @@ class Note:
 
 @dataclass(frozen=True)
 class Window:
-    """A stretch of `--duration`. A hold that was cut short starts again from `at_s` 0."""
+    """A stretch of `--duration`. A soak that was cut short starts again from `at_s` 0."""
 
     cell_id: str
     at_s: float
@@ -216,7 +217,7 @@ class Operator:
 @dataclass(frozen=True)
 class Formula:
     device: str
-    precision: str
+    precision: Precision
     cores: int  # a GPU's multiprocessors
     operations_a_cycle: int
     clock_mhz: float

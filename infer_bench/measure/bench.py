@@ -6,7 +6,7 @@ import math
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -38,7 +38,25 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Loadable:
+    """What a worker needs to load a cell and call it."""
+
+    engine: str  # a `module:Class`
+    job: Job
+    artifact: Path
+    inputs: Path
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The outputs that a cell is checked against."""
+
+    file: Path
+    batch: int  # of the calls that gave them
+
+
+@dataclass(frozen=True)
+class RateTrial:
     """Poisson arrivals, to see whether 99% of them end within the limit."""
 
     rate: float
@@ -77,20 +95,16 @@ def build(engine: str, job: Job, folder: Path) -> None:
 
 
 class Bench:
-    def __init__(
-        self,
-        engine: str,
-        job: Job,
-        artifact: Path,
-        inputs: Path,
-        callers: int = 1,
-        rate: float | None = None,
-    ) -> None:
+    def __init__(self, cell: Loadable, callers: int = 1, rate: float | None = None) -> None:
         self._callers, self._rate = callers, rate
         self._lanes: lanes.Lanes | None = None
-        self._engine, self._job, self._artifact = engines.create(engine), job, artifact
-        self._inputs = Inputs(inputs, job.model.inputs)
-        self._feed = self._inputs.batch(0, job.batch)
+        self._engine, self._job, self._artifact = (
+            engines.create(cell.engine),
+            cell.job,
+            cell.artifact,
+        )
+        self._inputs = Inputs(cell.inputs, cell.job.model.inputs)
+        self._feed = self._inputs.batch(0, cell.job.batch)
 
     def import_runtime(self) -> None:
         """So that the import does not count as loading."""
@@ -98,7 +112,9 @@ class Bench:
 
     def load(self) -> None:
         self._session = self._engine.load(self._job, self._artifact)
-        self._call = functools.partial(self._session, self._feed)
+        self._call: Callable[[], Sequence[np.ndarray]] = functools.partial(
+            self._session, self._feed
+        )
         if self._job.lanes > 1:
             if not isinstance(self._session, Concurrent):
                 raise Unsupported("this engine takes one request at a time. Drop --concurrency")
@@ -134,7 +150,7 @@ class Bench:
             calls, float(np.median(times_ms)), times_ms.max(), calls / turn.wall_ns * 1e9
         )
 
-    def trial(self, trial: Trial) -> Turn:
+    def trial(self, trial: RateTrial) -> Turn:
         def users(start: int) -> lanes.Poisson:
             count, limit_ns = trial.requests, trial.limit_ms * 1e6
             return lanes.Poisson(start, trial.rate, count, trial.seed, limit_ns, count // 100)
@@ -147,15 +163,15 @@ class Bench:
             return []
         return [ms for _ in range(_DEVICE_CALLS) if (ms := session.device_ms(self._feed))]
 
-    def compare(self, reference: Path, reference_batch: int, keep: Path | None) -> Drift:
+    def compare(self, reference: Reference, keep: Path | None) -> Drift:
         """Run every item at the timed batch size. `keep` is a file for the outputs."""
         model, batch, inputs = self._job.model, self._job.batch, self._inputs
         comparison = Comparison(model.outputs, model.per_item, bool((inputs.labels >= 0).any()))
-        calls = read_calls(reference, len(model.outputs))
+        calls = read_calls(reference.file, len(model.outputs))
         with keep.open("wb") if keep else contextlib.nullcontext() as kept:
             for start, actual in self._outputs():
                 labels = inputs.labels[start : start + batch]
-                if reference_batch == batch:
+                if reference.batch == batch:
                     expected = next(calls)
                 else:
                     items = [next(calls) for _ in labels]

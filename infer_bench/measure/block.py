@@ -2,107 +2,152 @@
 
 import contextlib
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, StorageError
-from infer_bench.core.records import Part, Process, Turn
+from infer_bench.core.records import Process
+from infer_bench.measure import schedule
+from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
-from infer_bench.measure.fork_server import ForkServer, ParentLost
-from infer_bench.measure.schedule import PACED_ROUNDS, PACED_TURN_S, TURN_S, rounds_for, tail_turn_s
+from infer_bench.measure.fork_server import ForkServer
 from infer_bench.measure.system_load import LoadMonitor
 from infer_bench.measure.timing import WarmUp
-from infer_bench.workers.worker import Worker
+from infer_bench.measure.turns import Turns
+from infer_bench.system import machine
+from infer_bench.workers.worker import Remote, Worker
 
-OnFailure = Callable[[Cell, InferBenchError], None]
+Timed = dict[BuiltCell, Process]
 
 
-def time_together(
-    entrants: Sequence[BuiltCell],
-    fork_server: ForkServer,
-    shuffler: random.Random,
-    cores: int,
-    on_failure: OnFailure,
-    watch: LoadMonitor | None = None,
-) -> Part:
-    """A rival that fails is dropped, and the others go on. May raise ParentLost, once."""
-    fork_server.expect(entrants)
-    was_lost = fork_server.lost
-    rivals = {entrant.cell.id: entrant for entrant in entrants}
-    workers: dict[str, Worker] = {}
+class _ParentLost(Exception):
+    """A parent died and took its workers along. No cell is to blame, so they are timed again."""
+
+
+class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
+    """A cell that fails is reported and dropped, and the others go on."""
+
+    def __init__(self, cores: int, on_failure: Callable[[Cell, InferBenchError], None]) -> None:
+        self._cores, self._on_failure = cores, on_failure
+        self._fork_server = ForkServer()
+        self._failed: set[BuiltCell] = set()
+
+    def __exit__(self, *exception: object) -> None:
+        self._fork_server.close()
+
+    def renew(self) -> None:
+        """Between two blocks of the same cells, so that they do not share an import's luck."""
+        self._fork_server.renew()
+
+    def start_worker(self, built: BuiltCell, beside: Sequence[BuiltCell]) -> Worker:
+        """For work outside a block. The runtimes of `beside` are imported side by side."""
+        if self._fork_server.lost:
+            self._fork_server.renew()
+        self._fork_server.expect(beside)
+        return self._fork_server.start(built)
+
+    def time_in_parts(
+        self,
+        needs_mb: Mapping[BuiltCell, float],
+        baseline: BuiltCell,
+        turns: Turns,
+        shuffler: random.Random,
+        monitor: LoadMonitor | None = None,
+    ) -> list[Timed]:
+        """As many together as fit in memory."""
+        parts = schedule.split_by_memory(needs_mb, baseline, machine.free_memory_mb())
+        if not turns.paired:
+            parts = [parts[0], *(part[1:] for part in parts[1:])]
+        return [self.time_together(part, turns, shuffler, monitor) for part in parts]
+
+    def time_together(
+        self,
+        cells: Sequence[BuiltCell],
+        turns: Turns,
+        shuffler: random.Random,
+        monitor: LoadMonitor | None = None,
+    ) -> Timed:
+        while True:  # twice at most, since workers start without a parent once one is lost
+            alive = [built for built in cells if built not in self._failed]
+            self._fork_server.expect(alive)
+            block = _Block(self._fork_server, shuffler, self._fail)
+            with contextlib.closing(block), contextlib.suppress(_ParentLost):
+                block.load(alive, self._cores)
+                timed = block.time(turns, monitor)
+                return {built: timed[built] for built in alive if built not in self._failed}
+
+    def _fail(self, built: BuiltCell, error: InferBenchError) -> None:
+        self._failed.add(built)
+        self._on_failure(built.cell, error)
+
+
+class _Block:
+    """Workers that are in memory together, of which one at a time is awake."""
+
+    def __init__(
+        self,
+        fork_server: ForkServer,
+        shuffler: random.Random,
+        on_failure: Callable[[BuiltCell, InferBenchError], None],
+    ) -> None:
+        self._fork_server, self._shuffler, self._on_failure = fork_server, shuffler, on_failure
+        self._was_lost = fork_server.lost
+        self._benches: dict[BuiltCell, Remote[Bench]] = {}
+
+    def close(self) -> None:
+        for bench in self._benches.values():
+            bench.worker.close()
+
+    def load(self, cells: Sequence[BuiltCell], cores: int) -> None:
+        # Which process starts first decides, among other things, where its memory lies.
+        order = self._shuffler.sample(cells, len(cells))
+        for first in range(0, len(order), cores):
+            wave = order[first : first + cores]  # nothing is timed yet, so they load side by side
+            for built in wave:
+                self._benches[built] = built.attach(self._fork_server.start(built))
+                self._benches[built].send(Bench.load)
+            for built in wave:
+                with self._awake(built) as bench:
+                    bench.worker.finish_tasks()
+
+    def time(self, turns: Turns, monitor: LoadMonitor | None) -> Timed:
+        warm: dict[BuiltCell, WarmUp] = {}
+        for built in self._shuffled():
+            with self._awake(built) as bench:
+                warm[built] = bench.call(Bench.warm_up)
+                self._fork_server.saw(built, warm[built].call_s)
+        timed = {built: Process([], each.settled) for built, each in warm.items()}
+        calls_s = {built: each.call_s for built, each in warm.items()}
+        pids = [bench.worker.pid for bench in self._benches.values()]
+        with monitor.beside(pids) if monitor else contextlib.nullcontext():
+            for _ in range(turns.rounds(calls_s)):
+                for built in self._shuffled():
+                    with self._awake(built) as bench:
+                        timed[built].turns.append(turns.take(built, bench))
+            for built in self._shuffled():
+                tail_s = schedule.tail_turn_s(calls_s[built], built.cell.rate, turns.p99_limit_ms)
+                if tail_s:
+                    with self._awake(built) as bench:
+                        timed[built].turns.append(bench.send(Bench.turn, tail_s).result(tail_s))
+        for built in self._shuffled():
+            with self._awake(built) as bench:
+                timed[built].device_ms.extend(turns.finish(built, bench))
+        return timed
+
+    def _shuffled(self) -> list[BuiltCell]:
+        return self._shuffler.sample(list(self._benches), len(self._benches))
 
     @contextlib.contextmanager
-    def awake(key: str) -> Iterator[tuple[Worker, float]]:
-        worker = workers[key]
-        worker.wake()
+    def _awake(self, built: BuiltCell) -> Iterator[Remote[Bench]]:
+        bench = self._benches[built]
+        bench.worker.wake()
         try:
-            yield worker, rivals[key].timeout_s
-            worker.rest()
+            yield bench
+            bench.worker.rest()
         except StorageError:
             raise
         except InferBenchError as error:
-            workers.pop(key).close()
-            if fork_server.lost and not was_lost:
-                raise ParentLost from error
-            on_failure(rivals[key].cell, error)
-
-    def shuffled() -> list[str]:
-        return shuffler.sample(list(workers), len(workers))
-
-    try:
-        # Which process starts first decides, among other things, where its memory lies.
-        order = shuffler.sample(list(rivals), len(rivals))
-        for first in range(0, len(order), cores):
-            wave = order[first : first + cores]  # nothing is timed yet, so they load side by side
-            for key in wave:
-                workers[key] = _start(rivals[key], fork_server)
-            for key in wave:
-                with awake(key) as (worker, timeout_s):
-                    for _ in ("seat", "load"):
-                        worker.receive(None, timeout_s)
-        warm: dict[str, WarmUp] = {}
-        for key in shuffled():
-            with awake(key) as (worker, timeout_s):
-                warm[key] = worker.call("warm_up", WarmUp, timeout_s)
-                fork_server.saw(rivals[key], warm[key].call_s)
-        part = {key: Process([], warm[key].settled) for key in workers}
-        pids = [worker.pid for worker in workers.values()]
-        with watch.beside(pids) if watch else contextlib.nullcontext():
-            for _ in range(_rounds(entrants, [warm[key].call_s for key in workers])):
-                for key in shuffled():
-                    with awake(key) as (worker, _):
-                        part[key].turns.append(_turn(worker, rivals[key]))
-            for key in shuffled():
-                each = rivals[key]
-                if seconds := tail_turn_s(warm[key].call_s, each.cell.rate, each.p99_limit_ms):
-                    with awake(key) as (worker, timeout_s):
-                        tail = worker.call("turn", Turn, timeout_s + seconds, seconds=seconds)
-                        part[key].turns.append(tail)
-        for key in shuffled():
-            with awake(key) as (worker, timeout_s):
-                part[key].device_ms.extend(worker.call("device_times", list[float], timeout_s))
-        return {key: part[key] for key in rivals if key in workers}
-    finally:
-        for worker in workers.values():
-            worker.close()
-
-
-def _rounds(entrants: Sequence[BuiltCell], calls_s: list[float]) -> int:
-    if any(entrant.trial for entrant in entrants):
-        return 1  # a queue that is emptied halfway never grows as it would in service
-    return PACED_ROUNDS if any(entrant.cell.rate for entrant in entrants) else rounds_for(calls_s)
-
-
-def _turn(worker: Worker, entrant: BuiltCell) -> Turn:
-    if trial := entrant.trial:
-        limit_s = entrant.timeout_s + 2 * trial.requests / trial.rate
-        return worker.call("trial", Turn, limit_s, trial=trial)
-    seconds = PACED_TURN_S if entrant.cell.rate else TURN_S
-    return worker.call("turn", Turn, entrant.timeout_s, seconds=seconds)
-
-
-def _start(entrant: BuiltCell, fork_server: ForkServer) -> Worker:
-    worker = fork_server.start(entrant)
-    entrant.attach(worker)
-    worker.send("load")
-    return worker
+            self._benches.pop(built).worker.close()
+            if self._fork_server.lost and not self._was_lost:
+                raise _ParentLost from error
+            self._on_failure(built, error)

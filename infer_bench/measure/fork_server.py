@@ -13,15 +13,13 @@ from collections.abc import Callable, Iterable
 
 from infer_bench import engines
 from infer_bench.core.errors import InferBenchError
+from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
+from infer_bench.workers import fork
 from infer_bench.workers.worker import Worker, new_log
 
 _IMPORT_S = 300.0
 _LONG_CALL_S, _SLOW_IMPORT_S = 0.002, 1.0
-
-
-class ParentLost(Exception):
-    """A parent died and took its workers along. No cell is to blame, so the block is done again."""
 
 
 class ForkServer:
@@ -35,9 +33,9 @@ class ForkServer:
         self._spent.update(self._parents)
         self.renew()
 
-    def saw(self, entrant: BuiltCell, call_s: float) -> None:
-        if call_s < _LONG_CALL_S:
-            self._spent.add(_key(entrant))
+    def saw(self, built: BuiltCell, call_s: float) -> None:
+        if call_s < _LONG_CALL_S and not built.shares_import:
+            self._spent.add(_key(built))
 
     def renew(self) -> None:
         """Between blocks: end the parents that may not serve another."""
@@ -46,56 +44,56 @@ class ForkServer:
         self._spent.clear()
         self.lost = False
 
-    def expect(self, entrants: Iterable[BuiltCell]) -> None:
+    def expect(self, cells: Iterable[BuiltCell]) -> None:
         """Start the parents that these will need, side by side, and wait until they are idle."""
-        new = {_key(e): _imports(e) for e in entrants if _imports(e) and not self.lost}
-        new = {key: imports for key, imports in new.items() if key not in self._parents}
-        for key, imports in new.items():
-            self._parents[key] = Worker.spawn(threads=key[1])
-            self._parents[key].send("workers.fork:preload", imports=imports)
+        if self.lost:
+            return
+        loading = {}
+        for built in cells:
+            if _key(built) not in self._parents and (imports := _imports(built)):
+                parent = Worker.spawn(threads=built.cell.threads, timeout_s=_IMPORT_S)
+                self._parents[_key(built)] = parent
+                loading[_key(built)] = parent.send(fork.preload, (Bench.__module__, *imports))
         try:
-            for key in new:
-                if self._parents[key].receive(float, _IMPORT_S) < _SLOW_IMPORT_S:
-                    self._quick.add(key)
+            self._quick.update(k for k, cpu_s in loading.items() if cpu_s.result() < _SLOW_IMPORT_S)
         except InferBenchError:
             self._lose()
 
-    def start(self, entrant: BuiltCell) -> Worker:
-        if self.lost or _key(entrant) not in self._parents:
-            return Worker.spawn(entrant.engine.python, entrant.cell.threads)
-        try:
-            return fork_worker(self._parents[_key(entrant)], self._lose)
-        except InferBenchError as error:
-            self._lose()
-            raise ParentLost from error
+    def start(self, built: BuiltCell) -> Worker:
+        if not self.lost and _key(built) in self._parents:
+            try:
+                return fork_worker(self._parents[_key(built)], built.timeout_s, self._lose)
+            except InferBenchError:
+                self._lose()
+        return built.spawn()
 
     def _lose(self) -> None:
         self.lost = True
 
 
-def _key(entrant: BuiltCell) -> tuple[str, int]:
-    return entrant.cell.engine, entrant.cell.threads
+def _key(built: BuiltCell) -> tuple[str, int]:
+    return built.cell.engine, built.cell.threads
 
 
-def _imports(entrant: BuiltCell) -> tuple[str, ...]:
-    can_fork = sys.platform == "linux" and not entrant.engine.python
-    return engines.named(entrant.engine.name).slow_imports if can_fork else ()
+def _imports(built: BuiltCell) -> tuple[str, ...]:
+    can_fork = sys.platform == "linux" and not built.engine.python
+    return engines.named(built.engine.name).slow_imports if can_fork else ()
 
 
-def fork_worker(parent: Worker, on_loss: Callable[[], None]) -> Worker:
+def fork_worker(parent: Worker, timeout_s: float, on_loss: Callable[[], None]) -> Worker:
     (request_read, request_write), (reply_read, reply_write) = os.pipe(), os.pipe()
     requests, replies, log = os.fdopen(request_write, "wb"), os.fdopen(reply_read, "rb"), new_log()
     ends = [f"/proc/{os.getpid()}/fd/{end}" for end in (request_read, reply_write, log.fileno())]
     try:
-        pid = parent.call("workers.fork:fork", int, _IMPORT_S, ends=ends)
+        pid = parent.call(fork.fork, ends)
     finally:
         os.close(request_read)
         os.close(reply_write)
 
     def wait() -> int:
         with contextlib.suppress(InferBenchError):
-            return parent.call("workers.fork:wait", int, _IMPORT_S, pid=pid)
+            return parent.call(fork.wait, pid)
         on_loss()
         return -9
 
-    return Worker(pid, requests, replies, log, wait)
+    return Worker(pid, requests, replies, log, wait, timeout_s)

@@ -17,8 +17,9 @@ from infer_bench import engines
 from infer_bench.core.errors import require
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.normalising import normalise
-from infer_bench.engines.base import Feed, Job
+from infer_bench.engines.base import Feed
 from infer_bench.measure import timing
+from infer_bench.measure.bench import Loadable
 from infer_bench.workers import user_code
 
 STAGES = ("read", "decode", "preprocess", "copy", "engine")
@@ -27,33 +28,28 @@ _FEWEST_BATCHES = 3
 
 
 @dataclass(frozen=True)
-class Fed:
+class PipelineTurn:
     throughput: float
     stages_ms: dict[str, float]  # means for one batch, so that they add up
 
 
-class Feeder:
-    def __init__(
-        self, engine: str, job: Job, artifact: Path, inputs: Path, data: Path, function: str | None
-    ) -> None:
+class PipelineBench:
+    def __init__(self, cell: Loadable, data: Path, function: str | None) -> None:
         require("PIL", "--pipeline needs pillow beside the runtime")
         from infer_bench.data import picture_input
 
-        stored, self._job, self._decode = (
-            Inputs(inputs, job.model.inputs),
-            job,
-            picture_input.decode,
-        )
+        job, stored = cell.job, Inputs(cell.inputs, cell.job.model.inputs)
+        self._job, self._decode = job, picture_input.decode
         folder, names = data if data.is_dir() else data.parent, stored.names()
         spread = names[:: -(-len(names) // _MOST_FILES)]
         self._files = itertools.cycle([folder / name for name in spread])
         self._rest = stored.batch(0, job.batch)  # for inputs that do not come from the picture
         self._main = job.model.image_input or job.model.inputs[0]
         self._preprocess = self._own(function) if function else self._usual(picture_input.to_pixels)
-        self._session = engines.create(engine).load(job, artifact)
+        self._session = engines.create(cell.engine).load(job, cell.artifact)
         timing.warm_up(lambda: self._session(self._rest))
 
-    def feed(self, workers: int, seconds: float) -> Fed:
+    def turn(self, workers: int, seconds: float) -> PipelineTurn:
         """With no workers, the caller's thread does each stage in turn."""
         spent: dict[str, list[int]] = {stage: [] for stage in (*STAGES, "wait")}
         with ThreadPoolExecutor(max(workers, 1)) as pool:
@@ -77,7 +73,7 @@ class Feeder:
             pool.shutdown(cancel_futures=True)
         calls, wall_s = sum(len(t.samples_ns) for t in turns), sum(t.wall_ns for t in turns) / 1e9
         means = {stage: statistics.fmean(times[-calls:]) / 1e6 for stage, times in spent.items()}
-        return Fed(calls * self._job.batch / wall_s, means)
+        return PipelineTurn(calls * self._job.batch / wall_s, means)
 
     def _in_turn(self) -> Iterator[tuple[Feed, dict[str, int]]]:
         while True:

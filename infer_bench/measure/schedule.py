@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 from infer_bench.analysis.intervals import half_width, trimmed_mean
 from infer_bench.core.records import TRIM
 from infer_bench.measure.timing import REWARM_S
+
+T = TypeVar("T")
 
 TURN_S = 0.015
 PACED_TURN_S, PACED_ROUNDS = 0.3, 3
@@ -15,7 +18,7 @@ _TAIL_SAMPLES = 1500  # for an interval on p99 that a few slow calls do not undo
 TARGET_HALF_WIDTH = 0.02
 _TAIL_CALLS_A_BLOCK, _LONGEST_TAIL_TURN_S = 200, 5.0
 _HOPELESS = 1.5  # times the limit; a warm-up is a rough guide
-_FEWEST_ROUNDS, _MOST_ROUNDS = 2, 10
+FEWEST_ROUNDS, _MOST_ROUNDS = 2, 10
 _RIVAL_S_A_BLOCK = 0.2
 _MEMORY_SHARE = 0.8
 
@@ -24,12 +27,10 @@ def rounds_for(calls_s: Sequence[float]) -> int:
     """Fewer rounds for slow calls: precision comes from more processes, not from longer ones."""
     round_s = sum(max(call, REWARM_S) + max(call, TURN_S) for call in calls_s)
     affordable = round(_RIVAL_S_A_BLOCK * len(calls_s) / round_s) if calls_s else 0
-    return max(_FEWEST_ROUNDS, min(affordable, _MOST_ROUNDS))
+    return max(FEWEST_ROUNDS, min(affordable, _MOST_ROUNDS))
 
 
-def split_by_memory(
-    needs_mb: Mapping[str, float], baseline: str, free_mb: float
-) -> list[list[str]]:
+def split_by_memory(needs_mb: Mapping[T, float], baseline: T, free_mb: float) -> list[list[T]]:
     """Rivals in parts that fit in memory, each with the baseline and at least one other."""
     parts = [[baseline]]
     for rival in (key for key in needs_mb if key != baseline):
@@ -74,14 +75,14 @@ def share_budget(
     budget_s: float,
     fewest: int = FEWEST_BLOCKS,
 ) -> dict[str, int]:
-    """The fewest blocks for every contest; then one more each in turn, while the budget lasts."""
+    """The fewest blocks for every group; then one more each in turn, while the budget lasts."""
     quota = dict.fromkeys(wanted, fewest)
     left_s = budget_s - fewest * sum(block_s.values())
     for count in range(fewest, MOST_BLOCKS):
-        for contest in wanted:
-            if quota[contest] == count < wanted[contest] and block_s[contest] <= left_s:
-                quota[contest] += 1
-                left_s -= block_s[contest]
+        for group in wanted:
+            if quota[group] == count < wanted[group] and block_s[group] <= left_s:
+                quota[group] += 1
+                left_s -= block_s[group]
     return quota
 
 

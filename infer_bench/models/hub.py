@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
-
 from infer_bench.config.catalogue import CATALOGUE
 from infer_bench.config.source import Source
 from infer_bench.core.errors import unknown_name
@@ -49,6 +47,8 @@ def torchvision_weights(architecture: str) -> Any:
 
 
 def reachable(address: Address) -> bool:
+    import huggingface_hub
+
     if address.url:
         if not _torch_hub_file(address.url).exists():
             urllib.request.urlopen(address.url, timeout=_PATIENCE_S).close()
@@ -60,6 +60,8 @@ def reachable(address: Address) -> bool:
 
 def download(address: Address) -> Path:
     if address.repository:
+        import huggingface_hub
+
         cached = _cached(address.repository)
         return cached or Path(huggingface_hub.hf_hub_download(address.repository, _FILE))
     import torch
@@ -70,6 +72,8 @@ def download(address: Address) -> Path:
 
 
 def _cached(repository: str) -> Path | None:
+    import huggingface_hub
+
     found = huggingface_hub.try_to_load_from_cache(repository, _FILE)
     return Path(found) if isinstance(found, str) else None
 

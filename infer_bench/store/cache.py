@@ -4,8 +4,9 @@ import contextlib
 import json
 import os
 import shutil
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -93,6 +94,15 @@ class Cache:
             with writing(folder):
                 folder.mkdir(parents=True, exist_ok=True)
         return folder
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """On the workdir's disk, for large files. `cache` lists one that a kill left."""
+        place = self.keepsakes("scratch")
+        with writing(place):
+            folder = tempfile.TemporaryDirectory(dir=place.resolve())
+        with folder:
+            yield Path(folder.name)
 
     def _folder(self, area: str, name: str, made_from: dict[str, Any]) -> Path:
         return self.workdir / area / f"{slug(name)}-{digest(made_from)[:12]}"

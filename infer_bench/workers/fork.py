@@ -1,4 +1,4 @@
-"""The tasks of a fork_server's parent process."""
+"""The tasks of a fork server's parent process."""
 
 import importlib
 import os
@@ -9,7 +9,7 @@ from infer_bench.workers.server import serve
 
 def preload(imports: tuple[str, ...]) -> float:
     """Gives the CPU time that this process has taken to get ready."""
-    for module in ("infer_bench.measure.bench", *imports):
+    for module in imports:
         importlib.import_module(module)
     return time.process_time()
 

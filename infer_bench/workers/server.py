@@ -42,7 +42,7 @@ def serve(requests: int, replies: int) -> NoReturn:
         request = json.loads(line)
         try:
             name = request["task"]
-            task = resolve_name(f"infer_bench.{name}") if ":" in name else getattr(held, name)
+            task = resolve_name(name) if ":" in name else getattr(held, name)
             hints = get_type_hints(task.__init__ if inspect.isclass(task) else task)
             result = task(**{k: from_plain(hints[k], v) for k, v in request["arguments"].items()})
             if inspect.isclass(task):

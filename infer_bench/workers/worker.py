@@ -1,6 +1,7 @@
 """The coordinator's handle on a worker process."""
 
 import contextlib
+import inspect
 import json
 import os
 import queue
@@ -10,15 +11,21 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints
 
 import psutil
 
 from infer_bench.core import errors
 from infer_bench.core.errors import InferBenchError, one_line
 from infer_bench.core.serialization import dumps, from_plain
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Held = TypeVar("Held", covariant=True)
 
 LONG_TASK_S = 3600.0  # exports, calibrations and builds
 _LOG_TAIL_BYTES = 4000
@@ -52,10 +59,42 @@ class WorkerDied(WorkerFailure):
     """The process ended without an answer."""
 
 
-class Worker:
-    """Tasks are named `module:function`, relative to this package.
+@dataclass(frozen=True)
+class Pending(Generic[R]):
+    """A task that was sent. A worker answers in order, so results are asked for in order."""
 
-    Naming a class makes the worker hold an instance, whose methods are then tasks too.
+    worker: "Worker"
+    number: int
+    returns: type[R]
+
+    def result(self, extra_s: float = 0.0) -> R:
+        """`extra_s` is allowed beyond the worker's limit. An earlier task's failure is raised."""
+        return from_plain(self.returns, self.worker.receive(self.number, extra_s))
+
+
+@dataclass
+class Remote(Generic[Held]):
+    """The instance that a worker holds. Its methods are tasks: `bench.call(Bench.turn, 0.1)`."""
+
+    worker: "Worker"
+
+    def call(
+        self, method: Callable[Concatenate[Held, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        return self.send(method, *args, **kwargs).result()
+
+    def send(
+        self, method: Callable[Concatenate[Held, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Pending[R]:
+        arguments = _by_name(method, (None, *args), kwargs)
+        del arguments["self"]
+        return Pending(self.worker, self.worker.post(method.__name__, arguments), _returns(method))
+
+
+class Worker:
+    """A process that runs tasks: functions whose annotated arguments and result are plain data.
+
+    `timeout_s` is how long it may stay silent over one task.
     """
 
     def __init__(
@@ -65,8 +104,10 @@ class Worker:
         replies: IO[bytes],
         log: IO[bytes],
         wait: Callable[[], int],
+        timeout_s: float,
     ) -> None:
-        self.pid = pid
+        self.pid, self.timeout_s = pid, timeout_s
+        self._sent = self._answered = 0
         self.on_progress: Callable[[str], None] = lambda text: None
         self._requests, self._log, self._wait = requests, log, wait
         self._exit_code: int | None = None
@@ -74,7 +115,9 @@ class Worker:
         threading.Thread(target=self._read, args=(replies,), daemon=True).start()
 
     @classmethod
-    def spawn(cls, python: str | None = None, threads: int | None = None) -> "Worker":
+    def spawn(
+        cls, python: str | None = None, threads: int | None = None, timeout_s: float = LONG_TASK_S
+    ) -> "Worker":
         environment = {k: v for k, v in os.environ.items() if k not in OVERRIDES} | _ENVIRONMENT
         if threads:
             environment["OMP_NUM_THREADS"] = str(threads)
@@ -93,7 +136,7 @@ class Worker:
         except OSError as error:
             raise WorkerFailure(f"cannot start {python or 'a worker'}: {error}", "") from error
         assert process.stdin and process.stdout
-        return cls(process.pid, process.stdin, process.stdout, log, process.wait)
+        return cls(process.pid, process.stdin, process.stdout, log, process.wait, timeout_s)
 
     def __enter__(self) -> "Worker":
         return self
@@ -101,36 +144,44 @@ class Worker:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def call(self, task: str, returns: Any, timeout_s: float, /, **arguments: Any) -> Any:
-        self.send(task, **arguments)
-        return self.receive(returns, timeout_s)
+    def call(self, task: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.send(task, *args, **kwargs).result()
 
-    def send(self, task: str, /, **arguments: Any) -> None:
-        # If the worker is dead, `receive` says why.
+    def send(self, task: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Pending[R]:
+        return Pending(self, self.post(path_of(task), _by_name(task, args, kwargs)), _returns(task))
+
+    def create(self, kind: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Remote[R]:
+        """Have the worker hold an instance. It does not wait: the next result raises a failure."""
+        self.post(path_of(kind), _by_name(kind, args, kwargs))
+        return Remote(self)
+
+    def finish_tasks(self, extra_s: float = 0.0) -> None:
+        """Wait for all that was sent."""
+        self.receive(self._sent, extra_s)
+
+    def post(self, task: str, arguments: Mapping[str, object]) -> int:
+        """Write one request, and give its number. If the worker is dead, `receive` says why."""
         with contextlib.suppress(OSError):
             self._requests.write(dumps({"task": task, "arguments": arguments}).encode() + b"\n")
             self._requests.flush()
+        self._sent += 1
+        return self._sent
 
-    def receive(self, returns: Any, timeout_s: float) -> Any:
+    def receive(self, number: int, extra_s: float) -> object:
+        """The result of request `number`, as JSON values."""
+        assert self._answered < number, "results are asked for once, and in order"
         while True:
-            try:
-                line = self._next_line(timeout_s)
-            except queue.Empty:
-                self._kill()
-                raise self._failure(
-                    f"timed out: no answer in {timeout_s:g} s. If it is only slow, raise --timeout"
-                ) from None
-            if not line:
-                self._inbox.put(line)  # for whoever asks next
-                raise WorkerDied(self._cause_of_death(), self._log_tail())
-            reply = json.loads(line)
-            if "result" in reply:
-                return from_plain(returns, reply["result"])
+            reply = json.loads(self._next_line(self.timeout_s + extra_s))
+            if "progress" in reply:
+                if reply["progress"]:
+                    self.on_progress(reply["progress"])
+                continue
+            self._answered += 1
             if "error" in reply:
                 foreseen = getattr(errors, reply["error"], None)
                 raise foreseen(reply["message"]) if foreseen else self._failure(reply["message"])
-            if reply["progress"]:
-                self.on_progress(reply["progress"])
+            if self._answered == number:
+                return reply["result"]
 
     def rest(self) -> None:
         """Return once the worker uses no CPU. Thread pools spin for a while after a call."""
@@ -155,10 +206,17 @@ class Worker:
         self._log.close()
 
     def _next_line(self, timeout_s: float) -> bytes:
-        with contextlib.suppress(queue.Empty):
-            return self._inbox.get(timeout=timeout_s)
         # After Ctrl-Z and `fg` the time is up, but the answer may be waiting to be read.
-        return self._inbox.get(timeout=0.2)
+        for wait_s in (timeout_s, 0.2):
+            with contextlib.suppress(queue.Empty):
+                if line := self._inbox.get(timeout=wait_s):
+                    return line
+                self._inbox.put(line)  # for whoever asks next
+                raise WorkerDied(self._cause_of_death(), self._log_tail())
+        self._kill()
+        raise self._failure(
+            f"timed out: no answer in {timeout_s:g} s. If it is only slow, raise --timeout"
+        )
 
     def _read(self, replies: IO[bytes]) -> None:
         with replies:
@@ -201,3 +259,19 @@ class Worker:
 
 def new_log() -> IO[bytes]:
     return tempfile.TemporaryFile(prefix="infer-bench-")
+
+
+def path_of(task: Callable[..., object]) -> str:
+    """The `module:name` by which another process finds a function or a class."""
+    return f"{task.__module__}:{task.__qualname__}"
+
+
+def _by_name(
+    task: Callable[..., object], args: tuple[object, ...], kwargs: Mapping[str, object]
+) -> dict[str, object]:
+    return dict(inspect.signature(task).bind(*args, **kwargs).arguments)
+
+
+@cache
+def _returns(task: Callable[..., object]) -> type:
+    return get_type_hints(task)["return"]

@@ -8,7 +8,9 @@ from infer_bench import engines
 from infer_bench.engines.base import Job
 
 
-def record(engine: str, job: Job, artifact: Path, version: str, inputs: Path, out: Path) -> bool:
+def record(
+    engine: str, job: Job, artifact: Path, version: str | None, inputs: Path, out: Path
+) -> bool:
     """False if the runtime here is no longer the measured one."""
     loader = engines.create(engine)
     if loader.probe(job.target).version != version:

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from infer_bench import engines
+from infer_bench.commands.deploy import expected
 from infer_bench.commands.deploy.measured import Measured
 from infer_bench.core.errors import InferBenchError
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
 from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.tasks.floors import coarsest
-from infer_bench.workers.worker import LONG_TASK_S, Worker
+from infer_bench.workers.worker import Worker
 
 INPUTS_FILE, EXPECTED_FILE = "self_test_inputs.npz", "self_test_outputs.npz"
 _SAME_ENGINE_DB = 15  # above the output check's floor; another CPU's kernels round differently
@@ -53,9 +54,7 @@ def _from_the_engine(measured: Measured, folder: Path) -> bool:
     threads = measured.cell.threads
     with contextlib.suppress(InferBenchError), Worker.spawn(spec.python, threads) as worker:
         return worker.call(
-            "commands.deploy.expected:record",
-            bool,
-            LONG_TASK_S,
+            expected.record,
             engine=engines.registry()[spec.name],
             job=measured.job(),
             artifact=measured.artifact.folder,

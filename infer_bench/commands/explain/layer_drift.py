@@ -1,12 +1,10 @@
-"""Worker tasks that follow a graph's drift from layer to layer."""
+"""Worker tasks that follow a graph's drift from layer to layer. They import ONNX when they run."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import onnx
-from onnx import helper
 
 from infer_bench.commands.explain.layer_errors import Ranking, Stage, Taps
 from infer_bench.core.drift import IDENTICAL_DB, Sensitivity, as_noise, decibels, together_db
@@ -14,12 +12,7 @@ from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import read_calls
-from infer_bench.models import graphs, metadata, recipes
-from infer_bench.models.output_kinds import selected
-from infer_bench.quantize import equalising, int8_nodes, sensitivity
-from infer_bench.quantize.layer_map import LayerMap
-from infer_bench.quantize.sensitivity import OUTPUT, WEIGHTS
-from infer_bench.quantize.stepping import Stepper
+from infer_bench.models import recipes
 from infer_bench.workers.server import heartbeat
 
 _STAGE_CALLS = 8
@@ -54,12 +47,18 @@ class LayerDrift:
         self,
         graph: Path,
         rounded: Path,
-        precision: str,
+        precision: Precision,
         recipe: str,
         model: Manifest,
         inputs: Path,
         scratch: Path,
     ) -> None:
+        from infer_bench.models import graphs, metadata
+        from infer_bench.models.output_kinds import selected
+        from infer_bench.quantize import equalising, int8_nodes, sensitivity
+        from infer_bench.quantize.layer_map import LayerMap
+        from infer_bench.quantize.stepping import Stepper
+
         self._rounded, self._model, self._items = rounded, model, Inputs(inputs, model.inputs)
         original = graphs.read(graph)
         int8 = recipes.INT8.get(recipe)
@@ -87,6 +86,10 @@ class LayerDrift:
 
     def tap(self, folder: Path) -> Taps:
         """Write the rounded graph with each layer's result as one more output."""
+        from onnx import TensorProto, helper
+
+        from infer_bench.models import graphs
+
         model = graphs.read(self._rounded)
         graph, names = model.graph, []
         present = {name: name for name in graphs.made(graph)} | {
@@ -97,7 +100,7 @@ class LayerDrift:
         self._tapped = {layer: name for layer, name in self._watched.items() if name in present}
         for number, tensor in enumerate(self._tapped.values()):
             names.append(name := f"infer_bench_tap_{number}")
-            float32 = onnx.TensorProto.FLOAT
+            float32 = TensorProto.FLOAT
             graph.node.append(helper.make_node("Cast", [present[tensor]], [name], name, to=float32))
             graph.output.append(helper.make_tensor_value_info(name, float32, None))
         graphs.write(model, folder)
@@ -120,10 +123,11 @@ class LayerDrift:
         return self._stages(self._watched, pairs) if changes else []
 
     def sensitivities(self, threads: int) -> Ranking:
+        from infer_bench.quantize.sensitivity import OUTPUT, WEIGHTS, measure
+
         if not self._sites:
             return Ranking((), 0)
-        arguments = (self._sites, self._stepper, self._model, self._items, threads)
-        figures, used = sensitivity.measure(*arguments)
+        figures, used = measure(self._sites, self._stepper, self._model, self._items, threads)
         parts: dict[str, dict[str, float]] = {}
         for site, snr_db in zip(self._sites, figures, strict=True):
             parts.setdefault(site.layer, {})[site.part] = snr_db

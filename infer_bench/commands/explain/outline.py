@@ -5,14 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from infer_bench.commands.explain.kernel_mapping import Node
-from infer_bench.models import graphs
-from infer_bench.models.layer_names import layer_names, scopes_of
 
 _SIZES = ("Shape", "Size")
 _QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 
 
 def outline(file: Path) -> list[Node]:
+    from infer_bench.models import graphs
+    from infer_bench.models.layer_names import layer_names, scopes_of
+
     graph = graphs.read_structure(file).graph
     layers, weights = layer_names(graph), {tensor.name for tensor in graph.initializer}
     # Tensor → the nodes that its data comes from. Sizes and constants have no entry.

@@ -1,62 +1,73 @@
 """A cell under its runtime's profiler, taking turns with its rival and with its plain twin."""
 
-import contextlib
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from infer_bench.core.records import Turn
+from infer_bench.commands.explain.profiled_bench import ProfiledBench
+from infer_bench.commands.sweep.context import Context
+from infer_bench.core.cell import Cell
+from infer_bench.core.errors import InferBenchError
+from infer_bench.core.records import Process, Turn
 from infer_bench.engines.kernels import Profile
-from infer_bench.measure import timing
+from infer_bench.measure.bench import Bench
+from infer_bench.measure.block import BlockRunner
 from infer_bench.measure.built_cell import BuiltCell
-from infer_bench.measure.fork_server import ForkServer
-from infer_bench.workers.worker import Worker
+from infer_bench.measure.turns import Turns
+from infer_bench.workers.worker import Remote, Worker
 
+_BLOCKS = 3
 _ROUNDS, _TURN_S = 6, 0.005  # short, since every call leaves hundreds of events to read
 
 
 @dataclass(frozen=True)
 class Profiled:
     profile: Profile
-    turns: list[Turn]
-    plain_turns: list[Turn]  # of the twin, in the same rounds
+    process: Process
+    plain: Process  # of the twin, in the same rounds
 
 
-def profile_together(
-    entrants: Sequence[BuiltCell], fork_server: ForkServer, shuffler: random.Random, scratch: Path
-) -> list[Profiled]:
-    """One block: two fresh processes for each cell, of which one is profiled."""
-    fork_server.expect(entrants)
-    seats = [(n, profiled) for n in range(len(entrants)) for profiled in (True, False)]
-    workers: dict[tuple[int, bool], Worker] = {}
-    turns: dict[tuple[int, bool], list[Turn]] = {seat: [] for seat in seats}
+def profile(context: Context, cells: Sequence[BuiltCell]) -> list[list[Profiled]]:
+    """By block. Each has two fresh processes for each cell, of which one is profiled."""
+    count, blocks = min(context.request.blocks or _BLOCKS, _BLOCKS), []
+    with BlockRunner(context.machine.usable_cores, _give_up) as runner:
+        for index in range(count):
+            context.progress.step(f"profiling: block {index + 1} of {count}")
+            with context.cache.scratch() as scratch:
+                twins = {_ProfiledCell(**vars(plain), scratch=scratch): plain for plain in cells}
+                turns = _ProfiledTurns()
+                timed = runner.time_together([*twins, *cells], turns, random.Random(index))
+            blocks.append(
+                [Profiled(turns.profiles[own], timed[own], timed[twins[own]]) for own in twins]
+            )
+    return blocks
 
-    def ask(seat: tuple[int, bool], task: str, returns: type | None, **arguments: float) -> Any:
-        workers[seat].wake()
-        answer = workers[seat].call(task, returns, entrants[seat[0]].timeout_s, **arguments)
-        workers[seat].rest()
-        return answer
 
-    with contextlib.ExitStack() as stack:
-        for seat in shuffler.sample(seats, len(seats)):
-            entrant = entrants[seat[0]]
-            workers[seat] = worker = stack.enter_context(fork_server.start(entrant))
-            if seat[1]:
-                entrant.attach_as(
-                    worker, "commands.explain.profiled_bench:ProfiledBench", scratch=scratch
-                )
-            else:
-                entrant.attach(worker)
-            worker.receive(None, entrant.timeout_s)
-            ask(seat, "load", None)
-        for seat in seats:
-            ask(seat, "warm_up", timing.WarmUp)
-        for _ in range(_ROUNDS):
-            for seat in shuffler.sample(seats, len(seats)):
-                turns[seat].append(ask(seat, "turn", Turn, seconds=_TURN_S))
-        return [
-            Profiled(ask((n, True), "profile", Profile), turns[n, True], turns[n, False])
-            for n in range(len(entrants))
-        ]
+def _give_up(cell: Cell, error: InferBenchError) -> None:
+    raise error
+
+
+@dataclass(frozen=True, eq=False)
+class _ProfiledCell(BuiltCell):
+    scratch: Path
+
+    def attach(self, worker: Worker) -> Remote[ProfiledBench]:
+        return worker.create(ProfiledBench, self.loadable, self.scratch)
+
+
+class _ProfiledTurns(Turns):
+    def __init__(self) -> None:
+        super().__init__()
+        self.profiles: dict[BuiltCell, Profile] = {}
+
+    def rounds(self, calls_s: Mapping[BuiltCell, float]) -> int:
+        return _ROUNDS
+
+    def take(self, built: BuiltCell, bench: Remote[Bench]) -> Turn:
+        return bench.call(Bench.turn, _TURN_S)
+
+    def finish(self, built: BuiltCell, bench: Remote[Bench]) -> list[float]:
+        if isinstance(built, _ProfiledCell):
+            self.profiles[built] = Remote[ProfiledBench](bench.worker).call(ProfiledBench.profile)
+        return []

@@ -2,20 +2,22 @@
 
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 
+import numpy as np
+
 from infer_bench.core.moved_names import current_name
 from infer_bench.core.records import Turn
-from infer_bench.engines.base import Job
 from infer_bench.engines.kernels import Profile, ProfiledSession
 from infer_bench.measure import timing
-from infer_bench.measure.bench import Bench
+from infer_bench.measure.bench import Bench, Loadable
 
 
 class ProfiledBench(Bench):
-    def __init__(self, engine: str, job: Job, artifact: Path, inputs: Path, scratch: Path) -> None:
-        super().__init__(engine, job, artifact, inputs)
+    def __init__(self, cell: Loadable, scratch: Path) -> None:
+        super().__init__(cell)
         tempfile.tempdir = str(scratch)
         self._calls_ms: list[float] = []
 
@@ -23,7 +25,7 @@ class ProfiledBench(Bench):
         assert self._engine.profiler
         open_session = resolve_name(current_name(self._engine.profiler))
         self._profiled: ProfiledSession = open_session(self._engine, self._job, self._artifact)
-        self._call = self._recorded_call  # type: ignore[assignment]
+        self._call = self._recorded_call
 
     def warm_up(self) -> timing.WarmUp:
         warm = super().warm_up()
@@ -39,7 +41,8 @@ class ProfiledBench(Bench):
     def profile(self) -> Profile:
         return self._profiled.end_profile(self._feed, self._calls_ms)
 
-    def _recorded_call(self) -> None:
+    def _recorded_call(self) -> Sequence[np.ndarray]:
         start = time.perf_counter_ns()
-        self._profiled(self._feed)
+        outputs = self._profiled(self._feed)
         self._calls_ms.append((time.perf_counter_ns() - start) / 1e6)
+        return outputs

@@ -7,14 +7,13 @@ import numpy as np
 from infer_bench import engines
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call
-from infer_bench.engines.base import Job
+from infer_bench.measure.bench import Loadable
 
 
-def record(
-    engine: str, job: Job, folder: Path, inputs: Path, starts: list[int], file: Path
-) -> None:
-    """`folder` is empty, and takes the artifact."""
-    runtime, items = engines.create(engine), Inputs(inputs, job.model.inputs)
+def record(cell: Loadable, starts: tuple[int, ...], file: Path) -> None:
+    """The artifact's folder is still empty."""
+    job, folder = cell.job, cell.artifact
+    runtime, items = engines.create(cell.engine), Inputs(cell.inputs, job.model.inputs)
     runtime.build(job, folder)
     session = runtime.load(job, folder)
     with file.open("wb") as stream:

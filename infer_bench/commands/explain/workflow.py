@@ -1,8 +1,6 @@
 """`explain`: a sweep of two cells, and then their profiles and their errors, layer by layer."""
 
 import math
-import random
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,32 +9,30 @@ from infer_bench import engines
 from infer_bench.analysis import pairing, summary
 from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.explain.errors_by_layer import explain_errors
-from infer_bench.commands.explain.kernel_mapping import Node
 from infer_bench.commands.explain.layer_errors import LayerErrors
 from infer_bench.commands.explain.layer_times import LayerTimes, layer_times
-from infer_bench.commands.explain.profiled import Profiled, profile_together
+from infer_bench.commands.explain.outline import outline
+from infer_bench.commands.explain.profiled import Profiled, profile
 from infer_bench.commands.sweep import building, planning, results, run_folder
-from infer_bench.commands.sweep.block_scheduler import BlockScheduler
 from infer_bench.commands.sweep.context import Context, working_on
 from infer_bench.commands.sweep.planning import Planned
 from infer_bench.commands.sweep.steps import Steps
+from infer_bench.commands.sweep.timing import SharedRoundsScheduler
 from infer_bench.config.request import Request
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, StorageError, UsageError
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.precision import Precision
-from infer_bench.core.records import Block, Process
+from infer_bench.core.records import Block
 from infer_bench.core.row import Row
 from infer_bench.core.status import Status
 from infer_bench.engines.kernels import has_profiler
 from infer_bench.measure.built_cell import BuiltCell
-from infer_bench.measure.fork_server import ForkServer, ParentLost
 from infer_bench.measure.schedule import FEWEST_BLOCKS
-from infer_bench.store.files import writing
 from infer_bench.store.run import Run
 
-_MOST_BLOCKS, _BUDGET_S, _PROFILED_BLOCKS = 20, 20.0, 3
+_MOST_BLOCKS, _BUDGET_S = 20, 20.0
 _EXAMPLES = "as in --engine ort,openvino --fp32, or --engine ort --precision fp32,int8"
 
 
@@ -44,7 +40,7 @@ _EXAMPLES = "as in --engine ort,openvino --fp32, or --engine ort --precision fp3
 class Side:
     name: str
     cell: Cell
-    status: str
+    status: Status
     reason: str | None
     p50_ms: float  # of the plain call
     overhead: float  # the profiled call's time ÷ the plain call's, in the same rounds
@@ -69,15 +65,14 @@ def explain(request: Request) -> tuple[Explanation, Path]:
         _check_pair(planned)
         run = run_folder.open_run(request, context.machine, "explain")
         try:
-            entrants = _sweep(context, run, planned, notes)
-            blocks = _profile(context, entrants)
+            blocks = profile(context, _sweep(Steps(context, run), planned, notes))
         except BaseException:
             if not run.block_seconds:
                 run.discard()
             raise
         result = results.read(run)
         graph = planned[0].artifacts.exported.folder / GRAPH_FILE
-        nodes = context.task("commands.explain.outline:outline", list[Node], file=graph)
+        nodes = context.helper.call(outline, graph)
         # One block's, so that the two profiles are of the same minutes.
         usual = sorted(blocks, key=lambda b: b[1].profile.call_ms / b[0].profile.call_ms)
         times = layer_times([each.profile for each in usual[len(usual) // 2]], nodes)
@@ -91,10 +86,14 @@ def explain(request: Request) -> tuple[Explanation, Path]:
         return Explanation(planned[0].cell.model, sides, ratio, times, cautions), run.folder
 
 
-def _usual_precisions(request: Request) -> Sequence[str]:
+def _usual_precisions(request: Request) -> Sequence[Precision]:
     """One engine alone is compared with its INT8 self."""
     axes = (request.engines, request.batches, request.threads, request.devices)
-    return planning.USUAL_PRECISIONS if max(map(len, axes)) == 1 and request.engines else ("fp32",)
+    return (
+        planning.USUAL_PRECISIONS
+        if max(map(len, axes)) == 1 and request.engines
+        else (Precision.FP32,)
+    )
 
 
 def _check_pair(planned: Sequence[Planned]) -> None:
@@ -122,42 +121,24 @@ def _check_pair(planned: Sequence[Planned]) -> None:
             raise InferBenchError(f"{each.cell} cannot run: {error}") from error
 
 
-def _sweep(context: Context, run: Run, planned: list[Planned], notes: list[str]) -> list[BuiltCell]:
+def _sweep(steps: Steps, planned: list[Planned], notes: list[str]) -> list[BuiltCell]:
     def need_both() -> None:
         for each in planned:
-            if failure := run.failures.get(each.cell.id):
+            if failure := steps.run.failures.get(each.cell.id):
                 raise InferBenchError(f"{each.cell} cannot run: {failure.reason}")
 
-    steps = Steps(context, run)
     steps.record_plan(planned, notes)
     steps.prepare_models(planned)
-    entrants = steps.build(planned)
+    cells = steps.build(planned)
     need_both()
-    steps.check(planned, entrants)
+    steps.check(cells)
     need_both()
-    fewest, most = (context.request.blocks or n for n in (FEWEST_BLOCKS, _MOST_BLOCKS))
-    BlockScheduler(context, run, entrants, steps.fail).time_as_one(fewest, most, _BUDGET_S)
-    results.store(run)
+    fewest, most = (steps.context.request.blocks or n for n in (FEWEST_BLOCKS, _MOST_BLOCKS))
+    with steps.block_runner() as runner:
+        SharedRoundsScheduler(steps, runner, cells, fewest, most, _BUDGET_S).time()
+    results.store(steps.run)
     need_both()
-    return [entrants[each.cell.id] for each in planned]
-
-
-def _profile(context: Context, entrants: Sequence[BuiltCell]) -> list[list[Profiled]]:
-    count = min(context.request.blocks or _PROFILED_BLOCKS, _PROFILED_BLOCKS)
-    place, fork_server, blocks = context.cache.keepsakes("profiles"), ForkServer(), []
-    try:
-        for index in range(count):
-            context.progress.step(f"profiling: block {index + 1} of {count}")
-            with writing(place):
-                scratch = tempfile.TemporaryDirectory(dir=place.resolve())
-            with scratch as folder:
-                shuffler = random.Random(index)
-                blocks.append(profile_together(entrants, fork_server, shuffler, Path(folder)))
-    except ParentLost as error:
-        raise InferBenchError("a worker was killed while profiling. Run this again") from error
-    finally:
-        fork_server.close()
-    return blocks
+    return cells
 
 
 def _ratio(run: Run, first: Cell, second: Cell) -> Estimate:
@@ -172,12 +153,15 @@ def _side(
 ) -> Side:
     row, cell = rows[index], planned.cell
     name = summary.rival_name(row)
-    for axis, label in (("batch", " batch {}"), ("threads", " threads {}")):
-        name += label.format(row[axis]) if rows[0][axis] != rows[1][axis] else ""
-    parts = [{"profiled": Process(p.turns), "plain": Process(p.plain_turns)} for p in own]
+    if rows[0].batch != rows[1].batch:
+        name += f" batch {row.batch}"
+    if rows[0].threads != rows[1].threads:
+        name += f" threads {row.threads}"
+    parts = [{"profiled": p.process, "plain": p.plain} for p in own]
     logs = pairing.log_ratios([Block("", 0, [part], 0) for part in parts], "profiled", "plain")
     overhead = math.exp(sorted(logs)[len(logs) // 2])
     errors, why_not = _errors(context, planned, row)
+    assert row.p50_ms is not None  # both cells were timed
     return Side(name, cell, row.status, row.reason, row.p50_ms, overhead, errors, why_not)
 
 

@@ -7,25 +7,27 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
-from typing import Any
 
-from infer_bench.commands.ops.allreduce_rank import BACKENDS, Place, Reduced
+from infer_bench.commands.ops.allreduce_rank import BACKENDS, Place, Rank, Reduced, probe
+from infer_bench.commands.ops.budget import check_room
 from infer_bench.commands.ops.building import model_record
 from infer_bench.commands.ops.cases.case import Case
 from infer_bench.commands.ops.cases.suites import ALLREDUCE, Selection
 from infer_bench.commands.ops.planning import operator
-from infer_bench.commands.ops.rates import SKIPPED
-from infer_bench.commands.sweep.context import Context
-from infer_bench.commands.sweep.steps import STEP_S, Steps
+from infer_bench.commands.sweep.building import STEP_S
+from infer_bench.commands.sweep.planning import EngineTarget, PlannedCell
+from infer_bench.commands.sweep.steps import Steps
 from infer_bench.config.request import Request
-from infer_bench.core.cell import Cell, device_kind
+from infer_bench.core.cell import Cell, EngineSpec, device_kind
 from infer_bench.core.errors import InferBenchError, Unsupported, UsageError
 from infer_bench.core.evidence import Runtime
+from infer_bench.core.precision import Precision
 from infer_bench.core.records import Block, Check, Costs, Operator, Process
+from infer_bench.engines.base import Target
+from infer_bench.measure.bench import Probe
 from infer_bench.measure.fork_server import fork_worker
-from infer_bench.reporting.text import megabytes
-from infer_bench.store.run import Run
 from infer_bench.system import machine
+from infer_bench.workers import fork
 from infer_bench.workers.worker import Worker
 
 _MOST_USUAL_RANKS = 4
@@ -63,30 +65,34 @@ def follow(request: Request, cases: Sequence[Case], blocks: int, place: Launched
 
 
 class AllReduces:
-    def __init__(
-        self, context: Context, run: Run, cases: Sequence[Case], selection: Selection
-    ) -> None:
-        self._context, self._run, self._steps = context, run, Steps(context, run)
+    def __init__(self, steps: Steps, cases: Sequence[Case], selection: Selection) -> None:
+        self._context, self._run, self._steps = steps.context, steps.run, steps
         self._launched, self._asked = launched(selection), selection.ranks
         self._launchers: dict[str, _Launcher] = {}
         self._cells: dict[Cell, Case] = {}
         self._ranks: dict[str, int] = {}
         self._refusals: dict[str, Unsupported] = {}
-        self.runtimes: dict[str, Runtime] = {}
-        for kind in _kinds(context.request) if cases else ():
-            self._launchers[kind] = _Launcher(kind, context.request.timeout_s or STEP_S)
-            try:
-                self.runtimes[f"{BACKENDS[kind]} {kind}"] = found = self._launchers[kind].probe()
-                self._ranks[kind] = self._count_ranks(kind, found.details["gpus"])
-            except Unsupported as error:
-                self._refusals[kind] = error
-            for case in cases:
-                shape = f"{case.size}:ranks={self._ranks.get(kind, self._asked or 2)}"
-                self._cells[Cell(ALLREDUCE, BACKENDS[kind], kind, "fp32", 1, 1, shape=shape)] = case
+        self.planned: list[PlannedCell] = []
+        if cases:
+            for kind in _kinds(steps.context.request):
+                self._plan(kind, cases)
 
-    @property
-    def cells(self) -> list[Cell]:
-        return list(self._cells)
+    def _plan(self, kind: str, cases: Sequence[Case]) -> None:
+        self._launchers[kind] = _Launcher(kind, self._context.request.timeout_s or STEP_S)
+        runtime = None
+        try:
+            runtime = self._launchers[kind].probe()
+            self._ranks[kind] = self._count_ranks(kind, runtime.details["gpus"])
+        except Unsupported as error:
+            self._refusals[kind] = error
+        backend = EngineTarget(
+            EngineSpec(BACKENDS[kind]), Target(kind, Precision.FP32, {}), Probe(runtime)
+        )
+        for case in cases:
+            shape = f"{case.size}:ranks={self._ranks.get(kind, self._asked or 2)}"
+            cell = Cell(ALLREDUCE, BACKENDS[kind], kind, Precision.FP32, 1, 1, shape=shape)
+            self._cells[cell] = case
+            self.planned.append(PlannedCell(cell, backend))
 
     @property
     def operators(self) -> list[Operator]:
@@ -102,7 +108,9 @@ class AllReduces:
                 if kind in self._refusals:
                     raise self._refusals[kind]
                 cells = [cell for cell in cells if self._fits(cell)]
-                for block in range(blocks if cells else 0):
+                if not cells:
+                    continue
+                for block in range(blocks):
                     self._context.progress.step(f"timing allreduce: block {block + 1} of {blocks}")
                     places = self._places(launcher, block, scratch / f"{kind}-{block}")
                     results = launcher.block([self._cells[c] for c in cells], places)
@@ -125,15 +133,12 @@ class AllReduces:
     def _fits(self, cell: Cell) -> bool:
         """Under torchrun the ranks must agree on the sizes, so none is left out."""
         rank_mb = _RANK_MB + _BYTES_A_FLOAT * int(self._cells[cell].size) / 1e6
-        needed_mb, free_mb = self._ranks[cell.device] * rank_mb, machine.free_memory_mb()
-        if self._launched or needed_mb <= free_mb:
-            return True
-        reason = (
-            f"{SKIPPED} for memory: it needs about {megabytes(needed_mb)}, and "
-            f"{megabytes(free_mb)} is free. Give a smaller --size, or fewer --ranks"
-        )
-        self._steps.fail(cell, Unsupported(reason))
-        return False
+        if not self._launched:
+            with self._steps.isolate_failures(cell):
+                needed_mb = self._ranks[cell.device] * rank_mb
+                fix = "Give a smaller --size, or fewer --ranks"
+                check_room("memory", needed_mb, machine.free_memory_mb(), fix)
+        return cell.id not in self._run.failures
 
     def _places(self, launcher: "_Launcher", block: int, meeting: Path) -> list[Place]:
         if self._launched:
@@ -150,7 +155,7 @@ class AllReduces:
             run.append(model_record(cell, self._cells[cell], "exact sums"))
         if not block or got.drift.fault:
             costs = Costs(join_s, got.first_call_ms, None, {"ranks": self._ranks[cell.device]})
-            run.append(Check(cell.id, "fp32", "", 0, 0, costs, got.evidence, got.drift))
+            run.append(Check(cell.id, cell.precision, "", 0, 0, costs, got.evidence, got.drift))
         run.append(Block(cell.group, block, [{cell.id: Process([got.turn])}], wall_s))
 
 
@@ -159,7 +164,7 @@ class _Launcher(contextlib.AbstractContextManager):
 
     def __init__(self, kind: str, limit_s: float) -> None:
         self.kind, self.limit_s, self.join_s = kind, limit_s, 0.0
-        self._parent = Worker.spawn(threads=1)
+        self._parent = Worker.spawn(threads=1, timeout_s=limit_s)
 
     def __exit__(self, *exception: object) -> None:
         self._parent.close()
@@ -169,11 +174,9 @@ class _Launcher(contextlib.AbstractContextManager):
 
     def probe(self) -> Runtime:
         with contextlib.suppress(InferBenchError):  # the probe then says why
-            self._parent.call("workers.fork:preload", None, self.limit_s, imports=["torch"])
+            self._parent.call(fork.preload, (Rank.__module__, "torch"))
         with self._start() as worker:
-            return worker.call(
-                "commands.ops.allreduce_rank:probe", Runtime, self.limit_s, kind=self.kind
-            )
+            return worker.call(probe, self.kind)
 
     def block(
         self, cases: Sequence[Case], places: Sequence[Place]
@@ -181,28 +184,22 @@ class _Launcher(contextlib.AbstractContextManager):
         with contextlib.ExitStack() as stack:
             workers = [stack.enter_context(self._start()) for _ in places]
             start = monotonic()
-            for worker, place in zip(workers, places, strict=True):
-                worker.send("commands.ops.allreduce_rank:Rank", place=place)
+            ranks = [each.create(Rank, place) for each, place in zip(workers, places, strict=True)]
             for worker in workers:
-                worker.receive(None, self.limit_s)
+                worker.finish_tasks()
             self.join_s = monotonic() - start
             for case in cases:
                 start = monotonic()
-                yield (
-                    self._all(workers, "reduce", Reduced, floats=int(case.size)),
-                    monotonic() - start,
-                )
-            self._all(workers, "leave", None)
-
-    def _all(self, workers: Sequence[Worker], task: str, returns: Any, **arguments: int) -> Any:
-        for worker in workers:
-            worker.send(task, **arguments)
-        answers = [worker.receive(returns, self.limit_s) for worker in workers]
-        return answers[0]
+                sent = [rank.send(Rank.reduce, int(case.size)) for rank in ranks]
+                first, *_ = (each.result() for each in sent)
+                yield first, monotonic() - start
+            for left in [rank.send(Rank.leave) for rank in ranks]:
+                left.result()
 
     def _start(self) -> Worker:
-        can_fork = sys.platform == "linux"
-        return fork_worker(self._parent, lambda: None) if can_fork else Worker.spawn(threads=1)
+        if sys.platform == "linux":
+            return fork_worker(self._parent, self.limit_s, on_loss=lambda: None)
+        return Worker.spawn(threads=1, timeout_s=self.limit_s)
 
 
 def _kinds(request: Request) -> list[str]:

@@ -52,11 +52,8 @@ def probe(kind: str) -> Runtime:
 class Rank:
     def __init__(self, place: Place) -> None:
         self._torch = torch = require("torch", "Install it: pip install torch")
-        self._place, self._device, self._group = (
-            place,
-            torch.device(place.device),
-            torch.distributed,
-        )
+        self._place, self._group = place, torch.distributed
+        self._device = torch.device(place.device)
         torch.set_num_threads(1)
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)

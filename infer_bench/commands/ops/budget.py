@@ -1,4 +1,4 @@
-"""The time that `ops` has, and what a case will take of it, going by the cases before."""
+"""The time and room that `ops` has, and what a case will take, going by the cases before."""
 
 import time
 from collections.abc import Sequence
@@ -6,7 +6,10 @@ from dataclasses import dataclass, replace
 
 from infer_bench.commands.ops.planning import PlannedCase
 from infer_bench.core.cell import Cell
+from infer_bench.core.errors import Skipped
+from infer_bench.core.precision import Precision
 from infer_bench.core.records import Costs
+from infer_bench.reporting.text import megabytes
 
 _CALLS_A_BLOCK = 6  # after the first: warming up, and two turns
 _DEVICE_CALLS = 10  # an accelerator's twenty more, which copy nothing back
@@ -33,7 +36,7 @@ class _Pace:
     flops_a_second: float = 0.0
 
 
-class Forecast:
+class CostForecast:
     def __init__(self, blocks: int) -> None:
         self._blocks = blocks
         self._paces: dict[tuple[str, str, int], _Pace] = {}
@@ -64,8 +67,16 @@ class Forecast:
 
     def _pace(self, cell: Cell) -> _Pace:
         """FP32's, until its own is known."""
-        keys = (pace_key(cell), pace_key(replace(cell, precision="fp32")))
+        keys = (pace_key(cell), pace_key(replace(cell, precision=Precision.FP32)))
         return next((self._paces[key] for key in keys if key in self._paces), _Pace())
+
+
+def check_room(what: str, needed_mb: float, free_mb: float, fix: str) -> None:
+    if needed_mb > free_mb:
+        raise Skipped(
+            f"skipped for {what}: it needs about {megabytes(needed_mb)}, and "
+            f"{megabytes(free_mb)} is free. {fix}"
+        )
 
 
 def pace_key(cell: Cell) -> tuple[str, str, int]:
@@ -73,4 +84,4 @@ def pace_key(cell: Cell) -> tuple[str, str, int]:
 
 
 def _calls(cell: Cell) -> int:
-    return _CALLS_A_BLOCK + _DEVICE_CALLS * (cell.device != "cpu")
+    return _CALLS_A_BLOCK if cell.device == "cpu" else _CALLS_A_BLOCK + _DEVICE_CALLS

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 import psutil
 
+from infer_bench.core.precision import Precision
 from infer_bench.core.records import Formula
 
 # By precision, the first CPU flag that is present decides. Two vector units a core are assumed.
 _CPU_OPERATIONS = {
-    "fp32": {"avx512f": 64, "fma": 32, "avx": 16, "sse2": 8, "asimd": 16, "neon": 8},
-    "fp16": {"amx_fp16": 1024, "avx512_fp16": 128, "asimdhp": 32},
-    "bf16": {"amx_bf16": 1024, "avx512_bf16": 128, "bf16": 64},
-    "int8": {
+    Precision.FP32: {"avx512f": 64, "fma": 32, "avx": 16, "sse2": 8, "asimd": 16, "neon": 8},
+    Precision.FP16: {"amx_fp16": 1024, "avx512_fp16": 128, "asimdhp": 32},
+    Precision.BF16: {"amx_bf16": 1024, "avx512_bf16": 128, "bf16": 64},
+    Precision.INT8: {
         **{"amx_int8": 2048, "avx512_vnni": 256, "avx_vnni": 128, "avx512bw": 128, "avx2": 64},
         **{"i8mm": 128, "asimddp": 64, "asimd": 32},
     },
@@ -40,11 +41,13 @@ def cpu_clock_mhz() -> float | None:
 
 
 def of_a_gpu(device: str, capability: int, cores: int, clock_mhz: float) -> list[Formula]:
-    operations = {"fp32": 128 if capability in _NARROW_GPUS else 256}
+    operations = {Precision.FP32: 128 if capability in _NARROW_GPUS else 256}
     if half := _TENSOR_OPERATIONS.get(capability):
-        operations["fp16"] = half
-        operations |= {"int8": 2 * half} if capability > 70 else {}
-        operations |= {"bf16": half, "tf32": half // 2} if capability >= 80 else {}
+        operations[Precision.FP16] = half
+        if capability > 70:
+            operations[Precision.INT8] = 2 * half
+        if capability >= 80:
+            operations |= {Precision.BF16: half, Precision.TF32: half // 2}
     unit = f"sm {capability / 10:.1f}"
     return [Formula(device, name, cores, n, clock_mhz, unit) for name, n in operations.items()]
 

@@ -1,6 +1,5 @@
 """`ops --suite gap`: all that `compare` needs of one machine, to split a gap into its factors."""
 
-import contextlib
 import os
 import re
 import time
@@ -11,26 +10,30 @@ from typing import Any
 from infer_bench import engines
 from infer_bench.analysis.result import Result
 from infer_bench.commands.ops.budget import Budget
-from infer_bench.commands.ops.building import CaseBuilder, scratch_folder
+from infer_bench.commands.ops.building import BuiltCase
 from infer_bench.commands.ops.cases import suites
 from infer_bench.commands.ops.cases.suites import MACHINE, Listed
 from infer_bench.commands.ops.checking import BudgetScheduler
 from infer_bench.commands.ops.gap_run import ENVIRONMENT, MODEL, RUNTIME, SUITE, SWITCH
-from infer_bench.commands.ops.planning import PlannedCase, on_the_host, operator
+from infer_bench.commands.ops.planning import notes_on_threads, on_the_host, operator, planned_case
 from infer_bench.commands.ops.results import OPS
-from infer_bench.commands.ops.timing import CaseScheduler
 from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import planning, preflight, results, run_folder
 from infer_bench.commands.sweep.context import Context, working_on
 from infer_bench.commands.sweep.planning import EngineTarget, Planned
 from infer_bench.commands.sweep.steps import Steps, summarised
+from infer_bench.commands.sweep.timing import SharedRoundsScheduler
 from infer_bench.config.request import Request
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import InferBenchError, UsageError
+from infer_bench.core.precision import Precision
 from infer_bench.core.records import Operators
-from infer_bench.measure.fork_server import ForkServer
+from infer_bench.measure.built_cell import BuiltCell
+from infer_bench.measure.schedule import rounds_for
+from infer_bench.measure.turns import Turns
 
 _FEWEST_BLOCKS, _MOST_BLOCKS, _USUAL_BUDGET_S = 6, 40, 60.0
+_PROBE_CALL_S = 0.05
 # Those that choose a library's kernels or place its threads. They are named, since runs are shared.
 _STEERING = re.compile(
     r"(ONEDNN|DNNL)_(MAX_CPU_ISA|CPU_ISA_HINTS)|MKL_(ENABLE_INSTRUCTIONS|CBWR)|ATEN_CPU_CAPABILITY"
@@ -38,12 +41,22 @@ _STEERING = re.compile(
 )
 
 
+class _GapTurns(Turns):
+    def rounds(self, calls_s: Mapping[BuiltCell, float]) -> int:
+        """The models set the number: a probe, however quick, is planned for as a slow call."""
+        planned_s = [
+            max(call_s, _PROBE_CALL_S) if isinstance(built, BuiltCase) else call_s
+            for built, call_s in calls_s.items()
+        ]
+        return rounds_for(planned_s)
+
+
 def request_of(asked: Mapping[str, Any]) -> Request:
     request = parse({"model": [MODEL], "engine": ["torch"], **asked})
     for name, values in (("engine", request.engines), ("threads", request.threads)):
         if len(values) > 1:
             raise UsageError(f"--suite {SUITE} explains one --{name}. Make a run for each")
-    if set(request.devices) - {"cpu"} or set(request.precisions) - {"fp32"}:
+    if set(request.devices) - {"cpu"} or set(request.precisions) - {Precision.FP32}:
         raise UsageError(f"--suite {SUITE} explains a CPU at FP32. Drop --device and --precision")
     preflight.check(request)
     run_folder.check_new(request.out)
@@ -57,28 +70,26 @@ def collect(request: Request) -> Result:
         run = run_folder.open_run(request, context.machine, "ops")
         with (
             summarised(context, run, resumable=False, kind=OPS),
-            scratch_folder(context) as scratch,
+            context.cache.scratch() as scratch,
         ):
             steps, rivals = Steps(context, run), _rivals(context)
             models, notes = _models(context, rivals)
-            probes = [PlannedCase(Listed(MACHINE, suites.VECTOR_PROBE), r, 1) for r in rivals]
+            probes = [planned_case(Listed(MACHINE, suites.VECTOR_PROBE), r, 1) for r in rivals]
             probes.append(on_the_host(suites.SCALAR_PROBE, 1))
-            steps.record_plan([*models, *probes], notes)  # type: ignore[list-item]
+            steps.record_plan([*models, *probes], notes)
             cases = {p.cell.model_key: operator(p.cell, MACHINE, p.case) for p in probes}
             run.append(Operators(tuple(cases.values())))
 
             steps.prepare_models(models)
             built = steps.build(models)
-            with contextlib.closing(ForkServer()) as fork_server:
-                admission = BudgetScheduler(
-                    context, run, CaseBuilder(context, scratch), fork_server, budget
-                )
-                admitted = admission.admit(probes)
-                entrants = steps.check(models, built) | admitted
-                blocks = request.blocks or _FEWEST_BLOCKS, request.blocks or _MOST_BLOCKS
+            with steps.block_runner() as runner:
+                admitted = BudgetScheduler(steps, runner, scratch, budget).admit(probes)
+                cells = [*steps.check(built), *admitted]
+                fewest, most = request.blocks or _FEWEST_BLOCKS, request.blocks or _MOST_BLOCKS
                 with steps.noting_the_board():
-                    timer = CaseScheduler(context, run, entrants, steps.fail, fork_server)
-                    timer.time_as_one(*blocks, budget.left_s)
+                    SharedRoundsScheduler(
+                        steps, runner, cells, fewest, most, budget.left_s, _GapTurns()
+                    ).time()
         return results.store(run, OPS)
 
 
@@ -91,7 +102,9 @@ def _rivals(context: Context) -> list[EngineTarget]:
         options = others | ({SWITCH: "off"} if is_on else {})
         specs.append(EngineSpec(asked.name, options, python=asked.python))
     context.progress.step("looking for the engine")
-    wanted = [(spec, planning.targets(spec, ["cpu"], ["fp32"], context.machine)) for spec in specs]
+    wanted = [
+        (spec, planning.targets(spec, ["cpu"], [Precision.FP32], context.machine)) for spec in specs
+    ]
     return [_described(each) for each in planning.probe(wanted, context.machine.usable_cores)]
 
 
@@ -108,10 +121,10 @@ def _models(context: Context, rivals: list[EngineTarget]) -> tuple[list[Planned]
     request, cores = context.request, context.machine.usable_cores
     (asked,) = request.threads or (context.machine.default_threads,)
     planned = [
-        planning.planned_cell(subject, rival, batch, threads)
-        for subject in planning.local_models(context)
+        planning.planned_cell(model, rival, batch, threads)
+        for model in planning.local_models(context)
         for batch in (request.batches if "batch" in request.given else (1,))
         for threads in dict.fromkeys((min(asked, cores), 1))
         for rival in rivals
     ]
-    return planned, [f"--threads {asked} was cut to {cores}, the usable cores"] * (asked > cores)
+    return planned, notes_on_threads([asked], cores)

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from infer_bench import engines
 from infer_bench.commands.ops import formula
 from infer_bench.commands.ops.cases import host_engine, suites
-from infer_bench.commands.ops.cases.case import ON_THE_HOST, Case, Layers
+from infer_bench.commands.ops.cases.case import ON_THE_HOST, Case
 from infer_bench.commands.ops.cases.shapes import Conv, Count
 from infer_bench.commands.ops.cases.suites import (
     ALLREDUCE,
@@ -18,9 +18,10 @@ from infer_bench.commands.ops.cases.suites import (
     Listed,
     Selection,
 )
+from infer_bench.commands.ops.worker_calls import survey_layers
 from infer_bench.commands.sweep import planning
 from infer_bench.commands.sweep.context import Context
-from infer_bench.commands.sweep.planning import EngineTarget
+from infer_bench.commands.sweep.planning import EngineTarget, PlannedCell
 from infer_bench.config import size_limits
 from infer_bench.core.cell import Cell, EngineSpec, device_kind
 from infer_bench.core.errors import UsageError
@@ -35,20 +36,23 @@ _NEARLY_ALL = 0.98  # of a model's multiply-adds
 
 
 @dataclass(frozen=True)
-class PlannedCase:
+class PlannedCase(PlannedCell):
     listed: Listed
-    engine_target: EngineTarget
-    threads: int
 
     @property
     def case(self) -> Case:
         return self.listed.case
 
-    @property
-    def cell(self) -> Cell:
-        case, target = self.case, self.engine_target.target
-        where = (str(self.engine_target.engine), target.device, target.precision)
-        return Cell(case.name, *where, case.shape.batch, self.threads, shape=case.size)
+
+def planned_case(listed: Listed, rival: EngineTarget, threads: int) -> PlannedCase:
+    case, engine, device = listed.case, str(rival.engine), rival.target.device
+    precision = Precision(rival.target.precision)
+    cell = Cell(case.name, engine, device, precision, case.shape.batch, threads, shape=case.size)
+    return PlannedCase(cell, rival, listed)
+
+
+def notes_on_threads(asked: Sequence[int], cores: int) -> list[str]:
+    return [f"--threads {n} was cut to {cores}, the usable cores" for n in asked if n > cores]
 
 
 def in_torch(engine_target: EngineTarget) -> bool:
@@ -63,11 +67,7 @@ class Planner:
         asked = request.threads or (machine.default_threads,)
         self._threads = list(dict.fromkeys(min(count, machine.usable_cores) for count in asked))
         self._listed: list[Listed] = []
-        self.notes = [
-            f"--threads {count} was cut to {machine.usable_cores}, the usable cores"
-            for count in asked
-            if count > machine.usable_cores
-        ]
+        self.notes = notes_on_threads(asked, machine.usable_cores)
 
     def plan(self) -> list[PlannedCase]:
         """All but the all-reduces, which no engine runs."""
@@ -76,12 +76,14 @@ class Planner:
             self._list(on_gpu=False)
             return []
         every = selection.wants(TENSOR_CORES, self._has_models)
-        rivals = self._contenders(request.precisions or (tuple(Precision) if every else ("fp32",)))
+        rivals = self._engine_targets(
+            request.precisions or (tuple(Precision) if every else (Precision.FP32,))
+        )
         self._list(on_gpu=any(device_kind(each.target.device) == "cuda" for each in rivals))
         planned = list(self._machine(rivals))
         for listed, threads in itertools.product(self._listed, self._threads):
             if listed.suite != ALLREDUCE:
-                planned += [PlannedCase(listed, r, threads) for r in self._rivals(listed, rivals)]
+                planned += [planned_case(listed, r, threads) for r in self._rivals(listed, rivals)]
         if len(planned) > size_limits.CELLS:
             raise UsageError(
                 f"that is {len(planned):,} cells; the limit is {size_limits.CELLS:,}. Use --suite"
@@ -101,10 +103,8 @@ class Planner:
             each.cell.model_key: operator(each.cell, each.listed.suite, each.case)
             for each in planned
         }
-        for subject, case in {
-            p.cell.model_key: p.case for p in planned if p.case in layers
-        }.items():
-            cases[subject] = replace(cases[subject], layers=dict(layers[case]))
+        for key, case in {p.cell.model_key: p.case for p in planned if p.case in layers}.items():
+            cases[key] = replace(cases[key], layers=dict(layers[case]))
         devices = {each.cell.device for each in planned if each.engine_target.probe.runtime}
         return Operators((*cases.values(), *more), tuple(self._formulas(devices)))
 
@@ -120,12 +120,11 @@ class Planner:
 
     def _layers(self, batches: Sequence[int]) -> Iterator[Listed]:
         context, kinds = self._context, set(self._selection.suites) - {MACHINE}
-        for subject in planning.local_models(context):
-            model, graph = subject.manifest, subject.exported.folder / GRAPH_FILE
-            name = f"{subject.name} ({subject.shape})" if subject.shape else subject.name
+        for artifacts in planning.local_models(context):
+            model, graph = artifacts.manifest, artifacts.exported.folder / GRAPH_FILE
+            name = f"{artifacts.name} ({artifacts.shape})" if artifacts.shape else artifacts.name
             for batch in [model.fixed_batch] if model.fixed_batch else batches:
-                arguments = {"graph": graph, "model": model, "batch": batch}
-                found = context.task("commands.ops.cases.layers:survey", list[Layers], **arguments)
+                found = context.helper.call(survey_layers, graph, model, batch)
                 covered = sum(each.case.flops / 2 * each.count for each in found) / batch
                 if not found or covered < _NEARLY_ALL * model.macs:
                     self.notes.append(
@@ -136,9 +135,9 @@ class Planner:
                 for each in (each for each in found if not kinds or each.case.kind in kinds):
                     yield Listed(each.case.kind, each.case, layers=each.count, source=source)
 
-    def _contenders(self, precisions: Sequence[str]) -> list[EngineTarget]:
+    def _engine_targets(self, precisions: Sequence[Precision]) -> list[EngineTarget]:
         """FP32 is always among them, since a cell that falls back to it needs that roof."""
-        precisions = list(dict.fromkeys(["fp32", *precisions]))
+        precisions = list(dict.fromkeys([Precision.FP32, *precisions]))
         found = planning.engine_targets(self._context, precisions)
         floats = {
             (str(c.engine), c.target.device): c
@@ -155,11 +154,13 @@ class Planner:
 
     def _rivals(self, listed: Listed, rivals: Sequence[EngineTarget]) -> list[EngineTarget]:
         case, asked = listed.case, self._context.request.precisions
-        precisions = asked or (tuple(Precision) if listed.suite == TENSOR_CORES else ("fp32",))
+        precisions = asked or (
+            tuple(Precision) if listed.suite == TENSOR_CORES else (Precision.FP32,)
+        )
         if case.kind == "svm" or case.variant == "fft":
-            precisions = ("fp32",)
+            precisions = (Precision.FP32,)
         elif case.needs_torch:
-            precisions = tuple(name for name in precisions if name != "int8")
+            precisions = tuple(name for name in precisions if name != Precision.INT8)
         found = [each for each in rivals if each.target.precision in precisions]
         if case.needs_torch and not any(map(in_torch, found)):
             self.notes.append(
@@ -172,7 +173,7 @@ class Planner:
         """The roofs, which every run needs, and the rest of the suite if it was asked for."""
         whole = self._selection.wants(MACHINE, self._has_models)
         used = {r.target.precision for each in self._listed for r in self._rivals(each, rivals)}
-        used |= {"fp32", *self._context.request.precisions}
+        used |= {Precision.FP32, *self._context.request.precisions}
         wanted = [each for each in rivals if each.target.precision in used]
         floats = [
             each
@@ -182,23 +183,24 @@ class Planner:
         gpus = {
             r.target.device: r for r in floats[::-1] if in_torch(r) and r.target.device != "cpu"
         }
+        copies = suites.COPIES if whole else ()
         for threads in self._threads:
             for rival in wanted:
                 for case in suites.peak_probes(rival.target.device, threads):
-                    yield PlannedCase(Listed(MACHINE, case), rival, threads)
+                    yield planned_case(Listed(MACHINE, case), rival, threads)
             yield from (on_the_host(case, threads) for case in suites.memory_probes("cpu", threads))
             for device, rival in gpus.items():
-                for case in suites.memory_probes(device, threads) + suites.COPIES * whole:
-                    yield PlannedCase(Listed(MACHINE, case), rival, threads)
+                for case in (*suites.memory_probes(device, threads), *copies):
+                    yield planned_case(Listed(MACHINE, case), rival, threads)
         if whole:
             yield on_the_host(suites.SCALAR_PROBE, 1)
-            yield PlannedCase(Listed(MACHINE, suites.VECTOR_PROBE), self._plain_torch(floats), 1)
+            yield planned_case(Listed(MACHINE, suites.VECTOR_PROBE), self._plain_torch(floats), 1)
 
     def _plain_torch(self, floats: Sequence[EngineTarget]) -> EngineTarget:
         """With oneDNN on, whatever --engine says."""
         spec, machine = EngineSpec("torch"), self._context.machine
         found = [each for each in floats if each.engine == spec and each.target.device == "cpu"]
-        targets = planning.targets(spec, ["cpu"], ["fp32"], machine)
+        targets = planning.targets(spec, ["cpu"], [Precision.FP32], machine)
         return (found or planning.probe([(spec, targets)], 1))[0]
 
     def _formulas(self, devices: set[str]) -> Iterator[Formula]:
@@ -207,8 +209,7 @@ class Planner:
             clock_mhz = formula.cpu_clock_mhz()
             yield from formula.of_the_cpu(machine.cpu_features, machine.default_threads, clock_mhz)
         for device in sorted(each for each in devices if device_kind(each) == "cuda"):
-            task = "commands.ops.formula:ask_the_gpu"
-            yield from self._context.task(task, list[Formula], device=device)
+            yield from self._context.helper.call(formula.ask_the_gpu, device)
 
 
 def operator(cell: Cell, suite: str, case: Case) -> Operator:
@@ -235,8 +236,8 @@ def has_integer_product(engine_target: EngineTarget) -> bool:
 
 def on_the_host(case: Case, threads: int) -> PlannedCase:
     assert case.kind in ON_THE_HOST
-    target = Target("cpu", "fp32", asdict(case))
+    target = Target("cpu", Precision.FP32, asdict(case))
     # With a Python named, its workers are started directly: there is no import to save.
     spec = EngineSpec(host_engine.NAME, label=host_engine.NAME, python=sys.executable)
     engine_target = EngineTarget(spec, target, Probe(host_engine.Host().probe(target)))
-    return PlannedCase(Listed(MACHINE, case), engine_target, threads)
+    return planned_case(Listed(MACHINE, case), engine_target, threads)

@@ -6,16 +6,21 @@ from typing import Any
 from infer_bench import engines
 from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.planning import Planned
-from infer_bench.core.cell import lanes
+from infer_bench.core.cell import EngineSpec, lanes
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.precision import Precision
 from infer_bench.data.inputs import check_size
-from infer_bench.data.spec import CALIBRATION
+from infer_bench.data.outputs import OUTPUTS_FILE
+from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.engines.base import Job
-from infer_bench.measure.built_cell import Built
+from infer_bench.measure import bench
+from infer_bench.measure.bench import Reference
+from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.models import recipes
 from infer_bench.store.cache import ENGINES, Artifact
 from infer_bench.workers.worker import LONG_TASK_S, Worker
+
+STEP_S = 300.0  # for each task of a worker that checks or times, unless --timeout is given
 
 
 def recipe_of(planned: Planned) -> str:
@@ -43,46 +48,77 @@ def check_runnable(planned: Planned) -> None:
     check_size(manifest.inputs, cell.batch, cell.model)
 
 
-def build(context: Context, planned: Planned) -> Built:
+def build_cell(context: Context, planned: Planned) -> BuiltCell:
+    """Its artifact, with the inputs and the reference outputs that it is checked on."""
+    cell, model, recipe = planned.cell, planned.artifacts, recipe_of(planned)
+    batch = model.reference_batch(cell.batch)
+    reference = Reference(model.reference(batch).folder / OUTPUTS_FILE, batch)
+    artifact, origin = build(context, planned), model.source(recipe)[0]
+    converted = origin is not model.exported
+    return BuiltCell(
+        cell=cell,
+        engine=planned.engine_target.engine,
+        job=_job(context, planned),
+        artifact=artifact,
+        recipe=recipe if converted else cell.precision,
+        build_s=artifact.build_s + (origin.build_s if converted else 0),
+        inputs=model.inputs(EVALUATION).folder,
+        reference=reference,
+        timeout_s=context.request.timeout_s or STEP_S,
+    )
+
+
+def build(context: Context, planned: Planned) -> Artifact:
     check_runnable(planned)
-    cell, subject, spec = planned.cell, planned.artifacts, planned.engine_target.engine
-    recipe = recipe_of(planned)
-    origin, file = subject.source(recipe)
-    quantises_itself = recipe == recipes.TORCH and needs_calibration(planned)
-    calibration = subject.inputs(CALIBRATION) if quantises_itself else None
-    job = Job(
+    cell, spec, job = planned.cell, planned.engine_target.engine, _job(context, planned)
+
+    def make(folder: Path) -> None:
+        context.progress.step(f"building {cell.model} for {cell.engine} at {cell.precision}")
+        build_into(folder, context, spec, job)
+
+    name = f"{planned.artifacts.short_name}-{spec.name}-{cell.precision}"
+    return context.cache.get(ENGINES, name, _made_from(planned), make)
+
+
+def build_into(
+    folder: Path, context: Context, spec: EngineSpec, job: Job, in_helper: bool = False
+) -> None:
+    engine, timeout_s = engines.registry()[spec.name], context.request.timeout_s or LONG_TASK_S
+    if in_helper:
+        context.helper.call_within(timeout_s, bench.build, engine, job, folder)
+    else:
+        with Worker.spawn(spec.python, job.threads, timeout_s) as worker:
+            worker.call(bench.build, engine, job, folder)
+
+
+def _job(context: Context, planned: Planned) -> Job:
+    cell, model = planned.cell, planned.artifacts
+    source, calibration = model.source(recipe_of(planned))[1], _own_calibration(planned)
+    return Job(
         target=planned.engine_target.target,
-        model=subject.manifest,
-        source=file,
+        model=model.manifest,
+        source=source,
         batch=cell.batch,
         threads=cell.threads,
-        keepsakes=context.cache.keepsakes(spec.name),
+        keepsakes=context.cache.keepsakes(planned.engine_target.engine.name),
         calibration=calibration.folder if calibration else None,
         lanes=lanes(cell.device, cell.threads, cell.concurrency),
     )
 
-    def make(folder: Path) -> None:
-        context.progress.step(f"building {cell.model} for {cell.engine} at {cell.precision}")
-        with Worker.spawn(spec.python, cell.threads) as worker:
-            limit_s, engine = (
-                context.request.timeout_s or LONG_TASK_S,
-                engines.registry()[spec.name],
-            )
-            worker.call("measure.bench:build", None, limit_s, engine=engine, job=job, folder=folder)
 
-    name = f"{subject.short_name}-{spec.name}-{cell.precision}"
-    artifact = context.cache.get(ENGINES, name, _made_from(planned, origin, calibration), make)
-    converted = origin is not subject.exported
-    graph_s = origin.build_s if converted else 0
-    return Built(job, artifact, recipe if converted else cell.precision, artifact.build_s + graph_s)
+def _own_calibration(planned: Planned) -> Artifact | None:
+    """For an engine that quantises by itself."""
+    if recipe_of(planned) == recipes.TORCH and needs_calibration(planned):
+        return planned.artifacts.inputs(CALIBRATION)
+    return None
 
 
-def _made_from(planned: Planned, origin: Artifact, calibration: Artifact | None) -> dict[str, Any]:
-    rival = planned.engine_target
+def _made_from(planned: Planned) -> dict[str, Any]:
+    rival, calibration = planned.engine_target, _own_calibration(planned)
     runtime, engine = rival.probe.runtime, engines.named(rival.engine.name)
     assert runtime
     return {
-        "source": origin.hash,
+        "source": planned.artifacts.source(recipe_of(planned))[0].hash,
         "engine": rival.engine.name,
         "version": runtime.version,
         "hardware": runtime.hardware,
@@ -90,6 +126,6 @@ def _made_from(planned: Planned, origin: Artifact, calibration: Artifact | None)
         "precision": rival.target.precision,
         "options": rival.target.options,
         "batch": planned.cell.batch if engine.builds_per_batch else None,
-        "calibration": calibration and calibration.hash,
+        "calibration": calibration.hash if calibration else None,
         "cpu": recipes.cpu_int8(rival.target.cpu_features) if calibration else None,
     }

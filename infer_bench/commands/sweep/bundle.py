@@ -45,7 +45,7 @@ def check_target(folder: Path) -> None:
 
 
 def write(
-    folder: Path, subjects: Sequence[ModelArtifacts], wanted: Sequence[str], batches: Sequence[int]
+    folder: Path, models: Sequence[ModelArtifacts], wanted: Sequence[str], batches: Sequence[int]
 ) -> None:
     """`wanted` are recipes. The folder appears whole or not at all."""
     draft = folder.absolute().with_name(DRAFT_PREFIX + folder.absolute().name)
@@ -53,7 +53,7 @@ def write(
         with writing(folder):
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir(parents=True)
-            entries = [_pack(subject, wanted, batches, draft) for subject in subjects]
+            entries = [_pack(model, wanted, batches, draft) for model in models]
             replace_file(draft / INDEX_FILE, dumps({"format": FORMAT, "models": entries}, indent=1))
             draft.rename(folder)
     finally:
@@ -92,24 +92,24 @@ def read(request: Request) -> list[ModelArtifacts]:
 
 
 def _pack(
-    subject: ModelArtifacts, wanted: Sequence[str], batches: Sequence[int], draft: Path
+    model: ModelArtifacts, wanted: Sequence[str], batches: Sequence[int], draft: Path
 ) -> _Entry:
-    manifest = subject.manifest
-    artifacts = {_MODEL: subject.exported, EVALUATION: subject.inputs(EVALUATION)}
-    artifacts |= {recipe: subject.source(recipe)[0] for recipe in wanted}
+    manifest = model.manifest
+    artifacts = {_MODEL: model.exported, EVALUATION: model.inputs(EVALUATION)}
+    artifacts |= {recipe: model.source(recipe)[0] for recipe in wanted}
     if manifest.stored_precision == Precision.FP32 and set(wanted) & set(recipes.INT8):
-        artifacts[CALIBRATION] = subject.inputs(CALIBRATION)
-    for batch in {subject.reference_batch(manifest.fixed_batch or each) for each in batches}:
-        artifacts[f"reference-{batch}"] = subject.reference(batch)
+        artifacts[CALIBRATION] = model.inputs(CALIBRATION)
+    for batch in {model.reference_batch(manifest.fixed_batch or each) for each in batches}:
+        artifacts[f"reference-{batch}"] = model.reference(batch)
     for artifact in artifacts.values():
         _copy(artifact, draft / artifact.folder.name, leave_out=manifest.torch_file)
     return _Entry(
-        subject.name,
-        subject.weights,
-        subject.shape,
+        model.name,
+        model.weights,
+        model.shape,
         replace(manifest, torch_file=None, import_paths=()),
-        subject.reference_name,
-        {part: subject.prepared(part) for part in (EVALUATION, CALIBRATION) if part in artifacts},
+        model.reference_name,
+        {part: model.prepared(part) for part in (EVALUATION, CALIBRATION) if part in artifacts},
         {role: artifact.folder.name for role, artifact in artifacts.items()},
     )
 

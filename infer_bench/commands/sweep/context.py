@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -17,51 +16,29 @@ from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import Cache
 from infer_bench.store.files import slug, writing
 from infer_bench.system import cpus, machine
-from infer_bench.workers.worker import LONG_TASK_S, Worker, WorkerDied, WorkerFailure
+from infer_bench.workers.helper import Helper
 
 
-@dataclass
+@dataclass(frozen=True)
 class Context:
     request: Request
     machine: Machine
     cache: Cache
     progress: Progress
-    _helper: Worker | None = None
-
-    def task(
-        self, name: str, returns: Any, limit_s: float = LONG_TASK_S, /, **arguments: Any
-    ) -> Any:
-        """Run a task in the helper worker, which is kept so that it imports PyTorch only once."""
-        with contextlib.suppress(WorkerDied):  # many cells hang on it, so it gets a second try
-            return self._try(name, returns, limit_s, arguments)
-        return self._try(name, returns, limit_s, arguments)
-
-    def _try(self, name: str, returns: Any, limit_s: float, arguments: dict[str, Any]) -> Any:
-        self._helper = helper = self._helper or Worker.spawn()
-        helper.on_progress = self.progress.detail
-        try:
-            return helper.call(name, returns, limit_s, **arguments)
-        except WorkerFailure:
-            self.dismiss_helper()
-            raise
-
-    def dismiss_helper(self) -> None:
-        if self._helper:
-            self._helper.close()
-        self._helper = None
+    helper: Helper
 
 
 @contextlib.contextmanager
 def working_on(request: Request, look_only: bool = False) -> Iterator[Context]:
     with cpus.pinned(request.cpus):
-        cache = Cache(request.workdir, look_only)
-        context = Context(request, machine.describe(), cache, Progress())
+        cache, progress = Cache(request.workdir, look_only), Progress()
+        context = Context(request, machine.describe(), cache, progress, Helper(progress.detail))
         try:
-            with alone(context.progress):
+            with alone(progress):
                 yield context
         finally:
-            context.dismiss_helper()
-            context.progress.clear()
+            context.helper.dismiss()
+            progress.clear()
 
 
 @contextlib.contextmanager

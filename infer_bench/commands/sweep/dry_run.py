@@ -15,6 +15,7 @@ from infer_bench.config.request import Request
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import NotBuilt, Unsupported
 from infer_bench.core.precision import Precision
+from infer_bench.core.serialization import TextEnum
 from infer_bench.data.folders import kind_of, walk
 from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.measure import schedule
@@ -25,11 +26,23 @@ from infer_bench.models import recipes
 _MACS_A_CORE_S = 2e10
 _MACS_A_PARAMETER = 150
 _START_S, _EXPORT_S, _EXPORT_S_A_MB, _BUILD_S_A_MB, _PREPROCESS_S = 1.2, 15, 0.15, 0.04, 0.005
-_BYTES = {"fp16": 0.5, "int8": 0.25}  # of the FP32 graph's
+
+
+class State(TextEnum):
+    READY = "ready"
+    TO_BUILD = "to build"
+    UNSUPPORTED = "unsupported"
 
 
 @dataclass(frozen=True)
-class Step:
+class CellState:
+    cell: Cell
+    state: State
+    reason: str | None = None  # why it cannot run
+
+
+@dataclass(frozen=True)
+class BuildStep:
     what: str
     seconds: float
     disk_mb: float
@@ -37,8 +50,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Forecast:
-    cells: list[tuple[Cell, str]]  # each with `ready`, `to build`, or why it cannot run
-    steps: list[Step]
+    cells: list[CellState]
+    steps: list[BuildStep]
     measuring_s: float
     notes: list[str]
 
@@ -56,37 +69,37 @@ def forecast(request: Request) -> Forecast:
         planned, notes = planning.plan(context, planning.USUAL_PRECISIONS)
         sizes = {s: _size(context, s) for s in dict.fromkeys(each.artifacts for each in planned)}
         cells, measuring_s = [], 0.0
-        steps: dict[tuple[ModelArtifacts, str], Step] = {}
+        steps: dict[tuple[ModelArtifacts, str], BuildStep] = {}
         for each in planned:
             try:
                 missing = _missing_steps(context, each, sizes[each.artifacts])
             except Unsupported as error:
-                cells.append((each.cell, f"unsupported: {error}"))
+                cells.append(CellState(each.cell, State.UNSUPPORTED, str(error)))
                 continue
-            cells.append((each.cell, "to build" if missing else "ready"))
+            cells.append(CellState(each.cell, State.TO_BUILD if missing else State.READY))
             steps |= {(each.artifacts, step.what): step for step in missing}
             measuring_s += _measuring_s(each.cell, sizes[each.artifacts], request.blocks)
     if not request.blocks:
         measuring_s = max(measuring_s, request.budget_s or schedule.usual_budget_s(len(cells)))
-    runnable = sum(not state.startswith("unsupported") for _, state in cells)
+    runnable = sum(each.state != State.UNSUPPORTED for each in cells)
     measuring_s += runnable * (request.traffic.duration_s or 0)
     if request.traffic.server or request.pipeline:
         notes.append("The time leaves out --scenario server's trials, and --pipeline.")
     return Forecast(cells, list(steps.values()), measuring_s, notes)
 
 
-def _missing_steps(context: Context, planned: Planned, size: _Size) -> list[Step]:
-    cell, subject, recipe = planned.cell, planned.artifacts, building.recipe_of(planned)
+def _missing_steps(context: Context, planned: Planned, size: _Size) -> list[BuildStep]:
+    cell, artifacts, recipe = planned.cell, planned.artifacts, building.recipe_of(planned)
     _is_there(partial(building.check_runnable, planned))
     if recipe == recipes.TORCH and cell.model.lower().endswith(".onnx"):
         raise Unsupported("PyTorch cannot run an ONNX file")
-    mb, small_mb = size.graph_mb, size.graph_mb * _BYTES.get(cell.precision, 1)
+    mb, small_mb = size.graph_mb, size.graph_mb * cell.precision.traits.bytes / 4
     build_s = _START_S + mb * _BUILD_S_A_MB
     calibrating_s = 64 * size.item_s * 4 if cell.precision == Precision.INT8 else 0
     wanted: list[tuple[Callable[[], object], str, float, float]] = [
-        (lambda: subject.exported, "export", _EXPORT_S + mb * _EXPORT_S_A_MB, 2 * mb),
+        (lambda: artifacts.exported, "export", _EXPORT_S + mb * _EXPORT_S_A_MB, 2 * mb),
         (
-            lambda: subject.reference(subject.reference_batch(cell.batch)),
+            lambda: artifacts.reference(artifacts.reference_batch(cell.batch)),
             "inputs and reference outputs",
             size.items * (_PREPROCESS_S + size.item_s),
             size.items * size.item_mb,
@@ -94,14 +107,16 @@ def _missing_steps(context: Context, planned: Planned, size: _Size) -> list[Step
     ]
     if cell.precision == Precision.INT8:
         wanted += [
-            (lambda: subject.inputs(CALIBRATION), "calibration inputs", 1, 64 * size.item_mb)
+            (lambda: artifacts.inputs(CALIBRATION), "calibration inputs", 1, 64 * size.item_mb)
         ]
     if recipe not in (recipes.TORCH, recipes.FP32):
-        wanted += [(lambda: subject.source(recipe), recipe, build_s + calibrating_s, small_mb)]
+        wanted += [(lambda: artifacts.source(recipe), recipe, build_s + calibrating_s, small_mb)]
     artifact = f"{cell.engine} {cell.precision}"
     wanted += [(lambda: building.build(context, planned), artifact, build_s, small_mb)]
     return [
-        Step(f"{cell.model}: {what}", *cost) for get, what, *cost in wanted if not _is_there(get)
+        BuildStep(f"{cell.model}: {what}", seconds, disk_mb)
+        for get, what, seconds, disk_mb in wanted
+        if not _is_there(get)
     ]
 
 
@@ -113,25 +128,26 @@ def _is_there(get: Callable[[], object]) -> bool:
     return True
 
 
-def _size(context: Context, subject: ModelArtifacts) -> _Size:
-    entry, file = CATALOGUE.get(subject.name), Path(subject.name)
-    parameters = (
-        entry.parameters_m * 1e6 if entry else file.stat().st_size / 4 if file.is_file() else 2e7
-    )
+def _size(context: Context, artifacts: ModelArtifacts) -> _Size:
+    entry, file = CATALOGUE.get(artifacts.name), Path(artifacts.name)
+    if entry:
+        parameters = entry.parameters_m * 1e6
+    else:
+        parameters = file.stat().st_size / 4 if file.is_file() else 2e7
     macs, item_bytes = parameters * _MACS_A_PARAMETER, 3 * 224 * 224
-    if _is_there(lambda: subject.manifest):
-        manifest = subject.manifest
+    if _is_there(lambda: artifacts.manifest):
+        manifest = artifacts.manifest
         parameters, macs = manifest.parameters, manifest.macs
         item_bytes = sum(math.prod(s.shape) * (1 if s.image_layout else 4) for s in manifest.inputs)
     elif entry:
         macs, item_bytes = entry.gmacs * 1e9, math.prod(map(int, entry.input.split("x")))
     item_s = 1e-4 + macs / (_MACS_A_CORE_S * context.machine.default_threads)
-    return _Size(parameters * 4 / 1e6, item_s, item_bytes / 1e6, _items(context, subject))
+    return _Size(parameters * 4 / 1e6, item_s, item_bytes / 1e6, _items(context, artifacts))
 
 
-def _items(context: Context, subject: ModelArtifacts) -> int:
-    if _is_there(lambda: subject.inputs(EVALUATION)):
-        return subject.prepared(EVALUATION).count
+def _items(context: Context, artifacts: ModelArtifacts) -> int:
+    if _is_there(lambda: artifacts.inputs(EVALUATION)):
+        return artifacts.prepared(EVALUATION).count
     data = context.request.data.data
     if data and data.is_dir():
         return 10_000 if kind_of(data) == "mnist" else sum(1 for _ in walk(data))

@@ -8,8 +8,8 @@ from infer_bench.reporting.text import megabytes, paragraph, printable, table
 def render(forecast: Forecast) -> str:
     headers = ("model", "engine", "device", "precision", "batch", "threads", "state")
     rows, reasons = [], []
-    for cell, state in forecast.cells:
-        word, _, reason = state.partition(": ")
+    for each in forecast.cells:
+        cell, word, reason = each.cell, each.state, each.reason
         model = f"{cell.model} ({cell.shape})" if cell.shape else cell.model
         model += f", {cell.concurrency} at once" if cell.concurrency else ""
         model += f", {cell.rate:g} a second" if cell.rate else ""

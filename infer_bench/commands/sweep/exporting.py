@@ -1,5 +1,6 @@
 """From what `--model` names to its exported artifact in the cache."""
 
+from collections.abc import Callable
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -10,6 +11,7 @@ from infer_bench.config.source import Shapes, Source, Survey
 from infer_bench.core.errors import one_line
 from infer_bench.core.manifest import Manifest
 from infer_bench.data.folders import kind_of, mnist_files
+from infer_bench.models import hub, worker_calls
 from infer_bench.store.cache import MODELS, Artifact
 from infer_bench.store.files import file_hash
 from infer_bench.workers.worker import WorkerFailure
@@ -27,19 +29,20 @@ def tool_versions(*packages: str) -> dict[str, Any]:
 def export(
     context: Context, source: Source, shapes: Shapes, survey: Survey | None, name: str
 ) -> Artifact:
-    def cached(made_from: dict[str, Any], task: str, /, **arguments: Any) -> Artifact:
+    def cached(made_from: dict[str, Any], write: Callable[[Path], Manifest]) -> Artifact:
         def make(folder: Path) -> Manifest:
             context.progress.step(f"exporting {source.name}")
-            return context.task(task, Manifest, shapes=shapes, folder=folder, **arguments)
+            return write(folder)
 
         return context.cache.get(MODELS, name, made_from, make)
 
+    call = context.helper.call
     if survey:
         hints = survey.hints  # whole: a file of one sample has no axis that counts samples
         key = {"file": survey.hash, "shapes": shapes, "data": hints, "tools": tool_versions()}
         file = Path(source.target)
         return cached(
-            key, "models.onnx_file:import_file", file=file, name=source.name, hints=survey.hints
+            key, lambda to: call(worker_calls.import_file, file, source.name, shapes, hints, to)
         )
 
     tools = tool_versions("torch", "timm", "torchvision", "onnxscript")
@@ -49,7 +52,7 @@ def export(
         key["model"] = file_hash(Path(source.target))
     elif source.is_code:
         context.progress.step(f"loading {source.name}")
-        key["model"] = context.task("models.export:fingerprint", str, source=source, shapes=shapes)
+        key["model"] = call(worker_calls.fingerprint, source, shapes)
     elif source.weights:
         key |= {"weights": file_hash(source.weights), "name": source.name}
     elif source.target == "lenet5":
@@ -61,10 +64,10 @@ def export(
             pretrained := _fetch(context, source)
         ):
             key["weights"] = "untrained"
-    return cached(key, "models.export:export", source=source, pretrained=pretrained, mnist=mnist)
+    return cached(key, lambda to: call(worker_calls.export, source, shapes, pretrained, mnist, to))
 
 
-def _training_digits(context: Context) -> tuple[Path | None, Any]:
+def _training_digits(context: Context) -> tuple[Path | None, str | list[str]]:
     data = context.request.data.data
     files = mnist_files(data, "train") if data and kind_of(data) == "mnist" else None
     # With no test part, the training part is evaluated, and so must not be learnt.
@@ -77,10 +80,10 @@ def _fetch(context: Context, source: Source) -> Path | None:
     if context.cache.look_only:
         return None
     context.progress.step(f"fetching the weights of {source.name}")
-    address = context.task("models.hub:locate", Any, source=source)
+    address = context.helper.call(hub.locate, source)
     try:
-        if context.task("models.hub:reachable", bool, _HUB_PATIENCE_S, address=address):
-            return context.task("models.hub:download", Path, address=address)
+        if context.helper.call_within(_HUB_PATIENCE_S, hub.reachable, address):
+            return context.helper.call(hub.download, address)
         reason = "none are published"
     except WorkerFailure as error:
         reason = one_line(error, 80)

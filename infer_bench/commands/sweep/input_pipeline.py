@@ -1,41 +1,44 @@
 """`--pipeline`: each cell fed from its image files, with and without prefetching workers."""
 
 import random
+from collections.abc import Sequence
 
-from infer_bench import engines
 from infer_bench.commands.sweep.context import Context
+from infer_bench.commands.sweep.steps import Steps
+from infer_bench.core.errors import InferBenchError
 from infer_bench.core.records import Pipeline
 from infer_bench.measure import schedule
 from infer_bench.measure.built_cell import BuiltCell
-from infer_bench.measure.input_pipeline import STAGES, Fed
-from infer_bench.measure.schedule import doublings
-from infer_bench.workers.worker import Worker
+from infer_bench.measure.input_pipeline import STAGES, PipelineBench
 
 _TURN_S, _MOST_WORKERS = 0.2, 16
 
 
-def feed(context: Context, entrant: BuiltCell) -> Pipeline:
-    request, cell, limit_s = context.request, entrant.cell, entrant.timeout_s
-    counts = [0, *doublings(min(context.machine.usable_cores, _MOST_WORKERS))]
-    blocks: list[dict[int, Fed]] = []
-    for block in range(request.blocks or schedule.FEWEST_BLOCKS):
+def time_each(steps: Steps, cells: Sequence[BuiltCell]) -> None:
+    run, done = steps.run, {record.cell_id for record in steps.run.all(Pipeline)}
+    for built in cells:
+        cell = built.cell
+        if run.models[cell.model_key].evaluation.origin != "user":
+            steps.note(f"{cell.model}: it takes no pictures, so it has no --pipeline")
+        elif cell.id not in run.failures and cell.id not in done:
+            try:
+                record = _time(steps.context, built)
+            except InferBenchError as error:  # the cell's own figures still stand
+                steps.note(f"{cell} has no --pipeline figures: {error}")
+            else:
+                run.append(record)
+
+
+def _time(context: Context, built: BuiltCell) -> Pipeline:
+    cell, spec, blocks = built.cell, context.request.data, []
+    assert spec.data
+    counts = [0, *schedule.doublings(min(context.machine.usable_cores, _MOST_WORKERS))]
+    for block in range(context.request.blocks or schedule.FEWEST_BLOCKS):
         context.progress.step(f"timing {cell} with its input: block {block + 1}")
-        with Worker.spawn(entrant.engine.python, cell.threads) as worker:
-            worker.call(
-                "measure.input_pipeline:Feeder",
-                None,
-                limit_s,
-                engine=engines.registry()[entrant.engine.name],
-                job=entrant.built.job,
-                artifact=entrant.built.artifact.folder,
-                inputs=entrant.inputs,
-                data=request.data.data,
-                function=request.data.preprocess,
-            )
+        with built.spawn() as worker:
+            bench = worker.create(PipelineBench, built.loadable, spec.data, spec.preprocess)
             order = random.Random(block).sample(counts, len(counts))
-            blocks.append(
-                {n: worker.call("feed", Fed, limit_s, workers=n, seconds=_TURN_S) for n in order}
-            )
+            blocks.append({n: bench.call(PipelineBench.turn, n, _TURN_S) for n in order})
     stages_ms = {stage: [fed[0].stages_ms[stage] for fed in blocks] for stage in STAGES}
     for count in counts[1:]:
         stages_ms[f"wait-{count}"] = [fed[count].stages_ms["wait"] for fed in blocks]

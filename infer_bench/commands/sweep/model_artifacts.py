@@ -17,8 +17,11 @@ from infer_bench.core.manifest import GRAPH_FILE, Manifest, Preprocess
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import digest, from_plain
+from infer_bench.data import worker_calls as data_calls
 from infer_bench.data.spec import CALIBRATION, EVALUATION, FINGERPRINTS_FILE
 from infer_bench.models import recipes
+from infer_bench.models import worker_calls as model_calls
+from infer_bench.quantize import worker_calls as quantize_calls
 from infer_bench.store.cache import MODELS, Artifact
 
 _FEW_FOR_CALIBRATION = 20
@@ -130,8 +133,12 @@ class LocalArtifacts(ModelArtifacts):
 
     @property
     def exported(self) -> Artifact:
-        arguments = (self._context, self._source, self._shapes, self._survey, self.short_name)
-        return self._once("model", lambda: exporting.export(*arguments))
+        def export() -> Artifact:
+            return exporting.export(
+                self._context, self._source, self._shapes, self._survey, self.short_name
+            )
+
+        return self._once("model", export)
 
     @cached_property
     def manifest(self) -> Manifest:
@@ -154,45 +161,51 @@ class LocalArtifacts(ModelArtifacts):
             context, model = self._context, self.manifest
             context.progress.step(f"reading the {part} data of {self.name}")
             cache, spec = context.cache, context.request.data
-            arguments = {"workdir": cache.workdir, "look_only": cache.look_only, "spec": spec}
-            return context.task(
-                "data.prepare:prepare", Artifact, model=model, part=part, **arguments
+            return context.helper.call(
+                data_calls.prepare, cache.workdir, spec, model, part, cache.look_only
             )
 
         return self._once(part, prepare)
 
     def converted(self, recipe: str) -> Artifact:
         calibration = self.inputs(CALIBRATION) if recipe in recipes.INT8 else None
-        return self._derive(
-            recipe,
-            {"recipe": recipe, "calibration": calibration and calibration.hash},
-            "quantize.convert:convert",
-            graph=self.exported.folder / GRAPH_FILE,
-            recipe=recipe,
-            calibration=calibration and calibration.folder,
-        )
+
+        def write(folder: Path) -> None:
+            graph = self.exported.folder / GRAPH_FILE
+            inputs = calibration.folder if calibration else None
+            self._context.helper.call(
+                quantize_calls.convert, graph, self.manifest, recipe, inputs, folder
+            )
+
+        settings = {"recipe": recipe, "calibration": calibration.hash if calibration else None}
+        return self._derive(recipe, settings, write)
 
     def reference(self, batch: int) -> Artifact:
         inputs = self.inputs(EVALUATION)
-        return self._derive(
-            "reference",
-            {"inputs": inputs.hash, "batch": batch, "by": self.reference_name},
-            "models.reference:record",
-            exported=self.exported.folder,
-            inputs=inputs.folder,
-            batch=batch,
-            threads=self._context.machine.default_threads,
-        )
+
+        def write(folder: Path) -> None:
+            self._context.helper.call(
+                model_calls.record_reference,
+                model=self.manifest,
+                exported=self.exported.folder,
+                inputs=inputs.folder,
+                batch=batch,
+                threads=self._context.machine.default_threads,
+                folder=folder,
+            )
+
+        settings = {"inputs": inputs.hash, "batch": batch, "by": self.reference_name}
+        return self._derive("reference", settings, write)
 
     def _derive(
-        self, what: str, settings: dict[str, Any], task: str, /, **arguments: Any
+        self, what: str, settings: dict[str, Any], write: Callable[[Path], None]
     ) -> Artifact:
         context, name = self._context, f"{self.short_name}-{what}"
         made_from = {"model": self.hash, **settings, "tools": exporting.tool_versions()}
 
         def make(folder: Path) -> None:
             context.progress.step(f"making {name}")
-            context.task(task, None, model=self.manifest, folder=folder, **arguments)
+            write(folder)
 
         return self._once(
             digest(made_from), lambda: context.cache.get(MODELS, name, made_from, make)

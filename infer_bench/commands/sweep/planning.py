@@ -1,26 +1,29 @@
 """From a request to its cells, and to which of them can run here."""
 
+import contextlib
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from infer_bench import engines
 from infer_bench.commands.sweep import bundle
 from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.model_artifacts import LocalArtifacts, ModelArtifacts
-from infer_bench.config.source import Survey
 from infer_bench.config.traffic import SERVER
 from infer_bench.core.cell import Cell, EngineSpec, device_kind
 from infer_bench.core.errors import InferBenchError, Unsupported, UsageError
 from infer_bench.core.machine import Machine
+from infer_bench.core.precision import Precision
+from infer_bench.core.records import Plan
 from infer_bench.data.folders import kind_of
 from infer_bench.engines.base import Target
+from infer_bench.measure import bench
 from infer_bench.measure.bench import Probe
-from infer_bench.workers.worker import Worker, WorkerFailure
+from infer_bench.models import worker_calls
+from infer_bench.workers.worker import Pending, Worker, WorkerFailure
 
-USUAL_PRECISIONS = ("fp32", "int8")
+USUAL_PRECISIONS = (Precision.FP32, Precision.INT8)
 _PROBE_S = 300.0
 
 
@@ -34,13 +37,26 @@ class EngineTarget:
 
 
 @dataclass(frozen=True)
-class Planned:
+class PlannedCell:
     cell: Cell
-    artifacts: ModelArtifacts
     engine_target: EngineTarget
 
 
-def plan(context: Context, usual_precisions: Sequence[str]) -> tuple[list[Planned], list[str]]:
+@dataclass(frozen=True)
+class Planned(PlannedCell):
+    """A cell of a model."""
+
+    artifacts: ModelArtifacts
+
+
+def as_record(planned: Sequence[PlannedCell]) -> Plan:
+    runtimes = {p.cell.runtime: found for p in planned if (found := p.engine_target.probe.runtime)}
+    return Plan(tuple(each.cell for each in planned), runtimes)
+
+
+def plan(
+    context: Context, usual_precisions: Sequence[Precision]
+) -> tuple[list[Planned], list[str]]:
     """The cells in the order asked for, and notes on what was changed in the asking."""
     request, cores = context.request, context.machine.usable_cores
     models = models_of(context)
@@ -56,26 +72,32 @@ def plan(context: Context, usual_precisions: Sequence[str]) -> tuple[list[Planne
         models,
         request.batches,
         dict.fromkeys(min(count, cores) for count in threads),
-        [count if count > 1 else None for count in request.concurrencies or (1,)],
+        request.concurrencies or (1,),
         request.traffic.rates or (None,),
         rivals,
     )
-    scenario = SERVER if request.traffic.server else None
-    planned = [
-        planned_cell(
-            subject, rival, batch, count, concurrency=at_once, scenario=scenario, rate=rate
-        )
-        for subject, batch, count, at_once, rate, rival in itertools.product(*axes)
-    ]
+    planned, scenario = [], SERVER if request.traffic.server else None
+    for model, batch, count, concurrency, rate, rival in itertools.product(*axes):
+        each = planned_cell(model, rival, batch, count, concurrency)
+        planned.append(replace(each, cell=replace(each.cell, scenario=scenario, rate=rate)))
     return planned, notes
 
 
 def planned_cell(
-    subject: ModelArtifacts, rival: EngineTarget, batch: int, threads: int, **traffic: Any
+    model: ModelArtifacts, rival: EngineTarget, batch: int, threads: int, concurrency: int = 1
 ) -> Planned:
-    where = (str(rival.engine), rival.target.device, rival.target.precision)
-    cell = Cell(subject.name, *where, batch, threads, subject.weights, subject.shape, **traffic)
-    return Planned(cell, subject, rival)
+    cell = Cell(
+        model=model.name,
+        engine=str(rival.engine),
+        device=rival.target.device,
+        precision=Precision(rival.target.precision),
+        batch=batch,
+        threads=threads,
+        weights=model.weights,
+        shape=model.shape,
+        concurrency=concurrency if concurrency > 1 else None,
+    )
+    return Planned(cell, rival, model)
 
 
 def models_of(context: Context) -> list[ModelArtifacts]:
@@ -88,8 +110,8 @@ def local_models(context: Context) -> list[ModelArtifacts]:
     request = context.request
     data = request.data.data
     arrays = data if data and kind_of(data) == "arrays" else None
-    surveys: dict[str, Survey] = {
-        s.name: context.task("models.onnx_file:survey", Survey, file=Path(s.target), arrays=arrays)
+    surveys = {
+        s.name: context.helper.call(worker_calls.survey, Path(s.target), arrays)
         for s in request.models
         if s.kind == "onnx"
     }
@@ -100,7 +122,7 @@ def local_models(context: Context) -> list[ModelArtifacts]:
             f"--shape {others.pop()}=…: there is no such input. "
             f"The inputs are: {', '.join(sorted(in_graphs))}"
         )
-    subjects: list[ModelArtifacts] = []
+    models: list[ModelArtifacts] = []
     for source in request.models:
         survey = surveys.get(source.name)
         names = {"", *(survey.input_names if survey else others)}
@@ -108,11 +130,11 @@ def local_models(context: Context) -> list[ModelArtifacts]:
         sizes = range(max(map(len, own.values()), default=1))
         variants = [{name: each[n % len(each)] for name, each in own.items()} for n in sizes]
         by_shape = {(s := LocalArtifacts(context, source, v, survey)).shape: s for v in variants}
-        subjects += by_shape.values()
-    return subjects
+        models += by_shape.values()
+    return models
 
 
-def engine_targets(context: Context, precisions: Sequence[str]) -> list[EngineTarget]:
+def engine_targets(context: Context, precisions: Sequence[Precision]) -> list[EngineTarget]:
     request = context.request
     specs = request.engines or [EngineSpec(name) for name in engines.DEFAULTS]
     context.progress.step("looking for the engines")
@@ -127,7 +149,7 @@ def engine_targets(context: Context, precisions: Sequence[str]) -> list[EngineTa
 
 
 def targets(
-    spec: EngineSpec, devices: Sequence[str], precisions: Sequence[str], machine: Machine
+    spec: EngineSpec, devices: Sequence[str], precisions: Sequence[Precision], machine: Machine
 ) -> list[Target]:
     """With `--device cpu,cuda`, each engine gets those of the two that it has."""
     engine = engines.named(spec.name)
@@ -144,31 +166,26 @@ def probe(asked: Sequence[tuple[EngineSpec, Sequence[Target]]], cores: int) -> l
     """A worker for each engine, several at a time."""
     found = []
     for first in range(0, len(asked), 2 * cores):
-        wave = asked[first : first + 2 * cores]
-        workers = [Worker.spawn(spec.python) for spec, _ in wave]
-        try:
-            for worker, (spec, wanted) in zip(workers, wave, strict=True):
-                for target in wanted:
-                    path = engines.registry()[spec.name]
-                    worker.send("measure.bench:probe", engine=path, target=target)
-            for worker, (spec, wanted) in zip(workers, wave, strict=True):
-                found += [EngineTarget(spec, target, _answer(worker, spec)) for target in wanted]
-        finally:
-            for worker in workers:
-                worker.close()
+        with contextlib.ExitStack() as stack:
+            sent = []
+            for spec, wanted in asked[first : first + 2 * cores]:
+                worker = stack.enter_context(Worker.spawn(spec.python, timeout_s=_PROBE_S))
+                path = engines.registry()[spec.name]
+                sent += [(spec, each, worker.send(bench.probe, path, each)) for each in wanted]
+            found += [EngineTarget(spec, each, _answer(probe, spec)) for spec, each, probe in sent]
     return found
 
 
-def _answer(worker: Worker, spec: EngineSpec) -> Probe:
+def _answer(probe: Pending[Probe], spec: EngineSpec) -> Probe:
     try:
-        return worker.receive(Probe, _PROBE_S)
+        return probe.result()
     except (WorkerFailure, Unsupported) as error:
         where = spec.python or "this Python"
         return Probe(None, f"{error}. Check that {where} is 3.10 or later, and has a fitting NumPy")
 
 
-def _shard(subjects: list[ModelArtifacts], part: int, parts: int) -> list[ModelArtifacts]:
-    names = list(dict.fromkeys(subject.name for subject in subjects))
+def _shard(models: list[ModelArtifacts], part: int, parts: int) -> list[ModelArtifacts]:
+    names = list(dict.fromkeys(model.name for model in models))
     if part > len(names):
         raise UsageError(f"--shard {part}/{parts} is empty: there are {len(names)} models to share")
-    return [subject for subject in subjects if subject.name in names[part - 1 :: parts]]
+    return [model for model in models if model.name in names[part - 1 :: parts]]

@@ -1,43 +1,54 @@
 """`--scenario server`: a block without arrivals, then a block for each rate that is tried."""
 
-import itertools
-from dataclasses import replace
+from collections.abc import Mapping
 
 from infer_bench.analysis import capacity, pairing
 from infer_bench.commands.sweep.block_scheduler import BlockScheduler
-from infer_bench.commands.sweep.context import Context
-from infer_bench.core.records import Block
-from infer_bench.measure.bench import Trial
+from infer_bench.core.records import Turn
+from infer_bench.measure.bench import Bench, RateTrial
 from infer_bench.measure.built_cell import BuiltCell
-from infer_bench.store.run import Run
+from infer_bench.measure.turns import Turns
+from infer_bench.workers.worker import Remote
 
 
-def find_rates(context: Context, run: Run, timer: BlockScheduler) -> None:
-    limit_ms = context.request.goal.max_p99_ms
-    assert limit_ms
-    with timer:
-        for contest in timer.alive() if run.quota is None else ():
-            for index in itertools.count(len(run.block_seconds[contest])):
-                due, blocks = list(timer.rivals(contest).values()), run.blocks(contest)
-                if blocks:
-                    due = [e for each in due if (e := _with_next_trial(each, blocks, limit_ms))]
-                if not due:
-                    break
-                cell, trials = due[0].cell, [each.trial for each in due if each.trial]
-                rates = f"{', '.join(f'{trial.rate:g}' for trial in trials)} requests a second"
-                context.progress.step(
-                    f"timing {cell.model}, batch {cell.batch}: {rates if trials else 'capacity'}",
-                    sum(trial.requests / trial.rate for trial in trials) or None,
-                )
-                timer.block(index, due)
-    timer.finish()
+class ServerScheduler(BlockScheduler):
+    def _time_pilots(self) -> int:
+        """Each rate follows from those before it, so a group's blocks are one search."""
+        progress = self._context.progress
+        for group in self._alive():
+            done, title = self._run.block_seconds[group], self._title(self._rivals(group))
+            if not done:
+                progress.step(f"timing {title}: capacity")
+                self._time_block(0, self._rivals(group), Turns())
+            while trials := self._next_trials(group):
+                rates = ", ".join(f"{trial.rate:g}" for trial in trials.values())
+                left_s = sum(trial.requests / trial.rate for trial in trials.values())
+                progress.step(f"timing {title}: {rates} requests a second", left_s)
+                self._time_block(len(done), list(trials), _Trials(trials))
+        return 0
+
+    def _next_trials(self, group: str) -> dict[BuiltCell, RateTrial]:
+        limit_ms, blocks, trials = self._turns.p99_limit_ms, self._run.blocks(group), {}
+        assert limit_ms
+        for built in self._rivals(group):
+            turns = [turn for block in blocks for turn in pairing.turns_of(block, built.cell.id)]
+            if rate := capacity.next_rate(turns, limit_ms, built.job.lanes):
+                # Rivals get the same pattern of arrivals.
+                requests = capacity.requests(rate, limit_ms)
+                trials[built] = RateTrial(rate, requests, limit_ms, seed=len(blocks))
+        return trials
 
 
-def _with_next_trial(entrant: BuiltCell, blocks: list[Block], limit_ms: float) -> BuiltCell | None:
-    turns = [turn for block in blocks for turn in pairing.turns_of(block, entrant.cell.id)]
-    rate = capacity.next_rate(turns, limit_ms, entrant.built.job.lanes)
-    if not rate:
-        return None
-    # Rivals get the same pattern of arrivals.
-    trial = Trial(rate, capacity.requests(rate, limit_ms), limit_ms, seed=len(blocks))
-    return replace(entrant, trial=trial)
+class _Trials(Turns):
+    paired = False
+
+    def __init__(self, trials: Mapping[BuiltCell, RateTrial]) -> None:
+        super().__init__()
+        self._trials = trials
+
+    def rounds(self, calls_s: Mapping[BuiltCell, float]) -> int:
+        return 1  # a queue that is emptied halfway never grows as it would in service
+
+    def take(self, built: BuiltCell, bench: Remote[Bench]) -> Turn:
+        trial = self._trials[built]
+        return bench.send(Bench.trial, trial).result(extra_s=2 * trial.requests / trial.rate)

@@ -1,7 +1,7 @@
 """The sweep: plan, build, check, time, store."""
 
 from infer_bench.analysis.result import Result
-from infer_bench.commands.sweep import results, run_folder
+from infer_bench.commands.sweep import input_pipeline, planning, results, run_folder, soak, timing
 from infer_bench.commands.sweep.context import working_on
 from infer_bench.commands.sweep.steps import Steps, summarised
 from infer_bench.config.request import Request
@@ -12,12 +12,15 @@ def sweep(request: Request) -> Result:
         run = run_folder.open_run(request, context.machine)
         with summarised(context, run):
             steps = Steps(context, run)
-            planned = steps.plan()
+            planned, notes = planning.plan(context, planning.USUAL_PRECISIONS)
+            steps.check_metric()
+            steps.record_plan(planned, notes)
             steps.prepare_models(planned)
-            entrants = steps.build(planned)
-            entrants = steps.check(planned, entrants)
+            cells = steps.check(steps.build(planned))
             with steps.noting_the_board():
-                steps.time(entrants)
-                steps.feed(entrants)
-                steps.hold(entrants)
+                timing.time_blocks(steps, cells)
+                if request.pipeline:
+                    input_pipeline.time_each(steps, cells)
+                if request.traffic.duration_s:
+                    soak.soak_each(steps, cells, request.traffic.duration_s)
         return results.store(run)

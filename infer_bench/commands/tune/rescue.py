@@ -7,7 +7,6 @@ from pathlib import Path
 from infer_bench.analysis.constraints import accuracy_misses
 from infer_bench.analysis.summary import checked_row
 from infer_bench.commands.sweep import building
-from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.planning import Planned
 from infer_bench.commands.sweep.steps import Steps
 from infer_bench.commands.tune import rescuing
@@ -19,24 +18,23 @@ from infer_bench.models import recipes
 from infer_bench.store.run import Run
 
 
-def if_needed(
-    context: Context, run: Run, steps: Steps, candidates: Candidates, budget_s: float
-) -> Path | None:
+def if_needed(steps: Steps, candidates: Candidates, budget_s: float) -> Path | None:
     """The rescued model, if an INT8 graph misses the limits on accuracy and can be mended."""
+    context, run = steps.context, steps.run
     usual = (candidates.planned(space.usual) for space in reversed(candidates.spaces))
     by_recipe = {building.recipe_of(p): p for p in usual if building.needs_calibration(p)}
     for planned in (p for recipe, p in by_recipe.items() if recipe in recipes.INT8):
-        fault = _fault(context, run, steps, planned)
+        fault = _fault(steps, planned)
         if not fault:
             continue
-        steps.note([f"plain INT8 on {planned.cell.engine} falls short: {fault}"])
+        steps.note(f"plain INT8 on {planned.cell.engine} falls short: {fault}")
         if context.request.bundle:
-            steps.note(["to rescue INT8, run tune where the model is, then bring its result here"])
+            steps.note("to rescue INT8, run tune where the model is, then bring its result here")
         elif found := rescuing.rescue(context, planned, context.request.goal, run.folder, budget_s):
-            steps.note([found.summary, f"the rescued model is {found.model}"])
+            steps.note(found.summary, f"the rescued model is {found.model}")
             return found.model
         else:
-            steps.note(["no other calibration, and no choice of layers in float, rescued INT8"])
+            steps.note("no other calibration, and no choice of layers in float, rescued INT8")
         break
     return None
 
@@ -53,14 +51,14 @@ def request_for(request: Request, run: Run, model: Path) -> Request:
     return replace(request, models=(source,), shapes={}, preprocess={})
 
 
-def _fault(context: Context, run: Run, steps: Steps, planned: Planned) -> str | None:
-    cell = planned.cell
-    if not steps.check([planned], steps.build([planned])):
+def _fault(steps: Steps, planned: Planned) -> str | None:
+    cell, run = planned.cell, steps.run
+    if not steps.check(steps.build([planned])):
         return None
     row = checked_row(cell, run.models[cell.model_key], run.checks[cell.id])
     if row.timing_only:
         return None
     if row.status == Status.WRONG:
         return row.reason
-    misses = accuracy_misses(row, context.request.goal)
+    misses = accuracy_misses(row, steps.context.request.goal)
     return "; ".join(miss.reason for miss in misses if miss.distance < math.inf) or None

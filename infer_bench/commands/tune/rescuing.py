@@ -3,7 +3,6 @@
 import bisect
 import itertools
 import os
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +15,11 @@ from infer_bench.config.objective import MIN_AGREEMENT, Goal
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.models import recipes
+from infer_bench.models.worker_calls import save_rescued
 from infer_bench.quantize.rescue_aim import Aim, Findings
+from infer_bench.quantize.worker_calls import search
 from infer_bench.store.files import slug, writing
 from infer_bench.tasks.proportions import paired_difference, proportion
-from infer_bench.workers.worker import LONG_TASK_S
 
 _LUCK = 0.7  # the sweep's interval is foreseen for this share of its items, to leave some room
 _STEPS = 100_000
@@ -47,14 +47,13 @@ def rescue(
     if calibration.synthetic:
         return None  # what suits made-up inputs says nothing about real ones
     aim = aim_for(goal, evaluation.count, evaluation.labelled)
-    plain, place = artifacts.source(recipe)[1], context.cache.keepsakes("outputs")
+    plain, graph = artifacts.source(recipe)[1], artifacts.exported.folder / GRAPH_FILE
     context.progress.step(f"rescuing the INT8 version of {artifacts.name}")
-    arguments = {"graph": artifacts.exported.folder / GRAPH_FILE, "model": artifacts.manifest}
-    with writing(place), tempfile.TemporaryDirectory(dir=place) as scratch:
-        findings = context.task(
-            "quantize.rescue_search:search",
-            Findings | None,
-            LONG_TASK_S,
+    with context.cache.scratch() as scratch:
+        findings = context.helper.call(
+            search,
+            graph=graph,
+            model=artifacts.manifest,
             plain=plain,
             recipe=recipe,
             native=recipe == recipes.cpu_int8(context.machine.cpu_features),
@@ -63,8 +62,7 @@ def rescue(
             aim=aim,
             threads=context.machine.default_threads,
             budget_s=budget_s,
-            scratch=Path(scratch),
-            **arguments,
+            scratch=scratch,
         )
     if not findings:
         return None
@@ -72,8 +70,9 @@ def rescue(
         folder.mkdir(parents=True, exist_ok=True)
         file = _free_name(folder, slug(artifacts.short_name).removesuffix("-rescued"))
     assumed = artifacts.manifest.preprocess_assumed and not context.request.preprocess
-    settings = {"choices": findings.chosen.choices, "assumed": assumed, "file": file}
-    context.task("models.metadata:save_rescued", None, **settings, **arguments)
+    context.helper.call(
+        save_rescued, graph, artifacts.manifest, findings.chosen.choices, assumed, file
+    )
     return Rescue(file, summarise(findings, calibration.origin, artifacts.seen_twice()), findings)
 
 

@@ -3,7 +3,6 @@
 Its times choose and are then thrown away. Outputs are checked only for cells near the lead.
 """
 
-import contextlib
 import random
 import statistics
 import time
@@ -14,18 +13,13 @@ import numpy as np
 
 from infer_bench.analysis import constraints, pairing
 from infer_bench.analysis.summary import checked_row
-from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.steps import Steps
 from infer_bench.commands.tune.search import Point, Standings
 from infer_bench.commands.tune.space import Candidates
 from infer_bench.core.row import Row
 from infer_bench.core.status import Status
-from infer_bench.measure import schedule
-from infer_bench.measure.block import time_together
 from infer_bench.measure.built_cell import BuiltCell
-from infer_bench.measure.fork_server import ForkServer, ParentLost
-from infer_bench.store.run import Run
-from infer_bench.system import machine
+from infer_bench.measure.turns import Turns
 
 _MOST_PLAYOFFS = 12
 _HEADROOM = 0.75  # of a limit on time, for the finalist that is kept in reserve
@@ -33,15 +27,12 @@ _RUNTIME_MB, _COPIES = 600, 4  # a guess at memory, before any check has measure
 
 
 class Search:
-    def __init__(self, context: Context, run: Run, steps: Steps, candidates: Candidates) -> None:
-        self._context, self._run, self._steps, self._candidates = context, run, steps, candidates
-        self._goal, self._spaces = context.request.goal, candidates.spaces
-        self._standings, self._fork_server, self._shuffler = (
-            Standings(),
-            ForkServer(),
-            random.Random(0),
-        )
-        self._entrants: dict[Point, BuiltCell] = {}
+    def __init__(self, steps: Steps, candidates: Candidates) -> None:
+        self._steps, self._run, self._candidates = steps, steps.run, candidates
+        self._goal, self._spaces = steps.context.request.goal, candidates.spaces
+        self._standings, self._shuffler = Standings(), random.Random(0)
+        self._runner = steps.block_runner()
+        self._built: dict[Point, BuiltCell] = {}
         self._times_ms: dict[Point, list[float]] = defaultdict(list)
         self._tried: set[Point] = set()
         self._rows: dict[Point, Row | None] = {}  # of those checked
@@ -56,7 +47,7 @@ class Search:
         usual = [space.usual for space in self._spaces]
         self._build(first := [*usual, *(s.far_end(self._goal.objective) for s in self._spaces)])
         deadline = time.monotonic() + budget_s
-        with contextlib.closing(self._fork_server):
+        with self._runner:
             self._race(first)
             while new := self._worth_trying():
                 if time.monotonic() > deadline:
@@ -97,8 +88,8 @@ class Search:
         if point not in self._rows:
             self._build([point])
             planned, run = self._candidates.planned(point), self._run
-            if point in self._entrants and planned.cell.id not in run.failures:
-                self._steps.check([planned], {planned.cell.id: self._entrants[point]})
+            if self._can_run(point):
+                self._steps.check([self._built[point]])
             cell, check = planned.cell, run.checks.get(planned.cell.id)
             model = run.models[cell.model_key]
             self._rows[point] = checked_row(cell, model, check) if check else None
@@ -123,8 +114,7 @@ class Search:
         return [
             point
             for point in self._standings.ranked([p for p in self._times_ms if p not in out])
-            if self._entrants[point].cell.id not in self._run.failures
-            and self._quick_enough(point, headroom)
+            if self._can_run(point) and self._quick_enough(point, headroom)
         ]
 
     def _fault(self, point: Point, outputs_only: bool = False) -> str | None:
@@ -149,33 +139,30 @@ class Search:
         return statistics.median(self._times_ms[point])
 
     def _build(self, points: Iterable[Point]) -> None:
-        for point in (point for point in points if point not in self._entrants):
-            for entrant in self._steps.build([self._candidates.planned(point)]).values():
-                self._entrants[point] = entrant
-        self._context.dismiss_helper()
+        for point in (point for point in points if point not in self._built):
+            for built in self._steps.build([self._candidates.planned(point)]):
+                self._built[point] = built
+        self._steps.context.helper.dismiss()
+
+    def _can_run(self, point: Point) -> bool:
+        return point in self._built and self._built[point].cell.id not in self._run.failures
 
     def _race(self, points: Sequence[Point]) -> None:
         """The first point is in each part that memory calls for, which links them."""
         self._tried.update(points)
         self._build(points)
-        built = {self._entrants[p].cell.id: p for p in points if p in self._entrants}
-        if not built:
+        racing = {self._built[point]: point for point in points if self._can_run(point)}
+        if not racing:
             return
-        self._context.progress.step(f"timing {len(built)} settings, {self.timed} so far")
-        sizes = {key: self._entrants[point].built.artifact.size_mb for key, point in built.items()}
-        needs = {key: _RUNTIME_MB + _COPIES * size for key, size in sizes.items()}
-        self._fork_server.renew()
-        for keys in schedule.split_by_memory(needs, next(iter(built)), machine.free_memory_mb()):
-            together = [self._entrants[built[k]] for k in keys if k not in self._run.failures]
-            cores = self._context.machine.usable_cores
-            arguments = (together, self._fork_server, self._shuffler, cores, self._steps.fail)
-            try:
-                part = time_together(*arguments)
-            except ParentLost:
-                part = time_together(*arguments)
+        self._steps.context.progress.step(f"timing {len(racing)} settings, {self.timed} so far")
+        needs_mb = {built: _RUNTIME_MB + _COPIES * built.artifact.size_mb for built in racing}
+        self._runner.renew()
+        for part in self._runner.time_in_parts(
+            needs_mb, next(iter(racing)), Turns(), self._shuffler
+        ):
             costs = {}
-            for key, process in part.items():
-                point, objective = built[key], self._goal.objective
+            for built, process in part.items():
+                point, objective = racing[built], self._goal.objective
                 costs[point] = [
                     pairing.log_cost([t], point.batch, objective) for t in process.turns
                 ]

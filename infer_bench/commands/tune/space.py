@@ -25,7 +25,9 @@ def check(request: Request) -> None:
 
 
 def batches(goal: Goal, on_cpu: bool = False) -> tuple[int, ...]:
-    return (1,) if goal.objective == "latency" else (1, 8, 32) if on_cpu else (1, 8, 32, 128)
+    if goal.objective == "latency":
+        return (1,)
+    return (1, 8, 32) if on_cpu else (1, 8, 32, 128)
 
 
 def engine_targets(context: Context) -> list[EngineTarget]:
@@ -46,9 +48,9 @@ def engine_targets(context: Context) -> list[EngineTarget]:
 
 class Candidates:
     def __init__(
-        self, context: Context, subject: ModelArtifacts, families: list[EngineTarget]
+        self, context: Context, artifacts: ModelArtifacts, families: list[EngineTarget]
     ) -> None:
-        self._context, self.subject, self.families = context, subject, families
+        self._context, self.artifacts, self.families = context, artifacts, families
         self.spaces = [self._space(number) for number in range(len(families))]
 
     def planned(self, point: Point) -> Planned:
@@ -58,29 +60,25 @@ class Candidates:
             engine=replace(family.engine, options=family.engine.options | changed),
             target=replace(family.target, options=family.target.options | changed),
         )
-        at_once = point.concurrency if point.concurrency > 1 else None
         return planning.planned_cell(
-            self.subject, rival, point.batch, point.threads, concurrency=at_once
+            self.artifacts, rival, point.batch, point.threads, point.concurrency
         )
 
     def points(self) -> list[Point]:
         return [point for space in self.spaces for point in space.points()]
 
     def _space(self, number: int) -> Space:
-        request, machine, family = (
-            self._context.request,
-            self._context.machine,
-            self.families[number],
-        )
+        request, machine = self._context.request, self._context.machine
+        family = self.families[number]
         kind, for_latency = device_kind(family.target.device), request.goal.objective == "latency"
         on_cpu, usual = kind == "cpu", machine.default_threads
-        fixed = self.subject.manifest.fixed_batch
+        fixed = self.artifacts.manifest.fixed_batch
         sizes = (fixed,) if fixed else batches(request.goal, on_cpu)
         sizes = request.batches if "batch" in request.given else sizes
         threads = sorted({min(count, machine.usable_cores) for count in request.threads})
         threads = threads or (doublings(usual, machine.usable_cores) if on_cpu else [usual])
-        crowds = (1,) if for_latency else doublings(*threads) if on_cpu else _GPU_CONCURRENCIES
-        at_once = sorted(request.concurrencies or crowds)
+        crowds = doublings(*threads) if on_cpu else _GPU_CONCURRENCIES
+        at_once = sorted(request.concurrencies or ((1,) if for_latency else crowds))
         options = {
             key: option.worth_trying
             for key, option in engines.named(family.engine.name).options.items()

@@ -1,22 +1,23 @@
 """`tune`: search, then measure the finalists afresh, so that luck is not reported as a gain."""
 
 import time
+from dataclasses import replace
 
 from infer_bench.analysis.result import Result
 from infer_bench.commands.sweep import planning, results, run_folder
-from infer_bench.commands.sweep.block_scheduler import BlockScheduler
-from infer_bench.commands.sweep.context import Context, working_on
+from infer_bench.commands.sweep.context import working_on
 from infer_bench.commands.sweep.steps import Steps, summarised
+from infer_bench.commands.sweep.timing import SharedRoundsScheduler
 from infer_bench.commands.tune import rescue
 from infer_bench.commands.tune.search import Point
 from infer_bench.commands.tune.searching import Search
 from infer_bench.commands.tune.space import Candidates, engine_targets
 from infer_bench.config.request import Request
 from infer_bench.core.errors import InferBenchError, UsageError
+from infer_bench.core.precision import Precision
 from infer_bench.core.records import Tuning
 from infer_bench.core.status import Status
-from infer_bench.measure import schedule
-from infer_bench.store.run import Run
+from infer_bench.measure.schedule import FEWEST_BLOCKS
 
 COMMAND = "tune"
 USUAL_BUDGET_S = 300.0
@@ -29,41 +30,41 @@ def tune(request: Request) -> Result:
         run = run_folder.open_run(request, context.machine, COMMAND)
         with summarised(context, run):
             steps, budget_s = Steps(context, run), request.budget_s or USUAL_BUDGET_S
-            candidates = _candidates(context, run, steps)
-            start = time.monotonic()
+            candidates, start = _candidates(steps), time.monotonic()
             if run.plan.cells:
-                rescued = rescue.stored(run, candidates.subject.name)
+                rescued = rescue.stored(run, candidates.artifacts.name)
             else:
-                rescue_s = _RESCUE_SHARE * budget_s
-                rescued = rescue.if_needed(context, run, steps, candidates, rescue_s)
+                rescued = rescue.if_needed(steps, candidates, _RESCUE_SHARE * budget_s)
             if rescued:
-                context.request = rescue.request_for(request, run, rescued)
-                candidates = _candidates(context, run, steps)
+                steps = Steps(
+                    replace(context, request=rescue.request_for(request, run, rescued)), run
+                )
+                candidates = _candidates(steps)
             if not run.plan.cells:
                 search_s = _SEARCH_SHARE * (budget_s - (time.monotonic() - start))
-                _search(context, run, steps, candidates, search_s, show_int8=bool(rescued))
+                _search(steps, candidates, search_s, show_int8=bool(rescued))
             every = {(each := candidates.planned(p)).cell: each for p in candidates.points()}
             finalists = [every[cell] for cell in run.plan.cells if cell in every]
-            steps.record_plan(finalists, [])
-            entrants = steps.check(finalists, steps.build(finalists))
+            steps.record_plan(finalists)
+            cells = steps.check(steps.build(finalists))
             left_s = budget_s - (time.monotonic() - start)
             thorough = request.budget_s or request.goal.max_p50_ms or request.goal.max_p99_ms
             most = _MOST_FINAL_BLOCKS if thorough else _FINAL_BLOCKS
-            with steps.noting_the_board():
-                timer = BlockScheduler(context, run, entrants, steps.fail)
-                timer.time_as_one(schedule.FEWEST_BLOCKS, most, left_s)
+            with steps.noting_the_board(), steps.block_runner() as runner:
+                SharedRoundsScheduler(steps, runner, cells, FEWEST_BLOCKS, most, left_s).time()
         return results.store(run)
 
 
-def _candidates(context: Context, run: Run, steps: Steps) -> Candidates:
-    subjects = planning.models_of(context)
-    if len(subjects) > 1:
+def _candidates(steps: Steps) -> Candidates:
+    context, run = steps.context, steps.run
+    models = planning.models_of(context)
+    if len(models) > 1:
         raise UsageError("tune takes one model, and the bundle has several. Pick one with --model")
     steps.check_metric()
-    asked = Candidates(context, subjects[0], engine_targets(context))
+    asked = Candidates(context, models[0], engine_targets(context))
     usual = [asked.planned(space.usual) for space in asked.spaces]
     steps.prepare_models(usual)
-    built = steps.build(usual)
+    built = {each.cell.id for each in steps.build(usual)}
     if not built:
         raise InferBenchError(f"{usual[0].cell}: {run.failures[usual[0].cell.id].reason}")
     request = context.request
@@ -72,24 +73,17 @@ def _candidates(context: Context, run: Run, steps: Steps) -> Candidates:
         if failure and (
             failure.status == Status.FAILED or (request.engines and request.precisions)
         ):
-            steps.note([f"{cell.engine} {cell.precision} was left out: {failure.reason}"])
-    return Candidates(context, subjects[0], [p.engine_target for p in usual if p.cell.id in built])
+            steps.note(f"{cell.engine} {cell.precision} was left out: {failure.reason}")
+    return Candidates(context, models[0], [p.engine_target for p in usual if p.cell.id in built])
 
 
-def _search(
-    context: Context,
-    run: Run,
-    steps: Steps,
-    candidates: Candidates,
-    budget_s: float,
-    show_int8: bool,
-) -> None:
-    search, start = Search(context, run, steps, candidates), time.monotonic()
+def _search(steps: Steps, candidates: Candidates, budget_s: float, show_int8: bool) -> None:
+    search, run, start = Search(steps, candidates), steps.run, time.monotonic()
     search.run(budget_s)
     usual = [space.usual for space in candidates.spaces]
     in_fp32, in_int8 = (
         [point for point in usual if candidates.families[point.family].target.precision == name]
-        for name in ("fp32", "int8")
+        for name in (Precision.FP32, Precision.INT8)
     )
     winner, untuned = search.best(), search.best(usual)
     chosen = [search.best(in_fp32), untuned, search.reserve(), winner]
@@ -104,7 +98,11 @@ def _search(
 
     for point, fault in search.faults().items():
         if point not in finalists:
-            steps.note([f"ruled out in the search, {candidates.planned(point).cell}: {fault}"])
-    counts, search_s = (search.timed, len(candidates.points())), time.monotonic() - start
-    run.append(Tuning(cell_id(winner), cell_id(untuned), *counts, search_s, search.cut_short))
-    steps.record_plan([candidates.planned(point) for point in finalists], [])
+            steps.note(f"ruled out in the search, {candidates.planned(point).cell}: {fault}")
+    possible, search_s = len(candidates.points()), time.monotonic() - start
+    run.append(
+        Tuning(
+            cell_id(winner), cell_id(untuned), search.timed, possible, search_s, search.cut_short
+        )
+    )
+    steps.record_plan([candidates.planned(point) for point in finalists])

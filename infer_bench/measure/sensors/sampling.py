@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from infer_bench.core.cell import device_index, device_kind
-from infer_bench.core.records import Turn
+from infer_bench.measure.bench import Bench
 from infer_bench.measure.sensors.base import Reading, Sensor
 from infer_bench.measure.sensors.cpu import Cpu
 from infer_bench.measure.sensors.jetson import Jetson
 from infer_bench.measure.sensors.nvml import NvmlGpu
 from infer_bench.measure.sensors.rapl import Rapl
 from infer_bench.system import board, nvml
-from infer_bench.system.gpus import CudaDevice
+from infer_bench.system.gpus import cuda_device
 from infer_bench.system.sysfs import board_root
-from infer_bench.workers.worker import Worker
+from infer_bench.workers.worker import Remote, Worker
 
 _LEAD_IN_S = 0.5  # clocks ramp up, and the sensors' own averages trail
 _TURN_S = 1.5
@@ -37,22 +37,21 @@ Trace = list[tuple[float, Reading]]  # by the second at which each was taken
 
 
 def measure(
-    worker: Worker,
+    bench: Remote[Bench],
     device: str,
     batch: int,
-    limit_s: float,
     clock: Callable[[], float] = time.perf_counter,
     sleep: Callable[[float], None] = time.sleep,
 ) -> dict[str, Any]:
     """The result fields that could be measured, for a worker that has loaded its cell."""
-    with _sensors_of(device, worker, limit_s) as candidates:
+    with _sensors_of(device, bench.worker) as candidates:
         sensors = [sensor for sensor in candidates if sensor.read() != Reading()]
         if not sensors:
             return {}
-        worker.call("turn", Turn, limit_s + _LEAD_IN_S, seconds=_LEAD_IN_S)
-        worker.send("turn", seconds=_TURN_S)
+        bench.send(Bench.turn, _LEAD_IN_S).result(extra_s=_LEAD_IN_S)
+        watched = bench.send(Bench.turn, _TURN_S)
         traces = _watch(sensors, clock, sleep)
-    turn = worker.receive(Turn, limit_s + _TURN_S)
+    turn = watched.result(extra_s=_TURN_S)
     items_per_s = batch * len(turn.samples_ns) / (turn.wall_ns / 1e9)
     fields: dict[str, Any] = {}
     for sensor, trace in zip(sensors, traces, strict=True):
@@ -61,9 +60,9 @@ def measure(
 
 
 @contextlib.contextmanager
-def watching(worker: Worker, device: str, limit_s: float) -> Iterator[Callable[[], dict[str, Any]]]:
-    """Gives a function that reads every sensor once, for a long hold."""
-    with _sensors_of(device, worker, limit_s) as own:
+def watching(worker: Worker, device: str) -> Iterator[Callable[[], dict[str, Any]]]:
+    """Gives a function that reads every sensor once, for a soak."""
+    with _sensors_of(device, worker) as own:
         sensors = [*own, Cpu(board_root())]
         before = [(time.perf_counter(), sensor.read()) for sensor in sensors]
 
@@ -84,7 +83,7 @@ def watching(worker: Worker, device: str, limit_s: float) -> Iterator[Callable[[
 
 
 @contextlib.contextmanager
-def _sensors_of(device: str, worker: Worker, limit_s: float) -> Iterator[list[Sensor]]:
+def _sensors_of(device: str, worker: Worker) -> Iterator[list[Sensor]]:
     root, kind = board_root(), device_kind(device)
     sensors: list[Sensor] = []
     if board.is_jetson(root):
@@ -93,9 +92,7 @@ def _sensors_of(device: str, worker: Worker, limit_s: float) -> Iterator[list[Se
         sensors.append(Rapl(root))
     with nvml.opened() if kind == "cuda" else contextlib.nullcontext() as library:
         if library:
-            gpu = worker.call(
-                "system.gpus:cuda_device", CudaDevice | None, limit_s, index=device_index(device)
-            )
+            gpu = worker.call(cuda_device, device_index(device))
             if gpu and (handle := library.ask("nvmlDeviceGetHandleByUUID", gpu.uuid)):
                 sensors.append(NvmlGpu(library, handle, worker.pid))
         yield sensors

@@ -1,0 +1,63 @@
+"""Before any timing: what a cell costs to load, what really runs, and whether it is right."""
+
+import contextlib
+from collections.abc import Generator, Sequence
+from pathlib import Path
+
+from infer_bench.core.errors import InferBenchError
+from infer_bench.core.records import Check
+from infer_bench.measure.bench import Bench
+from infer_bench.measure.built_cell import BuiltCell
+from infer_bench.measure.sensors import sampling
+from infer_bench.workers.worker import Remote
+
+_IMPORT_S = 60  # allowed, however short --timeout is
+
+
+def check(
+    built: BuiltCell, bench: Remote[Bench], keep: Path | None = None, read_sensors: bool = True
+) -> Check:
+    """`bench` has not loaded the cell yet. `keep` is a file for the outputs."""
+    cell, artifact = built.cell, built.artifact
+    costs = bench.call(Bench.cold_start)
+    drift = bench.call(Bench.compare, built.reference, keep)
+    sensors = {}
+    if read_sensors and not drift.fault:
+        sensors = sampling.measure(bench, cell.device, cell.batch)
+    return Check(
+        cell_id=cell.id,
+        recipe=built.recipe,
+        artifact_hash=artifact.hash,
+        build_s=built.build_s,
+        size_mb=artifact.size_mb,
+        costs=costs,
+        evidence=bench.call(Bench.evidence),
+        drift=drift,
+        sensors=sensors,
+    )
+
+
+def fresh_benches(
+    cells: Sequence[BuiltCell], cores: int
+) -> Generator[tuple[BuiltCell, Remote[Bench] | InferBenchError], None, None]:
+    """A fresh worker for each in turn, with its runtime imported and all others at rest."""
+    for first in range(0, len(cells), cores):
+        wave = cells[first : first + cores]  # imports are not measured, so they run side by side
+        with contextlib.ExitStack() as stack:
+            benches = {built: built.attach(stack.enter_context(built.spawn())) for built in wave}
+            for bench in benches.values():
+                bench.send(Bench.import_runtime)
+            outcomes = {built: _imported(bench) for built, bench in benches.items()}
+            for built, bench in benches.items():
+                bench.worker.wake()
+                yield built, outcomes[built]
+                bench.worker.close()
+
+
+def _imported(bench: Remote[Bench]) -> Remote[Bench] | InferBenchError:
+    try:
+        bench.worker.finish_tasks(extra_s=max(_IMPORT_S - bench.worker.timeout_s, 0))
+    except InferBenchError as error:
+        return error
+    bench.worker.rest()
+    return bench

@@ -1,0 +1,29 @@
+"""What the workers of a block are asked to do. A command that wants other turns overrides it."""
+
+from collections.abc import Mapping
+
+from infer_bench.core.records import Turn
+from infer_bench.measure import schedule
+from infer_bench.measure.bench import Bench
+from infer_bench.measure.built_cell import BuiltCell
+from infer_bench.workers.worker import Remote
+
+
+class Turns:
+    paired = True  # with the baseline's, which must then be in each part that memory calls for
+
+    def __init__(self, p99_limit_ms: float | None = None) -> None:
+        self.p99_limit_ms = p99_limit_ms  # if set, more calls are timed, to judge it by
+
+    def rounds(self, calls_s: Mapping[BuiltCell, float]) -> int:
+        """Given how long a call of each cell took as it warmed up."""
+        if any(built.cell.rate for built in calls_s):
+            return schedule.PACED_ROUNDS
+        return schedule.rounds_for(list(calls_s.values()))
+
+    def take(self, built: BuiltCell, bench: Remote[Bench]) -> Turn:
+        return bench.call(Bench.turn, schedule.PACED_TURN_S if built.cell.rate else schedule.TURN_S)
+
+    def finish(self, built: BuiltCell, bench: Remote[Bench]) -> list[float]:
+        """The last that is asked of a worker. Gives its times on the accelerator alone, in ms."""
+        return bench.call(Bench.device_times)

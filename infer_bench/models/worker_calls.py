@@ -1,0 +1,49 @@
+"""Tasks that the coordinator sends to a worker. Each imports ONNX or PyTorch only when it runs."""
+
+from pathlib import Path
+
+from infer_bench.config.source import Shapes, Source, Survey
+from infer_bench.core.manifest import Manifest
+from infer_bench.models.recipes import Int8Choices
+
+
+def survey(file: Path, arrays: Path | None) -> Survey:
+    from infer_bench.models import onnx_file
+
+    return onnx_file.survey(file, arrays)
+
+
+def import_file(file: Path, name: str, shapes: Shapes, hints: Shapes, folder: Path) -> Manifest:
+    from infer_bench.models import onnx_file
+
+    return onnx_file.import_file(file, name, shapes, hints, folder)
+
+
+def fingerprint(source: Source, shapes: Shapes) -> str:
+    from infer_bench.models import export
+
+    return export.fingerprint(source, shapes)
+
+
+def export(
+    source: Source, shapes: Shapes, pretrained: Path | None, mnist: Path | None, folder: Path
+) -> Manifest:
+    from infer_bench.models import export
+
+    return export.export(source, shapes, pretrained, mnist, folder)
+
+
+def record_reference(
+    model: Manifest, exported: Path, inputs: Path, batch: int, threads: int, folder: Path
+) -> None:
+    from infer_bench.models import reference
+
+    reference.record(model, exported, inputs, batch, threads, folder)
+
+
+def save_rescued(
+    graph: Path, model: Manifest, choices: Int8Choices, assumed: bool, file: Path
+) -> None:
+    from infer_bench.models import metadata
+
+    metadata.save_rescued(graph, model, choices, assumed, file)

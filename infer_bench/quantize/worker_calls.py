@@ -1,0 +1,34 @@
+"""Tasks that the coordinator sends to a worker. Each imports ONNX only when it runs."""
+
+from pathlib import Path
+
+from infer_bench.core.manifest import Manifest
+from infer_bench.quantize.rescue_aim import Aim, Findings
+
+
+def convert(
+    graph: Path, model: Manifest, recipe: str, calibration: Path | None, folder: Path
+) -> None:
+    from infer_bench.quantize import convert
+
+    convert.convert(graph, model, recipe, calibration, folder)
+
+
+def search(
+    graph: Path,
+    model: Manifest,
+    plain: Path,
+    recipe: str,
+    native: bool,
+    calibration: Path,
+    labelled: bool,
+    aim: Aim,
+    threads: int,
+    budget_s: float,
+    scratch: Path,
+) -> Findings | None:
+    from infer_bench.quantize.rescue_search import search
+
+    return search(
+        graph, model, plain, recipe, native, calibration, labelled, aim, threads, budget_s, scratch
+    )
