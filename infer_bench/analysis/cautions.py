@@ -1,22 +1,40 @@
 """What a reader must know before believing a run's rows."""
 
+from dataclasses import dataclass
+
 from infer_bench.analysis import trust
 from infer_bench.core.row import Row
 from infer_bench.store.run import Run
+from infer_bench.tasks.floors import ENOUGH_ITEMS
 
-_ENOUGH_ITEMS = 20
+
+@dataclass(frozen=True)
+class Caution:
+    text: str
+    model: str | None = None  # if it is about one
+
+    def __str__(self) -> str:
+        return f"{self.model}: {self.text}" if self.model else self.text
 
 
-def cautions(run: Run, rows: list[Row]) -> list[str]:
-    found = [*run.notes, *trust.warnings(run, rows)]
-    subjects = {cell.id: cell.model_key for cell in run.plan.cells}
+def cautions(run: Run, rows: list[Row]) -> list[Caution]:
+    models = {row.model for row in rows}
+    found = [_stored(note, models) for note in run.notes]
+    found += map(Caution, trust.warnings(run, rows))
     for row in rows:
-        if (row.labelled or 0) >= _ENOUGH_ITEMS:
-            outputs = run.models[subjects[row.cell_id]].manifest.outputs
+        if row.top1_ref is not None and (row.labelled or 0) >= ENOUGH_ITEMS:
+            outputs = run.models[row.cell.model_key].manifest.outputs
             chance = 1 / next(output.width for output in outputs if output.width)
             if row.top1_ref < chance + 0.1 * (1 - chance):
-                found.append(
-                    f"{row.model}: the reference itself scores {row.top1_ref:.1%}, near "
-                    f"chance ({chance:.1%}). Check the preprocessing, and the order in --classes"
+                text = (
+                    f"the reference itself scores {row.top1_ref:.1%}, near chance "
+                    f"({chance:.1%}). Check the preprocessing, and the order in --classes"
                 )
+                found.append(Caution(text, row.model))
     return list(dict.fromkeys(found))
+
+
+def _stored(note: str, models: set[str]) -> Caution:
+    """A run stores a note as one text, which begins with the name of the model it is about."""
+    name, _, text = note.partition(": ")
+    return Caution(text, name) if name in models else Caution(note)

@@ -8,11 +8,9 @@ from infer_bench.analysis.constraints import misses
 from infer_bench.analysis.intervals import across_blocks
 from infer_bench.config.objective import Goal
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.row import Row
-from infer_bench.core.status import Status
+from infer_bench.core.row import Row, grouped, known
 
 Costs = Mapping[str, Mapping[int, float]]  # by cell id, then block: see pairing.log_costs
-_CONTEST = ("batch", "threads", "concurrency")
 
 
 @dataclass(frozen=True)
@@ -34,22 +32,22 @@ def cost(row: Row, objective: str) -> float:
 
 
 def gain(costs: Costs, new: str, old: str, trim: float, comparisons: int = 1) -> Estimate | None:
-    """How many times better `new` is. Contests take turns, so their blocks pair by index."""
+    """How many times better `new` is. Groups take turns, so their blocks pair by index."""
     logs = [costs[old][index] - log for index, log in costs[new].items() if index in costs[old]]
     return across_blocks(logs, comparisons, trim) if logs else None
 
 
 def mark(rows: Sequence[Row], costs: Costs, goal: Goal, trim: float) -> None:
-    """Set `chosen` and `tied_with_chosen`, once each contest has its recommended cell."""
+    """Set `chosen` and `tied_with_chosen`, once each group of rivals has its recommended cell."""
     for group in _by_model(rows):
         winners = [row for row in group if row.recommended]
         if not winners:
             continue
         best = min(winners, key=lambda row: cost(row, goal.objective))
-        fit = [row for row in group if row.status == Status.OK and not row.ruled_out]
+        fit = [row for row in group if row.is_ok and not row.ruled_out]
         best.chosen = True
         for row in fit:
-            if all(row[axis] == best[axis] for axis in _CONTEST):
+            if row.cell.group == best.cell.group:
                 row.tied_with_chosen = row.tied_with_recommended
             else:
                 row.tied_with_chosen = level(costs, row, best, trim, len(fit) - 1)
@@ -58,7 +56,7 @@ def mark(rows: Sequence[Row], costs: Costs, goal: Goal, trim: float) -> None:
 def level(costs: Costs, row: Row, best: Row, trim: float, comparisons: int) -> bool | None:
     """Whether `row` cannot be told from `best`; None if there is too little to say."""
     if row.scenario:
-        return row.max_rate_hi * row.batch > best.max_rate * best.batch
+        return known(row.max_rate_hi) * row.batch > known(best.max_rate) * best.batch
     lead = gain(costs, best.cell_id, row.cell_id, trim, max(comparisons, 1))
     return None if not lead or lead.low is None else lead.low <= 1
 
@@ -71,7 +69,7 @@ def _choice(rows: list[Row], goal: Goal) -> Choice:
     ranked = sorted(rows, key=lambda row: cost(row, goal.objective))
     best = next((row for row in rows if row.chosen), None)
     if not best:
-        sound = [row for row in ranked if row.status == Status.OK and row.ruled_out]
+        sound = [row for row in ranked if row.is_ok and row.ruled_out]
         nearest = min(sound, key=lambda row: _distance(row, goal), default=None)
         return Choice(goal, rows, None, [], [], nearest)
     tied = [row for row in ranked if row.tied_with_chosen and row is not best]
@@ -81,7 +79,7 @@ def _choice(rows: list[Row], goal: Goal) -> Choice:
 
 
 def _why_not(row: Row) -> str | None:
-    return row.ruled_out if row.status == Status.OK else f"{row.status}: {row.reason}"
+    return row.ruled_out if row.is_ok else f"{row.status}: {row.reason}"
 
 
 def _distance(row: Row, goal: Goal) -> float:
@@ -90,7 +88,4 @@ def _distance(row: Row, goal: Goal) -> float:
 
 def _by_model(rows: Sequence[Row]) -> list[list[Row]]:
     """Each frame rate is a job of its own."""
-    groups: dict[tuple[object, ...], list[Row]] = {}
-    for row in rows:
-        groups.setdefault((row.model, row.weights, row.shape, row.rate), []).append(row)
-    return list(groups.values())
+    return grouped(rows, lambda row: (row.cell.model_key, row.rate))

@@ -1,13 +1,14 @@
 """Whether a cell keeps the user's limits. A limit holds only if its whole interval does."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from infer_bench.analysis.intervals import half_width
 from infer_bench.config.objective import MIN_AGREEMENT, Goal
+from infer_bench.core.estimate import Estimate
 from infer_bench.core.precision import Precision
-from infer_bench.core.row import Row
+from infer_bench.core.row import Row, known
 from infer_bench.tasks.proportions import paired_difference, proportion
 
 _FEWEST_FOR_A_TAIL = 1500
@@ -47,14 +48,20 @@ def accuracy_misses(row: Row, goal: Goal) -> Iterator[Miss]:
             yield miss
 
 
+def _drop(change: Estimate) -> tuple[float, float, float]:
+    """The estimate, the least and the most."""
+    low, high = known(change.interval)
+    return 0 - change.value, -high, -low  # a plain minus would make no change print as -0
+
+
 def _top1(row: Row, limit: float) -> Miss | None:
     if row.top1 is None:
         fix = "trained weights" if row.untrained else "--data with labels"
         return Miss(f"--max-top1-drop cannot be checked without {fix}", math.inf, unsure=True)
-    drop, least, most = row.top1_ref - row.top1, -row.top1_delta_hi, -row.top1_delta_lo
+    drop, least, most = _drop(row.top1_change)
     if most <= limit:
         return None
-    items, gained, lost = row.labelled, row.top1_gained, row.top1_lost
+    items, gained, lost = known(row.labelled), known(row.top1_gained), known(row.top1_lost)
 
     def settled(count: int) -> bool:
         change = paired_difference(gained * count / items, lost * count / items, count)
@@ -66,30 +73,27 @@ def _top1(row: Row, limit: float) -> Miss | None:
 
 
 def _agreement(row: Row, limit: float) -> Miss | None:
-    share, items = (
-        row.matched if row.agreement is None else row.agreement,
-        row.evaluated,
-    )
-    if share is None:
+    if not row.agreeing:
         text = "--min-agreement needs classes or detections; for other outputs give a --metric"
         return Miss(text, math.inf, unsure=True)
-    if row.agreement_lo >= limit:
+    share, (low, high) = row.agreeing.value, known(row.agreeing.interval)
+    if low >= limit:
         return None
 
     def settled(count: int) -> bool:
         found = proportion(share, count)
         return not (found.low or 0) < limit <= (found.high or 1)
 
-    text = f"agreement is {share:.3f} ({row.agreement_lo:.3f} to {row.agreement_hi:.3f})"
-    more = _more(settled, items, "items") if row.agreement_hi >= limit else None
+    text = f"agreement is {share:.3f} ({low:.3f} to {high:.3f})"
+    more = _more(settled, known(row.evaluated), "items") if high >= limit else None
     return _miss(text, f"{limit:g}", (limit - share) / (1 - limit or 0.01), more)
 
 
 def _metric(row: Row, limit: float) -> Miss | None:
     if row.metric is None:
         return Miss("--max-metric-drop cannot be checked without --metric", math.inf, unsure=True)
-    drop = row.metric_ref - row.metric
-    least, most, items = -row.metric_delta_hi, -row.metric_delta_lo, row.evaluated
+    drop, least, most = _drop(row.metric_change)
+    items = known(row.evaluated)
     if most <= limit:
         return None
     reach = most - drop if drop < limit else drop - least
@@ -107,30 +111,33 @@ def _time_misses(row: Row, goal: Goal) -> Iterator[Miss]:
         yield Miss("no rate of requests holds its p99 limit", math.inf)
     if not row.samples:
         return
-    if goal.max_p50_ms is not None and (miss := _latency(row, "p50", goal.max_p50_ms)):
+    p50, p99 = (
+        (row.p50_ms, row.p50_lo_ms, row.p50_hi_ms),
+        (row.p99_ms, row.p99_lo_ms, row.p99_hi_ms),
+    )
+    if goal.max_p50_ms is not None and (miss := _latency(row, "p50", p50, goal.max_p50_ms)):
         yield miss
     limit = goal.max_p99_ms
     # A server's rate was searched for under its limit, and the doubt lies in that rate.
     searched = limit is not None and (row.server_limit_ms or math.inf) <= limit
-    if limit is not None and not searched and (miss := _latency(row, "p99", limit)):
+    if limit is not None and not searched and (miss := _latency(row, "p99", p99, limit)):
         yield miss
 
 
-def _latency(row: Row, name: str, limit: float) -> Miss | None:
-    value, low, high = (row[f"{name}{end}_ms"] for end in ("", "_lo", "_hi"))
+def _latency(row: Row, name: str, times_ms: Sequence[float | None], limit: float) -> Miss | None:
+    value, low, high = times_ms  # too few calls leave a percentile with a lower end alone
     if high is not None and high <= limit:
         return None
-    blocks, wanted = row.blocks, f"{limit:g} ms"
-    if value is None:
-        floor = max(low or 0, row.p50_lo_ms or 0)
-        if floor > limit:
-            return _miss(f"{name} is {floor:.3g} ms at least", wanted, floor / limit - 1, None)
-    if high is None:
+    blocks, wanted = known(row.blocks), f"{limit:g} ms"
+    floor = max(low or 0, row.p50_lo_ms or 0)
+    if value is None and floor > limit:
+        return _miss(f"{name} is {floor:.3g} ms at least", wanted, floor / limit - 1, None)
+    if value is None or low is None or high is None:
         samples = _FEWEST_FOR_A_TAIL if name == "p99" else 0
-        needed = max(math.ceil(blocks * samples / row.samples), 2 * blocks, 4)
+        needed = max(math.ceil(blocks * samples / known(row.samples)), 2 * blocks, 4)
         more = None if (low or 0) > limit else f"about {needed} blocks (--blocks) would tell"
         text = f"{name} is {value:.3g} ms" if value else f"{name} is unknown"
-        text += f", from {row.samples} calls in {blocks} block{'s' * (blocks > 1)}"
+        text += f", from {row.samples} calls in {blocks} {'blocks' if blocks > 1 else 'block'}"
         return _miss(text, wanted, (value or limit) / limit - 1, more)
     reach = math.log(high / value if value < limit else value / low)
 
@@ -145,9 +152,11 @@ def _latency(row: Row, name: str, limit: float) -> Miss | None:
 
 def _memory_misses(row: Row, goal: Goal) -> Iterator[Miss]:
     limit, peak = goal.max_memory_mb, row.peak_rss_mb
-    if limit is not None and peak is None:
+    if limit is None:
+        return
+    if peak is None:
         yield Miss("--max-memory-mb cannot be checked on this system", math.inf, unsure=True)
-    elif limit is not None and peak > limit:
+    elif peak > limit:
         yield _miss(f"memory peaks at {peak:.0f} MB", f"{limit:g} MB", peak / limit - 1, None)
 
 

@@ -4,33 +4,35 @@ import math
 import statistics
 
 from infer_bench.analysis.intervals import across_blocks
-from infer_bench.core.estimate import Estimate
 from infer_bench.core.records import Pipeline
-from infer_bench.core.row import Row
+from infer_bench.core.row import Row, known
 
-INPUT_STAGES = ("read", "decode", "preprocess", "copy")
 _STARVED = 0.1  # of the time spent waiting for a batch that others are making
 
 
-def fields(record: Pipeline, batch: int) -> Row:
+def add_fields(row: Row, record: Pipeline) -> None:
     stages = {stage: statistics.median(times) for stage, times in record.stages_ms.items()}
-    rates = {int(count): _rate(values) for count, values in record.throughput.items()}
-    best = max((count for count in rates if count), key=lambda count: rates[count].value)
-    waiting = stages[f"wait-{best}"] / 1e3 * rates[best].value / batch
-    input_ms = sum(stages[stage] for stage in INPUT_STAGES)
-    row: Row = {f"{stage}_ms": stages[stage] for stage in (*INPUT_STAGES, "engine")}
-    for name, rate in (("fed", rates[0]), ("prefetched", rates[best])):
-        row |= {f"{name}_throughput{end}": value for end, value in _ends(rate).items()}
-    return row | {
-        "prefetch_workers": best,
-        "fed_pace": "input" if input_ms > stages["engine"] else "engine",
-        "prefetched_pace": "input" if waiting > _STARVED else "engine",
+    row.read_ms, row.decode_ms = stages["read"], stages["decode"]
+    row.preprocess_ms, row.copy_ms = stages["preprocess"], stages["copy"]
+    row.engine_ms = stages["engine"]
+    rates = {
+        int(workers): across_blocks([math.log(value) for value in values])
+        for workers, values in record.throughput.items()
     }
+    row.prefetch_workers = workers = max(filter(None, rates), key=lambda n: rates[n].value)
+    fed, best = rates[0], rates[workers]
+    row.fed_throughput, row.fed_throughput_lo, row.fed_throughput_hi = fed.value, fed.low, fed.high
+    row.prefetched_throughput = best.value
+    row.prefetched_throughput_lo, row.prefetched_throughput_hi = best.low, best.high
+    waiting = stages[f"wait-{workers}"] / 1e3 * best.value / row.batch
+    row.fed_pace = "input" if sum(input_stages_ms(row).values()) > row.engine_ms else "engine"
+    row.prefetched_pace = "input" if waiting > _STARVED else "engine"
 
 
-def _rate(values: list[float]) -> Estimate:
-    return across_blocks([math.log(value) for value in values])
-
-
-def _ends(estimate: Estimate) -> dict[str, float | None]:
-    return {"": estimate.value, "_lo": estimate.low, "_hi": estimate.high}
+def input_stages_ms(row: Row) -> dict[str, float]:
+    return {
+        "read": known(row.read_ms),
+        "decode": known(row.decode_ms),
+        "preprocess": known(row.preprocess_ms),
+        "copy": known(row.copy_ms),
+    }

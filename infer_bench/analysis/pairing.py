@@ -20,7 +20,7 @@ def log_medians(blocks: Sequence[Block], cell: str) -> list[float]:
 
 
 def log_costs(blocks: Sequence[Block], cell: Cell, objective: str) -> dict[int, float]:
-    """By block index, what the objective wants small. Cells of any contest pair by that index."""
+    """By block index, what the objective wants small. Cells of any group pair by that index."""
     by_index = {b.index: turns for b in blocks if (turns := turns_of(b, cell.id))}
     return {index: log_cost(turns, cell.batch, objective) for index, turns in by_index.items()}
 

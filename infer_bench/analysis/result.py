@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from infer_bench.analysis.cautions import Caution
 from infer_bench.analysis.choice import Choice, choices
 from infer_bench.config.objective import Goal
 from infer_bench.core.row import Row
@@ -13,10 +14,14 @@ from infer_bench.store.run import Run
 class Result:
     folder: Path
     rows: list[Row]
-    notes: list[str]
+    cautions: list[Caution]
     goal: Goal
     run: Run
     has_verdict: bool = True  # false where its cells are not there to be shipped
+
+    @property
+    def notes(self) -> list[str]:
+        return [str(caution) for caution in self.cautions]
 
     @property
     def choices(self) -> list[Choice]:

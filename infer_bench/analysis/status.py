@@ -1,11 +1,13 @@
 """From a cell's evidence and drift to its status."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from infer_bench.core.cell import Cell
 from infer_bench.core.drift import Drift
-from infer_bench.core.evidence import Evidence
+from infer_bench.core.evidence import Evidence, Work
+from infer_bench.core.precision import Precision
 from infer_bench.core.records import Check, ModelRecord
 from infer_bench.core.status import Status
 from infer_bench.tasks.floors import AGREEMENT_FLOOR, ENOUGH_ITEMS, coarsest, past_floor
@@ -20,7 +22,7 @@ class Ran:
 
 
 def what_ran(evidence: Evidence) -> Ran:
-    places, precisions = _shares(evidence, "where"), _shares(evidence, "precision")
+    places, precisions = _by_place(evidence), _by_precision(evidence)
     if not places:
         return Ran(None, None, None, "unknown")
     place, precision = (max(shares, key=shares.__getitem__) for shares in (places, precisions))
@@ -29,7 +31,7 @@ def what_ran(evidence: Evidence) -> Ran:
     return Ran(place, precision, precisions[precision], evidence.source)
 
 
-def status_of(cell: Cell, model: ModelRecord, check: Check) -> tuple[str, str | None]:
+def status_of(cell: Cell, model: ModelRecord, check: Check) -> tuple[Status, str | None]:
     if reason := _why_wrong(cell, model, check.drift):
         return Status.WRONG, reason
     if reason := _why_fallback(cell, model, check.evidence):
@@ -46,13 +48,21 @@ def left_behind(evidence: Evidence, precision: str) -> str | None:
     return ", ".join(kind for kind, _ in kinds.most_common(3)) or None
 
 
-def _shares(evidence: Evidence, by: str) -> dict[str, float]:
+def _by_place(evidence: Evidence) -> dict[str, float]:
+    return _shares(evidence, lambda work: work.where)
+
+
+def _by_precision(evidence: Evidence) -> dict[str, float]:
+    return _shares(evidence, lambda work: work.precision)
+
+
+def _shares(evidence: Evidence, by: Callable[[Work], str]) -> dict[str, float]:
     total = sum(work.macs for work in evidence.work)
     # A model that multiplies nothing is judged by its layers of a known type, each counting once.
     counted = [work for work in evidence.work if total or work.precision != "unknown"]
     sums: dict[str, float] = defaultdict(float)
     for work in counted:
-        sums[getattr(work, by)] += work.macs if total else 1
+        sums[by(work)] += work.macs if total else 1
     return {key: part / (total or len(counted)) for key, part in sums.items()}
 
 
@@ -60,9 +70,9 @@ def _why_fallback(cell: Cell, model: ModelRecord, evidence: Evidence) -> str | N
     ran, asked, stored = what_ran(evidence), cell.precision, model.manifest.stored_precision
     cause = f": {evidence.cause}" if evidence.cause else ""
     if ran.on and ran.on != evidence.asked_for:
-        share = _shares(evidence, "where")[ran.on]
+        share = _by_place(evidence)[ran.on]
         return f"{share:.0%} of the arithmetic ran on {ran.on}, not {evidence.asked_for}{cause}"
-    if stored not in ("fp32", asked):
+    if stored not in (Precision.FP32, asked):
         return (
             f"the file is already {stored.upper()}, and ran as it is. "
             f"Ask for --precision {stored}, or give the FP32 original"
@@ -70,7 +80,7 @@ def _why_fallback(cell: Cell, model: ModelRecord, evidence: Evidence) -> str | N
     if ran.precision and ran.precision != asked:
         if not cause:
             layers = left_behind(evidence, asked) or "the model"
-            amount = "few" if _shares(evidence, "precision").get(asked) else "no"
+            amount = "few" if _by_precision(evidence).get(asked) else "no"
             cause = f": {amount} {asked.upper()} kernels were used here ({layers})"
         return f"{ran.share:.0%} of the arithmetic ran in {ran.precision.upper()}{cause}"
     return None

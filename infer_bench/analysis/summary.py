@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from infer_bench.analysis import choice, input_pipeline, pairing, times
+from infer_bench.analysis import choice, input_pipeline, pairing, soak, times
 from infer_bench.analysis.constraints import misses
 from infer_bench.analysis.intervals import across_blocks
-from infer_bench.analysis.soak import windows_of
 from infer_bench.analysis.status import left_behind, status_of, what_ran
 from infer_bench.config.objective import Goal, parse_goal
 from infer_bench.core.cell import Cell, rival_groups
@@ -13,7 +12,6 @@ from infer_bench.core.drift import Drift
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Block, Check, ModelRecord, Pipeline
 from infer_bench.core.row import Row
-from infer_bench.core.status import Status
 from infer_bench.store.run import Run
 from infer_bench.tasks.proportions import paired_difference, proportion
 
@@ -27,9 +25,9 @@ def rows(run: Run, goal: Goal | None = None) -> list[Row]:
     goal, trim = goal or goal_of(run), run.header.trim
     by_id: dict[str, Row] = {}
     costs: dict[str, dict[int, float]] = {}
-    for contest, cells in rival_groups(run.plan.cells).items():
-        blocks = run.blocks(contest)
-        finished = run.quota is not None and len(blocks) >= run.quota.get(contest, 0)
+    for group, cells in rival_groups(run.plan.cells).items():
+        blocks = run.blocks(group)
+        finished = run.quota is not None and len(blocks) >= run.quota.get(group, 0)
         rivals = [_row(run, cell, blocks, finished) for cell in cells]
         costs |= {cell.id: pairing.log_costs(blocks, cell, goal.objective) for cell in cells}
         if not cells[0].scenario:  # a server's rivals each run at a rate of their own
@@ -42,97 +40,85 @@ def rows(run: Run, goal: Goal | None = None) -> list[Row]:
 
 def checked_row(cell: Cell, model: ModelRecord, check: Check) -> Row:
     """What is known of a cell before it is timed."""
-    status, reason = status_of(cell, model, check)
-    row = Row.of(cell) | _checked(cell, model, check)
-    row |= {"status": status, "reason": reason, "untrained": model.manifest.untrained}
-    return row | drift_fields(check.drift)
-
-
-def rival_name(row: Row) -> str:
-    device = [] if row.device == "cpu" else [row.device]
-    return " ".join([row.engine, *device, row.precision])
+    row = Row.of(cell)
+    _add_model(row, model)
+    _add_check(row, model, check)
+    row.status, row.reason = status_of(cell, model, check)
+    return row
 
 
 def _row(run: Run, cell: Cell, blocks: Sequence[Block], finished: bool) -> Row:
-    machine, runtime = run.header.machine, run.plan.runtimes.get(cell.runtime)
-    row: Row = Row.of(cell)
-    row |= {"cell_id": cell.id, "machine": machine.name, "emulated": machine.emulated}
-    row |= {"recommended": False, "chosen": False}
-    row |= {"engine_version": runtime and runtime.version}
-    row |= {"reason": "the sweep stopped early; go on with --resume"}
-    model, check = run.models.get(cell.model_key), run.checks.get(cell.id)
-    if model:
-        manifest = model.manifest
-        row |= {"model_hash": model.hash, "untrained": manifest.untrained}
-        row |= {"parameters": manifest.parameters, "gmacs": manifest.macs / 1e9}
+    row, machine = Row.of(cell), run.header.machine
+    row.machine, row.emulated = machine.name, machine.emulated
+    row.reason = "the sweep stopped early; go on with --resume"
+    if runtime := run.plan.runtimes.get(cell.runtime):
+        row.engine_version = runtime.version
+    if model := run.models.get(cell.model_key):
+        _add_model(row, model)
     if failure := run.failures.get(cell.id):
-        return row | {"status": failure.status, "reason": failure.reason}
-    if model and check:
-        row |= _checked(cell, model, check) | drift_fields(check.drift)
-        row |= (times.served if cell.scenario else times.times)(cell, blocks, run.header.trim)
+        row.status, row.reason = failure.status, failure.reason
+    elif model and (check := run.checks.get(cell.id)):
+        _add_check(row, model, check)
         if cell.scenario:
+            times.add_server_times(row, blocks, run.header.trim)
             row.server_limit_ms = goal_of(run).max_p99_ms
-        if windows := windows_of(run, cell.id):
-            row |= times.held(windows)
+        else:
+            times.add_times(row, blocks, run.header.trim)
+        if windows := soak.windows_of(run, cell.id):
+            soak.add_fields(row, windows)
         if fed := [each for each in run.all(Pipeline) if each.cell_id == cell.id]:
-            row |= input_pipeline.fields(fed[-1], cell.batch)
+            input_pipeline.add_fields(row, fed[-1])
         if finished:
             row.status, row.reason = status_of(cell, model, check)
     return row
 
 
-def _checked(cell: Cell, model: ModelRecord, check: Check) -> Row:
-    ran, costs, metric = what_ran(check.evidence), check.costs, check.metric
-    calibration = model.calibration if cell.precision == Precision.INT8 else None
-    return check.sensors | {
-        "ran_on": ran.on,
-        "ran_precision": ran.precision,
-        "precision_share": ran.share,
-        "evidence": ran.evidence,
-        "other_precisions": left_behind(check.evidence, cell.precision),
-        "node_share": check.evidence.node_share,
-        "library": check.evidence.library,
-        "reference": model.reference,
-        "timing_only": bool(calibration and calibration.synthetic),
-        "recipe": check.recipe,
-        "build_s": check.build_s,
-        "size_mb": check.size_mb,
-        "load_s": costs.load_s,
-        "first_call_ms": costs.first_call_ms,
-        "peak_rss_mb": costs.peak_rss_mb,
-        "metric": metric and metric.value,
-        "metric_ref": metric and metric.reference,
-        "metric_delta_lo": metric and metric.delta_lo,
-        "metric_delta_hi": metric and metric.delta_hi,
-    }
+def _add_model(row: Row, model: ModelRecord) -> None:
+    row.model_hash, row.untrained = model.hash, model.manifest.untrained
+    row.parameters, row.gmacs = model.manifest.parameters, model.manifest.macs / 1e9
 
 
-def drift_fields(drift: Drift) -> Row:
-    row: Row = {"evaluated": drift.evaluated or None, "outputs": drift.outputs}
-    for field, worst in (("snr_db", min), ("max_abs_err", max), ("matched", min)):
-        values = {o.name: getattr(o, field) for o in drift.outputs if getattr(o, field) is not None}
-        row[field] = worst(values.values(), default=None)
+def _add_check(row: Row, model: ModelRecord, check: Check) -> None:
+    row.add_sensors(check.sensors)
+    ran = what_ran(check.evidence)
+    row.ran_on, row.ran_precision = ran.on, ran.precision
+    row.precision_share, row.evidence = ran.share, ran.evidence
+    row.other_precisions = left_behind(check.evidence, row.precision)
+    row.node_share, row.library = check.evidence.node_share, check.evidence.library
+    calibration = model.calibration if row.precision == Precision.INT8 else None
+    row.timing_only = bool(calibration and calibration.synthetic)
+    row.reference, row.recipe = model.reference, check.recipe
+    row.build_s, row.size_mb = check.build_s, check.size_mb
+    row.load_s, row.first_call_ms = check.costs.load_s, check.costs.first_call_ms
+    row.peak_rss_mb = check.costs.peak_rss_mb
+    if metric := check.metric:
+        row.metric, row.metric_ref = metric.value, metric.reference
+        row.metric_delta_lo, row.metric_delta_hi = metric.delta_lo, metric.delta_hi
+    _add_drift(row, check.drift)
+
+
+def _add_drift(row: Row, drift: Drift) -> None:
+    row.evaluated = drift.evaluated or None
+    row.outputs = outputs = drift.outputs
+    row.snr_db = min((o.snr_db for o in outputs if o.snr_db is not None), default=None)
+    row.matched = min((o.matched for o in outputs if o.matched is not None), default=None)
+    errors = (o.max_abs_err for o in outputs if o.max_abs_err is not None)
+    row.max_abs_err = max(errors, default=None)
     answers = drift.answers
     if answers and answers.compared:
-        row["agreement"] = answers.agreed / answers.compared
-    share = row.get("agreement", row["matched"])
-    if share is not None:
+        row.agreement = answers.agreed / answers.compared
+    if row.agreeing:
         # One item's detections rise and fall together, so they count as one.
-        agreement = proportion(share, drift.evaluated)
-        row |= {"agreement_lo": agreement.low, "agreement_hi": agreement.high}
+        agreement = proportion(row.agreeing.value, drift.evaluated)
+        row.agreement_lo, row.agreement_hi = agreement.low, agreement.high
     if answers and (items := answers.labelled):
-        change = paired_difference(answers.only_cell_right, answers.only_reference_right, items)
-        row |= {
-            "labelled": items,
-            "top1": (answers.both_right + answers.only_cell_right) / items,
-            "top1_ref": (answers.both_right + answers.only_reference_right) / items,
-            "top5": None if answers.in_top5 is None else answers.in_top5 / items,
-            "top1_delta_lo": change.low,
-            "top1_delta_hi": change.high,
-            "top1_gained": answers.only_cell_right,
-            "top1_lost": answers.only_reference_right,
-        }
-    return row
+        gained, lost = answers.only_cell_right, answers.only_reference_right
+        row.labelled, row.top1_gained, row.top1_lost = items, gained, lost
+        row.top1 = (answers.both_right + gained) / items
+        row.top1_ref = (answers.both_right + lost) / items
+        row.top5 = None if answers.in_top5 is None else answers.in_top5 / items
+        change = paired_difference(gained, lost, items)
+        row.top1_delta_lo, row.top1_delta_hi = change.low, change.high
 
 
 def _pair(rivals: list[Row], blocks: Sequence[Block], trim: float) -> None:
@@ -142,8 +128,8 @@ def _pair(rivals: list[Row], blocks: Sequence[Block], trim: float) -> None:
     for row in (row for row in rivals if row.samples):
         if ratios := pairing.log_ratios(blocks, sound[0].cell_id, row.cell_id):
             speedup = across_blocks(ratios, trim=trim)
-            row |= {"speedup": speedup.value, "speedup_lo": speedup.low, "speedup_hi": speedup.high}
-            row.baseline = rival_name(sound[0])
+            row.speedup, row.speedup_lo, row.speedup_hi = speedup.value, speedup.low, speedup.high
+            row.baseline = sound[0].rival_name
     fastest = max(sound, key=lambda row: row.speedup or 0)
     for row in sound:
         row.tied = _tied(blocks, row, fastest, len(sound), trim)
@@ -167,7 +153,7 @@ def _recommend(
 
 
 def _sound(rivals: list[Row]) -> list[Row]:
-    return [row for row in rivals if row.status == Status.OK and row.samples]
+    return [row for row in rivals if row.is_ok and row.samples]
 
 
 def _tied(blocks: Sequence[Block], row: Row, best: Row, rivals: int, trim: float) -> bool | None:

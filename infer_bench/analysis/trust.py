@@ -4,11 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 from infer_bench.analysis.soak import windows_of
-from infer_bench.analysis.summary import rival_name
 from infer_bench.core.machine import Machine
 from infer_bench.core.records import SystemLoad
-from infer_bench.core.row import Row
-from infer_bench.core.status import Status
+from infer_bench.core.row import Row, known
 from infer_bench.store.run import Run
 
 WIDE = 0.03  # the blocks are planned for ±2%, which leaves some intervals just past that
@@ -78,8 +76,9 @@ def about_the_neighbours(
                 "Trust the speed-ups over the times, or move to a dedicated machine"
             )
     if count := max((block.gpu_processes for block in blocks), default=0):
+        processes = "processes" if count > 1 else "process"
         yield (
-            f"{count} other process{'es' * (count > 1)} held the GPU during the timing. "
+            f"{count} other {processes} held the GPU during the timing. "
             "Stop them (`nvidia-smi` names them), or choose another GPU with --device"
         )
     if any(block.heat_events for block in blocks):
@@ -90,7 +89,7 @@ def about_the_neighbours(
 
 
 def _about_a_cell(run: Run, row: Row) -> Iterator[str]:
-    name = f"{row.model} on {rival_name(row)}"
+    name = f"{row.model} on {row.rival_name}"
     windows = windows_of(run, row.cell_id)
     causes = [row.throttled, *(window.sensors.get("throttled") for window in windows)]
     if cause := next((cause for cause in causes if cause not in (None, "no")), None):
@@ -99,8 +98,9 @@ def _about_a_cell(run: Run, row: Row) -> Iterator[str]:
             "so its times depend on cooling and the power limit. Improve those, or plan for the "
             "speed at the end of --duration 5m"
         )
-    if row.held_s and row.held_last_p50_ms > _SLOWED * row.held_first_p50_ms:
-        slower = row.held_last_p50_ms / row.held_first_p50_ms - 1
+    first_ms, last_ms = row.held_first_p50_ms, row.held_last_p50_ms
+    if first_ms and last_ms and last_ms > _SLOWED * first_ms:
+        slower = last_ms / first_ms - 1
         yield (
             f"{name}: calls were {slower:.0%} slower at the end of --duration than at its start. "
             "If the temperature rose or the clock fell, plan for the later figure"
@@ -113,11 +113,12 @@ def _about_a_cell(run: Run, row: Row) -> Iterator[str]:
 
 
 def _about_the_intervals(run: Run, rows: Sequence[Row]) -> Iterator[str]:
-    paired = [row for row in rows if row.status == Status.OK and row.speedup_hi]
-    rivals = [row for row in paired if row.baseline != rival_name(row)]
-    widths = [math.log(row.speedup_hi / row.speedup) for row in rivals] or [
-        math.log(row.p50_hi_ms / row.p50_lo_ms) / 2 for row in paired
-    ]
+    paired = [row for row in rows if row.is_ok and row.speedup_hi]
+    rivals = [row for row in paired if not row.is_baseline]
+    if rivals:
+        widths = [math.log(known(row.speedup_hi) / known(row.speedup)) for row in rivals]
+    else:
+        widths = [math.log(known(row.p50_hi_ms) / known(row.p50_lo_ms)) / 2 for row in paired]
     if wide := [width for width in widths if width > WIDE]:
         spent_s = sum(map(sum, run.block_seconds.values()))
         flag = "--blocks" if "blocks" in run.header.request else "--budget"

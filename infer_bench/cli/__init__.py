@@ -41,8 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in _COMMANDS:
         # Without abbreviations, a flag added later cannot break a script.
-        about = {"help": module.__doc__, "description": module.__doc__, "allow_abbrev": False}
-        command = commands.add_parser(module.__name__.rpartition(".")[2], **about)  # type: ignore[arg-type]
+        name, about = module.__name__.rpartition(".")[2], module.__doc__
+        command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as a scheduler's time limit sends

@@ -1,14 +1,11 @@
 """Show what models/ and engines/ hold, and prune it. Runs are never touched."""
 
 import argparse
-import shutil
-from fnmatch import fnmatch
 
 from infer_bench.cli.arguments import add_flags, given
 from infer_bench.commands.request import parse
 from infer_bench.config import flags
-from infer_bench.core.errors import UsageError
-from infer_bench.reporting.text import megabytes, printable, table
+from infer_bench.reporting import terminal
 
 _STALE_DAYS = 30
 
@@ -27,29 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from infer_bench.commands.sweep.context import alone
-    from infer_bench.reporting.progress import Progress
-    from infer_bench.store.inventory import items
+    from infer_bench.commands import cache
 
     workdir, days = parse(given(arguments)).workdir, arguments.unused_days
-    if not workdir.is_dir():
-        raise UsageError(f"--workdir {workdir} is not a folder. Check the path")
     if days is None:
         days = _STALE_DAYS if arguments.prune and not (arguments.names or arguments.all) else 0
-    patterns = [f"{name.lower()}-*" for name in arguments.names] + arguments.names or ["*"]
-    chosen = [
-        item
-        for item in items(workdir)
-        if any(fnmatch(item.folder.name.lower(), pattern.lower()) for pattern in patterns)
-        and (item.leftover or item.unused_days >= days)
-    ]
+    chosen = cache.choose(workdir, arguments.names, days)
     if arguments.prune:
-        with alone(Progress()):  # a running sweep may need them
-            for item in (item for item in chosen if item.folder.exists()):
-                shutil.rmtree(item.folder)
-    rows = [(str(i.folder), megabytes(i.size_mb), f"{i.unused_days:.0f}") for i in chosen]
-    if rows:
-        print(printable(table(("entry", "size", "days unused"), rows)), end="\n\n")
-    total = f"{len(rows)} entries, {megabytes(sum(item.size_mb for item in chosen))}"
-    print(f"Deleted {total}" if arguments.prune else f"{total}. To free space, see: cache --help")
+        cache.prune(chosen)
+    print(terminal.render(cache.sections(chosen, arguments.prune)))
     return 0

@@ -8,6 +8,7 @@ from infer_bench.commands.request import parse
 from infer_bench.config import flags
 from infer_bench.config.objective import quantity
 from infer_bench.core.errors import UsageError
+from infer_bench.reporting import terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,20 +36,20 @@ def run(arguments: argparse.Namespace) -> int:
         wanted = "a percentage with its unit, such as 5%"
         slower = quantity("fail-slower", slower, {"%": 0.01}, wanted, zero=True)
 
-    from infer_bench.commands.compare import gap_report, gate, workflow
-    from infer_bench.commands.compare.report import as_json, render
-    from infer_bench.commands.report.runs import find, read
+    from infer_bench.commands.compare import gap_report, gate, report, workflow
+    from infer_bench.commands.report import runs
 
     limits = gate.Gate(slower, request.goal)
-    base = read(find(arguments.base_run, request.workdir))
+    base = runs.read(runs.find(arguments.base_run, request.workdir))
     if arguments.new_run:
-        new = read(find(arguments.new_run, request.workdir))
+        new = runs.read(runs.find(arguments.new_run, request.workdir))
         found, split = workflow.runs(base, new, limits), gap_report.find(base, new)
     else:
-        found, split = workflow.engines_of(base, *engines, limits), gap_report.Findings([], [])
+        found = workflow.engines_of(base, arguments.base, arguments.new, limits)
+        split = gap_report.Findings([], [])
     if arguments.json:
-        print(as_json(found, gap_report.as_plain(split)))
+        print(report.as_json(found, gap_report.as_plain(split)))
     else:  # a gap's cells are a means to its factors, and are listed only for a gate
-        cells = render(found) if limits.is_set or not split.gaps else ""
-        print("\n\n".join(filter(None, [cells, gap_report.render(split)])))
+        cells = [*report.sections(found)] if limits.is_set or not split.gaps else []
+        print(terminal.render([*cells, *gap_report.sections(split)]))
     return {gate.FAIL: 1, gate.UNSURE: 3}.get(found.verdict or gate.PASS, 0)

@@ -8,7 +8,8 @@ from infer_bench.commands.sweep import preflight
 from infer_bench.config import flags
 from infer_bench.core.serialization import dumps
 from infer_bench.core.version import __version__
-from infer_bench.reporting.text import paragraph, printable
+from infer_bench.reporting import terminal
+from infer_bench.reporting.document import Bullets, Facts, Part, Section, Statement
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,19 +27,25 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(dumps({"infer_bench": __version__, "machine": machine, "engines": engines}, indent=1))
         return 0
-    lines = [
-        paragraph(f"{machine.name}, {machine.memory_mb / 1000:.1f} GB", "machine   "),
-        paragraph(f"{machine.system}, Python {machine.python}", "system    "),
-        paragraph(" ".join(machine.cpu_features) or "unknown", "features  "),
-        "\nCan run here",
-    ]
-    for engine in (each for each in engines if each.available):
-        heading = f"{engine.engine} on {engine.device}: {engine.version}"
-        lines.append(paragraph(f"{heading}; takes {', '.join(engine.precisions)}", "  "))
-        builds = [*engine.details.get("builds", []), *engine.details.get("libraries", [])]
-        lines += [paragraph("; ".join(builds), "      ")] if builds else []
-    lines.append("\nCannot run here")
-    for engine in (each for each in engines if not each.available):
-        lines += [f"  {engine.engine} on {engine.device}", paragraph(engine.reason or "", "      ")]
-    print(printable("\n".join(lines).removesuffix("\n\nCannot run here")))
+    facts = {
+        "machine": f"{machine.name}, {machine.memory_mb / 1000:.1f} GB",
+        "system": f"{machine.system}, Python {machine.python}",
+        "features": " ".join(machine.cpu_features) or "unknown",
+    }
+    can: list[Part] = []
+    cannot: list[Part] = []
+    for engine in engines:
+        name = f"{engine.engine} on {engine.device}"
+        if engine.available:
+            builds = [*engine.details.get("builds", []), *engine.details.get("libraries", [])]
+            takes = ", ".join(engine.precisions)
+            can += _entry(f"{name}: {engine.version}; takes {takes}", "; ".join(builds))
+        else:
+            cannot += _entry(name, engine.reason)
+    sections = [Section("Can run here", can), Section("Cannot run here", cannot)]
+    print(terminal.render([Section("", [Facts("", facts)]), *sections]))
     return 0
+
+
+def _entry(heading: str, detail: str | None) -> list[Part]:
+    return [Statement(heading), Bullets([detail] if detail else [], marker="   ")]

@@ -9,20 +9,22 @@ from infer_bench.commands.sweep import preflight
 from infer_bench.config import flags
 from infer_bench.config.request import Request
 from infer_bench.core.errors import UsageError
+from infer_bench.core.precision import Precision
+from infer_bench.reporting import terminal
+from infer_bench.reporting.text import printable
 
-JSON_FILE, TRACE_FILE = "explain.json", "trace.json"
 _OWN_HELP = {
     "model": "one catalogue name, timm:NAME, torchvision:NAME, FILE.onnx, FILE.pt2 or "
     "module:function",
     "engine": "torch, ort, openvino or trt; with the other flags, it must give two cells",
-    "precision": "fp32, tf32, fp16, bf16 or int8 (default: fp32; for one engine alone, fp32,int8)",
+    "precision": f"{', '.join(Precision)} (default: fp32; for one engine alone, fp32,int8)",
     "batch": "batch size (default: 1)",
     "blocks": "blocks of plain calls, on which the interval rests (default: 4 to 20, in 20 s)",
 }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help=f"print {JSON_FILE}, not the tables")
+    parser.add_argument("--json", action="store_true", help="print explain.json, not the tables")
     groups = flags.BUILD_GROUPS | {
         "the run": {n: flags.FLAGS[n] for n in ("cpus", "blocks", "out")}
     }
@@ -39,21 +41,16 @@ def run(arguments: argparse.Namespace) -> int:
     request = parse({"batch": ["1"]} | given(arguments))
     _check(request)
 
-    from infer_bench.commands.explain import report, trace, workflow
-    from infer_bench.core.serialization import dumps, to_plain
-    from infer_bench.reporting.text import printable
-    from infer_bench.store.files import replace_file
+    from infer_bench.commands.explain import report, workflow
 
     found, folder = workflow.explain(request)
-    text = dumps({"format": 1, "why": report.why(found), **to_plain(found)}, indent=1)
-    replace_file(folder / JSON_FILE, text)
-    replace_file(folder / TRACE_FILE, dumps(trace.trace(found)))
+    text = report.save(found, folder)
     if arguments.json:
         print(text)
     else:
-        print(report.render(found))
-        print(printable(f"\nEvery layer: {folder / JSON_FILE}"))
-        print(printable(f"For Perfetto: {folder / TRACE_FILE}"))
+        print(terminal.render(report.sections(found)))
+        print(printable(f"\nEvery layer: {folder / report.JSON_FILE}"))
+        print(printable(f"For Perfetto: {folder / report.TRACE_FILE}"))
     return 0
 
 

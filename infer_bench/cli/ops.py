@@ -7,7 +7,8 @@ from infer_bench.commands.request import parse
 from infer_bench.config import flags, size_limits
 from infer_bench.config.flags import FLAGS, Flag
 from infer_bench.core.errors import UsageError
-from infer_bench.core.status import Status
+from infer_bench.core.precision import Precision
+from infer_bench.reporting import terminal
 
 _OWN = {
     "suite": Flag(
@@ -28,7 +29,7 @@ _OWN = {
 _REWORDED = {
     "model": Flag("list", "NAME", "take the sizes from this model's layers; named as in a sweep"),
     "precision": Flag(
-        "list", "P", "fp32, tf32, fp16, bf16 or int8 (default: fp32, and all for tensor-cores)"
+        "list", "P", f"{', '.join(Precision)} (default: fp32, and all for tensor-cores)"
     ),
     "batch": Flag("list", "N", "batch sizes, in place of each case's own (a GEMM's N)"),
     "budget": Flag(
@@ -56,7 +57,6 @@ def run(arguments: argparse.Namespace) -> int:
     from infer_bench.commands.ops.cases.suites import (
         ALLREDUCE,
         GAP,
-        MACHINE,
         TENSOR_CORES,
         Selection,
     )
@@ -78,34 +78,29 @@ def run(arguments: argparse.Namespace) -> int:
     request = parse(asked)
     preflight.check(request)
 
-    from infer_bench.commands.ops import allreduce, workflow
-    from infer_bench.commands.ops.report import render
+    from infer_bench.commands.ops import allreduce, report, workflow
 
     place = allreduce.launched(selection)
     if place and place.rank:
         workflow.follow(request, selection, place)
         return 0
     result = workflow.ops(request, selection)
-    print(render(result))
+    print(terminal.render(report.sections(result)))
     print(f"\nRun: {result.folder}")
-    wanted = [row for row in result.rows if row.suite != MACHINE]
-    if not wanted and selection.wants(MACHINE, "model" in asked):
-        wanted = result.rows
-    return 0 if any(row.status in ("ok", "fallback") for row in wanted) else 1
+    return 0 if report.succeeded(result, selection, "model" in asked) else 1
 
 
 def _gap(suites: list[str], arguments: argparse.Namespace) -> int:
-    from infer_bench.commands.compare.gap_report import collected
-    from infer_bench.commands.ops import gap_suite
+    from infer_bench.commands.ops import gap_run, gap_suite
 
     if len(set(suites)) > 1 or arguments.size or arguments.backward or arguments.ranks:
         raise UsageError(
             "--suite gap goes alone. Drop other suites, --size, --backward and --ranks"
         )
     result = gap_suite.collect(gap_suite.request_of(given(arguments)))
-    print(collected(result))
+    print(terminal.render(gap_run.sections(result)))
     print(f"\nRun: {result.folder}")
-    return 0 if all(row.status == Status.OK for row in result.rows) else 1
+    return 0 if all(row.is_ok for row in result.rows) else 1
 
 
 def _listed(name: str, typed: list[str] | None) -> tuple[str, ...]:

@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
     from infer_bench.commands.deploy import workflow
     from infer_bench.commands.report import output, runs
     from infer_bench.commands.sweep.preflight import check_deploy_folder
-    from infer_bench.reporting import formats, outcome
+    from infer_bench.reporting import formats, terminal
 
     asked, file = given(arguments), arguments.file
     workdir = Path(asked.get("workdir", ".")).expanduser()
@@ -41,12 +41,12 @@ def run(arguments: argparse.Namespace) -> int:
     results = runs.read_all(arguments.runs, workdir, goal_flags)
     if form and file:
         formats.save(results, form, file)
-        print(outcome.render(results), flush=True)
+        print(terminal.render(output.sections(results)), flush=True)
         _say(f"\nWrote {file}")
     elif form:
         sys.stdout.buffer.write(form.render(results).encode(errors="replace"))
     else:
-        print(outcome.render(results), flush=True)
+        print(terminal.render(output.sections(results)), flush=True)
         try:
             _say(f"\nPage: {output.save_page(results, workdir)}")
         except InferBenchError as error:  # the table is the answer, and it has been given

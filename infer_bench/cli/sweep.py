@@ -9,6 +9,7 @@ from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import preflight, sweep_file
 from infer_bench.config import flags
 from infer_bench.core.errors import UsageError
+from infer_bench.reporting import terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
         request = run_folder.resolve(asked)
         preflight.check(request)
         if arguments.dry_run:
-            print(dry_run_report.render(dry_run.forecast(request)))
+            print(terminal.render(dry_run_report.sections(dry_run.forecast(request))))
             return 0
         result = workflow.sweep(request)
     return conclude(result, request)

@@ -1,7 +1,6 @@
 """Search engines and their settings for the best within your limits, and measure it afresh."""
 
 import argparse
-from dataclasses import replace
 
 from infer_bench.cli.arguments import add_flags, given
 from infer_bench.cli.conclusion import conclude
@@ -24,15 +23,10 @@ def run(arguments: argparse.Namespace) -> int:
         request = parse(asked)
         if not request.resume:
             space.check(request)
-        # The bundle must serve whatever the search there may try.
-        batches = request.batches if "batch" in asked else space.batches(request.goal)
-        precisions = request.precisions or ("fp32", "fp16", "int8")
-        result = run_on_host(
-            replace(request, batches=batches, precisions=precisions), workflow.COMMAND
-        )
+        result = run_on_host(space.for_a_bundle(request), workflow.COMMAND)
     else:
         request = run_folder.resolve(asked, workflow.COMMAND)
         space.check(request)
         preflight.check(request)
         result = workflow.tune(request)
-    return conclude(result, request, report.render(result, request.given))
+    return conclude(result, request, report.section(result, request.given))

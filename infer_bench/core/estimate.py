@@ -13,6 +13,10 @@ class Estimate:
     def interval(self) -> tuple[float, float] | None:
         return None if self.low is None or self.high is None else (self.low, self.high)
 
+    def times(self, factor: float) -> "Estimate":
+        low, high = (None if end is None else factor * end for end in (self.low, self.high))
+        return Estimate(factor * self.value, low, high)
+
     def rate(self, amount: float) -> "Estimate":
         """`amount` divided by this time."""
         low, high = (amount / end if end else None for end in (self.high, self.low))

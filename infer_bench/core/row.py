@@ -153,6 +153,15 @@ class Row:
     def field_names(cls) -> list[str]:
         return [each.name for each in fields(cls) if each.metadata != INTERNAL]
 
+    def add_sensors(self, readings: dict[str, Any]) -> None:
+        """A sensor names its own readings, and one that has no field here is kept too."""
+        declared = self.field_names()
+        for name, value in readings.items():
+            if name in declared:
+                setattr(self, name, value)
+            else:
+                self.other_sensors[name] = value
+
     def as_dict(self) -> dict[str, Any]:
         """Plain values. A model with several outputs also gets fields such as `snr_db.boxes`."""
         values = {name: getattr(self, name) for name in self.field_names()} | self.other_sensors

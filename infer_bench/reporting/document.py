@@ -1,7 +1,8 @@
 """What a section is made of. All text is plain; whatever shows it escapes it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
 Plotly = dict[str, Any]  # a trace, an axis or a layout, as plotly.js takes it
@@ -41,20 +42,46 @@ class Entry:
     order: float | None = None  # to sort by, where the text does not begin with it
     badges: tuple[str, ...] = ()  # statuses and the like, coloured by page.css
 
+    def __bool__(self) -> bool:
+        return bool(self.text or self.badges)
+
 
 @dataclass(frozen=True)
 class Line:
-    entries: Sequence[Entry]
+    entries: Mapping[str, str | Entry]  # by column
     model: str = ""
     tone: str = ""  # a status
+
+    def entry(self, column: str) -> Entry:
+        found = self.entries.get(column, "")
+        return found if isinstance(found, Entry) else Entry(found)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How a table narrows to a terminal: lesser columns give way, and the first one wraps."""
+
+    spare: Sequence[str] = ()  # in the order in which they go
+    wanted: int = 24  # for the first column; they go while it has less
+    narrowest: int = 8
 
 
 @dataclass(frozen=True)
 class Table:
     kind: ClassVar = "table"
-    headers: Sequence[str]
     lines: Sequence[Line]
-    words: int  # the first columns, which hold words; figures follow
+    words: Collection[str]  # the columns that hold words; the others hold figures
+    headers: Mapping[str, str] = field(default_factory=dict)  # where not the column's name
+    fit: Fit | None = None
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """Those that hold anything."""
+        names = dict.fromkeys(name for line in self.lines for name in line.entries)
+        return [name for name in names if any(line.entry(name) for line in self.lines)]
+
+    def header(self, column: str) -> str:
+        return self.headers.get(column, column)
 
 
 @dataclass(frozen=True)
@@ -71,6 +98,7 @@ class Statement:
 class Bullets:
     kind: ClassVar = "bullets"
     items: Sequence[str]
+    marker: str = "-"  # in a terminal
 
 
 @dataclass(frozen=True)
@@ -86,9 +114,11 @@ Part = Chart | Table | Statement | Bullets | Facts
 
 @dataclass(frozen=True)
 class Section:
+    """One with no parts is left out."""
+
     title: str
-    lead: str  # how to read it
     parts: Sequence[Part]
+    lead: str = ""  # how to read it, on the page
 
     @property
     def cards(self) -> list[list[Chart]]:
@@ -100,3 +130,11 @@ class Section:
         for chart in charts:
             cards.setdefault((chart.caption.title, chart.caption.source), []).append(chart)
         return list(cards.values())
+
+
+def listing(title: str, items: Sequence[str], marker: str = "-") -> Section:
+    return Section(title, [Bullets(items, marker)] if items else [])
+
+
+def prose(text: str) -> Section:
+    return Section("", [Statement(text)])

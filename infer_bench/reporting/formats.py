@@ -3,31 +3,29 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from infer_bench.analysis.result import Result
 from infer_bench.core.errors import UsageError
 from infer_bench.core.row import Row, as_dicts
 from infer_bench.reporting import markdown, page, summary_files
 from infer_bench.store.files import replace_file, writing
-
-if TYPE_CHECKING:
-    from infer_bench.analysis.result import Result
 
 
 @dataclass(frozen=True)
 class Format:
     suffixes: tuple[str, ...]
     opening: str  # tells an earlier report from a file of the user's
-    render: Callable[[Sequence["Result"]], str]
+    render: Callable[[Sequence[Result]], str]
 
 
-def _rows(results: Sequence["Result"]) -> list[dict[str, Any]]:
+def _rows(results: Sequence[Result]) -> list[dict[str, Any]]:
     runs = [str(result.folder) for result in results for _ in result.rows]
     rows = as_dicts([row for result in results for row in result.rows])
     return [row | {"run": run} for row, run in zip(rows, runs, strict=True)]
 
 
-def _json(results: Sequence["Result"]) -> str:
+def _json(results: Sequence[Result]) -> str:
     notes = dict.fromkeys(note for result in results for note in result.notes)
     return summary_files.as_json(_rows(results), list(notes))
 
@@ -45,7 +43,7 @@ CSV = Format(
 JSON = Format((".json",), summary_files.as_json([], []).partition("[")[0], _json)
 
 
-def save(results: Sequence["Result"], form: Format, file: Path) -> None:
+def save(results: Sequence[Result], form: Format, file: Path) -> None:
     """Takes the place of an earlier report, and of nothing else."""
     with writing(file.parent):
         if file.is_symlink() or (file.exists() and not _is_report(file, form)):

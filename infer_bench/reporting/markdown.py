@@ -2,22 +2,19 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
+from infer_bench.analysis.result import Result
 from infer_bench.reporting.document import Bullets, Entry, Facts, Part, Section, Statement, Table
 from infer_bench.reporting.scope import Scope
 from infer_bench.reporting.sections import caveats, cells, provenance, verdict
 from infer_bench.reporting.text import printable
-
-if TYPE_CHECKING:
-    from infer_bench.analysis.result import Result
 
 OPENING = "<!-- infer-bench report -->"
 _MOST_LINES_IN_VIEW = 30
 _SECTIONS = (cells.section, caveats.not_run, caveats.unsound, caveats.warnings)
 
 
-def render(results: Sequence["Result"]) -> str:
+def render(results: Sequence[Result]) -> str:
     scope = Scope(results)
     first = verdict.section(scope)
     pieces = [OPENING, "## infer-bench", _text(first.lead), _body(first)]
@@ -39,14 +36,16 @@ def _body(section: Section) -> str:
 def _lines(part: Part) -> Iterator[str]:
     match part:
         case Statement():
-            yield f"**{_text(part.text)}**" + f" ({_text(part.source)})" * bool(part.source)
+            source = f" ({_text(part.source)})" if part.source else ""
+            yield f"**{_text(part.text)}**{source}"
             yield from _lines(Bullets(part.details))
         case Bullets():
             yield from (f"- {_text(item)}" for item in part.items)
         case Table():
-            yield _row([_text(header) for header in part.headers])
-            yield _row(["---"] * part.words + ["--:"] * (len(part.headers) - part.words))
-            yield from (_row([_entry(entry) for entry in line.entries]) for line in part.lines)
+            yield _row([_text(part.header(name)) for name in part.columns])
+            yield _row(["---" if name in part.words else "--:" for name in part.columns])
+            for line in part.lines:
+                yield _row([_entry(line.entry(name)) for name in part.columns])
         case Facts():
             yield f"**{_text(part.title)}**"
             yield from _lines(Bullets([f"{name}: {text}" for name, text in part.facts.items()]))

@@ -1,25 +1,25 @@
 """The words and figures that every form of a report shares."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
-from infer_bench.analysis.summary import rival_name
+from infer_bench.analysis.cautions import Caution
 from infer_bench.core.drift import IDENTICAL_DB
-from infer_bench.core.row import Row
-from infer_bench.core.status import Status
+from infer_bench.core.estimate import Estimate
+from infer_bench.core.row import Row, grouped, known
+from infer_bench.reporting.text import counted
 
-GROUP_AXES = ("model", "weights", "shape", "batch", "threads", "concurrency", "scenario", "rate")
 _MOSTLY = 0.9  # of the arithmetic; below it, an `ok` cell gets a footnote
 
 
-def model_title(row: Row) -> str:
-    details = [row.weights, row.shape, "untrained" if row.untrained else None]
+def model_title(row: Row, marks_untrained: bool = True) -> str:
+    details = [row.weights, row.shape, "untrained" if row.untrained and marks_untrained else None]
     name = row.model + "".join(f" ({detail})" for detail in details if detail)
     return f"{name} at {row.rate:g} a second" if row.rate else name
 
 
 def settings(row: Row) -> str:
-    text = f"batch {row.batch}, {row.threads} thread{'s' * (row.threads > 1)}"
+    text = f"batch {row.batch}, {counted(row.threads, 'thread')}"
     return f"{text}, {row.concurrency} at once" if row.concurrency else text
 
 
@@ -29,29 +29,15 @@ def title(row: Row) -> str:
 
 def cell_name(row: Row) -> str:
     """Tells a cell from all others of its model."""
-    return f"{rival_name(row)} ({settings(row)})"
+    return f"{row.rival_name} ({settings(row)})"
 
 
-def heading(rivals: list[Row]) -> str:
-    checked = next((row for row in rivals if row.evaluated), None)
-    if not checked:
-        return title(rivals[0])
-    text = f"{title(checked)}; {checked.evaluated} items against {checked.reference}"
-    if checked.top1_ref is not None:
-        text += f" (top-1 {checked.top1_ref:.1%})"
-    return text + ("" if checked.metric_ref is None else f" (metric {checked.metric_ref:.4g})")
-
-
-def merged(notes: Sequence[str], models: set[str]) -> list[str]:
+def merged(cautions: Iterable[Caution]) -> list[str]:
     """What holds for several models is said once."""
-    about: dict[str, list[str]] = {}
-    for note in notes:
-        name, _, text = note.partition(": ")
-        if name in models:
-            about.setdefault(text, []).append(name)
-        else:
-            about[note] = []
-    return [f"{', '.join(names)}: {text}" if names else text for text, names in about.items()]
+    return [
+        str(Caution(same[0].text, ", ".join(filter(None, (each.model for each in same)))))
+        for same in grouped(dict.fromkeys(cautions), lambda caution: caution.text)
+    ]
 
 
 def remarks(row: Row) -> Iterator[str]:
@@ -61,7 +47,7 @@ def remarks(row: Row) -> Iterator[str]:
         yield f"not recommended: {row.ruled_out}"
     if row.evidence == "unknown":
         yield "the precision that ran is unknown: the runtime does not say"
-    elif row.status == Status.OK and row.precision_share < _MOSTLY and row.other_precisions:
+    elif row.is_ok and row.other_precisions and known(row.precision_share) < _MOSTLY:
         yield (
             f"{row.precision_share:.0%} of the arithmetic ran in {row.precision.upper()}; "
             f"the rest is {row.other_precisions}"
@@ -77,23 +63,46 @@ def figure(value: float | None) -> str:
     return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}" if value else ""
 
 
-def with_margin(value: float | None, low: float | None, high: float | None) -> str:
+def with_margin(found: Estimate) -> str:
     """With the wider side of its interval."""
-    if not value or low is None or high is None:
-        return figure(value)
+    if not found.value or not found.interval:
+        return figure(found.value)
+    value, (low, high) = found.value, found.interval
     margin = f"±{math.ceil(100 * max(high - value, value - low) / value)}%"
     return f"{figure(value)} {margin:>4}"
 
 
-def _latency(row: Row) -> str:
-    return with_margin(row.p50_ms, row.p50_lo_ms, row.p50_hi_ms)
+def standing(row: Row) -> str:
+    if row.recommended:
+        return "best"
+    return "tied" if row.tied_with_recommended else row.status
+
+
+def figures(row: Row) -> dict[str, str]:
+    """By column, in every table of cells."""
+    return {
+        "p50 ms": with_margin(row.p50) if row.p50_ms else "",
+        "p99 ms": figure(row.p99_ms),
+        "GPU ms": figure(row.device_p50_ms),
+        "items/s": figure(row.throughput),
+        "holds/s (fails)": _rate(row),
+        "missed": f"{row.missed} of {row.frames}" if row.frames else "",
+        "mJ/item": figure(1000 * (row.joules_per_item or 0)),
+        "speed-up (95%)": _speedup(row),
+        "top-1 % (change)": _top1(row),
+        "metric (change)": _metric(row),
+        "agree": f"{row.agreeing.value:.3f}" if row.agreeing else "",
+        "SNR dB": _snr(row.snr_db),
+    }
 
 
 def _speedup(row: Row) -> str:
-    if row.speedup is None or row.baseline == rival_name(row):
-        return "baseline" if row.speedup else ""
-    interval = "" if row.speedup_lo is None else " ({speedup_lo:.2f}-{speedup_hi:.2f})"
-    return ("{speedup:.2f}" + interval).format_map(row)
+    if row.speedup is None:
+        return ""
+    if row.is_baseline:
+        return "baseline"
+    interval = "" if row.speedup_lo is None else f" ({row.speedup_lo:.2f}-{row.speedup_hi:.2f})"
+    return f"{row.speedup:.2f}{interval}"
 
 
 def _rate(row: Row) -> str:
@@ -102,51 +111,20 @@ def _rate(row: Row) -> str:
     return f"{figure(row.max_rate) or 'none'} ({figure(row.max_rate_hi)})"
 
 
-def _missed(row: Row) -> str:
-    return f"{row.missed} of {row.frames}" if row.frames else ""
-
-
 def _top1(row: Row) -> str:
     if row.top1 is None:
         return ""
-    low, high = 100 * row.top1_delta_lo, 100 * row.top1_delta_hi
-    return f"{100 * row.top1:.1f} ({low:+.1f},{high:+.1f})"
+    low, high = known(row.top1_change.interval)
+    return f"{100 * row.top1:.1f} ({100 * low:+.1f},{100 * high:+.1f})"
 
 
 def _metric(row: Row) -> str:
-    form = "{metric:.3g} ({metric_delta_lo:+.2g},{metric_delta_hi:+.2g})"
-    return "" if row.metric is None else form.format_map(row)
+    if row.metric is None:
+        return ""
+    return f"{row.metric:.3g} ({row.metric_delta_lo:+.2g},{row.metric_delta_hi:+.2g})"
 
 
-def _agreement(row: Row) -> str:
-    share = row.matched if row.agreement is None else row.agreement
-    return "" if share is None else f"{share:.3f}"
-
-
-def _snr(row: Row) -> str:
-    snr = row.snr_db
-    return "" if snr is None else "exact" if snr >= IDENTICAL_DB else f"{snr:.0f}"
-
-
-def _status(row: Row) -> str:
-    if row.recommended or row.tied_with_recommended:
-        return "best" if row.recommended else "tied"
-    return row.status
-
-
-COLUMNS = {
-    "cell": rival_name,
-    "p50 ms": _latency,
-    "p99 ms": lambda row: figure(row.p99_ms),
-    "GPU ms": lambda row: figure(row.device_p50_ms),
-    "items/s": lambda row: figure(row.throughput),
-    "holds/s (fails)": _rate,
-    "missed": _missed,
-    "mJ/item": lambda row: figure(1000 * (row.joules_per_item or 0)),
-    "speed-up (95%)": _speedup,
-    "top-1 % (change)": _top1,
-    "metric (change)": _metric,
-    "agree": _agreement,
-    "SNR dB": _snr,
-    "status": _status,
-}
+def _snr(snr_db: float | None) -> str:
+    if snr_db is None:
+        return ""
+    return "exact" if snr_db >= IDENTICAL_DB else f"{snr_db:.0f}"

@@ -4,32 +4,22 @@ import math
 import textwrap
 from collections.abc import Callable, Sequence
 
-from infer_bench.analysis.summary import rival_name
+from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row
-from infer_bench.core.status import Status
 from infer_bench.reporting.document import Caption, Chart, Plotly
-from infer_bench.reporting.phrases import COLUMNS, figure, settings
+from infer_bench.reporting.phrases import figure, figures, settings, standing
 from infer_bench.reporting.scope import Group, Scope
 
-Bounds = tuple[float | None, float | None]
-
-_SYMBOLS = {"int8": "diamond", "fp16": "square", "bf16": "triangle-up", "tf32": "triangle-down"}
-_DASHES = {"int8": "dash", "fp16": "dot", "bf16": "dashdot", "tf32": "longdash"}
-_BOUNDS = {
-    "p50_ms": ("p50_lo_ms", "p50_hi_ms"),
-    "p99_ms": ("p99_lo_ms", "p99_hi_ms"),
-    "max_rate": ("max_rate", "max_rate_hi"),
-}
 _LABEL_WIDTH, _LABEL_LINES, _HOVER_WIDTH = 18, 3, 38
 
 
 def label(row: Row) -> str:
-    return rival_name(row) + f" ({row.status})" * (row.status != Status.OK)
+    return row.rival_name if row.is_ok else f"{row.rival_name} ({row.status})"
 
 
 def hover(row: Row, *more: str) -> str:
-    figures = ((name, show(row)) for name, show in COLUMNS.items() if name != "cell")
-    lines = [label(row), settings(row), *more, *(f"{n}: {text}" for n, text in figures if text)]
+    shown = figures(row) | {"status": standing(row)}
+    lines = [label(row), settings(row), *more, *(f"{n}: {t}" for n, t in shown.items() if t)]
     why = row.reason or row.ruled_out
     return wrapped([*lines, why] if why else lines)
 
@@ -42,18 +32,17 @@ def wrapped(lines: Sequence[str]) -> str:
     )
 
 
-def bounds(row: Row, field: str) -> Bounds:
-    low, high = _BOUNDS.get(field, (f"{field}_lo", f"{field}_hi"))
-    return row.get(low), row.get(high)
+def held_rate(row: Row) -> Estimate:
+    """A server's, with a whisker to the rate that failed."""
+    return Estimate(row.max_rate or 0, row.max_rate, row.max_rate_hi)
 
 
-def whiskers(values: Sequence[float], ends: Sequence[Bounds], colour: str) -> Plotly:
-    pairs = list(zip(values, ends, strict=True))
+def whiskers(found: Sequence[Estimate], colour: str) -> Plotly:
     return {
         "type": "data",
-        "visible": any(low is not None for low, _ in ends),  # or a cap would pass for certainty
-        "array": [None if high is None else high - value for value, (_, high) in pairs],
-        "arrayminus": [None if low is None else value - low for value, (low, _) in pairs],
+        "visible": any(e.low is not None for e in found),  # or a cap would pass for certainty
+        "array": [None if e.high is None else e.high - e.value for e in found],
+        "arrayminus": [None if e.low is None else e.value - e.low for e in found],
         "color": colour,
         "thickness": 1.2,
         "width": 3,
@@ -63,23 +52,23 @@ def whiskers(values: Sequence[float], ends: Sequence[Bounds], colour: str) -> Pl
 def series(scope: Scope, rows: Sequence[Row], x: Sequence[float], y: Sequence[float]) -> Plotly:
     """Points of one rival, of one status. Only `ok` ones are joined."""
     first, colour = rows[0], scope.colour(rows[0])
-    sound = first.status == Status.OK
-    symbol = _SYMBOLS.get(first.precision, "circle") if sound else "x"
+    traits = first.precision.traits
     return {
         "name": label(first),
         "x": x,
         "y": y,
-        "mode": "lines+markers" if sound else "markers",
-        "marker": {"color": colour, "symbol": symbol, "size": 9},
-        "line": {"color": colour, "dash": _DASHES.get(first.precision, "solid"), "width": 1.8},
+        "mode": "lines+markers" if first.is_ok else "markers",
+        "marker": {"color": colour, "symbol": traits.marker if first.is_ok else "x", "size": 9},
+        "line": {"color": colour, "dash": traits.dash, "width": 1.8},
         "hovertext": [hover(row) for row in rows],
     }
 
 
-def axis(title: str, values: Sequence[float], ends: Sequence[Bounds] = ()) -> Plotly:
+def axis(title: str, found: Sequence[Estimate]) -> Plotly:
     """Logarithmic where the values span much. A vast interval runs off it."""
-    low, high = min(values), max(values)
-    reach = [*values, *(min(max(end, low / 2), high * 2) for pair in ends for end in pair if end)]
+    low, high = min(each.value for each in found), max(each.value for each in found)
+    ends = (end for each in found for end in (each.low, each.high) if end)
+    reach = [low, high, *(min(max(end, low / 2), high * 2) for end in ends)]
     if low <= 0 or high / low < 8:
         return {
             "title": {"text": title},
@@ -87,10 +76,6 @@ def axis(title: str, values: Sequence[float], ends: Sequence[Bounds] = ()) -> Pl
             "nticks": 6,
         }
     return log_axis(title, min(reach) / 1.2, max(reach) * 1.2)
-
-
-def axis_of(rows: Sequence[Row], field: str, title: str) -> Plotly:
-    return axis(title, [row[field] for row in rows], [bounds(row, field) for row in rows])
 
 
 def log_axis(title: str, low: float, high: float) -> Plotly:
@@ -129,16 +114,17 @@ def named_rows(names: Sequence[str], notes: Sequence[str]) -> tuple[Plotly, int]
 def bars(
     scope: Scope,
     group: Group,
-    field: str,
+    measure: Callable[[Row], Estimate],
     title: str,
     show: Callable[[float], str] = figure,
     names: Sequence[str] = (),
     caption: Caption | None = None,
     mark: float | None = None,
 ) -> Chart:
-    """A bar for each cell, with the field's interval if it has one, and a line at `mark`."""
+    """A bar for each cell, with the measure's interval if it has one, and a line at `mark`."""
     rows = group.rows
-    values, ends = [row[field] or 0 for row in rows], [bounds(row, field) for row in rows]
+    found = [measure(row) for row in rows]
+    values = [each.value for each in found]
     trace = {
         "type": "bar",
         "orientation": "h",
@@ -147,14 +133,14 @@ def bars(
         "width": 0.62,
         "marker": {
             "color": [scope.colour(row) for row in rows],
-            "pattern": {"shape": ["" if row.status == Status.OK else "/" for row in rows]},
+            "pattern": {"shape": ["" if row.is_ok else "/" for row in rows]},
         },
-        "error_x": whiskers(values, ends, "var(--ink)"),
+        "error_x": whiskers(found, "var(--ink)"),
         "hovertext": [hover(row) for row in rows],
     }
-    notes = [show(value) + " ★" * row.chosen for row, value in zip(rows, values, strict=True)]
+    notes = [show(x) + (" ★" if row.chosen else "") for row, x in zip(rows, values, strict=True)]
     layout, height = named_rows(names or [label(row) for row in rows], notes)
-    reach = min(max(*values, *(high or 0 for _, high in ends)), 1.5 * max(values))
+    reach = min(max(*values, *(each.high or 0 for each in found)), 1.5 * max(values))
     layout["xaxis"] = {"title": {"text": title}, "range": [0, 1.04 * reach or 1], "nticks": 6}
     if mark is not None:
         layout["shapes"] = [rule("x", mark)]

@@ -4,40 +4,38 @@ from collections.abc import Sequence
 
 from infer_bench.analysis import scaling
 from infer_bench.analysis.scaling import CpuGpuPair, Crossover, Threads
-from infer_bench.analysis.summary import rival_name
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.row import Row
+from infer_bench.core.row import Row, grouped, known
+from infer_bench.reporting.document import Section, listing
 from infer_bench.reporting.phrases import figure, model_title
-from infer_bench.reporting.text import paragraph
+from infer_bench.reporting.text import counted
 
 _MOST_LINES = 8
 
 
 def fastest_threads(rows: Sequence[Row]) -> list[Threads]:
     """Of each model and batch, the fastest engine's."""
-    fastest: dict[str, Threads] = {}
-    for each in scaling.threads(rows):
-        name = subject(each.enough.row)
-        fastest[name] = min(fastest.get(name, each), each, key=_best_ms)
-    return list(fastest.values())
+    alike = grouped(scaling.threads(rows), lambda each: workload(each.enough.row))
+    return [min(engines, key=_best_ms) for engines in alike]
 
 
-def sections(rows: Sequence[Row]) -> list[str]:
-    listings = {
-        "Threads": [*map(of_threads, fastest_threads(rows))],
-        "CPU against GPU, with the copies": [*map(of_crossover, scaling.crossovers(rows))],
-    }
-    return [_listing(heading, lines) for heading, lines in listings.items() if lines]
+def sections(rows: Sequence[Row]) -> list[Section]:
+    """For the terminal."""
+    crossovers = scaling.crossovers(rows)
+    return [
+        _listing("Threads", [*map(of_threads, fastest_threads(rows))]),
+        _listing("CPU against GPU, with the copies", [*map(of_crossover, crossovers)]),
+    ]
 
 
-def subject(row: Row) -> str:
-    return model_title(row) + f", batch {row.batch}" * (not row.get("suite"))
+def workload(row: Row) -> str:
+    return model_title(row) if row.case_flops else f"{model_title(row)}, batch {row.batch}"
 
 
 def of_threads(found: Threads) -> str:
-    first, row = found.steps[0].row, found.enough.row
-    count = _count(row.threads)
-    if found.enough is found.steps[-1]:
+    first, row = found.counts[0].row, found.enough.row
+    count = counted(row.threads, "thread")
+    if found.enough is found.counts[-1]:
         text = f"threads still pay at {row.threads}, the most that was tried"
     elif found.beyond is None:
         text = "one block is too few to say how far threads pay"
@@ -50,19 +48,19 @@ def of_threads(found: Threads) -> str:
             f"; {count} are {times(found.enough.speedup)} as fast as {first.threads}, at "
             f"{found.enough.efficiency:.0%} efficiency and {row.cpu_percent:.0f}% CPU"
         )
-    return f"{subject(row)}, {rival_name(row)}: {text}"
+    return f"{workload(row)}, {row.rival_name}: {text}"
 
 
 def of_crossover(found: Crossover) -> str:
-    win, last = found.first_win, found.duels[-1]
+    win, last = found.first_win, found.pairs[-1]
     if not win:
         cpu_wins = (last.speedup.high or 1) < 1
         text = "the CPU is faster" if cpu_wins else "the GPU is not shown to be faster"
         text += f" at {place(last)}, the largest that was tried; the GPU is {times(last.speedup)}"
-    elif win is found.duels[0]:
+    elif win is found.pairs[0]:
         text = f"the GPU wins from {place(win)}, the smallest that was tried: {times(win.speedup)}"
     else:
-        before = found.duels[found.duels.index(win) - 1]
+        before = found.pairs[found.pairs.index(win) - 1]
         text = (
             f"the GPU starts to win between {place(before)} and {place(win)}, where it is "
             f"{times(win.speedup)}"
@@ -71,12 +69,12 @@ def of_crossover(found: Crossover) -> str:
 
 
 def family(found: Crossover) -> str:
-    row = found.duels[0].cpu
-    return f"{row.model if row.get('suite') else model_title(row)} at {row.precision}"
+    row = found.pairs[0].cpu
+    return f"{row.model if row.case_flops else model_title(row)} at {row.precision}"
 
 
-def place(duel: CpuGpuPair) -> str:
-    return duel.cpu.shape if duel.cpu.get("suite") else f"batch {duel.cpu.batch}"
+def place(pair: CpuGpuPair) -> str:
+    return known(pair.cpu.shape) if pair.cpu.case_flops else f"batch {pair.cpu.batch}"
 
 
 def times(ratio: Estimate) -> str:
@@ -85,14 +83,10 @@ def times(ratio: Estimate) -> str:
 
 
 def _best_ms(found: Threads) -> float:
-    return min(step.row.p50_ms for step in found.steps)
+    return min(each.row.p50.value for each in found.counts)
 
 
-def _count(threads: int) -> str:
-    return f"{threads} thread{'s' * (threads > 1)}"
-
-
-def _listing(heading: str, lines: list[str]) -> str:
+def _listing(heading: str, lines: list[str]) -> Section:
     if len(lines) > _MOST_LINES:
         lines = [*lines[:_MOST_LINES], f"{len(lines) - _MOST_LINES} more are on the report's page"]
-    return "\n".join([heading, *(paragraph(line, "  - ") for line in lines)])
+    return listing(heading, lines)

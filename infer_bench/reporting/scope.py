@@ -1,17 +1,14 @@
 """The runs of a report, and the ways in which its sections group their cells."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from infer_bench.core.row import Row
+from infer_bench.analysis.result import Result
+from infer_bench.core.row import Row, grouped
 from infer_bench.core.status import Status
 from infer_bench.reporting.document import Caption
-from infer_bench.reporting.phrases import GROUP_AXES, model_title, settings
-
-if TYPE_CHECKING:
-    from infer_bench.analysis.result import Result
+from infer_bench.reporting.phrases import model_title, settings
 
 _COLOURS = 8  # in page.css
 
@@ -20,15 +17,16 @@ _COLOURS = 8  # in page.css
 class Group:
     """Cells of one model in one run."""
 
-    result: "Result"
+    result: Result
     source: str  # names the run, if the report has several
     rows: list[Row]
 
-    def caption(self, subject: str = "", view: str | None = None) -> Caption:
+    def caption(self, topic: str = "", view: str | None = None) -> Caption:
         first = self.rows[0]
+        title = model_title(first, marks_untrained=False)
         return Caption(
             first.model,
-            model_title(first | {"untrained": False}) + f": {subject}" * bool(subject),
+            f"{title}: {topic}" if topic else title,
             settings(first) if view is None else view,
             self.source,
             any(row.untrained for row in self.rows),
@@ -37,7 +35,7 @@ class Group:
 
 
 class Scope:
-    def __init__(self, results: Sequence["Result"]) -> None:
+    def __init__(self, results: Sequence[Result]) -> None:
         self.results = results
         self.rows = [row for result in results for row in result.rows]
         self.models = list(dict.fromkeys(row.model for row in self.rows))
@@ -48,19 +46,19 @@ class Scope:
 
     def colour(self, row: Row) -> str:
         """An engine keeps its colour down the page. A cell that is not `ok` has none."""
-        if row.status != Status.OK:
+        if not row.is_ok:
             return "var(--wrong)" if row.status == Status.WRONG else "var(--unsound)"
         return f"var(--series-{self._colours[row.engine, row.device]})"
 
     def rival_groups(self, keep: Callable[[Row], object]) -> list[Group]:
-        return self.groups(GROUP_AXES, keep)
+        return self.groups(lambda row: row.cell.group, keep)
 
-    def groups(self, axes: Sequence[str], keep: Callable[[Row], object]) -> list[Group]:
-        """The cells that `keep` accepts, split by run and by `axes`."""
+    def groups(self, key: Callable[[Row], Hashable], keep: Callable[[Row], object]) -> list[Group]:
+        """The cells that `keep` accepts, split by run and by `key`."""
         return [
             Group(result, source, rows)
             for result, source in self.runs
-            for rows in split(filter(keep, result.rows), axes)
+            for rows in grouped(filter(keep, result.rows), key)
         ]
 
     def _sources(self) -> list[str]:
@@ -69,17 +67,14 @@ class Scope:
         names = [run_name(result) for result in self.results]
         counts, sources = Counter(names), []
         for result, name in zip(self.results, names, strict=True):
-            machine = f", on {result.run.header.machine.name}" * (len(self.machines) > 1)
+            machine = f", on {result.run.header.machine.name}" if len(self.machines) > 1 else ""
             sources.append(f"{name if counts[name] == 1 else result.folder}{machine}")
         return sources
 
 
-def run_name(result: "Result") -> str:
+def run_name(result: Result) -> str:
     return result.folder.resolve().name
 
 
-def split(rows: Iterable[Row], axes: Sequence[str]) -> list[list[Row]]:
-    groups: dict[tuple[object, ...], list[Row]] = {}
-    for row in rows:
-        groups.setdefault(tuple(row[axis] for axis in axes), []).append(row)
-    return list(groups.values())
+def with_source(text: str, source: str) -> str:
+    return f"{text} ({source})" if source else text

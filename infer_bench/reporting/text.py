@@ -18,11 +18,19 @@ def paragraph(text: str, indent: str = "") -> str:
     )
 
 
-def table(headers: Sequence[str], rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> str:
-    from tabulate import tabulate
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}s" if count > 1 else f"{count} {noun}"
 
-    align = ["left" if column in left else "right" for column in range(len(headers))]
-    return tabulate([headers, *rows], tablefmt="plain", disable_numparse=True, colalign=align)
+
+def listed(words: Sequence[str]) -> str:
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def end_of(name: str, width: int) -> str:
+    """On one line. The end of a name says the most."""
+    name = " ".join(name.split())
+    return name if len(name) <= width else "…" + name[1 - width :]
 
 
 def megabytes(size_mb: float) -> str:

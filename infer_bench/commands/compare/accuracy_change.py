@@ -9,11 +9,10 @@ import statistics
 from dataclasses import dataclass
 
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.row import Row
+from infer_bench.core.row import Row, known
 from infer_bench.tasks.proportions import paired_difference, proportion
 
 _ROUNDING_DB = 90  # outputs this near the reference differ by the order of their additions
-_OUTCOME = ("evaluated", "agreement", "matched", "top1", "top1_gained", "top1_lost")
 _NO_CHANGE = Estimate(0.0, 0.0, 0.0)
 
 
@@ -28,19 +27,20 @@ class AccuracyChange:
 
 
 def agreement_of(row: Row, comparisons: int = 1) -> Estimate | None:
-    share = row.matched if row.agreement is None else row.agreement
-    return None if share is None else proportion(share, row.evaluated / _widening(comparisons) ** 2)
+    if not row.agreeing:
+        return None
+    return proportion(row.agreeing.value, known(row.evaluated) / _widening(comparisons) ** 2)
 
 
 def same_outputs(base: Row, new: Row) -> bool:
     """On the same data. Equal sums of errors, to the last bit, come from equal outputs."""
-    if base.model_hash != new.model_hash or any(base[f] != new[f] for f in _OUTCOME):
+    if base.model_hash != new.model_hash or _counts(base) != _counts(new):
         return False
     if base.snr_db is None or new.snr_db is None:
         return base.snr_db == new.snr_db and base.matched == 1
     # The reference is computed afresh on each machine, so its own rounding moves the sums a little.
     equal = abs(base.snr_db - new.snr_db) < 1e-4 and math.isclose(
-        base.max_abs_err, new.max_abs_err, rel_tol=1e-4
+        known(base.max_abs_err), known(new.max_abs_err), rel_tol=1e-4
     )
     return equal or min(base.snr_db, new.snr_db) >= _ROUNDING_DB
 
@@ -52,26 +52,32 @@ def accuracy_change(base: Row, new: Row, comparisons: int) -> AccuracyChange:
     if base.top1 is not None and new.top1 is not None:
         top1 = _NO_CHANGE if same else _top1(base, new, same_model, widening)
     if (before := agreement_of(base)) and (after := agreement_of(new)):
-        counts = _most_flips(before.value, after.value)
-        agreement = _NO_CHANGE if same else _paired(*counts, new.evaluated, widening)
+        gained, lost = _most_flips(before.value, after.value)
+        agreement = _NO_CHANGE if same else _paired(gained, lost, known(new.evaluated), widening)
     if base.metric is not None and new.metric is not None:
         metric = _metric(base, new, same, same_model, widening)
     return AccuracyChange(same, top1, agreement, metric)
 
 
+def _counts(row: Row) -> tuple[float | None, ...]:
+    return row.evaluated, row.agreement, row.matched, row.top1, row.top1_gained, row.top1_lost
+
+
 def _top1(base: Row, new: Row, same_model: bool, widening: float) -> Estimate:
-    items = new.labelled
-    gained, lost = _most_flips(base.top1, new.top1)
+    items = known(new.labelled)
+    gained, lost = _most_flips(known(base.top1), known(new.top1))
     if same_model:
         # An item can change hands only where one of the two cells departs from the reference.
-        moved = new.top1_ref - base.top1_ref
-        gained = min(gained, (base.top1_lost + new.top1_gained) / items + max(moved, 0))
-        lost = min(lost, (base.top1_gained + new.top1_lost) / items + max(-moved, 0))
+        moved = known(new.top1_ref) - known(base.top1_ref)
+        gained = min(
+            gained, (known(base.top1_lost) + known(new.top1_gained)) / items + max(moved, 0)
+        )
+        lost = min(lost, (known(base.top1_gained) + known(new.top1_lost)) / items + max(-moved, 0))
     return _paired(gained, lost, items, widening)
 
 
 def _metric(base: Row, new: Row, same: bool, same_model: bool, widening: float) -> Estimate:
-    change = new.metric - base.metric
+    change = known(new.metric) - known(base.metric)
     if not same_model:  # each interval is about its own reference, and none links the two
         return Estimate(change)
     if same:
@@ -82,8 +88,8 @@ def _metric(base: Row, new: Row, same: bool, same_model: bool, widening: float) 
 
 
 def _reach(row: Row) -> tuple[float, float]:
-    change = row.metric - row.metric_ref
-    return change - row.metric_delta_lo, row.metric_delta_hi - change
+    change, (low, high) = row.metric_change.value, known(row.metric_change.interval)
+    return change - low, high - change
 
 
 def _most_flips(before: float, after: float) -> tuple[float, float]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from infer_bench.config import flags
 from infer_bench.core.cell import Cell
+from infer_bench.core.errors import one_line
 from infer_bench.core.precision import Precision
 from infer_bench.store.run import Run
 
@@ -19,6 +20,10 @@ class Difference:
     what: str
     base: str | None
     new: str | None
+
+    def __str__(self) -> str:
+        before, after = (one_line(side or "none", 90) for side in (self.base, self.new))
+        return f"{self.what}: {before} -> {after}"
 
 
 def of_runs(base: Run, new: Run) -> Iterator[Difference]:
@@ -49,6 +54,11 @@ def of_cells(base: Run, old: Cell, new: Run, cell: Cell) -> Iterator[Difference]
         if old.engine != cell.engine:  # two runtimes' own settings would be a long, idle list
             sides = [{k: s[k] for k in s if all(k in each for each in sides)} for s in sides]
         yield from _differing(kind, f"{about} ", *sides)
+
+
+def has_other_data(base: Run, old: Cell, new: Run, cell: Cell) -> bool:
+    before, after = base.models.get(old.model_key), new.models.get(cell.model_key)
+    return bool(before and after and before.evaluation_hash != after.evaluation_hash)
 
 
 def is_control(base: Run, old: Cell, new: Run, cell: Cell) -> bool:

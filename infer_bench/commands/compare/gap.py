@@ -109,7 +109,7 @@ class Side:
 
     def _sound(self, cell: Cell) -> Cell:
         row = self.rows[cell.id]
-        if row.status != Status.OK or not row.samples:
+        if not row.is_ok or not row.samples:
             why = "the run stopped early" if row.status == Status.PENDING else row.reason
             raise Lacking(f"in {self.run.folder}, {cell} is {row.status} ({why})")
         return cell

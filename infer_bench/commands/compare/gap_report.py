@@ -1,22 +1,20 @@
 """The gap between two machines as text: its factors, the largest, and what to try."""
 
 import shlex
-import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from infer_bench.analysis import trust
+from infer_bench.analysis.result import Result
 from infer_bench.commands.compare import differences, gap
 from infer_bench.commands.compare.gap import Factor, Gap, Lacking, Side
+from infer_bench.commands.compare.report import as_fields
 from infer_bench.commands.ops import gap_run
-from infer_bench.core.errors import one_line
 from infer_bench.core.estimate import Estimate
-from infer_bench.reporting.phrases import figure, model_title, with_margin
-from infer_bench.reporting.text import paragraph, printable, table
-
-if TYPE_CHECKING:
-    from infer_bench.analysis.result import Result
+from infer_bench.reporting.document import Bullets, Line, Section, Statement, Table, listing, prose
+from infer_bench.reporting.phrases import figure, model_title
+from infer_bench.reporting.text import counted
 
 _FROM = {
     gap.CORE: "a scalar probe on one core",
@@ -35,7 +33,7 @@ class Findings:
     notes: list[str]  # why a gap was not split
 
 
-def find(base: "Result", new: "Result") -> Findings:
+def find(base: Result, new: Result) -> Findings:
     """Two plain runs of one machine have no gap to speak of, and get no note."""
     both = base, new
     lacking = [str(each.folder) for each in both if not gap_run.is_collected(each.run)]
@@ -57,23 +55,21 @@ def find(base: "Result", new: "Result") -> Findings:
     return found
 
 
-def render(found: Findings) -> str:
-    return printable("\n\n".join([*map(_gap, found.gaps), *map(paragraph, found.notes)]))
+def sections(found: Findings) -> list[Section]:
+    return [*(section for each in found.gaps for section in _gap(each)), *map(prose, found.notes)]
 
 
 def as_plain(found: Findings) -> list[dict[str, Any]]:
-    def ends(ratio: Estimate) -> dict[str, float | None]:
-        return {"ratio": ratio.value, "ratio_lo": ratio.low, "ratio_hi": ratio.high}
-
     return [
         {
             "model": each.new.asked.model,
             "batch": each.new.asked.batch,
             "base_cell_id": each.base.asked.id,
             "new_cell_id": each.new.asked.id,
-            **ends(each.ratio),
+            **as_fields("ratio", each.ratio),
             "factors": [
-                {"name": f.name, "measured": f.measured, **ends(f.ratio)} for f in each.factors
+                {"name": f.name, "measured": f.measured, **as_fields("ratio", f.ratio)}
+                for f in each.factors
             ],
             "largest": each.ranked[0].name,
             "advice": _advice(each),
@@ -82,69 +78,43 @@ def as_plain(found: Findings) -> list[dict[str, Any]]:
     ]
 
 
-def collected(result: "Result") -> str:
-    """What `ops --suite gap` prints."""
-    lines = [
-        (
-            textwrap.fill(row.model + " probe" * bool(row.suite), 32),
-            textwrap.fill(row.engine, 24),
-            str(row.batch) * (not row.suite),
-            str(row.threads),
-            with_margin(row.p50_ms, row.p50_lo_ms, row.p50_hi_ms),
-            row.status,
-        )
-        for row in result.rows
-    ]
-    body = table(("", "engine", "batch", "threads", "p50 ms", "status"), lines, left=(0, 1, 5))
-    reasons = [f"{r.model} on {r.engine}: {r.reason}" for r in result.rows if r.reason]
-    notes = [paragraph(text, "  - ") for text in dict.fromkeys([*reasons, *result.notes])]
-    sections = [
-        f"{paragraph(result.run.header.machine.name)}\n{textwrap.indent(body, '  ')}",
-        *(["\n".join(["Notes", *notes])] if notes else []),
-        "Run the same command on the other machine, then: infer-bench compare BASE NEW",
-    ]
-    return printable("\n\n".join(sections))
-
-
-def _how(result: "Result") -> str:
+def _how(result: Result) -> str:
     asked = result.run.header.request.get("model")
     model = shlex.quote(str(asked[0])) if asked and asked != ["all"] else gap_run.MODEL
     command = f"infer-bench ops --suite {gap_run.SUITE} --model {model}"
     return f"run this on each machine, and compare those runs: {command}"
 
 
-def _gap(found: Gap) -> str:
+def _gap(found: Gap) -> Iterator[Section]:
     base, new = found.base, found.new
     after = new.rows[new.asked.id]
     answer = (
         f"{model_title(after)}, batch {after.batch}, takes {found.ratio.value:.2f}× as long in "
         f"{new.run.folder} as in {base.run.folder}. {_largest(found)}"
     )
-    lines = [
-        (
-            f.name,
-            f"{f.ratio.value:.2f}",
-            _interval(f.ratio),
-            "measured" if f.measured else "remainder",
-            _FROM[f.name],
-        )
-        for f in found.factors
-    ]
+    lines = [_line(factor, _FROM[factor.name]) for factor in found.factors]
     times = f"{figure(new.time_ms)} ms against {figure(base.time_ms)} ms"
-    lines.append(
-        ("their product", f"{found.ratio.value:.2f}", _interval(found.ratio), "measured", times)
-    )
-    body = table(("factor", "ratio", "95%", "", "from"), lines, left=(0, 2, 3, 4))
-    rows = [f"  {line}".rstrip() for line in body.splitlines()]
-    advice = [paragraph(f"To try: {_advice(found)}")] if _is_shown(found) else []
-    differing = [paragraph(text, "  - ") for text in _differences(found)]
-    parts = [
-        paragraph(answer),
-        "\n".join([*rows, *(paragraph(text, "  * ") for text in _footnotes(found))]),
-        *advice,
-        *(["\n".join(["What differs", *differing])] if differing else []),
-    ]
-    return "\n\n".join(parts)
+    lines.append(_line(Factor("their product", found.ratio), times))
+    table = Table(lines, ("factor", "95%", "how", "from"), headers={"how": ""})
+    yield Section(answer, [Statement(""), table, Bullets([*_footnotes(found)], "*")])
+    if _is_shown(found):
+        yield prose(f"To try: {_advice(found)}")
+    differing = {
+        *differences.of_runs(base.run, new.run),
+        *differences.of_cells(base.run, base.asked, new.run, new.asked),
+    }
+    yield listing("What differs", sorted(map(str, differing)))
+
+
+def _line(factor: Factor, origin: str) -> Line:
+    entries = {
+        "factor": factor.name,
+        "ratio": f"{factor.ratio.value:.2f}",
+        "95%": _interval(factor.ratio),
+        "how": "measured" if factor.measured else "remainder",
+        "from": origin,
+    }
+    return Line(entries)
 
 
 def _interval(ratio: Estimate) -> str:
@@ -200,18 +170,6 @@ def _footnotes(found: Gap) -> Iterator[str]:
         yield from (f"{run.folder}: {text}" for text in doubts)
 
 
-def _differences(found: Gap) -> Sequence[str]:
-    base, new = found.base, found.new
-    every = [
-        *differences.of_runs(base.run, new.run),
-        *differences.of_cells(base.run, base.asked, new.run, new.asked),
-    ]
-    return sorted(
-        f"{d.what}: {one_line(d.base or 'none', 90)} -> {one_line(d.new or 'none', 90)}"
-        for d in dict.fromkeys(every)
-    )
-
-
 def _advice(found: Gap) -> str:
     slow = found.slower
     fast = found.base if slow is found.new else found.new
@@ -244,7 +202,7 @@ def _threads(slow: Side, fast: Side) -> str:
             f"{own} threads gain less. Look for other load, slow or shared cores and a lack of "
             "memory bandwidth; sweep --threads to find the count that pays."
         )
-    has = f"the model has {own} thread{'s' * (own > 1)} against {theirs}."
+    has = f"the model has {counted(own, 'thread')} against {theirs}."
     if slow.run.header.machine.usable_cores > own:
         return f"{has} More cores are free: raise --threads."
     return f"{has} Allow it more cores: check --cpus, taskset, the container's quota or power mode."

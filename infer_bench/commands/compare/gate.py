@@ -27,6 +27,7 @@ class Gate:
 class Finding:
     verdict: str
     reason: str
+    needs_blocks: bool = False  # a narrower interval on time would settle it
 
 
 def worst(verdicts: Iterable[str | None]) -> str | None:
@@ -35,14 +36,14 @@ def worst(verdicts: Iterable[str | None]) -> str | None:
 
 
 def of_status(base: Row | None, new: Row | None) -> Iterator[Finding]:
-    if not base or base.status not in ("ok", "pending"):
+    if not base or base.status not in (Status.OK, Status.PENDING):
         return
     if base.status == Status.PENDING or (new and new.status == Status.PENDING):
         side = "base" if base.status == Status.PENDING else "new"
         yield Finding(UNSURE, f"the {side} run stopped early; finish it with sweep --resume")
     elif not new:
         yield Finding(FAIL, "was ok, and is missing")
-    elif new.status != Status.OK:
+    elif not new.is_ok:
         yield Finding(FAIL, f"was ok, and is now {new.status}: {new.reason}")
 
 
@@ -54,7 +55,8 @@ def of_time(change: Estimate | None, base: Row, limit: float) -> Iterator[Findin
     elif change.low > 1 + limit:
         yield Finding(FAIL, f"its time is {percents(change)}, past the limit of {100 * limit:g}%")
     elif change.high > 1 + limit:
-        yield Finding(UNSURE, f"the interval on its time straddles the limit of {100 * limit:g}%")
+        reason = f"the interval on its time straddles the limit of {100 * limit:g}%"
+        yield Finding(UNSURE, reason, needs_blocks=True)
 
 
 def of_accuracy(
@@ -81,7 +83,7 @@ def percents(ratio: Estimate) -> str:
     def percent(value: float) -> str:
         if value >= 100:
             return "any" if value >= 1e4 or math.isinf(value) else f"{value:.0f}×"
-        return f"{100 * (value - 1):+.{int(abs(value - 1) < 0.1)}f}%"
+        return f"{value - 1:+.1%}" if abs(value - 1) < 0.1 else f"{value - 1:+.0%}"
 
     if ratio.low is None or ratio.high is None:
         return percent(ratio.value)
@@ -99,10 +101,8 @@ def _drop(
         value, low, high = (
             f"{scale * end:+.3g}" for end in (change.value, change.low, change.high)
         )
-        text, wanted = (
-            f"{name} changes by {value}{unit} ({low} to {high})",
-            f"{scale * limit:g}{unit}",
-        )
+        text = f"{name} changes by {value}{unit} ({low} to {high})"
+        wanted = f"{scale * limit:g}{unit}"
         if -change.high > limit:
             yield Finding(FAIL, f"{text}, past the limit of {wanted}")
         else:

@@ -1,49 +1,39 @@
-"""A comparison as text, with the verdict first, and as JSON."""
+"""A comparison for the terminal, with the verdict first, and as JSON."""
 
 import json
 import math
-import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from infer_bench.analysis.summary import rival_name
 from infer_bench.commands.compare import gate
 from infer_bench.commands.compare.accuracy_change import AccuracyChange
-from infer_bench.core.errors import one_line
+from infer_bench.commands.compare.workflow import Change, Comparison
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.row import Row
-from infer_bench.reporting.phrases import GROUP_AXES, figure, title
-from infer_bench.reporting.text import WIDTH, paragraph, printable, table
-
-if TYPE_CHECKING:
-    from infer_bench.commands.compare.workflow import Change, Comparison
+from infer_bench.core.row import Row, grouped
+from infer_bench.reporting.document import Bullets, Fit, Line, Section, Table, listing
+from infer_bench.reporting.phrases import figure, title
+from infer_bench.reporting.text import counted
 
 _MOST_NAMED = 8
 _NOTABLE = 0.02  # a shared change in time that is worth a note
+# The result fields that the JSON repeats: for a cell, and for each of its sides.
+_AXES = ("model", "weights", "shape", "batch", "threads", "concurrency", "scenario", "rate")
 _FIELDS = ("cell_id", "engine", "device", "threads", "status", "p50_ms", "throughput", "max_rate")
 _ACCURACY = ("top1", "agreement", "metric")
 
 
-def render(comparison: "Comparison") -> str:
-    contests: dict[str, list[Change]] = {}
-    for change in comparison.changes:
-        contests.setdefault(title(_row(change)), []).append(change)
-    differing = [
-        f"{each.what}: {one_line(each.base or 'none', 90)} -> {one_line(each.new or 'none', 90)}"
-        for each in comparison.differences
-    ]
-    sections = [
-        _listing(_answer(comparison), list(_reasons(comparison))),
-        *(f"{paragraph(name)}\n{_table(changes)}" for name, changes in contests.items()),
-        _listing("What differs", differing or ["nothing in versions, settings, hardware or data"]),
-        _listing("Notes", list(_notes(comparison))),
-    ]
-    return printable("\n\n".join(sections))
+def sections(comparison: Comparison) -> Iterator[Section]:
+    yield Section(_answer(comparison), [Bullets([*_reasons(comparison)])])
+    for changes in grouped(comparison.changes, lambda change: title(change.row)):
+        yield Section(title(changes[0].row), [_table(changes)])
+    differing = [str(each) for each in comparison.differences]
+    yield listing("What differs", differing or ["nothing in versions, settings, hardware or data"])
+    yield listing("Notes", [*_notes(comparison)])
 
 
-def as_json(comparison: "Comparison", gaps: Sequence[dict[str, Any]] = ()) -> str:
+def as_json(comparison: Comparison, gaps: Sequence[dict[str, Any]] = ()) -> str:
     fields = {
         "format": 1,
         "base": comparison.base,
@@ -58,30 +48,33 @@ def as_json(comparison: "Comparison", gaps: Sequence[dict[str, Any]] = ()) -> st
     return json.dumps(fields, indent=1)
 
 
-def _plain(change: "Change") -> dict[str, Any]:
-    fields = {axis: _row(change)[axis] for axis in (*GROUP_AXES, "engine", "precision")}
+def _plain(change: Change) -> dict[str, Any]:
+    fields = _picked(change.row, (*_AXES, "engine", "precision"))
     for side, row in (("base", change.base), ("new", change.new)):
-        fields[side] = row and {name: row[name] for name in (*_FIELDS, *_ACCURACY)}
+        fields[side] = _picked(row, (*_FIELDS, *_ACCURACY)) if row else None
     accuracy = change.accuracy or AccuracyChange()
-    estimates = {"time_ratio": change.time}
-    estimates |= {f"{name}_change": getattr(accuracy, name) for name in _ACCURACY}
-    for name, found in estimates.items():
-        values = (found.value, found.low, found.high) if found else (None,) * 3
-        for end, value in zip(("", "_lo", "_hi"), values, strict=True):
-            fields[name + end] = None if value == math.inf else value
-    fields["same_outputs"] = change.accuracy and accuracy.same_outputs
+    fields |= as_fields("time_ratio", change.time)
+    fields |= as_fields("top1_change", accuracy.top1)
+    fields |= as_fields("agreement_change", accuracy.agreement)
+    fields |= as_fields("metric_change", accuracy.metric)
+    fields["same_outputs"] = accuracy.same_outputs if change.accuracy else None
     return fields | {"verdict": change.verdict, "reasons": [f.reason for f in change.findings]}
 
 
-def _row(change: "Change") -> Row:
-    return change.new or change.base or {}
+def as_fields(name: str, found: Estimate | None) -> dict[str, float | None]:
+    names = (name, f"{name}_lo", f"{name}_hi")
+    if not found:
+        return dict.fromkeys(names)
+    values = zip(names, (found.value, found.low, found.high), strict=True)
+    return {field: None if value == math.inf else value for field, value in values}
 
 
-def _listing(heading: str, lines: list[str]) -> str:
-    return "\n".join([paragraph(heading), *(paragraph(line, "  - ") for line in lines)])
+def _picked(row: Row, names: Sequence[str]) -> dict[str, Any]:
+    fields = row.as_dict()
+    return {name: fields[name] for name in names}
 
 
-def _answer(comparison: "Comparison") -> str:
+def _answer(comparison: Comparison) -> str:
     sides, changes = f"{comparison.new} against {comparison.base}", comparison.changes
     if comparison.verdict:
         count = Counter(change.verdict for change in changes)
@@ -98,10 +91,10 @@ def _answer(comparison: "Comparison") -> str:
         names = {name: str(name) for name in sorted(count, key=str)}
     tally = ", ".join(f"{count[key]} {name}" for key, name in names.items() if count[key])
     verdict = f"{comparison.verdict.upper()}: " if comparison.verdict else ""
-    return f"{verdict}{sides}. Of {len(changes)} cell{'s' * (len(changes) > 1)}: {tally}."
+    return f"{verdict}{sides}. Of {counted(len(changes), 'cell')}: {tally}."
 
 
-def _trend(change: "Change") -> str:
+def _trend(change: Change) -> str:
     if not change.base or not change.new:
         return "missing" if change.base else "new"
     if change.base.status != change.new.status:
@@ -113,51 +106,46 @@ def _trend(change: "Change") -> str:
     return "faster" if (change.time.high or 1) < 1 else "not shown to differ in time"
 
 
-def _reasons(comparison: "Comparison") -> Iterator[str]:
+def _reasons(comparison: Comparison) -> Iterator[str]:
     for verdict in (gate.FAIL, gate.UNSURE, gate.PASS):
         cells: dict[str, list[Row]] = {}
         for change in comparison.changes:
             for finding in (each for each in change.findings if each.verdict == verdict):
-                cells.setdefault(finding.reason, []).append(_row(change))
+                cells.setdefault(finding.reason, []).append(change.row)
         for reason, (row, *more) in list(cells.items())[:_MOST_NAMED]:
-            others = f" and {len(more)} more" * bool(more)
-            yield f"{rival_name(row)} ({title(row)}){others}: {reason}"
+            others = f" and {len(more)} more" if more else ""
+            yield f"{row.rival_name} ({title(row)}){others}: {reason}"
         if len(cells) > _MOST_NAMED:
             yield f"{len(cells) - _MOST_NAMED} more such reasons; --json lists them all"
 
 
-def _table(changes: list["Change"]) -> str:
-    field, unit = _measure(_row(changes[0]))
-    accuracies = [change.accuracy or AccuracyChange() for change in changes]
-    columns = {
-        "cell": [rival_name(_row(change)) for change in changes],
-        f"base {unit}": [figure((change.base or {}).get(field)) for change in changes],
-        f"new {unit}": [figure((change.new or {}).get(field)) for change in changes],
-        "time (95%)": [gate.percents(change.time) if change.time else "" for change in changes],
-        "top-1 pt": [_points(each, each.top1, 100, "+.1f") for each in accuracies],
-        "metric": [_points(each, each.metric, 1, "+.2g") for each in accuracies],
-        "agreement pt": [_points(each, each.agreement, 100, "+.1f") for each in accuracies],
-        "status": [_status(change) for change in changes],
-        "gate": [change.verdict or "" for change in changes],
+def _table(changes: list[Change]) -> Table:
+    unit = _measure(changes[0].row)[1]
+    fit = Fit(spare=("agreement pt", "base", "new", "metric"), wanted=14)
+    headers = {"base": f"base {unit}", "new": f"new {unit}"}
+    return Table([*map(_line, changes)], ("cell", "status", "gate"), headers, fit)
+
+
+def _line(change: Change) -> Line:
+    accuracy = change.accuracy or AccuracyChange()
+    entries = {
+        "cell": change.row.rival_name,
+        "base": figure(_measure(change.base)[0]) if change.base else "",
+        "new": figure(_measure(change.new)[0]) if change.new else "",
+        "time (95%)": gate.percents(change.time) if change.time else "",
+        "top-1 pt": _points(accuracy, accuracy.top1, 100, "+.1f"),
+        "metric": _points(accuracy, accuracy.metric, 1, "+.2g"),
+        "agreement pt": _points(accuracy, accuracy.agreement, 100, "+.1f"),
+        "status": _status(change),
+        "gate": change.verdict or "",
     }
-    columns = {name: cells for name, cells in columns.items() if any(cells)}
-
-    def room() -> int:
-        figures = (max(map(len, [name, *columns[name]])) + 2 for name in columns if name != "cell")
-        return WIDTH - 2 - sum(figures)
-
-    for spare in ("agreement pt", f"base {unit}", f"new {unit}", "metric"):
-        if room() < min(max(map(len, columns["cell"])), 14):
-            columns.pop(spare, None)
-    columns["cell"] = [textwrap.fill(name, max(room(), 8)) for name in columns["cell"]]
-    left = [n for n, name in enumerate(columns) if name in ("cell", "status", "gate")]
-    return textwrap.indent(table([*columns], [*zip(*columns.values(), strict=True)], left), "  ")
+    return Line(entries)
 
 
-def _measure(row: Row) -> tuple[str, str]:
+def _measure(row: Row) -> tuple[float | None, str]:
     if row.scenario:
-        return "max_rate", "holds/s"
-    return ("throughput", "items/s") if row.concurrency and not row.rate else ("p50_ms", "ms")
+        return row.max_rate, "holds/s"
+    return (row.throughput, "items/s") if row.concurrency and not row.rate else (row.p50_ms, "ms")
 
 
 def _points(accuracy: AccuracyChange, change: Estimate | None, scale: int, form: str) -> str:
@@ -171,14 +159,15 @@ def _points(accuracy: AccuracyChange, change: Estimate | None, scale: int, form:
     return f"{text} ({scale * change.low:{form}},{scale * change.high:{form}})"
 
 
-def _status(change: "Change") -> str:
+def _status(change: Change) -> str:
     if not change.base or not change.new:
-        return "missing" if change.base else f"new, {_row(change).status}"
-    before, after = change.base.status, change.new.status
-    return f"{before} -> {after}" if before != after else "" if after == "ok" else after
+        return "missing" if change.base else f"new, {change.row.status}"
+    if change.base.status != change.new.status:
+        return f"{change.base.status} -> {change.new.status}"
+    return "" if change.new.is_ok else change.new.status
 
 
-def _notes(comparison: "Comparison") -> Iterator[str]:
+def _notes(comparison: Comparison) -> Iterator[str]:
     yield {
         "paired": "Times are paired by round.",
         "separate runs": "The runs were not interleaved, so each cell's time is measured against "
@@ -191,9 +180,9 @@ def _notes(comparison: "Comparison") -> Iterator[str]:
             f"The cells' times moved together by {gate.percents(Estimate(comparison.shared))}. "
             "Two runs cannot tell that from a change in the machine's own speed."
         )
-    if any(each.what.endswith("evaluation data") for each in comparison.differences):
+    if comparison.has_other_data:
         yield "Accuracy is not compared where the evaluation data differs."
-    if any("straddles" in f.reason for change in comparison.changes for f in change.findings):
+    if any(f.needs_blocks for change in comparison.changes for f in change.findings):
         text = "More --blocks, or a quieter machine, would narrow the intervals on time."
         if comparison.method != "paired":
             text += " The sharp way is one sweep of both versions: compare RUN --base A --new B."

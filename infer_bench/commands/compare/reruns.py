@@ -49,7 +49,7 @@ class Reruns:
     def __init__(self, reruns: Sequence[Rerun]) -> None:
         self._reruns, self._trim = reruns, reruns[0].new.trim
         self._controls = np.array([each.control for each in reruns])
-        self._contests = np.array([each.base.cell.group for each in reruns])
+        self._groups = np.array([each.base.cell.group for each in reruns])
         sides = [each.base for each in reruns], [each.new for each in reruns]
         costs = [_matrix([timed.costs() for timed in side]) for side in sides]
         self._base, self._new = (side - _level(costs[0].T)[:, None] for side in costs)
@@ -113,7 +113,7 @@ class Reruns:
         others = np.arange(len(self)) != n
         steady = bool((self._controls & others).sum() >= _FEWEST_CONTROLS)
         cells = others & self._controls if steady else others
-        return _Peers(cells, cells & (self._contests == self._contests[n]), steady)
+        return _Peers(cells, cells & (self._groups == self._groups[n]), steady)
 
     def _by_block(self, n: int, peers: _Peers) -> Estimate:
         if not peers.cells.any():
@@ -134,7 +134,7 @@ class Reruns:
     def _by_floor(self, apart: Shift, peers: _Peers) -> Estimate:
         shared, wander = (float(np.median(x[peers.cells])) for x in (self._floors, self._gaps))
         found = self._with_shared(apart, shared, peers.steady, wander)
-        # If its rivals' floors rose too, their contest may never have had a quiet moment.
+        # If its rivals' floors rose too, their group may never have had a quiet moment.
         rose = np.median(self._floors[peers.rivals]) - shared if peers.rivals.any() else 0
         return Estimate(found.value, (found.low or 0) / math.exp(max(rose, 0)), found.high)
 

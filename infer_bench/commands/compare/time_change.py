@@ -12,7 +12,7 @@ from infer_bench.analysis.intervals import across_blocks, trimmed_mean
 from infer_bench.core.cell import Cell
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.records import Block, Process
-from infer_bench.core.row import Row
+from infer_bench.core.row import Row, known
 
 # For separate runs, as logarithms. benchmarks/gate.py prints what unchanged reruns imply.
 CELL_ALLOWANCE = math.log(1.02)  # one cell against the others
@@ -23,7 +23,7 @@ _WIDEST = 20  # as a logarithm; two blocks and many cells can give a width that 
 @dataclass(frozen=True)
 class Timed:
     cell: Cell
-    blocks: Sequence[Block]  # of its contest
+    blocks: Sequence[Block]  # of its group of rivals
     trim: float
 
     @property
@@ -95,10 +95,12 @@ def of_a_server(base: Row, new: Row, separate: bool) -> Estimate | None:
     """Each side's highest rate lies between the one that held and the one that failed."""
     if not base.max_rate or base.server_limit_ms != new.server_limit_ms:
         return None
-    low = base.max_rate / new.max_rate_hi / math.exp(MACHINE_ALLOWANCE * separate)
+    below, above = (MACHINE_ALLOWANCE, CELL_ALLOWANCE) if separate else (0, 0)
+    least = base.max_rate / known(new.max_rate_hi)
+    low = least / math.exp(below)
     if not new.max_rate:
-        return Estimate(base.max_rate / new.max_rate_hi, low, math.inf)
-    high = base.max_rate_hi / new.max_rate * math.exp(CELL_ALLOWANCE * separate)
+        return Estimate(least, low, math.inf)
+    high = known(base.max_rate_hi) / new.max_rate * math.exp(above)
     return Estimate(base.max_rate / new.max_rate, low, high)
 
 

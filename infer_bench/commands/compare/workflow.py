@@ -20,8 +20,7 @@ from infer_bench.commands.compare.time_change import Timed
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import UsageError, unknown_name
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.row import Row
-from infer_bench.core.status import Status
+from infer_bench.core.row import Row, known
 
 Pair = tuple[Cell, Cell]
 
@@ -35,6 +34,10 @@ class Change:
     findings: tuple[Finding, ...] = ()
     verdict: str | None = None  # None where no gate judges it
 
+    @property
+    def row(self) -> Row:
+        return known(self.new or self.base)
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -45,6 +48,7 @@ class Comparison:
     changes: list[Change]
     differences: list[Difference]
     reruns: Reruns | None
+    has_other_data: bool  # some cells were checked on different data
 
     @property
     def verdict(self) -> str | None:
@@ -61,8 +65,7 @@ class _Side:
     def __init__(self, result: Result, engine: str | None = None) -> None:
         self.run, self.name = result.run, engine or str(result.folder)
         self.cells = [cell for cell in self.run.plan.cells if engine in (None, cell.engine)]
-        by_id = {row.cell_id: row for row in result.rows}
-        self.rows = {cell: by_id[cell.id] for cell in self.cells}
+        self.rows = {row.cell: row for row in result.rows}
         self._blocks = cache(self.run.blocks)
 
     def timed(self, cell: Cell) -> Timed:
@@ -71,9 +74,6 @@ class _Side:
     def example(self) -> str:
         return f"{self.cells[0]}, threads {self.cells[0].threads}" if self.cells else "no cells"
 
-    def has_one(self, axis: str) -> bool:
-        return len({getattr(cell, axis) for cell in self.cells}) == 1
-
 
 def runs(base: Result, new: Result, limits: Gate) -> Comparison:
     sides = _Side(base), _Side(new)
@@ -81,14 +81,14 @@ def runs(base: Result, new: Result, limits: Gate) -> Comparison:
     # CI runners of one kind each have a host name of their own.
     alike = replace(before, host=after.host).identity == after.identity
     if limits.slower is not None and not alike:
-        features = " with other CPU features" * (before.name == after.name)
+        features = " with other CPU features" if before.name == after.name else ""
         raise UsageError(
             f"--fail-slower cannot gate across different hardware: {before.name} against "
             f"{after.name}{features}. Drop it, or sweep both versions in one run and use --base "
             "and --new"
         )
     # Each machine's default is its own number of cores.
-    loose = not alike and all(side.has_one("threads") for side in sides)
+    loose = not alike and all(len({cell.threads for cell in side.cells}) == 1 for side in sides)
     method = "separate runs" if alike else "separate machines"
     return _compare(
         *sides, lambda cell: replace(cell, threads=0) if loose else cell, method, limits
@@ -99,7 +99,7 @@ def engines_of(result: Result, base: str, new: str, limits: Gate) -> Comparison:
     sides = _Side(result, _engine(result, base)), _Side(result, _engine(result, new))
     if sides[0].name == sides[1].name:
         raise UsageError(f"--base and --new are both '{sides[0].name}'. Name two engines")
-    loose = all(side.has_one("device") for side in sides)
+    loose = all(len({cell.device for cell in side.cells}) == 1 for side in sides)
 
     def key(cell: Cell) -> Cell:
         return replace(cell, engine="", device="" if loose else cell.device)
@@ -134,7 +134,8 @@ def _compare(
     found = [*differences.of_runs(base.run, new.run)]
     found += [d for old, cell in pairs for d in differences.of_cells(base.run, old, new.run, cell)]
     listed = sorted(dict.fromkeys(found), key=lambda difference: difference.kind)
-    return Comparison(base.name, new.name, method, limits, changes, listed, reruns)
+    other_data = any(differences.has_other_data(base.run, a, new.run, b) for a, b in pairs)
+    return Comparison(base.name, new.name, method, limits, changes, listed, reruns, other_data)
 
 
 def _refuse_the_meaningless(base: _Side, new: _Side, pairs: Sequence[Pair], limits: Gate) -> None:
@@ -178,8 +179,7 @@ def _accuracies(
         for old, cell in pairs
         if base.rows[old].evaluated
         and new.rows[cell].evaluated
-        and base.run.models[old.model_key].evaluation_hash
-        == new.run.models[cell.model_key].evaluation_hash
+        and not differences.has_other_data(base.run, old, new.run, cell)
     }
     looks = max(sum(not same_outputs(*both) for both in rows.values()), 1)
     return {old: accuracy_change(*both, looks) for old, both in rows.items()}, looks
@@ -187,7 +187,7 @@ def _accuracies(
 
 def _judged(change: Change, limits: Gate, looks: int) -> Change:
     findings = tuple(_findings(change, limits, looks))
-    was_ok = change.base and change.base.status == Status.OK
+    was_ok = change.base and change.base.is_ok
     verdict = gate.worst([gate.PASS if was_ok else None, *(each.verdict for each in findings)])
     return replace(change, findings=findings, verdict=verdict)
 
@@ -195,7 +195,7 @@ def _judged(change: Change, limits: Gate, looks: int) -> Change:
 def _findings(change: Change, limits: Gate, looks: int) -> Iterator[Finding]:
     base, new = change.base, change.new
     yield from gate.of_status(base, new)
-    if base and new and base.status == new.status == Status.OK:
+    if base and new and base.is_ok and new.is_ok:
         if limits.slower is not None:
             yield from gate.of_time(change.time, base, limits.slower)
         yield from gate.of_accuracy(change.accuracy, base, new, limits.accuracy, looks)

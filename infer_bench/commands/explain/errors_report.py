@@ -1,23 +1,24 @@
-"""A cell's error by layer, as text."""
+"""A cell's error by layer, for the terminal."""
 
 from infer_bench.commands.explain.layer_errors import LayerErrors
 from infer_bench.core.drift import IDENTICAL_DB
-from infer_bench.reporting.text import paragraph, printable, table
+from infer_bench.reporting.document import Line, Part, Section, Statement, Table, listing, prose
+from infer_bench.reporting.text import end_of
 
 _ROWS, _STAGE_ROWS = 8, 16
+_WORDS = ("layer", "operator", "input", "label", "reference", "this cell", "")
 _HARMLESS_DB = 80
 _STANDS_OUT = 0.4  # of all layers' noise
 
 
-def render(found: LayerErrors, title: str) -> str:
-    parts = [
-        paragraph(f"{title}: {_answer(found)}"),
+def sections(found: LayerErrors, title: str) -> list[Section]:
+    return [
+        prose(f"{title}: {_answer(found)}"),
         _sensitive(found),
         _stages(found),
         _items(found),
-        "\n".join(paragraph(f"note: {note}") for note in found.notes),
+        listing("", found.notes, "note:"),
     ]
-    return printable("\n\n".join(filter(None, parts)))
 
 
 def _answer(found: LayerErrors) -> str:
@@ -53,72 +54,68 @@ def _harmless(found: LayerErrors) -> bool:
     return found.snr_db is not None and found.snr_db >= _HARMLESS_DB
 
 
-def _sensitive(found: LayerErrors) -> str:
-    if not found.sensitive:
-        return ""
-    rows = [
-        [_short(each.layer, 44), _short(each.operator, 18), f"{each.share:.0%}"]
-        + [_db(db) for db in (each.snr_db, each.weights_snr_db, each.output_snr_db)]
+def _sensitive(found: LayerErrors) -> Section:
+    lines = [
+        {
+            "layer": end_of(each.layer, 44),
+            "operator": end_of(each.operator, 18),
+            "of noise": f"{each.share:.0%}",
+            "SNR": _db(each.snr_db),
+            "weights": _db(each.weights_snr_db),
+            "output": _db(each.output_snr_db),
+        }
         for each in found.sensitive[:_ROWS]
     ]
     heading = (
         f"Most sensitive layers: the outputs' SNR in dB with one layer alone in "
         f"{found.precision.upper()} (simulated, {found.sensitivity_items} items)"
     )
-    headers = ["layer", "operator", "of noise", "SNR", "weights", "output"]
-    return _section(heading, headers, rows, (0, 1), len(found.sensitive), "layers")
+    return _section(heading, lines, len(found.sensitive), "layers")
 
 
-def _stages(found: LayerErrors) -> str:
-    stages, falls, entry = found.stages, found.falls_db, found.entry
-    if not stages or _harmless(found):
-        return ""
+def _stages(found: LayerErrors) -> Section:
+    stages, falls, entry = () if _harmless(found) else found.stages, found.falls_db, found.entry
     ends = {0, len(stages) - 1}
     ranked = sorted(range(len(stages)), key=lambda n: (n not in ends, -falls[n]))
-    rows = [
-        [
-            _short(stage.layer, 44),
-            _short(stage.operator, 18),
-            _db(stage.snr_db),
-            _db(stage.channel_snr_db),
-            "<- enters" if stage is entry else "",
-        ]
+    lines = [
+        {
+            "layer": end_of(stage.layer, 44),
+            "operator": end_of(stage.operator, 18),
+            "SNR": _db(stage.snr_db),
+            "median channel": _db(stage.channel_snr_db),
+            "": "<- enters" if stage is entry else "",
+        }
         for stage in (stages[n] for n in sorted(ranked[:_STAGE_ROWS]))
     ]
     how = "simulated" if found.stages_simulated else "computed by the engine"
     heading = f"Along the network: SNR in dB after each layer ({how}, {found.stage_items} items)"
-    headers = ["layer", "operator", "SNR", "median channel", ""]
-    return _section(heading, headers, rows, (0, 1, 4), len(stages), "layers, where it falls less")
+    return _section(heading, lines, len(stages), "layers, where it falls less")
 
 
-def _items(found: LayerErrors) -> str:
+def _items(found: LayerErrors) -> Section:
     shown = found.items[:_ROWS]
-    if not shown:
-        return ""
     if found.flipped is None:
-        rows = [[_short(item.name, 80), _db(item.snr_db)] for item in shown]
-        return _section("Inputs that drift most", ["input", "SNR"], rows, (0,), len(rows), "")
-    rows = [
-        [_short(item.name, 36)]
-        + [_short(name or "-", 16) for name in (item.label, item.reference, item.answer)]
-        + [f"{item.margin:.3g}"]
+        lines = [{"input": end_of(item.name, 80), "SNR": _db(item.snr_db)} for item in shown]
+        return _section("Inputs that drift most", lines, len(lines), "inputs")
+    lines = [
+        {
+            "input": end_of(item.name, 36),
+            "label": end_of(item.label or "-", 16),
+            "reference": end_of(item.reference or "-", 16),
+            "this cell": end_of(item.answer or "-", 16),
+            "margin": f"{item.margin:.3g}",
+        }
         for item in shown
     ]
     heading = "Flipped answers, first those that the reference was surest of"
-    headers = ["input", "label", "reference", "this cell", "margin"]
-    return _section(heading, headers, rows, (0, 1, 2, 3), len(found.items), "inputs")
+    return _section(heading, lines, len(found.items), "inputs")
 
 
-def _section(
-    heading: str,
-    headers: list[str],
-    rows: list[list[str]],
-    left: tuple[int, ...],
-    count: int,
-    what: str,
-) -> str:
-    more = [f"and {count - len(rows):,} more {what}"] if count > len(rows) else []
-    return "\n".join([paragraph(heading), table(headers, rows, left), *more])
+def _section(heading: str, lines: list[dict[str, str]], count: int, what: str) -> Section:
+    parts: list[Part] = [Statement(heading), Table([*map(Line, lines)], _WORDS)] if lines else []
+    if count > len(lines):
+        parts.append(Statement(f"and {count - len(lines):,} more {what}"))
+    return Section("", parts)
 
 
 def _db(value: float | None) -> str:
@@ -127,9 +124,3 @@ def _db(value: float | None) -> str:
     if abs(value) >= IDENTICAL_DB - 4:  # two such parts together are 3 dB less
         return "exact" if value > 0 else "NaN"
     return f"{value:.1f}"
-
-
-def _short(text: str, width: int) -> str:
-    """The end of a name says the most."""
-    text = " ".join(text.split())
-    return text if len(text) <= width else "…" + text[1 - width :]

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 from infer_bench.core.drift import Sensitivity
+from infer_bench.core.precision import Precision
 
-# About what a sound first layer gives. The first fall in SNR is taken from here.
-_SOUND_DB = {"fp32": 120, "tf32": 60, "fp16": 60, "bf16": 45, "int8": 35}
 _SHARP_DB = 10
 
 
@@ -52,7 +51,7 @@ class Item:
 
 @dataclass(frozen=True)
 class LayerErrors:
-    precision: str
+    precision: Precision
     evaluated: int
     snr_db: float | None  # of the cell's worst output
     fault: str | None
@@ -68,7 +67,7 @@ class LayerErrors:
     @property
     def falls_db(self) -> list[float]:
         """For each stage, how far it lies under the worst SNR before it."""
-        falls, worst = [], float(_SOUND_DB[self.precision])
+        falls, worst = [], float(self.precision.traits.one_layer_db)
         for stage in self.stages:
             now = max(stage.worst_db, 0)  # below 0 dB all is lost already
             falls.append(max(worst - now, 0))

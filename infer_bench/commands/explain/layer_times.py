@@ -4,7 +4,7 @@ Layers that either engine fuses share a row, so that both of its times are for t
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from infer_bench.commands.explain.kernel_mapping import Node, Placed, lead, place
@@ -20,7 +20,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Row:
+class LayerRow:
     name: str
     operator: str
     fused: tuple[str, ...]  # the other layers in it
@@ -32,7 +32,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Step:
+class KernelCall:
     """A kernel, on the model's names."""
 
     layer: str | None  # None for a conversion
@@ -52,13 +52,13 @@ class Totals:
     precision_ms: float
     outside_ms: float
     call_ms: float
-    steps: tuple[Step, ...]
+    steps: tuple[KernelCall, ...]
 
 
 @dataclass(frozen=True)
 class LayerTimes:
-    layers: tuple[Row, ...]  # slowest first
-    operators: tuple[Row, ...]
+    layers: tuple[LayerRow, ...]  # slowest first
+    operators: tuple[LayerRow, ...]
     totals: tuple[Totals, ...]
 
 
@@ -79,11 +79,13 @@ def layer_times(profiles: Sequence[Profile], nodes: Sequence[Node]) -> LayerTime
                 labels[name] = operator, fused
             operator = kernel.operator if each.converts else each.operator
             steps.append(
-                Step(name, operator, kernel.name, kernel.precision, each.converts, kernel.ms)
+                KernelCall(name, operator, kernel.name, kernel.precision, each.converts, kernel.ms)
             )
         totals.append(_totals(profile.call_ms, steps))
-    layers = [Row(name, *labels[name], cells) for name, cells in _shares(totals, "layer").items()]
-    operators = [Row(name, name, (), cells) for name, cells in _shares(totals, "operator").items()]
+    by_layer = _shares(totals, lambda step: step.layer or "")
+    by_operator = _shares(totals, lambda step: step.operator)
+    layers = [LayerRow(name, *labels[name], cells) for name, cells in by_layer.items()]
+    operators = [LayerRow(name, name, (), cells) for name, cells in by_operator.items()]
     return LayerTimes(_ranked(layers), _ranked(operators), tuple(totals))
 
 
@@ -114,18 +116,20 @@ def _unplaced(placed: Placed) -> tuple[str, str, tuple[str, ...]]:
     return name, placed.operator, ()
 
 
-def _totals(call_ms: float, steps: list[Step]) -> Totals:
+def _totals(call_ms: float, steps: list[KernelCall]) -> Totals:
     parts = [sum(s.ms for s in steps if s.converts == kind) for kind in (None, LAYOUT, PRECISION)]
     layers_ms, layout_ms, precision_ms = parts
     return Totals(layers_ms, layout_ms, precision_ms, call_ms - sum(parts), call_ms, tuple(steps))
 
 
-def _shares(totals: Sequence[Totals], by: str) -> dict[str, tuple[Share | None, ...]]:
+def _shares(
+    totals: Sequence[Totals], by: Callable[[KernelCall], str]
+) -> dict[str, tuple[Share | None, ...]]:
     times: dict[str, list[dict[str, float]]] = defaultdict(lambda: [{} for _ in totals])
     for cell, total in enumerate(totals):
         for step in total.steps:
             if not step.converts:
-                by_precision = times[getattr(step, by)][cell]
+                by_precision = times[by(step)][cell]
                 by_precision[step.precision] = by_precision.get(step.precision, 0) + step.ms
     return {
         name: tuple(
@@ -135,5 +139,5 @@ def _shares(totals: Sequence[Totals], by: str) -> dict[str, tuple[Share | None, 
     }
 
 
-def _ranked(rows: list[Row]) -> tuple[Row, ...]:
+def _ranked(rows: list[LayerRow]) -> tuple[LayerRow, ...]:
     return tuple(sorted(rows, key=lambda row: -max(row.times_ms)))

@@ -1,38 +1,48 @@
-"""An explanation for the terminal: the times by layer, the errors, and why one cell is slower."""
+"""An explanation, shown and saved: the times by layer, the errors, and why one cell is slower."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from infer_bench.commands.explain import errors_report
-from infer_bench.commands.explain.layer_times import Row, Share
-from infer_bench.commands.explain.workflow import Explanation
+from infer_bench.commands.explain.layer_times import LayerRow
+from infer_bench.commands.explain.trace import trace
+from infer_bench.commands.explain.workflow import Explanation, Side
+from infer_bench.core.row import grouped
+from infer_bench.core.serialization import dumps, to_plain
+from infer_bench.reporting.document import Bullets, Line, Section, Table, listing, prose
 from infer_bench.reporting.phrases import figure
-from infer_bench.reporting.text import paragraph, printable, table
+from infer_bench.reporting.text import counted, end_of, listed
+from infer_bench.store.files import replace_file
 
+JSON_FILE, TRACE_FILE = "explain.json", "trace.json"
 _LAYERS, _OPERATORS, _NAME_WIDTH = 12, 8, 44
-_LETTERS = "AB"
-_PARTS = {
-    "layers": "layers_ms",
-    "layout conversions": "layout_ms",
-    "precision conversions": "precision_ms",
-    "outside any layer": "outside_ms",
-}
+_HEADERS = {"A share": "", "B share": "", "A in": "in", "B in": "in"}
 _TRUSTED = 0.15  # how far the kernels may be from the call, and the profiled call from the plain
 _WORTH_NAMING = 0.15  # of the gap
 
 
-def render(found: Explanation) -> str:
-    sections = [
-        _heading(found),
-        _totals(found),
-        _rows("operator type", found.time.operators, _OPERATORS),
-        _rows("layer", found.time.layers, _LAYERS),
-        *_errors(found),
-        "\n".join(paragraph(note, "note: ") for note in _notes(found)),
-        paragraph(why(found)),
-    ]
-    return printable("\n\n".join(filter(None, sections)))
+def sections(found: Explanation) -> Iterator[Section]:
+    a, b = found.cells
+    yield Section(found.model, [Bullets([_described(a)], "A:"), Bullets([_described(b)], "B:")])
+    yield Section("", [_totals(found)])
+    yield Section("", [_rows("operator type", found.time.operators, _OPERATORS, typed=False)])
+    yield Section("", [_rows("layer", found.time.layers, _LAYERS, typed=True)])
+    for side in found.cells:
+        if side.errors:
+            yield from errors_report.sections(side.errors, f"The error of {side.name}")
+        elif side.why_no_errors:
+            yield prose(f"No errors by layer for {side.name}: {side.why_no_errors}")
+    yield listing("", [*_notes(found)], "note:")
+    yield prose(why(found))
+
+
+def save(found: Explanation, folder: Path) -> str:
+    """Gives the text of its JSON."""
+    text = dumps({"format": 1, "why": why(found), **to_plain(found)}, indent=1)
+    replace_file(folder / JSON_FILE, text)
+    replace_file(folder / TRACE_FILE, dumps(trace(found)))
+    return text
 
 
 def why(found: Explanation) -> str:
@@ -62,17 +72,15 @@ def why(found: Explanation) -> str:
     named = [
         text for n, (ms, text) in enumerate(causes[:3]) if not n or ms > _WORTH_NAMING * gap_ms
     ]
-    return f"{claim}: of a gap of {_ms(gap_ms)} ms in the profiles, it loses {_and(named)}."
+    return f"{claim}: of a gap of {_ms(gap_ms)} ms in the profiles, it loses {listed(named)}."
 
 
 def _causes(found: Explanation, slow: int) -> Iterator[tuple[float, str]]:
-    def lost_ms(row: Row) -> float:
+    def lost_ms(row: LayerRow) -> float:
         return row.times_ms[slow] - row.times_ms[1 - slow]
 
-    by_type = defaultdict(list)
-    for row in found.time.layers:
-        by_type[row.operator].append(row)
-    for operator, rows in by_type.items():
+    for rows in grouped(found.time.layers, lambda row: row.operator):
+        operator = rows[0].operator
         ms, worst = sum(map(lost_ms, rows)), max(rows, key=lost_ms)
         mine, theirs = worst.cells[slow], worst.cells[1 - slow]
         detail = f"most in {worst.name}: {_ms(lost_ms(worst))} ms" if len(rows) > 1 else operator
@@ -97,59 +105,59 @@ def _own_outside_ms(found: Explanation, cell: int) -> float:
     return max(totals.outside_ms - totals.call_ms * (1 - 1 / overhead), 0)
 
 
-def _heading(found: Explanation) -> str:
-    lines = []
-    for letter, side in zip(_LETTERS, found.cells, strict=True):
-        cell, status = side.cell, f" ({side.status}: {side.reason})" if side.reason else ""
-        settings = f"batch {cell.batch}, {cell.threads} thread{'s' * (cell.threads > 1)}"
-        where = f"{cell.engine} {cell.precision} on {cell.device}"
-        lines.append(paragraph(f"{where}, {settings}{status}", f"  {letter}: "))
-    return "\n".join([found.model, *lines])
+def _described(side: Side) -> str:
+    cell, status = side.cell, f" ({side.status}: {side.reason})" if side.reason else ""
+    settings = f"batch {cell.batch}, {counted(cell.threads, 'thread')}"
+    return f"{cell.engine} {cell.precision} on {cell.device}, {settings}{status}"
 
 
-def _totals(found: Explanation) -> str:
-    def row(label: str, first: float, second: float, *extra: str) -> list[str]:
-        extra = extra or ("", "")
-        return [label, _ms(first), extra[0], _ms(second), extra[1], _change(second - first)]
-
-    totals, (a, b) = found.time.totals, found.cells
-    rows = [
-        row("plain call (p50)", a.p50_ms, b.p50_ms),
-        row("profiled call", totals[0].call_ms, totals[1].call_ms),
+def _totals(found: Explanation) -> Table:
+    (a, b), (first, second) = found.cells, found.time.totals
+    lines = [
+        {"time": "plain call (p50)", **_times(a.p50_ms, b.p50_ms, "share")},
+        {"time": "profiled call", **_times(first.call_ms, second.call_ms, "share")},
     ]
-    for label, field in _PARTS.items():
-        first, second = (getattr(each, field) for each in totals)
-        shares = (f"{getattr(each, field) / each.call_ms:.0%}" for each in totals)
-        rows.append(row(f"- {label}", first, second, *shares))
-    overheads = [f"{side.overhead - 1:+.0%}" for side in found.cells]
-    rows.append(["the profiler's overhead", "", overheads[0], "", overheads[1], ""])
-    return _table(["time", "A ms", "", "B ms", "", "B-A ms"], rows, (0,))
+    for label, a_ms, b_ms in (
+        ("layers", first.layers_ms, second.layers_ms),
+        ("layout conversions", first.layout_ms, second.layout_ms),
+        ("precision conversions", first.precision_ms, second.precision_ms),
+        ("outside any layer", first.outside_ms, second.outside_ms),
+    ):
+        shares = f"{a_ms / first.call_ms:.0%}", f"{b_ms / second.call_ms:.0%}"
+        lines.append({"time": f"- {label}", **_times(a_ms, b_ms, "share", shares)})
+    overheads = {"A share": f"{a.overhead - 1:+.0%}", "B share": f"{b.overhead - 1:+.0%}"}
+    lines.append({"time": "the profiler's overhead", **overheads})
+    return Table([*map(Line, lines)], ["time"], _HEADERS)
 
 
-def _rows(title: str, rows: Sequence[Row], most: int) -> str:
-    def columns(share: Share | None) -> list[str]:
-        return [_ms(share.ms), share.precision.replace("unknown", "?")] if share else ["-", ""]
-
+def _rows(title: str, rows: Sequence[LayerRow], most: int, typed: bool) -> Table:
     shown, rest = (rows, ()) if len(rows) <= most + 1 else (rows[:most], rows[most:])
     lines = []
     for row in shown:
-        first, second = row.times_ms
-        kind = row.operator[:13] if title == "layer" else ""
-        cells = [text for share in row.cells for text in columns(share)]
-        lines.append([_label(row), kind, *cells, _change(second - first)])
+        a_ms, b_ms = (share.ms if share else None for share in row.cells)
+        ran_in = [share.precision.replace("unknown", "?") if share else "" for share in row.cells]
+        names = {title: _label(row), "type": row.operator[:13] if typed else ""}
+        lines.append(Line(names | _times(a_ms, b_ms, "in", ran_in)))
     if rest:
-        first, second = (sum(row.times_ms[n] for row in rest) for n in (0, 1))
-        others = f"({len(rest)} others)"
-        lines.append([others, "", _ms(first), "", _ms(second), "", _change(second - first)])
-    headers = [title, "type" if title == "layer" else "", "A ms", "in", "B ms", "in", "B-A ms"]
-    return _table(headers, lines, (0, 1, 3, 5))
+        a_ms, b_ms = (sum(row.times_ms[n] for row in rest) for n in (0, 1))
+        lines.append(Line({title: f"({len(rest)} others)", **_times(a_ms, b_ms, "in")}))
+    return Table(lines, (title, "type", "A in", "B in"), _HEADERS)
 
 
-def _table(headers: list[str], rows: list[list[str]], left: tuple[int, ...]) -> str:
-    return "\n".join(line.rstrip() for line in table(headers, rows, left).splitlines())
+def _times(
+    a_ms: float | None, b_ms: float | None, beside: str, texts: Sequence[str] = ("", "")
+) -> dict[str, str]:
+    """Each cell's time, with a text in the column `beside` it, and their difference."""
+    return {
+        "A ms": "-" if a_ms is None else _ms(a_ms),
+        f"A {beside}": texts[0],
+        "B ms": "-" if b_ms is None else _ms(b_ms),
+        f"B {beside}": texts[1],
+        "B-A ms": _change((b_ms or 0) - (a_ms or 0)),
+    }
 
 
-def _label(row: Row) -> str:
+def _label(row: LayerRow) -> str:
     """`layer1.0.conv2 +add +act2`, as far as there is room."""
     name = row.name.replace("\n", " ")
     prefix = os.path.commonprefix([name, *row.fused])  # noqa: RUF071
@@ -157,16 +165,7 @@ def _label(row: Row) -> str:
     whole = " +".join([name, *(other[shared:] for other in row.fused)])
     if len(whole) <= _NAME_WIDTH:
         return whole
-    short = f"{name} +{len(row.fused)} more" if row.fused else name
-    return short if len(short) <= _NAME_WIDTH else "…" + short[1 - _NAME_WIDTH :]
-
-
-def _errors(found: Explanation) -> Iterator[str]:
-    for side in found.cells:
-        if side.errors:
-            yield errors_report.render(side.errors, f"The error of {side.name}")
-        elif side.why_no_errors:
-            yield paragraph(f"No errors by layer for {side.name}: {side.why_no_errors}")
+    return end_of(f"{name} +{len(row.fused)} more" if row.fused else name, _NAME_WIDTH)
 
 
 def _notes(found: Explanation) -> Iterator[str]:
@@ -194,7 +193,3 @@ def _ms(value: float) -> str:
 
 def _change(ms: float) -> str:
     return f"+{_ms(ms)}" if ms >= 0.0005 else _ms(ms)
-
-
-def _and(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infer_bench import engines
-from infer_bench.analysis import pairing, summary
+from infer_bench.analysis import pairing
 from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.explain.errors_by_layer import explain_errors
 from infer_bench.commands.explain.layer_errors import LayerErrors
@@ -152,7 +152,7 @@ def _side(
     context: Context, planned: Planned, rows: list[Row], index: int, own: list[Profiled]
 ) -> Side:
     row, cell = rows[index], planned.cell
-    name = summary.rival_name(row)
+    name = row.rival_name
     if rows[0].batch != rows[1].batch:
         name += f" batch {row.batch}"
     if rows[0].threads != rows[1].threads:

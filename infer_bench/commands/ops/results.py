@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from infer_bench.analysis.cautions import Caution
 from infer_bench.analysis.result import Result
 from infer_bench.commands.ops import rates, roofline_report
 from infer_bench.commands.ops.stored import operators_of
@@ -12,8 +13,8 @@ def _with_rates(result: Result) -> Result:
     if not operators_of(result.run).cases:  # it stopped before it had its cases
         return result
     rows = rates.with_rates(result.run, result.rows)
-    notes = [*rates.warnings(rows), *result.notes]
-    return replace(result, rows=[*rows], notes=notes, has_verdict=False)
+    cautions = [*map(Caution, rates.warnings(rows)), *result.cautions]
+    return replace(result, rows=[*rows], cautions=cautions, has_verdict=False)
 
 
 OPS = RunKind(_with_rates, (roofline_report.section, roofline_report.table_of_operators))

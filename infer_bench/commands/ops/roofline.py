@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from infer_bench.commands.ops import rates
-from infer_bench.commands.ops.cases.suites import MACHINE
-from infer_bench.core.cell import Cell
+from infer_bench.commands.ops.row import OperatorRow
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.records import Operators
+from infer_bench.core.precision import Precision
 from infer_bench.core.row import Row
-from infer_bench.core.status import Status
 from infer_bench.store.run import Run
 
 COMPUTE, MEMORY = "compute", "memory"
@@ -20,7 +18,7 @@ COMPUTE, MEMORY = "compute", "memory"
 class Roof:
     run: Run  # that measured it
     device: str
-    precision: str
+    precision: Precision
     threads: int
     gflops: float
     gbps: float
@@ -44,7 +42,7 @@ class Point:
 
     @property
     def is_model(self) -> bool:
-        return not self.row.get("suite")
+        return not self.row.case_flops
 
     @property
     def bound(self) -> str:
@@ -58,20 +56,21 @@ class Point:
 
 def points(runs: Sequence[tuple[Run, list[Row]]]) -> list[Point]:
     """Each cell goes under its own run's roof, else under the last given of the same machine."""
-    roofs = [roof for run, rows in runs if run.last(Operators) for roof in _roofs(run, rows)]
+    roofs = [roof for run, rows in runs for roof in _roofs(run, rows)]
     found = []
-    for run, rows in runs if roofs else ():
-        identity, cells = run.header.machine.identity, {c.id: c for c in run.plan.cells}
+    for run, rows in runs:
+        identity = run.header.machine.identity
         near = [roof for roof in roofs if roof.run.header.machine.identity == identity]
         near.sort(key=lambda roof: roof.run is run)
         by_place = {(roof.device, roof.precision, roof.threads): roof for roof in near}
-        for row in filter(_is_plain, rows):
-            cell = cells[row.cell_id]
-            roof = by_place.get((cell.device, cell.precision, cell.threads))
-            flops, moved = _work(run, cell, row)
-            if roof and flops and moved:
-                gflops = _gflops(flops, rates.call_ms(run, cell, row))
-                found.append(Point(row, run, roof, flops / moved, gflops))
+        for row in rows:
+            roof = by_place.get((row.device, row.precision, row.threads))
+            without_copies = row.device == "cpu" or row.device_p50_ms
+            if roof and row.shows_scaling and without_copies:
+                flops, moved = _work(run, row)
+                if flops and moved:
+                    gflops = rates.call_ms(run, row).rate(flops / 1e6)
+                    found.append(Point(row, run, roof, flops / moved, gflops))
     return found
 
 
@@ -84,24 +83,10 @@ def _roofs(run: Run, rows: list[Row]) -> list[Roof]:
     ]
 
 
-def _is_plain(row: Row) -> bool:
-    """Sound, and timed one call after another, with no queue and no copies in its time."""
-    queued = row.concurrency or row.scenario or row.rate
-    alone = row.device == "cpu" or row.device_p50_ms
-    sound = row.status == Status.OK and row.samples
-    return bool(sound and alone and not queued and row.get("suite") != MACHINE)
-
-
-def _work(run: Run, cell: Cell, row: Row) -> tuple[float | None, float | None]:
+def _work(run: Run, row: Row) -> tuple[float | None, float | None]:
     """A model's bytes are its weights and its inputs, each once: nothing between its layers."""
-    if row.get("suite"):
+    if isinstance(row, OperatorRow) and row.suite:
         return row.flops, row.bytes
-    model = run.models[cell.model_key].manifest
-    inputs = sum(math.prod(spec.shape_at(cell.batch)) for spec in model.inputs)
-    width = rates.WIDTHS[cell.precision]
-    return 2 * model.macs * cell.batch, (model.parameters + inputs) * width
-
-
-def _gflops(flops: float, ms: Estimate) -> Estimate:
-    low, high = (flops / end / 1e6 if end else None for end in (ms.high, ms.low))
-    return Estimate(flops / ms.value / 1e6, low, high)
+    model = run.models[row.cell.model_key].manifest
+    inputs = sum(math.prod(spec.shape_at(row.batch)) for spec in model.inputs)
+    return 2 * model.macs * row.batch, (model.parameters + inputs) * row.precision.traits.bytes

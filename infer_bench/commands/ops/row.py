@@ -1,12 +1,16 @@
 """The result row of an `ops` run. docs/ops.md describes the fields."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from infer_bench.core.row import Row
+from infer_bench.commands.ops.cases.suites import MACHINE
+from infer_bench.core.row import INTERNAL, Row
 
 
 @dataclass(kw_only=True)
 class OperatorRow(Row):
+    skipped: bool = field(default=False, metadata=INTERNAL)
+    needs_budget_s: float | None = field(default=None, metadata=INTERNAL)
     suite: str | None = None
     operator: str | None = None
     variant: str | None = None
@@ -31,3 +35,20 @@ class OperatorRow(Row):
     peak_gbps: float | None = None
     formula_gflops: float | None = None
     peak_share: float | None = None
+
+    @property
+    def shows_scaling(self) -> bool:
+        return super().shows_scaling and self.suite != MACHINE and not self.ranks
+
+    @property
+    def case_flops(self) -> int | None:
+        return self.flops
+
+    @property
+    def rate_ms(self) -> float | None:
+        """The time that its rates are taken from."""
+        return self.device_p50_ms or self.p50_ms
+
+
+def operator_rows(rows: Iterable[Row]) -> list[OperatorRow]:
+    return [row for row in rows if isinstance(row, OperatorRow)]

@@ -1,19 +1,33 @@
 """Runs of all commands together: for the terminal, and in each form that can be saved."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from infer_bench.analysis import summary
 from infer_bench.analysis.result import Result
+from infer_bench.commands.ops import gap_run
+from infer_bench.commands.ops import report as ops_report
 from infer_bench.commands.ops.results import OPS
 from infer_bench.commands.sweep.results import PAGE_FILE
 from infer_bench.core.errors import StorageError, UsageError, unknown_name
-from infer_bench.reporting import formats
+from infer_bench.reporting import formats, outcome
+from infer_bench.reporting.document import Section
 from infer_bench.reporting.formats import Format
 
 HTML = formats.html(OPS.sections)
 _FORMATS = {"html": HTML, "markdown": formats.MARKDOWN, "csv": formats.CSV, "json": formats.JSON}
+
+
+def sections(results: Sequence[Result]) -> Iterator[Section]:
+    """Runs of `ops` come last, as that command prints them."""
+    if sweeps := [result for result in results if result.has_verdict]:
+        yield from outcome.sections(sweeps)
+    for result in (result for result in results if not result.has_verdict):
+        if gap_run.is_collected(result.run):
+            yield from gap_run.sections(result)
+        else:
+            yield from ops_report.sections(result)
 
 
 def format_of(name: str | None, file: Path | None) -> Format | None:

@@ -3,7 +3,7 @@
 from infer_bench.data.collection import some_of
 from infer_bench.models import recipes
 from infer_bench.quantize.rescue_aim import Findings, Trial
-from infer_bench.reporting.text import printable
+from infer_bench.reporting.text import counted, listed, printable
 
 _OUTLOOK = {
     "safely": "",
@@ -25,22 +25,24 @@ def summarise(found: Findings, origin: str, seen_twice: int) -> str:
         f"It chose {chosen.choices}, and {floats}.",
         f"It chose on {found.items} {items}, {unseen}: there, {_change(found.plain, chosen)}.",
         _OUTLOOK[found.met],
-        "With so much in float, a sweep calls it a fallback." * (chosen.float_share > 0.5),
-        "Its time ran out; a larger --budget may find better." * found.out_of_time,
     ]
+    if chosen.float_share > 0.5:
+        sentences.append("With so much in float, a sweep calls it a fallback.")
+    if found.out_of_time:
+        sentences.append("Its time ran out; a larger --budget may find better.")
     return printable(" ".join(filter(None, sentences)))
 
 
 def _tried(found: Findings) -> str:
     every = [trial.choices for trial in found.tried]
     methods = dict.fromkeys(each.method for each in every if each.method != recipes.MIN_MAX)
-    sets = sum(bool(each.in_float) for each in every)
-    parts = ["equalising channels"] * any(each.equalise for each in every)
+    parts = ["equalising channels"] if any(each.equalise for each in every) else []
     parts += [f"{recipes.METHODS[method]} ranges" for method in methods]
-    parts += ["per-tensor weights"] * any(not each.per_channel for each in every)
-    parts += [f"{sets} set{'s' * (sets > 1)} of layers in float"] * bool(sets)
-    *first, last = parts or ["the usual recipe"]
-    return f"{', '.join(first)} and {last}" if first else last
+    if not all(each.per_channel for each in every):
+        parts.append("per-tensor weights")
+    if sets := sum(bool(each.in_float) for each in every):
+        parts.append(f"{counted(sets, 'set')} of layers in float")
+    return listed(parts or ["the usual recipe"])
 
 
 def _change(before: Trial, after: Trial) -> str:

@@ -24,6 +24,13 @@ def check(request: Request) -> None:
         raise UsageError("tune takes one model at one shape, as in: tune --model resnet18")
 
 
+def for_a_bundle(request: Request) -> Request:
+    """A bundle must serve whatever the search on the other machine may try."""
+    sizes = request.batches if "batch" in request.given else batches(request.goal)
+    precisions = request.precisions or (Precision.FP32, Precision.FP16, Precision.INT8)
+    return replace(request, batches=sizes, precisions=precisions)
+
+
 def batches(goal: Goal, on_cpu: bool = False) -> tuple[int, ...]:
     if goal.objective == "latency":
         return (1,)

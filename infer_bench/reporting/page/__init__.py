@@ -5,20 +5,20 @@ write a file such as `memory.py`, and put its function in `SECTIONS`:
 
     def section(scope: Scope) -> Section:
         charts = [
-            plots.bars(scope, rivals, "peak_rss_mb", "peak memory, MB")
+            plots.bars(scope, rivals, lambda row: Estimate(known(row.peak_rss_mb)), "memory, MB")
             for rivals in scope.rival_groups(lambda row: row.peak_rss_mb)
         ]
-        return Section("Memory", "In a fresh process.", charts)
+        return Section("Memory", charts, "In a fresh process.")
 
-`parts.py` has what a section can hold, and `plots.py` the usual charts. Give all text as it is:
+`document.py` has what a section can hold, and `plots.py` the usual charts. Give all text as it is:
 the page escapes it, in charts too.
 """
 
 import importlib.util
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from infer_bench.analysis.result import Result
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.version import __version__
 from infer_bench.reporting.document import Section
@@ -29,17 +29,14 @@ from infer_bench.reporting.sections import (
     cells,
     curves,
     distributions,
-    fed_from_files,
     hardware,
+    input_pipeline,
     provenance,
     soak,
     speedup,
     traffic,
     verdict,
 )
-
-if TYPE_CHECKING:
-    from infer_bench.analysis.result import Result
 
 OPENING = "<!doctype html>\n<!-- infer-bench report -->"
 MakeSection = Callable[[Scope], Section]
@@ -54,7 +51,7 @@ SECTIONS: tuple[MakeSection, ...] = (
     traffic.server,
     traffic.frames,
     soak.section,
-    fed_from_files.section,
+    input_pipeline.section,
     distributions.section,
     cells.section,
     caveats.not_run,
@@ -64,7 +61,7 @@ SECTIONS: tuple[MakeSection, ...] = (
 )
 
 
-def render(results: Sequence["Result"], more: Sequence[MakeSection] = ()) -> str:
+def render(results: Sequence[Result], more: Sequence[MakeSection] = ()) -> str:
     """`more` come after the verdict. Raises Unsupported where the libraries are missing."""
     plotly = _plotly_js()
     import jinja2

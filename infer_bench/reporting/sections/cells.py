@@ -1,62 +1,43 @@
 """Every cell that was timed, in one table."""
 
-from collections.abc import Callable, Sequence
-
-from infer_bench.analysis.summary import rival_name
 from infer_bench.core.row import Row
-from infer_bench.core.status import Status
 from infer_bench.reporting.document import Entry, Line, Section, Table
-from infer_bench.reporting.phrases import COLUMNS, figure, model_title
-from infer_bench.reporting.scope import Group, Scope
-
-_FIGURES: dict[str, Callable[[Row], str]] = {
-    "batch": lambda row: str(row.batch),
-    "threads": lambda row: str(row.threads),
-    "at once": lambda row: str(row.concurrency or ""),
-    **{name: show for name, show in COLUMNS.items() if name not in ("cell", "status")},
-    "memory MB": lambda row: figure(row.peak_rss_mb),
-    "size MB": lambda row: figure(row.size_mb),
-}
-_ORDER = {"p50 ms": "p50_ms", "speed-up (95%)": "speedup", "SNR dB": "snr_db"}
+from infer_bench.reporting.phrases import figure, figures, model_title, standing
+from infer_bench.reporting.scope import Scope
 
 
 def section(scope: Scope) -> Section:
-    groups = scope.rival_groups(lambda row: row.samples or row.max_rate_hi)
+    lines = [
+        _line(row, group.source)
+        for group in scope.rival_groups(lambda row: row.samples or row.max_rate_hi)
+        for row in sorted(group.rows, key=lambda r: (not r.recommended, not r.is_ok, r.p50_ms or 0))
+    ]
     lead = (
         "Choose a heading to sort. Best and tied are among rivals: cells of the same model and "
         "settings. The ± is the wider side of the 95% interval."
     )
-    return Section("Cells", lead, [table(groups)] if groups else [])
+    table = Table(lines, ("model", "cell", "status", "run"))
+    return Section("Cells", [table] if lines else [], lead)
 
 
-def table(groups: Sequence[Group]) -> Table:
-    cells = [(row, group.source) for group in groups for row in _ranked(group.rows)]
-    columns = {
-        "model": [_model(row) for row, _ in cells],
-        "cell": [Entry(rival_name(row)) for row, _ in cells],
-        "status": [Entry("", badges=_badges(row)) for row, _ in cells],
+def _line(row: Row, source: str) -> Line:
+    order = {"p50 ms": row.p50_ms, "speed-up (95%)": row.speedup, "SNR dB": row.snr_db}
+    untrained = ("untrained",) if row.untrained else ()
+    entries: dict[str, str | Entry] = {
+        "model": Entry(model_title(row, marks_untrained=False), badges=untrained),
+        "cell": row.rival_name,
+        "status": Entry("", badges=_badges(row)),
+        "run": source,
+        "batch": str(row.batch),
+        "threads": str(row.threads),
+        "at once": str(row.concurrency or ""),
+        **{name: Entry(text, order.get(name)) for name, text in figures(row).items()},
+        "memory MB": figure(row.peak_rss_mb),
+        "size MB": figure(row.size_mb),
     }
-    if any(source for _, source in cells):
-        columns["run"] = [Entry(source) for _, source in cells]
-    words = len(columns)
-    for name, show in _FIGURES.items():
-        entries = [Entry(show(row), row.get(_ORDER.get(name, ""))) for row, _ in cells]
-        if any(entry.text for entry in entries):
-            columns[name] = entries
-    by_line = zip(cells, zip(*columns.values(), strict=True), strict=True)
-    lines = [Line(entries, row.model, row.status) for (row, _), entries in by_line]
-    return Table(list(columns), lines, words)
-
-
-def _ranked(rivals: list[Row]) -> list[Row]:
-    return sorted(rivals, key=lambda r: (not r.recommended, r.status != Status.OK, r.p50_ms or 0))
-
-
-def _model(row: Row) -> Entry:
-    name = model_title(row | {"untrained": False})
-    return Entry(name, badges=("untrained",) if row.untrained else ())
+    return Line(entries, row.model, row.status)
 
 
 def _badges(row: Row) -> tuple[str, ...]:
-    status = "ship" if row.chosen else "ruled out" if row.ruled_out else COLUMNS["status"](row)
+    status = "ship" if row.chosen else "ruled out" if row.ruled_out else standing(row)
     return (status, "timing only") if row.timing_only else (status,)

@@ -1,16 +1,29 @@
 """Latency and throughput as batch size, threads or concurrency grow."""
 
-from infer_bench.core.row import Row
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from infer_bench.core.estimate import Estimate
+from infer_bench.core.row import Row, grouped
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Chart, Section
-from infer_bench.reporting.phrases import GROUP_AXES
-from infer_bench.reporting.scope import Group, Scope, split
+from infer_bench.reporting.scope import Group, Scope
+from infer_bench.reporting.text import counted
 
-_MEASURES = {
-    "p50_ms": ("latency", "p50, ms"),
-    "throughput": ("throughput", "items a second"),
-    "max_rate": ("capacity", "requests a second"),
-}
+
+@dataclass(frozen=True)
+class _Measure:
+    topic: str
+    title: str
+    of: Callable[[Row], Estimate]
+
+
+_OF_CALLS = (
+    _Measure("latency", "p50, ms", lambda row: row.p50),
+    _Measure("throughput", "items a second", lambda row: row.items_a_second),
+)
+# A server's cells each ran at a rate of their own, so their latencies do not compare.
+_OF_A_SERVER = (_Measure("capacity", "requests a second", plots.held_rate),)
 _TITLES = {"batch": "batch size", "threads": "threads", "concurrency": "requests at once"}
 _MARKS = (
     "Whiskers are 95% intervals, or for a server reach the rate that failed. "
@@ -20,54 +33,52 @@ _MARKS = (
 
 def batches(scope: Scope) -> Section:
     lead = f"Latency is of one call, with its whole batch. {_MARKS}"
-    return Section("Batch size", lead, _charts(scope, "batch"))
+    return Section("Batch size", _charts(scope, "batch"), lead)
 
 
 def threads(scope: Scope) -> Section:
-    return Section("Threads", f"The total for a cell. {_MARKS}", _charts(scope, "threads"))
+    return Section("Threads", _charts(scope, "threads"), f"The total for a cell. {_MARKS}")
 
 
 def concurrency(scope: Scope) -> Section:
     lead = f"Requests at once share the cell's threads. {_MARKS}"
-    return Section("Concurrency", lead, _charts(scope, "concurrency"))
+    return Section("Concurrency", _charts(scope, "concurrency"), lead)
 
 
 def _charts(scope: Scope, along: str) -> list[Chart]:
-    others = [axis for axis in GROUP_AXES if axis != along]
+    groups = scope.groups(
+        lambda row: (row.cell.model_key, row.scenario, row.rate, _held_fixed(row, along)),
+        lambda row: row.max_rate if row.scenario else row.p50_ms,
+    )
     return [
-        _chart(scope, group, along, field)
-        for group in scope.groups(others, lambda row: row[_fields(row)[0]])
-        if len({row[along] for row in group.rows}) > 1
-        for field in _fields(group.rows[0])
+        _chart(scope, group, along, measure)
+        for group in groups
+        if len({_step(row, along) for row in group.rows}) > 1
+        for measure in (_OF_A_SERVER if group.rows[0].scenario else _OF_CALLS)
     ]
 
 
-def _fields(row: Row) -> tuple[str, ...]:
-    """A server's cells each ran at a rate of their own, so their latencies do not compare."""
-    return ("max_rate",) if row.scenario else ("p50_ms", "throughput")
-
-
-def _chart(scope: Scope, group: Group, along: str, field: str) -> Chart:
+def _chart(scope: Scope, group: Group, along: str, measure: _Measure) -> Chart:
     traces = []
-    for rows in split(group.rows, ("engine", "device", "precision", "status")):
-        rows.sort(key=lambda row: row[along] or 1)
-        values = [row[field] for row in rows]
-        trace = plots.series(scope, rows, [row[along] or 1 for row in rows], values)
-        ends = [plots.bounds(row, field) for row in rows]
-        traces.append(trace | {"error_y": plots.whiskers(values, ends, scope.colour(rows[0]))})
-    subject, title = _MEASURES[field]
-    steps = sorted({row[along] or 1 for row in group.rows})
+    for rows in grouped(group.rows, lambda row: (row.rival_name, row.status)):
+        rows.sort(key=lambda row: _step(row, along))
+        steps, found = [_step(row, along) for row in rows], [measure.of(row) for row in rows]
+        trace = plots.series(scope, rows, steps, [each.value for each in found])
+        traces.append(trace | {"error_y": plots.whiskers(found, scope.colour(rows[0]))})
+    ticks = sorted({_step(row, along) for row in group.rows})
     layout = {
-        "xaxis": {"title": {"text": _TITLES[along]}, "type": "log", "tickvals": steps},
-        "yaxis": plots.axis_of(group.rows, field, title),
+        "xaxis": {"title": {"text": _TITLES[along]}, "type": "log", "tickvals": ticks},
+        "yaxis": plots.axis(measure.title, [measure.of(row) for row in group.rows]),
     }
-    return Chart(group.caption(subject, _held_fixed(group.rows[0], along)), traces, layout)
+    return Chart(group.caption(measure.topic, _held_fixed(group.rows[0], along)), traces, layout)
+
+
+def _step(row: Row, along: str) -> int:
+    return {"batch": row.batch, "threads": row.threads, "concurrency": row.concurrency or 1}[along]
 
 
 def _held_fixed(row: Row, along: str) -> str:
-    words = {
-        "batch": f"batch {row.batch}",
-        "threads": f"{row.threads} thread{'s' * (row.threads > 1)}",
-        "concurrency": f"{row.concurrency} at once",
-    }
-    return ", ".join(text for axis, text in words.items() if axis != along and row[axis])
+    words = {"batch": f"batch {row.batch}", "threads": counted(row.threads, "thread")}
+    if row.concurrency:
+        words["concurrency"] = f"{row.concurrency} at once"
+    return ", ".join(text for axis, text in words.items() if axis != along)

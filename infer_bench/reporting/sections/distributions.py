@@ -5,10 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from infer_bench.analysis import pairing, times
-from infer_bench.core.cell import Cell
 from infer_bench.core.records import Block
 from infer_bench.core.row import Row
-from infer_bench.core.status import Status
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Chart, Plotly, Section
 from infer_bench.reporting.phrases import figure
@@ -19,15 +17,13 @@ _FLOOR, _HEIGHT = 0.36, 0.76  # of a histogram, in rows
 
 
 def section(scope: Scope) -> Section:
-    cells = {id(result): {c.id: c for c in result.run.plan.cells} for result in scope.results}
-    groups = scope.rival_groups(lambda row: row.samples)
-    charts = [_chart(scope, group, cells[id(group.result)]) for group in groups]
+    charts = [_chart(scope, group) for group in scope.rival_groups(lambda row: row.samples)]
     lead = (
         "Each cell's calls, up to the 99.5th percentile, scaled to the same height. The tick is "
         "the median, which is given at the right; the arrowhead is p99, where there were enough "
         "calls. Two humps often mean that some processes were luckier than others."
     )
-    return Section("Distributions", lead, charts)
+    return Section("Distributions", charts, lead)
 
 
 def histogram(samples_ms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -38,19 +34,22 @@ def histogram(samples_ms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return edges, np.histogram(samples_ms, edges)[0]
 
 
-def _chart(scope: Scope, group: Group, cells: dict[str, Cell]) -> Chart:
-    rows = sorted(group.rows, key=lambda row: (row.status != Status.OK, row.p50_ms))
-    blocks = group.result.run.blocks(cells[rows[0].cell_id].group)
+def _chart(scope: Scope, group: Group) -> Chart:
+    rows = sorted(group.rows, key=lambda row: (not row.is_ok, row.p50_ms))
+    blocks = group.result.run.blocks(rows[0].cell.group)
     traces = [
-        _outline(_samples_ms(row, cells[row.cell_id], blocks), place, scope.colour(row))
+        _outline(_samples_ms(row, blocks), place, scope.colour(row))
         for place, row in enumerate(rows)
     ]
     low, high = min(t["x"][0] for t in traces), max(t["x"][-1] for t in traces)
-    for field, symbol, size in (("p50_ms", "line-ns-open", 17), ("p99_ms", "triangle-down", 7)):
+    for times_ms, drop, symbol, size in (
+        ([row.p50_ms for row in rows], 0.0, "line-ns-open", 17),
+        ([row.p99_ms for row in rows], _FLOOR / 2, "triangle-down", 7),
+    ):
         traces.append(
             {
-                "x": [row[field] for row in rows],
-                "y": [place + _FLOOR * (field == "p99_ms") / 2 for place in range(len(rows))],
+                "x": times_ms,
+                "y": [place + drop for place in range(len(rows))],
                 "mode": "markers",
                 "marker": {"symbol": symbol, "size": size, "color": "var(--ink)"},
                 "hovertext": [plots.hover(row, f"{row.samples} calls") for row in rows],
@@ -64,10 +63,10 @@ def _chart(scope: Scope, group: Group, cells: dict[str, Cell]) -> Chart:
     return Chart(group.caption(), traces, layout, height + 8 * len(rows))
 
 
-def _samples_ms(row: Row, cell: Cell, blocks: Sequence[Block]) -> np.ndarray:
-    if cell.scenario:
-        blocks = times.at_rate(cell, blocks, row.max_rate)
-    turns = [turn for block in blocks for turn in pairing.turns_of(block, cell.id)]
+def _samples_ms(row: Row, blocks: Sequence[Block]) -> np.ndarray:
+    if row.scenario:
+        blocks = times.at_rate(row.cell, blocks, row.max_rate)
+    turns = [turn for block in blocks for turn in pairing.turns_of(block, row.cell_id)]
     return np.maximum(np.concatenate([turn.samples_ns for turn in turns]), 1) / 1e6
 
 

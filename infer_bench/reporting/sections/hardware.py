@@ -1,15 +1,12 @@
 """What more hardware gains: further threads, and a GPU in place of the CPU."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from infer_bench.analysis import scaling
 from infer_bench.analysis.scaling import Crossover, Threads
-from infer_bench.analysis.summary import rival_name
-from infer_bench.core.row import Row
 from infer_bench.reporting import plots
 from infer_bench.reporting import scaling as words
-from infer_bench.reporting.document import Caption, Chart, Entry, Line, Section, Statement, Table
+from infer_bench.reporting.document import Caption, Chart, Line, Section, Statement, Table
 from infer_bench.reporting.phrases import figure
 from infer_bench.reporting.scope import Scope
 from infer_bench.reporting.sections import curves
@@ -17,86 +14,83 @@ from infer_bench.reporting.sections import curves
 
 def threads(scope: Scope) -> Section:
     section = curves.threads(scope)
-    found = [(each, source) for rows, source in _runs(scope) for each in scaling.threads(rows)]
-    if not found:
+    lines = [
+        line
+        for result, source in scope.runs
+        for each in scaling.threads(result.rows)
+        for line in _lines(each, source)
+    ]
+    if not lines:
         return section
-    named = ["model", "cell", *(["run"] * (len(scope.runs) > 1))]
-    headers = [*named, "threads", "p50 ms", "speed-up (95%)", "efficiency", "CPU use"]
-    lines = [line for each, source in found for line in _lines(each, source)]
     notes = [
         Statement(words.of_threads(each), model=each.enough.row.model, source=source)
-        for rows, source in _runs(scope)
-        for each in words.fastest_threads(rows)
+        for result, source in scope.runs
+        for each in words.fastest_threads(result.rows)
     ]
     lead = (
         f"{section.lead} Efficiency is the speed-up as a share of the growth in threads. CPU use "
         "is 100% for each busy core, and counts threads that spin as they wait. ★ marks the fewest "
         "threads that no greater count is shown to beat."
     )
-    parts = [*section.parts, *notes, Table(headers, lines, len(named))]
-    return replace(section, lead=lead, parts=parts)
+    table = Table(lines, ("model", "cell", "run"))
+    return Section(section.title, [*section.parts, *notes, table], lead)
 
 
 def cpu_against_gpu(scope: Scope) -> Section:
-    found = [(each, source) for rows, source in _runs(scope) for each in scaling.crossovers(rows)]
-    charts = [_chart(each, source) for each, source in found if len(each.duels) > 1]
+    found = [(each, source) for run, source in scope.runs for each in scaling.crossovers(run.rows)]
+    charts = [_chart(each, source) for each, source in found if len(each.pairs) > 1]
     notes = [
-        Statement(words.of_crossover(each), model=each.duels[0].cpu.model, source=source)
+        Statement(words.of_crossover(each), model=each.pairs[0].cpu.model, source=source)
         for each, source in found
     ]
     lead = (
         "The fastest sound cell of each device, at the same precision, with the copies to and from "
         "the GPU. The GPU wins where its 95% interval lies above the dotted line."
     )
-    return Section("CPU against GPU", lead, [*charts, *notes])
-
-
-def _runs(scope: Scope) -> list[tuple[list[Row], str]]:
-    return [(each.rows, source) for each, source in scope.runs]
+    return Section("CPU against GPU", [*charts, *notes], lead)
 
 
 def _lines(found: Threads, source: str) -> Iterator[Line]:
-    for step in found.steps:
-        row, marked = step.row, step is found.enough and bool(step.row.p50_lo_ms)
-        texts = [
-            words.subject(row),
-            rival_name(row),
-            *([source] if source else []),
-            f"{row.threads}{' ★' * marked}",
-            figure(row.p50_ms),
-            words.times(step.speedup),
-            f"{step.efficiency:.0%}",
-            f"{row.cpu_percent:.0f}%",
-        ]
-        yield Line([*map(Entry, texts)], row.model)
+    for count in found.counts:
+        row, marked = count.row, count is found.enough and count.row.p50_lo_ms
+        entries = {
+            "model": words.workload(row),
+            "cell": row.rival_name,
+            "run": source,
+            "threads": f"{row.threads} ★" if marked else str(row.threads),
+            "p50 ms": figure(row.p50_ms),
+            "speed-up (95%)": words.times(count.speedup),
+            "efficiency": f"{count.efficiency:.0%}",
+            "CPU use": f"{row.cpu_percent:.0f}%",
+        }
+        yield Line(entries, row.model)
 
 
 def _chart(found: Crossover, source: str) -> Chart:
-    duels, first = found.duels, found.duels[0].cpu
-    of_operators = bool(first.get("suite"))
-    sizes = [scaling.size(duel.cpu) / (1e9 if of_operators else 1) for duel in duels]
-    values = [duel.speedup.value for duel in duels]
-    ends = [(duel.speedup.low, duel.speedup.high) for duel in duels]
+    pairs, first = found.pairs, found.pairs[0].cpu
+    by_arithmetic = bool(first.case_flops)
+    sizes = [pair.size / (1e9 if by_arithmetic else 1) for pair in pairs]
+    values = [pair.speedup.value for pair in pairs]
     colour = "var(--series-0)"
     trace = {
         "x": sizes,
         "y": values,
-        "mode": "markers" if of_operators else "lines+markers",
+        "mode": "markers" if by_arithmetic else "lines+markers",
         "marker": {"color": colour, "size": 9},
-        "error_y": plots.whiskers(values, ends, colour),
+        "error_y": plots.whiskers([pair.speedup for pair in pairs], colour),
         "hovertext": [
             plots.wrapped(
                 [
-                    f"{words.place(duel)}: {words.times(duel.speedup)}",
-                    *(f"{rival_name(r)}: {figure(r.p50_ms)} ms" for r in (duel.cpu, duel.gpu)),
+                    f"{words.place(pair)}: {words.times(pair.speedup)}",
+                    *(f"{r.rival_name}: {figure(r.p50_ms)} ms" for r in (pair.cpu, pair.gpu)),
                 ]
             )
-            for duel in duels
+            for pair in pairs
         ],
     }
-    along = "GFLOP a call" if of_operators else "batch size"
+    along = "GFLOP a call" if by_arithmetic else "batch size"
     across = plots.log_axis(along, sizes[0] / 1.3, sizes[-1] * 1.3)
-    if not of_operators:
+    if not by_arithmetic:
         across |= {"tickvals": sizes, "ticktext": [f"{size:g}" for size in sizes]}
     layout = {
         "xaxis": across,

@@ -1,29 +1,27 @@
 """The machine, the versions, and the command that repeats each run."""
 
 import shlex
-from typing import TYPE_CHECKING
 
+from infer_bench.analysis.result import Result
 from infer_bench.config.request import as_arguments
+from infer_bench.core.row import grouped
 from infer_bench.reporting.document import Facts, Section
-from infer_bench.reporting.scope import Scope, run_name, split
-
-if TYPE_CHECKING:
-    from infer_bench.analysis.result import Result
+from infer_bench.reporting.scope import Scope, run_name
 
 
 def section(scope: Scope) -> Section:
     runs = [_facts(result, source or run_name(result)) for result, source in scope.runs]
-    return Section(
-        "Setup", "Each run's machine and versions, and the command that repeats it.", runs
-    )
+    lead = "Each run's machine and versions, and the command that repeats it."
+    return Section("Setup", runs, lead)
 
 
-def _facts(result: "Result", title: str) -> Facts:
+def _facts(result: Result, title: str) -> Facts:
     header, machine = result.run.header, result.run.header.machine
     checks = [
         f"{rows[0].evaluated} items against {rows[0].reference} "
         f"({', '.join(dict.fromkeys(row.model for row in rows))})"
-        for rows in split((r for r in result.rows if r.evaluated), ("evaluated", "reference"))
+        for rows in grouped(result.rows, lambda row: (row.evaluated, row.reference))
+        if rows[0].evaluated
     ]
     runtimes = result.run.plan.runtimes.items()
     facts = {

@@ -1,64 +1,62 @@
 """How rivals compare within a run, and the chosen cells of several runs."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from infer_bench.analysis.summary import rival_name
-from infer_bench.core.row import Row
-from infer_bench.core.status import Status
+from infer_bench.core.estimate import Estimate
+from infer_bench.core.row import Row, grouped, known
 from infer_bench.reporting import plots
-from infer_bench.reporting.document import Section
+from infer_bench.reporting.document import Chart, Section
 from infer_bench.reporting.phrases import cell_name
-from infer_bench.reporting.scope import Group, Scope, split
+from infer_bench.reporting.scope import Group, Scope
 
 
 def section(scope: Scope) -> Section:
-    charts, title = [], "times as fast as the baseline"
-    for group in scope.rival_groups(lambda row: row.speedup):
-        if len(group.rows) > 1:
-            rows = sorted(group.rows, key=lambda row: (row.status != Status.OK, -row.speedup))
-            names = [plots.label(r) + " (baseline)" * (r.baseline == rival_name(r)) for r in rows]
-            ranked = replace(group, rows=rows)
-            charts.append(
-                plots.bars(scope, ranked, "speedup", title, "{:.2f}×".format, names, mark=1)
-            )
+    groups = scope.rival_groups(lambda row: row.speedup)
     lead = (
         "Rivals took turns, and their times are paired by round. Whiskers are 95% intervals; "
         "★ is the cell to ship. A hatched bar is not a sound result."
     )
-    return Section("Speed-up", lead, charts)
+    return Section("Speed-up", [_within(scope, g) for g in groups if len(g.rows) > 1], lead)
 
 
 def across_runs(scope: Scope) -> Section:
-    chosen = [
-        row | {"source": source, "objective": result.goal.objective, "chosen": False}
-        for result, source in scope.runs
-        for row in result.rows
-        if row.chosen
-    ]
-    charts = []
-    for rows in split(chosen, ("model", "weights", "shape", "rate", "scenario", "objective")):
-        if len(rows) > 1:
-            group, (field, title) = Group(scope.results[0], "", rows), _measure(rows[0])
-            names, caption = (
-                [row["source"] for row in rows],
-                group.caption(view=rows[0]["objective"]),
-            )
-            chart = plots.bars(scope, group, field, title, names=names, caption=caption)
-            chart.traces[0]["marker"]["color"] = "var(--muted)"
-            chart.traces[0]["hovertext"] = [
-                plots.wrapped([r["source"], cell_name(r)]) for r in rows
-            ]
-            charts.append(chart)
+    def task(chosen: Group) -> tuple[object, ...]:
+        cell = chosen.rows[0].cell
+        return cell.model_key, cell.rate, cell.scenario, chosen.result.goal.objective
+
+    alike = grouped(scope.rival_groups(lambda row: row.chosen), task)
     lead = (
         "Each run's cell to ship. Runs did not take turns with each other, so a small gap may "
         "come from the moment and not the machine."
     )
-    return Section("Across runs", lead, charts)
+    return Section("Across runs", [_across(scope, each) for each in alike if len(each) > 1], lead)
 
 
-def _measure(row: Row) -> tuple[str, str]:
-    if row.scenario:
-        return "max_rate", "requests a second"
-    if row["objective"] == "latency":
-        return "p50_ms", "p50, ms (less is better)"
-    return "throughput", "items a second"
+def _within(scope: Scope, group: Group) -> Chart:
+    rows = sorted(group.rows, key=lambda row: (not row.is_ok, -known(row.speedup)))
+    names = [plots.label(row) + (" (baseline)" if row.is_baseline else "") for row in rows]
+    ranked, title = replace(group, rows=rows), "times as fast as the baseline"
+    return plots.bars(
+        scope, ranked, lambda row: row.over_baseline, title, "{:.2f}×".format, names, mark=1
+    )
+
+
+def _across(scope: Scope, chosen: list[Group]) -> Chart:
+    """Each of `chosen` is one run's cell. Here they go without the star that they all have."""
+    rows = [replace(each.rows[0], chosen=False) for each in chosen]
+    group, objective = Group(chosen[0].result, "", rows), chosen[0].result.goal.objective
+    measure, title = _measure(rows[0], objective)
+    names, caption = [each.source for each in chosen], group.caption(view=objective)
+    chart = plots.bars(scope, group, measure, title, names=names, caption=caption)
+    chart.traces[0]["marker"]["color"] = "var(--muted)"
+    chart.traces[0]["hovertext"] = [plots.wrapped([g.source, cell_name(g.rows[0])]) for g in chosen]
+    return chart
+
+
+def _measure(first: Row, objective: str) -> tuple[Callable[[Row], Estimate], str]:
+    if first.scenario:
+        return plots.held_rate, "requests a second"
+    if objective == "latency":
+        return lambda row: row.p50, "p50, ms (less is better)"
+    return lambda row: row.items_a_second, "items a second"

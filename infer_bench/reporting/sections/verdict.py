@@ -1,20 +1,11 @@
 """The cell to ship, for each model."""
 
-from dataclasses import asdict
+from dataclasses import replace
 
 from infer_bench.config.objective import Goal
 from infer_bench.reporting import decision
 from infer_bench.reporting.document import Section, Statement
 from infer_bench.reporting.scope import Scope
-
-_LIMITS = {
-    "max_p50_ms": "p50 at most {:g} ms",
-    "max_p99_ms": "p99 at most {:g} ms",
-    "max_top1_drop": "a top-1 drop of at most {:g} pt",
-    "min_agreement": "agreement of at least {:g}",
-    "max_metric_drop": "a drop in the metric of at most {:g}",
-    "max_memory_mb": "memory of at most {:g} MB",
-}
 
 
 def section(scope: Scope) -> Section:
@@ -22,21 +13,26 @@ def section(scope: Scope) -> Section:
     statements = []
     for result, source in scope.runs:
         if not result.rows:
-            statements.append(Statement("The run stopped before it had a plan.", source=source))
+            statements.append(Statement(decision.NO_PLAN, source=source))
         own_goal = [_in_words(result.goal)] if len(goals) > 1 else []
         shippable = result.choices if result.has_verdict else []
         for choice in shippable:
-            tone = "best" if choice.best else "failed"
-            details, model = own_goal + decision.details(choice), choice.rows[0].model
-            statements.append(Statement(decision.sentence(choice), details, tone, model, source))
+            said = decision.statement(choice, source)
+            statements.append(replace(said, details=[*own_goal, *said.details]))
     lead = _in_words(goals[0]) if len(goals) == 1 else "Each run by its own objective and limits."
-    return Section("Verdict", lead, statements)
+    return Section("Verdict", statements, lead)
 
 
 def _in_words(goal: Goal) -> str:
-    values = asdict(goal) | {"max_top1_drop": goal.max_top1_drop and 100 * goal.max_top1_drop}
-    limits = [
-        text.format(values[name]) for name, text in _LIMITS.items() if values[name] is not None
-    ]
-    within = f", with {', '.join(limits)}" if limits else ""
+    points = None if goal.max_top1_drop is None else 100 * goal.max_top1_drop
+    limits = {
+        "p50 at most {:g} ms": goal.max_p50_ms,
+        "p99 at most {:g} ms": goal.max_p99_ms,
+        "a top-1 drop of at most {:g} pt": points,
+        "agreement of at least {:g}": goal.min_agreement,
+        "a drop in the metric of at most {:g}": goal.max_metric_drop,
+        "memory of at most {:g} MB": goal.max_memory_mb,
+    }
+    given = ", ".join(text.format(limit) for text, limit in limits.items() if limit is not None)
+    within = f", with {given}" if given else ""
     return f"For {goal.objective}{within}. Ranges are 95% intervals."
