@@ -11,6 +11,7 @@ from infer_bench.commands.report.runs import read
 from infer_bench.core import records
 from infer_bench.core.cell import Cell, rival_groups
 from infer_bench.core.evidence import Runtime
+from infer_bench.core.precision import Precision
 from infer_bench.core.records import Prepared
 from infer_bench.store.run import Run
 from tests import runs
@@ -26,9 +27,9 @@ def write(folder, times_ms, cases=None, blocks=6, noise=0.003, drift=0.0, seed=0
     run = Run.create(folder, more.get("request", {}), machine, command)
     runtime = Runtime("1.0", details=more.get("details", {}))
     run.append(records.Plan(tuple(times_ms), {cell.runtime: runtime for cell in times_ms}))
-    for subject in {cell.model_key for cell in times_ms}:
+    for key in {cell.model_key for cell in times_ms}:
         data = Prepared("user", 100, 0)
-        run.append(records.ModelRecord(subject, "hash", MANIFEST, "torch fp32", data, "hash"))
+        run.append(records.ModelRecord(key, "hash", MANIFEST, "torch fp32", data, "hash"))
     if cases:
         run.append(records.Operators(tuple(operator(cell, *case) for cell, case in cases.items())))
     for cell in times_ms:
@@ -45,7 +46,9 @@ def write(folder, times_ms, cases=None, blocks=6, noise=0.003, drift=0.0, seed=0
 
 
 def case_cell(case, engine="torch", threads=2, device="cpu"):
-    return Cell(case.name, engine, device, "fp32", case.shape.batch, threads, shape=case.size)
+    return Cell(
+        case.name, engine, device, Precision.FP32, case.shape.batch, threads, shape=case.size
+    )
 
 
 def machine(folder, core=1, cap=1, threads=4, off=False, built=True, build=1, **more):
@@ -58,14 +61,14 @@ def machine(folder, core=1, cap=1, threads=4, off=False, built=True, build=1, **
         for count in dict.fromkeys((threads, 1)):
             scaled = count ** (0.9 if on or not built else 0.7)
             ms = core * build * (40 * cap if on else 80) / scaled
-            times[Cell("net", name, "cpu", "fp32", 1, count)] = ms
+            times[Cell("net", name, "cpu", Precision.FP32, 1, count)] = ms
     for name in engines:
         cell = case_cell(suites.VECTOR_PROBE, name, 1)
         times[cell] = core * (5 * cap if built and name != OFF else 8)
         cases[cell] = ("machine", suites.VECTOR_PROBE)
     scalar = case_cell(suites.SCALAR_PROBE, "numpy", 1)
     times[scalar], cases[scalar] = 2 * core, ("machine", suites.SCALAR_PROBE)
-    details = {"runtime": engine, "builds": ["MKL-DNN v3"] * built}
+    details = {"runtime": engine, "builds": ["MKL-DNN v3"] if built else []}
     details["environment"] = {"ONEDNN_MAX_CPU_ISA": "SSE41"} if cap != 1 else {}
     return write(folder, times, cases, request={"suite": ["gap"]}, details=details, **more)
 

@@ -9,7 +9,9 @@ from infer_bench.core import records
 from infer_bench.core.cell import Cell, rival_groups
 from infer_bench.core.drift import Answers
 from infer_bench.core.evidence import Runtime, Work
+from infer_bench.core.precision import Precision
 from infer_bench.core.records import Prepared, Turn
+from infer_bench.core.status import Status
 from infer_bench.store.run import Run
 from tests import runs
 
@@ -17,7 +19,7 @@ ENGINES = ("torch", "torch-compile", "ort", "ort-dnnl", "openvino")
 
 
 def grid(models=("net",), engines=ENGINES, batches=(1,), threads=(2,), **more):
-    axes = itertools.product(models, batches, threads, engines, ("fp32", "int8"))
+    axes = itertools.product(models, batches, threads, engines, (Precision.FP32, Precision.INT8))
     return [Cell(m, e, "cpu", p, b, t, **more) for m, b, t, e, p in axes]
 
 
@@ -31,10 +33,10 @@ def write(folder, cells, blocks=4, rounds=2, calls=10, statuses=None, untrained=
     random, statuses = np.random.default_rng(0), statuses or {}
     engines = list(dict.fromkeys(cell.engine for cell in cells))
     run.append(records.Plan(tuple(cells), {cell.runtime: Runtime("1.0") for cell in cells}))
-    for subject, model in {cell.model_key: cell.model for cell in cells}.items():
+    for key, model in {cell.model_key: cell.model for cell in cells}.items():
         manifest = replace(runs.MANIFEST, weights="untrained" if model in untrained else "given")
         data = Prepared("user", 100, 0)
-        run.append(records.ModelRecord(subject, "hash", manifest, "torch fp32", data, "hash"))
+        run.append(records.ModelRecord(key, "hash", manifest, "torch fp32", data, "hash"))
     for cell in cells:
         run.append(_check(cell, statuses.get(cell, "ok"), engines.index(cell.engine)))
 
@@ -47,8 +49,8 @@ def write(folder, cells, blocks=4, rounds=2, calls=10, statuses=None, untrained=
         return records.Process([Turn(t, sum(t), sum(t), cell.rate, late) for t, late in turns])
 
     timed = rival_groups(c for c in cells if statuses.get(c) not in ("failed", "unsupported"))
-    for index, (contest, rivals) in itertools.product(range(blocks), timed.items()):
-        run.append(records.Block(contest, index, [{c.id: process(c) for c in rivals}], 1.0))
+    for index, (group, rivals) in itertools.product(range(blocks), timed.items()):
+        run.append(records.Block(group, index, [{c.id: process(c) for c in rivals}], 1.0))
     run.append(records.Quota(dict.fromkeys(timed, blocks)))
     return run
 
@@ -65,7 +67,7 @@ def hold(run, cell, seconds=30):
 
 def _check(cell, status, rank):
     if status in ("failed", "unsupported"):
-        return records.Failure(cell.id, status, f"{cell.engine} could not run it")
+        return records.Failure(cell.id, Status(status), f"{cell.engine} could not run it")
     lost = rank if cell.precision == "int8" else 0
     answers = Answers(
         100, 100 - lost, labelled=100, both_right=80 - lost, only_reference_right=lost

@@ -6,6 +6,7 @@ from infer_bench.core.drift import Answers, Drift, OutputDrift
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.machine import Machine
 from infer_bench.core.manifest import Input, Manifest, Output
+from infer_bench.core.precision import Precision
 from infer_bench.core.records import Costs, Prepared, Turn
 from infer_bench.store.run import Run
 
@@ -16,7 +17,7 @@ MANIFEST = Manifest(
 
 
 def cell(engine, precision="fp32", model="net", batch=1):
-    return Cell(model, engine, "cpu", precision, batch, 2)
+    return Cell(model, engine, "cpu", Precision(precision), batch, 2)
 
 
 def check(cell, snr_db=100.0, work=None, answers=None, cause=None):

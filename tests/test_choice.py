@@ -13,7 +13,7 @@ from infer_bench.commands.sweep import results
 from infer_bench.config.objective import parse_goal
 from infer_bench.core.drift import Answers
 from infer_bench.core.records import TRIM
-from infer_bench.reporting import decision, outcome
+from infer_bench.reporting import decision
 from infer_bench.tasks.proportions import proportion
 from tests import runs
 from tests.runs import block, cell, check, steady
@@ -38,7 +38,7 @@ def judged(folder, checks=(), blocks=None, **flags):
 
 def best(result):
     (choice,) = result.choices
-    return choice.best and (choice.best["engine"], choice.best["batch"])
+    return choice.best and (choice.best.engine, choice.best.batch)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_each_faster_cell_has_its_reason(tmp_path):
     checks = [labelled(SLOW, 5000), labelled(FAST, 5000, lost=150)]
     result = judged(tmp_path, checks, steady({SLOW: 10, FAST: 4}), max_top1_drop="1pt")
     assert best(result) == ("a", 1)
-    (line,) = decision.details(result.choices[0])
+    (line,) = decision.statement(result.choices[0]).details
     assert "b int8" in line and "top-1 drops 3.00 pt" in line and "past the limit of 1 pt" in line
 
 
@@ -71,7 +71,7 @@ def test_too_few_items_do_not_pass_and_the_number_asked_for_does(tmp_path):
 
     few = with_items(200)
     assert not few.succeeded
-    needed = re.search(r"about ([\d,]+) labelled items", few.choices[0].nearest["ruled_out"])[1]
+    needed = re.search(r"about ([\d,]+) labelled items", few.choices[0].nearest.ruled_out)[1]
     needed = int(needed.replace(",", ""))
     assert with_items(math.ceil(needed / 100) * 100).succeeded
     assert not with_items(needed // 200 * 100).succeeded
@@ -79,8 +79,8 @@ def test_too_few_items_do_not_pass_and_the_number_asked_for_does(tmp_path):
 
 def test_a_median_under_the_limit_is_not_enough(tmp_path):
     result = judged(tmp_path, blocks=steady({FAST: 4}, wobble=0.1), max_p50_ms=4.2)
-    assert result.rows[0]["p50_ms"] < 4.2 and not result.succeeded
-    assert re.search(r"about \d+ blocks", outcome.render([result]).replace("\n     ", ""))
+    assert result.rows[0].p50_ms < 4.2 and not result.succeeded
+    assert re.search(r"about \d+ blocks", decision.statement(result.choices[0]).details[0])
 
 
 @pytest.mark.parametrize(("calls", "holds"), [(10, False), (500, True)])
@@ -93,7 +93,7 @@ def test_the_nearest_is_the_one_that_misses_by_least(tmp_path):
     checks = [labelled(SLOW, 5000), labelled(FAST, 5000, lost=400)]
     blocks = steady({SLOW: 10, FAST: 4})
     result = judged(tmp_path, checks, blocks, max_top1_drop="1pt", max_p50_ms=9)
-    assert result.choices[0].nearest["engine"] == "a"
+    assert result.choices[0].nearest.engine == "a"
 
 
 def test_a_limit_on_accuracy_replaces_the_usual_floor(tmp_path):
@@ -104,13 +104,13 @@ def test_a_limit_on_accuracy_replaces_the_usual_floor(tmp_path):
 
 @pytest.mark.parametrize("flags", [{"max_top1_drop": "1pt"}, {"max_metric_drop": 0.1}])
 def test_a_limit_that_cannot_be_checked_does_not_hold(tmp_path, flags):
-    assert "cannot be checked" in judged(tmp_path, **flags).choices[0].nearest["ruled_out"]
+    assert "cannot be checked" in judged(tmp_path, **flags).choices[0].nearest.ruled_out
 
 
 def test_a_tie_across_batches_is_called_a_tie(tmp_path):
     blocks = steady({SLOW: 10, FAST: 4}, wobble=0.02) + steady({FAST_8: 32.01}, wobble=0.02)
     (choice,) = judged(tmp_path, blocks=blocks, objective="throughput").choices
-    assert {row["batch"] for row in (choice.best, *choice.tied)} == {1, 8}
+    assert {row.batch for row in (choice.best, *choice.tied)} == {1, 8}
     assert len(choice.tied) == 1
 
 

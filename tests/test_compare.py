@@ -10,14 +10,17 @@ import pytest
 
 from infer_bench.commands.compare import workflow
 from infer_bench.commands.compare.gate import FAIL, PASS, UNSURE, Gate
-from infer_bench.commands.compare.report import as_json, render
+from infer_bench.commands.compare.report import as_json, sections
 from infer_bench.commands.sweep.results import read
 from infer_bench.config.objective import Goal
 from infer_bench.core import records
 from infer_bench.core.cell import rival_groups
 from infer_bench.core.drift import Answers
+from infer_bench.core.errors import UsageError
 from infer_bench.core.evidence import Runtime
 from infer_bench.core.records import Prepared, Turn
+from infer_bench.core.status import Status
+from infer_bench.reporting import terminal
 from infer_bench.store.run import Run
 from tests import runs
 
@@ -28,6 +31,7 @@ CELLS = [
     for precision in ("fp32", "int8")
 ]
 ONE = CELLS[1]
+BROKEN = [records.Failure(ONE.id, Status.FAILED, "it crashed")]
 FIVE_PERCENT = Gate(0.05, Goal())
 
 
@@ -61,8 +65,16 @@ def write(tmp_path, monkeypatch):
     return write
 
 
+def render(comparison):
+    return terminal.render(sections(comparison))
+
+
+def differing(comparison):
+    return [(each.what, each.base, each.new) for each in comparison.differences]
+
+
 def verdicts(comparison, wanted):
-    return [c.base["cell_id"] for c in comparison.changes if c.verdict == wanted]
+    return [c.base.cell_id for c in comparison.changes if c.verdict == wanted]
 
 
 def answered(lost, gained=0, snr_db=30.0, items=5000, right=4000, metric=None):
@@ -138,8 +150,12 @@ def test_cells_that_did_not_change_show_what_an_upgrade_did(write):
     worse = write(dict.fromkeys(upgraded, 1.2), versions={"ort": "2"})
     found = workflow.runs(base, worse, FIVE_PERCENT)
     assert verdicts(found, FAIL) == [cell.id for cell in upgraded]
+    assert differing(found) == [("ort version", "1", "2")]
     assert "ort version: 1 -> 2" in render(found)
-    # Nor is a cell blamed for standing still while an upgrade speeds up the rest.
+
+
+def test_a_cell_is_not_blamed_for_standing_still_while_an_upgrade_speeds_up_the_rest(write):
+    base = write()
     faster = dict.fromkeys(CELLS[1:], 0.7)
     better = write(faster, versions={"ort": "2", "torch": "2"})
     assert not verdicts(workflow.runs(base, better, FIVE_PERCENT), FAIL)
@@ -164,12 +180,14 @@ def test_intervals_widen_with_the_number_of_cells(write):
 
 
 def test_a_cell_that_was_ok_must_be_there_and_ok(write):
-    broken = [records.Failure(ONE.id, "failed", "it crashed")]
-    found = workflow.runs(write(), write(cells=CELLS[1:], records=broken, blocks=1), FIVE_PERCENT)
+    found = workflow.runs(write(), write(cells=CELLS[1:], records=BROKEN, blocks=1), FIVE_PERCENT)
     assert (found.verdict, verdicts(found, FAIL)) == (FAIL, [CELLS[0].id, ONE.id])
     assert len(verdicts(found, UNSURE)) == 10
     assert "is missing" in render(found) and "is now failed: it crashed" in render(found)
-    mended = workflow.runs(write(cells=CELLS[1:], records=broken), write(), FIVE_PERCENT)
+
+
+def test_a_cell_that_was_missing_or_broken_is_not_judged(write):
+    mended = workflow.runs(write(cells=CELLS[1:], records=BROKEN), write(), FIVE_PERCENT)
     assert (mended.verdict, len(verdicts(mended, PASS))) == (PASS, 10)
     assert "new, ok" in render(mended)
 
@@ -212,11 +230,12 @@ def test_the_interval_on_a_metric_adds_both_sides(write):
     assert found.verdict == FAIL
 
 
-def test_servers_are_judged_by_their_rate_and_concurrent_cells_by_throughput(write):
-    def block(index, turns):
-        part = {cell.id: records.Process([turn]) for cell, turn in turns.items()}
-        return records.Block(next(iter(turns)).group, index, [part], 1.0)
+def block(index, turns):
+    part = {cell.id: records.Process([turn]) for cell, turn in turns.items()}
+    return records.Block(next(iter(turns)).group, index, [part], 1.0)
 
+
+def test_servers_are_judged_by_their_rate(write):
     def trial(rate, missed=0):
         return Turn([10**6] * 100, 10**8, 1, rate, missed)
 
@@ -227,6 +246,8 @@ def test_servers_are_judged_by_their_rate_and_concurrent_cells_by_throughput(wri
     (change,) = workflow.engines_of(run, "ort", "torch", FIVE_PERCENT).changes
     assert (change.verdict, change.time.low, change.time.high) == (FAIL, 500 / 420, 520 / 400)
 
+
+def test_concurrent_cells_are_judged_by_throughput(write):
     old, new = (replace(c, concurrency=2) for c in CELLS[:4:2])
     turns = {old: Turn([10**6] * 10, 5 * 10**6, 1), new: Turn([10**6] * 10, 10**7, 1)}
     run = write(cells=[old, new], records=[block(n, turns) for n in range(3)], blocks=0)
@@ -234,30 +255,64 @@ def test_servers_are_judged_by_their_rate_and_concurrent_cells_by_throughput(wri
     assert (change.verdict, change.time.value) == (FAIL, pytest.approx(2))
 
 
-def test_other_hardware_has_an_accuracy_gate_and_no_timing_gate(write, cli):
+@pytest.fixture
+def two_machines(write):
     larger = replace(runs.MACHINE, usable_cores=4, cpu_features=("avx2", "sse2"))
-    base = write()
-    new = write(drift=0.5, machine=larger, cells=[replace(c, threads=4) for c in CELLS])
-    assert "different hardware" in cli.refuses(
-        "compare", base.folder, new.folder, "--fail-slower", "5%"
-    )
-    found = workflow.runs(base, new, Gate(None, Goal(min_agreement=0.9)))
-    assert found.verdict == PASS and "cpu_features: none -> avx2" in render(found)
-    ratios = [cell["time_ratio"] for cell in json.loads(as_json(found))["cells"]]
-    assert ratios == pytest.approx([0.5] * 12, abs=0.01)
+    return write(), write(drift=0.5, machine=larger, cells=[replace(c, threads=4) for c in CELLS])
 
 
-def test_the_command_s_exit_status_and_output(write, cli):
-    base, slow, short = (r.folder for r in (write(), write({ONE: 1.2}), write(blocks=1)))
-    failed = cli("compare", base, slow, "--fail-slower", "5%")
+def test_other_hardware_has_no_timing_gate(two_machines):
+    with pytest.raises(UsageError, match="different hardware"):
+        workflow.runs(*two_machines, FIVE_PERCENT)
+
+
+def test_other_hardware_has_an_accuracy_gate(two_machines):
+    found = workflow.runs(*two_machines, Gate(None, Goal(min_agreement=0.9)))
+    assert found.verdict == PASS
+    assert ("cpu_features", None, "avx2") in differing(found)
+
+
+def test_other_hardware_is_compared_on_its_own_threads(two_machines):
+    cells = json.loads(as_json(workflow.runs(*two_machines, Gate(None, Goal()))))["cells"]
+    assert [cell["time_ratio"] for cell in cells] == pytest.approx([0.5] * 12, abs=0.01)
+
+
+@pytest.mark.parametrize(("factor", "advised"), [(1.05, True), (1.2, False)])
+def test_more_blocks_are_advised_only_where_they_would_decide(write, factor, advised):
+    found = workflow.engines_of(write({CELLS[3]: factor}), "ort", "torch", FIVE_PERCENT)
+    assert ("More --blocks" in render(found)) is advised
+
+
+@pytest.mark.parametrize("data", ["d", "other"])
+def test_other_evaluation_data_gets_a_note(write, data):
+    found = workflow.runs(write(blocks=1), write(blocks=1, data=data), FIVE_PERCENT)
+    assert ("Accuracy is not compared" in render(found)) is (data == "other")
+
+
+def test_a_failed_gate_exits_with_1_and_names_the_cell(write, cli):
+    failed = cli("compare", write().folder, write({ONE: 1.2}).folder, "--fail-slower", "5%")
     assert failed.status == 1 and failed.out.startswith("FAIL")
     assert "ort int8 (net, batch 1, 2 threads): its time is +20%" in failed.out
     assert max(map(len, failed.out.splitlines())) <= 100
-    assert cli("compare", base, short, "--fail-slower", "5%").status == 3
-    ungated = cli("compare", slow, "--base", "ort", "--new", "torch", "--json")
+
+
+def test_a_gate_that_cannot_tell_exits_with_3(write, cli):
+    assert cli("compare", write().folder, write(blocks=1).folder, "--fail-slower", "5%").status == 3
+
+
+def test_without_a_limit_there_is_no_verdict(write, cli):
+    ungated = cli("compare", write({ONE: 1.2}).folder, "--base", "ort", "--new", "torch", "--json")
     assert (ungated.status, json.loads(ungated.out)["verdict"]) == (0, None)
-    assert "5%" in cli.refuses("compare", base, slow, "--fail-slower", "5")
-    assert "--base ort --new" in cli.refuses("compare", base)
-    assert "no cell is in both" in cli.refuses(
-        "compare", base, write(cells=[runs.cell("x")]).folder
-    )
+
+
+def test_a_limit_on_time_needs_its_unit(cli):
+    assert "5%" in cli.refuses("compare", "a", "b", "--fail-slower", "5")
+
+
+def test_one_run_needs_two_engines(cli):
+    assert "--base ort --new" in cli.refuses("compare", "a")
+
+
+def test_runs_that_share_no_cell_are_refused(write, cli):
+    base, other = write(), write(cells=[runs.cell("x")])
+    assert "no cell is in both" in cli.refuses("compare", base.folder, other.folder)

@@ -11,6 +11,7 @@ from infer_bench.commands.ops.gap_suite import request_of
 from infer_bench.config.request import normalise
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import UsageError
+from infer_bench.reporting import terminal
 from infer_bench.store.run import Run
 from tests import gap_runs, runs
 from tests.gap_runs import machine
@@ -20,7 +21,7 @@ def split(folder, new, base=None):
     found = gap_report.find(
         machine(folder / "a", **base or {}), machine(folder / "b", seed=1, **new)
     )
-    return found.gaps[0], gap_report.render(found)
+    return found.gaps[0], terminal.render(gap_report.sections(found))
 
 
 def flat(text):
@@ -125,6 +126,9 @@ def test_the_two_commands(cli, tiny):
     (found,) = json.loads(cli("compare", "a", "a", "--json").out)["gaps"]
     factors = {each["name"]: each["ratio"] for each in found["factors"]}
     assert factors == pytest.approx(dict.fromkeys((CORE, WIDTH, THREADS, BUILD), 1))
+
+
+def test_the_suite_goes_alone(cli):
     assert "goes alone" in cli.refuses("ops", "--suite", "gap,gemm")
 
 

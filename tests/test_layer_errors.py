@@ -5,15 +5,21 @@ import pytest
 
 from infer_bench.commands.explain import flips
 from infer_bench.commands.explain.errors_by_layer import explain_errors
-from infer_bench.commands.explain.errors_report import render
+from infer_bench.commands.explain.errors_report import sections
 from infer_bench.commands.explain.layer_errors import Item, LayerErrors, Stage
 from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import planning
 from infer_bench.commands.sweep.context import working_on
 from infer_bench.config import request
+from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import from_plain, to_plain
 from infer_bench.data.classes import class_names
+from infer_bench.reporting import terminal
 from tests import hostile
+
+
+def render(found, title):
+    return terminal.render(sections(found, title))
 
 
 def explained(folder, **flags):
@@ -63,11 +69,11 @@ def test_wordnet_ids_are_given_in_words():
 @pytest.mark.parametrize(("figures", "entry"), [([38, 33, 29, 24], None), ([38, 9, 2, -20], "1")])
 def test_only_a_sharp_fall_is_called_the_entry(figures, entry):
     stages = tuple(Stage(str(n), "Conv", db, db) for n, db in enumerate(figures))
-    found = LayerErrors("int8", 1, 10, None, 0, (), stages)
+    found = LayerErrors(Precision.INT8, 1, 10, None, 0, (), stages)
     assert (found.entry and found.entry.layer) == entry
 
 
 def test_names_cannot_steer_the_terminal():
     item = Item("\x1b[2J" + "x" * 200, 3, "a\nb", "\x07", None, 1)
-    text = render(LayerErrors("int8", 1, 10, None, 1, (item,)), "\x1b[0m")
+    text = render(LayerErrors(Precision.INT8, 1, 10, None, 1, (item,)), "\x1b[0m")
     assert text.replace("\n", "").isprintable() and max(map(len, text.splitlines())) <= 100

@@ -20,10 +20,13 @@ from markdown_it import MarkdownIt
 from infer_bench.cli import main
 from infer_bench.commands.sweep import results
 from infer_bench.core.errors import StorageError
+from infer_bench.core.estimate import Estimate
 from infer_bench.core.records import Pipeline
+from infer_bench.core.row import Row
+from infer_bench.core.status import Status
 from infer_bench.reporting import formats, markdown, page
 from infer_bench.reporting.scope import Scope
-from infer_bench.reporting.sections import accuracy, distributions, fed_from_files, provenance
+from infer_bench.reporting.sections import accuracy, distributions, input_pipeline, provenance
 from infer_bench.store.run import Run
 from tests import report_runs, runs
 from tests.conftest import Finished
@@ -154,12 +157,16 @@ def test_bad_flags_get_one_message(report, words, message):
     assert (finished.status, finished.out, message in finished.err) == (2, "", True)
 
 
-def test_names_stay_text_in_markdown_and_csv(report, in_folder):
+def test_names_stay_text_in_markdown(report, in_folder):
     report_runs.write(in_folder / "=2+2", report_runs.grid(NAMES, ("<b>",)))
     document = rendered(report("=2+2", "--format", "markdown").out)
     lines = [["".join(td.itertext()) for td in tr] for tr in document.find(".//tbody")]
     assert [line[:2] for line in lines[::2]] == [[name, "<b> int8"] for name in NAMES]
     assert not {"script", "b", "a", "em"} & {element.tag for element in document.iter()}
+
+
+def test_names_stay_text_in_csv(report, in_folder):
+    report_runs.write(in_folder / "=2+2", report_runs.grid(NAMES, ("<b>",)))
     sheet = list(csv.DictReader(io.StringIO(report("=2+2", "--format", "csv").out)))
     assert [line["model"] for line in sheet[::2]] == [NAMES[0], "'=1+1", *NAMES[2:]]
     assert sheet[0]["run"] == "'=2+2"
@@ -192,8 +199,11 @@ def test_runs_that_stopped_early_or_ran_nothing_are_reported_without_charts(tmp_
 
 def test_the_pareto_front_holds_the_ok_cells_that_nothing_beats():
     points = [(1, 0.9, "wrong"), (2, 0.7, "ok"), (2, 0.6, "ok"), (3, 0.7, "ok"), (4, 0.8, "ok")]
-    rows = [{"p50_ms": ms, "top1": top1, "status": status} for ms, top1, status in points]
-    assert accuracy.front(rows, "top1") == [rows[1], rows[4]]
+    scored = [
+        (replace(Row.of(PAIR[0]), p50_ms=ms, status=Status(status)), Estimate(top1))
+        for ms, top1, status in points
+    ]
+    assert accuracy.front(scored) == [scored[1], scored[4]]
 
 
 @given(st.lists(st.floats(1e-6, 1e5), min_size=1, max_size=300), st.integers(1, 30))
@@ -205,12 +215,12 @@ def test_a_histogram_is_small_and_holds_nearly_all_calls(values, copies):
     assert edges[0] < np.median(samples) < edges[-1]
 
 
-def test_a_cell_fed_from_files_shows_each_stage(tmp_path):
+def test_a_cell_input_pipeline_shows_each_stage(tmp_path):
     run = report_runs.write(tmp_path, PAIR)
     stages = {"read": 1, "decode": 8, "preprocess": 3, "copy": 0.5, "engine": 2}
     rates = {"0": [69, 69], "2": [140, 140]}
     by_block = {name: [ms, ms] for name, ms in (stages | {"wait-2": 5}).items()}
     run.append(Pipeline(PAIR[0].id, by_block, rates))
-    chart, _, notes = fed_from_files.section(Scope([results.read(run)])).parts
+    chart, _, notes = input_pipeline.section(Scope([results.read(run)])).parts
     assert {trace["name"]: trace["x"][0] for trace in chart.traces} == pytest.approx(stages)
     assert "most of it to decode" in notes.items[0]

@@ -86,23 +86,23 @@ def test_five_hundred_cells_can_be_filtered_sorted_and_stepped_through(browser, 
         assert section(tab, "Threads").locator("figure:visible").count() == 10
 
         tab.select_option("#model", "model3")
-        rows = [row for row in rows if row["model"] == "model3"]
+        rows = [row for row in rows if row.model == "model3"]
         for descending in (False, True):
             table.locator("th", has_text="p50 ms").click()
             shown = table.locator("tr:not([hidden]) td:nth-child(6)").all_text_contents()
-            expected = sorted((row["p50_ms"] for row in rows), reverse=descending)
+            expected = sorted((row.p50_ms for row in rows), reverse=descending)
             assert [float(text.split()[0]) for text in shown] == pytest.approx(expected, rel=0.006)
 
         figure = drawn(tab, "Speed-up")
         assert figure.locator("option:checked").text_content() == "batch 1, 4 threads"
         figure.locator("select").select_option(label="batch 8, 1 thread")
-        rivals = [row for row in rows if (row["batch"], row["threads"]) == (8, 1)]
-        rivals.sort(key=lambda row: -row["speedup"])
+        rivals = [row for row in rows if (row.batch, row.threads) == (8, 1)]
+        rivals.sort(key=lambda row: -row.speedup)
         bars = plotted(figure, "[0]")
-        assert bars["x"] == [row["speedup"] for row in rivals]
+        assert bars["x"] == [row.speedup for row in rivals]
         for side, sign, field in (("array", 1, "speedup_hi"), ("arrayminus", -1, "speedup_lo")):
             ends = np.add(bars["x"], np.multiply(sign, bars["error_x"][side]))
-            assert ends == pytest.approx([row[field] for row in rivals])
+            assert ends == pytest.approx([row.as_dict()[field] for row in rivals])
         assert plotted(drawn(tab, "Batch size"), "[0].x") == [1, 2, 4, 8, 32]
 
 

@@ -8,18 +8,24 @@ from infer_bench.analysis import scaling
 from infer_bench.commands.ops import roofline
 from infer_bench.commands.ops import roofline_report as page
 from infer_bench.commands.ops.cases.case import Case
+from infer_bench.commands.report import output
 from infer_bench.commands.sweep.results import read
 from infer_bench.core.cell import Cell
+from infer_bench.core.precision import Precision
 from infer_bench.core.records import Pipeline
-from infer_bench.reporting import outcome
 from infer_bench.reporting import scaling as words
+from infer_bench.reporting import terminal
 from infer_bench.reporting.scope import Scope
-from infer_bench.reporting.sections import fed_from_files, hardware
+from infer_bench.reporting.sections import hardware, input_pipeline
 from tests import gap_runs, runs
 
 
 def net(batch=1, threads=2, device="cpu", engine="ort"):
-    return Cell("net", engine, device, "fp32", batch, threads)
+    return Cell("net", engine, device, Precision.FP32, batch, threads)
+
+
+def texts(table):
+    return [{name: line.entry(name).text for name in table.columns} for line in table.lines]
 
 
 def points(*results):
@@ -55,16 +61,13 @@ def test_a_model_gets_no_roof_of_another_machine_or_thread_count_and_a_wrong_one
 
 def test_a_report_ships_models_and_no_operator(tmp_path):
     sweep = gap_runs.write(tmp_path / "s", {net(threads=1): 2, net(): 1})
-    text = outcome.render([gap_runs.operators(tmp_path / "o"), sweep])
+    text = terminal.render(output.sections([gap_runs.operators(tmp_path / "o"), sweep]))
     assert text.count(": ship ") == 1 and "Limits of" in text and "still pay at 2" in text
 
 
 def test_the_table_of_operators(tmp_path):
     (table,) = page.table_of_operators(Scope([gap_runs.operators(tmp_path)])).parts
-    lines = [
-        dict(zip(table.headers, (e.text for e in x.entries), strict=True)) for x in table.lines
-    ]
-    square = next(line for line in lines if line["size"] == "600x600x600")
+    square = next(line for line in texts(table) if line["size"] == "600x600x600")
     assert (square["bound by"], square["ms"], square["of peak"]) == ("compute", "8.64", "50%")
 
 
@@ -83,9 +86,9 @@ def test_the_count_past_which_threads_do_not_pay(tmp_path, times, more, enough, 
     cells = {net(threads=2**n): ms for n, ms in enumerate(times)}
     result = gap_runs.write(tmp_path, cells, **more)
     (found,) = scaling.threads(result.rows)
-    assert found.enough.row["threads"] == enough and said in words.of_threads(found)
+    assert found.enough.row.threads == enough and said in words.of_threads(found)
     if not more:
-        assert found.steps[2].efficiency == pytest.approx(80 / times[2] / 4, rel=0.01)
+        assert found.counts[2].efficiency == pytest.approx(80 / times[2] / 4, rel=0.01)
     assert len(hardware.threads(Scope([result])).parts[-1].lines) == 4
 
 
@@ -105,8 +108,7 @@ def test_the_batch_at_which_the_gpu_starts_to_win(tmp_path, gpu_ms, said):
         times |= {net(batch): batch, net(batch, engine="slow"): 9 * batch}
         times[net(batch, device="cuda", engine="trt")] = ms
     result = gap_runs.write(tmp_path, times)
-    (section,) = words.sections(result.rows)
-    assert said in " ".join(section.split())
+    assert said in " ".join(terminal.render(words.sections(result.rows)).split())
     assert said in hardware.cpu_against_gpu(Scope([result])).parts[-1].text
 
 
@@ -127,6 +129,6 @@ def test_the_table_of_a_pipeline(tmp_path):
     stages = {"read": 1, "decode": 5, "preprocess": 1.5, "copy": 0.5, "engine": 2, "wait-2": 0.01}
     rates = {"0": [100.0], "2": [400.0]}
     run.append(Pipeline(net().id, {name: [ms] for name, ms in stages.items()}, rates))
-    table = fed_from_files.section(Scope([read(run)])).parts[1]
-    texts = " ".join(entry.text for entry in table.lines[0].entries[2:])
-    assert texts == "input engine 1.00 5.00 1.50 0.500 2.00 100 400 2"
+    table = input_pipeline.section(Scope([read(run)])).parts[1]
+    (line,) = texts(table)
+    assert " ".join([*line.values()][2:]) == "input engine 1.00 5.00 1.50 0.500 2.00 100 400 2"

@@ -18,8 +18,6 @@ from infer_bench.core.row import Row, known
 from infer_bench.core.status import Status
 from infer_bench.store.run import Run
 
-SKIPPED = "skipped"  # begins the reason of a case that was too large
-NEEDS_BUDGET = f"{SKIPPED} for time: it needs about --budget "
 ABOVE_THE_ROOF = 1.05
 
 
