@@ -60,7 +60,7 @@ def caught(comparison: workflow.Comparison, cell: str) -> str | None:
     """A failure counts only if it is the planted cell's."""
     for change in comparison.changes:
         row = change.new
-        if f"{row['engine']} {row['precision']} {row['batch']}" == cell:
+        if f"{row.engine} {row.precision} {row.batch}" == cell:
             missed = change.verdict != gate.FAIL and comparison.verdict == gate.FAIL
             return gate.UNSURE if missed else comparison.verdict
     raise LookupError(cell)

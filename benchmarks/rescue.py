@@ -35,7 +35,9 @@ from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
 from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.models.ort_session import import_runtime, session_options
-from infer_bench.reporting.text import paragraph, table
+from infer_bench.reporting import terminal
+from infer_bench.reporting.document import Line, Section, Table
+from infer_bench.reporting.text import paragraph
 from infer_bench.system import machine
 from infer_bench.tasks.drift import Comparison
 from infer_bench.tasks.proportions import paired_difference
@@ -196,7 +198,9 @@ def run(name: str, case: Case, options: argparse.Namespace, folder: Path) -> Non
         (cell,) = infer_bench.sweep(theirs[0], **common | {"precision": "int8"})
         rows.append([*theirs[1], *gain(fp32["p50_ms"] / cell["p50_ms"])])
     print(f"\n{name}, on {rescued['evaluated']:,} unseen items. Target: {case.target}")
-    print(table(["", "seconds", "agreement", "top-1 change, pt", "speed-up", "of the gain"], rows))
+    headers = ["", "seconds", "agreement", "top-1 change, pt", "speed-up", "of the gain"]
+    lines = [Line(dict(zip(headers, row, strict=False))) for row in rows]
+    print(terminal.render([Section("", [Table(lines, [""])])]))
     print(paragraph(found.summary), flush=True)
 
 

@@ -15,7 +15,7 @@ from infer_bench import engines
 from infer_bench.commands.explain.kernel_mapping import Node
 from infer_bench.commands.explain.layer_times import layer_times
 from infer_bench.commands.explain.outline import outline
-from infer_bench.commands.explain.report import render, why
+from infer_bench.commands.explain.report import sections, why
 from infer_bench.commands.explain.workflow import Explanation, Side
 from infer_bench.core.cell import Cell
 from infer_bench.core.estimate import Estimate
@@ -23,6 +23,7 @@ from infer_bench.core.manifest import Input, Manifest, Output
 from infer_bench.engines.base import Job, Target
 from infer_bench.engines.kernels import LAYOUT, Kernel, Profile, typical
 from infer_bench.models.layer_names import layer_names
+from infer_bench.reporting import terminal
 from tests import graphs
 
 QUICK = ("--threads", 1, "--blocks", 1)
@@ -265,4 +266,4 @@ def test_the_closing_sentence_follows_the_plain_calls_and_not_the_profile():
 def test_the_profilers_own_cost_is_shown_and_not_blamed_on_the_engine():
     found = explanation(Estimate(5, 4, 6), overhead=2.0, outside_ms=10)
     assert why(found) == why(explanation(Estimate(5, 4, 6)))
-    assert "the profiler slows slow by 100%" in render(found)
+    assert "the profiler slows slow by 100%" in terminal.render(sections(found))

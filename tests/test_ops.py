@@ -41,26 +41,26 @@ def rated(folder, turns_ms, device="cpu", device_ms=None):
 
 def test_the_roof_is_the_probes_fastest_turn(tmp_path):
     _, row = rows = rated(tmp_path, {PROBE: [14, 10, 13], PRODUCT: [9, 10, 11]})
-    assert (row["gflops"], row["peak_gflops"], row["peak_share"]) == (50, 100, 0.5)
-    assert row["gflops_lo"] == pytest.approx(500 / row["p50_hi_ms"])
-    assert row["gflops_lo"] < 50 < row["gflops_hi"]
-    assert row["bytes"] == 4 * (500_000 + 250_000 + 500_000)
-    assert row["intensity"] == 100
+    assert (row.gflops, row.peak_gflops, row.peak_share) == (50, 100, 0.5)
+    assert row.gflops_lo == pytest.approx(500 / row.p50_hi_ms)
+    assert row.gflops_lo < 50 < row.gflops_hi
+    assert row.bytes == 4 * (500_000 + 250_000 + 500_000)
+    assert row.intensity == 100
     assert rates.warnings(rows) == []
 
 
 def test_a_product_above_the_roof_is_named_and_does_not_raise_it(tmp_path):
     rows = rated(tmp_path, {PROBE: [10, 10], PRODUCT: [4, 4]})
-    assert (rows[1]["peak_gflops"], rows[1]["peak_share"]) == (100, 1.25)
+    assert (rows[1].peak_gflops, rows[1].peak_share) == (100, 1.25)
     assert "25% above the roof" in rates.warnings(rows)[0]
 
 
 def test_a_gpus_rate_leaves_out_the_copies(tmp_path):
     times, on_device = {PROBE: [30, 30], PRODUCT: [20, 20]}, {PROBE: [1.0], PRODUCT: [2.0]}
     _, row = rated(tmp_path / "a", times, "cuda", on_device)
-    assert (row["rate_from"], row["gflops"], row["peak_share"]) == ("device_p50_ms", 250, 0.25)
+    assert (row.rate_from, row.gflops, row.peak_share) == ("device_p50_ms", 250, 0.25)
     _, row = rated(tmp_path / "b", times, "cuda", {PROBE: [1.0]})
-    assert (row["rate_from"], row["gflops"], row["peak_share"]) == ("p50_ms", 25, None)
+    assert (row.rate_from, row.gflops, row.peak_share) == ("p50_ms", 25, None)
 
 
 def test_cases_are_checked_and_timed_or_skipped_with_the_reason(cli):

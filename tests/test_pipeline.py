@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from infer_bench.analysis.input_pipeline import fields
+from infer_bench.analysis.input_pipeline import add_fields
 from infer_bench.core.records import Pipeline
-from infer_bench.reporting import input_pipeline
+from infer_bench.core.row import Row
+from infer_bench.reporting.sections import input_pipeline
+from tests import runs
 
 SLOW = """import time, numpy
 def prepare(image):
@@ -20,8 +22,9 @@ def test_who_sets_the_pace(decode_ms, wait_ms, words):
     stages = {"read": 0.1, "decode": decode_ms, "preprocess": 0.5, "copy": 0.1, "engine": 10}
     stages |= {"wait-1": 99, "wait-2": wait_ms}
     rates = {"0": [40, 40], "1": [60, 60], "2": [80, 80]}
-    row = fields(Pipeline("id", {k: [ms] for k, ms in stages.items()}, rates), batch=1)
-    assert (row["prefetch_workers"], row["fed_throughput"]) == (2, pytest.approx(40))
+    row = Row.of(runs.cell("ort"))
+    add_fields(row, Pipeline("id", {k: [ms] for k, ms in stages.items()}, rates))
+    assert (row.prefetch_workers, row.fed_throughput) == (2, pytest.approx(40))
     assert words in input_pipeline.sentence(row) and "to decode" in input_pipeline.sentence(row)
 
 
@@ -36,7 +39,9 @@ def test_a_sweep_is_fed_from_the_files(cli, tiny, own):
     flags = ("--engine", "ort", "--fp32", "--batch", 2, "--threads", 1, "--data", "photos")
     flags += ("--preprocess", "slow.py:prepare") * own
     (row,) = cli.sweep("--model", tiny, *flags, "--pipeline")
-    assert all(row[f"{stage}_ms"] > 0 for stage in (*input_pipeline.INPUT_STAGES, "engine"))
+    assert all(
+        row[f"{stage}_ms"] > 0 for stage in ("read", "decode", "preprocess", "copy", "engine")
+    )
     assert "sets the pace" in cli.last.out
     if own:  # two pictures sleep for 20 ms each
         assert (row["preprocess_ms"] >= 40, row["fed_throughput"] <= 50) == (True, True)

@@ -229,7 +229,7 @@ def _has_engine(out: Path, name: str) -> bool:
 
 
 def _is_complete(result: Result) -> bool:
-    return bool(result.rows) and all(row["status"] != Status.PENDING for row in result.rows)
+    return bool(result.rows) and all(row.status != Status.PENDING for row in result.rows)
 
 
 def _forget(job: RemoteRun, out: Path) -> None:
