@@ -30,7 +30,7 @@ QUICK = ("--threads", 1, "--blocks", 1)
 # LeNet-5 whose second convolution does a thousand times the work, and throws it away.
 SLOWED = """
 import torch
-from infer_bench.models.own import LeNet5
+from infer_bench.models.builtin import LeNet5
 
 class Wasteful(torch.nn.Conv2d):
     def forward(self, maps):
