@@ -226,30 +226,6 @@ class Row:
         change = known(self.metric) - known(self.metric_ref)
         return Estimate(change, self.metric_delta_lo, self.metric_delta_hi)
 
-    # TRANSITION: these go when no caller treats a row as a dict.
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self, name)
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        setattr(self, name, value)
-
-    def get(self, name: str) -> Any:
-        return getattr(self, name, None)
-
-    def keys(self) -> list[str]:
-        return self.field_names()
-
-    def __or__(self, more: dict[str, Any]) -> "Row":
-        import copy
-
-        row = copy.copy(self)
-        vars(row).update(more)
-        return row
-
-    def __ior__(self, more: dict[str, Any]) -> "Row":
-        vars(self).update(more)
-        return self
-
 
 def as_dicts(rows: list[Row]) -> list[dict[str, Any]]:
     """Some fields exist for some models or commands only; every row gets them all."""
