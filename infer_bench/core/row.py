@@ -164,12 +164,14 @@ class Row:
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values. A model with several outputs also gets fields such as `snr_db.boxes`."""
-        values = {name: getattr(self, name) for name in self.field_names()} | self.other_sensors
+        declared = {name: getattr(self, name) for name in self.field_names()}
+        values = dict.fromkeys(Row.field_names()) | self.other_sensors
         if len(self.outputs) > 1:
             for name in ("snr_db", "max_abs_err", "matched"):
                 for output in self.outputs:
                     if (value := getattr(output, name)) is not None:
                         values[f"{name}.{output.name}"] = value
+        values |= declared  # a subclass's own fields come last
         return {k: str(v) if isinstance(v, TextEnum) else v for k, v in values.items()}
 
     @property

@@ -13,8 +13,9 @@ FORMAT = 1
 
 
 def write(folder: Path, rows: list[Row], notes: list[str]) -> None:
-    replace_file(folder / "summary.json", as_json(as_dicts(rows), notes))
-    replace_file(folder / "summary.csv", as_csv(as_dicts(rows)))
+    plain = as_dicts(rows)
+    replace_file(folder / "summary.json", as_json(plain, notes))
+    replace_file(folder / "summary.csv", as_csv(plain))
 
 
 def as_json(rows: list[dict[str, Any]], notes: list[str]) -> str:

@@ -79,12 +79,8 @@ class Side:
         return self._one(cells, switch)
 
     def probe(self, name: str, switch: str | None = None) -> Cell:
-        cells = self.run.plan.cells
-        probes = [
-            c
-            for c in cells
-            if c.model == name and c.model_key in operators_of(self.run).by_model_key
-        ]
+        cases = operators_of(self.run).by_model_key
+        probes = [c for c in self.run.plan.cells if c.model == name and c.model_key in cases]
         return self._one(probes, switch)
 
     def logs(self, link: Link) -> list[float]:

@@ -9,6 +9,7 @@ from infer_bench.analysis.result import Result
 from infer_bench.commands.ops import gap_run
 from infer_bench.commands.ops import report as ops_report
 from infer_bench.commands.ops.results import OPS
+from infer_bench.commands.ops.stored import operators_of
 from infer_bench.commands.sweep.results import PAGE_FILE
 from infer_bench.core.errors import StorageError, UsageError, unknown_name
 from infer_bench.reporting import formats, outcome
@@ -21,9 +22,9 @@ _FORMATS = {"html": HTML, "markdown": formats.MARKDOWN, "csv": formats.CSV, "jso
 
 def sections(results: Sequence[Result]) -> Iterator[Section]:
     """Runs of `ops` come last, as that command prints them."""
-    if sweeps := [result for result in results if result.has_verdict]:
+    if sweeps := [result for result in results if not operators_of(result.run).cases]:
         yield from outcome.sections(sweeps)
-    for result in (result for result in results if not result.has_verdict):
+    for result in (result for result in results if operators_of(result.run).cases):
         if gap_run.is_collected(result.run):
             yield from gap_run.sections(result)
         else:
