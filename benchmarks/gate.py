@@ -46,7 +46,7 @@ def sweep(workdir: Path, name: str, slowed: dict[str, float], blocks: int) -> Re
             graphs.classifier(workdir / "net.onnx", "N,3,96,96")
         flags = f"""--model net.onnx --engine slowed:label=old,slowed:side=new:label=new --threads 1
             --precision {",".join(PRECISIONS)} --batch {",".join(map(str, BATCHES))}
-            --blocks {blocks} --out runs/{name} {"--resume" * out.exists()}"""
+            --blocks {blocks} --out runs/{name} {"--resume" if out.exists() else ""}"""
         path = os.pathsep.join(filter(None, [str(HERE / "plugins"), os.getenv("PYTHONPATH")]))
         environment = os.environ | {"SLOWED": json.dumps(slowed), "PYTHONPATH": path}
         command = [sys.executable, "-m", "infer_bench", "sweep", *flags.split()]

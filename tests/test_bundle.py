@@ -105,10 +105,10 @@ def test_a_torch_file_is_never_taken_from_a_bundle(bundle):
     entry = entry_of(bundle)
     entry["manifest"] |= {"torch_file": "model.onnx", "import_paths": [str(bundle)]}
     rewrite(bundle, entry)
-    (subject,) = read(parse({"bundle": str(bundle)}))
-    assert subject.manifest.import_paths == ()
+    (artifacts,) = read(parse({"bundle": str(bundle)}))
+    assert artifacts.manifest.import_paths == ()
     with pytest.raises(Unsupported, match="only its ONNX graph"):
-        subject.source("torch")
+        artifacts.source("torch")
 
 
 def test_what_was_settled_at_export_cannot_be_given_again(cli, bundle):

@@ -4,17 +4,19 @@ import functools
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
 from filelock import FileLock
 
 from tests import graphs
-from tests.conftest import ROOT, records_of, rows_of
+from tests.conftest import ROOT, Cli, records_of, rows_of
 
 PLUGIN = {"PYTHONPATH": str(ROOT / "tests/plugins")}
 QUICK = ("--precision", "fp32", "--batch", "2")
@@ -144,28 +146,55 @@ def test_twenty_kills_at_random_moments_lose_no_finished_block(cli, tiny):
     wait_until(lambda: not workers_in(cli.folder))
 
 
-def test_a_run_is_never_overwritten_and_resumes_only_unchanged(cli, tiny):
-    import numpy as np
+RESUME = ("sweep", "--out", "run1", "--resume")
 
-    data = cli.folder / "x.npy"
-    np.save(data, np.ones((3, 3, 16, 16)))
-    cli.sweep("--model", tiny, "--engine", "ort", "--data", data, *QUICK)
-    records, resume = (
-        (cli.run / "records.jsonl").read_bytes(),
-        ("sweep", "--out", cli.run, "--resume"),
-    )
-    assert "holds a run already" in cli.refuses("sweep", "--model", tiny, "--out", cli.run)
-    assert "had --batch 2" in cli.refuses(*resume, "--batch", 4)
-    assert cli(*resume).status == 0
-    np.save(data, np.zeros((3, 3, 16, 16)))
-    assert "another set of data" in cli.refuses(*resume)
-    graphs.classifier(cli.folder / tiny, seed=1)
-    assert "another model" in cli.refuses(*resume)
-    header = json.loads((cli.run / "run.json").read_text())
+
+@pytest.fixture(scope="module")
+def swept_once(tmp_path_factory):
+    cli = Cli(tmp_path_factory.mktemp("swept"))
+    graphs.classifier(cli.folder / "tiny.onnx")
+    np.save(cli.folder / "x.npy", np.ones((3, 3, 16, 16)))
+    cli.sweep("--model", "tiny.onnx", "--engine", "ort", "--data", "x.npy", *QUICK)
+    return cli.folder
+
+
+@pytest.fixture
+def swept(swept_once, cli):
+    """A copy of a finished sweep's folder, whose records must stay as they are."""
+    shutil.copytree(swept_once, cli.folder, dirs_exist_ok=True)
+    yield cli
+    records = "run1/records.jsonl"
+    assert (cli.folder / records).read_bytes() == (swept_once / records).read_bytes()
+
+
+def test_a_run_is_never_overwritten(swept):
+    assert "holds a run already" in swept.refuses("sweep", "--model", "tiny.onnx", "--out", "run1")
+
+
+def test_resuming_a_finished_run_adds_nothing(swept):
+    assert swept(*RESUME).status == 0
+
+
+def test_a_run_does_not_resume_with_other_flags(swept):
+    assert "had --batch 2" in swept.refuses(*RESUME, "--batch", 4)
+
+
+def test_a_run_does_not_resume_with_other_data(swept):
+    np.save(swept.folder / "x.npy", np.zeros((3, 3, 16, 16)))
+    assert "another set of data" in swept.refuses(*RESUME)
+
+
+def test_a_run_does_not_resume_with_another_model(swept):
+    graphs.classifier(swept.folder / "tiny.onnx", seed=1)
+    assert "another model" in swept.refuses(*RESUME)
+
+
+def test_a_run_does_not_resume_on_another_machine(swept):
+    file = swept.folder / "run1/run.json"
+    header = json.loads(file.read_text())
     header["machine"]["cpu"] = "Another CPU"
-    (cli.run / "run.json").write_text(json.dumps(header))
-    assert "another machine" in cli.refuses(*resume)
-    assert (cli.run / "records.jsonl").read_bytes() == records
+    file.write_text(json.dumps(header))
+    assert "another machine" in swept.refuses(*RESUME)
 
 
 @pytest.mark.parametrize(

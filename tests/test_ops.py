@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,9 +16,10 @@ from infer_bench.commands.ops.cases.case import PEAK, Case
 from infer_bench.commands.ops.planning import operator
 from infer_bench.core.cell import Cell
 from infer_bench.core.records import Block, Operators, Plan, Process, Quota, Turn
+from infer_bench.store.cache import Cache
 from infer_bench.store.run import Run
 from tests import runs
-from tests.conftest import ROOT, rows_of
+from tests.conftest import ROOT, Cli, records_of, rows_of
 
 PROBE, PRODUCT = Case("gemm", "1000x1000x500", PEAK), Case("gemm", "1000x500x500")  # 1, 0.5 GFLOP
 
@@ -63,27 +65,64 @@ def test_a_gpus_rate_leaves_out_the_copies(tmp_path):
     assert (row.rate_from, row.gflops, row.peak_share) == ("p50_ms", 25, None)
 
 
-def test_cases_are_checked_and_timed_or_skipped_with_the_reason(cli):
-    small, conv, vast = "24x8x16:TN", "8x8x8:n=1:f=8:k=3", "900000x900000x900000"
-    long = "256x256x16:n=1:f=16:k=255:p=127"  # 2 TFLOP a call, on little data
+SMALL, CONV, VAST = "24x8x16:TN", "8x8x8:n=1:f=8:k=3", "900000x900000x900000"
+LONG = "256x256x16:n=1:f=16:k=255:p=127"  # 2 TFLOP a call, on little data
+
+
+@pytest.fixture(scope="module")
+def ran(tmp_path_factory):
+    """Four cases on a sound engine and a noisy one."""
+    cli = Cli(tmp_path_factory.mktemp("ops"))
     finished = cli(
-        *("ops", "--size", f"{small},{conv},{vast},{long}", "--threads", 1, "--blocks", 1),
+        *("ops", "--size", f"{SMALL},{CONV},{VAST},{LONG}", "--threads", 1, "--blocks", 1),
         *("--engine", "ort,faulty:fault=noise:label=noisy", "--out", "run", "--budget", 200),
         env={"PYTHONPATH": f"{ROOT / 'tests/plugins'}:{ROOT}"},
     )
     assert finished.status == 0, finished.err
     rows = {(row["shape"], row["engine"]): row for row in rows_of(cli.folder / "run")}
-    for size in (small, conv):
-        assert (rows[size, "ort"]["status"], rows[size, "noisy"]["status"]) == ("ok", "wrong")
-    row = rows[small, "ort"]
+    run = Run(cli.folder / "run")
+    return SimpleNamespace(folder=cli.folder, out=finished.out, rows=rows, run=run)
+
+
+@pytest.mark.parametrize("size", [SMALL, CONV])
+def test_a_cases_output_is_checked(ran, size):
+    assert (ran.rows[size, "ort"]["status"], ran.rows[size, "noisy"]["status"]) == ("ok", "wrong")
+
+
+def test_a_cases_rate_comes_from_its_work_and_its_time(ran):
+    row = ran.rows[SMALL, "ort"]
     assert (row["ran_precision"], row["batch"], row["flops"]) == ("fp32", 8, 2 * 24 * 8 * 16)
     assert row["gflops"] == pytest.approx(row["flops"] / row["p50_ms"] / 1e6)
     assert row["peak_share"] == pytest.approx(row["gflops"] / row["peak_gflops"])
-    assert {r["status"] for r in rows.values() if r["operator"] == "memory"} == {"ok"}
-    assert rows[vast, "ort"]["reason"].startswith("skipped for memory")
-    assert rows[long, "ort"]["reason"].startswith("skipped for time: it needs about --budget")
-    assert max(map(len, finished.out.splitlines())) <= 100
-    assert not list((cli.folder / "engines").glob(".draft-*"))
+
+
+def test_the_memory_is_probed_beside_any_case(ran):
+    assert {row["status"] for row in ran.rows.values() if row["operator"] == "memory"} == {"ok"}
+
+
+def test_even_the_quickest_case_gets_two_rounds(ran):
+    parts = [part for block in records_of(ran.run.folder, "block") for part in block["parts"]]
+    assert {len(process["turns"]) for part in parts for process in part.values()} == {2}
+
+
+def test_a_case_too_large_for_memory_is_skipped(ran):
+    failure = ran.run.failures[ran.rows[VAST, "ort"]["cell_id"]]
+    assert (failure.skipped, failure.needs_budget_s) == (True, None)
+    assert failure.reason.startswith("skipped for memory")
+
+
+def test_a_case_too_long_is_skipped_with_the_budget_that_it_needs(ran):
+    failure = ran.run.failures[ran.rows[LONG, "ort"]["cell_id"]]
+    assert failure.skipped and failure.needs_budget_s > 200
+    assert failure.reason == f"skipped for time: it needs about --budget {failure.needs_budget_s}"
+
+
+def test_the_tables_fit_100_columns(ran):
+    assert max(map(len, ran.out.splitlines())) <= 100
+
+
+def test_no_file_of_a_case_is_left(ran):
+    assert list(Cache(ran.folder, look_only=True).keepsakes("scratch").iterdir()) == []
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")

@@ -37,7 +37,8 @@ def test_a_sweep_is_fed_from_the_files(cli, tiny, own):
     (cli.folder / "photos/broken.png").write_text("no picture")
     (cli.folder / "slow.py").write_text(SLOW)
     flags = ("--engine", "ort", "--fp32", "--batch", 2, "--threads", 1, "--data", "photos")
-    flags += ("--preprocess", "slow.py:prepare") * own
+    if own:
+        flags += ("--preprocess", "slow.py:prepare")
     (row,) = cli.sweep("--model", tiny, *flags, "--pipeline")
     assert all(
         row[f"{stage}_ms"] > 0 for stage in ("read", "decode", "preprocess", "copy", "engine")

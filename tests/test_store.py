@@ -6,7 +6,8 @@ import time
 import pytest
 
 from infer_bench import InferBenchError, UsageError
-from infer_bench.core.records import Note
+from infer_bench.analysis.soak import windows_of
+from infer_bench.core.records import Note, Pipeline, Tuning, Window
 from infer_bench.store.cache import ENGINES, Cache
 from infer_bench.store.run import Run
 from tests import runs
@@ -100,6 +101,29 @@ def test_a_damaged_line_is_named(run):
     file.write_bytes(file.read_bytes().replace(b'"load_s":0.1', b'"load_s":"x"'))
     with pytest.raises(UsageError, match="line 3"):
         Run(run.folder)
+
+
+def test_a_damaged_record_of_one_command_is_named_before_it_is_asked_for(run):
+    with (run.folder / "records.jsonl").open("a") as stream:
+        stream.write('{"type":"tuning","timed":"many"}\n')
+    with pytest.raises(UsageError, match=r"line \d+, cannot be read"):
+        Run(run.folder)
+
+
+def test_other_records_are_given_by_kind_in_their_order(run):
+    first, second = (Tuning(None, None, timed, 9, 1.0) for timed in (1, 2))
+    for record in (first, Pipeline("a", {}, {}), second):
+        run.append(record)
+    again = Run(run.folder)
+    assert (again.all(Tuning), again.last(Tuning)) == ([first, second], second)
+    assert (again.all(Window), again.last(Window)) == ([], None)
+
+
+def test_a_soak_that_started_again_drops_its_earlier_windows(run):
+    starts = (("a", 0), ("a", 1), ("b", 0), ("a", 0), ("a", 2))
+    for cell_id, at_s in starts:
+        run.append(Window(cell_id, at_s, 1, 1, 1, 1, 1))
+    assert [window.at_s for window in windows_of(run, "a")] == [0, 2]
 
 
 def test_a_run_from_a_later_release_is_refused(run):

@@ -1,4 +1,4 @@
-"""Several callers, a camera's pace, a server's rate, a long hold, and pinned CPUs."""
+"""Several callers, a camera's pace, a server's rate, a soak, and pinned CPUs."""
 
 import itertools
 import math
@@ -20,7 +20,7 @@ from infer_bench.measure import lanes
 from infer_bench.measure.sensors.cpu import Cpu
 from infer_bench.system import cpus, machine
 from tests import graphs
-from tests.conftest import ROOT, records_of
+from tests.conftest import ROOT, Cli, records_of, rows_of
 from tests.test_machine import tree
 from tests.test_timing import MS, FakeEngine
 
@@ -141,18 +141,37 @@ def test_each_engine_shares_its_threads_between_its_requests(cli, tiny):
     assert unsafe["status"] == "wrong", "its lanes overwrite each other's outputs"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
-def test_a_pinned_paced_and_held_cell(cli, tiny):
-    one = min(cpus.allowed())
-    flags = ("--engine", "ort", "--rate", 50, "--duration", "0.5s", "--cpus", one)
-    (row,) = cli.sweep("--model", tiny, *flags)
-    assert (row["rate"], row["threads"], row["batch"], row["frames"]) == (50, 1, 1, 45)
+@pytest.fixture(scope="module")
+def soaked(tmp_path_factory):
+    """A cell that is pinned to one CPU, paced, and then kept under load."""
+    if sys.platform != "linux":
+        pytest.skip("needs Linux")
+    cli = Cli(tmp_path_factory.mktemp("soaked"))
+    flags = ("--engine", "ort", "--rate", 50, "--duration", "0.5s", "--cpus", min(cpus.allowed()))
+    cli.sweep("--model", graphs.classifier(cli.folder / "tiny.onnx").name, *flags)
+    return cli
+
+
+def test_a_cell_pinned_to_one_cpu_gets_one_thread(soaked):
+    assert [row["threads"] for row in rows_of(soaked.run)] == [1]
+
+
+def test_a_paced_cell_accounts_for_every_frame(soaked):
+    (row,) = rows_of(soaked.run)
+    assert (row["rate"], row["batch"], row["frames"]) == (50, 1, 45)
     assert row["samples"] + row["dropped"] == 45
-    windows = records_of(cli.run, "window")
+
+
+def test_a_soak_lasts_as_long_as_was_asked(soaked):
+    (row,), windows = rows_of(soaked.run), records_of(soaked.run, "window")
     assert row["held_s"] == pytest.approx(sum(window["seconds"] for window in windows))
-    assert row["held_s"] >= 0.5 and "under load" in cli.last.out
-    assert cli("sweep", "--out", cli.run, "--resume").status == 0
-    assert records_of(cli.run, "window") == windows
+    assert row["held_s"] >= 0.5 and "under load" in soaked.last.out
+
+
+def test_a_finished_soak_is_not_repeated_on_resuming(soaked):
+    windows = records_of(soaked.run, "window")
+    assert soaked("sweep", "--out", soaked.run, "--resume").status == 0
+    assert records_of(soaked.run, "window") == windows
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
@@ -175,6 +194,18 @@ def test_slow_calls_still_give_a_p99_when_a_limit_needs_one(cli, tiny):
     ((part,),) = (block["parts"] for block in records_of(cli.folder / "run", "block"))
     ((*short, tail),) = (process["turns"] for process in part.values())
     assert len(tail["samples_ns"]) > sum(len(turn["samples_ns"]) for turn in short)
+
+
+def test_a_server_tries_each_rate_in_one_turn_of_its_own_block(cli, tiny):
+    flags = ("--engine", "ort", "--fp32", "--threads", 1, "--scenario", "server")
+    cli("sweep", "--model", tiny, *flags, "--max-p99-ms", 20, "--out", "run")
+    blocks = records_of(cli.folder / "run", "block")
+    unpaced, *trials = (p["turns"] for b in blocks for p in b["parts"][0].values())
+    assert {turn["rate"] for turn in unpaced} == {None}
+    assert trials and all(len(turns) == 1 and turns[0]["rate"] for turns in trials)
+    assert records_of(cli.folder / "run", "quota")[0]["blocks"] == {
+        blocks[0]["contest"]: len(blocks)
+    }
 
 
 def test_a_server_that_cannot_hold_its_limit_exits_1(cli, tiny):

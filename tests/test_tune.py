@@ -1,12 +1,13 @@
 import math
 import shlex
+from types import SimpleNamespace
 
 import pytest
 
 from infer_bench.commands.tune.search import Point, Space, Standings
 from infer_bench.measure.schedule import doublings
-from tests import hostile
-from tests.conftest import ROOT, records_of, rows_of
+from tests import graphs, hostile
+from tests.conftest import ROOT, Cli, records_of, rows_of
 
 SPACE = Space(Point(0, 1, 4, 1), [1, 8], [1, 2, 4], [1, 2, 4], {"layout": ["on"]}, on_cpu=True)
 A, B, C, D = (Point(family, 1, 1, 1) for family in range(4))
@@ -24,6 +25,9 @@ def test_every_point_can_be_reached_and_none_has_idle_requests():
 def test_a_family_is_also_tried_where_it_may_shine():
     assert SPACE.far_end("latency").threads == 1
     assert SPACE.far_end("throughput").concurrency == 4
+
+
+def test_counts_double_and_include_each_end():
     assert doublings(6, 12) == [1, 2, 4, 6, 8, 12]
 
 
@@ -37,26 +41,46 @@ def test_a_race_in_a_slow_spell_does_not_count_against_its_newcomers():
     assert standings.too_close_to_call([A, B, C, D], blocks=4) == [C]
 
 
-def test_it_finds_a_better_setting_skips_a_wrong_one_and_gives_flags_that_sweep(cli, tiny):
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    """Of two engines, one is quicker with an option on, and the other is wrong."""
+    cli = Cli(tmp_path_factory.mktemp("tune"))
     cli.env["PYTHONPATH"] = f"{ROOT}:{ROOT / 'tests/plugins'}"
+    model = graphs.classifier(cli.folder / "tiny.onnx").name
     engines = "faulty:optimize=all:fault=dawdle,faulty:optimize=all:hurry=on:fault=noise"
-    flags = ("--model", tiny, "--engine", engines, "--fp32", "--threads", 1)
-    tuned = cli("tune", *flags, "--out", "tuned")
-    assert tuned.status == 0, tuned.err
+    flags = ("--model", model, "--engine", engines, "--fp32", "--threads", 1)
+    finished = cli("tune", *flags, "--out", "tuned")
+    assert finished.status == 0, finished.err
     untuned, winner = rows_of(cli.folder / "tuned")
-    assert (winner["engine"], winner["chosen"]) == (
-        "faulty:fault=dawdle:hurry=on:optimize=all",
-        True,
-    )
-    assert "hurry" not in untuned["engine"]
-    assert "fault=noise" in tuned.out and "ruled out in the search" in tuned.out
-    assert len(records_of(cli.folder / "tuned", "block")) == winner["processes"], "all are fresh"
+    return SimpleNamespace(cli=cli, out=finished.out, untuned=untuned, winner=winner)
 
+
+def test_it_finds_a_better_setting_than_the_usual_one(tuned):
+    assert tuned.winner["engine"] == "faulty:fault=dawdle:hurry=on:optimize=all"
+    assert tuned.winner["chosen"]
+    assert "hurry" not in tuned.untuned["engine"]
+
+
+def test_a_wrong_cell_is_ruled_out_and_named(tuned):
+    assert "fault=noise" in tuned.out and "ruled out in the search" in tuned.out
+
+
+def test_only_blocks_after_the_search_are_reported(tuned):
+    assert len(records_of(tuned.cli.folder / "tuned", "block")) == tuned.winner["processes"]
+
+
+def test_the_flags_that_it_prints_sweep_the_winner(tuned):
     command = next(line for line in tuned.out.splitlines() if "infer-bench sweep" in line)
-    (again,) = cli.sweep(*shlex.split(command)[2:])
-    assert again["cell_id"] == winner["cell_id"]
-    assert cli("tune", "--out", "tuned", "--resume").out == tuned.out
-    assert "`tune` made the run" in cli.refuses("sweep", "--out", "tuned", "--resume")
+    (again,) = tuned.cli.sweep(*shlex.split(command)[2:])
+    assert again["cell_id"] == tuned.winner["cell_id"]
+
+
+def test_a_finished_run_resumes_to_the_same_answer(tuned):
+    assert tuned.cli("tune", "--out", "tuned", "--resume").out == tuned.out
+
+
+def test_another_command_cannot_resume_its_run(tuned):
+    assert "`tune` made the run" in tuned.cli.refuses("sweep", "--out", "tuned", "--resume")
 
 
 def test_with_limits_out_of_reach_it_shows_the_nearest_and_exits_1(cli, tiny):

@@ -33,14 +33,6 @@ def export(
     return export.export(source, shapes, pretrained, mnist, folder)
 
 
-def record_reference(
-    model: Manifest, exported: Path, inputs: Path, batch: int, threads: int, folder: Path
-) -> None:
-    from infer_bench.models import reference
-
-    reference.record(model, exported, inputs, batch, threads, folder)
-
-
 def save_rescued(
     graph: Path, model: Manifest, choices: Int8Choices, assumed: bool, file: Path
 ) -> None:

@@ -13,6 +13,7 @@ from infer_bench.commands.ops.cases.case import OUTPUT
 from infer_bench.core.drift import Drift, OutputDrift, decibels
 from infer_bench.core.errors import Unsupported, require
 from infer_bench.core.evidence import Evidence, Runtime, Work
+from infer_bench.core.precision import Precision
 from infer_bench.core.records import Turn
 
 BACKENDS = {"cpu": "gloo", "cuda": "nccl"}
@@ -80,7 +81,7 @@ class Rank:
         call_s = min(self._calls(values, _WARM_CALLS).samples_ns) / 1e9
         turn = self._calls(values, min(max(round(_TURN_S / call_s), _FEWEST_CALLS), _MOST_CALLS))
         where, backend = values.device.type, str(self._group.get_backend())
-        evidence = Evidence(where, (Work(where, "fp32", 0, "all_reduce"),), library=backend)
+        evidence = Evidence(where, (Work(where, Precision.FP32, 0, "all_reduce"),), library=backend)
         return Reduced(turn, first_ns / 1e6, drift, evidence)
 
     def leave(self) -> None:

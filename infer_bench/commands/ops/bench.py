@@ -1,4 +1,4 @@
-"""The sweep's bench, holding one case."""
+"""The sweep's bench, for one case."""
 
 import time
 from dataclasses import replace

@@ -20,7 +20,7 @@ from infer_bench.core.serialization import digest, from_plain
 from infer_bench.data import worker_calls as data_calls
 from infer_bench.data.spec import CALIBRATION, EVALUATION, FINGERPRINTS_FILE
 from infer_bench.models import recipes
-from infer_bench.models import worker_calls as model_calls
+from infer_bench.models import reference
 from infer_bench.quantize import worker_calls as quantize_calls
 from infer_bench.store.cache import MODELS, Artifact
 
@@ -185,7 +185,7 @@ class LocalArtifacts(ModelArtifacts):
 
         def write(folder: Path) -> None:
             self._context.helper.call(
-                model_calls.record_reference,
+                reference.record,
                 model=self.manifest,
                 exported=self.exported.folder,
                 inputs=inputs.folder,

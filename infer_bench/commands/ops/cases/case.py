@@ -58,8 +58,9 @@ class Case:
         """The fewest that a call can read and write: each operand once."""
         shape = self.shape
         if isinstance(shape, Count):
-            times = 0 if self.kind == "scalar" else 2 if self.variant in _COPIES_WITHIN else 1
-            return times * shape.count
+            if self.kind == "scalar":
+                return 0
+            return 2 * shape.count if self.variant in _COPIES_WITHIN else shape.count
         given, held, result = map(prod, self.operands)
         if isinstance(shape, Svm) and self.variant == "sparse":
             held = 2 * shape.nonzeros + shape.samples  # a column with each value, and row starts

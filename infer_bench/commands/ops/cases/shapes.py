@@ -67,7 +67,9 @@ class Conv:
         parts += [f"n={self.batch}", f"f={self.filters}", f"k={_pair(self.kernel)}"]
         usual = (("s", self.stride, 1), ("p", self.pad, 0), ("d", self.dilation, 1))
         parts += [f"{key}={_pair(dims)}" for key, dims, plain in usual if set(dims) != {plain}]
-        return ":".join(parts + [f"g={self.groups}"] * (self.groups > 1) + ["nhwc"] * self.nhwc)
+        if self.groups > 1:
+            parts.append(f"g={self.groups}")
+        return ":".join([*parts, "nhwc"] if self.nhwc else parts)
 
     @property
     def input(self) -> Dims:

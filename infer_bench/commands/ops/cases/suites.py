@@ -3,6 +3,7 @@
 https://github.com/baidu-research/DeepBench, by Baidu Research.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -38,6 +39,7 @@ _INFERENCE_SIZES = {
 _ALGORITHMS, _KERNELS = ("direct", "im2col", "fft"), (3, 7, 15)
 _DENSITIES = (0.01, 0.1, 0.5)
 _ALIGNED_SIDES = {"cpu": (640,), "cuda": (640, 4096)}
+_PEAK_SIDES = ((4, 1280), (32, 2560), (math.inf, 5120))  # by the most threads that each fills
 _MEGA = 2**20
 SCALAR_PROBE = Case("scalar", str(_MEGA))
 VECTOR_PROBE = Case("conv", "28x28x128:n=2:f=128:k=3:p=1", VECTOR)
@@ -115,7 +117,7 @@ def expanded(listed: Sequence[Listed], batches: Sequence[int], backward: bool) -
 
 def peak_probes(device: str, threads: int) -> list[Case]:
     """Square products, from one that any machine does quickly to one that fills this one."""
-    large = 1280 if threads <= 4 else 2560 if threads <= 32 else 5120
+    large = next(side for most, side in _PEAK_SIDES if threads <= most)
     sides = (320, large) if device == "cpu" else (2048, 8192)
     return [Case("gemm", f"{side}x{side}x{side}", PEAK) for side in sides]
 
