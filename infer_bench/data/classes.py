@@ -7,7 +7,7 @@ from pathlib import Path
 
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.data.collection import some_of
-from infer_bench.data.samples import shipped_file
+from infer_bench.data.shipped import shipped_file
 from infer_bench.data.tables import fold, read_classes
 
 _WORDNET_ID = r"n\d{8}"

@@ -1,16 +1,14 @@
 """Inputs for when the user gives none: photos that our dependencies ship, or made-up values."""
 
 from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from infer_bench.core.errors import InferBenchError
 from infer_bench.core.manifest import Input
 from infer_bench.data.collection import Collection
 from infer_bench.data.images import decode
+from infer_bench.data.shipped import shipped_file
 from infer_bench.data.synthetic import synthetic_sample
 
 _PHOTOS = (
@@ -24,14 +22,6 @@ _PHOTOS = (
     ("skimage", "data/chelsea.png"),
 )
 _COUNT = 48
-
-
-def shipped_file(package: str, name: str) -> Path:
-    """Found without importing the package, which would take seconds."""
-    spec = find_spec(package)
-    if not spec or not spec.origin:
-        raise InferBenchError(f"{package}, which has the sample data, is missing. Give --data")
-    return Path(spec.origin).parent / name
 
 
 def sample_photos(seed: int) -> Collection:

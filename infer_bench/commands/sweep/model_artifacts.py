@@ -19,8 +19,7 @@ from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import digest, from_plain
 from infer_bench.data import worker_calls as data_calls
 from infer_bench.data.spec import CALIBRATION, EVALUATION, FINGERPRINTS_FILE
-from infer_bench.models import recipes
-from infer_bench.models import reference
+from infer_bench.models import recipes, reference
 from infer_bench.quantize import worker_calls as quantize_calls
 from infer_bench.store.cache import MODELS, Artifact
 
