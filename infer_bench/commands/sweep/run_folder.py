@@ -95,12 +95,12 @@ def _changed(run: Run, what: str) -> UsageError:
 
 
 def _flags_with_code(request: Request) -> list[str]:
-    code = {
-        "model": any(source.is_code for source in request.models) and not request.bundle,
-        "engine": any(engine.python for engine in request.engines),
-        **{flag: FLAGS[flag].form == "code" for flag in request.given},
-    }
-    return [flag for flag, present in code.items() if present]
+    flags = []
+    if any(source.is_code for source in request.models) and not request.bundle:
+        flags.append("model")
+    if any(engine.python for engine in request.engines):
+        flags.append("engine")
+    return [*flags, *(flag for flag in request.given if FLAGS[flag].form == "code")]
 
 
 def _show(value: object) -> str:
