@@ -13,7 +13,6 @@ from infer_bench.commands.sweep.results import read
 from infer_bench.core.cell import Cell
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Pipeline
-from infer_bench.reporting import scaling as words
 from infer_bench.reporting import terminal
 from infer_bench.reporting.scope import Scope
 from infer_bench.reporting.sections import hardware, input_pipeline
@@ -86,7 +85,7 @@ def test_the_count_past_which_threads_do_not_pay(tmp_path, times, more, enough, 
     cells = {net(threads=2**n): ms for n, ms in enumerate(times)}
     result = gap_runs.write(tmp_path, cells, **more)
     (found,) = scaling.threads(result.rows)
-    assert found.enough.row.threads == enough and said in words.of_threads(found)
+    assert found.enough.row.threads == enough and said in hardware.of_threads(found)
     if not more:
         assert found.counts[2].efficiency == pytest.approx(80 / times[2] / 4, rel=0.01)
     assert len(hardware.threads(Scope([result])).parts[-1].lines) == 4
@@ -108,7 +107,7 @@ def test_the_batch_at_which_the_gpu_starts_to_win(tmp_path, gpu_ms, said):
         times |= {net(batch): batch, net(batch, engine="slow"): 9 * batch}
         times[net(batch, device="cuda", engine="trt")] = ms
     result = gap_runs.write(tmp_path, times)
-    assert said in " ".join(terminal.render(words.sections(result.rows)).split())
+    assert said in " ".join(terminal.render(hardware.listings(result.rows)).split())
     assert said in hardware.cpu_against_gpu(Scope([result])).parts[-1].text
 
 
@@ -121,7 +120,7 @@ def test_the_size_at_which_the_gpu_starts_to_win(tmp_path):
             times[cell], cases[cell] = ms, ("gemm", case)
     result = gap_runs.write(tmp_path, times, cases)
     (found,) = scaling.crossovers(result.rows)
-    assert "starts to win between 100x100x100 and 1000x1000x1000" in words.of_crossover(found)
+    assert "starts to win between 100x100x100 and 1000x1000x1000" in hardware.of_crossover(found)
 
 
 def test_the_table_of_a_pipeline(tmp_path):

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from infer_bench.analysis.result import Result
-from infer_bench.reporting import decision, phrases, rivals, scaling
+from infer_bench.reporting import decision, phrases, rivals
 from infer_bench.reporting.document import Section, listing, prose
-from infer_bench.reporting.sections import input_pipeline, soak
+from infer_bench.reporting.sections import hardware, input_pipeline, soak
 
 
 def sections(results: Sequence[Result]) -> Iterator[Section]:
@@ -20,7 +20,7 @@ def sections(results: Sequence[Result]) -> Iterator[Section]:
             title += f" ({result.folder})"
         yield Section(title, [decision.statement(choice) for choice in result.choices])
     yield from rivals.sections([result.rows for result in results])
-    yield from (section for result in results for section in scaling.sections(result.rows))
+    yield from (section for result in results for section in hardware.listings(result.rows))
     yield from (section for result in results for section in soak.tables(result))
     yield from (section for result in results for section in input_pipeline.tables(result.rows))
     yield listing("Notes", notes)

@@ -10,9 +10,10 @@ from infer_bench.commands.ops.row import OperatorRow, operator_rows
 from infer_bench.core.precision import Precision
 from infer_bench.core.row import grouped
 from infer_bench.core.status import Status
-from infer_bench.reporting import rivals, scaling
+from infer_bench.reporting import rivals
 from infer_bench.reporting.document import Bullets, Fit, Line, Section, Table, listing
 from infer_bench.reporting.phrases import figure
+from infer_bench.reporting.sections import hardware
 from infer_bench.reporting.text import counted
 
 EFFECTIVE = "~: effective. The direct method's operations are counted, and fewer may have been done"
@@ -29,7 +30,7 @@ def sections(result: Result) -> Iterator[Section]:
         if own := [row for row in cases if row.suite == suite]:
             yield Section(suite, [_table(suite, own), Bullets([*_footnotes(own)], "*")])
     yield from rivals.sections([[row for row in rows if not row.suite]])
-    yield from scaling.sections(rows)
+    yield from hardware.listings(rows)
     yield listing("Notes", result.notes)
 
 

@@ -25,27 +25,23 @@ _OF_CALLS = (
 # A server's cells each ran at a rate of their own, so their latencies do not compare.
 _OF_A_SERVER = (_Measure("capacity", "requests a second", plots.held_rate),)
 _TITLES = {"batch": "batch size", "threads": "threads", "concurrency": "requests at once"}
-_MARKS = (
+MARKS = (
     "Whiskers are 95% intervals, or for a server reach the rate that failed. "
     "A cross is not a sound result."
 )
 
 
 def batches(scope: Scope) -> Section:
-    lead = f"Latency is of one call, with its whole batch. {_MARKS}"
-    return Section("Batch size", _charts(scope, "batch"), lead)
-
-
-def threads(scope: Scope) -> Section:
-    return Section("Threads", _charts(scope, "threads"), f"The total for a cell. {_MARKS}")
+    lead = f"Latency is of one call, with its whole batch. {MARKS}"
+    return Section("Batch size", charts(scope, "batch"), lead)
 
 
 def concurrency(scope: Scope) -> Section:
-    lead = f"Requests at once share the cell's threads. {_MARKS}"
-    return Section("Concurrency", _charts(scope, "concurrency"), lead)
+    lead = f"Requests at once share the cell's threads. {MARKS}"
+    return Section("Concurrency", charts(scope, "concurrency"), lead)
 
 
-def _charts(scope: Scope, along: str) -> list[Chart]:
+def charts(scope: Scope, along: str) -> list[Chart]:
     groups = scope.groups(
         lambda row: (row.cell.model_key, row.scenario, row.rate, _held_fixed(row, along)),
         lambda row: row.max_rate if row.scenario else row.p50_ms,

@@ -1,19 +1,23 @@
 """What more hardware gains: further threads, and a GPU in place of the CPU."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from infer_bench.analysis import scaling
-from infer_bench.analysis.scaling import Crossover, Threads
+from infer_bench.analysis.scaling import CpuGpuPair, Crossover, Threads
+from infer_bench.core.estimate import Estimate
+from infer_bench.core.row import Row, grouped, known
 from infer_bench.reporting import plots
-from infer_bench.reporting import scaling as words
-from infer_bench.reporting.document import Caption, Chart, Line, Section, Statement, Table
-from infer_bench.reporting.phrases import figure
+from infer_bench.reporting.document import Caption, Chart, Line, Section, Statement, Table, listing
+from infer_bench.reporting.phrases import figure, model_title
 from infer_bench.reporting.scope import Scope
 from infer_bench.reporting.sections import curves
+from infer_bench.reporting.text import counted
+
+_MOST_LINES = 8
 
 
 def threads(scope: Scope) -> Section:
-    section = curves.threads(scope)
+    charts, lead = curves.charts(scope, "threads"), f"The total for a cell. {curves.MARKS}"
     lines = [
         line
         for result, source in scope.runs
@@ -21,26 +25,26 @@ def threads(scope: Scope) -> Section:
         for line in _lines(each, source)
     ]
     if not lines:
-        return section
+        return Section("Threads", charts, lead)
     notes = [
-        Statement(words.of_threads(each), model=each.enough.row.model, source=source)
+        Statement(of_threads(each), model=each.enough.row.model, source=source)
         for result, source in scope.runs
-        for each in words.fastest_threads(result.rows)
+        for each in _fastest_threads(result.rows)
     ]
     lead = (
-        f"{section.lead} Efficiency is the speed-up as a share of the growth in threads. CPU use "
+        f"{lead} Efficiency is the speed-up as a share of the growth in threads. CPU use "
         "is 100% for each busy core, and counts threads that spin as they wait. ★ marks the fewest "
         "threads that no greater count is shown to beat."
     )
     table = Table(lines, ("model", "cell", "run"))
-    return Section(section.title, [*section.parts, *notes, table], lead)
+    return Section("Threads", [*charts, *notes, table], lead)
 
 
 def cpu_against_gpu(scope: Scope) -> Section:
     found = [(each, source) for run, source in scope.runs for each in scaling.crossovers(run.rows)]
     charts = [_chart(each, source) for each, source in found if len(each.pairs) > 1]
     notes = [
-        Statement(words.of_crossover(each), model=each.pairs[0].cpu.model, source=source)
+        Statement(of_crossover(each), model=each.pairs[0].cpu.model, source=source)
         for each, source in found
     ]
     lead = (
@@ -50,16 +54,63 @@ def cpu_against_gpu(scope: Scope) -> Section:
     return Section("CPU against GPU", [*charts, *notes], lead)
 
 
+def listings(rows: Sequence[Row]) -> list[Section]:
+    """For the terminal."""
+    crossovers = scaling.crossovers(rows)
+    return [
+        _listing("Threads", [*map(of_threads, _fastest_threads(rows))]),
+        _listing("CPU against GPU, with the copies", [*map(of_crossover, crossovers)]),
+    ]
+
+
+def of_threads(found: Threads) -> str:
+    first, row = found.counts[0].row, found.enough.row
+    count = counted(row.threads, "thread")
+    if found.enough is found.counts[-1]:
+        text = f"threads still pay at {row.threads}, the most that was tried"
+    elif found.beyond is None:
+        text = "one block is too few to say how far threads pay"
+    elif found.beyond <= scaling.WORTH_IT:
+        text = f"threads do not pay past {row.threads}"
+    else:
+        text = f"no gain is shown past {count}, though the intervals allow {figure(found.beyond)}×"
+    if row is not first:
+        text += (
+            f"; {count} are {_times(found.enough.speedup)} as fast as {first.threads}, at "
+            f"{found.enough.efficiency:.0%} efficiency and {row.cpu_percent:.0f}% CPU"
+        )
+    return f"{_workload(row)}, {row.rival_name}: {text}"
+
+
+def of_crossover(found: Crossover) -> str:
+    win, last = found.first_win, found.pairs[-1]
+    if not win:
+        cpu_wins = (last.speedup.high or 1) < 1
+        text = "the CPU is faster" if cpu_wins else "the GPU is not shown to be faster"
+        text += f" at {_place(last)}, the largest that was tried; the GPU is {_times(last.speedup)}"
+    elif win is found.pairs[0]:
+        text = (
+            f"the GPU wins from {_place(win)}, the smallest that was tried: {_times(win.speedup)}"
+        )
+    else:
+        before = found.pairs[found.pairs.index(win) - 1]
+        text = (
+            f"the GPU starts to win between {_place(before)} and {_place(win)}, where it is "
+            f"{_times(win.speedup)}"
+        )
+    return f"{_family(found)}: {text} as fast"
+
+
 def _lines(found: Threads, source: str) -> Iterator[Line]:
     for count in found.counts:
         row, marked = count.row, count is found.enough and count.row.p50_lo_ms
         entries = {
-            "model": words.workload(row),
+            "model": _workload(row),
             "cell": row.rival_name,
             "run": source,
             "threads": f"{row.threads} ★" if marked else str(row.threads),
             "p50 ms": figure(row.p50_ms),
-            "speed-up (95%)": words.times(count.speedup),
+            "speed-up (95%)": _times(count.speedup),
             "efficiency": f"{count.efficiency:.0%}",
             "CPU use": f"{row.cpu_percent:.0f}%",
         }
@@ -81,7 +132,7 @@ def _chart(found: Crossover, source: str) -> Chart:
         "hovertext": [
             plots.wrapped(
                 [
-                    f"{words.place(pair)}: {words.times(pair.speedup)}",
+                    f"{_place(pair)}: {_times(pair.speedup)}",
                     *(f"{r.rival_name}: {figure(r.p50_ms)} ms" for r in (pair.cpu, pair.gpu)),
                 ]
             )
@@ -97,4 +148,38 @@ def _chart(found: Crossover, source: str) -> Chart:
         "yaxis": plots.log_axis("GPU's speed-up", min(1, *values) / 1.5, max(1, *values) * 1.5),
         "shapes": [plots.rule("y", 1)],
     }
-    return Chart(Caption(first.model, words.family(found), "", source), [trace], layout)
+    return Chart(Caption(first.model, _family(found), "", source), [trace], layout)
+
+
+def _fastest_threads(rows: Sequence[Row]) -> list[Threads]:
+    """Of each model and batch, the fastest engine's."""
+    alike = grouped(scaling.threads(rows), lambda each: _workload(each.enough.row))
+    return [min(engines, key=_best_ms) for engines in alike]
+
+
+def _workload(row: Row) -> str:
+    return model_title(row) if row.case_flops else f"{model_title(row)}, batch {row.batch}"
+
+
+def _family(found: Crossover) -> str:
+    row = found.pairs[0].cpu
+    return f"{row.model if row.case_flops else model_title(row)} at {row.precision}"
+
+
+def _place(pair: CpuGpuPair) -> str:
+    return known(pair.cpu.shape) if pair.cpu.case_flops else f"batch {pair.cpu.batch}"
+
+
+def _times(ratio: Estimate) -> str:
+    interval = f" ({figure(ratio.low)}-{figure(ratio.high)})" if ratio.low else ""
+    return f"{figure(ratio.value)}×{interval}"
+
+
+def _listing(heading: str, lines: list[str]) -> Section:
+    if len(lines) > _MOST_LINES:
+        lines = [*lines[:_MOST_LINES], f"{len(lines) - _MOST_LINES} more are on the report's page"]
+    return listing(heading, lines)
+
+
+def _best_ms(found: Threads) -> float:
+    return min(each.row.p50.value for each in found.counts)
