@@ -1,5 +1,8 @@
-"""The forms that a report can be saved in."""
+"""The forms that a report can be saved in, and a run's `summary.json` and `summary.csv`."""
 
+import csv
+import io
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +11,7 @@ from typing import Any
 from infer_bench.analysis.result import Result
 from infer_bench.core.errors import UsageError
 from infer_bench.core.row import Row, as_dicts
-from infer_bench.reporting import markdown, page, summary_files
+from infer_bench.reporting import markdown, page
 from infer_bench.store.files import replace_file, writing
 
 
@@ -27,7 +30,25 @@ def _rows(results: Sequence[Result]) -> list[dict[str, Any]]:
 
 def _json(results: Sequence[Result]) -> str:
     notes = dict.fromkeys(note for result in results for note in result.notes)
-    return summary_files.as_json(_rows(results), list(notes))
+    return _as_json(_rows(results), list(notes))
+
+
+def _as_json(rows: list[dict[str, Any]], notes: list[str]) -> str:
+    return json.dumps({"format": 1, "cells": rows, "notes": notes}, indent=1) + "\n"
+
+
+def _as_csv(rows: list[dict[str, Any]]) -> str:
+    sheet = io.StringIO()
+    writer = csv.DictWriter(sheet, list(rows[0] if rows else Row.field_names()))
+    writer.writeheader()
+    writer.writerows({field: _as_text(value) for field, value in row.items()} for row in rows)
+    return sheet.getvalue()
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet would take a name such as `=1+1` for a formula."""
+    risky = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if risky else value
 
 
 def html(more: Sequence[page.MakeSection]) -> Format:
@@ -35,12 +56,14 @@ def html(more: Sequence[page.MakeSection]) -> Format:
 
 
 MARKDOWN = Format((".md", ".markdown"), markdown.OPENING, markdown.render)
-CSV = Format(
-    (".csv",),
-    ",".join(Row.field_names()[:12]),
-    lambda results: summary_files.as_csv(_rows(results)),
-)
-JSON = Format((".json",), summary_files.as_json([], []).partition("[")[0], _json)
+CSV = Format((".csv",), ",".join(Row.field_names()[:12]), lambda results: _as_csv(_rows(results)))
+JSON = Format((".json",), _as_json([], []).partition("[")[0], _json)
+
+
+def write_summaries(folder: Path, rows: list[Row], notes: list[str]) -> None:
+    plain = as_dicts(rows)
+    replace_file(folder / "summary.json", _as_json(plain, notes))
+    replace_file(folder / "summary.csv", _as_csv(plain))
 
 
 def save(results: Sequence[Result], form: Format, file: Path) -> None:

@@ -10,7 +10,7 @@ from infer_bench.analysis.cautions import cautions
 from infer_bench.analysis.result import Result
 from infer_bench.config.objective import parse_goal
 from infer_bench.core.errors import InferBenchError, UsageError, one_line
-from infer_bench.reporting import formats, page, summary_files
+from infer_bench.reporting import formats, page
 from infer_bench.store.run import Run
 
 PAGE_FILE = "report.html"
@@ -43,7 +43,7 @@ def read(run: Run, goal_flags: Mapping[str, Any] | None = None, kind: RunKind = 
 
 def store(run: Run, kind: RunKind = SWEEP) -> Result:
     result = read(run, kind=kind)
-    summary_files.write(run.folder, result.rows, result.notes)
+    formats.write_summaries(run.folder, result.rows, result.notes)
     # A board lacks the page's libraries, and a disk may lack the room. `report` says which.
     with contextlib.suppress(InferBenchError):
         formats.save([result], formats.html(kind.sections), run.folder / PAGE_FILE)
