@@ -54,12 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from infer_bench.commands.ops.cases.suites import (
-        ALLREDUCE,
-        GAP,
-        TENSOR_CORES,
-        Selection,
-    )
+    from infer_bench.commands.ops.cases.suites import ALLREDUCE, GAP, TENSOR_CORES, Selection
     from infer_bench.commands.sweep import preflight
 
     suites = [name.lower().replace("_", "-") for name in _listed("suite", arguments.suite)]

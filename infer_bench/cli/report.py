@@ -26,7 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from infer_bench.commands.deploy import workflow
     from infer_bench.commands.report import output, runs
     from infer_bench.commands.sweep.preflight import check_deploy_folder
     from infer_bench.reporting import formats, terminal
@@ -52,7 +51,9 @@ def run(arguments: argparse.Namespace) -> int:
         except InferBenchError as error:  # the table is the answer, and it has been given
             _say(f"\nnote: no page: {error}")
     if target:
-        text = workflow.deploy(results, target, workdir, stored=True)
+        from infer_bench.commands.deploy.workflow import deploy
+
+        text = deploy(results, target, workdir, stored=True)
         print(f"\n{text}", file=sys.stderr if form and not file else sys.stdout)
     return 0 if runs.all_succeeded(results) else 1
 

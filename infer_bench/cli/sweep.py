@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.cli.conclusion import conclude
 from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import preflight, sweep_file
 from infer_bench.config import flags
@@ -34,6 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     if "resume" not in asked and "host" not in asked:
         preflight.check(parse(asked))  # before the slower imports
 
+    from infer_bench.cli.conclusion import conclude
     from infer_bench.commands.remote.workflow import run_on_host
     from infer_bench.commands.sweep import dry_run, dry_run_report, run_folder, workflow
 

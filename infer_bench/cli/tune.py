@@ -3,7 +3,6 @@
 import argparse
 
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.cli.conclusion import conclude
 from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import preflight
 from infer_bench.config import flags
@@ -14,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from infer_bench.cli.conclusion import conclude
     from infer_bench.commands.remote.workflow import run_on_host
     from infer_bench.commands.sweep import run_folder
     from infer_bench.commands.tune import report, space, workflow

@@ -28,9 +28,9 @@ class Measured:
     workdir: Path
     stored: bool = False  # read back from disk, and not made by this command
 
-    @cached_property
+    @property
     def cell(self) -> Cell:
-        return next(cell for cell in self.run.plan.cells if cell.id == self.row.cell_id)
+        return self.row.cell
 
     @property
     def model(self) -> ModelRecord:

@@ -4,24 +4,21 @@ import shlex
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from infer_bench.analysis.result import Result
+from infer_bench.commands.deploy import folder as files
+from infer_bench.commands.deploy.measured import Measured
 from infer_bench.commands.sweep.preflight import check_deploy_folder
 from infer_bench.core.errors import StorageError
+from infer_bench.core.row import Row
+from infer_bench.reporting.phrases import cell_name, model_title
 from infer_bench.reporting.text import paragraph, printable
-
-if TYPE_CHECKING:
-    from infer_bench.analysis.result import Result
-    from infer_bench.core.row import Row
+from infer_bench.store.cache import DRAFT_PREFIX
+from infer_bench.store.files import slug
 
 
-def deploy(results: Sequence["Result"], folder: Path, workdir: Path, stored: bool = False) -> str:
+def deploy(results: Sequence[Result], folder: Path, workdir: Path, stored: bool = False) -> str:
     """Writes all or nothing, and returns the text to print."""
-    from infer_bench.commands.deploy import folder as files
-    from infer_bench.commands.deploy.measured import Measured
-    from infer_bench.reporting.phrases import cell_name, model_title
-    from infer_bench.store.cache import DRAFT_PREFIX
-
     check_deploy_folder(folder)
     choices = [(result, choice) for result in results for choice in result.choices]
     lines = [
@@ -53,9 +50,7 @@ def deploy(results: Sequence["Result"], folder: Path, workdir: Path, stored: boo
     return printable("\n".join(lines))
 
 
-def _names(rows: Sequence["Row"]) -> list[str]:
-    from infer_bench.store.files import slug
-
+def _names(rows: Sequence[Row]) -> list[str]:
     names: list[str] = []
     for row in rows:
         model = Path(row.model)
