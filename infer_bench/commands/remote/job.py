@@ -1,9 +1,9 @@
 """One sweep on a host: the caller's side of job.sh."""
 
-import contextlib
 import json
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -95,10 +95,8 @@ class RemoteRun:
         with self._stream(*words) as output:
             return output.read().decode(errors="replace")
 
-    @contextlib.contextmanager
     def _stream(
         self, *words: str, send: Callable[[IO[bytes]], None] | None = None
-    ) -> Iterator[IO[bytes]]:
+    ) -> AbstractContextManager[IO[bytes]]:
         script = (_HERE / "job.sh").read_text(encoding="utf-8")
-        with self._ssh.run(script, [self.host.folder, self.identity, *words], send) as output:
-            yield output
+        return self._ssh.run(script, [self.host.folder, self.identity, *words], send)

@@ -40,15 +40,13 @@ def run_on_host(request: Request, command: str = "sweep") -> Result:
             if not request.resume:
                 raise UsageError(f"--out {out} holds a run already. Give another, or add --resume")
             job = RemoteRun(request.host, _stored_identity(out))
-            return _see_through(
-                job, _state_to_resume(job, request), request, command, out, progress
-            )
-        if out and request.resume and (out / HEADER_FILE).exists():
+            state = _state_to_resume(job, request)
+        elif out and request.resume and (out / HEADER_FILE).exists():
             return _fetched_already(out)
-        job, out = _send(request, command, progress)
-        return _see_through(
-            job, RemoteState(False, None, request.given), request, command, out, progress
-        )
+        else:
+            job, out = _send(request, command, progress)
+            state = RemoteState(False, None, request.given)
+        return _see_through(job, state, request, command, out, progress)
     finally:
         progress.clear()
 
@@ -202,7 +200,8 @@ def _fetch(job: RemoteRun, out: Path, progress: Progress) -> Result | None:
                 (fetched / name).replace(out / name)
         result = results.store(Run(out))
         # They stay with the run: in this machine's cache they could pass for its own.
-        names = [name for name in _engines_of(result.run, manifests) if not _has_engine(out, name)]
+        measured = _engines_of(result.run, manifests)
+        names = [name for name in measured if not read_artifact(out / ENGINES / name)]
         if names:
             job.fetch_engines(names, scratch / ENGINES)
         for name in names:
@@ -222,10 +221,6 @@ def _engines_of(run: Run, manifests: Path) -> Iterator[str]:
         with contextlib.suppress(ValueError, TypeError, KeyError):
             if digest(json.loads(file.read_bytes())["files"]) in checked:
                 yield file.parent.name
-
-
-def _has_engine(out: Path, name: str) -> bool:
-    return read_artifact(out / ENGINES / name) is not None
 
 
 def _is_complete(result: Result) -> bool:
