@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 
 from infer_bench.analysis.soak import windows_of
-from infer_bench.core.machine import Machine
 from infer_bench.core.records import SystemLoad
 from infer_bench.core.row import Row, known
 from infer_bench.store.run import Run
@@ -17,18 +16,18 @@ _SLOWED = 1.05
 
 
 def warnings(run: Run, rows: Sequence[Row]) -> list[str]:
-    timed, machine = [row for row in rows if row.samples], run.header.machine
+    timed = [row for row in rows if row.samples]
     threads = max((row.threads for row in timed if row.device == "cpu"), default=1)
     found = [
-        *about_the_machine(machine, threads),
-        *about_the_neighbours(machine, run.system_loads, threads),
+        *about_the_machine(run, threads),
         *(text for row in rows for text in _about_a_cell(run, row)),
         *_about_the_intervals(run, timed),
     ]
     return list(dict.fromkeys(found))
 
 
-def about_the_machine(machine: Machine, threads: int) -> Iterator[str]:
+def about_the_machine(run: Run, threads: int) -> Iterator[str]:
+    machine = run.header.machine
     if machine.emulated:
         yield (
             "this run was emulated, so its times say nothing about real hardware. "
@@ -50,12 +49,11 @@ def about_the_machine(machine: Machine, threads: int) -> Iterator[str]:
             f"the CPU's governor is {saving[0]}, so its clock follows the load. Unless you ship "
             "it so, run: sudo cpupower frequency-set --governor performance"
         )
+    yield from _about_the_neighbours(run.system_loads, machine.allowed_cpus or 1, threads)
 
 
-def about_the_neighbours(
-    machine: Machine, blocks: Sequence[SystemLoad], threads: int
-) -> Iterator[str]:
-    wall_s, cpus = sum(block.wall_s for block in blocks), machine.allowed_cpus or 1
+def _about_the_neighbours(blocks: Sequence[SystemLoad], cpus: int, threads: int) -> Iterator[str]:
+    wall_s = sum(block.wall_s for block in blocks)
     if wall_s >= _FEWEST_S:
         others = sum(block.others_cpu_s for block in blocks) / wall_s
         stolen = sum(block.stolen_cpu_s for block in blocks) / wall_s / cpus

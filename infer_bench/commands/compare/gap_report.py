@@ -36,10 +36,10 @@ class Findings:
 def find(base: Result, new: Result) -> Findings:
     """Two plain runs of one machine have no gap to speak of, and get no note."""
     both = base, new
-    lacking = [str(each.folder) for each in both if not gap_run.is_collected(each.run)]
-    if lacking:
+    collected = [gap_run.is_collected(each.run) for each in both]
+    if not all(collected):
         hardware = {each.run.header.machine.identity[1:] for each in both}
-        if len(lacking) == len(both) and len(hardware) == 1:
+        if not any(collected) and len(hardware) == 1:
             return Findings([], [])
         return Findings([], [f"To split the gap into factors, {_how(base)}"])
     before, after = (gap.explained(each.run) for each in both)
@@ -162,26 +162,25 @@ def _footnotes(found: Gap) -> Iterator[str]:
             yield f"{factor.name} works the other way, and hides a part of the gap"
     yield "a machine's own drift between the runs shows in core speed and vector width"
     for side in (found.base, found.new):
-        run, threads = side.run, side.asked.threads
-        doubts = [
-            *trust.about_the_machine(run.header.machine, threads),
-            *trust.about_the_neighbours(run.header.machine, run.system_loads, threads),
-        ]
-        yield from (f"{run.folder}: {text}" for text in doubts)
+        doubts = trust.about_the_machine(side.run, side.asked.threads)
+        yield from (f"{side.run.folder}: {text}" for text in doubts)
 
 
 def _advice(found: Gap) -> str:
     slow = found.slower
     fast = found.base if slow is found.new else found.new
-    advise = {gap.CORE: _core, gap.WIDTH: _width, gap.THREADS: _threads, gap.LIBRARY: _library}
-    return f"in {slow.run.folder}, {advise.get(found.ranked[0].name, _build)(slow, fast)}"
-
-
-def _core(slow: Side, fast: Side) -> str:
-    return (
-        "each core is slower, or was shared. Check the governor, the power mode, the temperature "
-        "and other load; after that, only less work helps, such as INT8 or a smaller input."
-    )
+    by_factor = {
+        gap.CORE: "each core is slower, or was shared. Check the governor, the power mode, the "
+        "temperature and other load; after that, only less work helps, such as INT8 or a smaller "
+        "input.",
+        gap.WIDTH: _width(slow, fast),
+        gap.THREADS: _threads(slow, fast),
+        gap.LIBRARY: _library(slow),
+        gap.BUILD: "the model is slower than the probes foretell, by the runtime's build, the "
+        "caches or the memory. Try another version or --engine; `infer-bench explain` finds the "
+        "slow layers.",
+    }
+    return f"in {slow.run.folder}, {by_factor[found.ranked[0].name]}"
 
 
 def _width(slow: Side, fast: Side) -> str:
@@ -208,16 +207,9 @@ def _threads(slow: Side, fast: Side) -> str:
     return f"{has} Allow it more cores: check --cpus, taskset, the container's quota or power mode."
 
 
-def _library(slow: Side, fast: Side) -> str:
+def _library(slow: Side) -> str:
     if not slow.has_library:
         return "the runtime is built without oneDNN. Install a build with it, or use --engine ort."
     if slow.switch == "off":
         return f"oneDNN is off. Turn it on: drop :{gap_run.SWITCH}=off."
     return f"oneDNN gains less on this model. Sweep --engine torch,torch:{gap_run.SWITCH}=off,ort."
-
-
-def _build(slow: Side, fast: Side) -> str:
-    return (
-        "the model is slower than the probes foretell, by the runtime's build, the caches or the "
-        "memory. Try another version or --engine; `infer-bench explain` finds the slow layers."
-    )

@@ -35,8 +35,8 @@ def worst(verdicts: Iterable[str | None]) -> str | None:
     return max(filter(None, verdicts), key=(PASS, UNSURE, FAIL).index, default=None)
 
 
-def of_status(base: Row | None, new: Row | None) -> Iterator[Finding]:
-    if not base or base.status not in (Status.OK, Status.PENDING):
+def of_status(base: Row, new: Row | None) -> Iterator[Finding]:
+    if base.status not in (Status.OK, Status.PENDING):
         return
     if base.status == Status.PENDING or (new and new.status == Status.PENDING):
         side = "base" if base.status == Status.PENDING else "new"

@@ -1,7 +1,7 @@
 """Two runs, or two engines of one run: match their cells, measure each change, and judge it."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -160,14 +160,15 @@ def _times(
             times[old] = time_change.of_a_server(before, after, method != "paired")
         elif before.samples and after.samples:
             closed.append((old, cell))
-    count = len(closed)
     if method == "separate runs" and closed:
-        controls = (differences.is_control(base.run, a, new.run, b) for a, b in closed)
-        both = [Rerun(base.timed(a), new.timed(b), next(controls)) for a, b in closed]
+        both = [
+            Rerun(base.timed(a), new.timed(b), differences.is_control(base.run, a, new.run, b))
+            for a, b in closed
+        ]
         reruns = Reruns(both)
         return times | {old: reruns.change(n) for n, (old, _) in enumerate(closed)}, reruns
     measure = time_change.in_one_run if method == "paired" else time_change.across_machines
-    return times | {a: measure(base.timed(a), new.timed(b), count) for a, b in closed}, None
+    return times | {a: measure(base.timed(a), new.timed(b), len(closed)) for a, b in closed}, None
 
 
 def _accuracies(
@@ -186,16 +187,11 @@ def _accuracies(
 
 
 def _judged(change: Change, limits: Gate, looks: int) -> Change:
-    findings = tuple(_findings(change, limits, looks))
-    was_ok = change.base and change.base.is_ok
-    verdict = gate.worst([gate.PASS if was_ok else None, *(each.verdict for each in findings)])
-    return replace(change, findings=findings, verdict=verdict)
-
-
-def _findings(change: Change, limits: Gate, looks: int) -> Iterator[Finding]:
-    base, new = change.base, change.new
-    yield from gate.of_status(base, new)
-    if base and new and base.is_ok and new.is_ok:
+    base, new = known(change.base), change.new
+    findings = [*gate.of_status(base, new)]
+    if base.is_ok and new and new.is_ok:
         if limits.slower is not None:
-            yield from gate.of_time(change.time, base, limits.slower)
-        yield from gate.of_accuracy(change.accuracy, base, new, limits.accuracy, looks)
+            findings += gate.of_time(change.time, base, limits.slower)
+        findings += gate.of_accuracy(change.accuracy, base, new, limits.accuracy, looks)
+    verdict = gate.worst([gate.PASS if base.is_ok else None, *(each.verdict for each in findings)])
+    return replace(change, findings=tuple(findings), verdict=verdict)
