@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
-from infer_bench.commands.ops.cases import shapes, sizes
+from infer_bench.commands.ops.cases import sizes
 from infer_bench.commands.ops.cases.shapes import Count, Dims, Shape, Svm
 from infer_bench.core.manifest import Input, Manifest, Output
 
@@ -31,7 +31,8 @@ class Case:
         return sizes.parse(self.kind, self.size)
 
     def at_batch(self, batch: int) -> "Case":
-        return replace(self, size=str(shapes.at_batch(self.shape, batch)))
+        shape = self.shape if isinstance(self.shape, Count) else replace(self.shape, batch=batch)
+        return replace(self, size=str(shape))
 
     @property
     def needs_torch(self) -> bool:

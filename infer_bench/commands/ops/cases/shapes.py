@@ -1,6 +1,6 @@
 """The sizes of operators, their text, and the arithmetic and data that each implies."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 
 from infer_bench.core import macs
@@ -178,7 +178,3 @@ class Count:
 
 
 Shape = Gemm | Conv | Rnn | Svm | Count
-
-
-def at_batch(shape: Shape, batch: int) -> Shape:
-    return shape if isinstance(shape, Count) else replace(shape, batch=batch)
