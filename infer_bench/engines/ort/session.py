@@ -33,7 +33,9 @@ class Runner:
         onnxruntime.disable_telemetry_events()
         self._runtime, self._graph = onnxruntime, folder / "model.onnx"
         self._batch, self._settings = deployment["batch"], deployment["settings"]
-        self._providers = {**(providers or _measured_providers(folder, deployment)), CPU: {}}
+        if providers is None:
+            providers = _measured_providers(folder, deployment)
+        self._providers = {**providers, CPU: {}}
         if TRT in self._providers and deployment["precision"] == "fp32":
             os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # the provider has no option for this
         if CUDA in self._providers and hasattr(onnxruntime, "preload_dlls"):
