@@ -27,8 +27,9 @@ def _answer(found: LayerErrors) -> str:
     else:
         same = found.snr_db >= IDENTICAL_DB
         drift = "equal the reference's" if same else f"have an SNR of {found.snr_db:.1f} dB"
-        flips = f", and {found.flipped:,} of {found.evaluated:,} answers flipped"
-        sentences = [f"the outputs {drift}{flips if found.flipped is not None else ''}."]
+        if found.flipped is not None:
+            drift += f", and {found.flipped:,} of {found.evaluated:,} answers flipped"
+        sentences = [f"the outputs {drift}."]
     if _harmless(found):
         return sentences[0]
     if entry := found.entry:
