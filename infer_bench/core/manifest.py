@@ -8,6 +8,7 @@ from infer_bench.core.precision import Precision
 
 GRAPH_FILE = "model.onnx"
 BATCH_SYMBOL = "batch"  # the one open size in an exported graph
+RESIZES = ("crop", "letterbox", "letterbox-corner", "stretch")
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -46,13 +47,21 @@ class Output:
     kind: str = "tensor"
     width: int | None = None  # of `classes` and `vector`
     levels: bool = False  # integers that are rounded quantities, so near is nearly right
+    # One number an item, which names a class if labels say so: a `probability` or `logit` of the
+    # second of two, or an `index`. Or a vector that may be an `embedding`.
+    form: str | None = None
+    index_of: int | None = None  # how many classes an `index` is picked from, if the graph says
+
+    @property
+    def names_a_class(self) -> bool:
+        return self.form in ("probability", "logit", "index")
 
 
 @dataclass(frozen=True)
 class Preprocess:
     """Picture to tensor: resize, then (pixel / 255 × scale − mean) / std."""
 
-    resize: str = "crop"  # crop, letterbox or stretch
+    resize: str = "crop"  # one of RESIZES
     crop: float = 0.875
     interpolation: str = "bilinear"
     scale: float = 1.0
@@ -99,3 +108,24 @@ class Manifest:
     @property
     def image_input(self) -> Input | None:
         return next((spec for spec in self.inputs if spec.image_layout), None)
+
+    @property
+    def picture_size(self) -> tuple[int, int]:
+        """The width and height of `image_input`."""
+        image = self.image_input
+        assert image
+        height, width = image.shape[1:] if image.image_layout == "chw" else image.shape[:2]
+        return width, height
+
+    @property
+    def class_output(self) -> Output | None:
+        """The output that class labels are for."""
+        scores = [output for output in self.outputs if output.width]
+        numbers = [output for output in self.outputs if output.names_a_class]
+        return next(iter(scores + numbers), None)
+
+    @property
+    def embedding_output(self) -> Output | None:
+        if any(output.kind == "classes" for output in self.outputs):
+            return None
+        return next((output for output in self.outputs if output.form == "embedding"), None)

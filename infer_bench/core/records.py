@@ -16,6 +16,7 @@ from infer_bench.core.machine import Machine
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
 from infer_bench.core.status import Status
+from infer_bench.core.task import Task, TaskKind
 
 TRIM = 0.2  # Header.trim of a new run
 
@@ -44,6 +45,10 @@ class Prepared:
     labelled: int
     unreadable: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    kind: TaskKind | None = None  # that the labels call for
+    classes: tuple[str, ...] = ()  # names, by the labels' class index
+    class_ids: tuple[int, ...] = ()  # COCO's category ids, likewise
+    folder: str | None = None  # where the items are, if they are picture files
 
     @property
     def synthetic(self) -> bool:
@@ -60,6 +65,7 @@ class ModelRecord:
     evaluation_hash: str
     calibration: Prepared | None = None
     calibration_hash: str | None = None
+    task: Task | None = None
 
     @property
     def data_hashes(self) -> tuple[str, str | None]:
@@ -72,6 +78,12 @@ class Metric:
     reference: float
     delta_lo: float
     delta_hi: float
+    name: str | None = None  # built in, or module:function
+    items: int | None = None  # that it was taken over
+    map50: float | None = None
+    map50_reference: float | None = None
+    same_neighbours: float | None = None  # of embeddings: a share of `neighbours` items
+    neighbours: int | None = None
 
 
 @dataclass(frozen=True)

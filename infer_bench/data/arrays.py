@@ -15,7 +15,7 @@ import numpy as np
 
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Input
-from infer_bench.data.collection import Collection
+from infer_bench.data.collection import Collection, Label
 from infer_bench.data.folders import ARRAY_SUFFIXES, files_of
 
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
@@ -62,12 +62,14 @@ class _File:
         self.count = max(counts.values())
         # An input without a batch axis may be given once, for all samples.
         self._shared = {s.name for s in specs if s.batch_axis is None and counts[s.name] == 1}
+        by_class = labels and len(labels.shape) == 2 and labels.shape[0] == self.count
+        columns = labels.shape[1] if labels and by_class else 1
         if labels:
-            counts["labels"] = math.prod(labels.shape)
+            counts["labels"] = math.prod(labels.shape) // max(columns, 1)
         if any(n != self.count for name, n in counts.items() if name not in self._shared):
             sizes = ", ".join(f"{name} has {n}" for name, n in counts.items())
             raise UsageError(f"{file}: the arrays differ in their number of samples ({sizes})")
-        self.labels = labels.values(0, self.count).astype(str).tolist() if labels else None
+        self.labels = _labels(labels, self.count, columns) if labels else None
 
     def sample(self, index: int) -> dict[str, np.ndarray]:
         sample = {}
@@ -82,7 +84,7 @@ def array_files(path: Path, specs: Sequence[Input]) -> Collection:
     folder, files, _ = files_of(path, ARRAY_SUFFIXES)
     opened = lru_cache(maxsize=1)(lambda position: _File(folder / files[position], specs))
     names: list[str] = []
-    labels: list[str | None] = []
+    labels: list[Label] = []
     counts = []
     for position, name in enumerate(files):
         file = opened(position)
@@ -98,13 +100,26 @@ def array_files(path: Path, specs: Sequence[Input]) -> Collection:
     def content(index: int) -> bytes:
         return b"".join(array.tobytes() for array in read(index).values())
 
-    return Collection(names, read, content, False, labels if any(labels) else None)
+    labelled = any(label is not None for label in labels)
+    return Collection(names, read, content, False, labels if labelled else None)
 
 
 def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:
     """The shapes in the first file, by key; the key of a `.npy` file is empty."""
     folder, files, _ = files_of(path, ARRAY_SUFFIXES)
     return {key: array.shape for key, array in _open(folder / files[0]).items()}
+
+
+def _labels(array: _Array, count: int, columns: int) -> list[Label]:
+    values = array.values(0, count * columns)
+    if columns == 1:
+        return list(values.astype("u1" if values.dtype == bool else values.dtype).astype(str).tolist())
+    if not np.isin(values, (0, 1)).all():
+        raise UsageError(
+            f"{array.where} has {columns} values for each sample. Save one class for each, "
+            "or a 0 or 1 for each class"
+        )
+    return [tuple(map(str, np.flatnonzero(row))) for row in values.reshape(count, columns)]
 
 
 @contextlib.contextmanager

@@ -45,15 +45,15 @@ def class_indices(
                 f"{class_list} lists {len(listed)} classes ({some_of(listed, 3)}), but the model "
                 f"has {width} outputs. List one class for each, with no title above them"
             )
-        if found := _by_name(labels, listed) or _by_number(labels, width):
+        if found := by_name(labels, listed) or _by_number(labels, width):
             return found, []
-        missing = [label for label in labels if not _by_name([label], listed)]
+        missing = [label for label in labels if not by_name([label], listed)]
         raise UsageError(f"{class_list} lacks the classes {some_of(missing)}, which the data has")
-    if found := _by_name(labels, model_classes):
+    if found := by_name(labels, model_classes):
         return found, []
     if width in (1000, 1001) and any(re.match(_WORDNET_ID, fold(label)) for label in labels):
         # TensorFlow's ImageNet models put a background class first.
-        if found := _by_name(labels, ("background",) * (width - 1000) + imagenet_ids()):
+        if found := by_name(labels, ("background",) * (width - 1000) + imagenet_ids()):
             return found, []
     elif found := _by_number(labels, width):
         as_text = sorted(found, key=found.__getitem__) != sorted(labels) and len(labels) == width
@@ -76,7 +76,7 @@ def class_indices(
     )
 
 
-def _by_name(labels: Sequence[str], classes: Sequence[str]) -> dict[str, int] | None:
+def by_name(labels: Sequence[str], classes: Sequence[str]) -> dict[str, int] | None:
     def key(name: str) -> str:
         # `n01440764 tench` is the class n01440764.
         wordnet = re.match(rf"{_WORDNET_ID}\b", fold(name))

@@ -2,7 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+from infer_bench.data.annotations import Annotations
+
+Label = str | tuple[str, ...] | None  # as the user wrote it; a tuple if an item may have several
 
 
 class Unreadable(Exception):
@@ -15,9 +20,11 @@ class Collection:
     read: Callable[[int], Any]  # a PIL image if `pictures`, else arrays by input name
     content: Callable[[int], bytes]  # what identifies an item
     pictures: bool
-    labels: Sequence[str | None] | None = None  # as the user wrote them
+    labels: Sequence[Label] | None = None
     class_count: int | None = None  # where the data set itself fixes it
     notes: list[str] = field(default_factory=list)
+    annotations: Annotations | None = None
+    folder: Path | None = None  # where `names` are, if they are picture files
 
 
 def some_of(names: Sequence[str], most: int = 5) -> str:

@@ -45,11 +45,24 @@ def mnist_files(folder: Path, part: str) -> tuple[Path, Path] | None:
     return (found["images"], found["labels"]) if found else None
 
 
+def is_yaml(path: Path | None) -> bool:
+    return bool(path and path.suffix.lower() in (".yaml", ".yml") and not path.is_dir())
+
+
+def is_annotations(labels: Path | None) -> bool:
+    """Boxes or masks, and not a table of classes."""
+    return bool(labels and (labels.is_dir() or labels.suffix.lower() == ".json"))
+
+
 def kind_of(path: Path, flag: str = "--data") -> str:
     """`images`, `arrays` or `mnist`."""
-    wanted = "Give a folder of images, a folder of MNIST files, or a .npy or .npz file"
+    wanted = "Give a folder of images or of MNIST files, a data.yaml, or a .npy or .npz file"
     if not path.exists():
         raise UsageError(f"{flag} {path}: no such file or folder. {wanted}")
+    if is_yaml(path):
+        return "images"
+    if not path.is_dir() and is_annotations(path):
+        raise UsageError(f"{flag} {path}: give COCO's JSON as --labels, and its pictures as {flag}")
     if path.is_dir() and not os.access(path, os.R_OK | os.X_OK):
         raise UsageError(f"{flag} {path}: permission denied. Make the folder readable")
     if path.is_dir() and (mnist_files(path, "t10k") or mnist_files(path, "train")):

@@ -9,19 +9,17 @@ from PIL import Image
 
 from infer_bench.core.errors import one_line
 from infer_bench.data import picture_input
-from infer_bench.data.collection import Collection, Unreadable, some_of
-from infer_bench.data.folders import IMAGE_SUFFIXES, files_of
+from infer_bench.data.collection import Collection, Unreadable
 
 
-def image_folder(path: Path) -> Collection:
-    folder, names, outside = files_of(path, IMAGE_SUFFIXES)
-
+def image_files(folder: Path, names: list[str]) -> Collection:
     def content(index: int) -> bytes:
         with contextlib.suppress(OSError):  # reading it again, to decode it, names the fault
             return (folder / names[index]).read_bytes()
         return b""
 
     collection = Collection(names, lambda i: decode(folder / names[i]), content, pictures=True)
+    collection.folder = folder
     # A wrapper such as `val/` above the class folders is no class.
     wrapper = posixpath.commonpath(list({posixpath.dirname(name) for name in names}))
     start = len(wrapper) + 1 if wrapper else 0
@@ -33,11 +31,6 @@ def image_folder(path: Path) -> Collection:
         collection.labels = classes
     elif wrapper:
         collection.labels = [wrapper.rpartition("/")[2]] * len(names)
-    if outside:
-        collection.notes.append(
-            f"{path}: {len(outside)} links lead out of the folder and were not read "
-            f"({some_of(outside)}). Copy those files in"
-        )
     return collection
 
 

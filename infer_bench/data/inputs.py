@@ -5,11 +5,14 @@ on reading, which takes a quarter of the disk. Reads are plain reads, since mapp
 towards a worker's memory.
 """
 
+import array
 import contextlib
 import json
 import math
+import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +22,14 @@ from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.data.normalising import normalise
+from infer_bench.store.cache import SIDECAR_PREFIX
 
 Sample = dict[str, np.ndarray]
 UNLABELLED = -1
 _LAYOUT_FILE, _LABELS_FILE, _NAMES_FILE = "layout.json", "labels.npy", "names.jsonl"
+_TARGETS_FILE = "targets.npz"
+# Runs are compared by the hashes of their data, which these must not change.
+_FRAMES_FILE, _CALIBRATION_LABELS_FILE = f"{SIDECAR_PREFIX}frames.npy", f"{SIDECAR_PREFIX}labels.npy"
 
 
 @dataclass(frozen=True)
@@ -37,10 +44,45 @@ class Inputs:
         self._folder, self._specs = folder, specs
         self._layout: _Layout = from_plain(_Layout, json.loads((folder / _LAYOUT_FILE).read_text()))
         self.count = self._layout.count
-        self.labels: np.ndarray = np.load(folder / _LABELS_FILE)
+        aside = folder / _CALIBRATION_LABELS_FILE
+        self.labels: np.ndarray = np.load(aside if aside.exists() else folder / _LABELS_FILE)
 
     def names(self) -> list[str]:
         return [json.loads(line) for line in (self._folder / _NAMES_FILE).read_text().splitlines()]
+
+    def size(self, index: int) -> tuple[int, int] | None:
+        """The width and height of an item's upright picture. None if it is no picture."""
+        return None if self._frames is None else tuple(self._frames[index, :2].tolist())
+
+    def placement(self, index: int) -> list[int]:
+        """Where that picture lies on the model's input: left, top, width and height."""
+        assert self._frames is not None
+        return self._frames[index, 2:].tolist()
+
+    def has_target(self, index: int) -> bool:
+        return index in self._with_targets
+
+    def with_targets(self) -> list[int]:
+        return sorted(self._with_targets)
+
+    def target(self, index: int) -> np.ndarray:
+        """An item's boxes, mask or classes, as `Annotations` has them. Boxes are in pixels."""
+        with self._targets.open(f"{index}.npy") as stream:
+            return np.lib.format.read_array(stream, allow_pickle=False)
+
+    @cached_property
+    def _frames(self) -> np.ndarray | None:
+        file = self._folder / _FRAMES_FILE
+        return np.load(file) if file.exists() else None
+
+    @cached_property
+    def _targets(self) -> zipfile.ZipFile:
+        return zipfile.ZipFile(self._folder / _TARGETS_FILE)
+
+    @cached_property
+    def _with_targets(self) -> set[int]:
+        names = self._targets.namelist() if (self._folder / _TARGETS_FILE).exists() else []
+        return {int(name.removesuffix(".npy")) for name in names}
 
     def batch(self, start: int, size: int) -> Sample:
         """Past the last sample the batch is filled up from the first."""
@@ -100,6 +142,41 @@ def write_inputs(
     np.save(folder / _LABELS_FILE, stored)
     (folder / _LAYOUT_FILE).write_text(dumps(_Layout(len(labels), pixels_input, preprocess)))
     return stored
+
+
+class Extras:
+    """Writes what `write_inputs` does not: each item's picture size, and its boxes or mask."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._frames = array.array("i")
+        self._archive: zipfile.ZipFile | None = None
+        self.targets = self._count = 0
+
+    def add(self, frame: Sequence[int], target: np.ndarray | None) -> None:
+        """`frame` is a picture's size and then its placement, and is empty for other items."""
+        self._frames.extend(frame)
+        if target is not None:
+            self._archive = self._archive or zipfile.ZipFile(self._folder / _TARGETS_FILE, "w")
+            entry = zipfile.ZipInfo(f"{self._count}.npy")  # undated, so that the hash repeats
+            entry.compress_type = zipfile.ZIP_DEFLATED
+            with self._archive.open(entry, "w") as stream:
+                np.lib.format.write_array(stream, target, allow_pickle=False)
+            self.targets += 1
+        self._count += 1
+
+    def close(self) -> None:
+        if self._archive:
+            self._archive.close()
+        if self._frames:
+            np.save(self._folder / _FRAMES_FILE, np.array(self._frames).reshape(self._count, -1))
+
+
+def set_labels_aside(folder: Path) -> None:
+    """Calibration does not depend on labels, so its hash is that of unlabelled items."""
+    labels = np.load(folder / _LABELS_FILE)
+    np.save(folder / _CALIBRATION_LABELS_FILE, labels)
+    np.save(folder / _LABELS_FILE, np.full_like(labels, UNLABELLED))
 
 
 def check_size(specs: Sequence[Input], batch: int, name: str) -> None:

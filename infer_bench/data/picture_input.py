@@ -19,10 +19,15 @@ _FORMATS = sorted({Image.registered_extensions().get(s, "JPEG") for s in _SUFFIX
 _LETTERBOX_GREY = 114
 
 
+def opened(file: Any) -> Image.Image:
+    """As it is stored. Only its header has been read."""
+    return Image.open(file, formats=_FORMATS)
+
+
 def decode(file: Any) -> Image.Image:
     """The picture as a person sees it: upright, 8-bit RGB, on white where it is transparent."""
-    with Image.open(file, formats=_FORMATS) as opened:
-        image = ImageOps.exif_transpose(opened) or opened
+    with opened(file) as stored:
+        image = ImageOps.exif_transpose(stored) or stored
         if image.mode.startswith("I"):  # `convert` would clip 16 bits instead of scaling them
             image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype("uint8"))
         if image.has_transparency_data:
@@ -42,27 +47,37 @@ def to_pixels(image: Image.Image, spec: Any, preprocess: Any) -> np.ndarray:
     return pixels.transpose(2, 0, 1) if channels_first else pixels
 
 
+def placement(
+    picture: tuple[int, int], size: tuple[int, int], preprocess: Any
+) -> tuple[int, int, int, int]:
+    """Where the whole picture lies on an input of `size`: left, top, width and height."""
+    width, height = size
+    if preprocess.resize == "stretch":
+        return 0, 0, width, height
+    if preprocess.resize == "crop":
+        # Rounded as torchvision and timm round, so that the pixels are theirs.
+        scale = _crop_scale(picture, size, preprocess.crop)
+        across, down = (int(side * scale + 1e-6) for side in picture)
+        return -round((across - width) / 2), -round((down - height) / 2), across, down
+    scale = min(width / picture[0], height / picture[1])
+    if preprocess.resize == "letterbox-corner":  # rounded down, as YOLOX does
+        across, down = (max(1, int(side * scale + 1e-6)) for side in picture)
+        return 0, 0, across, down
+    across, down = (max(1, round(side * scale)) for side in picture)
+    return (width - across) // 2, (height - down) // 2, across, down
+
+
 def _resize(image: Image.Image, width: int, height: int, preprocess: Any) -> Image.Image:
     method = Image.Resampling[preprocess.interpolation.upper()]
-    if preprocess.resize == "stretch":
-        return image.resize((width, height), method)
-    if preprocess.resize == "letterbox":
-        scale = min(width / image.width, height / image.height)
-        fitted = image.resize((_scaled(image.width, scale), _scaled(image.height, scale)), method)
-        canvas = Image.new(image.mode, (width, height), (_LETTERBOX_GREY,) * len(image.mode))
-        canvas.paste(fitted, ((width - fitted.width) // 2, (height - fitted.height) // 2))
-        return canvas
-    # Rounded as torchvision and timm round, so that the pixels are theirs.
-    outer_width, outer_height = (math.floor(n / preprocess.crop + 1e-6) for n in (width, height))
-    scale = max(outer_width / image.width, outer_height / image.height)
-    size = (int(image.width * scale + 1e-6), int(image.height * scale + 1e-6))
-    left, top = round((size[0] - width) / 2), round((size[1] - height) / 2)
-    box = (left, top, left + width, top + height)
-    if size[0] * size[1] > 100 * width * height:  # a thin strip would be huge if resized whole
-        x0, y0, x1, y1 = (edge / scale for edge in box)
+    left, top, across, down = placement(image.size, (width, height), preprocess)
+    if across * down > 100 * width * height:  # a thin strip would be huge if resized whole
+        scale = _crop_scale(image.size, (width, height), preprocess.crop)
+        x0, y0, x1, y1 = (edge / scale for edge in (-left, -top, width - left, height - top))
         return image.resize((width, height), method, (x0, y0, x1, y1))
-    return image.resize(size, method).crop(box)
+    canvas = Image.new(image.mode, (width, height), (_LETTERBOX_GREY,) * len(image.mode))
+    canvas.paste(image.resize((across, down), method), (left, top))
+    return canvas
 
 
-def _scaled(side: int, scale: float) -> int:
-    return max(1, round(side * scale))
+def _crop_scale(picture: tuple[int, int], size: tuple[int, int], crop: float) -> float:
+    return max(math.floor(n / crop + 1e-6) / side for n, side in zip(size, picture, strict=True))

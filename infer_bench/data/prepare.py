@@ -1,5 +1,6 @@
 """The worker task that preprocesses one part of a data set into the cache, once."""
 
+import contextlib
 import hashlib
 import math
 import shutil
@@ -9,25 +10,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL.Image import Image
 
 from infer_bench.config.request import DataSpec
 from infer_bench.core.errors import StorageError, UsageError, one_line
 from infer_bench.core.manifest import Input, Manifest
 from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import from_plain
-from infer_bench.data.classes import NoFit, class_indices
+from infer_bench.core.task import TaskKind
+from infer_bench.data.annotations import Annotations
 from infer_bench.data.collection import Unreadable, some_of
-from infer_bench.data.inputs import UNLABELLED, Sample, write_inputs
-from infer_bench.data.picture_input import to_pixels
+from infer_bench.data.inputs import Extras, Sample, set_labels_aside, write_inputs
+from infer_bench.data.labelling import label
+from infer_bench.data.picture_input import placement, to_pixels
 from infer_bench.data.selection import Selection, select
-from infer_bench.data.spec import EVALUATION, FINGERPRINTS_FILE
+from infer_bench.data.spec import CALIBRATION, FINGERPRINTS_FILE
 from infer_bench.data.synthetic import synthetic_sample
-from infer_bench.data.tables import read_labels
 from infer_bench.store.cache import MODELS, Artifact, Cache
 from infer_bench.workers import user_code
 from infer_bench.workers.server import heartbeat
 
-_REVISION = 1  # of what the same files and settings turn into
+_REVISION = 2  # of what the same files and settings turn into
+_Size = tuple[int, int] | None  # of an item that is a picture
+_Convert = Callable[[int, Any], Sample]  # from an item's index, and what its collection read
 
 
 def prepare(
@@ -36,14 +41,16 @@ def prepare(
     selection = select(spec, model, part)
     collection = selection.collection
     notes = collection.notes
-    labels = np.full(len(collection.names), UNLABELLED)
-    if part == EVALUATION:
-        labels[:] = _labels(selection, spec, model, notes)
+    labelling = label(selection, spec, model, calibrating=part == CALIBRATION)
+    labels, annotations = labelling.indices, labelling.annotations
     function = spec.preprocess if collection.pictures else None
     fingerprints = np.fromiter(_fingerprints(selection), np.uint64, len(selection.indices))
     identity = hashlib.sha256(fingerprints.tobytes() + labels[selection.indices].tobytes())
     for index in selection.indices:
         identity.update(collection.names[index].encode(errors="replace"))
+        if annotations and (target := annotations.read(index)) is not None:
+            heartbeat()
+            identity.update(repr(target.shape).encode() + target.tobytes())
     convert = _converter(selection, model, function, notes)
     if function:
         # Its source file may not be all that it depends on, so its first results count too.
@@ -55,19 +62,29 @@ def prepare(
     def make(folder: Path) -> Prepared:
         _check_space(folder, len(selection.indices), model.inputs, image)
         unreadable: list[str] = []
-        samples = _samples(selection, convert, unreadable)
-        named = ((name, labels[index], sample) for index, name, sample in samples)
+        extras = Extras(folder)
+
+        def items() -> Iterator[tuple[str, int, Sample]]:
+            for index, size, sample in _samples(selection, convert, unreadable):
+                extras.add(_frame(size, model), _target(annotations, index, size))
+                yield collection.names[index], labels[index], sample
+
         pixels_input = image.name if image else None
-        stored = write_inputs(folder, model.inputs, named, pixels_input, model.preprocess)
+        with contextlib.closing(extras):
+            stored = write_inputs(folder, model.inputs, items(), pixels_input, model.preprocess)
         if not len(stored):
             raise UsageError(f"no {part} image can be read: {some_of(unreadable)}")
         np.save(folder / FINGERPRINTS_FILE, fingerprints)
-        return Prepared(selection.origin, len(stored), int((stored >= 0).sum()), tuple(unreadable))
+        if part == CALIBRATION:
+            set_labels_aside(folder)
+        labelled = extras.targets or int((stored >= 0).sum())
+        return Prepared(selection.origin, len(stored), labelled, tuple(unreadable))
 
     made_from = {
         "items": identity.hexdigest(),
         "inputs": model.inputs,
         "preprocess": function or (model.preprocess if image else None),
+        "placed_by": model.preprocess if function else None,
         "revision": _REVISION,
     }
     artifact = Cache(workdir, look_only).get(MODELS, f"inputs-{part}", made_from, make)
@@ -75,7 +92,30 @@ def prepare(
     if prepared.unreadable:
         count = len(prepared.unreadable)
         notes.append(f"{count} unreadable {part} images left out: {some_of(prepared.unreadable)}")
-    return replace(artifact, details=replace(prepared, notes=tuple(notes)))
+    if annotations and (bare := prepared.count - prepared.labelled) and part != CALIBRATION:
+        notes.append(f"{bare} of {prepared.count} items have no labels, and count for drift only")
+    prepared = replace(
+        prepared,
+        notes=tuple(notes),
+        kind=labelling.kind if prepared.labelled else None,
+        classes=labelling.classes,
+        class_ids=annotations.class_ids if annotations else (),
+        folder=str(collection.folder.absolute()) if collection.folder else None,
+    )
+    return replace(artifact, details=prepared)
+
+
+def _frame(size: _Size, model: Manifest) -> tuple[int, ...]:
+    if not size or not model.image_input:
+        return size or ()
+    return *size, *placement(size, model.picture_size, model.preprocess)
+
+
+def _target(annotations: Annotations | None, index: int, size: _Size) -> np.ndarray | None:
+    target = annotations.read(index) if annotations else None
+    if annotations and annotations.kind == TaskKind.DETECTION and target is not None and size:
+        target[:, :4] *= np.tile(size, 2)
+    return target
 
 
 def _fingerprints(selection: Selection) -> Iterator[int]:
@@ -88,51 +128,26 @@ def _fingerprints(selection: Selection) -> Iterator[int]:
 
 
 def _samples(
-    selection: Selection, convert: Callable[[int], Sample], unreadable: list[str] | None = None
-) -> Iterator[tuple[int, str, Sample]]:
+    selection: Selection, convert: _Convert, unreadable: list[str] | None = None
+) -> Iterator[tuple[int, _Size, Sample]]:
+    collection = selection.collection
     for done, index in enumerate(selection.indices):
-        name = selection.collection.names[index]
         if done % 100 == 0:
             heartbeat(f"{done}/{len(selection.indices)} preprocessed")
         try:
-            yield index, name, convert(index)
+            item = collection.read(index)
+            yield index, item.size if collection.pictures else None, convert(index, item)
         except Unreadable as error:
             if unreadable is not None:
-                unreadable.append(f"{name} ({error})")
-
-
-def _labels(selection: Selection, spec: DataSpec, model: Manifest, notes: list[str]) -> Any:
-    collection, own = selection.collection, selection.origin == "user"
-    written = collection.labels
-    if spec.labels and own:
-        written, unused = read_labels(spec.labels, collection.names)
-        notes += unused
-    scores = next((output for output in model.outputs if output.width), None)
-    if not written or model.untrained:
-        return UNLABELLED
-    try:
-        if not scores or not scores.width:
-            raise NoFit("the model's output is not class scores")
-        if collection.class_count not in (None, scores.width):
-            raise NoFit(f"the data has {collection.class_count} classes, the model {scores.width}")
-        distinct = [label for label in dict.fromkeys(written) if label]
-        class_list = spec.classes if own else None
-        positions, assumed = class_indices(distinct, scores.width, model.labels, class_list)
-    except NoFit as error:
-        notes.append(f"no accuracy, only drift: {error}")
-        return UNLABELLED
-    notes += assumed
-    if bare := [collection.names[i] for i in selection.indices if not written[i]]:
-        notes.append(f"{len(bare)} items have no label, and count for drift only: {some_of(bare)}")
-    return [positions[label] if label else UNLABELLED for label in written]
+                unreadable.append(f"{collection.names[index]} ({error})")
 
 
 def _converter(
     selection: Selection, model: Manifest, function: str | None, notes: list[str]
-) -> Callable[[int], Sample]:
+) -> _Convert:
     collection = selection.collection
     if not collection.pictures:
-        return collection.read
+        return lambda _, arrays: arrays
     main = model.image_input or model.inputs[0]
     others = [spec for spec in model.inputs if spec is not main]
     filler = synthetic_sample(others, np.random.default_rng(0))
@@ -144,11 +159,10 @@ def _converter(
                 f"made-up values were given for {', '.join(filler)}. "
                 "To set them, use --preprocess or an .npz file"
             )
-        return lambda i: {**filler, main.name: to_pixels(collection.read(i), main, preprocess)}
+        return lambda _, image: {**filler, main.name: to_pixels(image, main, preprocess)}
     own = user_code.load(function)
 
-    def convert(index: int) -> Sample:
-        image = collection.read(index)
+    def convert(index: int, image: Image) -> Sample:
         try:
             result = own(image)
             given = result if isinstance(result, dict) else {main.name: result}

@@ -9,11 +9,11 @@ from infer_bench.config import size_limits
 from infer_bench.config.request import DataSpec
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Manifest
-from infer_bench.data import digits, samples
+from infer_bench.data import digits, samples, yolo
 from infer_bench.data.arrays import array_files
 from infer_bench.data.collection import Collection
-from infer_bench.data.folders import kind_of, mnist_files
-from infer_bench.data.images import image_folder
+from infer_bench.data.folders import is_annotations, is_yaml, kind_of, mnist_files
+from infer_bench.data.pictures import open_pictures
 from infer_bench.data.spec import CALIBRATION
 
 _HELD_OUT = 64  # of --data, and a fifth of it at most
@@ -25,6 +25,7 @@ class Selection:
     origin: str
     collection: Collection
     indices: np.ndarray
+    apart: bool = False  # from other files than those that --labels describes
 
 
 def select(spec: DataSpec, model: Manifest, part: str) -> Selection:
@@ -39,26 +40,36 @@ def select(spec: DataSpec, model: Manifest, part: str) -> Selection:
             f"the model takes no pictures, so {path} was not used. Give its inputs as .npy or .npz"
         )
         return selection
-    collection = _open(path, kind, model, calibrating)
+    has_both = _has_training_part(path, kind)
+    apart = calibrating and (has_both or path != spec.data)
+    if kind == "images":
+        collection = open_pictures(path, spec.labels, calibrating, apart)
+    elif is_annotations(spec.labels) and not apart:
+        raise UsageError(f"--labels {spec.labels} is for picture files, and {path} holds none")
+    else:
+        collection = _open(path, kind, model, calibrating)
     count = len(collection.names)
     if count > size_limits.ITEMS:
         raise UsageError(
             f"{path} has {count:,} items; the limit is {size_limits.ITEMS:,}. Give a part"
         )
     shuffled = np.random.default_rng(0).permutation(count)
-    has_both = kind == "mnist" and all(mnist_files(path, p) for p in (digits.TRAIN, digits.TEST))
     if spec.calib or has_both:
         chosen = shuffled[:_MOST_FOR_CALIBRATION] if calibrating else shuffled
     else:
         # With too few items to spare one, both parts have them all, and the overlap is reported.
         held = min(_HELD_OUT, count // 5)
         chosen = shuffled[: held or count] if calibrating else shuffled[held:]
-    return Selection("user", collection, np.sort(chosen))
+    return Selection("user", collection, np.sort(chosen), apart)
+
+
+def _has_training_part(path: Path, kind: str) -> bool:
+    if is_yaml(path):
+        return bool(yolo.read_data_yaml(path).train)
+    return kind == "mnist" and all(mnist_files(path, p) for p in (digits.TRAIN, digits.TEST))
 
 
 def _open(path: Path, kind: str, model: Manifest, calibrating: bool) -> Collection:
-    if kind == "images":
-        return image_folder(path)
     if kind == "arrays":
         return array_files(path, model.inputs)
     parts = (digits.TRAIN, digits.TEST) if calibrating else (digits.TEST, digits.TRAIN)

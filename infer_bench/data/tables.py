@@ -6,17 +6,20 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from infer_bench.config import size_limits
 from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError
-from infer_bench.data.collection import some_of
+from infer_bench.data.collection import Label, some_of
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _LABEL_HEADER = r"(true|ground truth|gt)?[ _-]?(label|class|category|target|y)(e?s)?[ _-]?(id|index|idx|name)?s?"  # noqa: E501
 _SUFFIX = r"\.[A-Za-z]{3,4}$"
 _NO_VALUE = r"nan|#n/a|#[a-z/0]+[!?]"  # as pandas and spreadsheets write it
+_TICKS = {"0": False, "1": True, "false": False, "true": True, "-1": False}
+_SEVERAL_SHARE = 0.05  # fewer items than this with a second label are taken for slips
 _Row = tuple[int, list[str]]
 
 
@@ -30,7 +33,7 @@ def fold(text: str) -> str:
     return whole[1] if whole else folded
 
 
-class _Finder:
+class Finder:
     """Finds the item that a cell names: by its path, the end of its path, or without its suffix."""
 
     def __init__(self, names: Sequence[str]) -> None:
@@ -51,37 +54,53 @@ class _Finder:
         return -1
 
 
-def read_labels(file: Path, names: Sequence[str]) -> tuple[list[str | None], list[str]]:
-    """The label of each of `names`, and notes on the rows that were not used."""
-    text, finder = read_user_text(file, size_limits.TEXT_FILE_BYTES), _Finder(names)
+@dataclass(frozen=True)
+class LabelTable:
+    labels: list[Label]  # of each item
+    notes: list[str]  # on the rows that were not used
+    columns: tuple[str, ...] = ()  # the classes in order, where each has a column of 0 and 1
+
+
+def read_labels(file: Path, names: Sequence[str], several: bool = False) -> LabelTable:
+    """With `several`, or where many items have several rows, an item gets the labels of them all."""
+    text, finder = read_user_text(file, size_limits.TEXT_FILE_BYTES), Finder(names)
     separator, column = _name_column(text, finder, file)
     rows = [row for row in _rows(text, separator, file) if len(row[1]) > column]
     first = next(n for n, (_, cells) in enumerate(rows) if finder.find(cells[column]) != -1)
-    label_column = _label_column(rows[:first], rows[first:], column, file)
-    labels: list[str | None] = [None] * len(names)
-    strangers = []
+    ticked = _class_columns(rows[:first], rows[first:], column)
+    columns = list(ticked) or _label_columns(rows[:first], rows[first:], column, file)
+    found: dict[int, dict[str, str]] = {}
+    strangers, conflicts = [], []
     for position, (line, cells) in enumerate(rows):
         index = finder.find(cells[column])
-        label = cells[label_column] if label_column < len(cells) else ""
-        label = "" if re.fullmatch(_NO_VALUE, label, re.IGNORECASE) else label
+        filled = {n: cells[n] for n in columns if n < len(cells) and _has_value(cells[n])}
         if index is None:
             raise UsageError(
                 f"{file}, line {line}: several files are called '{cells[column]}'. "
                 "Give each file's path inside the data folder"
             )
         if index == -1:
-            looks_like_file = re.search(_SUFFIX, cells[column]) and label
-            if position > first or looks_like_file:
+            if position > first or (filled and re.search(_SUFFIX, cells[column])):
                 strangers.append(cells[column])
-        elif label and fold(labels[index] or label) != fold(label):
-            raise UsageError(
-                f"{file}, line {line}: '{cells[column]}' is labelled both '{labels[index]}' and "
-                f"'{label}'. Keep one"
-            )
-        elif label:
-            labels[index] = label
+        elif filled:
+            if ticked:
+                filled = {n: ticked[n] for n, cell in filled.items() if _TICKS[fold(cell)]}
+            labels = {fold(label): label for label in filled.values()}
+            before = found.setdefault(index, labels)
+            if new := [label for key, label in labels.items() if key not in before]:
+                old = next(iter(before.values()), "")
+                conflicts.append(f"{line}: '{cells[column]}' is labelled both '{old}' and '{new[0]}'")
+                before |= labels
+    if conflicts and not several and len(conflicts) < max(2, _SEVERAL_SHARE * len(found)):
+        raise UsageError(
+            f"{file}, line {conflicts[0]}. Keep one, or give --metric map if items may have several"
+        )
+    each: list[Label] = [None] * len(names)
+    for index, labels in found.items():
+        written = tuple(labels.values())
+        each[index] = written[0] if len(written) == 1 else written
     note = f"{file}: {len(strangers)} rows name no file in the data ({some_of(strangers)})"
-    return labels, [note] if strangers else []
+    return LabelTable(each, [note] if strangers else [], tuple(ticked.values()))
 
 
 def read_classes(file: Path) -> list[str]:
@@ -96,6 +115,10 @@ def read_classes(file: Path) -> list[str]:
     headers = [n for n, line in enumerate(lines[:5]) if _is_header(line) or fold(line) == "name"]
     lines = lines[headers[0] + 1 :] if headers else lines
     return re.split(r"\s*[,;\t]\s*", lines[0]) if len(lines) == 1 else lines
+
+
+def _has_value(cell: str) -> bool:
+    return bool(cell) and not re.fullmatch(_NO_VALUE, cell, re.IGNORECASE)
 
 
 def _is_header(cell: str) -> bool:
@@ -132,7 +155,7 @@ def _rows(text: str, separator: str, file: Path, number_first: bool = False) -> 
         ) from None
 
 
-def _name_column(text: str, finder: _Finder, file: Path) -> tuple[str, int]:
+def _name_column(text: str, finder: Finder, file: Path) -> tuple[str, int]:
     """The separator and column under which the most rows name different items."""
     best, most = None, (False, 0)
     for separator in _SEPARATORS:
@@ -159,16 +182,33 @@ def _name_column(text: str, finder: _Finder, file: Path) -> tuple[str, int]:
     return best
 
 
-def _label_column(above: list[_Row], rows: list[_Row], name_column: int, file: Path) -> int:
+def _class_columns(above: list[_Row], rows: list[_Row], name_column: int) -> dict[int, str]:
+    """By column, its class, if the table has a column of 0 and 1 for each."""
+    filled = {(n, cell) for _, cells in rows for n, cell in enumerate(cells) if _has_value(cell)}
+    others = {n for n, _ in filled} - {name_column}
+    ticks = sorted(others - {n for n, cell in filled if fold(cell) not in _TICKS})
+    header = above[-1][1] if above else []
+    if len(ticks) < 2 or any(_is_header(header[n]) for n in others if n < len(header)):
+        return {}
+    if len(header) <= ticks[-1]:
+        return {n: str(at) for at, n in enumerate(ticks)} if len(ticks) == len(others) else {}
+    return {n: header[n] for n in ticks}
+
+
+def _label_columns(above: list[_Row], rows: list[_Row], name_column: int, file: Path) -> list[int]:
     filled = Counter(n for _, cells in rows for n, cell in enumerate(cells) if cell)
     others = sorted(set(filled) - {name_column})
     if len(others) == 1:
-        return others[0]
+        return others
     for _, header in reversed(above):
         named = [n for n in others if n < len(header) and _is_header(header[n])]
         exact = [n for n in named if fold(header[n]) == "label"]
         if len(exact or named) == 1:
-            return (exact or named)[0]
+            only = (exact or named)[0]
+            # Labels that were typed with commas between them spill past the last heading.
+            return [only, *(n for n in others if only == len(header) - 1 and n > only)]
+    if not above and len({sum(map(bool, cells)) for _, cells in rows}) > 1:
+        return others  # rows as long as their items have labels
     raise UsageError(
         f"{file}, line {rows[0][0]}: {len(others)} columns could hold the label. "
         "Head the right one `label`, or remove the others"

@@ -21,6 +21,7 @@ from infer_bench.store.files import file_hash, slug, writing
 MODELS, ENGINES = "models", "engines"
 MANIFEST_FILE = "manifest.json"
 DRAFT_PREFIX, KEEPSAKES = ".draft-", ".keepsakes"
+SIDECAR_PREFIX = "about-"  # such a file describes the others, and is no part of the artifact's hash
 FORMAT = 1
 _NEARLY_FULL_BYTES = 1 << 20
 
@@ -35,7 +36,7 @@ class Artifact:
 
     @property
     def hash(self) -> str:
-        return digest(self.files)
+        return digest({k: v for k, v in self.files.items() if not k.startswith(SIDECAR_PREFIX)})
 
     @property
     def size_mb(self) -> float:

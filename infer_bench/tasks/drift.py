@@ -108,6 +108,14 @@ def scores_position(outputs: Sequence[Output], labelled: bool) -> int | None:
     return next(scores, None)
 
 
+def class_table(output: Output, values: np.ndarray, items: int) -> np.ndarray:
+    """A score for each item and class, also where one number stands for two classes."""
+    table = values.reshape(items, -1)
+    if output.form in ("probability", "logit"):
+        return np.hstack([np.full(table.shape, 0.5 if output.form == "probability" else 0), table])
+    return table
+
+
 class Comparison:
     def __init__(self, outputs: Sequence[Output], per_item: bool, labelled: bool) -> None:
         self._outputs, self._per_item = outputs, per_item
@@ -115,6 +123,8 @@ class Comparison:
         self._selections = [n for n, output in enumerate(outputs) if output.kind == "selection"]
         self._matching = Matching([outputs[n].name for n in self._selections])
         self._scores = scores_position(outputs, labelled)
+        if self._scores is None and labelled:
+            self._scores = next((n for n, o in enumerate(outputs) if o.names_a_class), None)
         self._answers = Answers()
         self._evaluated = 0
         self.fault: str | None = None
@@ -135,8 +145,7 @@ class Comparison:
                 by_column = expected[n].ndim > 1 and n != self._scores
                 self._sums[n].add(expected[n], actual[n], by_column)
         if self._scores is not None:
-            theirs, ours = (side[self._scores].reshape(count, -1) for side in (expected, actual))
-            self._count_answers(theirs, ours, labels)
+            self._count_answers(expected[self._scores], actual[self._scores], labels)
         for item in range(count) if self._per_item else [...]:
             wanted, got = ([side[n][item] for n in self._selections] for side in (expected, actual))
             for position, theirs, ours in self._matching.add(wanted, got):
@@ -175,17 +184,24 @@ class Comparison:
         return None
 
     def _count_answers(self, expected: np.ndarray, actual: np.ndarray, labels: np.ndarray) -> None:
-        answers = self._answers
-        wanted, got = expected.argmax(1), actual.argmax(1)
+        assert self._scores is not None
+        answers, output = self._answers, self._outputs[self._scores]
+        if output.form == "index":
+            wanted, got = expected.ravel(), actual.ravel()
+            agreed = wanted == got
+        else:
+            expected, actual = (class_table(output, side, len(labels)) for side in (expected, actual))
+            wanted, got = expected.argmax(1), actual.argmax(1)
+            # Where the reference's best scores are level, each of them is its answer.
+            best, chosen = (expected[np.arange(len(labels)), each] for each in (wanted, got))
+            agreed = (wanted == got) | np.isclose(chosen, best, 1e-6, 0)
         reference_right, right = wanted == labels, got == labels
         answers.compared += len(labels)
-        # Where the reference's best scores are level, each of them is its answer.
-        best, chosen = (expected[np.arange(len(labels)), each] for each in (wanted, got))
-        answers.agreed += int(np.sum((wanted == got) | np.isclose(chosen, best, 1e-6, 0)))
+        answers.agreed += int(np.sum(agreed))
         answers.labelled += int(np.sum(labels >= 0))
         answers.both_right += int(np.sum(right & reference_right))
         answers.only_cell_right += int(np.sum(right & ~reference_right))
         answers.only_reference_right += int(np.sum(~right & reference_right))
-        if actual.shape[1] >= 5:
+        if not output.names_a_class and actual.shape[1] >= 5:
             top5 = np.argsort(-actual.astype("f8"), axis=1, kind="stable")[:, :5]
             answers.in_top5 = (answers.in_top5 or 0) + int(np.sum(top5 == labels[:, None]))

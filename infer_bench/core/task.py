@@ -1,0 +1,63 @@
+"""What a model's outputs mean on this data, and how they are scored. A stored format."""
+
+from dataclasses import dataclass
+
+from infer_bench.core.serialization import TextEnum
+
+
+class TaskKind(TextEnum):
+    CLASSIFICATION = "classification"
+    MULTI_LABEL = "multi-label"
+    DETECTION = "detection"
+    SEGMENTATION = "segmentation"
+    EMBEDDING = "embedding"
+
+
+HEADS = ("yolov5", "yolov8", "yolox", "detr", "boxes")
+# What --metric may name for each kind. The first is the default.
+METRICS = {
+    TaskKind.DETECTION: ("map", "map50"),
+    TaskKind.SEGMENTATION: ("miou",),
+    TaskKind.MULTI_LABEL: ("map",),
+    TaskKind.EMBEDDING: ("cosine",),
+}
+METRIC_TITLES = {"map": "mAP", "map50": "AP50", "miou": "mIoU", "cosine": "cosine"}
+
+
+def is_function(name: str | None) -> bool:
+    """A metric or a head is built in, or is the user's `module:function`."""
+    return name is not None and ":" in name
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """The flags on scoring. None was not given."""
+
+    metric: str | None = None
+    head: str | None = None
+    score_threshold: float | None = None
+    nms_iou: float | None = None
+    max_detections: int | None = None
+    ignore_class: int | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    kind: TaskKind
+    outputs: tuple[str, ...]  # those that the answers are read from
+    metric: str | None = None  # None: top-1, a user's function, or no labels to score against
+    classes: tuple[str, ...] = ()  # names, by the model's class index; empty where unnamed
+    label_classes: tuple[int, ...] = ()  # the model's class for each of the labels'; empty: same
+    chance: float = 0.0  # the score of an answer that ignores the input
+    # Of a detector, one of HEADS or a function. Of a segmenter: chw, hwc, index, probability, logit
+    head: str | None = None
+    head_hash: str | None = None  # of the function's source
+    score_threshold: float = 0.01
+    nms_iou: float | None = 0.65  # None: the model's boxes are final
+    max_detections: int = 100
+    ignore_class: int | None = 255
+    notes: tuple[str, ...] = ()
+
+    def class_name(self, index: int) -> str:
+        name = self.classes[index] if 0 <= index < len(self.classes) else ""
+        return name or f"class {index}"

@@ -1,0 +1,127 @@
+"""From a collection's labels, as the user wrote them, to what a model's answers are held against."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from infer_bench.config.request import DataSpec
+from infer_bench.core.errors import UsageError
+from infer_bench.core.manifest import Manifest, Output
+from infer_bench.core.task import TaskKind
+from infer_bench.data.annotations import Annotations
+from infer_bench.data.classes import NoFit, class_indices, class_names
+from infer_bench.data.collection import Label, some_of
+from infer_bench.data.folders import is_annotations
+from infer_bench.data.inputs import UNLABELLED
+from infer_bench.data.selection import Selection
+from infer_bench.data.tables import fold, read_classes, read_labels
+
+# What may stand between an item's labels in one cell, tried in turn until the classes fit.
+_BETWEEN_LABELS = (None, r"\s*[;|]\s*", r"\s*[;|,]\s*", r"[;|,\s]+")
+_Written = list[tuple[str, ...] | None]
+
+
+@dataclass(frozen=True)
+class Labelling:
+    indices: np.ndarray  # each item's one class, or UNLABELLED
+    kind: TaskKind | None = None
+    classes: tuple[str, ...] = ()
+    annotations: Annotations | None = None
+
+
+def label(selection: Selection, spec: DataSpec, model: Manifest, calibrating: bool) -> Labelling:
+    """Notes go to the collection. Calibration needs no labels, so none of its own is an error."""
+    collection = selection.collection
+    nothing = Labelling(np.full(len(collection.names), UNLABELLED))
+    if annotations := collection.annotations:
+        if model.untrained:
+            return nothing
+        return Labelling(nothing.indices, annotations.kind, annotations.classes, annotations)
+    try:
+        return _classes(selection, spec, model, [] if calibrating else collection.notes) or nothing
+    except NoFit as error:
+        if not calibrating:
+            collection.notes.append(f"no accuracy, only drift: {error}")
+    except UsageError:
+        if not calibrating:
+            raise
+    return nothing
+
+
+def _classes(
+    selection: Selection, spec: DataSpec, model: Manifest, notes: list[str]
+) -> Labelling | None:
+    collection, own = selection.collection, selection.origin == "user"
+    labels, known = collection.labels, model.labels
+    if spec.labels and own and not is_annotations(spec.labels) and not selection.apart:
+        table = read_labels(spec.labels, collection.names, spec.several_labels)
+        labels, known = table.labels, known or table.columns
+        notes += table.notes
+    output = model.class_output
+    if not labels or model.untrained:
+        return None
+    if not output:
+        raise NoFit("the model's output is not class scores")
+    class_list = spec.classes if own else None
+    listed = read_classes(class_list) if class_list else known
+    width = _width(output, listed, labels)
+    if collection.class_count not in (None, width):
+        raise NoFit(f"the data has {collection.class_count} classes, the model {width}")
+    if len(known) != width and known != model.labels:
+        raise NoFit(f"the labels have columns for {len(known)} classes, the model has {width}")
+
+    errors: list[Exception] = []
+    for between in _BETWEEN_LABELS if output.width else (None,):
+        written = [_split(each, between) for each in labels]
+        distinct = list(dict.fromkeys(part for each in written for part in each or ()))
+        try:
+            positions, assumed = class_indices(distinct, width, known, class_list)
+            break
+        except (NoFit, UsageError) as error:
+            errors.append(error)
+    else:
+        raise errors[0]
+    notes += assumed
+    by_position = {position: name for name, position in positions.items()}
+    names = class_names(width, known, class_list) or [by_position.get(n, "") for n in range(width)]
+    if spec.several_labels or any(each is not None and len(each) != 1 for each in written):
+        if not output.width:
+            raise NoFit("items have several labels, but the model names one class")
+        return _several(written, positions, tuple(names))
+    if output.form in ("probability", "logit"):
+        over = 0.5 if output.form == "probability" else 0
+        notes.append(f"'{output.name}' is read as a {output.form}: over {over} is '{names[1] or 1}'")
+    if bare := [collection.names[i] for i in selection.indices if not written[i]]:
+        notes.append(f"{len(bare)} items have no label, and count for drift only: {some_of(bare)}")
+    indices = np.array([positions[each[0]] if each else UNLABELLED for each in written])
+    return Labelling(indices, TaskKind.CLASSIFICATION, tuple(names))
+
+
+def _several(written: _Written, positions: dict[str, int], names: tuple[str, ...]) -> Labelling:
+    def read(index: int) -> np.ndarray | None:
+        each = written[index]
+        return None if each is None else np.unique(np.array([positions[n] for n in each], "i4"))
+
+    annotations = Annotations(TaskKind.MULTI_LABEL, read, names)
+    return Labelling(np.full(len(written), UNLABELLED), annotations.kind, names, annotations)
+
+
+def _split(label: Label, between: str | None) -> tuple[str, ...] | None:
+    if not isinstance(label, str):
+        return label
+    if not between:
+        return (label,)
+    parts = re.split(between, label.strip("[]()"))  # as Python prints a list
+    return tuple(name for part in parts if (name := part.strip("'\" ")))
+
+
+def _width(output: Output, listed: Sequence[str], labels: Sequence[Label]) -> int:
+    if output.form in ("probability", "logit"):
+        return 2
+    if width := output.width or output.index_of or len(listed):
+        return width
+    distinct = {fold(each) for each in labels if isinstance(each, str)}
+    numbers = [int(each) + 1 for each in distinct if each.isdecimal()]
+    return max([len(distinct), *numbers])

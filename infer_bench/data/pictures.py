@@ -1,0 +1,113 @@
+"""The pictures that `--data` or `--calib` names, with their boxes or masks."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from infer_bench.core.errors import UsageError
+from infer_bench.data import coco, masks, yolo
+from infer_bench.data.annotations import Annotations, pair_files
+from infer_bench.data.collection import Collection, some_of
+from infer_bench.data.folders import IMAGE_SUFFIXES, files_of, is_annotations, is_yaml, walk
+from infer_bench.data.images import image_files
+from infer_bench.data.tables import read_classes
+
+_CLASS_LIST = "classes.txt"  # as LabelImg and Label Studio keep it among the labels
+
+
+def open_pictures(path: Path, labels: Path | None, training: bool, apart: bool) -> Collection:
+    """`training` asks for a data.yaml's `train`. `apart`: the labels were meant for other pictures."""
+    described = yolo.read_data_yaml(path) if is_yaml(path) else None
+    if described:
+        files = yolo.pictures_in((training and described.train) or described.val)
+        folder = Path(os.path.commonpath([file.parent for file in files]))
+        names, notes = [file.relative_to(folder).as_posix() for file in files], described.notes
+    else:
+        folder, names, outside = files_of(path, IMAGE_SUFFIXES)
+        notes = []
+        if outside:
+            notes.append(
+                f"{path}: {len(outside)} links lead out of the folder and were not read "
+                f"({some_of(outside)}). Copy those files in"
+            )
+    labels = labels if labels and is_annotations(labels) else None
+    left_out = masks.among(folder, names) | _inside(labels, folder, names)
+    if left_out and not labels:
+        notes.append(
+            f"{len(left_out)} masks beside the pictures were left out "
+            f"({some_of(sorted(left_out), 2)}). To score against them, give their folder as --labels"
+        )
+    collection = image_files(folder, [name for name in names if name not in left_out])
+    collection.notes += notes
+    pictures = [folder / name for name in collection.names]
+    if labels and labels.is_dir():
+        collection.annotations = _from_folder(labels, pictures, described, apart)
+    elif labels and not apart:
+        collection.annotations = coco.boxes(labels, folder, collection.names, collection.notes)
+    elif described and not labels:
+        collection.annotations = _described(path, described, pictures, apart)
+    elif not labels and (file := yolo.label_file(pictures[0])) and file.parent != pictures[0].parent:
+        collection.notes.append(f"to score against the boxes in {file.parent}, give it as --labels")
+    if labels or described or left_out:  # then folders are not classes
+        collection.labels = None if labels or described else _still_classes(collection)
+    return collection
+
+
+def _still_classes(collection: Collection) -> list[str | None] | None:
+    """`images`, left alone once `masks` is gone, is no class."""
+    labels = list(collection.labels or ())
+    return labels if len(set(labels)) > 1 else None
+
+
+def _inside(labels: Path | None, folder: Path, names: list[str]) -> set[str]:
+    """The files in a --labels folder that lies within the pictures' own."""
+    if not labels or folder.resolve() not in labels.resolve().parents:
+        return set()
+    start = labels.resolve().relative_to(folder.resolve()).as_posix() + "/"
+    inside = {name for name in names if name.startswith(start)}
+    return inside if len(inside) < len(names) else set()
+
+
+def _described(
+    file: Path, described: yolo.DataYaml, pictures: list[Path], apart: bool
+) -> Annotations | None:
+    files = [yolo.label_file(picture) for picture in pictures]
+    if any(files):
+        return yolo.boxes(files, described.classes, described.has_keypoints)
+    if apart:
+        return None
+    raise UsageError(
+        f"{file}: no picture has a label file. For images/val/{pictures[0].name} it is "
+        f"labels/val/{pictures[0].stem}.txt. If they are elsewhere, give --labels"
+    )
+
+
+def _from_folder(
+    folder: Path, pictures: list[Path], described: yolo.DataYaml | None, apart: bool
+) -> Annotations | None:
+    names, own = list(walk(folder)), {picture.resolve() for picture in pictures}
+    texts = [name for name in names if name.lower().endswith(".txt")]
+    drawn = [
+        name
+        for name in names
+        if name.lower().endswith(masks.SUFFIXES) and (folder / name).resolve() not in own
+    ]
+    box_files = pair_files(pictures, folder, texts, mirrored_only=apart)
+    mask_files = pair_files(pictures, folder, drawn, masks.picture_stem, apart)
+    if any(box_files) and any(mask_files):
+        raise UsageError(f"--labels {folder} holds both boxes and masks. Give the folder of one")
+    if any(mask_files):
+        found = masks.masks(pictures, mask_files)
+        return replace(found, classes=described.classes) if described else found
+    if any(box_files) and described:
+        return yolo.boxes(box_files, described.classes, described.has_keypoints)
+    if any(box_files):
+        listed = folder / _CLASS_LIST
+        return yolo.boxes(box_files, tuple(read_classes(listed)) if listed.is_file() else ())
+    if apart:
+        return None
+    stem = pictures[0].stem
+    raise UsageError(
+        f"--labels {folder} has no file for any picture. For {pictures[0].name}, it should hold "
+        f"{stem}.txt (YOLO boxes) or {stem}.png (a mask)"
+    )

@@ -1,0 +1,179 @@
+"""Data sets in Ultralytics' layout: a data.yaml, and a text file of boxes for each picture."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from infer_bench.config import size_limits
+from infer_bench.config.text_files import read_user_text
+from infer_bench.core.errors import UsageError, one_line
+from infer_bench.core.task import TaskKind
+from infer_bench.data.annotations import Annotations
+from infer_bench.data.folders import IMAGE_SUFFIXES, files_of, kind_of
+
+_OVERHANG = 0.05  # how far past the picture's edge tools let a point lie
+_MOST_CLASSES = 100_000
+
+
+@dataclass(frozen=True)
+class DataYaml:
+    val: list[Path]  # folders, lists of pictures, or pictures
+    train: list[Path]  # empty unless they exist, and are not `val` again
+    classes: tuple[str, ...]
+    has_keypoints: bool
+    notes: list[str]
+
+
+def read_data_yaml(file: Path) -> DataYaml:
+    try:
+        # Everything is read as text, so that a class called `no` or `1.0` keeps its name.
+        keys = yaml.load(read_user_text(file, size_limits.SWEEP_FILE_BYTES), yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UsageError(f"{file}{line}: {error.problem}. Mend the YAML there") from error
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UsageError(f"{file} is not YAML ({one_line(error)})") from error
+    if not isinstance(keys, dict):
+        keys = {}
+    val = _texts(keys.get("val") or keys.get("validation") or keys.get("valid"), "val", file)
+    if not val:
+        raise UsageError(f"{file} names no pictures to evaluate on. Add a line: val: images/val")
+    given = "".join(_texts(keys.get("path"), "path", file)[:1])
+    root = Path(given).expanduser()
+    # Ultralytics takes `path` from a folder in its own settings, so copies of a data set often
+    # keep one that leads nowhere.
+    roots = [file.parent / root, root, file.parent] if given else [file.parent]
+    for root in roots:
+        if all(_locate(root, entry).exists() for entry in val):
+            break
+    else:
+        missing = next(path for entry in val if not (path := _locate(roots[0], entry)).exists())
+        raise UsageError(f"{file}: `val` leads to {missing}, which does not exist. Check `path`")
+    val_paths = [_locate(root, entry) for entry in val]
+    train = [_locate(root, entry) for entry in _texts(keys.get("train"), "train", file)]
+    notes = []
+    if absent := [path for path in train if not path.exists()]:
+        notes.append(f"{file}: `train` leads to {absent[0]}, which does not exist")
+    if absent or train == val_paths:
+        train = []
+    return DataYaml(val_paths, train, _class_names(keys, file), "kpt_shape" in keys, notes)
+
+
+def pictures_in(entries: Sequence[Path]) -> list[Path]:
+    found: list[Path] = []
+    for entry in entries:
+        if entry.suffix.lower() == ".txt":
+            found += _listed(entry)
+        else:
+            kind_of(entry)
+            folder, names, _ = files_of(entry, IMAGE_SUFFIXES)
+            found += [folder / name for name in names]
+    if not found:
+        raise UsageError(f"{entries[0]} lists no pictures. Write one path on each line")
+    return list(dict.fromkeys(Path(os.path.normpath(file.absolute())) for file in found))
+
+
+def label_file(picture: Path) -> Path | None:
+    """In `labels` where the picture is in `images`, or else beside it."""
+    parts = list(picture.absolute().parts)
+    places = [picture]
+    for position, part in enumerate(parts[:-1]):
+        if part.lower() == "images":
+            for name in ("Labels", "labels"):
+                places.insert(0, Path(*parts[:position], name, *parts[position + 1 :]))
+    files = (place.with_suffix(suffix) for place in places for suffix in (".txt", ".TXT"))
+    return next((file for file in files if file.is_file()), None)
+
+
+def boxes(
+    files: Sequence[Path | None], classes: tuple[str, ...], has_keypoints: bool = False
+) -> Annotations:
+    """A picture with no file has no objects."""
+
+    def read(index: int) -> np.ndarray:
+        rows = []
+        file = files[index]
+        text = read_user_text(file, size_limits.TEXT_FILE_BYTES) if file else ""
+        for number, line in enumerate(text.splitlines(), 1):
+            if words := line.partition("#")[0].split():
+                try:
+                    rows.append(_box(words[:5] if has_keypoints else words, len(classes)))
+                except ValueError as error:
+                    raise UsageError(f"{file}, line {number}: {error}") from None
+        return np.array(rows, "f8").reshape(-1, 6)
+
+    return Annotations(TaskKind.DETECTION, read, classes)
+
+
+def _box(words: list[str], classes: int) -> list[float]:
+    form = "Write `class x y width height`, or a class and a polygon's points, with spaces between"
+    numbers = []
+    for word in words:
+        try:
+            numbers.append(float(word))
+        except ValueError:
+            raise ValueError(f"'{word[:40]}' is not a number. {form}") from None
+    label, *values = numbers
+    if len(values) != 4 and (len(values) < 6 or len(values) % 2):
+        raise ValueError(f"it has {len(numbers)} numbers. {form}")
+    if not label.is_integer() or not 0 <= label < (classes or _MOST_CLASSES):
+        last = f" to {classes - 1}, as `names` has them" if classes else ""
+        raise ValueError(f"there is no class {words[0]}. Classes are whole numbers from 0{last}")
+    for value in values:
+        if math.isnan(value) or not -_OVERHANG <= value <= 1 + _OVERHANG:
+            raise ValueError(
+                f"{value:g} is not between 0 and 1. Divide pixels by the picture's width and height"
+            )
+    if len(values) > 4:
+        across, down = values[::2], values[1::2]
+        return [min(across), min(down), max(across), max(down), label, 0]
+    x, y, width, height = values
+    if min(width, height) < 0:
+        raise ValueError(f"a box cannot have a negative size. {form}")
+    return [x - width / 2, y - height / 2, x + width / 2, y + height / 2, label, 0]
+
+
+def _texts(value: object, key: str, file: Path) -> list[str]:
+    entries = value if isinstance(value, list) else [value or ""]
+    if not all(isinstance(entry, str) for entry in entries):
+        raise UsageError(f"{file}: `{key}` must be a path, or a list of paths")
+    return [e.replace("\\", "/") for e in entries if e.lower() not in ("", "~", "null", "none")]
+
+
+def _locate(root: Path, entry: str) -> Path:
+    path = root / Path(entry).expanduser()
+    # Roboflow writes ../valid/images for a folder that lies beside the file.
+    return path if path.exists() else root / entry.removeprefix("../")
+
+
+def _listed(file: Path) -> list[Path]:
+    found = []
+    lines = read_user_text(file, size_limits.TEXT_FILE_BYTES).splitlines()
+    for number, line in enumerate(lines, 1):
+        name = line.strip().replace("\\", "/")
+        if name and not name.startswith("#"):
+            places = (file.parent / name, file.parent.parent / name, Path(name))
+            picture = next((place for place in places if place.is_file()), None)
+            if not picture:
+                raise UsageError(f"{file}, line {number}: {name} does not exist. Check the path")
+            found.append(picture)
+    return found
+
+
+def _class_names(keys: dict[str, object], file: Path) -> tuple[str, ...]:
+    names, count = keys.get("names") or [], keys.get("nc")
+    if isinstance(names, dict):
+        if not all(key.isdecimal() and int(key) < _MOST_CLASSES for key in names):
+            raise UsageError(f"{file}: `names` must go from number to name, as in `0: person`")
+        by_number = {int(key): name for key, name in names.items()}
+        names = [by_number.get(number, "") for number in range(max(by_number) + 1)]
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"{file}: `names` must be a list, as in `names: [person, car]`")
+    if names and count and str(count) != str(len(names)):
+        raise UsageError(f"{file}: `nc` is {count}, but `names` has {len(names)}. Mend one of them")
+    return tuple(names)

@@ -1,0 +1,43 @@
+"""The paired interval on the change in a score of a whole data set."""
+
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from infer_bench.workers.server import heartbeat
+
+_FEWEST_RESAMPLES, _MOST_RESAMPLES, _RESAMPLING_S = 200, 2000, 10
+_Z_SQUARED = 1.96**2
+
+
+def paired_interval(
+    change_on: Callable[[np.ndarray], float],
+    items: int,
+    change: float,
+    differing: float,
+    scale: float = 1.0,
+) -> tuple[float, float]:
+    """95%. `change_on` scores both sides on the same drawn items, so the luck of the draw cancels.
+
+    `differing` is the share of items on which the two sides differ at all.
+    """
+    if not differing:
+        return change, change
+    random, deadline = np.random.default_rng(0), time.monotonic() + _RESAMPLING_S
+    changes: list[float] = []
+    for done in range(_MOST_RESAMPLES):
+        if done >= _FEWEST_RESAMPLES and time.monotonic() > deadline:
+            break
+        heartbeat()
+        drawn = change_on(random.integers(items, size=items))
+        if math.isfinite(drawn):
+            changes.append(drawn)
+    low, high = np.percentile(changes or [change], [2.5, 97.5]).tolist()
+    if high - low <= 1e-12 * scale:
+        # No item moved the score, which a bootstrap takes for certainty. Allow for the share of
+        # items that would and went unseen, as the score interval on top-1 does.
+        unseen = scale * differing * _Z_SQUARED / (items + _Z_SQUARED)
+        low, high = change - unseen, change + unseen
+    return min(low, change), max(high, change)

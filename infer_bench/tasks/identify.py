@@ -1,0 +1,265 @@
+"""From the labels, the flags and a few items' outputs to a `Task`."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from infer_bench.core.errors import UsageError
+from infer_bench.core.manifest import Manifest
+from infer_bench.core.records import Prepared
+from infer_bench.core.task import METRICS, Scoring, Task, TaskKind, is_function
+from infer_bench.data.classes import by_name
+from infer_bench.data.collection import some_of
+from infer_bench.data.inputs import Inputs
+from infer_bench.data.tables import read_classes
+from infer_bench.tasks import decoding, heads
+from infer_bench.tasks.decoding import Outputs
+from infer_bench.tasks.scorers import scorer_for
+from infer_bench.workers import user_code
+from infer_bench.workers.server import heartbeat
+
+Run = Callable[[int], Sequence[np.ndarray]]  # the model's outputs for the call from this item on
+_PROBED_ITEMS = 16
+_COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
+_WHITE = 255
+
+
+def identify(
+    model: Manifest,
+    inputs: Inputs,
+    data: Prepared,
+    scoring: Scoring,
+    class_list: Path | None,
+    run: Run,
+) -> Task | None:
+    kind = _kind(model, data, scoring)
+    _check_flags(kind, scoring)
+    if not kind:
+        return None
+    scored = data.kind is not None or kind == TaskKind.EMBEDDING
+    metric = choose_metric(kind if scored else None, scoring.metric)
+    output = model.class_output or model.embedding_output
+    task = Task(kind, (output.name,) if output else (), metric, data.classes)
+    if kind == TaskKind.CLASSIFICATION:
+        commonest = np.bincount(inputs.labels[inputs.labels >= 0]).max()
+        return replace(task, chance=float(commonest / data.labelled))
+    if kind == TaskKind.MULTI_LABEL:
+        counts = np.bincount(np.concatenate([inputs.target(n) for n in inputs.with_targets()]))
+        return replace(task, chance=float(counts[counts > 0].mean() / data.labelled))
+    if kind == TaskKind.EMBEDDING:
+        assert model.embedding_output
+        return Task(kind, (model.embedding_output.name,), metric)
+    if not model.image_input or data.origin == "made-up inputs":
+        raise UsageError(f"{kind} needs a model that takes pictures, and pictures as --data")
+    if not model.per_item and (model.fixed_batch or 1) > 1:
+        raise UsageError("its outputs mix the items of a batch. Export it for a batch of 1")
+    names = tuple(read_classes(class_list)) if class_list else model.labels
+    if kind == TaskKind.DETECTION:
+        return _Detector(model, inputs, data, run).task(task, scoring, names)
+    return _segmentation(replace(task, classes=names), model, inputs, scoring, run)
+
+
+def choose_metric(kind: TaskKind | None, asked: str | None) -> str | None:
+    """The built-in metric to use, if any."""
+    fitting = METRICS.get(kind, ()) if kind else ()
+    if is_function(asked) or not (asked or fitting):
+        return None
+    if asked and asked not in fitting:
+        needs = {
+            "miou": "masks, in --labels FOLDER",
+            "cosine": "a model that gives an embedding, and no labels",
+        }.get(asked, "boxes, in --data data.yaml or --labels")
+        instead = f"; these call for {' or '.join(fitting)}" if fitting else ""
+        raise UsageError(f"--metric {asked} needs {needs}{instead}")
+    return asked or fitting[0]
+
+
+def _kind(model: Manifest, data: Prepared, scoring: Scoring) -> TaskKind | None:
+    if data.kind == TaskKind.CLASSIFICATION:
+        return data.kind
+    if scoring.head and data.kind in (None, TaskKind.DETECTION):
+        return TaskKind.DETECTION
+    if is_function(scoring.metric):  # it may be there because nothing built in fits
+        return None
+    return data.kind or (TaskKind.EMBEDDING if model.embedding_output else None)
+
+
+def _check_flags(kind: TaskKind | None, scoring: Scoring) -> None:
+    if not kind:
+        choose_metric(None, scoring.metric)
+    for name, value in vars(scoring).items():
+        masks = name == "ignore_class"
+        wanted = TaskKind.SEGMENTATION if masks else TaskKind.DETECTION
+        if name != "metric" and value is not None and kind != wanted:
+            needs = "masks in --labels" if masks else "boxes in --data or --labels"
+            raise UsageError(
+                f"--{name.replace('_', '-')} is for the built-in metrics of {wanted}, which need "
+                f"{needs}. Give those, or drop it"
+            )
+
+
+def _item_outputs(model: Manifest, call: Sequence[np.ndarray]) -> Outputs:
+    named = dict(zip((output.name for output in model.outputs), call, strict=True))
+    return decoding.item_outputs(named, 0, model.per_item)
+
+
+class _Detector:
+    def __init__(self, model: Manifest, inputs: Inputs, data: Prepared, run: Run) -> None:
+        self._model, self._inputs, self._data = model, inputs, data
+        labelled = inputs.with_targets()
+        objects = {index: inputs.target(index)[:, 4].astype(int) for index in labelled}
+        self._used = np.unique(np.concatenate([[], *objects.values()])).astype(int).tolist()
+        if labelled and not self._used:
+            raise UsageError("the labels hold no object on any evaluated picture. Check --labels")
+        probed = [index for index in labelled if len(objects[index])] or list(range(inputs.count))
+        self._calls = {index: run(index) for index in probed[:_PROBED_ITEMS]}
+
+    def task(self, task: Task, scoring: Scoring, names: tuple[str, ...]) -> Task:
+        model, size = self._model, self._model.picture_size
+        items = [_item_outputs(model, call) for call in self._calls.values()]
+        named = len(names or self._data.classes)
+        head = scoring.head or heads.guess(items, size, named)
+        given = {k: v for k, v in vars(scoring).items() if v is not None and k != "metric"}
+        task = replace(task, outputs=tuple(items[0]), head=head)
+        count = None
+        if is_function(head):
+            user_code.load(head)
+            task = replace(task, head_hash=hashlib.sha256(user_code.source_text(head)).hexdigest())
+        else:
+            count = heads.class_count(head, items, size, named)
+            read = tuple(name for name, array in items[0].items() if array.ndim <= 2)
+            picks = any(output.kind == "selection" for output in model.outputs)
+            final = head == "detr" or (head == "boxes" and picks)
+            task = replace(task, outputs=read, nms_iou=None if final else task.nms_iou)
+        task = replace(task, **given)
+        if count and names and len(names) != count:
+            raise UsageError(
+                f"--classes lists {len(names)} classes, but as a {head} head it has {count}. "
+                "List one for each, in the order of its outputs"
+            )
+        options = [self._numbered(task, each, count, names) for each in self._numberings(count, names)]
+        task = max(options, key=self._probe) if len(options) > 1 else options[0]
+        if not scoring.head:
+            task = replace(task, notes=(f"its outputs are read as --head {head}", *task.notes))
+        return task
+
+    def _numberings(self, count: int | None, names: tuple[str, ...]) -> list[list[int]]:
+        """The ways in which the labels' classes could be the model's."""
+        classes = self._data.classes
+        if not classes:
+            if count and self._used and self._used[-1] >= count:
+                raise UsageError(
+                    f"the labels have the class {self._used[-1]}, but the model has only {count} "
+                    "classes, counted from 0. Check --head and --labels"
+                )
+            return [[]]
+        used = [classes[index] for index in self._used]
+        if names and (found := by_name(used, names)):
+            return [[found.get(name, -1) for name in classes]]
+        in_order = list(range(len(classes)))
+        is_coco = len(classes) == len(_COCO_IDS) and classes[0] == "person"
+        ids = list(self._data.class_ids) or (_COCO_IDS if is_coco else [n + 1 for n in in_order])
+        if names and len(names) != len(classes):
+            missing = [name for name in used if not by_name([name], names)]
+            raise UsageError(f"--classes lacks {some_of(missing)}, which the labels have")
+        if count is None:
+            return [in_order, ids] if self._used else [in_order]
+        if count == len(classes):
+            return [in_order]
+        if count == len(classes) - 1 and 0 not in self._used:  # Roboflow puts a parent class first
+            return [[n - 1 for n in in_order]]
+        if count == ids[-1] + 1:
+            return [ids]
+        raise UsageError(
+            f"the labels name {len(classes)} classes ({some_of(classes, 3)}), but the model has "
+            f"{count}. List the model's classes in order, in --classes FILE"
+        )
+
+    def _numbered(
+        self, task: Task, numbering: list[int], count: int | None, names: tuple[str, ...]
+    ) -> Task:
+        labels = self._data.classes
+        known = dict(zip(numbering, labels, strict=True))
+        length = count or max(numbering, default=-1) + 1
+        classes = names or tuple(known.get(index, "") for index in range(length))
+        if numbering == list(range(len(labels))):
+            return replace(task, classes=classes)
+        example = self._used[-1] if self._used else len(labels) - 1
+        note = f"the labels' class '{labels[example]}' is the model's class {numbering[example]}"
+        notes = () if names else (f"{note}, and so on. If it is not, give --classes",)
+        return replace(task, classes=classes, label_classes=tuple(numbering), notes=notes)
+
+    def _probe(self, task: Task) -> float:
+        scorer = scorer_for(replace(task, metric="map50"), self._model, self._inputs)
+        for index, call in self._calls.items():
+            scorer.add(index, call)
+        return scorer.score()
+
+
+def _segmentation(task: Task, model: Manifest, inputs: Inputs, scoring: Scoring, run: Run) -> Task:
+    starts = inputs.with_targets()[:4]
+    name, form, count = _mask_output([_item_outputs(model, run(n)) for n in starts], model)
+    pixels, first_seen = np.zeros(2**16, int), {}
+    for index in inputs.with_targets():
+        heartbeat()
+        counts = np.bincount(inputs.target(index).ravel())
+        pixels[: len(counts)] += counts
+        for value in np.flatnonzero(counts).tolist():
+            first_seen.setdefault(value, index)
+    ignored = task.ignore_class if scoring.ignore_class is None else scoring.ignore_class
+    top = max(first_seen)
+    numbering, notes = list(range(top + 1)), []
+    if set(first_seen) <= {0, _WHITE} and top and scoring.ignore_class is None:
+        ignored, numbering[_WHITE] = None, 1
+        notes.append("the masks are black and white, so white is class 1, and nothing is ignored")
+    elif ignored == 0 and count == top:
+        numbering = [value - 1 for value in numbering]
+        notes.append("the model has no class for the ignored 0, so a mask's 1 is its class 0")
+    scored = sorted(set(first_seen) - {ignored})
+    if not scored:
+        raise UsageError(f"every pixel of the masks is {ignored}, the ignored class")
+    if count and numbering[scored[-1]] >= count:
+        raise UsageError(
+            f"the mask of {inputs.names()[first_seen[scored[-1]]]} has the class {scored[-1]}, but "
+            f"the model has {count} classes, counted from 0. If it marks pixels to leave out, give "
+            f"--ignore-class {scored[-1]}"
+        )
+    return replace(
+        task,
+        outputs=(name,),
+        head=form,
+        ignore_class=ignored,
+        label_classes=() if numbering == list(range(top + 1)) else tuple(numbering),
+        chance=float(pixels[scored].max() / pixels[scored].sum() / len(scored)),
+        notes=tuple(notes),
+    )
+
+
+def _mask_output(items: Sequence[Outputs], model: Manifest) -> tuple[str, str, int | None]:
+    """The first output that covers the input: its name, its form and its number of classes."""
+    width, height = model.picture_size
+    assert model.image_input
+
+    def covers(sides: Sequence[int]) -> bool:
+        # Strides round each side up or down by a cell.
+        slack = max(1, width / height)
+        return len(sides) == 2 and abs(sides[0] * width / height - sides[1]) <= slack
+
+    for name, array in items[0].items():
+        sides = [side for side in array.shape if side != 1]
+        if covers(sides):
+            values = np.stack([each[name] for each in items])
+            if values.dtype.kind != "f" or (values.min() >= 0 and not np.any(values % 1)):
+                return name, "index", None
+            return name, "probability" if 0 <= values.min() <= values.max() <= 1 else "logit", 2
+        forms = {"chw": (array.shape[1:], 0), "hwc": (array.shape[:2], 2)}
+        for form in sorted(forms, key=lambda each: each != model.image_input.image_layout):
+            if array.ndim == 3 and covers(forms[form][0]):
+                return name, form, array.shape[forms[form][1]]
+    raise UsageError(
+        f"the labels are masks, but no output ({heads.shapes_of(items[0])}) is a map of classes "
+        "over the input. Check --labels, or score it with --metric module:function"
+    )

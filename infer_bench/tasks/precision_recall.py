@@ -1,0 +1,135 @@
+"""Average precision that can be recomputed quickly with a weight on each item, for resampling."""
+
+import contextlib
+import io
+from collections.abc import Sequence
+
+import numpy as np
+
+IOU_THRESHOLDS = 10  # COCO's: 0.5 to 0.95
+_RECALLS = np.linspace(0, 1, 101)
+_MISS, _HIT, _IGNORED = 0, 1, 2
+
+
+def match(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """What pycocotools makes of each box of one picture, at each IoU threshold.
+
+    Rows of `found` end in score and class, and rows of `truth` in class and whether it is a crowd.
+    """
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    outcomes = np.full((len(found), IOU_THRESHOLDS), _MISS, np.int8)
+    classes = np.intersect1d(found[:, 5], truth[:, 4]).astype(int).tolist()
+    if not classes:  # a box can only miss where its class is absent
+        return outcomes
+
+    def as_coco(rows: np.ndarray, fields: tuple[str, str]) -> COCO:
+        coco = COCO()
+        annotations = [
+            {
+                "id": position + 1,
+                "image_id": 1,
+                "bbox": [x1, y1, x2 - x1, y2 - y1],
+                "area": max((x2 - x1) * (y2 - y1), 0),
+                **dict(zip(fields, rest, strict=True)),
+            }
+            for position, (x1, y1, x2, y2, *rest) in enumerate(rows.tolist())
+        ]
+        coco.dataset = {"images": [{"id": 1}], "annotations": annotations}
+        coco.createIndex()
+        return coco
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        sides = as_coco(truth, ("category_id", "iscrowd")), as_coco(found, ("score", "category_id"))
+        evaluation = COCOeval(*sides, "bbox")
+        settings = evaluation.params
+        settings.catIds, settings.maxDets = classes, [len(found)]
+        settings.areaRng = settings.areaRng[:1]  # objects of all sizes
+        evaluation.evaluate()
+    for result in evaluation.evalImgs:
+        hits = np.where(result["dtMatches"] > 0, _HIT, _MISS)
+        outcomes[np.array(result["dtIds"]) - 1] = np.where(result["dtIgnore"], _IGNORED, hits).T
+    return outcomes
+
+
+class BoxCurves:
+    """COCO's precision at 101 recalls. A curve is one class at one IoU threshold."""
+
+    def __init__(self, found: Sequence[np.ndarray], truths: Sequence[np.ndarray]) -> None:
+        outcomes = np.vstack([match(*pair) for pair in zip(found, truths, strict=True)])
+        objects = [truth[truth[:, 5] == 0, 4].astype(int) for truth in truths]
+        self._object_items, self._object_classes = _owners(objects), np.concatenate(objects)
+        self._classes = self._object_classes.max(initial=-1) + 1
+        scores, classes = np.vstack([rows[:, 4:6] for rows in found]).T
+        ranked = np.lexsort((-scores, classes))
+        ranked = ranked[np.isin(classes[ranked], self._object_classes)]
+        outcomes, classes = outcomes[ranked], classes[ranked].astype(int)
+        self._items = _owners(found)[ranked]
+
+        # Precision peaks at hits, so only those are kept, in order of curve and then of rank.
+        thresholds, self._hits = np.nonzero(outcomes.T == _HIT)
+        self._hit_classes = classes[self._hits]
+        self._curves = thresholds * self._classes + self._hit_classes
+        self._first_hit = np.searchsorted(self._curves, self._curves)
+        self._first_box = np.searchsorted(classes, self._hit_classes)
+        ignored = np.flatnonzero(outcomes.T == _IGNORED)
+        self._ignored = ignored % max(len(ranked), 1)
+        self._ignored_from, self._ignored_to = (
+            np.searchsorted(ignored, thresholds * len(ranked) + boxes)
+            for boxes in (self._first_box, self._hits)
+        )
+
+    def average_precisions(self, weights: np.ndarray) -> np.ndarray:
+        """The mean over the classes that have objects, for each IoU threshold."""
+        objects = np.bincount(self._object_classes, weights[self._object_items], self._classes)
+        if not objects.any():
+            return np.full(IOU_THRESHOLDS, np.nan)
+        counts = weights[self._items]
+        boxes, hits, ignored = (
+            _running_sum(each) for each in (counts, counts[self._hits], counts[self._ignored])
+        )
+        right = hits[1:] - hits[self._first_hit]
+        claimed = boxes[self._hits + 1] - boxes[self._first_box]
+        claimed -= ignored[self._ignored_to] - ignored[self._ignored_from]
+        # Each curve lies below the one before, so that one running maximum serves them all.
+        lowered = right / np.maximum(claimed, 1) - 2 * self._curves
+        precision = np.maximum.accumulate(lowered[::-1])[::-1] + 2 * self._curves
+        recall = right / np.maximum(objects, 1)[self._hit_classes]
+        reached = np.searchsorted(_RECALLS, recall, "right")
+        is_first = self._first_hit == np.arange(len(reached))
+        steps = np.where(is_first, reached, np.diff(reached, prepend=0))
+        areas = np.bincount(self._curves, precision * steps, IOU_THRESHOLDS * self._classes)
+        return areas.reshape(IOU_THRESHOLDS, -1)[:, objects > 0].mean(1) / len(_RECALLS)
+
+
+class LabelCurves:
+    """The average precision of each class of a multi-label classifier, as scikit-learn has it."""
+
+    def __init__(self, scores: np.ndarray, truth: np.ndarray) -> None:
+        """Both have a row for each item and a column for each class."""
+        self._ranked = np.argsort(-scores.T, axis=1, kind="stable")
+        self._classes, ranks = np.nonzero(np.take_along_axis(truth.T, self._ranked, 1))
+        self._items = self._ranked[self._classes, ranks]
+        self._truth = np.take_along_axis(truth.T, self._ranked, 1)
+        # Items with the same score are taken or left together.
+        descending = np.take_along_axis(-scores.T, self._ranked, 1)
+        ends = np.array([np.searchsorted(each, each, "right") - 1 for each in descending])
+        self._ends = ends[self._classes, ranks]
+
+    def mean_average_precision(self, weights: np.ndarray) -> float:
+        counts, at = weights[self._ranked], (self._classes, self._ends)
+        precision = (counts * self._truth).cumsum(1)[at] / np.maximum(counts.cumsum(1)[at], 1)
+        positives = np.bincount(self._classes, weights[self._items])
+        areas = np.bincount(self._classes, weights[self._items] * precision)
+        present = positives > 0
+        return float(np.mean(areas[present] / positives[present])) if present.any() else np.nan
+
+
+def _owners(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+
+
+def _running_sum(values: np.ndarray) -> np.ndarray:
+    """Starts with 0, so that the sum of `values[a:b]` is the difference of two entries."""
+    return np.concatenate([[0], values.cumsum()])

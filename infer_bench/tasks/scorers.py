@@ -1,0 +1,283 @@
+"""One interface to the built-in metrics: add each item's outputs, then ask for the score.
+
+Adding needs only NumPy, and keeps a few kilobytes of an item, so it can run beside any runtime.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from infer_bench.core.errors import UsageError, one_line
+from infer_bench.core.manifest import Manifest
+from infer_bench.core.records import Metric
+from infer_bench.core.task import Task, TaskKind, is_function
+from infer_bench.data.inputs import Inputs
+from infer_bench.data.outputs import append_call, read_calls
+from infer_bench.tasks import decoding
+from infer_bench.tasks.bootstrap import paired_interval
+from infer_bench.tasks.decoding import Outputs
+from infer_bench.tasks.precision_recall import BoxCurves, LabelCurves
+from infer_bench.workers import user_code
+from infer_bench.workers.server import heartbeat
+
+SUMMARIES_FILE = "summaries.npy"
+# By metric, the score of some items when each counts as often as its weight says.
+Statistic = Callable[[np.ndarray], dict[str, float]]
+_MOST_NEIGHBOURS, _QUERIES_AT_ONCE = 10_000, 256
+
+
+class Scorer(ABC):
+    def __init__(self, task: Task, model: Manifest, inputs: Inputs) -> None:
+        self.task, self._model, self._inputs = task, model, inputs
+        self._summaries: dict[int, np.ndarray] = {}
+
+    @abstractmethod
+    def answer(self, index: int, outputs: Outputs) -> np.ndarray:
+        """What one item's outputs say: boxes or a mask on its picture, or a vector."""
+
+    def truth(self, index: int) -> np.ndarray:
+        """The labels of an item that has some, in the model's classes."""
+        return self._inputs.target(index)
+
+    def add(self, start: int, outputs: Sequence[np.ndarray]) -> None:
+        """One call's outputs, for the items from `start` on. A batch's filler is left out."""
+        named = dict(zip((output.name for output in self._model.outputs), outputs, strict=True))
+        batch = len(outputs[0]) if self._model.per_item else 1
+        for index in range(start, min(start + batch, self._inputs.count)):
+            if self._counts(index):
+                item = decoding.item_outputs(named, index - start, self._model.per_item)
+                self._summaries[index] = self._summary(index, self.answer(index, item))
+
+    def score(self) -> float:
+        """The task's metric on the items added so far. NaN if their labels hold nothing to find."""
+        return self._score(sorted(self._summaries))
+
+    def item_scores(self) -> dict[int, float]:
+        """The metric of each item by itself."""
+        return {index: self._score([index]) for index in self._summaries}
+
+    def against(self, reference: "Scorer") -> Metric:
+        """Both scores, and the paired interval on their difference. Both have the same items."""
+        items, name = sorted(self._summaries), self._name
+        ours, theirs = self._statistic(items), reference._statistic(items)
+
+        def change_on(drawn: np.ndarray) -> float:
+            weights = np.bincount(drawn, minlength=len(items))
+            return ours(weights)[name] - theirs(weights)[name]
+
+        value, expected = (side(np.ones(len(items), int)) for side in (ours, theirs))
+        same = [_alike(self._summaries[n], reference._summaries[n]) for n in items]
+        change = value[name] - expected[name]
+        low, high = paired_interval(change_on, len(items), change, 1 - float(np.mean(same)))
+        metric = Metric(value[name], expected[name], low, high, name, len(items))
+        return replace(metric, map50=value.get("map50"), map50_reference=expected.get("map50"))
+
+    def save(self, file: Path) -> None:
+        with file.open("wb") as stream:
+            for index, summary in self._summaries.items():
+                append_call(stream, [np.array(index), summary])
+
+    def load(self, file: Path) -> "Scorer":
+        self._summaries = {int(index): summary for index, summary in read_calls(file, 2)}
+        return self
+
+    @property
+    def _name(self) -> str:
+        assert self.task.metric
+        return self.task.metric
+
+    def _score(self, items: list[int]) -> float:
+        return self._statistic(items)(np.ones(len(items), int))[self._name] if items else np.nan
+
+    def _counts(self, index: int) -> bool:
+        return self._inputs.has_target(index)
+
+    def _summary(self, index: int, answer: np.ndarray) -> np.ndarray:
+        """All that the metric needs of an answer."""
+        return answer.astype("f4")
+
+    @abstractmethod
+    def _statistic(self, items: list[int]) -> Statistic: ...
+
+    def _in_model_classes(self, classes: np.ndarray) -> np.ndarray:
+        table = self.task.label_classes
+        return np.array(table)[classes.astype(int)] if table else classes
+
+
+class DetectionScorer(Scorer):
+    def answer(self, index: int, outputs: Outputs) -> np.ndarray:
+        """Rows of x1, y1, x2, y2, score and class, the best first."""
+        task, inputs = self.task, self._inputs
+        rows = self._head(outputs)
+        rows = decoding.select(rows, task.score_threshold, task.nms_iou, task.max_detections)
+        return decoding.boxes_on_picture(rows, inputs.placement(index), inputs.size(index) or ())
+
+    def truth(self, index: int) -> np.ndarray:
+        """Rows of x1, y1, x2, y2, class, and 1 for a crowd."""
+        rows = self._inputs.target(index)
+        rows[:, 4] = self._in_model_classes(rows[:, 4])
+        return rows
+
+    @cached_property
+    def _head(self) -> Callable[[Outputs], np.ndarray]:
+        name, size, classes = self.task.head or "", self._model.picture_size, len(self.task.classes)
+        if is_function(name):
+            return _own_head(name)
+        return lambda outputs: decoding.HEADS[name](outputs, size, classes)
+
+    def _statistic(self, items: list[int]) -> Statistic:
+        heartbeat("matching boxes")
+        curves = BoxCurves([self._summaries[n] for n in items], [self.truth(n) for n in items])
+
+        def scores(weights: np.ndarray) -> dict[str, float]:
+            by_threshold = curves.average_precisions(weights)
+            return {"map": float(by_threshold.mean()), "map50": float(by_threshold[0])}
+
+        return scores
+
+
+class SegmentationScorer(Scorer):
+    def answer(self, index: int, outputs: Outputs) -> np.ndarray:
+        """Each pixel's class, at the size of the item's mask or else of its picture."""
+        inputs, output = self._inputs, outputs[self.task.outputs[0]]
+        size = inputs.target(index).shape[::-1] if self._counts(index) else inputs.size(index)
+        return decoding.mask_on_picture(
+            output, self.task.head or "", self._model.picture_size, inputs.placement(index), size or ()
+        )
+
+    def truth(self, index: int) -> np.ndarray:
+        """Each pixel's class, and -1 where it is ignored."""
+        mask = self._inputs.target(index)
+        return np.where(mask == self.task.ignore_class, -1, self._in_model_classes(mask.astype(int)))
+
+    def _summary(self, index: int, answer: np.ndarray) -> np.ndarray:
+        """Rows of class, intersection and union, in pixels."""
+        truth, task = self.truth(index), self.task
+        counted = (truth >= 0) & (answer != decoding.UNSEEN)
+        truth, answer = truth[counted], np.minimum(answer[counted], 2**16)
+        classes = 1 + max(truth.max(initial=0), answer.max(initial=0))
+        wanted, found, shared = (
+            np.bincount(each, minlength=classes) for each in (truth, answer, truth[truth == answer])
+        )
+        union = wanted + found - shared
+        present = np.flatnonzero(union)
+        if not task.label_classes:  # then the model may have the ignored class too
+            present = present[present != task.ignore_class]
+        return np.column_stack([present, shared[present], union[present]])
+
+    def _statistic(self, items: list[int]) -> Statistic:
+        parts = [self._summaries[index] for index in items]
+        owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        classes, shared, union = np.vstack(parts).T
+
+        def scores(weights: np.ndarray) -> dict[str, float]:
+            above, below = (np.bincount(classes, weights[owners] * n) for n in (shared, union))
+            ious = above[below > 0] / below[below > 0]
+            return {"miou": float(ious.mean()) if len(ious) else np.nan}
+
+        return scores
+
+
+class _VectorScorer(Scorer):
+    def answer(self, index: int, outputs: Outputs) -> np.ndarray:
+        return outputs[self.task.outputs[0]].ravel()
+
+    def _table(self, items: Sequence[int]) -> np.ndarray:
+        return np.stack([self._summaries[index] for index in items])
+
+
+class MultiLabelScorer(_VectorScorer):
+    def _statistic(self, items: list[int]) -> Statistic:
+        scores = self._table(items)
+        truth = np.zeros(scores.shape, bool)
+        for row, index in enumerate(items):
+            truth[row, self.truth(index)] = True
+        curves = LabelCurves(scores, truth)
+        return lambda weights: {"map": curves.mean_average_precision(weights)}
+
+
+class EmbeddingScorer(_VectorScorer):
+    """It has no labels, so it has a score only `against` the reference."""
+
+    def against(self, reference: Scorer) -> Metric:
+        assert isinstance(reference, EmbeddingScorer)
+        items = sorted(self._summaries)
+        ours, theirs = (_unit_rows(side._table(items)) for side in (self, reference))
+        losses = np.einsum("ij,ij->i", ours, theirs, dtype="f8").clip(-1, 1) - 1
+        losses[np.abs(ours - theirs).max(1) < 1e-6] = 0  # rounding, or zeros on both sides
+        change = float(losses.mean())
+        low, high = paired_interval(
+            lambda drawn: losses[drawn].mean(), len(items), change, float(np.mean(losses < 0))
+        )
+        step = -(-len(items) // _MOST_NEIGHBOURS)
+        agreement = _same_neighbours(ours[::step], theirs[::step]) if len(items) > 2 else None
+        metric = Metric(1 + change, 1.0, low, min(high, 0), self._name, len(items))
+        return replace(metric, same_neighbours=agreement, neighbours=len(items[::step]))
+
+    def _counts(self, index: int) -> bool:
+        return True
+
+    def _statistic(self, items: list[int]) -> Statistic:
+        return lambda weights: {self._name: np.nan}
+
+
+_SCORERS: dict[TaskKind, Callable[[Task, Manifest, Inputs], Scorer]] = {
+    TaskKind.DETECTION: DetectionScorer,
+    TaskKind.SEGMENTATION: SegmentationScorer,
+    TaskKind.MULTI_LABEL: MultiLabelScorer,
+    TaskKind.EMBEDDING: EmbeddingScorer,
+}
+
+
+def scorer_for(task: Task, model: Manifest, inputs: Inputs) -> Scorer:
+    """Of any task but plain classification, whose answers `drift.Comparison` counts."""
+    return _SCORERS[task.kind](task, model, inputs)
+
+
+def score_saved(task: Task, model: Manifest, inputs: Path, reference: Path, actual: Path) -> Metric:
+    stored = Inputs(inputs, model.inputs)
+    ours, theirs = (scorer_for(task, model, stored).load(file) for file in (actual, reference))
+    return ours.against(theirs)
+
+
+def _own_head(function: str) -> Callable[[Outputs], np.ndarray]:
+    own = user_code.load(function)
+
+    def head(outputs: Outputs) -> np.ndarray:
+        try:
+            rows = np.asarray(own({name: array.copy() for name, array in outputs.items()}), "f8")
+            if rows.size and (rows.ndim != 2 or rows.shape[1] != 6):
+                raise ValueError(f"it returned the shape {rows.shape}")
+        except Exception as error:
+            raise UsageError(
+                f"--head {function} failed ({type(error).__name__}: {one_line(error, 200)}). It "
+                "gets one item's outputs by name, and returns rows of x1, y1, x2, y2, score, class"
+            ) from error
+        return rows.reshape(-1, 6)
+
+    return head
+
+
+def _alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Up to the order in which FP32 sums were taken."""
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-4, 1e-4)
+
+
+def _unit_rows(table: np.ndarray) -> np.ndarray:
+    table = np.nan_to_num(table)
+    return table / np.maximum(np.linalg.norm(table, axis=1, keepdims=True), 1e-30)
+
+
+def _same_neighbours(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """The share of items whose nearest other item is the reference's, or one as near."""
+    agreed = 0
+    for start in range(0, len(ours), _QUERIES_AT_ONCE):
+        got, wanted = (side[start : start + _QUERIES_AT_ONCE] @ side.T for side in (ours, theirs))
+        rows = np.arange(len(got))
+        got[rows, start + rows] = wanted[rows, start + rows] = -np.inf
+        agreed += int(np.sum(wanted[rows, got.argmax(1)] >= wanted.max(1) - 1e-6))
+    return agreed / len(ours)
