@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from infer_bench.analysis.intervals import half_width
-from infer_bench.config.objective import MIN_AGREEMENT, Goal
+from infer_bench.config.objective import MIN_AGREEMENT, MIN_METRIC_KEPT, Goal
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.precision import Precision
 from infer_bench.core.row import Row, known
@@ -32,13 +32,12 @@ def accuracy_misses(row: Row, goal: Goal) -> Iterator[Miss]:
     if row.timing_only:
         text = "calibrated on made-up inputs, so good for timing only; give --data or --calib"
         yield Miss(text, math.inf)
-    if row.precision != Precision.FP32 and row.snr_db is None and row.matched is None:
+    unchecked = row.snr_db is None and row.matched is None and row.metric_kept is None
+    if row.precision != Precision.FP32 and unchecked:
         text = "its outputs were random or empty, so nothing shows that they are right"
         yield Miss(text, math.inf)
-    for share in (row.agreement, row.matched):
-        if not goal.limits_accuracy and share is not None and share < MIN_AGREEMENT:
-            text = f"its agreement with the reference, {share:.3f}, is under {MIN_AGREEMENT}"
-            yield Miss(text, MIN_AGREEMENT - share)
+    if not goal.limits_accuracy:
+        yield from _usual_misses(row)
     for limit, judge in (
         (goal.max_top1_drop, _top1),
         (goal.min_agreement, _agreement),
@@ -46,6 +45,20 @@ def accuracy_misses(row: Row, goal: Goal) -> Iterator[Miss]:
     ):
         if limit is not None and (miss := judge(row, limit)):
             yield miss
+
+
+def _usual_misses(row: Row) -> Iterator[Miss]:
+    if row.metric_kept is None:
+        for share in (row.agreement, row.matched):
+            if share is not None and share < MIN_AGREEMENT:
+                text = f"its agreement with the reference, {share:.3f}, is under {MIN_AGREEMENT}"
+                yield Miss(text, MIN_AGREEMENT - share)
+    elif row.metric_kept < MIN_METRIC_KEPT:
+        text = (
+            f"{row.metric_title} falls from {row.metric_ref:.3f} to {row.metric:.3f}, by more than "
+            f"{1 - MIN_METRIC_KEPT:.0%}; to accept that, give --max-metric-drop"
+        )
+        yield Miss(text, MIN_METRIC_KEPT - row.metric_kept)
 
 
 def _drop(change: Estimate) -> tuple[float, float, float]:
@@ -91,9 +104,14 @@ def _agreement(row: Row, limit: float) -> Miss | None:
 
 def _metric(row: Row, limit: float) -> Miss | None:
     if row.metric is None:
-        return Miss("--max-metric-drop cannot be checked without --metric", math.inf, unsure=True)
+        fix = (
+            "at this batch size; try --batch 1"
+            if row.task and row.task.metric
+            else "without labels or --metric"
+        )
+        return Miss(f"--max-metric-drop cannot be checked {fix}", math.inf, unsure=True)
     drop, least, most = _drop(row.metric_change)
-    items = known(row.evaluated)
+    items = known(row.labelled if row.metric_title and row.labelled else row.evaluated)
     if most <= limit:
         return None
     reach = most - drop if drop < limit else drop - least
@@ -101,7 +119,7 @@ def _metric(row: Row, limit: float) -> Miss | None:
     def settled(count: int) -> bool:
         return reach * math.sqrt(items / count) < abs(limit - drop)
 
-    text = f"the metric drops {drop:.3g} ({least:.3g} to {most:.3g})"
+    text = f"{row.metric_title or 'the metric'} drops {drop:.3g} ({least:.3g} to {most:.3g})"
     more = _more(settled, items, "items") if least <= limit else None
     return _miss(text, f"{limit:g}", (drop - limit) / (limit or 0.01), more)
 

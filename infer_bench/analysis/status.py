@@ -5,12 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from infer_bench.core.cell import Cell
-from infer_bench.core.drift import Drift
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Check, ModelRecord
 from infer_bench.core.status import Status
-from infer_bench.tasks.floors import AGREEMENT_FLOOR, ENOUGH_ITEMS, coarsest, past_floor
+from infer_bench.tasks.floors import AGREEMENT_FLOOR, ENOUGH_ITEMS, coarsest, past_floor, task_score
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ def what_ran(evidence: Evidence) -> Ran:
 
 
 def status_of(cell: Cell, model: ModelRecord, check: Check) -> tuple[Status, str | None]:
-    if reason := _why_wrong(cell, model, check.drift):
+    if reason := _why_wrong(cell, model, check):
         return Status.WRONG, reason
     if reason := _why_fallback(cell, model, check.evidence):
         return Status.FALLBACK, reason
@@ -86,18 +85,24 @@ def _why_fallback(cell: Cell, model: ModelRecord, evidence: Evidence) -> str | N
     return None
 
 
-def _why_wrong(cell: Cell, model: ModelRecord, drift: Drift) -> str | None:
+def _why_wrong(cell: Cell, model: ModelRecord, check: Check) -> str | None:
+    drift = check.drift
     if drift.fault:
         return drift.fault
     precision = coarsest(cell.precision, model.manifest.stored_precision)
     kinds = {output.name: output.kind for output in model.manifest.outputs}
-    for output in drift.outputs:
+    floor, score = precision.traits.metric_floor, task_score(model.task, check)
+    if floor and score and score.kept < floor:
+        least = score.chance + floor * (score.reference - score.chance)
+        return f"{score}; {precision.upper()}'s floor is {least:.3f}"
+    scored = model.task.outputs if model.task and floor and score else ()
+    for output in (each for each in drift.outputs if each.name not in scored):
         if reason := past_floor(output, kinds.get(output.name) == "selection", precision):
             return reason
     answers = drift.answers
     # On made-up weights or inputs the top two scores are often level, and a flip means nothing.
     meaningful = not model.manifest.untrained and not model.evaluation.synthetic
-    if answers and meaningful and answers.compared >= ENOUGH_ITEMS:
+    if answers and meaningful and not scored and answers.compared >= ENOUGH_ITEMS:
         agreement = answers.agreed / answers.compared
         if agreement < AGREEMENT_FLOOR:
             return f"only {agreement:.0%} of its answers agree with the reference's"

@@ -13,6 +13,7 @@ from infer_bench.core.precision import Precision
 from infer_bench.core.records import Block, Check, ModelRecord, Pipeline
 from infer_bench.core.row import Row
 from infer_bench.store.run import Run
+from infer_bench.tasks.floors import task_score
 from infer_bench.tasks.proportions import paired_difference, proportion
 
 
@@ -75,6 +76,7 @@ def _row(run: Run, cell: Cell, blocks: Sequence[Block], finished: bool) -> Row:
 
 def _add_model(row: Row, model: ModelRecord) -> None:
     row.model_hash, row.untrained = model.hash, model.manifest.untrained
+    row.task = model.task
     row.parameters, row.gmacs = model.manifest.parameters, model.manifest.macs / 1e9
 
 
@@ -94,6 +96,12 @@ def _add_check(row: Row, model: ModelRecord, check: Check) -> None:
     if metric := check.metric:
         row.metric, row.metric_ref = metric.value, metric.reference
         row.metric_delta_lo, row.metric_delta_hi = metric.delta_lo, metric.delta_hi
+        row.metric_name, row.neighbour_agreement = metric.name, metric.same_neighbours
+        row.map50, row.map50_ref = metric.map50, metric.map50_reference
+        if row.metric_title and model.evaluation.kind:
+            row.labelled = metric.items
+        if row.metric_title and (score := task_score(model.task, check)):
+            row.metric_kept = score.kept
     _add_drift(row, check.drift)
 
 

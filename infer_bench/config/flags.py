@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from infer_bench.core.precision import Precision
+from infer_bench.core.task import HEADS, METRIC_TITLES
 
 Given = dict[str, Any]  # by flag: a list of strings, a string, or True
 PRECISION_NAMES = ", ".join(Precision)
@@ -37,6 +38,10 @@ class Flag:
     example: str
     help: str
     role: Role = SETTING
+    built_in: tuple[str, ...] = ()  # names that a `code` flag takes in place of a function
+
+    def names_code(self, value: object) -> bool:
+        return self.form == "code" and str(value).lower() not in self.built_in
 
 
 MODEL_FLAGS = {
@@ -108,7 +113,7 @@ ACCURACY_FLAGS = {
     "min-agreement": Flag(
         "value", "SHARE", "of answers that match the reference's, such as 0.98", SELECTION
     ),
-    "max-metric-drop": Flag("value", "N", "loss in --metric", SELECTION),
+    "max-metric-drop": Flag("value", "N", "loss in mAP, mIoU or --metric, such as 0.01", SELECTION),
 }
 GOAL_FLAGS = {
     "objective": Flag(
@@ -127,14 +132,21 @@ DEPLOY_FLAGS = {
     ),
 }
 DATA_FLAGS = {
-    "data": Flag("path", "PATH", "images, MNIST files, .npy or .npz to evaluate on", DATA),
+    "data": Flag(
+        "path", "PATH", "images, a data.yaml, MNIST files, .npy or .npz to evaluate on", DATA
+    ),
     "calib": Flag("path", "PATH", "calibration data (default: a held-out part of --data)", DATA),
-    "labels": Flag("path", "FILE", "a CSV or text file of file names and their labels", DATA),
+    "labels": Flag(
+        "path",
+        "PATH",
+        "a CSV of file names and labels, COCO's JSON, or a folder of YOLO text files or of masks",
+        DATA,
+    ),
     "classes": Flag("path", "FILE", "class names, in the order of the model's outputs", DATA),
 }
 PREPROCESS_FLAGS = {
     "size": Flag("value", "HxW", "the picture's size, where the model leaves it open", MODEL),
-    "resize": Flag("value", "HOW", "crop, letterbox or stretch", MODEL),
+    "resize": Flag("value", "HOW", "crop, letterbox, letterbox-corner or stretch", MODEL),
     "crop": Flag(
         "value", "SHARE", "of the shorter side that a centre crop keeps, such as 0.875", MODEL
     ),
@@ -149,8 +161,28 @@ PREPROCESS_FLAGS = {
         "code", "module:function", "your own: a PIL image in, one sample out", MODEL
     ),
 }
+SCORING_FLAGS = {
+    "metric": Flag(
+        "code",
+        "NAME",
+        "map, map50, miou, cosine, or your own module:function (default: what the labels call for)",
+        built_in=tuple(METRIC_TITLES),
+    ),
+    "head": Flag(
+        "code",
+        "NAME",
+        f"how a detector's outputs become boxes: {', '.join(HEADS)} or module:function "
+        "(default: guessed from their shapes)",
+        built_in=HEADS,
+    ),
+    "score-threshold": Flag("value", "SHARE", "boxes that score less are dropped (default: 0.01)"),
+    "nms-iou": Flag(
+        "value", "SHARE", "a box that overlaps a better one more is dropped (default: 0.65)"
+    ),
+    "max-detections": Flag("value", "N", "boxes kept for each picture (default: 100)"),
+    "ignore-class": Flag("value", "N", "the value of mask pixels that do not count (default: 255)"),
+}
 RUN_FLAGS = {
-    "metric": Flag("code", "module:function", "your own score of the whole set, such as mAP"),
     "budget": Flag(
         "value",
         "SECONDS",
@@ -185,6 +217,7 @@ BUILD_GROUPS = {
     "cells": CELL_FLAGS,
     "data": DATA_FLAGS,
     "preprocessing": PREPROCESS_FLAGS,
+    "scoring": SCORING_FLAGS,
     "places": PLACE_FLAGS,
 }
 SWEEP_GROUPS = BUILD_GROUPS | {
@@ -214,6 +247,6 @@ TUNE_GROUPS = SWEEP_GROUPS | {
     | reworded("threads", "the thread counts to try (default: 1, 2, 4 and so on)"),
     "traffic": CALLER_FLAGS
     | reworded("concurrency", "requests at once to try (for throughput: 1, 2, 4…)"),
-    "the run": {name: RUN_FLAGS[name] for name in ("metric", "out", "resume")}
+    "the run": {name: RUN_FLAGS[name] for name in ("out", "resume")}
     | {"budget": Flag("value", "TIME", "for the search and the fresh timing (default: 5m)")},
 }

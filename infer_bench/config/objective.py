@@ -8,7 +8,9 @@ from typing import Any
 
 from infer_bench.core.errors import UsageError, unknown_name
 
-MIN_AGREEMENT = 0.9  # to be recommended, unless the user sets a limit on accuracy
+# To be recommended, unless the user sets a limit on accuracy.
+MIN_AGREEMENT = 0.9
+MIN_METRIC_KEPT = 0.95  # of the reference's mAP or mIoU, which then stands in for agreement
 
 OBJECTIVES = ("latency", "throughput")
 _NUMBER = r"(\d+\.?\d*|\.\d+)(e-?\d+)?"

@@ -11,12 +11,14 @@ from typing import Any
 from infer_bench.config import size_limits
 from infer_bench.config.flags import FLAGS, Given
 from infer_bench.config.host import Host, parse_host
-from infer_bench.config.objective import Goal, parse_goal
+from infer_bench.config.objective import Goal, parse_goal, quantity
 from infer_bench.config.source import Source, parse_models
 from infer_bench.config.traffic import Traffic, parse_traffic, seconds
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import UsageError, unknown_name
+from infer_bench.core.manifest import RESIZES
 from infer_bench.core.precision import Precision
+from infer_bench.core.task import Scoring
 
 _CPUS = r"\d{1,5}(-\d{1,5})?|(node|numa):?\d{1,4}"
 
@@ -28,6 +30,7 @@ class DataSpec:
     labels: Path | None = None
     classes: Path | None = None
     preprocess: str | None = None  # module:function
+    several_labels: bool = False  # a classifier's item may have more than one
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Request:
     shapes: dict[str, list[tuple[int, ...]]]
     preprocess: dict[str, Any]  # fields of Preprocess that override the model's own
     data: DataSpec
-    metric: str | None
+    scoring: Scoring
     budget_s: float | None
     blocks: int | None
     shard: tuple[int, int] | None
@@ -120,8 +123,10 @@ def make_request(
     batches = given.get("batch", ["1", "8"] if traffic == Traffic() else ["1"])
     precisions = given.get("precision", ["fp32"] if traffic.duration_s else [])
     for name, text in given.items():
-        if name in FLAGS and FLAGS[name].form == "code" and not re.fullmatch(r".+:[\w.]+", text):
-            raise UsageError(f"--{name} {text}: give module:function or file.py:function")
+        if name in FLAGS and FLAGS[name].names_code(text) and not re.fullmatch(r".+:[\w.]+", text):
+            forms = ", ".join([*FLAGS[name].built_in, "module:function"])
+            raise UsageError(f"--{name} {text}: give {forms} or file.py:function")
+    scoring = _scoring(given)
     return Request(
         models=_models(given.get("model", ["lenet5", "resnet18"]), path("weights")),
         engines=engines,
@@ -132,9 +137,14 @@ def make_request(
         shapes=_shapes(given.get("shape", []), given.get("size")),
         preprocess=_preprocess(given),
         data=DataSpec(
-            path("data"), path("calib"), path("labels"), path("classes"), given.get("preprocess")
+            path("data"),
+            path("calib"),
+            path("labels"),
+            path("classes"),
+            given.get("preprocess"),
+            scoring.metric == "map",
         ),
-        metric=given.get("metric"),
+        scoring=scoring,
         budget_s=_budget(given["budget"]) if "budget" in given else None,
         blocks=one("blocks", int, 10_000),
         shard=_shard(given["shard"]) if "shard" in given else None,
@@ -248,7 +258,7 @@ def _sizes(flag: str, text: str) -> tuple[int, ...]:
 
 def _preprocess(given: Given) -> dict[str, Any]:
     choices = {
-        "resize": ("crop", "letterbox", "stretch"),
+        "resize": RESIZES,
         "interpolation": ("nearest", "bilinear", "bicubic", "lanczos"),
         "channels": ("rgb", "bgr"),
     }
@@ -268,11 +278,36 @@ def _preprocess(given: Given) -> dict[str, Any]:
             )
     if "crop" in found:
         found.setdefault("resize", "crop")
-    if found and "preprocess" in given:
-        raise UsageError(f"--preprocess does all the preprocessing, so drop --{next(iter(found))}")
+    # For boxes and masks, these two say how the user's function resizes.
+    spatial = {"labels", "head"} & set(given) or given.get("data", "").endswith((".yaml", ".yml"))
+    needless = [name for name in found if not (spatial and name in ("resize", "crop"))]
+    if needless and "preprocess" in given:
+        raise UsageError(f"--preprocess does all the preprocessing, so drop --{needless[0]}")
     if max(found.get("mean", (0,)) + found.get("std", ())) > 2:
         found.setdefault("scale", 255.0)  # such a mean or deviation is in pixel values
     return found
+
+
+def _scoring(given: Given) -> Scoring:
+    def name(flag: str) -> str | None:
+        text = given.get(flag)
+        return text if not text or FLAGS[flag].names_code(text) else text.lower()
+
+    def share(flag: str) -> float | None:
+        wanted = "a number from 0 to 1, such as 0.5"
+        return quantity(flag, given[flag], {"": 1}, wanted, 1, zero=True) if flag in given else None
+
+    most, ignored = given.get("max-detections"), given.get("ignore-class")
+    if ignored and not re.fullmatch(r"-1|[0-9]{1,5}", ignored):
+        raise UsageError(f"--ignore-class {ignored}: give a value in the masks, or -1 for none")
+    return Scoring(
+        metric=name("metric"),
+        head=name("head"),
+        score_threshold=share("score-threshold"),
+        nms_iou=share("nms-iou"),
+        max_detections=_positive("max-detections", most, int, 30_000) if most else None,
+        ignore_class=int(ignored) if ignored else None,
+    )
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -14,6 +14,9 @@ class Traits:
     # Floors lie far below what a sound cell gives: they catch faults, and leave trade-offs alone.
     snr_floor_db: int
     match_floor: float  # the share of detections, or of integers, that must match
+    # The share of the reference's score on the user's task that a cell must keep. None: a cell at
+    # this precision must give the reference's very outputs, whatever they score.
+    metric_floor: float | None
     one_layer_db: int  # about the SNR after one sound layer
     aliases: tuple[str, ...] = ()
     # Without one of these flags, x86 or ARM, a CPU's kernels widen the type to FP32.
@@ -42,12 +45,18 @@ class Precision(TextEnum):
 _AMPERE = (8, 0)
 _TRAITS = {
     Precision.FP32: Traits(
-        bytes=4, snr_floor_db=50, match_floor=0.95, one_layer_db=120, aliases=("float32",)
+        bytes=4,
+        snr_floor_db=50,
+        match_floor=0.95,
+        metric_floor=None,
+        one_layer_db=120,
+        aliases=("float32",),
     ),
     Precision.TF32: Traits(
         bytes=4,
         snr_floor_db=30,
         match_floor=0.8,
+        metric_floor=0.9,
         one_layer_db=60,
         cuda_capability=_AMPERE,
         marker="triangle-down",
@@ -57,6 +66,7 @@ _TRAITS = {
         bytes=2,
         snr_floor_db=25,
         match_floor=0.8,
+        metric_floor=0.9,
         one_layer_db=60,
         aliases=("float16", "half"),
         cpu_flags=("avx512_fp16", "amx_fp16", "asimdhp"),
@@ -67,6 +77,7 @@ _TRAITS = {
         bytes=2,
         snr_floor_db=15,
         match_floor=0.7,
+        metric_floor=0.8,
         one_layer_db=45,
         aliases=("bfloat16",),
         cpu_flags=("avx512_bf16", "amx_bf16", "bf16"),
@@ -75,6 +86,12 @@ _TRAITS = {
         dash="dashdot",
     ),
     Precision.INT8: Traits(
-        bytes=1, snr_floor_db=10, match_floor=0.5, one_layer_db=35, marker="diamond", dash="dash"
+        bytes=1,
+        snr_floor_db=10,
+        match_floor=0.5,
+        metric_floor=0.7,
+        one_layer_db=35,
+        marker="diamond",
+        dash="dash",
     ),
 }

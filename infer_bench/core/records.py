@@ -82,8 +82,7 @@ class Metric:
     items: int | None = None  # that it was taken over
     map50: float | None = None
     map50_reference: float | None = None
-    same_neighbours: float | None = None  # of embeddings: a share of `neighbours` items
-    neighbours: int | None = None
+    same_neighbours: float | None = None  # the share of embeddings whose nearest is the reference's
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from infer_bench.core.estimate import Estimate
 from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import TextEnum
 from infer_bench.core.status import Status
+from infer_bench.core.task import METRIC_TITLES, Task
 
 T = TypeVar("T")
 INTERNAL = {"internal": True}  # marks a field that summaries and the Python API leave out
@@ -22,6 +23,9 @@ class Row:
     cell: Cell = field(metadata=INTERNAL)
     outputs: tuple[OutputDrift, ...] = field(default=(), metadata=INTERNAL)
     other_sensors: dict[str, Any] = field(default_factory=dict, metadata=INTERNAL)
+    task: Task | None = field(default=None, metadata=INTERNAL)
+    # Of the reference's score by a built-in metric, the share that it keeps, if that is telling.
+    metric_kept: float | None = field(default=None, metadata=INTERNAL)
     model: str
     engine: str
     device: str
@@ -144,6 +148,11 @@ class Row:
     prefetched_throughput: float | None = None
     prefetched_throughput_lo: float | None = None
     prefetched_throughput_hi: float | None = None
+    # The task
+    metric_name: str | None = None
+    map50: float | None = None
+    map50_ref: float | None = None
+    neighbour_agreement: float | None = None
 
     @classmethod
     def of(cls, cell: Cell) -> "Row":
@@ -201,9 +210,15 @@ class Row:
 
     @property
     def agreeing(self) -> Estimate | None:
-        """The share of answers, or else of detections, that are the reference's."""
-        share = self.matched if self.agreement is None else self.agreement
+        """The share of answers, nearest neighbours or detections that are the reference's."""
+        shares = (self.agreement, self.neighbour_agreement, self.matched)
+        share = next((each for each in shares if each is not None), None)
         return None if share is None else Estimate(share, self.agreement_lo, self.agreement_hi)
+
+    @property
+    def metric_title(self) -> str | None:
+        """Of a built-in metric."""
+        return METRIC_TITLES.get(self.metric_name or "")
 
     # Each of these raises ValueError for a cell that lacks the figure.
     @property

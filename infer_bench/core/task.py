@@ -1,7 +1,9 @@
 """What a model's outputs mean on this data, and how they are scored. A stored format."""
 
 from dataclasses import dataclass
+from typing import Any
 
+from infer_bench.core.errors import UsageError
 from infer_bench.core.serialization import TextEnum
 
 
@@ -21,12 +23,28 @@ METRICS = {
     TaskKind.MULTI_LABEL: ("map",),
     TaskKind.EMBEDDING: ("cosine",),
 }
+_NEEDS = {
+    "miou": "masks, in --labels FOLDER",
+    "cosine": "an embedding as the output, and no labels",
+}
 METRIC_TITLES = {"map": "mAP", "map50": "AP50", "miou": "mIoU", "cosine": "cosine"}
 
 
 def is_function(name: str | None) -> bool:
     """A metric or a head is built in, or is the user's `module:function`."""
     return name is not None and ":" in name
+
+
+def choose_metric(kind: TaskKind | None, asked: str | None) -> str | None:
+    """The built-in metric to use, if any."""
+    fitting = METRICS.get(kind, ()) if kind else ()
+    if is_function(asked) or not (asked or fitting):
+        return None
+    if asked and asked not in fitting:
+        needs = _NEEDS.get(asked, "boxes, in --data data.yaml or --labels, and trained weights")
+        instead = f". This data calls for {' or '.join(fitting)}" if fitting else ""
+        raise UsageError(f"--metric {asked} needs {needs}{instead}")
+    return asked or fitting[0]
 
 
 @dataclass(frozen=True)
@@ -39,6 +57,15 @@ class Scoring:
     nms_iou: float | None = None
     max_detections: int | None = None
     ignore_class: int | None = None
+
+    @property
+    def function(self) -> str | None:
+        return self.metric if is_function(self.metric) else None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that were given and decide the answers, by their field of `Task`."""
+        return {k: v for k, v in vars(self).items() if v is not None and k != "metric"}
 
 
 @dataclass(frozen=True)
@@ -57,6 +84,10 @@ class Task:
     max_detections: int = 100
     ignore_class: int | None = 255
     notes: tuple[str, ...] = ()
+
+    @property
+    def metric_title(self) -> str:
+        return METRIC_TITLES.get(self.metric or "", "top-1")
 
     def class_name(self, index: int) -> str:
         name = self.classes[index] if 0 <= index < len(self.classes) else ""

@@ -37,7 +37,7 @@ def pair_files(
     stem_of: Callable[[str], str] = str,
     mirrored_only: bool = False,
 ) -> list[Path | None]:
-    """Each picture's file in `folder`, by name. `val/1.jpg` takes `val/1.txt`, not `train/1.txt`."""
+    """Each picture's file in `folder`, by name. val/1.jpg takes val/1.txt, not train/1.txt."""
     by_stem: dict[str, dict[Path, Path]] = defaultdict(dict)
     for name in files:
         file = folder.absolute() / name

@@ -113,7 +113,9 @@ def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:
 def _labels(array: _Array, count: int, columns: int) -> list[Label]:
     values = array.values(0, count * columns)
     if columns == 1:
-        return list(values.astype("u1" if values.dtype == bool else values.dtype).astype(str).tolist())
+        return list(
+            values.astype("u1" if values.dtype == bool else values.dtype).astype(str).tolist()
+        )
     if not np.isin(values, (0, 1)).all():
         raise UsageError(
             f"{array.where} has {columns} values for each sample. Save one class for each, "

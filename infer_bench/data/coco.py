@@ -26,7 +26,7 @@ _NEEDED = {
 
 
 def boxes(file: Path, folder: Path, names: Sequence[str], notes: list[str]) -> Annotations:
-    """Classes are numbered in the order of their ids. A picture that is not listed has no labels."""
+    """Classes are numbered in the order of their ids. An unlisted picture has no labels."""
     images, categories, annotations = _sections(file)
     try:
         classes = dict(sorted((int(each["id"]), str(each["name"])) for each in categories))
@@ -111,7 +111,14 @@ def _box(entry: _Entry, positions: dict[str, int]) -> list[float]:
     if not math.isfinite(x + y + width + height) or min(width, height) < 0:
         raise ValueError(f"its bbox is {entry['bbox']}. Write [x, y, width, height], in pixels")
     crowd = _key(entry.get("iscrowd")).lower() in ("1", "true")
-    return [x, y, x + width, y + height, _look_up(positions, entry, "category_id", "categories"), crowd]
+    return [
+        x,
+        y,
+        x + width,
+        y + height,
+        _look_up(positions, entry, "category_id", "categories"),
+        crowd,
+    ]
 
 
 def _by_picture(
@@ -133,7 +140,9 @@ def _by_picture(
                 "Give each one's path inside the data folder as its `file_name`"
             )
     if absent:
-        notes.append(f"{file}: {len(absent)} of its pictures are not in the data ({some_of(absent)})")
+        notes.append(
+            f"{file}: {len(absent)} of its pictures are not in the data ({some_of(absent)})"
+        )
     return {index: entries[0] for index, entries in found.items() if index is not None}
 
 

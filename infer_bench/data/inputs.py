@@ -29,7 +29,10 @@ UNLABELLED = -1
 _LAYOUT_FILE, _LABELS_FILE, _NAMES_FILE = "layout.json", "labels.npy", "names.jsonl"
 _TARGETS_FILE = "targets.npz"
 # Runs are compared by the hashes of their data, which these must not change.
-_FRAMES_FILE, _CALIBRATION_LABELS_FILE = f"{SIDECAR_PREFIX}frames.npy", f"{SIDECAR_PREFIX}labels.npy"
+_FRAMES_FILE, _CALIBRATION_LABELS_FILE = (
+    f"{SIDECAR_PREFIX}frames.npy",
+    f"{SIDECAR_PREFIX}labels.npy",
+)
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,9 @@ class Inputs:
         """The width and height of an item's upright picture. None if it is no picture."""
         return None if self._frames is None else tuple(self._frames[index, :2].tolist())
 
-    def placement(self, index: int) -> list[int]:
+    def placement(self, index: int) -> tuple[int, ...]:
         """Where that picture lies on the model's input: left, top, width and height."""
-        assert self._frames is not None
-        return self._frames[index, 2:].tolist()
+        return () if self._frames is None else tuple(self._frames[index, 2:].tolist())
 
     def has_target(self, index: int) -> bool:
         return index in self._with_targets

@@ -1,4 +1,4 @@
-"""From a collection's labels, as the user wrote them, to what a model's answers are held against."""
+"""From a collection's labels, as the user wrote them, to the model's classes."""
 
 import re
 from collections.abc import Sequence
@@ -92,7 +92,9 @@ def _classes(
         return _several(written, positions, tuple(names))
     if output.form in ("probability", "logit"):
         over = 0.5 if output.form == "probability" else 0
-        notes.append(f"'{output.name}' is read as a {output.form}: over {over} is '{names[1] or 1}'")
+        notes.append(
+            f"'{output.name}' is read as a {output.form}: over {over} is '{names[1] or 1}'"
+        )
     if bare := [collection.names[i] for i in selection.indices if not written[i]]:
         notes.append(f"{len(bare)} items have no label, and count for drift only: {some_of(bare)}")
     indices = np.array([positions[each[0]] if each else UNLABELLED for each in written])

@@ -34,7 +34,9 @@ def masks(pictures: Sequence[Path], files: Sequence[Path | None]) -> Annotations
         turn = turn_needed(pictures[index], mask.shape[1], mask.shape[0], f"the mask {file}")
         if turn in (5, 6, 7, 8):
             mask = mask.T
-        return np.ascontiguousarray(mask[:: -1 if turn in (7, 8) else 1, :: -1 if turn in (6, 7) else 1])
+        return np.ascontiguousarray(
+            mask[:: -1 if turn in (7, 8) else 1, :: -1 if turn in (6, 7) else 1]
+        )
 
     return Annotations(TaskKind.SEGMENTATION, read)
 

@@ -16,7 +16,7 @@ _CLASS_LIST = "classes.txt"  # as LabelImg and Label Studio keep it among the la
 
 
 def open_pictures(path: Path, labels: Path | None, training: bool, apart: bool) -> Collection:
-    """`training` asks for a data.yaml's `train`. `apart`: the labels were meant for other pictures."""
+    """`training` asks for a data.yaml's `train`. `apart`: `labels` is for other pictures."""
     described = yolo.read_data_yaml(path) if is_yaml(path) else None
     if described:
         files = yolo.pictures_in((training and described.train) or described.val)
@@ -35,7 +35,7 @@ def open_pictures(path: Path, labels: Path | None, training: bool, apart: bool) 
     if left_out and not labels:
         notes.append(
             f"{len(left_out)} masks beside the pictures were left out "
-            f"({some_of(sorted(left_out), 2)}). To score against them, give their folder as --labels"
+            f"({some_of(sorted(left_out), 2)}). To score them, give their folder as --labels"
         )
     collection = image_files(folder, [name for name in names if name not in left_out])
     collection.notes += notes
@@ -46,17 +46,14 @@ def open_pictures(path: Path, labels: Path | None, training: bool, apart: bool) 
         collection.annotations = coco.boxes(labels, folder, collection.names, collection.notes)
     elif described and not labels:
         collection.annotations = _described(path, described, pictures, apart)
-    elif not labels and (file := yolo.label_file(pictures[0])) and file.parent != pictures[0].parent:
+    elif (
+        not labels and (file := yolo.label_file(pictures[0])) and file.parent != pictures[0].parent
+    ):
         collection.notes.append(f"to score against the boxes in {file.parent}, give it as --labels")
-    if labels or described or left_out:  # then folders are not classes
-        collection.labels = None if labels or described else _still_classes(collection)
+    # `images`, left alone once `masks` is gone, is no class.
+    if labels or described or (left_out and len(set(collection.labels or ())) < 2):
+        collection.labels = None
     return collection
-
-
-def _still_classes(collection: Collection) -> list[str | None] | None:
-    """`images`, left alone once `masks` is gone, is no class."""
-    labels = list(collection.labels or ())
-    return labels if len(set(labels)) > 1 else None
 
 
 def _inside(labels: Path | None, folder: Path, names: list[str]) -> set[str]:

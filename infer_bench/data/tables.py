@@ -62,7 +62,7 @@ class LabelTable:
 
 
 def read_labels(file: Path, names: Sequence[str], several: bool = False) -> LabelTable:
-    """With `several`, or where many items have several rows, an item gets the labels of them all."""
+    """With `several`, or where many items have several rows, an item gets all their labels."""
     text, finder = read_user_text(file, size_limits.TEXT_FILE_BYTES), Finder(names)
     separator, column = _name_column(text, finder, file)
     rows = [row for row in _rows(text, separator, file) if len(row[1]) > column]
@@ -89,7 +89,9 @@ def read_labels(file: Path, names: Sequence[str], several: bool = False) -> Labe
             before = found.setdefault(index, labels)
             if new := [label for key, label in labels.items() if key not in before]:
                 old = next(iter(before.values()), "")
-                conflicts.append(f"{line}: '{cells[column]}' is labelled both '{old}' and '{new[0]}'")
+                conflicts.append(
+                    f"{line}: '{cells[column]}' is labelled both '{old}' and '{new[0]}'"
+                )
                 before |= labels
     if conflicts and not several and len(conflicts) < max(2, _SEVERAL_SHARE * len(found)):
         raise UsageError(

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import yaml
@@ -139,7 +140,7 @@ def _box(words: list[str], classes: int) -> list[float]:
 
 
 def _texts(value: object, key: str, file: Path) -> list[str]:
-    entries = value if isinstance(value, list) else [value or ""]
+    entries: list[Any] = value if isinstance(value, list) else [value or ""]
     if not all(isinstance(entry, str) for entry in entries):
         raise UsageError(f"{file}: `{key}` must be a path, or a list of paths")
     return [e.replace("\\", "/") for e in entries if e.lower() not in ("", "~", "null", "none")]

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import re
 import sys
@@ -19,11 +20,13 @@ from infer_bench.core.drift import Drift
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.evidence import Evidence, Runtime, Work
 from infer_bench.core.records import Costs, Turn
+from infer_bench.core.task import Task
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call, read_calls
 from infer_bench.engines.base import Concurrent, DeviceTimed, Job, Target
 from infer_bench.measure import lanes, timing
 from infer_bench.tasks.drift import Comparison
+from infer_bench.tasks.scorers import scorer_for
 from infer_bench.workers.server import heartbeat
 
 T = TypeVar("T")
@@ -53,6 +56,8 @@ class Reference:
 
     file: Path
     batch: int  # of the calls that gave them
+    task: Task | None = None  # if they were scored, by a built-in metric
+    raw_items: int | None = None  # if `file` has only the first so many
 
 
 @dataclass(frozen=True)
@@ -163,25 +168,33 @@ class Bench:
             return []
         return [ms for _ in range(_DEVICE_CALLS) if (ms := session.device_ms(self._feed))]
 
-    def compare(self, reference: Reference, keep: Path | None) -> Drift:
-        """Run every item at the timed batch size. `keep` is a file for the outputs."""
+    def compare(
+        self, reference: Reference, keep: Path | None, summaries: Path | None = None
+    ) -> Drift:
+        """Run every item at the timed batch size.
+
+        `keep` is a file for the outputs, and `summaries` one for what the task's metric needs.
+        """
         model, batch, inputs = self._job.model, self._job.batch, self._inputs
         comparison = Comparison(model.outputs, model.per_item, bool((inputs.labels >= 0).any()))
         calls = read_calls(reference.file, len(model.outputs))
+        scorer = scorer_for(reference.task, model, inputs) if reference.task and summaries else None
         with keep.open("wb") if keep else contextlib.nullcontext() as kept:
             for start, actual in self._outputs():
                 labels = inputs.labels[start : start + batch]
-                if reference.batch == batch:
-                    expected = next(calls)
-                else:
-                    items = [next(calls) for _ in labels]
-                    items += items[-1:] * (batch - len(items))  # filler, which is not compared
-                    expected = [np.concatenate(rows) for rows in zip(*items, strict=True)]
-                comparison.add(expected, actual, labels)
+                paired = labels[: max((reference.raw_items or inputs.count) - start, 0)]
+                if len(paired):
+                    comparison.add(_next_call(calls, reference.batch, batch), actual, paired)
+                if len(paired) < len(labels):
+                    comparison.add_alone(actual, len(labels) - len(paired))
                 if comparison.fault:
                     break
-                if kept:
+                if kept and len(paired):
                     append_call(kept, actual)
+                if scorer:
+                    scorer.add(start, actual)
+        if scorer and summaries:
+            scorer.save(summaries)
         return comparison.result()
 
     def evidence(self) -> Evidence:
@@ -215,6 +228,15 @@ class Bench:
             results = self._lanes.map(feeds) if self._lanes else [self._session(feeds[0])]
             for start, outputs in zip(starts, results, strict=True):
                 yield start, [np.asarray(output) for output in outputs]
+
+
+def _next_call(calls: Iterator[list[np.ndarray]], recorded: int, batch: int) -> list[np.ndarray]:
+    """The reference's outputs for a call of `batch`, from calls of `recorded`: as many, or one."""
+    if recorded == batch:
+        return next(calls)
+    items = list(itertools.islice(calls, batch))
+    items += items[-1:] * (batch - len(items))  # filler, which is not compared
+    return [np.concatenate(rows) for rows in zip(*items, strict=True)]
 
 
 def _peak_rss_mb() -> float | None:

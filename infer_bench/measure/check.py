@@ -15,12 +15,16 @@ _IMPORT_S = 60  # allowed, however short --timeout is
 
 
 def check(
-    built: BuiltCell, bench: Remote[Bench], keep: Path | None = None, read_sensors: bool = True
+    built: BuiltCell,
+    bench: Remote[Bench],
+    keep: Path | None = None,
+    summaries: Path | None = None,
+    read_sensors: bool = True,
 ) -> Check:
-    """`bench` has not loaded the cell yet. `keep` is a file for the outputs."""
+    """`bench` has not loaded the cell yet. The files are as for `Bench.compare`."""
     cell, artifact = built.cell, built.artifact
     costs = bench.call(Bench.cold_start)
-    drift = bench.call(Bench.compare, built.reference, keep)
+    drift = bench.call(Bench.compare, built.reference, keep, summaries)
     sensors = {}
     if read_sensors and not drift.fault:
         sensors = sampling.measure(bench, cell.device, cell.batch)

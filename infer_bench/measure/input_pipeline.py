@@ -34,13 +34,13 @@ class PipelineTurn:
 
 
 class PipelineBench:
-    def __init__(self, cell: Loadable, data: Path, function: str | None) -> None:
+    def __init__(self, cell: Loadable, folder: Path, function: str | None) -> None:
         require("PIL", "--pipeline needs pillow beside the runtime")
         from infer_bench.data import picture_input
 
         job, stored = cell.job, Inputs(cell.inputs, cell.job.model.inputs)
         self._job, self._decode = job, picture_input.decode
-        folder, names = data if data.is_dir() else data.parent, stored.names()
+        names = stored.names()
         spread = names[:: -(-len(names) // _MOST_FILES)]
         self._files = itertools.cycle([folder / name for name in spread])
         self._rest = stored.batch(0, job.batch)  # for inputs that do not come from the picture

@@ -10,7 +10,7 @@ import onnx
 from PIL import Image
 
 from infer_bench.core.errors import UsageError, one_line
-from infer_bench.core.manifest import Manifest, Preprocess
+from infer_bench.core.manifest import RESIZES, Manifest, Preprocess
 from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.models import graphs
 from infer_bench.models.recipes import METHODS, Int8Choices
@@ -62,7 +62,7 @@ def save_rescued(
 def _check_preprocess(given: Preprocess) -> None:
     numbers = (given.crop, given.scale, *given.mean, *given.std)
     sound = (
-        given.resize in ("crop", "letterbox", "stretch")
+        given.resize in RESIZES
         and given.interpolation.upper() in Image.Resampling.__members__
         and given.channels in ("rgb", "bgr")
         and all(map(math.isfinite, numbers))

@@ -82,7 +82,7 @@ def adopt(
     inputs, declared = signature.read_inputs(graph, shapes, hints, name)
     found = batching.settle(model, inputs, declared, folder, name, may_open)
     outputs = output_kinds.describe(
-        graph, found.outputs, found.per_item, any(spec.image_layout for spec in inputs)
+        model, found.outputs, found.per_item, any(spec.image_layout for spec in inputs)
     )
     notes = [found.note] if found.note else []
     if drawn := ", ".join(f"'{o.name}'" for o in outputs if o.kind == "random"):

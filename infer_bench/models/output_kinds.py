@@ -1,5 +1,6 @@
 """What each output of a graph is, which decides how it is compared."""
 
+import contextlib
 import re
 
 import numpy as np
@@ -10,6 +11,8 @@ from infer_bench.models import graphs
 
 _KEEPS_VALUES = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose")
 _ROUNDS = ("QuantizeLinear", "Round", "Clip", "Floor")
+_PICKS_VALUES = ("Gather", "Slice", "Split", "QuantizeLinear", "DequantizeLinear", "Clip")
+_NARROWEST_EMBEDDING, _NARROWEST_UNNAMED = 8, 32
 
 
 def random(graph: onnx.GraphProto) -> set[str]:
@@ -34,9 +37,10 @@ def selected(graph: onnx.GraphProto) -> set[str]:
 
 
 def describe(
-    graph: onnx.GraphProto, arrays: list[np.ndarray], per_item: bool, takes_pictures: bool
+    model: onnx.ModelProto, arrays: list[np.ndarray], per_item: bool, takes_pictures: bool
 ) -> tuple[Output, ...]:
     """`arrays` are the outputs of one call."""
+    graph = model.graph
     drawn, picked = random(graph), selected(graph)
     makers = graphs.makers(graph)
     indices = graphs.downstream(graph, lambda node: node.op_type in ("ArgMax", "ArgMin"))
@@ -50,7 +54,13 @@ def describe(
         sizes = [size for size in array.shape[1:] if size > 1]
         if per_item and len(sizes) == 1 and (levels or array.dtype.kind == "f"):
             kind = _vector_kind(name, operator, array, takes_pictures and sizes[0] in (1000, 1001))
-            return Output(name, kind, None if kind == "tensor" else sizes[0], levels)
+            form = "embedding" if _may_embed(name, kind, operator, sizes[0]) else None
+            return Output(name, kind, None if kind == "tensor" else sizes[0], levels, form)
+        if per_item and not sizes and not levels:
+            source = _source(name, makers, _KEEPS_VALUES + _PICKS_VALUES)
+            if operator in ("ArgMax", "ArgMin") and source:
+                return Output(name, form="index", index_of=_choices(model, source))
+            return Output(name, form=_one_number(name, source.op_type if source else "", array))
         return Output(name, levels=levels)
 
     outputs = [one(value.name, array) for value, array in zip(graph.output, arrays, strict=True)]
@@ -59,11 +69,43 @@ def describe(
     return tuple(outputs)
 
 
-def _last_operator(name: str, makers: dict[str, onnx.NodeProto]) -> str:
+def _source(
+    name: str, makers: dict[str, onnx.NodeProto], through: tuple[str, ...]
+) -> onnx.NodeProto | None:
     node = makers.get(name)
-    while node and node.op_type in _KEEPS_VALUES:
+    while node and node.op_type in through:
         node = makers.get(node.input[0])
+    return node
+
+
+def _last_operator(name: str, makers: dict[str, onnx.NodeProto]) -> str:
+    node = _source(name, makers, _KEEPS_VALUES)
     return node.op_type if node else ""
+
+
+def _one_number(name: str, operator: str, array: np.ndarray) -> str:
+    if array.dtype.kind != "f" or operator.startswith(("Greater", "Less", "Round")):
+        return "index"
+    # Some exporters spell a sigmoid out, and end in a division.
+    squashed = operator in ("Sigmoid", "HardSigmoid", "Softmax", "Reciprocal", "Div")
+    within = array.min() >= 0 and array.max() <= 1
+    return "probability" if within and (squashed or "prob" in name.lower()) else "logit"
+
+
+def _choices(model: onnx.ModelProto, arg_max: onnx.NodeProto) -> int | None:
+    axis = next((each.i for each in arg_max.attribute if each.name == "axis"), 0)
+    with contextlib.suppress(Exception):  # then the labels say how many classes there are
+        graph = onnx.shape_inference.infer_shapes(model).graph
+        for value in (*graph.value_info, *graph.input, *graph.output):
+            if value.name == arg_max.input[0]:
+                return value.type.tensor_type.shape.dim[axis].dim_value or None
+    return None
+
+
+def _may_embed(name: str, kind: str, operator: str, width: int) -> bool:
+    if re.search("embed|feat|pooler", name, re.IGNORECASE):
+        return kind != "classes" and width >= _NARROWEST_EMBEDDING
+    return kind == "vector" and operator != "Sigmoid" and width >= _NARROWEST_UNNAMED
 
 
 def _vector_kind(name: str, operator: str, array: np.ndarray, imagenet_wide: bool) -> str:

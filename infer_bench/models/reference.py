@@ -1,4 +1,4 @@
-"""The worker task that records what a model should give: PyTorch at FP32, else the plain graph."""
+"""What a model should give: PyTorch at FP32, else the plain graph."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,29 +8,28 @@ import numpy as np
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.manifest import GRAPH_FILE, Manifest
 from infer_bench.data.inputs import Inputs, Sample
-from infer_bench.data.outputs import OUTPUTS_FILE, append_call
 from infer_bench.models.ort_session import plain_session, session_options
-from infer_bench.workers.server import heartbeat
 
 
-def record(
-    model: Manifest, exported: Path, inputs: Path, batch: int, threads: int, folder: Path
-) -> None:
-    items, run = Inputs(inputs, model.inputs), _runner(model, exported, threads)
-    with (folder / OUTPUTS_FILE).open("wb") as stream:
-        for start in range(0, items.count, batch):
-            heartbeat(f"{start}/{items.count}")
-            try:
-                outputs = run(items.batch(start, batch))
-            except Exception as error:
-                raise UsageError(
-                    f"the model fails on {items.names()[start]} ({one_line(error, 300)}). "
-                    "Give inputs that it takes, with --data"
-                ) from error
-            append_call(stream, outputs)
+def runner(
+    model: Manifest, exported: Path, items: Inputs, batch: int, threads: int = 0
+) -> Callable[[int], Sequence[np.ndarray]]:
+    """Gives the outputs of the call that starts at an item."""
+    call = _load(model, exported, threads)
+
+    def run(start: int) -> Sequence[np.ndarray]:
+        try:
+            return call(items.batch(start, batch))
+        except Exception as error:
+            raise UsageError(
+                f"the model fails on {items.names()[start]} ({one_line(error, 300)}). "
+                "Give inputs that it takes, with --data"
+            ) from error
+
+    return run
 
 
-def _runner(
+def _load(
     model: Manifest, exported: Path, threads: int
 ) -> Callable[[Sample], Sequence[np.ndarray]]:
     if not model.torch_file:

@@ -1,13 +1,14 @@
 """A choice in words: one sentence, and the lines that back it."""
 
 from infer_bench.analysis.choice import Choice
-from infer_bench.core.row import Row
+from infer_bench.core.row import Row, known
 from infer_bench.core.status import Status
 from infer_bench.reporting.document import Statement
 from infer_bench.reporting.phrases import cell_name, figure, model_title
 
 NO_PLAN = "The run stopped before it had a plan."
 _MOST_NAMED = 8
+_UNSEEN = 0.0005  # in three decimals
 
 
 def statement(choice: Choice, source: str = "") -> Statement:
@@ -29,6 +30,8 @@ def _sentence(choice: Choice) -> str:
 
 def _details(choice: Choice) -> list[str]:
     lines, objective = [], choice.goal.objective
+    if choice.best and choice.best.metric_title:
+        lines.append(_accuracy(choice.best))
     if choice.best and choice.best.tied_with_chosen is None:
         lines.append("One block is too few to be sure.")
     if choice.tied:
@@ -46,6 +49,16 @@ def _details(choice: Choice) -> list[str]:
             f"{nearest.ruled_out}."
         )
     return lines
+
+
+def _accuracy(row: Row) -> str:
+    if row.metric_name == "cosine":
+        return f"Its cosine similarity to the reference is {row.metric:.4f}."
+    text = f"Its {row.metric_title} is {row.metric:.3f}"
+    low, high = known(row.metric_change.interval)
+    if max(-low, high) < _UNSEEN:
+        return f"{text}, as is the reference's."
+    return f"{text}, against the reference's {row.metric_ref:.3f} ({low:+.3f} to {high:+.3f})."
 
 
 def _performance(row: Row, objective: str) -> str:

@@ -7,6 +7,7 @@ from infer_bench.analysis.cautions import Caution
 from infer_bench.core.drift import IDENTICAL_DB
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row, grouped, known
+from infer_bench.core.task import METRIC_TITLES
 from infer_bench.reporting.text import counted
 
 _MOSTLY = 0.9  # of the arithmetic; below it, an `ok` cell gets a footnote
@@ -90,7 +91,9 @@ def figures(row: Row) -> dict[str, str]:
         "mJ/item": figure(1000 * (row.joules_per_item or 0)),
         "speed-up (95%)": _speedup(row),
         "top-1 % (change)": _top1(row),
-        "metric (change)": _metric(row),
+        **{f"{name} (change)": "" for name in ("metric", *METRIC_TITLES.values())},
+        f"{row.metric_title or 'metric'} (change)": _metric(row),
+        "AP50": "" if row.map50 is None or row.metric_name == "map50" else f"{row.map50:.3f}",
         "agree": f"{row.agreeing.value:.3f}" if row.agreeing else "",
         "SNR dB": _snr(row.snr_db),
     }
@@ -121,6 +124,12 @@ def _top1(row: Row) -> str:
 def _metric(row: Row) -> str:
     if row.metric is None:
         return ""
+    if row.metric_title:
+        digits = 4 if row.metric_name == "cosine" else 3
+        low, high = (
+            f"{round(end, digits) + 0:+.{digits}f}" for end in known(row.metric_change.interval)
+        )
+        return f"{row.metric:.{digits}f} ({low},{high})"
     return f"{row.metric:.3g} ({row.metric_delta_lo:+.2g},{row.metric_delta_hi:+.2g})"
 
 

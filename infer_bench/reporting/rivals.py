@@ -9,7 +9,7 @@ from infer_bench.reporting import phrases
 from infer_bench.reporting.document import Bullets, Fit, Line, Section, Statement, Table
 from infer_bench.reporting.phrases import figure, title
 
-_FIT = Fit(spare=("p99 ms", "SNR dB", "items/s", "mJ/item"))
+_FIT = Fit(spare=("p99 ms", "SNR dB", "items/s", "mJ/item", "AP50"))
 
 
 def sections(runs: Sequence[Sequence[Row]]) -> Iterator[Section]:
@@ -59,4 +59,8 @@ def _heading(rivals: list[Row]) -> str:
     text = f"{title(checked)}; {checked.evaluated} items against {checked.reference}"
     if checked.top1_ref is not None:
         text += f" (top-1 {checked.top1_ref:.1%})"
-    return text + ("" if checked.metric_ref is None else f" (metric {checked.metric_ref:.4g})")
+    if checked.metric_ref is None or checked.metric_name == "cosine":
+        return text
+    if checked.metric_title:
+        return f"{text} ({checked.metric_title} {checked.metric_ref:.3f})"
+    return f"{text} (metric {checked.metric_ref:.4g})"

@@ -176,7 +176,9 @@ def logits_and_boxes(outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
     if not fours or len(tables) < 2:
         raise ValueError("it needs an output of boxes, and one of logits")
     # With three or four classes, the logits are four wide too.
-    name = max(fours, key=lambda n: ("box" in n.lower(), 0 <= tables[n].min() <= tables[n].max() <= 1))
+    name = max(
+        fours, key=lambda n: ("box" in n.lower(), 0 <= tables[n].min() <= tables[n].max() <= 1)
+    )
     shares = tables.pop(name)
     return tables[max(tables, key=lambda n: "logit" in n.lower())], shares
 

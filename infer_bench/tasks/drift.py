@@ -127,6 +127,7 @@ class Comparison:
             self._scores = next((n for n, o in enumerate(outputs) if o.names_a_class), None)
         self._answers = Answers()
         self._evaluated = 0
+        self._last_expected: Sequence[np.ndarray] = ()
         self.fault: str | None = None
 
     def add(
@@ -136,7 +137,7 @@ class Comparison:
         self.fault = self.fault or self._find_fault(expected, actual)
         if self.fault:
             return
-        count = len(labels)
+        count, self._last_expected = len(labels), expected
         self._evaluated += count
         if self._per_item:
             expected, actual = ([o[:count] for o in side] for side in (expected, actual))
@@ -150,6 +151,12 @@ class Comparison:
             wanted, got = ([side[n][item] for n in self._selections] for side in (expected, actual))
             for position, theirs, ours in self._matching.add(wanted, got):
                 self._sums[self._selections[position]].add(theirs, ours, by_column=False)
+
+    def add_alone(self, actual: Sequence[np.ndarray], count: int) -> None:
+        """For items whose reference outputs were not kept: only a fault can show."""
+        self.fault = self.fault or self._find_fault(self._last_expected, actual)
+        if not self.fault:
+            self._evaluated += count
 
     def result(self) -> Drift:
         if self.fault:
@@ -190,7 +197,9 @@ class Comparison:
             wanted, got = expected.ravel(), actual.ravel()
             agreed = wanted == got
         else:
-            expected, actual = (class_table(output, side, len(labels)) for side in (expected, actual))
+            expected, actual = (
+                class_table(output, side, len(labels)) for side in (expected, actual)
+            )
             wanted, got = expected.argmax(1), actual.argmax(1)
             # Where the reference's best scores are level, each of them is its answer.
             best, chosen = (expected[np.arange(len(labels)), each] for each in (wanted, got))

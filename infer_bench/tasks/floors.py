@@ -1,13 +1,51 @@
 """The floors under which outputs are wrong, and not merely rounded."""
 
+from dataclasses import dataclass
+
 from infer_bench.core.drift import OutputDrift
 from infer_bench.core.precision import Precision
+from infer_bench.core.records import Check
+from infer_bench.core.task import Task, TaskKind
 
 SCORE_ALLOWANCE_DB = 4  # a sigmoid magnifies errors, so sound scores are noisier than logits
 # Rows are paired within a tolerance, so two that differ a little may rightly be paired.
 SELECTION_FLOOR_DB = 30
 _ROUNDING = 1e-6  # an output that is all but zero has a poor SNR from this alone
 AGREEMENT_FLOOR, ENOUGH_ITEMS = 0.5, 20
+NEAR_CHANCE = 0.05  # a reference that beats chance by less has too little to lose
+
+
+@dataclass(frozen=True)
+class TaskScore:
+    title: str
+    value: float
+    reference: float
+    chance: float
+
+    @property
+    def kept(self) -> float:
+        """The share of the reference's lead over chance that the cell has too."""
+        return (self.value - self.chance) / (self.reference - self.chance)
+
+    def __str__(self) -> str:
+        return f"its {self.title} is {self.value:.3f}, against the reference's {self.reference:.3f}"
+
+
+def task_score(task: Task | None, check: Check) -> TaskScore | None:
+    """The score against labels, if it can tell a sound cell from a broken one."""
+    metric, answers = check.metric, check.drift.answers
+    if not task or task.kind == TaskKind.EMBEDDING:
+        return None
+    if task.metric and metric:
+        items, value, reference = metric.items or 0, metric.value, metric.reference
+    elif task.kind == TaskKind.CLASSIFICATION and answers and (items := answers.labelled):
+        value = (answers.both_right + answers.only_cell_right) / items
+        reference = (answers.both_right + answers.only_reference_right) / items
+    else:
+        return None
+    if items >= ENOUGH_ITEMS and reference - task.chance >= NEAR_CHANCE:
+        return TaskScore(task.metric_title, value, reference, task.chance)
+    return None
 
 
 def coarsest(*precisions: str) -> Precision:

@@ -10,7 +10,7 @@ import numpy as np
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.records import Prepared
-from infer_bench.core.task import METRICS, Scoring, Task, TaskKind, is_function
+from infer_bench.core.task import Scoring, Task, TaskKind, choose_metric, is_function
 from infer_bench.data.classes import by_name
 from infer_bench.data.collection import some_of
 from infer_bench.data.inputs import Inputs
@@ -62,21 +62,6 @@ def identify(
     return _segmentation(replace(task, classes=names), model, inputs, scoring, run)
 
 
-def choose_metric(kind: TaskKind | None, asked: str | None) -> str | None:
-    """The built-in metric to use, if any."""
-    fitting = METRICS.get(kind, ()) if kind else ()
-    if is_function(asked) or not (asked or fitting):
-        return None
-    if asked and asked not in fitting:
-        needs = {
-            "miou": "masks, in --labels FOLDER",
-            "cosine": "a model that gives an embedding, and no labels",
-        }.get(asked, "boxes, in --data data.yaml or --labels")
-        instead = f"; these call for {' or '.join(fitting)}" if fitting else ""
-        raise UsageError(f"--metric {asked} needs {needs}{instead}")
-    return asked or fitting[0]
-
-
 def _kind(model: Manifest, data: Prepared, scoring: Scoring) -> TaskKind | None:
     if data.kind == TaskKind.CLASSIFICATION:
         return data.kind
@@ -90,10 +75,10 @@ def _kind(model: Manifest, data: Prepared, scoring: Scoring) -> TaskKind | None:
 def _check_flags(kind: TaskKind | None, scoring: Scoring) -> None:
     if not kind:
         choose_metric(None, scoring.metric)
-    for name, value in vars(scoring).items():
+    for name in scoring.settings:
         masks = name == "ignore_class"
         wanted = TaskKind.SEGMENTATION if masks else TaskKind.DETECTION
-        if name != "metric" and value is not None and kind != wanted:
+        if kind != wanted:
             needs = "masks in --labels" if masks else "boxes in --data or --labels"
             raise UsageError(
                 f"--{name.replace('_', '-')} is for the built-in metrics of {wanted}, which need "
@@ -122,7 +107,6 @@ class _Detector:
         items = [_item_outputs(model, call) for call in self._calls.values()]
         named = len(names or self._data.classes)
         head = scoring.head or heads.guess(items, size, named)
-        given = {k: v for k, v in vars(scoring).items() if v is not None and k != "metric"}
         task = replace(task, outputs=tuple(items[0]), head=head)
         count = None
         if is_function(head):
@@ -134,13 +118,15 @@ class _Detector:
             picks = any(output.kind == "selection" for output in model.outputs)
             final = head == "detr" or (head == "boxes" and picks)
             task = replace(task, outputs=read, nms_iou=None if final else task.nms_iou)
-        task = replace(task, **given)
+        task = replace(task, **scoring.settings)
         if count and names and len(names) != count:
             raise UsageError(
                 f"--classes lists {len(names)} classes, but as a {head} head it has {count}. "
                 "List one for each, in the order of its outputs"
             )
-        options = [self._numbered(task, each, count, names) for each in self._numberings(count, names)]
+        options = [
+            self._numbered(task, each, count, names) for each in self._numberings(count, names)
+        ]
         task = max(options, key=self._probe) if len(options) > 1 else options[0]
         if not scoring.head:
             task = replace(task, notes=(f"its outputs are read as --head {head}", *task.notes))
@@ -202,7 +188,8 @@ class _Detector:
 def _segmentation(task: Task, model: Manifest, inputs: Inputs, scoring: Scoring, run: Run) -> Task:
     starts = inputs.with_targets()[:4]
     name, form, count = _mask_output([_item_outputs(model, run(n)) for n in starts], model)
-    pixels, first_seen = np.zeros(2**16, int), {}
+    pixels = np.zeros(2**16, int)
+    first_seen: dict[int, int] = {}
     for index in inputs.with_targets():
         heartbeat()
         counts = np.bincount(inputs.target(index).ravel())
@@ -241,7 +228,7 @@ def _segmentation(task: Task, model: Manifest, inputs: Inputs, scoring: Scoring,
 def _mask_output(items: Sequence[Outputs], model: Manifest) -> tuple[str, str, int | None]:
     """The first output that covers the input: its name, its form and its number of classes."""
     width, height = model.picture_size
-    assert model.image_input
+    layout = model.image_input.image_layout if model.image_input else None
 
     def covers(sides: Sequence[int]) -> bool:
         # Strides round each side up or down by a cell.
@@ -256,7 +243,7 @@ def _mask_output(items: Sequence[Outputs], model: Manifest) -> tuple[str, str, i
                 return name, "index", None
             return name, "probability" if 0 <= values.min() <= values.max() <= 1 else "logit", 2
         forms = {"chw": (array.shape[1:], 0), "hwc": (array.shape[:2], 2)}
-        for form in sorted(forms, key=lambda each: each != model.image_input.image_layout):
+        for form in sorted(forms, key=lambda each: each != layout):
             if array.ndim == 3 and covers(forms[form][0]):
                 return name, form, array.shape[forms[form][1]]
     raise UsageError(

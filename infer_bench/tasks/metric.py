@@ -1,7 +1,7 @@
 """The worker task behind `--metric`: a user's score of the whole set, with a paired interval."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,10 @@ import numpy as np
 from infer_bench.core.errors import InferBenchError, UsageError, one_line
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.records import Metric, Prepared
-from infer_bench.core.task import TaskKind
 from infer_bench.data.inputs import Inputs
-from infer_bench.data.outputs import map_calls
+from infer_bench.data.outputs import MappedCalls, append_call
 from infer_bench.tasks.bootstrap import paired_interval
 from infer_bench.workers import user_code
-from infer_bench.workers.server import heartbeat
 
 
 def check(function: str) -> None:
@@ -25,22 +23,68 @@ def check(function: str) -> None:
 def score(
     function: str, model: Manifest, data: Prepared, inputs: Path, reference: Path, actual: Path
 ) -> Metric:
-    stored, own = Inputs(inputs, model.inputs), user_code.load(function)
-    names, count = stored.names(), stored.count
-    sides = [_by_item(file, model)[:count] for file in (actual, reference)]
-    if len(sides[1]) < count:
+    """`actual` is in a scratch folder, which this writes in too."""
+    own, names = user_code.load(function), [output.name for output in model.outputs]
+    items = _Items(Inputs(inputs, model.inputs), data, actual.with_name("targets.npy"))
+    sides = [MappedCalls(file, len(names), model.per_item) for file in (actual, reference)]
+    if len(sides[1]) < items.count:
         raise UsageError(
             f"--metric {function} needs every item's outputs, and the bundle has those of "
             f"{len(sides[1])}. Export it again, with this --metric"
         )
-    items = [_item(stored, data, index, name) for index, name in enumerate(names)]
 
-    def both(chosen: Iterable[int]) -> list[float]:
-        heartbeat()
+    def one(side: MappedCalls, chosen: Sequence[int]) -> float:
+        outputs = [dict(zip(names, each, strict=True)) for each in side.take(chosen)]
         try:
-            return [float(own(_lazy(s, chosen), _lazy(items, chosen))) for s in sides]
+            return float(own(outputs, items.take(chosen)))
         except Exception as error:
             raise UsageError(
                 f"--metric {function} failed ({type(error).__name__}: {one_line(error, 200)}). "
                 "It gets (outputs, items), two lists of dicts, and returns one number"
             ) from error
+
+    def change_on(drawn: np.ndarray) -> float:
+        return one(sides[0], drawn.tolist()) - one(sides[1], drawn.tolist())
+
+    everything = range(items.count)
+    value, expected = (one(side, everything) for side in sides)
+    if not math.isfinite(expected):
+        raise UsageError(f"--metric {function} gave {expected}. It must return a finite number")
+    if not math.isfinite(value):
+        raise InferBenchError(f"--metric {function} gave {value} for this cell's outputs")
+    pairs = (zip(*(side.take([n])[0] for side in sides), strict=True) for n in everything)
+    differs = not all(np.array_equal(ours, theirs) for pair in pairs for ours, theirs in pair)
+    scale = max(abs(value), abs(expected), 1)
+    low, high = paired_interval(change_on, items.count, value - expected, differs, scale)
+    return Metric(value, expected, low, high, function)
+
+
+class _Items:
+    """What a metric is told of each item. It gets fresh copies, which it may change."""
+
+    def __init__(self, inputs: Inputs, data: Prepared, scratch: Path) -> None:
+        self.count, self._inputs = inputs.count, inputs
+        self._plain = [
+            {
+                "name": name,
+                "label": label if label >= 0 else None,
+                "path": str(Path(data.folder, name)) if data.folder else None,
+                "size": inputs.size(index),
+                "placement": inputs.placement(index) or None,
+            }
+            for index, (name, label) in enumerate(
+                zip(inputs.names(), inputs.labels.tolist(), strict=True)
+            )
+        ]
+        with scratch.open("wb") as stream:  # masks are too many to hold in memory
+            for index, label in enumerate(inputs.labels):
+                has_target = inputs.has_target(index)
+                append_call(stream, [inputs.target(index) if has_target else np.array([label])])
+        self._labels = MappedCalls(scratch, 1, per_item=False)
+
+    def take(self, chosen: Sequence[int]) -> list[dict[str, Any]]:
+        items = []
+        for index, (labels,) in zip(chosen, self._labels.take(chosen), strict=True):
+            labelled = self._inputs.has_target(index) or self._inputs.labels[index] >= 0
+            items.append(self._plain[index] | {"labels": labels if labelled else None})
+        return items

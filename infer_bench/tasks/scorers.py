@@ -27,7 +27,7 @@ from infer_bench.workers.server import heartbeat
 SUMMARIES_FILE = "summaries.npy"
 # By metric, the score of some items when each counts as often as its weight says.
 Statistic = Callable[[np.ndarray], dict[str, float]]
-_MOST_NEIGHBOURS, _QUERIES_AT_ONCE = 10_000, 256
+_SIMILARITIES_AT_ONCE = 2**24
 
 
 class Scorer(ABC):
@@ -146,13 +146,19 @@ class SegmentationScorer(Scorer):
         inputs, output = self._inputs, outputs[self.task.outputs[0]]
         size = inputs.target(index).shape[::-1] if self._counts(index) else inputs.size(index)
         return decoding.mask_on_picture(
-            output, self.task.head or "", self._model.picture_size, inputs.placement(index), size or ()
+            output,
+            self.task.head or "",
+            self._model.picture_size,
+            inputs.placement(index),
+            size or (),
         )
 
     def truth(self, index: int) -> np.ndarray:
         """Each pixel's class, and -1 where it is ignored."""
         mask = self._inputs.target(index)
-        return np.where(mask == self.task.ignore_class, -1, self._in_model_classes(mask.astype(int)))
+        return np.where(
+            mask == self.task.ignore_class, -1, self._in_model_classes(mask.astype(int))
+        )
 
     def _summary(self, index: int, answer: np.ndarray) -> np.ndarray:
         """Rows of class, intersection and union, in pixels."""
@@ -213,10 +219,9 @@ class EmbeddingScorer(_VectorScorer):
         low, high = paired_interval(
             lambda drawn: losses[drawn].mean(), len(items), change, float(np.mean(losses < 0))
         )
-        step = -(-len(items) // _MOST_NEIGHBOURS)
-        agreement = _same_neighbours(ours[::step], theirs[::step]) if len(items) > 2 else None
+        agreement = _same_neighbours(ours, theirs) if len(items) > 2 else None
         metric = Metric(1 + change, 1.0, low, min(high, 0), self._name, len(items))
-        return replace(metric, same_neighbours=agreement, neighbours=len(items[::step]))
+        return replace(metric, same_neighbours=agreement)
 
     def _counts(self, index: int) -> bool:
         return True
@@ -274,9 +279,10 @@ def _unit_rows(table: np.ndarray) -> np.ndarray:
 
 def _same_neighbours(ours: np.ndarray, theirs: np.ndarray) -> float:
     """The share of items whose nearest other item is the reference's, or one as near."""
-    agreed = 0
-    for start in range(0, len(ours), _QUERIES_AT_ONCE):
-        got, wanted = (side[start : start + _QUERIES_AT_ONCE] @ side.T for side in (ours, theirs))
+    agreed, queries = 0, max(_SIMILARITIES_AT_ONCE // len(ours), 1)
+    for start in range(0, len(ours), queries):
+        got, wanted = (side[start : start + queries] @ side.T for side in (ours, theirs))
+        heartbeat(f"{start}/{len(ours)} neighbours")
         rows = np.arange(len(got))
         got[rows, start + rows] = wanted[rows, start + rows] = -np.inf
         agreed += int(np.sum(wanted[rows, got.argmax(1)] >= wanted.max(1) - 1e-6))

@@ -54,9 +54,21 @@ def accuracy_change(base: Row, new: Row, comparisons: int) -> AccuracyChange:
     if (before := agreement_of(base)) and (after := agreement_of(new)):
         gained, lost = _most_flips(before.value, after.value)
         agreement = _NO_CHANGE if same else _paired(gained, lost, known(new.evaluated), widening)
-    if base.metric is not None and new.metric is not None:
+    if base.metric is not None and new.metric is not None and _scored_alike(base, new):
         metric = _metric(base, new, same, same_model, widening)
     return AccuracyChange(same, top1, agreement, metric)
+
+
+def _scored_alike(base: Row, new: Row) -> bool:
+    """Users' functions are taken to be the same, since their files may have moved."""
+
+    def rules(row: Row) -> tuple[object, ...]:
+        task = row.task
+        if not row.metric_title or not task:
+            return ()
+        return row.metric_name, task.score_threshold, task.max_detections, task.ignore_class
+
+    return rules(base) == rules(new)
 
 
 def _counts(row: Row) -> tuple[float | None, ...]:

@@ -71,8 +71,9 @@ def of_accuracy(
         needs = "--max-top1-drop needs trained weights and --data with labels"
         yield from _drop(change.top1, goal.max_top1_drop, "top-1", needs, 100, " pt")
     if goal.max_metric_drop is not None:
-        needs = "--max-metric-drop needs --metric in both sweeps"
-        yield from _drop(change.metric, goal.max_metric_drop, "the metric", needs, 1, "")
+        needs = "--max-metric-drop needs the same metric and scoring flags in both sweeps"
+        name = new.metric_title or "the metric"
+        yield from _drop(change.metric, goal.max_metric_drop, name, needs, 1, "")
     if goal.min_agreement is not None:
         yield from _agreement(
             agreement_of(base), agreement_of(new, comparisons), goal.min_agreement

@@ -21,7 +21,7 @@ _NOTABLE = 0.02  # a shared change in time that is worth a note
 # The result fields that the JSON repeats: for a cell, and for each of its sides.
 _AXES = ("model", "weights", "shape", "batch", "threads", "concurrency", "scenario", "rate")
 _FIELDS = ("cell_id", "engine", "device", "threads", "status", "p50_ms", "throughput", "max_rate")
-_ACCURACY = ("top1", "agreement", "metric")
+_ACCURACY = ("top1", "agreement", "metric", "metric_name")
 
 
 def sections(comparison: Comparison) -> Iterator[Section]:
@@ -123,6 +123,7 @@ def _table(changes: list[Change]) -> Table:
     unit = _measure(changes[0].row)[1]
     fit = Fit(spare=("agreement pt", "base", "new", "metric"), wanted=14)
     headers = {"base": f"base {unit}", "new": f"new {unit}"}
+    headers["metric"] = next(filter(None, (each.row.metric_title for each in changes)), "metric")
     return Table([*map(_line, changes)], ("cell", "status", "gate"), headers, fit)
 
 
@@ -134,7 +135,9 @@ def _line(change: Change) -> Line:
         "new": figure(_measure(change.new)[0]) if change.new else "",
         "time (95%)": gate.percents(change.time) if change.time else "",
         "top-1 pt": _points(accuracy, accuracy.top1, 100, "+.1f"),
-        "metric": _points(accuracy, accuracy.metric, 1, "+.2g"),
+        "metric": _points(
+            accuracy, accuracy.metric, 1, "+.3f" if change.row.metric_title else "+.2g"
+        ),
         "agreement pt": _points(accuracy, accuracy.agreement, 100, "+.1f"),
         "status": _status(change),
         "gate": change.verdict or "",

@@ -176,7 +176,7 @@ def _unlike_the_cell(
 ) -> list[str]:
     """More outputs can undo an engine's fusions, and so change the very drift that is looked at."""
     cell, model, reference = built.cell, built.job.model, built.reference.file
-    if found.fault or built.reference.batch != taps.batch:
+    if found.fault or built.reference.batch != taps.batch or built.reference.raw_items:
         return []
     if not model.per_item and cell.batch != taps.batch:
         return []

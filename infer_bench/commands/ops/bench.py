@@ -26,7 +26,9 @@ class OperatorBench(Bench):
             self._feed = {INPUT: np.round(self._feed[INPUT] * INT8_STEPS).astype(np.int8)}
             self._unit = held_bound(case) / INT8_STEPS**2
 
-    def compare(self, reference: Reference, keep: Path | None) -> Drift:
+    def compare(
+        self, reference: Reference, keep: Path | None, summaries: Path | None = None
+    ) -> Drift:
         """One call, at the places that the reference has."""
         start = time.perf_counter()
         outputs = self._call()

@@ -52,7 +52,10 @@ def build_cell(context: Context, planned: Planned) -> BuiltCell:
     """Its artifact, with the inputs and the reference outputs that it is checked on."""
     cell, model, recipe = planned.cell, planned.artifacts, recipe_of(planned)
     batch = model.reference_batch(cell.batch)
-    reference = Reference(model.reference(batch).folder / OUTPUTS_FILE, batch)
+    recorded = model.reference(batch)
+    reference = Reference(
+        recorded.folder / OUTPUTS_FILE, batch, model.scored(batch), recorded.details
+    )
     artifact, origin = build(context, planned), model.source(recipe)[0]
     converted = origin is not model.exported
     return BuiltCell(

@@ -18,6 +18,7 @@ from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import dumps, from_plain
+from infer_bench.core.task import Scoring, Task, choose_metric, is_function
 from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.models import recipes
 from infer_bench.store.cache import DRAFT_PREFIX, MANIFEST_FILE, Artifact, read_artifact
@@ -37,6 +38,7 @@ class _Entry:
     reference: str  # what made the reference outputs
     data: dict[str, Prepared]
     folders: dict[str, str]  # by role: the model, a recipe, a part of the data, or a reference
+    task: Task | None = None
 
 
 def check_target(folder: Path) -> None:
@@ -84,7 +86,7 @@ def read(request: Request) -> list[ModelArtifacts]:
     for name in set(wanted) - set(names):
         raise unknown_name("model in the bundle", name, names)
     return [
-        _BundledArtifacts(folder, entry)
+        _BundledArtifacts(folder, entry, request.scoring)
         for name in wanted
         for entry in entries
         if entry.name == name
@@ -111,6 +113,7 @@ def _pack(
         model.reference_name,
         {part: model.prepared(part) for part in (EVALUATION, CALIBRATION) if part in artifacts},
         {role: artifact.folder.name for role, artifact in artifacts.items()},
+        model.task,
     )
 
 
@@ -127,9 +130,9 @@ def _copy(artifact: Artifact, target: Path, leave_out: str | None) -> None:
 
 
 class _BundledArtifacts(ModelArtifacts):
-    def __init__(self, folder: Path, entry: _Entry) -> None:
+    def __init__(self, folder: Path, entry: _Entry, scoring: Scoring) -> None:
         super().__init__(entry.name, entry.weights, entry.shape)
-        self._folder, self._entry = folder, entry
+        self._folder, self._entry, self._scoring = folder, entry, scoring
         self._opened: dict[str, Artifact] = {}
 
     @property
@@ -140,6 +143,23 @@ class _BundledArtifacts(ModelArtifacts):
     def manifest(self) -> Manifest:
         # A PyTorch file is code, so none is ever taken from a bundle, whatever its index says.
         return replace(self._entry.manifest, torch_file=None, import_paths=())
+
+    @cached_property
+    def task(self) -> Task | None:
+        task, scoring = self._entry.task, self._scoring
+        for name, value in scoring.settings.items():
+            if not task or vars(task)[name] != value:
+                flag = name.replace("_", "-")
+                raise UsageError(f"--{flag} was settled when the bundle was made. Drop it here")
+        if task and task.metric and is_function(task.head) and not scoring.head:
+            raise UsageError(
+                f"--bundle {self._folder} names code, which is never taken from a bundle. "
+                f"If you trust it, add: --head {task.head}"
+            )
+        if not task or not task.metric:
+            choose_metric(None, scoring.metric)
+            return task
+        return replace(task, metric=choose_metric(task.kind, scoring.metric or task.metric))
 
     @property
     def reference_name(self) -> str:

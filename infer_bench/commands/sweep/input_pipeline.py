@@ -2,11 +2,14 @@
 
 import random
 from collections.abc import Sequence
+from pathlib import Path
 
 from infer_bench.commands.sweep.context import Context
+from infer_bench.commands.sweep.planning import Planned
 from infer_bench.commands.sweep.steps import Steps
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.records import Pipeline
+from infer_bench.data.spec import EVALUATION
 from infer_bench.measure import schedule
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.input_pipeline import STAGES, PipelineBench
@@ -14,29 +17,31 @@ from infer_bench.measure.input_pipeline import STAGES, PipelineBench
 _TURN_S, _MOST_WORKERS = 0.2, 16
 
 
-def time_each(steps: Steps, cells: Sequence[BuiltCell]) -> None:
+def time_each(steps: Steps, cells: Sequence[BuiltCell], planned: Sequence[Planned]) -> None:
+    # Not from the run's records, since the data may have moved before a --resume.
+    models = {each.cell.model_key: each.artifacts for each in planned}
     run, done = steps.run, {record.cell_id for record in steps.run.all(Pipeline)}
     for built in cells:
         cell = built.cell
-        if run.models[cell.model_key].evaluation.origin != "user":
+        folder = models[cell.model_key].prepared(EVALUATION).folder
+        if not folder:
             steps.note(f"{cell.model}: it takes no pictures, so it has no --pipeline")
         elif cell.id not in run.failures and cell.id not in done:
             try:
-                record = _time(steps.context, built)
+                record = _time(steps.context, built, Path(folder))
             except InferBenchError as error:  # the cell's own figures still stand
                 steps.note(f"{cell} has no --pipeline figures: {error}")
             else:
                 run.append(record)
 
 
-def _time(context: Context, built: BuiltCell) -> Pipeline:
+def _time(context: Context, built: BuiltCell, folder: Path) -> Pipeline:
     cell, spec, blocks = built.cell, context.request.data, []
-    assert spec.data
     counts = [0, *schedule.doublings(min(context.machine.usable_cores, _MOST_WORKERS))]
     for block in range(context.request.blocks or schedule.FEWEST_BLOCKS):
         context.progress.step(f"timing {cell} with its input: block {block + 1}")
         with built.spawn() as worker:
-            bench = worker.create(PipelineBench, built.loadable, spec.data, spec.preprocess)
+            bench = worker.create(PipelineBench, built.loadable, folder, spec.preprocess)
             order = random.Random(block).sample(counts, len(counts))
             blocks.append({n: bench.call(PipelineBench.turn, n, _TURN_S) for n in order})
     stages_ms = {stage: [fed[0].stages_ms[stage] for fed in blocks] for stage in STAGES}

@@ -1,7 +1,8 @@
 """One model at one shape, and everything that is made from it on demand."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,9 +18,11 @@ from infer_bench.core.manifest import GRAPH_FILE, Manifest, Preprocess
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import digest, from_plain
+from infer_bench.core.task import Scoring, Task, TaskKind
 from infer_bench.data import worker_calls as data_calls
 from infer_bench.data.spec import CALIBRATION, EVALUATION, FINGERPRINTS_FILE
-from infer_bench.models import recipes, reference
+from infer_bench.measure import reference
+from infer_bench.models import recipes
 from infer_bench.quantize import worker_calls as quantize_calls
 from infer_bench.store.cache import MODELS, Artifact
 
@@ -38,6 +41,11 @@ class ModelArtifacts(ABC):
     @property
     @abstractmethod
     def manifest(self) -> Manifest: ...
+
+    @property
+    @abstractmethod
+    def task(self) -> Task | None:
+        """None if nothing says what the outputs mean."""
 
     @abstractmethod
     def inputs(self, part: str) -> Artifact: ...
@@ -63,6 +71,11 @@ class ModelArtifacts(ABC):
         """One item at a time where possible, so that the check also catches samples that mix."""
         singly = self.manifest.per_item and not self.manifest.batch_alters_outputs
         return (self.manifest.fixed_batch or 1) if singly else batch
+
+    def scored(self, batch: int) -> Task | None:
+        """The task, if a built-in metric can score calls of this size."""
+        by_item = self.manifest.per_item or batch == 1
+        return self.task if self.task and self.task.metric and by_item else None
 
     def prepared(self, part: str) -> Prepared:
         return from_plain(Prepared, self.inputs(part).details)
@@ -98,7 +111,7 @@ class ModelArtifacts(ABC):
 
     def notes(self, calibrated: bool) -> list[str]:
         evaluation = self.prepared(EVALUATION)
-        found = [*self.manifest.notes, *evaluation.notes]
+        found = [*self.manifest.notes, *evaluation.notes, *(self.task.notes if self.task else ())]
         if self.manifest.untrained:
             found.append(
                 "untrained weights: its times hold, its drift is only a guide. See --weights"
@@ -155,6 +168,29 @@ class LocalArtifacts(ModelArtifacts):
             notes += (f"preprocessing {verb}: {preprocess}. See --resize, --mean and --std",)
         return replace(manifest, preprocess=preprocess, notes=notes)
 
+    @cached_property
+    def task(self) -> Task | None:
+        request, model, data = self._context.request, self.manifest, self.prepared(EVALUATION)
+        if not data.kind and not model.embedding_output and request.scoring == Scoring():
+            return None
+        folders = self.exported.folder, self.inputs(EVALUATION).folder
+        with self._naming_the_model():
+            task = self._context.helper.call(
+                reference.identify_task,
+                model,
+                *folders,
+                data,
+                request.scoring,
+                request.data.classes,
+            )
+        spatial = task and task.kind in (TaskKind.DETECTION, TaskKind.SEGMENTATION)
+        if spatial and request.data.preprocess and "resize" not in request.preprocess:
+            raise UsageError(
+                f"--preprocess {request.data.preprocess}: the way back to the picture depends on "
+                "how it resizes. Say which it does, with --resize"
+            )
+        return task
+
     def inputs(self, part: str) -> Artifact:
         def prepare() -> Artifact:
             context, model = self._context, self.manifest
@@ -180,31 +216,34 @@ class LocalArtifacts(ModelArtifacts):
         return self._derive(recipe, settings, write)
 
     def reference(self, batch: int) -> Artifact:
-        inputs = self.inputs(EVALUATION)
+        inputs, task = self.inputs(EVALUATION), self.scored(batch)
 
-        def write(folder: Path) -> None:
-            self._context.helper.call(
+        def write(folder: Path) -> int | None:
+            return self._context.helper.call(
                 reference.record,
                 model=self.manifest,
                 exported=self.exported.folder,
                 inputs=inputs.folder,
                 batch=batch,
                 threads=self._context.machine.default_threads,
+                task=task,
                 folder=folder,
             )
 
         settings = {"inputs": inputs.hash, "batch": batch, "by": self.reference_name}
+        if task:  # mAP and AP50 come from the same answers
+            settings["task"] = replace(task, metric=None, notes=())
         return self._derive("reference", settings, write)
 
     def _derive(
-        self, what: str, settings: dict[str, Any], write: Callable[[Path], None]
+        self, what: str, settings: dict[str, Any], write: Callable[[Path], object]
     ) -> Artifact:
         context, name = self._context, f"{self.short_name}-{what}"
         made_from = {"model": self.hash, **settings, "tools": exporting.tool_versions()}
 
-        def make(folder: Path) -> None:
+        def make(folder: Path) -> object:
             context.progress.step(f"making {name}")
-            write(folder)
+            return write(folder)
 
         return self._once(
             digest(made_from), lambda: context.cache.get(MODELS, name, made_from, make)
@@ -214,16 +253,23 @@ class LocalArtifacts(ModelArtifacts):
         """A failure is remembered too, so that each cell does not try again."""
         if key not in self._made:
             try:
-                self._made[key] = make()
-            except UsageError as error:
-                named = self.name in str(error) or str(error).startswith("--")
-                self._made[key] = error if named else UsageError(f"{self.name}: {error}")
+                with self._naming_the_model():
+                    self._made[key] = make()
             except (InferBenchError, NotBuilt) as error:
                 self._made[key] = error
         result = self._made[key]
         if isinstance(result, Exception):
             raise result
         return result
+
+    @contextlib.contextmanager
+    def _naming_the_model(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            if self.name in str(error) or str(error).startswith("--"):
+                raise
+            raise UsageError(f"{self.name}: {error}") from error
 
 
 def _overridden(own: Preprocess, flags: dict[str, Any]) -> Preprocess:

@@ -16,8 +16,6 @@ from infer_bench.system import cpus
 
 def check(request: Request, reads_bundle: bool = True) -> None:
     _check_count(request)
-    if request.goal.max_metric_drop is not None and not request.metric:
-        raise UsageError("--max-metric-drop limits your own --metric, so give that too")
     if request.deploy:
         check_deploy_folder(request.deploy, request.out, request.workdir)
     if not request.host:
@@ -46,7 +44,8 @@ def check(request: Request, reads_bundle: bool = True) -> None:
         raise UsageError(
             "--pipeline times the way from image files. Give a folder of them as --data"
         )
-    _check_file("--labels", request.data.labels)
+    if request.data.labels and not request.data.labels.is_dir():
+        _check_file("--labels", request.data.labels)
     _check_file("--classes", request.data.classes)
 
 

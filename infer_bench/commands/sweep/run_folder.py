@@ -100,7 +100,7 @@ def _flags_with_code(request: Request) -> list[str]:
         flags.append("model")
     if any(engine.python for engine in request.engines):
         flags.append("engine")
-    return [*flags, *(flag for flag in request.given if FLAGS[flag].form == "code")]
+    return [*flags, *(f for f, value in request.given.items() if FLAGS[f].names_code(value))]
 
 
 def _show(value: object) -> str:

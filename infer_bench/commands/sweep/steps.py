@@ -1,17 +1,21 @@
 """The steps that `sweep`, `tune`, `explain` and `ops` take through a run."""
 
 import contextlib
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from time import monotonic
 
 from infer_bench.commands.sweep import building, planning, results, run_folder
 from infer_bench.commands.sweep.context import Context
+from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
 from infer_bench.commands.sweep.planning import Planned, PlannedCell
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, Skipped, StorageError, Unsupported, UsageError
 from infer_bench.core.records import Check, Failure, ModelRecord, Note
 from infer_bench.core.status import Status
+from infer_bench.core.task import TaskKind
 from infer_bench.data.outputs import OUTPUTS_FILE
 from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.measure.bench import Bench
@@ -21,7 +25,8 @@ from infer_bench.measure.check import check, fresh_benches
 from infer_bench.store.run import Run
 from infer_bench.system import board
 from infer_bench.system.sysfs import board_root
-from infer_bench.tasks import metric
+from infer_bench.tasks import metric, scorers
+from infer_bench.tasks.scorers import SUMMARIES_FILE
 from infer_bench.workers.worker import Remote, WorkerFailure
 
 _START_IN_MACS = 5e10  # starting a worker takes about as long as this much arithmetic
@@ -56,7 +61,7 @@ class Steps:
         self.context, self.run = context, run
 
     def check_metric(self) -> None:
-        if function := self.context.request.metric:
+        if function := self.context.request.scoring.function:
             self.context.helper.call(metric.check, function)
 
     def record_plan(self, planned: Sequence[PlannedCell], notes: Sequence[str] = ()) -> None:
@@ -129,25 +134,35 @@ class Steps:
         self.run.append(failure)
 
     def _check_and_score(self, built: BuiltCell, bench: Remote[Bench]) -> Check:
-        context, model, function = self.context, built.job.model, self.context.request.metric
+        context, model, reference = self.context, built.job.model, built.reference
         bench.worker.on_progress = context.progress.detail
         # Outputs that mix a batch's items cannot be handed to a metric item by item.
-        if not function or (not model.per_item and built.cell.batch > 1):
+        by_item = model.per_item or built.cell.batch == 1
+        function = context.request.scoring.function if by_item else None
+        if not function and not reference.task:
             return check(built, bench)
         with context.cache.scratch() as scratch:
-            found = check(built, bench, keep=scratch / OUTPUTS_FILE)
+            outputs, summaries = scratch / OUTPUTS_FILE, scratch / SUMMARIES_FILE
+            found = check(built, bench, outputs if function else None, summaries)
             bench.worker.close()
             if found.drift.fault:
                 return found
-            score = context.helper.call(
-                metric.score,
-                function,
-                model,
-                built.inputs,
-                built.reference.file,
-                scratch / OUTPUTS_FILE,
-            )
+            if function:
+                data = self.run.models[built.cell.model_key].evaluation
+                score = context.helper.call(
+                    metric.score, function, model, data, built.inputs, reference.file, outputs
+                )
+            elif task := reference.task:
+                expected = reference.file.with_name(SUMMARIES_FILE)
+                score = context.helper.call(
+                    scorers.score_saved, task, model, built.inputs, expected, summaries
+                )
             context.helper.dismiss()
+        if reference.raw_items:
+            self.note(
+                f"{built.cell.model}: its outputs are large, so the SNR is on the first "
+                f"{reference.raw_items} items. The metric is on all"
+            )
         return replace(found, metric=score)
 
     def _record_model(self, cells: list[Planned]) -> None:
@@ -161,9 +176,29 @@ class Steps:
             evaluation_hash=artifacts.inputs(EVALUATION).hash,
             calibration=artifacts.prepared(CALIBRATION) if calibrated else None,
             calibration_hash=artifacts.inputs(CALIBRATION).hash if calibrated else None,
+            task=artifacts.task,
         )
+        self._check_scoring(artifacts)
         run_folder.record_model(self.run, record, artifacts.name)
         self.note(*artifacts.notes(calibrated))
+
+    def _check_scoring(self, artifacts: ModelArtifacts) -> None:
+        request, task = self.context.request, artifacts.task
+        has_metric = request.scoring.metric or (task and task.metric)
+        if request.goal.max_metric_drop is not None and not has_metric:
+            raise UsageError(
+                f"--max-metric-drop: {artifacts.name} has no metric on this data. Give boxes or "
+                "masks as labels, or --metric. For top-1 accuracy, give --max-top1-drop"
+            )
+        if (
+            task
+            and task.metric
+            and task.kind == TaskKind.DETECTION
+            and not find_spec("pycocotools")
+        ):
+            raise UsageError(
+                f"mAP needs pycocotools. Run: {sys.executable} -m pip install pycocotools"
+            )
 
     def note(self, *notes: str) -> None:
         for text in notes:

@@ -20,7 +20,7 @@ def sweep(request: Request) -> Result:
             with steps.noting_the_board():
                 timing.time_blocks(steps, cells)
                 if request.pipeline:
-                    input_pipeline.time_each(steps, cells)
+                    input_pipeline.time_each(steps, cells, planned)
                 if request.traffic.duration_s:
                     soak.soak_each(steps, cells, request.traffic.duration_s)
         return results.store(run)

@@ -100,9 +100,10 @@ def _scatter(scope: Scope, group: Group, points: list[Point], measure: _Measure)
         trace["error_y"] = plots.whiskers([score], scope.colour(row))
         traces.append(trace)
     reference = measure.reference(points[0][0])
+    built_in = points[0][0].metric_title if measure.score is _metric else None
     layout = {
         "xaxis": plots.axis("p50, ms", [row.p50 for row, _ in points]),
-        "yaxis": {"title": {"text": measure.title}, "nticks": 6},
+        "yaxis": {"title": {"text": built_in or measure.title}, "nticks": 6},
         "shapes": [] if reference is None else [plots.rule("y", measure.factor * reference)],
     }
     return Chart(group.caption(), traces, layout, 300)
