@@ -22,13 +22,16 @@ def drift_of(outputs, calls, per_item=True, labels=None):
     return comparison.result()
 
 
-def judged(outputs, calls, precision="int8", per_item=True, work=None):
+def judged(outputs, calls, precision="int8", per_item=True, work=None, task=None, metric=None):
     """The status and the reason."""
     model = SimpleNamespace(
-        manifest=Manifest((), tuple(outputs), 0, 0, "trained"), evaluation=Prepared("user", 1, 0)
+        manifest=Manifest((), tuple(outputs), 0, 0, "trained"),
+        evaluation=Prepared("user", 1, 0),
+        task=task,
     )
     check = SimpleNamespace(
         drift=drift_of(outputs, calls, per_item),
+        metric=metric,
         evidence=Evidence("cpu", work or (Work("cpu", precision, 1),)),
     )
     return status.status_of(Cell("m", "ort", "cpu", Precision(precision), 1, 1), model, check)

@@ -230,3 +230,28 @@ def test_pictures_are_streamed_not_held(tmp_path):
     tracemalloc.stop()
     shutil.rmtree(tmp_path / "work")
     assert peak < inputs.count * 3 * 224 * 224 / 4
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "000.png,ant|bee\n001.png,cow\n002.png,cow; ant\n",
+        "file,tags\n000.png,ant bee\n001.png,cow\n002.png,ant cow\n",
+        "000.png,\"ant, bee\"\n001.png,cow\n002.png,\"['ant', 'cow']\"\n",
+        "000.png,ant\n000.png,bee\n001.png,cow\n002.png,ant\n002.png,cow\n",
+        "000.png,ant,bee\n001.png,cow\n002.png,ant,cow\n",
+        "file,ant,bee,cow\n000.png,1,1,0\n001.png,0,0,1\n002.png,1,0,1\n",
+    ],
+)
+def test_several_labels_an_item_read_the_same_however_they_were_written(tmp_path, text):
+    (tmp_path / "labels.csv").write_text(
+        text + ("003.png,0,1,0" if ",0" in text else "003.png,bee")
+    )
+    data = photos(tmp_path / "data", 4, classes=[""])
+    inputs, _ = prepared(tmp_path, model(width=3), data=data, labels=tmp_path / "labels.csv")
+    assert [inputs.target(n).tolist() for n in range(3)] == [[0, 1], [2], [0, 2]]
+
+
+def test_calibration_items_have_their_labels_too(tmp_path):
+    inputs, _ = prepared(tmp_path, part=CALIBRATION, data=photos(tmp_path / "data", 50))
+    assert inputs.labels.tolist() == [name.startswith("dog") for name in inputs.names()]

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from infer_bench.core.drift import IDENTICAL_DB
 from infer_bench.core.evidence import Work
 from infer_bench.core.manifest import Output
+from infer_bench.core.records import Metric
+from infer_bench.core.task import Task, TaskKind
 from infer_bench.tasks.drift import Comparison
 from tests.judging import drift_of, judged
 
@@ -134,3 +136,43 @@ def test_a_fallback_does_not_deny_the_kernels_that_were_used():
         "fallback",
         "60% of the arithmetic ran in FP32: few INT8 kernels were used here (LSTM in fp32)",
     )
+
+
+DETECTION = Task(TaskKind.DETECTION, ("y",), "map")
+
+
+def scored(value, reference=0.4, items=100):
+    return {"task": DETECTION, "metric": Metric(value, reference, -1, 1, "map", items)}
+
+
+@pytest.mark.parametrize(
+    ("noise", "precision", "score", "status"),
+    [
+        (1, "int8", scored(0.39), "ok"),
+        (0.01, "int8", scored(0.27), "wrong"),
+        (0.01, "fp16", scored(0.35), "wrong"),
+        (0.01, "fp32", scored(0.4), "wrong"),
+        (1, "int8", scored(0.39, items=19), "wrong"),
+        (1, "int8", scored(0.01, reference=0.01), "wrong"),
+        (np.nan, "int8", scored(0.4), "wrong"),
+    ],
+)
+def test_a_telling_metric_replaces_the_snr_floor_of_a_reduced_precision(
+    noise, precision, score, status
+):
+    expected = normal(0, 2, 50)
+    assert judged(TENSOR, one(expected, expected * (1 + noise)), precision, **score)[0] == status
+
+
+def test_an_output_that_the_metric_does_not_read_keeps_its_floor():
+    values = normal(0, 2, 50)
+    calls = [([values, values], [values, 0 * values])]
+    assert judged([Output("y"), Output("masks")], calls, **scored(0.4))[0] == "wrong"
+
+
+@pytest.mark.parametrize(("late", "faulty"), [(0.0, False), (np.nan, True)])
+def test_items_whose_reference_was_not_kept_are_checked_for_nan(late, faulty):
+    comparison, values = Comparison(TENSOR, per_item=True, labelled=False), normal(0, 2, 5)
+    comparison.add([values], [values], np.full(2, -1))
+    comparison.add_alone([values + late], 2)
+    assert bool(comparison.result().fault) == faulty

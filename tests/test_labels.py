@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from infer_bench import UsageError
 from infer_bench.data.classes import NoFit, class_indices
-from infer_bench.data.tables import fold, read_classes, read_labels
+from infer_bench.data.tables import LabelTable, fold, read_classes, read_labels
 
 NAMES = ["IMG 1.JPG", "sub/café.png", "x.jpg"]
 LABELS = ["cat", "sea lion", "cat"]
@@ -36,30 +36,31 @@ def saved(tmp_path):
     ],
 )
 def test_a_label_file_reads_the_same_however_it_was_saved(saved, text):
-    assert read_labels(saved(text), NAMES) == (LABELS, [])
+    assert read_labels(saved(text), NAMES) == LabelTable(LABELS, [])
 
 
 @given(st.permutations(range(3)), st.sampled_from(",;\t|"), st.sampled_from(["\n", "\r\n\r\n"]))
 def test_order_separator_and_line_ends_do_not_matter(tmp_path_factory, order, separator, end):
     file = tmp_path_factory.mktemp("labels") / "labels.csv"
     file.write_bytes(end.join(NAMES[n] + separator + LABELS[n] for n in order).encode())
-    assert read_labels(file, NAMES)[0] == LABELS
+    assert read_labels(file, NAMES).labels == LABELS
 
 
 def test_numbered_files_with_numbered_labels_are_told_apart(saved):
     names = ["0.png", "1.png", "2.png"]
-    assert read_labels(saved("2,0.png\n0,1.png\n1,2.png"), names)[0] == ["2", "0", "1"]
-    assert read_labels(saved("label,id\n2,0\n0,1\n1,2"), names)[0] == ["2", "0", "1"]
+    assert read_labels(saved("2,0.png\n0,1.png\n1,2.png"), names).labels == ["2", "0", "1"]
+    assert read_labels(saved("label,id\n2,0\n0,1\n1,2"), names).labels == ["2", "0", "1"]
 
 
 def test_a_missing_value_is_no_class(saved):
     text = "IMG 1.JPG,NaN\ncafé.png,#DIV/0!\nx.jpg,1"
-    assert read_labels(saved(text), NAMES)[0] == [None, None, "1"]
+    assert read_labels(saved(text), NAMES).labels == [None, None, "1"]
 
 
 def test_rows_for_missing_files_are_counted(saved):
-    labels, (note,) = read_labels(saved("gone.jpg,dog\nx.jpg,cat\n"), NAMES)
-    assert labels == [None, None, "cat"]
+    table = read_labels(saved("gone.jpg,dog\nx.jpg,cat\n"), NAMES)
+    (note,) = table.notes
+    assert table.labels == [None, None, "cat"]
     assert "1 rows name no file in the data (gone.jpg)" in note
 
 

@@ -7,9 +7,10 @@ import pytest
 
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.manifest import Input, Manifest, Output
+from infer_bench.core.records import Prepared
 from infer_bench.data.inputs import write_inputs
 from infer_bench.data.outputs import append_call
-from infer_bench.tasks import metric
+from infer_bench.tasks import bootstrap, metric
 from infer_bench.tasks.proportions import paired_difference
 
 MODEL = Manifest((Input("x", "float32", (1,)),), (Output("y"),), 0, 0, "trained")
@@ -36,7 +37,7 @@ def broken(outputs, items):
 def score(tmp_path, monkeypatch):
     (tmp_path / "own_metrics.py").write_text(METRICS)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(metric, "_MOST_RESAMPLES", 500)
+    monkeypatch.setattr(bootstrap, "_MOST_RESAMPLES", 500)
 
     def scored(function, expected, actual, batch=1):
         items = ((f"i{n}", int(value > 0), {"x": [0]}) for n, value in enumerate(expected))
@@ -48,7 +49,14 @@ def score(tmp_path, monkeypatch):
                     call[: len(values) - start, 0] = values[start : start + size]
                     append_call(stream, [call])
         reference = f"{tmp_path}/own_metrics.py:{function}"
-        return metric.score(reference, MODEL, tmp_path, tmp_path / "reference", tmp_path / "actual")
+        return metric.score(
+            reference,
+            MODEL,
+            Prepared("user", len(expected), 0),
+            tmp_path,
+            tmp_path / "reference",
+            tmp_path / "actual",
+        )
 
     return scored
 

@@ -19,7 +19,7 @@ from infer_bench.data.selection import Selection
 from infer_bench.data.tables import fold, read_classes, read_labels
 
 # What may stand between an item's labels in one cell, tried in turn until the classes fit.
-_BETWEEN_LABELS = (None, r"\s*[;|]\s*", r"\s*[;|,]\s*", r"[;|,\s]+")
+_BETWEEN_LABELS = (r"\s*[;|]\s*", None, r"\s*[;|,]\s*", r"[;|,\s]+")
 _Written = list[tuple[str, ...] | None]
 
 
@@ -115,8 +115,9 @@ def _split(label: Label, between: str | None) -> tuple[str, ...] | None:
         return label
     if not between:
         return (label,)
-    parts = re.split(between, label.strip("[]()"))  # as Python prints a list
-    return tuple(name for part in parts if (name := part.strip("'\" ")))
+    if label.startswith("[") and label.endswith("]"):  # as Python prints a list
+        return tuple(filter(None, (part.strip("'\" ") for part in label[1:-1].split(","))))
+    return tuple(filter(None, re.split(between, label)))
 
 
 def _width(output: Output, listed: Sequence[str], labels: Sequence[Label]) -> int:

@@ -118,10 +118,15 @@ def overlaps(box: np.ndarray, others: np.ndarray) -> np.ndarray:
     return shared / np.maximum(union, 1e-12)
 
 
-def boxes_on_picture(rows: np.ndarray, placement: Sequence[float], picture: Size) -> np.ndarray:
-    """From the input's pixels to the picture's, cut off at its edges."""
-    shares = (rows[:, :4] - np.tile(placement[:2], 2)) / np.tile(placement[2:], 2)
-    return np.hstack([shares.clip(0, 1) * np.tile(picture, 2), rows[:, 4:]])
+def boxes_on_picture(
+    rows: np.ndarray, resize: str, size: Size, placement: Sequence[float], picture: Size
+) -> np.ndarray:
+    """From the input's pixels to the picture's. A box may reach past its edge."""
+    scales = np.divide(placement[2:], picture)
+    if resize.startswith("letterbox"):  # the YOLOs' own code undoes the scale before rounding
+        scales[:] = np.divide(size, picture).min()
+    corners = (rows[:, :4] - np.tile(placement[:2], 2)) / np.tile(scales, 2)
+    return np.hstack([corners, rows[:, 4:]])
 
 
 def mask_on_picture(

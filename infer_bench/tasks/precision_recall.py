@@ -36,7 +36,8 @@ def match(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
             }
             for position, (x1, y1, x2, y2, *rest) in enumerate(rows.tolist())
         ]
-        coco.dataset = {"images": [{"id": 1}], "annotations": annotations}
+        categories = [{"id": each} for each in classes]
+        coco.dataset = {"images": [{"id": 1}], "categories": categories, "annotations": annotations}
         coco.createIndex()
         return coco
 

@@ -14,6 +14,7 @@ import numpy as np
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.records import Metric
+from infer_bench.core.row import known
 from infer_bench.core.task import Task, TaskKind, is_function
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call, read_calls
@@ -114,7 +115,10 @@ class DetectionScorer(Scorer):
         task, inputs = self.task, self._inputs
         rows = self._head(outputs)
         rows = decoding.select(rows, task.score_threshold, task.nms_iou, task.max_detections)
-        return decoding.boxes_on_picture(rows, inputs.placement(index), inputs.size(index) or ())
+        resize, size = known(self._model.preprocess).resize, self._model.picture_size
+        return decoding.boxes_on_picture(
+            rows, resize, size, inputs.placement(index), known(inputs.size(index))
+        )
 
     def truth(self, index: int) -> np.ndarray:
         """Rows of x1, y1, x2, y2, class, and 1 for a crowd."""
@@ -150,7 +154,7 @@ class SegmentationScorer(Scorer):
             self.task.head or "",
             self._model.picture_size,
             inputs.placement(index),
-            size or (),
+            known(size),
         )
 
     def truth(self, index: int) -> np.ndarray:
