@@ -57,22 +57,22 @@ def write(folder, seeds=range(30), part="val"):
     return folder
 
 
-def detector(file):
-    """A YOLOv8 head of 6 x 84 for 64 x 64 pixels of 0 to 1. Only its stride of 8 finds anything."""
+def detector(file, columns=84):
+    """A YOLOv8 head for 64 x 64 pixels of 0 to 1. Only its stride of 8 finds anything."""
     text = """
-    detector (float[N,3,64,64] image) => (float[N,6,84] output0) {
+    detector (float[N,3,64,64] image) => (float[N,6,COLUMNS] output0) {
         a = Conv <strides = [8,8], kernel_shape = [8,8]> (image, w, b)
         s = Sigmoid (a)
         flat = Reshape (s, shape)
         padded = Pad (flat, pads)
         output0 = Add (padded, places)
-    }"""
+    }""".replace("COLUMNS", str(columns))
     weights = np.full((2, 3, 8, 8), -0.25, "f4")
     weights[0, 0] = weights[1, 1] = 0.25
-    places = np.zeros((6, 84), "f4")
+    places = np.zeros((6, columns), "f4")
     places[0, :64], places[1, :64] = np.indices((8, 8))[::-1].reshape(2, 64) * 8 + 4
     places[2:4] = 8
-    shape, pads = np.array([0, 2, 64]), np.array([0, 4, 0, 0, 0, 20])
+    shape, pads = np.array([0, 2, 64]), np.array([0, 4, 0, 0, 0, columns - 64])
     bias = np.full(2, -10, "f4")
     return graphs.save(file, text, w=weights, b=bias, shape=shape, pads=pads, places=places)
 

@@ -61,8 +61,7 @@ def test_the_run_records_the_task(detected):
 
 def test_every_form_of_report_names_the_metric(cli, detected):
     run, _, printed = detected
-    assert cli("report", run, "--markdown", "r.md", "--html", "r.html").status == 0
-    texts = [printed, *((cli.folder / name).read_text() for name in ("r.md", "r.html"))]
+    texts = [printed, *(cli("report", run, "--format", form).out for form in ("markdown", "html"))]
     assert all("mAP (change)" in text for text in texts)
 
 

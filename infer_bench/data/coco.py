@@ -13,8 +13,8 @@ from infer_bench.config import size_limits
 from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError
 from infer_bench.core.task import TaskKind
-from infer_bench.data.annotations import Annotations, turn_needed
-from infer_bench.data.collection import some_of
+from infer_bench.data.collection import Annotations, some_of
+from infer_bench.data.label_files import SIDEWAYS, shown_size, tidy_name, turn_needed
 from infer_bench.data.tables import Finder
 
 _Entry = dict[str, Any]
@@ -29,7 +29,9 @@ def boxes(file: Path, folder: Path, names: Sequence[str], notes: list[str]) -> A
     """Classes are numbered in the order of their ids. An unlisted picture has no labels."""
     images, categories, annotations = _sections(file)
     try:
-        classes = dict(sorted((int(each["id"]), str(each["name"])) for each in categories))
+        classes = dict(
+            sorted((int(each["id"]), tidy_name(str(each["name"]))) for each in categories)
+        )
     except (TypeError, ValueError, OverflowError):
         raise UsageError(f"{file}: the id of each category must be a whole number") from None
     positions = {str(key): position for position, key in enumerate(classes)}
@@ -48,8 +50,11 @@ def boxes(file: Path, folder: Path, names: Sequence[str], notes: list[str]) -> A
             return None
         image, picture = listed[index], folder / names[index]
         where = f"{file}: the entry of {image['file_name']}"
+        given = "width" in image or "height" in image
         try:
-            width, height = float(image["width"]), float(image["height"])
+            width, height = map(
+                float, (image["width"], image["height"]) if given else shown_size(picture)
+            )
         except (KeyError, TypeError, ValueError):
             width = height = 0
         if not (0 < width < math.inf and 0 < height < math.inf):
@@ -147,7 +152,7 @@ def _by_picture(
 
 
 def _upright(rows: np.ndarray, orientation: int) -> np.ndarray:
-    if orientation in (5, 6, 7, 8):
+    if orientation in SIDEWAYS:
         rows[:, :4] = rows[:, [1, 0, 3, 2]]
     if orientation in (6, 7):
         rows[:, [0, 2]] = 1 - rows[:, [2, 0]]

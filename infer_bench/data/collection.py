@@ -5,13 +5,29 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from infer_bench.data.annotations import Annotations
+import numpy as np
+
+from infer_bench.core.task import TaskKind
 
 Label = str | tuple[str, ...] | None  # as the user wrote it; a tuple if an item may have several
 
 
 class Unreadable(Exception):
     """One item is damaged. It is named and counted, and the rest go on."""
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """`read` gives an item's target, or None if it has no labels.
+
+    Detection: rows of x1, y1, x2, y2 in shares of the upright picture, class, and 1 for a crowd.
+    Segmentation: each pixel's class. Multi-label: the item's classes.
+    """
+
+    kind: TaskKind
+    read: Callable[[int], np.ndarray | None]
+    classes: tuple[str, ...] = ()
+    class_ids: tuple[int, ...] = ()  # COCO's category ids
 
 
 @dataclass

@@ -22,7 +22,7 @@ from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.data.normalising import normalise
-from infer_bench.store.cache import SIDECAR_PREFIX
+from infer_bench.store.files import SIDECAR_PREFIX
 
 Sample = dict[str, np.ndarray]
 UNLABELLED = -1

@@ -10,9 +10,8 @@ from infer_bench.config.request import DataSpec
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Manifest, Output
 from infer_bench.core.task import TaskKind
-from infer_bench.data.annotations import Annotations
 from infer_bench.data.classes import NoFit, class_indices, class_names
-from infer_bench.data.collection import Label, some_of
+from infer_bench.data.collection import Annotations, Label, some_of
 from infer_bench.data.folders import is_annotations
 from infer_bench.data.inputs import UNLABELLED
 from infer_bench.data.selection import Selection

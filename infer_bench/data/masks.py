@@ -11,7 +11,8 @@ import numpy as np
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.task import TaskKind
 from infer_bench.data import picture_input
-from infer_bench.data.annotations import Annotations, turn_needed
+from infer_bench.data.collection import Annotations
+from infer_bench.data.label_files import SIDEWAYS, turn_needed
 
 SUFFIXES = (".png", ".bmp", ".tif", ".tiff", ".gif")  # those that keep values exactly
 _WORD = r"masks?|labels?|seg|segm|segmentations?|gt|ground.?truths?|ann|annotations?|trimaps?"
@@ -32,11 +33,11 @@ def masks(pictures: Sequence[Path], files: Sequence[Path | None]) -> Annotations
             return None
         mask = _classes(file)
         turn = turn_needed(pictures[index], mask.shape[1], mask.shape[0], f"the mask {file}")
-        if turn in (5, 6, 7, 8):
+        if turn in SIDEWAYS:
             mask = mask.T
-        return np.ascontiguousarray(
-            mask[:: -1 if turn in (7, 8) else 1, :: -1 if turn in (6, 7) else 1]
-        )
+        if turn in (6, 7):
+            mask = mask[:, ::-1]
+        return np.ascontiguousarray(mask[::-1] if turn in (7, 8) else mask)
 
     return Annotations(TaskKind.SEGMENTATION, read)
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from infer_bench.core.errors import UsageError
 from infer_bench.data import coco, masks, yolo
-from infer_bench.data.annotations import Annotations, pair_files
-from infer_bench.data.collection import Collection, some_of
+from infer_bench.data.collection import Annotations, Collection, some_of
 from infer_bench.data.folders import IMAGE_SUFFIXES, files_of, is_annotations, is_yaml, walk
 from infer_bench.data.images import image_files
+from infer_bench.data.label_files import pair_files
 from infer_bench.data.tables import read_classes
 
 _CLASS_LIST = "classes.txt"  # as LabelImg and Label Studio keep it among the labels

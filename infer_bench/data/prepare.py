@@ -18,8 +18,7 @@ from infer_bench.core.manifest import Input, Manifest
 from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import from_plain
 from infer_bench.core.task import TaskKind
-from infer_bench.data.annotations import Annotations
-from infer_bench.data.collection import Unreadable, some_of
+from infer_bench.data.collection import Annotations, Unreadable, some_of
 from infer_bench.data.inputs import Extras, Sample, set_labels_aside, write_inputs
 from infer_bench.data.labelling import label
 from infer_bench.data.picture_input import placement, to_pixels

@@ -14,8 +14,9 @@ from infer_bench.config import size_limits
 from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.task import TaskKind
-from infer_bench.data.annotations import Annotations
+from infer_bench.data.collection import Annotations
 from infer_bench.data.folders import IMAGE_SUFFIXES, files_of, kind_of
+from infer_bench.data.label_files import tidy_name
 
 _OVERHANG = 0.05  # how far past the picture's edge tools let a point lie
 _MOST_CLASSES = 100_000
@@ -36,7 +37,9 @@ def read_data_yaml(file: Path) -> DataYaml:
         keys = yaml.load(read_user_text(file, size_limits.SWEEP_FILE_BYTES), yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UsageError(f"{file}{line}: {error.problem}. Mend the YAML there") from error
+        raise UsageError(
+            f"{file}{line}: {error.problem}. Write `key: value`, with plain spaces and no tabs"
+        ) from error
     except (yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"{file} is not YAML ({one_line(error)})") from error
     if not isinstance(keys, dict):
@@ -177,4 +180,4 @@ def _class_names(keys: dict[str, object], file: Path) -> tuple[str, ...]:
         raise UsageError(f"{file}: `names` must be a list, as in `names: [person, car]`")
     if names and count and str(count) != str(len(names)):
         raise UsageError(f"{file}: `nc` is {count}, but `names` has {len(names)}. Mend one of them")
-    return tuple(names)
+    return tuple(map(tidy_name, names))

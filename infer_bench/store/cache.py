@@ -16,12 +16,11 @@ from filelock import FileLock
 from infer_bench.core.errors import InferBenchError, NotBuilt, StorageError
 from infer_bench.core.serialization import digest, dumps, from_plain
 from infer_bench.core.version import __version__
-from infer_bench.store.files import file_hash, slug, writing
+from infer_bench.store.files import SIDECAR_PREFIX, file_hash, slug, writing
 
 MODELS, ENGINES = "models", "engines"
 MANIFEST_FILE = "manifest.json"
 DRAFT_PREFIX, KEEPSAKES = ".draft-", ".keepsakes"
-SIDECAR_PREFIX = "about-"  # such a file describes the others, and is no part of the artifact's hash
 FORMAT = 1
 _NEARLY_FULL_BYTES = 1 << 20
 

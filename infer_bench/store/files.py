@@ -9,6 +9,8 @@ from pathlib import Path
 
 from infer_bench.core.errors import StorageError
 
+SIDECAR_PREFIX = "about-"  # such a file describes an artifact, and is no part of its hash
+
 
 @contextlib.contextmanager
 def writing(place: Path) -> Iterator[None]:

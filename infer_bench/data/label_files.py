@@ -1,33 +1,17 @@
-"""Labels that are more than a class: what they have in common, and how their files are found."""
+"""What the readers of boxes and of masks share: finding a picture's labels, and their frame."""
 
 import contextlib
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-import numpy as np
 from PIL import ExifTags
 
 from infer_bench.core.errors import UsageError
-from infer_bench.core.task import TaskKind
 from infer_bench.data import picture_input
 
-_SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
-
-
-@dataclass(frozen=True)
-class Annotations:
-    """`read` gives an item's target, or None if it has no labels.
-
-    Detection: rows of x1, y1, x2, y2 in shares of the upright picture, class, and 1 for a crowd.
-    Segmentation: each pixel's class. Multi-label: the item's classes.
-    """
-
-    kind: TaskKind
-    read: Callable[[int], np.ndarray | None]
-    classes: tuple[str, ...] = ()
-    class_ids: tuple[int, ...] = ()  # COCO's category ids
+SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
 
 def pair_files(
@@ -70,17 +54,22 @@ def pair_files(
     return [candidates(p).get(chosen[p.parent]) if p.parent in chosen else None for p in pictures]
 
 
+def shown_size(picture: Path) -> tuple[int, int]:
+    """Of the upright picture. Any size will do for one that cannot be read, as it is left out."""
+    stored, orientation = _header(picture)
+    width, height = stored or (1, 1)
+    return (height, width) if orientation in SIDEWAYS else (width, height)
+
+
 def turn_needed(picture: Path, width: float, height: float, labels: str) -> int:
     """The EXIF orientation that turns labels drawn on `width` × `height` upright; 1 if they are.
 
     Some tools label a photo as it is stored, and some as it is shown. Only their size tells which.
     """
-    stored, orientation = None, 1
-    with contextlib.suppress(Exception), picture_input.opened(picture) as image:  # named later
-        stored, orientation = image.size, image.getexif().get(ExifTags.Base.Orientation, 1)
+    stored, orientation = _header(picture)
     if not stored:
         return 1
-    shown = stored[::-1] if orientation in _SIDEWAYS else stored
+    shown = stored[::-1] if orientation in SIDEWAYS else stored
     for size, turn in ((shown, 1), (stored, orientation)):
         # Pictures or labels may have been scaled down, which rounds each side by a pixel.
         if abs(width * size[1] - height * size[0]) <= max(width + height, sum(size)):
@@ -89,6 +78,18 @@ def turn_needed(picture: Path, width: float, height: float, labels: str) -> int:
         f"{labels} is for a picture of {width:g}x{height:g}, but {picture} is "
         f"{shown[0]}x{shown[1]}. Give the pictures that were labelled"
     )
+
+
+def tidy_name(name: str) -> str:
+    """A class's name, without odd spaces or control characters."""
+    return " ".join(re.sub(r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f]", " ", name).split())
+
+
+def _header(picture: Path) -> tuple[tuple[int, int] | None, int]:
+    """Its size as it is stored, and its EXIF orientation."""
+    with contextlib.suppress(Exception), picture_input.opened(picture) as image:  # named later
+        return image.size, image.getexif().get(ExifTags.Base.Orientation, 1)
+    return None, 1
 
 
 def _likeness(pictures: Path, labels: Path) -> int:
