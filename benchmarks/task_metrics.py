@@ -23,6 +23,7 @@ from tests import scenes
 from tests.test_scoring import by_pycocotools, random_boxes
 
 PICTURES, SIDE = 5_000, 100
+COMPARED = 1_000  # pictures; the usual calls of pycocotools take minutes on all
 MODEL = Manifest(
     (Input("image", "uint8", (1, SIDE, SIDE)),), (Output("y"),), 0, 0, "", Preprocess("stretch")
 )
@@ -48,7 +49,7 @@ def detection(folder: Path) -> None:
     inputs = stored(folder, truths)
     task = Task(TaskKind.DETECTION, ("y",), "map", head="boxes", nms_iou=None)
     reference, cell = (scorer_for(task, MODEL, inputs) for _ in range(2))
-    found = []
+    found, part = [], scorer_for(task, MODEL, inputs)
     for index, truth in enumerate(truths):
         near = truth[random.integers(len(truth), size=100)]
         errors = random.exponential(6, (100, 1))
@@ -58,12 +59,14 @@ def detection(folder: Path) -> None:
         reference.add(index, [rows[None]])
         rows[:, :4] += random.normal(0, 0.3, (100, 4))
         cell.add(index, [rows[None]])
-        found.append(cell.answer(index, {"y": rows}))
+        if index < COMPARED:
+            part.add(index, [rows[None]])
+            found.append(part.answer(index, {"y": rows}))
     start, cpu = time.perf_counter(), time.process_time()
-    ours = cell.against(reference)
+    cell.against(reference)
     seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
     print(f"both scores and the interval: {seconds:.0f} s ({cpu:.0f} s of CPU)")
-    theirs = by_pycocotools(found, truths)
+    ours, theirs = part.against(part), by_pycocotools(found, truths[:COMPARED])
     print(f"mAP {ours.value:.6f}, pycocotools {theirs[0]:.6f}")
     print(f"AP50 {ours.map50:.6f}, pycocotools {theirs[1]:.6f}")
 

@@ -26,7 +26,7 @@ _NEEDED = {
 
 
 def boxes(file: Path, folder: Path, names: Sequence[str], notes: list[str]) -> Annotations:
-    """Classes are numbered in the order of their ids. An unlisted picture has no labels."""
+    """Classes are in the order of their ids. An unlisted picture has no labels."""
     images, categories, annotations = _sections(file)
     try:
         classes = dict(

@@ -37,9 +37,7 @@ def read_data_yaml(file: Path) -> DataYaml:
         keys = yaml.load(read_user_text(file, size_limits.SWEEP_FILE_BYTES), yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UsageError(
-            f"{file}{line}: {error.problem}. Write `key: value`, with plain spaces and no tabs"
-        ) from error
+        raise UsageError(f"{file}{line}: {error.problem}. Use plain spaces, and no tabs") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"{file} is not YAML ({one_line(error)})") from error
     if not isinstance(keys, dict):

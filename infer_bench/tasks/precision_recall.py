@@ -16,13 +16,19 @@ def match(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
     Rows of `found` end in score and class, and rows of `truth` in class and whether it is a crowd.
     """
+    from pycocotools import mask
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
     outcomes = np.full((len(found), IOU_THRESHOLDS), _MISS, np.int8)
-    classes = np.intersect1d(found[:, 5], truth[:, 4]).astype(int).tolist()
-    if not classes:  # a box can only miss where its class is absent
+    if not len(found) or not len(truth):
         return outcomes
+    # Most boxes are near no object of their class. They can only miss, and matching is slow.
+    ious = mask.iou(_corner_and_size(found), _corner_and_size(truth), truth[:, 5].astype("u1"))
+    near = np.flatnonzero(((ious >= 0.5) & (found[:, 5:] == truth[:, 4])).any(1))
+    if not len(near):
+        return outcomes
+    classes = np.unique(found[near, 5]).astype(int).tolist()
 
     def as_coco(rows: np.ndarray, fields: tuple[str, str]) -> COCO:
         coco = COCO()
@@ -42,7 +48,10 @@ def match(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
         return coco
 
     with contextlib.redirect_stdout(io.StringIO()):
-        sides = as_coco(truth, ("category_id", "iscrowd")), as_coco(found, ("score", "category_id"))
+        sides = (
+            as_coco(truth, ("category_id", "iscrowd")),
+            as_coco(found[near], ("score", "category_id")),
+        )
         evaluation = COCOeval(*sides, "bbox")
         settings = evaluation.params
         settings.catIds, settings.maxDets = classes, [len(found)]
@@ -50,7 +59,9 @@ def match(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
         evaluation.evaluate()
     for result in evaluation.evalImgs:
         hits = np.where(result["dtMatches"] > 0, _HIT, _MISS)
-        outcomes[np.array(result["dtIds"]) - 1] = np.where(result["dtIgnore"], _IGNORED, hits).T
+        outcomes[near[np.array(result["dtIds"]) - 1]] = np.where(
+            result["dtIgnore"], _IGNORED, hits
+        ).T
     return outcomes
 
 
@@ -125,6 +136,11 @@ class LabelCurves:
         areas = np.bincount(self._classes, weights[self._items] * precision)
         present = positives > 0
         return float(np.mean(areas[present] / positives[present])) if present.any() else np.nan
+
+
+def _corner_and_size(rows: np.ndarray) -> np.ndarray:
+    corners = rows[:, :4].astype("f8")
+    return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
 
 
 def _owners(parts: Sequence[np.ndarray]) -> np.ndarray:

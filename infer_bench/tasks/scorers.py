@@ -272,8 +272,12 @@ def _own_head(function: str) -> Callable[[Outputs], np.ndarray]:
 
 
 def _alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    """Up to the order in which FP32 sums were taken."""
-    return ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-4, 1e-4)
+    """Up to the order in which FP32 sums were taken, which may swap two boxes of one score."""
+    if ours.shape != theirs.shape:
+        return False
+    if ours.ndim > 1:
+        ours, theirs = np.sort(ours, 0), np.sort(theirs, 0)
+    return np.allclose(ours, theirs, 1e-4, 1e-3 if ours.ndim > 1 else 1e-5)
 
 
 def _unit_rows(table: np.ndarray) -> np.ndarray:
