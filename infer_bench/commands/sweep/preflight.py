@@ -16,6 +16,9 @@ from infer_bench.system import cpus
 
 def check(request: Request, reads_bundle: bool = True) -> None:
     _check_count(request)
+    may_score = request.scoring.metric or request.data.data or request.bundle
+    if request.goal.max_metric_drop is not None and not may_score:
+        raise UsageError("--max-metric-drop needs --data with boxes or masks, or a --metric")
     if request.deploy:
         check_deploy_folder(request.deploy, request.out, request.workdir)
     if not request.host:
