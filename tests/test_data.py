@@ -255,3 +255,14 @@ def test_several_labels_an_item_read_the_same_however_they_were_written(tmp_path
 def test_calibration_items_have_their_labels_too(tmp_path):
     inputs, _ = prepared(tmp_path, part=CALIBRATION, data=photos(tmp_path / "data", 50))
     assert inputs.labels.tolist() == [name.startswith("dog") for name in inputs.names()]
+
+
+def test_a_classifier_s_data_keeps_the_hashes_of_the_first_release(tmp_path):
+    """Runs gate against each other only on data of the same hash."""
+    for n in range(50):
+        file = tmp_path / "data" / ("cat", "dog")[n % 2] / f"{n:03}.bmp"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8, 8), (n,) * 3).save(file)
+    spec = DataSpec(data=tmp_path / "data")
+    hashes = [prepare(tmp_path, spec, model(), part).hash for part in (EVALUATION, CALIBRATION)]
+    assert hashes == ["513219b73f161537", "02a5d06c77b59212"]
