@@ -129,7 +129,10 @@ def test_paths_in_a_sweep_file_are_relative_to_it(tmp_path):
     file.write_text('model = "a.onnx"\ndata = "photos"\nmetric = "own.py:score"')
     merged = parse(sweep_file.read(file, {}))
     assert merged.models[0].target == str(tmp_path / "a.onnx")
-    assert (merged.data.data, merged.metric) == (tmp_path / "photos", f"{tmp_path}/own.py:score")
+    assert (merged.data.data, merged.scoring.metric) == (
+        tmp_path / "photos",
+        f"{tmp_path}/own.py:score",
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from infer_bench import UsageError
-from infer_bench.core.manifest import RESIZES, Input, Preprocess
+from infer_bench.core.manifest import Input, Preprocess
+from infer_bench.core.task import RESIZES
 from infer_bench.data.picture_input import placement, to_pixels
 from infer_bench.tasks import decoding, heads
 from infer_bench.tasks.precision_recall import BoxCurves, LabelCurves

@@ -16,9 +16,8 @@ from infer_bench.config.source import Source, parse_models
 from infer_bench.config.traffic import Traffic, parse_traffic, seconds
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import UsageError, unknown_name
-from infer_bench.core.manifest import RESIZES
 from infer_bench.core.precision import Precision
-from infer_bench.core.task import Scoring
+from infer_bench.core.task import RESIZES, Scoring
 
 _CPUS = r"\d{1,5}(-\d{1,5})?|(node|numa):?\d{1,4}"
 

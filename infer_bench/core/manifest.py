@@ -8,7 +8,6 @@ from infer_bench.core.precision import Precision
 
 GRAPH_FILE = "model.onnx"
 BATCH_SYMBOL = "batch"  # the one open size in an exported graph
-RESIZES = ("crop", "letterbox", "letterbox-corner", "stretch")
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -61,7 +60,7 @@ class Output:
 class Preprocess:
     """Picture to tensor: resize, then (pixel / 255 × scale − mean) / std."""
 
-    resize: str = "crop"  # one of RESIZES
+    resize: str = "crop"  # one of task.RESIZES
     crop: float = 0.875
     interpolation: str = "bilinear"
     scale: float = 1.0

@@ -10,8 +10,9 @@ import onnx
 from PIL import Image
 
 from infer_bench.core.errors import UsageError, one_line
-from infer_bench.core.manifest import RESIZES, Manifest, Preprocess
+from infer_bench.core.manifest import Manifest, Preprocess
 from infer_bench.core.serialization import dumps, from_plain
+from infer_bench.core.task import RESIZES
 from infer_bench.models import graphs
 from infer_bench.models.recipes import METHODS, Int8Choices
 

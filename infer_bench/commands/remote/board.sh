@@ -130,7 +130,7 @@ make_venv() {
     base=$(absolute_program "$base")
     check_version "$base" "Set PYTHON to one"
     venv=$(realpath -m -- "$venv") python=$venv/bin/python
-    made_from="$(realpath -- "$base") L4T $l4t ${packages[*]}"
+    made_from="$(realpath -- "$base") L4T $l4t ${packages[*]} pycocotools"
     [[ ! -x $python || $(cat "$venv/.infer-bench" 2>/dev/null) != "$made_from" ]] || return 0
 
     [[ ! -e $venv || -e $venv/.infer-bench || -z $(ls -A "$venv") ]] ||
