@@ -26,6 +26,7 @@ from infer_bench.workers import user_code
 from infer_bench.workers.server import heartbeat
 
 SUMMARIES_FILE = "summaries.npy"
+REVISION = 1  # of what the same outputs turn into. The reference's summaries are cached under it
 # By metric, the score of some items when each counts as often as its weight says.
 Statistic = Callable[[np.ndarray], dict[str, float]]
 _SIMILARITIES_AT_ONCE = 2**24

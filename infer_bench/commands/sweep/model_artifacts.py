@@ -25,6 +25,7 @@ from infer_bench.measure import reference
 from infer_bench.models import recipes
 from infer_bench.quantize import worker_calls as quantize_calls
 from infer_bench.store.cache import MODELS, Artifact
+from infer_bench.tasks import scorers
 
 _FEW_FOR_CALIBRATION = 20
 
@@ -233,6 +234,7 @@ class LocalArtifacts(ModelArtifacts):
         settings = {"inputs": inputs.hash, "batch": batch, "by": self.reference_name}
         if task:  # mAP and AP50 come from the same answers
             settings["task"] = replace(task, metric=None, notes=())
+            settings["scorers"] = scorers.REVISION
         return self._derive("reference", settings, write)
 
     def _derive(
