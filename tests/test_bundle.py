@@ -53,6 +53,7 @@ def test_accuracy_from_a_bundle_equals_the_local_one(desktop, cli, bundle):
 
 def test_a_bundle_has_a_graph_for_every_target_and_no_code(bundle):
     recipes = {"model", "fp16", "int8-u8s8", "int8-u8s7", "int8-s8s8", "int8-symmetric"}
+    recipes |= {"int8-fused-u8s8", "int8-fused-u8s7"}
     assert recipes <= set(entry_of(bundle)["folders"])
     kinds = {file.suffix for file in bundle.rglob("*") if file.is_file()}
     assert kinds <= {".json", ".jsonl", ".onnx", ".npy", ".bin", ".data"}

@@ -10,7 +10,7 @@ import infer_bench
 from infer_bench import engines
 from infer_bench.commands.sweep import planning
 from infer_bench.engines.base import Job, Target
-from infer_bench.models import onnx_file
+from infer_bench.models import onnx_file, recipes
 from infer_bench.system import machine
 from tests import graphs
 from tests.conftest import ROOT
@@ -79,6 +79,17 @@ def test_a_changed_model_or_runtime_is_built_again(in_folder, tiny, monkeypatch)
 
     monkeypatch.setattr(planning, "_answer", upgraded)
     assert artifacts_after_a_sweep() == 3
+
+
+def test_a_changed_recipe_is_built_again_from_the_same_export(in_folder, tiny, monkeypatch):
+    def artifacts_after_a_sweep():
+        infer_bench.sweep(tiny, engine="ort", batch=1, blocks=1)
+        return {folder for kind in ("models", "engines") for folder in in_folder.glob(f"{kind}/*")}
+
+    before = artifacts_after_a_sweep()
+    monkeypatch.setattr(recipes, "INT8_REVISION", recipes.INT8_REVISION + 1)
+    added = artifacts_after_a_sweep() - before
+    assert added and all("int8" in folder.name for folder in added)
 
 
 def test_each_fault_in_the_docs_has_its_test():

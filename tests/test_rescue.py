@@ -54,7 +54,7 @@ class Imported:
     def search(self, recipe=recipes.INT8_X86_NO_VNNI, budget_s=600):
         plain, scratch = self.converted(recipe), self.folder / "scratch"
         scratch.mkdir()
-        native, aim = recipe != recipes.INT8_SYMMETRIC, aim_for(Goal(), 10_000, 0)
+        native, aim = recipes.INT8[recipe].rounds_outputs, aim_for(Goal(), 10_000, 0)
         return rescue_search.search(
             self.graph,
             self.model,
@@ -109,11 +109,12 @@ def test_a_rare_outlier_is_cured_by_another_calibration(tmp_path):
     assert found.chosen.choices.method != recipes.MIN_MAX and not found.chosen.in_float
 
 
-def test_tensorrts_recipe_needs_only_the_reader_in_float(tmp_path):
+@pytest.mark.parametrize("recipe", [recipes.INT8_SYMMETRIC, recipes.INT8_FUSED])
+def test_a_recipe_that_rounds_inputs_needs_only_the_reader_in_float(tmp_path, recipe):
     net = Imported(tmp_path, factor=1000, activation="Abs (c)")
-    chosen = net.search(recipes.INT8_SYMMETRIC).chosen
+    chosen = net.search(recipe).chosen
     assert chosen.in_float == ("third",)
-    assert net.snr_db(net.converted(recipes.INT8_SYMMETRIC, chosen.choices)) > 20
+    assert net.snr_db(net.converted(recipe, chosen.choices)) > 20
 
 
 def test_no_time_means_no_rescue(tmp_path):

@@ -223,3 +223,11 @@ def test_a_stored_bundle_and_its_manifests_still_sweep(cli, stored):
     then = json.loads((stored / "run/summary.json").read_text())["cells"][0]
     assert (fp32["status"], int8["status"]) == ("ok", "ok")
     assert (fp32["model_hash"], fp32["top1"]) == (then["model_hash"], then["top1"])
+
+
+@each_format
+def test_a_stored_bundle_serves_openvino_with_the_int8_graph_that_it_has(cli, stored):
+    bundle = shutil.copytree(stored / "bundle", cli.folder / "bundle")
+    (row,) = cli.sweep("--bundle", bundle, "--engine", "ov", "--int8", "--batch", 2)
+    assert (row["status"], row["ran_precision"]) == ("ok", "int8")
+    assert row["recipe"] in json.loads((bundle / "bundle.json").read_text())["models"][0]["folders"]

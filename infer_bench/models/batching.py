@@ -15,6 +15,7 @@ from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.manifest import Input
 from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.models import graphs, output_kinds, signature
+from infer_bench.models.names import Names
 from infer_bench.models.ort_session import plain_session, session_options
 
 # Rounding alone passes this, also in a quantised graph; samples that mix do not.
@@ -174,14 +175,13 @@ def _reshapes(graph: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, np.ndarr
 
 def _free_reshapes(graph: onnx.GraphProto, batch: int) -> list[tuple[onnx.NodeProto, str]]:
     """Make each Reshape that spells out the batch size take it from its input instead."""
-    changed = []
+    changed, names = [], Names(graph)
     for node, shape in _reshapes(graph):
         # With `allowzero`, which must go, a 0 means an empty axis.
         if shape[0] == batch and not (any(a.i for a in node.attribute) and 0 in shape):
             shape[0] = 0 if -1 in shape else -1
             changed.append((node, node.input[1]))
-            node.input[1] = f"{node.output[0]}/open_shape"
-            graph.initializer.append(numpy_helper.from_array(shape, node.input[1]))
+            node.input[1] = names.constant(f"{node.output[0]}/open_shape", shape)
             node.ClearField("attribute")
     return changed
 

@@ -5,11 +5,13 @@ import os
 from collections.abc import Callable, Iterator
 from graphlib import TopologicalSorter
 from pathlib import Path
+from typing import BinaryIO
 
+import numpy as np
 import onnx
 from onnx import external_data_helper, version_converter
 
-from infer_bench.core.errors import UsageError, one_line
+from infer_bench.core.errors import Unsupported, UsageError, one_line
 from infer_bench.core.manifest import GRAPH_FILE
 
 MULTIPLYING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -106,12 +108,40 @@ def write(model: onnx.ModelProto, folder: Path, name: str = GRAPH_FILE) -> Path:
         # Not by onnx.save, which refuses a name that exists in the current folder.
         with (folder / location).open("wb") as stream:
             for tensor in _weights_in_memory(model):
-                stream.write(bytes(-stream.tell() % 4096))  # so that runtimes can map it
-                offset, length = stream.tell(), stream.write(tensor.raw_data)
-                external_data_helper.set_external_data(tensor, location, offset, length)
-                tensor.ClearField("raw_data")
+                _store(tensor.raw_data, tensor, stream, location)
     file.write_bytes(model.SerializeToString())
     return file
+
+
+def write_copy(model: onnx.ModelProto, folder: Path) -> Path:
+    """For a runtime to read. `model` stays as it is, and its weights are never held twice."""
+    outline, location = without_weights(model), f"{GRAPH_FILE}.data"
+    with (folder / location).open("wb") as stream:
+        for tensor in model.graph.initializer:
+            if tensor.HasField("raw_data") and _size(tensor) >= _WEIGHT_BYTES:
+                stub = outline.graph.initializer.add(
+                    name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=b""
+                )
+                _store(tensor.raw_data, stub, stream, location)
+            else:
+                outline.graph.initializer.append(tensor)
+    (folder / GRAPH_FILE).write_bytes(outline.SerializeToString())
+    return folder / GRAPH_FILE
+
+
+def _store(data: bytes, tensor: onnx.TensorProto, stream: BinaryIO, location: str) -> None:
+    stream.write(bytes(-stream.tell() % 4096))  # so that runtimes can map it
+    offset, length = stream.tell(), stream.write(data)
+    external_data_helper.set_external_data(tensor, location, offset, length)
+    tensor.ClearField("raw_data")
+
+
+def without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy of all but the initializers."""
+    parts = {field.name: value for field, value in model.graph.ListFields()}
+    parts.pop("initializer", None)
+    whole = {field.name: value for field, value in model.ListFields()}
+    return onnx.ModelProto(**whole | {"graph": onnx.GraphProto(**parts)})
 
 
 def rewritten(
@@ -151,8 +181,10 @@ def raise_opset(model: onnx.ModelProto, version: int) -> onnx.ModelProto:
     try:
         raised = rewritten(model, lambda m: version_converter.convert_version(m, version))
     except Exception as error:
-        raise UsageError(
-            f"its opset {opset(model)} cannot be raised to {version} ({one_line(error, 200)}). "
+        gone = ", ".join(sorted(_dropped_operators(model.graph, version)))
+        why = f"which has no {gone}" if gone else f"since {one_line(error, 200)}"
+        raise Unsupported(
+            f"the graph's opset {opset(model)} cannot be raised to {version}, {why}. "
             "Export the model again at a later opset"
         ) from error
     needed = onnx.helper.find_min_ir_version_for(list(raised.opset_import), ignore_unknown=True)
@@ -160,8 +192,18 @@ def raise_opset(model: onnx.ModelProto, version: int) -> onnx.ModelProto:
     return raised
 
 
+def _dropped_operators(graph: onnx.GraphProto, version: int) -> set[str]:
+    used = {node.op_type for node in all_nodes(graph) if node.domain in ("", "ai.onnx")}
+    defs = onnx.defs
+    return {n for n in used if not defs.has(n, version) or defs.get_schema(n, version).deprecated}
+
+
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
+def all_graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
+    return [graph, *(body for node in all_nodes(graph) for body in subgraphs(node))]
 
 
 def all_nodes(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
@@ -185,11 +227,7 @@ def constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
 
 def all_constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
     """Those of branches and loops too."""
-    found = constants(graph)
-    for node in all_nodes(graph):
-        for body in subgraphs(node):
-            found |= constants(body)
-    return found
+    return {name: t for body in all_graphs(graph) for name, t in constants(body).items()}
 
 
 def made(graph: onnx.GraphProto) -> set[str]:
@@ -203,6 +241,11 @@ def makers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
 def setting(node: onnx.NodeProto, name: str, default: int = 0) -> int:
     """An integer attribute."""
     return next((each.i for each in node.attribute if each.name == name), default)
+
+
+def output_axis(layer: onnx.NodeProto) -> int:
+    """The axis of a layer's weights that its output channels lie along."""
+    return 0 if layer.op_type == "Conv" or setting(layer, "transB") else 1
 
 
 def readers(graph: onnx.GraphProto) -> dict[str, list[onnx.NodeProto]]:
@@ -223,15 +266,6 @@ def downstream(graph: onnx.GraphProto, starts: Callable[[onnx.NodeProto], bool])
     return reached
 
 
-def name_nodes(graph: onnx.GraphProto) -> None:
-    """Runtimes report layers by name, and old exporters leave names out or repeat them."""
-    seen = set()
-    for number, node in enumerate(all_nodes(graph)):
-        if not node.name or node.name in seen or "," in node.name:
-            node.name = f"{node.op_type}#{number}"
-        seen.add(node.name)
-
-
 def sort_nodes(graph: onnx.GraphProto) -> None:
     """Put each node after those that it reads, as the format demands and some tools neglect."""
     nodes = list(graph.node)
@@ -241,6 +275,23 @@ def sort_nodes(graph: onnx.GraphProto) -> None:
         for n, node in enumerate(nodes)
     }
     if any(need > n for n in needs for need in needs[n]):
-        ordered = [nodes[n] for n in TopologicalSorter(needs).static_order()]
-        graph.ClearField("node")
-        graph.node.extend(ordered)
+        set_nodes(graph, [nodes[n] for n in TopologicalSorter(needs).static_order()])
+
+
+def set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
+    """The graph gets copies, so `nodes` are no longer a way to change it."""
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+
+
+def assign(tensor: onnx.TensorProto, values: np.ndarray) -> None:
+    tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
+
+
+def drop_unread(graph: onnx.GraphProto) -> None:
+    """Weights that nothing reads, and the declared types of what no node gives."""
+    needed = readers(graph).keys() | {value.name for value in (*graph.input, *graph.output)}
+    for entries, kept in ((graph.initializer, needed), (graph.value_info, made(graph))):
+        for index in reversed(range(len(entries))):
+            if entries[index].name not in kept:
+                del entries[index]

@@ -57,7 +57,7 @@ def scopes_of(node: onnx.NodeProto) -> list[str]:
 
 
 def _node_name(node: onnx.NodeProto) -> str:
-    made_up = not node.name or re.fullmatch(rf"{re.escape(node.op_type)}#\d+", node.name)
+    made_up = not node.name or re.fullmatch(rf"{re.escape(node.op_type)}#[\d.]+", node.name)
     return next(filter(None, node.output), node.name) if made_up else node.name
 
 

@@ -9,13 +9,14 @@ import numpy as np
 import onnx
 
 from infer_bench.config.source import Shapes, Survey
-from infer_bench.core.errors import UsageError
+from infer_bench.core.errors import Unsupported
 from infer_bench.core.manifest import GRAPH_FILE, Input, Manifest, Output, Preprocess
 from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import digest
 from infer_bench.data.arrays import array_shapes
 from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.models import batching, graphs, metadata, ort_profile, output_kinds, signature
+from infer_bench.models.names import name_nodes
 from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.store.files import file_hash
 
@@ -41,8 +42,9 @@ def import_file(file: Path, name: str, shapes: Shapes, hints: Shapes, folder: Pa
     if graphs.opset(model) < _OLDEST_OPSET:
         try:
             model = graphs.raise_opset(model, 13)
-        except UsageError as error:
-            raise UsageError(f"{name}: {error}") from error
+        except Unsupported:  # ONNX Runtime has some older operators too, and names what it lacks
+            model = graphs.read(file)
+            graphs.sort_nodes(model.graph)
     _unzip_maps(model.graph)
     if not any(each.domain in ("", "ai.onnx") for each in model.opset_import):
         model.opset_import.append(onnx.helper.make_opsetid("", 13))
@@ -78,7 +80,7 @@ def adopt(
     if graphs.opset(model) <= 22:
         model.ir_version = min(model.ir_version, 10)  # so that older runtimes read the file
     graphs.sort_nodes(graph)
-    graphs.name_nodes(graph)
+    name_nodes(graph)
     inputs, declared = signature.read_inputs(graph, shapes, hints, name)
     found = batching.settle(model, inputs, declared, folder, name, may_open)
     outputs = output_kinds.describe(

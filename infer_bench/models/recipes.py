@@ -17,6 +17,14 @@ class Int8Recipe:
     seven_bit_weights: bool = False
     # TensorRT's form: zero points of 0, float biases, and Q/DQ only where it can fuse them.
     symmetric: bool = False
+    # OpenVINO's form: only layers' inputs are rounded, since a kernel takes in its activation.
+    fused: bool = False
+    # ONNX Runtime's form on x86: SiLU, hard-swish and gates run on integers too.
+    integer_activations: bool = False
+
+    @property
+    def rounds_outputs(self) -> bool:
+        return not (self.symmetric or self.fused)
 
     @property
     def highest_weight(self) -> int:
@@ -46,14 +54,23 @@ INT8_X86 = "int8-u8s8"
 INT8_X86_NO_VNNI = "int8-u8s7"
 INT8_ARM = "int8-s8s8"
 INT8_SYMMETRIC = "int8-symmetric"
+INT8_FUSED = "int8-fused-u8s8"
+INT8_FUSED_NO_VNNI = "int8-fused-u8s7"
 
 INT8 = {
-    INT8_X86: Int8Recipe(signed_activations=False),
+    INT8_X86: Int8Recipe(signed_activations=False, integer_activations=True),
     # Without VNNI, pairs of unsigned × signed products are summed in 16 bits and can saturate.
-    INT8_X86_NO_VNNI: Int8Recipe(signed_activations=False, seven_bit_weights=True),
+    INT8_X86_NO_VNNI: Int8Recipe(
+        signed_activations=False, seven_bit_weights=True, integer_activations=True
+    ),
     INT8_ARM: Int8Recipe(signed_activations=True),
     INT8_SYMMETRIC: Int8Recipe(signed_activations=True, symmetric=True),
+    INT8_FUSED: Int8Recipe(signed_activations=False, fused=True),
+    INT8_FUSED_NO_VNNI: Int8Recipe(signed_activations=False, seven_bit_weights=True, fused=True),
 }
+# For a bundle from a release that did not have the recipe.
+EARLIER = {INT8_FUSED: INT8_X86, INT8_FUSED_NO_VNNI: INT8_X86_NO_VNNI}
+INT8_REVISION = 2  # in the cache's key: raise it whenever a recipe gives another graph
 
 
 def for_precision(precision: str, int8: str) -> str:
@@ -66,3 +83,9 @@ def cpu_int8(cpu_features: tuple[str, ...]) -> str:
     if "sse2" not in cpu_features:
         return INT8_ARM
     return INT8_X86 if any("vnni" in name for name in cpu_features) else INT8_X86_NO_VNNI
+
+
+def fused_cpu_int8(cpu_features: tuple[str, ...]) -> str:
+    """OpenVINO's. Its ARM kernels give integers, as ONNX Runtime's do, and take the same graph."""
+    usual = cpu_int8(cpu_features)
+    return {INT8_X86: INT8_FUSED, INT8_X86_NO_VNNI: INT8_FUSED_NO_VNNI}.get(usual, usual)

@@ -16,10 +16,16 @@ def balanced(weight: np.ndarray, highest: int) -> np.ndarray:
     kernels = weight.reshape(len(weight), weight.shape[1], -1).astype("f8")
     step = np.abs(kernels).max((1, 2), keepdims=True) / highest
     exact = np.divide(kernels, step, out=np.zeros_like(kernels), where=step > 0)
+    return (balanced_steps(exact) * step).reshape(weight.shape).astype(weight.dtype)
+
+
+def balanced_steps(weight: np.ndarray) -> np.ndarray:
+    """A convolution's weight, given in steps, rounded to whole ones."""
+    exact = weight.reshape(len(weight), weight.shape[1], -1)
     steps = _cancel(exact, np.round(exact))
-    if kernels.shape[2] == 1:  # a 1 × 1 kernel has nothing to cancel within it
+    if exact.shape[2] == 1:  # a 1 × 1 kernel has nothing to cancel within it
         steps = _cancel(exact[..., 0], steps[..., 0])[..., None]
-    return (steps * step).reshape(weight.shape).astype(weight.dtype)
+    return steps.reshape(weight.shape)
 
 
 def _cancel(exact: np.ndarray, rounded: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ import onnx
 from onnx import numpy_helper
 
 from infer_bench.models import graphs
+from infer_bench.quantize import smoothing
 
 _LAYERS = ("Conv", "Gemm", "MatMul")
 _COMMUTING = ("Relu", "LeakyRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "Identity")
@@ -25,7 +26,7 @@ def equalise(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     for first, second in _pairs(graph):
         gives, takes = (numpy_helper.to_array(tensors[n.input[1]]).copy() for n in (first, second))
         biases = {name: numpy_helper.to_array(tensors[name]) for name in first.input[2:] if name}
-        rows = gives if _outputs_lead(first) else gives.T
+        rows = gives.swapaxes(0, graphs.output_axis(first))
         columns = _by_input_channel(second, takes, len(rows))
         if columns is None or any(bias.shape != (len(rows),) for bias in biases.values()):
             continue
@@ -38,7 +39,7 @@ def equalise(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
         columns *= factors.reshape(len(columns), 1, -1, 1)
         changed = {first.input[1]: gives, second.input[1]: takes}
         for name, values in (changed | {n: bias / factors for n, bias in biases.items()}).items():
-            tensors[name].CopyFrom(numpy_helper.from_array(values, name))
+            graphs.assign(tensors[name], values)
         moved.append(first)
     return moved
 
@@ -57,11 +58,14 @@ def _factors(given: np.ndarray, taken: np.ndarray) -> np.ndarray:
 def _pairs(graph: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, onnx.NodeProto]]:
     """Layers that follow one another, where nothing else sees their weights or what is between."""
     readers, outputs = graphs.readers(graph), {value.name for value in graph.output}
-    weights = {t.name for t in graph.initializer if t.data_type == onnx.TensorProto.FLOAT}
+    floats = (t for t in graph.initializer if t.data_type == onnx.TensorProto.FLOAT)
+    weights = {tensor.name: len(tensor.dims) for tensor in floats}
 
     def is_layer(node: onnx.NodeProto) -> bool:
         own = all(name in weights and len(readers[name]) == 1 for name in node.input[1:] if name)
-        return own and node.op_type in _LAYERS and not graphs.setting(node, "transA")
+        if not own or node.op_type not in _LAYERS or graphs.setting(node, "transA"):
+            return False
+        return node.op_type == "Conv" or weights[node.input[1]] == 2
 
     for first in filter(is_layer, graph.node):
         node, flat = first, False
@@ -73,18 +77,14 @@ def _pairs(graph: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, onnx.NodePr
                     yield first, node
                 break
             flat = flat or node.op_type in _FLATTENING
-            if node.op_type not in _COMMUTING + _FLATTENING:
+            if node.op_type not in _COMMUTING + _FLATTENING and not smoothing.is_multiplier(node):
                 break
 
 
 def _by_input_channel(node: onnx.NodeProto, weight: np.ndarray, count: int) -> np.ndarray | None:
     """`weight` seen as groups × outputs × channels × the rest, if it takes `count` channels."""
-    groups, rows = graphs.setting(node, "group", 1), weight if _outputs_lead(node) else weight.T
-    if rows.ndim < 2 or rows.shape[1] * groups % count:
+    groups, rows = graphs.setting(node, "group", 1), weight.swapaxes(0, graphs.output_axis(node))
+    if rows.shape[1] * groups % count:
         return None
     view = rows.reshape(groups, len(rows) // groups, count // groups, -1)
     return view if np.shares_memory(view, weight) else None
-
-
-def _outputs_lead(node: onnx.NodeProto) -> bool:
-    return node.op_type == "Conv" or bool(graphs.setting(node, "transB"))

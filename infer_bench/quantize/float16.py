@@ -4,6 +4,7 @@ import onnx
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from infer_bench.models import graphs
+from infer_bench.models.names import Names, name_nodes, rename
 
 
 def to_float16(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -13,13 +14,26 @@ def to_float16(model: onnx.ModelProto) -> onnx.ModelProto:
     passed = [(n, value) for n, value in enumerate(model.graph.output) if value.name in inputs]
     for position, _ in reversed(passed):
         del model.graph.output[position]
-    half = convert_float_to_float16(
-        model, keep_io_types=True, disable_shape_infer=graphs.is_large(model)
-    )
+    half = _convert(model)
     for position, value in passed:
         half.graph.output.insert(position, value)
     graphs.sort_nodes(half.graph)  # its casts are appended at the end
-    graphs.name_nodes(half.graph)
+    name_nodes(half.graph)
+    return half
+
+
+def _convert(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The converter's own names all hold "_cast", and it does not look whether they are free."""
+    names = Names(model.graph)
+    at_risk = sorted(name for name in names.taken if "_cast" in name)
+    aside = {name: names.new(name.replace("_cast", "_Cast")) for name in at_risk}
+    rename(model.graph, aside)
+    half = convert_float_to_float16(
+        model, keep_io_types=True, disable_shape_infer=graphs.is_large(model)
+    )
+    added = sorted(name for name in Names(half.graph).taken if "_cast" in name)
+    back = {alias: name for name, alias in aside.items()}
+    rename(half.graph, {name: names.new(name) for name in added} | back)
     return half
 
 

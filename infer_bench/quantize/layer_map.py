@@ -43,6 +43,9 @@ class LayerMap:
         name = node.name.removesuffix("/MatMulAddFusion").removesuffix("/MatMulAddFusion/")
         return self._by_node.get(name, node.output[0])
 
+    def is_original(self, key: str) -> bool:
+        return key in self._names
+
     def name(self, tensor: str) -> str:
         if tensor not in self.makers:
             return f"input '{tensor}'"

@@ -1,35 +1,32 @@
-"""Makes a graph's INT8 version for any choices. It folds, calibrates and rounds weights once."""
+"""Makes a graph's INT8 version for any choices. It folds and calibrates once."""
 
 import copy
-import tempfile
-from dataclasses import dataclass, field
+import math
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import onnx
-from onnx import helper, numpy_helper
-from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, quant_utils
-from onnxruntime.quantization.calibrate import TensorsData
+from onnx import helper
 
+from infer_bench.core import macs
+from infer_bench.core.errors import Unsupported
+from infer_bench.core.manifest import Manifest
 from infer_bench.data.inputs import Inputs
-from infer_bench.models import graphs, rounding
-from infer_bench.models.ort_session import plain_session, session_options
+from infer_bench.models import graphs, recipes
+from infer_bench.models.names import Names
 from infer_bench.models.recipes import Int8Choices, Int8Recipe
-from infer_bench.quantize import equalising, int8_nodes
+from infer_bench.quantize import culprits, equalising, folding, layers, qdq, sensitivity, smoothing
+from infer_bench.quantize.calibration import Calibrator, Statistics
 from infer_bench.quantize.layer_map import LayerMap
-from infer_bench.quantize.ranges import Histogram
-from infer_bench.workers.server import heartbeat
+from infer_bench.quantize.layers import Interval
+from infer_bench.quantize.placement import FIXED_RANGES, Placement, feeding_layers, place
+from infer_bench.quantize.sensitivity import Site
+from infer_bench.quantize.stepping import Stepper
 
-# ONNX Runtime moves Q and DQ through these.
-_MOVING = ("MaxPool", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Flatten")
-
-
-@dataclass
-class _Variant:
-    model: onnx.ModelProto
-    histograms: dict[str, Histogram] = field(default_factory=dict)
-    balanced: dict[str, np.ndarray] = field(default_factory=dict)
+Kept = frozenset[str]  # nodes in float, as LayerMap's keys
+_MOST_SPARED = 0.2  # of the arithmetic. More is a trade of speed for accuracy, which `tune` makes
+_FEWEST_TO_SPARE_ONE = 10  # layers
 
 
 class Quantiser:
@@ -37,108 +34,164 @@ class Quantiser:
         self,
         original: onnx.ModelProto,
         recipe: Int8Recipe,
+        model: Manifest,
         items: Inputs,
-        fixed_batch: int | None,
         scratch: Path,
         threads: int = 0,
     ) -> None:
-        self._recipe, self._items, self._fixed_batch = recipe, items, fixed_batch
-        self._scratch, self._threads = scratch, threads
-        folded = int8_nodes.folded(original, recipe, scratch)
-        quant_utils.add_infer_metadata(folded)  # or the quantiser infers them again, through files
-        self.layers = LayerMap(original.graph, folded.graph)
-        self._variants = {False: _Variant(folded)}
+        self.recipe, self._model = recipe, model
+        self._calibrator = Calibrator(items, model.fixed_batch, scratch, threads)
+        self._folded = folding.folded(original, recipe, scratch)
+        self.layers = LayerMap(original.graph, self._folded.graph)
+        self._feeding = feeding_layers(self._folded.graph)
+        self._usual = place(self._folded.graph, recipe)
+        weights = graphs.constants(self._folded.graph)
+        self._weighted = [node for node in self.nodes() if layers.has_int8_kernel(node, weights)]
+        self._models: dict[bool, onnx.ModelProto] = {}
+        self._statistics: dict[bool, Statistics] = {}
 
     def float_model(self, equalise: bool) -> onnx.ModelProto:
-        """The same object either way, if there is nothing to equalise."""
-        if equalise not in self._variants:
-            model = copy.deepcopy(self._variants[False].model)
+        """The graph that is rounded. The same object either way, if nothing can be equalised."""
+        if not self._models:
+            self._models[False] = self._smoothed(self._folded)
+        if equalise not in self._models:
+            model = copy.deepcopy(self._folded)
+            smoothing.set_factors(model.graph, {})
             moved = equalising.equalise(model.graph)
-            self._variants[True] = _Variant(model) if moved else self._variants[False]
-        return self._variants[equalise].model
+            self._models[True] = self._smoothed(model) if moved else self._folded
+        return self._models[equalise]
+
+    def placement(self, in_float: tuple[str, ...] = ()) -> Placement:
+        if not in_float:
+            return self._usual
+        graph, keys = self._folded.graph, set(in_float)
+        return place(graph, self.recipe, {n.name for n in graph.node if self.layers.key(n) in keys})
 
     def nodes(self, in_float: tuple[str, ...] = ()) -> list[onnx.NodeProto]:
         """Those that are then in INT8."""
-        graph = self._variants[False].model.graph
-        left_out = {node.name for node in graph.node if self.layers.key(node) in in_float}
-        return int8_nodes.choose(graph, self._recipe, left_out)
+        return self.placement(in_float).nodes
 
     def quantised(self, choices: Int8Choices) -> onnx.ModelProto:
         """With FP32 between its INT8 layers, whatever the recipe."""
-        exact, nodes = self.float_model(choices.equalise), self.nodes(choices.in_float)
-        if not nodes:
-            return copy.deepcopy(exact)  # the cell's evidence then says what stayed in float
-        variant = self._variants[choices.equalise]
-        variant.histograms = variant.histograms or self._calibrate(variant)
-        ranges = {
-            name: tuple(np.array(end, "f4") for end in histogram.range(choices.method))
-            for name, histogram in variant.histograms.items()
-        }
-        settings = int8_nodes.settings(nodes, self._recipe)
-        quantiser = QDQQuantizer(
-            self._balanced_copy(variant, nodes if choices.per_channel else []),
-            per_channel=choices.per_channel,
-            weight_qType=settings.pop("weight_type"),
-            activation_qType=settings.pop("activation_type"),
-            tensors_range=TensorsData(CalibrationMethod.MinMax, ranges),
-            nodes_to_exclude=[],
-            **settings,
+        return self._rounded(replace(choices, in_float=(*self.spared, *choices.in_float)))
+
+    @cached_property
+    def spared(self) -> Kept:
+        """The nodes that stay in float under any choices, since a rounding of theirs is ruinous."""
+        if self._model.untrained or len(self._weighted) < _FEWEST_TO_SPARE_ONE:
+            return frozenset()
+        rounded = self._rounded(Int8Choices()).graph
+        stepper = Stepper(self.float_model(False))
+        order = {layer: position for position, layer in enumerate(self.layers.layers)}
+        sites = sensitivity.int8_sites(rounded, self.layers, stepper)
+        items, threads = self._calibrator.items, self._calibrator.threads
+
+        def snr_db(some: list[Site]) -> list[float]:
+            return sensitivity.measure(some, stepper, self._model, items, threads, briefly=True)[0]
+
+        try:
+            found = culprits.find(sorted(sites, key=lambda site: order[site.layer]), snr_db)
+        except Unsupported:  # it cannot be run node by node
+            found = []
+        kept: Kept = frozenset()
+        for site in found:
+            more = kept | self.cure(site)
+            if self.share(more) <= _MOST_SPARED:
+                kept = more
+        return kept
+
+    def cure(self, site: Site) -> Kept:
+        """The nodes that must be in float for a site not to be rounded."""
+
+        def rounds_it(node: onnx.NodeProto) -> bool:
+            if site.part == sensitivity.WEIGHTS:
+                return any(name in site.changes for name in node.input)
+            tensors = list(node.input)
+            if self.recipe.rounds_outputs and node.op_type not in layers.PRODUCTS:
+                tensors += node.output
+            return any(self.layers.owners.get(name) == site.layer for name in tensors)
+
+        # A node that folding made has no name to be stored under, and follows its neighbours.
+        keys = (self.layers.key(node) for node in self.nodes() if rounds_it(node))
+        return frozenset(filter(self.layers.is_original, keys))
+
+    def share(self, kept: Kept) -> float:
+        """Of the multiply-adds that can be in INT8."""
+        if not kept:
+            return 0
+        return sum(self._macs.get(key, 0) for key in kept) / (sum(self._macs.values()) or 1)
+
+    @cached_property
+    def _macs(self) -> dict[str, int]:
+        ends = {name for node in self._weighted for name in (node.input[0], node.output[0])}
+        shapes = self._calibrator.shapes(self._folded, ends)
+        shapes |= {name: tuple(t.dims) for name, t in graphs.constants(self._folded.graph).items()}
+        return {self.layers.key(node): _macs(node, shapes) for node in self._weighted}
+
+    def _smoothed(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        peaks = self._calibrator.peaks(model)
+        smoothing.set_factors(model.graph, smoothing.choose_factors(model.graph, peaks))
+        return model
+
+    def _rounded(self, choices: Int8Choices) -> onnx.ModelProto:
+        exact, placement = self.float_model(choices.equalise), self.placement(choices.in_float)
+        statistics = self._calibrated(exact, placement.rounded)
+        ranges = self._ranges(placement, statistics, choices.method)
+        model = qdq.with_qdq(
+            exact, self.recipe, placement, ranges, statistics.means, choices.per_channel
         )
-        model = quantiser.quantize_model()
-        kept = {node.name for node in self.nodes()} - {node.name for node in nodes}
-        _shield(model.graph, kept)
-        graphs.sort_nodes(model.graph)
+        if choices.in_float:
+            _shield(model.graph, {n.name for n in self.nodes()} - {n.name for n in placement.nodes})
         return model
 
-    def _balanced_copy(self, variant: _Variant, nodes: list[onnx.NodeProto]) -> onnx.ModelProto:
-        model = copy.deepcopy(variant.model)
-        kernels = {node.input[1] for node in nodes if node.op_type == "Conv"}
-        for tensor in (tensor for tensor in model.graph.initializer if tensor.name in kernels):
-            if tensor.name not in variant.balanced:
-                weight, highest = numpy_helper.to_array(tensor), self._recipe.highest_weight
-                variant.balanced[tensor.name] = rounding.balanced(weight, highest)
-            tensor.CopyFrom(numpy_helper.from_array(variant.balanced[tensor.name], tensor.name))
-        return model
+    def _calibrated(self, exact: onnx.ModelProto, tensors: set[str]) -> Statistics:
+        statistics = self._statistics.setdefault(exact is not self._folded, Statistics({}, {}))
+        if tensors - statistics.histograms.keys():
+            # Leaving a node in float can bring a rounding to a tensor that had none.
+            inputs = {node.input[0] for node in self._weighted}
+            missing = (tensors | inputs | self._usual.rounded) - statistics.histograms.keys()
+            found = self._calibrator.statistics(exact, missing, self._feeding)
+            statistics.histograms.update(found.histograms)
+            statistics.means.update(found.means)
+        return statistics
 
-    def _calibrate(self, variant: _Variant) -> dict[str, Histogram]:
-        tapped = self._balanced_copy(variant, self.nodes())
-        graph = tapped.graph
-        used = {name for node in self.nodes() for name in (*node.input, *node.output)}
-        described = (*graph.input, *graph.value_info, *graph.output)
-        floats = {
-            v.name for v in described if v.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
-        }
-        found = {name: Histogram() for name in sorted(used & floats - {*graphs.constants(graph)})}
-        made = sorted(found.keys() & graphs.made(graph))
-        given = {value.name for value in graph.output}
-        graph.output.extend(onnx.ValueInfoProto(name=name) for name in made if name not in given)
-        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-            file = graphs.write(tapped, Path(folder))
-            del tapped, graph  # a large model must not be held twice
-            session = quiet_session(file, "all", self._threads)
-            for feed in self._items.calibration_batches(self._fixed_batch):
-                heartbeat("calibrating")
-                values = feed | dict(zip(made, session.run(made, feed), strict=False))
-                for name, histogram in found.items():
-                    histogram.add(values.pop(name))
-        return found
+    def _ranges(
+        self, placement: Placement, statistics: Statistics, method: str
+    ) -> dict[str, Interval]:
+        hulls: dict[str, Interval] = {}
+        for name in placement.rounded:
+            # In a head, the rare large values are the answers.
+            own = method if name in self._feeding else recipes.MIN_MAX
+            low, high = statistics.histograms[name].range(own)
+            lowest, highest = hulls.get(leader := placement.leader(name), (0, 0))
+            hulls[leader] = min(low, lowest), max(high, highest)
+        for node in placement.nodes:
+            if node.op_type in FIXED_RANGES:
+                hulls[placement.leader(node.output[0])] = FIXED_RANGES[node.op_type]
+        return {name: hulls[placement.leader(name)] for name in placement.rounded}
 
 
-def quiet_session(file: Path, level: str, threads: int) -> Any:
-    """Its threads sleep between calls, since NumPy has work to do then."""
-    options = session_options(level, threads)
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return plain_session(file, options)
+def _macs(node: onnx.NodeProto, shapes: dict[str, tuple[int, ...]]) -> int:
+    given, weight, result = (shapes[name] for name in (*node.input[:2], node.output[0]))
+    if "Conv" in node.op_type:
+        return macs.convolution((result if node.op_type == "Conv" else given), weight)
+    return macs.matrix_product(result, math.prod(weight) // result[-1])
 
 
 def _shield(graph: onnx.GraphProto, kept: set[str]) -> None:
     """ONNX Runtime quantises a float layer that it finds between DQ and Q. A copy stops that."""
-    makers = graphs.makers(graph)
-    for node in [n for n in graph.node if n.name in kept and n.op_type in graphs.MULTIPLYING]:
-        source = makers.get(node.input[0])
-        while source and source.op_type in _MOVING:
-            source = makers.get(source.input[0])
-        if source and source.op_type == "DequantizeLinear":
-            name = f"{node.output[0]}/in_float"
-            graph.node.append(helper.make_node("Sum", [node.input[0]], [name], f"{node.name}/copy"))
-            node.input[0] = name
+    makers, names, nodes = graphs.makers(graph), Names(graph), []
+    for node in graph.node:
+        if node.name in kept and node.op_type in graphs.MULTIPLYING:
+            source = makers.get(node.input[0])
+            while source and source.op_type in layers.MOVING:  # it moves Q and DQ through these
+                source = makers.get(source.input[0])
+            if source and source.op_type == "DequantizeLinear":
+                result, name = (
+                    names.new(f"{node.output[0]}/in_float"),
+                    names.new(f"{node.name}/copy"),
+                )
+                nodes.append(helper.make_node("Sum", [node.input[0]], [result], name))
+                node.input[0] = result
+        nodes.append(node)
+    graphs.set_nodes(graph, nodes)

@@ -1,5 +1,6 @@
 """The range that each calibration method gives a tensor, all from one pass over the data."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -16,8 +17,10 @@ _LARGE, _STRIDE = 100_000, 13  # a prime, so that it falls in step with few shap
 class Histogram:
     """Bins are a float's top 16 bits. They are under 1% wide, and need no range beforehand."""
 
-    def __init__(self) -> None:
-        self._counts = np.zeros(_BINS, "i8")
+    def __init__(self, floor: float = -math.inf, ceiling: float = math.inf) -> None:
+        """Values past `floor` and `ceiling` count as those."""
+        self._floor, self._ceiling = floor, ceiling
+        self._bins, self._counts = np.zeros(0, "i8"), np.zeros(0, "i8")  # only the filled ones
         self._low = self._high = 0.0  # every INT8 range holds 0
 
     def add(self, tensor: np.ndarray) -> None:
@@ -25,16 +28,20 @@ class Histogram:
         if not np.isfinite([low := values.min(initial=0), high := values.max(initial=0)]).all():
             self.add(values[np.isfinite(values)])
             return
-        self._low, self._high = min(self._low, float(low)), max(self._high, float(high))
+        self._low = max(min(self._low, float(low)), self._floor)
+        self._high = min(max(self._high, float(high)), self._ceiling)
         sample = values[::_STRIDE] if len(values) > _LARGE else values
-        self._counts += np.bincount(sample.view("u4") >> 16, minlength=_BINS)
+        counts = np.bincount(sample.view("u4") >> 16, minlength=_BINS)
+        counts[self._bins] += self._counts
+        self._bins = np.flatnonzero(counts > 0)
+        self._counts = counts[self._bins]
 
     def range(self, method: str) -> tuple[float, float]:
         if method == recipes.MIN_MAX or self._low == self._high:
             return self._low, self._high
-        filled = np.flatnonzero(self._counts)
-        filled = filled[np.argsort(_centres()[filled])]
-        values, counts = _centres()[filled], self._counts[filled]
+        values = _centres()[self._bins].clip(self._low, self._high)
+        order = np.argsort(values)
+        values, counts = values[order], self._counts[order]
         choose = _percentile if method == recipes.PERCENTILE else self._least_squares
         low, high = choose(values, counts)
         low, high = float(np.clip(low, self._low, 0)), float(np.clip(high, 0, self._high))

@@ -6,20 +6,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import onnx
-
-from infer_bench.core import macs
 from infer_bench.core.manifest import Manifest
 from infer_bench.data.inputs import Inputs
 from infer_bench.models import graphs, metadata, recipes
 from infer_bench.models.recipes import Int8Choices
-from infer_bench.quantize import int8_nodes, sensitivity
-from infer_bench.quantize.quantiser import Quantiser
+from infer_bench.quantize import sensitivity
+from infer_bench.quantize.quantiser import Kept, Quantiser
 from infer_bench.quantize.rescue_aim import Aim, Findings, Trial
 from infer_bench.quantize.rescue_trials import Judge
-from infer_bench.quantize.stepping import Stepper, Values
+from infer_bench.quantize.stepping import Stepper
 
-Kept = frozenset[str]  # nodes in float
 _BETTER_DB = 1  # less than this, on so few items, may be chance
 _NEARLY_AS_GOOD_DB = 2
 _MOST_IN_FLOAT = 0.5  # of the arithmetic. Past it a sweep calls the cell a fallback
@@ -45,7 +41,7 @@ def search(
     items, int8 = Inputs(calibration, model.inputs), recipes.INT8[recipe]
     judge = Judge(graph, model, items, labelled, native, threads, scratch)
     missed = judge.of_file(plain, metadata.read(original).int8 or Int8Choices())
-    quantiser = Quantiser(original, int8, items, model.fixed_batch, scratch, threads)
+    quantiser = Quantiser(original, int8, model, items, scratch, threads)
     if not quantiser.nodes():
         return None
     trials = _Trials(quantiser, judge, aim, missed, deadline)
@@ -56,14 +52,12 @@ def search(
             stepper = Stepper(quantiser.float_model(base.choices.equalise))
             # Under min-max ranges, since clipping can hide the layer that is to blame.
             choices = Int8Choices(equalise=base.choices.equalise)
-            usual = choices == missed.choices
-            quantised = (graphs.read(plain) if usual else quantiser.quantised(choices)).graph
+            quantised = quantiser.quantised(choices).graph
             sites = sensitivity.int8_sites(quantised, quantiser.layers, stepper)
             halfway = (time.monotonic() + deadline) / 2
             figures, _ = sensitivity.measure(sites, stepper, model, items, threads, halfway)
             ranked = [sites[n] for n in sorted(range(len(sites)), key=figures.__getitem__)]
-            values = stepper.run(items.batch(0, model.fixed_batch or 1))
-            trials.with_floats(base, [_cure(s, quantiser, int8) for s in ranked], values)
+            trials.with_floats(base, [quantiser.cure(s) for s in ranked])
     except _OutOfTime:
         return trials.findings(out_of_time=True)
     return trials.findings(out_of_time=False)
@@ -80,7 +74,6 @@ class _Trials:
         self._quantiser, self._judge, self._aim = quantiser, judge, aim
         self._missed, self._deadline = missed, deadline
         self._done: dict[Int8Choices, Trial] = {}
-        self._macs: dict[str, int] = {}  # of each node with weights
 
     def in_time(self) -> None:
         if time.monotonic() > self._deadline:
@@ -110,14 +103,16 @@ class _Trials:
                 best = trial
         return best
 
-    def with_floats(self, base: Trial, cures: Sequence[Kept], values: Values) -> None:
+    def with_floats(self, base: Trial, cures: Sequence[Kept]) -> None:
         """`cures` take away one rounding each, the most harmful first."""
-        layers = [n for n in self._quantiser.nodes() if n.op_type in graphs.MULTIPLYING]
-        self._macs = {self._quantiser.layers.key(node): _macs(node, values) for node in layers}
         taken: list[Kept] = []
+        spared = self._quantiser.spared
         for rank, cure in enumerate(cures):
             most = _MOST_FOR_CULPRITS if rank < _CULPRITS else _MOST_IN_FLOAT
-            if cure.difference(*taken) and self._share(cure.union(*taken)) < most:
+            if (
+                cure.difference(spared, *taken)
+                and self._quantiser.share(cure.union(spared, *taken)) < most
+            ):
                 taken.append(cure)
 
         def under(choices: Int8Choices, some: Sequence[Kept]) -> Trial:
@@ -165,20 +160,19 @@ class _Trials:
         gain_db = trial.snr_db - self._missed.snr_db
         return trial.sound and (gain_db > _BETTER_DB or not self._missed.sound)
 
-    def _share(self, kept: Kept) -> float:
-        return sum(self._macs.get(key, 0) for key in kept) / (sum(self._macs.values()) or 1)
-
     def _try(self, choices: Int8Choices) -> Trial:
         if choices == self._missed.choices and not choices.in_float:
             return self._missed
         if choices not in self._done:
             self.in_time()
-            quantiser, kept = self._quantiser, frozenset(choices.in_float)
+            quantiser, kept = self._quantiser, self._quantiser.spared.union(choices.in_float)
             trial = self._judge.of_model(quantiser.quantised(choices), choices)
             left = [node for node in quantiser.nodes() if quantiser.layers.key(node) in kept]
             own = (node.output[0] for node in left if quantiser.layers.owns(node))
             names = tuple(dict.fromkeys(map(quantiser.layers.name, own)))
-            self._done[choices] = replace(trial, in_float=names, float_share=self._share(kept))
+            self._done[choices] = replace(
+                trial, in_float=names, float_share=self._quantiser.share(kept)
+            )
         return self._done[choices]
 
 
@@ -193,25 +187,3 @@ def _fewest(most: int, enough: Callable[[int], bool]) -> int | None:
         middle = (low + high) // 2
         low, high = (low, middle) if enough(middle) else (middle, high)
     return high
-
-
-def _cure(site: sensitivity.Site, quantiser: Quantiser, recipe: recipes.Int8Recipe) -> Kept:
-    """The nodes that must be in float for a site not to be rounded."""
-    layers = quantiser.layers
-
-    def rounds_it(node: onnx.NodeProto) -> bool:
-        if site.part == sensitivity.WEIGHTS:
-            return any(name in site.changes for name in node.input)
-        tensors = list(node.input)
-        if int8_nodes.rounds_its_output(node, recipe):
-            tensors.append(node.output[0])
-        return any(layers.owners.get(name) == site.layer for name in tensors)
-
-    return frozenset(layers.key(node) for node in quantiser.nodes() if rounds_it(node))
-
-
-def _macs(node: onnx.NodeProto, values: Values) -> int:
-    given, weight, result = (values[name] for name in (*node.input[:2], node.output[0]))
-    if "Conv" in node.op_type:
-        return macs.convolution((result if node.op_type == "Conv" else given).shape, weight.shape)
-    return macs.matrix_product(result.shape, weight.size // result.shape[-1])

@@ -14,7 +14,7 @@ from infer_bench.data.inputs import UNLABELLED, Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, append_call, read_calls
 from infer_bench.models import graphs
 from infer_bench.models.recipes import Int8Choices
-from infer_bench.quantize.quantiser import quiet_session
+from infer_bench.quantize.calibration import quiet_session
 from infer_bench.quantize.rescue_aim import Trial, expected_flips
 from infer_bench.tasks.drift import Comparison, scores_position
 from infer_bench.tasks.floors import AGREEMENT_FLOOR, past_floor

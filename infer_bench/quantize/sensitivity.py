@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +16,9 @@ from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
 from infer_bench.data.inputs import UNLABELLED, Inputs
 from infer_bench.models import graphs
+from infer_bench.quantize import qdq
 from infer_bench.quantize.layer_map import LayerMap
+from infer_bench.quantize.layers import Constants
 from infer_bench.quantize.stepping import Changes, Stepper, Values
 from infer_bench.tasks.drift import Comparison
 from infer_bench.workers.server import heartbeat
@@ -37,21 +39,22 @@ class Site:
 
 
 def int8_sites(quantized: onnx.GraphProto, layers: LayerMap, stepper: Stepper) -> list[Site]:
-    """With the very scales and integers of a Q/DQ graph. The quantiser names nodes by tensor."""
-    constants = graphs.constants(quantized)
-    makers = graphs.makers(quantized)
+    """With the very scales, integers and corrected biases of a Q/DQ graph."""
+    constants, makers = graphs.constants(quantized), graphs.makers(quantized)
     changes = {}
-    for node in quantized.node:
-        tensor = node.name.removesuffix("_DequantizeLinear")
-        if node.op_type != "DequantizeLinear" or not constants.keys() >= {*node.input[1:]}:
-            continue
-        scale, zero = (numpy_helper.to_array(constants[name]) for name in node.input[1:])
-        if tensor in layers.owners:
+    for tensor, node in qdq.dequantisers(quantized, layers.owners.keys()).items():
+        if constants.keys() >= {*node.input[1:]}:
+            scale, zero = (numpy_helper.to_array(constants[name]) for name in node.input[1:])
             changes[tensor] = partial(_to_int8, scale.astype("f4"), zero)
-        elif tensor in stepper.weights and zero.dtype != np.int32:
-            axis = graphs.setting(node, "axis", 1)
-            stored = makers[node.input[0]].input[0] if node.input[0] in makers else node.input[0]
-            changes[tensor] = partial(_weight, constants[stored], scale.astype("f4"), axis)
+    exact = {node.name: node for node in layers.makers.values()}
+    for node in quantized.node:
+        if node.op_type not in graphs.MULTIPLYING or node.name not in exact:
+            continue
+        weight = makers.get(node.input[1])
+        if weight and weight.op_type == "DequantizeLinear":
+            for tensor, name in zip(exact[node.name].input[1:], node.input[1:], strict=False):
+                if tensor in stepper.weights:
+                    changes[tensor] = partial(_parameter, name, makers, constants)
     return _by_layer(changes, layers)
 
 
@@ -68,18 +71,20 @@ def measure(
     items: Inputs,
     threads: int,
     deadline: float = math.inf,
+    briefly: bool = False,
 ) -> tuple[list[float], int]:
     """Each site's SNR, and the items that it took. A large model gets few, since it has many."""
     batch = model.fixed_batch or 1
     affordable = round(_MACS_TO_SPEND / (model.macs * batch * len(sites) / 2 + 1))
-    starts = items.spread(batch, min(max(affordable, _FEWEST_CALLS), _MOST_CALLS))
+    calls = _FEWEST_CALLS if briefly else min(max(affordable, _FEWEST_CALLS), _MOST_CALLS)
+    starts = items.spread(batch, calls)
     comparisons = [Comparison(model.outputs, model.per_item, False) for _ in sites]
     labels, used = np.full(batch, UNLABELLED), 0
 
     def alone(values: Values, site: Site) -> list[np.ndarray]:
         return stepper.outputs(stepper.rerun(values, site.changes))
 
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads or 1) as pool:
         for start in starts:
             values = stepper.run(items.batch(start, batch))
             results = pool.map(partial(alone, values), sites)
@@ -110,12 +115,17 @@ def _to_int8(scale: np.ndarray, zero: np.ndarray, values: np.ndarray) -> np.ndar
     return np.asarray(steps * scale)
 
 
-def _weight(
-    stored: onnx.TensorProto, scale: np.ndarray, axis: int, exact: np.ndarray
+def _parameter(
+    name: str, makers: Mapping[str, onnx.NodeProto], constants: Constants, exact: np.ndarray
 ) -> np.ndarray:
-    """The graph holds integers, or floats for the engine to round."""
-    values = numpy_helper.to_array(stored)
-    scale = scale.reshape([-1 if n == axis % exact.ndim else 1 for n in range(exact.ndim)])
+    """A weight or a bias as its layer gets it: from integers, or floats that the engine rounds."""
+    if name not in makers:
+        return numpy_helper.to_array(constants[name]).astype(exact.dtype)
+    node = makers[name]
+    stored = makers[node.input[0]].input[0] if node.input[0] in makers else node.input[0]
+    values, scale = (numpy_helper.to_array(constants[each]) for each in (stored, node.input[1]))
+    axis = graphs.setting(node, "axis", 1) % exact.ndim
+    scale = scale.astype("f4").reshape([-1 if n == axis else 1 for n in range(exact.ndim)])
     if values.dtype.kind == "f":
         values = np.rint(np.divide(values, scale, out=np.zeros_like(exact), where=scale > 0))
     return (values * scale).astype(exact.dtype)

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from infer_bench.core.errors import Unsupported
+from infer_bench.core.errors import Unsupported, one_line
 from infer_bench.data.inputs import Sample
 from infer_bench.models import graphs
 from infer_bench.models.ort_session import CPU_PROVIDER, import_runtime, session_options
@@ -53,14 +53,18 @@ class Stepper:
     def _step(self, position: int, values: Values) -> Values:
         node = self._nodes[position]
         feed = {name: values[name] for name in self._reads[position]}
-        if position not in self._sessions:
-            self._sessions[position] = self._open(node, feed)
-        results = self._sessions[position].run(None, feed)
+        if not all(isinstance(value, np.ndarray) for value in feed.values()):
+            raise Unsupported(f"its node '{node.name}' reads a sequence or a map")
+        try:
+            if position not in self._sessions:
+                self._sessions[position] = self._open(node, feed)
+            results = self._sessions[position].run(None, feed)
+        except Exception as error:  # ONNX Runtime's errors have no common class
+            reason = one_line(error, 200)
+            raise Unsupported(f"its node '{node.name}' cannot be run alone ({reason})") from error
         return dict(zip(filter(None, node.output), results, strict=True))
 
     def _open(self, node: onnx.NodeProto, feed: Values) -> Any:
-        if not all(isinstance(value, np.ndarray) for value in feed.values()):
-            raise Unsupported(f"its node '{node.name}' reads a sequence or a map")
         inputs = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), None)
             for name, value in feed.items()

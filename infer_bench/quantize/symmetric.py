@@ -1,13 +1,11 @@
 """What TensorRT's INT8 recipe does differently: Q/DQ on layers' inputs only, and FP16 elsewhere."""
 
 import math
-from collections import Counter
-from typing import Any
 
 import onnx
 
 from infer_bench.models import graphs
-from infer_bench.quantize.float16 import to_float16
+from infer_bench.quantize import layers
 
 OPSET = 19  # the first in which Q/DQ take FP16
 _LONGEST_SHAPE_CONSTANT = 64
@@ -16,8 +14,8 @@ _LONGEST_SHAPE_CONSTANT = 64
 def choose_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """The layers with weights, and the residual additions, which fuse only with an INT8 input."""
     weights = graphs.constants(graph)
-    layers = [node for node in graph.node if _has_int8_kernel(node, weights)]
-    convolved = {node.output[0] for node in layers if node.op_type == "Conv"}
+    weighted = [node for node in graph.node if _has_int8_kernel(node, weights)]
+    convolved = {node.output[0] for node in weighted if node.op_type == "Conv"}
     shapes = _shapes(graph)
     residuals = [
         node
@@ -27,16 +25,12 @@ def choose_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
         and not weights.keys() & node.input
         and not _broadcasts([shapes[name] for name in node.input if name in shapes])
     ]
-    return layers + residuals
+    return weighted + residuals
 
 
 def _has_int8_kernel(node: onnx.NodeProto, weights: dict[str, onnx.TensorProto]) -> bool:
     """TensorRT wants one scale for each output channel, which some weights have no axis for."""
-    if node.op_type not in graphs.MULTIPLYING or node.input[1] not in weights:
-        return False
-    if node.op_type == "ConvTranspose":
-        return graphs.setting(node, "group", 1) == 1
-    return node.op_type != "MatMul" or len(weights[node.input[1]].dims) == 2
+    return layers.has_int8_kernel(node, weights) and layers.has_channel_axis(node)
 
 
 def _shapes(graph: onnx.GraphProto) -> dict[str, list[int]]:
@@ -73,48 +67,18 @@ def _broadcasts(shapes: list[list[int]]) -> bool:
     )
 
 
-def options(operators: list[str]) -> dict[str, Any]:
-    return {
-        "ActivationSymmetric": True,
-        "QuantizeBias": False,
-        "AddQDQPairToWeight": True,
-        "OpTypesToExcludeOutputQuantization": operators,
-    }
+def rounded_tensors(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> set[str]:
+    """The inputs of `nodes`, but for one convolution's output to each sum, which fuses with it."""
+    makers, readers = graphs.makers(graph), graphs.readers(graph)
+    outputs, rounded = {value.name for value in graph.output}, set()
 
+    def fuses(name: str) -> bool:
+        convolved = name in makers and makers[name].op_type == "Conv"
+        return convolved and len(readers[name]) == 1 and name not in outputs
 
-def finish(model: onnx.ModelProto) -> onnx.ModelProto:
-    _join_residuals(model.graph)
-    _drop_leftovers(model.graph)
-    return to_float16(model)
-
-
-def _join_residuals(graph: onnx.GraphProto) -> None:
-    """Take the Q/DQ out from between a convolution and the addition that it should fuse with."""
-    makers = graphs.makers(graph)
-    readers = Counter(name for node in graphs.all_nodes(graph) for name in node.input)
-    readers.update(output.name for output in graph.output)
-    spare = []
-    for add in (node for node in graph.node if node.op_type == "Add"):
-        for position, name in enumerate(add.input):
-            dequantize = makers.get(name)
-            if not dequantize or dequantize.op_type != "DequantizeLinear" or readers[name] > 1:
-                continue
-            quantize = makers[dequantize.input[0]]
-            layer = makers.get(quantize.input[0])
-            if layer and layer.op_type == "Conv":
-                add.input[position] = quantize.input[0]
-                spare += [quantize, dequantize]
-                break
-    for node in spare:
-        graph.node.remove(node)
-
-
-def _drop_leftovers(graph: onnx.GraphProto) -> None:
-    """Unread scales, and declared types of constants, which the FP16 pass would make untrue."""
-    needed = {name for node in graphs.all_nodes(graph) for name in node.input}
-    needed.update(value.name for value in (*graph.input, *graph.output))
-    made = {name for node in graph.node for name in node.output}
-    for entries, kept in ((graph.initializer, needed), (graph.value_info, made)):
-        for index in reversed(range(len(entries))):
-            if entries[index].name not in kept:
-                del entries[index]
+    for node in nodes:
+        if node.op_type == "Add":
+            rounded |= set(node.input) - {next(filter(fuses, node.input), None)}
+        else:
+            rounded.add(node.input[0])
+    return rounded

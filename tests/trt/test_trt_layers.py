@@ -11,6 +11,7 @@ from infer_bench.commands.explain.outline import outline
 from infer_bench.engines.trt.engine import TensorRt
 from infer_bench.engines.trt.settings import PlanSettings
 from infer_bench.models import graphs
+from infer_bench.models.names import name_nodes
 
 MODULE = "infer_bench.engines.trt.profiler"
 
@@ -23,7 +24,7 @@ def layers_module():
 def test_a_plan_reports_each_layer_even_where_the_cell_has_a_cuda_graph(any_gpu, tmp_path):
     file, manifest = convnet(tmp_path)
     model = graphs.read(file)
-    graphs.name_nodes(model.graph)
+    name_nodes(model.graph)
     file = graphs.write(model, tmp_path)
     job, folder = build((file, manifest), target(cuda_graph="on"))
     session, feed = layers_module().profile(TensorRt(), job, folder), {"image": images(2)}

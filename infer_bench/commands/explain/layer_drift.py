@@ -55,21 +55,24 @@ class LayerDrift:
     ) -> None:
         from infer_bench.models import graphs, metadata
         from infer_bench.models.output_kinds import selected
-        from infer_bench.quantize import equalising, int8_nodes, sensitivity
+        from infer_bench.quantize import equalising, folding, sensitivity, smoothing
         from infer_bench.quantize.layer_map import LayerMap
         from infer_bench.quantize.stepping import Stepper
 
         self._rounded, self._model, self._items = rounded, model, Inputs(inputs, model.inputs)
         original = graphs.read(graph)
         int8 = recipes.INT8.get(recipe)
-        folded = int8_nodes.folded(original, int8 or recipes.INT8[recipes.INT8_X86], scratch)
+        folded = folding.folded(original, int8, scratch)
         if int8 and (choices := metadata.read(original).int8) and choices.equalise:
             equalising.equalise(folded.graph)
+        quantised = graphs.read(rounded).graph if int8 else None
+        if quantised:
+            smoothing.set_factors(folded.graph, smoothing.factors_in(quantised))
         self._layers = layers = LayerMap(original.graph, folded.graph)
         self._stepper = Stepper(folded)
         self._sites = []
-        if int8:
-            self._sites = sensitivity.int8_sites(graphs.read(rounded).graph, layers, self._stepper)
+        if quantised:
+            self._sites = sensitivity.int8_sites(quantised, layers, self._stepper)
         elif precision != Precision.FP32:
             self._sites = sensitivity.float_sites(precision, layers, self._stepper)
         batch = model.fixed_batch or 1
@@ -89,17 +92,17 @@ class LayerDrift:
         from onnx import TensorProto, helper
 
         from infer_bench.models import graphs
+        from infer_bench.models.names import Names
+        from infer_bench.quantize import qdq
 
         model = graphs.read(self._rounded)
-        graph, names = model.graph, []
-        present = {name: name for name in graphs.made(graph)} | {
-            node.name.removesuffix("_DequantizeLinear"): node.output[0]
-            for node in graph.node
-            if node.op_type == "DequantizeLinear"
-        }
+        graph, free, names = model.graph, Names(model.graph), []
+        present = {name: name for name in graphs.made(graph)}
+        for tensor, node in qdq.dequantisers(graph, self._layers.owners).items():
+            present[tensor] = node.output[0]
         self._tapped = {layer: name for layer, name in self._watched.items() if name in present}
         for number, tensor in enumerate(self._tapped.values()):
-            names.append(name := f"infer_bench_tap_{number}")
+            names.append(name := free.new(f"infer_bench_tap_{number}"))
             float32 = TensorProto.FLOAT
             graph.node.append(helper.make_node("Cast", [present[tensor]], [name], name, to=float32))
             graph.output.append(helper.make_tensor_value_info(name, float32, None))

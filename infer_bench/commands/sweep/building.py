@@ -24,7 +24,8 @@ STEP_S = 300.0  # for each task of a worker that checks or times, unless --timeo
 
 
 def recipe_of(planned: Planned) -> str:
-    return engines.named(planned.engine_target.engine.name).recipe(planned.engine_target.target)
+    wanted = engines.named(planned.engine_target.engine.name).recipe(planned.engine_target.target)
+    return planned.artifacts.recipe_for(wanted)
 
 
 def needs_calibration(planned: Planned) -> bool:

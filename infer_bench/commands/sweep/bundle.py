@@ -174,6 +174,9 @@ class _BundledArtifacts(ModelArtifacts):
             raise self._damaged(INDEX_FILE)
         return self._entry.data[part]
 
+    def recipe_for(self, wanted: str) -> str:
+        return wanted if wanted in self._entry.folders else recipes.EARLIER.get(wanted, wanted)
+
     def converted(self, recipe: str) -> Artifact:
         return self._open(recipe, f"--precision {recipe.partition('-')[0]} and no --engine")
 

@@ -81,6 +81,10 @@ class ModelArtifacts(ABC):
     def prepared(self, part: str) -> Prepared:
         return from_plain(Prepared, self.inputs(part).details)
 
+    def recipe_for(self, wanted: str) -> str:
+        """The recipe that serves an engine which asks for `wanted`."""
+        return wanted
+
     def source(self, recipe: str) -> tuple[Artifact, Path]:
         """The artifact and the file that an engine builds from."""
         if recipe == recipes.TORCH:
@@ -214,7 +218,8 @@ class LocalArtifacts(ModelArtifacts):
             )
 
         settings = {"recipe": recipe, "calibration": calibration.hash if calibration else None}
-        return self._derive(recipe, settings, write)
+        revision = {"revision": recipes.INT8_REVISION} if calibration else {}
+        return self._derive(recipe, settings | revision, write)
 
     def reference(self, batch: int) -> Artifact:
         inputs, task = self.inputs(EVALUATION), self.scored(batch)

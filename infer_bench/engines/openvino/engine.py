@@ -44,7 +44,7 @@ class OpenVino(Engine):
 
     def recipe(self, target: Target) -> str:
         on_cpu = target.device == "cpu"
-        int8 = recipes.cpu_int8(target.cpu_features) if on_cpu else recipes.INT8_X86
+        int8 = recipes.fused_cpu_int8(target.cpu_features) if on_cpu else recipes.INT8_FUSED
         return recipes.for_precision(target.precision, int8)
 
     def build(self, job: Job, folder: Path) -> None:

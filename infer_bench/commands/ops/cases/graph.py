@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 from infer_bench.commands.ops.cases.case import INPUT, OUTPUT, Case
 from infer_bench.commands.ops.cases.operands import operands
 from infer_bench.commands.ops.cases.shapes import Conv, Gemm, Rnn
-from infer_bench.models import graphs
+from infer_bench.models.names import name_nodes
 
 _OPSET, _IR_VERSION = 17, 8
 # The operator, and PyTorch's gates in the order that ONNX wants them.
@@ -39,7 +39,7 @@ def one_operator(case: Case) -> onnx.ModelProto:
         opset_imports=[helper.make_opsetid("", _OPSET)],
     )
     model.graph.initializer.extend(numpy_helper.from_array(w, name) for name, w in weights.items())
-    graphs.name_nodes(model.graph)
+    name_nodes(model.graph)
     return model
 
 

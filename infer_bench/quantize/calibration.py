@@ -1,0 +1,142 @@
+"""Runs the calibration items through a float graph, and gathers what its tensors hold."""
+
+import math
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from infer_bench.data.inputs import Inputs, Sample
+from infer_bench.models import graphs
+from infer_bench.models.ort_session import plain_session, session_options
+from infer_bench.quantize import layers, smoothing
+from infer_bench.quantize.layers import ANY_VALUE, Interval
+from infer_bench.quantize.ranges import Histogram
+from infer_bench.workers.server import heartbeat
+
+_CALLS_FOR_PEAKS = 32
+# Past this a sigmoid is within a tenth of an INT8 step of 0 or 1.
+_GATE_END = 8.0
+_PROBABILITY_END = 16.0  # and here within FP32's step of 1
+
+
+@dataclass(frozen=True)
+class Statistics:
+    histograms: dict[str, Histogram]
+    means: dict[tuple[str, int], np.ndarray]  # of each channel, by tensor and channel axis
+
+
+@dataclass(frozen=True)
+class Calibrator:
+    items: Inputs
+    fixed_batch: int | None
+    scratch: Path
+    threads: int
+
+    def peaks(self, model: onnx.ModelProto) -> dict[str, np.ndarray]:
+        """The largest magnitude in each channel of the tensors that smoothing can even out."""
+        found = smoothing.multipliers(model.graph)
+        axes = {each.node.output[0]: layers.channel_axis(each.readers[0]) for each in found}
+        if not axes:
+            return {}
+        size, peaks = self.fixed_batch or 1, dict[str, np.ndarray]()
+        feeds = (self.items.batch(at, size) for at in self.items.spread(size, _CALLS_FOR_PEAKS))
+        for name, values in self._tensors(model, axes, feeds):
+            peak = np.abs(_by_channel(values, axes[name])).max((0, 2), initial=0)
+            peaks[name] = np.maximum(peaks.get(name, 0), np.nan_to_num(peak, posinf=0))
+        return peaks
+
+    def statistics(
+        self, model: onnx.ModelProto, tensors: Collection[str], feeding: Collection[str]
+    ) -> Statistics:
+        """`feeding` are the tensors that some layer depends on."""
+        readers, constants = graphs.readers(model.graph), graphs.constants(model.graph)
+        outputs = {value.name for value in model.graph.output}
+        histograms, axes = {}, {}
+        for name in tensors:
+            nodes = readers.get(name, [])
+            telling = ANY_VALUE if name in outputs else _telling(name, nodes, constants, feeding)
+            histograms[name] = Histogram(*telling)
+            axes[name] = {layers.channel_axis(n) for n in nodes if n.op_type in ("Conv", "Gemm")}
+        sums: dict[tuple[str, int], np.ndarray] = {}
+        counts: dict[tuple[str, int], int] = {}
+        feeds = self.items.calibration_batches(self.fixed_batch)
+        for name, values in self._tensors(model, tensors, feeds):
+            histograms[name].add(values)
+            for axis in axes[name]:
+                channels, key = _by_channel(values, axis), (name, axis)
+                sums[key] = sums.get(key, 0) + channels.sum((0, 2)).astype("f8")
+                counts[key] = counts.get(key, 0) + channels.shape[0] * channels.shape[2]
+        return Statistics(histograms, {key: sums[key] / max(counts[key], 1) for key in sums})
+
+    def shapes(
+        self, model: onnx.ModelProto, tensors: Collection[str]
+    ) -> dict[str, tuple[int, ...]]:
+        feed = self.items.batch(0, self.fixed_batch or 1)
+        return {name: values.shape for name, values in self._tensors(model, tensors, [feed])}
+
+    def _tensors(
+        self, model: onnx.ModelProto, names: Collection[str], feeds: Iterable[Sample]
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        graph = model.graph
+        made, own = sorted(graphs.made(graph).intersection(names)), len(graph.output)
+        given = {value.name for value in graph.output}
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            graph.output.extend(onnx.ValueInfoProto(name=n) for n in made if n not in given)
+            file = graphs.write_copy(model, Path(folder))
+            del graph.output[own:]
+            # Fusions are of no use where most tensors are outputs, and take long on a deep graph.
+            session = quiet_session(file, "off", self.threads)
+            for feed in feeds:
+                heartbeat("calibrating")
+                yield from ((name, feed[name]) for name in feed if name in names)
+                if made:
+                    yield from zip(made, session.run(made, feed), strict=True)
+
+
+def quiet_session(file: Path, level: str, threads: int) -> Any:
+    """Its threads sleep between calls, since NumPy has work to do then."""
+    options = session_options(level, threads)
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return plain_session(file, options)
+
+
+def _by_channel(values: np.ndarray, axis: int) -> np.ndarray:
+    """With three axes, the channels being the second."""
+    axis %= values.ndim
+    before, after = math.prod(values.shape[:axis]), math.prod(values.shape[axis + 1 :])
+    return values.reshape(before, values.shape[axis], after)
+
+
+def _telling(
+    tensor: str,
+    readers: list[onnx.NodeProto],
+    constants: layers.Constants,
+    feeding: Collection[str],
+) -> Interval:
+    """The values that a tensor's readers tell apart. A range need not reach past them.
+
+    Before a SiLU, half of a range can go on negative values that all come out as 0.
+    """
+    gates = {node.output[0]: node for node in readers if node.op_type in layers.GATES}
+
+    def of(node: onnx.NodeProto) -> Interval:
+        if node.op_type == "Sigmoid":
+            end = _GATE_END if node.output[0] in feeding else _PROBABILITY_END
+            return -end, end
+        if node.op_type == "HardSigmoid":
+            slope, offset = layers.hard_sigmoid(node)
+            return (-offset / slope, (1 - offset) / slope) if slope > 0 else ANY_VALUE
+        if node.op_type == "HardSwish":
+            return -3, math.inf
+        if node.op_type == "Mul" and (own := gates.keys() & node.input):
+            return of(gates[own.pop()])[0], math.inf
+        is_data = node.input[0] == tensor
+        return (layers.clip_bounds(node, constants) if is_data else None) or ANY_VALUE
+
+    ends = [of(node) for node in readers] or [ANY_VALUE]
+    return min(0, *(low for low, _ in ends)), max(0, *(high for _, high in ends))

@@ -1,0 +1,94 @@
+"""Brings a graph into the form that is quantised. What it computes stays the same."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from infer_bench.core.manifest import GRAPH_FILE
+from infer_bench.models import graphs
+from infer_bench.models.names import Names, name_nodes
+from infer_bench.models.ort_session import plain_session, session_options
+from infer_bench.models.recipes import Int8Recipe
+from infer_bench.quantize import layers, smoothing, symmetric
+
+_PER_CHANNEL_OPSET, _HARD_SWISH_OPSET = 13, 14
+
+
+def folded(model: onnx.ModelProto, recipe: Int8Recipe | None, scratch: Path) -> onnx.ModelProto:
+    """With no recipe, it is folded and no more."""
+    # ONNX Runtime moves transposes to where its own kernels like them, and OpenVINO's do not.
+    left_out = "TransposeOptimizer" if recipe and recipe.fused else ""
+    result = _fold(graphs.raise_opset(model, _opset(recipe)), left_out, scratch)
+    graph = result.graph
+    name_nodes(graph)
+    if not recipe:
+        return result
+    # Folding frees names, and the layers of the original are still known by them.
+    names = Names(graph)
+    names.taken |= Names(model.graph).taken
+    _give_layers_their_own_biases(graph, names)
+    if recipe.fused:
+        _join_hard_swishes(graph)
+    smoothing.add_multipliers(graph, recipe, names)
+    return result
+
+
+def _opset(recipe: Int8Recipe | None) -> int:
+    if recipe and recipe.symmetric:
+        return symmetric.OPSET
+    return _HARD_SWISH_OPSET if recipe and recipe.fused else _PER_CHANNEL_OPSET
+
+
+def _fold(model: onnx.ModelProto, left_out: str, scratch: Path) -> onnx.ModelProto:
+    """Constants and batch normalisation folded in, so that each layer's weights are one tensor."""
+    options = session_options("basic")
+    options.optimized_model_filepath = str(scratch / "basic.onnx")
+    options.add_session_config_entry(
+        "session.optimized_model_external_initializers_file_name", "basic.data"
+    )
+    options.add_session_config_entry("session.disable_prepacking", "1")  # it is never run
+    options.add_session_config_entry("optimization.disable_specified_optimizers", left_out)
+    graphs.write(model, scratch)
+    plain_session(scratch / GRAPH_FILE, options)
+    onnx.shape_inference.infer_shapes_path(scratch / "basic.onnx")
+    result = graphs.read(scratch / "basic.onnx")
+    used = {"", "ai.onnx", *(node.domain for node in graphs.all_nodes(result.graph))}
+    imports = [each for each in result.opset_import if each.domain in used]
+    result.ClearField("opset_import")
+    result.opset_import.extend(imports)
+    return result
+
+
+def _give_layers_their_own_biases(graph: onnx.GraphProto, names: Names) -> None:
+    """With one value for each channel, since each gets a scale and a correction of its own."""
+    constants, readers = graphs.constants(graph), graphs.readers(graph)
+    for node in graph.node:
+        if node.op_type not in ("Conv", "Gemm") or len(node.input) < 3:
+            continue
+        if constants.keys() >= {*node.input[1:]}:
+            weight, bias = (constants[name] for name in node.input[1:])
+            width = weight.dims[graphs.output_axis(node)]
+            is_own = list(bias.dims) == [width] and len(readers[node.input[2]]) == 1
+            if not is_own and math.prod(bias.dims[:-1]) == 1:
+                flat = np.resize(numpy_helper.to_array(bias), width)
+                node.input[2] = names.constant(f"{node.output[0]}/bias", flat)
+    graphs.drop_unread(graph)
+
+
+def _join_hard_swishes(graph: onnx.GraphProto) -> None:
+    """Folding spells each out as a gate and a product, which OpenVINO would not fuse."""
+    readers, outputs = graphs.readers(graph), {value.name for value in graph.output}
+    nodes = []
+    for node in graph.node:
+        if node.op_type == "HardSigmoid" and node.output[0] not in outputs:
+            product, *others = readers.get(node.output[0], [node])
+            own = product.op_type == "Mul" and node.input[0] in product.input and not others
+            if own and np.allclose(layers.hard_sigmoid(node), (1 / 6, 1 / 2)):
+                product.op_type = "HardSwish"
+                product.input[:] = node.input
+                continue
+        nodes.append(node)
+    graphs.set_nodes(graph, nodes)
