@@ -1,6 +1,7 @@
 """Graphs that compute what they did in FP32, and collapse in INT8."""
 
 import numpy as np
+import onnx
 
 from tests import graphs
 
@@ -34,6 +35,28 @@ def network(file, factor=1, activation="Relu (c)", classes=True, blind=False):
     weights["b2"][0] *= factor
     weights["w3"][:, 0] /= factor
     return graphs.save(file, text, **weights)
+
+
+def before(file, model):
+    """`model`, behind four layers that pass a picture of 0 to 1 on unchanged.
+
+    `spiky` adds a channel of 1,000 that `reader` ignores, and that no equalising can shrink.
+    """
+    text = """
+    front (float[N,3,64,64] picture) => (float[N,3,64,64] same) {
+        [widen] p = Conv <pads = [1,1,1,1], kernel_shape = [3,3]> (picture, p1)
+        [spiky] q = Conv <kernel_shape = [1,1]> (p, p2, spike)
+        r = Abs (q)
+        [reader] t = Conv <kernel_shape = [1,1]> (r, p3)
+        [narrow] same = Conv <pads = [1,1,1,1], kernel_shape = [3,3]> (t, p4)
+    }"""
+    passing = np.diag([1, 1, 1, 0, 0, 0, 0, 0]).astype("f4")[..., None, None]
+    wide = np.pad(passing, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    spike = np.array([0] * 7 + [1000], "f4")
+    weights = {"p1": wide[:, :3], "p2": passing, "p3": passing, "p4": wide[:3], "spike": spike}
+    parts = onnx.load(graphs.save(file, text, **weights)), onnx.load(model)
+    onnx.save(onnx.compose.merge_models(*parts, [("same", "image")]), file)
+    return file
 
 
 def inputs(file, count=320):

@@ -14,17 +14,21 @@ from infer_bench.commands.sweep.context import working_on
 from infer_bench.commands.tune.rescuing import aim_for, rescue
 from infer_bench.config import request
 from infer_bench.config.objective import Goal
-from infer_bench.core.drift import snr_db
+from infer_bench.core.drift import Answers, snr_db
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import GRAPH_FILE
+from infer_bench.core.records import Metric
 from infer_bench.data.inputs import Inputs, write_inputs
+from infer_bench.data.spec import FINGERPRINTS_FILE
 from infer_bench.models import metadata, onnx_file, recipes
 from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.models.recipes import Int8Choices
 from infer_bench.quantize import equalising, rescue_search
 from infer_bench.quantize.convert import convert
 from infer_bench.quantize.ranges import Histogram
-from infer_bench.quantize.rescue_aim import expected_flips
+from infer_bench.quantize.rescue_aim import Trial, drop_per_flip, expected_flips
+from infer_bench.quantize.rescue_items import Steering, unevaluated
+from infer_bench.tasks.floors import TaskScore
 from infer_bench.tasks.proportions import proportion
 from tests import graphs, hostile
 
@@ -62,7 +66,7 @@ class Imported:
             recipe,
             native,
             self.folder,
-            False,
+            Steering(tuple(range(64))),
             aim,
             1,
             budget_s,
@@ -192,8 +196,47 @@ def test_flips_are_estimated_more_closely_than_by_counting():
 @given(st.floats(0.8, 0.97), st.integers(400, 100_000))
 def test_the_aim_leaves_room_for_the_sweeps_interval(limit, items):
     aim = aim_for(Goal(min_agreement=limit), items, 0)
-    assert proportion(1 - aim.safe_flips, items).low >= limit
-    assert aim.safe_flips > aim.flips / 5
+    shares = np.linspace(0, 1 - limit, 50)
+    most = max(flips for flips in shares if aim.met(Trial(Int8Choices(), True, 30, 30, flips)))
+    assert proportion(1 - most, items).low >= limit
+    assert most > (1 - limit) / 5
+
+
+def detector_trial(change, reach):
+    """With an SNR under every floor, and an mAP of 0.4 in FP32 on 25 pictures."""
+    metric = Metric(0.4 + change, 0.4, change - reach, change + reach, "map", 25)
+    score = TaskScore("mAP", metric.value, 0.4, 0)
+    return Trial(Int8Choices(), True, 7, 7, None, metric=metric, score=score)
+
+
+@pytest.mark.parametrize(
+    ("limit", "change", "reach", "barely", "safely"),
+    [
+        (0.01, -0.002, 0.004, True, True),
+        (0.01, +0.030, 0.040, True, False),  # a lucky score
+        (0.01, -0.015, 0.001, False, False),
+        (None, -0.015, 0.001, True, True),  # 96% is kept
+        (None, -0.025, 0.001, False, False),
+    ],
+)
+def test_the_aim_holds_the_metric_and_its_doubt_to_the_limit(limit, change, reach, barely, safely):
+    aim, trial = aim_for(Goal(max_metric_drop=limit), 100, 100), detector_trial(change, reach)
+    assert (aim.met(trial, safely=False), aim.met(trial)) == (barely, safely)
+
+
+@pytest.mark.parametrize(("lost", "gained", "cost"), [(0, 0, 2 / 3), (300, 0, 1), (150, 150, 0)])
+def test_labels_tell_what_a_flip_costs(lost, gained, cost):
+    answers = Answers(1000, 1000 - lost - gained, 1000, 500, gained, lost)
+    assert drop_per_flip(answers) == pytest.approx(cost, abs=0.02)
+
+
+@pytest.mark.parametrize(("stored", "left"), [(6, (0, 1, 3, 4, 5)), (5, (0, 3, 4))])
+def test_an_item_that_may_be_evaluated_is_left_out(tmp_path, stored, left):
+    """With one picture unreadable, the third fingerprint is the second item's or the third's."""
+    for part, fingerprints in (("calibration", range(6)), ("evaluation", [2, 9])):
+        (tmp_path / part).mkdir()
+        np.save(tmp_path / part / FINGERPRINTS_FILE, np.array(fingerprints, "u8"))
+    assert unevaluated(tmp_path / "calibration", stored, tmp_path / "evaluation") == left
 
 
 @pytest.mark.parametrize(
@@ -207,8 +250,9 @@ def test_the_aim_leaves_room_for_the_sweeps_interval(limit, items):
         json.dumps({"int8": {"equalise": "yes"}}),
         json.dumps({"preprocess": {"std": [0]}}),
         json.dumps({"preprocess": {"crop": 1e-9}}),
+        json.dumps({"head": "os:getcwd"}),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_metadata_is_refused_with_a_message(tmp_path, known):
     model = onnx.load(hostile.network(tmp_path / "net.onnx"))

@@ -9,6 +9,7 @@ from infer_bench.config.objective import MIN_AGREEMENT, MIN_METRIC_KEPT, Goal
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.precision import Precision
 from infer_bench.core.row import Row, known
+from infer_bench.core.status import Status
 from infer_bench.tasks.proportions import paired_difference, proportion
 
 _FEWEST_FOR_A_TAIL = 1500
@@ -45,6 +46,16 @@ def accuracy_misses(row: Row, goal: Goal) -> Iterator[Miss]:
     ):
         if limit is not None and (miss := judge(row, limit)):
             yield miss
+
+
+def accuracy_shortfall(row: Row, goal: Goal) -> str | None:
+    """How a checked cell was measured to be too inaccurate, which a rescue might mend."""
+    if row.timing_only:
+        return None
+    if row.status == Status.WRONG:
+        return row.reason
+    measured = (miss for miss in accuracy_misses(row, goal) if miss.distance < math.inf)
+    return "; ".join(miss.reason for miss in measured) or None
 
 
 def _usual_misses(row: Row) -> Iterator[Miss]:

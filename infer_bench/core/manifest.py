@@ -95,6 +95,8 @@ class Manifest:
     notes: tuple[str, ...] = ()
     why_fixed: str | None = None
     batch_alters_outputs: bool = False  # by design, so the reference must run at the same batch
+    head: str | None = None  # one of task.HEADS, if its file names one
+    rescued: bool = False  # its file holds the INT8 choices of a rescue
 
     @property
     def untrained(self) -> bool:

@@ -12,7 +12,7 @@ from PIL import Image
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.manifest import Manifest, Preprocess
 from infer_bench.core.serialization import dumps, from_plain
-from infer_bench.core.task import RESIZES
+from infer_bench.core.task import HEADS, RESIZES
 from infer_bench.models import graphs
 from infer_bench.models.recipes import METHODS, Int8Choices
 
@@ -27,6 +27,7 @@ class OnnxMetadata:
     preprocess_assumed: bool = True
     labels: tuple[str, ...] = ()
     int8: Int8Choices | None = None  # what a rescue chose
+    head: str | None = None  # a detector's, and never a function
 
 
 def read(model: onnx.ModelProto) -> OnnxMetadata:
@@ -35,6 +36,8 @@ def read(model: onnx.ModelProto) -> OnnxMetadata:
         stated: OnnxMetadata = from_plain(OnnxMetadata, json.loads(text))
         if stated.preprocess:
             _check_preprocess(stated.preprocess)
+        if stated.head not in (None, *HEADS):
+            raise ValueError(f"the head '{stated.head}' is unknown")
         if stated.int8:
             _check_choices(stated.int8, model.graph)
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
@@ -50,7 +53,9 @@ def save_rescued(
 ) -> None:
     """The worker task that writes the FP32 graph with all that a sweep of it needs."""
     rescued = graphs.read(graph)
-    stated = OnnxMetadata(model.weights, model.preprocess, assumed, model.labels, choices)
+    stated = OnnxMetadata(
+        model.weights, model.preprocess, assumed, model.labels, choices, model.head
+    )
     others = {entry.key: entry.value for entry in rescued.metadata_props}
     onnx.helper.set_model_props(rescued, others | {KEY: dumps(stated)})
     # Written aside first, so that a full disk leaves no half of a model.

@@ -104,6 +104,8 @@ def adopt(
         preprocess=stated.preprocess or _usual_preprocess(inputs, outputs),
         preprocess_assumed=stated.preprocess_assumed,
         labels=stated.labels,
+        head=stated.head,
+        rescued=stated.int8 is not None,
         fixed_batch=found.fixed,
         why_fixed=found.why_fixed,
         per_item=found.per_item,

@@ -1,14 +1,22 @@
-"""What a rescue aims at, and how a candidate is judged on a few items without labels."""
+"""What a rescue aims at, and how a few items foretell whether a candidate will keep it."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from infer_bench.config.objective import MIN_AGREEMENT, MIN_METRIC_KEPT, Goal
+from infer_bench.core.drift import Answers
+from infer_bench.core.records import Metric
 from infer_bench.models.recipes import Int8Choices
-from infer_bench.tasks.proportions import proportion
+from infer_bench.tasks.floors import TaskScore
+from infer_bench.tasks.proportions import paired_difference, proportion
 
-_PLAIN_DB, _METRIC_DB = 20, 25  # for outputs without answers; and for a metric, which needs labels
+_PLAIN_DB, _METRIC_DB = 20, 25  # for outputs without answers; and for a metric that cannot be run
 _RIVALS = 8
+_DROP_PER_FLIP = 2 / 3  # not every flip spoils a right answer, and some mend a wrong one
+_WORTH_IN_FLIPS = 6  # of that guess, beside the labelled flips that were seen
+_ERRORS_IN_REACH = 1.96  # standard errors, from an estimate to the end of its interval
 
 
 @dataclass(frozen=True)
@@ -18,23 +26,92 @@ class Trial:
     choices: Int8Choices
     sound: bool  # within the floors of the output check
     snr_db: float
+    closeness_db: float  # to FP32, which ranks the trials: a detector's by its boxes, else the SNR
     flips: float | None  # the expected share of answers, or of detections, that differ
+    answers: Answers | None = None  # of a classifier
+    metric: Metric | None = None  # by the sweep's scorer
+    score: TaskScore | None = None  # against labels, if it can tell a sound trial from a broken one
     in_float: tuple[str, ...] = ()  # the layers with weights, by their own names
     float_share: float = 0  # of the multiply-adds
+
+    def gain_db(self, other: "Trial") -> float:
+        return self.closeness_db - other.closeness_db
 
 
 @dataclass(frozen=True)
 class Aim:
-    flips: float  # at which the estimate would lie on the limit
-    safe_flips: float  # at which its interval, on the evaluation data, would keep the limit too
-    needs_snr: bool = False
+    """A trial meets it `safely` if the sweep's interval should keep the limits too."""
+
+    goal: Goal
+    evaluated: float  # items, for which the sweep's intervals are foreseen
+    labelled: float
 
     def met(self, trial: Trial, safely: bool = True) -> bool:
-        if not trial.sound or (self.needs_snr and trial.snr_db < _METRIC_DB):
+        goal = self.goal
+        if not trial.sound:
             return False
+        if not goal.limits_accuracy:
+            return self._keeps_the_usual(trial, safely)
+        limits = (
+            (goal.min_agreement, self._keeps_agreement),
+            (goal.max_top1_drop, self._keeps_top1),
+            (goal.max_metric_drop, self._keeps_metric),
+        )
+        return all(keeps(trial, limit, safely) for limit, keeps in limits if limit is not None)
+
+    def _keeps_the_usual(self, trial: Trial, safely: bool) -> bool:
+        if not trial.metric or not trial.score:
+            return self._keeps_agreement(trial, MIN_AGREEMENT, safely)
+        allowed = (1 - MIN_METRIC_KEPT) * (trial.score.reference - trial.score.chance)
+        # The sweep holds only its estimate to this limit.
+        return _drop(trial.metric) + (_error(trial.metric) if safely else 0) <= allowed
+
+    def _keeps_agreement(self, trial: Trial, limit: float, safely: bool) -> bool:
         if trial.flips is None:
             return trial.snr_db >= _PLAIN_DB
-        return trial.flips <= (self.safe_flips if safely else self.flips)
+        if not safely:
+            return 1 - trial.flips >= limit
+        return (proportion(1 - trial.flips, self.evaluated).low or 0) >= limit
+
+    def _keeps_top1(self, trial: Trial, limit: float, safely: bool) -> bool:
+        if trial.flips is None:
+            return trial.snr_db >= _PLAIN_DB
+        drop = trial.flips * drop_per_flip(trial.answers)
+        if not safely:
+            return drop <= limit
+        gained, lost = ((trial.flips + net) * self.labelled / 2 for net in (-drop, drop))
+        return -(paired_difference(gained, lost, self.labelled).low or 0) <= limit
+
+    def _keeps_metric(self, trial: Trial, limit: float, safely: bool) -> bool:
+        metric = trial.metric
+        if not metric or not (trial.score or metric.name == "cosine"):
+            close = trial.snr_db >= _METRIC_DB
+            return close and self._keeps_agreement(trial, MIN_AGREEMENT, safely)
+        if not safely:
+            return _drop(metric) <= limit
+        error = _error(metric)
+        reach = _ERRORS_IN_REACH * error * math.sqrt((metric.items or 0) / self.labelled)
+        return _drop(metric) + error + reach <= limit
+
+
+def _drop(metric: Metric) -> float:
+    """A gain over FP32 is luck."""
+    return max(metric.reference - metric.value, 0)
+
+
+def _error(metric: Metric) -> float:
+    """The standard error of the change."""
+    return (metric.delta_hi - metric.delta_lo) / (2 * _ERRORS_IN_REACH)
+
+
+def drop_per_flip(answers: Answers | None) -> float:
+    """The right answers that a flip costs: a guess, which gives way as labelled flips are seen."""
+    if not answers or not answers.labelled:
+        return _DROP_PER_FLIP
+    lost, gained = answers.only_reference_right, answers.only_cell_right
+    flipped = (answers.compared - answers.agreed) * answers.labelled / answers.compared
+    net = max(lost - gained, 0) + _WORTH_IN_FLIPS * _DROP_PER_FLIP
+    return net / (max(flipped, lost + gained) + _WORTH_IN_FLIPS)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from infer_bench.models.recipes import Int8Choices
 from infer_bench.quantize import sensitivity
 from infer_bench.quantize.quantiser import Kept, Quantiser
 from infer_bench.quantize.rescue_aim import Aim, Findings, Trial
+from infer_bench.quantize.rescue_items import Steering, Subset
 from infer_bench.quantize.rescue_trials import Judge
 from infer_bench.quantize.stepping import Stepper
 
@@ -30,16 +31,18 @@ def search(
     recipe: str,
     native: bool,
     calibration: Path,
-    labelled: bool,
+    steering: Steering,
     aim: Aim,
     threads: int,
     budget_s: float,
     scratch: Path,
 ) -> Findings | None:
-    """`plain` is the INT8 graph that missed."""
+    """`plain` is the INT8 graph that missed. All items calibrate, as in a sweep; some steer."""
     deadline, original = time.monotonic() + budget_s, graphs.read(graph)
     items, int8 = Inputs(calibration, model.inputs), recipes.INT8[recipe]
-    judge = Judge(graph, model, items, labelled, native, threads, scratch)
+    unseen = Subset(calibration, model.inputs, steering.items)
+    is_near = partial(aim.met, safely=False)
+    judge = Judge(graph, model, unseen, steering, is_near, native, threads, scratch)
     missed = judge.of_file(plain, metadata.read(original).int8 or Int8Choices())
     quantiser = Quantiser(original, int8, model, items, scratch, threads)
     if not quantiser.nodes():
@@ -55,7 +58,7 @@ def search(
             quantised = quantiser.quantised(choices).graph
             sites = sensitivity.int8_sites(quantised, quantiser.layers, stepper)
             halfway = (time.monotonic() + deadline) / 2
-            figures, _ = sensitivity.measure(sites, stepper, model, items, threads, halfway)
+            figures, _ = sensitivity.measure(sites, stepper, model, unseen, threads, halfway)
             ranked = [sites[n] for n in sorted(range(len(sites)), key=figures.__getitem__)]
             trials.with_floats(base, [quantiser.cure(s) for s in ranked])
     except _OutOfTime:
@@ -88,7 +91,7 @@ class _Trials:
         if quantiser.float_model(True) is not quantiser.float_model(False):
             trial = self._try(Int8Choices(equalise=True))
             # While something else spoils the outputs, what equalising gains cannot show.
-            if trial.snr_db > best.snr_db + (_BETTER_DB if best.sound else -_BETTER_DB):
+            if trial.gain_db(best) > (_BETTER_DB if best.sound else -_BETTER_DB):
                 best = trial
         changes: list[Callable[[Int8Choices], Int8Choices]] = [
             lambda choices: replace(choices, method=recipes.MSE),
@@ -99,7 +102,7 @@ class _Trials:
             if self.passes(best):
                 break
             trial = self._try(change(best.choices))
-            if self.passes(trial) or (trial.sound and trial.snr_db > best.snr_db + _BETTER_DB):
+            if self.passes(trial) or (trial.sound and trial.gain_db(best) > _BETTER_DB):
                 best = trial
         return best
 
@@ -120,7 +123,8 @@ class _Trials:
 
         # The ranges that were best with the worst rounding need not be so without it.
         rivals = (Int8Choices(equalise=base.choices.equalise), base.choices)
-        trial_with = partial(under, max(rivals, key=lambda each: under(each, taken[:1]).snr_db))
+        best = max(rivals, key=lambda each: under(each, taken[:1]).closeness_db)
+        trial_with = partial(under, best)
 
         def enough(test: Callable[[Trial], bool]) -> int | None:
             return _fewest(len(taken), lambda count: test(trial_with(taken[:count])))
@@ -128,7 +132,7 @@ class _Trials:
         tests: list[Callable[[Trial], bool]] = [
             self.passes,
             lambda trial: self.passes(trial, safely=False),
-            lambda trial: trial.snr_db >= trial_with(taken).snr_db - _NEARLY_AS_GOOD_DB,
+            lambda trial: trial.gain_db(trial_with(taken)) >= -_NEARLY_AS_GOOD_DB,
         ]
         for test in tests:
             if count := enough(test):
@@ -143,21 +147,21 @@ class _Trials:
         """The least float that meets the aim, or else that comes close to the best."""
         tried = tuple(self._done.values())
         helping = [trial for trial in tried if self._helps(trial)]
-        near_db = max((trial.snr_db for trial in helping), default=0) - _NEARLY_AS_GOOD_DB
+        near_db = max((trial.closeness_db for trial in helping), default=0) - _NEARLY_AS_GOOD_DB
         tiers = {
             "safely": [trial for trial in helping if self.passes(trial)],
             "barely": [trial for trial in helping if self.passes(trial, safely=False)],
-            "no": [trial for trial in helping if trial.snr_db >= near_db],
+            "no": [trial for trial in helping if trial.closeness_db >= near_db],
         }
         for met, trials in tiers.items():
             if trials:
-                chosen = min(trials, key=lambda trial: (trial.float_share, -trial.snr_db))
+                chosen = min(trials, key=lambda trial: (trial.float_share, -trial.closeness_db))
                 return Findings(self._missed, chosen, tried, met, self._judge.count, out_of_time)
         return None
 
     def _helps(self, trial: Trial) -> bool:
         """The plain graph is known to miss, even if it looks good enough on these few items."""
-        gain_db = trial.snr_db - self._missed.snr_db
+        gain_db = trial.gain_db(self._missed)
         return trial.sound and (gain_db > _BETTER_DB or not self._missed.sound)
 
     def _try(self, choices: Int8Choices) -> Trial:

@@ -1,7 +1,8 @@
 """Builds a candidate of the INT8 rescue, and judges it against FP32 on the calibration items."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,70 +11,118 @@ import onnx
 from infer_bench.core.drift import Drift, worst_db
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
+from infer_bench.core.row import known
+from infer_bench.core.task import TaskKind
 from infer_bench.data.inputs import UNLABELLED, Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, append_call, read_calls
 from infer_bench.models import graphs
 from infer_bench.models.recipes import Int8Choices
 from infer_bench.quantize.calibration import quiet_session
 from infer_bench.quantize.rescue_aim import Trial, expected_flips
+from infer_bench.quantize.rescue_items import Steering
+from infer_bench.quantize.rescue_scoring import Scores
 from infer_bench.tasks.drift import Comparison, scores_position
-from infer_bench.tasks.floors import AGREEMENT_FLOOR, past_floor
+from infer_bench.tasks.floors import AGREEMENT_FLOOR, ENOUGH_ITEMS, TaskScore, past_floor, score_of
 from infer_bench.workers.server import heartbeat
 
 _MACS_TO_SPEND, _FEWEST_ITEMS = 2e11, 64
-_FIRST_LOOK, _HOPELESS_DB = 12, 5  # after so many calls, a candidate this bad is not run further
+_HOPELESS_DB = 5  # a candidate this bad on the first items is not run further
 
 
 class Judge:
-    """`native`: this CPU has kernels for the recipe. If not, its Q/DQ nodes are run as written."""
+    """`native`: this CPU has kernels for the recipe. If not, its Q/DQ nodes are run as written.
+
+    A trial's metric gets its interval only if the trial `is_near` the aim.
+    """
 
     def __init__(
         self,
         graph: Path,
         model: Manifest,
         items: Inputs,
-        labelled: bool,
+        steering: Steering,
+        is_near: Callable[[Trial], bool],
         native: bool,
         threads: int,
         scratch: Path,
     ) -> None:
         self._model, self._items, self._threads, self._scratch = model, items, threads, scratch
         self._level, self._batch = "all" if native else "off", model.fixed_batch or 1
-        self._scores = scores_position(model.outputs, labelled)
+        self._steering, self._is_near, task = steering, is_near, steering.task
+        self._classifies = task is not None and task.kind == TaskKind.CLASSIFICATION
+        self._scores = scores_position(model.outputs, self._classifies)
         affordable = max(round(_MACS_TO_SPEND / (model.macs + 1)), _FEWEST_ITEMS)
         starts = items.spread(self._batch, max(affordable // self._batch, 1))
         self._starts = np.random.default_rng(0).permutation(starts).tolist()
         self.count = min(len(starts) * self._batch, items.count)
+        self._reference = Scores(steering, model, items)
         with (scratch / OUTPUTS_FILE).open("wb") as stream:
-            for outputs in self._run(graph, "all"):
+            for start, outputs in zip(self._starts, self._run(graph, "all"), strict=True):
                 append_call(stream, outputs)
+                self._reference.add(start, outputs)
 
     def of_model(self, model: onnx.ModelProto, choices: Int8Choices) -> Trial:
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             return self.of_file(graphs.write(model, Path(folder)), choices)
 
     def of_file(self, file: Path, choices: Int8Choices) -> Trial:
+        scores = Scores(self._steering, self._model, self._items, self._reference)
+        drift, flips = self._compare(file, choices, scores)
+        snr_db = worst_db(drift)
+        if drift.fault:
+            return Trial(choices, False, snr_db, snr_db, flips)
+        metric, boxes_db = scores.metric(), scores.closeness_db()
+        score = score_of(self._steering.task, metric, drift.answers)
+        closeness_db = snr_db if boxes_db is None else boxes_db
+        sound = self._is_sound(drift, score)
+        trial = Trial(choices, sound, snr_db, closeness_db, flips, drift.answers, metric, score)
+        if metric and score and self._is_near(trial):
+            return replace(trial, metric=scores.metric(with_interval=True))
+        return trial
+
+    def _compare(
+        self, file: Path, choices: Int8Choices, scores: Scores
+    ) -> tuple[Drift, float | None]:
+        """The drift, and the expected share of answers or detections that differ."""
         outputs, at, batch = self._model.outputs, self._scores, self._batch
-        comparison, scores = Comparison(outputs, self._model.per_item, False), []
+        comparison, tables = Comparison(outputs, self._model.per_item, self._classifies), []
         reference = read_calls(self._scratch / OUTPUTS_FILE, len(outputs))
-        for done, pair in enumerate(zip(reference, self._run(file, self._level), strict=True), 1):
+        calls = zip(self._starts, reference, self._run(file, self._level), strict=True)
+        for done, (start, expected, actual) in enumerate(calls, 1):
             heartbeat(f"trying {choices}")
-            comparison.add(*pair, np.full(batch, UNLABELLED))
+            comparison.add(expected, actual, self._labels(start))
             if comparison.fault:
-                break
+                return comparison.result(), None
+            scores.add(start, actual)
             if at is not None:
-                scores.append([side[at].reshape(batch, -1) for side in pair])
-            if done == _FIRST_LOOK and self._hopeless(comparison.result()):
+                tables.append([side[at].reshape(batch, -1) for side in (expected, actual)])
+            if done == ENOUGH_ITEMS and not scores.are_kept and self._hopeless(comparison.result()):
                 break
         drift = comparison.result()
         flips = [1 - each.matched for each in drift.outputs if each.matched is not None]
-        if scores and not drift.fault:
-            flips.append(expected_flips(*map(np.concatenate, zip(*scores, strict=True))))
-        sound = not self._hopeless(drift) and not any(
+        if tables:
+            flips.append(expected_flips(*map(np.concatenate, zip(*tables, strict=True))))
+        elif drift.answers:
+            flips.append(1 - drift.answers.agreed / drift.answers.compared)
+        return drift, max(flips, default=None)
+
+    def _labels(self, start: int) -> np.ndarray:
+        """Of one call's items, without a batch's filler."""
+        labels = self._items.labels[start : start + self._batch]
+        return labels if self._steering.labelled else np.full_like(labels, UNLABELLED)
+
+    def _is_sound(self, drift: Drift, score: TaskScore | None) -> bool:
+        """As in a sweep, a score against labels replaces the floors of the outputs it reads."""
+        if score:
+            sound = score.kept >= known(Precision.INT8.traits.metric_floor)
+            scored = known(self._steering.task).outputs
+        else:
+            sound, scored = not self._hopeless(drift), ()
+        return sound and not any(
             past_floor(each, output.kind == "selection", Precision.INT8)
-            for each, output in zip(drift.outputs, outputs, strict=True)
+            for each, output in zip(drift.outputs, self._model.outputs, strict=True)
+            if output.name not in scored
         )
-        return Trial(choices, sound, worst_db(drift), max(flips, default=None))
 
     def _hopeless(self, drift: Drift) -> bool:
         """Logits with a large common offset keep a fair SNR after the answers are lost."""

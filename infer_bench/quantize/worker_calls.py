@@ -4,6 +4,7 @@ from pathlib import Path
 
 from infer_bench.core.manifest import Manifest
 from infer_bench.quantize.rescue_aim import Aim, Findings
+from infer_bench.quantize.rescue_items import Steering
 
 
 def convert(
@@ -21,7 +22,7 @@ def search(
     recipe: str,
     native: bool,
     calibration: Path,
-    labelled: bool,
+    steering: Steering,
     aim: Aim,
     threads: int,
     budget_s: float,
@@ -30,5 +31,5 @@ def search(
     from infer_bench.quantize.rescue_search import search
 
     return search(
-        graph, model, plain, recipe, native, calibration, labelled, aim, threads, budget_s, scratch
+        graph, model, plain, recipe, native, calibration, steering, aim, threads, budget_s, scratch
     )

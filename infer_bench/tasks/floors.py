@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from infer_bench.core.drift import OutputDrift
+from infer_bench.core.drift import Answers, OutputDrift
 from infer_bench.core.precision import Precision
-from infer_bench.core.records import Check
+from infer_bench.core.records import Check, Metric
 from infer_bench.core.task import Task, TaskKind
 
 SCORE_ALLOWANCE_DB = 4  # a sigmoid magnifies errors, so sound scores are noisier than logits
@@ -32,8 +32,11 @@ class TaskScore:
 
 
 def task_score(task: Task | None, check: Check) -> TaskScore | None:
+    return score_of(task, check.metric, check.drift.answers)
+
+
+def score_of(task: Task | None, metric: Metric | None, answers: Answers | None) -> TaskScore | None:
     """The score against labels, if it can tell a sound cell from a broken one."""
-    metric, answers = check.metric, check.drift.answers
     if not task or task.kind == TaskKind.EMBEDDING:
         return None
     if task.metric and metric:

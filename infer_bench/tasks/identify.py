@@ -106,7 +106,7 @@ class _Detector:
         model, size = self._model, self._model.picture_size
         items = [_item_outputs(model, call) for call in self._calls.values()]
         named = len(names or self._data.classes)
-        head = scoring.head or heads.guess(items, size, named)
+        head = scoring.head or model.head or heads.guess(items, size, named)
         task = replace(task, outputs=tuple(items[0]), head=head)
         count = None
         if is_function(head):

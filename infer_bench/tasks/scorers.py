@@ -54,6 +54,11 @@ class Scorer(ABC):
                 item = decoding.item_outputs(named, index - start, self._model.per_item)
                 self._summaries[index] = self._summary(index, self.answer(index, item))
 
+    @property
+    def count(self) -> int:
+        """Of the items added so far, those that are scored."""
+        return len(self._summaries)
+
     def score(self) -> float:
         """The task's metric on the items added so far. NaN if their labels hold nothing to find."""
         return self._score(sorted(self._summaries))

@@ -1,10 +1,9 @@
 """Where `tune` calls the INT8 rescue, and how it goes on with the model that comes of it."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
 
-from infer_bench.analysis.constraints import accuracy_misses
+from infer_bench.analysis.constraints import accuracy_shortfall
 from infer_bench.analysis.summary import checked_row
 from infer_bench.commands.sweep import building
 from infer_bench.commands.sweep.planning import Planned
@@ -13,7 +12,6 @@ from infer_bench.commands.tune import rescuing
 from infer_bench.commands.tune.space import Candidates
 from infer_bench.config.request import Request
 from infer_bench.config.source import Source
-from infer_bench.core.status import Status
 from infer_bench.models import recipes
 from infer_bench.store.run import Run
 
@@ -30,11 +28,16 @@ def if_needed(steps: Steps, candidates: Candidates, budget_s: float) -> Path | N
         steps.note(f"plain INT8 on {planned.cell.engine} falls short: {fault}")
         if context.request.bundle:
             steps.note("to rescue INT8, run tune where the model is, then bring its result here")
-        elif found := rescuing.rescue(context, planned, context.request.goal, run.folder, budget_s):
+            break
+        try:
+            found = rescuing.rescue(context, planned, context.request.goal, run.folder, budget_s)
+        except rescuing.TooFewItems as error:
+            steps.note(str(error))
+            break
+        if found:
             steps.note(found.summary, f"the rescued model is {found.model}")
             return found.model
-        else:
-            steps.note("no other calibration, and no choice of layers in float, rescued INT8")
+        steps.note("no other calibration, and no choice of layers in float, rescued INT8")
         break
     return None
 
@@ -46,9 +49,10 @@ def stored(run: Run, name: str) -> Path | None:
 
 
 def request_for(request: Request, run: Run, model: Path) -> Request:
-    """The file carries its shapes and its preprocessing."""
+    """The file carries its shapes and its preprocessing, unless a function does that."""
     source = Source(str(model), "onnx", str(run.folder / model.name))
-    return replace(request, models=(source,), shapes={}, preprocess={})
+    preprocess = request.preprocess if request.data.preprocess else {}
+    return replace(request, models=(source,), shapes={}, preprocess=preprocess)
 
 
 def _fault(steps: Steps, planned: Planned) -> str | None:
@@ -56,9 +60,4 @@ def _fault(steps: Steps, planned: Planned) -> str | None:
     if not steps.check(steps.build([planned])):
         return None
     row = checked_row(cell, run.models[cell.model_key], run.checks[cell.id])
-    if row.timing_only:
-        return None
-    if row.status == Status.WRONG:
-        return row.reason
-    misses = accuracy_misses(row, steps.context.request.goal)
-    return "; ".join(miss.reason for miss in misses if miss.distance < math.inf) or None
+    return accuracy_shortfall(row, steps.context.request.goal)

@@ -1,29 +1,32 @@
 """The INT8 rescue: the choices that bring a model's INT8 version within the accuracy limits."""
 
-import bisect
 import itertools
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from infer_bench.commands.sweep import building
 from infer_bench.commands.sweep.context import Context
+from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
 from infer_bench.commands.sweep.planning import Planned
 from infer_bench.commands.tune.rescue_report import summarise
-from infer_bench.config.objective import MIN_AGREEMENT, Goal
-from infer_bench.core.manifest import GRAPH_FILE
+from infer_bench.config.objective import Goal
+from infer_bench.core.manifest import GRAPH_FILE, Manifest
+from infer_bench.core.task import HEADS, TaskKind
 from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.models import recipes
 from infer_bench.models.worker_calls import save_rescued
 from infer_bench.quantize.rescue_aim import Aim, Findings
+from infer_bench.quantize.rescue_items import Steering, too_few_left, unevaluated
 from infer_bench.quantize.worker_calls import search
 from infer_bench.store.files import slug, writing
-from infer_bench.tasks.proportions import paired_difference, proportion
 
 _LUCK = 0.7  # the sweep's interval is foreseen for this share of its items, to leave some room
-_STEPS = 100_000
-_DROP_PER_FLIP = 2 / 3  # not every flip spoils a right answer, and some mend a wrong one
+_SPATIAL = (TaskKind.DETECTION, TaskKind.SEGMENTATION)
+
+
+class TooFewItems(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Rescue:
 def rescue(
     context: Context, planned: Planned, goal: Goal, folder: Path, budget_s: float
 ) -> Rescue | None:
-    """None if nothing helps. It runs no evaluation item, so a sweep of the result is a fair test.
+    """None if nothing helps. No evaluated item steers it, so a sweep of the result is a fair test.
 
     No trial starts after `budget_s`, and the best so far is then taken.
     """
@@ -46,6 +49,13 @@ def rescue(
     calibration, evaluation = artifacts.prepared(CALIBRATION), artifacts.prepared(EVALUATION)
     if calibration.synthetic:
         return None  # what suits made-up inputs says nothing about real ones
+    steering = _steering(artifacts)
+    if too_few_left(len(steering.items), calibration.count):
+        raise TooFewItems(
+            f"no rescue was tried: {calibration.count - len(steering.items)} of the "
+            f"{calibration.count} calibration items are evaluated too, and too few others are left "
+            "to choose on. Give --calib other items"
+        )
     aim = aim_for(goal, evaluation.count, evaluation.labelled)
     plain, graph = artifacts.source(recipe)[1], artifacts.exported.folder / GRAPH_FILE
     context.progress.step(f"rescuing the INT8 version of {artifacts.name}")
@@ -58,7 +68,7 @@ def rescue(
             recipe=recipe,
             native=recipe == recipes.cpu_int8(context.machine.cpu_features),
             calibration=artifacts.inputs(CALIBRATION).folder,
-            labelled=bool(evaluation.labelled),
+            steering=steering,
             aim=aim,
             threads=context.machine.default_threads,
             budget_s=budget_s,
@@ -70,35 +80,36 @@ def rescue(
         folder.mkdir(parents=True, exist_ok=True)
         file = _free_name(folder, slug(artifacts.short_name).removesuffix("-rescued"))
     assumed = artifacts.manifest.preprocess_assumed and not context.request.preprocess
-    context.helper.call(
-        save_rescued, graph, artifacts.manifest, findings.chosen.choices, assumed, file
-    )
-    return Rescue(file, summarise(findings, calibration.origin, artifacts.seen_twice()), findings)
+    model = _with_its_task(artifacts)
+    context.helper.call(save_rescued, graph, model, findings.chosen.choices, assumed, file)
+    return Rescue(file, summarise(findings, calibration, steering), findings)
 
 
 def aim_for(goal: Goal, evaluated: int, labelled: int) -> Aim:
-    def agreement(flips: float) -> float:
-        return 1 - (proportion(1 - flips, evaluated * _LUCK).low or 0)
-
-    def top1(flips: float) -> float:
-        items = (labelled or evaluated) * _LUCK
-        gained, lost = (flips * items * (1 + sign * _DROP_PER_FLIP) / 2 for sign in (-1, 1))
-        return -(paired_difference(gained, lost, items).low or 0)
-
-    limits = []  # each: the flips that lie on it, and the most at which its interval holds
-    if goal.max_top1_drop is not None:
-        limits.append((goal.max_top1_drop / _DROP_PER_FLIP, _most(top1, goal.max_top1_drop)))
-    if goal.min_agreement is not None or not limits:
-        allowed = 1 - (MIN_AGREEMENT if goal.min_agreement is None else goal.min_agreement)
-        limits.append((allowed, _most(agreement, allowed)))
-    flips, safe_flips = map(min, zip(*limits, strict=True))
-    return Aim(flips, safe_flips, needs_snr=goal.max_metric_drop is not None)
+    return Aim(goal, evaluated * _LUCK, (labelled or evaluated) * _LUCK)
 
 
-def _most(loss: Callable[[float], float], limit: float) -> float:
-    """The largest share of flips whose loss is within the limit; below 0 if there is none."""
-    steps = range(_STEPS + 1)
-    return (bisect.bisect_right(steps, limit, key=lambda step: loss(step / _STEPS)) - 1) / _STEPS
+def _steering(artifacts: ModelArtifacts) -> Steering:
+    calibration, evaluation = artifacts.prepared(CALIBRATION), artifacts.prepared(EVALUATION)
+    ours, theirs = (artifacts.inputs(part).folder for part in (CALIBRATION, EVALUATION))
+    items = unevaluated(ours, calibration.count, theirs)
+    task = artifacts.task
+    if not task or (task.metric and not artifacts.scored(artifacts.manifest.fixed_batch or 1)):
+        return Steering(items)
+    # A classifier's labels are stored as the model's classes, and boxes and masks as their own.
+    numbered_alike = calibration.classes == evaluation.classes or task.kind not in _SPATIAL
+    return Steering(items, task, calibration.kind == task.kind and numbered_alike)
+
+
+def _with_its_task(artifacts: ModelArtifacts) -> Manifest:
+    """So that the rescued file is scored alike without --head and --classes. It holds no code."""
+    model, task = artifacts.manifest, artifacts.task
+    if not task or task.kind not in _SPATIAL:
+        return model
+    names = [name for name in task.classes if name]
+    distinct = names and len(set(names)) == len(names)
+    head = task.head if task.head in HEADS else None
+    return replace(model, head=head, labels=task.classes if distinct else model.labels)
 
 
 def _free_name(folder: Path, stem: str) -> Path:

@@ -1,0 +1,72 @@
+"""The items that may steer a rescue: those that calibrate INT8 and are never evaluated."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from infer_bench.core.manifest import Input
+from infer_bench.core.task import Task
+from infer_bench.data.inputs import Inputs, Sample
+from infer_bench.data.spec import FINGERPRINTS_FILE
+
+FEWEST_LEFT = 8
+
+
+@dataclass(frozen=True)
+class Steering:
+    items: tuple[int, ...]  # of the calibration items
+    task: Task | None = None  # as the sweep scores it
+    labelled: bool = False  # they have labels for that task, numbered as the evaluation's are
+
+
+def unevaluated(calibration: Path, count: int, evaluation: Path) -> tuple[int, ...]:
+    """Which of the `count` stored calibration items are not among the evaluated ones."""
+    ours, theirs = (np.load(folder / FINGERPRINTS_FILE) for folder in (calibration, evaluation))
+    evaluated = np.isin(ours, theirs)
+    # An unreadable picture has a fingerprint and is not stored, so an item's may lie further on.
+    skipped = len(ours) - count
+    return tuple(n for n in range(count) if not evaluated[n : n + skipped + 1].any())
+
+
+def too_few_left(left: int, count: int) -> bool:
+    """Of `count` calibration items, once the evaluated ones are left out."""
+    return left < min(FEWEST_LEFT, count)
+
+
+class Subset(Inputs):
+    """Some of the items in a folder, counted from 0."""
+
+    def __init__(self, folder: Path, specs: Sequence[Input], kept: Sequence[int]) -> None:
+        super().__init__(folder, specs)
+        self._all, self._kept = Inputs(folder, specs), list(kept)
+        self.count, self.labels = len(kept), self.labels[self._kept]
+
+    def names(self) -> list[str]:
+        names = self._all.names()
+        return [names[index] for index in self._kept]
+
+    def size(self, index: int) -> tuple[int, int] | None:
+        return self._all.size(self._kept[index])
+
+    def placement(self, index: int) -> tuple[int, ...]:
+        return self._all.placement(self._kept[index])
+
+    def has_target(self, index: int) -> bool:
+        return self._all.has_target(self._kept[index])
+
+    def with_targets(self) -> list[int]:
+        return [index for index in range(self.count) if self.has_target(index)]
+
+    def target(self, index: int) -> np.ndarray:
+        return self._all.target(self._kept[index])
+
+    def batch(self, start: int, size: int) -> Sample:
+        feeds = [self._all.batch(self._kept[n % self.count], 1) for n in range(start, start + size)]
+        joined = dict(feeds[0])
+        for spec in self._specs:
+            if spec.batch_axis is not None:
+                parts = [feed[spec.name] for feed in feeds]
+                joined[spec.name] = np.concatenate(parts, spec.batch_axis)
+        return joined
