@@ -23,7 +23,7 @@ def sweep(model: Any = None, **flags: Any) -> list[dict[str, Any]]:
     from infer_bench.commands.request import parse
     from infer_bench.commands.sweep import preflight, run_folder, workflow
     from infer_bench.config.request import Request, normalise
-    from infer_bench.config.source import Source
+    from infer_bench.config.source import MODULE_PREFIX, Source
     from infer_bench.core.row import as_dicts
 
     def request_for(model: Any) -> Request:
@@ -45,7 +45,7 @@ def sweep(model: Any = None, **flags: Any) -> list[dict[str, Any]]:
         return run(request_for(model))
     # Recorded as module:function is, so that resuming needs the module to be given again.
     name = type(module).__name__
-    request = request_for(f"python:{name}")
+    request = request_for(f"{MODULE_PREFIX}{name}")
     with _pickled(model) as file:
         source = Source(name, "module", str(file), request.models[0].weights)
         return run(replace(request, models=(source,)))

@@ -19,7 +19,7 @@ class Role:
     stored: bool = True  # in run.json, from which --resume takes it
     may_change: bool = False  # on --resume
     compared: bool = True  # `compare` lists it where two runs differ in it
-    repeated: bool = True  # in the command that repeats the pick of `tune`
+    repeated: bool = True  # in the commands that repeat the pick of `tune`, and start a rescue
 
 
 SETTING = Role()
@@ -237,6 +237,11 @@ def reworded(name: str, text: str) -> dict[str, Flag]:
 def role_of(name: str) -> Role:
     """A command's own flag, such as the --suite of `ops`, counts as a setting."""
     return FLAGS[name].role if name in FLAGS else SETTING
+
+
+def repeated(given: Given) -> Given:
+    """Those that a further command on the same model and data needs too."""
+    return {name: value for name, value in given.items() if role_of(name).repeated}
 
 
 TUNE_GROUPS = SWEEP_GROUPS | {

@@ -34,6 +34,17 @@ class Goal:
     def limits_accuracy(self) -> bool:
         return (self.max_top1_drop, self.min_agreement, self.max_metric_drop) != (None,) * 3
 
+    @property
+    def accuracy_flags(self) -> dict[str, str]:
+        """The flags that set its limits on accuracy."""
+        points = None if self.max_top1_drop is None else 100 * self.max_top1_drop
+        limits = (
+            ("max-top1-drop", points, "pt"),
+            ("min-agreement", self.min_agreement, ""),
+            ("max-metric-drop", self.max_metric_drop, ""),
+        )
+        return {flag: f"{limit:.10g}{unit}" for flag, limit, unit in limits if limit is not None}
+
 
 def parse_goal(given: Mapping[str, Any]) -> Goal:
     usual = "throughput" if given.get("scenario", "").lower() == "server" else "latency"

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -99,6 +100,11 @@ def as_arguments(given: Given) -> list[str]:
         text = ",".join(value) if isinstance(value, list) else value
         words.append(f"--{name}" if value is True else f"--{name}={text}")
     return words
+
+
+def as_command(command: str, given: Given) -> str:
+    """A line to paste into a shell."""
+    return shlex.join(["infer-bench", command, *as_arguments(given)])
 
 
 def make_request(

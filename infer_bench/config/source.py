@@ -8,6 +8,7 @@ from infer_bench.config.catalogue import ALIASES, CATALOGUE
 from infer_bench.core.errors import UsageError, unknown_name
 
 Shapes = dict[str, tuple[int, ...]]  # one sample's, by input name; "" is the first input
+MODULE_PREFIX = "python:"  # names a module object that was handed to the Python API
 
 
 @dataclass(frozen=True)

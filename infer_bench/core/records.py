@@ -66,6 +66,7 @@ class ModelRecord:
     calibration: Prepared | None = None
     calibration_hash: str | None = None
     task: Task | None = None
+    seen_twice: int = 0  # evaluated items that calibrate INT8 too
 
     @property
     def data_hashes(self) -> tuple[str, str | None]:

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from infer_bench.analysis.result import Result
 from infer_bench.reporting.document import Bullets, Entry, Facts, Part, Section, Statement, Table
 from infer_bench.reporting.scope import Scope
-from infer_bench.reporting.sections import caveats, cells, provenance, verdict
+from infer_bench.reporting.sections import caveats, cells, provenance, rescue, verdict
 from infer_bench.reporting.text import printable
 
 OPENING = "<!-- infer-bench report -->"
 _MOST_LINES_IN_VIEW = 30
-_SECTIONS = (cells.section, caveats.not_run, caveats.unsound, caveats.warnings)
+_SECTIONS = (rescue.section, cells.section, caveats.not_run, caveats.unsound, caveats.warnings)
 
 
 def render(results: Sequence[Result]) -> str:

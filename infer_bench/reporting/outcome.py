@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from infer_bench.analysis.result import Result
 from infer_bench.reporting import decision, phrases, rivals
 from infer_bench.reporting.document import Section, listing, prose
-from infer_bench.reporting.sections import hardware, input_pipeline, soak
+from infer_bench.reporting.scope import Scope
+from infer_bench.reporting.sections import hardware, input_pipeline, rescue, soak
 
 
 def sections(results: Sequence[Result]) -> Iterator[Section]:
@@ -24,3 +25,4 @@ def sections(results: Sequence[Result]) -> Iterator[Section]:
     yield from (section for result in results for section in soak.tables(result))
     yield from (section for result in results for section in input_pipeline.tables(result.rows))
     yield listing("Notes", notes)
+    yield rescue.section(Scope(results))

@@ -177,6 +177,7 @@ class Steps:
             calibration=artifacts.prepared(CALIBRATION) if calibrated else None,
             calibration_hash=artifacts.inputs(CALIBRATION).hash if calibrated else None,
             task=artifacts.task,
+            seen_twice=artifacts.seen_twice() if calibrated else 0,
         )
         self._check_scoring(artifacts)
         run_folder.record_model(self.run, record, artifacts.name)

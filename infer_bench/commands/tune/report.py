@@ -1,13 +1,11 @@
 """What `tune` says beside the table: the gain, and the flags that repeat the pick."""
 
-import shlex
-
 from infer_bench.analysis import choice, pairing
 from infer_bench.analysis.result import Result
 from infer_bench.commands.request import parse
 from infer_bench.config import flags
 from infer_bench.config.flags import Given
-from infer_bench.config.request import as_arguments
+from infer_bench.config.request import as_command
 from infer_bench.core.records import Tuning
 from infer_bench.core.row import Row, known
 from infer_bench.reporting.document import Facts, Part, Section, Statement
@@ -23,7 +21,7 @@ def section(result: Result, given: Given) -> Section:
         text += "The budget ended it early, so raise --budget to try more. "
     parts: list[Part] = [Statement(text + _gain(result, tuning))]
     if best := next((row for row in result.rows if row.chosen), None):
-        command = f"infer-bench sweep {shlex.join(_flags(best, given))}"
+        command = as_command("sweep", _flags(best, given))
         parts.append(Facts("To repeat the pick:", command=command))
     return Section("", parts)
 
@@ -48,7 +46,7 @@ def _gain(result: Result, tuning: Tuning) -> str:
     )
 
 
-def _flags(row: Row, given: Given) -> list[str]:
+def _flags(row: Row, given: Given) -> Given:
     axes = {"model": row.model, "engine": row.engine, "precision": str(row.precision)}
     axes |= {"batch": str(row.batch), "threads": str(row.threads)}
     if row.device != "cpu":
@@ -56,11 +54,12 @@ def _flags(row: Row, given: Given) -> list[str]:
     if row.concurrency:
         axes["concurrency"] = str(row.concurrency)
     rescued = row.model not in (source.name for source in parse(given).models)
-    kept = {name: value for name, value in given.items() if flags.role_of(name).repeated}
-    if rescued:  # its file carries the model's settings, but no code
+    kept = flags.repeated(given)
+    if rescued:  # its file carries the model's settings, but no code, nor how that code resizes
+        needed = flags.PREPROCESS_FLAGS.keys() - {"size"} if "preprocess" in given else set()
         kept = {
             name: value
             for name, value in kept.items()
-            if flags.role_of(name) != flags.MODEL or flags.FLAGS[name].form == "code"
+            if flags.role_of(name) != flags.MODEL or name in needed
         }
-    return as_arguments(axes | kept)
+    return axes | kept

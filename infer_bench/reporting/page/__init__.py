@@ -32,6 +32,7 @@ from infer_bench.reporting.sections import (
     hardware,
     input_pipeline,
     provenance,
+    rescue,
     soak,
     speedup,
     traffic,
@@ -41,6 +42,7 @@ from infer_bench.reporting.sections import (
 OPENING = "<!doctype html>\n<!-- infer-bench report -->"
 MakeSection = Callable[[Scope], Section]
 SECTIONS: tuple[MakeSection, ...] = (
+    rescue.section,
     speedup.across_runs,
     speedup.section,
     accuracy.section,

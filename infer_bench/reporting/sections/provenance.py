@@ -1,9 +1,7 @@
 """The machine, the versions, and the command that repeats each run."""
 
-import shlex
-
 from infer_bench.analysis.result import Result
-from infer_bench.config.request import as_arguments
+from infer_bench.config.request import as_command
 from infer_bench.core.row import grouped
 from infer_bench.reporting.document import Facts, Section
 from infer_bench.reporting.scope import Scope, run_name
@@ -34,5 +32,5 @@ def _facts(result: Result, title: str) -> Facts:
         "engines": "; ".join(f"{name}: {r.version} {r.hardware}".strip() for name, r in runtimes),
         "checked on": "; ".join(checks),
     }
-    command = shlex.join(["infer-bench", header.command, *as_arguments(header.request)])
+    command = as_command(header.command, header.request)
     return Facts(title, {name: text for name, text in facts.items() if text}, command)

@@ -1,0 +1,53 @@
+"""The `tune` command for each model whose INT8 falls short, where a rescue could mend it."""
+
+from infer_bench.analysis.constraints import accuracy_shortfall
+from infer_bench.analysis.result import Result
+from infer_bench.config import flags
+from infer_bench.config.request import as_command
+from infer_bench.config.source import MODULE_PREFIX
+from infer_bench.core.precision import Precision
+from infer_bench.core.row import Row, grouped
+from infer_bench.core.status import Status
+from infer_bench.models import recipes
+from infer_bench.quantize.rescue_items import too_few_left
+from infer_bench.reporting.document import Facts, Section
+from infer_bench.reporting.phrases import model_title
+from infer_bench.reporting.scope import Scope
+
+
+def section(scope: Scope) -> Section:
+    titles: dict[str, str] = {}  # by command, which several runs may share
+    for result in scope.results:
+        mendable = [row for row in result.rows if _may_be_rescued(row, result)]
+        for first, *_ in grouped(mendable, lambda row: row.model):
+            title = f"{model_title(first)}: to search for an INT8 version that loses less, run:"
+            titles.setdefault(_command(first, result), title)
+    return Section("INT8 falls short", [Facts(titles[each], command=each) for each in titles])
+
+
+def _may_be_rescued(row: Row, result: Result) -> bool:
+    header, model = result.run.header, result.run.models.get(row.cell.model_key)
+    if header.command != "sweep" or "bundle" in header.request or not model:
+        return False
+    if row.model.startswith(MODULE_PREFIX):  # no command line can name it
+        return False
+    manifest, calibration = model.manifest, model.calibration
+    if manifest.stored_precision != Precision.FP32 or manifest.rescued or manifest.untrained:
+        return False
+    if not calibration or calibration.origin != "user" or row.recipe not in recipes.INT8:
+        return False
+    if too_few_left(calibration.count - model.seen_twice, calibration.count):
+        return False
+    checked = row.status == Status.WRONG or row.status.is_correct
+    return checked and accuracy_shortfall(row, result.goal) is not None
+
+
+def _command(row: Row, result: Result) -> str:
+    given = result.run.header.request
+    chosen = {"model": row.model} | flags.repeated(given)
+    if row.shape:  # the sweep may have had several
+        chosen.pop("size", None)
+        chosen["shape"] = row.shape
+    chosen |= {name: given[name] for name in ("engine", "device") if name in given}
+    chosen["precision"] = "fp32,int8"
+    return as_command("tune", chosen | result.goal.accuracy_flags)
