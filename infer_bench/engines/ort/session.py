@@ -33,6 +33,7 @@ class Runner:
         onnxruntime.disable_telemetry_events()
         self._runtime, self._graph = onnxruntime, folder / "model.onnx"
         self._batch, self._settings = deployment["batch"], deployment["settings"]
+        all_must_load = providers is None
         if providers is None:
             providers = _measured_providers(folder, deployment)
         self._providers = {**providers, CPU: {}}
@@ -43,7 +44,7 @@ class Runner:
         self.session = self._open(self._options())
         self._has_a_lane = False
         lacking = set(self._providers) - set(self.session.get_providers())
-        if lacking and not providers:
+        if lacking and all_must_load:
             raise RuntimeError(f"{lacking.pop()} did not load. See requirements.txt")
 
     def __call__(self, feed: dict[str, np.ndarray]) -> Sequence[np.ndarray]:
