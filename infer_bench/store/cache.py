@@ -35,11 +35,15 @@ class Artifact:
 
     @property
     def hash(self) -> str:
-        return digest({k: v for k, v in self.files.items() if not k.startswith(SIDECAR_PREFIX)})
+        return artifact_hash(self.files)
 
     @property
     def size_mb(self) -> float:
         return sum((self.folder / name).stat().st_size for name in self.files) / 1e6
+
+
+def artifact_hash(files: dict[str, str]) -> str:
+    return digest({k: v for k, v in files.items() if not k.startswith(SIDECAR_PREFIX)})
 
 
 def read_artifact(folder: Path) -> Artifact | None:

@@ -15,9 +15,16 @@ from infer_bench.core.errors import InferBenchError
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.records import ModelRecord
 from infer_bench.core.row import Row
-from infer_bench.core.serialization import digest
 from infer_bench.engines.base import Job, Target
-from infer_bench.store.cache import ENGINES, MANIFEST_FILE, MODELS, Artifact, Cache, read_artifact
+from infer_bench.store.cache import (
+    ENGINES,
+    MANIFEST_FILE,
+    MODELS,
+    Artifact,
+    Cache,
+    artifact_hash,
+    read_artifact,
+)
 from infer_bench.store.run import Run
 
 
@@ -50,7 +57,7 @@ class Measured:
     def artifact(self) -> Artifact:
         wanted = self.run.checks[self.cell.id].artifact_hash
         places = (self.run.folder / ENGINES, self.workdir / ENGINES)
-        if found := next(_artifacts(places, lambda m: digest(m["files"]) == wanted), None):
+        if found := next(_artifacts(places, _hashed(wanted)), None):
             return found
         raise InferBenchError(
             f"the artifact that was measured for {self.cell} is not in {places[1]}. "
@@ -60,7 +67,7 @@ class Measured:
     @cached_property
     def evaluation(self) -> Artifact | None:
         wanted = self.model.evaluation_hash
-        return next(_artifacts(self._model_places, lambda m: digest(m["files"]) == wanted), None)
+        return next(_artifacts(self._model_places, _hashed(wanted)), None)
 
     def references(self) -> Iterator[Artifact]:
         """Each holds the reference's outputs on the evaluation inputs, in calls of some size."""
@@ -85,6 +92,10 @@ class Measured:
     def _model_places(self) -> tuple[Path, ...]:
         bundle = self.run.header.request.get("bundle")
         return (self.workdir / MODELS, *([Path(bundle).expanduser()] if bundle else []))
+
+
+def _hashed(wanted: str) -> Callable[[Any], bool]:
+    return lambda manifest: artifact_hash(manifest["files"]) == wanted
 
 
 def _artifacts(places: tuple[Path, ...], fits: Callable[[Any], bool]) -> Iterator[Artifact]:
