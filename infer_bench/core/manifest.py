@@ -126,6 +126,13 @@ class Manifest:
         return next(iter(scores + numbers), None)
 
     @property
+    def may_detect(self) -> bool:
+        """It takes pictures, and some output is more than a vector."""
+        tables = [output for output in self.outputs if not output.width and not output.form]
+        scores = [output for output in self.outputs if output.kind == "classes"]
+        return bool(self.image_input and tables and not scores)
+
+    @property
     def embedding_output(self) -> Output | None:
         if any(output.kind == "classes" for output in self.outputs):
             return None

@@ -1,5 +1,6 @@
 """From the labels, the flags and a few items' outputs to a `Task`."""
 
+import contextlib
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -36,9 +37,23 @@ def identify(
     run: Run,
 ) -> Task | None:
     kind = _kind(model, data, scoring)
+    if not kind and model.may_detect and not scoring.metric and scoring.ignore_class is None:
+        with contextlib.suppress(UsageError):  # no head fits, so it is no detector that we know
+            if any(array.ndim == 2 for array in _item_outputs(model, run(0)).values()):
+                return _of_kind(TaskKind.DETECTION, model, inputs, data, scoring, class_list, run)
     _check_flags(kind, scoring)
-    if not kind:
-        return None
+    return _of_kind(kind, model, inputs, data, scoring, class_list, run) if kind else None
+
+
+def _of_kind(
+    kind: TaskKind,
+    model: Manifest,
+    inputs: Inputs,
+    data: Prepared,
+    scoring: Scoring,
+    class_list: Path | None,
+    run: Run,
+) -> Task:
     scored = data.kind is not None or kind == TaskKind.EMBEDDING
     metric = choose_metric(kind if scored else None, scoring.metric)
     output = model.class_output or model.embedding_output
@@ -59,7 +74,7 @@ def identify(
     names = tuple(read_classes(class_list)) if class_list else model.labels
     if kind == TaskKind.DETECTION:
         return _Detector(model, inputs, data, run).task(task, scoring, names)
-    return _segmentation(replace(task, classes=names), model, inputs, scoring, run)
+    return _segmentation(task, names, model, inputs, scoring, run)
 
 
 def _kind(model: Manifest, data: Prepared, scoring: Scoring) -> TaskKind | None:
@@ -185,7 +200,9 @@ class _Detector:
         return scorer.score()
 
 
-def _segmentation(task: Task, model: Manifest, inputs: Inputs, scoring: Scoring, run: Run) -> Task:
+def _segmentation(
+    task: Task, names: tuple[str, ...], model: Manifest, inputs: Inputs, scoring: Scoring, run: Run
+) -> Task:
     starts = inputs.with_targets()[:4]
     name, form, count = _mask_output([_item_outputs(model, run(n)) for n in starts], model)
     pixels = np.zeros(2**16, int)
@@ -217,6 +234,7 @@ def _segmentation(task: Task, model: Manifest, inputs: Inputs, scoring: Scoring,
     return replace(
         task,
         outputs=(name,),
+        classes=names or (task.classes if count in (None, len(task.classes)) else ()),
         head=form,
         ignore_class=ignored,
         label_classes=() if numbering == list(range(top + 1)) else tuple(numbering),

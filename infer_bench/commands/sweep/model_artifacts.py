@@ -176,7 +176,8 @@ class LocalArtifacts(ModelArtifacts):
     @cached_property
     def task(self) -> Task | None:
         request, model, data = self._context.request, self.manifest, self.prepared(EVALUATION)
-        if not data.kind and not model.embedding_output and request.scoring == Scoring():
+        guessable = model.embedding_output or (model.may_detect and not request.data.preprocess)
+        if not data.kind and not guessable and request.scoring == Scoring():
             return None
         folders = self.exported.folder, self.inputs(EVALUATION).folder
         with self._naming_the_model():
