@@ -10,19 +10,23 @@ from typing import Any
 from infer_bench import engines
 from infer_bench.commands.deploy import own_code, self_test
 from infer_bench.commands.deploy.measured import Measured
+from infer_bench.commands.deploy.reading import as_deployed, reading_of
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.moved_names import current_name
 from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import dumps
+from infer_bench.core.task import TaskKind, is_function
 from infer_bench.core.version import __version__
 from infer_bench.data.arrays import LABEL_KEYS
-from infer_bench.data.classes import class_names
 from infer_bench.data.inputs import Inputs
 from infer_bench.engines.deployment import deployment_of
+from infer_bench.store.files import file_hash
+from infer_bench.tasks.naming import names_of_classes
 from infer_bench.workers import user_code
 from infer_bench.workers.worker import OVERRIDES
 
 _HERE = Path(__file__).parent
+_TASK_FILES = ("__init__.py", "answers.py", "decoding.py", "drawing.py")
 
 
 def write(measured: Measured, folder: Path) -> list[str]:
@@ -35,10 +39,14 @@ def write(measured: Measured, folder: Path) -> list[str]:
         _copy(artifact.folder / file, folder / file)
     _copy_runner(Path(str(runner.__file__)), folder)
     _copy(_HERE / "run.py", folder / "run.py")
+    for module in _TASK_FILES:
+        _copy(_HERE.parents[1] / "tasks" / module, folder / "task_runner" / module)
     code = _own_code(measured)
     for place, source in code.files.items():
         _copy(source, folder / "code" / place)
     deployment = _deployment(measured) | {"self_test": self_test.write(measured, folder)}
+    of_labels = _write_labels(measured, folder)
+    deployment["answer"] = reading_of(measured, folder)
     (folder / "deployment.json").write_text(dumps(deployment, indent=1))
     details = measured.run.plan.runtimes[measured.cell.runtime].details
     needed = [*runner.requirements(deployment), f"numpy=={details['numpy']}"]
@@ -53,7 +61,7 @@ def write(measured: Measured, folder: Path) -> list[str]:
     _write_lines(
         folder / "requirements.txt", [f"# measured on Python {details['python']}", *needed]
     )
-    return [*_write_labels(measured, folder), *_cautions(measured, code)]
+    return [*of_labels, *_cautions(measured, code), *_of_the_detector(measured, code)]
 
 
 def _copy_runner(source: Path, folder: Path) -> None:
@@ -68,9 +76,6 @@ def _copy_runner(source: Path, folder: Path) -> None:
 def _deployment(measured: Measured) -> dict[str, Any]:
     cell, manifest, row = measured.cell, measured.model.manifest, measured.row
     function = measured.run.header.request.get("preprocess")
-    if function:
-        module, _, name = function.rpartition(":")
-        function = f"{user_code.module_name(module)}:{name}"
     return {
         **vars(cell),
         **deployment_of(measured.job(), measured.run.checks[cell.id].costs.settings),
@@ -85,8 +90,19 @@ def _deployment(measured: Measured) -> dict[str, Any]:
         "per_item": manifest.per_item,
         "label_keys": LABEL_KEYS,
         "preprocess": None if function or not manifest.image_input else manifest.preprocess,
-        "preprocess_function": function,
+        "preprocess_function": function and as_deployed(function),
+        "resizing": manifest.preprocess,  # also of a --preprocess, for the way back to the picture
     }
+
+
+def _own_functions(measured: Measured) -> dict[str, str]:
+    """By flag."""
+    task = measured.model.task
+    given = {
+        "--preprocess": measured.run.header.request.get("preprocess"),
+        "--head": task.head if task else None,
+    }
+    return {flag: name for flag, name in given.items() if name and is_function(name)}
 
 
 def _own_code(measured: Measured) -> own_code.Needs:
@@ -95,12 +111,12 @@ def _own_code(measured: Measured) -> own_code.Needs:
         m for file in artifact.files for m in own_code.pickled_modules(artifact.folder / file)
     }
     code = own_code.needs(modules, [*map(Path, measured.model.manifest.import_paths)])
-    if function := measured.run.header.request.get("preprocess"):
+    for flag, function in _own_functions(measured).items():
         module = user_code.module_name(function.rpartition(":")[0])
         more = own_code.needs([module], [Path(user_code.import_path(function)), measured.workdir])
         if not more.files and module.partition(".")[0] not in metadata.packages_distributions():
             raise InferBenchError(
-                f"the sweep's --preprocess {function} is not found. Deploy from the sweep's folder"
+                f"the sweep's {flag} {function} is not found. Deploy from the sweep's folder"
             )
         code.files |= more.files
         code.packages |= more.packages
@@ -109,14 +125,14 @@ def _own_code(measured: Measured) -> own_code.Needs:
 
 def _write_labels(measured: Measured, folder: Path) -> list[str]:
     manifest, listed = measured.model.manifest, measured.run.header.request.get("classes")
-    width = next((output.width for output in manifest.outputs if output.width), None)
-    if not width or manifest.untrained:
+    task, output = measured.model.task, manifest.class_output
+    if not (output or task) or manifest.untrained:
         return []
     names: list[str] = []
     with contextlib.suppress(InferBenchError):
-        names = class_names(width, manifest.labels, listed and Path(listed).expanduser())
-    if not names and not listed:
-        names = _classes_of_the_data(measured, width)
+        names = names_of_classes(manifest, task, listed and Path(listed).expanduser())
+    if not names and not listed and output and output.width:
+        names = _classes_of_the_data(measured, output.width)
     if names:
         _write_lines(folder / "labels.txt", [" ".join(name.split()) for name in names])
     elif listed:
@@ -149,6 +165,20 @@ def _cautions(measured: Measured, code: own_code.Needs) -> list[str]:
         )
     if "cpus" in request:
         found.append(f"it was measured on --cpus {','.join(request['cpus'])}; pin it likewise")
+    return found
+
+
+def _of_the_detector(measured: Measured, code: own_code.Needs) -> list[str]:
+    manifest, task, found = measured.model.manifest, measured.model.task, []
+    if not task or task.kind != TaskKind.DETECTION:
+        return []
+    if not manifest.per_item and measured.cell.batch > 1:
+        found.append("its outputs mix a batch's pictures, so it gives no boxes. Sweep --batch 1")
+    if not any(task.classes):
+        found.append("its classes have no names. List them in labels.txt there, one a line")
+    sources = {file_hash(file) for file in code.files.values()}
+    if task.head_hash and sources and task.head_hash not in sources:
+        found.append(f"--head {task.head} has been edited since the sweep, and was not scored so")
     return found
 
 

@@ -1,9 +1,11 @@
 """Runs the model in this folder with the settings that were measured (see deployment.json).
 
     python run.py FILE...       pictures, .npy or .npz
+    python run.py photo.jpg --draw drawn.png
     python run.py --self-test
 
-From Python: `model = Model()`, then `model.predict(model.read("photo.jpg"))`.
+From Python: `model = Model()`, then `model.answer("photo.jpg")` for its classes, boxes or mask,
+or `model.predict(model.read("photo.jpg"))` for the raw outputs.
 """
 
 import argparse
@@ -19,9 +21,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from infer_bench.tasks.answers import Answer
 
 HERE = Path(__file__).resolve().parent
 Arrays = dict[str, np.ndarray]
@@ -36,6 +43,12 @@ class Model:
         os.environ["OMP_NUM_THREADS"] = str(deployment["threads"])
         sys.path[:0] = [str(HERE), str(HERE / "code")]
         self.runner = importlib.import_module("engine_runner").Runner(HERE, deployment)
+        self._answers = importlib.import_module("task_runner.answers")
+        self.reading = reading = self._answers.Reading(**deployment["answer"])
+        listed = HERE / "labels.txt"
+        self.labels = listed.read_text(encoding="utf-8").splitlines() if listed.exists() else []
+        own_head = _function(reading.head) if ":" in reading.head else None
+        self._reader = self._answers.Reader(reading, self.labels, own_head)
         # Each request that runs at once has a lane, and each lane keeps its own thread.
         count = deployment["lanes"]
         self._threads = [ThreadPoolExecutor(1) for _ in range(count)] if count > 1 else []
@@ -46,10 +59,32 @@ class Model:
         for n in range(count):  # a first call may compile, which must happen alone
             self.in_lanes(lambda lane, feed: lane(feed), [self.example], n)
 
+    def answer(self, picture: "str | Path | Image", threshold: float | None = None) -> "Answer":
+        """Its `classes`, `boxes` or `mask`, in the picture's pixels."""
+        image = _picture(picture)
+        (outputs,) = self.predict([self.preprocess(image)])
+        return self.interpret(outputs, image.size, threshold)
+
+    def interpret(
+        self, outputs: Arrays, size: tuple[int, int] | None = None, threshold: float | None = None
+    ) -> "Answer":
+        """One of `predict`'s results. `size` is its picture's; without it, the input's is used."""
+        frame = None
+        if size and self.reading.input_size:
+            how = SimpleNamespace(**self.deployment["resizing"])
+            place = importlib.import_module("picture_input").placement
+            frame = self._answers.Frame(size, how.resize, place(size, self.reading.input_size, how))
+        if self.reading.input_size and not self.deployment["per_item"]:
+            outputs = self._answers.decoding.item_outputs(outputs, 0, per_item=False)
+        return self._reader.read(outputs, frame, threshold)
+
+    def draw(self, picture: "str | Path | Image", answer: "Answer") -> "Image":
+        return importlib.import_module("task_runner.drawing").with_answer(_picture(picture), answer)
+
     def read(self, file: str | Path) -> list[Arrays]:
         """The samples in a file, preprocessed."""
-        if Path(file).suffix.lower() not in (".npy", ".npz"):
-            return [self.preprocess(importlib.import_module("picture_input").decode(file))]
+        if not _holds_arrays(file):
+            return [self.preprocess(_picture(file))]
         loaded, names = np.load(file), [spec.name for spec in self.inputs]
         arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
         if not set(names) <= set(arrays):
@@ -68,8 +103,7 @@ class Model:
         """One sample from an RGB PIL image. Inputs that it does not fill keep the self-test's."""
         main = next((spec for spec in self.inputs if spec.image_layout), self.inputs[0])
         if function := self.deployment["preprocess_function"]:
-            module, _, name = function.rpartition(":")
-            result = operator.attrgetter(name)(importlib.import_module(module))(image)
+            result = _function(function)(image)
             sample = result if isinstance(result, dict) else {main.name: result}
         elif main.image_layout and self.deployment["preprocess"]:
             how = SimpleNamespace(**self.deployment["preprocess"])
@@ -119,6 +153,22 @@ class Model:
             joined = values[0] if shared else np.stack(values, spec.batch_axis)
             feed[spec.name] = np.array(joined, spec.dtype, order="C")
         return feed
+
+
+def _function(reference: str) -> Callable[..., Any]:
+    module, _, name = reference.rpartition(":")
+    return operator.attrgetter(name)(importlib.import_module(module))
+
+
+def _holds_arrays(file: str | Path) -> bool:
+    return Path(file).suffix.lower() in (".npy", ".npz")
+
+
+def _picture(picture: "str | Path | Image") -> "Image":
+    """A file is turned upright, as in the sweep. An image is taken as it is."""
+    if isinstance(picture, str | Path):
+        return importlib.import_module("picture_input").decode(picture)
+    return picture.convert("RGB")
 
 
 def _samples(array: np.ndarray, spec: Any) -> np.ndarray:
@@ -176,22 +226,89 @@ def _compare(wanted: np.ndarray, got: np.ndarray, kind: str, test: Any) -> tuple
     return snr_db >= test["snr_db"], text
 
 
-def describe(model: Model, outputs: Arrays, labels: list[str]) -> str:
-    for spec in model.deployment["outputs"]:
-        scores = outputs[spec["name"]].ravel()
-        if spec["width"] == len(scores) and (spec["kind"] == "classes" or labels):
-            best = np.argsort(-scores.astype("f8"), kind="stable")[:3]
-            return ", ".join(f"{labels[n] if labels else n} ({scores[n]:.3g})" for n in best)
-    return ", ".join(f"{name} {list(value.shape)}" for name, value in outputs.items())
-
-
-def main() -> int:
+def _parser() -> argparse.ArgumentParser:
     raw = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=raw)
     parser.add_argument("files", nargs="*", type=Path, metavar="FILE")
     parser.add_argument("--out", type=Path, metavar="NEW.npz", help="save outputs, as N/NAME")
+    parser.add_argument(
+        "--score-threshold",
+        type=float,
+        metavar="SHARE",
+        help="the score over which a box or a label counts (default: 0.25 for boxes, or the "
+        "sweep's if higher; 0.5 for labels)",
+    )
+    parser.add_argument(
+        "--draw", type=Path, metavar="NEW.png", help="draw boxes or masks; for many, give a folder"
+    )
     parser.add_argument("--self-test", action="store_true", help="check the outputs, and time it")
     parser.add_argument("--seconds", type=float, default=1.0, help="how long the self-test times")
+    return parser
+
+
+def _check_flags(model: Model, arguments: argparse.Namespace) -> None:
+    if arguments.score_threshold is not None:
+        if model.reading.threshold is None:
+            raise ValueError("--score-threshold is for boxes and labels, and this model has none")
+        if not 0 <= arguments.score_threshold <= 1:
+            raise ValueError("--score-threshold takes a number from 0 to 1, such as 0.5")
+    if arguments.draw and model.reading.kind not in ("boxes", "mask"):
+        raise ValueError("--draw is for boxes and masks, and this model gives none")
+    if arguments.draw and any(map(_holds_arrays, arguments.files)):
+        raise ValueError("--draw needs pictures, not arrays")
+
+
+def _drawing_files(target: Path, files: Sequence[Path]) -> list[Path]:
+    if target.suffix.lower() in (".png", ".jpg", ".jpeg"):
+        if len(files) > 1:
+            raise ValueError(f"--draw {target} is one picture. For several, give a folder")
+        targets = [target]
+    elif len({file.stem.lower() for file in files}) == len(files):
+        targets = [target / f"{file.stem}.png" for file in files]
+    else:
+        targets = [target / f"{n}-{file.stem}.png" for n, file in enumerate(files)]
+    if taken := next(filter(os.path.lexists, targets), None):
+        raise ValueError(f"{taken} exists. Give --draw a new place")
+    return targets
+
+
+def _save(drawn: "Image", file: Path) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        drawn.save(file)
+    except OSError as error:
+        raise ValueError(f"cannot write {file}: {error}. Give --draw another place") from error
+    print(f"drawn in {file}")
+
+
+def _answer_files(model: Model, arguments: argparse.Namespace) -> None:
+    drawings = _drawing_files(arguments.draw, arguments.files) if arguments.draw else []
+    sources: list[tuple[str, tuple[int, int] | None]] = []  # each sample's name and picture size
+    samples = []
+    for file in arguments.files:
+        try:
+            image = None if _holds_arrays(file) else _picture(file)
+            found = [model.preprocess(image)] if image else model.read(file)
+        except Exception as error:  # each decoder has its own
+            raise ValueError(f"{file}: {error}") from error
+        samples += found
+        names = [f"{file}[{n}]" for n in range(len(found))] if len(found) > 1 else [str(file)]
+        sources += [(name, image.size if image else None) for name in names]
+    results = model.predict(samples)
+    step = 1 if model.deployment["per_item"] else model.deployment["batch"]
+    for n, ((name, size), outputs) in enumerate(zip(sources[::step], results, strict=True)):
+        answer = model.interpret(outputs, size, arguments.score_threshold)
+        print(f"{name}: {answer.text}")
+        if drawings:
+            _save(model.draw(name, answer), drawings[n])
+    if arguments.out:
+        arrays: Any = {f"{n}/{k}": v for n, each in enumerate(results) for k, v in each.items()}
+        with arguments.out.open("xb") as stream:
+            np.savez(stream, **arrays)
+
+
+def main() -> int:
+    parser = _parser()
     arguments = parser.parse_args()
     if arguments.self_test == bool(arguments.files):
         parser.error("give files, or --self-test")
@@ -205,23 +322,11 @@ def main() -> int:
         sys.exit(str(error))
     if arguments.self_test:
         return 0 if self_test(model, arguments.seconds) else 1
-    names, samples = [], []
-    for file in arguments.files:
-        try:
-            found = model.read(file)
-        except Exception as error:  # each decoder has its own
-            parser.exit(2, f"{file}: {error}\n")
-        samples += found
-        names += [f"{file}[{n}]" for n in range(len(found))] if len(found) > 1 else [str(file)]
-    results, listed = model.predict(samples), HERE / "labels.txt"
-    labels = listed.read_text(encoding="utf-8").splitlines() if listed.exists() else []
-    step = 1 if model.deployment["per_item"] else model.deployment["batch"]
-    for name, outputs in zip(names[::step], results, strict=True):
-        print(f"{name}: {describe(model, outputs, labels)}")
-    if arguments.out:
-        arrays: Any = {f"{n}/{k}": v for n, each in enumerate(results) for k, v in each.items()}
-        with arguments.out.open("xb") as stream:
-            np.savez(stream, **arrays)
+    try:
+        _check_flags(model, arguments)
+        _answer_files(model, arguments)
+    except (ValueError, OSError) as error:
+        parser.exit(2, f"{error}\n")
     return 0
 
 

@@ -11,6 +11,7 @@ from infer_bench.commands.deploy.measured import Measured
 from infer_bench.commands.sweep.preflight import check_deploy_folder
 from infer_bench.core.errors import StorageError
 from infer_bench.core.row import Row
+from infer_bench.core.task import TaskKind
 from infer_bench.reporting.phrases import cell_name, model_title
 from infer_bench.reporting.text import paragraph, printable
 from infer_bench.store.cache import DRAFT_PREFIX
@@ -39,6 +40,7 @@ def deploy(results: Sequence[Result], folder: Path, workdir: Path, stored: bool 
                     paragraph(f"Deployed {model_title(row)}, {cell_name(row)}. To check it:"),
                     f"  pip install -r {shlex.quote(str(folder / name / 'requirements.txt'))}",
                     f"  python {shlex.quote(str(folder / name / 'run.py'))} --self-test",
+                    *_how_to_draw(measured, folder / name / "run.py"),
                     *(paragraph(text, "  - ") for text in cautions),
                 ]
             for entry in list(Path(draft).iterdir()):
@@ -48,6 +50,13 @@ def deploy(results: Sequence[Result], folder: Path, workdir: Path, stored: bool 
             f"--deploy {folder}: {error}. The run is kept: try again with `report RUN --deploy DIR`"
         ) from error
     return printable("\n".join(lines))
+
+
+def _how_to_draw(measured: Measured, script: Path) -> list[str]:
+    task = measured.model.task
+    if not task or task.kind not in (TaskKind.DETECTION, TaskKind.SEGMENTATION):
+        return []
+    return [f"  python {shlex.quote(str(script))} photo.jpg --draw drawn.png"]
 
 
 def _names(rows: Sequence[Row]) -> list[str]:

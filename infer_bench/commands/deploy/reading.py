@@ -1,0 +1,70 @@
+"""Settles how a deployment reads its outputs, from what the sweep knew of the task."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+
+from infer_bench.commands.deploy.measured import Measured
+from infer_bench.commands.deploy.self_test import EXPECTED_FILE
+from infer_bench.core.task import Task, TaskKind
+from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
+from infer_bench.tasks.answers import BOX_THRESHOLD, LABEL_THRESHOLD, Reading, are_logits
+from infer_bench.tasks.naming import one_number_class
+from infer_bench.workers import user_code
+
+_SAMPLED_CALLS = 100
+
+
+def reading_of(measured: Measured, folder: Path) -> Reading:
+    """`folder` has its self-test and its labels.txt already."""
+    model, task = measured.model.manifest, measured.model.task
+    if not model.per_item and measured.cell.batch > 1:
+        return Reading("shapes")
+    if task and task.kind == TaskKind.DETECTION:
+        return _of_detector(task, model.picture_size)
+    if task and task.kind == TaskKind.SEGMENTATION:
+        return Reading("mask", task.outputs[0], head=task.head or "", input_size=model.picture_size)
+    if task and task.kind == TaskKind.MULTI_LABEL:
+        logits = _gives_logits(measured, task.outputs[0], folder)
+        return Reading("labels", task.outputs[0], LABEL_THRESHOLD, logits)
+    labelled = task is not None and task.kind == TaskKind.CLASSIFICATION
+    if output := one_number_class(model, labelled):
+        threshold = None if output.form == "index" else LABEL_THRESHOLD
+        return Reading(output.form or "", output.name, threshold)
+    named = labelled or (folder / "labels.txt").exists()
+    for output in model.outputs:
+        if output.width and (output.kind == "classes" or named):
+            return Reading("scores", output.name)
+    if len(model.outputs) == 1 and model.outputs[0].names_a_class:
+        return Reading("number", model.outputs[0].name)
+    return Reading("shapes")
+
+
+def as_deployed(function: str) -> str:
+    """`path/file.py:name` is `file:name`, once its file is in code/."""
+    module, colon, name = function.rpartition(":")
+    return f"{user_code.module_name(module)}{colon}{name}"
+
+
+def _of_detector(task: Task, size: tuple[int, int]) -> Reading:
+    return Reading(
+        "boxes",
+        threshold=max(BOX_THRESHOLD, task.score_threshold),
+        head=as_deployed(task.head or ""),
+        class_count=len(task.classes),
+        nms_iou=task.nms_iou,
+        max_detections=task.max_detections,
+        input_size=size,
+    )
+
+
+def _gives_logits(measured: Measured, name: str, folder: Path) -> bool:
+    names = [output.name for output in measured.model.manifest.outputs]
+    position = names.index(name)
+    with np.load(folder / EXPECTED_FILE) as expected:
+        seen = [expected[f"arr_{position}"]]
+    if reference := next(measured.references(), None):
+        calls = read_calls(reference.folder / OUTPUTS_FILE, len(names))
+        seen += [call[position] for call in itertools.islice(calls, _SAMPLED_CALLS)]
+    return any(map(are_logits, seen))

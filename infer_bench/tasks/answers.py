@@ -1,0 +1,176 @@
+"""What one item's outputs say, for a person or a program: classes, boxes or a mask.
+
+`--deploy` copies this file beside decoding.py, so it needs only that and NumPy.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import decoding
+from .decoding import Outputs, Size
+
+# Fit for use. Scoring keeps far weaker boxes, to draw the whole curve of precision and recall.
+BOX_THRESHOLD, LABEL_THRESHOLD = 0.25, 0.5
+_BEST_CLASSES = 3
+
+
+@dataclass(frozen=True)
+class Class:
+    index: int
+    name: str
+    score: float | None = None  # of a mask's class, its share of the pixels
+
+    def __str__(self) -> str:
+        return self.name if self.score is None else f"{self.name} ({self.score:.3g})"
+
+
+@dataclass(frozen=True)
+class Box:
+    index: int
+    name: str
+    score: float
+    corners: tuple[float, ...]  # x1, y1, x2, y2
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    classes: tuple[Class, ...] = ()  # the best first
+    boxes: tuple[Box, ...] = ()  # likewise
+    mask: np.ndarray | None = None  # each pixel's class, or -1 where the model did not see it
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a deployed model's outputs are read. It is `answer` in deployment.json."""
+
+    kind: str  # boxes, mask, scores, labels, probability, logit, index, number or shapes
+    output: str = ""
+    threshold: float | None = None
+    logits: bool = False  # `labels` come before their sigmoid
+    head: str = ""  # as in `Task`
+    class_count: int = 0
+    nms_iou: float | None = None
+    max_detections: int = 0
+    input_size: Size = ()
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A picture's size, and how it was fitted into the model's input."""
+
+    size: Size
+    resize: str
+    placement: Sequence[float]
+
+
+class Reader:
+    def __init__(
+        self,
+        reading: Reading,
+        names: Sequence[str],
+        own_head: Callable[[Outputs], np.ndarray] | None = None,
+    ) -> None:
+        self._reading, self._names, self._own_head = reading, names, own_head
+
+    def read(self, outputs: Outputs, frame: Frame | None, threshold: float | None) -> Answer:
+        """Without a `frame`, boxes and masks are in the input's pixels."""
+        reading = self._reading
+        if reading.kind == "shapes":
+            return Answer(", ".join(f"{name} {list(a.shape)}" for name, a in outputs.items()))
+        if threshold is None:
+            threshold = reading.threshold or 0.0
+        frame = frame or Frame(reading.input_size, "stretch", (0, 0, *reading.input_size))
+        if reading.kind == "boxes":
+            return self._boxes(outputs, frame, threshold)
+        if reading.kind == "mask":
+            return self._mask(outputs[reading.output], frame)
+        values = outputs[reading.output].ravel()
+        if reading.kind == "number":
+            return Answer(f"{reading.output} {values[0]:.4g}")
+        classes = self._classes(values, threshold)
+        text = ", ".join(map(str, classes)) or f"no class scores over {threshold:g}"
+        return Answer(text, tuple(classes))
+
+    def _classes(self, values: np.ndarray, threshold: float) -> list[Class]:
+        kind = self._reading.kind
+        if kind == "index":
+            return [self._class(int(values[0]), None)]
+        if kind == "scores":
+            return [self._class(n, float(values[n])) for n in _ranked(values)[:_BEST_CLASSES]]
+        scores = probabilities(values, self._reading.logits or kind == "logit")
+        if kind == "labels":
+            return [
+                self._class(n, float(scores[n])) for n in _ranked(scores) if scores[n] > threshold
+            ]
+        score = float(scores[0])
+        return [self._class(1, score) if score > threshold else self._class(0, 1 - score)]
+
+    def _boxes(self, outputs: Outputs, frame: Frame, threshold: float) -> Answer:
+        reading, size = self._reading, self._reading.input_size
+        if self._own_head:
+            copies = {name: array.copy() for name, array in outputs.items()}
+            rows = np.asarray(self._own_head(copies), "f8").reshape(-1, 6)
+        else:
+            rows = decoding.HEADS[reading.head](outputs, size, reading.class_count)
+        rows = decoding.select(rows, threshold, reading.nms_iou, reading.max_detections)
+        rows = decoding.boxes_on_picture(rows, frame.resize, size, frame.placement, frame.size)
+        rows[:, :4] = rows[:, :4].clip(0, np.tile(frame.size, 2))
+        boxes = [
+            Box(int(index), self._name(int(index)), score, tuple(corners))
+            for *corners, score, index in rows.tolist()
+        ]
+        return Answer(_listed(boxes, threshold), boxes=tuple(boxes))
+
+    def _mask(self, output: np.ndarray, frame: Frame) -> Answer:
+        form, size = self._reading.head, self._reading.input_size
+        mask = decoding.mask_on_picture(output, form, size, frame.placement, frame.size)
+        present, counts = np.unique(mask[mask != decoding.UNSEEN], return_counts=True)
+        shares = counts / mask.size
+        classes = [self._class(int(present[n]), float(shares[n])) for n in _ranked(shares)]
+        parts = [f"{each.name} {each.score:.1%}" for each in classes]
+        if unseen := np.mean(mask == decoding.UNSEEN):
+            parts.append(f"cropped away {unseen:.1%}")
+        return Answer(", ".join(parts), tuple(classes), mask=mask)
+
+    def _class(self, index: int, score: float | None) -> Class:
+        return Class(index, self._name(index), score)
+
+    def _name(self, index: int) -> str:
+        if self._reading.kind == "scores" and not self._names:
+            return str(index)
+        return class_name(self._names, index)
+
+
+def class_name(names: Sequence[str], index: int) -> str:
+    name = names[index] if 0 <= index < len(names) else ""
+    return name or f"class {index}"
+
+
+def are_logits(scores: np.ndarray) -> bool:
+    """Judge by many items' scores, since one item's logits may happen to lie within 0 to 1."""
+    return bool(scores.min() < -1e-3 or scores.max() > 1 + 1e-3)
+
+
+def probabilities(scores: np.ndarray, logits: bool) -> np.ndarray:
+    if scores.dtype.kind in "iu":  # a quantised sigmoid fills its type's range
+        limits = np.iinfo(scores.dtype)
+        return (scores.astype("f8") - limits.min) / (limits.max - limits.min)
+    return 0.5 + 0.5 * np.tanh(scores.astype("f8") / 2) if logits else scores.astype("f8")
+
+
+def _ranked(scores: np.ndarray) -> list[int]:
+    return np.argsort(-scores.astype("f8"), kind="stable").tolist()
+
+
+def _listed(boxes: Sequence[Box], threshold: float) -> str:
+    if not boxes:
+        return f"no box scores over {threshold:g}"
+    width = max(len(box.name) for box in boxes)
+    lines = [f"{len(boxes)} {'box' if len(boxes) == 1 else 'boxes'} (class, score, x1 y1 x2 y2)"]
+    for box in boxes:
+        corners = " ".join(f"{edge:4.0f}" for edge in box.corners)
+        lines.append(f"  {box.name:{width}}  {box.score:.2f}  {corners}")
+    return "\n".join(lines)
