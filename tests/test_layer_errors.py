@@ -11,6 +11,7 @@ from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import planning
 from infer_bench.commands.sweep.context import working_on
 from infer_bench.config import request
+from infer_bench.core.manifest import Output
 from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import from_plain, to_plain
 from infer_bench.data.classes import class_names
@@ -55,7 +56,7 @@ def test_an_fp16_overflow_is_traced_to_its_layer(in_folder):
 def test_flips_are_named_and_ties_are_none():
     pairs = [([3, 1], [1, 2]), ([1, 1], [0, 1]), ([0, 1], [0, 2]), ([0, 9], [1, 0])]
     arrays = [tuple(map(np.array, pair)) for pair in pairs]
-    found = flips.flipped(arrays, "abcd", np.array([0, 0, 0, -1]), ["cat", "dog"])
+    found = flips.flipped(arrays, Output("y"), "abcd", np.array([0, 0, 0, -1]), ["cat", "dog"])
     assert [(i.name, i.reference, i.answer, i.label, i.margin) for i in found] == [
         ("d", "dog", "cat", None, 9),
         ("a", "cat", "dog", "cat", 2),

@@ -51,6 +51,9 @@ def run(arguments: argparse.Namespace) -> int:
         print(terminal.render(report.sections(found)))
         print(printable(f"\nEvery layer: {folder / report.JSON_FILE}"))
         print(printable(f"For Perfetto: {folder / report.TRACE_FILE}"))
+        if pictures := report.pictures(found, folder):
+            print("The pictures that changed most, beside the reference's answer:")
+            print(printable("\n".join(f"  {file}" for file in pictures)))
     return 0
 
 

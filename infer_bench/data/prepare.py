@@ -23,7 +23,7 @@ from infer_bench.data.inputs import Extras, Sample, set_labels_aside, write_inpu
 from infer_bench.data.labelling import label
 from infer_bench.data.picture_input import placement, to_pixels
 from infer_bench.data.selection import Selection, select
-from infer_bench.data.spec import CALIBRATION, FINGERPRINTS_FILE
+from infer_bench.data.spec import CALIBRATION, FINGERPRINTS_FILE, fingerprint
 from infer_bench.data.synthetic import synthetic_sample
 from infer_bench.store.cache import MODELS, Artifact, Cache
 from infer_bench.workers import user_code
@@ -121,9 +121,7 @@ def _fingerprints(selection: Selection) -> Iterator[int]:
     for done, index in enumerate(selection.indices):
         if done % 1000 == 0:
             heartbeat(f"{done}/{len(selection.indices)} read")
-        yield int.from_bytes(
-            hashlib.sha256(selection.collection.content(index)).digest()[:8], "big"
-        )
+        yield fingerprint(selection.collection.content(index))
 
 
 def _samples(

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from infer_bench.commands.explain import flips, recording
+from infer_bench.commands.explain import changed_items, flips, recording
+from infer_bench.commands.explain.changed_items import Gallery
 from infer_bench.commands.explain.layer_drift import LayerDrift
-from infer_bench.commands.explain.layer_errors import Item, LayerErrors, Taps
+from infer_bench.commands.explain.layer_errors import LayerErrors, Taps
 from infer_bench.commands.sweep import building
 from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.planning import Planned
@@ -16,7 +17,7 @@ from infer_bench.core.drift import worst_db
 from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, one_line
 from infer_bench.core.manifest import GRAPH_FILE, Output
 from infer_bench.core.precision import Precision
-from infer_bench.data.classes import class_names
+from infer_bench.core.task import Task, TaskKind, is_function
 from infer_bench.data.inputs import UNLABELLED, Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
 from infer_bench.data.spec import EVALUATION
@@ -25,19 +26,23 @@ from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.models import recipes
 from infer_bench.store.files import writing
 from infer_bench.tasks.drift import Comparison, scores_position
+from infer_bench.tasks.naming import names_of_classes, one_number_class
+from infer_bench.tasks.scorers import SUMMARIES_FILE
 from infer_bench.workers.worker import LONG_TASK_S, Worker, WorkerFailure
 
-_WORST_ITEMS = 20
 _ALIKE_DB = 6  # between a cell's drift and that of its graph with more outputs, on a few items
-_FAR_DB, _EXACT_DB = 15, 100
+_FAR_DB = 15
 
 
-def explain_errors(context: Context, planned: Planned) -> LayerErrors:
+def explain_errors(
+    context: Context, planned: Planned, gallery: Gallery | None = None
+) -> LayerErrors:
     timeout_s = context.request.timeout_s or LONG_TASK_S
     built = replace(building.build_cell(context, planned), timeout_s=timeout_s)
     stored = built.job.model.stored_precision
     with context.cache.scratch() as scratch, writing(scratch):
         found = _at_the_outputs(context, built, scratch / OUTPUTS_FILE)
+        found = _with_items(context, planned, built, found, scratch / OUTPUTS_FILE, gallery)
         if stored != Precision.FP32:
             why = f"the file is already {stored.upper()}. Give the FP32 original"
         else:
@@ -54,44 +59,66 @@ def _at_the_outputs(context: Context, built: BuiltCell, keep: Path) -> LayerErro
     context.progress.step(f"checking {cell}")
     with built.loaded() as bench:
         bench.worker.on_progress = context.progress.detail
-        drift = bench.call(Bench.compare, built.reference, keep)
+        drift = bench.call(Bench.compare, built.reference, keep, keep.with_name(SUMMARIES_FILE))
     answers = drift.answers
-    notes: tuple[str, ...] = ()
-    items: list[Item] = []
-    if not built.job.model.per_item and cell.batch > 1:
-        notes = ("its outputs have no row for each input, so no input is named. Try --batch 1",)
-    elif not drift.fault:
-        items = _items(context, built, keep)
     return LayerErrors(
         precision=cell.precision,
         evaluated=drift.evaluated,
         snr_db=None if drift.fault else worst_db(drift),
         fault=drift.fault,
         flipped=answers.compared - answers.agreed if answers else None,
-        items=tuple(items),
-        notes=notes,
+        items=(),
     )
 
 
-def _items(context: Context, built: BuiltCell, actual: Path) -> list[Item]:
-    model, reference = built.job.model, built.reference.file
+def _with_items(
+    context: Context,
+    planned: Planned,
+    built: BuiltCell,
+    found: LayerErrors,
+    actual: Path,
+    gallery: Gallery | None,
+) -> LayerErrors:
+    model, task = built.job.model, planned.artifacts.task
+    if not model.per_item and built.cell.batch > 1:
+        note = "its outputs have no row for each input, so no input is named. Try --batch 1"
+        return replace(found, notes=(note,))
+    if found.fault:
+        return found
+    if not task or task.kind == TaskKind.CLASSIFICATION:
+        return _with_flips(context, built, task, found, actual)
+    if is_function(task.head) and not context.request.scoring.head:
+        note = f"code is never taken from a bundle. To compare boxes, add: --head {task.head}"
+        return replace(_with_flips(context, built, task, found, actual), notes=(note,))
+    context.progress.step(f"comparing the answers of {built.cell}")
+    originals = planned.artifacts.prepared(EVALUATION).folder
+    sources = changed_items.Sources(
+        model, task, built.inputs, originals, built.reference.file, actual
+    )
+    ranked = context.helper.call(changed_items.rank, sources, gallery)
+    flipped = len(ranked.items) if task.kind == TaskKind.MULTI_LABEL else None
+    return replace(
+        found, flipped=flipped, items=ranked.items, changes=ranked.changes, notes=ranked.notes
+    )
+
+
+def _with_flips(
+    context: Context, built: BuiltCell, task: Task | None, found: LayerErrors, actual: Path
+) -> LayerErrors:
+    """Or with the items that drift most, if the outputs name no class."""
+    model = built.job.model
     inputs = Inputs(built.inputs, model.inputs)
-
-    def each_item(file: Path) -> Iterator[list[np.ndarray]]:
-        for call in read_calls(file, len(model.outputs)):
-            if model.per_item:
-                yield from ([rows[n : n + 1] for rows in call] for n in range(len(call[0])))
-            else:
-                yield call
-
-    pairs = zip(each_item(reference), each_item(actual), strict=False)  # a batch may be filled up
-    at = scores_position(model.outputs, bool((inputs.labels >= 0).any()))
+    pairs = flips.item_pairs(model, built.reference.file, actual)
+    labelled = bool((inputs.labels >= 0).any())
+    at = scores_position(model.outputs, labelled)
+    if at is None and (number := one_number_class(model, labelled)):
+        at = model.outputs.index(number)
     if at is None:
-        worst = flips.by_drift(pairs, inputs.names(), model.outputs)[:_WORST_ITEMS]
-        return [item for item in worst if item.snr_db < _EXACT_DB]
-    classes = class_names(model.outputs[at].width or 0, model.labels, context.request.data.classes)
+        return replace(found, items=tuple(flips.by_drift(pairs, inputs.names(), model.outputs)))
+    classes = names_of_classes(model, task, context.request.data.classes)
     scores = ((expected[at], got[at]) for expected, got in pairs)
-    return flips.flipped(scores, inputs.names(), inputs.labels, classes)
+    items = flips.flipped(scores, model.outputs[at], inputs.names(), inputs.labels, classes)
+    return replace(found, flipped=len(items), items=tuple(items))
 
 
 def _by_layer(
@@ -193,7 +220,7 @@ def _unlike_the_cell(
         comparison = Comparison(model.outputs, model.per_item, False)
         for expected, actual in zip(on_the_same_items(reference, taps.batch), calls, strict=True):
             comparison.add(expected, actual[:count], np.full(taps.batch, UNLABELLED))
-        figures.append(min(worst_db(comparison.result()), _EXACT_DB))
+        figures.append(min(worst_db(comparison.result()), flips.EXACT_DB))
     if abs(figures[0] - figures[1]) <= _ALIKE_DB:
         return []
     return [

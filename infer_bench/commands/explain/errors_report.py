@@ -1,37 +1,62 @@
 """A cell's error by layer, for the terminal."""
 
-from infer_bench.commands.explain.layer_errors import LayerErrors
+import textwrap
+from collections.abc import Sequence
+
+from infer_bench.commands.explain.layer_errors import Changes, LayerErrors
+from infer_bench.commands.explain.scores import Score
 from infer_bench.core.drift import IDENTICAL_DB
+from infer_bench.core.task import TaskKind
 from infer_bench.reporting.document import Line, Part, Section, Statement, Table, listing, prose
 from infer_bench.reporting.text import end_of
 
 _ROWS, _STAGE_ROWS = 8, 16
-_WORDS = ("layer", "operator", "input", "label", "reference", "this cell", "")
+_WORDS = (
+    "layer",
+    "operator",
+    "input",
+    "label",
+    "reference",
+    "this cell",
+    "class",
+    "what changed",
+    "",
+)
 _HARMLESS_DB = 80
 _STANDS_OUT = 0.4  # of all layers' noise
+_UNITS = {
+    TaskKind.DETECTION: "boxes",
+    TaskKind.SEGMENTATION: "pixels",
+    TaskKind.MULTI_LABEL: "labels",
+}
+_RANKED_BY = {
+    TaskKind.DETECTION: "Pictures whose boxes changed most, by the score lost, gained or moved",
+    TaskKind.SEGMENTATION: "Pictures whose masks changed most, by the share of their pixels",
+    TaskKind.MULTI_LABEL: "Flipped labels, by how far their probabilities moved",
+    TaskKind.EMBEDDING: "Inputs whose embeddings turned most, by 1 - cosine",
+}
 
 
-def sections(found: LayerErrors, title: str) -> list[Section]:
+def sections(found: LayerErrors, title: str, scores: Sequence[Score] = ()) -> list[Section]:
     return [
-        prose(f"{title}: {_answer(found)}"),
+        prose(f"{title}: {_answer(found, scores)}"),
         _sensitive(found),
         _stages(found),
-        _items(found),
+        *_answers(found),
         listing("", found.notes, "note:"),
     ]
 
 
-def _answer(found: LayerErrors) -> str:
+def _answer(found: LayerErrors, scores: Sequence[Score]) -> str:
     if found.snr_db is None:
         sentences = [f"{found.fault}."]
     else:
         same = found.snr_db >= IDENTICAL_DB
         drift = "equal the reference's" if same else f"have an SNR of {found.snr_db:.1f} dB"
-        if found.flipped is not None:
-            drift += f", and {found.flipped:,} of {found.evaluated:,} answers flipped"
-        sentences = [f"the outputs {drift}."]
+        sentences = [f"the outputs {drift}{_how_many_changed(found)}."]
+    sentences += map(_scored, scores)
     if _harmless(found):
-        return sentences[0]
+        return " ".join(sentences)
     if entry := found.entry:
         sentences.append(f"The drift enters at {entry.layer}.")
     elif found.stages:
@@ -49,6 +74,31 @@ def _answer(found: LayerErrors) -> str:
             f"{lead} {worst.layer}, with {worst.share:.0%} of the noise, mostly from its {cause}."
         )
     return " ".join(sentences)
+
+
+def _how_many_changed(found: LayerErrors) -> str:
+    changes = found.changes
+    if found.flipped is not None:
+        compared = changes.compared if changes else found.evaluated
+        return f", and {found.flipped:,} of {compared:,} answers flipped"
+    if changes and changes.kind == TaskKind.DETECTION:
+        return f", and boxes changed in {len(found.items):,} of {changes.compared:,} pictures"
+    if changes and changes.kind == TaskKind.SEGMENTATION:
+        pixels = sum(each.reference for each in changes.classes) or 1
+        lost = sum(each.lost for each in changes.classes)
+        return f", and {100 * lost / pixels:.2g}% of the pixels changed class"
+    return ""
+
+
+def _scored(score: Score) -> str:
+    change = score.figure(score.change.value, "+")
+    if interval := score.change.interval:
+        low, high = (score.figure(end, "+") for end in interval)
+        change += f" (95% interval {low} to {high})"
+    return (
+        f"Its {score.title} is {score.figure(score.value)} against the reference's "
+        f"{score.figure(score.reference)}, a change of {change}."
+    )
 
 
 def _harmless(found: LayerErrors) -> bool:
@@ -93,6 +143,47 @@ def _stages(found: LayerErrors) -> Section:
     return _section(heading, lines, len(stages), "layers, where it falls less")
 
 
+def _answers(found: LayerErrors) -> list[Section]:
+    if not found.changes:
+        return [_items(found)]
+    return [_classes(found.changes), _changed_items(found, found.changes)]
+
+
+def _classes(changes: Changes) -> Section:
+    differing = [each for each in changes.classes if each.differing]
+    if not differing:
+        return Section("", [])
+    lines = [
+        {
+            "class": end_of(each.name, 36),
+            "in the reference": f"{each.reference:,}",
+            "lost": f"{each.lost:,}",
+            "gained": f"{each.gained:,}",
+            "changed": f"{each.changed:,}" if changes.kind == TaskKind.DETECTION else "",
+        }
+        for each in differing[:_ROWS]
+    ]
+    over = f" that score over {changes.threshold:g}" if changes.threshold else ""
+    heading = f"Classes that changed most, in {_UNITS[changes.kind]}{over}"
+    return _section(heading, lines, len(differing), "classes")
+
+
+def _changed_items(found: LayerErrors, changes: Changes) -> Section:
+    shown, form = found.items[:_ROWS], ".1%" if changes.kind == TaskKind.SEGMENTATION else "#.3g"
+    names = [end_of(item.name, 36) for item in shown]
+    room = 78 - max(map(len, ["input", *names]))
+    lines = [
+        {
+            "input": name,
+            "change": format(item.change, form),
+            "SNR": _db(item.snr_db),
+            "what changed": textwrap.shorten(item.how or "", room, placeholder=" …"),
+        }
+        for name, item in zip(names, shown, strict=True)
+    ]
+    return _section(_RANKED_BY[changes.kind], lines, len(found.items), "inputs")
+
+
 def _items(found: LayerErrors) -> Section:
     shown = found.items[:_ROWS]
     if found.flipped is None:
@@ -104,11 +195,13 @@ def _items(found: LayerErrors) -> Section:
             "label": end_of(item.label or "-", 16),
             "reference": end_of(item.reference or "-", 16),
             "this cell": end_of(item.answer or "-", 16),
-            "margin": f"{item.margin:.3g}",
+            "margin": "" if item.margin is None else f"{item.margin:.3g}",
         }
         for item in shown
     ]
-    heading = "Flipped answers, first those that the reference was surest of"
+    heading = "Flipped answers"
+    if any(item.margin for item in shown):
+        heading += ", first those that the reference was surest of"
     return _section(heading, lines, len(found.items), "inputs")
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from infer_bench.core.drift import Sensitivity
 from infer_bench.core.precision import Precision
+from infer_bench.core.task import TaskKind
 
 _SHARP_DB = 10
 
@@ -39,14 +40,42 @@ class Taps:
 
 @dataclass(frozen=True)
 class Item:
-    """An input. Without classes it has no answers, and only its SNR."""
+    """An input, with its flipped class, or with how its answer changed, or with only its SNR."""
 
     name: str
-    snr_db: float
+    snr_db: float | None  # None: its raw outputs were not kept
     reference: str | None = None
     answer: str | None = None
     label: str | None = None
     margin: float | None = None  # by which the reference preferred its answer to the cell's
+    change: float | None = None  # of its boxes, mask, labels or embedding
+    how: str | None = None
+    picture: str | None = None  # within the run's folder
+
+
+@dataclass(frozen=True)
+class ClassChange:
+    """Numbers of boxes, pixels or labels."""
+
+    name: str
+    reference: int
+    lost: int
+    gained: int
+    changed: int
+
+    @property
+    def differing(self) -> int:
+        return self.lost + self.gained + self.changed
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Of answers that are more than one class."""
+
+    kind: TaskKind
+    compared: int  # items
+    threshold: float | None  # the score over which a box or a label counts
+    classes: tuple[ClassChange, ...]  # the most changed first
 
 
 @dataclass(frozen=True)
@@ -56,13 +85,14 @@ class LayerErrors:
     snr_db: float | None  # of the cell's worst output
     fault: str | None
     flipped: int | None  # None: the model has no classes
-    items: tuple[Item, ...]  # those that flipped, the clearest first; else those that drift most
+    items: tuple[Item, ...]  # those whose answer changed, the most first; else those that drift
     stages: tuple[Stage, ...] = ()
     stages_simulated: bool = False
     stage_items: int = 0
     sensitive: tuple[Sensitivity, ...] = ()  # the most sensitive first; always simulated
     sensitivity_items: int = 0
     notes: tuple[str, ...] = ()
+    changes: Changes | None = None
 
     @property
     def falls_db(self) -> list[float]:

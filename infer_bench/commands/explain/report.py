@@ -30,7 +30,7 @@ def sections(found: Explanation) -> Iterator[Section]:
     yield Section("", [_rows("layer", found.time.layers, _LAYERS, typed=True)])
     for side in found.cells:
         if side.errors:
-            yield from errors_report.sections(side.errors, f"The error of {side.name}")
+            yield from errors_report.sections(side.errors, f"The error of {side.name}", side.scores)
         elif side.why_no_errors:
             yield prose(f"No errors by layer for {side.name}: {side.why_no_errors}")
     yield listing("", [*_notes(found)], "note:")
@@ -43,6 +43,11 @@ def save(found: Explanation, folder: Path) -> str:
     replace_file(folder / JSON_FILE, text)
     replace_file(folder / TRACE_FILE, dumps(trace(found)))
     return text
+
+
+def pictures(found: Explanation, folder: Path) -> list[Path]:
+    items = [item for side in found.cells if side.errors for item in side.errors.items]
+    return [folder / item.picture for item in items if item.picture]
 
 
 def why(found: Explanation) -> str:
@@ -108,6 +113,7 @@ def _own_outside_ms(found: Explanation, cell: int) -> float:
 def _described(side: Side) -> str:
     cell, status = side.cell, f" ({side.status}: {side.reason})" if side.reason else ""
     settings = f"batch {cell.batch}, {counted(cell.threads, 'thread')}"
+    settings += "".join(f", {each.title} {each.figure(each.value)}" for each in side.scores)
     return f"{cell.engine} {cell.precision} on {cell.device}, {settings}{status}"
 
 

@@ -8,11 +8,13 @@ from pathlib import Path
 from infer_bench import engines
 from infer_bench.analysis import pairing
 from infer_bench.analysis.intervals import across_blocks
+from infer_bench.commands.explain.changed_items import Gallery
 from infer_bench.commands.explain.errors_by_layer import explain_errors
 from infer_bench.commands.explain.layer_errors import LayerErrors
 from infer_bench.commands.explain.layer_times import LayerTimes, layer_times
 from infer_bench.commands.explain.outline import outline
 from infer_bench.commands.explain.profiled import Profiled, profile
+from infer_bench.commands.explain.scores import Score, scores_of
 from infer_bench.commands.sweep import building, planning, results, run_folder
 from infer_bench.commands.sweep.context import Context, working_on
 from infer_bench.commands.sweep.planning import Planned
@@ -46,6 +48,7 @@ class Side:
     overhead: float  # the profiled call's time ÷ the plain call's, in the same rounds
     errors: LayerErrors | None = None  # for a cell that is not FP32 or that drifts
     why_no_errors: str | None = None
+    scores: tuple[Score, ...] = ()  # on the user's task
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,8 @@ def explain(request: Request) -> tuple[Explanation, Path]:
         rows = {row.cell_id: row for row in result.rows}
         pair = [rows[each.cell.id] for each in planned]
         sides = tuple(
-            _side(context, planned[n], pair, n, [block[n] for block in blocks]) for n in (0, 1)
+            _side(context, planned[n], pair, n, [block[n] for block in blocks], run.folder)
+            for n in (0, 1)
         )
         cautions = tuple(note for note in result.notes if note not in run.notes)
         ratio = _ratio(run, *(each.cell for each in planned))
@@ -127,6 +131,7 @@ def _sweep(steps: Steps, planned: list[Planned], notes: list[str]) -> list[Built
             if failure := steps.run.failures.get(each.cell.id):
                 raise InferBenchError(f"{each.cell} cannot run: {failure.reason}")
 
+    steps.check_metric()
     steps.record_plan(planned, notes)
     steps.prepare_models(planned)
     cells = steps.build(planned)
@@ -149,7 +154,12 @@ def _ratio(run: Run, first: Cell, second: Cell) -> Estimate:
 
 
 def _side(
-    context: Context, planned: Planned, rows: list[Row], index: int, own: list[Profiled]
+    context: Context,
+    planned: Planned,
+    rows: list[Row],
+    index: int,
+    own: list[Profiled],
+    folder: Path,
 ) -> Side:
     row, cell = rows[index], planned.cell
     name = row.rival_name
@@ -160,17 +170,23 @@ def _side(
     parts = [{"profiled": p.process, "plain": p.plain} for p in own]
     logs = pairing.log_ratios([Block("", 0, [part], 0) for part in parts], "profiled", "plain")
     overhead = math.exp(sorted(logs)[len(logs) // 2])
-    errors, why_not = _errors(context, planned, row)
+    errors, why_not = _errors(
+        context, planned, row, Gallery(folder, f"pictures/{'AB'[index]}", name)
+    )
     assert row.p50_ms is not None  # both cells were timed
-    return Side(name, cell, row.status, row.reason, row.p50_ms, overhead, errors, why_not)
+    return Side(
+        name, cell, row.status, row.reason, row.p50_ms, overhead, errors, why_not, scores_of(row)
+    )
 
 
-def _errors(context: Context, planned: Planned, row: Row) -> tuple[LayerErrors | None, str | None]:
+def _errors(
+    context: Context, planned: Planned, row: Row, gallery: Gallery
+) -> tuple[LayerErrors | None, str | None]:
     floor = Precision.FP32.traits.snr_floor_db
     drifts = row.status == Status.WRONG or (row.snr_db or math.inf) < floor
     if planned.cell.precision == Precision.FP32 and not drifts:
         return None, None
     try:
-        return explain_errors(context, planned), None
+        return explain_errors(context, planned, gallery), None
     except InferBenchError as error:  # the times are still worth having
         return None, str(error)

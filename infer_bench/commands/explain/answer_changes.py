@@ -1,0 +1,137 @@
+"""How one item's answer differs between the reference and a cell: boxes, a mask or labels."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from infer_bench.tasks import decoding
+from infer_bench.tasks.answers import LABEL_THRESHOLD, class_name
+
+KEPT, LOST, GAINED, CHANGED = "kept", "lost", "gained", "changed"
+_SAME_OBJECT_IOU, _SAME_PLACE_IOU = 0.5, 0.75
+_SAME_SCORE = 0.2
+_BORDERLINE = 0.1  # a score that crosses the threshold by a step under this is not a lost box
+
+
+@dataclass(frozen=True)
+class Difference:
+    amount: float  # 0 if the answer is the same
+    text: str = ""
+    # By fate and class: how many boxes, pixels or labels. A changed box has the reference's class.
+    counts: Counter[tuple[str, int]] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True)
+class BoxPair:
+    """Rows of x1, y1, x2, y2, score and class. None: that side has no such box."""
+
+    expected: np.ndarray | None
+    actual: np.ndarray | None
+
+    @property
+    def box(self) -> np.ndarray:
+        box = self.actual if self.expected is None else self.expected
+        assert box is not None
+        return box
+
+    @property
+    def fate(self) -> str:
+        if self.expected is None or self.actual is None:
+            return GAINED if self.expected is None else LOST
+        same_score = abs(self.expected[4] - self.actual[4]) < _SAME_SCORE
+        same_place = _iou(self.expected, self.actual) >= _SAME_PLACE_IOU
+        return KEPT if same_score and same_place and self.expected[5] == self.actual[5] else CHANGED
+
+    @property
+    def amount(self) -> float:
+        """The score that one side has and the other lacks, at that place and of that class."""
+        if self.expected is None or self.actual is None:
+            return float(self.box[4])
+        low, high = sorted((self.expected[4], self.actual[4]))
+        shared = _iou(self.expected, self.actual) if self.expected[5] == self.actual[5] else 0
+        return float(high - low * shared)
+
+
+def pair_boxes(expected: np.ndarray, actual: np.ndarray, threshold: float) -> list[BoxPair]:
+    """Each box over the threshold, with its partner if it has one. The most changed is first."""
+    expected, actual = (rows[rows[:, 4] > threshold - _BORDERLINE] for rows in (expected, actual))
+    candidates = []
+    for n, box in enumerate(expected):
+        ious = decoding.overlaps(box, actual)
+        for m in np.flatnonzero(ious >= _SAME_OBJECT_IOU).tolist():
+            low, high = sorted((box[4], actual[m, 4]))
+            same_class = box[5] == actual[m, 5]
+            borderline = same_class and high > threshold and high - low < _BORDERLINE
+            if low > threshold or borderline:
+                candidates.append((same_class, low > threshold, ious[m], n, m))
+    partners: dict[int, int] = {}
+    for *_, n, m in sorted(candidates, reverse=True):
+        if n not in partners and m not in partners.values():
+            partners[n] = m
+    pairs = [BoxPair(expected[n], actual[m]) for n, m in partners.items()]
+    for box in np.delete(expected, list(partners), 0):
+        if box[4] > threshold:
+            pairs.append(BoxPair(box, None))
+    for box in np.delete(actual, list(partners.values()), 0):
+        if box[4] > threshold:
+            pairs.append(BoxPair(None, box))
+    return sorted(pairs, key=lambda pair: (pair.fate == KEPT, -pair.amount))
+
+
+def of_boxes(pairs: Sequence[BoxPair], names: Sequence[str]) -> Difference:
+    counts = Counter((pair.fate, int(pair.box[5])) for pair in pairs)
+    amount = sum(pair.amount for pair in pairs if pair.fate != KEPT)
+    return Difference(amount, "; ".join(_by_fate(counts, names)), counts)
+
+
+def of_masks(expected: np.ndarray, actual: np.ndarray, names: Sequence[str]) -> Difference:
+    seen = expected != decoding.UNSEEN
+    before, after = expected[seen].astype("i8"), actual[seen].astype("i8")
+    base = int(after.max(initial=0)) + 1
+    codes, pixels = np.unique(before * base + after, return_counts=True)
+    counts: Counter[tuple[str, int]] = Counter()
+    moves: Counter[str] = Counter()
+    for code, count in zip(codes.tolist(), pixels.tolist(), strict=True):
+        was, became = divmod(code, base)
+        if was == became:
+            counts[KEPT, was] += count
+        else:
+            counts[LOST, was] += count
+            counts[GAINED, became] += count
+            moves[f"{class_name(names, was)} -> {class_name(names, became)}"] += count
+    text = ", ".join(f"{move} {count / len(before):.1%}" for move, count in moves.most_common(3))
+    return Difference(moves.total() / max(len(before), 1), text, counts)
+
+
+def of_labels(expected: np.ndarray, actual: np.ndarray, names: Sequence[str]) -> Difference:
+    """From each label's probability."""
+    before, after = expected > LABEL_THRESHOLD, actual > LABEL_THRESHOLD
+    fates = {KEPT: before & after, LOST: before & ~after, GAINED: after & ~before}
+    counts = Counter((fate, n) for fate in fates for n in np.flatnonzero(fates[fate]).tolist())
+    amount = float(np.abs(expected - actual)[before != after].sum())
+    return Difference(amount, "; ".join(_by_fate(counts, names)), counts)
+
+
+def of_embeddings(expected: np.ndarray, actual: np.ndarray) -> Difference:
+    expected, actual = expected.astype("f8"), actual.astype("f8")
+    if np.allclose(expected, actual, 1e-5, 1e-8):
+        return Difference(0)
+    cosine = expected @ actual / max(np.linalg.norm(expected) * np.linalg.norm(actual), 1e-30)
+    return Difference(max(1 - float(cosine), 0), f"cosine {cosine:.4f}")
+
+
+def _by_fate(counts: Counter[tuple[str, int]], names: Sequence[str]) -> Iterator[str]:
+    for fate in (LOST, GAINED, CHANGED):
+        parts = [
+            class_name(names, index) + (f" x{count}" if count > 1 else "")
+            for (its_fate, index), count in counts.most_common()
+            if its_fate == fate
+        ]
+        if parts:
+            yield f"{fate} {', '.join(parts)}"
+
+
+def _iou(first: np.ndarray, second: np.ndarray) -> float:
+    return float(decoding.overlaps(first, second[None])[0])

@@ -1,0 +1,75 @@
+"""The reference's answer beside a cell's, as one picture. Workers only, since it needs Pillow."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont
+
+from infer_bench.commands.explain.answer_changes import CHANGED, GAINED, KEPT, LOST, BoxPair
+from infer_bench.tasks import drawing
+from infer_bench.tasks.answers import class_name
+
+_PANEL, _TITLE, _GAP = 640, 30, 8  # pixels
+_SATURATION = 0.3  # of the picture, so that the boxes stand out
+_MOST_CLASSES = 24  # in a legend
+# Told apart with any common colour blindness too.
+_COLOURS = {LOST: (220, 30, 30), GAINED: (0, 110, 255), CHANGED: (255, 200, 0), KEPT: (235,) * 3}
+_LEGEND = {
+    LOST: "lost",
+    GAINED: "gained",
+    CHANGED: "changed class, place or score",
+    KEPT: "the same",
+}
+
+
+def boxes(
+    picture: Image.Image, pairs: Sequence[BoxPair], names: Sequence[str], cell: str
+) -> Image.Image:
+    panel = ImageEnhance.Color(_fitted(picture)).enhance(_SATURATION)
+    scales = np.tile(np.divide(panel.size, picture.size), 2)
+
+    def outline(box: np.ndarray, fate: str) -> drawing.Outline:
+        text = f"{class_name(names, int(box[5]))} {box[4]:.2f}"
+        return drawing.Outline((box[:4] * scales).tolist(), text, _COLOURS[fate], fate != KEPT)
+
+    theirs = [outline(pair.expected, pair.fate) for pair in pairs if pair.expected is not None]
+    ours = [outline(pair.actual, pair.fate) for pair in pairs if pair.actual is not None]
+    left, right = drawing.with_boxes(panel, theirs), drawing.with_boxes(panel, ours)
+    legend = [(text, _COLOURS[fate]) for fate, text in _LEGEND.items()]
+    return drawing.with_legend(_in_a_row([("reference", left), (cell, right)]), legend)
+
+
+def masks(
+    picture: Image.Image, pair: tuple[np.ndarray, np.ndarray], names: Sequence[str], cell: str
+) -> Image.Image:
+    panel, (expected, actual) = _fitted(picture), pair
+    differs = Image.fromarray(expected != actual).resize(panel.size, Image.Resampling.NEAREST)
+    changed = panel.convert("L").point(lambda grey: grey // 2).convert("RGB")
+    changed.paste("white", mask=differs)
+    panels = [
+        ("reference", drawing.with_mask(panel, expected)),
+        (cell, drawing.with_mask(panel, actual)),
+        ("the pixels that changed, in white", changed),
+    ]
+    both = np.stack(pair)
+    present, counts = np.unique(both[both >= 0], return_counts=True)
+    largest = present[np.argsort(-counts, kind="stable")[:_MOST_CLASSES]].tolist()
+    legend = [(class_name(names, index), drawing.mask_colour(index)) for index in largest]
+    return drawing.with_legend(_in_a_row(panels), legend)
+
+
+def _fitted(picture: Image.Image) -> Image.Image:
+    scale = _PANEL / max(picture.size)
+    width, height = (max(round(side * scale), 1) for side in picture.size)
+    return picture.resize((width, height), Image.Resampling.BICUBIC)
+
+
+def _in_a_row(panels: Sequence[tuple[str, Image.Image]]) -> Image.Image:
+    width, height = panels[0][1].size
+    row = Image.new("RGB", (len(panels) * (width + _GAP) - _GAP, height + _TITLE), "white")
+    draw, font = ImageDraw.Draw(row), ImageFont.load_default(18)
+    for position, (title, panel) in enumerate(panels):
+        left = position * (width + _GAP)
+        draw.text((left + 4, 4), " ".join(title.split()), "black", font)
+        row.paste(panel, (left, _TITLE))
+    return row
