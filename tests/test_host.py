@@ -130,6 +130,12 @@ def test_tune_searches_there(cli, tiny, host):
     assert "infer-bench sweep --model=tiny.onnx" in tuned.out and "--host=board" in tuned.out
 
 
+def test_a_vendors_graph_goes_there(cli, tiny, host):
+    flags = ("--engine=ort", "--int8", "--quantizer=ort", "--batch=1", "--threads=1")
+    (row,) = cli.sweep(*host, "--model", tiny, *flags)
+    assert (row["quantizer"], row["ran_precision"]) == ("ort", "int8")
+
+
 def test_the_python_api_takes_a_host(server, in_folder, bundle, there, monkeypatch):
     monkeypatch.setenv("PATH", server.env["PATH"])
     host = {"host": "board", "host_dir": there, "host_python": sys.executable}

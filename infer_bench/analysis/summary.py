@@ -78,6 +78,8 @@ def _add_model(row: Row, model: ModelRecord) -> None:
     row.model_hash, row.untrained = model.hash, model.manifest.untrained
     row.task = model.task
     row.parameters, row.gmacs = model.manifest.parameters, model.manifest.macs / 1e9
+    if model.manifest.stored_precision != Precision.FP32:  # it runs as it is
+        row.quantizer = row.cell.quantizer
 
 
 def _add_check(row: Row, model: ModelRecord, check: Check) -> None:
@@ -90,6 +92,7 @@ def _add_check(row: Row, model: ModelRecord, check: Check) -> None:
     calibration = model.calibration if row.precision == Precision.INT8 else None
     row.timing_only = bool(calibration and calibration.synthetic)
     row.reference, row.recipe = model.reference, check.recipe
+    row.quantizer_version = check.quantizer_version
     row.build_s, row.size_mb = check.build_s, check.size_mb
     row.load_s, row.first_call_ms = check.costs.load_s, check.costs.first_call_ms
     row.peak_rss_mb = check.costs.peak_rss_mb

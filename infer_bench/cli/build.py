@@ -17,7 +17,7 @@ from infer_bench.reporting.text import printable
 if TYPE_CHECKING:
     from infer_bench.commands.build import Outcome
 
-_FOR_THE_TARGET = ("engine", "precision", "batch", "device")
+_FOR_THE_TARGET = ("engine", "precision", "quantizer", "batch", "device")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,8 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("base_run", type=Path, metavar="BASE", help="a run's folder or name")
     add("new_run", type=Path, metavar="NEW", nargs="?", help="another; or give --base and --new")
-    add("--base", metavar="ENGINE", help="within one run: the engine or label to compare against")
-    add("--new", metavar="ENGINE", help="within one run: the engine or label to judge")
+    add(
+        "--base",
+        metavar="ENGINE",
+        help="within one run: the engine, label or quantiser to beat",
+    )
+    add("--new", metavar="NAME", help="within one run: the engine, label or quantiser to judge")
     add("--fail-slower", metavar="PERCENT", help="the limit on added time, such as 5%%")
     add("--json", action="store_true", help="print JSON")
     places = {"workdir": flags.FLAGS["workdir"]}

@@ -22,15 +22,19 @@ def run(arguments: argparse.Namespace) -> int:
     preflight.check(request)
 
     from infer_bench.commands.doctor import examine
+    from infer_bench.quantize import vendors
 
     machine, engines = examine(request.engines)
+    quantizers = vendors.installed()
     if arguments.json:
-        print(dumps({"infer_bench": __version__, "machine": machine, "engines": engines}, indent=1))
+        found = {"infer_bench": __version__, "machine": machine, "engines": engines}
+        print(dumps(found | {"quantizers": quantizers}, indent=1))
         return 0
     facts = {
         "machine": f"{machine.name}, {machine.memory_mb / 1000:.1f} GB",
         "system": f"{machine.system}, Python {machine.python}",
         "features": " ".join(machine.cpu_features) or "unknown",
+        "quantisers": ", ".join(["builtin", *(f"{n} {v}" for n, v in quantizers.items())]),
     }
     can: list[Part] = []
     cannot: list[Part] = []

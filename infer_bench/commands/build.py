@@ -10,9 +10,11 @@ from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
 from infer_bench.commands.sweep.planning import Planned
 from infer_bench.config.request import Request
 from infer_bench.core.cell import EngineSpec
-from infer_bench.core.errors import InferBenchError, StorageError, UsageError
+from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, UsageError
 from infer_bench.core.precision import Precision
+from infer_bench.core.quantizer import Quantizer
 from infer_bench.models import recipes
+from infer_bench.quantize import vendors
 
 _BUNDLED = (Precision.FP32, Precision.FP16, Precision.INT8)
 
@@ -22,15 +24,21 @@ class Outcome:
     what: str
     path: Path | None  # with an error too: the graph that was written on the way
     error: str | None = None
+    by_vendor: bool = False  # a bundle does without such a graph, and says why
+
+    @property
+    def stops_a_bundle(self) -> bool:
+        return bool(self.error) and not self.by_vendor
 
 
 def export(request: Request) -> list[Outcome]:
     if request.bundle:
         bundle.check_target(request.bundle)
     with working_on(request) as context:
-        models, wanted = planning.local_models(context), _recipes(context)
-        outcomes = [_export(context, model, recipe) for model in models for recipe in wanted]
-        if request.bundle and not any(outcome.error for outcome in outcomes):
+        models = planning.local_models(context)
+        wanted, outcomes = _recipes(context)
+        outcomes += [_export(context, model, recipe) for model in models for recipe in wanted]
+        if request.bundle and not any(outcome.stops_a_bundle for outcome in outcomes):
             bundle.write(request.bundle, models, wanted, request.batches)
             outcomes.append(Outcome("bundle", request.bundle))
         return outcomes
@@ -38,23 +46,34 @@ def export(request: Request) -> list[Outcome]:
 
 def build(request: Request) -> list[Outcome]:
     with working_on(request) as context:
-        planned, _ = planning.plan(context, usual_precisions=[Precision.FP32])
+        planned, _ = planning.plan(context, usual_precisions=[request.sole_precision])
         # Most artifacts serve every batch size, and are listed once.
         return list(dict.fromkeys(_build(context, each) for each in planned))
 
 
-def _recipes(context: Context) -> list[str]:
-    request = context.request
-    precisions = request.precisions or (_BUNDLED if request.bundle else (Precision.FP32,))
-    specs = request.engines or [EngineSpec("ort")]
-    wanted = [
-        engines.named(spec.name).recipe(target)
-        for spec in specs
-        for target in planning.targets(spec, request.devices, precisions, context.machine)
-    ]
+def _recipes(context: Context) -> tuple[list[str], list[Outcome]]:
+    """The graphs to write, and the pairings of an engine and a quantiser that have none."""
+    request, wanted, refused = context.request, [], []
+    precisions = request.precisions or (_BUNDLED if request.bundle else (request.sole_precision,))
+    quantizers = request.quantizers or (Quantizer.BUILTIN,)
+    for spec in request.engines or [EngineSpec("ort")]:
+        for target in planning.targets(spec, request.devices, precisions, context.machine):
+            own = engines.named(spec.name).recipe(target)
+            if target.precision != Precision.INT8:
+                wanted.append(own)
+                continue
+            for quantizer in quantizers:
+                try:
+                    wanted.append(vendors.recipe_by(quantizer, own))
+                except Unsupported as error:
+                    what = f"{spec} int8 by {quantizer}"
+                    refused.append(Outcome(what, None, str(error)))
     if request.bundle and Precision.INT8 in precisions:
-        wanted += recipes.INT8  # which one the other machine needs is not known here
-    return list(dict.fromkeys(recipes.FP32 if each == recipes.TORCH else each for each in wanted))
+        refused = []  # the other machine's sweep says so of those cells
+        # Which of them the other machine needs is not known here.
+        wanted += [recipe for each in quantizers for recipe in vendors.recipes_of(each)]
+    graphs = (recipes.FP32 if each == recipes.TORCH else each for each in wanted)
+    return list(dict.fromkeys(graphs)), refused
 
 
 def _export(context: Context, model: ModelArtifacts, recipe: str) -> Outcome:
@@ -63,18 +82,19 @@ def _export(context: Context, model: ModelArtifacts, recipe: str) -> Outcome:
     except (UsageError, StorageError):
         raise
     except InferBenchError as error:
-        return Outcome(f"{model.name} {recipe}", None, str(error))
+        return Outcome(f"{model.name} {recipe}", None, str(error), recipe in vendors.RECIPES)
     manifest = model.manifest
-    _tell(context, model, calibrated=recipe in recipes.INT8)
+    _tell(context, model, calibrated=vendors.is_int8(recipe))
     kept = recipe if manifest.stored_precision == Precision.FP32 else manifest.stored_precision
     return Outcome(f"{_name(model)} {kept}", file)
 
 
 def _build(context: Context, planned: Planned) -> Outcome:
-    cell, model, recipe = planned.cell, planned.artifacts, building.recipe_of(planned)
+    cell, model = planned.cell, planned.artifacts
     per_batch = engines.named(planned.engine_target.engine.name).builds_per_batch
     graph = None
     try:
+        recipe = building.recipe_of(planned)
         if not planned.engine_target.probe.runtime and recipe != recipes.TORCH:
             graph = model.source(recipe)[1]  # this much can be done without the engine
         folder, error = building.build(context, planned).folder, None
@@ -83,10 +103,12 @@ def _build(context: Context, planned: Planned) -> Outcome:
     except InferBenchError as failure:
         folder, error = None, str(failure)
     if not folder and not graph:
-        return Outcome(f"{cell.model} {cell.engine} {cell.precision}", None, error)
+        return Outcome(f"{cell.model} {cell.engine} {cell.precision_name}", None, error)
     _tell(context, model, calibrated=cell.precision == Precision.INT8)
     batch = f" batch {cell.batch}" if per_batch and folder else ""
-    return Outcome(f"{_name(model)} {cell.engine} {cell.precision}{batch}", folder or graph, error)
+    return Outcome(
+        f"{_name(model)} {cell.engine} {cell.precision_name}{batch}", folder or graph, error
+    )
 
 
 def _name(model: ModelArtifacts) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from infer_bench.core.precision import Precision
+from infer_bench.core.quantizer import Quantizer
 from infer_bench.core.task import HEADS, METRIC_TITLES
 
 Given = dict[str, Any]  # by flag: a list of strings, a string, or True
@@ -80,6 +81,14 @@ CELL_FLAGS = {
         "SECONDS",
         "limit on each step of a cell (default: 300, and 3600 for a build)",
         replace(TIMING, may_change=True),
+    ),
+}
+QUANTIZER_FLAGS = {
+    "quantizer": Flag(
+        "list",
+        "NAME",
+        f"who makes the INT8 graph: {', '.join(Quantizer)}; several are rivals (default: builtin)",
+        SELECTION,
     ),
 }
 CALLER_FLAGS = {
@@ -214,7 +223,7 @@ HOST_FLAGS = {
 }
 BUILD_GROUPS = {
     "models": MODEL_FLAGS,
-    "cells": CELL_FLAGS,
+    "cells": CELL_FLAGS | QUANTIZER_FLAGS,
     "data": DATA_FLAGS,
     "preprocessing": PREPROCESS_FLAGS,
     "scoring": SCORING_FLAGS,
@@ -248,6 +257,7 @@ TUNE_GROUPS = SWEEP_GROUPS | {
     "models": MODEL_FLAGS | reworded("model", "one model, as for sweep"),
     "cells": CELL_FLAGS
     | reworded("precision", "the precisions to try (default: all that are native)")
+    | reworded("quantizer", f"of {', '.join(Quantizer)}, those to try (default: all present)")
     | reworded("batch", "the batch sizes to try (default: 1; for throughput 1,8,32)")
     | reworded("threads", "the thread counts to try (default: 1, 2, 4 and so on)"),
     "traffic": CALLER_FLAGS

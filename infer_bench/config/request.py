@@ -18,6 +18,7 @@ from infer_bench.config.traffic import Traffic, parse_traffic, seconds
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import UsageError, unknown_name
 from infer_bench.core.precision import Precision
+from infer_bench.core.quantizer import Quantizer
 from infer_bench.core.task import RESIZES, Scoring
 
 _CPUS = r"\d{1,5}(-\d{1,5})?|(node|numa):?\d{1,4}"
@@ -61,6 +62,12 @@ class Request:
     goal: Goal = field(default_factory=Goal)
     deploy: Path | None = None
     pipeline: bool = False
+    quantizers: tuple[Quantizer, ...] = ()  # empty: the command's default
+
+    @property
+    def sole_precision(self) -> Precision:
+        """The default of a command that takes one precision unless it is given more."""
+        return Precision.INT8 if self.quantizers else Precision.FP32
 
 
 def normalise(values: Mapping[str, Any]) -> Given:
@@ -126,7 +133,8 @@ def make_request(
     # A camera's frames and a server's requests come one by one, and holding a cell takes minutes.
     traffic = parse_traffic(given)
     batches = given.get("batch", ["1", "8"] if traffic == Traffic() else ["1"])
-    precisions = given.get("precision", ["fp32"] if traffic.duration_s else [])
+    held = ["int8"] if "quantizer" in given else ["fp32"]
+    precisions = given.get("precision", held if traffic.duration_s else [])
     for name, text in given.items():
         if name in FLAGS and FLAGS[name].names_code(text) and not re.fullmatch(r".+:[\w.]+", text):
             forms = ", ".join([*FLAGS[name].built_in, "module:function"])
@@ -166,6 +174,7 @@ def make_request(
         goal=parse_goal(given),
         deploy=path("deploy"),
         pipeline="pipeline" in given,
+        quantizers=unique(_quantizer(text) for text in given.get("quantizer", [])),
     )
 
 
@@ -217,6 +226,10 @@ def _precision(text: str) -> Precision:
         if text.lower() in (precision, *precision.traits.aliases):
             return precision
     raise unknown_name("precision", text, Precision)
+
+
+def _quantizer(text: str) -> Quantizer:
+    return Quantizer(one_of("quantizer", text, list(Quantizer)))
 
 
 def _models(names: list[str], weights: Path | None) -> tuple[Source, ...]:

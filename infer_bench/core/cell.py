@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from infer_bench.core.precision import Precision
+from infer_bench.core.quantizer import Quantizer
 from infer_bench.core.serialization import digest
 
 
@@ -37,6 +38,7 @@ class Cell:
     concurrency: int | None = None  # requests at once, if more than one
     scenario: str | None = None  # `server`
     rate: float | None = None  # calls a second, if paced
+    quantizer: Quantizer | None = None  # of INT8, if it is a vendor's
 
     @property
     def id(self) -> str:
@@ -49,7 +51,7 @@ class Cell:
 
     @property
     def group(self) -> str:
-        """Equal for rivals: cells that differ only in engine, device or precision."""
+        """Equal for rivals: cells that differ only in engine, device, precision or quantiser."""
         traffic = [self.concurrency, self.scenario, self.rate]
         axes = [self.model_key, self.batch, self.threads]
         return digest([*axes, *traffic] if any(traffic) else axes)
@@ -58,8 +60,13 @@ class Cell:
     def runtime(self) -> str:
         return f"{self.engine} {self.device}"
 
+    @property
+    def precision_name(self) -> str:
+        """`int8`, or `int8 by nncf` for a vendor's graph."""
+        return f"{self.precision} by {self.quantizer}" if self.quantizer else str(self.precision)
+
     def __str__(self) -> str:
-        text = f"{self.model} {self.engine} {self.device} {self.precision} batch {self.batch}"
+        text = f"{self.model} {self.engine} {self.device} {self.precision_name} batch {self.batch}"
         return f"{text}, {self.concurrency} at once" if self.concurrency else text
 
 

@@ -11,6 +11,7 @@ class Runtime:
     version: str
     hardware: str = ""  # set where an artifact suits one kind of device only
     details: dict[str, Any] = field(default_factory=dict)
+    int8_recipe: str = ""  # of an engine that quantises by itself; part of the key too
 
 
 @dataclass(frozen=True)

@@ -106,6 +106,7 @@ class Check:
     drift: Drift
     metric: Metric | None = None
     sensors: dict[str, Any] = field(default_factory=dict)
+    quantizer_version: str | None = None  # of a vendor's
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from infer_bench.core.cell import Cell
 from infer_bench.core.drift import OutputDrift
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.precision import Precision
+from infer_bench.core.quantizer import Quantizer
 from infer_bench.core.serialization import TextEnum
 from infer_bench.core.status import Status
 from infer_bench.core.task import METRIC_TITLES, Task
@@ -153,10 +154,16 @@ class Row:
     map50: float | None = None
     map50_ref: float | None = None
     neighbour_agreement: float | None = None
+    # Who made the INT8 version
+    quantizer: Quantizer | None = None
+    quantizer_version: str | None = None
 
     @classmethod
     def of(cls, cell: Cell) -> "Row":
-        return cls(cell=cell, cell_id=cell.id, **vars(cell))
+        row = cls(cell=cell, cell_id=cell.id, **vars(cell))
+        if cell.precision == Precision.INT8:
+            row.quantizer = cell.quantizer or Quantizer.BUILTIN
+        return row
 
     @classmethod
     def field_names(cls) -> list[str]:
@@ -187,7 +194,7 @@ class Row:
     def rival_name(self) -> str:
         """Tells a cell from its rivals."""
         device = [] if self.device == "cpu" else [self.device]
-        return " ".join([self.engine, *device, self.precision])
+        return " ".join([self.engine, *device, self.cell.precision_name])
 
     @property
     def is_ok(self) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
@@ -25,6 +25,7 @@ class BuiltCell:
     inputs: Path
     reference: Reference
     timeout_s: float
+    quantizer_version: str | None = field(default=None, kw_only=True)
 
     # Its blocks may fork from one import of a slow runtime, even if its calls are short.
     shares_import: ClassVar[bool] = False

@@ -38,6 +38,7 @@ def check(
         evidence=bench.call(Bench.evidence),
         drift=drift,
         sensors=sensors,
+        quantizer_version=built.quantizer_version,
     )
 
 

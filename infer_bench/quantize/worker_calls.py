@@ -5,6 +5,7 @@ from pathlib import Path
 from infer_bench.core.manifest import Manifest
 from infer_bench.quantize.rescue_aim import Aim, Findings
 from infer_bench.quantize.rescue_items import Steering
+from infer_bench.quantize.vendors import VendorRecipe
 
 
 def convert(
@@ -13,6 +14,14 @@ def convert(
     from infer_bench.quantize import convert
 
     convert.convert(graph, model, recipe, calibration, folder)
+
+
+def convert_by_vendor(
+    graph: Path, model: Manifest, recipe: VendorRecipe, calibration: Path, folder: Path
+) -> dict[str, str]:
+    from infer_bench.quantize.vendors import convert
+
+    return convert.convert(graph, model, recipe, calibration, folder)
 
 
 def search(

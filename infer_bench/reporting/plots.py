@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Callable, Sequence
 
 from infer_bench.core.estimate import Estimate
+from infer_bench.core.quantizer import DASHES, MARKERS
 from infer_bench.core.row import Row
 from infer_bench.reporting.document import Caption, Chart, Plotly
 from infer_bench.reporting.phrases import figure, figures, settings, standing
@@ -52,14 +53,15 @@ def whiskers(found: Sequence[Estimate], colour: str) -> Plotly:
 def series(scope: Scope, rows: Sequence[Row], x: Sequence[float], y: Sequence[float]) -> Plotly:
     """Points of one rival, of one status. Only `ok` ones are joined."""
     first, colour = rows[0], scope.colour(rows[0])
-    traits = first.precision.traits
+    traits, vendor = first.precision.traits, first.cell.quantizer
+    marker, dash = (MARKERS[vendor], DASHES[vendor]) if vendor else (traits.marker, traits.dash)
     return {
         "name": label(first),
         "x": x,
         "y": y,
         "mode": "lines+markers" if first.is_ok else "markers",
-        "marker": {"color": colour, "symbol": traits.marker if first.is_ok else "x", "size": 9},
-        "line": {"color": colour, "dash": traits.dash, "width": 1.8},
+        "marker": {"color": colour, "symbol": marker if first.is_ok else "x", "size": 9},
+        "line": {"color": colour, "dash": dash, "width": 1.8},
         "hovertext": [hover(row) for row in rows],
     }
 

@@ -79,6 +79,8 @@ def _facts(run: Run, cell: Cell) -> dict[str, dict[str, Any]]:
             facts["data"]["calibration data"] = model.calibration_hash
     if check := run.checks.get(cell.id):
         facts["setting"] = {"recipe": check.recipe, "device": cell.device, **check.costs.settings}
+        if cell.quantizer:
+            facts.setdefault("version", {})[f"quantizer {cell.quantizer}"] = check.quantizer_version
     return facts
 
 

@@ -49,9 +49,9 @@ def as_json(comparison: Comparison, gaps: Sequence[dict[str, Any]] = ()) -> str:
 
 
 def _plain(change: Change) -> dict[str, Any]:
-    fields = _picked(change.row, (*_AXES, "engine", "precision"))
+    fields = _picked(change.row, (*_AXES, "engine", "precision", "quantizer"))
     for side, row in (("base", change.base), ("new", change.new)):
-        fields[side] = _picked(row, (*_FIELDS, *_ACCURACY)) if row else None
+        fields[side] = _picked(row, (*_FIELDS, *_ACCURACY, "quantizer")) if row else None
     accuracy = change.accuracy or AccuracyChange()
     fields |= as_fields("time_ratio", change.time)
     fields |= as_fields("top1_change", accuracy.top1)

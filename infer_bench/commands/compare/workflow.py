@@ -17,6 +17,7 @@ from infer_bench.commands.compare.differences import Difference
 from infer_bench.commands.compare.gate import Finding, Gate
 from infer_bench.commands.compare.reruns import Rerun, Reruns
 from infer_bench.commands.compare.time_change import Timed
+from infer_bench.config.request import one_of
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import UsageError, unknown_name
 from infer_bench.core.estimate import Estimate
@@ -62,10 +63,16 @@ class Comparison:
 
 
 class _Side:
-    def __init__(self, result: Result, engine: str | None = None) -> None:
-        self.run, self.name = result.run, engine or str(result.folder)
-        self.cells = [cell for cell in self.run.plan.cells if engine in (None, cell.engine)]
+    def __init__(
+        self, result: Result, engine: str | None = None, quantizer: str | None = None
+    ) -> None:
+        self.run, self.name = result.run, engine or quantizer or str(result.folder)
         self.rows = {row.cell: row for row in result.rows}
+        self.cells = [
+            cell
+            for cell in self.run.plan.cells
+            if engine in (None, cell.engine) and quantizer in (None, self.rows[cell].quantizer)
+        ]
         self._blocks = cache(self.run.blocks)
 
     def timed(self, cell: Cell) -> Timed:
@@ -96,6 +103,10 @@ def runs(base: Result, new: Result, limits: Gate) -> Comparison:
 
 
 def engines_of(result: Result, base: str, new: str, limits: Gate) -> Comparison:
+    """Or two quantisers of one run, on each engine, if those are what the names name."""
+    quantizers = {row.quantizer for row in result.rows} - {row.engine for row in result.rows}
+    if {base.lower(), new.lower()} & quantizers:  # `ort` can be either, so the other name decides
+        return quantizers_of(result, base, new, limits)
     sides = _Side(result, _engine(result, base)), _Side(result, _engine(result, new))
     if sides[0].name == sides[1].name:
         raise UsageError(f"--base and --new are both '{sides[0].name}'. Name two engines")
@@ -105,6 +116,16 @@ def engines_of(result: Result, base: str, new: str, limits: Gate) -> Comparison:
         return replace(cell, engine="", device="" if loose else cell.device)
 
     return _compare(*sides, key, "paired", limits)
+
+
+def quantizers_of(result: Result, base: str, new: str, limits: Gate) -> Comparison:
+    names = list(dict.fromkeys(row.quantizer for row in result.rows if row.quantizer))
+    sides = [_Side(result, quantizer=one_of("quantizer", typed, names)) for typed in (base, new)]
+    if sides[0].name == sides[1].name:
+        raise UsageError(f"--base and --new are both '{sides[0].name}'. Name two quantisers")
+    return _compare(
+        sides[0], sides[1], lambda cell: replace(cell, quantizer=None), "paired", limits
+    )
 
 
 def _engine(result: Result, typed: str) -> str:
@@ -143,7 +164,7 @@ def _refuse_the_meaningless(base: _Side, new: _Side, pairs: Sequence[Pair], limi
         first = (f"{side.name} has {side.example()}" for side in (base, new))
         raise UsageError(
             f"no cell is in both: {'; '.join(first)}. Sweep both with the same models, engines, "
-            "precisions, batches and threads"
+            "precisions, quantisers, batches and threads"
         )
     if limits.slower is not None and new.run.header.machine.emulated:
         raise UsageError("--fail-slower cannot gate times taken under emulation. Drop it")

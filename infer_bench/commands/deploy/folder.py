@@ -79,6 +79,8 @@ def _deployment(measured: Measured) -> dict[str, Any]:
     return {
         **vars(cell),
         **deployment_of(measured.job(), measured.run.checks[cell.id].costs.settings),
+        "quantizer": row.quantizer,
+        "quantizer_version": row.quantizer_version,
         "infer_bench": __version__,
         "run": measured.run.folder.resolve().name,
         "machine": row.machine,

@@ -136,6 +136,10 @@ def _by_layer(
             f"{cell.engine} runs no ONNX graph, so the figures by layer are those of the graph at "
             f"{cell.precision.upper()}, and its own rounding may differ"
         )
+    if cell.quantizer:
+        notes.append(
+            "the layers that cause the drift are ranked for the built-in quantiser's graph only"
+        )
     graph, rounded = artifacts.exported.folder / GRAPH_FILE, artifacts.source(recipe)[1]
     context.progress.step(f"following the drift of {cell}")
     with Worker.spawn() as worker:

@@ -73,7 +73,7 @@ class LayerDrift:
         self._sites = []
         if quantised:
             self._sites = sensitivity.int8_sites(quantised, layers, self._stepper)
-        elif precision != Precision.FP32:
+        elif precision not in (Precision.FP32, Precision.INT8):
             self._sites = sensitivity.float_sites(precision, layers, self._stepper)
         batch = model.fixed_batch or 1
         self._taps = Taps((), batch, tuple(self._items.spread(batch, _STAGE_CALLS)))

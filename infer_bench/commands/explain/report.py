@@ -114,7 +114,7 @@ def _described(side: Side) -> str:
     cell, status = side.cell, f" ({side.status}: {side.reason})" if side.reason else ""
     settings = f"batch {cell.batch}, {counted(cell.threads, 'thread')}"
     settings += "".join(f", {each.title} {each.figure(each.value)}" for each in side.scores)
-    return f"{cell.engine} {cell.precision} on {cell.device}, {settings}{status}"
+    return f"{cell.engine} {cell.precision_name} on {cell.device}, {settings}{status}"
 
 
 def _totals(found: Explanation) -> Table:

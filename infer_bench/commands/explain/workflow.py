@@ -92,19 +92,17 @@ def explain(request: Request) -> tuple[Explanation, Path]:
 
 def _usual_precisions(request: Request) -> Sequence[Precision]:
     """One engine alone is compared with its INT8 self."""
-    axes = (request.engines, request.batches, request.threads, request.devices)
-    return (
-        planning.USUAL_PRECISIONS
-        if max(map(len, axes)) == 1 and request.engines
-        else (Precision.FP32,)
-    )
+    axes = (request.engines, request.batches, request.threads, request.devices, request.quantizers)
+    if max(map(len, axes)) == 1 and request.engines:
+        return planning.USUAL_PRECISIONS
+    return (request.sole_precision,)
 
 
 def _check_pair(planned: Sequence[Planned]) -> None:
     if len({each.cell.model_key for each in planned}) > 1:
         raise UsageError("explain takes one model at one shape. Give one --model and one --shape")
     if len(planned) != 2:
-        names = [f"{p.cell.engine} {p.cell.precision}" for p in planned]
+        names = [f"{p.cell.engine} {p.cell.precision_name}" for p in planned]
         listed = ", ".join(dict.fromkeys(names[:6])) + (", …" if len(names) > 6 else "")
         raise UsageError(
             f"explain takes two cells, and these flags give {len(planned)} ({listed}). "

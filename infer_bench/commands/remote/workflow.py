@@ -82,7 +82,7 @@ def _bundled(request: Request) -> Iterator[Path]:
     with _scratch(request.workdir / MODELS) as scratch:
         folder, precisions = scratch / "bundle", request.precisions or USUAL_PRECISIONS
         for outcome in build.export(replace(request, bundle=folder, precisions=precisions)):
-            if outcome.error:
+            if outcome.stops_a_bundle:
                 raise InferBenchError(f"{outcome.what}: {outcome.error}")
         yield folder
 

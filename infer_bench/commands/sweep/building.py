@@ -17,6 +17,7 @@ from infer_bench.measure import bench
 from infer_bench.measure.bench import Reference
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.models import recipes
+from infer_bench.quantize import vendors
 from infer_bench.store.cache import ENGINES, Artifact
 from infer_bench.workers.worker import LONG_TASK_S, Worker
 
@@ -24,8 +25,10 @@ STEP_S = 300.0  # for each task of a worker that checks or times, unless --timeo
 
 
 def recipe_of(planned: Planned) -> str:
-    wanted = engines.named(planned.engine_target.engine.name).recipe(planned.engine_target.target)
-    return planned.artifacts.recipe_for(wanted)
+    """Raises Unsupported if the cell's quantiser makes no graph for its engine."""
+    rival = planned.engine_target
+    wanted = engines.named(rival.engine.name).recipe(rival.target)
+    return vendors.recipe_by(rival.quantizer, planned.artifacts.recipe_for(wanted))
 
 
 def needs_calibration(planned: Planned) -> bool:
@@ -40,6 +43,11 @@ def check_runnable(planned: Planned) -> None:
     if not probe.runtime:
         raise Unsupported(probe.reason)
     manifest = planned.artifacts.manifest
+    if cell.quantizer and manifest.stored_precision != Precision.FP32:
+        raise Unsupported(
+            f"the file is already {manifest.stored_precision.upper()}, and is never quantised "
+            "again. Give the FP32 original, or drop --quantizer"
+        )
     if manifest.fixed_batch not in (None, cell.batch):
         why = f" ({manifest.why_fixed})" if manifest.why_fixed else ""
         raise Unsupported(
@@ -69,6 +77,7 @@ def build_cell(context: Context, planned: Planned) -> BuiltCell:
         inputs=model.inputs(EVALUATION).folder,
         reference=reference,
         timeout_s=context.request.timeout_s or STEP_S,
+        quantizer_version=origin.made_from.get(vendors.VERSION_KEY),
     )
 
 
@@ -77,7 +86,7 @@ def build(context: Context, planned: Planned) -> Artifact:
     cell, spec, job = planned.cell, planned.engine_target.engine, _job(context, planned)
 
     def make(folder: Path) -> None:
-        context.progress.step(f"building {cell.model} for {cell.engine} at {cell.precision}")
+        context.progress.step(f"building {cell.model} for {cell.engine} at {cell.precision_name}")
         build_into(folder, context, spec, job)
 
     name = f"{planned.artifacts.short_name}-{spec.name}-{cell.precision}"
@@ -121,7 +130,7 @@ def _made_from(planned: Planned) -> dict[str, Any]:
     rival, calibration = planned.engine_target, _own_calibration(planned)
     runtime, engine = rival.probe.runtime, engines.named(rival.engine.name)
     assert runtime
-    return {
+    key = {
         "source": planned.artifacts.source(recipe_of(planned))[0].hash,
         "engine": rival.engine.name,
         "version": runtime.version,
@@ -133,3 +142,6 @@ def _made_from(planned: Planned) -> dict[str, Any]:
         "calibration": calibration.hash if calibration else None,
         "cpu": recipes.cpu_int8(rival.target.cpu_features) if calibration else None,
     }
+    if runtime.int8_recipe:
+        key["int8_recipe"] = runtime.int8_recipe
+    return key

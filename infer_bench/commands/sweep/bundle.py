@@ -7,13 +7,20 @@ import json
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
 from infer_bench.config.request import Request
-from infer_bench.core.errors import Unsupported, UsageError, one_line, unknown_name
+from infer_bench.core.errors import (
+    InferBenchError,
+    StorageError,
+    Unsupported,
+    UsageError,
+    one_line,
+    unknown_name,
+)
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Prepared
@@ -21,6 +28,7 @@ from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.core.task import Scoring, Task, choose_metric, is_function
 from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.models import recipes
+from infer_bench.quantize import vendors
 from infer_bench.store.cache import DRAFT_PREFIX, MANIFEST_FILE, Artifact, read_artifact
 from infer_bench.store.files import replace_file, slug, writing
 
@@ -39,6 +47,7 @@ class _Entry:
     data: dict[str, Prepared]
     folders: dict[str, str]  # by role: the model, a recipe, a part of the data, or a reference
     task: Task | None = None
+    left_out: dict[str, str] = field(default_factory=dict)  # why a vendor made no graph, by recipe
 
 
 def check_target(folder: Path) -> None:
@@ -98,8 +107,15 @@ def _pack(
 ) -> _Entry:
     manifest = model.manifest
     artifacts = {_MODEL: model.exported, EVALUATION: model.inputs(EVALUATION)}
-    artifacts |= {recipe: model.source(recipe)[0] for recipe in wanted}
-    if manifest.stored_precision == Precision.FP32 and set(wanted) & set(recipes.INT8):
+    left_out = {}
+    for recipe in wanted:
+        try:
+            artifacts[recipe] = model.source(recipe)[0]
+        except InferBenchError as error:
+            if recipe not in vendors.RECIPES or isinstance(error, (UsageError, StorageError)):
+                raise
+            left_out[recipe] = str(error)
+    if manifest.stored_precision == Precision.FP32 and any(map(vendors.is_int8, wanted)):
         artifacts[CALIBRATION] = model.inputs(CALIBRATION)
     for batch in {model.reference_batch(manifest.fixed_batch or each) for each in batches}:
         artifacts[f"reference-{batch}"] = model.reference(batch)
@@ -114,6 +130,7 @@ def _pack(
         {part: model.prepared(part) for part in (EVALUATION, CALIBRATION) if part in artifacts},
         {role: artifact.folder.name for role, artifact in artifacts.items()},
         model.task,
+        left_out=left_out,
     )
 
 
@@ -178,7 +195,12 @@ class _BundledArtifacts(ModelArtifacts):
         return wanted if wanted in self._entry.folders else recipes.EARLIER.get(wanted, wanted)
 
     def converted(self, recipe: str) -> Artifact:
-        return self._open(recipe, f"--precision {recipe.partition('-')[0]} and no --engine")
+        if why := self._entry.left_out.get(recipe):
+            raise Unsupported(f"where the bundle was made, {why}")
+        flags = f"--precision {recipe.partition('-')[0]}"
+        if vendors.is_int8(recipe):
+            flags += f" --quantizer {vendors.quantizer_of(recipe)}"
+        return self._open(recipe, f"{flags} and no --engine")
 
     def reference(self, batch: int) -> Artifact:
         return self._open(f"reference-{batch}", f"--batch {batch}")

@@ -111,7 +111,7 @@ def _missing_steps(context: Context, planned: Planned, size: _Size) -> list[Buil
         ]
     if recipe not in (recipes.TORCH, recipes.FP32):
         wanted += [(lambda: artifacts.source(recipe), recipe, build_s + calibrating_s, small_mb)]
-    artifact = f"{cell.engine} {cell.precision}"
+    artifact = f"{cell.engine} {cell.precision_name}"
     wanted += [(lambda: building.build(context, planned), artifact, build_s, small_mb)]
     return [
         BuildStep(f"{cell.model}: {what}", seconds, disk_mb)

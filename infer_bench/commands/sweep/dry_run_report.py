@@ -1,6 +1,7 @@
 """What `--dry-run` prints."""
 
 from infer_bench.commands.sweep.dry_run import CellState, Forecast
+from infer_bench.core.cell import Cell
 from infer_bench.reporting.document import Bullets, Line, Section, Table, prose
 from infer_bench.reporting.progress import duration
 from infer_bench.reporting.text import megabytes
@@ -9,7 +10,7 @@ from infer_bench.reporting.text import megabytes
 def sections(forecast: Forecast) -> list[Section]:
     cells, steps = forecast.cells, forecast.steps
     table = Table([*map(_line, cells)], ("model", "engine", "device", "precision", "state"))
-    reasons = [f"{each.cell.engine}: {each.reason}" for each in cells if each.reason]
+    reasons = [f"{_name(each.cell)}: {each.reason}" for each in cells if each.reason]
     builds = [
         Line({"to build": s.what, "time": duration(s.seconds), "disk": megabytes(s.disk_mb)})
         for s in steps
@@ -27,6 +28,10 @@ def sections(forecast: Forecast) -> list[Section]:
     ]
 
 
+def _name(cell: Cell) -> str:
+    return f"{cell.engine} {cell.precision_name}" if cell.quantizer else cell.engine
+
+
 def _line(foreseen: CellState) -> Line:
     cell = foreseen.cell
     model = f"{cell.model} ({cell.shape})" if cell.shape else cell.model
@@ -36,7 +41,7 @@ def _line(foreseen: CellState) -> Line:
         "model": model,
         "engine": cell.engine,
         "device": cell.device,
-        "precision": cell.precision,
+        "precision": cell.precision_name,
         "batch": str(cell.batch),
         "threads": str(cell.threads),
         "state": foreseen.state,

@@ -23,9 +23,11 @@ from infer_bench.data import worker_calls as data_calls
 from infer_bench.data.spec import CALIBRATION, EVALUATION, FINGERPRINTS_FILE
 from infer_bench.measure import reference
 from infer_bench.models import recipes
+from infer_bench.quantize import vendors
 from infer_bench.quantize import worker_calls as quantize_calls
 from infer_bench.store.cache import MODELS, Artifact
 from infer_bench.tasks import scorers
+from infer_bench.workers.worker import LONG_TASK_S, Worker, WorkerFailure
 
 _FEW_FOR_CALIBRATION = 20
 
@@ -209,6 +211,8 @@ class LocalArtifacts(ModelArtifacts):
         return self._once(part, prepare)
 
     def converted(self, recipe: str) -> Artifact:
+        if recipe in vendors.RECIPES:
+            return self._by_vendor(vendors.RECIPES[recipe])
         calibration = self.inputs(CALIBRATION) if recipe in recipes.INT8 else None
 
         def write(folder: Path) -> None:
@@ -256,6 +260,29 @@ class LocalArtifacts(ModelArtifacts):
         return self._once(
             digest(made_from), lambda: context.cache.get(MODELS, name, made_from, make)
         )
+
+    def _by_vendor(self, recipe: vendors.VendorRecipe) -> Artifact:
+        context, version = self._context, vendors.version(recipe.quantizer)
+        graph, items = self.exported.folder / GRAPH_FILE, self.inputs(CALIBRATION)
+
+        def write(folder: Path) -> dict[str, str]:
+            # Not in the helper: Model Optimizer patches ONNX Runtime's quantiser, which ours uses.
+            with Worker.spawn(timeout_s=context.request.timeout_s or LONG_TASK_S) as worker:
+                worker.on_progress = context.progress.detail
+                task = quantize_calls.convert_by_vendor
+                try:
+                    return worker.call(task, graph, self.manifest, recipe, items.folder, folder)
+                except WorkerFailure as error:
+                    who = f"{vendors.VENDORS[recipe.quantizer].title} {version}"
+                    raise WorkerFailure(f"{who} failed: {error}", error.log) from error
+
+        settings = {
+            "recipe": str(recipe),
+            "calibration": items.hash,
+            vendors.VERSION_KEY: version,
+            "revision": vendors.REVISION,
+        }
+        return self._derive(str(recipe), settings, write)
 
     def _once(self, key: object, make: Callable[[], Artifact]) -> Artifact:
         """A failure is remembered too, so that each cell does not try again."""

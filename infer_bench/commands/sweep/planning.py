@@ -15,12 +15,14 @@ from infer_bench.core.cell import Cell, EngineSpec, device_kind
 from infer_bench.core.errors import InferBenchError, Unsupported, UsageError
 from infer_bench.core.machine import Machine
 from infer_bench.core.precision import Precision
+from infer_bench.core.quantizer import Quantizer
 from infer_bench.core.records import Plan
 from infer_bench.data.folders import kind_of
 from infer_bench.engines.base import Target
 from infer_bench.measure import bench
 from infer_bench.measure.bench import Probe
 from infer_bench.models import worker_calls
+from infer_bench.quantize import vendors
 from infer_bench.workers.worker import Pending, Worker, WorkerFailure
 
 USUAL_PRECISIONS = (Precision.FP32, Precision.INT8)
@@ -34,6 +36,7 @@ class EngineTarget:
     engine: EngineSpec
     target: Target
     probe: Probe
+    quantizer: Quantizer | None = None  # a vendor's
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,10 @@ def plan(
         for count in threads
         if count > cores
     ]
-    rivals = engine_targets(context, request.precisions or usual_precisions)
+    precisions = request.precisions or usual_precisions
+    if request.quantizers and Precision.INT8 not in precisions:
+        notes.append("--quantizer changes nothing here, since no cell is INT8. Add --int8")
+    rivals = by_quantizer(context, engine_targets(context, precisions), request.quantizers)
     axes = (
         models,
         request.batches,
@@ -96,6 +102,7 @@ def planned_cell(
         weights=model.weights,
         shape=model.shape,
         concurrency=concurrency if concurrency > 1 else None,
+        quantizer=rival.quantizer,
     )
     return Planned(cell, rival, model)
 
@@ -146,6 +153,32 @@ def engine_targets(context: Context, precisions: Sequence[Precision]) -> list[En
     if not present:
         raise InferBenchError(f"no engine can run that here: {found[0].probe.reason}")
     return [each for each in found if (each.engine.name, each.target.device) in present]
+
+
+def by_quantizer(
+    context: Context, rivals: Sequence[EngineTarget], quantizers: Sequence[Quantizer]
+) -> list[EngineTarget]:
+    """Each INT8 rival once for each quantiser."""
+    found = []
+    for rival in rivals:
+        if rival.target.precision == Precision.INT8 and quantizers:
+            found += [_with_quantizer(context, rival, each) for each in quantizers]
+        else:
+            found.append(rival)
+    return found
+
+
+def _with_quantizer(context: Context, rival: EngineTarget, quantizer: Quantizer) -> EngineTarget:
+    if quantizer == Quantizer.BUILTIN:
+        return rival
+    rival = replace(rival, quantizer=quantizer)
+    try:
+        vendors.recipe_by(quantizer, engines.named(rival.engine.name).recipe(rival.target))
+        if not context.request.bundle:  # which holds the graphs
+            vendors.version(quantizer)
+    except Unsupported as error:
+        return replace(rival, probe=Probe(None, str(error)))
+    return rival
 
 
 def targets(

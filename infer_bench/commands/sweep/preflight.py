@@ -62,7 +62,8 @@ def _check_count(request: Request) -> None:
     axes: tuple[Sized, ...] = (request.models, request.batches, request.threads, request.devices)
     axes += (request.concurrencies, request.traffic.rates)
     count = math.prod(len(axis) or 1 for axis in axes)
-    count *= (len(request.engines) or 3) * (len(request.precisions) or 2)
+    precisions = len(request.precisions) or 2
+    count *= (len(request.engines) or 3) * (precisions + len(request.quantizers[1:]))
     count *= max(map(len, request.shapes.values()), default=1)
     if count > size_limits.CELLS:
         raise UsageError(

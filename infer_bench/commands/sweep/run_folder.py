@@ -7,6 +7,7 @@ from pathlib import Path
 from infer_bench.commands.request import parse
 from infer_bench.config.flags import FLAGS, Given, role_of
 from infer_bench.config.request import Request, normalise
+from infer_bench.core.cell import Cell
 from infer_bench.core.errors import UsageError
 from infer_bench.core.machine import Machine
 from infer_bench.core.records import ModelRecord, Plan
@@ -84,6 +85,13 @@ def record_model(run: Run, model: ModelRecord, name: str) -> None:
         raise _changed(run, f"model {name}")
     elif was.data_hashes != model.data_hashes:
         raise _changed(run, f"set of data for {name}")
+
+
+def check_quantizer(run: Run, cell: Cell, version: str | None) -> None:
+    """The graph that is timed must be the one that was checked."""
+    check = run.checks.get(cell.id)
+    if check and check.quantizer_version != version:
+        raise _changed(run, f"{cell.quantizer} (it was {check.quantizer_version})")
 
 
 def _to_store(given: Given) -> Given:

@@ -86,7 +86,9 @@ class Steps:
         for each in planned:
             if each.cell.id not in self.run.failures:
                 with self.isolate_failures(each.cell):
-                    cells.append(building.build_cell(self.context, each))
+                    built = building.build_cell(self.context, each)
+                    run_folder.check_quantizer(self.run, each.cell, built.quantizer_version)
+                    cells.append(built)
         return cells
 
     def check(self, cells: list[BuiltCell]) -> list[BuiltCell]:

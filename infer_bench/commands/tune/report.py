@@ -49,6 +49,8 @@ def _gain(result: Result, tuning: Tuning) -> str:
 def _flags(row: Row, given: Given) -> Given:
     axes = {"model": row.model, "engine": row.engine, "precision": str(row.precision)}
     axes |= {"batch": str(row.batch), "threads": str(row.threads)}
+    if row.quantizer:
+        axes["quantizer"] = str(row.quantizer)
     if row.device != "cpu":
         axes["device"] = row.device
     if row.concurrency:

@@ -13,7 +13,9 @@ from infer_bench.config.request import Request
 from infer_bench.core.cell import device_kind
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.precision import Precision
+from infer_bench.core.quantizer import Quantizer
 from infer_bench.measure.schedule import doublings
+from infer_bench.quantize import vendors
 
 _GPU_CONCURRENCIES = (1, 2, 4)
 
@@ -28,7 +30,8 @@ def for_a_bundle(request: Request) -> Request:
     """A bundle must serve whatever the search on the other machine may try."""
     sizes = request.batches if "batch" in request.given else batches(request.goal)
     precisions = request.precisions or (Precision.FP32, Precision.FP16, Precision.INT8)
-    return replace(request, batches=sizes, precisions=precisions)
+    quantizers = request.quantizers or (Quantizer.BUILTIN, *vendors.installed())
+    return replace(request, batches=sizes, precisions=precisions, quantizers=quantizers)
 
 
 def batches(goal: Goal, on_cpu: bool = False) -> tuple[int, ...]:
@@ -46,11 +49,12 @@ def engine_targets(context: Context) -> list[EngineTarget]:
     unique = {(str(c.engine), c.target.device, c.target.precision): c for c in unlabelled}
     if not any(each.probe.runtime for each in found):
         raise InferBenchError(f"no engine can run that here: {found[0].probe.reason}")
-    return [
+    worth_trying = [
         each
         for (_, device, precision), each in unique.items()
         if request.precisions or device != "cpu" or Precision(precision).is_native(features)
     ]
+    return planning.by_quantizer(context, worth_trying, request.quantizers or tuple(Quantizer))
 
 
 class Candidates:

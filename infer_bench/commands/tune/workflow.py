@@ -70,10 +70,9 @@ def _candidates(steps: Steps) -> Candidates:
     request = context.request
     for each in usual:
         failure, cell = run.failures.get(each.cell.id), each.cell
-        if failure and (
-            failure.status == Status.FAILED or (request.engines and request.precisions)
-        ):
-            steps.note(f"{cell.engine} {cell.precision} was left out: {failure.reason}")
+        named = request.quantizers if cell.quantizer else request.engines and request.precisions
+        if failure and (failure.status == Status.FAILED or named):
+            steps.note(f"{cell.engine} {cell.precision_name} was left out: {failure.reason}")
     return Candidates(context, models[0], [p.engine_target for p in usual if p.cell.id in built])
 
 
@@ -85,6 +84,7 @@ def _search(steps: Steps, candidates: Candidates, budget_s: float, show_int8: bo
         [point for point in usual if candidates.families[point.family].target.precision == name]
         for name in (Precision.FP32, Precision.INT8)
     )
+    in_int8 = [point for point in in_int8 if not candidates.families[point.family].quantizer]
     winner, untuned = search.best(), search.best(usual)
     chosen = [search.best(in_fp32), untuned, search.reserve(), winner]
     finalists = [point for point in dict.fromkeys(chosen) if point] or search.nearest()

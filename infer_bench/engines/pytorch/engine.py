@@ -3,6 +3,9 @@
 import os
 import re
 import shutil
+import sys
+from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar
@@ -13,9 +16,12 @@ from infer_bench.core.evidence import Runtime
 from infer_bench.core.precision import Precision
 from infer_bench.engines.base import ON_OFF, Engine, Job, Option, Session, Target
 from infer_bench.engines.capability import check_capability
+from infer_bench.engines.pytorch.session import TORCHAO_PASSES
 from infer_bench.models import recipes
 
-QUANTIZED_FILE = "int8.pt"
+QUANTIZED_FILE, QUANTIZED_PROGRAM = "int8.pt", "int8.pt2"
+_FX_RECIPE = "fx 2"  # raise it when int8.py changes what it makes
+_GET_TORCHAO = "INT8 under torch.compile needs it: pip install torchao"
 
 
 class Torch(Engine):
@@ -42,16 +48,15 @@ class Torch(Engine):
             details["device"] = _check_gpu(torch, target)
         elif target.precision == Precision.TF32:
             raise Unsupported("TF32 is a mode of NVIDIA GPUs. Use --device cuda")
-        return Runtime(str(torch.__version__), details=details)
+        recipe = self._int8_recipe(torch, target) if target.precision == Precision.INT8 else ""
+        return Runtime(str(torch.__version__), details=details, int8_recipe=recipe)
 
     def recipe(self, target: Target) -> str:
         return recipes.TORCH
 
     def build(self, job: Job, folder: Path) -> None:
         if job.target.precision == Precision.INT8 and job.model.stored_precision == Precision.FP32:
-            from infer_bench.engines.pytorch.int8 import quantize
-
-            quantize(job, settings_for(job.target, job.threads), folder / QUANTIZED_FILE)
+            self._quantize(job, folder)
         else:
             shutil.copyfile(job.source, folder / job.source.name)
 
@@ -62,6 +67,21 @@ class Torch(Engine):
             job, model_file(job, folder), settings_for(job.target, job.lane_threads)
         )
 
+    def _int8_recipe(self, torch: ModuleType, target: Target) -> str:
+        has_types = all(hasattr(torch, name) for name in ("qint8", "quint8"))
+        if not (has_types and hasattr(torch.backends, "quantized") and _has_fx_quantizer()):
+            raise Unsupported(
+                f"PyTorch {torch.__version__} lacks the FX quantiser or the quantised types, which "
+                "eager INT8 needs. Use --engine torch-compile with torchao, or ort,openvino"
+            )
+        # Which layers get 8-bit weights depends on these.
+        return f"{_FX_RECIPE}, {sys.platform}, {'avx512_vnni' in target.cpu_features}"
+
+    def _quantize(self, job: Job, folder: Path) -> None:
+        from infer_bench.engines.pytorch.int8 import quantize
+
+        quantize(job, settings_for(job.target, job.threads), folder / QUANTIZED_FILE)
+
 
 class TorchCompile(Torch):
     builds_per_batch = True
@@ -69,8 +89,6 @@ class TorchCompile(Torch):
 
     def probe(self, target: Target) -> Runtime:
         runtime = super().probe(target)
-        if target.precision == Precision.INT8:
-            raise Unsupported("torch.compile cannot compile quantised modules. Use --engine torch")
         if target.device == "cpu" and not shutil.which(os.environ.get("CXX", "g++")):
             raise Unsupported("torch.compile needs a C++ compiler. Install g++, or set CXX")
         return runtime
@@ -87,12 +105,30 @@ class TorchCompile(Torch):
         settings = settings_for(job.target, job.lane_threads)
         # Freezing folds the weights in, which PyTorch recommends for inference.
         settings["inductor"] = {"freezing": True, "compile_threads": 1}
+        if (folder / QUANTIZED_PROGRAM).exists():
+            settings["torchao"] = metadata.version("torchao")
         return TorchSession(job, model_file(job, folder), settings)
+
+    def _int8_recipe(self, torch: ModuleType, target: Target) -> str:
+        if "sse2" not in target.cpu_features or target.options["mkldnn"] == "off":
+            raise Unsupported(
+                "torch.compile has INT8 kernels only from oneDNN, on x86. Use --engine torch"
+            )
+        try:
+            return f"torchao {metadata.version('torchao')}"
+        except metadata.PackageNotFoundError:
+            raise Unsupported(f"torchao is not installed. {_GET_TORCHAO}") from None
+
+    def _quantize(self, job: Job, folder: Path) -> None:
+        require(TORCHAO_PASSES, _GET_TORCHAO)
+        from infer_bench.engines.pytorch.int8_compiled import quantize
+
+        quantize(job, folder / QUANTIZED_PROGRAM)
 
 
 def model_file(job: Job, folder: Path) -> Path:
-    quantized = folder / QUANTIZED_FILE
-    return quantized if quantized.exists() else folder / job.source.name
+    quantized = (folder / name for name in (QUANTIZED_FILE, QUANTIZED_PROGRAM))
+    return next((file for file in quantized if file.exists()), folder / job.source.name)
 
 
 def settings_for(target: Target, threads: int) -> dict[str, Any]:
@@ -103,6 +139,13 @@ def settings_for(target: Target, threads: int) -> dict[str, Any]:
         "allow_tf32": target.precision == Precision.TF32,
         "quantized_engine": on_x86 if "sse2" in target.cpu_features else "qnnpack",
     }
+
+
+def _has_fx_quantizer() -> bool:
+    try:
+        return find_spec("torch.ao.quantization.quantize_fx") is not None
+    except ImportError:  # of a package above it
+        return False
 
 
 def _check_gpu(torch: ModuleType, target: Target) -> str:

@@ -17,6 +17,8 @@ from infer_bench.engines.pytorch.session import TYPE_NAMES, Runner
 from infer_bench.models import torch_file
 
 PRECISIONS = {name: precision for precision, names in TYPE_NAMES.items() for name in names}
+_ONEDNN_INT8 = ("onednn::qconv", "onednn::qlinear")
+_LINEAR = ("quantized::linear", "onednn::qlinear", "mkldnn::_linear", "mkl::_mkl_linear")
 _FUSED_LAYERS = ("rnn", "lstm", "transformer_encoder", "multi_head_attention")
 
 
@@ -28,8 +30,9 @@ class TorchSession(Runner):
         self.settings = settings | {  # as PyTorch has them
             "threads": torch.get_num_threads(),
             "allow_tf32": torch.backends.cudnn.allow_tf32,
-            "quantized_engine": torch.backends.quantized.engine,
         }
+        if hasattr(torch.backends, "quantized"):  # deprecated
+            self.settings["quantized_engine"] = torch.backends.quantized.engine
 
     def device_ms(self, feed: Feed) -> float | None:
         if self._device.type != "cuda":
@@ -44,6 +47,12 @@ class TorchSession(Runner):
         return start.elapsed_time(end)
 
     def evidence(self, feed: Feed) -> Evidence:
+        if torchao := self.settings.get("torchao"):
+            # Until it is compiled the program computes in FP32, so only those kernels tell.
+            self(feed)
+            with _CompiledRecorder() as recorder:
+                self(feed)
+            return _evidence(recorder, self._target, f"oneDNN, through torchao {torchao}")
         found = trace(self._eager, self._tensors(feed), self._target)
         # Compiled code cannot be watched, but keeps the types of the eager calls it was made from.
         return found if self.module is self._eager else replace(found, source="inferred")
@@ -69,15 +78,29 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
+class _CompiledRecorder(_Recorder):
+    """Sees the library kernels that compiled code calls, which do all its multiplying."""
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # else the compiled module would run eagerly
+
+
 def trace(module: Any, inputs: list[Any], target: Target) -> Evidence:
     with torch.no_grad(), _Recorder() as recorder:
         module(*inputs)
-    asked, on_cpu = target.precision, target.device == "cpu"
+    return _evidence(recorder, target, _library(target))
+
+
+def _evidence(recorder: _Recorder, target: Target, library: str | None) -> Evidence:
+    asked = target.precision
     renamed = executed_as(target)
     emulated = asked in renamed
     work = []
     for name, device, dtype, count in recorder.calls:
         precision = PRECISIONS.get(str(dtype).removeprefix("torch."), "unknown")
+        if name.startswith(_ONEDNN_INT8):  # these take plain integer tensors
+            precision = Precision.INT8
         kind = name.partition("::")[2]
         work.append(Work(device.type, renamed.get(precision, precision), count, kind))
     return Evidence(
@@ -85,7 +108,7 @@ def trace(module: Any, inputs: list[Any], target: Target) -> Evidence:
         work=tuple(work),
         source="inferred" if renamed else "reported",
         cause=f"this CPU has no {asked.upper()} arithmetic" if emulated else None,
-        library=_library(target) if on_cpu else "cuDNN",
+        library=library,
     )
 
 
@@ -98,6 +121,8 @@ def executed_as(target: Target) -> dict[str, str]:
 
 
 def _library(target: Target) -> str | None:
+    if target.device != "cpu":
+        return "cuDNN"
     if target.precision == Precision.INT8:
         return torch.backends.quantized.engine
     if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
@@ -113,9 +138,16 @@ def _macs(name: str, args: Any, output: Any) -> int:
         packed = next(arg for arg in args if isinstance(arg, torch.ScriptObject))
         spread = first if "transpose" in name else output
         return macs.convolution(spread.shape, packed.unpack()[0].shape)
+    if name.startswith("onednn::qconv"):
+        return macs.convolution(output.shape, args[3].shape)
+    if name.startswith("mkldnn::_convolution_pointwise"):
+        weight = next(arg for arg in args if torch.is_tensor(arg) and arg.is_mkldnn)
+        return macs.convolution(output.shape, weight.shape)
+    if name.startswith("mkldnn::_convolution_transpose"):
+        return first.numel() * args[1].numel() // first.shape[1]
     if name in ("aten::addmm", "aten::baddbmm"):
         return macs.matrix_product(output.shape, args[1].shape[-1])
-    if name in ("aten::mm", "aten::bmm") or name.startswith("quantized::linear"):
+    if name in ("aten::mm", "aten::bmm") or name.startswith(_LINEAR):
         return macs.matrix_product(output.shape, first.shape[-1])
     if "scaled_dot_product" in name:
         return 2 * macs.matrix_product(output.shape, args[1].shape[-2])

@@ -1,6 +1,11 @@
-"""Static INT8 for a PyTorch module, on its own quantised kernels."""
+"""Static INT8 for eager PyTorch, by its FX quantiser and on its own quantised kernels.
+
+Both are deprecated, so none of their names is used on import.
+"""
 
 import copyreg
+import inspect
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,35 +15,61 @@ from infer_bench.core.errors import Unsupported, one_line
 from infer_bench.data.inputs import Inputs
 from infer_bench.engines.base import Job
 from infer_bench.engines.pytorch.session import configure
-from infer_bench.models import recipes, rounding, torch_file
+from infer_bench.models import rounding, torch_file
 
 _HEAD_SHARE = 0.01  # of the multiply-adds
+_EIGHT_BITS, _SEVEN_BITS = 127, 64  # the highest weight
+_MOST_ONEDNN_GROUPS = 100
+_CONVOLUTIONS = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
+_TRANSPOSED = (torch.nn.ConvTranspose1d, torch.nn.ConvTranspose2d, torch.nn.ConvTranspose3d)
 
 
 def quantize(job: Job, settings: dict[str, Any], file: Path) -> None:
-    assert job.calibration
     configure(settings, job.target.precision)
-    recipe = recipes.INT8[recipes.cpu_int8(job.target.cpu_features)]
     module = torch_file.load(job.source, job.model.import_paths)
-    batches = Inputs(job.calibration, job.model.inputs).calibration_batches(job.model.fixed_batch)
-    examples = (tuple(map(torch.from_numpy, feed.values())) for feed in batches)
-    first = next(examples)
     try:
-        from torch.ao.quantization import quantize_fx
-
-        mapping = _qconfig_mapping(settings["quantized_engine"], recipe.highest_weight)
-        if head := _small_head(module, job):
-            mapping.set_module_name(head, None)
-        observed = quantize_fx.prepare_fx(module, mapping, first)
+        quantized = _quantized(module, job, settings["quantized_engine"])
     except Exception as error:
         raise Unsupported(
             f"PyTorch's FX quantiser cannot take this model ({one_line(error, 200)}). "
-            "Use --engine ort,openvino for INT8"
+            "Use --engine ort,openvino or torch-compile for INT8"
         ) from error
+    torch_file.save(quantized, file)
+
+
+def highest_weight(layer: Any, backend: str, cpu_features: tuple[str, ...]) -> int:
+    """FBGEMM's kernels can sum pairs of products in 16 bits, which 8-bit weights saturate.
+
+    The `x86` backend gives it every linear layer, and each convolution that fails the test of
+    `should_use_onednn_quant` in OnednnUtils.h. That also wants symmetric weights, as these are.
+    """
+    if backend == "qnnpack":
+        return _EIGHT_BITS
+    on_onednn = (
+        backend == "x86"
+        and sys.platform == "linux"
+        and "avx512_vnni" in cpu_features
+        and torch.backends.mkldnn.is_available()
+        and isinstance(layer, _CONVOLUTIONS + _TRANSPOSED)
+        and layer.groups <= _MOST_ONEDNN_GROUPS
+        and not any(layer.output_padding)
+    )
+    return _EIGHT_BITS if on_onednn else _SEVEN_BITS
+
+
+def _quantized(module: Any, job: Job, backend: str) -> Any:
+    from torch.ao.quantization import quantize_fx
+
+    assert job.calibration
+    batches = Inputs(job.calibration, job.model.inputs).calibration_batches(job.model.fixed_batch)
+    examples = (tuple(map(torch.from_numpy, feed.values())) for feed in batches)
+    first, mapping = next(examples), _qconfig_mapping(module, job, backend)
+    observed = quantize_fx.prepare_fx(_taking_only(module, len(first)), mapping, first)
     with torch.no_grad():
         for layer in observed.modules():  # batch normalisation is folded in by now
-            if isinstance(layer, (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)):
-                weight = rounding.balanced(layer.weight.numpy(), recipe.highest_weight)
+            if isinstance(layer, _CONVOLUTIONS):
+                highest = highest_weight(layer, backend, job.target.cpu_features)
+                weight = rounding.balanced(layer.weight.numpy(), highest)
                 layer.weight.copy_(torch.from_numpy(weight))
         observed(*first)
         for example in examples:
@@ -47,20 +78,44 @@ def quantize(job: Job, settings: dict[str, Any], file: Path) -> None:
     for layer in quantized.modules():
         if isinstance(layer, torch.ao.nn.quantized.modules.conv._ConvNd):
             copyreg.pickle(type(layer), _reduce_convolution)
-    torch_file.save(quantized, file)
+    return quantized
 
 
-def _qconfig_mapping(backend: str, highest_weight: int) -> Any:
+def _taking_only(module: Any, count: int) -> Any:
+    """FX takes every argument for a tensor, even the `mask=None` that no call gives."""
+
+    class Tracer(torch.fx.Tracer):
+        def create_args_for_root(self, forward: Any, *_: Any, **__: Any) -> tuple[Any, list[Any]]:
+            inputs = [self.create_proxy("placeholder", f"input{n}", (), {}) for n in range(count)]
+            return forward, [self.root, *inputs]
+
+    parameters = inspect.signature(module.forward).parameters.values()
+    if [each.kind for each in parameters] == [inspect.Parameter.POSITIONAL_OR_KEYWORD] * count:
+        return module
+    return torch.fx.GraphModule(module, Tracer().trace(module))
+
+
+def _qconfig_mapping(module: Any, job: Job, backend: str) -> Any:
     """The ONNX graphs' recipe. PyTorch's own has 7-bit activations on any x86."""
     quantization = torch.ao.quantization
-    weights = quantization.PerChannelMinMaxObserver.with_args(
-        dtype=torch.qint8,
-        qscheme=torch.per_channel_symmetric,
-        quant_min=-highest_weight,
-        quant_max=highest_weight,
-    )
-    usual = quantization.get_default_qconfig_mapping(backend)
-    return usual.set_global(quantization.QConfig(quantization.MinMaxObserver, weights))
+
+    def qconfig(layer: Any) -> Any:
+        highest = highest_weight(layer, backend, job.target.cpu_features)
+        observer, scheme = quantization.PerChannelMinMaxObserver, torch.per_channel_symmetric
+        if isinstance(layer, _TRANSPOSED):  # their kernels take one scale
+            observer, scheme = quantization.MinMaxObserver, torch.per_tensor_symmetric
+        weights = observer.with_args(
+            dtype=torch.qint8, qscheme=scheme, quant_min=-highest, quant_max=highest
+        )
+        return quantization.QConfig(quantization.MinMaxObserver, weights)
+
+    mapping = quantization.get_default_qconfig_mapping(backend).set_global(qconfig(None))
+    for name, layer in module.named_modules():
+        if isinstance(layer, _CONVOLUTIONS + _TRANSPOSED):
+            mapping.set_module_name(name, qconfig(layer))
+    if head := _small_head(module, job):
+        mapping.set_module_name(head, None)
+    return mapping
 
 
 def _small_head(module: Any, job: Job) -> str | None:

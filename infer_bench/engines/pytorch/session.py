@@ -3,6 +3,7 @@
 Its model file is a pickle, and so is code.
 """
 
+import importlib
 import os
 import pickle
 import types
@@ -23,12 +24,17 @@ TYPE_NAMES = {
 }
 # The INT8 files of infer-bench 0.1.0 name this function, for which `_revive` below stands.
 RELEASED_REVIVE = ("infer_bench.engines.pytorch_int8", "_revive")
+# Importing it teaches Inductor to turn Q/DQ pairs into INT8 kernels.
+TORCHAO_PASSES = "torchao.quantization.pt2e.quantizer.x86_inductor_quantizer"
 
 
 def requirements(deployment: dict[str, Any]) -> list[str]:
     release, _, build = deployment["version"].partition("+")
     comment = f"  # measured with the {build} build" if build else ""
-    return [f"torch=={release}{comment}"]
+    needed = [f"torch=={release}{comment}"]
+    if torchao := deployment["settings"].get("torchao"):
+        needed.append(f"torchao=={torchao.partition('+')[0]}")
+    return needed
 
 
 class Runner:
@@ -48,6 +54,8 @@ class Runner:
         configure(settings, precision)
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device.index or 0)
+        if "torchao" in settings:
+            importlib.import_module(TORCHAO_PASSES)
         self.module = self._eager = _load(folder / deployment["files"][0])
         if not self._as_is:
             self._eager.to(self._device, self._dtype)
@@ -57,6 +65,10 @@ class Runner:
                     weight.data = weight.data.contiguous(memory_format=torch.channels_last)
         if options := settings.get("inductor"):  # the first call compiles, and needs a compiler
             os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(folder / "inductor-cache"))
+            from torch._inductor import config
+
+            # Dynamo reads only the global switch, and without it keeps the weights as inputs.
+            config.freezing = options["freezing"]
             self.module = torch.compile(self._eager, dynamic=False, options=options)
 
     def __call__(self, feed: dict[str, np.ndarray]) -> Sequence[np.ndarray]:
@@ -103,7 +115,7 @@ def configure(settings: dict[str, Any], precision: str) -> None:
     backends.mkldnn.enabled = settings["mkldnn"] == "on"
     backends.cudnn.benchmark = settings["cudnn-benchmark"] == "on"
     backends.cudnn.allow_tf32 = backends.cuda.matmul.allow_tf32 = settings["allow_tf32"]
-    if precision == "int8":
+    if precision == "int8" and "torchao" not in settings:
         backends.quantized.engine = settings["quantized_engine"]
 
 

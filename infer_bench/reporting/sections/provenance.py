@@ -22,6 +22,7 @@ def _facts(result: Result, title: str) -> Facts:
         if rows[0].evaluated
     ]
     runtimes = result.run.plan.runtimes.items()
+    vendors = (f"{r.quantizer} {r.quantizer_version}" for r in result.rows if r.quantizer_version)
     facts = {
         "started": header.started,
         "machine": f"{machine.name}, {machine.memory_mb / 1000:.1f} GB",
@@ -30,6 +31,7 @@ def _facts(result: Result, title: str) -> Facts:
         "system": machine.system,
         "versions": f"infer-bench {header.infer_bench}, Python {machine.python}",
         "engines": "; ".join(f"{name}: {r.version} {r.hardware}".strip() for name, r in runtimes),
+        "quantisers": "; ".join(dict.fromkeys(vendors)),
         "checked on": "; ".join(checks),
     }
     command = as_command(header.command, header.request)

@@ -1,0 +1,59 @@
+"""The worker task that has a vendor make the INT8 version of a graph."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from infer_bench.core.errors import Unsupported, UsageError, require
+from infer_bench.core.manifest import Manifest
+from infer_bench.core.quantizer import Quantizer
+from infer_bench.data.inputs import Inputs
+from infer_bench.models import graphs, recipes
+from infer_bench.models.names import name_nodes
+from infer_bench.models.ort_session import import_runtime
+from infer_bench.quantize.vendors import VENDORS, VendorRecipe, architecture
+from infer_bench.quantize.vendors.job import Calibration, Settings, VendorJob
+
+_PER_CHANNEL_OPSET = 13
+
+
+def convert(
+    graph: Path, model: Manifest, recipe: VendorRecipe, calibration: Path, folder: Path
+) -> Settings:
+    import_runtime()  # every vendor calibrates on ONNX Runtime, whose telemetry this turns off
+    quantize = _quantize_of(recipe.quantizer)
+    try:
+        original = graphs.raise_opset(graphs.read(graph), _PER_CHANNEL_OPSET)
+    except UsageError as error:  # the file still serves the other cells
+        raise Unsupported(str(error)) from error
+    name_nodes(original.graph)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:  # a model can outgrow /tmp
+        is_large = graphs.is_large(original)
+        job = VendorJob(
+            source=graphs.write(original, Path(scratch).resolve()),
+            output=Path(scratch, "quantized.onnx").resolve(),
+            recipe=recipes.INT8[recipe.form],
+            calibration=Calibration(Inputs(calibration, model.inputs), model.fixed_batch),
+            is_large=is_large,
+            is_transformer=architecture.is_transformer(original.graph),
+            has_other_activations=architecture.has_other_activations(original.graph),
+        )
+        del original  # a large model must not be held twice
+        settings = quantize(job)
+        quantized = graphs.read(job.output)
+    name_nodes(quantized.graph)
+    graphs.sort_nodes(quantized.graph)
+    graphs.write(quantized, folder)
+    return settings
+
+
+def _quantize_of(quantizer: Quantizer) -> Callable[[VendorJob], Settings]:
+    vendor = VENDORS[quantizer]
+    require(vendor.module, vendor.install)
+    if quantizer == Quantizer.NNCF:
+        from infer_bench.quantize.vendors.nncf import quantize
+    elif quantizer == Quantizer.MODELOPT:
+        from infer_bench.quantize.vendors.modelopt import quantize
+    else:
+        from infer_bench.quantize.vendors.ort import quantize
+    return quantize

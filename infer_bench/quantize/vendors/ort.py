@@ -1,0 +1,51 @@
+"""ONNX Runtime's own static quantiser, with the types that its docs give for each processor."""
+
+from pathlib import Path
+
+from onnxruntime.quantization import QuantFormat, QuantType, quant_pre_process, quantize_static
+
+from infer_bench.models import graphs
+from infer_bench.quantize.vendors.job import Settings, VendorJob
+
+# TensorRT takes zero points of 0 only, and no integer bias.
+_FOR_TENSORRT = {"ActivationSymmetric": True, "QuantizeBias": False}
+
+
+def quantize(job: VendorJob) -> Settings:
+    prepared = job.source.with_name("prepared.onnx")
+    try:
+        _prepare(job, prepared, symbolic_shapes=True)
+    except Exception:  # its symbolic inference gives up on many graphs, with a bare Exception
+        _prepare(job, prepared, symbolic_shapes=False)
+    activations = QuantType.QInt8 if job.recipe.signed_activations else QuantType.QUInt8
+    # By default it also rounds the residual stream, softmax and normalisation.
+    operators = list(graphs.MULTIPLYING) if job.is_transformer else None
+    quantize_static(
+        prepared,
+        job.output,
+        job.calibration,
+        quant_format=QuantFormat.QDQ,
+        op_types_to_quantize=operators,
+        per_channel=True,
+        reduce_range=job.recipe.seven_bit_weights,
+        activation_type=activations,
+        weight_type=QuantType.QInt8,
+        use_external_data_format=job.is_large,
+        extra_options=dict(_FOR_TENSORRT) if job.recipe.symmetric else None,
+    )
+    return {
+        "activation_type": activations.name,
+        "reduce_range": str(job.recipe.seven_bit_weights),
+        "op_types_to_quantize": ",".join(operators or ["all"]),
+    }
+
+
+def _prepare(job: VendorJob, prepared: Path, symbolic_shapes: bool) -> None:
+    quant_pre_process(
+        job.source,
+        prepared,
+        skip_symbolic_shape=not symbolic_shapes,
+        skip_optimization=job.is_large,  # its optimiser cannot write 2 GB
+        save_as_external_data=job.is_large,
+        all_tensors_to_one_file=True,
+    )
