@@ -124,6 +124,15 @@ ACCURACY_FLAGS = {
     ),
     "max-metric-drop": Flag("value", "N", "loss in mAP, mIoU or --metric, such as 0.01", SELECTION),
 }
+FLOOR_FLAGS = {
+    "min-top1": Flag(
+        "value",
+        "90%",
+        "the least top-1 accuracy; several models on the same data then get one choice",
+        SELECTION,
+    ),
+    "min-metric": Flag("value", "N", "the least mAP, mIoU or --metric, likewise", SELECTION),
+}
 GOAL_FLAGS = {
     "objective": Flag(
         "value", "WHAT", "what best means: latency (default) or throughput", SELECTION
@@ -133,6 +142,7 @@ GOAL_FLAGS = {
     ),
     "max-p99-ms": Flag("value", "MS", "the 99th percentile", SELECTION),
     **ACCURACY_FLAGS,
+    **FLOOR_FLAGS,
     "max-memory-mb": Flag("value", "MB", "the peak memory of the process", SELECTION),
 }
 DEPLOY_FLAGS = {

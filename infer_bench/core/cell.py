@@ -39,6 +39,7 @@ class Cell:
     scenario: str | None = None  # `server`
     rate: float | None = None  # calls a second, if paced
     quantizer: Quantizer | None = None  # of INT8, if it is a vendor's
+    model_variant: str | None = None  # the label of another file of the model
 
     @property
     def id(self) -> str:
@@ -51,7 +52,7 @@ class Cell:
 
     @property
     def group(self) -> str:
-        """Equal for rivals: cells that differ only in engine, device, precision or quantiser."""
+        """Equal for rivals: they differ only in engine, device, precision, quantiser or file."""
         traffic = [self.concurrency, self.scenario, self.rate]
         axes = [self.model_key, self.batch, self.threads]
         return digest([*axes, *traffic] if any(traffic) else axes)
@@ -62,7 +63,9 @@ class Cell:
 
     @property
     def precision_name(self) -> str:
-        """`int8`, or `int8 by nncf` for a vendor's graph."""
+        """`int8`; `int8 by nncf` for a vendor's graph; `int8 of pruned` for a variant."""
+        if self.model_variant:
+            return f"{self.precision} of {self.model_variant}"
         return f"{self.precision} by {self.quantizer}" if self.quantizer else str(self.precision)
 
     def __str__(self) -> str:

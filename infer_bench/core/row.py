@@ -157,11 +157,15 @@ class Row:
     # Who made the INT8 version
     quantizer: Quantizer | None = None
     quantizer_version: str | None = None
+    # Several files of a model, several models, and what backs the choice
+    model_variant: str | None = None
+    chosen_overall: bool = False
+    fit_to_ship: bool | None = None
 
     @classmethod
     def of(cls, cell: Cell) -> "Row":
         row = cls(cell=cell, cell_id=cell.id, **vars(cell))
-        if cell.precision == Precision.INT8:
+        if cell.precision == Precision.INT8 and not cell.model_variant:
             row.quantizer = cell.quantizer or Quantizer.BUILTIN
         return row
 
