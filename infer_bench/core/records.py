@@ -127,6 +127,8 @@ class Turn:
     rate: float | None = None  # calls a second that were offered, if they did not wait their turn
     missed: int = 0  # of the samples, those past their deadline
     dropped: int = 0  # frames that were never started
+    waited_ns: int | None = None  # for a CPU, summed over the worker's threads; Linux only
+    runtime_ns: int | None = None  # one call, by the runtime's own timer
 
     @cached_property
     def log_median(self) -> float:
@@ -161,6 +163,7 @@ class Block:
     parts: list[Part]
     wall_s: float
     surroundings: SystemLoad | None = None
+    yardstick: list[Process] = field(default_factory=list)  # one for each part, in its rounds
 
 
 @dataclass(frozen=True)

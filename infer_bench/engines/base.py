@@ -28,6 +28,7 @@ __all__ = [
     "Manifest",
     "Option",
     "Runtime",
+    "SelfTimed",
     "Session",
     "Target",
     "Unsupported",
@@ -99,6 +100,13 @@ class DeviceTimed(Protocol):
     """A session that can also give the accelerator's time alone, without the copies."""
 
     def device_ms(self, feed: Feed) -> float | None: ...
+
+
+@runtime_checkable
+class SelfTimed(Protocol):
+    """A session whose runtime times each call itself, without the Python binding."""
+
+    def last_call_ms(self) -> float: ...
 
 
 @runtime_checkable

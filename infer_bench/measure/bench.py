@@ -23,7 +23,7 @@ from infer_bench.core.records import Costs, Turn
 from infer_bench.core.task import Task
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call, read_calls
-from infer_bench.engines.base import Concurrent, DeviceTimed, Job, Target
+from infer_bench.engines.base import Concurrent, DeviceTimed, Job, SelfTimed, Target
 from infer_bench.measure import lanes, timing
 from infer_bench.tasks.drift import Comparison
 from infer_bench.tasks.scorers import scorer_for
@@ -103,6 +103,8 @@ class Bench:
     def __init__(self, cell: Loadable, callers: int = 1, rate: float | None = None) -> None:
         self._callers, self._rate = callers, rate
         self._lanes: lanes.Lanes | None = None
+        self._rewarm_s = timing.REWARM_S
+        self._own_timer: Callable[[], float] | None = None
         self._engine, self._job, self._artifact = (
             engines.create(cell.engine),
             cell.job,
@@ -120,6 +122,8 @@ class Bench:
         self._call: Callable[[], Sequence[np.ndarray]] = functools.partial(
             self._session, self._feed
         )
+        if isinstance(self._session, SelfTimed):
+            self._own_timer = self._session.last_call_ms
         if self._job.lanes > 1:
             if not isinstance(self._session, Concurrent):
                 raise Unsupported("this engine takes one request at a time. Drop --concurrency")
@@ -137,7 +141,10 @@ class Bench:
         if self._lanes:
             self._first_calls()
         warm = self._in_each_lane(timing.warm_up)
-        return timing.WarmUp(max(w.call_s for w in warm), all(w.settled for w in warm))
+        call_s = max(w.call_s for w in warm)
+        if self._job.target.device == "cpu":  # an accelerator's clock falls while it waits
+            self._rewarm_s = timing.rewarm_s_for(call_s)
+        return timing.WarmUp(call_s, all(w.settled for w in warm))
 
     def turn(self, seconds: float) -> Turn:
         if rate := self._rate:
@@ -146,7 +153,12 @@ class Bench:
             return lanes.open_turn(self._in_each_lane, camera, rate)
         if self._callers > 1:
             return lanes.closed_turn(self._in_each_lane, self._job.lanes, self._callers, seconds)
-        return timing.take_turn(self._call, seconds)
+        turn = timing.take_turn(self._call, seconds, rewarm_s=self._rewarm_s)
+        if not self._own_timer:
+            return turn
+        if self._rewarm_s:
+            self._call()  # the call that ends a turn is more often a slow one
+        return replace(turn, runtime_ns=round(self._own_timer() * 1e6))
 
     def stretch(self, seconds: float) -> Stretch:
         turn = self.turn(seconds)

@@ -2,11 +2,13 @@
 
 import contextlib
 import random
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, StorageError
-from infer_bench.core.records import Process
+from infer_bench.core.records import Process, Turn
 from infer_bench.measure import schedule
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
@@ -14,10 +16,17 @@ from infer_bench.measure.fork_server import ForkServer
 from infer_bench.measure.system_load import LoadMonitor
 from infer_bench.measure.timing import WarmUp
 from infer_bench.measure.turns import Turns
+from infer_bench.measure.yardstick import Yardstick
 from infer_bench.system import machine
-from infer_bench.workers.worker import Remote, Worker
+from infer_bench.workers.worker import Remote, Worker, WorkerFailure
 
-Timed = dict[BuiltCell, Process]
+
+@dataclass(frozen=True)
+class Timed:
+    """What the workers that were in memory together gave."""
+
+    cells: dict[BuiltCell, Process]
+    yardstick: Process  # it has no turns unless they were asked for
 
 
 class _ParentLost(Exception):
@@ -31,9 +40,12 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
         self._cores, self._on_failure = cores, on_failure
         self._fork_server = ForkServer()
         self._failed: set[BuiltCell] = set()
+        self._yardsticks: dict[int, Worker] = {}  # by their number of threads
 
     def __exit__(self, *exception: object) -> None:
         self._fork_server.close()
+        for worker in self._yardsticks.values():
+            worker.close()
 
     def renew(self) -> None:
         """Between two blocks of the same cells, so that they do not share an import's luck."""
@@ -69,12 +81,21 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
     ) -> Timed:
         while True:  # twice at most, since workers start without a parent once one is lost
             alive = [built for built in cells if built not in self._failed]
+            yardstick = self._yardstick(cells[0].cell.threads) if turns.has_yardstick else None
             self._fork_server.expect(alive)
-            block = _Block(self._fork_server, shuffler, self._fail)
+            block = _Block(self._fork_server, shuffler, self._fail, yardstick)
             with contextlib.closing(block), contextlib.suppress(_ParentLost):
                 block.load(alive, self._cores)
                 timed = block.time(turns, monitor)
-                return {built: timed[built] for built in alive if built not in self._failed}
+                sound = {built: timed[built] for built in alive if built not in self._failed}
+                return Timed(sound, Process(block.yardstick_turns))
+
+    def _yardstick(self, threads: int) -> Remote[Yardstick]:
+        """Its worker serves every block, with new arrays for each."""
+        if threads not in self._yardsticks or self._yardsticks[threads].has_ended:
+            self._yardsticks[threads] = Worker.spawn(threads=threads)
+        self._yardsticks[threads].wake()
+        return self._yardsticks[threads].create(Yardstick, threads)
 
     def _fail(self, built: BuiltCell, error: InferBenchError) -> None:
         self._failed.add(built)
@@ -89,16 +110,22 @@ class _Block:
         fork_server: ForkServer,
         shuffler: random.Random,
         on_failure: Callable[[BuiltCell, InferBenchError], None],
+        yardstick: Remote[Yardstick] | None,
     ) -> None:
         self._fork_server, self._shuffler, self._on_failure = fork_server, shuffler, on_failure
         self._was_lost = fork_server.lost
         self._benches: dict[BuiltCell, Remote[Bench]] = {}
+        self._yardstick = yardstick
+        self.yardstick_turns: list[Turn] = []
+        self._start = time.monotonic()
 
     def close(self) -> None:
         for bench in self._benches.values():
             bench.worker.close()
 
     def load(self, cells: Sequence[BuiltCell], cores: int) -> None:
+        self._take_yardstick_turn()  # which warms it up, and puts it to rest
+        self.yardstick_turns.clear()
         # Which process starts first decides, among other things, where its memory lies.
         order = self._shuffler.sample(cells, len(cells))
         for first in range(0, len(order), cores):
@@ -110,7 +137,7 @@ class _Block:
                 with self._awake(built) as bench:
                     bench.worker.finish_tasks()
 
-    def time(self, turns: Turns, monitor: LoadMonitor | None) -> Timed:
+    def time(self, turns: Turns, monitor: LoadMonitor | None) -> dict[BuiltCell, Process]:
         warm: dict[BuiltCell, WarmUp] = {}
         for built in self._shuffled():
             with self._awake(built) as bench:
@@ -119,8 +146,10 @@ class _Block:
         timed = {built: Process([], each.settled) for built, each in warm.items()}
         calls_s = {built: each.call_s for built, each in warm.items()}
         pids = [bench.worker.pid for bench in self._benches.values()]
+        pids += [self._yardstick.worker.pid] if self._yardstick else []
         with monitor.beside(pids) if monitor else contextlib.nullcontext():
-            for _ in range(turns.rounds(calls_s)):
+            for _ in range(turns.rounds(calls_s, time.monotonic() - self._start)):
+                self._take_yardstick_turn()
                 for built in self._shuffled():
                     with self._awake(built) as bench:
                         timed[built].turns.append(turns.take(built, bench))
@@ -133,6 +162,18 @@ class _Block:
             with self._awake(built) as bench:
                 timed[built].device_ms.extend(turns.finish(built, bench))
         return timed
+
+    def _take_yardstick_turn(self) -> None:
+        if not self._yardstick:
+            return
+        worker = self._yardstick.worker
+        try:
+            worker.wake()
+            self.yardstick_turns.append(self._yardstick.call(Yardstick.turn))
+            worker.rest()
+        except WorkerFailure:  # killed, as for memory: the cells' times hold without it
+            worker.close()
+            self._yardstick = None
 
     def _shuffled(self) -> list[BuiltCell]:
         return self._shuffler.sample(list(self._benches), len(self._benches))

@@ -3,7 +3,7 @@
 Importing a runtime takes longer than timing a block does. So on Linux an engine is imported
 in a process that loads no model and starts no thread pool, and workers are forked from it. No two
 engines share that process. How the import lay in memory is luck that the intervals should
-see, so blocks share one only where the import is slow and the calls are long.
+see, so blocks share one only where the calls are long.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from infer_bench.workers import fork
 from infer_bench.workers.worker import Worker, new_log
 
 _IMPORT_S = 300.0
-_LONG_CALL_S, _SLOW_IMPORT_S = 0.002, 1.0
+_LONG_CALL_S = 0.002
 
 
 class ForkServer:
@@ -27,7 +27,6 @@ class ForkServer:
         self.lost = False  # for the rest of the block, workers start without a parent
         self._parents: dict[tuple[str, int], Worker] = {}
         self._spent: set[tuple[str, int]] = set()
-        self._quick: set[tuple[str, int]] = set()  # to import
 
     def close(self) -> None:
         self._spent.update(self._parents)
@@ -39,7 +38,7 @@ class ForkServer:
 
     def renew(self) -> None:
         """Between blocks: end the parents that may not serve another."""
-        for key in [key for key in self._parents if self.lost or key in self._spent | self._quick]:
+        for key in [key for key in self._parents if self.lost or key in self._spent]:
             self._parents.pop(key).close()
         self._spent.clear()
         self.lost = False
@@ -48,14 +47,15 @@ class ForkServer:
         """Start the parents that these will need, side by side, and wait until they are idle."""
         if self.lost:
             return
-        loading = {}
+        loading = []
         for built in cells:
             if _key(built) not in self._parents and (imports := _imports(built)):
                 parent = Worker.spawn(threads=built.cell.threads, timeout_s=_IMPORT_S)
                 self._parents[_key(built)] = parent
-                loading[_key(built)] = parent.send(fork.preload, (Bench.__module__, *imports))
+                loading.append(parent.send(fork.preload, (Bench.__module__, *imports)))
         try:
-            self._quick.update(k for k, cpu_s in loading.items() if cpu_s.result() < _SLOW_IMPORT_S)
+            for each in loading:
+                each.result()
         except InferBenchError:
             self._lose()
 

@@ -6,11 +6,11 @@ from typing import TypeVar
 
 from infer_bench.analysis.intervals import half_width, trimmed_mean
 from infer_bench.core.records import TRIM
-from infer_bench.measure.timing import REWARM_S
+from infer_bench.measure.timing import rewarm_s_for
 
 T = TypeVar("T")
 
-TURN_S = 0.015
+TURN_S = 0.03
 PACED_TURN_S, PACED_ROUNDS = 0.3, 3
 PILOT_BLOCKS, MOST_PILOT_BLOCKS, FEWEST_BLOCKS, MOST_BLOCKS = 3, 12, 4, 60
 _PILOT_SHARE = 1 / 3  # of the budget; three blocks say little about the spread
@@ -18,15 +18,22 @@ _TAIL_SAMPLES = 1500  # for an interval on p99 that a few slow calls do not undo
 TARGET_HALF_WIDTH = 0.02
 _TAIL_CALLS_A_BLOCK, _LONGEST_TAIL_TURN_S = 200, 5.0
 _HOPELESS = 1.5  # times the limit; a warm-up is a rough guide
-FEWEST_ROUNDS, _MOST_ROUNDS = 2, 10
-_RIVAL_S_A_BLOCK = 0.2
+FEWEST_ROUNDS, _MOST_ROUNDS = 2, 30
+_RIVAL_S_A_BLOCK, _ROUNDS_TO_SET_UP = 0.2, 2.0
 _MEMORY_SHARE = 0.8
 
 
-def rounds_for(calls_s: Sequence[float]) -> int:
-    """Fewer rounds for slow calls: precision comes from more processes, not from longer ones."""
-    round_s = sum(max(call, REWARM_S) + max(call, TURN_S) for call in calls_s)
-    affordable = round(_RIVAL_S_A_BLOCK * len(calls_s) / round_s) if calls_s else 0
+def turn_s(call_s: float) -> float:
+    """How long a turn takes, with its warming."""
+    call_s = max(call_s, 1e-9)
+    calls = sum(math.ceil(seconds / call_s) for seconds in (rewarm_s_for(call_s), TURN_S))
+    return calls * call_s
+
+
+def rounds_for(calls_s: Sequence[float], set_up_s: float = 0) -> int:
+    """Enough to be worth the `set_up_s` that the block's workers took to load and warm up."""
+    wanted_s = max(_RIVAL_S_A_BLOCK * len(calls_s), _ROUNDS_TO_SET_UP * set_up_s)
+    affordable = round(wanted_s / sum(map(turn_s, calls_s))) if calls_s else 0
     return max(FEWEST_ROUNDS, min(affordable, _MOST_ROUNDS))
 
 
@@ -66,7 +73,7 @@ def blocks_for_the_tail(samples_a_block: float) -> int:
 
 
 def usual_budget_s(cells: int) -> float:
-    return max(40.0, 2.5 * cells)
+    return max(18.0, 1.4 * cells)
 
 
 def share_budget(

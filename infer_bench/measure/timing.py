@@ -5,12 +5,14 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from infer_bench.core.records import Turn
 
 Clock = Callable[[], int]
 
 REWARM_S = 0.005  # after a rival's turn, caches are cold and threads asleep
+LONG_CALL_S = 0.01  # a cold start adds at most 3% to such a call, so a turn is all timed
 _WINDOW_S = 0.015
 _STILL_IMPROVING = 0.95
 _WARM_UP_LIMIT_S = 3.0
@@ -27,16 +29,34 @@ def take_turn(
     seconds: float,
     clock: Clock = time.perf_counter_ns,
     cpu_clock: Clock = time.process_time_ns,
+    rewarm_s: float = REWARM_S,
 ) -> Turn:
-    """Warm up again, then time calls for `seconds`; at least one of each."""
+    """Warm up again, then time calls for `seconds`, and at least one."""
     gc.disable()
     try:
-        _time_calls(call, REWARM_S, clock)
+        waited_before = waited_ns()
+        if rewarm_s:
+            _time_calls(call, rewarm_s, clock)
         cpu_start, start = cpu_clock(), clock()
         samples = _time_calls(call, seconds, clock)
-        return Turn(samples, clock() - start, cpu_clock() - cpu_start)
+        wall_ns, cpu_ns = clock() - start, cpu_clock() - cpu_start
+        waited = None if waited_before is None else max((waited_ns() or 0) - waited_before, 0)
+        return Turn(samples, wall_ns, cpu_ns, waited_ns=waited)
     finally:
         gc.enable()
+
+
+def waited_ns() -> int | None:
+    """How long this process's threads have stood ready for a CPU that was taken. Linux knows."""
+    try:
+        threads = Path("/proc/self/task").iterdir()
+        return sum(int((thread / "schedstat").read_bytes().split()[1]) for thread in threads)
+    except OSError:
+        return None
+
+
+def rewarm_s_for(call_s: float) -> float:
+    return 0.0 if call_s >= LONG_CALL_S else REWARM_S
 
 
 def warm_up(call: Callable[[], object], clock: Clock = time.perf_counter_ns) -> WarmUp:

@@ -12,14 +12,15 @@ from infer_bench.workers.worker import Remote
 class Turns:
     paired = True  # with the baseline's, which must then be in each part that memory calls for
 
-    def __init__(self, p99_limit_ms: float | None = None) -> None:
+    def __init__(self, p99_limit_ms: float | None = None, has_yardstick: bool = False) -> None:
+        self.has_yardstick = has_yardstick
         self.p99_limit_ms = p99_limit_ms  # if set, more calls are timed, to judge it by
 
-    def rounds(self, calls_s: Mapping[BuiltCell, float]) -> int:
-        """Given how long a call of each cell took as it warmed up."""
+    def rounds(self, calls_s: Mapping[BuiltCell, float], set_up_s: float) -> int:
+        """Given how long a call of each cell took, and how long all took to load and warm up."""
         if any(built.cell.rate for built in calls_s):
             return schedule.PACED_ROUNDS
-        return schedule.rounds_for(list(calls_s.values()))
+        return schedule.rounds_for(list(calls_s.values()), set_up_s)
 
     def take(self, built: BuiltCell, bench: Remote[Bench]) -> Turn:
         return bench.call(Bench.turn, schedule.PACED_TURN_S if built.cell.rate else schedule.TURN_S)

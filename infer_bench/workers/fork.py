@@ -2,16 +2,13 @@
 
 import importlib
 import os
-import time
 
 from infer_bench.workers.server import serve
 
 
-def preload(imports: tuple[str, ...]) -> float:
-    """Gives the CPU time that this process has taken to get ready."""
+def preload(imports: tuple[str, ...]) -> None:
     for module in imports:
         importlib.import_module(module)
-    return time.process_time()
 
 
 def fork(ends: list[str]) -> int:

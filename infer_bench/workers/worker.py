@@ -138,6 +138,10 @@ class Worker:
         assert process.stdin and process.stdout
         return cls(process.pid, process.stdin, process.stdout, log, process.wait, timeout_s)
 
+    @property
+    def has_ended(self) -> bool:
+        return self._exit_code is not None
+
     def __enter__(self) -> "Worker":
         return self
 

@@ -37,7 +37,7 @@ def profile(context: Context, cells: Sequence[BuiltCell]) -> list[list[Profiled]
             with context.cache.scratch() as scratch:
                 twins = {_ProfiledCell(**vars(plain), scratch=scratch): plain for plain in cells}
                 turns = _ProfiledTurns()
-                timed = runner.time_together([*twins, *cells], turns, random.Random(index))
+                timed = runner.time_together([*twins, *cells], turns, random.Random(index)).cells
             blocks.append(
                 [Profiled(turns.profiles[own], timed[own], timed[twins[own]]) for own in twins]
             )
@@ -61,7 +61,7 @@ class _ProfiledTurns(Turns):
         super().__init__()
         self.profiles: dict[BuiltCell, Profile] = {}
 
-    def rounds(self, calls_s: Mapping[BuiltCell, float]) -> int:
+    def rounds(self, calls_s: Mapping[BuiltCell, float], set_up_s: float) -> int:
         return _ROUNDS
 
     def take(self, built: BuiltCell, bench: Remote[Bench]) -> Turn:

@@ -42,7 +42,7 @@ _STEERING = re.compile(
 
 
 class _GapTurns(Turns):
-    def rounds(self, calls_s: Mapping[BuiltCell, float]) -> int:
+    def rounds(self, calls_s: Mapping[BuiltCell, float], set_up_s: float) -> int:
         """The models set the number: a probe, however quick, is planned for as a slow call."""
         planned_s = [
             max(call_s, _PROBE_CALL_S) if isinstance(built, BuiltCase) else call_s

@@ -19,7 +19,7 @@ _MEMORY_SHARE = 0.75
 
 
 class _FewestRounds(Turns):
-    def rounds(self, calls_s: Mapping[BuiltCell, float]) -> int:
+    def rounds(self, calls_s: Mapping[BuiltCell, float], set_up_s: float) -> int:
         return schedule.FEWEST_ROUNDS  # cases are many
 
 

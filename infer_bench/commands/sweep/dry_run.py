@@ -19,7 +19,6 @@ from infer_bench.core.serialization import TextEnum
 from infer_bench.data.folders import kind_of, walk
 from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.measure import schedule
-from infer_bench.measure.timing import REWARM_S
 from infer_bench.models import recipes
 
 # Round figures from a 2-core x86 server, good to a factor of two or three.
@@ -156,6 +155,6 @@ def _items(context: Context, artifacts: ModelArtifacts) -> int:
 
 def _measuring_s(cell: Cell, size: _Size, blocks: int | None) -> float:
     call_s = size.item_s * cell.batch
-    turn_s = max(call_s, REWARM_S) + max(call_s, schedule.TURN_S)
-    block_s = _START_S / 4 + 3 * call_s + schedule.rounds_for([call_s]) * turn_s
+    set_up_s = _START_S / 8 + 3 * call_s
+    block_s = set_up_s + schedule.rounds_for([call_s], set_up_s) * schedule.turn_s(call_s)
     return _START_S + size.items * size.item_s + (blocks or schedule.FEWEST_BLOCKS) * block_s

@@ -46,7 +46,7 @@ class _Trials(Turns):
         super().__init__()
         self._trials = trials
 
-    def rounds(self, calls_s: Mapping[BuiltCell, float]) -> int:
+    def rounds(self, calls_s: Mapping[BuiltCell, float], set_up_s: float) -> int:
         return 1  # a queue that is emptied halfway never grows as it would in service
 
     def take(self, built: BuiltCell, bench: Remote[Bench]) -> Turn:

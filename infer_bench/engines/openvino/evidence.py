@@ -42,6 +42,9 @@ class OpenVinoSession(Runner):
         }
         self.settings |= asked
 
+    def last_call_ms(self) -> float:
+        return self._request.latency  # what benchmark_app reports
+
     def evidence(self, feed: Feed) -> Evidence:
         precision = self._job.target.precision
         native = self._core.get_property(self._device, "OPTIMIZATION_CAPABILITIES")
