@@ -2,7 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import betaincinv, stdtrit
@@ -12,21 +13,55 @@ from infer_bench.core.estimate import Estimate
 _Z = statistics.NormalDist().inv_cdf(0.975)
 SAMPLES_BEYOND = 5
 _FEWEST_TO_TRIM = 8
+_WIDEST = 20  # as a logarithm; two blocks and many rivals can give a width that overflows
 
 
-def half_width(spread: float, blocks: int, comparisons: int = 1) -> float:
-    """Student's 95% interval, with Bonferroni's correction."""
-    return float(stdtrit(blocks - 1, 1 - 0.025 / comparisons)) * spread / math.sqrt(blocks)
+@dataclass(frozen=True)
+class LogEstimate:
+    """The logarithm of a time or a ratio. Those err in proportion, hence the logarithm."""
+
+    value: float
+    error: float | None = None  # the standard error; one block gives none
+    freedom: float = 0
+
+    @classmethod
+    def of_blocks(cls, logs: Sequence[float], trim: float) -> "LogEstimate":
+        if len(logs) < 2:
+            return cls(statistics.fmean(logs))
+        centre, error, kept = trimmed_mean(logs, trim)
+        return cls(centre, error, kept - 1)
+
+    def minus(self, other: "LogEstimate") -> "LogEstimate":
+        """Of two that are independent, with Welch's degrees of freedom."""
+        value = self.value - other.value
+        if self.error is None or other.error is None:
+            return LogEstimate(value)
+        variance = self.error**2 + other.error**2
+        if variance < 1e-24:
+            return LogEstimate(value, 0.0, 1)
+        freedom = variance**2 / (self.error**4 / self.freedom + other.error**4 / other.freedom)
+        return LogEstimate(value, math.sqrt(variance), freedom)
+
+    def half_width(self, comparisons: int = 1) -> float | None:
+        """Of Student's 95% interval, with Bonferroni's correction."""
+        if self.error is None:
+            return None
+        return min(float(stdtrit(self.freedom, 1 - 0.025 / comparisons)) * self.error, _WIDEST)
+
+    def exp(self, comparisons: int = 1) -> Estimate:
+        if (half := self.half_width(comparisons)) is None:
+            return Estimate(math.exp(self.value))
+        return Estimate(*map(math.exp, (self.value, self.value - half, self.value + half)))
+
+
+def half_width(spread: float, blocks: int) -> float:
+    """That so many blocks of this spread would give."""
+    return float(stdtrit(blocks - 1, 0.975)) * spread / math.sqrt(blocks)
 
 
 def across_blocks(logs: Sequence[float], comparisons: int = 1, trim: float = 0) -> Estimate:
-    """From one logarithm a block. Times and ratios err in proportion, hence the logarithm."""
-    if len(logs) < 2:
-        return Estimate(math.exp(statistics.fmean(logs)))
-    centre, error, kept = trimmed_mean(logs, trim)
-    # Capped, since two blocks and many rivals can give a width that overflows.
-    half = min(half_width(error * math.sqrt(kept), kept, comparisons), 20)
-    return Estimate(*map(math.exp, (centre, centre - half, centre + half)))
+    """From one logarithm a block."""
+    return LogEstimate.of_blocks(logs, trim).exp(comparisons)
 
 
 def trimmed_mean(logs: Sequence[float], trim: float) -> tuple[float, float, int]:
@@ -38,8 +73,12 @@ def trimmed_mean(logs: Sequence[float], trim: float) -> tuple[float, float, int]
     kept = sorted(logs)[cut : len(logs) - cut]
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
     middle = statistics.fmean(winsorised)
-    squares = math.fsum((log - middle) ** 2 for log in winsorised)
-    return statistics.fmean(kept), math.sqrt(squares / (len(kept) * (len(kept) - 1))), len(kept)
+    error = yuen_error((log - middle for log in winsorised), len(kept))
+    return statistics.fmean(kept), error, len(kept)
+
+
+def yuen_error(winsorised_deviations: Iterable[float], kept: int) -> float:
+    return math.sqrt(math.fsum(each**2 for each in winsorised_deviations) / (kept * (kept - 1)))
 
 
 def percentile(samples: np.ndarray, percent: int) -> float | None:

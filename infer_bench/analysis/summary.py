@@ -141,6 +141,7 @@ def _pair(rivals: list[Row], blocks: Sequence[Block], trim: float) -> None:
             speedup = across_blocks(ratios, trim=trim)
             row.speedup, row.speedup_lo, row.speedup_hi = speedup.value, speedup.low, speedup.high
             row.baseline = sound[0].rival_name
+            times.add_quiet_speedup(row, sound[0], blocks)
     fastest = max(sound, key=lambda row: row.speedup or 0)
     for row in sound:
         row.tied = _tied(blocks, row, fastest, len(sound), trim)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from infer_bench.analysis import capacity, pairing
+from infer_bench.analysis import capacity, pairing, quiet
 from infer_bench.analysis.intervals import across_blocks, percentile, percentile_bounds
 from infer_bench.core.cell import Cell
 from infer_bench.core.records import Block
@@ -36,10 +36,24 @@ def add_times(row: Row, blocks: Sequence[Block], trim: float) -> None:
     row.cpu_percent = 100 * sum(turn.cpu_ns for turn in turns) / wall_ns
     if on_device := [ms for process in processes for ms in process.device_ms]:
         row.device_p50_ms = float(np.median(on_device))
+    if own := [turn.runtime_ns for turn in turns if turn.runtime_ns]:
+        row.runtime_p50_ms = float(np.median(own)) / 1e6
+    if undisturbed := quiet.of_cell(blocks, cell):
+        quiet_ms = undisturbed.log_ns.exp().times(1e-6)
+        row.quiet_ms, row.quiet_lo_ms, row.quiet_hi_ms = quiet_ms.value, quiet_ms.low, quiet_ms.high
+        row.never_quiet = not undisturbed.was_seen
     if cell.rate:
         row.dropped = sum(turn.dropped for turn in turns)
         row.frames = len(samples) + row.dropped
         row.missed = row.dropped + sum(turn.missed for turn in turns)
+
+
+def add_quiet_speedup(row: Row, baseline: Row, blocks: Sequence[Block]) -> None:
+    own, theirs = quiet.of_cell(blocks, row.cell), quiet.of_cell(blocks, baseline.cell)
+    if own and theirs:
+        speedup = theirs.over(own).exp()
+        row.quiet_speedup = speedup.value
+        row.quiet_speedup_lo, row.quiet_speedup_hi = speedup.low, speedup.high
 
 
 def add_server_times(row: Row, blocks: Sequence[Block], trim: float) -> None:

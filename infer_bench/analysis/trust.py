@@ -22,6 +22,7 @@ def warnings(run: Run, rows: Sequence[Row]) -> list[str]:
         *about_the_machine(run, threads),
         *(text for row in rows for text in _about_a_cell(run, row)),
         *_about_the_intervals(run, timed),
+        *_about_quiet_moments(timed),
     ]
     return list(dict.fromkeys(found))
 
@@ -124,4 +125,14 @@ def _about_the_intervals(run: Run, rows: Sequence[Row]) -> Iterator[str]:
             f"{len(wide)} of {len(widths)} intervals on {'speed-ups' if rivals else 'p50'} are "
             f"still wider than ±{WIDE:.0%}, up to ±{math.expm1(max(wide)):.0%}, after "
             f"{spent_s:.0f} s of timing. Raise {flag}: four times as much halves them"
+        )
+
+
+def _about_quiet_moments(rows: Sequence[Row]) -> Iterator[str]:
+    if disturbed := [row for row in rows if row.never_quiet]:
+        first, more = disturbed[0], len(disturbed) - 1
+        others = f" and {more} more" if more else ""
+        yield (
+            f"the run never saw a steady quiet moment for {first.model} on {first.rival_name}"
+            f"{others}, so quiet_ms may be too high. Stop other programs, or raise --budget"
         )

@@ -1,6 +1,7 @@
 """What changed between two runs, or two engines of one run. With a limit, a gate for CI."""
 
 import argparse
+import sys
 from pathlib import Path
 
 from infer_bench.cli.arguments import add_flags, given
@@ -9,6 +10,9 @@ from infer_bench.config import flags
 from infer_bench.config.objective import quantity
 from infer_bench.core.errors import UsageError
 from infer_bench.reporting import terminal
+
+_FORMATS = ("text", "markdown", "json")
+_OPENING = "<!-- infer-bench compare -->"  # by which a CI job finds its earlier comment
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--new", metavar="NAME", help="within one run: the engine, label or quantiser to judge")
     add("--fail-slower", metavar="PERCENT", help="the limit on added time, such as 5%%")
-    add("--json", action="store_true", help="print JSON")
+    add("--format", type=str.lower, choices=_FORMATS, help="markdown is for a pull request")
+    add("--json", dest="format", action="store_const", const="json", help="as --format json")
     places = {"workdir": flags.FLAGS["workdir"]}
     add_flags(parser, {"limits on accuracy": flags.ACCURACY_FLAGS, "places": places})
     parser.epilog = "Exit status: 0 passed or no limit given, 1 failed, 2 bad input, 3 cannot tell."
@@ -42,6 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     from infer_bench.commands.compare import gap_report, gate, report, workflow
     from infer_bench.commands.report import runs
+    from infer_bench.reporting import markdown
 
     limits = gate.Gate(slower, request.goal)
     base = runs.read(runs.find(arguments.base_run, request.workdir))
@@ -51,9 +57,13 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         found = workflow.engines_of(base, arguments.base, arguments.new, limits)
         split = gap_report.Findings([], [])
-    if arguments.json:
+    if arguments.format == "json":
         print(report.as_json(found, gap_report.as_plain(split)))
     else:  # a gap's cells are a means to its factors, and are listed only for a gate
         cells = [*report.sections(found)] if limits.is_set or not split.gaps else []
-        print(terminal.render([*cells, *gap_report.sections(split)]))
+        sections = [*cells, *gap_report.sections(split)]
+        if arguments.format == "markdown":
+            sys.stdout.buffer.write(markdown.render_sections(_OPENING, *sections).encode())
+        else:
+            print(terminal.render(sections))
     return {gate.FAIL: 1, gate.UNSURE: 3}.get(found.verdict or gate.PASS, 0)

@@ -205,7 +205,7 @@ RUN_FLAGS = {
     "budget": Flag(
         "value",
         "SECONDS",
-        "timing goes past 4 blocks only within this (default: 2.5 s a cell, at least 40)",
+        "timing goes past 4 blocks only within this (default: 1.4 s a cell, at least 18)",
         TIMING,
     ),
     "blocks": Flag("value", "N", "exactly this many blocks, whatever the noise", TIMING),

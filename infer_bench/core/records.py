@@ -128,7 +128,7 @@ class Turn:
     missed: int = 0  # of the samples, those past their deadline
     dropped: int = 0  # frames that were never started
     waited_ns: int | None = None  # for a CPU, summed over the worker's threads; Linux only
-    runtime_ns: int | None = None  # one call, by the runtime's own timer
+    runtime_ns: int | None = None  # a typical call, by the runtime's own timer
 
     @cached_property
     def log_median(self) -> float:

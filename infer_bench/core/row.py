@@ -161,6 +161,15 @@ class Row:
     model_variant: str | None = None
     chosen_overall: bool = False
     fit_to_ship: bool | None = None
+    # The call on an undisturbed machine, and by the runtime's own timer
+    quiet_ms: float | None = None
+    quiet_lo_ms: float | None = None
+    quiet_hi_ms: float | None = None
+    quiet_speedup: float | None = None
+    quiet_speedup_lo: float | None = None
+    quiet_speedup_hi: float | None = None
+    runtime_p50_ms: float | None = None
+    never_quiet: bool = field(default=False, metadata=INTERNAL)
 
     @classmethod
     def of(cls, cell: Cell) -> "Row":

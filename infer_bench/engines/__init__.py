@@ -40,6 +40,10 @@ def registry() -> dict[str, str]:
     return {**_BUILT_IN, **{name: path for name, path in plugins.items() if name not in _BUILT_IN}}
 
 
+def is_built_in(name: str) -> bool:
+    return name in _BUILT_IN
+
+
 def create(path: str) -> "Engine":
     return resolve_name(path)()
 

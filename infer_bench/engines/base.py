@@ -73,6 +73,7 @@ class Job:
     keepsakes: Path  # a folder for what outlives one artifact, such as a timing cache
     calibration: Path | None = None  # prepared inputs, for an engine that quantises by itself
     lanes: int = 1  # requests to work on at once
+    spins: bool = True  # false for a check: idle threads should sleep, and leave the CPU to others
 
     @property
     def lane_threads(self) -> int:

@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import re
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -31,6 +32,7 @@ from infer_bench.workers.server import heartbeat
 
 T = TypeVar("T")
 _DEVICE_CALLS = 20
+_TIMED_TO_SELF_TIMED = 8
 _FRAMES, _FRAMES_WITHIN_S = 10, 2  # the fewest in a paced turn, where they come quickly enough
 
 
@@ -154,11 +156,7 @@ class Bench:
         if self._callers > 1:
             return lanes.closed_turn(self._in_each_lane, self._job.lanes, self._callers, seconds)
         turn = timing.take_turn(self._call, seconds, rewarm_s=self._rewarm_s)
-        if not self._own_timer:
-            return turn
-        if self._rewarm_s:
-            self._call()  # the call that ends a turn is more often a slow one
-        return replace(turn, runtime_ns=round(self._own_timer() * 1e6))
+        return replace(turn, runtime_ns=self._runtime_ns(turn))
 
     def stretch(self, seconds: float) -> Stretch:
         turn = self.turn(seconds)
@@ -217,6 +215,16 @@ class Bench:
             kind = replace(work, macs=0)
             totals[kind] = totals.get(kind, 0) + work.macs
         return replace(found, work=tuple(replace(k, macs=macs) for k, macs in totals.items()))
+
+    def _runtime_ns(self, turn: Turn) -> int | None:
+        """Reading the runtime's timer would slow the timed calls, so short ones are made again."""
+        if not self._own_timer:
+            return None
+        times_ms = [self._own_timer()]
+        for _ in range(len(turn.samples_ns) // _TIMED_TO_SELF_TIMED):
+            self._call()
+            times_ms.append(self._own_timer())
+        return round(statistics.median(times_ms) * 1e6)
 
     def _in_each_lane(self, work: Callable[[Callable[[], object]], T]) -> list[T]:
         if not self._lanes:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -39,7 +39,10 @@ class BuiltCell:
         return Loadable(self.engine_path, self.job, self.artifact.folder, self.inputs)
 
     def spawn(self) -> Worker:
-        return Worker.spawn(self.engine.python, self.cell.threads, self.timeout_s)
+        return Worker.spawn(self.engine.python, self.cell.threads, self.timeout_s, self.job.spins)
+
+    def spinning(self, spins: bool) -> "BuiltCell":
+        return replace(self, job=replace(self.job, spins=spins))
 
     def attach(self, worker: Worker) -> Remote[Bench]:
         return worker.create(Bench, self.loadable, self.cell.concurrency or 1, self.cell.rate)

@@ -49,7 +49,11 @@ def fresh_benches(
     for first in range(0, len(cells), cores):
         wave = cells[first : first + cores]  # imports are not measured, so they run side by side
         with contextlib.ExitStack() as stack:
-            benches = {built: built.attach(stack.enter_context(built.spawn())) for built in wave}
+            benches = {}
+            for built in wave:
+                # Power is read in the same worker, and spinning threads are part of what it costs.
+                checked = built.spinning(sampling.may_have_sensors(built.cell.device))
+                benches[built] = checked.attach(stack.enter_context(checked.spawn()))
             for bench in benches.values():
                 bench.send(Bench.import_runtime)
             outcomes = {built: _imported(bench) for built, bench in benches.items()}

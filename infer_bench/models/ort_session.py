@@ -6,6 +6,7 @@ from typing import Any
 from infer_bench.core.errors import require
 
 CPU_PROVIDER = "CPUExecutionProvider"
+NO_SPINNING = "session.intra_op.allow_spinning", "0"
 LEVELS = {
     "off": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
@@ -26,6 +27,7 @@ def session_options(level: str, threads: int = 0) -> Any:
     options.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, LEVELS[level])
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
+    options.add_session_config_entry(*NO_SPINNING)
     return options
 
 

@@ -1,5 +1,6 @@
 """Runs as Markdown, for a pull request: the verdict in view, and what is long folded away."""
 
+import html
 import re
 from collections.abc import Iterator, Sequence
 
@@ -18,15 +19,27 @@ def render(results: Sequence[Result]) -> str:
     scope = Scope(results)
     first = verdict.section(scope)
     pieces = [OPENING, "## infer-bench", _text(first.lead), _body(first)]
-    for section in (make(scope) for make in _SECTIONS):
-        if body := _body(section):
-            long = body.count("\n") > _MOST_LINES_IN_VIEW
-            pieces.append(_folded(section) if long else f"### {section.title}\n\n{body}")
+    pieces += filter(None, (_titled(make(scope)) for make in _SECTIONS))
     return "\n\n".join([*pieces, _folded(provenance.section(scope))]) + "\n"
 
 
+def render_sections(opening: str, first: Section, *others: Section) -> str:
+    """Another command's answer, whose first section has the verdict for its title."""
+    verdict = f"**{_text(first.title)}**" if first.title else ""
+    pieces = [opening, verdict, _body(first), *map(_titled, others)]
+    return "\n\n".join(filter(None, pieces)) + "\n"
+
+
+def _titled(section: Section) -> str:
+    body = _body(section)
+    if body.count("\n") > _MOST_LINES_IN_VIEW:
+        return _folded(section)
+    return f"### {_text(section.title)}\n\n{body}" if body and section.title else body
+
+
 def _folded(section: Section) -> str:
-    return f"<details><summary>{section.title}</summary>\n\n{_body(section)}\n\n</details>"
+    title = html.escape(printable(" ".join(section.title.split())))
+    return f"<details><summary>{title}</summary>\n\n{_body(section)}\n\n</details>"
 
 
 def _body(section: Section) -> str:

@@ -116,12 +116,17 @@ class Worker:
 
     @classmethod
     def spawn(
-        cls, python: str | None = None, threads: int | None = None, timeout_s: float = LONG_TASK_S
+        cls,
+        python: str | None = None,
+        threads: int | None = None,
+        timeout_s: float = LONG_TASK_S,
+        spins: bool = True,
     ) -> "Worker":
+        """Without `threads`, it is never timed, and so its idle threads never spin."""
         environment = {k: v for k, v in os.environ.items() if k not in OVERRIDES} | _ENVIRONMENT
         if threads:
             environment["OMP_NUM_THREADS"] = str(threads)
-        else:  # never timed; on a busy machine spinning threads make PyTorch ten times slower
+        if not (threads and spins):  # on a busy machine, spinning makes PyTorch ten times slower
             environment["OMP_WAIT_POLICY"] = "passive"
         log = new_log()
         try:

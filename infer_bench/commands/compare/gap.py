@@ -147,7 +147,7 @@ def split(base: Side, new: Side) -> Gap:
         raise Lacking(f"the runs are of different engines, {names[0]} and {names[1]}")
 
     def between(before: Link, after: Link) -> Estimate:
-        return difference(base.logs(before), new.logs(after), new.run.header.trim, 1).widened(0, 0)
+        return difference(base.logs(before), new.logs(after), new.run.header.trim).exp()
 
     ratio = between([(base.asked, None)], [(new.asked, None)])
     before, after = (_links(side, sides) for side in sides)

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from infer_bench.commands.compare.accuracy_change import AccuracyChange, agreement_of
+from infer_bench.commands.compare.time_change import TimeChange
 from infer_bench.config.objective import Goal
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.row import Row
+from infer_bench.core.row import Row, known
 from infer_bench.core.status import Status
 
 PASS, UNSURE, FAIL = "pass", "cannot tell", "fail"
@@ -47,16 +48,34 @@ def of_status(base: Row, new: Row | None) -> Iterator[Finding]:
         yield Finding(FAIL, f"was ok, and is now {new.status}: {new.reason}")
 
 
-def of_time(change: Estimate | None, base: Row, limit: float) -> Iterator[Finding]:
+def of_time(change: TimeChange | None, base: Row, limit: float) -> Iterator[Finding]:
+    """To pass takes the quiet time's interval and the median's estimate. Either can fail it."""
     if not change and base.scenario:
         yield Finding(UNSURE, "a server needs a rate that held in the base, at the same p99 limit")
-    elif not change or change.low is None or change.high is None:
+    elif not change or not change.median.interval:
         yield Finding(UNSURE, "one block gives no interval on time; sweep with --blocks 4 or more")
-    elif change.low > 1 + limit:
-        yield Finding(FAIL, f"its time is {percents(change)}, past the limit of {100 * limit:g}%")
-    elif change.high > 1 + limit:
-        reason = f"the interval on its time straddles the limit of {100 * limit:g}%"
-        yield Finding(UNSURE, reason, needs_blocks=True)
+    elif not change.quiet or not change.quiet.interval or not change.is_quiet_sound:
+        yield from _slowdown(change.median, "time", limit)
+    else:
+        median = change.calm_median or change.median
+        name = "median in undisturbed rounds" if change.calm_median else "median"
+        findings = [*_slowdown(change.quiet, "quiet time", limit)]
+        if median.value > 1 + limit:
+            findings += _slowdown(median, name, limit)
+        failures = [each for each in findings if each.verdict == FAIL]
+        yield from (failures or findings)[:1]
+
+
+def _slowdown(ratio: Estimate, name: str, limit: float) -> Iterator[Finding]:
+    low, high = known(ratio.interval)
+    text, allowed = f"its {name} is {percents(ratio)}", f"the limit of {100 * limit:g}%"
+    if low > 1 + limit:
+        yield Finding(FAIL, f"{text}, past {allowed}")
+    elif high > 1 + limit and (low == 0 or math.isinf(high)):
+        side = "new" if low == 0 else "base"
+        yield Finding(UNSURE, f"other programs crowded the {side} run throughout; sweep it again")
+    elif high > 1 + limit:
+        yield Finding(UNSURE, f"{text}, too unsure for {allowed}", needs_blocks=True)
 
 
 def of_accuracy(
@@ -82,6 +101,8 @@ def of_accuracy(
 
 def percents(ratio: Estimate) -> str:
     def percent(value: float) -> str:
+        if not value:
+            return "any"
         if value >= 100:
             return "any" if value >= 1e4 or math.isinf(value) else f"{value:.0f}×"
         return f"{value - 1:+.1%}" if abs(value - 1) < 0.1 else f"{value - 1:+.0%}"

@@ -17,7 +17,6 @@ from infer_bench.reporting.phrases import figure, title
 from infer_bench.reporting.text import counted
 
 _MOST_NAMED = 8
-_NOTABLE = 0.02  # a shared change in time that is worth a note
 # The result fields that the JSON repeats: for a cell, and for each of its sides.
 _AXES = ("model", "weights", "shape", "batch", "threads", "concurrency", "scenario", "rate")
 _FIELDS = ("cell_id", "engine", "device", "threads", "status", "p50_ms", "throughput", "max_rate")
@@ -34,13 +33,15 @@ def sections(comparison: Comparison) -> Iterator[Section]:
 
 
 def as_json(comparison: Comparison, gaps: Sequence[dict[str, Any]] = ()) -> str:
+    machine = comparison.machine
     fields = {
         "format": 1,
         "base": comparison.base,
         "new": comparison.new,
         "method": comparison.method,
         "verdict": comparison.verdict,
-        "shared_time_ratio": comparison.shared,
+        "shared_time_ratio": machine.of_all_cells if machine else None,
+        "yardstick_ratio": machine.of_the_yardstick if machine else None,
         "cells": [_plain(change) for change in comparison.changes],
         "differences": [asdict(each) for each in comparison.differences],
         "gaps": list(gaps),
@@ -51,9 +52,12 @@ def as_json(comparison: Comparison, gaps: Sequence[dict[str, Any]] = ()) -> str:
 def _plain(change: Change) -> dict[str, Any]:
     fields = _picked(change.row, (*_AXES, "engine", "precision", "quantizer"))
     for side, row in (("base", change.base), ("new", change.new)):
-        fields[side] = _picked(row, (*_FIELDS, *_ACCURACY, "quantizer")) if row else None
+        fields[side] = (
+            _picked(row, (*_FIELDS, *_ACCURACY, "quantizer", "quiet_ms")) if row else None
+        )
     accuracy = change.accuracy or AccuracyChange()
-    fields |= as_fields("time_ratio", change.time)
+    fields |= as_fields("time_ratio", change.time.median if change.time else None)
+    fields |= as_fields("quiet_ratio", change.time.quiet if change.time else None)
     fields |= as_fields("top1_change", accuracy.top1)
     fields |= as_fields("agreement_change", accuracy.agreement)
     fields |= as_fields("metric_change", accuracy.metric)
@@ -101,9 +105,9 @@ def _trend(change: Change) -> str:
         return f"now {change.new.status}"
     if not change.time:
         return "not timed"
-    if (change.time.low or 0) > 1:
+    if (change.time.median.low or 0) > 1:
         return "slower"
-    return "faster" if (change.time.high or 1) < 1 else "not shown to differ in time"
+    return "faster" if (change.time.median.high or 1) < 1 else "not shown to differ in time"
 
 
 def _reasons(comparison: Comparison) -> Iterator[str]:
@@ -128,12 +132,13 @@ def _table(changes: list[Change]) -> Table:
 
 
 def _line(change: Change) -> Line:
-    accuracy = change.accuracy or AccuracyChange()
+    time, accuracy = change.time, change.accuracy or AccuracyChange()
     entries = {
         "cell": change.row.rival_name,
         "base": figure(_measure(change.base)[0]) if change.base else "",
         "new": figure(_measure(change.new)[0]) if change.new else "",
-        "time (95%)": gate.percents(change.time) if change.time else "",
+        "median (95%)": gate.percents(time.median) if time else "",
+        "quiet (95%)": gate.percents(time.quiet) if time and time.quiet else "",
         "top-1 pt": _points(accuracy, accuracy.top1, 100, "+.1f"),
         "metric": _points(
             accuracy, accuracy.metric, 1, "+.3f" if change.row.metric_title else "+.2g"
@@ -171,22 +176,29 @@ def _status(change: Change) -> str:
 
 
 def _notes(comparison: Comparison) -> Iterator[str]:
-    yield {
-        "paired": "Times are paired by round.",
-        "separate runs": "The runs were not interleaved, so each cell's time is measured against "
-        "the other cells. It can differ from the ratio of the medians, and has a wider interval.",
-        "separate machines": "The hardware differs, so times compare the machines as they were "
-        "during these runs.",
-    }[comparison.method] + " Intervals are corrected for the number of cells."
-    if comparison.shared and abs(comparison.shared - 1) > _NOTABLE:
-        yield (
-            f"The cells' times moved together by {gate.percents(Estimate(comparison.shared))}. "
-            "Two runs cannot tell that from a change in the machine's own speed."
-        )
+    yield _how_times_compare(comparison)
     if comparison.has_other_data:
         yield "Accuracy is not compared where the evaluation data differs."
     if any(f.needs_blocks for change in comparison.changes for f in change.findings):
         text = "More --blocks, or a quieter machine, would narrow the intervals on time."
         if comparison.method != "paired":
-            text += " The sharp way is one sweep of both versions: compare RUN --base A --new B."
+            text += " One sweep of both versions is sharper still: see --variant."
         yield text
+
+
+def _how_times_compare(comparison: Comparison) -> str:
+    machine = comparison.machine
+    if comparison.method == "paired":
+        return "The two sides took turns, so their times are paired."
+    if comparison.method == "separate machines":
+        return "The hardware differs, so times compare the machines as they were during these runs."
+    if machine and machine.of_the_yardstick:
+        return (
+            f"The yardstick, fixed work that both runs timed, moved by "
+            f"{gate.percents(Estimate(machine.of_the_yardstick))}. That is the machine's own "
+            "change. It is taken out of the quiet times, and the intervals allow for it."
+        )
+    return (
+        "Not both runs timed the yardstick, so only unchanged cells show how the machine's own "
+        "speed moved. For a sharper answer, sweep the base again."
+    )

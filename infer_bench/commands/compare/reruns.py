@@ -1,30 +1,27 @@
 """The change in each cell's time between two runs on the same kind of machine.
 
-The machine's own speed has moved too. So a cell is measured against the other cells, and what they
-all share is then put back, as far as the machine cannot account for it.
+The machine's own speed has moved too. The yardstick, which both runs timed in their rounds, says
+by how much. Where a run has none, the cells that did not change stand in for it.
 """
 
-import itertools
 import math
 import statistics
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
-
+from infer_bench.analysis import quiet
+from infer_bench.analysis.intervals import LogEstimate
 from infer_bench.commands.compare.time_change import (
-    CELL_ALLOWANCE,
-    MACHINE_ALLOWANCE,
-    Shift,
+    UNMEASURED_MACHINE,
+    TimeChange,
     Timed,
     difference,
+    for_a_gate,
 )
 from infer_bench.core.estimate import Estimate
 
-_FEWEST_CONTROLS, _ENOUGH_RIVALS = 2, 3
-_BLURS = 1.5  # a cell may suffer somewhat more than the worst hit of the others
-_NORMAL = statistics.NormalDist()
-_PEERS_FOR_A_SPREAD, _BLOCKS_FOR_A_FLOOR = 5, 4
+_FEWEST_CONTROLS = 2
+_SCATTERS = 3  # median deviations of the controls, which is about two standard deviations
 
 
 @dataclass(frozen=True)
@@ -33,139 +30,109 @@ class Rerun:
     new: Timed
     control: bool  # the same runtime, artifact and settings
 
+    @property
+    def median(self) -> LogEstimate:
+        return difference(self.base.costs().values(), self.new.costs().values(), self.new.trim)
+
+    @property
+    def quiet(self) -> LogEstimate | None:
+        before, after = self.base.quiet, self.new.quiet
+        return after.log_ns.minus(before.log_ns) if before and after else None
+
+    @property
+    def calm_median(self) -> LogEstimate | None:
+        before, after = (quiet.calm_medians(s.blocks, s.cell) for s in (self.base, self.new))
+        return difference(before, after, self.new.trim) if before and after else None
+
+    @property
+    def yardstick_quiet(self) -> float | None:
+        before, after = (quiet.of_yardstick(side.blocks) for side in (self.base, self.new))
+        return after.log_ns.value - before.log_ns.value if before and after else None
+
+    @property
+    def yardstick_median(self) -> float:
+        before, after = (quiet.yardstick_medians(side.blocks) for side in (self.base, self.new))
+        return difference(before, after, self.new.trim).value
+
 
 @dataclass(frozen=True)
-class _Peers:
-    """The cells that one cell is measured against, as masks."""
+class _MachinesPart:
+    """Of a cell's change in time, as logarithms."""
 
-    cells: np.ndarray
-    rivals: np.ndarray
-    steady: bool  # all are controls
+    likely: float
+    least: float
+    most: float
 
-
-class Reruns:
-    """Logarithms, with a row for each cell and a column for each block."""
-
-    def __init__(self, reruns: Sequence[Rerun]) -> None:
-        self._reruns, self._trim = reruns, reruns[0].new.trim
-        self._controls = np.array([each.control for each in reruns])
-        self._groups = np.array([each.base.cell.group for each in reruns])
-        sides = [each.base for each in reruns], [each.new for each in reruns]
-        costs = [_matrix([timed.costs() for timed in side]) for side in sides]
-        self._base, self._new = (side - _level(costs[0].T)[:, None] for side in costs)
-        floors = [[timed.floors() for timed in side] for side in sides]
-        self._blocks = np.min([[*map(len, side)] for side in floors], axis=0)
-        # A floor is the mean of the two lowest, and is as unsure as they are apart.
-        lowest = np.array([[(each * 2)[:2] for each in side] for side in floors])
-        self._floors = lowest[1].mean(1) - lowest[0].mean(1)
-        self._gaps = np.ptp(lowest, axis=2).mean(0)
-        moved = [
-            difference(*both, self._trim, 1).value
-            for both in zip(self._base, self._new, strict=True)
-        ]
-        self._medians = np.array(moved)
-        # A run can spend all its blocks at one speed, so this does not shrink with their number.
-        levels = (_level(side) for side in (self._base, self._new))
-        self._wander = 2 * math.sqrt(statistics.fmean(map(_variance, levels)))
-        self.shared = self._moved(np.full(len(reruns), True))
-        self.shared_floor = float(np.median(self._floors))
-
-    def __len__(self) -> int:
-        return len(self._reruns)
-
-    def change(self, n: int) -> Estimate:
-        """New ÷ base for the cell in row `n`, corrected for the number of cells."""
-        peers = self._peers(n)
-        change = self._by_block(n, peers)
-        if change.low is None or change.high is None:
-            return change
-        value, low, high = change.value, change.low, change.high
-        if peers.rivals.any():
-            # Rivals share each round. They give no upper end, since they may all have slowed.
-            closer = self._by_round(n, peers).low or 0
-            few = peers.rivals.sum() < _ENOUGH_RIVALS  # one that got faster would look the same
-            low = max(low, min(closer, value if few else high))
-        # A neighbour slows some kernels far more than others, and their fastest calls not at all.
-        blur = _BLURS * np.abs(self._medians - self._floors)[peers.cells].max(initial=0)
-        low /= math.exp(blur)
-        if apart := self.floor_apart(n):
-            floor = self._by_floor(apart, peers)
-            low = max(low, min(floor.low or 0, high if peers.rivals.any() else value))
-            # Most calls can slow while the fastest do not, so the medians keep their say.
-            own = self._medians[n] - (blur if peers.steady else 0)
-            high = min(max(high, floor.value), max(floor.high or high, math.exp(own), low))
-            value = floor.value if low <= floor.value <= high else value
-        return Estimate(min(max(value, low), high), low, high)
-
-    def floor_apart(self, n: int) -> Shift | None:
-        """How far the cell's fastest calls moved from the others', judged by how those scatter."""
-        others = self._floors[self._peers(n).cells]
-        enough = len(others) >= _PEERS_FOR_A_SPREAD and self._blocks[n] >= _BLOCKS_FOR_A_FLOOR
-        if not enough or self._reruns[n].new.objective != "latency":
-            return None
-        centre = np.median(others)
-        # From a quantile, which another cell that really changed does not move.
-        spread = np.quantile(np.abs(others - centre), 0.75) / _NORMAL.inv_cdf(0.875)
-        half = spread * _NORMAL.inv_cdf(1 - 0.025 / len(self))
-        return Shift(self._floors[n] - centre, max(half, self._gaps[n]))
-
-    def _peers(self, n: int) -> _Peers:
-        others = np.arange(len(self)) != n
-        steady = bool((self._controls & others).sum() >= _FEWEST_CONTROLS)
-        cells = others & self._controls if steady else others
-        return _Peers(cells, cells & (self._groups == self._groups[n]), steady)
-
-    def _by_block(self, n: int, peers: _Peers) -> Estimate:
-        if not peers.cells.any():
-            alone = difference(self._base[n], self._new[n], self._trim, len(self))
-            return self._with_shared(Shift(0, alone.half), alone.value, False, self._wander)
-        base, new = (side[n] - _level(side[peers.cells]) for side in (self._base, self._new))
-        apart = difference(base, new, self._trim, len(self))
-        return self._with_shared(apart, self._moved(peers.cells), peers.steady, self._wander)
-
-    def _by_round(self, n: int, peers: _Peers) -> Estimate:
-        own, rivals = self._reruns[n], [*itertools.compress(self._reruns, peers.rivals)]
-        base = _matrix([own.base.against(rival.base) for rival in rivals])
-        new = _matrix([own.new.against(rival.new) for rival in rivals])
-        usual = _level(base.T)[:, None]
-        apart = difference(_level(base - usual), _level(new - usual), self._trim, len(self))
-        return self._with_shared(apart, self._moved(peers.rivals), peers.steady, self._wander)
-
-    def _by_floor(self, apart: Shift, peers: _Peers) -> Estimate:
-        shared, wander = (float(np.median(x[peers.cells])) for x in (self._floors, self._gaps))
-        found = self._with_shared(apart, shared, peers.steady, wander)
-        # If its rivals' floors rose too, their group may never have had a quiet moment.
-        rose = np.median(self._floors[peers.rivals]) - shared if peers.rivals.any() else 0
-        return Estimate(found.value, (found.low or 0) / math.exp(max(rose, 0)), found.high)
-
-    def _with_shared(self, apart: Shift, shared: float, steady: bool, wander: float) -> Estimate:
-        """What is shared fails a cell only past the allowance, and always counts against a pass."""
-        # What the fastest calls do not share is a neighbour's doing, however large.
-        most = MACHINE_ALLOWANCE + abs(shared - self.shared_floor)
-        machine = min(max(shared, -most), most)
-        if steady:
-            # Cells that did not change moved, in either direction: the machine can hide as much.
-            kept, below, above = shared - machine, 0.0, abs(machine)
-        else:
-            kept, below, above = shared, max(machine, 0), 0.0
-        whole = Shift(apart.value + kept, apart.half)
-        return whole.widened(below + CELL_ALLOWANCE, above + CELL_ALLOWANCE + wander)
-
-    def _moved(self, cells: np.ndarray) -> float:
-        return difference(_level(self._base[cells]), _level(self._new[cells]), self._trim, 1).value
+    def taken_from(self, ratio: Estimate) -> Estimate:
+        value = ratio.value / math.exp(self.likely)
+        if ratio.low is None or ratio.high is None:
+            return Estimate(value)
+        return Estimate(value, ratio.low * math.exp(-self.most), ratio.high * math.exp(-self.least))
 
 
-def _matrix(series: Sequence[Mapping[int, float]]) -> np.ndarray:
-    """A row for each series and a column for each block, with NaN where it has none."""
-    blocks = range(max((index + 1 for each in series for index in each), default=1))
-    return np.array([[each.get(index, math.nan) for index in blocks] for each in series])
+@dataclass(frozen=True)
+class MachineChange:
+    """Ratios of times, new ÷ base."""
+
+    of_all_cells: float  # their medians, together
+    of_the_yardstick: float | None  # its quiet time; None if a run lacks it
 
 
-def _level(rows: np.ndarray) -> np.ndarray:
-    """The median of each column, which a few cells that really changed do not move."""
-    return np.ma.median(np.ma.masked_invalid(rows), axis=0).filled(math.nan)
+def machine_change(reruns: Sequence[Rerun]) -> MachineChange:
+    shared = statistics.median(rerun.median.value for rerun in reruns)
+    by_group = {rerun.new.cell.group: rerun for rerun in reruns}.values()
+    moves = [move for rerun in by_group if (move := rerun.yardstick_quiet) is not None]
+    return MachineChange(math.exp(shared), math.exp(statistics.median(moves)) if moves else None)
 
 
-def _variance(logs: np.ndarray) -> float:
-    known = logs[~np.isnan(logs)]
-    return float(known.var(ddof=1)) if len(known) > 1 else 0.0
+def changes(reruns: Sequence[Rerun]) -> list[TimeChange]:
+    count = len(reruns)
+    medians, quiets = [each.median for each in reruns], [each.quiet for each in reruns]
+    found = []
+    for n, rerun in enumerate(reruns):
+        if (move := rerun.yardstick_quiet) is not None:
+            found.append(_by_the_yardstick(rerun, move, count))
+            continue
+        controls = [other for other in range(count) if other != n and reruns[other].control]
+        part = _of_controls([medians[other].value for other in controls])
+        change = TimeChange(part.taken_from(medians[n].exp(count)))
+        if own := quiets[n]:
+            part = _of_controls([each.value for other in controls if (each := quiets[other])])
+            change = replace(change, quiet=part.taken_from(for_a_gate(own, count)))
+        found.append(change)
+    return found
+
+
+def _by_the_yardstick(rerun: Rerun, quiet_move: float, comparisons: int) -> TimeChange:
+    # The median stays as this machine gave it. Only its interval allows for the machine.
+    in_medians = replace(_of_the_yardstick(rerun.yardstick_median, rerun), likely=0)
+    change = TimeChange(in_medians.taken_from(rerun.median.exp(comparisons)))
+    if not (own := rerun.quiet):
+        return change
+    part, calm = _of_the_yardstick(quiet_move, rerun), rerun.calm_median
+    return replace(
+        change,
+        quiet=part.taken_from(for_a_gate(own, comparisons)),
+        calm_median=part.taken_from(for_a_gate(calm, comparisons)) if calm else None,
+    )
+
+
+def _of_the_yardstick(move: float, rerun: Rerun) -> _MachinesPart:
+    """A cell may feel a change in the machine not at all, or twice as much as the yardstick."""
+    least, most = sorted((0, 2 * move))
+    # Threads that wait for a CPU can slow a call by any amount.
+    if quiet.was_crowded(rerun.base.blocks, rerun.base.cell):
+        least = -math.inf
+    if quiet.was_crowded(rerun.new.blocks, rerun.new.cell):
+        most = math.inf
+    return _MachinesPart(move, least, most)
+
+
+def _of_controls(moves: Sequence[float]) -> _MachinesPart:
+    """They may all have slowed for a reason that runs do not record, so that earns no pass."""
+    limit = math.log(UNMEASURED_MACHINE)
+    if len(moves) < _FEWEST_CONTROLS:
+        return _MachinesPart(0, 0, limit)
+    shared = statistics.median(moves)
+    scatter = _SCATTERS * statistics.median(abs(move - shared) for move in moves)
+    return _MachinesPart(min(shared, limit), min(shared, 0), min(shared + scatter, limit))

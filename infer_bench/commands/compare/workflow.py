@@ -1,13 +1,12 @@
 """Two runs, or two engines of one run: match their cells, measure each change, and judge it."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
 from infer_bench import engines
 from infer_bench.analysis.result import Result
-from infer_bench.commands.compare import differences, gate, time_change
+from infer_bench.commands.compare import differences, gate, reruns, time_change
 from infer_bench.commands.compare.accuracy_change import (
     AccuracyChange,
     accuracy_change,
@@ -15,12 +14,11 @@ from infer_bench.commands.compare.accuracy_change import (
 )
 from infer_bench.commands.compare.differences import Difference
 from infer_bench.commands.compare.gate import Finding, Gate
-from infer_bench.commands.compare.reruns import Rerun, Reruns
-from infer_bench.commands.compare.time_change import Timed
+from infer_bench.commands.compare.reruns import MachineChange, Rerun
+from infer_bench.commands.compare.time_change import TimeChange, Timed
 from infer_bench.config.request import one_of
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import UsageError, unknown_name
-from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row, known
 
 Pair = tuple[Cell, Cell]
@@ -30,7 +28,7 @@ Pair = tuple[Cell, Cell]
 class Change:
     base: Row | None
     new: Row | None
-    time: Estimate | None = None  # new ÷ base
+    time: TimeChange | None = None
     accuracy: AccuracyChange | None = None
     findings: tuple[Finding, ...] = ()
     verdict: str | None = None  # None where no gate judges it
@@ -48,18 +46,13 @@ class Comparison:
     gate: Gate
     changes: list[Change]
     differences: list[Difference]
-    reruns: Reruns | None
+    machine: MachineChange | None  # between separate runs
     has_other_data: bool  # some cells were checked on different data
 
     @property
     def verdict(self) -> str | None:
         judged = gate.worst(change.verdict for change in self.changes)
         return judged or (gate.UNSURE if self.gate.is_set else None)
-
-    @property
-    def shared(self) -> float | None:
-        """How many times as long the cells took, all together."""
-        return math.exp(self.reruns.shared) if self.reruns else None
 
 
 class _Side:
@@ -143,7 +136,7 @@ def _compare(
     partners = {old: unmatched.pop(key(old), None) for old in base.cells}
     pairs = [(old, cell) for old, cell in partners.items() if cell]
     _refuse_the_meaningless(base, new, pairs, limits)
-    times, reruns = _times(base, new, pairs, method)
+    times, machine = _times(base, new, pairs, method)
     accuracies, looks = _accuracies(base, new, pairs)
     changes = []
     for old, cell in partners.items():
@@ -156,7 +149,7 @@ def _compare(
     found += [d for old, cell in pairs for d in differences.of_cells(base.run, old, new.run, cell)]
     listed = sorted(dict.fromkeys(found), key=lambda difference: difference.kind)
     other_data = any(differences.has_other_data(base.run, a, new.run, b) for a, b in pairs)
-    return Comparison(base.name, new.name, method, limits, changes, listed, reruns, other_data)
+    return Comparison(base.name, new.name, method, limits, changes, listed, machine, other_data)
 
 
 def _refuse_the_meaningless(base: _Side, new: _Side, pairs: Sequence[Pair], limits: Gate) -> None:
@@ -172,8 +165,8 @@ def _refuse_the_meaningless(base: _Side, new: _Side, pairs: Sequence[Pair], limi
 
 def _times(
     base: _Side, new: _Side, pairs: Sequence[Pair], method: str
-) -> tuple[dict[Cell, Estimate | None], Reruns | None]:
-    times: dict[Cell, Estimate | None] = {}
+) -> tuple[dict[Cell, TimeChange | None], MachineChange | None]:
+    times: dict[Cell, TimeChange | None] = {}
     closed = []
     for old, cell in pairs:
         before, after = base.rows[old], new.rows[cell]
@@ -186,8 +179,8 @@ def _times(
             Rerun(base.timed(a), new.timed(b), differences.is_control(base.run, a, new.run, b))
             for a, b in closed
         ]
-        reruns = Reruns(both)
-        return times | {old: reruns.change(n) for n, (old, _) in enumerate(closed)}, reruns
+        times.update(zip((old for old, _ in closed), reruns.changes(both), strict=True))
+        return times, reruns.machine_change(both)
     measure = time_change.in_one_run if method == "paired" else time_change.across_machines
     return times | {a: measure(base.timed(a), new.timed(b), len(closed)) for a, b in closed}, None
 

@@ -5,7 +5,7 @@ import getpass
 import os
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -26,6 +26,7 @@ class Context:
     cache: Cache
     progress: Progress
     helper: Helper
+    installations: dict[str, str] = field(default_factory=dict)  # a hash for each engine
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from infer_bench import engines
-from infer_bench.commands.sweep import bundle
+from infer_bench.commands.sweep import bundle, reuse
 from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.model_artifacts import LocalArtifacts, ModelArtifacts
 from infer_bench.config.traffic import SERVER
@@ -146,7 +146,7 @@ def engine_targets(context: Context, precisions: Sequence[Precision]) -> list[En
     specs = request.engines or [EngineSpec(name) for name in engines.DEFAULTS]
     context.progress.step("looking for the engines")
     asked = [(spec, targets(spec, request.devices, precisions, context.machine)) for spec in specs]
-    found = probe(asked, context.machine.usable_cores)
+    found = _probe_once(context, asked)
     if request.engines:
         return found
     present = {(c.engine.name, c.target.device) for c in found if c.probe.runtime}
@@ -207,6 +207,24 @@ def probe(asked: Sequence[tuple[EngineSpec, Sequence[Target]]], cores: int) -> l
                 sent += [(spec, each, worker.send(bench.probe, path, each)) for each in wanted]
             found += [EngineTarget(spec, each, _answer(probe, spec)) for spec, each, probe in sent]
     return found
+
+
+def _probe_once(
+    context: Context, asked: Sequence[tuple[EngineSpec, Sequence[Target]]]
+) -> list[EngineTarget]:
+    """Importing PyTorch takes seconds, so what an engine has answered before is not asked again."""
+    found, unknown = {}, []
+    for spec, wanted in asked:
+        probes = [reuse.find_probe(context, spec, target) for target in wanted]
+        if all(probes):
+            pairs = zip(wanted, filter(None, probes), strict=True)
+            found[str(spec)] = [EngineTarget(spec, *pair) for pair in pairs]
+        else:
+            unknown.append((spec, wanted))
+    for each in probe(unknown, context.machine.usable_cores):
+        found.setdefault(str(each.engine), []).append(each)
+        reuse.keep_probe(context, each.engine, each.target, each.probe)
+    return [each for spec, _ in asked for each in found[str(spec)]]
 
 
 def _answer(probe: Pending[Probe], spec: EngineSpec) -> Probe:

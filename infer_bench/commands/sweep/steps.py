@@ -7,7 +7,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from time import monotonic
 
-from infer_bench.commands.sweep import building, planning, results, run_folder
+from infer_bench.commands.sweep import building, planning, results, reuse, run_folder
 from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
 from infer_bench.commands.sweep.planning import Planned, PlannedCell
@@ -95,6 +95,10 @@ class Steps:
         """Gives those that got through."""
         context, run, start = self.context, self.run, monotonic()
         context.helper.dismiss()
+        for built in (built for built in cells if built.cell.id not in run.checks):
+            if earlier := reuse.find_check(context, built, run.models[built.cell.model_key]):
+                self.note(reuse.NOTE)
+                run.append(earlier)
         due = [built for built in cells if built.cell.id not in run.checks]
         models = [run.models[built.cell.model_key] for built in due]
         efforts = [_START_IN_MACS + m.manifest.macs * m.evaluation.count for m in models]
@@ -106,7 +110,8 @@ class Steps:
                 with self.isolate_failures(built.cell):
                     if isinstance(bench, InferBenchError):
                         raise bench
-                    run.append(self._check_and_score(built, bench))
+                    run.append(found := self._check_and_score(built, bench))
+                    reuse.keep_check(context, built, models[done], found)
         return [built for built in cells if built.cell.id in run.checks]
 
     def block_runner(self) -> BlockRunner:

@@ -14,7 +14,7 @@ from infer_bench.engines.base import Feed, Job
 from infer_bench.engines.deployment import deployment_of
 from infer_bench.engines.ort.session import CUDA, Runner
 from infer_bench.models import ort_profile
-from infer_bench.models.ort_session import plain_session, session_options
+from infer_bench.models.ort_session import NO_SPINNING, plain_session, session_options
 
 if TYPE_CHECKING:
     from infer_bench.engines.ort.engine import Ort
@@ -60,6 +60,12 @@ class OrtSession(Runner):
             node_share=ort_profile.node_share(kernels, engine.provider, offered),
             library=engine.library if loaded else CPU_LIBRARY,
         )
+
+    def _options(self) -> Any:
+        options = super()._options()
+        if not self._job.spins:
+            options.add_session_config_entry(*NO_SPINNING)
+        return options
 
     def _count_nodes(self, feed: Feed) -> int | None:
         """Of the graph as providers are offered it. This environment may have no `onnx` to ask."""

@@ -36,6 +36,11 @@ _REDUCED_BY: dict[str, Callable[[list[float]], float]] = {
 Trace = list[tuple[float, Reading]]  # by the second at which each was taken
 
 
+def may_have_sensors(device: str) -> bool:
+    root = board_root()
+    return device_kind(device) != "cpu" or board.is_jetson(root) or Rapl(root).read() != Reading()
+
+
 def measure(
     bench: Remote[Bench],
     device: str,
