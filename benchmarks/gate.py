@@ -1,127 +1,80 @@
-"""The regression gate's false alarms and catches, on real sweeps of 12 cells at a limit of 5%.
+"""How often the gate passes, fails and cannot tell, on real sweeps.
 
-Unchanged sweeps alternate with planted ones. In a planted sweep one `old` cell is 20% slower, for
-the gate between runs, and one `new` cell of another batch size is 8% slower, for the gate within
-the run. Runs that --workdir already has are judged again, and not measured again.
+Each trial makes its own runs, and every other trial is beside a load that comes and goes.
+Between runs the limit is 10%, and a plug-in makes one cell 25% slower. Within a run it is 5%, and
+a variant has 10% more layers. Targets, of 20: 16 pass unchanged and at most 1 fails; 18 fail when
+slower, and none passes.
 """
 
-import argparse
-import itertools
+import contextlib
 import json
-import math
 import os
-import subprocess
 import sys
-import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
+import _cells
+import _neighbours
 import numpy as np
+from _sweeps import sweep
 
 from infer_bench.analysis.result import Result
-from infer_bench.commands.compare import gate, time_change, workflow
-from infer_bench.commands.sweep.results import read
+from infer_bench.commands.compare import gate, workflow
 from infer_bench.config.objective import Goal
-from infer_bench.store.run import Run
 
 HERE = Path(__file__).resolve().parent
-LIMITS = gate.Gate(0.05, Goal())
-PRECISIONS, BATCHES = ("fp32", "int8"), (2, 3, 4)
+sys.path.insert(0, str(HERE.parent))
+from tests import graphs  # noqa: E402
+
+BETWEEN = {
+    "one": "--engine slowed --fp32 --budget 4",
+    "six": "--engine slowed,torch,openvino --precision fp32,int8 --budget 10",
+}
+LAYERS, CHANNELS = 20, 64
 
 
-def planted(number: int) -> dict[str, float]:
-    precision = PRECISIONS[number % 2]
-    first, second = BATCHES[number % 3], BATCHES[(number + 1) % 3]
-    return {f"old {precision} {first}": 0.2, f"new {precision} {second}": 0.08}
+def measure(case: str, trial: int, name: str, flags: str, slowed: dict[str, float]) -> Result:
+    name = f"gate-{case}-{trial}-{name}"
+    path = os.pathsep.join([str(HERE / "plugins"), str(HERE.parent)])
+    with _neighbours.coming_and_going(name) if trial % 2 else contextlib.nullcontext():
+        flags += " --batch 1"
+        swept = sweep(options.workdir, name, flags, PYTHONPATH=path, SLOWED=json.dumps(slowed))
+    return swept.result
 
 
-def sweep(workdir: Path, name: str, slowed: dict[str, float], blocks: int) -> Result:
-    out = workdir / "runs" / name
-    if not (out / "summary.json").exists():
-        if not (workdir / "net.onnx").exists():
-            sys.path.insert(0, str(HERE.parent))
-            from tests import graphs
-
-            graphs.classifier(workdir / "net.onnx", "N,3,96,96")
-        flags = f"""--model net.onnx --engine slowed:label=old,slowed:side=new:label=new --threads 1
-            --precision {",".join(PRECISIONS)} --batch {",".join(map(str, BATCHES))}
-            --blocks {blocks} --out runs/{name} {"--resume" if out.exists() else ""}"""
-        path = os.pathsep.join(filter(None, [str(HERE / "plugins"), os.getenv("PYTHONPATH")]))
-        environment = os.environ | {"SLOWED": json.dumps(slowed), "PYTHONPATH": path}
-        command = [sys.executable, "-m", "infer_bench", "sweep", *flags.split()]
-        done = subprocess.run(command, cwd=workdir, env=environment, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(done.stdout + done.stderr)
-    return read(Run(out))
+def between_runs(case: str, trial: int) -> list[workflow.Comparison]:
+    flags = f"--model {_cells.SMALL_MODEL} {BETWEEN[case]}"
+    base, same = (measure(case, trial, name, flags, {}) for name in ("base", "same"))
+    slower = measure(case, trial, "slower", flags, {"old fp32 1": 0.25})
+    return [workflow.runs(base, new, gate.Gate(0.10, Goal())) for new in (same, slower)]
 
 
-def caught(comparison: workflow.Comparison, cell: str) -> str | None:
-    """A failure counts only if it is the planted cell's."""
-    for change in comparison.changes:
-        row = change.new
-        if f"{row.engine} {row.precision} {row.batch}" == cell:
-            missed = change.verdict != gate.FAIL and comparison.verdict == gate.FAIL
-            return gate.UNSURE if missed else comparison.verdict
-    raise LookupError(cell)
+def within_a_run(case: str, trial: int) -> list[workflow.Comparison]:
+    for name, layers in (("chain", LAYERS), ("same", LAYERS), ("slower", LAYERS * 11 // 10)):
+        write_chain(options.workdir / f"{name}.onnx", layers)
+    flags = "--model chain.onnx --variant same=same.onnx --variant slower=slower.onnx"
+    run = measure(case, trial, "all", f"{flags} --engine ort --fp32 --budget 10", {})
+    limits = gate.Gate(0.05, Goal())
+    return [workflow.engines_of(run, "original", new, limits) for new in ("same", "slower")]
 
 
-def tally(name: str, verdicts: list[str | None], target: str) -> None:
-    count = Counter(verdicts)
-    exits = f"exit 0: {count[gate.PASS]}, 1: {count[gate.FAIL]}, 3: {count[gate.UNSURE]}"
-    print(f"{name}: {exits}; fails {count[gate.FAIL] / len(verdicts):.0%} (target: {target})")
+def write_chain(file: Path, layers: int) -> None:
+    """Convolutions that change nothing, so that any number of them gives the same outputs."""
+    weight = np.zeros((CHANNELS, CHANNELS, 3, 3), np.float32)
+    weight[:, :, 1, 1] = np.eye(CHANNELS)
+    nodes = (f"t{n + 1} = Conv<pads=[1,1,1,1]>(t{n}, w)" for n in range(layers))
+    shape = f"float[N,{CHANNELS},28,28]"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    graphs.save(
+        file, f"g ({shape} t0) => ({shape} y) {{ {' '.join(nodes)} y = Relu(t{layers}) }}", w=weight
+    )
 
 
-def judge(unchanged: list[Result], slowed: list[Result]) -> None:
-    reruns = [workflow.runs(a, b, LIMITS) for a, b in itertools.permutations(unchanged, 2)]
-    print(f"{len(unchanged)} unchanged and {len(slowed)} planted sweeps, in every pairing")
-    tally("unchanged reruns", [each.verdict for each in reruns], "5% at most")
-    between, within = [], []
-    for number, run in enumerate(slowed):
-        much, little = planted(number)
-        between += [caught(workflow.runs(base, run, LIMITS), much) for base in unchanged]
-        within.append(caught(workflow.engines_of(run, "old", "new", LIMITS), little))
-    tally("one cell 20% slower", between, "90% at least")
-    twins = [workflow.engines_of(run, "old", "new", LIMITS).verdict for run in unchanged]
-    tally("within a run, unchanged", twins, "5% at most")
-    tally("within a run, 8% slower", within, "90% at least")
-    # The least allowances with which 19 of 20 reruns would show no change at all.
-    cell = [
-        max(abs(own.value) - own.half for own in map(r.reruns.floor_apart, range(len(r.reruns))))
-        for r in reruns
-    ]
-    machine = [abs(r.reruns.shared_floor) for r in reruns]
-    drift = math.expm1(max(abs(r.reruns.shared) for r in reruns))
-    print(f"the medians of all cells moved together by up to {drift:.0%}")
-    for name, logs, used in (
-        ("one cell", cell, time_change.CELL_ALLOWANCE),
-        ("all cells", machine, time_change.MACHINE_ALLOWANCE),
-    ):
-        implied, most = (math.expm1(max(np.quantile(logs, q), 0)) for q in (0.95, 1))
-        print(f"allowance for {name}: {implied:.1%} implied, {most:.1%} at most", end="")
-        print(f" ({math.expm1(used):.0%} in use)")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workdir", type=Path, help="keeps the runs")
-    parser.add_argument("--reruns", type=int, default=10, help="sweeps of each kind, 2 at least")
-    parser.add_argument("--blocks", type=int, default=8, help="4 at least")
-    parser.add_argument("--minutes", type=float, default=10, help="start no sweep that ends later")
-    arguments = parser.parse_args()
-    deadline = time.monotonic() + 60 * arguments.minutes
-    with tempfile.TemporaryDirectory() as scratch:
-        workdir = (arguments.workdir or Path(scratch)).resolve()
-        workdir.mkdir(parents=True, exist_ok=True)
-        unchanged, slowed, blocks = [], [], max(arguments.blocks, 4)
-        for number in range(max(arguments.reruns, 2)):
-            start = time.monotonic()
-            unchanged.append(sweep(workdir, f"unchanged-{number}", {}, blocks))
-            slowed.append(sweep(workdir, f"planted-{number}", planted(number), blocks))
-            if number and 2 * time.monotonic() - start > deadline - 20:  # judging takes some, too
-                break
-        judge(unchanged, slowed)
-
-
-if __name__ == "__main__":
-    main()
+options = _cells.options(__doc__, trials=20, cases=(*BETWEEN, "variant"))
+for case in options.cases:
+    compare = between_runs if case in BETWEEN else within_a_run
+    trials = [compare(case, trial) for trial in range(options.trials)]
+    for kind, found in zip(("unchanged", "slower"), zip(*trials, strict=True), strict=True):
+        count = Counter(each.verdict for each in found)
+        exits = f"exit 0: {count[gate.PASS]}, 1: {count[gate.FAIL]}, 3: {count[gate.UNSURE]}"
+        print(f"{case}, {kind}: {exits}", flush=True)

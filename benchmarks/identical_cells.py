@@ -7,28 +7,12 @@ under load a fifth of the error of timing them one after the other.
 import contextlib
 import math
 import statistics
-import subprocess
 import sys
 
 import _cells
+import _neighbours
 
 _BUDGET_S = 7
-# One core, busy and idle by turns, each for 0.5 to 4 s.
-_LOAD = """import random, sys, time
-random.seed(sys.argv[1])
-while True:
-    end = time.monotonic() + random.uniform(0.5, 4)
-    while time.monotonic() < end: pass
-    time.sleep(random.uniform(0.5, 4))"""
-
-
-@contextlib.contextmanager
-def load(seed: int):
-    with subprocess.Popen([sys.executable, "-c", _LOAD, str(seed)]) as process:
-        try:
-            yield
-        finally:
-            process.kill()
 
 
 def alone_ms(built, seconds: float) -> float:
@@ -42,7 +26,7 @@ flags = {"engine": "ort,ort:label=again", "fp32": True, "batch": 1, "budget": _B
 found = {"quiet": [], "loaded": []}
 for trial in range(options.trials):
     kind = list(found)[trial % 2]
-    with load(trial) if kind == "loaded" else contextlib.nullcontext():
+    with _neighbours.coming_and_going(trial) if kind == "loaded" else contextlib.nullcontext():
         _, row = _cells.sweep(options.workdir, built.job.source, **flags)
         timed_s = row["samples"] * row["mean_ms"] / 1e3
         in_turn = alone_ms(built, timed_s) / alone_ms(built, timed_s)
