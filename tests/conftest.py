@@ -94,6 +94,12 @@ def in_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def no_fsync(monkeypatch):
+    """For tests that write many runs."""
+    monkeypatch.setattr("os.fsync", lambda file: None)
+
+
+@pytest.fixture
 def tiny(tmp_path):
     """A small residual classifier of 3 x 16 x 16 pictures, with an open batch size."""
     return graphs.classifier(tmp_path / "tiny.onnx").name

@@ -36,9 +36,8 @@ FIVE_PERCENT = Gate(0.05, Goal())
 
 
 @pytest.fixture
-def write(tmp_path, monkeypatch):
+def write(tmp_path, no_fsync):
     """A run in which each cell takes 2 ms, times its factor in `slower` and the machine's."""
-    monkeypatch.setattr("os.fsync", lambda file: None)
     made = []
 
     def write(slower=None, drift=1, noise=0.002, blocks=6, busy=0, cells=CELLS, **facts):
@@ -95,8 +94,8 @@ def test_an_unchanged_rerun_on_a_quiet_machine_passes(write):
 def test_one_slow_cell_is_caught_whatever_the_machine_did(write, drift):
     found = workflow.runs(write(), write({ONE: 1.2}, drift), FIVE_PERCENT)
     assert verdicts(found, FAIL) == [ONE.id]
-    assert found.changes[1].time.value == pytest.approx(1.2, abs=0.01)
-    assert found.shared == pytest.approx(drift, abs=0.01)
+    assert found.changes[1].time.median.value == pytest.approx(1.2, abs=0.01)
+    assert found.machine.of_all_cells == pytest.approx(drift, abs=0.01)
 
 
 def test_a_busy_machine_neither_raises_alarms_nor_hides_a_slow_cell(write):
@@ -166,15 +165,17 @@ def test_within_a_run_8_percent_is_caught_and_4_passes(write):
         run = write({CELLS[3]: factor})
         found = workflow.engines_of(run, "ONNXRuntime", "torch", FIVE_PERCENT)
         assert (found.verdict, len(found.changes)) == (wanted, 6)
-        assert found.changes[1].time.value == pytest.approx(factor, abs=0.005)
+        assert found.changes[1].time.median.value == pytest.approx(factor, abs=0.005)
 
 
 def test_intervals_widen_with_the_number_of_cells(write):
     alone, among = (write(cells=cells, noise=0.02) for cells in (CELLS[:4:2], CELLS))
     # The same cells and times, judged alone and among others.
-    found = workflow.engines_of(among, "ort", "torch", FIVE_PERCENT).changes[0].time
+    found = workflow.engines_of(among, "ort", "torch", FIVE_PERCENT).changes[0].time.median
     among.run.plan = alone.run.plan
-    single = workflow.engines_of(read(among.run), "ort", "torch", FIVE_PERCENT).changes[0].time
+    single = (
+        workflow.engines_of(read(among.run), "ort", "torch", FIVE_PERCENT).changes[0].time.median
+    )
     assert single.value == found.value
     assert math.log(found.high / found.value) > 1.5 * math.log(single.high / single.value)
 
@@ -244,7 +245,11 @@ def test_servers_are_judged_by_their_rate(write):
     blocks = [block(n, {old: trial(a, m), new: trial(b, m)}) for n, (a, b, m) in enumerate(steps)]
     run = write(cells=[old, new], records=blocks, blocks=0)
     (change,) = workflow.engines_of(run, "ort", "torch", FIVE_PERCENT).changes
-    assert (change.verdict, change.time.low, change.time.high) == (FAIL, 500 / 420, 520 / 400)
+    assert (change.verdict, change.time.median.low, change.time.median.high) == (
+        FAIL,
+        500 / 420,
+        520 / 400,
+    )
 
 
 def test_concurrent_cells_are_judged_by_throughput(write):
@@ -252,7 +257,7 @@ def test_concurrent_cells_are_judged_by_throughput(write):
     turns = {old: Turn([10**6] * 10, 5 * 10**6, 1), new: Turn([10**6] * 10, 10**7, 1)}
     run = write(cells=[old, new], records=[block(n, turns) for n in range(3)], blocks=0)
     (change,) = workflow.engines_of(run, "ort", "torch", FIVE_PERCENT).changes
-    assert (change.verdict, change.time.value) == (FAIL, pytest.approx(2))
+    assert (change.verdict, change.time.median.value) == (FAIL, pytest.approx(2))
 
 
 @pytest.fixture
@@ -292,7 +297,7 @@ def test_other_evaluation_data_gets_a_note(write, data):
 def test_a_failed_gate_exits_with_1_and_names_the_cell(write, cli):
     failed = cli("compare", write().folder, write({ONE: 1.2}).folder, "--fail-slower", "5%")
     assert failed.status == 1 and failed.out.startswith("FAIL")
-    assert "ort int8 (net, batch 1, 2 threads): its time is +20%" in failed.out
+    assert "ort int8 (net, batch 1, 2 threads): its quiet time is +20%" in failed.out
     assert max(map(len, failed.out.splitlines())) <= 100
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_bench.measure import schedule
-from infer_bench.measure.timing import take_turn, warm_up
+from infer_bench.measure.timing import rewarm_s_for, take_turn, warm_up
 
 MS = 1_000_000
 
@@ -32,7 +32,7 @@ def test_a_turn_leaves_out_the_cold_call_and_times_each_other_one():
     assert (turn.wall_ns, turn.cpu_ns) == (10 * MS, 20 * MS)
 
 
-def test_a_call_longer_than_the_turn_is_still_warmed_and_timed_once():
+def test_a_call_longer_than_the_turn_is_timed_once():
     engine = FakeEngine([900, 700])
     assert take_turn(engine, 0.025, engine.clock).samples_ns == [700 * MS]
 
@@ -63,8 +63,18 @@ def test_a_warm_up_that_never_settles_ends_and_says_so():
 
 
 def test_slow_calls_get_fewer_rounds():
-    assert schedule.rounds_for([0.001, 0.002]) == 10
+    assert schedule.rounds_for([0.001, 0.002]) == 6
     assert schedule.rounds_for([0.5, 1.0]) == 2
+
+
+def test_the_rounds_take_twice_as_long_as_the_workers_took_to_start():
+    assert schedule.rounds_for([0.04, 0.06], set_up_s=1.0) == 20
+
+
+def test_a_long_call_is_timed_without_a_warming_one():
+    engine = FakeEngine([40, 41])
+    turn = take_turn(engine, 0.03, engine.clock, rewarm_s=rewarm_s_for(0.04))
+    assert (turn.samples_ns, engine.calls) == ([40 * MS], 1)
 
 
 def test_noisier_pilots_ask_for_more_blocks():

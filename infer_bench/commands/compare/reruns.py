@@ -6,7 +6,7 @@ by how much. Where a run has none, the cells that did not change stand in for it
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from infer_bench.analysis import quiet
@@ -21,7 +21,6 @@ from infer_bench.commands.compare.time_change import (
 from infer_bench.core.estimate import Estimate
 
 _FEWEST_CONTROLS = 2
-_SCATTERS = 3  # median deviations of the controls, which is about two standard deviations
 
 
 @dataclass(frozen=True)
@@ -94,10 +93,11 @@ def changes(reruns: Sequence[Rerun]) -> list[TimeChange]:
             found.append(_by_the_yardstick(rerun, move, count))
             continue
         controls = [other for other in range(count) if other != n and reruns[other].control]
-        part = _of_controls([medians[other].value for other in controls])
+        part = _of_controls([medians[other].value for other in controls], max)
         change = TimeChange(part.taken_from(medians[n].exp(count)))
         if own := quiets[n]:
-            part = _of_controls([each.value for other in controls if (each := quiets[other])])
+            moves = [each.value for other in controls if (each := quiets[other])]
+            part = _of_controls(moves, statistics.median)
             change = replace(change, quiet=part.taken_from(for_a_gate(own, count)))
         found.append(change)
     return found
@@ -128,11 +128,15 @@ def _of_the_yardstick(move: float, rerun: Rerun) -> _MachinesPart:
     return _MachinesPart(move, least, most)
 
 
-def _of_controls(moves: Sequence[float]) -> _MachinesPart:
-    """They may all have slowed for a reason that runs do not record, so that earns no pass."""
+def _of_controls(moves: Sequence[float], pick: Callable[[list[float]], float]) -> _MachinesPart:
+    """They may all have slowed for a reason that runs do not record, so that earns no pass.
+
+    A cell may stray from them twice as far as the one that `pick` takes. For medians that is the
+    farthest, since a neighbour slows some kernels far more than others.
+    """
     limit = math.log(UNMEASURED_MACHINE)
     if len(moves) < _FEWEST_CONTROLS:
         return _MachinesPart(0, 0, limit)
     shared = statistics.median(moves)
-    scatter = _SCATTERS * statistics.median(abs(move - shared) for move in moves)
+    scatter = 2 * pick([abs(move - shared) for move in moves])
     return _MachinesPart(min(shared, limit), min(shared, 0), min(shared + scatter, limit))
