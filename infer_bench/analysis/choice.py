@@ -1,16 +1,18 @@
-"""The cell to ship for each model, across batches, threads and concurrency too."""
+"""The best of each group of rivals, and the cell to ship for each model."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from infer_bench.analysis.backing import EXACT_DB
 from infer_bench.analysis.constraints import misses
-from infer_bench.analysis.intervals import across_blocks
+from infer_bench.analysis.pairing import Pairs, cannot_be_told
 from infer_bench.config.objective import Goal
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row, grouped, known
+from infer_bench.core.status import Status
 
-Costs = Mapping[str, Mapping[int, float]]  # by cell id, then block: see pairing.log_costs
+CLOSE = 1.1  # the most speed that is given up for accuracy, and the widest interval of a tie
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,14 @@ class Choice:
     goal: Goal
     rows: list[Row]  # all of one model
     best: Row | None
-    tied: list[Row]
+    tied: list[Row]  # not shown to differ from the best, whether closely tied or undecided
     faster: list[tuple[Row, str]]  # than the best, each with why it was ruled out
     nearest: Row | None  # if none qualifies
+
+    @property
+    def outranked(self) -> bool:
+        """Another model was chosen in this one's place."""
+        return self.rows[0].outranked
 
 
 def cost(row: Row, objective: str) -> float:
@@ -31,38 +38,116 @@ def cost(row: Row, objective: str) -> float:
     return 1 / rate if rate else math.inf
 
 
-def gain(costs: Costs, new: str, old: str, trim: float, comparisons: int = 1) -> Estimate | None:
-    """How many times better `new` is. Groups take turns, so their blocks pair by index."""
-    logs = [costs[old][index] - log for index, log in costs[new].items() if index in costs[old]]
-    return across_blocks(logs, comparisons, trim) if logs else None
-
-
-def mark(rows: Sequence[Row], costs: Costs, goal: Goal, trim: float) -> None:
-    """Set `chosen` and `tied_with_chosen`, once each group of rivals has its recommended cell."""
-    for group in _by_model(rows):
-        winners = [row for row in group if row.recommended]
-        if not winners:
-            continue
-        best = min(winners, key=lambda row: cost(row, goal.objective))
-        fit = [row for row in group if row.is_ok and not row.ruled_out]
-        best.chosen = True
-        for row in fit:
-            if row.cell.group == best.cell.group:
-                row.tied_with_chosen = row.tied_with_recommended
-            else:
-                row.tied_with_chosen = level(costs, row, best, trim, len(fit) - 1)
-
-
-def level(costs: Costs, row: Row, best: Row, trim: float, comparisons: int) -> bool | None:
-    """Whether `row` cannot be told from `best`; None if there is too little to say."""
-    if row.scenario:
-        return known(row.max_rate_hi) * row.batch > known(best.max_rate) * best.batch
-    lead = gain(costs, best.cell_id, row.cell_id, trim, max(comparisons, 1))
-    return None if not lead or lead.low is None else lead.low <= 1
+def mark(rows: Sequence[Row], pairs: Pairs, goal: Goal) -> None:
+    """Set the fields that say which cells are ruled out, recommended, chosen and tied."""
+    for own in _by_model(rows):
+        sound = [row for row in own if row.is_ok and row.samples]
+        for row in sound:
+            row.ruled_out = "; ".join(miss.reason for miss in misses(row, goal)) or None
+        _rule_out_unknown(own, goal.objective)
+        for row in (row for row in own if row.evidence):
+            row.fit_to_ship = row.is_ok and not row.ruled_out and not row.gaps
+        if fit := [row for row in sound if not row.ruled_out]:
+            _Ranking(sound, fit, pairs).mark()
 
 
 def choices(rows: Sequence[Row], goal: Goal) -> list[Choice]:
     return [_choice(group, goal) for group in _by_model(rows)]
+
+
+def is_wide(lead: Estimate | None) -> bool:
+    """Its interval leaves room for a difference that matters."""
+    low, high = (lead and lead.interval) or (0, math.inf)
+    return low < 1 / CLOSE or high > CLOSE
+
+
+class _Ranking:
+    """Of one model's cells. The `fit` ones keep the limits."""
+
+    def __init__(self, sound: list[Row], fit: list[Row], pairs: Pairs) -> None:
+        self._sound, self._fit, self._pairs = sound, fit, pairs
+        self._objective = pairs.objective
+
+    def mark(self) -> None:
+        groups = grouped(self._fit, lambda row: row.cell.group)
+        leaders = [min(rivals, key=lambda r: _order(r, self._objective)) for rivals in groups]
+        fastest = min(leaders, key=lambda row: cost(row, self._objective))
+        best = self._most_faithful(self._fit, fastest)
+        best.chosen, fastest.passed_over = True, fastest is not best
+        for rivals, leader in zip(groups, leaders, strict=True):
+            has_best = leader.cell.group == best.cell.group
+            pick = best if has_best else self._most_faithful(rivals, leader)
+            pick.recommended = True
+            for row in rivals:
+                row.tied_with_recommended, row.undecided_with_recommended = self._tie(row, pick)
+                row.tied_with_chosen, row.undecided_with_chosen = self._tie(row, best)
+
+    def _most_faithful(self, rows: list[Row], fastest: Row) -> Row:
+        """Of those that are as good as the fastest, the one that changes the answers least."""
+
+        def is_close(row: Row) -> bool:
+            lead = self._pairs.lead(fastest, row)
+            return bool(lead and lead.value <= CLOSE and self._tie(row, fastest)[0] is not False)
+
+        closer = [row for row in rows if _drift(row) < _drift(fastest) and is_close(row)]
+        return min(closer, key=lambda r: (_drift(r), cost(r, self._objective)), default=fastest)
+
+    def _tie(self, row: Row, best: Row) -> tuple[bool | None, bool]:
+        """Whether they cannot be told apart, and whether that is for want of precision."""
+        group = best.cell.group
+        others = self._fit
+        if row.cell.group == group:
+            others = [each for each in self._sound if each.cell.group == group]
+        if row.scenario:  # the rate that failed is outside the interval
+            tied: bool | None = _brackets_overlap(row, best)
+        else:
+            tied = cannot_be_told(self._pairs.lead(best, row, max(len(others) - 1, 1)))
+        return tied, bool(tied) and row is not best and is_wide(self._pairs.lead(best, row))
+
+
+def _brackets_overlap(*pair: Row) -> bool:
+    held = max(known(row.max_rate) * row.batch for row in pair)
+    return all(known(row.max_rate_hi) * row.batch > held for row in pair)
+
+
+def _drift(row: Row) -> tuple[float, int]:
+    """The share of answers that it changes, then the error in its outputs, to a decibel."""
+    if row.exact:
+        return 0, -EXACT_DB
+    changed = 1 - row.agreeing.value if row.agreeing else 0
+    return changed, -round(min(row.snr_db or 0, EXACT_DB))
+
+
+def _order(row: Row, objective: str) -> float:
+    """Among rivals, whose times are paired by round."""
+    if objective == "latency" and not row.scenario:
+        return -(row.speedup or 0)
+    return cost(row, objective)
+
+
+def _is_faster(row: Row, other: Row, objective: str) -> bool:
+    measure = _order if row.cell.group == other.cell.group else cost
+    return measure(row, objective) < measure(other, objective)
+
+
+def _rule_out_unknown(rows: list[Row], objective: str) -> None:
+    """A runtime that does not say what ran must not gain by it over one that does."""
+    fit = [row for row in rows if row.is_ok and row.samples and not row.ruled_out]
+    has_known = any(row.evidence != "unknown" for row in fit)
+    for row in (row for row in fit if row.evidence == "unknown"):
+        honest = (
+            other
+            for other in rows
+            if other.status == Status.FALLBACK and other.cell.group == row.cell.group
+            if other.precision == row.precision and _is_faster(other, row, objective)
+        )
+        if has_known:
+            row.ruled_out = "its runtime does not say what precision ran, and another's does"
+        elif faster := next(honest, None):
+            row.ruled_out = (
+                f"its runtime does not say what precision ran. {faster.rival_name} says that it "
+                "fell back, and is faster all the same"
+            )
 
 
 def _choice(rows: list[Row], goal: Goal) -> Choice:
@@ -73,7 +158,7 @@ def _choice(rows: list[Row], goal: Goal) -> Choice:
         nearest = min(sound, key=lambda row: _distance(row, goal), default=None)
         return Choice(goal, rows, None, [], [], nearest)
     tied = [row for row in ranked if row.tied_with_chosen and row is not best]
-    ahead = [row for row in ranked if cost(row, goal.objective) < cost(best, goal.objective)]
+    ahead = [row for row in ranked if _is_faster(row, best, goal.objective)]
     faster = [(row, why) for row in ahead if (why := _why_not(row))]
     return Choice(goal, rows, best, tied, faster, None)
 
@@ -83,7 +168,7 @@ def _why_not(row: Row) -> str | None:
 
 
 def _distance(row: Row, goal: Goal) -> float:
-    return max(miss.distance for miss in misses(row, goal))
+    return max((miss.distance for miss in misses(row, goal)), default=0)
 
 
 def _by_model(rows: Sequence[Row]) -> list[list[Row]]:

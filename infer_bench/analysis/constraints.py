@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from infer_bench.analysis.intervals import half_width
+from infer_bench.analysis.scores import Score, metric_of, top1_of
 from infer_bench.config.objective import MIN_AGREEMENT, MIN_METRIC_KEPT, Goal
+from infer_bench.core import figures
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.precision import Precision
 from infer_bench.core.row import Row, known
@@ -37,12 +39,21 @@ def accuracy_misses(row: Row, goal: Goal) -> Iterator[Miss]:
     if row.precision != Precision.FP32 and unchecked:
         text = "its outputs were random or empty, so nothing shows that they are right"
         yield Miss(text, math.inf)
-    if not goal.limits_accuracy:
+    if not goal.limits_accuracy and not row.exact:
         yield from _usual_misses(row)
+    if row.reference_reduced and (flags := _relative_flags(row, goal)):
+        text = (
+            f"{', '.join(flags)} cannot be checked: {row.model} is itself {row.reference_reduced}, "
+            "and there is no original to compare with"
+        )
+        yield Miss(text, math.inf, unsure=True)
+        goal = replace(goal, max_top1_drop=None, min_agreement=None, max_metric_drop=None)
     for limit, judge in (
         (goal.max_top1_drop, _top1),
         (goal.min_agreement, _agreement),
         (goal.max_metric_drop, _metric),
+        (goal.min_top1, _top1_floor),
+        (goal.min_metric, _metric_floor),
     ):
         if limit is not None and (miss := judge(row, limit)):
             yield miss
@@ -50,12 +61,44 @@ def accuracy_misses(row: Row, goal: Goal) -> Iterator[Miss]:
 
 def accuracy_shortfall(row: Row, goal: Goal) -> str | None:
     """How a checked cell was measured to be too inaccurate, which a rescue might mend."""
-    if row.timing_only:
+    if row.timing_only or any(room < 0 for room in _room_above_floors(row, goal).values()):
         return None
     if row.status == Status.WRONG:
         return row.reason
     measured = (miss for miss in accuracy_misses(row, goal) if miss.distance < math.inf)
     return "; ".join(miss.reason for miss in measured) or None
+
+
+def floors_as_losses(row: Row, goal: Goal) -> Goal:
+    """For a rescue, which knows only losses: each floor as the loss that would reach it."""
+    room = _room_above_floors(row, goal)
+
+    def tighter(limit: float | None, name: str) -> float | None:
+        return min((each for each in (limit, room.get(name)) if each is not None), default=None)
+
+    return replace(
+        goal,
+        max_top1_drop=tighter(goal.max_top1_drop, "top1"),
+        max_metric_drop=tighter(goal.max_metric_drop, "metric"),
+        min_top1=None,
+        min_metric=None,
+    )
+
+
+def _room_above_floors(row: Row, goal: Goal) -> dict[str, float]:
+    """By how much the reference itself clears each floor that can be checked."""
+    room = {}
+    if goal.min_top1 is not None and row.top1_ref is not None:
+        room["top1"] = known(proportion(row.top1_ref, known(row.labelled)).low) - goal.min_top1
+    if goal.min_metric is not None and row.metric_ref is not None:
+        room["metric"] = row.metric_ref - goal.min_metric
+    return room
+
+
+def _relative_flags(row: Row, goal: Goal) -> list[str]:
+    """The limits that are measured from the reference, and not from labels."""
+    absolute = ("min-top1",) if row.metric_name == "cosine" else ("min-top1", "min-metric")
+    return [f"--{flag}" for flag in goal.accuracy_flags if flag not in absolute]
 
 
 def _usual_misses(row: Row) -> Iterator[Miss]:
@@ -75,15 +118,29 @@ def _usual_misses(row: Row) -> Iterator[Miss]:
 def _drop(change: Estimate) -> tuple[float, float, float]:
     """The estimate, the least and the most."""
     low, high = known(change.interval)
-    return 0 - change.value, -high, -low  # a plain minus would make no change print as -0
+    return -change.value, -high, -low
+
+
+def _no_top1(row: Row, flag: str) -> Miss:
+    fix = "trained weights" if row.untrained else "--data with labels"
+    return Miss(f"{flag} cannot be checked without {fix}", math.inf, unsure=True)
+
+
+def _no_metric(row: Row, flag: str) -> Miss:
+    by_batch = row.task and row.task.metric
+    fix = "at this batch size; try --batch 1" if by_batch else "without boxes, masks or --metric"
+    return Miss(f"{flag} cannot be checked {fix}", math.inf, unsure=True)
+
+
+def _changes(score: Score, most_lost: float) -> str:
+    return f"{score.title} changes by {score.change_text(-most_lost)}"
 
 
 def _top1(row: Row, limit: float) -> Miss | None:
-    if row.top1 is None:
-        fix = "trained weights" if row.untrained else "--data with labels"
-        return Miss(f"--max-top1-drop cannot be checked without {fix}", math.inf, unsure=True)
-    drop, least, most = _drop(row.top1_change)
-    if most <= limit:
+    if not (score := top1_of(row)):
+        return _no_top1(row, "--max-top1-drop")
+    drop, least, most = _drop(score.change)
+    if most <= limit or row.exact:
         return None
     items, gained, lost = known(row.labelled), known(row.top1_gained), known(row.top1_lost)
 
@@ -91,9 +148,9 @@ def _top1(row: Row, limit: float) -> Miss | None:
         change = paired_difference(gained * count / items, lost * count / items, count)
         return not -(change.high or 0) <= limit < -(change.low or 0)
 
-    text = f"top-1 drops {100 * drop:.2f} pt ({100 * least:.2f} to {100 * most:.2f})"
+    text, wanted = _changes(score, limit), f"{0 - 100 * limit:g} pt"
     more = _more(settled, items, "labelled items") if least <= limit else None
-    return _miss(text, f"{100 * limit:g} pt", (drop - limit) / (limit or 0.01), more)
+    return _miss(text, wanted, (drop - limit) / (limit or 0.01), more)
 
 
 def _agreement(row: Row, limit: float) -> Miss | None:
@@ -101,26 +158,27 @@ def _agreement(row: Row, limit: float) -> Miss | None:
         text = "--min-agreement needs classes or detections; for other outputs give a --metric"
         return Miss(text, math.inf, unsure=True)
     share, (low, high) = row.agreeing.value, known(row.agreeing.interval)
-    if low >= limit:
+    if low >= limit or row.exact:
         return None
 
     def settled(count: int) -> bool:
         found = proportion(share, count)
         return not (found.low or 0) < limit <= (found.high or 1)
 
-    text = f"agreement is {share:.3f} ({low:.3f} to {high:.3f})"
+    text = f"agreement is {figures.share(row.agreeing, 3, limit=limit)}"
     more = _more(settled, known(row.evaluated), "items") if high >= limit else None
     return _miss(text, f"{limit:g}", (limit - share) / (1 - limit or 0.01), more)
 
 
 def _metric(row: Row, limit: float) -> Miss | None:
-    if row.metric is None:
-        fix = (
-            "at this batch size; try --batch 1"
-            if row.task and row.task.metric
-            else "without labels or --metric"
-        )
-        return Miss(f"--max-metric-drop cannot be checked {fix}", math.inf, unsure=True)
+    if not (score := metric_of(row)):
+        return _no_metric(row, "--max-metric-drop")
+    if row.exact:
+        return None
+    return _metric_loss(row, limit, _changes(score, limit), f"{0 - limit:g}")
+
+
+def _metric_loss(row: Row, limit: float, measured: str, wanted: str) -> Miss | None:
     drop, least, most = _drop(row.metric_change)
     items = known(row.labelled if row.metric_title and row.labelled else row.evaluated)
     if most <= limit:
@@ -130,9 +188,41 @@ def _metric(row: Row, limit: float) -> Miss | None:
     def settled(count: int) -> bool:
         return reach * math.sqrt(items / count) < abs(limit - drop)
 
-    text = f"{row.metric_title or 'the metric'} drops {drop:.3g} ({least:.3g} to {most:.3g})"
     more = _more(settled, items, "items") if least <= limit else None
-    return _miss(text, f"{limit:g}", (drop - limit) / (limit or 0.01), more)
+    return _miss(measured, wanted, (drop - limit) / (abs(limit) or 0.01), more)
+
+
+def _top1_floor(row: Row, floor: float) -> Miss | None:
+    if not (score := top1_of(row)):
+        return _no_top1(row, "--min-top1")
+    found = proportion(score.value, items := known(row.labelled))
+    low, high = known(found.interval)
+    if low >= floor:
+        return None
+
+    def settled(count: int) -> bool:
+        low, high = known(proportion(score.value, count).interval)
+        return not low < floor <= high
+
+    more = _more(settled, items, "labelled items") if high >= floor else None
+    text = f"top-1 is {score.with_interval(found, floor)}"
+    return _miss(text, f"{100 * floor:g}%", (floor - score.value) / (1 - floor or 0.01), more)
+
+
+def _metric_floor(row: Row, floor: float) -> Miss | None:
+    """Only the change has an interval, so the reference's score is taken as it stands."""
+    if not (score := metric_of(row)):
+        return _no_metric(row, "--min-metric")
+    low, high = known(score.change.interval)
+    found = Estimate(score.value, score.reference + low, score.reference + high)
+    if row.exact or low == high:
+        found = Estimate(score.value)
+    text, wanted = f"{score.title} is {score.with_interval(found, floor)}", f"{floor:g}"
+    if found.interval:
+        miss = _metric_loss(row, score.reference - floor, text, wanted)
+    else:
+        miss = _miss(text, wanted, 0, None) if score.value < floor else None
+    return miss and replace(miss, distance=(floor - score.value) / (abs(floor) or 0.01))
 
 
 def _time_misses(row: Row, goal: Goal) -> Iterator[Miss]:
@@ -165,7 +255,7 @@ def _latency(row: Row, name: str, times_ms: Sequence[float | None], limit: float
         samples = _FEWEST_FOR_A_TAIL if name == "p99" else 0
         needed = max(math.ceil(blocks * samples / known(row.samples)), 2 * blocks, 4)
         more = None if (low or 0) > limit else f"about {needed} blocks (--blocks) would tell"
-        text = f"{name} is {value:.3g} ms" if value else f"{name} is unknown"
+        text = f"{name} is {figures.alone(Estimate(value))} ms" if value else f"{name} is unknown"
         text += f", from {row.samples} calls in {blocks} {'blocks' if blocks > 1 else 'block'}"
         return _miss(text, wanted, (value or limit) / limit - 1, more)
     reach = math.log(high / value if value < limit else value / low)
@@ -174,9 +264,8 @@ def _latency(row: Row, name: str, times_ms: Sequence[float | None], limit: float
         return reach * half_width(1, count) / half_width(1, blocks) < abs(math.log(limit / value))
 
     more = _more(settled, blocks, "blocks (--blocks)") if low <= limit else None
-    return _miss(
-        f"{name} is {value:.3g} ms ({low:.3g} to {high:.3g})", wanted, value / limit - 1, more
-    )
+    text = f"{name} is {figures.amount(Estimate(value, low, high), ' ms', limit=limit)}"
+    return _miss(text, wanted, value / limit - 1, more)
 
 
 def _memory_misses(row: Row, goal: Goal) -> Iterator[Miss]:

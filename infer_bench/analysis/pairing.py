@@ -1,11 +1,67 @@
-"""Ratios of two cells' times, paired by round, within a block."""
+"""How two cells' times compare: paired by round where they took turns, and else by block."""
 
 import math
 import statistics
 from collections.abc import Sequence
+from functools import lru_cache
 
+from infer_bench.analysis.intervals import across_blocks
 from infer_bench.core.cell import Cell
+from infer_bench.core.estimate import Estimate
 from infer_bench.core.records import Block, Part, Turn
+from infer_bench.core.row import Row, known
+from infer_bench.store.run import Run
+
+_SHARING_ROUNDS = ("tune", "explain")  # these time all their groups together
+
+
+class Pairs:
+    """The one estimate of each pair of a run's cells, for tables, ties and sentences alike."""
+
+    def __init__(self, run: Run, objective: str = "latency") -> None:
+        self.objective, self._trim = objective, run.header.trim
+        self._shared = run.header.command in _SHARING_ROUNDS
+        self.blocks = lru_cache(maxsize=2)(run.blocks)  # a run's samples may not fit in memory
+
+    def speedup(self, new: Row, old: Row, comparisons: int = 1) -> Estimate | None:
+        """How many times as fast `new` is: by the median call, or across settings, the objective."""
+        groups = new.cell.group, old.cell.group
+        if new.scenario:
+            return by_block(new, old, self._trim)
+        if groups[0] == groups[1]:
+            blocks = self.blocks(groups[0])
+        elif self._shared and self.objective == "latency":
+            blocks = [*map(_together, *map(self.blocks, groups))]
+        else:
+            return by_block(new, old, self._trim, comparisons)
+        logs = log_ratios(blocks, old.cell_id, new.cell_id)
+        return across_blocks(logs, comparisons, self._trim) if logs else None
+
+    def lead(self, new: Row, old: Row, comparisons: int = 1) -> Estimate | None:
+        """What the choice goes by. For throughput, slow calls count too, even among rivals."""
+        if self.objective == "latency":
+            return self.speedup(new, old, comparisons)
+        return by_block(new, old, self._trim, comparisons)
+
+
+def by_block(new: Row, old: Row, trim: float, comparisons: int = 1) -> Estimate | None:
+    """How many times better `new` is. Groups take turns, so their blocks pair by index."""
+    if new.scenario:  # each was searched for a rate of its own
+        held, failed = (
+            known(rate) * new.batch / old.batch for rate in (new.max_rate, new.max_rate_hi)
+        )
+        theirs = known(old.max_rate)
+        return Estimate(held / theirs, held / known(old.max_rate_hi), failed / theirs)
+    logs = [old.log_costs[n] - log for n, log in new.log_costs.items() if n in old.log_costs]
+    return across_blocks(logs, comparisons, trim) if logs else None
+
+
+def cannot_be_told(ratio: Estimate | None) -> bool | None:
+    """None if there is too little to say."""
+    if not ratio or not ratio.interval:
+        return None
+    low, high = ratio.interval
+    return low <= 1 <= high
 
 
 def log_ratios(blocks: Sequence[Block], above: str, below: str) -> list[float]:
@@ -34,6 +90,12 @@ def log_cost(turns: Sequence[Turn], batch: int, objective: str) -> float:
 
 def turns_of(block: Block, cell: str) -> list[Turn]:
     return [turn for part in block.parts if cell in part for turn in part[cell].turns]
+
+
+def _together(first: Block, second: Block) -> Block:
+    """Two groups are stored apart, though they shared rounds."""
+    parts = [ours | theirs for ours, theirs in zip(first.parts, second.parts, strict=False)]
+    return Block("", first.index, parts, 0)
 
 
 def _log_ratio(block: Block, above: str, below: str) -> float | None:

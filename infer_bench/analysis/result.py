@@ -5,6 +5,7 @@ from pathlib import Path
 
 from infer_bench.analysis.cautions import Caution
 from infer_bench.analysis.choice import Choice, choices
+from infer_bench.analysis.overall import Judged
 from infer_bench.config.objective import Goal
 from infer_bench.core.row import Row
 from infer_bench.store.run import Run
@@ -28,7 +29,12 @@ class Result:
         return choices(self.rows, self.goal)
 
     @property
+    def judged(self) -> Judged:
+        return self.run, self.rows, self.goal
+
+    @property
     def succeeded(self) -> bool:
-        """Something ran, and each model has a cell within the limits."""
+        """Something ran, and each model has a cell within the limits, or gave way to another."""
         ran = any(row.status.is_correct for row in self.rows)
-        return ran and not (self.goal.has_limits and any(not c.best for c in self.choices))
+        kept = all(choice.best or choice.outranked for choice in self.choices)
+        return ran and (kept or not self.goal.has_limits)

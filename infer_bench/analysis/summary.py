@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from infer_bench.analysis import choice, input_pipeline, pairing, soak, times
-from infer_bench.analysis.constraints import misses
-from infer_bench.analysis.intervals import across_blocks
+from infer_bench.analysis import backing, choice, input_pipeline, overall, pairing, soak, times
 from infer_bench.analysis.status import left_behind, status_of, what_ran
 from infer_bench.config.objective import Goal, parse_goal
 from infer_bench.core.cell import Cell, rival_groups
@@ -23,20 +21,20 @@ def goal_of(run: Run) -> Goal:
 
 def rows(run: Run, goal: Goal | None = None) -> list[Row]:
     """Judged by `goal`, or by the run's own."""
-    goal, trim = goal or goal_of(run), run.header.trim
-    by_id: dict[str, Row] = {}
-    costs: dict[str, dict[int, float]] = {}
+    goal = goal or goal_of(run)
+    pairs, found = pairing.Pairs(run, goal.objective), []
     for group, cells in rival_groups(run.plan.cells).items():
-        blocks = run.blocks(group)
+        blocks = pairs.blocks(group)
         finished = run.quota is not None and len(blocks) >= run.quota.get(group, 0)
         rivals = [_row(run, cell, blocks, finished) for cell in cells]
-        costs |= {cell.id: pairing.log_costs(blocks, cell, goal.objective) for cell in cells}
+        for row in rivals:
+            row.log_costs = pairing.log_costs(blocks, row.cell, goal.objective)
         if not cells[0].scenario:  # a server's rivals each run at a rate of their own
-            _pair(rivals, blocks, trim)
-        _recommend(rivals, blocks, costs, goal, trim)
-        by_id |= {row.cell_id: row for row in rivals}
-    choice.mark(list(by_id.values()), costs, goal, trim)
-    return list(by_id.values())
+            _pair(rivals, pairs)
+        found += rivals
+    choice.mark(found, pairs, goal)
+    overall.mark([(run, found, goal)])
+    return found
 
 
 def checked_row(cell: Cell, model: ModelRecord, check: Check) -> Row:
@@ -56,6 +54,7 @@ def _row(run: Run, cell: Cell, blocks: Sequence[Block], finished: bool) -> Row:
         row.engine_version = runtime.version
     if model := run.models.get(cell.model_key):
         _add_model(row, model)
+        row.assumed_preprocessing = backing.assumed_preprocessing(model, run.header.request)
     if failure := run.failures.get(cell.id):
         row.status, row.reason = failure.status, failure.reason
     elif model and (check := run.checks.get(cell.id)):
@@ -89,7 +88,7 @@ def _add_check(row: Row, model: ModelRecord, check: Check) -> None:
     row.precision_share, row.evidence = ran.share, ran.evidence
     row.other_precisions = left_behind(check.evidence, row.precision)
     row.node_share, row.library = check.evidence.node_share, check.evidence.library
-    calibration = model.calibration if row.precision == Precision.INT8 else None
+    calibration = backing.calibration_of(row, model)
     row.timing_only = bool(calibration and calibration.synthetic)
     row.reference, row.recipe = model.reference, check.recipe
     row.quantizer_version = check.quantizer_version
@@ -106,6 +105,7 @@ def _add_check(row: Row, model: ModelRecord, check: Check) -> None:
         if row.metric_title and (score := task_score(model.task, check)):
             row.metric_kept = score.kept
     _add_drift(row, check.drift)
+    backing.add_fields(row, model, check.drift)
 
 
 def _add_drift(row: Row, drift: Drift) -> None:
@@ -132,42 +132,15 @@ def _add_drift(row: Row, drift: Drift) -> None:
         row.top1_delta_lo, row.top1_delta_hi = change.low, change.high
 
 
-def _pair(rivals: list[Row], blocks: Sequence[Block], trim: float) -> None:
-    sound = _sound(rivals)
+def _pair(rivals: list[Row], pairs: pairing.Pairs) -> None:
+    sound = [row for row in rivals if row.is_ok and row.samples]
     if not sound:
         return
     for row in (row for row in rivals if row.samples):
-        if ratios := pairing.log_ratios(blocks, sound[0].cell_id, row.cell_id):
-            speedup = across_blocks(ratios, trim=trim)
+        if speedup := pairs.speedup(row, sound[0]):
             row.speedup, row.speedup_lo, row.speedup_hi = speedup.value, speedup.low, speedup.high
             row.baseline = sound[0].rival_name
     fastest = max(sound, key=lambda row: row.speedup or 0)
     for row in sound:
-        row.tied = _tied(blocks, row, fastest, len(sound), trim)
-
-
-def _recommend(
-    rivals: list[Row], blocks: Sequence[Block], costs: choice.Costs, goal: Goal, trim: float
-) -> None:
-    sound = _sound(rivals)
-    for row in sound:
-        row.ruled_out = "; ".join(miss.reason for miss in misses(row, goal)) or None
-    fit = [row for row in sound if not row.ruled_out]
-    by_round = goal.objective == "latency" and not rivals[0].scenario
-    fit.sort(key=lambda r: -(r.speedup or 0) if by_round else choice.cost(r, goal.objective))
-    for row in fit:
-        row.recommended = row is fit[0]
-        if by_round:
-            row.tied_with_recommended = _tied(blocks, row, fit[0], len(sound), trim)
-        else:
-            row.tied_with_recommended = choice.level(costs, row, fit[0], trim, len(sound) - 1)
-
-
-def _sound(rivals: list[Row]) -> list[Row]:
-    return [row for row in rivals if row.is_ok and row.samples]
-
-
-def _tied(blocks: Sequence[Block], row: Row, best: Row, rivals: int, trim: float) -> bool | None:
-    ratios = pairing.log_ratios(blocks, row.cell_id, best.cell_id)
-    low = across_blocks(ratios, max(rivals - 1, 1), trim).low if ratios else None
-    return None if low is None else low <= 1
+        lead = pairs.speedup(fastest, row, max(len(sound) - 1, 1))
+        row.tied = None if not lead or lead.low is None else lead.low <= 1

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from infer_bench.analysis.soak import windows_of
+from infer_bench.core import figures
 from infer_bench.core.records import SystemLoad
 from infer_bench.core.row import Row, known
 from infer_bench.store.run import Run
@@ -120,8 +121,10 @@ def _about_the_intervals(run: Run, rows: Sequence[Row]) -> Iterator[str]:
     if wide := [width for width in widths if width > WIDE]:
         spent_s = sum(map(sum, run.block_seconds.values()))
         flag = "--blocks" if "blocks" in run.header.request else "--budget"
+        factor = math.exp(max(wide))
+        widest = f"±{factor - 1:.0%}" if factor < 2 else f"a factor of {figures.fixed(factor, 0)}"
         yield (
             f"{len(wide)} of {len(widths)} intervals on {'speed-ups' if rivals else 'p50'} are "
-            f"still wider than ±{WIDE:.0%}, up to ±{math.expm1(max(wide)):.0%}, after "
+            f"still wider than ±{WIDE:.0%}, up to {widest}, after "
             f"{spent_s:.0f} s of timing. Raise {flag}: four times as much halves them"
         )

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from infer_bench.commands.report import output, runs
     from infer_bench.commands.sweep.preflight import check_deploy_folder
-    from infer_bench.reporting import formats, terminal
+    from infer_bench.reporting import formats, next_step, terminal
 
     asked, file = given(arguments), arguments.file
     workdir = Path(asked.get("workdir", ".")).expanduser()
@@ -38,14 +38,19 @@ def run(arguments: argparse.Namespace) -> int:
     if target:
         check_deploy_folder(target, file)
     results = runs.read_all(arguments.runs, workdir, goal_flags)
+
+    def show() -> None:
+        sections = [*output.sections(results), next_step.section(results, asked)]
+        print(terminal.render(sections), flush=True)
+
     if form and file:
         formats.save(results, form, file)
-        print(terminal.render(output.sections(results)), flush=True)
+        show()
         _say(f"\nWrote {file}")
     elif form:
         sys.stdout.buffer.write(form.render(results).encode(errors="replace"))
     else:
-        print(terminal.render(output.sections(results)), flush=True)
+        show()
         try:
             _say(f"\nPage: {output.save_page(results, workdir)}")
         except InferBenchError as error:  # the table is the answer, and it has been given

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+from infer_bench.config.flags import ACCURACY_FLAGS, FLOOR_FLAGS
 from infer_bench.core.errors import UsageError, unknown_name
 
 # To be recommended, unless the user sets a limit on accuracy.
@@ -13,7 +14,8 @@ MIN_AGREEMENT = 0.9
 MIN_METRIC_KEPT = 0.95  # of the reference's mAP or mIoU, which then stands in for agreement
 
 OBJECTIVES = ("latency", "throughput")
-_NUMBER = r"(\d+\.?\d*|\.\d+)(e-?\d+)?"
+_NUMBER = r"(\d+\.?\d*|\.\d+)(e[-+]?\d+)?"
+_UNITS = {"max_top1_drop": (100, "pt"), "min_top1": (100, "%")}
 
 
 @dataclass(frozen=True)
@@ -25,25 +27,35 @@ class Goal:
     min_agreement: float | None = None
     max_metric_drop: float | None = None
     max_memory_mb: float | None = None
+    min_top1: float | None = None  # a fraction
+    min_metric: float | None = None
 
     @property
     def has_limits(self) -> bool:
         return any(getattr(self, field.name) is not None for field in fields(self)[1:])
 
     @property
+    def has_floor(self) -> bool:
+        return self.min_top1 is not None or self.min_metric is not None
+
+    @property
     def limits_accuracy(self) -> bool:
-        return (self.max_top1_drop, self.min_agreement, self.max_metric_drop) != (None,) * 3
+        return bool(self.accuracy_flags)
+
+    @property
+    def flags(self) -> dict[str, str]:
+        """The flags that set it. Each field is named for its flag."""
+        found = {"objective": self.objective}
+        for field in fields(self)[1:]:
+            if (limit := getattr(self, field.name)) is not None:
+                factor, unit = _UNITS.get(field.name, (1, ""))
+                found[field.name.replace("_", "-")] = f"{factor * limit:.10g}{unit}"
+        return found
 
     @property
     def accuracy_flags(self) -> dict[str, str]:
         """The flags that set its limits on accuracy."""
-        points = None if self.max_top1_drop is None else 100 * self.max_top1_drop
-        limits = (
-            ("max-top1-drop", points, "pt"),
-            ("min-agreement", self.min_agreement, ""),
-            ("max-metric-drop", self.max_metric_drop, ""),
-        )
-        return {flag: f"{limit:.10g}{unit}" for flag, limit, unit in limits if limit is not None}
+        return {k: v for k, v in self.flags.items() if k in ACCURACY_FLAGS or k in FLOOR_FLAGS}
 
 
 def parse_goal(given: Mapping[str, Any]) -> Goal:
@@ -66,6 +78,8 @@ def parse_goal(given: Mapping[str, Any]) -> Goal:
         read("min-agreement", {"": 1, "%": 0.01}, "a share, such as 0.98 or 98%", **share),
         read("max-metric-drop", {"": 1}, "a number in the metric's own unit", zero=True),
         read("max-memory-mb", {"": 1, "mb": 1}, "megabytes above 0, such as 500"),
+        read("min-top1", {"": 1, "%": 0.01}, "a share, such as 90% or 0.9", **share),
+        read("min-metric", {"": 1}, "a number in the metric's own unit, such as 0.3", signed=True),
     )
 
 
@@ -76,11 +90,13 @@ def quantity(
     wanted: str,
     most: float = math.inf,
     zero: bool = False,
+    signed: bool = False,
 ) -> float:
     """A number and one of `units`, which maps each to its factor; "" allows a bare number."""
-    found = re.fullmatch(rf"(?P<number>{_NUMBER})\s*(?P<unit>\D*)", text.strip().lower())
+    sign = "-?" if signed else ""
+    found = re.fullmatch(rf"(?P<number>{sign}{_NUMBER})\s*(?P<unit>\D*)", text.strip().lower())
     if found and found["unit"] in units:
         value = float(found["number"]) * units[found["unit"]]
-        if (value > 0 or zero) and value <= most and math.isfinite(value):
+        if (value > 0 or zero or signed) and value <= most and math.isfinite(value):
             return value
     raise UsageError(f"--{flag} {text}: give {wanted}")

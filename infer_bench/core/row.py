@@ -17,6 +17,14 @@ T = TypeVar("T")
 INTERNAL = {"internal": True}  # marks a field that summaries and the Python API leave out
 
 
+@dataclass(frozen=True)
+class Gap:
+    """Something of the user's that a cell was measured without."""
+
+    text: str
+    flag: str  # that gives it
+
+
 @dataclass(kw_only=True)
 class Row:
     """What was not measured is None. Names and order are released: add fields at the end."""
@@ -27,6 +35,17 @@ class Row:
     task: Task | None = field(default=None, metadata=INTERNAL)
     # Of the reference's score by a built-in metric, the share that it keeps, if that is telling.
     metric_kept: float | None = field(default=None, metadata=INTERNAL)
+    # What backs its accuracy: see analysis/backing.py.
+    gaps: tuple[Gap, ...] = field(default=(), metadata=INTERNAL)
+    exact: bool = field(default=False, metadata=INTERNAL)  # but for FP32's rounding
+    reference_reduced: str | None = field(default=None, metadata=INTERNAL)  # to what, as in INT8
+    assumed_preprocessing: str | None = field(default=None, metadata=INTERNAL)
+    # How it stands: see analysis/choice.py and overall.py.
+    log_costs: dict[int, float] = field(default_factory=dict, metadata=INTERNAL)  # by block
+    passed_over: bool = field(default=False, metadata=INTERNAL)  # the fastest, yet not chosen
+    undecided_with_recommended: bool = field(default=False, metadata=INTERNAL)
+    undecided_with_chosen: bool = field(default=False, metadata=INTERNAL)
+    outranked: bool = field(default=False, metadata=INTERNAL)  # another model is chosen overall
     model: str
     engine: str
     device: str
@@ -207,6 +226,13 @@ class Row:
     @property
     def is_baseline(self) -> bool:
         return self.baseline == self.rival_name
+
+    @property
+    def verdict(self) -> str:
+        """`ship` or `fastest`, if the verdict names this cell."""
+        if not self.chosen or self.outranked:
+            return ""
+        return "ship" if self.fit_to_ship else "fastest"
 
     @property
     def shows_scaling(self) -> bool:

@@ -1,19 +1,46 @@
-"""A choice in words: one sentence, and the lines that back it."""
+"""The verdict in words: for each model one statement, and the lines that back it."""
 
-from infer_bench.analysis.choice import Choice
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from infer_bench.analysis import overall
+from infer_bench.analysis.choice import CLOSE, Choice, cost, is_wide
+from infer_bench.analysis.overall import Candidate
+from infer_bench.analysis.pairing import cannot_be_told
+from infer_bench.analysis.result import Result
+from infer_bench.analysis.scores import Score, scores_of
+from infer_bench.core import figures
 from infer_bench.core.row import Row, known
 from infer_bench.core.status import Status
 from infer_bench.reporting.document import Statement
-from infer_bench.reporting.phrases import cell_name, figure, model_title
+from infer_bench.reporting.phrases import cell_name, figure, is_unchanged, model_title
+from infer_bench.reporting.text import counted, listed
 
 NO_PLAN = "The run stopped before it had a plan."
 _MOST_NAMED = 8
-_UNSEEN = 0.0005  # in three decimals
 
 
-def statement(choice: Choice, source: str = "") -> Statement:
-    tone = "best" if choice.best else "failed"
-    return Statement(_sentence(choice), _details(choice), tone, choice.rows[0].model, source)
+def statements(results: Sequence[Result]) -> list[tuple[Result, Statement]]:
+    """Where one model is chosen among several, it comes first, and the others say why not."""
+    judged = [result for result in results if result.has_verdict]
+    sets = overall.comparable([result.judged for result in judged])
+    among = {id(each.choice.rows[0]): rivals for rivals in sets for each in rivals}
+    found = []
+    for result in judged:
+        for choice in result.choices:
+            said = statement(choice)
+            if rivals := among.get(id(choice.rows[0])):
+                said = _among_models(said, choice, rivals, len(sets) > 1)
+            found.append((choice.outranked, not choice.best and bool(rivals), result, said))
+    return [(result, said) for *_, result, said in sorted(found, key=lambda each: each[:2])]
+
+
+def statement(choice: Choice) -> Statement:
+    """Of one model by itself."""
+    tone = "failed"
+    if choice.best:
+        tone = "best" if choice.best.fit_to_ship else "fastest"
+    return Statement(_sentence(choice), [*_details(choice)], tone, choice.rows[0].model)
 
 
 def _sentence(choice: Choice) -> str:
@@ -22,50 +49,153 @@ def _sentence(choice: Choice) -> str:
         if any(row.status == Status.PENDING for row in choice.rows):
             return f"{model}: not finished."
         return f"{model}: no cell {'keeps the limits' if choice.goal.has_limits else 'qualifies'}."
-    text = f"{model}: ship {cell_name(best)}, at {_performance(best, choice.goal.objective)}"
-    if not best.is_baseline and (best.speedup_lo or 0) > 1:
-        text += f", {best.speedup:.2f}× as fast as {best.baseline}"
-    return f"{text}."
+    verb = "ship" if best.fit_to_ship else "fastest is"
+    text = f"{model}: {verb} {cell_name(best)}, at {_performance(best, choice.goal.objective)}"
+    level = any(row.is_baseline and row.cell.group == best.cell.group for row in choice.tied)
+    if not best.is_baseline and not level and (best.speedup_lo or 0) > 1:
+        text += f", {figures.ratio(best.over_baseline)} as fast as {best.baseline}"
+    return f"{text}. {_accuracy(best)}".strip()
 
 
-def _details(choice: Choice) -> list[str]:
-    lines, objective = [], choice.goal.objective
-    if choice.best and choice.best.metric_title:
-        lines.append(_accuracy(choice.best))
-    if choice.best and choice.best.tied_with_chosen is None:
-        lines.append("One block is too few to be sure.")
-    if choice.tied:
-        names = [cell_name(row) for row in choice.tied[:_MOST_NAMED]]
-        if rest := len(choice.tied) - len(names):
-            names.append(f"and {rest} more")
-        lines.append(f"Tied with it: {', '.join(names)}.")
+def _details(choice: Choice) -> Iterator[str]:
+    objective, shown = choice.goal.objective, choice.best or choice.nearest
+    if choice.best and choice.best.gaps:
+        gaps = choice.best.gaps
+        wanted = listed([*dict.fromkeys(f"--{gap.flag}" for gap in gaps)])
+        yield f"Before you rely on it, give {wanted}: {listed([gap.text for gap in gaps])}."
+    if shown:
+        yield from _about_the_reference(shown)
+    if choice.best:
+        yield from _ties(choice, choice.best)
     for row, why in choice.faster:
-        lines.append(
-            f"Faster, but ruled out: {cell_name(row)}, {_performance(row, objective)}: {why}."
-        )
+        yield f"Faster, but ruled out: {cell_name(row)}, {_performance(row, objective)}: {why}."
     if nearest := choice.nearest:
-        lines.append(
+        yield (
             f"Nearest: {cell_name(nearest)}, {_performance(nearest, objective)}: "
             f"{nearest.ruled_out}."
         )
-    return lines
+
+
+def _about_the_reference(row: Row) -> Iterator[str]:
+    scores = [score for score in scores_of(row) if score.name != "cosine"]
+    if row.assumed_preprocessing and scores:
+        yield (
+            f"The reference's {scores[0].title} of {scores[0].figure(scores[0].reference)} is with "
+            f"assumed preprocessing: {row.assumed_preprocessing}. If the model was trained with "
+            "another, give --resize, --mean and --std."
+        )
+    if row.reference_reduced:
+        yield (
+            f"The file is already {row.reference_reduced}, and was compared only with itself. "
+            "To see what that cost, give its original as --model, and this file as a --variant."
+        )
+
+
+def _ties(choice: Choice, best: Row) -> Iterator[str]:
+    for row in (row for row in choice.rows if row.passed_over):
+        yield (
+            f"{cell_name(row)} is within {CLOSE - 1:.0%} of it in speed, and not shown to be "
+            f"faster. It changes the answers more: {_drifts(row, best)}."
+        )
+    if best.tied_with_chosen is None:
+        yield "One block is too few to be sure."
+    if close := [r for r in choice.tied if not r.undecided_with_chosen and not r.passed_over]:
+        yield f"Tied with it: {_names(close)}."
+    if wide := [row for row in choice.tied if row.undecided_with_chosen]:
+        yield f"Speed is undecided against {_names(wide)}. It takes more blocks to tell."
+
+
+def _drifts(row: Row, best: Row) -> str:
+    if row.agreeing and best.agreeing and row.agreeing.value < best.agreeing.value:
+        return f"agreement {row.agreeing.value:.3f}, against {best.agreeing.value:.3f}"
+    ours = "no more than rounding" if best.exact else f"{best.snr_db or 0:.0f} dB"
+    return f"an SNR of {row.snr_db or 0:.0f} dB, against {ours}"
+
+
+def _names(rows: Sequence[Row]) -> str:
+    names = [cell_name(row) for row in rows[:_MOST_NAMED]]
+    if rest := len(rows) - len(names):
+        names.append(f"and {rest} more")
+    return ", ".join(names)
 
 
 def _accuracy(row: Row) -> str:
-    if row.metric_name == "cosine":
-        return f"Its cosine similarity to the reference is {row.metric:.4f}."
-    text = f"Its {row.metric_title} is {row.metric:.3f}"
-    low, high = known(row.metric_change.interval)
-    if max(-low, high) < _UNSEEN:
-        return f"{text}, as is the reference's."
-    return f"{text}, against the reference's {row.metric_ref:.3f} ({low:+.3f} to {high:+.3f})."
+    """By the labels if there are any, else by the answers, else by the raw outputs."""
+    if row.untrained:
+        return ""
+    scores = scores_of(row)
+    if row.reference_reduced:  # to be like such a reference is no merit
+        own = [score for score in scores if score.name != "cosine"]
+        return " ".join(f"Its {score.title} is {score.figure(score.value)}." for score in own)
+    if scores:
+        return " ".join(_scored(row, score) for score in scores)
+    if row.exact and (not row.agreeing or row.agreeing.value == 1):
+        return "Its outputs are the reference's, but for rounding."
+    if row.agreeing:
+        agreement = figures.share(row.agreeing, 3)
+        return f"Its agreement with the reference is {agreement}, on {_items(row.evaluated)}."
+    if row.snr_db is not None:
+        return f"Its outputs have an SNR of {row.snr_db:.0f} dB against the reference's."
+    return "Its outputs could not be compared with the reference's."
+
+
+def _scored(row: Row, score: Score) -> str:
+    value = score.figure(score.value)
+    if score.name == "cosine":
+        return f"Its cosine similarity to the reference is {value}."
+    if is_unchanged(row, score):
+        return f"Its {score.title} is {value}, as is the reference's."
+    return (
+        f"Its {score.title} is {value} against the reference's {score.figure(score.reference)}, "
+        f"a change of {score.change_text()}."
+    )
+
+
+def _among_models(
+    said: Statement, choice: Choice, rivals: list[Candidate], several_sets: bool
+) -> Statement:
+    winner = next((each for each in rivals if each.choice.best and each.best.chosen_overall), None)
+    if not winner:
+        return said
+    if not choice.outranked:
+        others = dict.fromkeys(model_title(e.choice.rows[0]) for e in rivals if e is not winner)
+        lines = [f"Chosen over {listed([*others])}."] if others else []
+        if several_sets:
+            lines.append(
+                "Models that differ in their items, metric, machine or rate are chosen among "
+                "separately."
+            )
+        return replace(said, details=[*lines, *said.details])
+    if not choice.best:
+        return replace(said, tone="")
+    best, objective = choice.best, choice.goal.objective
+    why = _why_outranked(next(each for each in rivals if each.choice.best is best), winner)
+    text = (
+        f"{model_title(best)}: not chosen, since {why}. Its best is {cell_name(best)}, at "
+        f"{_performance(best, objective)}. {_accuracy(best)}"
+    )
+    return replace(said, text=text, details=[*_about_the_reference(best)], tone="")
+
+
+def _why_outranked(loser: Candidate, winner: Candidate) -> str:
+    name, lead = model_title(winner.best), winner.lead(loser)
+    objective = loser.choice.goal.objective
+    if loser.best.evidence == "unknown" != winner.best.evidence:
+        return "its runtime does not say what precision ran"
+    if cost(loser.best, objective) < cost(winner.best, objective):
+        return f"{name} is more accurate, and within {CLOSE - 1:.0%} of it in speed"
+    if cannot_be_told(lead) is False and known(lead).value > 1:
+        return f"{name} is {figures.ratio(known(lead))} as fast"
+    return f"{name} measured faster, though {'that is undecided' if is_wide(lead) else 'they tie'}"
+
+
+def _items(count: int | None) -> str:
+    return counted(count or 0, "item")
 
 
 def _performance(row: Row, objective: str) -> str:
     if row.max_rate:
         return f"{figure(row.max_rate)} requests a second ({figure(row.max_rate_hi)} fails)"
     found, unit = (row.p50, "ms") if objective == "latency" else (row.items_a_second, "items/s")
-    text = f"{figure(found.value)} {unit}"
-    if found.low:
-        text += f" ({figure(found.low)} to {figure(found.high)})"
+    text = figures.amount(found, f" {unit}")
     return f"{text}, missing {row.missed} of {row.frames} frames" if row.frames else text

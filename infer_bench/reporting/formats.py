@@ -1,4 +1,7 @@
-"""The forms that a report can be saved in, and a run's `summary.json` and `summary.csv`."""
+"""The forms that a report can be saved in, and a run's `summary.json` and `summary.csv`.
+
+A figure with its interval is written by core/figures.py, which the analysis needs too.
+"""
 
 import csv
 import io

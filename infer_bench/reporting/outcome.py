@@ -1,8 +1,11 @@
 """Sweeps for the terminal: the answer first, then the tables, then what to bear in mind."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from infer_bench.analysis.result import Result
+from infer_bench.config.objective import Goal
+from infer_bench.core.row import grouped
 from infer_bench.reporting import decision, phrases, rivals
 from infer_bench.reporting.document import Section, listing, prose
 from infer_bench.reporting.scope import Scope
@@ -13,16 +16,28 @@ def sections(results: Sequence[Result]) -> Iterator[Section]:
     notes = phrases.merged(caution for result in results for caution in result.cautions)
     if not notes and not any(result.rows for result in results):
         yield prose(decision.NO_PLAN)
-    for result in results:
-        title = f"For {result.goal.objective}"
-        if result.goal.has_limits:
-            title += ", within your limits"
-        if len(results) > 1:
-            title += f" ({result.folder})"
-        yield Section(title, [decision.statement(choice) for choice in result.choices])
+    yield from _verdicts(results)
     yield from rivals.sections([result.rows for result in results])
     yield from (section for result in results for section in hardware.listings(result.rows))
     yield from (section for result in results for section in soak.tables(result))
     yield from (section for result in results for section in input_pipeline.tables(result.rows))
     yield listing("Notes", notes)
     yield rescue.section(Scope(results))
+
+
+def _verdicts(results: Sequence[Result]) -> Iterator[Section]:
+    """Runs with one goal on one kind of machine, such as shards, come together."""
+
+    def setting(result: Result) -> tuple[Goal, str]:
+        return result.goal, result.run.header.machine.name
+
+    for together in grouped(decision.statements(results), lambda each: setting(each[0])):
+        goal, machine = setting(together[0][0])
+        limits = ", within your limits" if goal.has_limits else ""
+        parts = [
+            replace(said, details=[*said.details, f"From {result.folder}."])
+            if len(results) > 1
+            else said
+            for result, said in together
+        ]
+        yield Section(f"For {goal.objective}{limits}, on {machine}", parts)

@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterable, Iterator
 
 from infer_bench.analysis.cautions import Caution
+from infer_bench.analysis.scores import Score, metric_of, top1_of
 from infer_bench.core.drift import IDENTICAL_DB
 from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import alone, amount, ratio
 from infer_bench.core.row import Row, grouped, known
 from infer_bench.core.task import METRIC_TITLES
 from infer_bench.reporting.text import counted
@@ -31,6 +33,17 @@ def title(row: Row) -> str:
 def cell_name(row: Row) -> str:
     """Tells a cell from all others of its model."""
     return f"{row.rival_name} ({settings(row)})"
+
+
+def reference_name(row: Row) -> str:
+    """Its file, and what ran it."""
+    name = f"{row.weights or row.model} on {row.reference}"
+    return f"{name}, itself {row.reference_reduced}" if row.reference_reduced else name
+
+
+def is_unchanged(row: Row, score: Score) -> bool:
+    """An exact cell's change is known without an interval."""
+    return row.exact and score.figure(score.value) == score.figure(score.reference)
 
 
 def merged(cautions: Iterable[Caution]) -> list[str]:
@@ -65,34 +78,36 @@ def figure(value: float | None) -> str:
 
 
 def with_margin(found: Estimate) -> str:
-    """With the wider side of its interval."""
+    """With the wider side of its interval, or with both ends if it is too wide for a ±."""
     if not found.value or not found.interval:
         return figure(found.value)
     value, (low, high) = found.value, found.interval
-    margin = f"±{math.ceil(100 * max(high - value, value - low) / value)}%"
-    return f"{figure(value)} {margin:>4}"
+    percent = math.ceil(100 * max(high - value, value - low) / value)
+    return f"{alone(found)} {f'±{percent}%':>4}" if percent < 100 else amount(found, to="-")
 
 
 def standing(row: Row) -> str:
     if row.recommended:
         return "best"
-    return "tied" if row.tied_with_recommended else row.status
+    if row.tied_with_recommended:
+        return "undecided" if row.undecided_with_recommended else "tied"
+    return "ruled out" if row.ruled_out else row.status
 
 
 def figures(row: Row) -> dict[str, str]:
     """By column, in every table of cells."""
     return {
         "p50 ms": with_margin(row.p50) if row.p50_ms else "",
-        "p99 ms": figure(row.p99_ms),
+        "p99 ms": alone(Estimate(row.p99_ms, row.p99_lo_ms, row.p99_hi_ms)) if row.p99_ms else "",
         "GPU ms": figure(row.device_p50_ms),
-        "items/s": figure(row.throughput),
+        "items/s": alone(row.items_a_second) if row.throughput else "",
         "holds/s (fails)": _rate(row),
         "missed": f"{row.missed} of {row.frames}" if row.frames else "",
         "mJ/item": figure(1000 * (row.joules_per_item or 0)),
         "speed-up (95%)": _speedup(row),
-        "top-1 % (change)": _top1(row),
+        "top-1 % (change)": _score(row, top1_of(row)),
         **{f"{name} (change)": "" for name in ("metric", *METRIC_TITLES.values())},
-        f"{row.metric_title or 'metric'} (change)": _metric(row),
+        f"{row.metric_title or 'metric'} (change)": _score(row, metric_of(row)),
         "AP50": "" if row.map50 is None or row.metric_name == "map50" else f"{row.map50:.3f}",
         "agree": f"{row.agreeing.value:.3f}" if row.agreeing else "",
         "SNR dB": _snr(row.snr_db),
@@ -104,8 +119,7 @@ def _speedup(row: Row) -> str:
         return ""
     if row.is_baseline:
         return "baseline"
-    interval = "" if row.speedup_lo is None else f" ({row.speedup_lo:.2f}-{row.speedup_hi:.2f})"
-    return f"{row.speedup:.2f}{interval}"
+    return ratio(row.over_baseline, "", "-")
 
 
 def _rate(row: Row) -> str:
@@ -114,23 +128,12 @@ def _rate(row: Row) -> str:
     return f"{figure(row.max_rate) or 'none'} ({figure(row.max_rate_hi)})"
 
 
-def _top1(row: Row) -> str:
-    if row.top1 is None:
+def _score(row: Row, score: Score | None) -> str:
+    """`80.0 (-3.8: -5.9,-1.9)`: the score, its change, and the interval on that."""
+    if not score:
         return ""
-    low, high = known(row.top1_change.interval)
-    return f"{100 * row.top1:.1f} ({100 * low:+.1f},{100 * high:+.1f})"
-
-
-def _metric(row: Row) -> str:
-    if row.metric is None:
-        return ""
-    if row.metric_title:
-        digits = 4 if row.metric_name == "cosine" else 3
-        low, high = (
-            f"{round(end, digits) + 0:+.{digits}f}" for end in known(row.metric_change.interval)
-        )
-        return f"{row.metric:.{digits}f} ({low},{high})"
-    return f"{row.metric:.3g} ({row.metric_delta_lo:+.2g},{row.metric_delta_hi:+.2g})"
+    change = "same" if is_unchanged(row, score) else score.change_text(brief=True)
+    return f"{score.figure(score.value).rstrip('%')} ({change.replace(' (', ': ').rstrip(')')})"
 
 
 def _snr(snr_db: float | None) -> str:

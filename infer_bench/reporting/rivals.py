@@ -1,13 +1,14 @@
-"""For the terminal: the best of each group of rivals, and then each group's table."""
+"""For the terminal: a table for each group of rivals."""
 
 import math
 from collections.abc import Iterator, Sequence
 
+from infer_bench.analysis.scores import scores_of
 from infer_bench.core.row import Row, grouped
-from infer_bench.core.status import Status
 from infer_bench.reporting import phrases
-from infer_bench.reporting.document import Bullets, Fit, Line, Section, Statement, Table
-from infer_bench.reporting.phrases import figure, title
+from infer_bench.reporting.document import Bullets, Fit, Line, Section, Table
+from infer_bench.reporting.phrases import title
+from infer_bench.reporting.text import counted
 
 _FIT = Fit(spare=("p99 ms", "SNR dB", "items/s", "mJ/item", "AP50"))
 
@@ -15,29 +16,12 @@ _FIT = Fit(spare=("p99 ms", "SNR dB", "items/s", "mJ/item", "AP50"))
 def sections(runs: Sequence[Sequence[Row]]) -> Iterator[Section]:
     """Runs on one kind of machine, such as shards, come together. Times pair within a run only."""
     every = [rivals for rows in runs for rivals in grouped(rows, lambda row: row.cell.group)]
-    for groups in grouped(every, lambda rivals: rivals[0].machine):
-        answers = [Statement(f"{title(rivals[0])}: {_answer(rivals)}") for rivals in groups]
-        yield Section(f"Best on {groups[0][0].machine}", answers)
-        yield from map(_section, groups)
+    machines = grouped(every, lambda rivals: rivals[0].machine)
+    for rivals in (rivals for groups in machines for rivals in groups):
+        yield _section(rivals, f", on {rivals[0].machine}" if len(machines) > 1 else "")
 
 
-def _answer(rivals: list[Row]) -> str:
-    best = next((row for row in rivals if row.recommended), None)
-    if not best:
-        pending = any(row.status == Status.PENDING for row in rivals)
-        return "not finished" if pending else "no cell can be recommended"
-    level = [row.rival_name for row in rivals if row.tied_with_recommended and row is not best]
-    text = f"{best.rival_name}, {figure(best.p50_ms)} ms"
-    if best.max_rate:
-        text = f"{best.rival_name}, {figure(best.max_rate)} requests a second"
-    if best.baseline and not best.is_baseline and best.baseline not in level:
-        text += f", {best.speedup:.2f}× {best.baseline}"
-    if best.tied_with_recommended is None:
-        return f"{text}; one block is too few to be sure"
-    return f"{text}; a tie with {', '.join(level)}" if level else text
-
-
-def _section(rivals: list[Row]) -> Section:
+def _section(rivals: list[Row], where: str) -> Section:
     rows = sorted(rivals, key=lambda r: (not r.recommended, not r.is_ok, r.p50_ms or math.inf))
     lines = [
         Line({"cell": row.rival_name, **phrases.figures(row), "status": phrases.standing(row)})
@@ -49,18 +33,15 @@ def _section(rivals: list[Row]) -> Section:
             named.setdefault(remark, []).append(row.rival_name)
     footnotes = [f"{', '.join(names)}: {remark}" for remark, names in named.items()]
     table = Table(lines, ("cell", "status"), fit=_FIT)
-    return Section(_heading(rivals), [table, Bullets(footnotes, "*")])
+    return Section(title(rivals[0]) + where + _checked_on(rivals), [table, Bullets(footnotes, "*")])
 
 
-def _heading(rivals: list[Row]) -> str:
-    checked = next((row for row in rivals if row.evaluated), None)
-    if not checked:
-        return title(rivals[0])
-    text = f"{title(checked)}; {checked.evaluated} items against {checked.reference}"
-    if checked.top1_ref is not None:
-        text += f" (top-1 {checked.top1_ref:.1%})"
-    if checked.metric_ref is None or checked.metric_name == "cosine":
-        return text
-    if checked.metric_title:
-        return f"{text} ({checked.metric_title} {checked.metric_ref:.3f})"
-    return f"{text} (metric {checked.metric_ref:.4g})"
+def _checked_on(rivals: list[Row]) -> str:
+    row = next((row for row in rivals if row.evaluated), None)
+    if not row:
+        return ""
+    text = f"; {counted(row.evaluated or 0, 'item')} against {phrases.reference_name(row)}"
+    scores = [f"{s.title} {s.figure(s.reference)}" for s in scores_of(row) if s.name != "cosine"]
+    if scores and row.assumed_preprocessing:
+        scores.append("with assumed preprocessing")
+    return f"{text} ({', '.join(scores)})" if scores else text

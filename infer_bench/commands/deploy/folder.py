@@ -13,7 +13,6 @@ from infer_bench.commands.deploy.measured import Measured
 from infer_bench.commands.deploy.reading import as_deployed, reading_of
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.moved_names import current_name
-from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import dumps
 from infer_bench.core.task import TaskKind, is_function
 from infer_bench.core.version import __version__
@@ -155,12 +154,11 @@ def _classes_of_the_data(measured: Measured, width: int) -> list[str]:
 
 
 def _cautions(measured: Measured, code: own_code.Needs) -> list[str]:
-    model, request, found = measured.model, measured.run.header.request, []
-    if model.manifest.untrained:
-        found.append("its weights are untrained, so it is good for timing only")
-    origin = model.calibration.origin if model.calibration else "user"
-    if measured.cell.precision == Precision.INT8 and origin != "user":
-        found.append(f"its INT8 was calibrated on {origin}. Give --calib or --data")
+    request = measured.run.header.request
+    found = [
+        f"warning: not fit to ship, since {gap.text}. Give --{gap.flag}"
+        for gap in measured.row.gaps
+    ]
     if code.files:
         found.append(
             "your own code is copied to code/ as it is now, without the files that it opens"

@@ -21,7 +21,7 @@ from infer_bench.store.files import slug
 def deploy(results: Sequence[Result], folder: Path, workdir: Path, stored: bool = False) -> str:
     """Writes all or nothing, and returns the text to print."""
     check_deploy_folder(folder)
-    choices = [(result, choice) for result in results for choice in result.choices]
+    choices = [(result, c) for result in results for c in result.choices if not c.outranked]
     lines = [
         paragraph(f"Not deployed: {model_title(choice.rows[0])}, since no cell was chosen.")
         for _, choice in choices

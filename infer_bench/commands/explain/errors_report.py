@@ -3,8 +3,8 @@
 import textwrap
 from collections.abc import Sequence
 
+from infer_bench.analysis.scores import Score
 from infer_bench.commands.explain.layer_errors import Changes, LayerErrors
-from infer_bench.commands.explain.scores import Score
 from infer_bench.core.drift import IDENTICAL_DB
 from infer_bench.core.task import TaskKind
 from infer_bench.reporting.document import Line, Part, Section, Statement, Table, listing, prose
@@ -91,13 +91,9 @@ def _how_many_changed(found: LayerErrors) -> str:
 
 
 def _scored(score: Score) -> str:
-    change = score.figure(score.change.value, "+")
-    if interval := score.change.interval:
-        low, high = (score.figure(end, "+") for end in interval)
-        change += f" (95% interval {low} to {high})"
     return (
         f"Its {score.title} is {score.figure(score.value)} against the reference's "
-        f"{score.figure(score.reference)}, a change of {change}."
+        f"{score.figure(score.reference)}, a change of {score.change_text()}."
     )
 
 

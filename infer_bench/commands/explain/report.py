@@ -4,10 +4,13 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from infer_bench.analysis.choice import is_wide
 from infer_bench.commands.explain import errors_report
 from infer_bench.commands.explain.layer_times import LayerRow
 from infer_bench.commands.explain.trace import trace
 from infer_bench.commands.explain.workflow import Explanation, Side
+from infer_bench.core import figures
+from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import grouped
 from infer_bench.core.serialization import dumps, to_plain
 from infer_bench.reporting.document import Bullets, Line, Section, Table, listing, prose
@@ -58,20 +61,23 @@ def why(found: Explanation) -> str:
             f"One block cannot tell which is slower: {names[1]} took {ratio.value:.2f} times as "
             f"long as {names[0]}, with no interval. Give --blocks 4 or more."
         )
-    if ratio.low <= 1 <= ratio.high:
+
+    def takes(slow: int, found: Estimate) -> str:
+        value, low, high = figures.ratio_parts(found)
         return (
-            f"A tie: {names[1]} takes {ratio.value:.2f} times as long as {names[0]} "
-            f"(95% interval {ratio.low:.2f}-{ratio.high:.2f}), so neither is shown to be slower."
+            f"{names[slow]} takes {value} times as long as {names[1 - slow]} "
+            f"(95% interval {low}-{high})"
         )
+
+    if ratio.low <= 1 <= ratio.high:
+        word = "Undecided" if is_wide(ratio) else "A tie"
+        return f"{word}: {takes(1, ratio)}, so neither is shown to be slower."
     slow = int(ratio.value > 1)
-    low, value, high = sorted(x if slow else 1 / x for x in (ratio.low, ratio.value, ratio.high))
-    claim = (
-        f"{names[slow]} takes {value:.2f} times as long as {names[1 - slow]} "
-        f"(95% interval {low:.2f}-{high:.2f})"
-    )
+    gap = ratio if slow else ratio.rate(1)
+    claim = takes(slow, gap)
     causes = sorted(_causes(found, slow), reverse=True)
     gap_ms = sum(ms for ms, _ in causes)
-    plain_gap_ms = found.cells[1 - slow].p50_ms * (value - 1)
+    plain_gap_ms = found.cells[1 - slow].p50_ms * (gap.value - 1)
     if not 1 / 3 < gap_ms / plain_gap_ms < 3:
         return f"{claim}, but the profiles do not show that gap, and so cannot say why."
     named = [

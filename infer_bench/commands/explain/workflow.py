@@ -7,14 +7,13 @@ from pathlib import Path
 
 from infer_bench import engines
 from infer_bench.analysis import pairing
-from infer_bench.analysis.intervals import across_blocks
+from infer_bench.analysis.scores import Score, scores_of
 from infer_bench.commands.explain.changed_items import Gallery
 from infer_bench.commands.explain.errors_by_layer import explain_errors
 from infer_bench.commands.explain.layer_errors import LayerErrors
 from infer_bench.commands.explain.layer_times import LayerTimes, layer_times
 from infer_bench.commands.explain.outline import outline
 from infer_bench.commands.explain.profiled import Profiled, profile
-from infer_bench.commands.explain.scores import Score, scores_of
 from infer_bench.commands.sweep import building, planning, results, run_folder
 from infer_bench.commands.sweep.context import Context, working_on
 from infer_bench.commands.sweep.planning import Planned
@@ -27,12 +26,11 @@ from infer_bench.core.estimate import Estimate
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Block
-from infer_bench.core.row import Row
+from infer_bench.core.row import Row, known
 from infer_bench.core.status import Status
 from infer_bench.engines.kernels import has_profiler
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.schedule import FEWEST_BLOCKS
-from infer_bench.store.run import Run
 
 _MOST_BLOCKS, _BUDGET_S = 20, 20.0
 _EXAMPLES = "as in --engine ort,openvino --fp32, or --engine ort --precision fp32,int8"
@@ -86,7 +84,7 @@ def explain(request: Request) -> tuple[Explanation, Path]:
             for n in (0, 1)
         )
         cautions = tuple(note for note in result.notes if note not in run.notes)
-        ratio = _ratio(run, *(each.cell for each in planned))
+        ratio = known(pairing.Pairs(run).speedup(pair[0], pair[1]))
         return Explanation(planned[0].cell.model, sides, ratio, times, cautions), run.folder
 
 
@@ -142,13 +140,6 @@ def _sweep(steps: Steps, planned: list[Planned], notes: list[str]) -> list[Built
     results.store(steps.run)
     need_both()
     return cells
-
-
-def _ratio(run: Run, first: Cell, second: Cell) -> Estimate:
-    """Cells of two batch sizes or thread counts are stored apart, though they shared rounds."""
-    both = zip(run.blocks(first.group), run.blocks(second.group), strict=True)
-    blocks = [Block("", a.index, [a.parts[0] | b.parts[0]], 0) for a, b in both]
-    return across_blocks(pairing.log_ratios(blocks, second.id, first.id), trim=run.header.trim)
 
 
 def _side(

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from infer_bench.analysis import overall
 from infer_bench.analysis.result import Result
 from infer_bench.commands.ops.results import OPS
 from infer_bench.commands.sweep import results
@@ -24,7 +25,9 @@ def read(run: Run, goal_flags: Mapping[str, Any] | None = None) -> Result:
 def read_all(paths: Sequence[Path], workdir: Path, goal_flags: Mapping[str, Any]) -> list[Result]:
     """A run that is named twice counts once."""
     runs = (find(path, workdir) for path in paths)
-    return [read(run, goal_flags) for run in {run.folder.resolve(): run for run in runs}.values()]
+    found = [read(run, goal_flags) for run in {run.folder.resolve(): run for run in runs}.values()]
+    overall.mark([result.judged for result in found if result.has_verdict])
+    return found
 
 
 def all_succeeded(found: Sequence[Result]) -> bool:

@@ -17,8 +17,11 @@ from infer_bench.system import cpus
 def check(request: Request, reads_bundle: bool = True) -> None:
     _check_count(request)
     may_score = request.scoring.metric or request.data.data or request.bundle
-    if request.goal.max_metric_drop is not None and not may_score:
-        raise UsageError("--max-metric-drop needs --data with boxes or masks, or a --metric")
+    for flag in ("max-metric-drop", "min-metric"):
+        if flag in request.given and not may_score:
+            raise UsageError(f"--{flag} needs --data with boxes or masks, or a --metric")
+    if "min-top1" in request.given and not (request.data.data or request.bundle):
+        raise UsageError("--min-top1 needs --data with labels")
     if request.deploy:
         check_deploy_folder(request.deploy, request.out, request.workdir)
     if not request.host:

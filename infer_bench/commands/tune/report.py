@@ -1,11 +1,13 @@
 """What `tune` says beside the table: the gain, and the flags that repeat the pick."""
 
-from infer_bench.analysis import choice, pairing
+from infer_bench.analysis import pairing
+from infer_bench.analysis.choice import is_wide
 from infer_bench.analysis.result import Result
 from infer_bench.commands.request import parse
 from infer_bench.config import flags
 from infer_bench.config.flags import Given
 from infer_bench.config.request import as_command
+from infer_bench.core import figures
 from infer_bench.core.records import Tuning
 from infer_bench.core.row import Row, known
 from infer_bench.reporting.document import Facts, Part, Section, Statement
@@ -27,23 +29,25 @@ def section(result: Result, given: Given) -> Section:
 
 
 def _gain(result: Result, tuning: Tuning) -> str:
-    run, rows = result.run, {row.cell_id: row for row in result.rows}
-    winner, untuned = tuning.winner, tuning.untuned
-    if not winner or not untuned:
+    rows = {row.cell_id: row for row in result.rows}
+    if not tuning.winner or not tuning.untuned:
         return ""
-    if winner == untuned:
+    if tuning.winner == tuning.untuned:
         return "No change of settings beat that engine's usual ones."
-    cells = (rows[winner].cell, rows[untuned].cell)
-    costs = {c.id: pairing.log_costs(run.blocks(c.group), c, result.goal.objective) for c in cells}
-    gain = choice.gain(costs, winner, untuned, run.header.trim)
+    winner, untuned = rows[tuning.winner], rows[tuning.untuned]
+    gain = pairing.Pairs(result.run, result.goal.objective).speedup(winner, untuned)
     if not gain or gain.low is None:
         return ""
-    verdict = "" if gain.low > 1 else ", so no gain is shown"
-    return (
-        f"Its winner, {cell_name(rows[winner])}, is {gain.value:.2f}× ({gain.low:.2f} to "
-        f"{gain.high:.2f}) as fast as the best at usual settings, "
-        f"{cell_name(rows[untuned])}{verdict}."
+    text = (
+        f"Its fastest, {cell_name(winner)}, is {figures.ratio(gain)} as fast as the best at usual "
+        f"settings, {cell_name(untuned)}"
     )
+    pair = (winner, untuned)
+    level = any(row.chosen for row in pair) and all(row.tied_with_chosen for row in pair)
+    if level or pairing.cannot_be_told(gain):
+        wide = any(row.undecided_with_chosen for row in pair) if level else is_wide(gain)
+        return f"{text}: {'undecided' if wide else 'a tie'}, so no gain is shown."
+    return f"{text}." if gain.low > 1 else f"{text}, so no gain is shown."
 
 
 def _flags(row: Row, given: Given) -> Given:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from infer_bench.analysis.constraints import accuracy_shortfall
+from infer_bench.analysis.constraints import accuracy_shortfall, floors_as_losses
 from infer_bench.analysis.summary import checked_row
 from infer_bench.commands.sweep import building
 from infer_bench.commands.sweep.planning import Planned
@@ -12,6 +12,7 @@ from infer_bench.commands.tune import rescuing
 from infer_bench.commands.tune.space import Candidates
 from infer_bench.config.request import Request
 from infer_bench.config.source import Source
+from infer_bench.core.row import Row
 from infer_bench.models import recipes
 from infer_bench.store.run import Run
 
@@ -22,15 +23,17 @@ def if_needed(steps: Steps, candidates: Candidates, budget_s: float) -> Path | N
     usual = (candidates.planned(space.usual) for space in reversed(candidates.spaces))
     by_recipe = {building.recipe_of(p): p for p in usual if building.needs_calibration(p)}
     for planned in (p for recipe, p in by_recipe.items() if recipe in recipes.INT8):
-        fault = _fault(steps, planned)
-        if not fault:
+        row, goal = _checked(steps, planned), context.request.goal
+        if not row or not (fault := accuracy_shortfall(row, goal)):
             continue
         steps.note(f"plain INT8 on {planned.cell.engine} falls short: {fault}")
         if context.request.bundle:
             steps.note("to rescue INT8, run tune where the model is, then bring its result here")
             break
         try:
-            found = rescuing.rescue(context, planned, context.request.goal, run.folder, budget_s)
+            found = rescuing.rescue(
+                context, planned, floors_as_losses(row, goal), run.folder, budget_s
+            )
         except rescuing.TooFewItems as error:
             steps.note(str(error))
             break
@@ -55,9 +58,8 @@ def request_for(request: Request, run: Run, model: Path) -> Request:
     return replace(request, models=(source,), shapes={}, preprocess=preprocess)
 
 
-def _fault(steps: Steps, planned: Planned) -> str | None:
+def _checked(steps: Steps, planned: Planned) -> Row | None:
     cell, run = planned.cell, steps.run
     if not steps.check(steps.build([planned])):
         return None
-    row = checked_row(cell, run.models[cell.model_key], run.checks[cell.id])
-    return accuracy_shortfall(row, steps.context.request.goal)
+    return checked_row(cell, run.models[cell.model_key], run.checks[cell.id])

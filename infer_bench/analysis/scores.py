@@ -1,0 +1,65 @@
+"""A cell's scores on the user's task, beside the reference's."""
+
+import math
+from dataclasses import dataclass
+
+from infer_bench.core import figures
+from infer_bench.core.estimate import Estimate
+from infer_bench.core.row import Row, known
+from infer_bench.core.task import METRIC_TITLES
+
+_TOP1 = "top1"
+
+
+@dataclass(frozen=True)
+class Score:
+    name: str  # top1, a built-in metric, or module:function
+    value: float
+    reference: float
+    change: Estimate  # with its paired 95% interval
+
+    @property
+    def title(self) -> str:
+        return "top-1" if self.name == _TOP1 else METRIC_TITLES.get(self.name, self.name)
+
+    def figure(self, value: float) -> str:
+        factor, decimals, unit = self._scale
+        return figures.fixed(factor * value, decimals) + unit
+
+    def with_interval(self, found: Estimate, limit: float) -> str:
+        factor, decimals, unit = self._scale
+        return figures.share(found.times(factor), decimals, unit, factor * limit)
+
+    def change_text(self, limit: float | None = None, brief: bool = False) -> str:
+        """With digits enough to tell it from `limit`, a change too. A table has it `brief`."""
+        factor, decimals, unit = self._scale
+        unit, to = ("", ",") if brief else (" pt" if unit else "", " to ")
+        return figures.change(
+            self.change.times(factor), decimals, unit, to, limit and factor * limit
+        )
+
+    @property
+    def _scale(self) -> tuple[int, int, str]:
+        """The factor, the decimals and the unit with which it is shown."""
+        if self.name == _TOP1:
+            return 100, 1, "%"
+        if self.name in METRIC_TITLES:
+            return 1, 4 if self.name == "cosine" else 3, ""
+        size = max(abs(self.value), abs(self.reference)) or 1
+        return 1, 3 - math.floor(math.log10(size)), ""
+
+
+def top1_of(row: Row) -> Score | None:
+    if row.top1 is None:
+        return None
+    return Score(_TOP1, row.top1, known(row.top1_ref), row.top1_change)
+
+
+def metric_of(row: Row) -> Score | None:
+    if row.metric is None:
+        return None
+    return Score(row.metric_name or "metric", row.metric, known(row.metric_ref), row.metric_change)
+
+
+def scores_of(row: Row) -> tuple[Score, ...]:
+    return tuple(filter(None, (metric_of(row), top1_of(row))))

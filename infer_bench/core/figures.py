@@ -1,0 +1,95 @@
+"""Estimates as text, with no more digits than their intervals support."""
+
+import math
+from collections.abc import Callable
+
+from infer_bench.core.estimate import Estimate
+
+_MOST_EXTRA = 4  # decimals, to tell a figure from a limit
+
+
+def amount(found: Estimate, unit: str = "", to: str = " to ", limit: float | None = None) -> str:
+    """A time or a rate: `4.4 ms (4.1 to 5.1)`."""
+    value, *ends = _positive(found, _decimals(found.value, 3), limit)
+    return _joined(value + unit, ends, to)
+
+
+def ratio(found: Estimate, unit: str = "×", to: str = " to ") -> str:
+    """`1.94× (1.88 to 2.01)`."""
+    value, *ends = ratio_parts(found)
+    return _joined(value + unit, ends, to)
+
+
+def ratio_parts(found: Estimate) -> list[str]:
+    """The estimate, then the ends of its interval if it has one."""
+    return _positive(found, min(_decimals(found.value, 3), 2))
+
+
+def alone(found: Estimate) -> str:
+    """A time or a rate whose interval is shown in another way, or not at all."""
+    return _positive(found, _decimals(found.value, 3))[0]
+
+
+def change(
+    found: Estimate, decimals: int, unit: str = "", to: str = " to ", limit: float | None = None
+) -> str:
+    """New minus old, so a loss is negative in all three figures: `-3.8 pt (-5.9 to -1.9)`."""
+    if half := _half_width(found):
+        decimals = min(decimals, _decimals(half, 2))
+    value, *ends = _apart(found, decimals, limit, lambda each, n: fixed(each, n, "+"))
+    return _joined(value + unit, ends, to)
+
+
+def share(found: Estimate, decimals: int, unit: str = "", limit: float | None = None) -> str:
+    """A score that was counted on the user's items: `91.8% (89.9 to 93.4)`."""
+    value, *ends = _apart(found, decimals, limit, fixed)
+    return _joined(value + unit, ends, " to ")
+
+
+def fixed(value: float, decimals: int, sign: str = "") -> str:
+    """Negative `decimals` round to tens and so on. Zero has no sign."""
+    rounded = round(value, decimals) + 0.0
+    return f"{rounded:{sign if rounded else ''}.{max(decimals, 0)}f}"
+
+
+def _positive(found: Estimate, decimals: int, limit: float | None = None) -> list[str]:
+    if doubt := min(_half_width(found), found.value):
+        # The doubt keeps two digits if it begins with 1 or 2, and otherwise one.
+        decimals = min(decimals, _decimals(doubt / 3, 2) - 1)
+
+    def text(value: float, wanted: int) -> str:
+        return fixed(value, max(wanted, _decimals(value, 1)))
+
+    return _apart(found, decimals, limit, text)
+
+
+def _apart(
+    found: Estimate, decimals: int, limit: float | None, text: Callable[[float, int], str]
+) -> list[str]:
+    """With more digits where rounding would move a figure onto or over the `limit`."""
+    values = [found.value, *(found.interval or ())]
+
+    def side(value: float) -> int:
+        if limit is None or math.isclose(value, limit):
+            return 0
+        return 1 if value > limit else -1
+
+    for extra in range(_MOST_EXTRA + 1):
+        texts = [text(value, decimals + extra) for value in values]
+        if [*map(side, map(float, texts))] == [*map(side, values)]:
+            break
+    return texts
+
+
+def _joined(value: str, ends: list[str], to: str) -> str:
+    return f"{value} ({to.join(ends)})" if ends else value
+
+
+def _half_width(found: Estimate) -> float:
+    low, high = found.interval or (0, 0)
+    return (high - low) / 2
+
+
+def _decimals(value: float, digits: int) -> int:
+    """That show this many significant digits."""
+    return digits - 1 - math.floor(math.log10(abs(value))) if value else 0
