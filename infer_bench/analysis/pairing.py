@@ -24,7 +24,7 @@ class Pairs:
         self.blocks = lru_cache(maxsize=2)(run.blocks)  # a run's samples may not fit in memory
 
     def speedup(self, new: Row, old: Row, comparisons: int = 1) -> Estimate | None:
-        """How many times as fast `new` is: by the median call, or across settings, the objective."""
+        """How many times as fast `new` is: rivals by the median call, others by the objective."""
         groups = new.cell.group, old.cell.group
         if new.scenario:
             return by_block(new, old, self._trim)

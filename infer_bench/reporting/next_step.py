@@ -44,7 +44,8 @@ def _to_measure(result: Result, places: Given) -> Iterator[Facts]:
     header = result.run.header
     if any(row.status == Status.PENDING for row in result.rows):
         if header.command in _RESUMABLE:
-            again = {"out": str(result.folder), "resume": True} | places
+            # With its flags, since code that they name is never taken from a stored run.
+            again = header.request | {"out": str(result.folder), "resume": True} | places
             yield Facts("To finish the run:", command=as_command(header.command, again))
         return
     # A bundle settles its models and data, and no command line can name a Python object.
