@@ -61,7 +61,7 @@ def test_each_faster_cell_has_its_reason(tmp_path):
     result = judged(tmp_path, checks, steady({SLOW: 10, FAST: 4}), max_top1_drop="1pt")
     assert best(result) == ("a", 1)
     (line,) = decision.statement(result.choices[0]).details
-    assert "b int8" in line and "top-1 drops 3.00 pt" in line and "past the limit of 1 pt" in line
+    assert "b int8" in line and "changes by -3.0 pt" in line and "past the limit of -1 pt" in line
 
 
 def test_too_few_items_do_not_pass_and_the_number_asked_for_does(tmp_path):

@@ -24,7 +24,7 @@ def test_shards_take_the_models_in_turn(sharded):
 
 def test_report_joins_shards_into_one_answer(sharded):
     joined = sharded("report", "run1", "run2").out
-    assert joined.count("Best on") == 1
+    assert joined.count("For latency") == 1
     assert all(f"  {name}, batch 1" in joined for name in MODELS)
 
 

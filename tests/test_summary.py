@@ -13,7 +13,7 @@ from infer_bench.core.drift import Answers
 from infer_bench.core.evidence import Work
 from infer_bench.core.records import Failure, Note
 from infer_bench.core.status import Status
-from infer_bench.reporting import outcome, rivals, terminal
+from infer_bench.reporting import decision, outcome, rivals, terminal
 from tests import runs
 from tests.runs import block, cell, check, steady
 
@@ -73,8 +73,11 @@ def test_a_tie_is_called_a_tie(tmp_path):
 
 
 def test_the_answer_names_the_best_its_speedup_and_its_tie(tmp_path):
-    answer = printed(rows_for(tmp_path, {A: 20, B: 10.01, C: 10})).splitlines()[1]
-    assert answer.endswith("c int8, 10.0 ms, 2.00× a fp32; a tie with b fp32")
+    times = {A: 20, B: 10.01, C: 10}
+    (choice,) = results.read(runs.write(tmp_path, list(times), steady(times))).choices
+    said = decision.statement(choice)
+    assert "ship c int8" in said.text and "2.00× (1.99 to 2.01) as fast as a fp32" in said.text
+    assert said.details == ["Tied with it: b fp32 (batch 1, 2 threads)."]
 
 
 def test_more_rivals_make_a_tie_more_likely(tmp_path):
@@ -146,7 +149,7 @@ def test_a_note_on_several_models_is_said_once(tmp_path):
     for name in ("x", "y"):
         own, notes = cell("a", model=name), [Note(f"{name}: untrained"), Note("run: emulated")]
         both.append(results.read(runs.write(tmp_path / name, [own], steady({own: 1}), notes)))
-    *_, notes = outcome.sections(both)
+    (notes,) = (section for section in outcome.sections(both) if section.title == "Notes")
     assert notes.parts[0].items == ["x, y: untrained", "run: emulated"]
 
 

@@ -17,7 +17,8 @@ def sections(results: Sequence[Result]) -> Iterator[Section]:
     if not notes and not any(result.rows for result in results):
         yield prose(decision.NO_PLAN)
     yield from _verdicts(results)
-    yield from rivals.sections([result.rows for result in results])
+    for_latency = all(result.goal.objective == "latency" for result in results)
+    yield from rivals.sections([result.rows for result in results], for_latency)
     yield from (section for result in results for section in hardware.listings(result.rows))
     yield from (section for result in results for section in soak.tables(result))
     yield from (section for result in results for section in input_pipeline.tables(result.rows))

@@ -11,17 +11,19 @@ from infer_bench.reporting.phrases import title
 from infer_bench.reporting.text import counted
 
 _FIT = Fit(spare=("p99 ms", "SNR dB", "items/s", "mJ/item", "AP50"))
+_FIT_FOR_LATENCY = Fit(spare=("p99 ms", "items/s", "SNR dB", "mJ/item", "AP50"))
 
 
-def sections(runs: Sequence[Sequence[Row]]) -> Iterator[Section]:
+def sections(runs: Sequence[Sequence[Row]], for_latency: bool = True) -> Iterator[Section]:
     """Runs on one kind of machine, such as shards, come together. Times pair within a run only."""
     every = [rivals for rows in runs for rivals in grouped(rows, lambda row: row.cell.group)]
     machines = grouped(every, lambda rivals: rivals[0].machine)
     for rivals in (rivals for groups in machines for rivals in groups):
-        yield _section(rivals, f", on {rivals[0].machine}" if len(machines) > 1 else "")
+        where = f", on {rivals[0].machine}" if len(machines) > 1 else ""
+        yield _section(rivals, where, _FIT_FOR_LATENCY if for_latency else _FIT)
 
 
-def _section(rivals: list[Row], where: str) -> Section:
+def _section(rivals: list[Row], where: str, fit: Fit) -> Section:
     rows = sorted(rivals, key=lambda r: (not r.recommended, not r.is_ok, r.p50_ms or math.inf))
     lines = [
         Line({"cell": row.rival_name, **phrases.figures(row), "status": phrases.standing(row)})
@@ -32,7 +34,7 @@ def _section(rivals: list[Row], where: str) -> Section:
         for remark in phrases.remarks(row):
             named.setdefault(remark, []).append(row.rival_name)
     footnotes = [f"{', '.join(names)}: {remark}" for remark, names in named.items()]
-    table = Table(lines, ("cell", "status"), fit=_FIT)
+    table = Table(lines, ("cell", "status"), fit=fit)
     return Section(title(rivals[0]) + where + _checked_on(rivals), [table, Bullets(footnotes, "*")])
 
 
