@@ -5,13 +5,14 @@ Their fields are a stored format: add with a default, and never rename or remove
 
 import math
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from infer_bench.core.cell import Cell
 from infer_bench.core.drift import Drift
 from infer_bench.core.evidence import Evidence, Runtime
+from infer_bench.core.file_format import FileFormat
 from infer_bench.core.machine import Machine
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
@@ -56,6 +57,14 @@ class Prepared:
 
 
 @dataclass(frozen=True)
+class VariantRecord:
+    file: str
+    format: FileFormat
+    hash: str
+    manifest: Manifest
+
+
+@dataclass(frozen=True)
 class ModelRecord:
     subject: str  # Cell.model_key
     hash: str
@@ -67,6 +76,15 @@ class ModelRecord:
     calibration_hash: str | None = None
     task: Task | None = None
     seen_twice: int = 0  # evaluated items that calibrate INT8 too
+    variants: dict[str, VariantRecord] = field(default_factory=dict)  # by label
+
+    def for_cell(self, cell: Cell) -> "ModelRecord":
+        """With the hash and manifest of the file that the cell runs. We calibrate no variant."""
+        own = self.variants.get(cell.model_variant or "")
+        if not own:
+            return self
+        uncalibrated = replace(self, calibration=None, calibration_hash=None, seen_twice=0)
+        return replace(uncalibrated, hash=own.hash, manifest=own.manifest)
 
     @property
     def data_hashes(self) -> tuple[str, str | None]:
