@@ -75,9 +75,11 @@ def _row(run: Run, cell: Cell, blocks: Sequence[Block], finished: bool) -> Row:
 
 
 def _add_model(row: Row, model: ModelRecord) -> None:
+    model = model.for_cell(row.cell)
     row.model_hash, row.untrained = model.hash, model.manifest.untrained
     row.task = model.task
-    row.parameters, row.gmacs = model.manifest.parameters, model.manifest.macs / 1e9
+    if not model.manifest.file_ports:  # an engine's own format is not counted
+        row.parameters, row.gmacs = model.manifest.parameters, model.manifest.macs / 1e9
     if model.manifest.stored_precision != Precision.FP32:  # it runs as it is
         row.quantizer = row.cell.quantizer
 
@@ -89,7 +91,7 @@ def _add_check(row: Row, model: ModelRecord, check: Check) -> None:
     row.precision_share, row.evidence = ran.share, ran.evidence
     row.other_precisions = left_behind(check.evidence, row.precision)
     row.node_share, row.library = check.evidence.node_share, check.evidence.library
-    calibration = model.calibration if row.precision == Precision.INT8 else None
+    calibration = model.for_cell(row.cell).calibration if row.precision == Precision.INT8 else None
     row.timing_only = bool(calibration and calibration.synthetic)
     row.reference, row.recipe = model.reference, check.recipe
     row.quantizer_version = check.quantizer_version

@@ -11,6 +11,7 @@ from infer_bench.commands.sweep import building, planning, results, run_folder
 from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
 from infer_bench.commands.sweep.planning import Planned, PlannedCell
+from infer_bench.commands.sweep.variant_artifacts import VariantArtifacts
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, Skipped, StorageError, Unsupported, UsageError
 from infer_bench.core.records import Check, Failure, ModelRecord, Note
@@ -168,7 +169,15 @@ class Steps:
         return replace(found, metric=score)
 
     def _record_model(self, cells: list[Planned]) -> None:
-        artifacts, calibrated = cells[0].artifacts, any(map(building.needs_calibration, cells))
+        artifacts, calibrated = (
+            cells[0].artifacts.original,
+            any(map(building.needs_calibration, cells)),
+        )
+        variants = {
+            p.artifacts.label: p.artifacts
+            for p in cells
+            if isinstance(p.artifacts, VariantArtifacts)
+        }
         record = ModelRecord(
             subject=cells[0].cell.model_key,
             hash=artifacts.hash,
@@ -180,10 +189,12 @@ class Steps:
             calibration_hash=artifacts.inputs(CALIBRATION).hash if calibrated else None,
             task=artifacts.task,
             seen_twice=artifacts.seen_twice() if calibrated else 0,
+            variants={label: each.record() for label, each in variants.items()},
         )
         self._check_scoring(artifacts)
         run_folder.record_model(self.run, record, artifacts.name)
-        self.note(*artifacts.notes(calibrated))
+        for each in (artifacts, *variants.values()):
+            self.note(*each.notes(calibrated))
 
     def _check_scoring(self, artifacts: ModelArtifacts) -> None:
         request, task = self.context.request, artifacts.task
