@@ -5,11 +5,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from infer_bench.core.cell import Cell
+from infer_bench.core.drift import OutputDrift
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Check, ModelRecord
+from infer_bench.core.row import known
 from infer_bench.core.status import Status
-from infer_bench.tasks.floors import AGREEMENT_FLOOR, ENOUGH_ITEMS, coarsest, past_floor, task_score
+from infer_bench.core.task import is_function
+from infer_bench.tasks.floors import (
+    AGREEMENT_FLOOR,
+    ENOUGH_ITEMS,
+    TaskScore,
+    coarsest,
+    past_floor,
+    task_score,
+)
+
+# A variant may have other weights, so only the loosest floors hold for it.
+_VARIANT_FLOORS = Precision.INT8
+_UNRELATED_DB = 0  # the difference is as large as the output
 
 
 @dataclass(frozen=True)
@@ -31,6 +45,7 @@ def what_ran(evidence: Evidence) -> Ran:
 
 
 def status_of(cell: Cell, model: ModelRecord, check: Check) -> tuple[Status, str | None]:
+    model = model.for_cell(cell)
     if reason := _why_wrong(cell, model, check):
         return Status.WRONG, reason
     if reason := _why_fallback(cell, model, check.evidence):
@@ -66,14 +81,14 @@ def _shares(evidence: Evidence, by: Callable[[Work], str]) -> dict[str, float]:
 
 
 def _why_fallback(cell: Cell, model: ModelRecord, evidence: Evidence) -> str | None:
-    ran, asked, stored = what_ran(evidence), cell.precision, model.manifest.stored_precision
+    ran, asked, stored = what_ran(evidence), cell.precision, model.manifest.own_precision
     cause = f": {evidence.cause}" if evidence.cause else ""
     if ran.on and ran.on != evidence.asked_for:
         share = _by_place(evidence)[ran.on]
         return f"{share:.0%} of the arithmetic ran on {ran.on}, not {evidence.asked_for}{cause}"
-    if stored not in (Precision.FP32, asked):
+    if model.manifest.stored_precision != Precision.FP32 and stored != asked:
         return (
-            f"the file is already {stored.upper()}, and ran as it is. "
+            f"the file is already {model.manifest.stored_as}, and ran as it is. "
             f"Ask for --precision {stored}, or give the FP32 original"
         )
     if ran.precision and ran.precision != asked:
@@ -90,20 +105,62 @@ def _why_wrong(cell: Cell, model: ModelRecord, check: Check) -> str | None:
     if drift.fault:
         return drift.fault
     precision = coarsest(cell.precision, model.manifest.stored_precision)
+    if cell.model_variant:
+        return _why_another_model(precision, model, check)
     kinds = {output.name: output.kind for output in model.manifest.outputs}
     floor, score = precision.traits.metric_floor, task_score(model.task, check)
     if floor and score and score.kept < floor:
-        least = score.chance + floor * (score.reference - score.chance)
-        return f"{score}; {precision.upper()}'s floor is {least:.3f}"
+        return f"{score}; {precision.upper()}'s floor is {_least(score, floor):.3f}"
     scored = model.task.outputs if model.task and floor and score else ()
     for output in (each for each in drift.outputs if each.name not in scored):
         if reason := past_floor(output, kinds.get(output.name) == "selection", precision):
             return reason
-    answers = drift.answers
+    return None if scored else _too_few_agree(_agreement(model, check))
+
+
+def _why_another_model(precision: Precision, model: ModelRecord, check: Check) -> str | None:
+    """A variant is judged by its answers where it can be, and by its outputs only failing that."""
+    floor, score = known(_VARIANT_FLOORS.traits.metric_floor), task_score(model.task, check)
+    if score:
+        if score.kept < floor:
+            return f"{score}; a variant's floor is {_least(score, floor):.3f}"
+        return None
+    if (agreement := _agreement(model, check)) is not None:
+        return _too_few_agree(agreement)
+    if check.metric and is_function(check.metric.name):  # --max-metric-drop judges it
+        return None
+    advice = "If it was retrained, give labels with --data, so that its own score counts"
+    kinds = {output.name: output.kind for output in model.manifest.outputs}
+    for output in check.drift.outputs:
+        reason = past_floor(output, kinds.get(output.name) == "selection", _VARIANT_FLOORS)
+        if reason and _is_unrelated(output):
+            return (
+                f"output '{output.name}' is unrelated to the original's, with an SNR of "
+                f"{output.snr_db:.1f} dB. {advice}"
+            )
+        if reason and (precision == _VARIANT_FLOORS or output.matched is not None):
+            return f"{reason}. {advice}"
+    return None
+
+
+def _is_unrelated(output: OutputDrift) -> bool:
+    return output.snr_db is not None and output.snr_db <= _UNRELATED_DB
+
+
+def _least(score: TaskScore, floor: float) -> float:
+    return score.chance + floor * (score.reference - score.chance)
+
+
+def _agreement(model: ModelRecord, check: Check) -> float | None:
+    answers = check.drift.answers
     # On made-up weights or inputs the top two scores are often level, and a flip means nothing.
     meaningful = not model.manifest.untrained and not model.evaluation.synthetic
-    if answers and meaningful and not scored and answers.compared >= ENOUGH_ITEMS:
-        agreement = answers.agreed / answers.compared
-        if agreement < AGREEMENT_FLOOR:
-            return f"only {agreement:.0%} of its answers agree with the reference's"
+    if answers and meaningful and answers.compared >= ENOUGH_ITEMS:
+        return answers.agreed / answers.compared
+    return None
+
+
+def _too_few_agree(agreement: float | None) -> str | None:
+    if agreement is not None and agreement < AGREEMENT_FLOOR:
+        return f"only {agreement:.0%} of its answers agree with the reference's"
     return None

@@ -13,6 +13,7 @@ from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, UsageError
 from infer_bench.core.precision import Precision
 from infer_bench.core.quantizer import Quantizer
+from infer_bench.engines.selection import targets
 from infer_bench.models import recipes
 from infer_bench.quantize import vendors
 
@@ -57,7 +58,7 @@ def _recipes(context: Context) -> tuple[list[str], list[Outcome]]:
     precisions = request.precisions or (_BUNDLED if request.bundle else (request.sole_precision,))
     quantizers = request.quantizers or (Quantizer.BUILTIN,)
     for spec in request.engines or [EngineSpec("ort")]:
-        for target in planning.targets(spec, request.devices, precisions, context.machine):
+        for target in targets(spec, request.devices, precisions, context.machine):
             own = engines.named(spec.name).recipe(target)
             if target.precision != Precision.INT8:
                 wanted.append(own)

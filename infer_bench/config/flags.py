@@ -54,6 +54,13 @@ MODEL_FLAGS = {
         replace(SELECTION, on_host=False),
     ),
     "weights": Flag("path", "FILE", "a checkpoint for the model; no code in it is run", MODEL),
+    "variant": Flag(
+        "list",
+        "LABEL=FILE",
+        "another file of the model, as its rival: ONNX, an OpenVINO IR or a TensorRT plan; "
+        "repeatable",
+        replace(SELECTION, on_host=False),
+    ),
     "shape": Flag(
         "list", "NAME=3x640x640", "one sample's shape, where the model leaves it open", MODEL
     ),

@@ -15,6 +15,7 @@ from infer_bench.config.host import Host, parse_host
 from infer_bench.config.objective import Goal, parse_goal, quantity
 from infer_bench.config.source import Source, parse_models
 from infer_bench.config.traffic import Traffic, parse_traffic, seconds
+from infer_bench.config.variant import Variant, parse_variants, split_variants
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import UsageError, unknown_name
 from infer_bench.core.precision import Precision
@@ -63,6 +64,7 @@ class Request:
     deploy: Path | None = None
     pipeline: bool = False
     quantizers: tuple[Quantizer, ...] = ()  # empty: the command's default
+    variants: tuple[Variant, ...] = ()
 
     @property
     def sole_precision(self) -> Precision:
@@ -90,7 +92,8 @@ def normalise(values: Mapping[str, Any]) -> Given:
         if any(isinstance(v, bool) or not _is_scalar(v) for v in items):
             raise UsageError(f"--{name} cannot be {value!r}. Give {FLAGS[name].example}")
         if form == "list":
-            given[name] = [part for item in items for part in _split(str(item))]
+            split = split_variants if name == "variant" else _split
+            given[name] = [part for item in items for part in split(str(item))]
         elif len(items) == 1:
             given[name] = str(items[0]).strip()
         if not given.get(name):
@@ -175,6 +178,7 @@ def make_request(
         deploy=path("deploy"),
         pipeline="pipeline" in given,
         quantizers=unique(_quantizer(text) for text in given.get("quantizer", [])),
+        variants=parse_variants(given.get("variant", [])),
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from infer_bench.config.catalogue import ALIASES, CATALOGUE
 from infer_bench.core.errors import UsageError, unknown_name
+from infer_bench.core.stored_form import StoredForm
 
 Shapes = dict[str, tuple[int, ...]]  # one sample's, by input name; "" is the first input
 MODULE_PREFIX = "python:"  # names a module object that was handed to the Python API
@@ -30,6 +31,7 @@ class Survey:
     hash: str  # of the file and its external weights
     input_names: tuple[str, ...]
     hints: Shapes  # the shapes of the arrays in --data, which settle open sizes
+    form: StoredForm
 
 
 def parse_models(text: str) -> list[Source]:

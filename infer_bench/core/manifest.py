@@ -8,6 +8,7 @@ from infer_bench.core.precision import Precision
 
 GRAPH_FILE = "model.onnx"
 BATCH_SYMBOL = "batch"  # the one open size in an exported graph
+OPEN = -1  # a size that a file leaves open
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -57,6 +58,21 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Port:
+    """An input or an output, as a file declares it."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...] | None  # with the batch axis; None if even the rank is open
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return f"'{self.name}' ({self.dtype})"
+        sizes = "x".join("?" if size == OPEN else str(size) for size in self.shape)
+        return f"'{self.name}' ({sizes or 'one value'}, {self.dtype})"
+
+
+@dataclass(frozen=True)
 class Preprocess:
     """Picture to tensor: resize, then (pixel / 255 × scale − mean) / std."""
 
@@ -97,6 +113,21 @@ class Manifest:
     batch_alters_outputs: bool = False  # by design, so the reference must run at the same batch
     head: str | None = None  # one of task.HEADS, if its file names one
     rescued: bool = False  # its file holds the INT8 choices of a rescue
+    computes_in: str | None = None  # if only its weights are narrow
+    compression: str | None = None  # in words, where `stored_precision` alone would mislead
+    # Of a file in an engine's own format: what it has for each of `inputs`, then of `outputs`.
+    file_ports: tuple[Port, ...] = ()
+    batches: tuple[int, ...] = ()  # the least and the most that it takes, if it has such limits
+
+    @property
+    def own_precision(self) -> str:
+        """That its file computes in, as it is."""
+        return self.computes_in or self.stored_precision
+
+    @property
+    def stored_as(self) -> str:
+        """Goes on from "the file is already"."""
+        return self.compression or self.stored_precision.upper()
 
     @property
     def untrained(self) -> bool:

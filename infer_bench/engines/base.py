@@ -121,6 +121,10 @@ class Engine(ABC):
     # Optional abilities, by name, so that a sweep does not import them.
     profiler: ClassVar[str | None] = None  # `module:function`, for `explain`
     runner: ClassVar[str | None] = None  # a module that `--deploy` copies
+    # A format besides ONNX that `build` takes as its source, for `--variant`, and the
+    # `module:function` that describes such a file, if only the runtime can.
+    own_format: ClassVar[str | None] = None
+    file_reader: ClassVar[str | None] = None
 
     @abstractmethod
     def probe(self, target: Target) -> Runtime:

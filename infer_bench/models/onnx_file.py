@@ -1,7 +1,6 @@
 """Worker tasks that take in an ONNX graph, from any exporter, and write its manifest."""
 
 import math
-import re
 import tempfile
 from pathlib import Path
 
@@ -11,18 +10,16 @@ import onnx
 from infer_bench.config.source import Shapes, Survey
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.manifest import GRAPH_FILE, Input, Manifest, Output, Preprocess
-from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import digest
 from infer_bench.data.arrays import array_shapes
 from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.models import batching, graphs, metadata, ort_profile, output_kinds, signature
 from infer_bench.models.names import name_nodes
 from infer_bench.models.ort_session import plain_session, session_options
+from infer_bench.models.stored_form import stored_form
 from infer_bench.store.files import file_hash
 
 _OLDEST_OPSET = 7  # that ONNX Runtime runs
-_QUANTISED = r"(Dequantize|Quantize|DynamicQuantize|QLinear|QGemm|QAttention).*|.*(Integer|NBits).*"
-_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 
 
 def survey(file: Path, arrays: Path | None) -> Survey:
@@ -33,10 +30,16 @@ def survey(file: Path, arrays: Path | None) -> Survey:
         hash=digest([file_hash(each) for each in (file, *weights)]),
         input_names=tuple(value.name for value in signature.real_inputs(model.graph)),
         hints=array_shapes(arrays) if arrays else {},
+        form=stored_form(model.graph),
     )
 
 
 def import_file(file: Path, name: str, shapes: Shapes, hints: Shapes, folder: Path) -> Manifest:
+    return adopt(read_clean(file), name, shapes, hints, folder)
+
+
+def read_clean(file: Path) -> onnx.ModelProto:
+    """Without the habits of its exporter that would keep it from running at other sizes."""
     model = graphs.read(file)
     graphs.sort_nodes(model.graph)
     if graphs.opset(model) < _OLDEST_OPSET:
@@ -53,7 +56,15 @@ def import_file(file: Path, name: str, shapes: Shapes, hints: Shapes, folder: Pa
     for output in model.graph.output:
         for size in output.type.tensor_type.shape.dim:
             size.Clear()
-    return adopt(model, name, shapes, hints, folder)
+    return model
+
+
+def tidy(model: onnx.ModelProto) -> None:
+    model.ir_version = max(model.ir_version, 4)  # before that, weights had to be inputs too
+    if graphs.opset(model) <= 22:
+        model.ir_version = min(model.ir_version, 10)  # so that older runtimes read the file
+    graphs.sort_nodes(model.graph)
+    name_nodes(model.graph)
 
 
 def _unzip_maps(graph: onnx.GraphProto) -> None:
@@ -76,11 +87,7 @@ def adopt(
     may_open: bool = True,
 ) -> Manifest:
     graph, stated = model.graph, metadata.read(model)
-    model.ir_version = max(model.ir_version, 4)  # before that, weights had to be inputs too
-    if graphs.opset(model) <= 22:
-        model.ir_version = min(model.ir_version, 10)  # so that older runtimes read the file
-    graphs.sort_nodes(graph)
-    name_nodes(graph)
+    tidy(model)
     inputs, declared = signature.read_inputs(graph, shapes, hints, name)
     found = batching.settle(model, inputs, declared, folder, name, may_open)
     outputs = output_kinds.describe(
@@ -95,11 +102,11 @@ def adopt(
     if stated.int8:
         kept = ", and some layers in float" if stated.int8.in_float else ""
         notes.append(f"rescued: its INT8 graphs have {stated.int8}{kept}")
-    return Manifest(
+    manifest = Manifest(
         inputs=inputs,
         outputs=outputs,
         parameters=sum(math.prod(tensor.dims) for tensor in graphs.all_constants(graph).values()),
-        macs=_count_macs(folder / GRAPH_FILE, inputs, found.fixed or 1),
+        macs=count_macs(folder / GRAPH_FILE, inputs, found.fixed or 1),
         weights=stated.weights,
         preprocess=stated.preprocess or _usual_preprocess(inputs, outputs),
         preprocess_assumed=stated.preprocess_assumed,
@@ -110,12 +117,12 @@ def adopt(
         why_fixed=found.why_fixed,
         per_item=found.per_item,
         batch_alters_outputs=_batch_alters_outputs(graph, inputs, outputs),
-        stored_precision=_stored_precision(graph),
         notes=tuple(notes),
     )
+    return stored_form(graph).applied_to(manifest)
 
 
-def _count_macs(file: Path, inputs: tuple[Input, ...], batch: int) -> int:
+def count_macs(file: Path, inputs: tuple[Input, ...], batch: int) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         session = plain_session(file, ort_profile.profiled(session_options("off"), Path(scratch)))
         kernels = ort_profile.run(session, synthetic_batch(inputs, batch))
@@ -130,15 +137,6 @@ def _batch_alters_outputs(
         or any(output.kind in ("selection", "random") for output in outputs)  # padded to fit
         or any("DynamicQuantize" in node.op_type for node in graphs.all_nodes(graph))  # one scale
     )
-
-
-def _stored_precision(graph: onnx.GraphProto) -> Precision:
-    if any(re.fullmatch(_QUANTISED, node.op_type) for node in graphs.all_nodes(graph)):
-        return Precision.INT8
-    tensors = graphs.all_constants(graph).values()
-    half = sum(math.prod(t.dims) for t in tensors if t.data_type == onnx.TensorProto.FLOAT16)
-    full = sum(math.prod(t.dims) for t in tensors if t.data_type in _FLOATS)
-    return Precision.FP16 if half > full else Precision.FP32
 
 
 def _usual_preprocess(inputs: tuple[Input, ...], outputs: tuple[Output, ...]) -> Preprocess | None:

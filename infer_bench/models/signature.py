@@ -36,7 +36,7 @@ def read_inputs(
     values = real_inputs(graph)
     if not values:
         raise UsageError(f"{name} has no inputs, so there is nothing to measure")
-    declared = {value.name: _sizes(value, name) for value in values}
+    declared = {value.name: declared_sizes(value, name) for value in values}
     given = dict(given)
     if "" in given:
         still_open = (n for n, s in declared.items() if s is None or str in map(type, s[1:]))
@@ -83,7 +83,7 @@ def _only_array(hints: Shapes) -> tuple[int, ...] | None:
     return shapes[0] if len(shapes) == 1 else None
 
 
-def _sizes(value: onnx.ValueInfoProto, name: str) -> list[Size] | None:
+def declared_sizes(value: onnx.ValueInfoProto, name: str) -> list[Size] | None:
     tensor = value.type.tensor_type
     numeric = tensor.elem_type and onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
     if not isinstance(numeric, np.dtype) or numeric.kind not in "fiub":

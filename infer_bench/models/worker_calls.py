@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from infer_bench.config.source import Shapes, Source, Survey
-from infer_bench.core.manifest import Manifest
+from infer_bench.core.manifest import Manifest, Port
 from infer_bench.models.recipes import Int8Choices
 
 
@@ -17,6 +17,12 @@ def import_file(file: Path, name: str, shapes: Shapes, hints: Shapes, folder: Pa
     from infer_bench.models import onnx_file
 
     return onnx_file.import_file(file, name, shapes, hints, folder)
+
+
+def import_variant(file: Path, original: Manifest, wanted: list[Port], folder: Path) -> Manifest:
+    from infer_bench.models import onnx_variant
+
+    return onnx_variant.import_variant(file, original, wanted, folder)
 
 
 def fingerprint(source: Source, shapes: Shapes) -> str:

@@ -9,6 +9,7 @@ from infer_bench.commands.sweep.planning import Planned
 from infer_bench.core.cell import EngineSpec, lanes
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.precision import Precision
+from infer_bench.core.serialization import digest
 from infer_bench.data.inputs import check_size
 from infer_bench.data.outputs import OUTPUTS_FILE
 from infer_bench.data.spec import CALIBRATION, EVALUATION
@@ -34,6 +35,7 @@ def recipe_of(planned: Planned) -> str:
 def needs_calibration(planned: Planned) -> bool:
     return (
         planned.cell.precision == Precision.INT8
+        and not planned.cell.model_variant
         and planned.artifacts.manifest.stored_precision == Precision.FP32
     )
 
@@ -45,15 +47,19 @@ def check_runnable(planned: Planned) -> None:
     manifest = planned.artifacts.manifest
     if cell.quantizer and manifest.stored_precision != Precision.FP32:
         raise Unsupported(
-            f"the file is already {manifest.stored_precision.upper()}, and is never quantised "
+            f"the file is already {manifest.stored_as}, and is never quantised "
             "again. Give the FP32 original, or drop --quantizer"
         )
     if manifest.fixed_batch not in (None, cell.batch):
         why = f" ({manifest.why_fixed})" if manifest.why_fixed else ""
+        whose = f"variant {cell.model_variant}" if cell.model_variant else "the model"
         raise Unsupported(
-            f"the model's batch size is fixed at {manifest.fixed_batch}, and cannot be opened up"
+            f"{whose}'s batch size is fixed at {manifest.fixed_batch}, and cannot be opened up"
             f"{why}. Ask for --batch {manifest.fixed_batch}, or export it with an open batch size"
         )
+    if manifest.batches and not manifest.batches[0] <= cell.batch <= manifest.batches[1]:
+        least, most = manifest.batches
+        raise Unsupported(f"it was built for batches of {least} to {most}. Ask for one of those")
     check_size(manifest.inputs, cell.batch, cell.model)
 
 
@@ -144,4 +150,7 @@ def _made_from(planned: Planned) -> dict[str, Any]:
     }
     if runtime.int8_recipe:
         key["int8_recipe"] = runtime.int8_recipe
+    manifest = planned.artifacts.manifest
+    if manifest.file_ports:  # the engine gives the file the original's names and types
+        key["ports"] = digest([manifest.inputs, manifest.outputs, manifest.file_ports])
     return key

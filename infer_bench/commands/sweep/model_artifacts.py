@@ -33,9 +33,17 @@ _FEW_FOR_CALIBRATION = 20
 
 
 class ModelArtifacts(ABC):
+    label: str | None = None  # of a variant
+
     def __init__(self, name: str, weights: str | None, shape: str | None) -> None:
         self.name, self.weights, self.shape = name, weights, shape
         self.short_name = Path(name).stem if name.lower().endswith((".onnx", ".pt2")) else name
+        self._made: dict[object, Artifact | Exception] = {}
+
+    @property
+    def original(self) -> "ModelArtifacts":
+        """The model itself, also for a variant of it."""
+        return self
 
     @property
     @abstractmethod
@@ -136,6 +144,28 @@ class ModelArtifacts(ABC):
                 )
         return [f"{self.name}: {note}" for note in dict.fromkeys(found)]
 
+    def _once(self, key: object, make: Callable[[], Artifact]) -> Artifact:
+        """A failure is remembered too, so that each cell does not try again."""
+        if key not in self._made:
+            try:
+                with self._naming_the_model():
+                    self._made[key] = make()
+            except (InferBenchError, NotBuilt) as error:
+                self._made[key] = error
+        result = self._made[key]
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    @contextlib.contextmanager
+    def _naming_the_model(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            if self.name in str(error) or str(error).startswith("--"):
+                raise
+            raise UsageError(f"{self.name}: {error}") from error
+
 
 class LocalArtifacts(ModelArtifacts):
     """Made on this machine, through the cache."""
@@ -148,7 +178,6 @@ class LocalArtifacts(ModelArtifacts):
         )
         super().__init__(source.name, str(source.weights or "") or None, text or None)
         self._context, self._source, self._shapes, self._survey = context, source, shapes, survey
-        self._made: dict[object, Artifact | Exception] = {}
 
     @property
     def exported(self) -> Artifact:
@@ -283,28 +312,6 @@ class LocalArtifacts(ModelArtifacts):
             "revision": vendors.REVISION,
         }
         return self._derive(str(recipe), settings, write)
-
-    def _once(self, key: object, make: Callable[[], Artifact]) -> Artifact:
-        """A failure is remembered too, so that each cell does not try again."""
-        if key not in self._made:
-            try:
-                with self._naming_the_model():
-                    self._made[key] = make()
-            except (InferBenchError, NotBuilt) as error:
-                self._made[key] = error
-        result = self._made[key]
-        if isinstance(result, Exception):
-            raise result
-        return result
-
-    @contextlib.contextmanager
-    def _naming_the_model(self) -> Iterator[None]:
-        try:
-            yield
-        except UsageError as error:
-            if self.name in str(error) or str(error).startswith("--"):
-                raise
-            raise UsageError(f"{self.name}: {error}") from error
 
 
 def _overridden(own: Preprocess, flags: dict[str, Any]) -> Preprocess:

@@ -10,15 +10,17 @@ from infer_bench import engines
 from infer_bench.commands.sweep import bundle
 from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.model_artifacts import LocalArtifacts, ModelArtifacts
+from infer_bench.commands.sweep.variant_artifacts import VariantArtifacts, local_variant
+from infer_bench.config.request import unique
 from infer_bench.config.traffic import SERVER
-from infer_bench.core.cell import Cell, EngineSpec, device_kind
+from infer_bench.core.cell import Cell, EngineSpec
 from infer_bench.core.errors import InferBenchError, Unsupported, UsageError
-from infer_bench.core.machine import Machine
 from infer_bench.core.precision import Precision
 from infer_bench.core.quantizer import Quantizer
 from infer_bench.core.records import Plan
 from infer_bench.data.folders import kind_of
 from infer_bench.engines.base import Target
+from infer_bench.engines.selection import targets
 from infer_bench.measure import bench
 from infer_bench.measure.bench import Probe
 from infer_bench.models import worker_calls
@@ -73,19 +75,24 @@ def plan(
     precisions = request.precisions or usual_precisions
     if request.quantizers and Precision.INT8 not in precisions:
         notes.append("--quantizer changes nothing here, since no cell is INT8. Add --int8")
-    rivals = by_quantizer(context, engine_targets(context, precisions), request.quantizers)
+    variants = {model: variants_of(context, model) for model in models}
+    held = [each.precision for own in variants.values() for each in own]
+    found = engine_targets(context, unique([*precisions, *held]))
+    asked = [each for each in found if each.target.precision in precisions]
+    rivals = by_quantizer(context, asked, request.quantizers)
     axes = (
-        models,
         request.batches,
         dict.fromkeys(min(count, cores) for count in threads),
         request.concurrencies or (1,),
         request.traffic.rates or (None,),
-        rivals,
     )
     planned, scenario = [], SERVER if request.traffic.server else None
-    for model, batch, count, concurrency, rate, rival in itertools.product(*axes):
-        each = planned_cell(model, rival, batch, count, concurrency)
-        planned.append(replace(each, cell=replace(each.cell, scenario=scenario, rate=rate)))
+    for model in models:
+        files = [(model, rival) for rival in rivals]
+        files += [(own, rival) for own in variants[model] for rival in readers_of(own, found)]
+        for batch, count, concurrency, rate, (file, rival) in itertools.product(*axes, files):
+            each = planned_cell(file, rival, batch, count, concurrency)
+            planned.append(replace(each, cell=replace(each.cell, scenario=scenario, rate=rate)))
     return planned, notes
 
 
@@ -103,6 +110,7 @@ def planned_cell(
         shape=model.shape,
         concurrency=concurrency if concurrency > 1 else None,
         quantizer=rival.quantizer,
+        model_variant=model.label,
     )
     return Planned(cell, rival, model)
 
@@ -111,6 +119,17 @@ def models_of(context: Context) -> list[ModelArtifacts]:
     request = context.request
     found = bundle.read(request) if request.bundle else local_models(context)
     return _shard(found, *request.shard) if request.shard else found
+
+
+def variants_of(context: Context, model: ModelArtifacts) -> list[VariantArtifacts]:
+    return [local_variant(context, model, variant) for variant in context.request.variants]
+
+
+def readers_of(variant: VariantArtifacts, found: Sequence[EngineTarget]) -> list[EngineTarget]:
+    """At the variant's own precision. If none reads it, one cell is left to say so."""
+    fitting = [each for each in found if each.target.precision == variant.precision]
+    readers = [each for each in fitting if variant.is_read_by(each.engine, each.target)]
+    return readers or [replace(fitting[0], probe=Probe(None, variant.why_unread()))]
 
 
 def local_models(context: Context) -> list[ModelArtifacts]:
@@ -133,10 +152,10 @@ def local_models(context: Context) -> list[ModelArtifacts]:
     for source in request.models:
         survey = surveys.get(source.name)
         names = {"", *(survey.input_names if survey else others)}
-        own = {name: shapes for name, shapes in request.shapes.items() if name in names}
+        own = {name: each for name, each in request.shapes.items() if name in names}
         sizes = range(max(map(len, own.values()), default=1))
-        variants = [{name: each[n % len(each)] for name, each in own.items()} for n in sizes]
-        by_shape = {(s := LocalArtifacts(context, source, v, survey)).shape: s for v in variants}
+        shapes = [{name: each[n % len(each)] for name, each in own.items()} for n in sizes]
+        by_shape = {(s := LocalArtifacts(context, source, v, survey)).shape: s for v in shapes}
         models += by_shape.values()
     return models
 
@@ -179,20 +198,6 @@ def _with_quantizer(context: Context, rival: EngineTarget, quantizer: Quantizer)
     except Unsupported as error:
         return replace(rival, probe=Probe(None, str(error)))
     return rival
-
-
-def targets(
-    spec: EngineSpec, devices: Sequence[str], precisions: Sequence[Precision], machine: Machine
-) -> list[Target]:
-    """With `--device cpu,cuda`, each engine gets those of the two that it has."""
-    engine = engines.named(spec.name)
-    own = [device for device in devices if device_kind(device) in engine.devices]
-    options = {key: option.default for key, option in engine.options.items()} | spec.options
-    return [
-        Target(device, precision, options, machine.cpu_features)
-        for device in own or devices or engine.devices[:1]
-        for precision in precisions
-    ]
 
 
 def probe(asked: Sequence[tuple[EngineSpec, Sequence[Target]]], cores: int) -> list[EngineTarget]:

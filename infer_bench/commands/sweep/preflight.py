@@ -31,6 +31,7 @@ def check(request: Request, reads_bundle: bool = True) -> None:
             )
     if request.workdir.exists() and not request.workdir.is_dir():
         raise UsageError(f"--workdir {request.workdir} is a file. Give a folder")
+    _check_variants(request, from_bundle=bool(request.bundle and reads_bundle))
     if request.bundle and reads_bundle:
         for flag in request.given:
             if role_of(flag).in_bundle:
@@ -52,6 +53,18 @@ def check(request: Request, reads_bundle: bool = True) -> None:
     _check_file("--classes", request.data.classes)
 
 
+def _check_variants(request: Request, from_bundle: bool) -> None:
+    named = "model" in request.given
+    if request.variants and (named or not from_bundle) and len(request.models) != 1:
+        raise UsageError(
+            "--variant is another file of one model. Give exactly one --model: the original"
+        )
+    if request.variants and from_bundle and request.host:
+        raise UsageError("--host sends the bundle as it is. Give --variant to `export --bundle`")
+    for variant in request.variants:
+        _check_file(f"--variant {variant.label}:", variant.file)
+
+
 def _check_file(flag: str, file: Path | None) -> None:
     if file and not file.is_file():
         fault = "is not a file" if file.exists() else "does not exist"
@@ -63,7 +76,9 @@ def _check_count(request: Request) -> None:
     axes += (request.concurrencies, request.traffic.rates)
     count = math.prod(len(axis) or 1 for axis in axes)
     precisions = len(request.precisions) or 2
-    count *= (len(request.engines) or 3) * (precisions + len(request.quantizers[1:]))
+    count *= (len(request.engines) or 3) * (
+        precisions + len(request.quantizers[1:]) + len(request.variants)
+    )
     count *= max(map(len, request.shapes.values()), default=1)
     if count > size_limits.CELLS:
         raise UsageError(

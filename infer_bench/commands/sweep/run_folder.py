@@ -9,6 +9,7 @@ from infer_bench.config.flags import FLAGS, Given, role_of
 from infer_bench.config.request import Request, normalise
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import UsageError
+from infer_bench.core.file_format import FileFormat
 from infer_bench.core.machine import Machine
 from infer_bench.core.records import ModelRecord, Plan
 from infer_bench.store.files import writing
@@ -85,6 +86,10 @@ def record_model(run: Run, model: ModelRecord, name: str) -> None:
         raise _changed(run, f"model {name}")
     elif was.data_hashes != model.data_hashes:
         raise _changed(run, f"set of data for {name}")
+    else:
+        for label, variant in model.variants.items():
+            if label not in was.variants or was.variants[label].hash != variant.hash:
+                raise _changed(run, f"file as --variant {label}")
 
 
 def check_quantizer(run: Run, cell: Cell, version: str | None) -> None:
@@ -106,6 +111,8 @@ def _flags_with_code(request: Request) -> list[str]:
     flags = []
     if any(source.is_code for source in request.models) and not request.bundle:
         flags.append("model")
+    if any(variant.format == FileFormat.PLAN for variant in request.variants):
+        flags.append("variant")
     if any(engine.python for engine in request.engines):
         flags.append("engine")
     return [*flags, *(f for f, value in request.given.items() if FLAGS[f].names_code(value))]

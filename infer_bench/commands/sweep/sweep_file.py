@@ -45,6 +45,8 @@ def _flat(table: dict[str, Any]) -> dict[str, Any]:
         elif isinstance(value, dict) and key == "shape":  # shape = { image = "3x640x640" }
             listed = {name: v if isinstance(v, list) else [v] for name, v in value.items()}
             entries = {key: [f"{name}={shape}" for name in listed for shape in listed[name]]}
+        elif isinstance(value, dict) and key == "variant":  # variant = { pruned = "pruned.onnx" }
+            entries = {key: [f"{label}={file}" for label, file in value.items()]}
         elif key in FLAGS:
             entries = {key: value}
         else:
@@ -67,6 +69,8 @@ def _beside(folder: Path, key: str, value: Any) -> Any:
         return moved(value)
     if key == "model" or FLAGS[key].form == "code":
         return re.sub(r"^.+\.py(?=:)", lambda found: moved(found[0]), value)
+    if key == "variant":
+        return re.sub(r"(?<==)\s*(.+)", lambda found: moved(found[1]), value, count=1)
     if key == "engine":  # a bare program name is looked up on PATH
         return re.sub(r"(?<=:python=)[^:]*/[^:]*", lambda found: moved(found[0]), value)
     return value

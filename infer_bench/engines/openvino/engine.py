@@ -3,9 +3,14 @@
 import re
 from pathlib import Path
 from types import ModuleType
+from typing import Any
+
+import numpy as np
 
 from infer_bench.core.errors import Unsupported, require
 from infer_bench.core.evidence import Runtime
+from infer_bench.core.file_format import FileFormat
+from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
 from infer_bench.engines.base import Engine, Job, Target
 from infer_bench.engines.openvino.evidence import OpenVinoSession
@@ -17,11 +22,31 @@ def _import_runtime() -> ModuleType:
     return require("openvino", "Install it: pip install openvino")
 
 
+def _with_the_models_ports(runtime: ModuleType, ir: Any, model: Manifest) -> Any:
+    """A user's IR, with the original's inputs, and its outputs in the original's order."""
+
+    def find(ports: list[Any], name: str) -> Any:
+        by_layer = {port.get_node().get_friendly_name(): port for port in ports}
+        return next((port for port in ports if name in port.names), None) or by_layer[name]
+
+    count = len(model.inputs)
+    inputs = [find(ir.inputs, port.name) for port in model.file_ports[:count]]
+    results = [find(ir.outputs, port.name).get_node() for port in model.file_ports[count:]]
+    for port, spec in zip(inputs, model.inputs, strict=True):
+        port.get_tensor().set_names({spec.name})
+    parameters = [port.get_node() for port in inputs]
+    steps = runtime.preprocess.PrePostProcessor(runtime.Model(results, ir.get_sinks(), parameters))
+    for index, spec in enumerate(model.inputs):
+        steps.input(index).tensor().set_element_type(runtime.Type(np.dtype(spec.dtype)))
+    return steps.build()
+
+
 class OpenVino(Engine):
     devices = ("cpu", "gpu", "npu")
     slow_imports = ("openvino",)
     profiler = "infer_bench.engines.openvino.profiler:profile"
     runner = "infer_bench.engines.openvino.session"
+    own_format = FileFormat.IR
 
     def probe(self, target: Target) -> Runtime:
         runtime = _import_runtime()
@@ -58,6 +83,8 @@ class OpenVino(Engine):
                     "other operators"
                 ) from error
             raise
+        if job.model.file_ports:
+            model = _with_the_models_ports(runtime, model, job.model)
         runtime.save_model(model, folder / IR_FILE, compress_to_fp16=False)
 
     def load(self, job: Job, folder: Path) -> OpenVinoSession:

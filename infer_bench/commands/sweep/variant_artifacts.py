@@ -1,0 +1,228 @@
+"""Another file of a model. It has the original's inputs and reference, and is never converted."""
+
+import contextlib
+import shutil
+from abc import abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from infer_bench import engines
+from infer_bench.commands.sweep import exporting
+from infer_bench.commands.sweep.context import Context
+from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
+from infer_bench.config.variant import Variant
+from infer_bench.core.cell import EngineSpec
+from infer_bench.core.errors import InferBenchError, Unsupported, UsageError
+from infer_bench.core.file_format import FileFormat
+from infer_bench.core.manifest import Manifest, Port
+from infer_bench.core.ports import OwnFile
+from infer_bench.core.precision import Precision
+from infer_bench.core.records import Prepared, VariantRecord
+from infer_bench.core.serialization import digest, from_plain
+from infer_bench.core.stored_form import StoredForm
+from infer_bench.core.task import Task
+from infer_bench.engines.base import Target
+from infer_bench.engines.selection import read_own_file, targets
+from infer_bench.models import openvino_ir, recipes, variant_ports, worker_calls
+from infer_bench.store.cache import MODELS, Artifact
+from infer_bench.store.files import file_hash
+from infer_bench.workers.worker import Worker, WorkerFailure
+
+
+class VariantArtifacts(ModelArtifacts):
+    def __init__(self, original: ModelArtifacts, label: str, file: str, kind: FileFormat) -> None:
+        super().__init__(original.name, original.weights, original.shape)
+        self._original, self.file, self.format = original, file, kind
+        self.label: str = label
+        self.short_name = f"{original.short_name}-{label}"
+
+    @property
+    @abstractmethod
+    def precision(self) -> Precision:
+        """That its cells run at. Known before anything is built."""
+
+    @property
+    def original(self) -> ModelArtifacts:
+        return self._original
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return from_plain(Manifest, self.exported.details)
+
+    @property
+    def task(self) -> Task | None:
+        return self._original.task
+
+    @property
+    def hash(self) -> str:
+        return self.exported.hash
+
+    @property
+    def reference_name(self) -> str:
+        return self._original.reference_name
+
+    def inputs(self, part: str) -> Artifact:
+        return self._original.inputs(part)
+
+    def prepared(self, part: str) -> Prepared:
+        return self._original.prepared(part)
+
+    def reference(self, batch: int) -> Artifact:
+        return self._original.reference(batch)
+
+    def reference_batch(self, batch: int) -> int:
+        return self._original.reference_batch(batch)
+
+    def converted(self, recipe: str) -> Artifact:
+        return self.exported
+
+    def source(self, recipe: str) -> tuple[Artifact, Path]:
+        return self.exported, self.exported.folder / self.format.file_name
+
+    def is_read_by(self, spec: EngineSpec, target: Target) -> bool:
+        engine = engines.named(spec.name)
+        if self.format == FileFormat.ONNX:
+            return engine.recipe(target) != recipes.TORCH
+        return engine.own_format == self.format
+
+    def why_unread(self) -> str:
+        """For when no engine of the sweep reads it."""
+        names = [n for n in engines.DEFAULTS if engines.named(n).own_format == self.format]
+        return (
+            f"{self.file} is {self.format.described}, which no engine of this sweep reads. "
+            f"Add {next(iter(names), 'ort')} to --engine"
+        )
+
+    def record(self) -> VariantRecord:
+        return VariantRecord(self.file, self.format, self.hash, self.manifest)
+
+    def notes(self, calibrated: bool) -> list[str]:
+        return [f"{self.name}: variant {self.label}: {note}" for note in self.manifest.notes]
+
+
+class LocalVariant(VariantArtifacts):
+    """Read from the user's file, through the cache."""
+
+    def __init__(self, context: Context, original: ModelArtifacts, variant: Variant) -> None:
+        super().__init__(original, variant.label, str(variant.file), variant.format)
+        self._context, self._variant = context, variant
+        with self._naming_the_variant():
+            self._content, self._form = self._survey()
+
+    @abstractmethod
+    def _survey(self) -> tuple[str, StoredForm]:
+        """A hash of all that it reads, and how it holds its numbers."""
+
+    @abstractmethod
+    def _write(self, folder: Path) -> Manifest: ...
+
+    @property
+    def precision(self) -> Precision:
+        return self._form.own_precision
+
+    @property
+    def exported(self) -> Artifact:
+        def make(folder: Path) -> Manifest:
+            self._context.progress.step(f"reading {self.file}")
+            with self._naming_the_variant():
+                return self._write(folder)
+
+        def get() -> Artifact:
+            made_from = {
+                "variant": self._content,
+                "of": self._original.hash,
+                "as": digest(self._original.manifest),
+                "tools": exporting.tool_versions(),
+            }
+            return self._context.cache.get(MODELS, self.short_name, made_from, make)
+
+        return self._once("model", get)
+
+    def _wanted_outputs(self) -> list[Port]:
+        model, folder = self._original.manifest, self._original.exported.folder
+        return self._context.helper.call(variant_ports.original_outputs, model, folder)
+
+    @contextlib.contextmanager
+    def _naming_the_variant(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            text = str(error).removeprefix(f"{self.file}: ").removeprefix("the file: ")
+            raise UsageError(f"{self._variant}: {text}") from error
+
+
+class _OnnxVariant(LocalVariant):
+    def _survey(self) -> tuple[str, StoredForm]:
+        survey = self._context.helper.call(worker_calls.survey, self._variant.file, None)
+        return survey.hash, survey.form
+
+    def _write(self, folder: Path) -> Manifest:
+        return self._context.helper.call(
+            worker_calls.import_variant,
+            self._variant.file,
+            self._original.manifest,
+            self._wanted_outputs(),
+            folder,
+        )
+
+
+class _IrVariant(LocalVariant):
+    def _survey(self) -> tuple[str, StoredForm]:
+        file = self._variant.file
+        self._ir = openvino_ir.read(file)
+        return digest([file_hash(file), file_hash(openvino_ir.weights_of(file))]), self._ir.form
+
+    def _write(self, folder: Path) -> Manifest:
+        ir, file, copy = self._ir, self._variant.file, folder / self.format.file_name
+        manifest = variant_ports.native_manifest(
+            self._original.manifest, self._wanted_outputs(), ir
+        )
+        shutil.copyfile(file, copy)
+        shutil.copyfile(openvino_ir.weights_of(file), openvino_ir.weights_of(copy))
+        return manifest
+
+
+class _PlanVariant(LocalVariant):
+    """Only its engine can read a plan, and only on the GPU that it was built for."""
+
+    def _survey(self) -> tuple[str, StoredForm]:
+        self._found: OwnFile | InferBenchError = Unsupported(self.why_unread())
+        request, content = self._context.request, file_hash(self._variant.file)
+        for spec in request.engines or map(EngineSpec, engines.DEFAULTS):
+            engine = engines.named(spec.name)
+            if engine.own_format == self.format and engine.file_reader:
+                machine = self._context.machine
+                target = targets(spec, request.devices, [Precision.FP32], machine)[0]
+                try:
+                    with Worker.spawn(spec.python) as worker:
+                        self._found = worker.call(
+                            read_own_file, engine.file_reader, self._variant.file, target
+                        )
+                    return content, self._found.form
+                except (Unsupported, WorkerFailure) as error:
+                    self._found = error
+        return content, StoredForm(Precision.FP32)
+
+    @property
+    def exported(self) -> Artifact:
+        if isinstance(self._found, InferBenchError):
+            raise self._found
+        return super().exported
+
+    def _write(self, folder: Path) -> Manifest:
+        found = self._found
+        assert isinstance(found, OwnFile)
+        manifest = variant_ports.native_manifest(
+            self._original.manifest, self._wanted_outputs(), found
+        )
+        shutil.copyfile(self._variant.file, folder / self.format.file_name)
+        return manifest
+
+
+def local_variant(context: Context, original: ModelArtifacts, variant: Variant) -> LocalVariant:
+    if variant.format == FileFormat.ONNX:
+        return _OnnxVariant(context, original, variant)
+    if variant.format == FileFormat.IR:
+        return _IrVariant(context, original, variant)
+    return _PlanVariant(context, original, variant)

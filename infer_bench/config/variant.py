@@ -1,0 +1,67 @@
+"""What `--variant` names: another file of the model, to be measured as its rival."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from infer_bench.core.errors import UsageError
+from infer_bench.core.file_format import FileFormat
+
+ORIGINAL = "original"  # what `compare` calls the model itself
+# A label goes into paths, pages and commands as it is.
+LABEL = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,31}"
+_SUFFIXES = {
+    ".onnx": FileFormat.ONNX,
+    ".xml": FileFormat.IR,
+    ".engine": FileFormat.PLAN,
+    ".plan": FileFormat.PLAN,
+    ".trt": FileFormat.PLAN,
+}
+
+
+@dataclass(frozen=True)
+class Variant:
+    label: str
+    file: Path
+    format: FileFormat
+
+    def __str__(self) -> str:
+        return f"--variant {self.label}={self.file}"
+
+
+def split_variants(text: str) -> list[str]:
+    """At each comma that follows a file's suffix, since a file's name may hold commas too."""
+    ends = "|".join(f"(?<={re.escape(suffix)})" for suffix in _SUFFIXES)
+    parts = re.split(f"(?:{ends}),", text, flags=re.IGNORECASE)
+    return [part.strip() for part in parts if part.strip()]
+
+
+def parse_variants(texts: list[str]) -> tuple[Variant, ...]:
+    by_label: dict[str, Variant] = {}
+    for variant in map(_parse_variant, texts):
+        if variant.label.lower() in by_label:
+            raise UsageError(
+                f"--variant: two files are labelled '{variant.label}'. Give each its own label"
+            )
+        by_label[variant.label.lower()] = variant
+    return tuple(by_label.values())
+
+
+def _parse_variant(text: str) -> Variant:
+    label, equals, name = (part.strip() for part in text.partition("="))
+    if not (label and equals and name):
+        raise UsageError(f"--variant {text}: give LABEL=FILE, as in --variant pruned=pruned.onnx")
+    if not re.fullmatch(LABEL, label):
+        raise UsageError(
+            f"--variant {text}: a label has up to 32 letters, digits, '_', '-' and '.', "
+            "and begins with a letter or a digit"
+        )
+    if label.lower() == ORIGINAL:
+        raise UsageError(f"--variant {text}: '{ORIGINAL}' names --model itself. Give another label")
+    suffix = Path(name).suffix.lower()
+    if suffix not in _SUFFIXES:
+        raise UsageError(
+            f"--variant {text}: give an ONNX graph (.onnx), an OpenVINO IR (its .xml) or a "
+            "TensorRT plan (.engine, .plan or .trt). `export` turns a PyTorch model into ONNX"
+        )
+    return Variant(label, Path(name).expanduser(), _SUFFIXES[suffix])

@@ -1,0 +1,102 @@
+"""A file's inputs and outputs, and how a variant's pair up with the original's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from infer_bench.core.errors import UsageError
+from infer_bench.core.manifest import OPEN, Input, Port
+from infer_bench.core.stored_form import StoredForm
+
+
+@dataclass(frozen=True)
+class OwnFile:
+    """What a file in an engine's own format says of itself."""
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    form: StoredForm
+    batches: tuple[int, ...] = ()  # as in Manifest
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """The variant's inputs or outputs, in the order of the original's."""
+
+    ports: tuple[Port, ...]
+    notes: tuple[str, ...]
+
+
+def input_ports(specs: Sequence[Input]) -> list[Port]:
+    return [Port(spec.name, spec.dtype, spec.shape_at(OPEN)) for spec in specs]
+
+
+def pair(what: str, original: Sequence[Port], own: Sequence[Port]) -> Pairing:
+    """`what` is `input` or `output`. Names may differ where shapes and types settle the pairs."""
+    if len(own) != len(original):
+        raise UsageError(
+            f"it has {len(own)} {what}{'' if len(own) == 1 else 's'}, {_list(own)}, and the "
+            f"original has {len(original)}, {_list(original)}. Export both with the same {what}s"
+        )
+    by_name, wanted = {port.name: port for port in own}, {port.name for port in original}
+    spare = [port for port in own if port.name not in wanted]
+    lacking = [port for port in original if port.name not in by_name]
+    notes, unclaimed = [], list(spare)
+    for port in lacking:
+        fitting = [each for each in spare if len(spare) == 1 or not _difference(port, each)]
+        if len(fitting) != 1 or fitting[0] not in unclaimed:
+            raise UsageError(
+                f"it has no {what} named '{port.name}', and shapes do not settle which of "
+                f"{_list(spare)} stands for {port}. Export it with the original's {what} names"
+            )
+        unclaimed.remove(fitting[0])
+        by_name[port.name] = fitting[0]
+        notes.append(f"its {what} '{fitting[0].name}' is taken for the original's '{port.name}'")
+    for port in original:
+        partner = by_name[port.name]
+        if difference := _difference(port, partner):
+            raise UsageError(
+                f"its {what} {partner} has another {difference} than the original's, {port}. "
+                f"Export both with the same {what}s, or sweep it as a --model of its own"
+            )
+        if partner.dtype != port.dtype:
+            notes.append(
+                f"its {what} '{partner.name}' is {partner.dtype} and the original's {port.dtype}, "
+                "so each call includes a cast"
+            )
+    return Pairing(tuple(by_name[port.name] for port in original), tuple(notes))
+
+
+def declared_batch(specs: Sequence[Input], own: Sequence[Port]) -> int | None:
+    """The batch size that the variant's inputs spell out. They are in the order of `specs`."""
+    sizes = (
+        port.shape[spec.batch_axis]
+        for spec, port in zip(specs, own, strict=True)
+        if port.shape and spec.batch_axis is not None
+    )
+    return next((size for size in sizes if size != OPEN), None)
+
+
+def _difference(original: Port, own: Port) -> str | None:
+    if original.shape is not None and own.shape is not None:
+        sizes = zip(original.shape, own.shape, strict=False)
+        if len(own.shape) != len(original.shape) or any(
+            OPEN not in pair and pair[0] != pair[1] for pair in sizes
+        ):
+            return "shape"
+    return None if _castable(original.dtype, own.dtype) else "type"
+
+
+def _castable(first: str, second: str) -> bool:
+    """Floats stand for floats, and indices for indices. An 8-bit tensor would need a scale."""
+    families = ({"float16", "float32", "float64"}, {"int32", "int64"})
+    return first == second or any({first, second} <= family for family in families)
+
+
+def port_of(name: str, value: np.ndarray) -> Port:
+    return Port(name, value.dtype.name, value.shape)
+
+
+def _list(ports: Sequence[Port]) -> str:
+    return ", ".join(map(str, ports[:6])) + (", …" if len(ports) > 6 else "")
