@@ -74,9 +74,11 @@ def _row(run: Run, cell: Cell, blocks: Sequence[Block], finished: bool) -> Row:
 
 
 def _add_model(row: Row, model: ModelRecord) -> None:
+    model = model.for_cell(row.cell)
     row.model_hash, row.untrained = model.hash, model.manifest.untrained
     row.task = model.task
-    row.parameters, row.gmacs = model.manifest.parameters, model.manifest.macs / 1e9
+    if not model.manifest.file_ports:  # an engine's own format is not counted
+        row.parameters, row.gmacs = model.manifest.parameters, model.manifest.macs / 1e9
     if model.manifest.stored_precision != Precision.FP32:  # it runs as it is
         row.quantizer = row.cell.quantizer
 
