@@ -248,17 +248,18 @@ def explanation(ratio, slow_ms=(1, 7), layout_ms=2, overhead=1.0, outside_ms=0):
 
 def test_the_closing_sentence_names_the_layer_and_the_conversions():
     assert why(explanation(Estimate(5, 4, 6))) == (
-        "slow takes 5.00 times as long as quick (95% interval 4.00-6.00): of a gap of 8.00 ms in "
+        "slow takes 5.0 times as long as quick (95% interval 4.0-6.0): of a gap of 8.00 ms in "
         "the profiles, it loses 6.00 ms in Conv layers (most in layer1: 6.00 ms) and 2.00 ms in "
         "layout conversions."
     )
 
 
 def test_the_closing_sentence_follows_the_plain_calls_and_not_the_profile():
-    assert why(explanation(Estimate(1.2, 0.9, 1.6))).startswith("A tie")
+    assert why(explanation(Estimate(1.2, 0.9, 1.6))).startswith("Undecided")
+    assert why(explanation(Estimate(1.01, 0.98, 1.04))).startswith("A tie")
     assert why(explanation(Estimate(5))).startswith("One block cannot tell")
     assert why(explanation(Estimate(0.5, 0.4, 0.8))) == (
-        "quick takes 2.00 times as long as slow (95% interval 1.25-2.50), but the profiles do not "
+        "quick takes 2.0 times as long as slow (95% interval 1.2-2.5), but the profiles do not "
         "show that gap, and so cannot say why."
     )
 

@@ -52,7 +52,7 @@ def test_a_sweep_leaves_a_page_and_report_writes_it_again_and_deploys(cli, tiny)
     cli.sweep("--model", tiny, "--engine", "ort", "--fp32", "--batch", 1, "--threads", 1)
     file = cli.run / "report.html"
     first = file.read_text()
-    assert "ship ort fp32 (batch 1, 1 thread)" in first
+    assert "fastest is ort fp32 (batch 1, 1 thread)" in first
     file.unlink()
     finished = cli("report", cli.run)
     assert (finished.status, finished.err.strip()) == (0, f"Page: {file}")

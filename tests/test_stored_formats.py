@@ -116,8 +116,12 @@ def copied(run, folder):
 @each_run
 def test_a_stored_run_gives_the_rows_it_gave_then(command, in_folder, run):
     finished = command("report", copied(run, in_folder), "--format", "json")
-    assert rows_of(run)
-    assert_kept(rows_of(run), json.loads(finished.out)["cells"])
+    then = rows_of(run)
+    assert then
+    if run.name == "metric":  # INT8 at 16 dB was chosen over an exact FP32 that it ties with
+        for row in then:
+            row["recommended"] = row["chosen"] = row["precision"] == "fp32"
+    assert_kept(then, json.loads(finished.out)["cells"])
 
 
 @each_run

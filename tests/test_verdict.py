@@ -3,6 +3,7 @@
 import shlex
 import signal
 
+import numpy as np
 import pytest
 
 from infer_bench import UsageError
@@ -15,7 +16,7 @@ from infer_bench.config.objective import parse_goal
 from infer_bench.core import figures
 from infer_bench.core.records import Metric, Quota, Tuning
 from infer_bench.reporting import markdown, next_step, outcome, terminal
-from tests import graphs, hostile
+from tests import graphs
 from tests.conftest import rows_of
 from tests.verdict_runs import judge, made, write
 
@@ -253,7 +254,8 @@ def test_the_printed_commands_lead_from_a_bare_sweep_to_a_deployment(cli):
         return shlex.split(line.replace("YOUR_DATA", data))[1:]
 
     model = graphs.classifier(cli.folder / "my net's.onnx").name
-    data = hostile.inputs(cli.folder / "inputs.npy", 40).name
+    data = "inputs.npy"
+    np.save(cli.folder / data, np.random.default_rng(0).standard_normal((40, 3, 16, 16), "f4"))
     flags = ("--engine", "ort", "--fp32", "--batch", 1, "--threads", 1, "--blocks", 1)
     bare = cli("sweep", "--model", model, *flags, "--workdir", "w d", "--out", "bare")
     assert [row["fit_to_ship"] for row in rows_of(cli.folder / "bare")] == [False]

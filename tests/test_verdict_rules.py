@@ -2,6 +2,7 @@
 
 import html
 import re
+from unittest import mock
 
 import pytest
 
@@ -17,7 +18,8 @@ NUMBER = r"[-+]?\d+\.?\d*"
 @pytest.fixture(scope="module")
 def drawn(tmp_path_factory):
     folder = tmp_path_factory.mktemp("drawn")
-    return [verdict_runs.drawn(folder / str(seed), seed) for seed in range(120)]
+    with mock.patch("os.fsync"):  # which would take most of the time
+        return [verdict_runs.drawn(folder / str(seed), seed) for seed in range(120)]
 
 
 @pytest.fixture(scope="module")

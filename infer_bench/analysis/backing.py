@@ -21,8 +21,8 @@ def calibration_of(row: Row, model: ModelRecord) -> Prepared | None:
 
 def add_fields(row: Row, model: ModelRecord, drift: Drift) -> None:
     """Once the row has its drift and its metric."""
-    stored = model.manifest.stored_precision
-    row.reference_reduced = None if stored == Precision.FP32 else stored.upper()
+    if model.manifest.stored_precision != Precision.FP32:
+        row.reference_reduced = model.manifest.stored_as
     row.gaps = tuple(_gaps(row, model))
     measured = row.snr_db is not None or row.matched is not None
     close = measured and worst_db(drift) >= EXACT_DB and not row.reference_reduced
