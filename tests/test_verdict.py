@@ -11,8 +11,10 @@ from infer_bench.analysis.constraints import accuracy_shortfall, floors_as_losse
 from infer_bench.analysis.pairing import Pairs
 from infer_bench.cli import main
 from infer_bench.commands.report import runs as stored
+from infer_bench.commands.sweep import sweep_file
 from infer_bench.commands.tune import report as tune_report
 from infer_bench.config.objective import parse_goal
+from infer_bench.config.request import normalise
 from infer_bench.core import figures
 from infer_bench.core.records import Metric, Quota, Tuning
 from infer_bench.reporting import markdown, next_step, outcome, terminal
@@ -228,6 +230,14 @@ def test_a_floor_on_top1_is_a_share(text):
 def test_a_goals_flags_give_that_goal():
     goal = parse_goal({"min-top1": "0.905", "min-metric": "-2e-7", "max-top1-drop": "0.5pt"})
     assert vars(parse_goal(goal.flags)) == pytest.approx(vars(goal))
+
+
+def test_a_sweep_file_and_python_take_a_floor_as_a_number(tmp_path):
+    file = tmp_path / "sweep.toml"
+    file.write_text("min-top1 = 0.9\nmin-metric = 0.3\n")
+    for given in (sweep_file.read(file, {}), normalise({"min-top1": 0.9, "min-metric": 0.3})):
+        goal = parse_goal(given)
+        assert (goal.min_top1, goal.min_metric) == (0.9, 0.3)
 
 
 def test_a_floor_without_data_is_refused_before_any_work(in_folder, monkeypatch, capsys):
