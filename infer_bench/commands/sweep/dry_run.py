@@ -67,7 +67,9 @@ class _Size:
 def forecast(request: Request) -> Forecast:
     with working_on(request, look_only=True) as context:
         planned, notes = planning.plan(context, planning.USUAL_PRECISIONS)
-        sizes = {s: _size(context, s) for s in dict.fromkeys(each.artifacts for each in planned)}
+        sizes = {
+            s: _size(context, s.original) for s in dict.fromkeys(each.artifacts for each in planned)
+        }
         cells, measuring_s = [], 0.0
         steps: dict[tuple[ModelArtifacts, str], BuildStep] = {}
         for each in planned:
@@ -77,7 +79,7 @@ def forecast(request: Request) -> Forecast:
                 cells.append(CellState(each.cell, State.UNSUPPORTED, str(error)))
                 continue
             cells.append(CellState(each.cell, State.TO_BUILD if missing else State.READY))
-            steps |= {(each.artifacts, step.what): step for step in missing}
+            steps |= {(each.artifacts.original, step.what): step for step in missing}
             measuring_s += _measuring_s(each.cell, sizes[each.artifacts], request.blocks)
     if not request.blocks:
         measuring_s = max(measuring_s, request.budget_s or schedule.usual_budget_s(len(cells)))
@@ -91,13 +93,14 @@ def forecast(request: Request) -> Forecast:
 def _missing_steps(context: Context, planned: Planned, size: _Size) -> list[BuildStep]:
     cell, artifacts, recipe = planned.cell, planned.artifacts, building.recipe_of(planned)
     _is_there(partial(building.check_runnable, planned))
+    original = artifacts.original
     if recipe == recipes.TORCH and cell.model.lower().endswith(".onnx"):
         raise Unsupported("PyTorch cannot run an ONNX file")
     mb, small_mb = size.graph_mb, size.graph_mb * cell.precision.traits.bytes / 4
     build_s = _START_S + mb * _BUILD_S_A_MB
     calibrating_s = 64 * size.item_s * 4 if cell.precision == Precision.INT8 else 0
     wanted: list[tuple[Callable[[], object], str, float, float]] = [
-        (lambda: artifacts.exported, "export", _EXPORT_S + mb * _EXPORT_S_A_MB, 2 * mb),
+        (lambda: original.exported, "export", _EXPORT_S + mb * _EXPORT_S_A_MB, 2 * mb),
         (
             lambda: artifacts.reference(artifacts.reference_batch(cell.batch)),
             "inputs and reference outputs",
@@ -105,11 +108,13 @@ def _missing_steps(context: Context, planned: Planned, size: _Size) -> list[Buil
             size.items * size.item_mb,
         ),
     ]
-    if cell.precision == Precision.INT8:
+    if cell.model_variant:
+        wanted += [(lambda: artifacts.exported, f"variant {cell.model_variant}", build_s, small_mb)]
+    elif cell.precision == Precision.INT8:
         wanted += [
             (lambda: artifacts.inputs(CALIBRATION), "calibration inputs", 1, 64 * size.item_mb)
         ]
-    if recipe not in (recipes.TORCH, recipes.FP32):
+    if recipe not in (recipes.TORCH, recipes.FP32) and not cell.model_variant:
         wanted += [(lambda: artifacts.source(recipe), recipe, build_s + calibrating_s, small_mb)]
     artifact = f"{cell.engine} {cell.precision_name}"
     wanted += [(lambda: building.build(context, planned), artifact, build_s, small_mb)]
