@@ -6,6 +6,7 @@ from infer_bench.commands.request import parse
 from infer_bench.config import flags
 from infer_bench.config.flags import Given
 from infer_bench.config.request import as_command
+from infer_bench.config.variant import IN_BUNDLE
 from infer_bench.core.records import Tuning
 from infer_bench.core.row import Row, known
 from infer_bench.reporting.document import Facts, Part, Section, Statement
@@ -51,6 +52,11 @@ def _flags(row: Row, given: Given) -> Given:
     axes |= {"batch": str(row.batch), "threads": str(row.threads)}
     if row.quantizer:
         axes["quantizer"] = str(row.quantizer)
+    if row.model_variant:  # beside the original at FP32
+        named = (
+            each for each in given.get("variant", []) if each.startswith(f"{row.model_variant}=")
+        )
+        axes |= {"precision": "fp32", "variant": next(named, f"{row.model_variant}={IN_BUNDLE}")}
     if row.device != "cpu":
         axes["device"] = row.device
     if row.concurrency:

@@ -1,5 +1,6 @@
 """The cells that `tune` may try. A flag that names values for an axis replaces the usual ones."""
 
+import contextlib
 from dataclasses import replace
 
 from infer_bench import engines
@@ -11,7 +12,7 @@ from infer_bench.commands.tune.search import Point, Space
 from infer_bench.config.objective import Goal
 from infer_bench.config.request import Request
 from infer_bench.core.cell import device_kind
-from infer_bench.core.errors import InferBenchError, UsageError
+from infer_bench.core.errors import InferBenchError, Unsupported, UsageError
 from infer_bench.core.precision import Precision
 from infer_bench.core.quantizer import Quantizer
 from infer_bench.measure.schedule import doublings
@@ -40,10 +41,12 @@ def batches(goal: Goal, on_cpu: bool = False) -> tuple[int, ...]:
     return (1, 8, 32) if on_cpu else (1, 8, 32, 128)
 
 
-def engine_targets(context: Context) -> list[EngineTarget]:
+def engine_targets(context: Context, model: ModelArtifacts) -> list[EngineTarget]:
     """Half precision is left out on a CPU that would only emulate it, unless it is asked for."""
     request, features = context.request, context.machine.cpu_features
-    found = planning.engine_targets(context, request.precisions or tuple(Precision))
+    variants, precisions = planning.variants_of(context, model), request.precisions or (*Precision,)
+    held = [each.precision for each in variants]
+    found = planning.engine_targets(context, [*dict.fromkeys([*precisions, *held])])
     # Settings name a cell here, so that the name is a flag too.
     unlabelled = (replace(each, engine=replace(each.engine, label=None)) for each in found)
     unique = {(str(c.engine), c.target.device, c.target.precision): c for c in unlabelled}
@@ -52,9 +55,12 @@ def engine_targets(context: Context) -> list[EngineTarget]:
     worth_trying = [
         each
         for (_, device, precision), each in unique.items()
+        if precision in precisions
         if request.precisions or device != "cpu" or Precision(precision).is_native(features)
     ]
-    return planning.by_quantizer(context, worth_trying, request.quantizers or tuple(Quantizer))
+    readers = [each for own in variants for each in planning.readers_of(own, [*unique.values()])]
+    quantizers = request.quantizers or tuple(Quantizer)
+    return planning.by_quantizer(context, worth_trying, quantizers) + readers
 
 
 class Candidates:
@@ -84,6 +90,8 @@ class Candidates:
         kind, for_latency = device_kind(family.target.device), request.goal.objective == "latency"
         on_cpu, usual = kind == "cpu", machine.default_threads
         fixed = self.artifacts.manifest.fixed_batch
+        with contextlib.suppress(Unsupported):  # a plan that cannot be read here
+            fixed = family.variant.manifest.fixed_batch if family.variant else fixed
         sizes = (fixed,) if fixed else batches(request.goal, on_cpu)
         sizes = request.batches if "batch" in request.given else sizes
         threads = sorted({min(count, machine.usable_cores) for count in request.threads})

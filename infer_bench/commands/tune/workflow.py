@@ -61,7 +61,7 @@ def _candidates(steps: Steps) -> Candidates:
     if len(models) > 1:
         raise UsageError("tune takes one model, and the bundle has several. Pick one with --model")
     steps.check_metric()
-    asked = Candidates(context, models[0], engine_targets(context))
+    asked = Candidates(context, models[0], engine_targets(context, models[0]))
     usual = [asked.planned(space.usual) for space in asked.spaces]
     steps.prepare_models(usual)
     built = {each.cell.id for each in steps.build(usual)}
@@ -71,7 +71,7 @@ def _candidates(steps: Steps) -> Candidates:
     for each in usual:
         failure, cell = run.failures.get(each.cell.id), each.cell
         named = request.quantizers if cell.quantizer else request.engines and request.precisions
-        if failure and (failure.status == Status.FAILED or named):
+        if failure and (failure.status == Status.FAILED or named or cell.model_variant):
             steps.note(f"{cell.engine} {cell.precision_name} was left out: {failure.reason}")
     return Candidates(context, models[0], [p.engine_target for p in usual if p.cell.id in built])
 
@@ -80,8 +80,9 @@ def _search(steps: Steps, candidates: Candidates, budget_s: float, show_int8: bo
     search, run, start = Search(steps, candidates), steps.run, time.monotonic()
     search.run(budget_s)
     usual = [space.usual for space in candidates.spaces]
+    own = [point for point in usual if not candidates.families[point.family].variant]
     in_fp32, in_int8 = (
-        [point for point in usual if candidates.families[point.family].target.precision == name]
+        [point for point in own if candidates.families[point.family].target.precision == name]
         for name in (Precision.FP32, Precision.INT8)
     )
     in_int8 = [point for point in in_int8 if not candidates.families[point.family].quantizer]
