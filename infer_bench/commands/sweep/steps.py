@@ -11,7 +11,6 @@ from infer_bench.commands.sweep import building, planning, results, run_folder
 from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
 from infer_bench.commands.sweep.planning import Planned, PlannedCell
-from infer_bench.commands.sweep.variant_artifacts import VariantArtifacts
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, Skipped, StorageError, Unsupported, UsageError
 from infer_bench.core.records import Check, Failure, ModelRecord, Note
@@ -173,11 +172,7 @@ class Steps:
             cells[0].artifacts.original,
             any(map(building.needs_calibration, cells)),
         )
-        variants = {
-            p.artifacts.label: p.artifacts
-            for p in cells
-            if isinstance(p.artifacts, VariantArtifacts)
-        }
+        variants = {own.label: own for p in cells if (own := p.engine_target.variant)}
         record = ModelRecord(
             subject=cells[0].cell.model_key,
             hash=artifacts.hash,
