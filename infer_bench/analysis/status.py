@@ -45,7 +45,8 @@ def what_ran(evidence: Evidence) -> Ran:
 
 
 def status_of(cell: Cell, model: ModelRecord, check: Check) -> tuple[Status, str | None]:
-    model = model.for_cell(cell)
+    if cell.model_variant:
+        model = model.for_cell(cell)
     if reason := _why_wrong(cell, model, check):
         return Status.WRONG, reason
     if reason := _why_fallback(cell, model, check.evidence):

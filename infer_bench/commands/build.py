@@ -8,9 +8,11 @@ from infer_bench.commands.sweep import building, bundle, planning
 from infer_bench.commands.sweep.context import Context, working_on
 from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
 from infer_bench.commands.sweep.planning import Planned
+from infer_bench.commands.sweep.variant_artifacts import local_variant
 from infer_bench.config.request import Request
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, UsageError
+from infer_bench.core.file_format import FileFormat
 from infer_bench.core.precision import Precision
 from infer_bench.core.quantizer import Quantizer
 from infer_bench.engines.selection import targets
@@ -39,8 +41,13 @@ def export(request: Request) -> list[Outcome]:
         models = planning.local_models(context)
         wanted, outcomes = _recipes(context)
         outcomes += [_export(context, model, recipe) for model in models for recipe in wanted]
+        plans = [each for each in request.variants if each.format == FileFormat.PLAN]
+        files = [each for each in request.variants if each not in plans]
+        variants = {m: [local_variant(context, m, each) for each in files] for m in models}
+        outcomes += [_export(context, v, v.precision) for own in variants.values() for v in own]
+        outcomes += [Outcome(f"variant {plan.label}, as it is", plan.file) for plan in plans]
         if request.bundle and not any(outcome.stops_a_bundle for outcome in outcomes):
-            bundle.write(request.bundle, models, wanted, request.batches)
+            bundle.write(request.bundle, variants, wanted, request.batches, plans)
             outcomes.append(Outcome("bundle", request.bundle))
         return outcomes
 
@@ -83,10 +90,10 @@ def _export(context: Context, model: ModelArtifacts, recipe: str) -> Outcome:
     except (UsageError, StorageError):
         raise
     except InferBenchError as error:
-        return Outcome(f"{model.name} {recipe}", None, str(error), recipe in vendors.RECIPES)
+        return Outcome(f"{model.title} {recipe}", None, str(error), recipe in vendors.RECIPES)
     manifest = model.manifest
     _tell(context, model, calibrated=vendors.is_int8(recipe))
-    kept = recipe if manifest.stored_precision == Precision.FP32 else manifest.stored_precision
+    kept = recipe if manifest.stored_precision == Precision.FP32 else manifest.own_precision
     return Outcome(f"{_name(model)} {kept}", file)
 
 
@@ -108,12 +115,14 @@ def _build(context: Context, planned: Planned) -> Outcome:
     _tell(context, model, calibrated=cell.precision == Precision.INT8)
     batch = f" batch {cell.batch}" if per_batch and folder else ""
     return Outcome(
-        f"{_name(model)} {cell.engine} {cell.precision_name}{batch}", folder or graph, error
+        f"{_name(model.original)} {cell.engine} {cell.precision_name}{batch}",
+        folder or graph,
+        error,
     )
 
 
 def _name(model: ModelArtifacts) -> str:
-    return model.name + (" (untrained)" if model.manifest.untrained else "")
+    return model.title + (" (untrained)" if model.manifest.untrained else "")
 
 
 def _tell(context: Context, model: ModelArtifacts, calibrated: bool) -> None:
@@ -121,4 +130,4 @@ def _tell(context: Context, model: ModelArtifacts, calibrated: bool) -> None:
     if calibrated and model.manifest.stored_precision == Precision.FP32:
         notes += model.calibration_notes()
     for note in notes:
-        context.progress.say(f"note: {model.name}: {note}")
+        context.progress.say(f"note: {model.title}: {note}")

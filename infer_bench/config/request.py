@@ -65,6 +65,7 @@ class Request:
     pipeline: bool = False
     quantizers: tuple[Quantizer, ...] = ()  # empty: the command's default
     variants: tuple[Variant, ...] = ()
+    bundled_variants: tuple[str, ...] = ()  # labels; empty: all that the bundle has
 
     @property
     def sole_precision(self) -> Precision:
@@ -143,6 +144,7 @@ def make_request(
             forms = ", ".join([*FLAGS[name].built_in, "module:function"])
             raise UsageError(f"--{name} {text}: give {forms} or file.py:function")
     scoring = _scoring(given)
+    variants, bundled_variants = parse_variants(given.get("variant", []))
     return Request(
         models=_models(given.get("model", ["lenet5", "resnet18"]), path("weights")),
         engines=engines,
@@ -178,7 +180,8 @@ def make_request(
         deploy=path("deploy"),
         pipeline="pipeline" in given,
         quantizers=unique(_quantizer(text) for text in given.get("quantizer", [])),
-        variants=parse_variants(given.get("variant", [])),
+        variants=variants,
+        bundled_variants=bundled_variants,
     )
 
 

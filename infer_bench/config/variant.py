@@ -8,6 +8,7 @@ from infer_bench.core.errors import UsageError
 from infer_bench.core.file_format import FileFormat
 
 ORIGINAL = "original"  # what `compare` calls the model itself
+IN_BUNDLE = "bundle"  # in place of a file: the one that --bundle has under that label
 # A label goes into paths, pages and commands as it is.
 LABEL = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,31}"
 _SUFFIXES = {
@@ -31,23 +32,25 @@ class Variant:
 
 def split_variants(text: str) -> list[str]:
     """At each comma that follows a file's suffix, since a file's name may hold commas too."""
-    ends = "|".join(f"(?<={re.escape(suffix)})" for suffix in _SUFFIXES)
+    ends = "|".join(f"(?<={re.escape(suffix)})" for suffix in (*_SUFFIXES, f"={IN_BUNDLE}"))
     parts = re.split(f"(?:{ends}),", text, flags=re.IGNORECASE)
     return [part.strip() for part in parts if part.strip()]
 
 
-def parse_variants(texts: list[str]) -> tuple[Variant, ...]:
-    by_label: dict[str, Variant] = {}
-    for variant in map(_parse_variant, texts):
-        if variant.label.lower() in by_label:
+def parse_variants(texts: list[str]) -> tuple[tuple[Variant, ...], tuple[str, ...]]:
+    """The files, and the labels that pick among a bundle's."""
+    pairs, seen = [*map(_label_and_file, texts)], set()
+    for label, _ in pairs:
+        if label.lower() in seen:
             raise UsageError(
-                f"--variant: two files are labelled '{variant.label}'. Give each its own label"
+                f"--variant: two files are labelled '{label}'. Give each its own label"
             )
-        by_label[variant.label.lower()] = variant
-    return tuple(by_label.values())
+        seen.add(label.lower())
+    files = tuple(_variant(label, name) for label, name in pairs if name != IN_BUNDLE)
+    return files, tuple(label for label, name in pairs if name == IN_BUNDLE)
 
 
-def _parse_variant(text: str) -> Variant:
+def _label_and_file(text: str) -> tuple[str, str]:
     label, equals, name = (part.strip() for part in text.partition("="))
     if not (label and equals and name):
         raise UsageError(f"--variant {text}: give LABEL=FILE, as in --variant pruned=pruned.onnx")
@@ -58,10 +61,14 @@ def _parse_variant(text: str) -> Variant:
         )
     if label.lower() == ORIGINAL:
         raise UsageError(f"--variant {text}: '{ORIGINAL}' names --model itself. Give another label")
+    return label, name
+
+
+def _variant(label: str, name: str) -> Variant:
     suffix = Path(name).suffix.lower()
     if suffix not in _SUFFIXES:
         raise UsageError(
-            f"--variant {text}: give an ONNX graph (.onnx), an OpenVINO IR (its .xml) or a "
+            f"--variant {label}={name}: give an ONNX graph (.onnx), an OpenVINO IR (its .xml) or a "
             "TensorRT plan (.engine, .plan or .trt). `export` turns a PyTorch model into ONNX"
         )
     return Variant(label, Path(name).expanduser(), _SUFFIXES[suffix])

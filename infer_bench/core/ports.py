@@ -16,7 +16,7 @@ class OwnFile:
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    form: StoredForm
+    form: StoredForm | None  # None if it does not say
     batches: tuple[int, ...] = ()  # as in Manifest
 
 
@@ -61,10 +61,9 @@ def pair(what: str, original: Sequence[Port], own: Sequence[Port]) -> Pairing:
                 f"Export both with the same {what}s, or sweep it as a --model of its own"
             )
         if partner.dtype != port.dtype:
-            notes.append(
-                f"its {what} '{partner.name}' is {partner.dtype} and the original's {port.dtype}, "
-                "so each call includes a cast"
-            )
+            cost = ", so each call includes a cast" if what == "input" else ""
+            types = f"{partner.dtype} and the original's {port.dtype}"
+            notes.append(f"its {what} '{partner.name}' is {types}{cost}")
     return Pairing(tuple(by_name[port.name] for port in original), tuple(notes))
 
 

@@ -11,6 +11,9 @@ def deployment_of(job: Job, settings: dict[str, Any]) -> dict[str, Any]:
         vars(spec) | {"call_shape": spec.shape_at(job.batch), "image_layout": spec.image_layout}
         for spec in job.model.inputs
     ]
+    outputs = [dict(vars(spec)) for spec in job.model.outputs]
+    for spec, port in zip([*inputs, *outputs], job.model.file_ports, strict=False):
+        spec["name_in_file"] = port.name
     return {
         "device": job.target.device,
         "precision": job.target.precision,
@@ -19,5 +22,5 @@ def deployment_of(job: Job, settings: dict[str, Any]) -> dict[str, Any]:
         "lanes": job.lanes,
         "settings": settings,
         "inputs": to_plain(inputs),
-        "outputs": to_plain(job.model.outputs),
+        "outputs": to_plain(outputs),
     }

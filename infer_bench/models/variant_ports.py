@@ -47,10 +47,12 @@ def variant_manifest(
     return form.applied_to(own)
 
 
-def native_manifest(original: Manifest, wanted: Sequence[Port], file: OwnFile) -> Manifest:
+def native_manifest(
+    original: Manifest, wanted: Sequence[Port], file: OwnFile, form: StoredForm
+) -> Manifest:
     """Of a file in an engine's own format. It stays as it is, so the engine is told the names."""
     takes = ports.pair("input", ports.input_ports(original.inputs), file.inputs)
     gives = ports.pair("output", wanted, file.outputs)
     fixed = ports.declared_batch(original.inputs, takes.ports)
-    manifest = variant_manifest(original, file.form, fixed, (*takes.notes, *gives.notes))
+    manifest = variant_manifest(original, form, fixed, (*takes.notes, *gives.notes))
     return replace(manifest, file_ports=(*takes.ports, *gives.ports), batches=file.batches)

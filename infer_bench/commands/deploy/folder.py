@@ -158,6 +158,8 @@ def _cautions(measured: Measured, code: own_code.Needs) -> list[str]:
     model, request, found = measured.model, measured.run.header.request, []
     if model.manifest.untrained:
         found.append("its weights are untrained, so it is good for timing only")
+    if measured.row.fit_to_ship is False and model.evaluation.origin != "user":
+        found.append(f"it was checked on {model.evaluation.origin} only. Give --data")
     origin = model.calibration.origin if model.calibration else "user"
     if measured.cell.precision == Precision.INT8 and origin != "user":
         found.append(f"its INT8 was calibrated on {origin}. Give --calib or --data")

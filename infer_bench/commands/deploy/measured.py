@@ -41,7 +41,7 @@ class Measured:
 
     @property
     def model(self) -> ModelRecord:
-        return self.run.models[self.cell.model_key]
+        return self.run.models[self.cell.model_key].for_cell(self.cell)
 
     @cached_property
     def engine(self) -> EngineSpec:
@@ -71,7 +71,8 @@ class Measured:
 
     def references(self) -> Iterator[Artifact]:
         """Each holds the reference's outputs on the evaluation inputs, in calls of some size."""
-        key = {"model": self.model.hash, "inputs": self.model.evaluation_hash}
+        original = self.run.models[self.cell.model_key]
+        key = {"model": original.hash, "inputs": original.evaluation_hash}
         return _artifacts(self._model_places, lambda m: key.items() <= m["made_from"].items())
 
     def job(self) -> Job:

@@ -13,6 +13,7 @@ from infer_bench.core.errors import StorageError
 from infer_bench.core.row import Row
 from infer_bench.core.task import TaskKind
 from infer_bench.reporting.phrases import cell_name, model_title
+from infer_bench.reporting.progress import Progress
 from infer_bench.reporting.text import paragraph, printable
 from infer_bench.store.cache import DRAFT_PREFIX
 from infer_bench.store.files import slug
@@ -49,6 +50,11 @@ def deploy(results: Sequence[Result], folder: Path, workdir: Path, stored: bool 
         raise StorageError(
             f"--deploy {folder}: {error}. The run is kept: try again with `report RUN --deploy DIR`"
         ) from error
+    for row in (each.row for each in winners if each.row.fit_to_ship is False):
+        Progress().say(
+            f"warning: {model_title(row)}, {cell_name(row)} was deployed, but your own data does "
+            "not back it, so it is not fit to ship. Sweep again with --data"
+        )
     return printable("\n".join(lines))
 
 

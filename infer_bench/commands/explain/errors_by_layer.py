@@ -39,18 +39,26 @@ def explain_errors(
 ) -> LayerErrors:
     timeout_s = context.request.timeout_s or LONG_TASK_S
     built = replace(building.build_cell(context, planned), timeout_s=timeout_s)
-    stored = built.job.model.stored_precision
     with context.cache.scratch() as scratch, writing(scratch):
         found = _at_the_outputs(context, built, scratch / OUTPUTS_FILE)
         found = _with_items(context, planned, built, found, scratch / OUTPUTS_FILE, gallery)
-        if stored != Precision.FP32:
-            why = f"the file is already {stored.upper()}. Give the FP32 original"
-        else:
+        if not (why := _why_not_by_layer(planned)):
             try:
                 return _by_layer(context, planned, built, found, scratch)
             except (WorkerFailure, Unsupported) as error:
                 why = one_line(error, 200)
     return replace(found, notes=(*found.notes, f"no figures by layer: {why}"))
+
+
+def _why_not_by_layer(planned: Planned) -> str | None:
+    own, original = planned.artifacts.manifest, planned.artifacts.original.manifest
+    if original.stored_precision != Precision.FP32:
+        return f"the file is already {original.stored_as}. Give the FP32 original"
+    if own.file_ports:
+        return "only an ONNX graph can be made to give each layer's output"
+    if planned.cell.model_variant and own.stored_precision == Precision.FP32:
+        return "the variant rounds nothing, so it differs by its weights or its layers"
+    return None
 
 
 def _at_the_outputs(context: Context, built: BuiltCell, keep: Path) -> LayerErrors:
@@ -140,7 +148,10 @@ def _by_layer(
         notes.append(
             "the layers that cause the drift are ranked for the built-in quantiser's graph only"
         )
-    graph, rounded = artifacts.exported.folder / GRAPH_FILE, artifacts.source(recipe)[1]
+    graph, rounded = artifacts.original.exported.folder / GRAPH_FILE, artifacts.source(recipe)[1]
+    precision = cell.precision
+    if cell.model_variant:  # its roundings are someone else's, so none is simulated
+        precision, recipe = Precision.FP32, recipes.FP32
     context.progress.step(f"following the drift of {cell}")
     with Worker.spawn() as worker:
         worker.on_progress = context.progress.detail
@@ -148,7 +159,7 @@ def _by_layer(
             LayerDrift,
             graph,
             rounded,
-            cell.precision,
+            precision,
             recipe,
             built.job.model,
             built.inputs,
@@ -156,6 +167,10 @@ def _by_layer(
         )
         (scratch / "tapped").mkdir()
         taps = drift.call(LayerDrift.tap, scratch / "tapped")
+        if cell.model_variant:
+            if not taps.names:
+                raise Unsupported("none of the variant's tensors has the name of an original's")
+            notes.append("its layers are paired with the original's by the names of their outputs")
         file = _record(built, taps, scratch, notes) if reads_onnx else None
         if file:
             stages = drift.call(LayerDrift.recorded_stages, file)

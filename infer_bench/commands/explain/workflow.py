@@ -36,6 +36,7 @@ from infer_bench.store.run import Run
 
 _MOST_BLOCKS, _BUDGET_S = 20, 20.0
 _EXAMPLES = "as in --engine ort,openvino --fp32, or --engine ort --precision fp32,int8"
+_VARIANT_EXAMPLE = "with one --engine and one --variant, or two variants and no --precision"
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ def explain(request: Request) -> tuple[Explanation, Path]:
     run_folder.check_new(request.out)
     with working_on(request) as context:
         planned, notes = planning.plan(context, _usual_precisions(request))
+        if "variant" not in request.given:  # a bundle's count only if they are named
+            planned = [each for each in planned if not each.cell.model_variant]
         _check_pair(planned)
         run = run_folder.open_run(request, context.machine, "explain")
         try:
@@ -74,7 +77,7 @@ def explain(request: Request) -> tuple[Explanation, Path]:
                 run.discard()
             raise
         result = results.read(run)
-        graph = planned[0].artifacts.exported.folder / GRAPH_FILE
+        graph = planned[0].artifacts.original.exported.folder / GRAPH_FILE
         nodes = context.helper.call(outline, graph)
         # One block's, so that the two profiles are of the same minutes.
         usual = sorted(blocks, key=lambda b: b[1].profile.call_ms / b[0].profile.call_ms)
@@ -91,7 +94,9 @@ def explain(request: Request) -> tuple[Explanation, Path]:
 
 
 def _usual_precisions(request: Request) -> Sequence[Precision]:
-    """One engine alone is compared with its INT8 self."""
+    """One engine alone is compared with its INT8 self, or with a variant; or two variants are."""
+    if variants := len(request.variants) + len(request.bundled_variants):
+        return (request.sole_precision,) if variants == 1 else ()
     axes = (request.engines, request.batches, request.threads, request.devices, request.quantizers)
     if max(map(len, axes)) == 1 and request.engines:
         return planning.USUAL_PRECISIONS
@@ -104,9 +109,10 @@ def _check_pair(planned: Sequence[Planned]) -> None:
     if len(planned) != 2:
         names = [f"{p.cell.engine} {p.cell.precision_name}" for p in planned]
         listed = ", ".join(dict.fromkeys(names[:6])) + (", …" if len(names) > 6 else "")
+        with_variant = any(each.cell.model_variant for each in planned)
         raise UsageError(
             f"explain takes two cells, and these flags give {len(planned)} ({listed}). "
-            f"Name two, {_EXAMPLES}"
+            f"Name two, {_VARIANT_EXAMPLE if with_variant else _EXAMPLES}"
         )
     for each in planned:
         if not has_profiler(engines.named(each.engine_target.engine.name)):

@@ -20,6 +20,7 @@ from infer_bench.commands.sweep import bundle, preflight, results, run_folder
 from infer_bench.commands.sweep.planning import USUAL_PRECISIONS
 from infer_bench.config.flags import BOARD, FLAGS, Given, role_of
 from infer_bench.config.request import Request, as_arguments, normalise
+from infer_bench.config.variant import IN_BUNDLE
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.serialization import digest
 from infer_bench.core.status import Status
@@ -168,6 +169,8 @@ def _arguments(flags: Given) -> list[str]:
     chosen = {flag: value for flag, value in flags.items() if role_of(flag).on_host}
     if "bundle" in flags and "model" in flags:  # it picks among the bundle's models
         chosen["model"] = flags["model"]
+    if "variant" in flags:
+        chosen["variant"] = [f"{each.partition('=')[0]}={IN_BUNDLE}" for each in flags["variant"]]
     if "host-python" in flags:
         chosen["python"] = flags["host-python"]
     return as_arguments(chosen)

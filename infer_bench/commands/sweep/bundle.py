@@ -1,18 +1,23 @@
 """A folder of graphs, inputs, labels and reference outputs, for a machine without PyTorch.
 
-It holds data only. Engines are built on the machine that reads it.
+It holds data only, and engines are built on the machine that reads it. A TensorRT plan that came as
+a variant is code, and so runs only if the reader names it.
 """
 
 import json
 import os
+import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
+from infer_bench.commands.sweep.variant_artifacts import VariantArtifacts, local_variant
 from infer_bench.config.request import Request
+from infer_bench.config.variant import IN_BUNDLE, LABEL, Variant
 from infer_bench.core.errors import (
     InferBenchError,
     StorageError,
@@ -21,9 +26,11 @@ from infer_bench.core.errors import (
     one_line,
     unknown_name,
 )
+from infer_bench.core.file_format import FileFormat
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Prepared
+from infer_bench.core.row import known
 from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.core.task import Scoring, Task, choose_metric, is_function
 from infer_bench.data.spec import CALIBRATION, EVALUATION
@@ -34,7 +41,14 @@ from infer_bench.store.files import replace_file, slug, writing
 
 INDEX_FILE = "bundle.json"
 FORMAT = 1
-_MODEL = "model"
+_MODEL, _PLANS = "model", "plans"
+
+
+@dataclass(frozen=True)
+class _VariantEntry:
+    label: str
+    file: str
+    format: FileFormat
 
 
 @dataclass(frozen=True)
@@ -48,6 +62,7 @@ class _Entry:
     folders: dict[str, str]  # by role: the model, a recipe, a part of the data, or a reference
     task: Task | None = None
     left_out: dict[str, str] = field(default_factory=dict)  # why a vendor made no graph, by recipe
+    variants: tuple[_VariantEntry, ...] = ()
 
 
 def check_target(folder: Path) -> None:
@@ -56,7 +71,11 @@ def check_target(folder: Path) -> None:
 
 
 def write(
-    folder: Path, models: Sequence[ModelArtifacts], wanted: Sequence[str], batches: Sequence[int]
+    folder: Path,
+    models: Mapping[ModelArtifacts, Sequence[VariantArtifacts]],
+    wanted: Sequence[str],
+    batches: Sequence[int],
+    plans: Sequence[Variant] = (),
 ) -> None:
     """`wanted` are recipes. The folder appears whole or not at all."""
     draft = folder.absolute().with_name(DRAFT_PREFIX + folder.absolute().name)
@@ -64,7 +83,10 @@ def write(
         with writing(folder):
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir(parents=True)
-            entries = [_pack(model, wanted, batches, draft) for model in models]
+            entries = [
+                _with_variants(_pack(model, wanted, batches, draft), own, plans, draft)
+                for model, own in models.items()
+            ]
             replace_file(draft / INDEX_FILE, dumps({"format": FORMAT, "models": entries}, indent=1))
             draft.rename(folder)
     finally:
@@ -100,6 +122,54 @@ def read(request: Request) -> list[ModelArtifacts]:
         for entry in entries
         if entry.name == name
     ]
+
+
+def variants_of(context: Context, model: ModelArtifacts) -> list[VariantArtifacts]:
+    """Those that the bundle has of `model`, but for the labels that the request gives a file."""
+    if not isinstance(model, _BundledArtifacts):
+        return []
+    request, held = context.request, {each.label: each for each in model.variants}
+    for label in request.bundled_variants:
+        if label not in held:
+            listing = f"It has: {', '.join(held)}" if held else "Export it again, with --variant"
+            raise UsageError(f"--variant {label}: the bundle has no such variant. {listing}")
+    replaced = {each.label.lower() for each in request.variants}
+    labels = request.bundled_variants or [each for each in held if each.lower() not in replaced]
+    found: list[VariantArtifacts] = []
+    for entry in (held[label] for label in labels):
+        if entry.format != FileFormat.PLAN:
+            found.append(_BundledVariant(model, entry))
+        elif request.bundled_variants:
+            file = _plan_file(known(request.bundle), entry.label)
+            found.append(local_variant(context, model, Variant(entry.label, file, entry.format)))
+        else:
+            flags = " ".join(f"--variant {label}={IN_BUNDLE}" for label in labels)
+            raise UsageError(
+                f"--bundle {request.bundle} holds a TensorRT plan, which is code, and is run only "
+                f"if you name it. If you trust it, add: {flags}"
+            )
+    return found
+
+
+def _with_variants(
+    entry: _Entry, variants: Sequence[VariantArtifacts], plans: Sequence[Variant], draft: Path
+) -> _Entry:
+    """A plan goes as it is, since only the machine that it was built for can read it."""
+    folders, listed = dict(entry.folders), []
+    for variant in variants:
+        artifact = variant.exported
+        _copy(artifact, draft / artifact.folder.name, leave_out=None)
+        folders[f"variant-{variant.label}"] = artifact.folder.name
+        listed.append(_VariantEntry(variant.label, variant.file, variant.format))
+    for plan in plans:
+        (draft / _PLANS).mkdir(exist_ok=True)
+        shutil.copyfile(plan.file, _plan_file(draft, plan.label))
+        listed.append(_VariantEntry(plan.label, str(plan.file), plan.format))
+    return replace(entry, folders=folders, variants=tuple(listed))
+
+
+def _plan_file(bundle: Path, label: str) -> Path:
+    return bundle / _PLANS / f"{label}.engine"
 
 
 def _pack(
@@ -205,6 +275,15 @@ class _BundledArtifacts(ModelArtifacts):
     def reference(self, batch: int) -> Artifact:
         return self._open(f"reference-{batch}", f"--batch {batch}")
 
+    @property
+    def variants(self) -> tuple[_VariantEntry, ...]:
+        if not all(re.fullmatch(LABEL, each.label) for each in self._entry.variants):
+            raise self._damaged(INDEX_FILE)
+        return self._entry.variants
+
+    def variant(self, label: str) -> Artifact:
+        return self._open(f"variant-{label}", f"--variant {label}=FILE")
+
     def _open(self, role: str, fix: str) -> Artifact:
         if role not in self._entry.folders:
             raise Unsupported(f"the bundle has no {role} part. Export it again, with {fix}")
@@ -219,3 +298,17 @@ class _BundledArtifacts(ModelArtifacts):
 
     def _damaged(self, name: str) -> UsageError:
         return UsageError(f"--bundle {self._folder}: {slug(name)} is damaged. Copy it again")
+
+
+class _BundledVariant(VariantArtifacts):
+    def __init__(self, original: _BundledArtifacts, entry: _VariantEntry) -> None:
+        super().__init__(original, entry.label, entry.file, entry.format)
+        self._artifact = original.variant(entry.label)
+
+    @property
+    def precision(self) -> Precision:
+        return Precision(self.manifest.own_precision)
+
+    @property
+    def exported(self) -> Artifact:
+        return self._artifact

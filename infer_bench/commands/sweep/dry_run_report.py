@@ -29,7 +29,8 @@ def sections(forecast: Forecast) -> list[Section]:
 
 
 def _name(cell: Cell) -> str:
-    return f"{cell.engine} {cell.precision_name}" if cell.quantizer else cell.engine
+    has_maker = cell.quantizer or cell.model_variant
+    return f"{cell.engine} {cell.precision_name}" if has_maker else cell.engine
 
 
 def _line(foreseen: CellState) -> Line:

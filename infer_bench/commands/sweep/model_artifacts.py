@@ -33,11 +33,10 @@ _FEW_FOR_CALIBRATION = 20
 
 
 class ModelArtifacts(ABC):
-    label: str | None = None  # of a variant
-
     def __init__(self, name: str, weights: str | None, shape: str | None) -> None:
         self.name, self.weights, self.shape = name, weights, shape
         self.short_name = Path(name).stem if name.lower().endswith((".onnx", ".pt2")) else name
+        self.title = name  # tells a variant from its original
         self._made: dict[object, Artifact | Exception] = {}
 
     @property

@@ -39,6 +39,7 @@ class EngineTarget:
     target: Target
     probe: Probe
     quantizer: Quantizer | None = None  # a vendor's
+    variant: VariantArtifacts | None = None  # that it runs in place of the model
 
 
 @dataclass(frozen=True)
@@ -88,10 +89,9 @@ def plan(
     )
     planned, scenario = [], SERVER if request.traffic.server else None
     for model in models:
-        files = [(model, rival) for rival in rivals]
-        files += [(own, rival) for own in variants[model] for rival in readers_of(own, found)]
-        for batch, count, concurrency, rate, (file, rival) in itertools.product(*axes, files):
-            each = planned_cell(file, rival, batch, count, concurrency)
+        readers = [rival for own in variants[model] for rival in readers_of(own, found)]
+        for batch, count, concurrency, rate, rival in itertools.product(*axes, rivals + readers):
+            each = planned_cell(model, rival, batch, count, concurrency)
             planned.append(replace(each, cell=replace(each.cell, scenario=scenario, rate=rate)))
     return planned, notes
 
@@ -110,24 +110,28 @@ def planned_cell(
         shape=model.shape,
         concurrency=concurrency if concurrency > 1 else None,
         quantizer=rival.quantizer,
-        model_variant=model.label,
+        model_variant=rival.variant.label if rival.variant else None,
     )
-    return Planned(cell, rival, model)
+    return Planned(cell, rival, rival.variant or model)
 
 
 def models_of(context: Context) -> list[ModelArtifacts]:
     request = context.request
     found = bundle.read(request) if request.bundle else local_models(context)
+    if request.variants and len({model.name for model in found}) > 1:
+        raise UsageError("--variant is another file of one model. Pick the original with --model")
     return _shard(found, *request.shard) if request.shard else found
 
 
 def variants_of(context: Context, model: ModelArtifacts) -> list[VariantArtifacts]:
-    return [local_variant(context, model, variant) for variant in context.request.variants]
+    given = [local_variant(context, model, variant) for variant in context.request.variants]
+    return [*bundle.variants_of(context, model), *given]
 
 
 def readers_of(variant: VariantArtifacts, found: Sequence[EngineTarget]) -> list[EngineTarget]:
     """At the variant's own precision. If none reads it, one cell is left to say so."""
-    fitting = [each for each in found if each.target.precision == variant.precision]
+    at_precision = (each for each in found if each.target.precision == variant.precision)
+    fitting = [replace(each, variant=variant) for each in at_precision]
     readers = [each for each in fitting if variant.is_read_by(each.engine, each.target)]
     return readers or [replace(fitting[0], probe=Probe(None, variant.why_unread()))]
 

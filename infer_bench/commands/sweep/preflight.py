@@ -61,6 +61,11 @@ def _check_variants(request: Request, from_bundle: bool) -> None:
         )
     if request.variants and from_bundle and request.host:
         raise UsageError("--host sends the bundle as it is. Give --variant to `export --bundle`")
+    if request.bundled_variants and not from_bundle:
+        raise UsageError(
+            f"--variant {request.bundled_variants[0]}=bundle picks a file from a bundle. "
+            "Give --bundle, or the file's path"
+        )
     for variant in request.variants:
         _check_file(f"--variant {variant.label}:", variant.file)
 

@@ -111,7 +111,7 @@ def _flags_with_code(request: Request) -> list[str]:
     flags = []
     if any(source.is_code for source in request.models) and not request.bundle:
         flags.append("model")
-    if any(variant.format == FileFormat.PLAN for variant in request.variants):
+    if request.bundled_variants or any(each.format == FileFormat.PLAN for each in request.variants):
         flags.append("variant")
     if any(engine.python for engine in request.engines):
         flags.append("engine")

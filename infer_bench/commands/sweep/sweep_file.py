@@ -11,6 +11,7 @@ from infer_bench.config import size_limits
 from infer_bench.config.flags import FLAGS, SWEEP_GROUPS, Given
 from infer_bench.config.request import normalise
 from infer_bench.config.text_files import read_user_text
+from infer_bench.config.variant import IN_BUNDLE
 from infer_bench.core.errors import UsageError, unknown_name
 
 _TABLES = ("sweep", *SWEEP_GROUPS)
@@ -69,7 +70,7 @@ def _beside(folder: Path, key: str, value: Any) -> Any:
         return moved(value)
     if key == "model" or FLAGS[key].form == "code":
         return re.sub(r"^.+\.py(?=:)", lambda found: moved(found[0]), value)
-    if key == "variant":
+    if key == "variant" and not value.endswith(f"={IN_BUNDLE}"):
         return re.sub(r"(?<==)\s*(.+)", lambda found: moved(found[1]), value, count=1)
     if key == "engine":  # a bare program name is looked up on PATH
         return re.sub(r"(?<=:python=)[^:]*/[^:]*", lambda found: moved(found[0]), value)

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from infer_bench.core.manifest import Manifest, Port
 from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Prepared, VariantRecord
+from infer_bench.core.row import known
 from infer_bench.core.serialization import digest, from_plain
 from infer_bench.core.stored_form import StoredForm
 from infer_bench.core.task import Task
@@ -33,9 +35,9 @@ from infer_bench.workers.worker import Worker, WorkerFailure
 class VariantArtifacts(ModelArtifacts):
     def __init__(self, original: ModelArtifacts, label: str, file: str, kind: FileFormat) -> None:
         super().__init__(original.name, original.weights, original.shape)
-        self._original, self.file, self.format = original, file, kind
-        self.label: str = label
+        self._original, self.label, self.file, self.format = original, label, file, kind
         self.short_name = f"{original.short_name}-{label}"
+        self.title = f"{original.name}: variant {label}"
 
     @property
     @abstractmethod
@@ -48,7 +50,8 @@ class VariantArtifacts(ModelArtifacts):
 
     @cached_property
     def manifest(self) -> Manifest:
-        return from_plain(Manifest, self.exported.details)
+        manifest: Manifest = from_plain(Manifest, self.exported.details)
+        return replace(manifest, torch_file=None, import_paths=())  # whatever a bundle says
 
     @property
     def task(self) -> Task | None:
@@ -98,7 +101,7 @@ class VariantArtifacts(ModelArtifacts):
         return VariantRecord(self.file, self.format, self.hash, self.manifest)
 
     def notes(self, calibrated: bool) -> list[str]:
-        return [f"{self.name}: variant {self.label}: {note}" for note in self.manifest.notes]
+        return [f"{self.title}: {note}" for note in self.manifest.notes]
 
 
 class LocalVariant(VariantArtifacts):
@@ -107,8 +110,11 @@ class LocalVariant(VariantArtifacts):
     def __init__(self, context: Context, original: ModelArtifacts, variant: Variant) -> None:
         super().__init__(original, variant.label, str(variant.file), variant.format)
         self._context, self._variant = context, variant
-        with self._naming_the_variant():
-            self._content, self._form = self._survey()
+        try:
+            with self._naming_the_variant():
+                self._content, self._form = self._survey()
+        except OSError as error:
+            raise UsageError(f"{variant}: {error.strerror}. Check {error.filename}") from error
 
     @abstractmethod
     def _survey(self) -> tuple[str, StoredForm]:
@@ -131,6 +137,7 @@ class LocalVariant(VariantArtifacts):
         def get() -> Artifact:
             made_from = {
                 "variant": self._content,
+                "form": self._form,
                 "of": self._original.hash,
                 "as": digest(self._original.manifest),
                 "tools": exporting.tool_versions(),
@@ -143,12 +150,18 @@ class LocalVariant(VariantArtifacts):
         model, folder = self._original.manifest, self._original.exported.folder
         return self._context.helper.call(variant_ports.original_outputs, model, folder)
 
+    def _native_manifest(self, file: OwnFile) -> Manifest:
+        model = self._original.manifest
+        return variant_ports.native_manifest(model, self._wanted_outputs(), file, self._form)
+
     @contextlib.contextmanager
     def _naming_the_variant(self) -> Iterator[None]:
         try:
             yield
         except UsageError as error:
             text = str(error).removeprefix(f"{self.file}: ").removeprefix("the file: ")
+            if text.startswith(f"{self.file} "):
+                text = f"it{text.removeprefix(self.file)}"
             raise UsageError(f"{self._variant}: {text}") from error
 
 
@@ -171,13 +184,12 @@ class _IrVariant(LocalVariant):
     def _survey(self) -> tuple[str, StoredForm]:
         file = self._variant.file
         self._ir = openvino_ir.read(file)
-        return digest([file_hash(file), file_hash(openvino_ir.weights_of(file))]), self._ir.form
+        content = digest([file_hash(file), file_hash(openvino_ir.weights_of(file))])
+        return content, known(self._ir.form)
 
     def _write(self, folder: Path) -> Manifest:
-        ir, file, copy = self._ir, self._variant.file, folder / self.format.file_name
-        manifest = variant_ports.native_manifest(
-            self._original.manifest, self._wanted_outputs(), ir
-        )
+        file, copy = self._variant.file, folder / self.format.file_name
+        manifest = self._native_manifest(self._ir)
         shutil.copyfile(file, copy)
         shutil.copyfile(openvino_ir.weights_of(file), openvino_ir.weights_of(copy))
         return manifest
@@ -187,22 +199,35 @@ class _PlanVariant(LocalVariant):
     """Only its engine can read a plan, and only on the GPU that it was built for."""
 
     def _survey(self) -> tuple[str, StoredForm]:
-        self._found: OwnFile | InferBenchError = Unsupported(self.why_unread())
-        request, content = self._context.request, file_hash(self._variant.file)
+        self._found = self._described()
+        stated = self._found.form if isinstance(self._found, OwnFile) else None
+        return file_hash(self._variant.file), stated or self._form_by_label()
+
+    def _described(self) -> OwnFile | InferBenchError:
+        request, machine = self._context.request, self._context.machine
+        found: OwnFile | InferBenchError = Unsupported(self.why_unread())
         for spec in request.engines or map(EngineSpec, engines.DEFAULTS):
             engine = engines.named(spec.name)
-            if engine.own_format == self.format and engine.file_reader:
-                machine = self._context.machine
-                target = targets(spec, request.devices, [Precision.FP32], machine)[0]
+            if engine.own_format != self.format or not engine.file_reader:
+                continue
+            for target in targets(spec, request.devices, [Precision.FP32], machine):
                 try:
                     with Worker.spawn(spec.python) as worker:
-                        self._found = worker.call(
-                            read_own_file, engine.file_reader, self._variant.file, target
-                        )
-                    return content, self._found.form
+                        file = self._variant.file
+                        return worker.call(read_own_file, engine.file_reader, file, target)
                 except (Unsupported, WorkerFailure) as error:
-                    self._found = error
-        return content, StoredForm(Precision.FP32)
+                    found = error
+        return found
+
+    def _form_by_label(self) -> StoredForm:
+        named = next((each for each in Precision if each in self.label.lower()), None)
+        listed = f"{named.upper()}, as its label says" if named else "FP32"
+        advice = "" if named else ", or put fp16 or int8 in its label"
+        note = (
+            f"the plan does not tell its precision, and is listed as {listed}. "
+            f"Build it with trtexec --profilingVerbosity=detailed{advice}"
+        )
+        return StoredForm(named or Precision.FP32, note=note)
 
     @property
     def exported(self) -> Artifact:
@@ -211,11 +236,8 @@ class _PlanVariant(LocalVariant):
         return super().exported
 
     def _write(self, folder: Path) -> Manifest:
-        found = self._found
-        assert isinstance(found, OwnFile)
-        manifest = variant_ports.native_manifest(
-            self._original.manifest, self._wanted_outputs(), found
-        )
+        assert isinstance(self._found, OwnFile)
+        manifest = self._native_manifest(self._found)
         shutil.copyfile(self._variant.file, folder / self.format.file_name)
         return manifest
 

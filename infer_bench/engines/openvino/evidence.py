@@ -12,7 +12,7 @@ from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.precision import Precision
 from infer_bench.engines.base import Feed, Job
 from infer_bench.engines.deployment import deployment_of
-from infer_bench.engines.openvino.session import TYPE_NAMES, Runner
+from infer_bench.engines.openvino.session import DYNAMIC_QUANTIZATION, TYPE_NAMES, Runner
 
 _PRECISIONS = {name: precision for precision, names in TYPE_NAMES.items() for name in names}
 # An asynchronous request waits in the model's queue for a stream's own thread. A shorter call is
@@ -33,7 +33,10 @@ class OpenVinoSession(Runner):
     def __init__(self, job: Job, folder: Path) -> None:
         self._job = job
         is_long = job.model.macs * job.batch >= _WORTH_A_QUEUE_MACS
-        asked = {"asynchronous": is_long} if job.lanes > 1 else {}
+        asked: dict[str, Any] = {"asynchronous": is_long} if job.lanes > 1 else {}
+        if job.model.computes_in and job.target.device == "cpu":
+            # Left alone, it may round the activations beside narrow weights, and does not say so.
+            asked[DYNAMIC_QUANTIZATION] = "0"
         super().__init__(folder, deployment_of(job, asked))
         self.settings: dict[str, Any] = {
             name: str(self.compiled.get_property(name))
@@ -106,6 +109,11 @@ def describe(node: Any) -> dict[str, str]:
         integers = [name for name in types if name in _INTEGERS]
         if found["runtimePrecision"].lower() in _INTEGERS and len(integers) < 2:
             found["runtimePrecision"] = floats[0] if floats else ""
+    elif found["layerType"] == "FullyConnected":
+        # It reports the type of narrow weights, which it widens to that of a float input.
+        first = node.input(0).get_element_type().get_type_name()
+        if first in _PRECISIONS and first not in _INTEGERS:
+            found["runtimePrecision"] = first
     return found | {"kind": found["layerType"].lower().replace("_", "")}
 
 

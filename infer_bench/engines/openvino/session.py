@@ -9,6 +9,7 @@ import numpy as np
 
 IR_FILE = "model.xml"
 TYPE_NAMES = {"fp32": ("f32",), "fp16": ("f16",), "bf16": ("bf16",), "int8": ("i8", "u8")}
+DYNAMIC_QUANTIZATION = "DYNAMIC_QUANTIZATION_GROUP_SIZE"
 SMALL_BYTES = 256 * 1024
 
 
@@ -76,13 +77,22 @@ class Runner(Request):
             config["NUM_STREAMS"] = str(lanes)
             if self._deployment["settings"].get("ENABLE_HYPER_THREADING") == "True":
                 config["ENABLE_HYPER_THREADING"] = True
+            if self._deployment["settings"].get(DYNAMIC_QUANTIZATION) == "0":
+                config[DYNAMIC_QUANTIZATION] = "0"
         elif lanes > 1:
             config["PERFORMANCE_HINT_NUM_REQUESTS"] = str(lanes)
         return config
 
     def _compile(self) -> Any:
         config, threads = self._config(), self._deployment["threads"]
-        compiled = self._core.compile_model(self._model, self._device, config)
+        try:
+            compiled = self._core.compile_model(self._model, self._device, config)
+        except RuntimeError as error:
+            if "snippets" not in str(error):
+                raise
+            # Its generator of fused kernels fails on some graphs that the plain kernels run.
+            config["SNIPPETS_MODE"] = "DISABLE"
+            compiled = self._core.compile_model(self._model, self._device, config)
         if self._device == "CPU" and compiled.get_property("INFERENCE_NUM_THREADS") < threads:
             # The latency hint keeps to physical cores; rivals must have the same thread count.
             config["ENABLE_HYPER_THREADING"] = True

@@ -1,13 +1,17 @@
 """Whether TensorRT can run a target, and the way in to its builder and session."""
 
 import contextlib
+import shutil
 from pathlib import Path
 
 from infer_bench.core.errors import Unsupported, require
 from infer_bench.core.evidence import Runtime
+from infer_bench.core.file_format import FileFormat
+from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import Precision
 from infer_bench.engines.base import Engine, Job, Session, Target
 from infer_bench.engines.capability import architecture
+from infer_bench.engines.trt.session import PLAN_FILE
 from infer_bench.engines.trt.session.gpu import Gpu, open_gpu
 from infer_bench.engines.trt.settings import (
     OPTIONS,
@@ -30,6 +34,8 @@ class TensorRt(Engine):
     builds_per_batch = True
     profiler = "infer_bench.engines.trt.profiler:profile"
     runner = "infer_bench.engines.trt.session"
+    own_format = FileFormat.PLAN
+    file_reader = "infer_bench.engines.trt.engine:describe_plan"
 
     def probe(self, target: Target) -> Runtime:
         version, gpu = _open(target)
@@ -51,7 +57,10 @@ class TensorRt(Engine):
         from infer_bench.engines.trt.builder import build_plan
 
         settings = PlanSettings.choose(job.target, job.batch, version, gpu.hardware)
-        build_plan(job, settings, folder)
+        if job.model.file_ports:  # the user's own plan
+            shutil.copyfile(job.source, folder / PLAN_FILE)
+        else:
+            build_plan(job, settings, folder)
         settings.record(folder)
 
     def load(self, job: Job, folder: Path) -> Session:
@@ -61,6 +70,13 @@ class TensorRt(Engine):
         settings = PlanSettings.choose(job.target, job.batch, version, gpu.hardware)
         settings.check_against_record(folder)
         return InspectedSession(job, settings, folder, gpu)
+
+
+def describe_plan(file: Path, target: Target) -> OwnFile:
+    version, gpu = _open(target)
+    from infer_bench.engines.trt import own_plan
+
+    return own_plan.describe(file, PlanSettings.choose(target, 1, version, gpu.hardware))
 
 
 def _open(target: Target) -> tuple[str, Gpu]:

@@ -43,6 +43,7 @@ LayerInformationFormat = _enumeration("LayerInformationFormat", JSON=1)
 MemoryPoolType = _enumeration("MemoryPoolType", WORKSPACE=0)
 ProfilingVerbosity = _enumeration("ProfilingVerbosity", LAYER_NAMES_ONLY=0, NONE=1, DETAILED=2)
 TensorFormat = _enumeration("TensorFormat", LINEAR=0)
+TensorIOMode = _enumeration("TensorIOMode", NONE=0, INPUT=1, OUTPUT=2)
 TensorLocation = _enumeration("TensorLocation", DEVICE=0, HOST=1)
 _ONNX_NAMES = {"FLOAT16": "HALF", "BFLOAT16": "BF16"}
 _NUMPY_NAMES = {"FLOAT": "float32", "HALF": "float16"}
@@ -301,6 +302,13 @@ class ICudaEngine(_Bound):
     def get_tensor_dtype(self, name):
         dtype = _onnx.TensorProto.DataType.Name(self._values[name].type.tensor_type.elem_type)
         return DataType[_ONNX_NAMES.get(dtype, dtype)]
+
+    def get_tensor_mode(self, name):
+        is_input = any(value.name == name for value in self._model.graph.input)
+        return TensorIOMode.INPUT if is_input else TensorIOMode.OUTPUT
+
+    def get_tensor_profile_shape(self, name, profile_index):
+        return [Dims(shape) for shape in self._header["profile"][name]]
 
     def get_tensor_location(self, name):
         return TensorLocation.DEVICE

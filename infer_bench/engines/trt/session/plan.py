@@ -13,6 +13,11 @@ from .gpu import Gpu, open_gpu
 from .log import error_log
 
 
+def _name_in_plan(spec: dict[str, Any]) -> str:
+    """A plan that was built elsewhere may have other names than the model."""
+    return spec.get("name_in_file", spec["name"])
+
+
 class PlanSession:
     def __init__(
         self,
@@ -32,11 +37,11 @@ class PlanSession:
         names = {self._engine.get_tensor_name(i) for i in range(self._engine.num_io_tensors)}
         # Inputs come first: the outputs' shapes follow from theirs.
         self._inputs = {
-            spec["name"]: self._bind_input(spec["name"], tuple(spec["call_shape"]))
+            spec["name"]: self._bind_input(_name_in_plan(spec), tuple(spec["call_shape"]))
             for spec in deployment["inputs"]
-            if spec["name"] in names
+            if _name_in_plan(spec) in names
         }
-        outputs = [spec["name"] for spec in deployment["outputs"]]
+        outputs = [_name_in_plan(spec) for spec in deployment["outputs"]]
         if missing := [name for name in outputs if name not in names]:
             raise errors.Failed(f"the plan in {folder} has no output '{missing[0]}'")
         bound = {name: self._bind_output(name) for name in dict.fromkeys(outputs)}
