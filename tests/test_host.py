@@ -98,6 +98,12 @@ def test_a_sweep_runs_on_the_host(swept):
     assert "board: timing tiny.onnx" in swept.last.err
 
 
+def test_variants_go_to_the_host(cli, host, tiny):
+    graphs.classifier(cli.folder / "copy.onnx", shape="1,3,16,16")
+    rows = cli.sweep(*host, f"--model={tiny}", "--variant=copy=copy.onnx", *CELL)
+    assert [(row["model_variant"], row["status"]) for row in rows] == [(None, "ok"), ("copy", "ok")]
+
+
 def test_names_stay_text_on_the_host(swept):
     assert rows_of(swept.run)[0]["engine"] == AWKWARD
     assert not list(swept.folder.parent.rglob("ran"))

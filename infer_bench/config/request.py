@@ -81,6 +81,8 @@ def normalise(values: Mapping[str, Any]) -> Given:
             raise unknown_name("option", name, FLAGS)
         if value is None or value is False:
             continue
+        if name == "variant" and isinstance(value, Mapping):  # of labels to files
+            value = [f"{label}={file}" for label, file in value.items()]
         form, items = (
             FLAGS[name].form,
             value if isinstance(value, (list, tuple, range)) else [value],

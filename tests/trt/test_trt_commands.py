@@ -5,14 +5,16 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
 import pytest
-from trt_support import NEWEST, OLDEST, STANDINS, convnet
+from trt_support import NEWEST, OLDEST, STANDINS, build, convnet, target
 
 from infer_bench.engines.trt.session import PLAN_FILE
 from infer_bench.engines.trt.settings import RECORD_FILE
+from infer_bench.models import names
 
 ROOT = Path(__file__).parents[2]
 
@@ -88,3 +90,45 @@ def test_without_a_gpu_build_writes_the_int8_graph_and_says_how_to_finish(tmp_pa
     written = [onnx.load(file).graph for file in tmp_path.rglob("model.onnx")]
     assert any(node.op_type == "QuantizeLinear" for graph in written for node in graph.node)
     assert not list(tmp_path.rglob(PLAN_FILE))
+
+
+def foreign_plan(folder, simulate):
+    """INT8, for batches of 2, with other names than the model's."""
+    simulate()
+    (folder / "elsewhere").mkdir()
+    file, manifest = convnet(folder / "elsewhere", "int8")
+    model = onnx.load(file)
+    names.rename(model.graph, {"image": "pixels", "scores": "out"})
+    onnx.save(model, file)
+    manifest = replace(manifest, inputs=(replace(manifest.inputs[0], name="pixels"),))
+    return build((file, manifest), target("int8"))[1] / PLAN_FILE
+
+
+def test_a_plan_is_a_variant_at_the_precision_and_batch_that_it_was_built_for(tmp_path, simulate):
+    plan, run = foreign_plan(tmp_path, simulate), tmp_path / "run"
+    flags = ("--engine=trt", "--fp32", "--batch=1,2", "--blocks=1", f"--variant=theirs={plan}")
+    done = infer_bench(tmp_path, "sweep", *flags, "--out", run, **simulating())
+    assert done.returncode == 0, done.stderr
+    cells = json.loads((run / "summary.json").read_text())["cells"]
+    one, two = (cell for cell in cells if cell["model_variant"])
+    assert one["status"] == "unsupported"
+    assert_measured_at(two, "int8")
+    assert (two["precision"], two["snr_db"] > 25) == ("int8", True)
+
+
+def test_a_plan_in_a_bundle_is_read_only_if_it_is_named(tmp_path, simulate):
+    plan, bundle = foreign_plan(tmp_path, simulate), f"--bundle={tmp_path / 'bundle'}"
+    packed = infer_bench(tmp_path, "export", "--fp32", f"--variant=theirs={plan}", bundle)
+    assert packed.returncode == 0, packed.stderr
+    flags = ("build", bundle, "--engine=trt", "--batch=2")
+    refused = infer_bench(tmp_path, *flags, **simulating())
+    assert (refused.returncode, "--variant theirs=bundle" in refused.stderr) == (2, True)
+    built = infer_bench(tmp_path, *flags, "--variant=theirs=bundle", **simulating())
+    assert (built.returncode, "trt int8 of theirs" in built.stdout) == (0, True), built.stderr
+
+
+def test_a_plan_for_another_gpu_costs_its_own_cell_only(tmp_path, simulate):
+    flags = ("--engine=trt", "--batch=2", f"--variant=theirs={foreign_plan(tmp_path, simulate)}")
+    done = infer_bench(tmp_path, "build", *flags, **simulating(gpus="Tesla T4:7.5"))
+    assert (done.returncode, "trt fp32 batch 2" in done.stdout) == (1, True)
+    assert "incompatible capability" in done.stderr

@@ -46,8 +46,6 @@ def _flat(table: dict[str, Any]) -> dict[str, Any]:
         elif isinstance(value, dict) and key == "shape":  # shape = { image = "3x640x640" }
             listed = {name: v if isinstance(v, list) else [v] for name, v in value.items()}
             entries = {key: [f"{name}={shape}" for name in listed for shape in listed[name]]}
-        elif isinstance(value, dict) and key == "variant":  # variant = { pruned = "pruned.onnx" }
-            entries = {key: [f"{label}={file}" for label, file in value.items()]}
         elif key in FLAGS:
             entries = {key: value}
         else:
