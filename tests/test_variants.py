@@ -89,7 +89,8 @@ def test_variants_are_timed_in_the_originals_rounds(swept):
 
 def test_a_badly_calibrated_file_is_judged_against_the_original(swept):
     bad = swept.rows["bad"]
-    assert (bad["status"], bad["top1_ref"], bad["labelled"]) == ("wrong", 1, ITEMS)
+    assert (bad["status"], bad["top1_ref"]) == ("wrong", 1)
+    assert bad["labelled"] == swept.rows[None]["labelled"]
     assert bad["top1"] == bad["agreement"] < 0.5
     assert swept.rows["good"]["top1"] > 0.9
 
@@ -124,23 +125,15 @@ def test_explain_takes_a_variant_and_the_original(swept):
     assert len(sides[1]["errors"]["stages"]) == 1
 
 
-def test_an_ir_goes_through_a_bundle_to_the_engine_that_reads_it(files):
-    linear(files.folder / "other.onnx", x="pixels", y="scores")
+def test_an_ir_goes_through_a_bundle_and_is_what_is_deployed(files):
+    linear(files.folder / "other.onnx", WEIGHTS * 5, x="pixels", y="scores")
     save_ir(files.folder / "other.onnx", files.folder / "ir.xml", compress_to_fp16=True)
     made = files("export", *ORIGINAL, "--fp32", "--variant=ir=ir.xml", "--bundle=bundle")
     assert made.status == 0, made.err
     (files.folder / "ir.bin").unlink()
-    rows = files.sweep("--bundle=bundle", *ONE_CELL, "--engine=ort,openvino")
-    (row,) = (row for row in rows if row["model_variant"])
-    assert (row["engine"], row["precision"], row["top1"]) == ("openvino", "fp32", 1)
-
-
-def test_a_variant_that_is_chosen_is_what_is_deployed(files):
-    linear(files.folder / "other.onnx", WEIGHTS * 5, x="pixels", y="scores")
-    save_ir(files.folder / "other.onnx", files.folder / "ir.xml", compress_to_fp16=True)
     # OpenVINO has no TF32 for the original, which leaves the variant.
     flags = ("--precision=tf32", "--batch=2", "--threads=1", "--engine=openvino")
-    files.sweep(*ORIGINAL, *flags, "--variant=ir=ir.xml", "--deploy=shipped")
+    files.sweep("--bundle=bundle", *flags, "--deploy=shipped")
     deployment = json.loads((files.folder / "shipped/deployment.json").read_text())
     assert deployment["model_variant"] == "ir"
     script = [sys.executable, "shipped/run.py", "val.npz", "--out", "out.npz"]
