@@ -12,7 +12,7 @@ from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.core.task import RESIZES
 from infer_bench.data.picture_input import placement, to_pixels
 from infer_bench.tasks import decoding, heads
-from infer_bench.tasks.precision_recall import BoxCurves, LabelCurves
+from infer_bench.tasks.precision_recall import BoxCurves, LabelCurves, box_tally
 
 SIZE, CELLS = (96, 64), 96 + 24 + 6
 BOX = [16, 8, 48, 24, 0.9, 2]  # of 3 classes
@@ -175,10 +175,14 @@ def by_pycocotools(found, truths):
     return evaluation.stats[:2].tolist()
 
 
+def curves_of(found, truths):
+    return BoxCurves([*map(box_tally, found, truths)])
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_map_is_pycocotools(seed):
     found, truths = noisy_detections(seed)
-    ours = BoxCurves(found, truths).average_precisions(np.ones(len(found), int))
+    ours = curves_of(found, truths).average_precisions(np.ones(len(found), int))
     assert [ours.mean(), ours[0]] == pytest.approx(by_pycocotools(found, truths), abs=1e-9)
 
 
@@ -187,14 +191,14 @@ def test_a_resample_s_map_is_that_of_the_drawn_pictures():
     for rows in found:
         rows[:, 4] = random.random(len(rows))  # level scores would rank by the order of the draw
     drawn = random.integers(40, size=40)
-    ours = BoxCurves(found, truths).average_precisions(np.bincount(drawn, minlength=40))
+    ours = curves_of(found, truths).average_precisions(np.bincount(drawn, minlength=40))
     theirs = by_pycocotools([found[n] for n in drawn], [truths[n] for n in drawn])
     assert [ours.mean(), ours[0]] == pytest.approx(theirs, abs=1e-9)
 
 
 def test_finding_nothing_scores_zero():
     truths = noisy_detections(0)[1]
-    curves = BoxCurves([np.zeros((0, 6))] * 40, truths)
+    curves = curves_of([np.zeros((0, 6))] * 40, truths)
     assert curves.average_precisions(np.ones(40, int)).tolist() == [0] * 10
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from infer_bench.core.items import ItemAnswers
+
 IDENTICAL_DB = 200.0  # stands for infinity, which JSON lacks
 
 
@@ -38,6 +40,7 @@ class Drift:
     fault: str | None = None  # a wrong shape or a non-finite value; the figures stop there
     outputs: tuple[OutputDrift, ...] = ()
     answers: Answers | None = None
+    by_item: ItemAnswers | None = None
 
 
 def decibels(signal: float, noise: float) -> float:

@@ -12,6 +12,7 @@ from typing import Any
 from infer_bench.core.cell import Cell
 from infer_bench.core.drift import Drift
 from infer_bench.core.evidence import Evidence, Runtime
+from infer_bench.core.items import Items, ItemTallies
 from infer_bench.core.machine import Machine
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
@@ -67,6 +68,7 @@ class ModelRecord:
     calibration_hash: str | None = None
     task: Task | None = None
     seen_twice: int = 0  # evaluated items that calibrate INT8 too
+    items: Items | None = None
 
     @property
     def data_hashes(self) -> tuple[str, str | None]:
@@ -84,6 +86,9 @@ class Metric:
     map50: float | None = None
     map50_reference: float | None = None
     same_neighbours: float | None = None  # the share of embeddings whose nearest is the reference's
+    by_item: ItemTallies | None = None  # of a built-in metric
+    # A user's function on each resample, packed. The same items give the same resamples.
+    resampled: str | None = None
 
 
 @dataclass(frozen=True)

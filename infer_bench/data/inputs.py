@@ -19,9 +19,11 @@ import numpy as np
 
 from infer_bench.config import size_limits
 from infer_bench.core.errors import UsageError
+from infer_bench.core.items import Items, pack, pack_names
 from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.data.normalising import normalise
+from infer_bench.data.spec import FINGERPRINTS_FILE
 from infer_bench.store.files import SIDECAR_PREFIX
 
 Sample = dict[str, np.ndarray]
@@ -33,6 +35,7 @@ _FRAMES_FILE, _CALIBRATION_LABELS_FILE = (
     f"{SIDECAR_PREFIX}frames.npy",
     f"{SIDECAR_PREFIX}labels.npy",
 )
+KEYS_FILE = f"{SIDECAR_PREFIX}keys.npy"  # the fingerprints, without those of unreadable pictures
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,25 @@ class Inputs:
 
     def names(self) -> list[str]:
         return [json.loads(line) for line in (self._folder / _NAMES_FILE).read_text().splitlines()]
+
+    def keys(self) -> np.ndarray | None:
+        """A hash of each item's content. None for an older bundle that left pictures out."""
+        files = (self._folder / name for name in (KEYS_FILE, FINGERPRINTS_FILE))
+        found = (np.load(file) for file in files if file.exists())
+        return next((keys for keys in found if len(keys) == self.count), None)
+
+    def label_keys(self) -> np.ndarray:
+        """Each item's class, or the checksum of its target."""
+        labels = self.labels.astype("i8")
+        for index in self._with_targets:
+            labels[index] = self._targets.getinfo(f"{index}.npy").CRC
+        return labels
+
+    def as_record(self, classes: Sequence[str]) -> Items | None:
+        keys = self.keys()
+        if keys is None:
+            return None
+        return Items(pack(keys), pack_names(self.names()), pack(self.label_keys()), tuple(classes))
 
     def size(self, index: int) -> tuple[int, int] | None:
         """The width and height of an item's upright picture. None if it is no picture."""

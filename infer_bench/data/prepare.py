@@ -19,7 +19,7 @@ from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import from_plain
 from infer_bench.core.task import TaskKind
 from infer_bench.data.collection import Annotations, Unreadable, some_of
-from infer_bench.data.inputs import Extras, Sample, set_labels_aside, write_inputs
+from infer_bench.data.inputs import KEYS_FILE, Extras, Sample, set_labels_aside, write_inputs
 from infer_bench.data.labelling import label
 from infer_bench.data.picture_input import placement, to_pixels
 from infer_bench.data.selection import Selection, select
@@ -29,7 +29,7 @@ from infer_bench.store.cache import MODELS, Artifact, Cache
 from infer_bench.workers import user_code
 from infer_bench.workers.server import heartbeat
 
-_REVISION = 2  # of what the same files and settings turn into
+_REVISION = 3  # of what the same files and settings turn into
 _Size = tuple[int, int] | None  # of an item that is a picture
 _Convert = Callable[[int, Any], Sample]  # from an item's index, and what its collection read
 
@@ -61,10 +61,12 @@ def prepare(
     def make(folder: Path) -> Prepared:
         _check_space(folder, len(selection.indices), model.inputs, image)
         unreadable: list[str] = []
+        readable: list[int] = []
         extras = Extras(folder)
 
         def items() -> Iterator[tuple[str, int, Sample]]:
             for index, size, sample in _samples(selection, convert, unreadable):
+                readable.append(index)
                 extras.add(_frame(size, model), _target(annotations, index, size))
                 yield collection.names[index], labels[index], sample
 
@@ -74,6 +76,8 @@ def prepare(
         if not len(stored):
             raise UsageError(f"no {part} image can be read: {some_of(unreadable)}")
         np.save(folder / FINGERPRINTS_FILE, fingerprints)
+        if unreadable:
+            np.save(folder / KEYS_FILE, fingerprints[np.isin(selection.indices, readable)])
         if part == CALIBRATION:
             set_labels_aside(folder)
         labelled = extras.targets or int((stored >= 0).sum())

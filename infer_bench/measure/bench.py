@@ -25,7 +25,7 @@ from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call, read_calls
 from infer_bench.engines.base import Concurrent, DeviceTimed, Job, Target
 from infer_bench.measure import lanes, timing
-from infer_bench.tasks.drift import Comparison
+from infer_bench.tasks.drift import AnswerLog, Comparison
 from infer_bench.tasks.scorers import scorer_for
 from infer_bench.workers.server import heartbeat
 
@@ -176,7 +176,8 @@ class Bench:
         `keep` is a file for the outputs, and `summaries` one for what the task's metric needs.
         """
         model, batch, inputs = self._job.model, self._job.batch, self._inputs
-        comparison = Comparison(model.outputs, model.per_item, bool((inputs.labels >= 0).any()))
+        labelled = bool((inputs.labels >= 0).any())
+        comparison = Comparison(model.outputs, model.per_item, labelled, AnswerLog())
         calls = read_calls(reference.file, len(model.outputs))
         scorer = scorer_for(reference.task, model, inputs) if reference.task and summaries else None
         with keep.open("wb") if keep else contextlib.nullcontext() as kept:

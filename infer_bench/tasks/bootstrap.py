@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -25,15 +25,25 @@ def paired_interval(
     """
     if not differing:
         return change, change
+    changes = [change_on(drawn) for drawn in resamples(items)]
+    return interval_of(changes, items, change, differing, scale)
+
+
+def resamples(items: int) -> Iterator[np.ndarray]:
+    """The same draws every time, though fewer of them if they are slow to score."""
     random, deadline = np.random.default_rng(0), time.monotonic() + _RESAMPLING_S
-    changes: list[float] = []
     for done in range(_MOST_RESAMPLES):
         if done >= _FEWEST_RESAMPLES and time.monotonic() > deadline:
             break
         heartbeat()
-        drawn = change_on(random.integers(items, size=items))
-        if math.isfinite(drawn):
-            changes.append(drawn)
+        yield random.integers(items, size=items)
+
+
+def interval_of(
+    changes: Iterable[float], items: int, change: float, differing: float, scale: float
+) -> tuple[float, float]:
+    """From the change on each resample."""
+    changes = [each for each in changes if math.isfinite(each)]
     low, high = np.percentile(changes or [change], [2.5, 97.5]).tolist()
     if high - low <= 1e-12 * scale:
         # No item moved the score, which a bootstrap takes for certainty. Allow for the share of

@@ -1,11 +1,14 @@
 """How far a cell's outputs are from the reference's, summed up one call at a time."""
 
+import array
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from infer_bench.core.drift import Answers, Drift, OutputDrift, decibels, signal_and_error
+from infer_bench.core.items import ItemAnswers, pack
 from infer_bench.core.manifest import Output
 from infer_bench.tasks.detections import Matching
 
@@ -116,8 +119,40 @@ def class_table(output: Output, values: np.ndarray, items: int) -> np.ndarray:
     return table
 
 
+class AnswerLog:
+    """Each item's answer, for the run to keep."""
+
+    def __init__(self) -> None:
+        self._checksums, self._classes, self._agreed = (array.array(code) for code in "HqB")
+
+    def add_outputs(self, outputs: Sequence[np.ndarray], count: int, per_item: bool) -> None:
+        for item in range(count):
+            checksum = 0
+            for output in outputs:
+                checksum = zlib.crc32((output[item] if per_item else output).tobytes(), checksum)
+            self._checksums.append(checksum & 0xFFFF)  # enough, since all items must match
+
+    def add_classes(self, classes: np.ndarray, agreed: np.ndarray) -> None:
+        self._classes.extend(classes.astype("i8").tolist())
+        self._agreed.extend(agreed.tolist())
+
+    def result(self) -> ItemAnswers:
+        checksums = pack(np.array(self._checksums))
+        if len(self._classes) != len(self._checksums):
+            return ItemAnswers(checksums)
+        classes, agreed = np.array(self._classes, "i8"), np.array(self._agreed, bool)
+        return ItemAnswers(checksums, pack(classes), pack(agreed))
+
+
 class Comparison:
-    def __init__(self, outputs: Sequence[Output], per_item: bool, labelled: bool) -> None:
+    def __init__(
+        self,
+        outputs: Sequence[Output],
+        per_item: bool,
+        labelled: bool,
+        log: AnswerLog | None = None,
+    ) -> None:
+        self._log = log
         self._outputs, self._per_item = outputs, per_item
         self._sums = [_Sums(output.name, output.levels) for output in outputs]
         self._selections = [n for n, output in enumerate(outputs) if output.kind == "selection"]
@@ -138,7 +173,7 @@ class Comparison:
         if self.fault:
             return
         count, self._last_expected = len(labels), expected
-        self._evaluated += count
+        self._count(actual, count)
         if self._per_item:
             expected, actual = ([o[:count] for o in side] for side in (expected, actual))
         for n, output in enumerate(self._outputs):
@@ -156,7 +191,7 @@ class Comparison:
         """For items whose reference outputs were not kept: only a fault can show."""
         self.fault = self.fault or self._find_fault(self._last_expected, actual)
         if not self.fault:
-            self._evaluated += count
+            self._count(actual, count)
 
     def result(self) -> Drift:
         if self.fault:
@@ -165,9 +200,14 @@ class Comparison:
             sums.result(self._matching.share if n in self._selections else None)
             for n, sums in enumerate(self._sums)
         )
-        return Drift(
-            self._evaluated, None, outputs, None if self._scores is None else self._answers
-        )
+        answers = None if self._scores is None else self._answers
+        by_item = self._log.result() if self._log else None
+        return Drift(self._evaluated, None, outputs, answers, by_item)
+
+    def _count(self, actual: Sequence[np.ndarray], count: int) -> None:
+        self._evaluated += count
+        if self._log:
+            self._log.add_outputs(actual, count, self._per_item)
 
     def _find_fault(
         self, expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]
@@ -204,6 +244,8 @@ class Comparison:
             # Where the reference's best scores are level, each of them is its answer.
             best, chosen = (expected[np.arange(len(labels)), each] for each in (wanted, got))
             agreed = (wanted == got) | np.isclose(chosen, best, 1e-6, 0)
+        if self._log:
+            self._log.add_classes(got, agreed)
         reference_right, right = wanted == labels, got == labels
         answers.compared += len(labels)
         answers.agreed += int(np.sum(agreed))

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from infer_bench.core.errors import InferBenchError, UsageError, one_line
+from infer_bench.core.items import pack
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.records import Metric, Prepared
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import MappedCalls, append_call
-from infer_bench.tasks.bootstrap import paired_interval
+from infer_bench.tasks.bootstrap import interval_of, resamples
 from infer_bench.workers import user_code
 
 
@@ -43,9 +44,6 @@ def score(
                 "It gets (outputs, items), two lists of dicts, and returns one number"
             ) from error
 
-    def change_on(drawn: np.ndarray) -> float:
-        return one(sides[0], drawn.tolist()) - one(sides[1], drawn.tolist())
-
     everything = range(items.count)
     value, expected = (one(side, everything) for side in sides)
     if not math.isfinite(expected):
@@ -55,8 +53,16 @@ def score(
     pairs = (zip(*(side.take([n])[0] for side in sides), strict=True) for n in everything)
     differs = not all(np.array_equal(ours, theirs) for pair in pairs for ours, theirs in pair)
     scale = max(abs(value), abs(expected), 1)
-    low, high = paired_interval(change_on, items.count, value - expected, differs, scale)
-    return Metric(value, expected, low, high, function)
+    # Even equal outputs are resampled, since `compare` may pair them with another run's.
+    ours, changes = [], []
+    for drawn in resamples(items.count):
+        chosen = items.by_content[drawn].tolist()
+        ours.append(one(sides[0], chosen))
+        if differs:
+            changes.append(ours[-1] - one(sides[1], chosen))
+    change = value - expected
+    low, high = interval_of(changes, items.count, change, differs, scale)
+    return Metric(value, expected, low, high, function, resampled=pack(np.array(ours)))
 
 
 class _Items:
@@ -64,6 +70,11 @@ class _Items:
 
     def __init__(self, inputs: Inputs, data: Prepared, scratch: Path) -> None:
         self.count, self._inputs = inputs.count, inputs
+        keys = inputs.keys()
+        # In this order, the same items give the same resamples, whatever their names and order.
+        self.by_content = (
+            np.arange(self.count) if keys is None else np.lexsort((inputs.label_keys(), keys))
+        )
         self._plain = [
             {
                 "name": name,

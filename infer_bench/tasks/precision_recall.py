@@ -9,6 +9,8 @@ import numpy as np
 IOU_THRESHOLDS = 10  # COCO's: 0.5 to 0.95
 _RECALLS = np.linspace(0, 1, 101)
 _MISS, _HIT, _IGNORED = 0, 1, 2
+_DIGITS = 3 ** np.arange(IOU_THRESHOLDS)
+_OBJECT = -1
 
 
 def match(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -65,15 +67,40 @@ def match(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return outcomes
 
 
+def box_tally(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Rows of class, score and outcome, for each box of one picture and then each object.
+
+    A box's outcome has a digit in base 3 for each IoU threshold. An object's is -1.
+    """
+    boxes = np.column_stack([found[:, 5], found[:, 4], match(found, truth) @ _DIGITS])
+    classes = truth[truth[:, 5] == 0, 4]
+    objects = np.column_stack([classes, np.zeros(len(classes)), np.full(len(classes), _OBJECT)])
+    return np.vstack([boxes, objects]).astype(found.dtype)
+
+
+def precision_by_class(tally: np.ndarray) -> dict[int, float]:
+    """Of one picture: the area under each class's curves, in the mean over the IoU thresholds."""
+    boxes = tally[tally[:, 2] != _OBJECT]
+    boxes = boxes[np.argsort(-boxes[:, 1], kind="stable")]
+    areas = {}
+    for label, objects in zip(*np.unique(_objects(tally), return_counts=True), strict=True):
+        outcomes = _outcomes(boxes[boxes[:, 0] == label])
+        hits = outcomes == _HIT
+        precision = hits.cumsum(0) / np.maximum((outcomes != _IGNORED).cumsum(0), 1)
+        best_ahead = np.maximum.accumulate(precision[::-1])[::-1]
+        areas[int(label)] = float(best_ahead[hits].sum() / objects / IOU_THRESHOLDS)
+    return areas
+
+
 class BoxCurves:
     """COCO's precision at 101 recalls. A curve is one class at one IoU threshold."""
 
-    def __init__(self, found: Sequence[np.ndarray], truths: Sequence[np.ndarray]) -> None:
-        outcomes = np.vstack([match(*pair) for pair in zip(found, truths, strict=True)])
-        objects = [truth[truth[:, 5] == 0, 4].astype(int) for truth in truths]
+    def __init__(self, tallies: Sequence[np.ndarray]) -> None:
+        found = [tally[tally[:, 2] != _OBJECT] for tally in tallies]
+        boxes, objects = np.vstack(found), [*map(_objects, tallies)]
         self._object_items, self._object_classes = _owners(objects), np.concatenate(objects)
         self._classes = self._object_classes.max(initial=-1) + 1
-        scores, classes = np.vstack([rows[:, 4:6] for rows in found]).T
+        classes, scores, outcomes = boxes[:, 0], boxes[:, 1], _outcomes(boxes)
         ranked = np.lexsort((-scores, classes))
         ranked = ranked[np.isin(classes[ranked], self._object_classes)]
         outcomes, classes = outcomes[ranked], classes[ranked].astype(int)
@@ -136,6 +163,14 @@ class LabelCurves:
         areas = np.bincount(self._classes, weights[self._items] * precision)
         present = positives > 0
         return float(np.mean(areas[present] / positives[present])) if present.any() else np.nan
+
+
+def _objects(tally: np.ndarray) -> np.ndarray:
+    return tally[tally[:, 2] == _OBJECT, 0].astype(int)
+
+
+def _outcomes(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2:].astype(int) // _DIGITS % 3).astype(np.int8)
 
 
 def _corner_and_size(rows: np.ndarray) -> np.ndarray:

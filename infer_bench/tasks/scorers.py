@@ -12,23 +12,22 @@ from pathlib import Path
 import numpy as np
 
 from infer_bench.core.errors import UsageError, one_line
+from infer_bench.core.items import ItemTallies
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.records import Metric
 from infer_bench.core.row import known
 from infer_bench.core.task import Task, TaskKind, is_function
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call, read_calls
-from infer_bench.tasks import decoding
+from infer_bench.tasks import decoding, tallies
 from infer_bench.tasks.bootstrap import paired_interval
 from infer_bench.tasks.decoding import Outputs
-from infer_bench.tasks.precision_recall import BoxCurves, LabelCurves
+from infer_bench.tasks.precision_recall import box_tally
 from infer_bench.workers import user_code
 from infer_bench.workers.server import heartbeat
 
 SUMMARIES_FILE = "summaries.npy"
 REVISION = 1  # of what the same outputs turn into. The reference's summaries are cached under it
-# By metric, the score of some items when each counts as often as its weight says.
-Statistic = Callable[[np.ndarray], dict[str, float]]
 _SIMILARITIES_AT_ONCE = 2**24
 
 
@@ -36,6 +35,7 @@ class Scorer(ABC):
     def __init__(self, task: Task, model: Manifest, inputs: Inputs) -> None:
         self.task, self._model, self._inputs = task, model, inputs
         self._summaries: dict[int, np.ndarray] = {}
+        self._tallies: dict[int, np.ndarray] = {}  # of those summaries, as they are needed
 
     @abstractmethod
     def answer(self, index: int, outputs: Outputs) -> np.ndarray:
@@ -53,6 +53,7 @@ class Scorer(ABC):
             if self._counts(index):
                 item = decoding.item_outputs(named, index - start, self._model.per_item)
                 self._summaries[index] = self._summary(index, self.answer(index, item))
+                self._tallies.pop(index, None)
 
     @property
     def count(self) -> int:
@@ -71,17 +72,17 @@ class Scorer(ABC):
         """Both scores, and the paired interval on their difference. Both have the same items."""
         items, name = sorted(self._summaries), self._name
         ours, theirs = self._statistic(items), reference._statistic(items)
-
-        def change_on(drawn: np.ndarray) -> float:
-            weights = np.bincount(drawn, minlength=len(items))
-            return ours(weights)[name] - theirs(weights)[name]
-
         value, expected = (side(np.ones(len(items), int)) for side in (ours, theirs))
-        same = [_alike(self._summaries[n], reference._summaries[n]) for n in items]
-        change = value[name] - expected[name]
-        low, high = paired_interval(change_on, len(items), change, 1 - float(np.mean(same)))
+        same = [tallies.alike(self._summaries[n], reference._summaries[n]) for n in items]
+        low, high = tallies.change_interval(
+            ours, theirs, name, len(items), 1 - float(np.mean(same))
+        )
         metric = Metric(value[name], expected[name], low, high, name, len(items))
         return replace(metric, map50=value.get("map50"), map50_reference=expected.get("map50"))
+
+    def packed_tallies(self) -> ItemTallies | None:
+        """Once it has been scored `against` the reference."""
+        return tallies.packed(self._tallies, self._inputs.count)
 
     def save(self, file: Path) -> None:
         with file.open("wb") as stream:
@@ -90,6 +91,7 @@ class Scorer(ABC):
 
     def load(self, file: Path) -> "Scorer":
         self._summaries = {int(index): summary for index, summary in read_calls(file, 2)}
+        self._tallies = {}
         return self
 
     @property
@@ -107,8 +109,14 @@ class Scorer(ABC):
         """All that the metric needs of an answer."""
         return answer.astype("f4")
 
-    @abstractmethod
-    def _statistic(self, items: list[int]) -> Statistic: ...
+    def _tally(self, index: int) -> np.ndarray:
+        return self._summaries[index]
+
+    def _statistic(self, items: list[int]) -> tallies.Statistic:
+        for index in (index for index in items if index not in self._tallies):
+            heartbeat("scoring")
+            self._tallies[index] = self._tally(index)
+        return tallies.statistic(self.task.kind, [self._tallies[index] for index in items])
 
     def _in_model_classes(self, classes: np.ndarray) -> np.ndarray:
         table = self.task.label_classes
@@ -139,15 +147,8 @@ class DetectionScorer(Scorer):
             return _own_head(name)
         return lambda outputs: decoding.HEADS[name](outputs, size, classes)
 
-    def _statistic(self, items: list[int]) -> Statistic:
-        heartbeat("matching boxes")
-        curves = BoxCurves([self._summaries[n] for n in items], [self.truth(n) for n in items])
-
-        def scores(weights: np.ndarray) -> dict[str, float]:
-            by_threshold = curves.average_precisions(weights)
-            return {"map": float(by_threshold.mean()), "map50": float(by_threshold[0])}
-
-        return scores
+    def _tally(self, index: int) -> np.ndarray:
+        return box_tally(self._summaries[index], self.truth(index))
 
 
 class SegmentationScorer(Scorer):
@@ -185,18 +186,6 @@ class SegmentationScorer(Scorer):
             present = present[present != task.ignore_class]
         return np.column_stack([present, shared[present], union[present]])
 
-    def _statistic(self, items: list[int]) -> Statistic:
-        parts = [self._summaries[index] for index in items]
-        owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        classes, shared, union = np.vstack(parts).T
-
-        def scores(weights: np.ndarray) -> dict[str, float]:
-            above, below = (np.bincount(classes, weights[owners] * n) for n in (shared, union))
-            ious = above[below > 0] / below[below > 0]
-            return {"miou": float(ious.mean()) if len(ious) else np.nan}
-
-        return scores
-
 
 class _VectorScorer(Scorer):
     def answer(self, index: int, outputs: Outputs) -> np.ndarray:
@@ -207,13 +196,11 @@ class _VectorScorer(Scorer):
 
 
 class MultiLabelScorer(_VectorScorer):
-    def _statistic(self, items: list[int]) -> Statistic:
-        scores = self._table(items)
-        truth = np.zeros(scores.shape, bool)
-        for row, index in enumerate(items):
-            truth[row, self.truth(index)] = True
-        curves = LabelCurves(scores, truth)
-        return lambda weights: {"map": curves.mean_average_precision(weights)}
+    def _tally(self, index: int) -> np.ndarray:
+        scores = self._summaries[index]
+        truth = np.zeros_like(scores)
+        truth[self.truth(index)] = 1
+        return np.column_stack([scores, truth])
 
 
 class EmbeddingScorer(_VectorScorer):
@@ -225,6 +212,7 @@ class EmbeddingScorer(_VectorScorer):
         ours, theirs = (_unit_rows(side._table(items)) for side in (self, reference))
         losses = np.einsum("ij,ij->i", ours, theirs, dtype="f8").clip(-1, 1) - 1
         losses[np.abs(ours - theirs).max(1) < 1e-6] = 0  # rounding, or zeros on both sides
+        self._tallies = dict(zip(items, losses.astype("f4").reshape(-1, 1, 1), strict=True))
         change = float(losses.mean())
         low, high = paired_interval(
             lambda drawn: losses[drawn].mean(), len(items), change, float(np.mean(losses < 0))
@@ -236,7 +224,7 @@ class EmbeddingScorer(_VectorScorer):
     def _counts(self, index: int) -> bool:
         return True
 
-    def _statistic(self, items: list[int]) -> Statistic:
+    def _statistic(self, items: list[int]) -> tallies.Statistic:
         return lambda weights: {self._name: np.nan}
 
 
@@ -256,7 +244,8 @@ def scorer_for(task: Task, model: Manifest, inputs: Inputs) -> Scorer:
 def score_saved(task: Task, model: Manifest, inputs: Path, reference: Path, actual: Path) -> Metric:
     stored = Inputs(inputs, model.inputs)
     ours, theirs = (scorer_for(task, model, stored).load(file) for file in (actual, reference))
-    return ours.against(theirs)
+    metric = ours.against(theirs)
+    return replace(metric, by_item=ours.packed_tallies())
 
 
 def _own_head(function: str) -> Callable[[Outputs], np.ndarray]:
@@ -275,15 +264,6 @@ def _own_head(function: str) -> Callable[[Outputs], np.ndarray]:
         return rows.reshape(-1, 6)
 
     return head
-
-
-def _alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    """Up to the order in which FP32 sums were taken, which may swap two boxes of one score."""
-    if ours.shape != theirs.shape:
-        return False
-    if ours.ndim > 1:
-        ours, theirs = np.sort(ours, 0), np.sort(theirs, 0)
-    return np.allclose(ours, theirs, 1e-4, 1e-3 if ours.ndim > 1 else 1e-5)
 
 
 def _unit_rows(table: np.ndarray) -> np.ndarray:

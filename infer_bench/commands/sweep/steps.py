@@ -13,9 +13,11 @@ from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
 from infer_bench.commands.sweep.planning import Planned, PlannedCell
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, Skipped, StorageError, Unsupported, UsageError
+from infer_bench.core.items import Items
 from infer_bench.core.records import Check, Failure, ModelRecord, Note
 from infer_bench.core.status import Status
 from infer_bench.core.task import TaskKind
+from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE
 from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.measure.bench import Bench
@@ -26,6 +28,7 @@ from infer_bench.store.run import Run
 from infer_bench.system import board
 from infer_bench.system.sysfs import board_root
 from infer_bench.tasks import metric, scorers
+from infer_bench.tasks.naming import names_of_classes
 from infer_bench.tasks.scorers import SUMMARIES_FILE
 from infer_bench.workers.worker import Remote, WorkerFailure
 
@@ -180,10 +183,16 @@ class Steps:
             calibration_hash=artifacts.inputs(CALIBRATION).hash if calibrated else None,
             task=artifacts.task,
             seen_twice=artifacts.seen_twice() if calibrated else 0,
+            items=self._items(artifacts),
         )
         self._check_scoring(artifacts)
         run_folder.record_model(self.run, record, artifacts.name)
         self.note(*artifacts.notes(calibrated))
+
+    def _items(self, artifacts: ModelArtifacts) -> Items | None:
+        model = artifacts.manifest
+        classes = names_of_classes(model, artifacts.task, self.context.request.data.classes)
+        return Inputs(artifacts.inputs(EVALUATION).folder, model.inputs).as_record(classes)
 
     def _check_scoring(self, artifacts: ModelArtifacts) -> None:
         request, task = self.context.request, artifacts.task

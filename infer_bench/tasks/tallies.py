@@ -1,0 +1,104 @@
+"""Built-in metrics from tallies: for each item, a small table of how its answer met its labels.
+
+Tallies need neither the labels nor the outputs again, so a run keeps them. Their rows are:
+
+- detection: class, score and outcome of each box and object; see `precision_recall.box_tally`
+- segmentation: class, intersection and union, in pixels
+- multi-label: for each class, its score, and 1 if the item has it
+- embedding: one row, with the cosine to the reference's embedding, less 1
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from infer_bench.core.items import ItemTallies, pack, unpack
+from infer_bench.core.task import TaskKind
+from infer_bench.tasks.bootstrap import paired_interval
+from infer_bench.tasks.precision_recall import BoxCurves, LabelCurves
+
+# By metric, the score of some items when each counts as often as its weight says.
+Statistic = Callable[[np.ndarray], dict[str, float]]
+Tallies = Sequence[np.ndarray]
+_MOST_KEPT = 2**23  # numbers, for one cell
+
+
+def statistic(kind: TaskKind, tallies: Tallies) -> Statistic:
+    return _STATISTICS[kind](tallies)
+
+
+def change_interval(
+    ours: Statistic, theirs: Statistic, name: str, items: int, differing: float
+) -> tuple[float, float]:
+    """Of our score less theirs. `differing` is the share of the items that they answer apart."""
+
+    def change_on(drawn: np.ndarray) -> float:
+        weights = np.bincount(drawn, minlength=items)
+        return ours(weights)[name] - theirs(weights)[name]
+
+    return paired_interval(change_on, items, change_on(np.arange(items)), differing)
+
+
+def alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Up to the order in which FP32 sums were taken, which may swap two boxes of one score."""
+    if ours.shape != theirs.shape:
+        return False
+    if ours.ndim > 1:
+        ours, theirs = np.sort(ours, 0), np.sort(theirs, 0)
+    return np.allclose(ours, theirs, 1e-4, 1e-3 if ours.ndim > 1 else 1e-5)
+
+
+def packed(tallies: Mapping[int, np.ndarray], items: int) -> ItemTallies | None:
+    """`tallies` are by item. None if they are too large to keep in a run."""
+    if not tallies or sum(tally.size for tally in tallies.values()) > _MOST_KEPT:
+        return None
+    lengths = np.array([len(tallies[n]) if n in tallies else -1 for n in range(items)], "i4")
+    return ItemTallies(pack(np.vstack([tallies[n] for n in sorted(tallies)])), pack(lengths))
+
+
+def unpacked(stored: ItemTallies) -> dict[int, np.ndarray]:
+    lengths = unpack(stored.lengths)
+    scored = np.flatnonzero(lengths >= 0)
+    parts = np.split(unpack(stored.rows), lengths[scored].cumsum()[:-1])
+    return dict(zip(scored.tolist(), parts, strict=True))
+
+
+def _of_boxes(tallies: Tallies) -> Statistic:
+    curves = BoxCurves(tallies)
+
+    def scores(weights: np.ndarray) -> dict[str, float]:
+        by_threshold = curves.average_precisions(weights)
+        return {"map": float(by_threshold.mean()), "map50": float(by_threshold[0])}
+
+    return scores
+
+
+def _of_masks(tallies: Tallies) -> Statistic:
+    owners = np.repeat(np.arange(len(tallies)), [len(tally) for tally in tallies])
+    classes, shared, union = np.vstack(tallies).T
+
+    def scores(weights: np.ndarray) -> dict[str, float]:
+        above, below = (np.bincount(classes, weights[owners] * n) for n in (shared, union))
+        ious = above[below > 0] / below[below > 0]
+        return {"miou": float(ious.mean()) if len(ious) else np.nan}
+
+    return scores
+
+
+def _of_labels(tallies: Tallies) -> Statistic:
+    table = np.stack(tallies)
+    curves = LabelCurves(table[..., 0], table[..., 1] > 0)
+    return lambda weights: {"map": curves.mean_average_precision(weights)}
+
+
+def _of_embeddings(tallies: Tallies) -> Statistic:
+    losses = np.vstack(tallies).ravel().astype("f8")
+    return lambda weights: {"cosine": 1 + float(np.average(losses, weights=weights))}
+
+
+_STATISTICS: dict[TaskKind, Callable[[Tallies], Statistic]] = {
+    TaskKind.DETECTION: _of_boxes,
+    TaskKind.SEGMENTATION: _of_masks,
+    TaskKind.MULTI_LABEL: _of_labels,
+    TaskKind.EMBEDDING: _of_embeddings,
+}
