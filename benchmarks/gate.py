@@ -80,9 +80,9 @@ def judge(unchanged: list[Result], slowed: list[Result]) -> None:
     for number, run in enumerate(slowed):
         much, little = planted(number)
         between += [caught(workflow.runs(base, run, LIMITS), much) for base in unchanged]
-        within.append(caught(workflow.engines_of(run, "old", "new", LIMITS), little))
+        within.append(caught(workflow.within(run, "old", "new", LIMITS), little))
     tally("one cell 20% slower", between, "90% at least")
-    twins = [workflow.engines_of(run, "old", "new", LIMITS).verdict for run in unchanged]
+    twins = [workflow.within(run, "old", "new", LIMITS).verdict for run in unchanged]
     tally("within a run, unchanged", twins, "5% at most")
     tally("within a run, 8% slower", within, "90% at least")
     # The least allowances with which 19 of 20 reruns would show no change at all.

@@ -164,7 +164,7 @@ def test_a_cell_is_not_blamed_for_standing_still_while_an_upgrade_speeds_up_the_
 def test_within_a_run_8_percent_is_caught_and_4_passes(write):
     for factor, wanted in ((1.08, FAIL), (1.04, PASS), (1.05, UNSURE)):
         run = write({CELLS[3]: factor})
-        found = workflow.engines_of(run, "ONNXRuntime", "torch", FIVE_PERCENT)
+        found = workflow.within(run, "ONNXRuntime", "torch", FIVE_PERCENT)
         assert (found.verdict, len(found.changes)) == (wanted, 6)
         assert found.changes[1].time.value == pytest.approx(factor, abs=0.005)
 
@@ -172,9 +172,9 @@ def test_within_a_run_8_percent_is_caught_and_4_passes(write):
 def test_intervals_widen_with_the_number_of_cells(write):
     alone, among = (write(cells=cells, noise=0.02) for cells in (CELLS[:4:2], CELLS))
     # The same cells and times, judged alone and among others.
-    found = workflow.engines_of(among, "ort", "torch", FIVE_PERCENT).changes[0].time
+    found = workflow.within(among, "ort", "torch", FIVE_PERCENT).changes[0].time
     among.run.plan = alone.run.plan
-    single = workflow.engines_of(read(among.run), "ort", "torch", FIVE_PERCENT).changes[0].time
+    single = workflow.within(read(among.run), "ort", "torch", FIVE_PERCENT).changes[0].time
     assert single.value == found.value
     assert math.log(found.high / found.value) > 1.5 * math.log(single.high / single.value)
 
@@ -243,7 +243,7 @@ def test_servers_are_judged_by_their_rate(write):
     steps = [(None, None, 0), (500, 400, 0), (500, 400, 0), (520, 420, 9)]
     blocks = [block(n, {old: trial(a, m), new: trial(b, m)}) for n, (a, b, m) in enumerate(steps)]
     run = write(cells=[old, new], records=blocks, blocks=0)
-    (change,) = workflow.engines_of(run, "ort", "torch", FIVE_PERCENT).changes
+    (change,) = workflow.within(run, "ort", "torch", FIVE_PERCENT).changes
     assert (change.verdict, change.time.low, change.time.high) == (FAIL, 500 / 420, 520 / 400)
 
 
@@ -251,7 +251,7 @@ def test_concurrent_cells_are_judged_by_throughput(write):
     old, new = (replace(c, concurrency=2) for c in CELLS[:4:2])
     turns = {old: Turn([10**6] * 10, 5 * 10**6, 1), new: Turn([10**6] * 10, 10**7, 1)}
     run = write(cells=[old, new], records=[block(n, turns) for n in range(3)], blocks=0)
-    (change,) = workflow.engines_of(run, "ort", "torch", FIVE_PERCENT).changes
+    (change,) = workflow.within(run, "ort", "torch", FIVE_PERCENT).changes
     assert (change.verdict, change.time.value) == (FAIL, pytest.approx(2))
 
 
@@ -279,7 +279,7 @@ def test_other_hardware_is_compared_on_its_own_threads(two_machines):
 
 @pytest.mark.parametrize(("factor", "advised"), [(1.05, True), (1.2, False)])
 def test_more_blocks_are_advised_only_where_they_would_decide(write, factor, advised):
-    found = workflow.engines_of(write({CELLS[3]: factor}), "ort", "torch", FIVE_PERCENT)
+    found = workflow.within(write({CELLS[3]: factor}), "ort", "torch", FIVE_PERCENT)
     assert ("More --blocks" in render(found)) is advised
 
 

@@ -1,4 +1,4 @@
-"""What changed between two runs, or two engines of one run. With a limit, a gate for CI."""
+"""What changed between two runs, or two engines or files of one run. With a limit, a gate for CI."""
 
 import argparse
 from pathlib import Path
@@ -17,10 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("new_run", type=Path, metavar="NEW", nargs="?", help="another; or give --base and --new")
     add(
         "--base",
-        metavar="ENGINE",
-        help="within one run: the engine, label or quantiser to beat",
+        metavar="NAME",
+        help="within one run: the engine, label, quantiser, precision or variant to beat. "
+        "`original` is the model itself. Combine them with commas: ort,original",
     )
-    add("--new", metavar="NAME", help="within one run: the engine, label or quantiser to judge")
+    add("--new", metavar="NAME", help="within one run: the one to judge, named likewise")
     add("--fail-slower", metavar="PERCENT", help="the limit on added time, such as 5%%")
     add("--json", action="store_true", help="print JSON")
     places = {"workdir": flags.FLAGS["workdir"]}
@@ -32,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     request, engines = parse(given(arguments)), (arguments.base, arguments.new)
     if any(engines) if arguments.new_run else not all(engines):
         raise UsageError(
-            "give two runs (compare BASE NEW), or one run and two of its engines "
+            "give two runs (compare BASE NEW), or one run and two of its engines or variants "
             "(compare RUN --base ort --new LABEL)"
         )
     slower = arguments.fail_slower
@@ -49,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
         new = runs.read(runs.find(arguments.new_run, request.workdir))
         found, split = workflow.runs(base, new, limits), gap_report.find(base, new)
     else:
-        found = workflow.engines_of(base, arguments.base, arguments.new, limits)
+        found = workflow.within(base, arguments.base, arguments.new, limits)
         split = gap_report.Findings([], [])
     if arguments.json:
         print(report.as_json(found, gap_report.as_plain(split)))

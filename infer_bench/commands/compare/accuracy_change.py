@@ -1,19 +1,21 @@
-"""The change in accuracy between two cells, each of which was checked against its reference.
+"""The change in accuracy between two cells, and its estimate where a run kept only counts.
 
-A run stores counts, and no item's answer. So intervals take the two cells to differ on as many
-items as those counts allow, which errs on the wide side.
+Those intervals take the two cells to differ on as many items as the counts allow, which errs on
+the wide side. `paired_answers.py` does better where both runs kept each item's answer.
 """
 
 import math
 import statistics
 from dataclasses import dataclass
 
+from infer_bench.commands.compare.changed_items import ChangedItem
+from infer_bench.commands.compare.shared_items import ItemCounts
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row, known
 from infer_bench.tasks.proportions import paired_difference, proportion
 
 _ROUNDING_DB = 90  # outputs this near the reference differ by the order of their additions
-_NO_CHANGE = Estimate(0.0, 0.0, 0.0)
+NO_CHANGE = Estimate(0.0, 0.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,15 @@ class AccuracyChange:
     top1: Estimate | None = None
     agreement: Estimate | None = None
     metric: Estimate | None = None
+    items: ItemCounts | None = None  # if the answers were paired
+    changed: tuple[ChangedItem, ...] | None = None  # if the task has answers to list
+    same_reference: bool = True  # that each side's agreement is with
 
 
 def agreement_of(row: Row, comparisons: int = 1) -> Estimate | None:
     if not row.agreeing:
         return None
-    return proportion(row.agreeing.value, known(row.evaluated) / _widening(comparisons) ** 2)
+    return proportion(row.agreeing.value, known(row.evaluated) / widening_for(comparisons) ** 2)
 
 
 def same_outputs(base: Row, new: Row) -> bool:
@@ -46,20 +51,22 @@ def same_outputs(base: Row, new: Row) -> bool:
 
 
 def accuracy_change(base: Row, new: Row, comparisons: int) -> AccuracyChange:
-    same, widening = same_outputs(base, new), _widening(comparisons)
+    same, widening = same_outputs(base, new), widening_for(comparisons)
     same_model = base.model_hash == new.model_hash
     top1 = agreement = metric = None
     if base.top1 is not None and new.top1 is not None:
-        top1 = _NO_CHANGE if same else _top1(base, new, same_model, widening)
+        top1 = NO_CHANGE if same else _top1(base, new, same_model, widening)
     if (before := agreement_of(base)) and (after := agreement_of(new)):
         gained, lost = _most_flips(before.value, after.value)
-        agreement = _NO_CHANGE if same else _paired(gained, lost, known(new.evaluated), widening)
-    if base.metric is not None and new.metric is not None and _scored_alike(base, new):
+        agreement = (
+            NO_CHANGE if same else paired_shares(gained, lost, known(new.evaluated), widening)
+        )
+    if base.metric is not None and new.metric is not None and scored_alike(base, new):
         metric = _metric(base, new, same, same_model, widening)
     return AccuracyChange(same, top1, agreement, metric)
 
 
-def _scored_alike(base: Row, new: Row) -> bool:
+def scored_alike(base: Row, new: Row) -> bool:
     """Users' functions are taken to be the same, since their files may have moved."""
 
     def rules(row: Row) -> tuple[object, ...]:
@@ -85,7 +92,7 @@ def _top1(base: Row, new: Row, same_model: bool, widening: float) -> Estimate:
             gained, (known(base.top1_lost) + known(new.top1_gained)) / items + max(moved, 0)
         )
         lost = min(lost, (known(base.top1_gained) + known(new.top1_lost)) / items + max(-moved, 0))
-    return _paired(gained, lost, items, widening)
+    return paired_shares(gained, lost, items, widening)
 
 
 def _metric(base: Row, new: Row, same: bool, same_model: bool, widening: float) -> Estimate:
@@ -109,12 +116,12 @@ def _most_flips(before: float, after: float) -> tuple[float, float]:
     return min(after, 1 - before), min(before, 1 - after)
 
 
-def _paired(gained: float, lost: float, items: int, widening: float) -> Estimate:
+def paired_shares(gained: float, lost: float, items: int, widening: float) -> Estimate:
     worth = items / widening**2  # a score interval at a higher level is one on fewer items
     return paired_difference(gained * worth, lost * worth, worth)
 
 
-def _widening(comparisons: int) -> float:
+def widening_for(comparisons: int) -> float:
     """Bonferroni's correction, as a factor on a 95% interval."""
     quantile = statistics.NormalDist().inv_cdf
     return quantile(1 - 0.025 / comparisons) / quantile(0.975)

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from infer_bench.commands.compare.accuracy_change import AccuracyChange, agreement_of
+from infer_bench.commands.compare.shared_items import ItemCounts
 from infer_bench.config.objective import Goal
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row
 from infer_bench.core.status import Status
 
 PASS, UNSURE, FAIL = "pass", "cannot tell", "fail"
+_ENOUGH_SHARED = 0.5
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,15 @@ def of_accuracy(
     if not change:
         yield Finding(UNSURE, "the evaluation data differs; sweep both on the same --data")
         return
+    if change.items and not change.items.same_items:
+        yield _of_shared_items(change.items, goal)
     if goal.max_top1_drop is not None:
         needs = "--max-top1-drop needs trained weights and --data with labels"
         yield from _drop(change.top1, goal.max_top1_drop, "top-1", needs, 100, " pt")
     if goal.max_metric_drop is not None:
         needs = "--max-metric-drop needs the same metric and scoring flags in both sweeps"
+        if change.items and not change.items.same_items:
+            needs += ", and for a function of your own, the same items and labels"
         name = new.metric_title or "the metric"
         yield from _drop(change.metric, goal.max_metric_drop, name, needs, 1, "")
     if goal.min_agreement is not None:
@@ -89,6 +95,19 @@ def percents(ratio: Estimate) -> str:
     if ratio.low is None or ratio.high is None:
         return percent(ratio.value)
     return f"{percent(ratio.value)} ({percent(ratio.low)} to {percent(ratio.high)})"
+
+
+def _of_shared_items(counts: ItemCounts, goal: Goal) -> Finding:
+    """A few of the base's items can show a loss, but cannot clear the rest."""
+    limits_a_loss = goal.max_top1_drop is not None or goal.max_metric_drop is not None
+    if limits_a_loss and counts.labelled_in_base:
+        paired, items, what = counts.labelled, counts.labelled_in_base, "labelled items"
+    else:
+        paired, items, what = counts.shared, counts.base, "items"
+    text = f"{paired} of the base's {items} {what} are in both runs unchanged"
+    if paired < _ENOUGH_SHARED * items:
+        return Finding(UNSURE, f"only {text}; sweep both on the same --data")
+    return Finding(PASS, f"accuracy is judged on the items in common: {text}")
 
 
 def _drop(

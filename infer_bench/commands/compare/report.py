@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from infer_bench.commands.compare import gate
+from infer_bench.commands.compare import gate, items_report
 from infer_bench.commands.compare.accuracy_change import AccuracyChange
 from infer_bench.commands.compare.workflow import Change, Comparison
 from infer_bench.core.estimate import Estimate
@@ -21,6 +21,7 @@ _NOTABLE = 0.02  # a shared change in time that is worth a note
 # The result fields that the JSON repeats: for a cell, and for each of its sides.
 _AXES = ("model", "weights", "shape", "batch", "threads", "concurrency", "scenario", "rate")
 _FIELDS = ("cell_id", "engine", "device", "threads", "status", "p50_ms", "throughput", "max_rate")
+_WHICH = ("quantizer", "model", "precision", "model_variant")
 _ACCURACY = ("top1", "agreement", "metric", "metric_name")
 
 
@@ -28,6 +29,7 @@ def sections(comparison: Comparison) -> Iterator[Section]:
     yield Section(_answer(comparison), [Bullets([*_reasons(comparison)])])
     for changes in grouped(comparison.changes, lambda change: title(change.row)):
         yield Section(title(changes[0].row), [_table(changes)])
+    yield from items_report.sections(comparison)
     differing = [str(each) for each in comparison.differences]
     yield listing("What differs", differing or ["nothing in versions, settings, hardware or data"])
     yield listing("Notes", [*_notes(comparison)])
@@ -49,15 +51,16 @@ def as_json(comparison: Comparison, gaps: Sequence[dict[str, Any]] = ()) -> str:
 
 
 def _plain(change: Change) -> dict[str, Any]:
-    fields = _picked(change.row, (*_AXES, "engine", "precision", "quantizer"))
+    fields = _picked(change.row, (*_AXES, "engine", "precision", "quantizer", "model_variant"))
     for side, row in (("base", change.base), ("new", change.new)):
-        fields[side] = _picked(row, (*_FIELDS, *_ACCURACY, "quantizer")) if row else None
+        fields[side] = _picked(row, (*_FIELDS, *_ACCURACY, *_WHICH)) if row else None
     accuracy = change.accuracy or AccuracyChange()
     fields |= as_fields("time_ratio", change.time)
     fields |= as_fields("top1_change", accuracy.top1)
     fields |= as_fields("agreement_change", accuracy.agreement)
     fields |= as_fields("metric_change", accuracy.metric)
     fields["same_outputs"] = accuracy.same_outputs if change.accuracy else None
+    fields |= items_report.as_fields(accuracy)
     return fields | {"verdict": change.verdict, "reasons": [f.reason for f in change.findings]}
 
 
@@ -130,7 +133,7 @@ def _table(changes: list[Change]) -> Table:
 def _line(change: Change) -> Line:
     accuracy = change.accuracy or AccuracyChange()
     entries = {
-        "cell": change.row.rival_name,
+        "cell": change.name,
         "base": figure(_measure(change.base)[0]) if change.base else "",
         "new": figure(_measure(change.new)[0]) if change.new else "",
         "time (95%)": gate.percents(change.time) if change.time else "",
@@ -183,6 +186,7 @@ def _notes(comparison: Comparison) -> Iterator[str]:
             f"The cells' times moved together by {gate.percents(Estimate(comparison.shared))}. "
             "Two runs cannot tell that from a change in the machine's own speed."
         )
+    yield from items_report.notes(comparison)
     if comparison.has_other_data:
         yield "Accuracy is not compared where the evaluation data differs."
     if any(f.needs_blocks for change in comparison.changes for f in change.findings):

@@ -1,13 +1,12 @@
-"""Two runs, or two engines of one run: match their cells, measure each change, and judge it."""
+"""Two runs, or two sides of one run: match their cells, measure each change, and judge it."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from infer_bench import engines
 from infer_bench.analysis.result import Result
-from infer_bench.commands.compare import differences, gate, time_change
+from infer_bench.commands.compare import differences, gate, selection, time_change
 from infer_bench.commands.compare.accuracy_change import (
     AccuracyChange,
     accuracy_change,
@@ -15,13 +14,16 @@ from infer_bench.commands.compare.accuracy_change import (
 )
 from infer_bench.commands.compare.differences import Difference
 from infer_bench.commands.compare.gate import Finding, Gate
+from infer_bench.commands.compare.paired_answers import Checked, PairedAnswers
 from infer_bench.commands.compare.reruns import Rerun, Reruns
+from infer_bench.commands.compare.selection import Selection
+from infer_bench.commands.compare.shared_items import SharedItems, shared_items
 from infer_bench.commands.compare.time_change import Timed
-from infer_bench.config.request import one_of
 from infer_bench.core.cell import Cell
-from infer_bench.core.errors import UsageError, unknown_name
+from infer_bench.core.errors import UsageError
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.row import Row, known
+from infer_bench.core.records import ModelRecord
+from infer_bench.core.row import Row, grouped, known
 
 Pair = tuple[Cell, Cell]
 
@@ -39,6 +41,13 @@ class Change:
     def row(self) -> Row:
         return known(self.new or self.base)
 
+    @property
+    def name(self) -> str:
+        """With the base's precision, if that is another."""
+        if self.base and self.base.precision != self.row.precision:
+            return f"{self.row.rival_name} against {self.base.cell.precision_name}"
+        return self.row.rival_name
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -49,7 +58,7 @@ class Comparison:
     changes: list[Change]
     differences: list[Difference]
     reruns: Reruns | None
-    has_other_data: bool  # some cells were checked on different data
+    has_other_data: bool  # some cells' data differs, and cannot be paired
 
     @property
     def verdict(self) -> str | None:
@@ -63,20 +72,32 @@ class Comparison:
 
 
 class _Side:
-    def __init__(
-        self, result: Result, engine: str | None = None, quantizer: str | None = None
-    ) -> None:
-        self.run, self.name = result.run, engine or quantizer or str(result.folder)
+    def __init__(self, result: Result, chosen: Selection | None = None) -> None:
+        chosen = chosen or Selection(str(result.folder))
+        self.run, self.name = result.run, chosen.name
         self.rows = {row.cell: row for row in result.rows}
-        self.cells = [
-            cell
-            for cell in self.run.plan.cells
-            if engine in (None, cell.engine) and quantizer in (None, self.rows[cell].quantizer)
-        ]
+        self.cells = [cell for cell in self.run.plan.cells if chosen.holds(self.rows[cell])]
         self._blocks = cache(self.run.blocks)
 
     def timed(self, cell: Cell) -> Timed:
         return Timed(cell, self._blocks(cell.group), self.run.header.trim)
+
+    def checked(self, cell: Cell) -> Checked:
+        return Checked(self.rows[cell], self.run.models[cell.model_key], self.run.checks[cell.id])
+
+    def only_model(self) -> ModelRecord | None:
+        keys = {cell.model_key for cell in self.cells}
+        return self.run.models.get(keys.pop()) if len(keys) == 1 else None
+
+    def keep_one_for_each(self, key: Callable[[Cell], Cell]) -> None:
+        """Of cells that differ only in precision, the one that runs the file as it is."""
+
+        def distance(cell: Cell) -> tuple[bool, bool]:
+            model = self.run.models.get(cell.model_key)
+            stored = model.manifest.stored_precision if model else None
+            return cell.precision != stored, cell.quantizer is not None
+
+        self.cells = [min(alike, key=distance) for alike in grouped(self.cells, key)]
 
     def example(self) -> str:
         return f"{self.cells[0]}, threads {self.cells[0].threads}" if self.cells else "no cells"
@@ -97,43 +118,49 @@ def runs(base: Result, new: Result, limits: Gate) -> Comparison:
     # Each machine's default is its own number of cores.
     loose = not alike and all(len({cell.threads for cell in side.cells}) == 1 for side in sides)
     method = "separate runs" if alike else "separate machines"
-    return _compare(
-        *sides, lambda cell: replace(cell, threads=0) if loose else cell, method, limits
-    )
+    files = _two_files(*sides)
+
+    def key(cell: Cell) -> Cell:
+        if files:
+            cell = replace(cell, model="", weights=None, shape=None)
+        if files and files[0].manifest.stored_precision != files[1].manifest.stored_precision:
+            cell = selection.at_any_precision(cell)
+        return replace(cell, threads=0) if loose else cell
+
+    for side in sides:
+        side.keep_one_for_each(key)
+    return _compare(*sides, key, method, limits)
 
 
-def engines_of(result: Result, base: str, new: str, limits: Gate) -> Comparison:
-    """Or two quantisers of one run, on each engine, if those are what the names name."""
-    quantizers = {row.quantizer for row in result.rows} - {row.engine for row in result.rows}
-    if {base.lower(), new.lower()} & quantizers:  # `ort` can be either, so the other name decides
-        return quantizers_of(result, base, new, limits)
-    sides = _Side(result, _engine(result, base)), _Side(result, _engine(result, new))
-    if sides[0].name == sides[1].name:
-        raise UsageError(f"--base and --new are both '{sides[0].name}'. Name two engines")
+def within(result: Result, base: str, new: str, limits: Gate) -> Comparison:
+    """Two engines, quantisers, precisions or variants of one run."""
+    chosen = selection.select(result.rows, base, new)
+    sides = _Side(result, chosen[0]), _Side(result, chosen[1])
     loose = all(len({cell.device for cell in side.cells}) == 1 for side in sides)
 
     def key(cell: Cell) -> Cell:
-        return replace(cell, engine="", device="" if loose else cell.device)
+        return selection.match_key(cell, *chosen, any_device=loose)
 
+    for side in sides:
+        side.keep_one_for_each(key)
+    # Not every engine reads every file, so a variant that lacks a partner has not gone missing.
+    both = set.intersection(*({key(cell) for cell in side.cells} for side in sides))
+    if both:
+        for side in sides:
+            side.cells = [
+                cell
+                for cell in side.cells
+                if key(cell) in both or not (cell.model_variant or chosen[0].variant)
+            ]
     return _compare(*sides, key, "paired", limits)
 
 
-def quantizers_of(result: Result, base: str, new: str, limits: Gate) -> Comparison:
-    names = list(dict.fromkeys(row.quantizer for row in result.rows if row.quantizer))
-    sides = [_Side(result, quantizer=one_of("quantizer", typed, names)) for typed in (base, new)]
-    if sides[0].name == sides[1].name:
-        raise UsageError(f"--base and --new are both '{sides[0].name}'. Name two quantisers")
-    return _compare(
-        sides[0], sides[1], lambda cell: replace(cell, quantizer=None), "paired", limits
-    )
-
-
-def _engine(result: Result, typed: str) -> str:
-    names = list(dict.fromkeys(cell.engine for cell in result.run.plan.cells))
-    for name in (typed, typed.lower(), engines.ALIASES.get(typed.lower())):
-        if name in names:
-            return name
-    raise unknown_name("engine or label", typed, names)
+def _two_files(base: _Side, new: _Side) -> tuple[ModelRecord, ModelRecord] | None:
+    """Each run's one model, if they are named apart and were evaluated on the same items."""
+    before, after = base.only_model(), new.only_model()
+    if before and after and before.subject != after.subject and shared_items(before, after):
+        return before, after
+    return None
 
 
 def _compare(
@@ -155,7 +182,11 @@ def _compare(
     found = [*differences.of_runs(base.run, new.run)]
     found += [d for old, cell in pairs for d in differences.of_cells(base.run, old, new.run, cell)]
     listed = sorted(dict.fromkeys(found), key=lambda difference: difference.kind)
-    other_data = any(differences.has_other_data(base.run, a, new.run, b) for a, b in pairs)
+    other_data = any(
+        old not in accuracies and differences.has_other_data(base.run, old, new.run, cell)
+        for old, cell in pairs
+        if base.rows[old].evaluated and new.rows[cell].evaluated
+    )
     return Comparison(base.name, new.name, method, limits, changes, listed, reruns, other_data)
 
 
@@ -195,16 +226,28 @@ def _times(
 def _accuracies(
     base: _Side, new: _Side, pairs: Sequence[Pair]
 ) -> tuple[dict[Cell, AccuracyChange], int]:
-    """Of the cells checked on the same data, and how many intervals that makes."""
-    rows = {
-        old: (base.rows[old], new.rows[cell])
-        for old, cell in pairs
-        if base.rows[old].evaluated
-        and new.rows[cell].evaluated
-        and not differences.has_other_data(base.run, old, new.run, cell)
-    }
-    looks = max(sum(not same_outputs(*both) for both in rows.values()), 1)
-    return {old: accuracy_change(*both, looks) for old, both in rows.items()}, looks
+    """Of the cells checked on the same items, and how many intervals that makes."""
+
+    @cache
+    def items_of(before: str, after: str) -> SharedItems | None:
+        return shared_items(base.run.models[before], new.run.models[after])
+
+    paired: dict[Cell, PairedAnswers] = {}
+    counted: dict[Cell, tuple[Row, Row]] = {}
+    for old, cell in pairs:
+        if not base.rows[old].evaluated or not new.rows[cell].evaluated:
+            continue
+        before, after = base.checked(old), new.checked(cell)
+        kept = before.check.drift.by_item and after.check.drift.by_item
+        if kept and (items := items_of(old.model_key, cell.model_key)):
+            paired[old] = PairedAnswers(before, after, items)
+        elif not differences.has_other_data(base.run, old, new.run, cell):
+            counted[old] = before.row, after.row
+    same = [each.same_outputs for each in paired.values()]
+    same += [same_outputs(*both) for both in counted.values()]
+    looks = max(same.count(False), 1)
+    found = {old: accuracy_change(*both, looks) for old, both in counted.items()}
+    return found | {old: each.change(looks) for old, each in paired.items()}, looks
 
 
 def _judged(change: Change, limits: Gate, looks: int) -> Change:

@@ -1,0 +1,111 @@
+"""Which evaluated items two sides have in common, going by their content."""
+
+from collections import defaultdict, deque
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from infer_bench.core.items import Items, unpack, unpack_names
+from infer_bench.core.records import ModelRecord
+from infer_bench.core.task import TaskKind
+
+_UNKNOWN = -2  # a class that the base lacks
+
+
+@dataclass(frozen=True)
+class ItemCounts:
+    base: int
+    new: int
+    shared: int
+    relabelled: int  # of the shared, those whose labels differ
+    repeated: int  # of the shared, the copies of an earlier one
+    labelled: int  # of the shared, those that have the same labels on both sides
+    labelled_in_base: int
+
+    @property
+    def same_items(self) -> bool:
+        return self.base == self.new == self.shared and not self.relabelled
+
+
+class SharedItems:
+    """Each array has an entry for each shared item, in the base's order."""
+
+    def __init__(self, base: Items, new: Items, by_class: bool) -> None:
+        """With `by_class`, a label is a class index, which the two may number differently."""
+        self.base_classes, self.new_classes = base.classes, new.classes
+        self._renumbered = _by_name(base.classes, new.classes) if by_class else None
+        base_keys, new_keys = unpack(base.keys), unpack(new.keys)
+        base_labels, new_labels = unpack(base.labels), unpack(new.labels)
+        wanted = self.in_base_classes(new_labels)
+        self.base, self.new = _match(base_keys, base_labels, new_keys, wanted)
+        self.base_labels, self.new_labels = base_labels[self.base], new_labels[self.new]
+        relabelled = self.base_labels != wanted[self.new]
+        self.labelled = (self.base_labels >= 0) & ~relabelled
+        base_names, new_names = unpack_names(base.names), unpack_names(new.names)
+        self.base_names = [base_names[n] for n in self.base]
+        self.new_names = [new_names[n] for n in self.new]
+        copies = np.unique(base_keys[self.base], return_counts=True)[1]
+        # Copies of an item rise and fall together, so they say no more than one does.
+        self.widening = float(np.sqrt(np.sum(copies**2) / max(len(self.base), 1))) or 1.0
+        self.counts = ItemCounts(
+            base=len(base_keys),
+            new=len(new_keys),
+            shared=len(self.base),
+            relabelled=int(relabelled.sum()),
+            repeated=len(self.base) - len(copies),
+            labelled=int(self.labelled.sum()),
+            labelled_in_base=int(np.sum(base_labels >= 0)),
+        )
+
+    def in_base_classes(self, classes: np.ndarray) -> np.ndarray:
+        """The new side's class indices, as the base numbers them."""
+        if self._renumbered is None:
+            return classes
+        named = (classes >= 0) & (classes < len(self._renumbered))
+        return np.where(named, self._renumbered[np.where(named, classes, 0)], classes)
+
+
+def shared_items(base: ModelRecord, new: ModelRecord) -> SharedItems | None:
+    """None if either run kept no items, or they have none in common."""
+    if not base.items or not new.items:
+        return None
+    made_up = base.evaluation.synthetic or new.evaluation.synthetic
+    if made_up and base.evaluation_hash != new.evaluation_hash:  # their keys are only their seeds
+        return None
+    by_class = {base.evaluation.kind, new.evaluation.kind} <= {None, TaskKind.CLASSIFICATION}
+    found = SharedItems(base.items, new.items, by_class)
+    return found if found.counts.shared else None
+
+
+def _by_name(base: Sequence[str], new: Sequence[str]) -> np.ndarray | None:
+    """The base's index for each new class, if the names are the same ones in another order."""
+    distinct = all(side and all(side) and len(set(side)) == len(side) for side in (base, new))
+    if not distinct or not (set(base) <= set(new) or set(new) <= set(base)):
+        return None
+    positions = {name: index for index, name in enumerate(base)}
+    return np.array([positions.get(name, _UNKNOWN) for name in new])
+
+
+def _match(
+    base_keys: np.ndarray, base_labels: np.ndarray, new_keys: np.ndarray, new_labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Positions on each side. An item is paired once, with a copy of the same label if any."""
+    partners: dict[int, int] = {}
+
+    def pair_up(base: Sequence[Hashable], new: Sequence[Hashable]) -> None:
+        taken, waiting = set(partners.values()), defaultdict[Hashable, deque[int]](deque)
+        for position, key in enumerate(new):
+            if position not in taken:
+                waiting[key].append(position)
+        for position, key in enumerate(base):
+            if position not in partners and waiting.get(key):
+                partners[position] = waiting[key].popleft()
+
+    pair_up(
+        list(zip(base_keys.tolist(), base_labels.tolist(), strict=True)),
+        list(zip(new_keys.tolist(), new_labels.tolist(), strict=True)),
+    )
+    pair_up(base_keys.tolist(), new_keys.tolist())
+    order = sorted(partners)
+    return np.array(order, int), np.array([partners[position] for position in order], int)
