@@ -1,4 +1,4 @@
-"""What changed between two runs, or two engines or files of one run. With a limit, a gate for CI."""
+"""What changed between two runs, or two sides of one run. With a limit, a gate for CI."""
 
 import argparse
 from pathlib import Path

@@ -83,7 +83,8 @@ class PairedAnswers:
     def _metric(self, widening: float) -> tuple[Estimate | None, list[ChangedItem] | None]:
         base, new = known(self._base.check.metric), known(self._new.check.metric)
         if base.by_item and new.by_item:
-            return self._of_tallies(*map(tallies.unpacked, (base.by_item, new.by_item)), widening)
+            before, after = tallies.unpacked(base.by_item), tallies.unpacked(new.by_item)
+            return self._of_tallies(before, after, widening)
         if not self._items.counts.same_items:
             return None, None
         change, count = new.value - base.value, self._items.counts.shared
