@@ -23,6 +23,12 @@ def add_fields(row: Row, model: ModelRecord, drift: Drift) -> None:
     """Once the row has its drift and its metric."""
     stored = model.manifest.stored_precision
     row.reference_reduced = None if stored == Precision.FP32 else stored.upper()
+    own = model.for_cell(row.cell).manifest
+    if model.manifest.training_mode:
+        whose = "its original" if row.model_variant else "it"
+        row.training_mode = f"{whose} is in training mode ({model.manifest.training_mode})"
+    elif own.training_mode:
+        row.training_mode = f"it is in training mode ({own.training_mode})"
     row.gaps = tuple(_gaps(row, model))
     measured = row.snr_db is not None or row.matched is not None
     close = measured and worst_db(drift) >= EXACT_DB and not row.reference_reduced
@@ -43,6 +49,10 @@ def assumed_preprocessing(model: ModelRecord, request: Mapping[str, Any]) -> str
 def _gaps(row: Row, model: ModelRecord) -> Iterator[Gap]:
     if model.manifest.untrained:
         yield Gap("its weights are untrained", "weights")
+    if names := ", ".join(f"'{name}'" for name in model.manifest.random_outputs):
+        yield Gap(
+            f"the reference's {names} differs from call to call, so no cell was checked on it"
+        )
     checked_on_yours = model.evaluation.origin == "user"
     if not checked_on_yours:
         yield Gap(f"it was checked on {model.evaluation.origin} only", "data")

@@ -32,6 +32,9 @@ def misses(row: Row, goal: Goal) -> list[Miss]:
 
 
 def accuracy_misses(row: Row, goal: Goal) -> Iterator[Miss]:
+    if row.training_mode:
+        yield Miss(f"{row.training_mode}; export it again after model.eval()", math.inf)
+        return
     if row.timing_only:
         text = "calibrated on made-up inputs, so good for timing only; give --data or --calib"
         yield Miss(text, math.inf)
@@ -121,7 +124,13 @@ def _drop(change: Estimate) -> tuple[float, float, float]:
     return -change.value, -high, -low
 
 
+def _is_random(row: Row) -> bool:
+    return any(gap.flag is None for gap in row.gaps)  # no flag mends that
+
+
 def _no_top1(row: Row, flag: str) -> Miss:
+    if _is_random(row):
+        return Miss(f"{flag} cannot be checked on random outputs", math.inf, unsure=True)
     fix = "trained weights" if row.untrained else "--data with labels"
     return Miss(f"{flag} cannot be checked without {fix}", math.inf, unsure=True)
 

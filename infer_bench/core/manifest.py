@@ -118,6 +118,7 @@ class Manifest:
     # Of a file in an engine's own format: what it has for each of `inputs`, then of `outputs`.
     file_ports: tuple[Port, ...] = ()
     batches: tuple[int, ...] = ()  # the least and the most that it takes, if it has such limits
+    training_mode: str | None = None  # the layers that are in it, in words
 
     @property
     def own_precision(self) -> str:
@@ -128,6 +129,10 @@ class Manifest:
     def stored_as(self) -> str:
         """Goes on from "the file is already"."""
         return self.compression or self.stored_precision.upper()
+
+    @property
+    def random_outputs(self) -> list[str]:
+        return [output.name for output in self.outputs if output.kind == "random"]
 
     @property
     def untrained(self) -> bool:

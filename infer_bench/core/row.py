@@ -22,7 +22,7 @@ class Gap:
     """Something of the user's that a cell was measured without."""
 
     text: str
-    flag: str  # that gives it
+    flag: str | None = None  # that gives it
 
 
 @dataclass(kw_only=True)
@@ -40,6 +40,7 @@ class Row:
     exact: bool = field(default=False, metadata=INTERNAL)  # but for FP32's rounding
     reference_reduced: str | None = field(default=None, metadata=INTERNAL)  # to what, as in INT8
     assumed_preprocessing: str | None = field(default=None, metadata=INTERNAL)
+    training_mode: str | None = field(default=None, metadata=INTERNAL)  # says where it is on
     # How it stands: see analysis/choice.py and overall.py.
     log_costs: dict[int, float] = field(default_factory=dict, metadata=INTERNAL)  # by block
     passed_over: bool = field(default=False, metadata=INTERNAL)  # the fastest, yet not chosen

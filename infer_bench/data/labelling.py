@@ -41,7 +41,7 @@ def label(selection: Selection, spec: DataSpec, model: Manifest, calibrating: bo
     try:
         return _classes(selection, spec, model, [] if calibrating else collection.notes) or nothing
     except NoFit as error:
-        if not calibrating:
+        if not calibrating and not model.training_mode:  # that has a note of its own
             collection.notes.append(f"no accuracy, only drift: {error}")
     except UsageError:
         if not calibrating:
@@ -61,6 +61,8 @@ def _classes(
     output = model.class_output
     if not labels or model.untrained:
         return None
+    if not output and model.random_outputs:
+        raise NoFit("the model does not give one answer for each input")
     if not output:
         raise NoFit("the model's output is not class scores")
     class_list = spec.classes if own else None

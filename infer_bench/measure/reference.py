@@ -1,10 +1,14 @@
 """Worker tasks that run the original model: to see what its outputs mean, and to record them."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from infer_bench.core.manifest import Manifest
+import numpy as np
+
+from infer_bench.core.errors import InferBenchError
+from infer_bench.core.manifest import GRAPH_FILE, Manifest
 from infer_bench.core.records import Prepared
 from infer_bench.core.task import Scoring, Task
 from infer_bench.data.inputs import Inputs
@@ -14,6 +18,7 @@ from infer_bench.workers.server import heartbeat
 
 # A detector's raw outputs are megabytes an item. Its score is on all items, and its SNR on these.
 _RAW_BYTES, _FEWEST_RAW = 512 * 2**20, 16
+_REPEATED_CALLS = 4
 
 
 def identify_task(
@@ -46,6 +51,7 @@ def record(
 
     items = Inputs(inputs, model.inputs)
     run = runner(model, exported, items, batch, threads)
+    _check_against_itself(model, exported, items, batch, run)
     scorer, kept = scorer_for(task, model, items) if task else None, 0
     with (folder / OUTPUTS_FILE).open("wb") as stream:
         for start in range(0, items.count, batch):
@@ -59,3 +65,27 @@ def record(
     if scorer:
         scorer.save(folder / SUMMARIES_FILE)
     return kept if kept < items.count else None
+
+
+def _check_against_itself(
+    model: Manifest,
+    exported: Path,
+    items: Inputs,
+    batch: int,
+    run: Callable[[int], Sequence[np.ndarray]],
+) -> None:
+    """For randomness that the graph does not show, such as a Dropout that an input turns on."""
+    from infer_bench.models import randomness
+
+    for start in items.spread(batch, _REPEATED_CALLS):
+        heartbeat()
+        first = [np.array(output) for output in run(start)]  # a module may reuse its memory
+        for output, once, again in zip(model.outputs, first, run(start), strict=True):
+            if output.kind != "random" and not randomness.repeats(once, np.asarray(again)):
+                layers = randomness.suspects(exported / GRAPH_FILE)
+                look = f"Look at {layers}" if layers else "Look for random numbers or kept state"
+                raise InferBenchError(
+                    f"the reference differs from itself: two calls on {items.names()[start]} give "
+                    f"two values of '{output.name}', so no cell can be checked. {look}, and turn "
+                    "training mode off"
+                )

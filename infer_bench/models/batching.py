@@ -14,7 +14,7 @@ from infer_bench.core.drift import snr_db
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.manifest import Input
 from infer_bench.data.synthetic import synthetic_batch
-from infer_bench.models import graphs, output_kinds, signature
+from infer_bench.models import graphs, output_kinds, randomness, signature
 from infer_bench.models.names import Names
 from infer_bench.models.ort_session import plain_session, session_options
 
@@ -74,7 +74,7 @@ class _Judge:
     def __init__(self, graph: onnx.GraphProto, specs: tuple[Input, ...]) -> None:
         self.specs = specs
         names = [value.name for value in graph.output]
-        random, varying = output_kinds.random(graph), output_kinds.varying_in_size(graph)
+        random, varying = randomness.unsteady(graph), output_kinds.varying_in_size(graph)
         self.sizes_vary = bool(varying.intersection(names))
         unsteady = random | output_kinds.selected(graph)
         self._steady = [n for n, name in enumerate(names) if name not in unsteady]

@@ -17,7 +17,7 @@ from infer_bench.core.errors import InferBenchError, UsageError, one_line
 from infer_bench.core.manifest import BATCH_SYMBOL, GRAPH_FILE, Manifest
 from infer_bench.core.serialization import dumps
 from infer_bench.data.synthetic import synthetic_batch
-from infer_bench.models import graphs, metadata, networks, onnx_file, torch_file
+from infer_bench.models import graphs, metadata, networks, onnx_file, randomness, torch_file
 from infer_bench.models.networks import Network
 from infer_bench.models.ort_session import plain_session
 from infer_bench.models.standalone import standalone
@@ -140,12 +140,28 @@ def _verify(module: Any, manifest: Manifest, folder: Path, name: str) -> None:
         feed = synthetic_batch(manifest.inputs, batch)
         actual = session.run(None, feed)
         with torch.no_grad():
-            expected = torch_file.output_tensors(module(*map(torch.from_numpy, feed.values())))
-        for output, wanted, got in zip(manifest.outputs, expected, actual, strict=True):
+            expected, again = (
+                [
+                    t.clone()
+                    for t in torch_file.output_tensors(module(*map(torch.tensor, feed.values())))
+                ]
+                for _ in range(2)
+            )
+        for output, wanted, repeated, got in zip(
+            manifest.outputs, expected, again, actual, strict=True
+        ):
+            if output.kind == "random":
+                continue
+            if not randomness.repeats(wanted.numpy(), repeated.numpy()):
+                raise InferBenchError(
+                    f"{name} differs from itself: two calls on one input give two values of "
+                    f"'{output.name}', and its export gives one. Look in its forward() for "
+                    "Python's or NumPy's random numbers, or for state that it keeps between calls"
+                )
             same_shape = tuple(wanted.shape) == got.shape
             faithful = same_shape and snr_db(wanted.numpy(), got) > _FAITHFUL_DB
             if not faithful and output.kind != "selection":
                 raise InferBenchError(
                     f"the export of {name} differs from PyTorch at batch {batch}, in output "
-                    f"'{output.name}'. Look for randomness or Python control flow in its forward()"
+                    f"'{output.name}'. Look for Python control flow in its forward()"
                 )

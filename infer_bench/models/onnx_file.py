@@ -13,7 +13,15 @@ from infer_bench.core.manifest import GRAPH_FILE, Input, Manifest, Output, Prepr
 from infer_bench.core.serialization import digest
 from infer_bench.data.arrays import array_shapes
 from infer_bench.data.synthetic import synthetic_batch
-from infer_bench.models import batching, graphs, metadata, ort_profile, output_kinds, signature
+from infer_bench.models import (
+    batching,
+    graphs,
+    metadata,
+    ort_profile,
+    output_kinds,
+    randomness,
+    signature,
+)
 from infer_bench.models.names import name_nodes
 from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.models.stored_form import stored_form
@@ -94,8 +102,20 @@ def adopt(
         model, found.outputs, found.per_item, any(spec.image_layout for spec in inputs)
     )
     notes = [found.note] if found.note else []
-    if drawn := ", ".join(f"'{o.name}'" for o in outputs if o.kind == "random"):
-        notes.append(f"the graph draws random numbers, so {drawn} is checked only for NaN")
+    drawn = ", ".join(f"'{o.name}'" for o in outputs if o.kind == "random")
+    training = randomness.in_training_mode(graph) if drawn else None
+    if training:
+        notes.append(
+            f"it is in training mode ({training}), so the reference does not give one answer for "
+            "each input, and no accuracy is measured. Call model.eval() before the export, and "
+            "pass training=self.training to functions such as F.dropout"
+        )
+    elif drawn:
+        notes.append(
+            f"the graph draws random numbers ({randomness.drawing(graph)}), so the reference "
+            f"differs from itself, and {drawn} is checked only for NaN. To check it, export the "
+            "model with the noise as an input"
+        )
     inner = (each for node in graph.node for each in list(graphs.nested(node))[1:])
     if any(node.op_type in graphs.MULTIPLYING for node in inner):
         notes.append("INT8 leaves the layers inside its branches and loops in float")
@@ -118,6 +138,7 @@ def adopt(
         per_item=found.per_item,
         batch_alters_outputs=_batch_alters_outputs(graph, inputs, outputs),
         notes=tuple(notes),
+        training_mode=training,
     )
     return stored_form(graph).applied_to(manifest)
 

@@ -10,7 +10,7 @@ import onnx
 
 from infer_bench.core import ports
 from infer_bench.core.manifest import GRAPH_FILE, OPEN, Manifest, Port
-from infer_bench.models import batching, graphs, names, onnx_file, signature
+from infer_bench.models import batching, graphs, names, onnx_file, randomness, signature
 from infer_bench.models.stored_form import stored_form
 from infer_bench.models.variant_ports import variant_manifest
 
@@ -43,6 +43,7 @@ def import_variant(
         parameters=sum(math.prod(t.dims) for t in graphs.all_constants(graph).values()),
         macs=onnx_file.count_macs(folder / GRAPH_FILE, original.inputs, found.fixed or 1),
         why_fixed=found.why_fixed or manifest.why_fixed,
+        training_mode=randomness.in_training_mode(graph),
     )
 
 

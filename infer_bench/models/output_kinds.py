@@ -7,18 +7,12 @@ import numpy as np
 import onnx
 
 from infer_bench.core.manifest import Output
-from infer_bench.models import graphs
+from infer_bench.models import graphs, randomness
 
 _KEEPS_VALUES = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose")
 _ROUNDS = ("QuantizeLinear", "Round", "Clip", "Floor")
 _PICKS_VALUES = ("Gather", "Slice", "Split", "QuantizeLinear", "DequantizeLinear", "Clip")
 _NARROWEST_EMBEDDING, _NARROWEST_UNNAMED = 8, 32
-
-
-def random(graph: onnx.GraphProto) -> set[str]:
-    """The tensors that differ from call to call."""
-    draws = ("Random", "Multinomial", "Bernoulli")
-    return graphs.downstream(graph, lambda node: node.op_type.startswith(draws))
 
 
 def varying_in_size(graph: onnx.GraphProto) -> set[str]:
@@ -41,7 +35,7 @@ def describe(
 ) -> tuple[Output, ...]:
     """`arrays` are the outputs of one call."""
     graph = model.graph
-    drawn, picked = random(graph), selected(graph)
+    drawn, picked = randomness.unsteady(graph), selected(graph)
     makers = graphs.makers(graph)
     indices = graphs.downstream(graph, lambda node: node.op_type in ("ArgMax", "ArgMin"))
 

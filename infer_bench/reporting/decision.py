@@ -61,8 +61,9 @@ def _details(choice: Choice) -> Iterator[str]:
     objective, shown = choice.goal.objective, choice.best or choice.nearest
     if choice.best and choice.best.gaps:
         gaps = choice.best.gaps
-        wanted = listed([*dict.fromkeys(f"--{gap.flag}" for gap in gaps)])
-        yield f"Before you rely on it, give {wanted}: {listed([gap.text for gap in gaps])}."
+        wanted = [*dict.fromkeys(f"--{gap.flag}" for gap in gaps if gap.flag)]
+        opening = f"Before you rely on it, give {listed(wanted)}" if wanted else "Not fit to ship"
+        yield f"{opening}: {listed([gap.text for gap in gaps])}."
     if shown:
         yield from _about_the_reference(shown)
     if choice.best:

@@ -57,7 +57,11 @@ def _to_measure(result: Result, places: Given) -> Iterator[Facts]:
             yield _with_original(result, choice.rows[0], places)
         elif header.command == "sweep" and (row := _merely_slow(choice)):
             yield _tuning(result, row, places)
-    lacking = [choice.best for choice in choices if choice.best and choice.best.gaps]
+    lacking = [
+        choice.best
+        for choice in choices
+        if choice.best and any(gap.flag for gap in choice.best.gaps)
+    ]
     for rows in grouped(lacking, _own_weights):
         yield _with_your_own(result, rows, places)
 
@@ -80,7 +84,7 @@ def _merely_slow(choice: Choice) -> Row | None:
 
 
 def _with_your_own(result: Result, rows: list[Row], places: Given) -> Facts:
-    wanted = {gap.flag: _PLACEHOLDERS[gap.flag] for row in rows for gap in row.gaps}
+    wanted = {gap.flag: _PLACEHOLDERS[gap.flag] for row in rows for gap in row.gaps if gap.flag}
     given = _as_judged(result)
     if len({row.model for row in rows}) < len({row.model for row in result.rows}):
         given["model"] = [*dict.fromkeys(row.model for row in rows)]

@@ -50,6 +50,8 @@ def of_cells(base: Run, old: Cell, new: Run, cell: Cell) -> Iterator[Difference]
     before, after = _facts(base, old), _facts(new, cell)
     for kind in (kind for kind in before if kind in after):
         about = cell.model if kind in ("model", "data") else name
+        if kind == "model" and cell.model_variant:
+            about += f" variant {cell.model_variant}"
         sides = [before[kind], after[kind]]
         if old.engine != cell.engine:  # two runtimes' own settings would be a long, idle list
             sides = [{k: s[k] for k in s if all(k in each for each in sides)} for s in sides]
@@ -73,6 +75,7 @@ def _facts(run: Run, cell: Cell) -> dict[str, dict[str, Any]]:
         facts["version"] = {"version": runtime.version, **runtime.details}
         facts["hardware"] = {"hardware": runtime.hardware}
     if model := run.models.get(cell.model_key):
+        model = model.for_cell(cell)
         facts["model"] = {"graph": model.hash, "reference": model.reference}
         facts["data"] = {"evaluation data": model.evaluation_hash}
         if cell.precision == Precision.INT8:

@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from infer_bench.analysis.scores import Score, metric_of, top1_of
 from infer_bench.commands.compare.accuracy_change import AccuracyChange, agreement_of
 from infer_bench.commands.compare.shared_items import ItemCounts
 from infer_bench.config.objective import Goal
+from infer_bench.core import figures
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row
 from infer_bench.core.status import Status
 
 PASS, UNSURE, FAIL = "pass", "cannot tell", "fail"
 _ENOUGH_SHARED = 0.5
+_MANY_TIMES = 100
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,9 @@ def of_time(change: Estimate | None, base: Row, limit: float) -> Iterator[Findin
     elif not change or change.low is None or change.high is None:
         yield Finding(UNSURE, "one block gives no interval on time; sweep with --blocks 4 or more")
     elif change.low > 1 + limit:
-        yield Finding(FAIL, f"its time is {percents(change)}, past the limit of {100 * limit:g}%")
+        yield Finding(
+            FAIL, f"its time is {percents(change, limit)}, past the limit of {100 * limit:g}%"
+        )
     elif change.high > 1 + limit:
         reason = f"the interval on its time straddles the limit of {100 * limit:g}%"
         yield Finding(UNSURE, reason, needs_blocks=True)
@@ -73,28 +78,45 @@ def of_accuracy(
         yield _of_shared_items(change.items, goal)
     if goal.max_top1_drop is not None:
         needs = "--max-top1-drop needs trained weights and --data with labels"
-        yield from _drop(change.top1, goal.max_top1_drop, "top-1", needs, 100, " pt")
+        yield from _drop(top1_change(change, new), goal.max_top1_drop, needs, 100, " pt")
     if goal.max_metric_drop is not None:
         needs = "--max-metric-drop needs the same metric and scoring flags in both sweeps"
         if change.items and not change.items.same_items:
             needs += ", and for a function of your own, the same items and labels"
-        name = new.metric_title or "the metric"
-        yield from _drop(change.metric, goal.max_metric_drop, name, needs, 1, "")
-    if goal.min_agreement is not None:
+        yield from _drop(metric_change(change, new), goal.max_metric_drop, needs, 1, "")
+    if goal.min_agreement is None:
+        return
+    if new.reference_reduced and not change.same_reference and not change.same_outputs:
+        text = f"--min-agreement cannot be checked: {new.model} is itself {new.reference_reduced}"
+        yield Finding(UNSURE, f"{text}. Sweep it as a --variant of its original")
+    else:
         yield from _agreement(
             agreement_of(base), agreement_of(new, comparisons), goal.min_agreement
         )
 
 
-def percents(ratio: Estimate) -> str:
-    def percent(value: float) -> str:
-        if value >= 100:
-            return "any" if value >= 1e4 or math.isinf(value) else f"{value:.0f}×"
-        return f"{value - 1:+.1%}" if abs(value - 1) < 0.1 else f"{value - 1:+.0%}"
+def top1_change(change: AccuracyChange, new: Row) -> Score | None:
+    """The new cell's score, with its change from the base cell and not from the reference."""
+    score = top1_of(new)
+    return replace(score, change=change.top1) if score and change.top1 else None
 
-    if ratio.low is None or ratio.high is None:
-        return percent(ratio.value)
-    return f"{percent(ratio.value)} ({percent(ratio.low)} to {percent(ratio.high)})"
+
+def metric_change(change: AccuracyChange, new: Row) -> Score | None:
+    score = metric_of(new)
+    return replace(score, change=change.metric) if score and change.metric else None
+
+
+def percents(ratio: Estimate, limit: float | None = None) -> str:
+    def percent(value: float) -> str:
+        if value >= _MANY_TIMES:
+            return "any" if value >= 1e4 or math.isinf(value) else f"{value:.0f}×"
+        return f"{figures.fixed(100 * (value - 1), 0, '+')}%"
+
+    ends = ratio.interval or ()
+    if max([ratio.value, *ends]) >= _MANY_TIMES:
+        return percent(ratio.value) + (f" ({' to '.join(map(percent, ends))})" if ends else "")
+    added = Estimate(*(100 * (each - 1) for each in (ratio.value, *ends)))
+    return figures.change(added, int(abs(added.value) < 10), "%", limit=limit and 100 * limit)
 
 
 def _of_shared_items(counts: ItemCounts, goal: Goal) -> Finding:
@@ -111,17 +133,16 @@ def _of_shared_items(counts: ItemCounts, goal: Goal) -> Finding:
 
 
 def _drop(
-    change: Estimate | None, limit: float, name: str, needs: str, scale: int, unit: str
+    score: Score | None, limit: float, needs: str, scale: int, unit: str
 ) -> Iterator[Finding]:
-    if not change:
+    if not score:
         yield Finding(UNSURE, needs)
-    elif change.low is None or change.high is None:
-        yield Finding(UNSURE, f"the model changed, so the change in {name} has no interval")
+        return
+    change = score.change
+    if change.low is None or change.high is None:
+        yield Finding(UNSURE, f"the model changed, so the change in {score.title} has no interval")
     elif -change.low > limit:
-        value, low, high = (
-            f"{scale * end:+.3g}" for end in (change.value, change.low, change.high)
-        )
-        text = f"{name} changes by {value}{unit} ({low} to {high})"
+        text = f"{score.title} changes by {score.change_text(-limit)}"
         wanted = f"{scale * limit:g}{unit}"
         if -change.high > limit:
             yield Finding(FAIL, f"{text}, past the limit of {wanted}")
@@ -137,8 +158,7 @@ def _agreement(before: Estimate | None, after: Estimate | None, floor: float) ->
         if after.value < floor:
             yield Finding(PASS, f"agreement is under {floor:g}, but no lower than in the base")
     elif (after.low or 0) < floor:
-        text = f"agreement falls from {before.value:.3f} to {after.value:.3f}"
-        text += f" ({after.low:.3f} to {after.high:.3f})"
+        text = f"agreement falls from {before.value:.3f} to {figures.share(after, 3, limit=floor)}"
         if (after.high or 1) < floor:
             yield Finding(FAIL, f"{text}, past the limit of {floor:g}")
         else:

@@ -7,16 +7,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from infer_bench.analysis.choice import is_wide
 from infer_bench.commands.compare import gate, items_report
 from infer_bench.commands.compare.accuracy_change import AccuracyChange
 from infer_bench.commands.compare.workflow import Change, Comparison
+from infer_bench.core import figures
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row, grouped
 from infer_bench.reporting.document import Bullets, Fit, Line, Section, Table, listing
-from infer_bench.reporting.phrases import figure, title
+from infer_bench.reporting.phrases import title
 from infer_bench.reporting.text import counted
 
 _MOST_NAMED = 8
+_ROUNDING = 1e-6  # of a score
 _NOTABLE = 0.02  # a shared change in time that is worth a note
 # The result fields that the JSON repeats: for a cell, and for each of its sides.
 _AXES = ("model", "weights", "shape", "batch", "threads", "concurrency", "scenario", "rate")
@@ -93,6 +96,8 @@ def _answer(comparison: Comparison) -> str:
         count = Counter(map(_trend, changes))
         names = {name: str(name) for name in sorted(count, key=str)}
     tally = ", ".join(f"{count[key]} {name}" for key, name in names.items() if count[key])
+    if not comparison.verdict:
+        tally += _accuracy_trend(changes)
     verdict = f"{comparison.verdict.upper()}: " if comparison.verdict else ""
     return f"{verdict}{sides}. Of {counted(len(changes), 'cell')}: {tally}."
 
@@ -106,7 +111,23 @@ def _trend(change: Change) -> str:
         return "not timed"
     if (change.time.low or 0) > 1:
         return "slower"
-    return "faster" if (change.time.high or 1) < 1 else "not shown to differ in time"
+    if (change.time.high or 1) < 1:
+        return "faster"
+    return "undecided in time" if is_wide(change.time) else "tied in time"
+
+
+def _accuracy_trend(changes: Sequence[Change]) -> str:
+    """Of the cells whose score is shown to have moved."""
+    scores = [
+        [found.interval for found in (each.top1, each.metric) if found and found.interval]
+        for each in (change.accuracy for change in changes)
+        if each and not each.same_outputs
+    ]
+    count = {
+        "less": sum(any(high < -_ROUNDING for _, high in each) for each in scores),
+        "more": sum(any(low > _ROUNDING for low, _ in each) for each in scores),
+    }
+    return "".join(f"; {n} {way} accurate" for way, n in count.items() if n)
 
 
 def _reasons(comparison: Comparison) -> Iterator[str]:
@@ -134,35 +155,42 @@ def _line(change: Change) -> Line:
     accuracy = change.accuracy or AccuracyChange()
     entries = {
         "cell": change.name,
-        "base": figure(_measure(change.base)[0]) if change.base else "",
-        "new": figure(_measure(change.new)[0]) if change.new else "",
+        "base": _measure(change.base)[0] if change.base else "",
+        "new": _measure(change.new)[0] if change.new else "",
         "time (95%)": gate.percents(change.time) if change.time else "",
-        "top-1 pt": _points(accuracy, accuracy.top1, 100, "+.1f"),
-        "metric": _points(
-            accuracy, accuracy.metric, 1, "+.3f" if change.row.metric_title else "+.2g"
-        ),
-        "agreement pt": _points(accuracy, accuracy.agreement, 100, "+.1f"),
+        "top-1 pt": _points(accuracy, accuracy.top1),
+        "metric": _metric(accuracy, change.row),
+        "agreement pt": _points(accuracy, accuracy.agreement),
         "status": _status(change),
         "gate": change.verdict or "",
     }
     return Line(entries)
 
 
-def _measure(row: Row) -> tuple[float | None, str]:
+def _measure(row: Row) -> tuple[str, str]:
     if row.scenario:
-        return row.max_rate, "holds/s"
-    return (row.throughput, "items/s") if row.concurrency and not row.rate else (row.p50_ms, "ms")
+        found, unit = Estimate(row.max_rate or 0), "holds/s"
+    elif row.concurrency and not row.rate:
+        found, unit = row.items_a_second if row.throughput else Estimate(0), "items/s"
+    else:
+        found, unit = row.p50 if row.p50_ms else Estimate(0), "ms"
+    return figures.alone(found) if found.value else "", unit
 
 
-def _points(accuracy: AccuracyChange, change: Estimate | None, scale: int, form: str) -> str:
+def _points(accuracy: AccuracyChange, change: Estimate | None) -> str:
     if not change:
         return ""
-    if accuracy.same_outputs and abs(change.value) < 1e-9:
-        return "same"
-    text = f"{scale * change.value:{form}}"
-    if change.low is None or change.high is None:
-        return text
-    return f"{text} ({scale * change.low:{form}},{scale * change.high:{form}})"
+    return "same" if _is_same(accuracy, change) else figures.change(change.times(100), 1, to=",")
+
+
+def _metric(accuracy: AccuracyChange, row: Row) -> str:
+    if not (score := gate.metric_change(accuracy, row)):
+        return ""
+    return "same" if _is_same(accuracy, score.change) else score.change_text(brief=True)
+
+
+def _is_same(accuracy: AccuracyChange, change: Estimate) -> bool:
+    return accuracy.same_outputs and abs(change.value) < _ROUNDING
 
 
 def _status(change: Change) -> str:

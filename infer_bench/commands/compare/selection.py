@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from infer_bench import engines
+from infer_bench.config.variant import ORIGINAL
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import UsageError, unknown_name
 from infer_bench.core.precision import Precision
 from infer_bench.core.row import Row
 
-ORIGINAL = "original"
 _AXES = {  # a name that fits several is read as the first, unless the other side decides
     "variant": "variants",
     "engine": "engines",

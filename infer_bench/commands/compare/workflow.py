@@ -94,7 +94,7 @@ class _Side:
 
         def distance(cell: Cell) -> tuple[bool, bool]:
             model = self.run.models.get(cell.model_key)
-            stored = model.manifest.stored_precision if model else None
+            stored = model.manifest.own_precision if model else None
             return cell.precision != stored, cell.quantizer is not None
 
         self.cells = [min(alike, key=distance) for alike in grouped(self.cells, key)]
@@ -123,7 +123,7 @@ def runs(base: Result, new: Result, limits: Gate) -> Comparison:
     def key(cell: Cell) -> Cell:
         if files:
             cell = replace(cell, model="", weights=None, shape=None)
-        if files and files[0].manifest.stored_precision != files[1].manifest.stored_precision:
+        if files and files[0].manifest.own_precision != files[1].manifest.own_precision:
             cell = selection.at_any_precision(cell)
         return replace(cell, threads=0) if loose else cell
 

@@ -156,7 +156,7 @@ def _classes_of_the_data(measured: Measured, width: int) -> list[str]:
 def _cautions(measured: Measured, code: own_code.Needs) -> list[str]:
     request = measured.run.header.request
     found = [
-        f"warning: not fit to ship, since {gap.text}. Give --{gap.flag}"
+        f"warning: not fit to ship, since {gap.text}" + (f". Give --{gap.flag}" if gap.flag else "")
         for gap in measured.row.gaps
     ]
     if code.files:

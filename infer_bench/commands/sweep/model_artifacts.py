@@ -85,6 +85,8 @@ class ModelArtifacts(ABC):
 
     def scored(self, batch: int) -> Task | None:
         """The task, if a built-in metric can score calls of this size."""
+        if self.manifest.training_mode:  # a cell that drops that mode would seem to gain
+            return None
         by_item = self.manifest.per_item or batch == 1
         return self.task if self.task and self.task.metric and by_item else None
 

@@ -144,7 +144,7 @@ class Steps:
         bench.worker.on_progress = context.progress.detail
         # Outputs that mix a batch's items cannot be handed to a metric item by item.
         by_item = model.per_item or built.cell.batch == 1
-        function = context.request.scoring.function if by_item else None
+        function = context.request.scoring.function if by_item and not model.training_mode else None
         if not function and not reference.task:
             return check(built, bench)
         with context.cache.scratch() as scratch:
