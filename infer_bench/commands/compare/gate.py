@@ -71,6 +71,10 @@ def of_accuracy(
 ) -> Iterator[Finding]:
     if not goal.limits_accuracy:
         return
+    for whose, row in (("the base", base), ("the new side", new)):
+        if row.training_mode:
+            yield Finding(UNSURE, f"accuracy cannot be judged for {whose}: {row.training_mode}")
+            return
     if not change:
         yield Finding(UNSURE, "the evaluation data differs; sweep both on the same --data")
         return

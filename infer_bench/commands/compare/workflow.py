@@ -1,7 +1,8 @@
 """Two runs, or two sides of one run: match their cells, measure each change, and judge it."""
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -20,7 +21,7 @@ from infer_bench.commands.compare.selection import Selection
 from infer_bench.commands.compare.shared_items import SharedItems, shared_items
 from infer_bench.commands.compare.time_change import Timed
 from infer_bench.core.cell import Cell
-from infer_bench.core.errors import UsageError
+from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.records import ModelRecord
 from infer_bench.core.row import Row, grouped, known
@@ -118,7 +119,8 @@ def runs(base: Result, new: Result, limits: Gate) -> Comparison:
     # Each machine's default is its own number of cores.
     loose = not alike and all(len({cell.threads for cell in side.cells}) == 1 for side in sides)
     method = "separate runs" if alike else "separate machines"
-    files = _two_files(*sides)
+    with _reading_answers(*sides):
+        files = _two_files(*sides)
 
     def key(cell: Cell) -> Cell:
         if files:
@@ -171,7 +173,8 @@ def _compare(
     pairs = [(old, cell) for old, cell in partners.items() if cell]
     _refuse_the_meaningless(base, new, pairs, limits)
     times, reruns = _times(base, new, pairs, method)
-    accuracies, looks = _accuracies(base, new, pairs)
+    with _reading_answers(base, new):
+        accuracies, looks = _accuracies(base, new, pairs)
     changes = []
     for old, cell in partners.items():
         change = Change(
@@ -188,6 +191,19 @@ def _compare(
         if base.rows[old].evaluated and new.rows[cell].evaluated
     )
     return Comparison(base.name, new.name, method, limits, changes, listed, reruns, other_data)
+
+
+@contextlib.contextmanager
+def _reading_answers(*sides: _Side) -> Iterator[None]:
+    """They are unpacked only here, so only here does damage show."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError) as error:
+        folders = " or ".join(dict.fromkeys(str(side.run.folder) for side in sides))
+        raise UsageError(
+            f"the answers kept in {folders} cannot be read ({one_line(error, 100)}). "
+            "Copy the run again"
+        ) from error
 
 
 def _refuse_the_meaningless(base: _Side, new: _Side, pairs: Sequence[Pair], limits: Gate) -> None:
