@@ -76,7 +76,7 @@ def _facts(run: Run, cell: Cell) -> dict[str, dict[str, Any]]:
         facts["hardware"] = {"hardware": runtime.hardware}
     if model := run.models.get(cell.model_key):
         model = model.for_cell(cell)
-        facts["model"] = {"graph": model.hash, "reference": model.reference}
+        facts["model"] = {"name": cell.model, "graph": model.hash, "reference": model.reference}
         facts["data"] = {"evaluation data": model.evaluation_hash}
         if cell.precision == Precision.INT8:
             facts["data"]["calibration data"] = model.calibration_hash

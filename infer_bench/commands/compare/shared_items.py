@@ -1,5 +1,6 @@
 """Which evaluated items two sides have in common, going by their content."""
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -45,15 +46,15 @@ class SharedItems:
         base_names, new_names = unpack_names(base.names), unpack_names(new.names)
         self.base_names = [base_names[n] for n in self.base]
         self.new_names = [new_names[n] for n in self.new]
-        copies = np.unique(base_keys[self.base], return_counts=True)[1]
+        distinct = len(np.unique(base_keys[self.base]))
         # Copies of an item rise and fall together, so they say no more than one does.
-        self.widening = float(np.sqrt(np.sum(copies**2) / max(len(self.base), 1))) or 1.0
+        self.widening = math.sqrt(len(self.base) / distinct) if distinct else 1.0
         self.counts = ItemCounts(
             base=len(base_keys),
             new=len(new_keys),
             shared=len(self.base),
             relabelled=int(relabelled.sum()),
-            repeated=len(self.base) - len(copies),
+            repeated=len(self.base) - distinct,
             labelled=int(self.labelled.sum()),
             labelled_in_base=int(np.sum(base_labels >= 0)),
         )

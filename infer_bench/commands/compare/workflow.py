@@ -44,9 +44,13 @@ class Change:
 
     @property
     def name(self) -> str:
-        """With the base's precision, if that is another."""
-        if self.base and self.base.precision != self.row.precision:
-            return f"{self.row.rival_name} against {self.base.cell.precision_name}"
+        """With the base's precision too, where one engine runs two."""
+        if (
+            self.base
+            and self.base.engine == self.row.engine
+            and self.base.precision != self.row.precision
+        ):
+            return f"{self.base.rival_name} -> {self.row.cell.precision_name}"
         return self.row.rival_name
 
 
