@@ -65,6 +65,7 @@ class Request:
     pipeline: bool = False
     quantizers: tuple[Quantizer, ...] = ()  # empty: the command's default
     variants: tuple[Variant, ...] = ()
+    bundled_variants: tuple[str, ...] = ()  # labels; empty: all that the bundle has
 
     @property
     def sole_precision(self) -> Precision:
@@ -80,6 +81,8 @@ def normalise(values: Mapping[str, Any]) -> Given:
             raise unknown_name("option", name, FLAGS)
         if value is None or value is False:
             continue
+        if name == "variant" and isinstance(value, Mapping):  # of labels to files
+            value = [f"{label}={file}" for label, file in value.items()]
         form, items = (
             FLAGS[name].form,
             value if isinstance(value, (list, tuple, range)) else [value],
@@ -143,6 +146,7 @@ def make_request(
             forms = ", ".join([*FLAGS[name].built_in, "module:function"])
             raise UsageError(f"--{name} {text}: give {forms} or file.py:function")
     scoring = _scoring(given)
+    variants, bundled_variants = parse_variants(given.get("variant", []))
     return Request(
         models=_models(given.get("model", ["lenet5", "resnet18"]), path("weights")),
         engines=engines,
@@ -178,7 +182,8 @@ def make_request(
         deploy=path("deploy"),
         pipeline="pipeline" in given,
         quantizers=unique(_quantizer(text) for text in given.get("quantizer", [])),
-        variants=parse_variants(given.get("variant", [])),
+        variants=variants,
+        bundled_variants=bundled_variants,
     )
 
 
