@@ -37,7 +37,9 @@ def sweep(model: Any = None, **flags: Any) -> list[dict[str, Any]]:
     def run(request: Request) -> list[dict[str, Any]]:
         result = run_on_host(request) if request.host else workflow.sweep(request)
         if request.deploy:
-            deploy([result], request.deploy, request.workdir)
+            said = deploy([result], request.deploy, request.workdir)
+            if any(row.chosen and row.fit_to_ship is False for row in result.rows):
+                print(said, file=sys.stderr)  # it holds the warning
         return as_dicts(result.rows)
 
     module = model[0] if isinstance(model, tuple) and len(model) == 2 else model

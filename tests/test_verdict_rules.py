@@ -135,7 +135,10 @@ def test_unknown_evidence_never_beats_known(chosen):
 
 
 def test_every_change_lies_within_its_interval_and_has_one_sign(drawn):
-    forms = (rf"({NUMBER}) pt \(({NUMBER}) to ({NUMBER})\)", rf"\(({NUMBER}): ({NUMBER}),({NUMBER})\)")
+    forms = (
+        rf"({NUMBER}) pt \(({NUMBER}) to ({NUMBER})\)",
+        rf"\(({NUMBER}): ({NUMBER}),({NUMBER})\)",
+    )
     texts = [printed(result) for result in drawn]
     found = [each for text in texts for form in forms for each in re.findall(form, text)]
     assert len(found) > 300

@@ -61,9 +61,7 @@ def write(
     for index in range(blocks):
         loads = random.lognormal(0, noise, 3)
         for rivals in groups.values():
-            times = {
-                cell: by_cell[cell].ms * random.lognormal(0, noise) * loads for cell in rivals
-            }
+            times = {cell: by_cell[cell].ms * random.lognormal(0, noise) * loads for cell in rivals}
             jittered = {c: ms * random.lognormal(0, noise, 3) for c, ms in times.items()}
             run.append(runs.block(index, {c: ms[:, None].tolist() for c, ms in jittered.items()}))
     run.append(records.Quota(dict.fromkeys(groups, blocks)))

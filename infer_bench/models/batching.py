@@ -202,7 +202,7 @@ def _open(file: Path, name: str) -> Any:
     except Exception as error:
         reason = one_line(str(error).replace(str(file), name), 300)
         raise UsageError(
-            f"{name}: ONNX Runtime, which is the reference for it, cannot load it ({reason}). "
+            f"{name}: ONNX Runtime, which checks every ONNX file, cannot load it ({reason}). "
             "Export it again with standard operators"
         ) from error
 

@@ -32,6 +32,7 @@ from infer_bench.workers.worker import LONG_TASK_S, Worker, WorkerFailure
 
 _ALIKE_DB = 6  # between a cell's drift and that of its graph with more outputs, on a few items
 _FAR_DB = 15
+_ENOUGH_PAIRED = 0.75  # with fewer layers, drift would seem to enter later than it does
 
 
 def explain_errors(
@@ -168,8 +169,8 @@ def _by_layer(
         (scratch / "tapped").mkdir()
         taps = drift.call(LayerDrift.tap, scratch / "tapped")
         if cell.model_variant:
-            if not taps.names:
-                raise Unsupported("none of the variant's tensors has the name of an original's")
+            if drift.call(LayerDrift.tapped_share) < _ENOUGH_PAIRED:
+                raise Unsupported("too few of the variant's tensors have the original's names")
             notes.append("its layers are paired with the original's by the names of their outputs")
         file = _record(built, taps, scratch, notes) if reads_onnx else None
         if file:

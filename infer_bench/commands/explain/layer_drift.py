@@ -109,6 +109,10 @@ class LayerDrift:
         graphs.write(model, folder)
         return Taps(tuple(names), self._taps.batch, self._taps.starts)
 
+    def tapped_share(self) -> float:
+        """Of the layers, those whose results `tap` found in the rounded graph."""
+        return len(self._tapped) / max(len(self._watched), 1)
+
     def recorded_stages(self, file: Path) -> list[Stage]:
         """From the outputs that an engine gave for the graph of `tap`."""
         own = len(self._model.outputs)

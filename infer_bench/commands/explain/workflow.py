@@ -63,9 +63,8 @@ def explain(request: Request) -> tuple[Explanation, Path]:
     """Also gives the folder, which is a run of the two cells."""
     run_folder.check_new(request.out)
     with working_on(request) as context:
-        planned, notes = planning.plan(context, _usual_precisions(request))
-        if "variant" not in request.given:  # a bundle's count only if they are named
-            planned = [each for each in planned if not each.cell.model_variant]
+        named = "variant" in request.given  # a bundle's count only then
+        planned, notes = planning.plan(context, _usual_precisions(request), with_variants=named)
         _check_pair(planned)
         run = run_folder.open_run(request, context.machine, "explain")
         try:

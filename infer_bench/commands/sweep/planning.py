@@ -61,7 +61,7 @@ def as_record(planned: Sequence[PlannedCell]) -> Plan:
 
 
 def plan(
-    context: Context, usual_precisions: Sequence[Precision]
+    context: Context, usual_precisions: Sequence[Precision], with_variants: bool = True
 ) -> tuple[list[Planned], list[str]]:
     """The cells in the order asked for, and notes on what was changed in the asking."""
     request, cores = context.request, context.machine.usable_cores
@@ -76,7 +76,7 @@ def plan(
     precisions = request.precisions or usual_precisions
     if request.quantizers and Precision.INT8 not in precisions:
         notes.append("--quantizer changes nothing here, since no cell is INT8. Add --int8")
-    variants = {model: variants_of(context, model) for model in models}
+    variants = {model: variants_of(context, model) if with_variants else [] for model in models}
     held = [each.precision for own in variants.values() for each in own]
     found = engine_targets(context, unique([*precisions, *held]))
     asked = [each for each in found if each.target.precision in precisions]
@@ -133,7 +133,13 @@ def readers_of(variant: VariantArtifacts, found: Sequence[EngineTarget]) -> list
     at_precision = (each for each in found if each.target.precision == variant.precision)
     fitting = [replace(each, variant=variant) for each in at_precision]
     readers = [each for each in fitting if variant.is_read_by(each.engine, each.target)]
-    return readers or [replace(fitting[0], probe=Probe(None, variant.why_unread()))]
+    if readers:
+        return readers
+    name = variant.usual_reader
+    target = Target(engines.named(name).devices[0], variant.precision, {})
+    return [
+        EngineTarget(EngineSpec(name), target, Probe(None, variant.why_unread()), None, variant)
+    ]
 
 
 def local_models(context: Context) -> list[ModelArtifacts]:

@@ -89,12 +89,16 @@ class VariantArtifacts(ModelArtifacts):
             return engine.recipe(target) != recipes.TORCH
         return engine.own_format == self.format
 
+    @property
+    def usual_reader(self) -> str:
+        names = (name for name in engines.DEFAULTS if engines.named(name).own_format == self.format)
+        return next(names, "ort")
+
     def why_unread(self) -> str:
         """For when no engine of the sweep reads it."""
-        names = [n for n in engines.DEFAULTS if engines.named(n).own_format == self.format]
         return (
             f"{self.file} is {self.format.described}, which no engine of this sweep reads. "
-            f"Add {next(iter(names), 'ort')} to --engine"
+            f"Add {self.usual_reader} to --engine"
         )
 
     def record(self) -> VariantRecord:
@@ -205,7 +209,7 @@ class _PlanVariant(LocalVariant):
 
     def _described(self) -> OwnFile | InferBenchError:
         request, machine = self._context.request, self._context.machine
-        found: OwnFile | InferBenchError = Unsupported(self.why_unread())
+        found: OwnFile | InferBenchError = Unsupported(super().why_unread())
         for spec in request.engines or map(EngineSpec, engines.DEFAULTS):
             engine = engines.named(spec.name)
             if engine.own_format != self.format or not engine.file_reader:
@@ -218,6 +222,9 @@ class _PlanVariant(LocalVariant):
                 except (Unsupported, WorkerFailure) as error:
                     found = error
         return found
+
+    def why_unread(self) -> str:
+        return super().why_unread() if isinstance(self._found, OwnFile) else str(self._found)
 
     def _form_by_label(self) -> StoredForm:
         named = next((each for each in Precision if each in self.label.lower()), None)
