@@ -205,6 +205,11 @@ class Row:
         return self.status == Status.OK
 
     @property
+    def shown_status(self) -> str:
+        """For a reader, to whom a command may say more than the released statuses can."""
+        return self.status
+
+    @property
     def is_baseline(self) -> bool:
         return self.baseline == self.rival_name
 

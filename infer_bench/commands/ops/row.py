@@ -37,6 +37,10 @@ class OperatorRow(Row):
     peak_share: float | None = None
 
     @property
+    def shown_status(self) -> str:
+        return "skipped" if self.skipped else self.status
+
+    @property
     def shows_scaling(self) -> bool:
         return super().shows_scaling and self.suite != MACHINE and not self.ranks
 

@@ -37,7 +37,7 @@ def _reasons(scope: Scope, why: Callable[[Row], Iterable[str]]) -> list[Table]:
     for result, source in scope.runs:
         for row in result.rows:
             for reason in why(row):
-                models = found.setdefault((row.rival_name, row.status, reason, source), {})
+                models = found.setdefault((row.rival_name, row.shown_status, reason, source), {})
                 models.setdefault(phrases.model_title(row), []).append(phrases.settings(row))
     lines = []
     for (name, status, reason, source), models in found.items():
