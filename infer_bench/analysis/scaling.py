@@ -105,5 +105,5 @@ def _threads(rows: list[Row]) -> Threads:
     )
 
 
-def _family(row: Row) -> tuple[str, str]:
-    return (row.model if row.case_flops else row.cell.model_key), row.precision
+def _family(row: Row) -> tuple[str, str, str | None]:
+    return (row.model if row.case_flops else row.cell.model_key), row.precision, row.model_variant

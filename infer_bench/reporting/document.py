@@ -3,7 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
+
+from infer_bench.core.row import grouped
 
 Plotly = dict[str, Any]  # a trace, an axis or a layout, as plotly.js takes it
 _MOST_SIDE_BY_SIDE = 6
@@ -17,13 +19,15 @@ class Caption:
     source: str = ""  # the run, if there are several
     untrained: bool = False
     leads: bool = False  # is shown first among its views
+    menu: Literal["", "all", "one"] = ""  # shown only while the filter is on all models, or on one
 
 
 @dataclass(frozen=True)
 class Chart:
     """A colour may be a variable of page.css, such as `var(--ink)`. Text may hold line breaks.
 
-    A trace that has a `name` is in the legend.
+    Traces that have a `name` are in the legend, once for each name. In a chart of several models,
+    a trace's `meta` names its model, for the page's filter.
     """
 
     kind: ClassVar = "chart"
@@ -80,6 +84,11 @@ class Table:
         names = dict.fromkeys(name for line in self.lines for name in line.entries)
         return [name for name in names if any(line.entry(name) for line in self.lines)]
 
+    @property
+    def names(self) -> list[str]:
+        """The first columns, which say what a line is about."""
+        return self.columns[: self.columns.index("cell") + 1 if "cell" in self.columns else 1]
+
     def header(self, column: str) -> str:
         return self.headers.get(column, column)
 
@@ -99,6 +108,7 @@ class Bullets:
     kind: ClassVar = "bullets"
     items: Sequence[str]
     marker: str = "-"  # in a terminal
+    model: str = ""
 
 
 @dataclass(frozen=True)
@@ -126,10 +136,7 @@ class Section:
         charts = [part for part in self.parts if isinstance(part, Chart)]
         if len(charts) <= _MOST_SIDE_BY_SIDE:
             return [[chart] for chart in charts]
-        cards: dict[tuple[str, str], list[Chart]] = {}
-        for chart in charts:
-            cards.setdefault((chart.caption.title, chart.caption.source), []).append(chart)
-        return list(cards.values())
+        return grouped(charts, lambda chart: (chart.caption.title, chart.caption.source))
 
 
 def listing(title: str, items: Sequence[str], marker: str = "-") -> Section:

@@ -5,21 +5,34 @@ import textwrap
 from collections.abc import Callable, Sequence
 
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.quantizer import DASHES, MARKERS
 from infer_bench.core.row import Row
-from infer_bench.reporting.document import Caption, Chart, Plotly
+from infer_bench.reporting.document import Caption, Chart, Entry, Plotly
 from infer_bench.reporting.phrases import figure, figures, settings, standing
 from infer_bench.reporting.scope import Group, Scope
 
 _LABEL_WIDTH, _LABEL_LINES, _HOVER_WIDTH = 18, 3, 38
+FADED = 0.6  # the opacity of what is ruled out
 
 
 def label(row: Row) -> str:
-    return row.rival_name if row.is_ok else f"{row.rival_name} ({row.status})"
+    flaw = badges(row)
+    return f"{row.rival_name} ({flaw[0]})" if flaw else row.rival_name
+
+
+def name(row: Row) -> Entry:
+    """`label`, for a table."""
+    return Entry(row.rival_name, badges=badges(row))
+
+
+def badges(row: Row) -> tuple[str, ...]:
+    """Why the cell cannot be chosen, if it cannot."""
+    if not row.is_ok:
+        return (row.status,)
+    return ("ruled out",) if row.ruled_out else ()
 
 
 def hover(row: Row, *more: str) -> str:
-    shown = figures(row) | {"status": standing(row)}
+    shown = figures(row) | {"status": "" if badges(row) else standing(row)}
     lines = [label(row), settings(row), *more, *(f"{n}: {t}" for n, t in shown.items() if t)]
     why = row.reason or row.ruled_out
     return wrapped([*lines, why] if why else lines)
@@ -51,19 +64,28 @@ def whiskers(found: Sequence[Estimate], colour: str) -> Plotly:
 
 
 def series(scope: Scope, rows: Sequence[Row], x: Sequence[float], y: Sequence[float]) -> Plotly:
-    """Points of one rival, of one status. Only `ok` ones are joined."""
+    """Points of one rival, of one status. Only `ok` ones are joined; ruled-out ones are hollow."""
     first, colour = rows[0], scope.colour(rows[0])
-    traits, vendor = first.precision.traits, first.cell.quantizer
-    marker, dash = (MARKERS[vendor], DASHES[vendor]) if vendor else (traits.marker, traits.dash)
+    ruled_out = all(row.ruled_out for row in rows)
     return {
-        "name": label(first),
+        "name": label(first) if ruled_out or not first.is_ok else first.rival_name,
+        "opacity": FADED if ruled_out else 1,
         "x": x,
         "y": y,
         "mode": "lines+markers" if first.is_ok else "markers",
-        "marker": {"color": colour, "symbol": marker if first.is_ok else "x", "size": 9},
-        "line": {"color": colour, "dash": dash, "width": 1.8},
+        "marker": {"color": colour, "symbol": symbols(scope, rows), "size": 9},
+        "line": {"color": colour, "dash": scope.marker_and_dash(first)[1], "width": 1.8},
         "hovertext": [hover(row) for row in rows],
     }
+
+
+def symbols(scope: Scope, rows: Sequence[Row]) -> str | list[str]:
+    """One for each point, unless they all have the same."""
+    found = [
+        scope.marker_and_dash(row)[0] + ("-open" if row.ruled_out else "") if row.is_ok else "x"
+        for row in rows
+    ]
+    return found if len(set(found)) > 1 else found[0]
 
 
 def axis(title: str, found: Sequence[Estimate]) -> Plotly:
@@ -98,6 +120,8 @@ def log_axis(title: str, low: float, high: float) -> Plotly:
 def named_rows(names: Sequence[str], notes: Sequence[str]) -> tuple[Plotly, int]:
     """A layout with a row for each name, from the top, and a note at its right; and its height."""
     labels = [_short(name) for name in names]
+    if len(set(labels)) < len(set(names)):
+        labels = [textwrap.fill(name, _LABEL_WIDTH) for name in names]
     rows = {
         "tickvals": list(range(len(names))),
         "range": [len(names) - 0.5, -0.5],
@@ -134,19 +158,24 @@ def bars(
         "y": list(range(len(rows))),
         "width": 0.62,
         "marker": {
-            "color": [scope.colour(row) for row in rows],
+            "color": ["var(--card)" if row.ruled_out else scope.colour(row) for row in rows],
+            "line": {"color": [scope.colour(row) for row in rows], "width": 1},
             "pattern": {"shape": ["" if row.is_ok else "/" for row in rows]},
         },
         "error_x": whiskers(found, "var(--ink)"),
         "hovertext": [hover(row) for row in rows],
     }
-    notes = [show(x) + (" ★" if row.chosen else "") for row, x in zip(rows, values, strict=True)]
+    notes = [starred(show(x), group, row) for row, x in zip(rows, values, strict=True)]
     layout, height = named_rows(names or [label(row) for row in rows], notes)
     reach = min(max(*values, *(each.high or 0 for each in found)), 1.5 * max(values))
     layout["xaxis"] = {"title": {"text": title}, "range": [0, 1.04 * reach or 1], "nticks": 6}
     if mark is not None:
         layout["shapes"] = [rule("x", mark)]
     return Chart(caption or group.caption(), [trace], layout, height)
+
+
+def starred(note: str, group: Group, row: Row) -> str:
+    return f"{note} ★" if group.choice(row) else note
 
 
 def rule(along: str, at: float) -> Plotly:

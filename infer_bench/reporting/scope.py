@@ -2,15 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from infer_bench.analysis.cautions import Caution
 from infer_bench.analysis.result import Result
+from infer_bench.core.quantizer import DASHES, MARKERS
 from infer_bench.core.row import Row, grouped
 from infer_bench.core.status import Status
 from infer_bench.reporting.document import Caption
 from infer_bench.reporting.phrases import model_title, settings
 
-_COLOURS = 8  # in page.css
+COLOURS = 8  # in page.css
+# Those that no precision or quantiser has. page.js has a glyph for each marker.
+_VARIANT_MARKERS = ("cross", "pentagon", "triangle-right", "triangle-left", "hourglass", "hexagon")
+_VARIANT_DASHES = ("1px,3px", "9px,2px", "9px,2px,2px,2px,2px,2px", "4px,8px", "20px,3px")
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,14 @@ class Group:
             any(row.chosen for row in self.rows),
         )
 
+    def choice(self, row: Row) -> str:
+        """What the verdict calls the cell, if it names it."""
+        if not row.chosen or not self.result.has_verdict:
+            return ""
+        if not row.chosen_overall and any(each.chosen_overall for each in self.result.rows):
+            return ""
+        return "ship" if row.fit_to_ship else "fastest"
+
 
 class Scope:
     def __init__(self, results: Sequence[Result]) -> None:
@@ -42,13 +55,45 @@ class Scope:
         self.machines = list(dict.fromkeys(result.run.header.machine.name for result in results))
         self.runs = list(zip(results, self._sources(), strict=True))
         runtimes = dict.fromkeys((row.engine, row.device) for row in self.rows)
-        self._colours = {runtime: n % _COLOURS for n, runtime in enumerate(runtimes)}
+        self._colours = {runtime: n % COLOURS for n, runtime in enumerate(runtimes)}
+        self._variants = list(dict.fromkeys(filter(None, (r.model_variant for r in self.rows))))
+
+    def of_model(self, model: str) -> "Scope":
+        """With that model's cells alone, and without the cautions that are about another."""
+        others = tuple(
+            {
+                f"{row.model}{shape} on "
+                for row in self.rows
+                for shape in ("", f" {row.shape}")
+                if row.model != model
+            }
+        )
+
+        def applies(caution: Caution) -> bool:  # one about a cell begins with the cell's name
+            return caution.model in (None, model) and not caution.text.startswith(others)
+
+        def narrowed(result: Result) -> Result:
+            rows = [row for row in result.rows if row.model == model]
+            cautions = [*filter(applies, result.cautions)] if rows else []
+            return replace(result, rows=rows, cautions=cautions)
+
+        return Scope([narrowed(result) for result in self.results])
 
     def colour(self, row: Row) -> str:
         """An engine keeps its colour down the page. A cell that is not `ok` has none."""
         if not row.is_ok:
             return "var(--wrong)" if row.status == Status.WRONG else "var(--unsound)"
         return f"var(--series-{self._colours[row.engine, row.device]})"
+
+    def marker_and_dash(self, row: Row) -> tuple[str, str]:
+        """These tell apart the cells of one engine: by file, else by quantiser or precision."""
+        if row.model_variant:
+            n = self._variants.index(row.model_variant)
+            markers, dashes = _VARIANT_MARKERS, _VARIANT_DASHES
+            return markers[n % len(markers)], dashes[n % len(dashes)]
+        if vendor := row.cell.quantizer:
+            return MARKERS[vendor], DASHES[vendor]
+        return row.precision.traits.marker, row.precision.traits.dash
 
     def rival_groups(self, keep: Callable[[Row], object]) -> list[Group]:
         return self.groups(lambda row: row.cell.group, keep)

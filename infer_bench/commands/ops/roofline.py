@@ -11,7 +11,8 @@ from infer_bench.core.precision import Precision
 from infer_bench.core.row import Row
 from infer_bench.store.run import Run
 
-COMPUTE, MEMORY = "compute", "memory"
+COMPUTE, MEMORY, NEITHER = "compute", "memory", "neither"
+_NEAR_THE_ROOF = 1 / 3  # further below, the time goes on something else, such as starting kernels
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Point:
 
     @property
     def bound(self) -> str:
+        if self.share < _NEAR_THE_ROOF:
+            return NEITHER
         return MEMORY if self.intensity < self.roof.ridge else COMPUTE
 
     @property
@@ -66,7 +69,8 @@ def points(runs: Sequence[tuple[Run, list[Row]]]) -> list[Point]:
         for row in rows:
             roof = by_place.get((row.device, row.precision, row.threads))
             without_copies = row.device == "cpu" or row.device_p50_ms
-            if roof and row.shows_scaling and without_copies:
+            # A variant may be pruned, and a run holds the arithmetic of the original alone.
+            if roof and row.shows_scaling and without_copies and not row.model_variant:
                 flops, moved = _work(run, row)
                 if flops and moved:
                     gflops = rates.call_ms(run, row).rate(flops / 1e6)

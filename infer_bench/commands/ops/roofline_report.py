@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from infer_bench.commands.ops import roofline
 from infer_bench.commands.ops.cases.case import PEAK
 from infer_bench.commands.ops.report import EFFECTIVE
-from infer_bench.commands.ops.roofline import COMPUTE, MEMORY, Point
+from infer_bench.commands.ops.roofline import COMPUTE, MEMORY, NEITHER, Point
 from infer_bench.commands.ops.row import OperatorRow, operator_rows
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.precision import Precision
@@ -19,12 +19,13 @@ from infer_bench.reporting.text import counted
 _LEAD = (
     "Each cell's speed against its operations for each byte, under the roofs that were measured "
     "on the same machine at the same precision and threads. Left of the dotted line it is bound by "
-    "memory (▼), right of it by compute (●); models are the large marks. An operator's bytes are "
+    "memory (▼), right of it by compute (●), and under a third of its roof by neither (■). Models "
+    "are the large marks, and hollow ones are ruled out. An operator's bytes are "
     "its operands, each once. A model's are its weights and inputs, each once, and none of what "
     "passes between its layers, so it may be nearer the memory's roof than it is drawn. Data that "
     "stays in a cache can lie above that roof."
 )
-_SYMBOLS = {COMPUTE: "circle", MEMORY: "triangle-down"}
+_SYMBOLS = {COMPUTE: "circle", MEMORY: "triangle-down", NEITHER: "square"}
 
 
 def section(scope: Scope) -> Section:
@@ -34,6 +35,8 @@ def section(scope: Scope) -> Section:
     parts: list[Part] = [_chart(scope, own, sources[own[0].roof.run]) for own in by_roof]
     if lines := [_model_line(point, sources[point.run]) for point in points if point.is_model]:
         parts.append(Table(lines, ("model", "cell", "run", "bound by")))
+    if any(row.model_variant for row in scope.rows):
+        return Section("Roofline", parts, f"{_LEAD} Variants are left out.")
     return Section("Roofline", parts, _LEAD)
 
 
@@ -59,9 +62,9 @@ def _points(scope: Scope) -> list[Point]:
 
 
 def _model_line(point: Point, source: str) -> Line:
-    entries = {
+    entries: dict[str, str | Entry] = {
         "model": model_title(point.row),
-        "cell": cell_name(point.row),
+        "cell": Entry(cell_name(point.row), badges=plots.badges(point.row)),
         "run": source,
         "bound by": point.bound,
         "FLOP/B": figure(point.intensity),
@@ -75,7 +78,7 @@ def _case_line(row: OperatorRow, source: str, bound: str) -> Line:
     entries: dict[str, str | Entry] = {
         "operator": row.model,
         "size": row.shape or "",
-        "cell": Entry(row.rival_name, badges=() if row.is_ok else (row.status,)),
+        "cell": plots.name(row),
         "layers": row.layers or "",
         "run": source,
         "bound by": bound,
@@ -108,7 +111,7 @@ def _chart(scope: Scope, points: Sequence[Point], source: str) -> Chart:
         "line": {"color": "var(--ink)", "width": 1.8},
         "hovertext": limits,
     }
-    series = grouped(points, lambda point: (point.row.engine, point.is_model, point.bound))
+    series = grouped(points, lambda point: (point.row.model, point.row.engine, point.bound))
     layout = {
         "xaxis": plots.log_axis(f"{unit} a byte", edges[0], edges[-1]),
         "yaxis": plots.log_axis(f"G{unit}/s", min(speeds) / 1.3, max(speeds) * 1.4),
@@ -122,17 +125,19 @@ def _chart(scope: Scope, points: Sequence[Point], source: str) -> Chart:
 
 def _marks(scope: Scope, points: Sequence[Point]) -> Plotly:
     first = points[0]
+    symbols = [_SYMBOLS[each.bound] + ("-open" if each.row.ruled_out else "") for each in points]
     return {
         "name": f"{first.row.engine}{', models' if first.is_model else ''}: {first.bound}",
+        "meta": first.row.model,
         "x": [point.intensity for point in points],
         "y": [point.gflops.value for point in points],
         "mode": "markers",
         "marker": {
             "color": scope.colour(first.row),
-            "symbol": _SYMBOLS[first.bound],
+            "symbol": symbols,
             "size": 15 if first.is_model else 8,
             "opacity": 0.85,
-            "line": {"color": "var(--ink)", "width": 1.5 if first.is_model else 0.0},
+            "line": {"color": "var(--ink)", "width": 1.5 if first.is_model else 0.5},
         },
         "hovertext": [*map(_hover, points)],
     }
@@ -143,8 +148,8 @@ def _hover(point: Point) -> str:
     return plots.wrapped(
         [
             model_title(point.row),
-            f"{point.row.rival_name}, {settings(point.row)}",
+            f"{plots.label(point.row)}, {settings(point.row)}",
             f"{rate} G a second, {figure(point.intensity)} a byte",
-            f"bound by {point.bound}: {point.share:.0%} of that roof",
+            f"bound by {point.bound}: {point.share:.0%} of its roof",
         ]
     )

@@ -44,8 +44,8 @@ MakeSection = Callable[[Scope], Section]
 SECTIONS: tuple[MakeSection, ...] = (
     rescue.section,
     speedup.across_runs,
-    speedup.section,
     accuracy.section,
+    speedup.section,
     curves.batches,
     hardware.threads,
     hardware.cpu_against_gpu,
@@ -61,6 +61,8 @@ SECTIONS: tuple[MakeSection, ...] = (
     caveats.warnings,
     provenance.section,
 )
+# Their lines are each about several models, so they are made again for each model in the menu.
+_MADE_FOR_EACH_MODEL = (rescue.section, caveats.not_run, caveats.unsound, caveats.warnings)
 
 
 def render(results: Sequence[Result], more: Sequence[MakeSection] = ()) -> str:
@@ -78,10 +80,18 @@ def render(results: Sequence[Result], more: Sequence[MakeSection] = ()) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     makers = (verdict.section, *more, *SECTIONS)
-    sections = [section for make in makers if (section := make(scope)).parts]
+    made = {make: section for make in makers if (section := make(scope)).parts}
+    sections = list(made.values())
+    narrowed = {model: scope.of_model(model) for model in scope.models if len(scope.models) > 1}
+    by_model = {
+        section.title: {model: make(own) for model, own in narrowed.items()}
+        for make, section in made.items()
+        if make in _MADE_FOR_EACH_MODEL
+    }
     pieces = environment.get_template("page.html").generate(
         scope=scope,
         sections=sections,
+        by_model=by_model,
         version=__version__,
         style=(here / "page.css").read_text("utf-8"),
         script=(here / "page.js").read_text("utf-8"),

@@ -1,12 +1,18 @@
 "use strict";
 
 const MOST_UNFOLDED = 6;
+const FINGER_PX = 28;
+// Of each marker: filled, and hollow.
 const GLYPHS = {
-  "circle-open": "○", diamond: "◆", square: "■", "triangle-up": "▲", "triangle-down": "▼", x: "✖",
+  circle: "●○", diamond: "◆◇", square: "■□", "triangle-up": "▲△", "triangle-down": "▼▽", x: "✖✖",
+  star: "★☆", hexagram: "✶✡", bowtie: "⧓⋈", cross: "✚✙", pentagon: "⬟⬠", "triangle-right": "►▻",
+  "triangle-left": "◄◅", hourglass: "⧗⧖", hexagon: "⬢⬡",
 };
 const root = document.documentElement;
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const figures = all("figure");
+const picker = document.getElementById("model");
+const isOther = (model) => Boolean(picker?.value && model && model !== picker.value);
 
 // Charts
 
@@ -26,7 +32,8 @@ function forPlotly(value, key = "") {
 
 function chartOf(figure) {
   const view = figure.querySelector("select")?.selectedIndex ?? 0;
-  return JSON.parse(all("script", figure)[view].textContent);
+  const { data, layout } = JSON.parse(all("script", figure)[view].textContent);
+  return { data: data.filter((trace) => !isOther(trace.meta)), layout };
 }
 
 function themed(layout) {
@@ -44,6 +51,7 @@ function themed(layout) {
     paper_bgcolor: "var(--card)",
     plot_bgcolor: "var(--card)",
     hovermode: "closest",
+    hoverdistance: FINGER_PX,
     hoverlabel: {
       align: "left", bgcolor: "var(--card)", bordercolor: "var(--muted)",
       font: { size: 12, color: "var(--ink)" },
@@ -59,8 +67,9 @@ async function draw(figure) {
   const { data, layout } = chartOf(figure);
   const plot = figure.querySelector(".plot");
   plot.style.height = `${layout.height}px`;
+  const names = new Set(data.map((trace) => trace.name).filter(Boolean));
   figure.querySelector(".legend").replaceChildren(
-    ...data.flatMap((trace, index) => (trace.name ? [legendEntry(plot, trace, index)] : [])),
+    ...[...names].map((name) => legendEntry(plot, data, name)),
   );
   const traces = data.map((trace) => ({ hoverinfo: "text", ...trace }));
   if (layout.yaxis2) traces.push({ yaxis: "y2", x: [], y: [] }); // an unused axis is not drawn
@@ -71,20 +80,38 @@ async function draw(figure) {
 }
 
 // Plotly's own legend would take a narrow chart's room, and cut long names.
-function legendEntry(plot, trace, index) {
+function legendEntry(plot, data, name) {
+  const indices = [...data.keys()].filter((index) => data[index].name === name);
+  const trace = data[indices[0]];
+  const symbols = indices.flatMap((index) => data[index].marker?.symbol ?? "circle");
+  const hollow = symbols.every((symbol) => symbol.endsWith("-open"));
   const entry = document.createElement("button");
   const mark = document.createElement("i");
-  mark.textContent = GLYPHS[trace.marker?.symbol] ?? "●";
+  mark.textContent = GLYPHS[symbols[0].replace("-open", "")][Number(hollow)];
   mark.style.color = trace.marker?.color ?? trace.line?.color;
   entry.append(mark, trace.name);
   entry.setAttribute("aria-pressed", true);
   entry.onclick = () => {
     const visible = entry.getAttribute("aria-pressed") === "false";
     entry.setAttribute("aria-pressed", visible);
-    Plotly.restyle(plot, { visible }, index);
+    Plotly.restyle(plot, { visible }, indices);
   };
   return entry;
 }
+
+// A finger cannot hover, so a tap shows the nearest point's figures until the next tap.
+function showTapped({ pointerType, target, clientX, clientY }) {
+  if (pointerType === "mouse") return;
+  for (const plot of all(".plot:has(.hovertext)")) Plotly.Fx.unhover(plot);
+  const plot = target.closest("[data-drawn] .plot");
+  if (!plot) return;
+  const area = plot.querySelector(".nsewdrag").getBoundingClientRect();
+  const within = (at, size) => Math.min(Math.max(at, 1), size - 1);
+  const at = { xpx: within(clientX - area.left, area.width), ypx: within(clientY - area.top, area.height) };
+  Plotly.Fx.hover(plot, at, "xy");
+}
+
+addEventListener("pointerup", showTapped);
 
 // A page may hold hundreds of charts, so each is drawn as it comes near.
 const nearing = new IntersectionObserver((entries) => {
@@ -127,13 +154,29 @@ root.dataset.theme = prefersDark.matches ? "dark" : "light";
 
 // One model or all, and long sections folded
 
-const picker = document.getElementById("model");
+const forAllModels = new Map(all("section:has(template) .parts").map((parts) => [parts, parts.innerHTML]));
+const modelsDrawn = new Map(figures.map((figure) => [
+  figure, chartOf(figure).data.map((trace) => trace.meta).filter(Boolean),
+]));
+
+function isFilteredOut(item) {
+  const { model, menu } = item.dataset;
+  if (menu === (picker?.value ? "all" : "one")) return true;
+  const models = modelsDrawn.get(item) ?? [];
+  return models.length ? models.every(isOther) : isOther(model);
+}
 
 function show(section) {
-  const other = ({ dataset }) => Boolean(picker?.value && dataset.model && dataset.model !== picker.value);
-  const items = all("[data-model], .folds", section);
-  for (const item of items) item.hidden = other(item);
-  section.hidden = items.length > 0 && items.every(other);
+  const parts = section.querySelector(".parts");
+  if (forAllModels.has(parts)) {
+    const own = all("template", section).find(({ dataset }) => dataset.for === picker.value);
+    parts.innerHTML = own?.innerHTML ?? forAllModels.get(parts);
+  }
+  const items = all("[data-model]", section);
+  for (const item of items) item.hidden = isFilteredOut(item);
+  for (const sheet of all(".sheet", section)) sheet.hidden = !sheet.querySelector("tbody tr:not([hidden])");
+  section.hidden = !section.querySelector(":is(.cards, .parts) > :not([hidden])");
+  document.querySelector(`nav a[href="#${section.id}"]`).hidden = section.hidden;
   const shown = all(".folds:not([hidden])", section);
   const folded = "unfolded" in section.dataset ? [] : shown.slice(MOST_UNFOLDED);
   for (const item of folded) item.hidden = true;
@@ -147,9 +190,22 @@ for (const section of all("section")) {
     section.dataset.unfolded = "";
     show(section);
   };
-  picker?.addEventListener("change", () => show(section));
-  show(section);
 }
+
+// The browser would restore the menu and tell nobody, so the page keeps the choice itself.
+const remember = () => history.replaceState({ model: picker?.value }, "");
+
+function filter() {
+  all("section").forEach(show);
+  figures.filter((figure) => modelsDrawn.get(figure).length).forEach(drawAgain);
+  remember();
+}
+
+if (picker) picker.value = history.state?.model ?? "";
+if (picker?.selectedIndex < 0) picker.value = ""; // the page was written again, without that model
+picker?.addEventListener("change", filter);
+addEventListener("hashchange", remember);
+filter();
 
 // Tables
 
@@ -170,4 +226,20 @@ function sortBy(header) {
   body.append(...keyed.map(({ row }) => row));
 }
 
-for (const header of all("th")) header.onclick = () => sortBy(header);
+addEventListener("click", ({ target }) => target.closest("th") && sortBy(target.closest("th")));
+
+// The columns of names stay in view, each to the right of those before it.
+const pinning = new ResizeObserver((entries) => {
+  for (const table of new Set(entries.map(({ target }) => target.closest("table")))) {
+    let left = 0;
+    for (const header of all("th", table).slice(0, table.dataset.names)) {
+      table.style.setProperty(`--left-${header.cellIndex}`, `${left}px`);
+      left += header.getBoundingClientRect().width;
+    }
+  }
+});
+
+for (const table of all("table[data-names]")) {
+  table.style.setProperty("--names", table.dataset.names);
+  for (const header of all("th", table).slice(0, table.dataset.names)) pinning.observe(header);
+}

@@ -1,13 +1,16 @@
-"""Accuracy against latency, with the Pareto front."""
+"""Accuracy against time, with the Pareto front: of each group of rivals, and of several models."""
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.row import Row, known
+from infer_bench.core.row import Row, grouped, known
 from infer_bench.reporting import plots
-from infer_bench.reporting.document import Chart, Plotly, Section
-from infer_bench.reporting.scope import Group, Scope
+from infer_bench.reporting.document import Caption, Chart, Plotly, Section
+from infer_bench.reporting.phrases import model_title
+from infer_bench.reporting.scope import COLOURS, Group, Scope
 
 
 @dataclass(frozen=True)
@@ -19,16 +22,29 @@ class _Measure:
 
 
 def _metric(row: Row) -> Estimate | None:
-    return None if row.metric is None else _around(row.metric, row.metric_ref, row.metric_change)
+    if row.metric is None:
+        return None
+    score = _around(row.metric, row.metric_ref, row.metric_change)
+    if not row.metric_title:  # the user's own function may have any range
+        return score
+    return _at_most_one(score, least=-1 if row.metric_name == "cosine" else 0)
 
 
 def _top1(row: Row) -> Estimate | None:
-    return None if row.top1 is None else _around(row.top1, row.top1_ref, row.top1_change)
+    if row.top1 is None:
+        return None
+    return _at_most_one(_around(row.top1, row.top1_ref, row.top1_change))
 
 
 def _around(score: float, reference: float | None, change: Estimate) -> Estimate:
     low, high = (known(reference) + end for end in known(change.interval))
     return Estimate(score, low, high)
+
+
+def _at_most_one(score: Estimate, least: float = 0) -> Estimate:
+    """An interval on a change knows nothing of the score's own ends."""
+    low, high = known(score.interval)
+    return Estimate(score.value, max(low, least), min(high, 1))
 
 
 def _share(share: float | None, row: Row) -> Estimate | None:
@@ -39,71 +55,186 @@ def _snr(row: Row) -> Estimate | None:
     return None if row.snr_db is None else Estimate(row.snr_db)
 
 
-# The first that a model has is shown.
-_MEASURES = (
+# The first that a model has is shown. Only scores on labels compare one model with another.
+_ON_LABELS = (
     _Measure("your metric", 1, _metric, lambda row: row.metric_ref),
     _Measure("top-1 accuracy, %", 100, _top1, lambda row: row.top1_ref),
+)
+_MEASURES = (
+    *_ON_LABELS,
     _Measure("agreement with the reference, %", 100, lambda row: _share(row.agreement, row)),
     _Measure("matches with the reference, %", 100, lambda row: _share(row.matched, row)),
     _Measure("SNR, dB (200 is exact)", 1, _snr),
 )
 Point = tuple[Row, Estimate]  # a cell and its score
+Time = Callable[[Row], Estimate]
+
+
+def _p50(row: Row) -> Estimate:
+    return row.p50
+
+
+def _ms_an_item(row: Row) -> Estimate:
+    if row.scenario:
+        return plots.held_rate(row).times(row.batch).rate(1000)
+    return row.items_a_second.rate(1000)
 
 
 def section(scope: Scope) -> Section:
-    groups = scope.rival_groups(lambda r: r.p50_ms and not (r.untrained or r.timing_only))
-    charts = [chart for group in groups if (chart := _chart(scope, group))]
+    charts, joined = [], set()
+    for group in scope.groups(lambda row: row.rate, _is_scored):
+        if chart := _of_models(scope, group):
+            charts.append(chart)
+            if chart.caption.menu:
+                joined |= {(group.source, trace.get("meta")) for trace in chart.traces}
     lead = (
-        "Up and left is better. Rings mark the Pareto front: the ok cells that no other "
-        "beats on both, by their estimates. A dotted line is the reference's score, and a vertical "
-        "whisker the 95% interval on the change from it."
+        "Up and left is better, and ★ is the verdict's cell. A hollow mark is ruled out. The solid "
+        "line is the Pareto front: the ok cells that no other beats on both. A dotted line is the "
+        "reference's score, and a vertical whisker the 95% interval on the change from it."
     )
+    if charts:
+        lead += " Where models share a chart, each has a colour, and a dotted line is your floor."
+    for group in scope.rival_groups(_is_scored):
+        if chart := _of_rivals(scope, group):
+            if (group.source, group.rows[0].model) in joined:
+                chart = replace(chart, caption=replace(chart.caption, menu="one"))
+            charts.append(chart)
     if any(row.untrained or row.timing_only for row in scope.rows):
         lead += " Untrained models, and INT8 calibrated on made-up inputs, are left out."
     return Section("Accuracy", charts, lead)
 
 
-def front(points: Sequence[Point]) -> list[Point]:
+def front(points: Sequence[Point], time: Time = _p50) -> list[Point]:
     """From the fastest on, each `ok` cell that scores above all faster ones."""
     found: list[Point] = []
-    for row, score in sorted(points, key=lambda point: (point[0].p50_ms, -point[1].value)):
+    for row, score in sorted(points, key=lambda point: (time(point[0]).value, -point[1].value)):
         if row.is_ok and (not found or score.value > found[-1][1].value):
             found.append((row, score))
     return found
 
 
-def _chart(scope: Scope, group: Group) -> Chart | None:
-    for measure in _MEASURES:
-        scores = ((row, measure.score(row)) for row in group.rows)
-        points = [(row, score.times(measure.factor)) for row, score in scores if score]
-        if len(points) > 1:
-            return _scatter(scope, group, points, measure)
-    return None
+def _is_scored(row: Row) -> bool:
+    return bool(row.p50_ms) and not (row.untrained or row.timing_only)
 
 
-def _scatter(scope: Scope, group: Group, points: list[Point], measure: _Measure) -> Chart:
-    traces: list[Plotly] = []
-    if best := front(points):
-        rings = {
-            "x": [row.p50_ms for row, _ in best],
-            "y": [score.value for _, score in best],
-            "mode": "lines+markers",
-            "line": {"shape": "hv", "color": "var(--muted)", "width": 1.5},
-            "marker": {"symbol": "circle-open", "size": 19, "color": "var(--muted)"},
-            "name": "Pareto front",
-            "hoverinfo": "skip",
-        }
-        traces.append(rings)
+def _points(rows: Sequence[Row], measure: _Measure) -> list[Point]:
+    scores = ((row, measure.score(row)) for row in rows)
+    return [(row, score.times(measure.factor)) for row, score in scores if score]
+
+
+def _of_rivals(scope: Scope, group: Group) -> Chart | None:
+    measure = next((each for each in _MEASURES if len(_points(group.rows, each)) > 1), None)
+    if not measure:
+        return None
+    points = _points(group.rows, measure)
+    marks = [_mark(scope, point, _p50, scope.colour(point[0])) for point in points]
+    layout = _layout(group, points, measure, _p50, measure.reference(points[0][0]))
+    return Chart(group.caption(), [*_front_line(points, _p50), *marks], layout, 300)
+
+
+def _of_models(scope: Scope, group: Group) -> Chart | None:
+    """All models of a run that were scored alike on its data, each rival at its best settings."""
+    goal = group.result.goal
+    time = _p50 if goal.objective == "latency" else _ms_an_item
+
+    def rank(row: Row) -> tuple[bool, bool, bool, float]:
+        return not row.chosen, not row.is_ok, bool(row.ruled_out), time(row).value
+
+    def scoring(row: Row) -> tuple[object, ...]:
+        data = group.result.run.models[row.cell.model_key].evaluation
+        return data.origin, data.count, row.labelled, row.metric_name
+
+    timed = (row for row in group.rows if row.max_rate or not row.scenario)
+    alike = grouped((row for row in timed if row.metric_name != "cosine"), scoring)
+    floors = dict(
+        zip(_ON_LABELS, (vars(goal).get("min_metric"), vars(goal).get("min_top1")), strict=True)
+    )
+    # With a floor on one score only, the choice was made by that one.
+    for measure, rows in itertools.product(sorted(floors, key=lambda m: floors[m] is None), alike):
+        rivals = grouped(rows, lambda row: (row.cell.model_key, row.rival_name))
+        points = _points([min(each, key=rank) for each in rivals], measure)
+        models = list(dict.fromkeys(row.cell.model_key for row, _ in points))
+        if len(models) > 1:
+            break
+    else:
+        return None
+    traces = _front_line(points, time)
     for row, score in points:
-        trace = plots.series(scope, [row], [row.p50.value], [score.value])
-        trace["error_x"] = plots.whiskers([row.p50], scope.colour(row))
-        trace["error_y"] = plots.whiskers([score], scope.colour(row))
-        traces.append(trace)
-    reference = measure.reference(points[0][0])
-    built_in = points[0][0].metric_title if measure.score is _metric else None
-    layout = {
-        "xaxis": plots.axis("p50, ms", [row.p50 for row, _ in points]),
-        "yaxis": {"title": {"text": built_in or measure.title}, "nticks": 6},
-        "shapes": [] if reference is None else [plots.rule("y", measure.factor * reference)],
+        colour = f"var(--series-{models.index(row.cell.model_key) % COLOURS})"
+        mark = _mark(scope, (row, score), time, colour if row.is_ok else scope.colour(row))
+        flaw = "".join(f" ({badge})" for badge in plots.badges(row))
+        mark["name"] = f"{model_title(row)} {row.cell.precision_name}{flaw}"
+        mark["hovertext"] = [f"{plots.wrapped([model_title(row)])}\n{plots.hover(row)}"]
+        traces.append(mark | {"meta": row.model})
+    several = len({row.model for row, _ in points}) > 1  # or one model at several sizes
+    view = f"at {points[0][0].rate:g} a second" if points[0][0].rate else "best settings of each"
+    title = f"{len(models)} models on the same data"
+    caption = Caption("", title, view, group.source, menu="all" if several else "")
+    return Chart(caption, traces, _layout(group, points, measure, time, floors[measure]), 340)
+
+
+def _mark(scope: Scope, point: Point, time: Time, colour: str) -> Plotly:
+    row, score = point
+    trace = plots.series(scope, [row], [time(row).value], [score.value])
+    trace["marker"]["color"] = colour
+    trace["error_x"] = plots.whiskers([time(row)], colour)
+    trace["error_y"] = plots.whiskers([score], colour)
+    return trace
+
+
+def _front_line(points: Sequence[Point], time: Time) -> list[Plotly]:
+    best = front(points, time)
+    sizes = [0 if row.ruled_out else 19 for row, _ in best]  # a ring would read as advice
+    line = {
+        "x": [time(row).value for row, _ in best],
+        "y": [score.value for _, score in best],
+        "mode": "lines+markers",
+        "line": {"shape": "hv", "color": "var(--muted)", "width": 1.5},
+        "marker": {"symbol": "circle-open", "size": sizes, "color": "var(--muted)"},
+        "name": "Pareto front",
+        "hoverinfo": "skip",
     }
-    return Chart(group.caption(), traces, layout, 300)
+    return [line] if best else []
+
+
+def _layout(
+    group: Group, points: Sequence[Point], measure: _Measure, time: Time, level: float | None
+) -> Plotly:
+    """With a dotted line at the score `level`."""
+    levels = [] if level is None else [measure.factor * level]
+    ends = [end for _, score in points for end in (score.value, *(score.interval or ()))] + levels
+    low, high = min(ends), max(ends)
+    room = 0.08 * (high - low or abs(high) / 100 or 1)
+    if low == high:  # no tick may lie above a perfect score
+        low -= 10 * room
+    built_in = points[0][0].metric_title if measure.score is _metric else None
+    across = plots.axis("p50, ms" if time is _p50 else "ms an item", [time(r) for r, _ in points])
+    up = {"title": {"text": built_in or measure.title}, "range": [low - room, high + room]}
+    named = [
+        _pointer(f"★ {word}", time(row).value, score.value, across, score.value > (low + high) / 2)
+        for row, score in points
+        if (word := group.choice(row))
+    ]
+    return {
+        "xaxis": across,
+        "yaxis": up | {"nticks": 6},
+        "shapes": [plots.rule("y", each) for each in levels],
+        "annotations": named,
+    }
+
+
+def _pointer(text: str, x: float, y: float, across: Plotly, is_high: bool) -> Plotly:
+    """A label that points at a cell from the chart's middle, where it has room."""
+    x = math.log10(x) if across.get("type") == "log" else x
+    return {
+        "text": text,
+        "x": x,
+        "y": y,
+        "ax": -48 if x > sum(across["range"]) / 2 else 48,
+        "ay": 30 if is_high else -30,
+        "standoff": 10,
+        "arrowhead": 2,
+        "arrowwidth": 1.5,
+        "arrowcolor": "var(--good)",
+        "font": {"color": "var(--good)", "size": 13},
+    }

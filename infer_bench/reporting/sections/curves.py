@@ -27,7 +27,7 @@ _OF_A_SERVER = (_Measure("capacity", "requests a second", plots.held_rate),)
 _TITLES = {"batch": "batch size", "threads": "threads", "concurrency": "requests at once"}
 MARKS = (
     "Whiskers are 95% intervals, or for a server reach the rate that failed. "
-    "A cross is not a sound result."
+    "A hollow mark is ruled out, and a ✖ is not a sound result."
 )
 
 

@@ -38,7 +38,7 @@ def _chart(scope: Scope, group: Group) -> Chart:
     rows = sorted(group.rows, key=lambda row: (not row.is_ok, row.p50_ms))
     blocks = group.result.run.blocks(rows[0].cell.group)
     traces = [
-        _outline(_samples_ms(row, blocks), place, scope.colour(row))
+        _outline(_samples_ms(row, blocks), place, scope.colour(row), hollow=bool(row.ruled_out))
         for place, row in enumerate(rows)
     ]
     low, high = min(t["x"][0] for t in traces), max(t["x"][-1] for t in traces)
@@ -55,7 +55,7 @@ def _chart(scope: Scope, group: Group) -> Chart:
                 "hovertext": [plots.hover(row, f"{row.samples} calls") for row in rows],
             }
         )
-    notes = [figure(row.p50_ms) for row in rows]
+    notes = [plots.starred(figure(row.p50_ms), group, row) for row in rows]
     layout, height = plots.named_rows([plots.label(row) for row in rows], notes)
     layout["xaxis"] = {"title": {"text": "one call, ms"}, "nticks": 5}
     if high / low > 5:
@@ -70,7 +70,7 @@ def _samples_ms(row: Row, blocks: Sequence[Block]) -> np.ndarray:
     return np.maximum(np.concatenate([turn.samples_ns for turn in turns]), 1) / 1e6
 
 
-def _outline(samples_ms: np.ndarray, place: int, colour: str) -> Plotly:
+def _outline(samples_ms: np.ndarray, place: int, colour: str, hollow: bool) -> Plotly:
     edges, counts = histogram(samples_ms)
     tops = place + _FLOOR - _HEIGHT * np.concatenate([[0], counts / counts.max(), [0]])
     return {
@@ -79,6 +79,6 @@ def _outline(samples_ms: np.ndarray, place: int, colour: str) -> Plotly:
         "mode": "lines",
         "line": {"shape": "hv", "color": colour, "width": 1},
         "fill": "toself",
-        "fillcolor": colour,
+        "fillcolor": "var(--card)" if hollow else colour,
         "hoverinfo": "skip",
     }

@@ -7,7 +7,16 @@ from infer_bench.analysis.scaling import CpuGpuPair, Crossover, Threads
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row, grouped, known
 from infer_bench.reporting import plots
-from infer_bench.reporting.document import Caption, Chart, Line, Section, Statement, Table, listing
+from infer_bench.reporting.document import (
+    Caption,
+    Chart,
+    Entry,
+    Line,
+    Section,
+    Statement,
+    Table,
+    listing,
+)
 from infer_bench.reporting.phrases import figure, model_title
 from infer_bench.reporting.scope import Scope
 from infer_bench.reporting.sections import curves
@@ -33,7 +42,7 @@ def threads(scope: Scope) -> Section:
     ]
     lead = (
         f"{lead} Efficiency is the speed-up as a share of the growth in threads. CPU use "
-        "is 100% for each busy core, and counts threads that spin as they wait. ★ marks the fewest "
+        "is 100% for each busy core, and counts threads that spin as they wait. ✓ marks the fewest "
         "threads that no greater count is shown to beat."
     )
     table = Table(lines, ("model", "cell", "run"))
@@ -104,11 +113,11 @@ def of_crossover(found: Crossover) -> str:
 def _lines(found: Threads, source: str) -> Iterator[Line]:
     for count in found.counts:
         row, marked = count.row, count is found.enough and count.row.p50_lo_ms
-        entries = {
+        entries: dict[str, str | Entry] = {
             "model": _workload(row),
-            "cell": row.rival_name,
+            "cell": plots.name(row),
             "run": source,
-            "threads": f"{row.threads} ★" if marked else str(row.threads),
+            "threads": f"{row.threads} ✓" if marked else str(row.threads),
             "p50 ms": figure(row.p50_ms),
             "speed-up (95%)": _times(count.speedup),
             "efficiency": f"{count.efficiency:.0%}",
@@ -123,17 +132,18 @@ def _chart(found: Crossover, source: str) -> Chart:
     sizes = [pair.size / (1e9 if by_arithmetic else 1) for pair in pairs]
     values = [pair.speedup.value for pair in pairs]
     colour = "var(--series-0)"
+    symbols = ["circle-open" if p.cpu.ruled_out or p.gpu.ruled_out else "circle" for p in pairs]
     trace = {
         "x": sizes,
         "y": values,
         "mode": "markers" if by_arithmetic else "lines+markers",
-        "marker": {"color": colour, "size": 9},
+        "marker": {"color": colour, "size": 9, "symbol": symbols},
         "error_y": plots.whiskers([pair.speedup for pair in pairs], colour),
         "hovertext": [
             plots.wrapped(
                 [
                     f"{_place(pair)}: {_times(pair.speedup)}",
-                    *(f"{r.rival_name}: {figure(r.p50_ms)} ms" for r in (pair.cpu, pair.gpu)),
+                    *(f"{plots.label(r)}: {figure(r.p50_ms)} ms" for r in (pair.cpu, pair.gpu)),
                 ]
             )
             for pair in pairs
@@ -152,9 +162,9 @@ def _chart(found: Crossover, source: str) -> Chart:
 
 
 def _fastest_threads(rows: Sequence[Row]) -> list[Threads]:
-    """Of each model and batch, the fastest engine's."""
+    """Of each model and batch, the fastest engine's that is not ruled out, if there is one."""
     alike = grouped(scaling.threads(rows), lambda each: _workload(each.enough.row))
-    return [min(engines, key=_best_ms) for engines in alike]
+    return [min(engines, key=_rank) for engines in alike]
 
 
 def _workload(row: Row) -> str:
@@ -163,7 +173,8 @@ def _workload(row: Row) -> str:
 
 def _family(found: Crossover) -> str:
     row = found.pairs[0].cpu
-    return f"{row.model if row.case_flops else model_title(row)} at {row.precision}"
+    precision = row.cell.precision_name if row.model_variant else row.precision
+    return f"{row.model if row.case_flops else model_title(row)} at {precision}"
 
 
 def _place(pair: CpuGpuPair) -> str:
@@ -181,5 +192,5 @@ def _listing(heading: str, lines: list[str]) -> Section:
     return listing(heading, lines)
 
 
-def _best_ms(found: Threads) -> float:
-    return min(each.row.p50.value for each in found.counts)
+def _rank(found: Threads) -> tuple[bool, float]:
+    return min((bool(each.row.ruled_out), each.row.p50.value) for each in found.counts)

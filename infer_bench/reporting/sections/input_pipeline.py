@@ -6,7 +6,7 @@ from infer_bench.analysis.input_pipeline import input_stages_ms
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row, grouped, known
 from infer_bench.reporting import plots
-from infer_bench.reporting.document import Bullets, Chart, Fit, Line, Part, Section, Table
+from infer_bench.reporting.document import Bullets, Chart, Entry, Fit, Line, Part, Section, Table
 from infer_bench.reporting.phrases import figure, title, with_margin
 from infer_bench.reporting.scope import Group, Scope, with_source
 
@@ -15,14 +15,14 @@ def section(scope: Scope) -> Section:
     groups = scope.rival_groups(lambda row: row.fed_pace)
     cells = [(row, group.source) for group in groups for row in group.rows]
     notes = [
-        with_source(f"{title(row)}, {plots.label(row)}: {sentence(row)}", source)
-        for row, source in cells
+        Bullets([_note(row, source) for row, source in own], model=own[0][0].model)
+        for own in grouped(cells, lambda cell: cell[0].model)
     ]
     words = ("model", "cell", "run", "pace set by", "prefetched")
     table = Table([_line(row, source) for row, source in cells], words)
     lead = "The stages of one batch, one after the other, with their sum at the right."
     lead += " Prefetching workers make the next batches while the engine runs."
-    parts: list[Part] = [*map(_chart, groups), table, Bullets(notes)] if cells else []
+    parts: list[Part] = [*map(_chart, groups), table, *notes] if cells else []
     return Section("Fed from files", parts, lead)
 
 
@@ -46,6 +46,10 @@ def sentence(row: Row) -> str:
     return f"the engine sets the pace; {cost}"
 
 
+def _note(row: Row, source: str) -> str:
+    return with_source(f"{title(row)}, {plots.label(row)}: {sentence(row)}", source)
+
+
 def _stages_ms(row: Row) -> dict[str, float]:
     return input_stages_ms(row) | {"engine": known(row.engine_ms)}
 
@@ -67,7 +71,7 @@ def _short_line(row: Row) -> Line:
 
 
 def _line(row: Row, source: str) -> Line:
-    entries = {"model": title(row), "cell": plots.label(row), "run": source}
+    entries: dict[str, str | Entry] = {"model": title(row), "cell": plots.name(row), "run": source}
     entries |= {"pace set by": known(row.fed_pace), "prefetched": known(row.prefetched_pace)}
     entries |= {f"{stage} ms": figure(ms) for stage, ms in _stages_ms(row).items()}
     entries["items/s"], entries["prefetched items/s"] = _rates(row)
@@ -86,7 +90,10 @@ def _chart(group: Group) -> Chart:
             "x": [times[stage] for times in by_row],
             "y": list(range(len(by_row))),
             "width": 0.62,
-            "marker": {"color": f"var(--series-{len(stages) - 1 - number})"},
+            "marker": {
+                "color": f"var(--series-{len(stages) - 1 - number})",
+                "opacity": [plots.FADED if row.ruled_out else 1 for row in group.rows],
+            },
             "hovertext": [f"{stage}: {figure(times[stage])} ms" for times in by_row],
         }
         for number, stage in enumerate(stages)

@@ -1,22 +1,32 @@
 """The machine, the versions, and the command that repeats each run."""
 
+import shlex
+
+import numpy as np
+
 from infer_bench.analysis.result import Result
-from infer_bench.config.request import as_command
+from infer_bench.analysis.summary import goal_of
+from infer_bench.config.objective import Goal
+from infer_bench.config.request import as_arguments, as_command
 from infer_bench.core.row import grouped
 from infer_bench.reporting.document import Facts, Section
 from infer_bench.reporting.scope import Scope, run_name
+from infer_bench.reporting.text import counted
+
+_TAKE_LIMITS = ("sweep", "tune")
+_UNITS = {"max_top1_drop": (100, "pt"), "min_top1": (100, "%")}
 
 
 def section(scope: Scope) -> Section:
     runs = [_facts(result, source or run_name(result)) for result, source in scope.runs]
-    lead = "Each run's machine and versions, and the command that repeats it."
+    lead = "Each run's machine and versions, and the command that repeats it and its verdict."
     return Section("Setup", runs, lead)
 
 
 def _facts(result: Result, title: str) -> Facts:
     header, machine = result.run.header, result.run.header.machine
     checks = [
-        f"{rows[0].evaluated} items against {rows[0].reference} "
+        f"{counted(rows[0].evaluated, 'item')} against {rows[0].reference} "
         f"({', '.join(dict.fromkeys(row.model for row in rows))})"
         for rows in grouped(result.rows, lambda row: (row.evaluated, row.reference))
         if rows[0].evaluated
@@ -34,5 +44,30 @@ def _facts(result: Result, title: str) -> Facts:
         "quantisers": "; ".join(dict.fromkeys(vendors)),
         "checked on": "; ".join(checks),
     }
-    command = as_command(header.command, header.request)
-    return Facts(title, {name: text for name, text in facts.items() if text}, command)
+    return Facts(title, {name: text for name, text in facts.items() if text}, _command(result))
+
+
+def _command(result: Result) -> str:
+    """With the objective and limits by which it was judged, which `report` may have replaced."""
+    header, own = result.run.header, _as_flags(goal_of(result.run))
+    replaced = {
+        flag: text for flag, text in _as_flags(result.goal).items() if text != own.get(flag)
+    }
+    if not replaced or header.command in _TAKE_LIMITS:
+        return as_command(header.command, header.request | replaced)
+    judging = shlex.join(["infer-bench", "report", run_name(result), *as_arguments(replaced)])
+    return f"{as_command(header.command, header.request)}\n{judging}"
+
+
+def _as_flags(goal: Goal) -> dict[str, str]:
+    """Each field of a goal is named for its flag."""
+    found = {}
+    for field, value in vars(goal).items():
+        if isinstance(value, float):
+            factor, unit = _UNITS.get(field, (1, ""))
+            value = (
+                np.format_float_positional(factor * value, 10, fractional=False, trim="-") + unit
+            )
+        if value is not None:
+            found[field.replace("_", "-")] = value
+    return found

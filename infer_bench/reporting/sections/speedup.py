@@ -15,7 +15,7 @@ def section(scope: Scope) -> Section:
     groups = scope.rival_groups(lambda row: row.speedup)
     lead = (
         "Rivals took turns, and their times are paired by round. Whiskers are 95% intervals; "
-        "★ is the cell to ship. A hatched bar is not a sound result."
+        "★ is the verdict's cell. A hollow bar is ruled out, and a hatched one is not sound."
     )
     return Section("Speed-up", [_within(scope, g) for g in groups if len(g.rows) > 1], lead)
 
@@ -25,9 +25,10 @@ def across_runs(scope: Scope) -> Section:
         cell = chosen.rows[0].cell
         return cell.model_key, cell.rate, cell.scenario, chosen.result.goal.objective
 
-    alike = grouped(scope.rival_groups(lambda row: row.chosen), task)
+    chosen = scope.rival_groups(lambda row: row.chosen)
+    alike = grouped((group for group in chosen if group.result.has_verdict), task)
     lead = (
-        "Each run's cell to ship. Runs did not take turns with each other, so a small gap may "
+        "Each run's chosen cell. Runs did not take turns with each other, so a small gap may "
         "come from the moment and not the machine."
     )
     return Section("Across runs", [_across(scope, each) for each in alike if len(each) > 1], lead)
@@ -47,9 +48,10 @@ def _across(scope: Scope, chosen: list[Group]) -> Chart:
     rows = [replace(each.rows[0], chosen=False) for each in chosen]
     group, objective = Group(chosen[0].result, "", rows), chosen[0].result.goal.objective
     measure, title = _measure(rows[0], objective)
-    names, caption = [each.source for each in chosen], group.caption(view=objective)
+    names = [f"{each.source}: {each.rows[0].rival_name}" for each in chosen]
+    caption = group.caption(view=objective)
     chart = plots.bars(scope, group, measure, title, names=names, caption=caption)
-    chart.traces[0]["marker"]["color"] = "var(--muted)"
+    chart.traces[0]["marker"] = {"color": "var(--muted)"}
     chart.traces[0]["hovertext"] = [plots.wrapped([g.source, cell_name(g.rows[0])]) for g in chosen]
     return chart
 

@@ -1,0 +1,113 @@
+"""Whether each later run differs from the first, and in what, by the method of `compare`."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from infer_bench.analysis.result import Result
+from infer_bench.commands.compare import differences, gate, workflow
+from infer_bench.commands.compare.workflow import Change, Comparison
+from infer_bench.config.objective import Goal
+from infer_bench.core.errors import UsageError
+from infer_bench.core.estimate import Estimate
+from infer_bench.core.row import grouped
+from infer_bench.reporting.document import Entry, Facts, Line, Part, Section, Statement, Table
+from infer_bench.reporting.phrases import title
+from infer_bench.reporting.scope import Scope
+from infer_bench.reporting.text import counted
+
+_LEAD = (
+    "Each run against the first, as infer-bench compare judges them. A change is listed if its 95% "
+    "interval excludes zero. Runs did not take turns, so a small change in time cannot be shown."
+)
+_NOTABLE = 0.1  # a change in time that all cells share
+
+
+def section(scope: Scope) -> Section:
+    planned = [(result, source) for result, source in scope.runs if result.rows]
+    parts: list[Part] = []
+    for (base, base_name), *later in grouped(planned, lambda run: run[0].has_verdict):
+        for new, name in later:
+            parts += _parts(base, new, base_name, name)
+    return Section("Changes", parts, _LEAD)
+
+
+def _parts(base: Result, new: Result, base_name: str, name: str) -> Iterator[Part]:
+    try:
+        comparison = workflow.runs(base, new, gate.Gate(None, Goal()))
+    except UsageError:
+        yield Statement(f"{name} cannot be compared with {base_name}: no cell is in both.")
+        setup = [*differences.of_runs(base.run, new.run)]
+    else:
+        yield Statement(_sentence(comparison, base_name, name), [*_caveats(comparison)])
+        if lines := [_line(change) for change in comparison.changes if _found(change)]:
+            yield Table(lines, ("model", "cell", "change", "by (95%)"))
+        setup = comparison.differences
+    if setup:
+        facts = {each.what: f"{each.base or 'none'} → {each.new or 'none'}" for each in setup}
+        yield Facts(f"Setup, from {base_name} to {name}", facts)
+
+
+def _sentence(comparison: Comparison, base: str, new: str) -> str:
+    shared = [change for change in comparison.changes if change.base and change.new]
+    counts = Counter(kind for change in shared for kind in _found(change))
+    cells = f"the {counted(len(shared), 'cell')} in both"
+    if not counts:
+        return f"{new} is not shown to differ from {base} in {cells}."
+    tally = ", ".join(f"{count} {kind}" for kind, count in counts.items())
+    return f"{new} differs from {base}. Of {cells}: {tally}."
+
+
+def _caveats(comparison: Comparison) -> Iterator[str]:
+    changes = comparison.changes
+    if added := sum(not change.base for change in changes):
+        yield f"{counted(added, 'cell')} added."
+    if removed := sum(not change.new for change in changes):
+        yield f"{counted(removed, 'cell')} removed."
+    if comparison.shared and abs(comparison.shared - 1) > _NOTABLE:
+        moved = gate.percents(Estimate(comparison.shared))
+        yield f"The cells' times moved together by {moved}, which the machine alone may have caused."
+    if comparison.has_other_data:
+        yield "Accuracy is not compared where the evaluation data differs."
+    if not comparison.differences:
+        yield "Hardware, versions, settings, models and data are the same."
+
+
+def _found(change: Change) -> dict[str, str]:
+    """Each way in which the cell is shown to have changed, with the size of that."""
+    if not change.base or not change.new:
+        return {"removed" if change.base else "added": ""}
+    found = {}
+    if change.base.status != change.new.status:
+        found[f"now {change.new.shown_status}"] = f"was {change.base.shown_status}"
+    if change.time and (sign := _sign(change.time, 1)):
+        found["slower" if sign > 0 else "faster"] = f"time {gate.percents(change.time)}"
+    if accuracy := change.accuracy:
+        for name, moved, factor, form, unit in (
+            ("top-1", accuracy.top1, 100, "+.1f", " pt"),
+            (change.row.metric_title or "metric", accuracy.metric, 1, "+.3g", ""),
+            ("agreement", accuracy.agreement, 100, "+.1f", " pt"),
+        ):
+            if moved and (sign := _sign(moved, 0)):
+                by = moved.times(factor)
+                size = f"{name} {by.value:{form}}{unit} ({by.low:{form}} to {by.high:{form}})"
+                found[f"{'higher' if sign > 0 else 'lower'} in {name}"] = size
+    return found
+
+
+def _sign(change: Estimate, unchanged: float) -> int:
+    """0 unless the whole interval lies to one side, by more than rounding."""
+    low, high = change.interval or (unchanged, unchanged)
+    if low > unchanged + 1e-6:
+        return 1
+    return -1 if high < unchanged - 1e-6 else 0
+
+
+def _line(change: Change) -> Line:
+    found = _found(change)
+    entries: dict[str, str | Entry] = {
+        "model": title(change.row),
+        "cell": change.row.rival_name,
+        "change": Entry("", badges=tuple(found)),
+        "by (95%)": "; ".join(filter(None, found.values())),
+    }
+    return Line(entries, change.row.model)
