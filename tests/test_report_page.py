@@ -1,16 +1,24 @@
 """The page in real Chromium, with the network off."""
 
 import contextlib
+import json
+import shlex
 import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from infer_bench.commands.sweep import results
-from infer_bench.reporting import page
-from tests import report_runs, runs
+from infer_bench.commands.report.output import HTML
+from infer_bench.commands.report.runs import read
+from infer_bench.core import records
+from infer_bench.core.drift import Answers
+from infer_bench.core.status import Status
+from infer_bench.store.run import Run
+from tests import gap_runs, report_runs, runs
+from tests.conftest import ROOT
 
+PHONE = 375
 MODEL, ENGINE, FOLDER = "</script><script>alert(1)</script>", "<b>%{x}&lt;", "<img src=x>"
 # Of each drawn chart: labels that stick out of it.
 CLIPPED = """() => [...document.querySelectorAll("[data-drawn] .plot text")].filter((text) => {
@@ -30,12 +38,15 @@ def browser():
 
 
 @contextlib.contextmanager
-def opened(browser, stored, width=1200, scheme="light"):
+def opened(browser, stored, width=1200, scheme="light", limits=None):
     """Fails on any message, dialog or request, and on anything that does not fit."""
     file = stored[0].folder.parent / "page.html"
-    file.write_text(page.render([results.read(run) for run in stored]), encoding="utf-8")
-    size, events = {"width": width, "height": 800}, []
-    with browser.new_context(viewport=size, color_scheme=scheme, offline=True) as context:
+    file.write_text(HTML.render([read(run, limits) for run in stored]), encoding="utf-8")
+    phone, events = width == PHONE, []
+    size = {"width": width, "height": 667 if phone else 800}
+    with browser.new_context(
+        viewport=size, color_scheme=scheme, offline=True, has_touch=phone
+    ) as context:
         tab = context.new_page()
         for kind in ("console", "pageerror", "request"):
             tab.on(kind, lambda event: events.append(getattr(event, "url", event)))
@@ -44,7 +55,7 @@ def opened(browser, stored, width=1200, scheme="light"):
         yield tab
         assert tab.evaluate("document.documentElement.scrollWidth") <= width
         assert tab.evaluate(CLIPPED) == []
-    assert events == [file.as_uri()]
+    assert set(events) == {file.as_uri()}
 
 
 def section(tab, title):
@@ -77,7 +88,7 @@ def test_one_cell_gets_only_the_sections_that_it_can_fill(browser, tmp_path):
 
 def test_five_hundred_cells_can_be_filtered_sorted_and_stepped_through(browser, tmp_path):
     run = report_runs.write(tmp_path / "run", report_runs.five_hundred(), 2, 1, 3)
-    rows = results.read(run).rows
+    rows = read(run).rows
     with opened(browser, [run], scheme="dark") as tab:
         table = section(tab, "Cells")
         assert table.locator("tbody tr").count() == 500
@@ -115,7 +126,7 @@ def test_two_machines_with_odd_names_and_unsound_cells_on_a_phone(browser, tmp_p
     )
     report_runs.hold(here, cells[0])
     there = report_runs.write(tmp_path / "b", cells, machine=replace(runs.MACHINE, cpu="<i>Arm"))
-    with opened(browser, [here, there], width=375) as tab:
+    with opened(browser, [here, there], width=PHONE) as tab:
         assert tab.inner_text(".statement").startswith(f"{MODEL}: ship ")
         assert f"{FOLDER}, on A CPU" in tab.inner_text(".statement")
         assert "<i>Arm" in drawn(tab, "Across runs").text_content()
@@ -135,3 +146,294 @@ def test_two_machines_with_odd_names_and_unsound_cells_on_a_phone(browser, tmp_p
         assert "could not run it" in section(tab, "Not run").inner_text()
         assert section(tab, "Cells").locator("tr[data-tone=wrong] .badge").inner_text() == "wrong"
         assert tab.locator("main b, main img").count() == 0
+
+
+def lines(tab, title):
+    """The visible lines of a section's tables, by heading."""
+    return section(tab, title).evaluate("""(section) =>
+      [...section.querySelectorAll("tbody tr:not([hidden])")].map((line) => Object.fromEntries(
+        [...line.cells].map((cell) => [
+          line.closest("table").rows[0].cells[cell.cellIndex].textContent, cell.textContent.trim(),
+        ])))""")
+
+
+def legend(figure):
+    return figure.locator(".legend button").all_text_contents()
+
+
+def pointers(figure):
+    """Each label of a chart, with the score that it points at."""
+    return figure.locator(".plot").evaluate("p => p.layout.annotations.map(a => [a.text, a.y])")
+
+
+def score(run, cell, right, lost=0):
+    """Of 100 items, the reference gets `right`, and the cell `lost` fewer."""
+    answers = Answers(
+        100, 100 - lost, labelled=100, both_right=right - lost, only_reference_right=lost
+    )
+    run.append(runs.check(cell, 30.0 if lost else 80.0, answers=answers))
+
+
+@pytest.fixture(scope="module")
+def three_models(tmp_path_factory):
+    """Larger is slower and better. INT8 is faster, and loses 20 points on the largest."""
+    models = {"small": (2, 65), "medium": (8, 90), "large": (32, 100)}
+    times = {
+        cell: models[cell.model][0] / (2 if cell.precision == "int8" else 1)
+        for cell in report_runs.grid(models, ("ort",))
+    }
+    absent = [runs.cell("openvino", model=model) for model in ("small", "large")]
+    run = report_runs.write(tmp_path_factory.mktemp("models") / "run", [*times, *absent], blocks=0)
+    for model in models:
+        for block in runs.steady({cell: ms for cell, ms in times.items() if cell.model == model}):
+            run.append(block)
+    for key, model in list(run.models.items()):
+        run.append(replace(model, subject=key, calibration=model.evaluation))
+    for cell in times:
+        lost = 20 if (cell.model, cell.precision) == ("large", "int8") else 0
+        score(run, cell, models[cell.model][1], lost)
+    for cell in absent:
+        run.append(records.Failure(cell.id, Status.FAILED, "it crashed"))
+    run.append(records.Note("small: its labels are odd"))
+    run.append(records.Quota({cell.group: 5 for cell in times}))
+    return run
+
+
+@pytest.fixture(scope="module")
+def _desktop(browser, three_models):
+    with opened(browser, [three_models], limits={"min-top1": "80%"}) as tab:
+        yield tab
+
+
+@pytest.fixture
+def desktop(_desktop):
+    _desktop.select_option("#model", "")
+    return _desktop
+
+
+@pytest.fixture(scope="module")
+def phone(browser, three_models):
+    with opened(browser, [three_models], PHONE, limits={"min-top1": "80%"}) as tab:
+        yield tab
+
+
+@pytest.mark.parametrize("screen", ["desktop", "phone"])
+def test_the_first_screen_says_what_to_ship_how_much_faster_and_at_what_cost(request, screen):
+    tab = request.getfixturevalue(screen)
+    tab.evaluate("scrollTo(0, 0)")
+    answer = tab.locator(".statement:visible").first
+    box = answer.bounding_box()
+    assert box["y"] + box["height"] <= tab.viewport_size["height"]
+    for wanted in ("medium", "ship", "ort int8", "× as fast", "top-1", "90"):
+        assert wanted in answer.inner_text()
+
+
+def test_models_on_the_same_data_share_one_chart_one_front_and_one_choice(desktop):
+    figure = drawn(desktop, "Accuracy")
+    assert section(desktop, "Accuracy").locator("figure:visible").count() == 1
+    assert plotted(figure, "[0].x") == pytest.approx([1, 4, 32], rel=0.01)
+    assert plotted(figure, "[0].y") == pytest.approx([65, 90, 100])
+    assert pointers(figure) == [["★ ship", pytest.approx(90)]]
+    shipped = [line for line in lines(desktop, "Cells") if line["status"] == "ship"]
+    assert [(line["model"], line["cell"]) for line in shipped] == [("medium", "ort int8")]
+
+
+def test_the_accuracy_chart_of_one_model_marks_the_verdicts_cell(desktop):
+    desktop.select_option("#model", "medium")
+    figure = drawn(desktop, "Accuracy")
+    assert figure.locator("h3").inner_text() == "medium"
+    assert figure.locator(".annotation").text_content() == "★ ship"
+    assert figure.locator(".plot").evaluate("p => p.layout.annotations[0].x") == pytest.approx(
+        4, 0.01
+    )
+
+
+def test_a_ruled_out_cell_looks_ruled_out_in_every_chart_and_table(desktop):
+    assert "◇large int8 (ruled out)" in legend(drawn(desktop, "Accuracy"))
+    desktop.select_option("#model", "large")
+    assert legend(drawn(desktop, "Accuracy"))[1:] == ["●ort fp32", "◇ort int8 (ruled out)"]
+    for title in ("Speed-up", "Distributions"):
+        assert "ruled" in drawn(desktop, title).locator(".ytick").first.text_content()
+    hollow, filled = plotted(drawn(desktop, "Speed-up"), "[0].marker.color")
+    assert hollow == "#ffffff" != filled
+    assert {line["cell"]: line["status"] for line in lines(desktop, "Cells")}[
+        "ort int8"
+    ] == "ruled out"
+
+
+def test_whiskers_stop_at_a_perfect_score(desktop):
+    ends = plotted(drawn(desktop, "Accuracy"), ".slice(1).map(t => t.y[0] + t.error_y.array[0])")
+    assert max(ends) == pytest.approx(100)
+    assert max(map(float, drawn(desktop, "Accuracy").locator(".ytick").all_text_contents())) <= 100
+
+
+def test_the_menu_filters_remarks_warnings_and_what_did_not_run(desktop):
+    assert "small" in (where := lines(desktop, "Not run")[0]["where"]) and "large" in where
+    assert "its labels are odd" in section(desktop, "Warnings").inner_text()
+    desktop.select_option("#model", "large")
+    shown = desktop.inner_text("main").partition("Each run's machine")[0]
+    assert "it crashed" in shown and "not recommended" in shown
+    assert "small" not in shown.partition("Accuracy\n")[2] and "labels are odd" not in shown
+    desktop.select_option("#model", "medium")
+    assert not section(desktop, "Not run").is_visible()
+    assert not desktop.locator("nav a", has_text="Not run").is_visible()
+
+
+def test_the_menu_agrees_with_the_page_after_back(desktop):
+    desktop.select_option("#model", "small")
+    desktop.click("nav a:text-is('Cells')")
+    desktop.goto("about:blank")
+    for _ in ("from another page", "from a section"):
+        desktop.go_back()
+        assert desktop.input_value("#model") == "small"
+        assert {line["model"] for line in lines(desktop, "Cells")} == {"small"}
+
+
+def test_setup_has_the_limits_by_which_the_page_was_judged(desktop):
+    command = shlex.split(section(desktop, "Setup").locator("pre").inner_text())
+    assert command == ["infer-bench", "sweep", "--min-top1=80%"]
+
+
+def test_a_tap_shows_a_points_figures_until_the_next_tap(phone):
+    figure = drawn(phone, "Accuracy")
+    box = figure.locator(".scatterlayer .trace").last.locator(".point").bounding_box()
+    phone.touchscreen.tap(box["x"] + box["width"] / 2 + 6, box["y"] + box["height"] / 2 + 6)
+    phone.wait_for_timeout(400)  # past the mouse events that follow a tap
+    shown = figure.locator(".hovertext")
+    assert "large" in shown.text_content() and "80.0" in shown.text_content()
+    box = shown.bounding_box()
+    assert 0 <= box["x"] <= PHONE - box["width"]
+    figure.locator("h3").tap()
+    shown.wait_for(state="detached")
+
+
+def test_a_wide_table_keeps_its_names_in_view_on_a_phone(phone):
+    sheet = section(phone, "Cells").locator(".sheet")
+    sheet.scroll_into_view_if_needed()
+    assert sheet.evaluate("sheet => { sheet.scrollLeft = 1e4; return sheet.scrollLeft }") > 200
+    model, cell, *_, last = (
+        each.bounding_box() for each in sheet.locator("tbody tr").first.locator("td").all()
+    )
+    assert 0 <= model["x"] <= cell["x"] - model["width"] + 1
+    assert cell["x"] + cell["width"] <= last["x"] <= PHONE - last["width"]
+
+
+def test_a_cell_that_the_users_data_does_not_back_is_never_called_ship(browser, tmp_path):
+    run = report_runs.write(tmp_path / "run", report_runs.grid(engines=("ort",)))
+    [model] = run.models.values()
+    photos = replace(model.evaluation, origin="sample photos")
+    run.append(replace(model, evaluation=photos, calibration=photos))
+    with opened(browser, [run]) as tab:
+        assert drawn(tab, "Accuracy").locator(".annotation").text_content() == "★ fastest"
+        assert lines(tab, "Cells")[0]["status"] == "fastest"
+        assert tab.locator(".badge[data-tone=ship]").count() == 0
+
+
+def test_variants_are_told_apart_in_tables_legends_and_tooltips(browser, tmp_path):
+    own = report_runs.grid(engines=("ort",), batches=(1, 8))
+    others = [replace(cell, model_variant=label) for cell in own[1::2] for label in ("a", "b")]
+    names = {"ort fp32", "ort int8", "ort int8 of a", "ort int8 of b"}
+    with opened(browser, [report_runs.write(tmp_path / "run", own + others)]) as tab:
+        assert {line["cell"] for line in lines(tab, "Cells")} == names
+        for title in ("Accuracy", "Batch size"):
+            entries = [each for each in legend(drawn(tab, title)) if "Pareto" not in each]
+            assert {each[1:] for each in entries} == names
+            assert len({each[0] for each in entries}) == 4
+        tips = plotted(drawn(tab, "Speed-up"), "[0].hovertext")
+        assert {tip.partition("<br>")[0] for tip in tips} == names
+
+
+def test_two_runs_get_a_sentence_and_a_list_of_what_changed(browser, tmp_path):
+    times = {runs.cell(engine): 4 for engine in ("ort", "openvino", "torch", "tvm")}
+    base, same = (gap_runs.write(tmp_path / name, times).run for name in ("base", "same"))
+    slower = times | {runs.cell("ort"): 12, runs.cell("trt"): 4}
+    board = replace(runs.MACHINE, python="3.12.0")
+    new = gap_runs.write(tmp_path / "new", slower, wrong=[runs.cell("tvm")], machine=board).run
+    with opened(browser, [base, same, new]) as tab:
+        first, second = section(tab, "Changes").locator(".statement > p").all_inner_texts()
+        assert "same is not shown to differ" in first and "new differs" in second
+        changed = {line["cell"]: line["change"] for line in lines(tab, "Changes")}
+        assert changed == {"ort fp32": "slower", "tvm fp32": "now wrong", "trt fp32": "added"}
+        assert "+200%" in lines(tab, "Changes")[0]["by (95%)"]
+        assert "3.11.0 → 3.12.0" in section(tab, "Changes").inner_text()
+
+
+def test_the_roofline_follows_the_menu_and_binds_no_cell_that_is_far_below_it(browser, tmp_path):
+    ops = gap_runs.operators(tmp_path / "ops").run
+    sweep = gap_runs.write(tmp_path / "sweep", {runs.cell("ort"): 20}, noise=0).run
+    with opened(browser, [ops, sweep]) as tab:
+        [line] = lines(tab, "Roofline")
+        assert (line["of its roof"], line["bound by"]) == ("2%", "neither")
+        assert len(legend(drawn(tab, "Roofline"))) == 3
+        tab.select_option("#model", "net")
+        assert legend(drawn(tab, "Roofline")) == ["■ort, models: bound by neither"]
+
+
+def test_the_gpu_is_drawn_against_the_cpu(browser, tmp_path):
+    cells = [runs.cell("ort", batch=batch) for batch in (1, 8)]
+    times = {cell: cell.batch for cell in cells} | {replace(c, device="cuda"): 2 for c in cells}
+    with opened(browser, [gap_runs.write(tmp_path / "run", times, noise=0).run]) as tab:
+        assert plotted(drawn(tab, "CPU against GPU"), "[0].y") == pytest.approx([0.5, 4])
+
+
+STORED = ROOT / "tests/stored/format-1/runs"
+
+
+@pytest.fixture(scope="module")
+def real(browser, tmp_path_factory):
+    """One page of a stored run of every kind."""
+    folder = shutil.copytree(STORED, tmp_path_factory.mktemp("stored") / "runs")
+    with opened(browser, [Run(each) for each in sorted(folder.iterdir())], PHONE) as tab:
+        for button in tab.locator(".unfold:not([hidden])").element_handles():
+            button.evaluate("button => button.click()")
+        yield tab
+
+
+def stored_rows(name):
+    return json.loads((STORED / name / "summary.json").read_text())["cells"]
+
+
+def chart_of(tab, title, run):
+    figure = section(tab, title).locator(f"figure:has(.source:text-matches('^{run}(,|$)'))").first
+    figure.evaluate("figure => figure.scrollIntoView({block: 'center'})")
+    figure.and_(tab.locator("[data-drawn]")).wait_for()
+    return figure
+
+
+@pytest.mark.parametrize(
+    ("title", "run", "values", "field"),
+    [
+        ("Server capacity", "server", "[0].x", "max_rate"),
+        ("Concurrency", "concurrency", ".flatMap(t => t.y)", "p50_ms"),
+        ("Accuracy", "metric", ".slice(1).flatMap(t => t.y)", "metric"),
+        ("Speed-up", "rescue", "[0].x", "speedup"),
+        ("Fed from files", "pipeline", ".find(t => t.name == 'decode').x", "decode_ms"),
+        ("Roofline", "ops", ".filter(t => t.meta == 'conv').flatMap(t => t.y)", "gflops"),
+    ],
+)
+def test_a_real_runs_chart_shows_its_stored_figures(real, title, run, values, field):
+    rows = [row for row in stored_rows(run) if run != "ops" or row["model"] == "conv"]
+    expected = sorted(row[field] for row in rows if row[field] is not None)
+    assert sorted(plotted(chart_of(real, title, run), values)) == pytest.approx(expected)
+
+
+def test_a_real_camera_shows_the_share_of_frames_that_it_missed(real):
+    shares = sorted(100 * row["missed"] / row["frames"] for row in stored_rows("paced"))
+    assert plotted(chart_of(real, "Missed frames", "paced"), "[0].x") == pytest.approx(shares)
+
+
+def test_a_real_hold_is_drawn_over_its_whole_time(real):
+    ends = plotted(chart_of(real, "Under load", "held"), ".map(t => t.x.at(-1))")
+    assert ends == pytest.approx([row["held_s"] for row in stored_rows("held")], abs=0.1)
+
+
+def test_a_real_run_shows_how_threads_scale(real):
+    counts = plotted(chart_of(real, "Threads", "tune"), ".flatMap(t => t.x)")
+    assert set(counts) == {1, 2}
+
+
+def test_an_operator_is_never_shipped_and_one_skipped_for_time_says_so(real):
+    operators = [line for line in lines(real, "Cells") if line["run"].startswith(("ops", "allred"))]
+    assert operators and not {"ship", "fastest"} & {line["status"] for line in operators}
+    late = [line for line in lines(real, "Not run") if "8192x8192x8192" in line["where"]]
+    assert [line["status"] for line in late] == ["skipped"]

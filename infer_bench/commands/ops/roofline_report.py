@@ -127,7 +127,7 @@ def _marks(scope: Scope, points: Sequence[Point]) -> Plotly:
     first = points[0]
     symbols = [_SYMBOLS[each.bound] + ("-open" if each.row.ruled_out else "") for each in points]
     return {
-        "name": f"{first.row.engine}{', models' if first.is_model else ''}: {first.bound}",
+        "name": f"{first.row.engine}{', models' if first.is_model else ''}: bound by {first.bound}",
         "meta": first.row.model,
         "x": [point.intensity for point in points],
         "y": [point.gflops.value for point in points],

@@ -35,7 +35,7 @@ def _parts(base: Result, new: Result, base_name: str, name: str) -> Iterator[Par
     try:
         comparison = workflow.runs(base, new, gate.Gate(None, Goal()))
     except UsageError:
-        yield Statement(f"{name} cannot be compared with {base_name}: no cell is in both.")
+        yield Statement(f"Run {name} cannot be compared with run {base_name}: no cell is in both.")
         setup = [*differences.of_runs(base.run, new.run)]
     else:
         yield Statement(_sentence(comparison, base_name, name), [*_caveats(comparison)])
@@ -52,24 +52,23 @@ def _sentence(comparison: Comparison, base: str, new: str) -> str:
     counts = Counter(kind for change in shared for kind in _found(change))
     cells = f"the {counted(len(shared), 'cell')} in both"
     if not counts:
-        return f"{new} is not shown to differ from {base} in {cells}."
+        return f"Run {new} is not shown to differ from run {base}, in {cells}."
     tally = ", ".join(f"{count} {kind}" for kind, count in counts.items())
-    return f"{new} differs from {base}. Of {cells}: {tally}."
+    return f"Run {new} differs from run {base}. Of {cells}: {tally}."
 
 
 def _caveats(comparison: Comparison) -> Iterator[str]:
     changes = comparison.changes
-    if added := sum(not change.base for change in changes):
-        yield f"{counted(added, 'cell')} added."
-    if removed := sum(not change.new for change in changes):
-        yield f"{counted(removed, 'cell')} removed."
+    added, removed = sum(not c.base for c in changes), sum(not c.new for c in changes)
+    if added or removed:
+        yield f"Cells in one run only: {added} added, {removed} removed."
     if comparison.shared and abs(comparison.shared - 1) > _NOTABLE:
         moved = gate.percents(Estimate(comparison.shared))
-        yield f"The cells' times moved together by {moved}, which the machine alone may have caused."
+        yield f"The cells' times moved together by {moved}. The machine's own speed may have moved."
     if comparison.has_other_data:
         yield "Accuracy is not compared where the evaluation data differs."
     if not comparison.differences:
-        yield "Hardware, versions, settings, models and data are the same."
+        yield "The cells in both had the same hardware, versions, settings, models and data."
 
 
 def _found(change: Change) -> dict[str, str]:

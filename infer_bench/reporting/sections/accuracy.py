@@ -88,12 +88,12 @@ def section(scope: Scope) -> Section:
             if chart.caption.menu:
                 joined |= {(group.source, trace.get("meta")) for trace in chart.traces}
     lead = (
-        "Up and left is better, and ★ is the verdict's cell. A hollow mark is ruled out. The solid "
-        "line is the Pareto front: the ok cells that no other beats on both. A dotted line is the "
-        "reference's score, and a vertical whisker the 95% interval on the change from it."
+        "Up and left is better. ★ is the verdict's cell, and a hollow mark is ruled out. The grey "
+        "line joins the Pareto front: the ok cells that no other beats on both. A dotted line is "
+        "the reference's score, and a vertical whisker the 95% interval on the change from it."
     )
     if charts:
-        lead += " Where models share a chart, each has a colour, and a dotted line is your floor."
+        lead += " In the chart of all models, colours are models, and a dotted line is your floor."
     for group in scope.rival_groups(_is_scored):
         if chart := _of_rivals(scope, group):
             if (group.source, group.rows[0].model) in joined:
@@ -210,10 +210,15 @@ def _layout(
     built_in = points[0][0].metric_title if measure.score is _metric else None
     across = plots.axis("p50, ms" if time is _p50 else "ms an item", [time(r) for r, _ in points])
     up = {"title": {"text": built_in or measure.title}, "range": [low - room, high + room]}
+    chosen = [(row, score) for row, score in points if group.choice(row)]
     named = [
-        _pointer(f"★ {word}", time(row).value, score.value, across, score.value > (low + high) / 2)
-        for row, score in points
-        if (word := group.choice(row))
+        _pointer(
+            f"★ {group.choice(row)}" if len(chosen) == 1 else "★",  # or each model has its own
+            (time(row).value, score.value),
+            across,
+            is_high=score.value > (low + high) / 2,
+        )
+        for row, score in chosen
     ]
     return {
         "xaxis": across,
@@ -223,16 +228,19 @@ def _layout(
     }
 
 
-def _pointer(text: str, x: float, y: float, across: Plotly, is_high: bool) -> Plotly:
+def _pointer(text: str, at: tuple[float, float], across: Plotly, is_high: bool) -> Plotly:
     """A label that points at a cell from the chart's middle, where it has room."""
-    x = math.log10(x) if across.get("type") == "log" else x
+    x = math.log10(at[0]) if across.get("type") == "log" else at[0]
     return {
         "text": text,
         "x": x,
-        "y": y,
+        "y": at[1],
         "ax": -48 if x > sum(across["range"]) / 2 else 48,
-        "ay": 30 if is_high else -30,
+        "ay": 36 if is_high else -36,
         "standoff": 10,
+        "bgcolor": "var(--card)",
+        "bordercolor": "var(--good)",
+        "borderpad": 3,
         "arrowhead": 2,
         "arrowwidth": 1.5,
         "arrowcolor": "var(--good)",
