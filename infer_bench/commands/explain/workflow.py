@@ -7,14 +7,13 @@ from pathlib import Path
 
 from infer_bench import engines
 from infer_bench.analysis import pairing
-from infer_bench.analysis.intervals import across_blocks
+from infer_bench.analysis.scores import Score, scores_of
 from infer_bench.commands.explain.changed_items import Gallery
 from infer_bench.commands.explain.errors_by_layer import explain_errors
 from infer_bench.commands.explain.layer_errors import LayerErrors
 from infer_bench.commands.explain.layer_times import LayerTimes, layer_times
 from infer_bench.commands.explain.outline import outline
 from infer_bench.commands.explain.profiled import Profiled, profile
-from infer_bench.commands.explain.scores import Score, scores_of
 from infer_bench.commands.sweep import building, planning, results, run_folder
 from infer_bench.commands.sweep.context import Context, working_on
 from infer_bench.commands.sweep.planning import Planned
@@ -27,15 +26,15 @@ from infer_bench.core.estimate import Estimate
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Block
-from infer_bench.core.row import Row
+from infer_bench.core.row import Row, known
 from infer_bench.core.status import Status
 from infer_bench.engines.kernels import has_profiler
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.schedule import FEWEST_BLOCKS
-from infer_bench.store.run import Run
 
 _MOST_BLOCKS, _BUDGET_S = 20, 20.0
 _EXAMPLES = "as in --engine ort,openvino --fp32, or --engine ort --precision fp32,int8"
+_VARIANT_EXAMPLE = "with one --engine and one --variant, or two variants and no --precision"
 
 
 @dataclass(frozen=True)
@@ -65,6 +64,8 @@ def explain(request: Request) -> tuple[Explanation, Path]:
     run_folder.check_new(request.out)
     with working_on(request) as context:
         planned, notes = planning.plan(context, _usual_precisions(request))
+        if "variant" not in request.given:  # a bundle's count only if they are named
+            planned = [each for each in planned if not each.cell.model_variant]
         _check_pair(planned)
         run = run_folder.open_run(request, context.machine, "explain")
         try:
@@ -74,7 +75,7 @@ def explain(request: Request) -> tuple[Explanation, Path]:
                 run.discard()
             raise
         result = results.read(run)
-        graph = planned[0].artifacts.exported.folder / GRAPH_FILE
+        graph = planned[0].artifacts.original.exported.folder / GRAPH_FILE
         nodes = context.helper.call(outline, graph)
         # One block's, so that the two profiles are of the same minutes.
         usual = sorted(blocks, key=lambda b: b[1].profile.call_ms / b[0].profile.call_ms)
@@ -86,12 +87,14 @@ def explain(request: Request) -> tuple[Explanation, Path]:
             for n in (0, 1)
         )
         cautions = tuple(note for note in result.notes if note not in run.notes)
-        ratio = _ratio(run, *(each.cell for each in planned))
+        ratio = known(pairing.Pairs(run).speedup(pair[0], pair[1]))
         return Explanation(planned[0].cell.model, sides, ratio, times, cautions), run.folder
 
 
 def _usual_precisions(request: Request) -> Sequence[Precision]:
-    """One engine alone is compared with its INT8 self."""
+    """One engine alone is compared with its INT8 self, or with a variant; or two variants are."""
+    if variants := len(request.variants) + len(request.bundled_variants):
+        return (request.sole_precision,) if variants == 1 else ()
     axes = (request.engines, request.batches, request.threads, request.devices, request.quantizers)
     if max(map(len, axes)) == 1 and request.engines:
         return planning.USUAL_PRECISIONS
@@ -104,9 +107,10 @@ def _check_pair(planned: Sequence[Planned]) -> None:
     if len(planned) != 2:
         names = [f"{p.cell.engine} {p.cell.precision_name}" for p in planned]
         listed = ", ".join(dict.fromkeys(names[:6])) + (", …" if len(names) > 6 else "")
+        with_variant = any(each.cell.model_variant for each in planned)
         raise UsageError(
             f"explain takes two cells, and these flags give {len(planned)} ({listed}). "
-            f"Name two, {_EXAMPLES}"
+            f"Name two, {_VARIANT_EXAMPLE if with_variant else _EXAMPLES}"
         )
     for each in planned:
         if not has_profiler(engines.named(each.engine_target.engine.name)):
@@ -142,13 +146,6 @@ def _sweep(steps: Steps, planned: list[Planned], notes: list[str]) -> list[Built
     results.store(steps.run)
     need_both()
     return cells
-
-
-def _ratio(run: Run, first: Cell, second: Cell) -> Estimate:
-    """Cells of two batch sizes or thread counts are stored apart, though they shared rounds."""
-    both = zip(run.blocks(first.group), run.blocks(second.group), strict=True)
-    blocks = [Block("", a.index, [a.parts[0] | b.parts[0]], 0) for a, b in both]
-    return across_blocks(pairing.log_ratios(blocks, second.id, first.id), trim=run.header.trim)
 
 
 def _side(

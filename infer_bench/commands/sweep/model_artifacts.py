@@ -36,6 +36,13 @@ class ModelArtifacts(ABC):
     def __init__(self, name: str, weights: str | None, shape: str | None) -> None:
         self.name, self.weights, self.shape = name, weights, shape
         self.short_name = Path(name).stem if name.lower().endswith((".onnx", ".pt2")) else name
+        self.title = name  # tells a variant from its original
+        self._made: dict[object, Artifact | Exception] = {}
+
+    @property
+    def original(self) -> "ModelArtifacts":
+        """The model itself, also for a variant of it."""
+        return self
 
     @property
     @abstractmethod
@@ -77,6 +84,8 @@ class ModelArtifacts(ABC):
 
     def scored(self, batch: int) -> Task | None:
         """The task, if a built-in metric can score calls of this size."""
+        if self.manifest.training_mode:  # a cell that drops that mode would seem to gain
+            return None
         by_item = self.manifest.per_item or batch == 1
         return self.task if self.task and self.task.metric and by_item else None
 
@@ -136,6 +145,28 @@ class ModelArtifacts(ABC):
                 )
         return [f"{self.name}: {note}" for note in dict.fromkeys(found)]
 
+    def _once(self, key: object, make: Callable[[], Artifact]) -> Artifact:
+        """A failure is remembered too, so that each cell does not try again."""
+        if key not in self._made:
+            try:
+                with self._naming_the_model():
+                    self._made[key] = make()
+            except (InferBenchError, NotBuilt) as error:
+                self._made[key] = error
+        result = self._made[key]
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    @contextlib.contextmanager
+    def _naming_the_model(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            if self.name in str(error) or str(error).startswith("--"):
+                raise
+            raise UsageError(f"{self.name}: {error}") from error
+
 
 class LocalArtifacts(ModelArtifacts):
     """Made on this machine, through the cache."""
@@ -148,7 +179,6 @@ class LocalArtifacts(ModelArtifacts):
         )
         super().__init__(source.name, str(source.weights or "") or None, text or None)
         self._context, self._source, self._shapes, self._survey = context, source, shapes, survey
-        self._made: dict[object, Artifact | Exception] = {}
 
     @property
     def exported(self) -> Artifact:
@@ -283,28 +313,6 @@ class LocalArtifacts(ModelArtifacts):
             "revision": vendors.REVISION,
         }
         return self._derive(str(recipe), settings, write)
-
-    def _once(self, key: object, make: Callable[[], Artifact]) -> Artifact:
-        """A failure is remembered too, so that each cell does not try again."""
-        if key not in self._made:
-            try:
-                with self._naming_the_model():
-                    self._made[key] = make()
-            except (InferBenchError, NotBuilt) as error:
-                self._made[key] = error
-        result = self._made[key]
-        if isinstance(result, Exception):
-            raise result
-        return result
-
-    @contextlib.contextmanager
-    def _naming_the_model(self) -> Iterator[None]:
-        try:
-            yield
-        except UsageError as error:
-            if self.name in str(error) or str(error).startswith("--"):
-                raise
-            raise UsageError(f"{self.name}: {error}") from error
 
 
 def _overridden(own: Preprocess, flags: dict[str, Any]) -> Preprocess:
