@@ -39,7 +39,9 @@ def comparable(runs: Sequence[Judged]) -> list[list[Candidate]]:
         for choice in choices(rows, goal)
     ]
     found = []
-    for alike in grouped(every, _setting):
+    for alike in grouped(
+        every, lambda each: setting(each.run, each.choice.goal, each.choice.rows[0])
+    ):
         scored = grouped(filter(_scoring, alike), _scoring) or [[]]
         scored[0] += [each for each in alike if not _scoring(each)]  # these cannot keep the floor
         found += scored
@@ -73,10 +75,10 @@ def _winner(fit: list[Candidate]) -> Candidate:
     return max([fit[0], *filter(is_close, fit[1:])], key=score)
 
 
-def _setting(candidate: Candidate) -> Hashable:
-    header, row = candidate.run.header, candidate.choice.rows[0]
-    data = [Path(header.request.get(flag, "")) for flag in ("data", "labels", "bundle")]
-    return candidate.choice.goal, header.machine.name, row.rate, row.scenario, *data
+def setting(run: Run, goal: Goal, row: Row) -> Hashable:
+    """Equal for models that did the same job, on the same data and machine."""
+    data = [Path(run.header.request.get(flag, "")) for flag in ("data", "labels", "bundle")]
+    return goal, run.header.machine.name, row.rate, row.scenario, *data
 
 
 def _scoring(candidate: Candidate) -> Hashable:
