@@ -14,6 +14,8 @@ from infer_bench.commands.report.runs import read
 from infer_bench.core import records
 from infer_bench.core.drift import Answers
 from infer_bench.core.status import Status
+from infer_bench.reporting.scope import Scope
+from infer_bench.reporting.sections import accuracy
 from infer_bench.store.run import Run
 from tests import gap_runs, report_runs, runs
 from tests.conftest import ROOT
@@ -187,8 +189,8 @@ def three_models(tmp_path_factory):
     for model in models:
         for block in runs.steady({cell: ms for cell, ms in times.items() if cell.model == model}):
             run.append(block)
-    for key, model in list(run.models.items()):
-        run.append(replace(model, subject=key, calibration=model.evaluation))
+    for model in list(run.models.values()):
+        run.append(replace(model, calibration=model.evaluation))
     for cell in times:
         lost = 20 if (cell.model, cell.precision) == ("large", "int8") else 0
         score(run, cell, models[cell.model][1], lost)
@@ -271,9 +273,10 @@ def test_the_menu_filters_remarks_warnings_and_what_did_not_run(desktop):
     assert "small" in (where := lines(desktop, "Not run")[0]["where"]) and "large" in where
     assert "its labels are odd" in section(desktop, "Warnings").inner_text()
     desktop.select_option("#model", "large")
-    shown = desktop.inner_text("main").partition("Each run's machine")[0]
+    titles = ("Not run", "Remarks", "Warnings")
+    shown = "".join(text for title in titles for text in section(desktop, title).all_inner_texts())
     assert "it crashed" in shown and "not recommended" in shown
-    assert "small" not in shown.partition("Accuracy\n")[2] and "labels are odd" not in shown
+    assert "small" not in shown
     desktop.select_option("#model", "medium")
     assert not section(desktop, "Not run").is_visible()
     assert not desktop.locator("nav a", has_text="Not run").is_visible()
@@ -316,6 +319,17 @@ def test_a_wide_table_keeps_its_names_in_view_on_a_phone(phone):
     )
     assert 0 <= model["x"] <= cell["x"] - model["width"] + 1
     assert cell["x"] + cell["width"] <= last["x"] <= PHONE - last["width"]
+
+
+def test_shards_share_the_chart_of_models_and_repeated_runs_do_not(tmp_path):
+    def titles(*models):
+        cells = (report_runs.grid([model], ("ort",)) for model in models)
+        made = [report_runs.write(tmp_path / f"{models}{n}", own) for n, own in enumerate(cells)]
+        charts = accuracy.section(Scope([*map(read, made)])).parts
+        return [chart.caption.title for chart in charts]
+
+    assert titles("a", "b") == ["2 models on the same data", "a", "b"]
+    assert titles("a", "a") == ["a", "a"]
 
 
 def test_a_cell_that_the_users_data_does_not_back_is_never_called_ship(browser, tmp_path):
@@ -428,7 +442,7 @@ def test_a_real_hold_is_drawn_over_its_whole_time(real):
 
 
 def test_a_real_run_shows_how_threads_scale(real):
-    counts = plotted(chart_of(real, "Threads", "tune"), ".flatMap(t => t.x)")
+    counts = plotted(chart_of(real, "Threads", "gap"), ".flatMap(t => t.x)")
     assert set(counts) == {1, 2}
 
 

@@ -5,9 +5,10 @@ import textwrap
 from collections.abc import Callable, Sequence
 
 from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import alone
 from infer_bench.core.row import Row
 from infer_bench.reporting.document import Caption, Chart, Entry, Plotly
-from infer_bench.reporting.phrases import figure, figures, settings, standing
+from infer_bench.reporting.phrases import figures, settings, standing
 from infer_bench.reporting.scope import Group, Scope
 
 _LABEL_WIDTH, _LABEL_LINES, _HOVER_WIDTH = 18, 3, 38
@@ -142,7 +143,7 @@ def bars(
     group: Group,
     measure: Callable[[Row], Estimate],
     title: str,
-    show: Callable[[float], str] = figure,
+    show: Callable[[Estimate], str] = alone,
     names: Sequence[str] = (),
     caption: Caption | None = None,
     mark: float | None = None,
@@ -165,7 +166,7 @@ def bars(
         "error_x": whiskers(found, "var(--ink)"),
         "hovertext": [hover(row) for row in rows],
     }
-    notes = [starred(show(x), group, row) for row, x in zip(rows, values, strict=True)]
+    notes = [starred(show(x), group, row) for row, x in zip(rows, found, strict=True)]
     layout, height = named_rows(names or [label(row) for row in rows], notes)
     reach = min(max(*values, *(each.high or 0 for each in found)), 1.5 * max(values))
     layout["xaxis"] = {"title": {"text": title}, "range": [0, 1.04 * reach or 1], "nticks": 6}

@@ -40,11 +40,7 @@ class Group:
 
     def choice(self, row: Row) -> str:
         """What the verdict calls the cell, if it names it."""
-        if not row.chosen or not self.result.has_verdict:
-            return ""
-        if not row.chosen_overall and any(each.chosen_overall for each in self.result.rows):
-            return ""
-        return "ship" if row.fit_to_ship else "fastest"
+        return row.verdict if self.result.has_verdict else ""
 
 
 class Scope:

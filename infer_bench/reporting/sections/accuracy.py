@@ -2,9 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from infer_bench.analysis import overall
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row, grouped, known
 from infer_bench.reporting import plots
@@ -82,11 +83,11 @@ def _ms_an_item(row: Row) -> Estimate:
 
 def section(scope: Scope) -> Section:
     charts, joined = [], set()
-    for group in scope.groups(lambda row: row.rate, _is_scored):
-        if chart := _of_models(scope, group):
+    for groups in _on_the_same_data(scope):
+        if chart := _of_models(scope, groups):
             charts.append(chart)
             if chart.caption.menu:
-                joined |= {(group.source, trace.get("meta")) for trace in chart.traces}
+                joined |= {(g.source, trace.get("meta")) for g in groups for trace in chart.traces}
     lead = (
         "Up and left is better. ★ is the verdict's cell, and a hollow mark is ruled out. The grey "
         "line joins the Pareto front: the ok cells that no other beats on both. A dotted line is "
@@ -113,6 +114,14 @@ def front(points: Sequence[Point], time: Time = _p50) -> list[Point]:
     return found
 
 
+def _on_the_same_data(scope: Scope) -> Iterator[list[Group]]:
+    """Shards come together. Runs that repeat a cell are each drawn alone."""
+    every = scope.groups(lambda row: row.rate, _is_scored)
+    for alike in grouped(every, lambda g: overall.setting(g.result.run, g.result.goal, g.rows[0])):
+        cells = [row.cell for group in alike for row in group.rows]
+        yield from [alike] if len(set(cells)) == len(cells) else ([group] for group in alike)
+
+
 def _is_scored(row: Row) -> bool:
     return bool(row.p50_ms) and not (row.untrained or row.timing_only)
 
@@ -132,25 +141,22 @@ def _of_rivals(scope: Scope, group: Group) -> Chart | None:
     return Chart(group.caption(), [*_front_line(points, _p50), *marks], layout, 300)
 
 
-def _of_models(scope: Scope, group: Group) -> Chart | None:
-    """All models of a run that were scored alike on its data, each rival at its best settings."""
-    goal = group.result.goal
+def _of_models(scope: Scope, groups: Sequence[Group]) -> Chart | None:
+    """The models that were scored alike, with each rival at its best settings."""
+    group, goal = groups[0], groups[0].result.goal
     time = _p50 if goal.objective == "latency" else _ms_an_item
 
     def rank(row: Row) -> tuple[bool, bool, bool, float]:
         return not row.chosen, not row.is_ok, bool(row.ruled_out), time(row).value
 
     def scoring(row: Row) -> tuple[object, ...]:
-        data = group.result.run.models[row.cell.model_key].evaluation
-        return data.origin, data.count, row.labelled, row.metric_name
+        return row.labelled or row.evaluated, row.metric_name
 
-    timed = (row for row in group.rows if row.max_rate or not row.scenario)
+    timed = (row for each in groups for row in each.rows if row.max_rate or not row.scenario)
     alike = grouped((row for row in timed if row.metric_name != "cosine"), scoring)
-    floors = dict(
-        zip(_ON_LABELS, (vars(goal).get("min_metric"), vars(goal).get("min_top1")), strict=True)
-    )
-    # With a floor on one score only, the choice was made by that one.
-    for measure, rows in itertools.product(sorted(floors, key=lambda m: floors[m] is None), alike):
+    floors = dict(zip(_ON_LABELS, (goal.min_metric, goal.min_top1), strict=True))
+    by_floor = sorted(floors, key=lambda each: floors[each] is None)  # as the choice was made
+    for measure, rows in itertools.product(by_floor, alike):
         rivals = grouped(rows, lambda row: (row.cell.model_key, row.rival_name))
         points = _points([min(each, key=rank) for each in rivals], measure)
         models = list(dict.fromkeys(row.cell.model_key for row, _ in points))
@@ -169,7 +175,8 @@ def _of_models(scope: Scope, group: Group) -> Chart | None:
     several = len({row.model for row, _ in points}) > 1  # or one model at several sizes
     view = f"at {points[0][0].rate:g} a second" if points[0][0].rate else "best settings of each"
     title = f"{len(models)} models on the same data"
-    caption = Caption("", title, view, group.source, menu="all" if several else "")
+    source = "; ".join(each.source for each in groups)
+    caption = Caption("", title, view, source, menu="all" if several else "")
     return Chart(caption, traces, _layout(group, points, measure, time, floors[measure]), 340)
 
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from infer_bench.analysis import pairing, times
+from infer_bench.core.figures import alone
 from infer_bench.core.records import Block
 from infer_bench.core.row import Row
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Chart, Plotly, Section
-from infer_bench.reporting.phrases import figure
 from infer_bench.reporting.scope import Group, Scope
 
 _MOST_BINS, _SHOWN = 32, (0.001, 0.995)
@@ -55,7 +55,7 @@ def _chart(scope: Scope, group: Group) -> Chart:
                 "hovertext": [plots.hover(row, f"{row.samples} calls") for row in rows],
             }
         )
-    notes = [plots.starred(figure(row.p50_ms), group, row) for row in rows]
+    notes = [plots.starred(alone(row.p50), group, row) for row in rows]
     layout, height = plots.named_rows([plots.label(row) for row in rows], notes)
     layout["xaxis"] = {"title": {"text": "one call, ms"}, "nticks": 5}
     if high / low > 5:

@@ -2,11 +2,8 @@
 
 import shlex
 
-import numpy as np
-
 from infer_bench.analysis.result import Result
 from infer_bench.analysis.summary import goal_of
-from infer_bench.config.objective import Goal
 from infer_bench.config.request import as_arguments, as_command
 from infer_bench.core.row import grouped
 from infer_bench.reporting.document import Facts, Section
@@ -14,7 +11,6 @@ from infer_bench.reporting.scope import Scope, run_name
 from infer_bench.reporting.text import counted
 
 _TAKE_LIMITS = ("sweep", "tune")
-_UNITS = {"max_top1_drop": (100, "pt"), "min_top1": (100, "%")}
 
 
 def section(scope: Scope) -> Section:
@@ -49,25 +45,9 @@ def _facts(result: Result, title: str) -> Facts:
 
 def _command(result: Result) -> str:
     """With the objective and limits by which it was judged, which `report` may have replaced."""
-    header, own = result.run.header, _as_flags(goal_of(result.run))
-    replaced = {
-        flag: text for flag, text in _as_flags(result.goal).items() if text != own.get(flag)
-    }
+    header, own = result.run.header, goal_of(result.run).flags
+    replaced = {flag: text for flag, text in result.goal.flags.items() if text != own.get(flag)}
     if not replaced or header.command in _TAKE_LIMITS:
         return as_command(header.command, header.request | replaced)
     judging = shlex.join(["infer-bench", "report", run_name(result), *as_arguments(replaced)])
     return f"{as_command(header.command, header.request)}\n{judging}"
-
-
-def _as_flags(goal: Goal) -> dict[str, str]:
-    """Each field of a goal is named for its flag."""
-    found = {}
-    for field, value in vars(goal).items():
-        if isinstance(value, float):
-            factor, unit = _UNITS.get(field, (1, ""))
-            value = (
-                np.format_float_positional(factor * value, 10, fractional=False, trim="-") + unit
-            )
-        if value is not None:
-            found[field.replace("_", "-")] = value
-    return found

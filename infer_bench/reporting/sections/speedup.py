@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import ratio_parts
 from infer_bench.core.row import Row, grouped, known
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Chart, Section
@@ -38,9 +39,11 @@ def _within(scope: Scope, group: Group) -> Chart:
     rows = sorted(group.rows, key=lambda row: (not row.is_ok, -known(row.speedup)))
     names = [plots.label(row) + (" (baseline)" if row.is_baseline else "") for row in rows]
     ranked, title = replace(group, rows=rows), "times as fast as the baseline"
-    return plots.bars(
-        scope, ranked, lambda row: row.over_baseline, title, "{:.2f}×".format, names, mark=1
-    )
+    return plots.bars(scope, ranked, lambda row: row.over_baseline, title, _times, names, mark=1)
+
+
+def _times(found: Estimate) -> str:
+    return f"{ratio_parts(found)[0]}×"
 
 
 def _across(scope: Scope, chosen: list[Group]) -> Chart:

@@ -16,7 +16,7 @@ def server(scope: Scope) -> Section:
         rows = sorted(group.rows, key=lambda row: (not row.is_ok, -(row.max_rate or 0)))
         ranked, title = replace(group, rows=rows), "requests a second"
         charts.append(
-            plots.bars(scope, ranked, plots.held_rate, title, lambda r: figure(r) or "none")
+            plots.bars(scope, ranked, plots.held_rate, title, lambda r: figure(r.value) or "none")
         )
     lead = (
         "The highest rate of Poisson arrivals that kept the limit on p99. The whisker ends at the "
@@ -30,7 +30,9 @@ def frames(scope: Scope) -> Section:
     for group in scope.rival_groups(lambda row: row.frames):
         rows = sorted(group.rows, key=lambda row: (not row.is_ok, _missed(row).value))
         ranked = replace(group, rows=rows)
-        charts.append(plots.bars(scope, ranked, _missed, "frames missed, %", "{:.3g}%".format))
+        charts.append(
+            plots.bars(scope, ranked, _missed, "frames missed, %", lambda e: f"{e.value:.3g}%")
+        )
     lead = "Frames that ended after their deadline, or were never started."
     return Section("Missed frames", charts, lead)
 
