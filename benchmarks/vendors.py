@@ -3,8 +3,8 @@
     python benchmarks/vendors.py --data DATA --files FILES [--models yolox-nano] [--workdir DIR]
 
 DATA holds photos/ (ImageNet, by WordNet id), coco/ (with data.yaml) and models/yolox_nano.onnx.
-FILES holds efficientnet_lite0.onnx, yolov8n.onnx and vit_b.safetensors (in timm's names).
-Each model is one sweep, in which every quantiser's graph runs on both engines.
+vendor_files.py fills FILES. Each model is one sweep, in which every quantiser's graph runs on both
+engines. For accuracy alone, or to fill a --workdir's cache before a timed run, give --blocks 2.
 """
 
 import argparse
@@ -40,7 +40,7 @@ class Case:
     model: str | Path
     data: Path
     flags: dict[str, Any] = field(default_factory=dict)
-    photos: int | None = None  # of `data`, for a slow or untrained model; a fifth calibrate
+    photos: int | None = None  # of `data`, for a slow model; a fifth calibrate
 
 
 def cases(data: Path, files: Path) -> dict[str, Case]:
@@ -49,15 +49,15 @@ def cases(data: Path, files: Path) -> dict[str, Case]:
     boxed = {"resize": "letterbox-corner", "mean": 0, "std": 1}
     return {
         "resnet18": Case("resnet18", photos),
-        "mobilenet-v3": Case("mobilenet_v3", photos, photos=160),
+        "mobilenet-v3": Case("mobilenet_v3", photos),
         "efficientnet-lite0": Case(files / "efficientnet_lite0.onnx", photos, halves),
-        "inception-v3": Case("inception_v3", photos, photos=100),
+        "inception-v3": Case("inception_v3", photos),
         "yolox-nano": Case(
             data / "models/yolox_nano.onnx",
             coco / "data.yaml",
             boxed | {"head": "yolox", "channels": "bgr", "scale": 255},
         ),
-        # Its classes are not COCO's, so it is scored against its own FP32 outputs.
+        # Trained at 320 pixels on classes that are not COCO's, so it gets an SNR and no mAP.
         "yolov8n": Case(files / "yolov8n.onnx", coco / "images", boxed | {"size": 320, "scale": 1}),
         "vit-b": Case(
             "timm:vit_base_patch16_224",
@@ -68,7 +68,7 @@ def cases(data: Path, files: Path) -> dict[str, Case]:
     }
 
 
-def race(case: Case, workdir: Path, budget_s: float) -> Result:
+def race(case: Case, workdir: Path, timing: dict[str, float]) -> Result:
     out = run_folder.new_folder(workdir / "runs")
     infer_bench.sweep(
         case.model,
@@ -78,9 +78,9 @@ def race(case: Case, workdir: Path, budget_s: float) -> Result:
         int8=True,
         batch=1,
         threads=1,
-        budget=budget_s,
         workdir=workdir,
         out=out,
+        **timing,
         **case.flags,
     )
     return results.read(Run(out))
@@ -194,14 +194,16 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=names, default=names)
     parser.add_argument("--workdir", type=Path, help="keeps the cache and the runs")
     parser.add_argument("--budget", type=float, default=45, help="seconds of timing for each model")
+    parser.add_argument("--blocks", type=int, help="of timing for each model, in place of --budget")
     options = parser.parse_args()
+    timing = {"blocks": options.blocks} if options.blocks else {"budget": options.budget}
     _print(list(COLUMNS))
     _print(["---"] * len(COLUMNS))
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.models:
             case = cases(options.data, options.files)[name]
             try:
-                result = race(case, options.workdir or Path(scratch), options.budget)
+                result = race(case, options.workdir or Path(scratch), timing)
             except infer_bench.InferBenchError as error:
                 print(f"{name}: {error}", file=sys.stderr)
                 continue
