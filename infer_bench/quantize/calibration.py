@@ -59,8 +59,8 @@ class Calibrator:
         histograms, axes = {}, {}
         for name in tensors:
             nodes = readers.get(name, [])
-            telling = ANY_VALUE if name in outputs else _telling(name, nodes, constants, feeding)
-            histograms[name] = Histogram(*telling)
+            ends = _effective_range(name, nodes, constants, feeding)
+            histograms[name] = Histogram() if name in outputs else Histogram(*ends)
             axes[name] = {layers.channel_axis(n) for n in nodes if n.op_type in ("Conv", "Gemm")}
         sums: dict[tuple[str, int], np.ndarray] = {}
         counts: dict[tuple[str, int], int] = {}
@@ -112,7 +112,7 @@ def _by_channel(values: np.ndarray, axis: int) -> np.ndarray:
     return values.reshape(before, values.shape[axis], after)
 
 
-def _telling(
+def _effective_range(
     tensor: str,
     readers: list[onnx.NodeProto],
     constants: layers.Constants,

@@ -6,8 +6,8 @@ from pathlib import Path
 from infer_bench.core.manifest import Manifest
 from infer_bench.data.inputs import Inputs
 from infer_bench.models import graphs, metadata, recipes
+from infer_bench.quantize.builtin import BuiltinQuantizer
 from infer_bench.quantize.float16 import to_float16
-from infer_bench.quantize.quantiser import Quantiser
 
 
 def convert(
@@ -21,9 +21,9 @@ def convert(
     int8, items = recipes.INT8[recipe], Inputs(calibration, model.inputs)
     choices = metadata.read(original).int8 or recipes.Int8Choices()
     with tempfile.TemporaryDirectory(dir=folder) as scratch:  # a model can outgrow /tmp
-        quantiser = Quantiser(original, int8, model, items, Path(scratch))
+        quantizer = BuiltinQuantizer(original, int8, model, items, Path(scratch))
         del original  # a large model must not be held twice
-        quantised = quantiser.quantised(choices)
-    if int8.symmetric and quantiser.nodes():
+        quantised = quantizer.quantised(choices)
+    if int8.symmetric and quantizer.nodes():
         quantised = to_float16(quantised)
     graphs.write(quantised, folder)

@@ -14,7 +14,7 @@ from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.models.recipes import Int8Recipe
 from infer_bench.quantize import layers, smoothing, symmetric
 
-_PER_CHANNEL_OPSET, _HARD_SWISH_OPSET = 13, 14
+PER_CHANNEL_OPSET, _HARD_SWISH_OPSET = 13, 14
 
 
 def folded(model: onnx.ModelProto, recipe: Int8Recipe | None, scratch: Path) -> onnx.ModelProto:
@@ -29,7 +29,7 @@ def folded(model: onnx.ModelProto, recipe: Int8Recipe | None, scratch: Path) -> 
     # Folding frees names, and the layers of the original are still known by them.
     names = Names(graph)
     names.taken |= Names(model.graph).taken
-    _give_layers_their_own_biases(graph, names)
+    give_layers_their_own_biases(graph, names)
     if recipe.fused:
         _join_hard_swishes(graph)
     smoothing.add_multipliers(graph, recipe, names)
@@ -39,7 +39,7 @@ def folded(model: onnx.ModelProto, recipe: Int8Recipe | None, scratch: Path) -> 
 def _opset(recipe: Int8Recipe | None) -> int:
     if recipe and recipe.symmetric:
         return symmetric.OPSET
-    return _HARD_SWISH_OPSET if recipe and recipe.fused else _PER_CHANNEL_OPSET
+    return _HARD_SWISH_OPSET if recipe and recipe.fused else PER_CHANNEL_OPSET
 
 
 def _fold(model: onnx.ModelProto, left_out: str, scratch: Path) -> onnx.ModelProto:
@@ -62,7 +62,7 @@ def _fold(model: onnx.ModelProto, left_out: str, scratch: Path) -> onnx.ModelPro
     return result
 
 
-def _give_layers_their_own_biases(graph: onnx.GraphProto, names: Names) -> None:
+def give_layers_their_own_biases(graph: onnx.GraphProto, names: Names) -> None:
     """With one value for each channel, since each gets a scale and a correction of its own."""
     constants, readers = graphs.constants(graph), graphs.readers(graph)
     for node in graph.node:

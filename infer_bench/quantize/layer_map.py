@@ -4,9 +4,9 @@ import onnx
 
 from infer_bench.models import graphs
 from infer_bench.models.layer_names import layer_names
+from infer_bench.quantize.layers import CLIPPING
 
 _SIZES = ("Shape", "Size")
-_ACTIVATIONS = ("Relu", "Clip")  # which the quantiser folds into the layer before
 
 
 class LayerMap:
@@ -58,7 +58,7 @@ class LayerMap:
     def activated(self, tensor: str) -> str:
         """The tensor after the activation that follows, if one does."""
         readers = self.readers.get(tensor, [])
-        follows = len(readers) == 1 and readers[0].op_type in _ACTIVATIONS
+        follows = len(readers) == 1 and readers[0].op_type in CLIPPING
         return readers[0].output[0] if follows else tensor
 
 

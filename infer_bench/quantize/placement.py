@@ -11,10 +11,10 @@ from infer_bench.quantize import layers, symmetric
 from infer_bench.quantize.layers import ANY_VALUE, AVERAGING, CLIPPING, GATES, PRODUCTS, Interval
 
 # Between integer convolutions these stay in INT8 too, which saves two conversions each.
-_GLUE = (*CLIPPING, *AVERAGING, "Add", "Concat", "MaxPool")
+_BETWEEN_LAYERS = (*CLIPPING, *AVERAGING, "Add", "Concat", "MaxPool")
 # ONNX Runtime's integer Softmax works in 256ths.
 FIXED_RANGES = {"Sigmoid": (0, 1), "HardSigmoid": (0, 1), "Softmax": (0, 255 / 256)}
-_LIGHT = (*_GLUE, *GATES, *layers.MOVING, "Mul", "HardSwish", "LeakyRelu", "PRelu")
+_LIGHT = (*_BETWEEN_LAYERS, *GATES, *layers.MOVING, "Mul", "HardSwish", "LeakyRelu", "PRelu")
 _MASKING = ("Add", "Mul", "Div", "Where")
 _FLOAT = onnx.TensorProto.FLOAT
 
@@ -52,7 +52,8 @@ def place(graph: onnx.GraphProto, recipe: Int8Recipe, in_float: Collection[str] 
     nodes = [node for node in graph.node if node.name not in in_float]
     if recipe.fused:
         return _before_layers(graph, nodes, weighted)
-    return _around_kernels(graph, _with_glue(graph, nodes, weighted, recipe.integer_activations))
+    integer = _integer_nodes(graph, nodes, weighted, recipe.integer_activations)
+    return _around_kernels(graph, integer)
 
 
 def feeding_layers(graph: onnx.GraphProto) -> set[str]:
@@ -74,7 +75,7 @@ def _data(node: onnx.NodeProto) -> list[str]:
     return list(node.input if node.op_type in ("Add", "Mul", "Concat") else node.input[:1])
 
 
-def _with_glue(
+def _integer_nodes(
     graph: onnx.GraphProto, nodes: list[onnx.NodeProto], weighted: set[str], activations: bool
 ) -> list[onnx.NodeProto]:
     """The layers, and what lies between integer convolutions.
@@ -85,7 +86,7 @@ def _with_glue(
 
     def has_kernel(node: onnx.NodeProto) -> bool:
         extra = activations and _is_integer_activation(node)
-        usual = node.op_type in _GLUE and len(node.output) == 1
+        usual = node.op_type in _BETWEEN_LAYERS and len(node.output) == 1
         return (usual or extra) and constants.keys().isdisjoint(_data(node))
 
     wanted: set[str] = set()  # tensors that reach a layer through integer kernels alone
@@ -93,15 +94,15 @@ def _with_glue(
         if node.name in weighted or (has_kernel(node) and not wanted.isdisjoint(node.output)):
             wanted.update(_data(node))
 
-    def is_glue(node: onnx.NodeProto) -> bool:
+    def lies_between(node: onnx.NodeProto) -> bool:
         data, is_wanted = _data(node), not wanted.isdisjoint(node.output)
-        if node.op_type in _GLUE:
+        if node.op_type in _BETWEEN_LAYERS:
             return not integers.isdisjoint(data) and (is_wanted or node.output[0] in feeding)
         return integers.issuperset(data) and is_wanted
 
     chosen, integers = [], set[str]()
     for node in nodes:
-        if node.name in weighted or (has_kernel(node) and is_glue(node)):
+        if node.name in weighted or (has_kernel(node) and lies_between(node)):
             chosen.append(node)
             if node.op_type not in PRODUCTS:
                 integers.update(node.output)

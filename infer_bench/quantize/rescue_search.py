@@ -11,16 +11,16 @@ from infer_bench.data.inputs import Inputs
 from infer_bench.models import graphs, metadata, recipes
 from infer_bench.models.recipes import Int8Choices
 from infer_bench.quantize import sensitivity
-from infer_bench.quantize.quantiser import Kept, Quantiser
+from infer_bench.quantize.builtin import BuiltinQuantizer, Kept
 from infer_bench.quantize.rescue_aim import Aim, Findings, Trial
 from infer_bench.quantize.rescue_items import Steering, Subset
-from infer_bench.quantize.rescue_trials import Judge
+from infer_bench.quantize.rescue_trials import TrialRunner
 from infer_bench.quantize.stepping import Stepper
 
 _BETTER_DB = 1  # less than this, on so few items, may be chance
 _NEARLY_AS_GOOD_DB = 2
 _MOST_IN_FLOAT = 0.5  # of the arithmetic. Past it a sweep calls the cell a fallback
-_CULPRITS, _MOST_FOR_CULPRITS = 3, 0.9  # the few worst roundings may take more
+_WORST, _MOST_FOR_WORST = 3, 0.9  # the few worst roundings may take more
 _MOST_TO_PRUNE = 6
 
 
@@ -42,25 +42,25 @@ def search(
     items, int8 = Inputs(calibration, model.inputs), recipes.INT8[recipe]
     unseen = Subset(calibration, model.inputs, steering.items)
     is_near = partial(aim.met, safely=False)
-    judge = Judge(graph, model, unseen, steering, is_near, native, threads, scratch)
-    missed = judge.of_file(plain, metadata.read(original).int8 or Int8Choices())
-    quantiser = Quantiser(original, int8, model, items, scratch, threads)
-    if not quantiser.nodes():
+    runner = TrialRunner(graph, model, unseen, steering, is_near, native, threads, scratch)
+    missed = runner.of_file(plain, metadata.read(original).int8 or Int8Choices())
+    quantizer = BuiltinQuantizer(original, int8, model, items, scratch, threads)
+    if not quantizer.nodes():
         return None
-    trials = _Trials(quantiser, judge, aim, missed, deadline)
+    trials = _Trials(quantizer, runner, aim, missed, deadline)
     try:
         base = trials.without_floats()
         if not trials.passes(base):
             trials.in_time()
-            stepper = Stepper(quantiser.float_model(base.choices.equalise))
+            stepper = Stepper(quantizer.float_model(base.choices.equalise))
             # Under min-max ranges, since clipping can hide the layer that is to blame.
             choices = Int8Choices(equalise=base.choices.equalise)
-            quantised = quantiser.quantised(choices).graph
-            sites = sensitivity.int8_sites(quantised, quantiser.layers, stepper)
+            quantised = quantizer.quantised(choices).graph
+            sites = sensitivity.int8_sites(quantised, quantizer.layers, stepper)
             halfway = (time.monotonic() + deadline) / 2
             figures, _ = sensitivity.measure(sites, stepper, model, unseen, threads, halfway)
             ranked = [sites[n] for n in sorted(range(len(sites)), key=figures.__getitem__)]
-            trials.with_floats(base, [quantiser.cure(s) for s in ranked])
+            trials.with_floats(base, [quantizer.nodes_rounding(s) for s in ranked])
     except _OutOfTime:
         return trials.findings(out_of_time=True)
     return trials.findings(out_of_time=False)
@@ -72,9 +72,14 @@ class _OutOfTime(Exception):
 
 class _Trials:
     def __init__(
-        self, quantiser: Quantiser, judge: Judge, aim: Aim, missed: Trial, deadline: float
+        self,
+        quantizer: BuiltinQuantizer,
+        runner: TrialRunner,
+        aim: Aim,
+        missed: Trial,
+        deadline: float,
     ) -> None:
-        self._quantiser, self._judge, self._aim = quantiser, judge, aim
+        self._quantizer, self._runner, self._aim = quantizer, runner, aim
         self._missed, self._deadline = missed, deadline
         self._done: dict[Int8Choices, Trial] = {}
 
@@ -87,8 +92,8 @@ class _Trials:
 
     def without_floats(self) -> Trial:
         """The first that passes, or else the one to go on from."""
-        quantiser, best = self._quantiser, self._try(Int8Choices())
-        if quantiser.float_model(True) is not quantiser.float_model(False):
+        quantizer, best = self._quantizer, self._try(Int8Choices())
+        if quantizer.float_model(True) is not quantizer.float_model(False):
             trial = self._try(Int8Choices(equalise=True))
             # While something else spoils the outputs, what equalising gains cannot show.
             if trial.gain_db(best) > (_BETTER_DB if best.sound else -_BETTER_DB):
@@ -106,17 +111,17 @@ class _Trials:
                 best = trial
         return best
 
-    def with_floats(self, base: Trial, cures: Sequence[Kept]) -> None:
-        """`cures` take away one rounding each, the most harmful first."""
+    def with_floats(self, base: Trial, groups: Sequence[Kept]) -> None:
+        """Each group of nodes, in float, takes away one rounding. The most harmful is first."""
         taken: list[Kept] = []
-        spared = self._quantiser.spared
-        for rank, cure in enumerate(cures):
-            most = _MOST_FOR_CULPRITS if rank < _CULPRITS else _MOST_IN_FLOAT
+        always_float = self._quantizer.always_float
+        for rank, group in enumerate(groups):
+            most = _MOST_FOR_WORST if rank < _WORST else _MOST_IN_FLOAT
             if (
-                cure.difference(spared, *taken)
-                and self._quantiser.share(cure.union(spared, *taken)) < most
+                group.difference(always_float, *taken)
+                and self._quantizer.share(group.union(always_float, *taken)) < most
             ):
-                taken.append(cure)
+                taken.append(group)
 
         def under(choices: Int8Choices, some: Sequence[Kept]) -> Trial:
             return self._try(replace(choices, in_float=tuple(sorted(frozenset().union(*some)))))
@@ -138,8 +143,8 @@ class _Trials:
             if count := enough(test):
                 needed = taken[:count]
                 # The last one tipped the balance, and may do so without some of those before it.
-                for cure in reversed(needed[:-1][-_MOST_TO_PRUNE:]):
-                    rest = [each for each in needed if each != cure]
+                for group in reversed(needed[:-1][-_MOST_TO_PRUNE:]):
+                    rest = [each for each in needed if each != group]
                     needed = rest if test(trial_with(rest)) else needed
                 return
 
@@ -156,7 +161,7 @@ class _Trials:
         for met, trials in tiers.items():
             if trials:
                 chosen = min(trials, key=lambda trial: (trial.float_share, -trial.closeness_db))
-                return Findings(self._missed, chosen, tried, met, self._judge.count, out_of_time)
+                return Findings(self._missed, chosen, tried, met, self._runner.count, out_of_time)
         return None
 
     def _helps(self, trial: Trial) -> bool:
@@ -169,13 +174,13 @@ class _Trials:
             return self._missed
         if choices not in self._done:
             self.in_time()
-            quantiser, kept = self._quantiser, self._quantiser.spared.union(choices.in_float)
-            trial = self._judge.of_model(quantiser.quantised(choices), choices)
-            left = [node for node in quantiser.nodes() if quantiser.layers.key(node) in kept]
-            own = (node.output[0] for node in left if quantiser.layers.owns(node))
-            names = tuple(dict.fromkeys(map(quantiser.layers.name, own)))
+            quantizer, kept = self._quantizer, self._quantizer.always_float.union(choices.in_float)
+            trial = self._runner.of_model(quantizer.quantised(choices), choices)
+            left = [node for node in quantizer.nodes() if quantizer.layers.key(node) in kept]
+            own = (node.output[0] for node in left if quantizer.layers.owns(node))
+            names = tuple(dict.fromkeys(map(quantizer.layers.name, own)))
             self._done[choices] = replace(
-                trial, in_float=names, float_share=self._quantiser.share(kept)
+                trial, in_float=names, float_share=self._quantizer.share(kept)
             )
         return self._done[choices]
 

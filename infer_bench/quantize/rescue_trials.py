@@ -29,7 +29,7 @@ _MACS_TO_SPEND, _FEWEST_ITEMS = 2e11, 64
 _HOPELESS_DB = 5  # a candidate this bad on the first items is not run further
 
 
-class Judge:
+class TrialRunner:
     """`native`: this CPU has kernels for the recipe. If not, its Q/DQ nodes are run as written.
 
     A trial's metric gets its interval only if the trial `is_near` the aim.

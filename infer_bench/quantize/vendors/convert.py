@@ -4,17 +4,16 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from infer_bench.core.errors import Unsupported, UsageError, require
+from infer_bench.core.errors import require
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.quantizer import Quantizer
 from infer_bench.data.inputs import Inputs
 from infer_bench.models import graphs, recipes
 from infer_bench.models.names import name_nodes
 from infer_bench.models.ort_session import import_runtime
+from infer_bench.quantize.folding import PER_CHANNEL_OPSET
 from infer_bench.quantize.vendors import VENDORS, VendorRecipe, architecture
 from infer_bench.quantize.vendors.job import Calibration, Settings, VendorJob
-
-_PER_CHANNEL_OPSET = 13
 
 
 def convert(
@@ -22,10 +21,7 @@ def convert(
 ) -> Settings:
     import_runtime()  # every vendor calibrates on ONNX Runtime, whose telemetry this turns off
     quantize = _quantize_of(recipe.quantizer)
-    try:
-        original = graphs.raise_opset(graphs.read(graph), _PER_CHANNEL_OPSET)
-    except UsageError as error:  # the file still serves the other cells
-        raise Unsupported(str(error)) from error
+    original = graphs.raise_opset(graphs.read(graph), PER_CHANNEL_OPSET)
     name_nodes(original.graph)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:  # a model can outgrow /tmp
         is_large = graphs.is_large(original)

@@ -1,4 +1,4 @@
-"""Makes a graph's INT8 version for any choices. It folds and calibrates once."""
+"""The built-in quantiser. It folds and calibrates once, then makes INT8 graphs for any choices."""
 
 import copy
 import math
@@ -16,7 +16,15 @@ from infer_bench.data.inputs import Inputs
 from infer_bench.models import graphs, recipes
 from infer_bench.models.names import Names
 from infer_bench.models.recipes import Int8Choices, Int8Recipe
-from infer_bench.quantize import culprits, equalising, folding, layers, qdq, sensitivity, smoothing
+from infer_bench.quantize import (
+    equalising,
+    folding,
+    harmful_roundings,
+    layers,
+    qdq,
+    sensitivity,
+    smoothing,
+)
 from infer_bench.quantize.calibration import Calibrator, Statistics
 from infer_bench.quantize.layer_map import LayerMap
 from infer_bench.quantize.layers import Interval
@@ -25,11 +33,12 @@ from infer_bench.quantize.sensitivity import Site
 from infer_bench.quantize.stepping import Stepper
 
 Kept = frozenset[str]  # nodes in float, as LayerMap's keys
-_MOST_SPARED = 0.2  # of the arithmetic. More is a trade of speed for accuracy, which `tune` makes
-_FEWEST_TO_SPARE_ONE = 10  # layers
+# Of the arithmetic. More is a trade of speed for accuracy, which `tune` makes.
+_MOST_ALWAYS_FLOAT = 0.2
+_FEWEST_LAYERS = 10  # of a model in which any is left in float unasked
 
 
-class Quantiser:
+class BuiltinQuantizer:
     def __init__(
         self,
         original: onnx.ModelProto,
@@ -73,34 +82,35 @@ class Quantiser:
 
     def quantised(self, choices: Int8Choices) -> onnx.ModelProto:
         """With FP32 between its INT8 layers, whatever the recipe."""
-        return self._rounded(replace(choices, in_float=(*self.spared, *choices.in_float)))
+        return self._rounded(replace(choices, in_float=(*self.always_float, *choices.in_float)))
 
     @cached_property
-    def spared(self) -> Kept:
+    def always_float(self) -> Kept:
         """The nodes that stay in float under any choices, since a rounding of theirs is ruinous."""
-        if self._model.untrained or len(self._weighted) < _FEWEST_TO_SPARE_ONE:
+        if self._model.untrained or len(self._weighted) < _FEWEST_LAYERS:
             return frozenset()
         rounded = self._rounded(Int8Choices()).graph
         stepper = Stepper(self.float_model(False))
         order = {layer: position for position, layer in enumerate(self.layers.layers)}
         sites = sensitivity.int8_sites(rounded, self.layers, stepper)
+        sites.sort(key=lambda site: order[site.layer])
         items, threads = self._calibrator.items, self._calibrator.threads
 
         def snr_db(some: list[Site]) -> list[float]:
             return sensitivity.measure(some, stepper, self._model, items, threads, briefly=True)[0]
 
         try:
-            found = culprits.find(sorted(sites, key=lambda site: order[site.layer]), snr_db)
+            found = harmful_roundings.find(sites, snr_db)
         except Unsupported:  # it cannot be run node by node
             found = []
         kept: Kept = frozenset()
         for site in found:
-            more = kept | self.cure(site)
-            if self.share(more) <= _MOST_SPARED:
+            more = kept | self.nodes_rounding(site)
+            if self.share(more) <= _MOST_ALWAYS_FLOAT:
                 kept = more
         return kept
 
-    def cure(self, site: Site) -> Kept:
+    def nodes_rounding(self, site: Site) -> Kept:
         """The nodes that must be in float for a site not to be rounded."""
 
         def rounds_it(node: onnx.NodeProto) -> bool:
@@ -141,7 +151,8 @@ class Quantiser:
             exact, self.recipe, placement, ranges, statistics.means, choices.per_channel
         )
         if choices.in_float:
-            _shield(model.graph, {n.name for n in self.nodes()} - {n.name for n in placement.nodes})
+            left_out = {n.name for n in self.nodes()} - {n.name for n in placement.nodes}
+            _keep_in_float(model.graph, left_out)
         return model
 
     def _calibrated(self, exact: onnx.ModelProto, tensors: set[str]) -> Statistics:
@@ -178,7 +189,7 @@ def _macs(node: onnx.NodeProto, shapes: dict[str, tuple[int, ...]]) -> int:
     return macs.matrix_product(result, math.prod(weight) // result[-1])
 
 
-def _shield(graph: onnx.GraphProto, kept: set[str]) -> None:
+def _keep_in_float(graph: onnx.GraphProto, kept: set[str]) -> None:
     """ONNX Runtime quantises a float layer that it finds between DQ and Q. A copy stops that."""
     makers, names, nodes = graphs.makers(graph), Names(graph), []
     for node in graph.node:
