@@ -263,6 +263,26 @@ def made_by(quantizer, form, file, items, folder):
     )
 
 
+@pytest.mark.parametrize("quantizer", [Quantizer.ORT, Quantizer.NNCF])
+def test_layers_named_after_the_bias_that_they_share_are_quantised(tmp_path, quantizer):
+    text = """g (float[N,3,16,16] x) => (float[N,3,16,16] y) {
+        conv1 = Conv (x, w1, conv) a = Neg (conv1) conv2 = Conv (a, w2, conv)
+        b = Neg (conv2) y = Conv (b, w3, conv) }"""
+    weights = graphs.random_weights(**dict.fromkeys(("w1", "w2", "w3"), (3, 3, 1, 1)), conv=(3,))
+    file = graphs.save(tmp_path / "a.onnx", text, **weights)
+    assert (
+        20 < made_by(quantizer, recipes.INT8_X86_NO_VNNI, file, pictures(8), tmp_path).snr_db < 50
+    )
+
+
+def test_an_opset_that_cannot_be_raised_is_unsupported_by_its_operator(tmp_path):
+    text = """g (float[N,3,16,16] x) => (float[N,3,16,16] y) {
+        s = ImageScaler <scale = 0.5, bias = [0.0, 0.1, 0.2]> (x) y = Conv (s, w) }"""
+    file = graphs.save(tmp_path / "a.onnx", text, 7, **graphs.random_weights(w=(3, 3, 1, 1)))
+    with pytest.raises(Unsupported, match="has no ImageScaler"):
+        made_by(Quantizer.ORT, recipes.INT8_X86, file, pictures(8), tmp_path)
+
+
 def highest_weights(graph):
     kernels = (t for t in graph.initializer if t.data_type == t.INT8 and len(t.dims) == 4)
     by_size = sorted(map(numpy_helper.to_array, kernels), key=np.size)

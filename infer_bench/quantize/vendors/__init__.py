@@ -11,7 +11,7 @@ from infer_bench.core.quantizer import Quantizer
 from infer_bench.models import recipes
 
 VERSION_KEY = "quantizer_version"  # in the cache key of a vendor's graph
-REVISION = 1  # of how the vendors are called; a change must not be served from an old cache
+REVISION = 2  # of how the vendors are called; a change must not be served from an old cache
 
 
 @dataclass(frozen=True)

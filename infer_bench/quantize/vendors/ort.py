@@ -5,6 +5,8 @@ from pathlib import Path
 from onnxruntime.quantization import QuantFormat, QuantType, quant_pre_process, quantize_static
 
 from infer_bench.models import graphs
+from infer_bench.models.names import Names
+from infer_bench.quantize.folding import give_layers_their_own_biases
 from infer_bench.quantize.vendors.job import Settings, VendorJob
 
 # TensorRT takes zero points of 0 only, and no integer bias.
@@ -21,7 +23,7 @@ def quantize(job: VendorJob) -> Settings:
     # By default it also rounds the residual stream, softmax and normalisation.
     operators = list(graphs.MULTIPLYING) if job.is_transformer else None
     quantize_static(
-        prepared,
+        _with_own_biases(prepared),
         job.output,
         job.calibration,
         quant_format=QuantFormat.QDQ,
@@ -49,3 +51,10 @@ def _prepare(job: VendorJob, prepared: Path, symbolic_shapes: bool) -> None:
         save_as_external_data=job.is_large,
         all_tensors_to_one_file=True,
     )
+
+
+def _with_own_biases(prepared: Path) -> Path:
+    """It would copy a shared bias `conv` as `conv1`, though a tensor may have that name."""
+    model = graphs.read(prepared)
+    give_layers_their_own_biases(model.graph, Names(model.graph))
+    return graphs.write(model, prepared.parent, "own_biases.onnx")
