@@ -19,9 +19,12 @@ def section(scope: Scope) -> Section:
     titles: dict[str, str] = {}  # by command, which several runs may share
     for result in scope.results:
         mendable = [row for row in result.rows if _may_be_rescued(row, result)]
-        for first, *_ in grouped(mendable, lambda row: row.model):
-            title = f"{model_title(first)}: to search for an INT8 version that loses less, run:"
-            titles.setdefault(_command(first, result), title)
+        for rows in grouped(mendable, lambda row: row.model):
+            # Another engine's INT8 may be sound, and even the pick.
+            engines = ", ".join(dict.fromkeys(row.engine for row in rows))
+            where = f"{model_title(rows[0])} on {engines}"
+            title = f"{where}: to search for an INT8 version that loses less, run:"
+            titles.setdefault(_command(rows[0], result), title)
     return Section("INT8 falls short", [Facts(titles[each], command=each) for each in titles])
 
 
