@@ -21,7 +21,7 @@ from infer_bench.models import recipes
 from infer_bench.models.names import Names, name_nodes, rename
 from infer_bench.models.onnx_file import import_file
 from infer_bench.models.ort_session import plain_session, session_options
-from infer_bench.quantize import folding, sensitivity, smoothing
+from infer_bench.quantize import folding, harmful_roundings, sensitivity, smoothing
 from infer_bench.quantize.convert import convert
 from infer_bench.quantize.layer_map import LayerMap
 from infer_bench.quantize.stepping import Stepper
@@ -291,6 +291,63 @@ def test_a_rounding_that_alone_ruins_the_outputs_is_left_out(tmp_path, recipe, e
     assert net.snr_db(recipe) > 22
 
 
+def found_among(figures):
+    """Each rounding's SNR alone is given, and their noise adds up."""
+    sites = [sensitivity.Site(str(n), "output", {str(n): None}) for n in range(len(figures))]
+
+    def together(groups):
+        noises = (sum(10 ** (-figures[int(n)] / 10) for n in group.changes) for group in groups)
+        return [-10 * np.log10(noise) for noise in noises]
+
+    return [int(site.layer) for site in harmful_roundings.find(sites, together)]
+
+
+def test_harmful_roundings_are_found_where_every_part_of_the_graph_has_one():
+    figures = [45] * 135
+    figures[3], figures[70], figures[110] = 11, 12, 13
+    assert found_among(figures) == [3, 70, 110]
+
+
+def test_many_sound_roundings_hold_no_harmful_one():
+    assert found_among([35] * 900) == []
+
+
+def flat_channel(folder):
+    """The first channel barely moves, by less than a step, and the depthwise layer magnifies it."""
+    weights = pointwise("w") | {"deep": np.ones((8, 1, 1, 1), "f4"), "more": np.zeros(8, "f4")}
+    weights["w"][0] *= 1e-4
+    weights["bias"] = np.float32([0.013, *[0] * 7])
+    weights["deep"][0], weights["more"][0] = 100, -1.3
+    return Net(folder, "a = Conv (x, w, bias) y = Conv <group = 8> (a, deep, more)", weights)
+
+
+@pytest.mark.parametrize("recipe", [ORT, recipes.INT8_ARM])
+def test_the_bias_makes_up_for_a_flat_channel_that_is_always_rounded_one_way(tmp_path, recipe):
+    assert flat_channel(tmp_path).snr_db(recipe) > 28
+
+
+def sensitivities(net):
+    """Of each site of the graph for ONNX Runtime, in dB."""
+    original, quantised = product_graphs.read(net.graph), onnx.load(net.converted(ORT)).graph
+    folded = folding.folded(original, recipes.INT8[ORT], net.folder)
+    stepper = Stepper(folded)
+    sites = sensitivity.int8_sites(quantised, LayerMap(original.graph, folded.graph), stepper)
+    items = Inputs(net.folder, net.model.inputs)
+    figures, _ = sensitivity.measure(sites, stepper, net.model, items, 1, briefly=True)
+    return {(site.layer, site.part): figure for site, figure in zip(sites, figures, strict=True)}
+
+
+def test_weights_are_not_blamed_for_the_offset_that_their_bias_makes_up_for(tmp_path):
+    figures = sensitivities(flat_channel(tmp_path))
+    assert figures["a", "output"] < 20 < 35 < figures["y", "weights"]
+
+
+def test_a_gate_is_simulated_with_the_scale_that_rounds_its_input(tmp_path):
+    body = f"a = Conv (x, w1) {BETWEEN['squeeze-excite']} y = Conv (b, w2)"
+    net = Net(tmp_path, body, pointwise("w1", "w2", "w3"), shaped=lambda items: items + 1)
+    assert sensitivities(net)["e", "output"] > 30
+
+
 def test_a_sound_network_is_all_in_int8(tmp_path):
     assert not layers_in_float(deep(tmp_path, factor=1).converted(ORT))
 
@@ -321,8 +378,7 @@ def test_the_simulation_by_layer_gives_what_the_graph_gives(tmp_path, recipe):
     )
     smoothing.set_factors(folded.graph, smoothing.factors_in(quantised))
     stepper = Stepper(folded)
-    sites = sensitivity.int8_sites(quantised, LayerMap(original.graph, folded.graph), stepper)
-    changes = {tensor: change for site in sites for tensor, change in site.changes.items()}
+    changes = sensitivity.int8_changes(quantised, LayerMap(original.graph, folded.graph), stepper)
     (simulated,) = stepper.outputs(stepper.rerun(stepper.run(net.feed), changes))
     assert snr_db(net.output(file), simulated) > net.snr_db(recipe) + 10
 

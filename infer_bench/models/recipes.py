@@ -70,7 +70,7 @@ INT8 = {
 }
 # For a bundle from a release that did not have the recipe.
 EARLIER = {INT8_FUSED: INT8_X86, INT8_FUSED_NO_VNNI: INT8_X86_NO_VNNI}
-INT8_REVISION = 2  # in the cache's key: raise it whenever a recipe gives another graph
+INT8_REVISION = 3  # in the cache's key: raise it whenever a recipe gives another graph
 
 
 def for_precision(precision: str, int8: str) -> str:

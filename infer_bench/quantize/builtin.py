@@ -1,11 +1,14 @@
 """The built-in quantiser. It folds and calibrates once, then makes INT8 graphs for any choices."""
 
+import contextlib
 import copy
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import onnx
 from onnx import helper
 
@@ -21,6 +24,7 @@ from infer_bench.quantize import (
     folding,
     harmful_roundings,
     layers,
+    offsets,
     qdq,
     sensitivity,
     smoothing,
@@ -36,6 +40,7 @@ Kept = frozenset[str]  # nodes in float, as LayerMap's keys
 # Of the arithmetic. More is a trade of speed for accuracy, which `tune` makes.
 _MOST_ALWAYS_FLOAT = 0.2
 _FEWEST_LAYERS = 10  # of a model in which any is left in float unasked
+_OFFSET_MACS, _FEWEST_OFFSET_ITEMS, _MOST_OFFSET_ITEMS = 2e10, 4, 16  # all are in memory at once
 
 
 class BuiltinQuantizer:
@@ -56,6 +61,9 @@ class BuiltinQuantizer:
         self._usual = place(self._folded.graph, recipe)
         weights = graphs.constants(self._folded.graph)
         self._weighted = [node for node in self.nodes() if layers.has_int8_kernel(node, weights)]
+        self._has_depthwise = any(
+            layers.is_depthwise(node, weights[node.input[1]]) for node in self._weighted
+        )
         self._models: dict[bool, onnx.ModelProto] = {}
         self._statistics: dict[bool, Statistics] = {}
 
@@ -82,14 +90,19 @@ class BuiltinQuantizer:
 
     def quantised(self, choices: Int8Choices) -> onnx.ModelProto:
         """With FP32 between its INT8 layers, whatever the recipe."""
-        return self._rounded(replace(choices, in_float=(*self.always_float, *choices.in_float)))
+        choices = replace(choices, in_float=(*self.always_float, *choices.in_float))
+        model = self._rounded(choices, {})
+        if self._has_depthwise and self.recipe.rounds_outputs:
+            with contextlib.suppress(Unsupported):  # it cannot be run node by node
+                model = self._rounded(choices, self._offsets(model, choices))
+        return model
 
     @cached_property
     def always_float(self) -> Kept:
         """The nodes that stay in float under any choices, since a rounding of theirs is ruinous."""
         if self._model.untrained or len(self._weighted) < _FEWEST_LAYERS:
             return frozenset()
-        rounded = self._rounded(Int8Choices()).graph
+        rounded = self._rounded(Int8Choices(), {}).graph
         stepper = Stepper(self.float_model(False))
         order = {layer: position for position, layer in enumerate(self.layers.layers)}
         sites = sensitivity.int8_sites(rounded, self.layers, stepper)
@@ -143,12 +156,21 @@ class BuiltinQuantizer:
         smoothing.set_factors(model.graph, smoothing.choose_factors(model.graph, peaks))
         return model
 
-    def _rounded(self, choices: Int8Choices) -> onnx.ModelProto:
+    def _offsets(self, rounded: onnx.ModelProto, choices: Int8Choices) -> dict[str, np.ndarray]:
+        stepper = Stepper(self.float_model(choices.equalise))
+        items, batch = self._calibrator.items, self._model.fixed_batch or 1
+        affordable = round(_OFFSET_MACS / (self._model.macs + 1))
+        count = min(max(affordable, _FEWEST_OFFSET_ITEMS), _MOST_OFFSET_ITEMS)
+        feeds = [items.batch(at, batch) for at in items.spread(batch, max(count // batch, 1))]
+        roundings = sensitivity.int8_changes(rounded.graph, self.layers, stepper)
+        return offsets.measure(stepper, roundings, feeds)
+
+    def _rounded(self, choices: Int8Choices, measured: Mapping[str, np.ndarray]) -> onnx.ModelProto:
         exact, placement = self.float_model(choices.equalise), self.placement(choices.in_float)
         statistics = self._calibrated(exact, placement.rounded)
         ranges = self._ranges(placement, statistics, choices.method)
         model = qdq.with_qdq(
-            exact, self.recipe, placement, ranges, statistics.means, choices.per_channel
+            exact, self.recipe, placement, ranges, statistics.means, measured, choices.per_channel
         )
         if choices.in_float:
             left_out = {n.name for n in self.nodes()} - {n.name for n in placement.nodes}

@@ -1,7 +1,7 @@
-"""Finds the few roundings that each spoil a model's outputs alone, in a bounded number of runs.
+"""Finds the few roundings that each spoil a model's outputs alone, in few runs.
 
 The noise of roundings adds up, so a group that does little harm together holds no such one. Only
-the harmful groups are split further.
+the most harmful groups are split further.
 """
 
 import math
@@ -9,30 +9,31 @@ from collections.abc import Callable, Sequence
 
 from infer_bench.quantize.sensitivity import Site
 
-# A sound rounding alone leaves 30 dB or more.
-_HARMFUL_DB = 20
+_SOUND_DB, _HARMFUL_DB = 30, 20  # what one rounding alone leaves
 _STANDS_OUT_DB, _NARROW = 3, 27
-_PARTS, _MOST_GROUPS = 3, 36
+_PARTS, _MOST_SUSPECTS = 3, 4
 
 
 def find(sites: Sequence[Site], snr_db: Callable[[list[Site]], list[float]]) -> list[Site]:
     """The worst first. `sites` are in the graph's order, and `snr_db` tries each of some alone."""
-    found, left, groups = [], _MOST_GROUPS, _split(sites)
+    found, groups = [], _split(sites)
     while groups:
-        left -= len(groups)
         figures = snr_db([_together(group) for group in groups])
         ranked = sorted(zip(figures, groups, strict=True), key=lambda pair: pair[0])
         suspects = []
         for figure, group in (pair for pair in ranked if pair[0] < _HARMFUL_DB):
             if len(group) == 1:
                 found.append((figure, group[0]))
-            # Wide groups that are all as noisy are so by the number of their roundings.
-            elif len(group) <= _NARROW or figure < max(figures) - _STANDS_OUT_DB:
+            elif not _is_noisy_by_width(len(group), figure, max(figures)):
                 suspects.append(group)
-        # What is left must last to the bottom, so only the worst groups of a round go on.
-        affordable = suspects[: min(left // _PARTS, _PARTS)]
-        groups = [part for group in affordable for part in _split(group)]
+        groups = [part for group in suspects[:_MOST_SUSPECTS] for part in _split(group)]
     return [site for _, site in sorted(found, key=lambda pair: pair[0])]
+
+
+def _is_noisy_by_width(width: int, snr_db: float, best_db: float) -> bool:
+    """No worse than the groups beside it, nor than so many sound roundings may be."""
+    least_db = max(best_db - _STANDS_OUT_DB, _SOUND_DB - 10 * math.log10(width))
+    return width > _NARROW and snr_db >= least_db
 
 
 def _together(group: Sequence[Site]) -> Site:

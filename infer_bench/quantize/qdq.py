@@ -14,6 +14,8 @@ from infer_bench.quantize import layers, smoothing, weights
 from infer_bench.quantize.layers import Interval
 from infer_bench.quantize.placement import Placement
 
+HAS_OFFSET = "infer_bench: its bias makes up for earlier roundings"  # a node's doc_string
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -42,26 +44,39 @@ def with_qdq(
     placement: Placement,
     ranges: Mapping[str, Interval],
     means: Mapping[tuple[str, int], np.ndarray],
+    offsets: Mapping[str, np.ndarray],
     per_channel: bool,
 ) -> onnx.ModelProto:
-    """A new model. `ranges` are those of the rounded tensors, and `means` of the layers' inputs."""
+    """A new model. `ranges` are those of the rounded tensors, and `means` of the layers' inputs.
+
+    `offsets` are taken off the biases, by node.
+    """
     model = graphs.without_weights(exact)
     grids = {
         name: _activation_grid(*ranges[name], name in placement.centred, recipe.signed_activations)
         for name in placement.rounded
     }
-    _Writer(exact.graph, model.graph, recipe, placement, grids, means, per_channel).write()
+    _Writer(exact.graph, model.graph, recipe, placement, grids, means, offsets, per_channel).write()
     return model
 
 
-def dequantisers(graph: onnx.GraphProto, known: Container[str]) -> dict[str, onnx.NodeProto]:
-    """The DQ node of each rounded tensor, by the name among `known` that it had in float."""
-    makers, found = graphs.makers(graph), dict[str, onnx.NodeProto]()
+@dataclass(frozen=True)
+class Rounding:
+    quantise: onnx.NodeProto
+    result: str  # the rounded tensor, or the exact one where only its integers are read
+
+
+def roundings(graph: onnx.GraphProto, known: Container[str]) -> dict[str, Rounding]:
+    """Of each rounded tensor, by the name among `known` that it had in float."""
+    makers, found = graphs.makers(graph), dict[str, Rounding]()
     for node in graph.node:
-        if node.op_type == "DequantizeLinear" and node.input[0] in makers:
-            for name in (node.output[0], makers[node.input[0]].input[0]):
+        if node.op_type == "DequantizeLinear" and (quantise := makers.get(node.input[0])):
+            # A HardSigmoid's DQ has the slope in its scale, and so gives other values.
+            restores = node.input[1:2] == quantise.input[1:2]
+            rounding = Rounding(quantise, node.output[0] if restores else quantise.input[0])
+            for name in (node.output[0], quantise.input[0]):
                 if name in known:
-                    found.setdefault(name, node)
+                    found.setdefault(name, rounding)
                     break
     return found
 
@@ -75,10 +90,12 @@ class _Writer:
         placement: Placement,
         grids: Mapping[str, Grid],
         means: Mapping[tuple[str, int], np.ndarray],
+        offsets: Mapping[str, np.ndarray],
         per_channel: bool,
     ) -> None:
         self._exact, self._graph, self._recipe, self._placement = exact, graph, recipe, placement
-        self._grids, self._means, self._per_channel = grids, means, per_channel
+        self._grids, self._means, self._offsets = grids, means, offsets
+        self._per_channel = per_channel
         self._constants, self._names = graphs.constants(exact), Names(graph)
         self._names.taken.update(self._constants)
         self._outputs = {value.name for value in graph.output}
@@ -174,6 +191,8 @@ class _Writer:
         per_channel = self._per_channel and layers.has_channel_axis(node)
         sizes = weights.step_sizes(node, weight, highest, per_channel)
         bias = self._bias(node, weight.shape[axis])
+        if bias is not None and node.name in self._offsets:
+            bias, node.doc_string = bias - self._offsets[node.name], HAS_OFFSET
         if bias is not None and self._recipe.rounds_outputs:
             sizes = weights.with_room_for(bias, self._grids[source].scale, sizes)
         steps = weights.whole_steps(node, weight / sizes, highest)

@@ -39,12 +39,21 @@ class Site:
 
 
 def int8_sites(quantized: onnx.GraphProto, layers: LayerMap, stepper: Stepper) -> list[Site]:
+    """A bias that makes up for other layers' roundings is in none: alone, it would be an error."""
+    changes = int8_changes(quantized, layers, stepper)
+    marked = {node.name for node in quantized.node if node.doc_string == qdq.HAS_OFFSET}
+    biases = {node.input[2] for node in layers.makers.values() if node.name in marked}
+    return _by_layer({name: changes[name] for name in changes if name not in biases}, layers)
+
+
+def int8_changes(quantized: onnx.GraphProto, layers: LayerMap, stepper: Stepper) -> Changes:
     """With the very scales, integers and corrected biases of a Q/DQ graph."""
     constants, makers = graphs.constants(quantized), graphs.makers(quantized)
     changes = {}
-    for tensor, node in qdq.dequantisers(quantized, layers.owners.keys()).items():
-        if constants.keys() >= {*node.input[1:]}:
-            scale, zero = (numpy_helper.to_array(constants[name]) for name in node.input[1:])
+    for tensor, rounding in qdq.roundings(quantized, layers.owners.keys()).items():
+        parameters = rounding.quantise.input[1:]
+        if constants.keys() >= {*parameters}:
+            scale, zero = (numpy_helper.to_array(constants[name]) for name in parameters)
             changes[tensor] = partial(_to_int8, scale.astype("f4"), zero)
     exact = {node.name: node for node in layers.makers.values()}
     for node in quantized.node:
@@ -55,7 +64,7 @@ def int8_sites(quantized: onnx.GraphProto, layers: LayerMap, stepper: Stepper) -
             for tensor, name in zip(exact[node.name].input[1:], node.input[1:], strict=False):
                 if tensor in stepper.weights:
                     changes[tensor] = partial(_parameter, name, makers, constants)
-    return _by_layer(changes, layers)
+    return changes
 
 
 def float_sites(precision: str, layers: LayerMap, stepper: Stepper) -> list[Site]:

@@ -1,6 +1,6 @@
 """Runs a graph node by node, so that a value can be changed and only what follows run again."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,20 @@ class Stepper:
             for name in changes.keys() & node.output:
                 values[name] = changes[name](values[name])
         return values
+
+    def run_together(self, runs: Sequence[Values]) -> Iterator[onnx.NodeProto]:
+        """Gives each node once every run holds its outputs, which the caller may then change.
+
+        A run starts with the weights and one call's inputs, and loses what no later node reads.
+        """
+        last = {name: position for position, names in enumerate(self._reads) for name in names}
+        for position, node in enumerate(self._nodes):
+            for values in runs:
+                values |= self._step(position, values)
+            yield node
+            for name in (name for name in self._reads[position] if last[name] == position):
+                for values in runs:
+                    del values[name]
 
     def outputs(self, values: Values) -> list[np.ndarray]:
         return [values[output.name] for output in self._model.graph.output]

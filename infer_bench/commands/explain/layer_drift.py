@@ -71,8 +71,10 @@ class LayerDrift:
         self._layers = layers = LayerMap(original.graph, folded.graph)
         self._stepper = Stepper(folded)
         self._sites = []
+        self._changes = None
         if quantised:
             self._sites = sensitivity.int8_sites(quantised, layers, self._stepper)
+            self._changes = sensitivity.int8_changes(quantised, layers, self._stepper)
         elif precision not in (Precision.FP32, Precision.INT8):
             self._sites = sensitivity.float_sites(precision, layers, self._stepper)
         batch = model.fixed_batch or 1
@@ -98,8 +100,8 @@ class LayerDrift:
         model = graphs.read(self._rounded)
         graph, free, names = model.graph, Names(model.graph), []
         present = {name: name for name in graphs.made(graph)}
-        for tensor, node in qdq.dequantisers(graph, self._layers.owners).items():
-            present[tensor] = node.output[0]
+        for tensor, rounding in qdq.roundings(graph, self._layers.owners).items():
+            present[tensor] = rounding.result
         self._tapped = {layer: name for layer, name in self._watched.items() if name in present}
         for number, tensor in enumerate(self._tapped.values()):
             names.append(name := free.new(f"infer_bench_tap_{number}"))
@@ -116,7 +118,7 @@ class LayerDrift:
         return self._stages(self._tapped, zip(self._exact(), calls, strict=True))
 
     def simulated_stages(self) -> list[Stage]:
-        changes = {tensor: f for site in self._sites for tensor, f in site.changes.items()}
+        changes = self._changes or {t: f for site in self._sites for t, f in site.changes.items()}
 
         def rounded(values: dict[str, np.ndarray]) -> list[np.ndarray]:
             after = self._stepper.rerun(values, changes)

@@ -1,0 +1,41 @@
+"""Measures the offset that the roundings before a convolution leave in each of its channels.
+
+A nearly constant channel is always rounded the same way, and a depthwise filter can magnify that.
+Each offset is taken off before the next is measured, so that none is corrected twice. This is
+empirical bias correction (Nagel et al., 2019), in one pass over the graph.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from infer_bench.data.inputs import Sample
+from infer_bench.quantize.stepping import Changes, Stepper
+from infer_bench.workers.server import heartbeat
+
+
+def measure(stepper: Stepper, roundings: Changes, feeds: Sequence[Sample]) -> dict[str, np.ndarray]:
+    """By node, for the INT8 convolutions that have a bias."""
+
+    def rounded(values: Sample) -> Sample:
+        return {name: roundings[name](x) if name in roundings else x for name, x in values.items()}
+
+    weights, found = rounded(stepper.weights), {}
+    exact_runs = [stepper.weights | feed for feed in feeds]
+    int8_runs = [weights | rounded(feed) for feed in feeds]
+    for node in stepper.run_together([*exact_runs, *int8_runs]):
+        heartbeat("correcting biases")
+        if node.op_type == "Conv" and roundings.keys() & node.input[2:]:
+            result, runs = node.output[0], zip(int8_runs, exact_runs, strict=True)
+            means = [_channel_means(int8[result] - exact[result]) for int8, exact in runs]
+            offset = np.nan_to_num(np.mean(means, 0), posinf=0, neginf=0)
+            found[node.name] = offset.ravel()
+            for run in int8_runs:
+                run[result] = run[result] - offset
+        for run in int8_runs:
+            run |= rounded({name: run[name] for name in node.output if name})
+    return found
+
+
+def _channel_means(values: np.ndarray) -> np.ndarray:
+    return np.asarray(values.mean((0, *range(2, values.ndim)), keepdims=True))
