@@ -1,11 +1,14 @@
-"""Makes a graph's INT8 version for any choices. It folds and calibrates once."""
+"""The built-in quantiser. It folds and calibrates once, then makes INT8 graphs for any choices."""
 
+import contextlib
 import copy
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import onnx
 from onnx import helper
 
@@ -16,7 +19,16 @@ from infer_bench.data.inputs import Inputs
 from infer_bench.models import graphs, recipes
 from infer_bench.models.names import Names
 from infer_bench.models.recipes import Int8Choices, Int8Recipe
-from infer_bench.quantize import culprits, equalising, folding, layers, qdq, sensitivity, smoothing
+from infer_bench.quantize import (
+    equalising,
+    folding,
+    harmful_roundings,
+    layers,
+    offsets,
+    qdq,
+    sensitivity,
+    smoothing,
+)
 from infer_bench.quantize.calibration import Calibrator, Statistics
 from infer_bench.quantize.layer_map import LayerMap
 from infer_bench.quantize.layers import Interval
@@ -25,11 +37,13 @@ from infer_bench.quantize.sensitivity import Site
 from infer_bench.quantize.stepping import Stepper
 
 Kept = frozenset[str]  # nodes in float, as LayerMap's keys
-_MOST_SPARED = 0.2  # of the arithmetic. More is a trade of speed for accuracy, which `tune` makes
-_FEWEST_TO_SPARE_ONE = 10  # layers
+# Of the arithmetic. More is a trade of speed for accuracy, which `tune` makes.
+_MOST_ALWAYS_FLOAT = 0.2
+_FEWEST_LAYERS = 10  # of a model in which any is left in float unasked
+_OFFSET_MACS, _FEWEST_OFFSET_ITEMS, _MOST_OFFSET_ITEMS = 2e10, 4, 16  # all are in memory at once
 
 
-class Quantiser:
+class BuiltinQuantizer:
     def __init__(
         self,
         original: onnx.ModelProto,
@@ -47,6 +61,9 @@ class Quantiser:
         self._usual = place(self._folded.graph, recipe)
         weights = graphs.constants(self._folded.graph)
         self._weighted = [node for node in self.nodes() if layers.has_int8_kernel(node, weights)]
+        self._has_depthwise = any(
+            layers.is_depthwise(node, weights[node.input[1]]) for node in self._weighted
+        )
         self._models: dict[bool, onnx.ModelProto] = {}
         self._statistics: dict[bool, Statistics] = {}
 
@@ -73,34 +90,40 @@ class Quantiser:
 
     def quantised(self, choices: Int8Choices) -> onnx.ModelProto:
         """With FP32 between its INT8 layers, whatever the recipe."""
-        return self._rounded(replace(choices, in_float=(*self.spared, *choices.in_float)))
+        choices = replace(choices, in_float=(*self.always_float, *choices.in_float))
+        model = self._rounded(choices, {})
+        if self._has_depthwise and self.recipe.rounds_outputs:
+            with contextlib.suppress(Unsupported):  # it cannot be run node by node
+                model = self._rounded(choices, self._offsets(model, choices))
+        return model
 
     @cached_property
-    def spared(self) -> Kept:
+    def always_float(self) -> Kept:
         """The nodes that stay in float under any choices, since a rounding of theirs is ruinous."""
-        if self._model.untrained or len(self._weighted) < _FEWEST_TO_SPARE_ONE:
+        if self._model.untrained or len(self._weighted) < _FEWEST_LAYERS:
             return frozenset()
-        rounded = self._rounded(Int8Choices()).graph
+        rounded = self._rounded(Int8Choices(), {}).graph
         stepper = Stepper(self.float_model(False))
         order = {layer: position for position, layer in enumerate(self.layers.layers)}
         sites = sensitivity.int8_sites(rounded, self.layers, stepper)
+        sites.sort(key=lambda site: order[site.layer])
         items, threads = self._calibrator.items, self._calibrator.threads
 
         def snr_db(some: list[Site]) -> list[float]:
             return sensitivity.measure(some, stepper, self._model, items, threads, briefly=True)[0]
 
         try:
-            found = culprits.find(sorted(sites, key=lambda site: order[site.layer]), snr_db)
+            found = harmful_roundings.find(sites, snr_db)
         except Unsupported:  # it cannot be run node by node
             found = []
         kept: Kept = frozenset()
         for site in found:
-            more = kept | self.cure(site)
-            if self.share(more) <= _MOST_SPARED:
+            more = kept | self.nodes_rounding(site)
+            if self.share(more) <= _MOST_ALWAYS_FLOAT:
                 kept = more
         return kept
 
-    def cure(self, site: Site) -> Kept:
+    def nodes_rounding(self, site: Site) -> Kept:
         """The nodes that must be in float for a site not to be rounded."""
 
         def rounds_it(node: onnx.NodeProto) -> bool:
@@ -133,15 +156,25 @@ class Quantiser:
         smoothing.set_factors(model.graph, smoothing.choose_factors(model.graph, peaks))
         return model
 
-    def _rounded(self, choices: Int8Choices) -> onnx.ModelProto:
+    def _offsets(self, rounded: onnx.ModelProto, choices: Int8Choices) -> dict[str, np.ndarray]:
+        stepper = Stepper(self.float_model(choices.equalise))
+        items, batch = self._calibrator.items, self._model.fixed_batch or 1
+        affordable = round(_OFFSET_MACS / (self._model.macs + 1))
+        count = min(max(affordable, _FEWEST_OFFSET_ITEMS), _MOST_OFFSET_ITEMS)
+        feeds = [items.batch(at, batch) for at in items.spread(batch, max(count // batch, 1))]
+        roundings = sensitivity.int8_changes(rounded.graph, self.layers, stepper)
+        return offsets.measure(stepper, roundings, feeds)
+
+    def _rounded(self, choices: Int8Choices, measured: Mapping[str, np.ndarray]) -> onnx.ModelProto:
         exact, placement = self.float_model(choices.equalise), self.placement(choices.in_float)
         statistics = self._calibrated(exact, placement.rounded)
         ranges = self._ranges(placement, statistics, choices.method)
         model = qdq.with_qdq(
-            exact, self.recipe, placement, ranges, statistics.means, choices.per_channel
+            exact, self.recipe, placement, ranges, statistics.means, measured, choices.per_channel
         )
         if choices.in_float:
-            _shield(model.graph, {n.name for n in self.nodes()} - {n.name for n in placement.nodes})
+            left_out = {n.name for n in self.nodes()} - {n.name for n in placement.nodes}
+            _keep_in_float(model.graph, left_out)
         return model
 
     def _calibrated(self, exact: onnx.ModelProto, tensors: set[str]) -> Statistics:
@@ -178,7 +211,7 @@ def _macs(node: onnx.NodeProto, shapes: dict[str, tuple[int, ...]]) -> int:
     return macs.matrix_product(result, math.prod(weight) // result[-1])
 
 
-def _shield(graph: onnx.GraphProto, kept: set[str]) -> None:
+def _keep_in_float(graph: onnx.GraphProto, kept: set[str]) -> None:
     """ONNX Runtime quantises a float layer that it finds between DQ and Q. A copy stops that."""
     makers, names, nodes = graphs.makers(graph), Names(graph), []
     for node in graph.node:
