@@ -55,7 +55,7 @@ def within_a_run(case: str, trial: int) -> list[workflow.Comparison]:
     flags = "--model chain.onnx --variant same=same.onnx --variant slower=slower.onnx"
     run = measure(case, trial, "all", f"{flags} --engine ort --fp32 --budget 10", {})
     limits = gate.Gate(0.05, Goal())
-    return [workflow.engines_of(run, "original", new, limits) for new in ("same", "slower")]
+    return [workflow.within(run, "original", new, limits) for new in ("same", "slower")]
 
 
 def write_chain(file: Path, layers: int) -> None:

@@ -82,14 +82,14 @@ def test_a_slowdown_that_spares_the_fastest_calls_fails_between_runs(rerun, afte
 
 def test_a_slowdown_that_spares_the_fastest_calls_fails_within_a_run(tmp_path):
     run = noisy_runs.write(tmp_path, {ORT: 10, TORCH: 10}, slow_rounds={TORCH: 1.5})
-    assert workflow.engines_of(run, "ort", "torch", TEN_PERCENT).verdict == FAIL
+    assert workflow.within(run, "ort", "torch", TEN_PERCENT).verdict == FAIL
 
 
 @pytest.mark.parametrize("conditions", [*AT_TIMES, CROWDED])
 @pytest.mark.parametrize(("factor", "wanted"), [(1, PASS), (1.1, FAIL)])
 def test_rivals_in_one_run_are_decided_on_any_machine(tmp_path, conditions, factor, wanted):
     run = noisy_runs.write(tmp_path, {ORT: 10, TORCH: 10 * factor}, conditions)
-    assert workflow.engines_of(run, "ort", "torch", Gate(0.05, Goal())).verdict == wanted
+    assert workflow.within(run, "ort", "torch", Gate(0.05, Goal())).verdict == wanted
 
 
 @pytest.mark.parametrize(("factor", "wanted"), [(1, PASS), (1.5, UNSURE), (2.4, FAIL)])

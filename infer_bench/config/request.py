@@ -15,6 +15,7 @@ from infer_bench.config.host import Host, parse_host
 from infer_bench.config.objective import Goal, parse_goal, quantity
 from infer_bench.config.source import Source, parse_models
 from infer_bench.config.traffic import Traffic, parse_traffic, seconds
+from infer_bench.config.variant import Variant, parse_variants, split_variants
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import UsageError, unknown_name
 from infer_bench.core.precision import Precision
@@ -63,6 +64,8 @@ class Request:
     deploy: Path | None = None
     pipeline: bool = False
     quantizers: tuple[Quantizer, ...] = ()  # empty: the command's default
+    variants: tuple[Variant, ...] = ()
+    bundled_variants: tuple[str, ...] = ()  # labels; empty: all that the bundle has
 
     @property
     def sole_precision(self) -> Precision:
@@ -78,6 +81,8 @@ def normalise(values: Mapping[str, Any]) -> Given:
             raise unknown_name("option", name, FLAGS)
         if value is None or value is False:
             continue
+        if name == "variant" and isinstance(value, Mapping):  # of labels to files
+            value = [f"{label}={file}" for label, file in value.items()]
         form, items = (
             FLAGS[name].form,
             value if isinstance(value, (list, tuple, range)) else [value],
@@ -90,7 +95,8 @@ def normalise(values: Mapping[str, Any]) -> Given:
         if any(isinstance(v, bool) or not _is_scalar(v) for v in items):
             raise UsageError(f"--{name} cannot be {value!r}. Give {FLAGS[name].example}")
         if form == "list":
-            given[name] = [part for item in items for part in _split(str(item))]
+            split = split_variants if name == "variant" else _split
+            given[name] = [part for item in items for part in split(str(item))]
         elif len(items) == 1:
             given[name] = str(items[0]).strip()
         if not given.get(name):
@@ -140,6 +146,7 @@ def make_request(
             forms = ", ".join([*FLAGS[name].built_in, "module:function"])
             raise UsageError(f"--{name} {text}: give {forms} or file.py:function")
     scoring = _scoring(given)
+    variants, bundled_variants = parse_variants(given.get("variant", []))
     return Request(
         models=_models(given.get("model", ["lenet5", "resnet18"]), path("weights")),
         engines=engines,
@@ -175,6 +182,8 @@ def make_request(
         deploy=path("deploy"),
         pipeline="pipeline" in given,
         quantizers=unique(_quantizer(text) for text in given.get("quantizer", [])),
+        variants=variants,
+        bundled_variants=bundled_variants,
     )
 
 

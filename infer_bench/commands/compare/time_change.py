@@ -26,6 +26,11 @@ class TimeChange:
     calm_median: Estimate | None = None  # between runs: of the rounds that nothing disturbed
     is_quiet_sound: bool = True  # false if rivals never had their CPUs to themselves
 
+    @property
+    def is_slower_when_quiet(self) -> bool:
+        """A gate can fail on this where the median is too blurred to show it."""
+        return bool(self.quiet and self.is_quiet_sound and (self.quiet.low or 0) > 1)
+
 
 @dataclass(frozen=True)
 class Timed:
