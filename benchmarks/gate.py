@@ -9,6 +9,7 @@ slower, and none passes.
 import contextlib
 import json
 import os
+import shutil
 import sys
 from collections import Counter
 from pathlib import Path
@@ -27,8 +28,8 @@ sys.path.insert(0, str(HERE.parent))
 from tests import graphs  # noqa: E402
 
 BETWEEN = {
-    "one": "--engine slowed --fp32 --budget 4",
-    "six": "--engine slowed,torch,openvino --precision fp32,int8 --budget 10",
+    "one": "--engine slowed --fp32 --budget 7",
+    "six": "--engine slowed,ort,openvino --precision fp32,int8 --budget 40",
 }
 LAYERS, CHANNELS = 20, 64
 
@@ -43,7 +44,10 @@ def measure(case: str, trial: int, name: str, flags: str, slowed: dict[str, floa
 
 
 def between_runs(case: str, trial: int) -> list[workflow.Comparison]:
-    flags = f"--model {_cells.SMALL_MODEL} {BETWEEN[case]}"
+    if not (model := options.workdir / "squeezenet.onnx").exists():
+        (built,) = _cells.built_cells(options.workdir, _cells.SMALL_MODEL, engine="ort")
+        shutil.copyfile(built.artifact.folder / "model.onnx", model)
+    flags = f"--model {model.name} {BETWEEN[case]}"
     base, same = (measure(case, trial, name, flags, {}) for name in ("base", "same"))
     slower = measure(case, trial, "slower", flags, {"old fp32 1": 0.25})
     return [workflow.runs(base, new, gate.Gate(0.10, Goal())) for new in (same, slower)]

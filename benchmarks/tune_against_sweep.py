@@ -43,7 +43,7 @@ def race(model: object, picks: list[dict[str, object]], objective: str) -> str:
     with BlockRunner(cores, print) as runner:
         for block in range(20):
             runner.renew()
-            part = runner.time_together(pair, Turns(), random.Random(block)).cells
+            part = runner.time_together(pair, Turns(), random.Random(block))
             ours, best = (pairing.log_cost(part[e].turns, e.cell.batch, objective) for e in pair)
             ratios.append(math.exp(ours - best))
     return _cells.ratio(ratios)

@@ -19,38 +19,39 @@ class Conditions:
     speed: float = 1  # every time is multiplied by this
     busy: float = 0  # the share of rounds in which a neighbour doubles every time
     visible: bool = True  # the neighbour is on this machine, so threads are seen to wait
+    wander: float = 0  # how much the speed differs from block to block, as a logarithm
+    felt: float = 1  # the share of the machine's changes that the cells feel
+    has_yardstick: bool = True  # earlier releases wrote none
 
 
 def write(folder, times_ms, conditions=Conditions(), blocks=8, seed=0, slow_rounds=None):
     """`slow_rounds` gives cells a factor of their own, in three rounds of every four."""
     draw = random.Random(seed)
 
-    def turn(ms, is_busy):
-        factor = conditions.speed * (2 if is_busy else 1) * draw.lognormvariate(0, 0.005)
-        wall_ns = round(ms * factor * 1e6) * CALLS
-        waited_ns = wall_ns // 2 if is_busy and conditions.visible else 0
-        return Turn([wall_ns // CALLS] * CALLS, wall_ns, wall_ns, waited_ns=waited_ns)
+    def turn(ms, speed, is_busy):
+        slowed = speed * (2 if is_busy else 1)
+        call_ns = round(ms * 1e6 * slowed**conditions.felt * draw.lognormvariate(0, 0.005))
+        waits, wall_ns = is_busy and conditions.visible, call_ns * CALLS
+        found = Turn([call_ns] * CALLS, wall_ns, wall_ns, waited_ns=wall_ns // 2 if waits else 0)
+        if not conditions.has_yardstick:
+            return found
+        reading_ns = round(5e5 * slowed * draw.lognormvariate(0, 0.005))
+        return replace(found, yardstick_ns=reading_ns, yardstick_waited=waits)
 
-    def process(ms, rounds, slow=1):
+    def process(ms, speed, rounds, slow):
         ms *= draw.lognormvariate(0, 0.005)
-        return Process([turn(ms * (slow if n % 4 else 1), each) for n, each in enumerate(rounds)])
+        return Process([turn(ms * (slow if n % 4 else 1), speed, b) for n, b in enumerate(rounds)])
 
     def block(index):
         first = draw.randrange(ROUNDS)  # the neighbour stays for a while
         rounds = [(n + first) % ROUNDS < conditions.busy * ROUNDS for n in range(ROUNDS)]
+        speed = conditions.speed * draw.lognormvariate(0, conditions.wander)
         part = {
-            cell.id: process(ms, rounds, (slow_rounds or {}).get(cell, 1))
+            cell.id: process(ms, speed, rounds, (slow_rounds or {}).get(cell, 1))
             for cell, ms in times_ms.items()
         }
         load = SystemLoad(1.0, conditions.busy if conditions.visible else 0.0)
-        return records.Block(ORT.group, index, [part], 1.0, load, [process(0.5, rounds)])
+        return records.Block(ORT.group, index, [part], 1.0, load)
 
     made = [block(index) for index in range(blocks)]
     return read(runs.write(folder / f"run{next(_numbers)}", list(times_ms), made))
-
-
-def without_yardstick(result):
-    """As releases before it wrote their runs."""
-    blocks = [replace(block, yardstick=[]) for block in result.run.blocks(ORT.group)]
-    folder = result.folder.with_name(f"run{next(_numbers)}")
-    return read(runs.write(folder, result.run.plan.cells, blocks))

@@ -295,7 +295,7 @@ def test_other_evaluation_data_gets_a_note(write, data):
 def test_a_failed_gate_exits_with_1_and_names_the_cell(write, cli):
     failed = cli("compare", write().folder, write({ONE: 1.2}).folder, "--fail-slower", "5%")
     assert failed.status == 1 and failed.out.startswith("FAIL")
-    assert "ort int8 (net, batch 1, 2 threads): its quiet time is +20%" in failed.out
+    assert "ort int8 (net, batch 1, 2 threads): its time is +20%" in failed.out
     assert max(map(len, failed.out.splitlines())) <= 100
 
 

@@ -8,10 +8,12 @@ import sys
 
 import pytest
 
+from infer_bench.analysis.pairing import turns_of
 from infer_bench.commands.compare import workflow
 from infer_bench.commands.compare.gate import FAIL, PASS, UNSURE, Gate
 from infer_bench.commands.compare.report import as_json
 from infer_bench.config.objective import Goal
+from infer_bench.store.run import Run
 from tests import graphs, noisy_runs
 from tests.conftest import ROOT
 from tests.noisy_runs import ORT, TORCH, Conditions
@@ -65,6 +67,33 @@ def test_a_faster_machine_never_passes_a_slower_cell(rerun, before):
     assert rerun(1.25, before=before).verdict != PASS
 
 
+@pytest.mark.parametrize("felt", [0, 0.5, 1])
+@pytest.mark.parametrize("speed", [0.7, 1.4])
+@pytest.mark.parametrize(("factor", "wanted"), [(1, PASS), (1.25, FAIL)])
+def test_a_cell_is_adjusted_by_as_much_as_it_feels_the_machine(rerun, felt, speed, factor, wanted):
+    before, after = (Conditions(each, wander=0.15, felt=felt) for each in (1, speed))
+    found = rerun(factor, before, after)
+    assert found.verdict == wanted
+    assert found.changes[0].time.adjusted.value == pytest.approx(factor, rel=0.03)
+
+
+@pytest.mark.parametrize("felt", [0, 0.5, 1])
+def test_where_nothing_shows_what_a_cell_feels_the_interval_allows_for_any(rerun, felt):
+    before, after = (Conditions(speed, felt=felt) for speed in (1, 1.4))
+    low, high = rerun(1, before, after).changes[0].time.adjusted.interval
+    assert low < 1 < high
+
+
+def test_a_sweep_times_the_yardstick_before_every_turn(cli):
+    graphs.classifier(cli.folder / "model.onnx")
+    flags = "--model model.onnx --engine ort --fp32 --batch 1 --threads 1 --blocks 1 --out run"
+    assert cli("sweep", *flags.split()).status == 0
+    run = Run(cli.folder / "run")
+    (cell,), (block,) = run.plan.cells, run.blocks(run.plan.cells[0].group)
+    readings = [turn.yardstick_ns for turn in turns_of(block, cell.id)]
+    assert len(readings) >= 2 and all(ns > 0 for ns in readings)
+
+
 def test_a_slowdown_far_past_the_machines_own_fails(rerun):
     assert rerun(2.4, after=Conditions(speed=1.3)).verdict == FAIL
 
@@ -94,7 +123,7 @@ def test_rivals_in_one_run_are_decided_on_any_machine(tmp_path, conditions, fact
 
 @pytest.mark.parametrize(("factor", "wanted"), [(1, PASS), (1.5, UNSURE), (2.4, FAIL)])
 def test_a_base_without_a_yardstick_still_gates(tmp_path, factor, wanted):
-    base = noisy_runs.without_yardstick(noisy_runs.write(tmp_path, {ORT: 10}))
+    base = noisy_runs.write(tmp_path, {ORT: 10}, Conditions(has_yardstick=False))
     new = noisy_runs.write(tmp_path, {ORT: 10 * factor}, seed=1)
     assert workflow.runs(base, new, TEN_PERCENT).verdict == wanted
 

@@ -67,8 +67,8 @@ def test_slow_calls_get_fewer_rounds():
     assert schedule.rounds_for([0.5, 1.0]) == 2
 
 
-def test_the_rounds_take_twice_as_long_as_the_workers_took_to_start():
-    assert schedule.rounds_for([0.04, 0.06], set_up_s=1.0) == 20
+def test_the_rounds_outlast_the_time_that_the_workers_took_to_start():
+    assert schedule.rounds_for([0.04, 0.06], set_up_s=1.0) == 16
 
 
 def test_a_long_call_is_timed_without_a_warming_one():

@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from infer_bench.analysis import pairing
+from infer_bench.analysis.disturbance import are_enough, had_its_cpus
 from infer_bench.analysis.intervals import LogEstimate, yuen_error
 from infer_bench.core.cell import Cell
-from infer_bench.core.records import Block, Turn
+from infer_bench.core.records import Block
 
 _FEWEST_KEPT = 3
-_MOST_WAITED = 0.05  # of a turn
 _MOST_APART = math.log(1.10)  # two times of the same work, if the machine was quiet for both
-_BUSY_CORES = 0.15
 
 
 @dataclass(frozen=True)
@@ -55,75 +54,16 @@ def of_cell(blocks: Sequence[Block], cell: Cell) -> QuietTime | None:
     """None under traffic, where a call's time includes its place in a queue."""
     if cell.concurrency or cell.rate or cell.scenario:
         return None
-    return _quiet_time([(block, pairing.turns_of(block, cell.id)) for block in blocks])
-
-
-def of_yardstick(blocks: Sequence[Block]) -> QuietTime | None:
-    return _quiet_time([(block, _yardstick_turns(block)) for block in blocks])
-
-
-def was_crowded(blocks: Sequence[Block], cell: Cell) -> bool:
-    """Whether other programs never left the cell its processors."""
-    if cell.device != "cpu" and any(
-        b.surroundings and b.surroundings.gpu_processes for b in blocks
-    ):
-        return True
-    found = of_cell(blocks, cell) or of_yardstick(blocks)
-    return found is not None and not found.had_its_cpus
-
-
-def yardstick_medians(blocks: Sequence[Block]) -> list[float]:
-    """log(ns), one for each block."""
-    by_block = filter(None, map(_yardstick_turns, blocks))
-    return [statistics.median(turn.log_median for turn in turns) for turns in by_block]
-
-
-def calm_medians(blocks: Sequence[Block], cell: Cell) -> list[float]:
-    """log(ns), one for each block, from the rounds in which nothing shows a neighbour.
-
-    The cell's own times do not choose the rounds, so a cell that is often slow by itself shows so.
-    """
-    if not (yardstick := of_yardstick(blocks)):
-        return []
-    slowest = yardstick.log_ns.value + _MOST_APART
-    by_block = filter(None, (_calm_turns(block, cell, slowest) for block in blocks))
-    found = [pairing.log_cost(turns, cell.batch, "latency") for turns in by_block]
-    return found if len(found) >= _FEWEST_KEPT else []
-
-
-def _calm_turns(block: Block, cell: Cell, slowest: float) -> list[Turn]:
-    calm = []
-    for part, yardstick in zip(block.parts, block.yardstick, strict=False):
-        for index, turn in enumerate(part[cell.id].turns if cell.id in part else ()):
-            around = yardstick.turns[index : index + 2]  # each round opens with one
-            is_calm = around and all(each.log_median <= slowest for each in around)
-            if is_calm and _had_its_cpus(block, turn):
-                calm.append(turn)
-    return calm
-
-
-def _quiet_time(by_block: Sequence[tuple[Block, list[Turn]]]) -> QuietTime | None:
-    every, unhindered = {}, {}
-    for block, turns in by_block:
-        if turns:
+    every, undisturbed = {}, {}
+    for block in blocks:
+        if turns := pairing.turns_of(block, cell.id):
             every[block.index] = min(turn.log_median for turn in turns)
-        if logs := [turn.log_median for turn in turns if _had_its_cpus(block, turn)]:
-            unhindered[block.index] = min(logs)
+        if logs := [turn.log_median for turn in turns if had_its_cpus(block, turn)]:
+            undisturbed[block.index] = min(logs)
     if not every:
         return None
-    enough = len(unhindered) >= min(_FEWEST_KEPT, len(every))
-    return QuietTime(unhindered if enough else every, enough)
-
-
-def _had_its_cpus(block: Block, turn: Turn) -> bool:
-    """With no other program busy, its threads waited for each other, which is its own doing."""
-    load = block.surroundings
-    was_alone = load is not None and load.others_cpu_s < _BUSY_CORES * load.wall_s
-    return was_alone or (turn.waited_ns or 0) <= _MOST_WAITED * turn.wall_ns
-
-
-def _yardstick_turns(block: Block) -> list[Turn]:
-    return [turn for process in block.yardstick for turn in process.turns]
+    enough = are_enough(undisturbed, every)
+    return QuietTime(undisturbed if enough else every, enough)
 
 
 def _estimate(value: float, deviations: Mapping[int, float], kept: int) -> LogEstimate:

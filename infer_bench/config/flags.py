@@ -212,7 +212,7 @@ RUN_FLAGS = {
     "budget": Flag(
         "value",
         "SECONDS",
-        "timing goes past 4 blocks only within this (default: 1.4 s a cell, at least 18)",
+        "timing goes past 4 blocks only within this (default: 1.8 s a cell, at least 24)",
         TIMING,
     ),
     "blocks": Flag("value", "N", "exactly this many blocks, whatever the noise", TIMING),

@@ -152,6 +152,8 @@ class Turn:
     dropped: int = 0  # frames that were never started
     waited_ns: int | None = None  # for a CPU, summed over the worker's threads; Linux only
     runtime_ns: int | None = None  # a typical call, by the runtime's own timer
+    yardstick_ns: int | None = None  # the yardstick's fastest call, just before this turn
+    yardstick_waited: bool = False  # for a CPU, so that its time says nothing of the machine
 
     @cached_property
     def log_median(self) -> float:
@@ -186,7 +188,6 @@ class Block:
     parts: list[Part]
     wall_s: float
     surroundings: SystemLoad | None = None
-    yardstick: list[Process] = field(default_factory=list)  # one for each part, in its rounds
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ import contextlib
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, StorageError
-from infer_bench.core.records import Process, Turn
+from infer_bench.core.records import Process
 from infer_bench.measure import schedule
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
@@ -16,17 +16,9 @@ from infer_bench.measure.fork_server import ForkServer
 from infer_bench.measure.system_load import LoadMonitor
 from infer_bench.measure.timing import WarmUp
 from infer_bench.measure.turns import Turns
-from infer_bench.measure.yardstick import Yardstick
+from infer_bench.measure.yardstick import Reading, Yardstick
 from infer_bench.system import machine
 from infer_bench.workers.worker import Remote, Worker, WorkerFailure
-
-
-@dataclass(frozen=True)
-class Timed:
-    """What the workers that were in memory together gave."""
-
-    cells: dict[BuiltCell, Process]
-    yardstick: Process  # it has no turns unless they were asked for
 
 
 class _ParentLost(Exception):
@@ -65,7 +57,7 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
         turns: Turns,
         shuffler: random.Random,
         monitor: LoadMonitor | None = None,
-    ) -> list[Timed]:
+    ) -> list[dict[BuiltCell, Process]]:
         """As many together as fit in memory."""
         parts = schedule.split_by_memory(needs_mb, baseline, machine.free_memory_mb())
         if not turns.paired:
@@ -78,7 +70,7 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
         turns: Turns,
         shuffler: random.Random,
         monitor: LoadMonitor | None = None,
-    ) -> Timed:
+    ) -> dict[BuiltCell, Process]:
         while True:  # twice at most, since workers start without a parent once one is lost
             alive = [built for built in cells if built not in self._failed]
             yardstick = self._yardstick(cells[0].cell.threads) if turns.has_yardstick else None
@@ -87,8 +79,7 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
             with contextlib.closing(block), contextlib.suppress(_ParentLost):
                 block.load(alive, self._cores)
                 timed = block.time(turns, monitor)
-                sound = {built: timed[built] for built in alive if built not in self._failed}
-                return Timed(sound, Process(block.yardstick_turns))
+                return {built: timed[built] for built in alive if built not in self._failed}
 
     def _yardstick(self, threads: int) -> Remote[Yardstick]:
         """Its worker serves every block, with new arrays for each."""
@@ -116,7 +107,6 @@ class _Block:
         self._was_lost = fork_server.lost
         self._benches: dict[BuiltCell, Remote[Bench]] = {}
         self._yardstick = yardstick
-        self.yardstick_turns: list[Turn] = []
         self._start = time.monotonic()
 
     def close(self) -> None:
@@ -124,8 +114,7 @@ class _Block:
             bench.worker.close()
 
     def load(self, cells: Sequence[BuiltCell], cores: int) -> None:
-        self._take_yardstick_turn()  # which warms it up, and puts it to rest
-        self.yardstick_turns.clear()
+        self._read_yardstick()  # which warms it up, and puts it to rest
         # Which process starts first decides, among other things, where its memory lies.
         order = self._shuffler.sample(cells, len(cells))
         for first in range(0, len(order), cores):
@@ -149,10 +138,7 @@ class _Block:
         pids += [self._yardstick.worker.pid] if self._yardstick else []
         with monitor.beside(pids) if monitor else contextlib.nullcontext():
             for _ in range(turns.rounds(calls_s, time.monotonic() - self._start)):
-                self._take_yardstick_turn()
-                for built in self._shuffled():
-                    with self._awake(built) as bench:
-                        timed[built].turns.append(turns.take(built, bench))
+                self._take_round(turns, timed)
             for built in self._shuffled():
                 tail_s = schedule.tail_turn_s(calls_s[built], built.cell.rate, turns.p99_limit_ms)
                 if tail_s:
@@ -163,17 +149,30 @@ class _Block:
                 timed[built].device_ms.extend(turns.finish(built, bench))
         return timed
 
-    def _take_yardstick_turn(self) -> None:
+    def _take_round(self, turns: Turns, timed: Mapping[BuiltCell, Process]) -> None:
+        reading = None
+        for built in self._shuffled():
+            if not reading or not reading.waited:  # on a crowded machine a reading takes long
+                reading = self._read_yardstick()
+            with self._awake(built) as bench:
+                turn = turns.take(built, bench)
+                if reading:
+                    turn = replace(turn, yardstick_ns=reading.ns, yardstick_waited=reading.waited)
+                timed[built].turns.append(turn)
+
+    def _read_yardstick(self) -> Reading | None:
         if not self._yardstick:
-            return
+            return None
         worker = self._yardstick.worker
         try:
             worker.wake()
-            self.yardstick_turns.append(self._yardstick.call(Yardstick.turn))
+            reading = self._yardstick.call(Yardstick.read)
             worker.rest()
         except WorkerFailure:  # killed, as for memory: the cells' times hold without it
             worker.close()
             self._yardstick = None
+            return None
+        return reading
 
     def _shuffled(self) -> list[BuiltCell]:
         return self._shuffler.sample(list(self._benches), len(self._benches))

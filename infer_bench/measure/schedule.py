@@ -19,7 +19,7 @@ TARGET_HALF_WIDTH = 0.02
 _TAIL_CALLS_A_BLOCK, _LONGEST_TAIL_TURN_S = 200, 5.0
 _HOPELESS = 1.5  # times the limit; a warm-up is a rough guide
 FEWEST_ROUNDS, _MOST_ROUNDS = 2, 30
-_RIVAL_S_A_BLOCK, _ROUNDS_TO_SET_UP = 0.2, 2.0
+_RIVAL_S_A_BLOCK, _ROUNDS_TO_SET_UP = 0.2, 1.6
 _MEMORY_SHARE = 0.8
 
 
@@ -73,7 +73,7 @@ def blocks_for_the_tail(samples_a_block: float) -> int:
 
 
 def usual_budget_s(cells: int) -> float:
-    return max(18.0, 1.4 * cells)
+    return max(24.0, 1.8 * cells)
 
 
 def share_budget(

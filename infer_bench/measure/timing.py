@@ -34,7 +34,7 @@ def take_turn(
     """Warm up again, then time calls for `seconds`, and at least one."""
     gc.disable()
     try:
-        waited_before = waited_ns()
+        waited_before = waited_ns()  # before the warming, since reading it lets threads doze
         if rewarm_s:
             _time_calls(call, rewarm_s, clock)
         cpu_start, start = cpu_clock(), clock()

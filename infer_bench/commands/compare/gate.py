@@ -11,7 +11,7 @@ from infer_bench.commands.compare.time_change import TimeChange
 from infer_bench.config.objective import Goal
 from infer_bench.core import figures
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.row import Row, known
+from infer_bench.core.row import Row
 from infer_bench.core.status import Status
 
 PASS, UNSURE, FAIL = "pass", "cannot tell", "fail"
@@ -54,31 +54,19 @@ def of_status(base: Row, new: Row | None) -> Iterator[Finding]:
 
 
 def of_time(change: TimeChange | None, base: Row, limit: float) -> Iterator[Finding]:
-    """To pass takes the quiet time's interval and the median's estimate. Either can fail it."""
     if not change and base.scenario:
         yield Finding(UNSURE, "a server needs a rate that held in the base, at the same p99 limit")
-    elif not change or not change.median.interval:
+        return
+    if not change or not change.adjusted.interval:
         yield Finding(UNSURE, "one block gives no interval on time; sweep with --blocks 4 or more")
-    elif not change.quiet or not change.quiet.interval or not change.is_quiet_sound:
-        yield from _slowdown(change.median, "time", limit)
-    else:
-        median = change.calm_median or change.median
-        name = "median in undisturbed rounds" if change.calm_median else "median"
-        findings = [*_slowdown(change.quiet, "quiet time", limit)]
-        if median.value > 1 + limit:
-            findings += _slowdown(median, name, limit)
-        failures = [each for each in findings if each.verdict == FAIL]
-        yield from (failures or findings)[:1]
-
-
-def _slowdown(ratio: Estimate, name: str, limit: float) -> Iterator[Finding]:
-    low, high = known(ratio.interval)
-    text, allowed = f"its {name} is {percents(ratio, limit)}", f"the limit of {100 * limit:g}%"
-    if low > 1 + limit:
+        return
+    low, high = change.adjusted.interval
+    text = f"its time is {percents(change.adjusted, limit)}"
+    allowed = f"the limit of {100 * limit:g}%"
+    if change.crowded:
+        yield Finding(UNSURE, f"other programs crowded {change.crowded} throughout; sweep again")
+    elif low > 1 + limit:
         yield Finding(FAIL, f"{text}, past {allowed}")
-    elif high > 1 + limit and (low == 0 or math.isinf(high)):
-        runs = "the base run" if low else "both runs" if math.isinf(high) else "the new run"
-        yield Finding(UNSURE, f"other programs crowded {runs} throughout; sweep again")
     elif high > 1 + limit:
         yield Finding(UNSURE, f"{text}, too unsure for {allowed}", needs_blocks=True)
 

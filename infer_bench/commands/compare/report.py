@@ -60,6 +60,7 @@ def _plain(change: Change) -> dict[str, Any]:
         fields[side] = _picked(row, (*_FIELDS, *_ACCURACY, *_WHICH, "quiet_ms")) if row else None
     accuracy = change.accuracy or AccuracyChange()
     fields |= as_fields("time_ratio", change.time.median if change.time else None)
+    fields |= as_fields("adjusted_ratio", change.time.adjusted if change.time else None)
     fields |= as_fields("quiet_ratio", change.time.quiet if change.time else None)
     fields |= as_fields("top1_change", accuracy.top1)
     fields |= as_fields("agreement_change", accuracy.agreement)
@@ -111,13 +112,12 @@ def _trend(change: Change) -> str:
         return f"now {change.new.status}"
     if not change.time:
         return "not timed"
-    if (change.time.median.low or 0) > 1:
+    ratio = change.time.adjusted
+    if (ratio.low or 0) > 1:
         return "slower"
-    if (change.time.median.high or 1) < 1:
+    if (ratio.high or 1) < 1:
         return "faster"
-    if change.time.is_slower_when_quiet:
-        return "slower"
-    return "undecided in time" if is_wide(change.time.median) else "tied in time"
+    return "undecided in time" if is_wide(ratio) else "tied in time"
 
 
 def _accuracy_trend(changes: Sequence[Change]) -> str:
@@ -149,7 +149,7 @@ def _reasons(comparison: Comparison) -> Iterator[str]:
 
 def _table(changes: list[Change]) -> Table:
     unit = _measure(changes[0].row)[1]
-    fit = Fit(spare=("agreement pt", "base", "new", "metric"), wanted=14)
+    fit = Fit(spare=("quiet (95%)", "agreement pt", "median", "base", "new", "metric"), wanted=14)
     headers = {"base": f"base {unit}", "new": f"new {unit}"}
     headers["metric"] = next(filter(None, (each.row.metric_title for each in changes)), "metric")
     return Table([*map(_line, changes)], ("cell", "status", "gate"), headers, fit)
@@ -161,7 +161,8 @@ def _line(change: Change) -> Line:
         "cell": change.name,
         "base": _measure(change.base)[0] if change.base else "",
         "new": _measure(change.new)[0] if change.new else "",
-        "median (95%)": gate.percents(time.median) if time else "",
+        "median": gate.percents(Estimate(time.median.value)) if time else "",
+        "adjusted (95%)": gate.percents(time.adjusted) if time else "",
         "quiet (95%)": gate.percents(time.quiet) if time and time.quiet else "",
         "top-1 pt": _points(accuracy, accuracy.top1),
         "metric": _metric(accuracy, change.row),
@@ -221,14 +222,17 @@ def _notes(comparison: Comparison) -> Iterator[str]:
 def _how_times_compare(comparison: Comparison) -> str:
     machine = comparison.machine
     if comparison.method == "paired":
-        return "The two sides took turns, so their times are paired."
+        return (
+            "The two sides took turns, so their times are paired. The adjusted change leaves out "
+            "any round that other programs disturbed."
+        )
     if comparison.method == "separate machines":
         return "The hardware differs, so times compare the machines as they were during these runs."
     if machine and machine.of_the_yardstick:
         return (
             f"The yardstick, fixed work that both runs timed, moved by "
             f"{gate.percents(Estimate(machine.of_the_yardstick))}. That is the machine's own "
-            "change. It is taken out of the quiet times, and the intervals allow for it."
+            "change. It is taken out of the adjusted and the quiet change."
         )
     return (
         "Not both runs timed the yardstick, so only unchanged cells show how the machine's own "

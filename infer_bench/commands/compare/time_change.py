@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from infer_bench.analysis import pairing, quiet
+from infer_bench.analysis import disturbance, pairing, quiet
 from infer_bench.analysis.intervals import LogEstimate, across_blocks
 from infer_bench.analysis.quiet import QuietTime
 from infer_bench.core.cell import Cell
@@ -21,15 +21,10 @@ UNMEASURED_MACHINE = 1.75
 class TimeChange:
     """Ratios of times, new ÷ base."""
 
-    median: Estimate
+    median: Estimate  # as the machine gave it
+    adjusted: Estimate  # without what the machine did to it. A gate goes by this
     quiet: Estimate | None = None
-    calm_median: Estimate | None = None  # between runs: of the rounds that nothing disturbed
-    is_quiet_sound: bool = True  # false if rivals never had their CPUs to themselves
-
-    @property
-    def is_slower_when_quiet(self) -> bool:
-        """A gate can fail on this where the median is too blurred to show it."""
-        return bool(self.quiet and self.is_quiet_sound and (self.quiet.low or 0) > 1)
+    crowded: str | None = None  # the run, or runs, in which the cell never had its processors
 
 
 @dataclass(frozen=True)
@@ -61,19 +56,25 @@ class Timed:
 def in_one_run(base: Timed, new: Timed, comparisons: int) -> TimeChange | None:
     if not (logs := new.against(base)):
         return None
-    median = across_blocks(logs, comparisons, new.trim)
-    if not base.quiet or not new.quiet:
-        return TimeChange(median)
-    is_sound = base.quiet.had_its_cpus and new.quiet.had_its_cpus
-    ratio = for_a_gate(new.quiet.over(base.quiet), comparisons)
-    return TimeChange(median, ratio, is_quiet_sound=is_sound)
+    cells = base.cell.id, new.cell.id
+    calm_base, calm_new = (
+        replace(side, blocks=disturbance.undisturbed_rounds(side.blocks, cells))
+        for side in (base, new)
+    )
+    calm = calm_new.against(calm_base)
+    adjusted = LogEstimate.of_blocks(calm if disturbance.are_enough(calm, logs) else logs, new.trim)
+    return TimeChange(
+        across_blocks(logs, comparisons, new.trim),
+        for_a_gate(adjusted, comparisons),
+        new.quiet.over(base.quiet).exp(comparisons) if base.quiet and new.quiet else None,
+    )
 
 
 def across_machines(base: Timed, new: Timed, comparisons: int) -> TimeChange:
     median = difference(base.costs().values(), new.costs().values(), new.trim).exp(comparisons)
     if not base.quiet or not new.quiet:
-        return TimeChange(median)
-    return TimeChange(median, new.quiet.log_ns.minus(base.quiet.log_ns).exp(comparisons))
+        return TimeChange(median, median)
+    return TimeChange(median, median, new.quiet.log_ns.minus(base.quiet.log_ns).exp(comparisons))
 
 
 def of_a_server(base: Row, new: Row, separate: bool) -> TimeChange | None:
@@ -82,10 +83,11 @@ def of_a_server(base: Row, new: Row, separate: bool) -> TimeChange | None:
         return None
     least = base.max_rate / known(new.max_rate_hi)
     low = least / UNMEASURED_MACHINE if separate else least
-    if not new.max_rate:
-        return TimeChange(Estimate(least, low, math.inf))
-    high = known(base.max_rate_hi) / new.max_rate
-    return TimeChange(Estimate(base.max_rate / new.max_rate, low, high))
+    if new.max_rate:
+        ratio = Estimate(base.max_rate / new.max_rate, low, known(base.max_rate_hi) / new.max_rate)
+    else:
+        ratio = Estimate(least, low, math.inf)
+    return TimeChange(ratio, ratio)
 
 
 def difference(base: Iterable[float], new: Iterable[float], trim: float) -> LogEstimate:

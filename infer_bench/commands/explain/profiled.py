@@ -37,7 +37,7 @@ def profile(context: Context, cells: Sequence[BuiltCell]) -> list[list[Profiled]
             with context.cache.scratch() as scratch:
                 twins = {_ProfiledCell(**vars(plain), scratch=scratch): plain for plain in cells}
                 turns = _ProfiledTurns()
-                timed = runner.time_together([*twins, *cells], turns, random.Random(index)).cells
+                timed = runner.time_together([*twins, *cells], turns, random.Random(index))
             blocks.append(
                 [Profiled(turns.profiles[own], timed[own], timed[twins[own]]) for own in twins]
             )

@@ -78,11 +78,8 @@ def _found(change: Change) -> dict[str, str]:
     found = {}
     if change.base.status != change.new.status:
         found[f"now {change.new.shown_status}"] = f"was {change.base.shown_status}"
-    if time := change.time:
-        if sign := _sign(time.median, 1):
-            found["slower" if sign > 0 else "faster"] = f"time {gate.percents(time.median)}"
-        elif time.quiet and time.is_slower_when_quiet:
-            found["slower"] = f"quiet time {gate.percents(time.quiet)}"
+    if change.time and (sign := _sign(change.time.adjusted, 1)):
+        found["slower" if sign > 0 else "faster"] = f"time {gate.percents(change.time.adjusted)}"
     if accuracy := change.accuracy:
         for name, moved, factor, form, unit in (
             ("top-1", accuracy.top1, 100, "+.1f", " pt"),

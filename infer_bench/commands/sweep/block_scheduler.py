@@ -102,13 +102,12 @@ class BlockScheduler:
         )
         groups = rival_groups(built.cell for built in cells)
         wall_s = (time.monotonic() - start) / len(groups)
-        yardstick = [part.yardstick for part in parts] if turns.has_yardstick else []
         for group, load in itertools.zip_longest(groups, [monitor.seen]):  # it is stored once
             own = [
-                {b.cell.id: process for b, process in part.cells.items() if b.cell.group == group}
+                {built.cell.id: part[built] for built in part if built.cell.group == group}
                 for part in parts
             ]
-            run.append(Block(group, index, own, wall_s, load, yardstick))
+            run.append(Block(group, index, own, wall_s, load))
 
     def _alive(self) -> list[str]:
         return [group for group in self._groups if self._rivals(group)]
