@@ -35,6 +35,8 @@ COMPARISONS = {  # the arguments, and the exit status
     "gap": ("gap gap-pinned", 0),
 }
 PROSE = ("reasons", "advice")
+# No run stores these. They follow the method by which `compare` allows for the machine.
+ESTIMATED = ("time_ratio", "time_ratio_lo", "time_ratio_hi", "shared_time_ratio")
 ONLY_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="its weights are for x86")
 # By run: the file of its FP32 outputs, and how far off the deployed ones may be, as a share.
 CACHED = [
@@ -149,7 +151,14 @@ def test_stored_runs_compare_as_they_did_then(command, in_folder, stored, name):
     finished = command("compare", *arguments.split(), "--json")
     assert finished.status == status, finished.err
     then = json.loads((stored / f"compared/{name}.json").read_text())
-    assert_kept(then, json.loads(finished.out), unchecked=PROSE)
+    now = json.loads(finished.out)
+    assert_kept(then, now, unchecked=PROSE + ESTIMATED)
+    tolerance = 0.03 if then["method"] == "separate runs" else 1e-6
+    assert now["shared_time_ratio"] == pytest.approx(then["shared_time_ratio"], rel=tolerance)
+    for before, after in zip(then["cells"], now["cells"], strict=True):
+        assert after["time_ratio"] == pytest.approx(before["time_ratio"], rel=tolerance)
+        if before["time_ratio_hi"]:
+            assert after["time_ratio_lo"] <= before["time_ratio"] <= after["time_ratio_hi"]
 
 
 @each_format
