@@ -182,6 +182,8 @@ def test_a_sweep_tells_flattened_scores_from_sound_ones_and_pairs_rows_after_nms
         graphs.save(cli.folder / name, text, **weights)
     flags = ("--engine", "ort,openvino", "--int8", "--batch", 1)
     rows = cli.sweep("--model", ",".join(bodies), *flags)
-    assert [row["status"] for row in rows] == ["wrong"] * 2 + ["ok"] * 4, cli.last.out
-    assert all(row["snr_db"] > 30 and "scores" in row["reason"] for row in rows[:2])
+    # OpenVINO's recipe does not round the output, so there the scores survive.
+    assert [row["status"] for row in rows] == ["wrong"] + ["ok"] * 5, cli.last.out
+    assert rows[0]["snr_db"] > 30
+    assert "scores" in rows[0]["reason"]
     assert all(row["matched"] > 0.7 for row in rows[4:])

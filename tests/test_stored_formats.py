@@ -154,9 +154,10 @@ def test_stored_runs_compare_as_they_did_then(command, in_folder, stored, name):
     now = json.loads(finished.out)
     assert_kept(then, now, unchecked=PROSE + ESTIMATED)
     tolerance = 0.03 if then["method"] == "separate runs" else 1e-6
-    assert now["shared_time_ratio"] == pytest.approx(then["shared_time_ratio"], rel=tolerance)
+    shared = now["shared_time_ratio"] or 0
+    assert shared == pytest.approx(then["shared_time_ratio"] or 0, rel=tolerance)
     for before, after in zip(then["cells"], now["cells"], strict=True):
-        assert after["time_ratio"] == pytest.approx(before["time_ratio"], rel=tolerance)
+        assert (after["time_ratio"] or 0) == pytest.approx(before["time_ratio"] or 0, rel=tolerance)
         if before["time_ratio_hi"]:
             assert after["time_ratio_lo"] <= before["time_ratio"] <= after["time_ratio_hi"]
 

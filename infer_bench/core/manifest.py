@@ -1,10 +1,11 @@
 """What is known about an exported model. Plain values, so that any process can read them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from infer_bench.core.precision import Precision
+from infer_bench.core.stored_form import StoredForm
 
 GRAPH_FILE = "model.onnx"
 BATCH_SYMBOL = "batch"  # the one open size in an exported graph
@@ -137,6 +138,15 @@ class Manifest:
     @property
     def untrained(self) -> bool:
         return self.weights == "untrained"
+
+    def with_form(self, form: StoredForm) -> "Manifest":
+        return replace(
+            self,
+            stored_precision=form.precision.value,
+            computes_in=form.computes_in.value if form.computes_in else None,
+            compression=form.compression,
+            notes=(*self.notes, *filter(None, [form.note])),
+        )
 
     def zeros(self, batch: int) -> dict[str, np.ndarray]:
         """Inputs for an engine that compiles on its first call."""

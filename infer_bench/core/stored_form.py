@@ -1,8 +1,7 @@
 """How a file holds its numbers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
 
 
@@ -34,12 +33,3 @@ class StoredForm:
     @property
     def own_precision(self) -> Precision:
         return self.computes_in or self.precision
-
-    def applied_to(self, manifest: Manifest) -> Manifest:
-        return replace(
-            manifest,
-            stored_precision=self.precision.value,
-            computes_in=self.computes_in.value if self.computes_in else None,
-            compression=self.compression,
-            notes=(*manifest.notes, *filter(None, [self.note])),
-        )

@@ -140,7 +140,7 @@ def adopt(
         notes=tuple(notes),
         training_mode=training,
     )
-    return stored_form(graph).applied_to(manifest)
+    return manifest.with_form(stored_form(graph))
 
 
 def count_macs(file: Path, inputs: tuple[Input, ...], batch: int) -> int:

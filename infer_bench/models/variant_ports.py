@@ -44,7 +44,7 @@ def variant_manifest(
         rescued=False,
         notes=tuple(notes),
     )
-    return form.applied_to(own)
+    return own.with_form(form)
 
 
 def native_manifest(
