@@ -110,7 +110,7 @@ def test_the_model_s_size_is_counted(swept):
 
 
 def test_the_table_fits_100_columns(swept):
-    assert max(map(len, swept[2].partition("\nRun:")[0].splitlines())) <= 100
+    assert max(map(len, swept[2].partition("\nNext\n")[0].splitlines())) <= 100
 
 
 def test_report_repeats_the_table_without_any_runtime(swept):

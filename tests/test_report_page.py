@@ -13,6 +13,7 @@ from infer_bench.commands.report.output import HTML
 from infer_bench.commands.report.runs import read
 from infer_bench.core import records
 from infer_bench.core.drift import Answers
+from infer_bench.core.figures import alone
 from infer_bench.core.status import Status
 from infer_bench.reporting.scope import Scope
 from infer_bench.reporting.sections import accuracy
@@ -103,8 +104,8 @@ def test_five_hundred_cells_can_be_filtered_sorted_and_stepped_through(browser, 
         for descending in (False, True):
             table.locator("th", has_text="p50 ms").click()
             shown = table.locator("tr:not([hidden]) td:nth-child(6)").all_text_contents()
-            expected = sorted((row.p50_ms for row in rows), reverse=descending)
-            assert [float(text.split()[0]) for text in shown] == pytest.approx(expected, rel=0.006)
+            in_order = sorted(rows, key=lambda row: row.p50_ms, reverse=descending)
+            assert [text.split()[0] for text in shown] == [alone(row.p50) for row in in_order]
 
         figure = drawn(tab, "Speed-up")
         assert figure.locator("option:checked").text_content() == "batch 1, 4 threads"
@@ -226,7 +227,7 @@ def test_the_first_screen_says_what_to_ship_how_much_faster_and_at_what_cost(req
     answer = tab.locator(".statement:visible").first
     box = answer.bounding_box()
     assert box["y"] + box["height"] <= tab.viewport_size["height"]
-    for wanted in ("medium", "ship", "ort int8", "× as fast", "top-1", "90"):
+    for wanted in ("medium", "ship", "ort int8", "2.00×", "as fast", "top-1", "90"):
         assert wanted in answer.inner_text()
 
 

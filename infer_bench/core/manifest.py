@@ -1,11 +1,13 @@
 """What is known about an exported model. Plain values, so that any process can read them."""
 
 from dataclasses import dataclass, replace
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from infer_bench.core.precision import Precision
 from infer_bench.core.stored_form import StoredForm
+
+if TYPE_CHECKING:
+    import numpy as np
 
 GRAPH_FILE = "model.onnx"
 BATCH_SYMBOL = "batch"  # the one open size in an exported graph
@@ -148,8 +150,10 @@ class Manifest:
             notes=(*self.notes, *filter(None, [form.note])),
         )
 
-    def zeros(self, batch: int) -> dict[str, np.ndarray]:
+    def zeros(self, batch: int) -> dict[str, "np.ndarray"]:
         """Inputs for an engine that compiles on its first call."""
+        import numpy as np  # the command line imports this module, and must start quickly
+
         return {spec.name: np.zeros(spec.shape_at(batch), spec.dtype) for spec in self.inputs}
 
     @property
