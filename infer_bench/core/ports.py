@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import OPEN, Input, Port
 from infer_bench.core.stored_form import StoredForm
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ def _castable(first: str, second: str) -> bool:
     return first == second or any({first, second} <= family for family in families)
 
 
-def port_of(name: str, value: np.ndarray) -> Port:
+def port_of(name: str, value: "np.ndarray") -> Port:
     return Port(name, value.dtype.name, value.shape)
 
 
