@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 import shlex
 import shutil
 
@@ -83,7 +84,8 @@ def test_the_command_that_repeats_the_pick_scores_alike(cli, tuned):
 
 @pytest.mark.parametrize("form", ["markdown", "html"])
 def test_each_report_gives_the_command_once(cli, swept, form):
-    assert html.unescape(cli("report", swept[0], "--format", form).out).count(swept[1]) == 1
+    text = re.sub("</?span>", "", cli("report", swept[0], "--format", form).out)
+    assert html.unescape(text).count(swept[1]) == 1
 
 
 def test_a_reports_own_limits_go_into_the_command(cli, swept):

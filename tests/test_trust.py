@@ -63,8 +63,9 @@ def test_a_warm_up_that_never_settled(tmp_path):
 
 
 def test_an_interval_that_is_still_wide(tmp_path):
-    (note,) = notes(tmp_path, blocks=steady({A: 2, B: 1}, wobble=0.1))
-    assert "still wider than ±3%" in note and "--budget" in note
+    wide, unsteady = notes(tmp_path, blocks=steady({A: 2, B: 1}, wobble=0.1))
+    assert "still wider than ±3%" in wide and "--budget" in wide
+    assert "never saw a steady quiet moment" in unsteady
 
 
 def test_a_hold_that_slows_down_and_one_begun_again(tmp_path):

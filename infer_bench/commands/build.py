@@ -15,7 +15,7 @@ from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, 
 from infer_bench.core.file_format import FileFormat
 from infer_bench.core.precision import Precision
 from infer_bench.core.quantizer import Quantizer
-from infer_bench.engines.selection import targets
+from infer_bench.engines.targets import targets
 from infer_bench.models import recipes
 from infer_bench.quantize import vendors
 

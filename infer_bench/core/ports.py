@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+
+import numpy as np
 
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import OPEN, Input, Port
 from infer_bench.core.stored_form import StoredForm
-
-if TYPE_CHECKING:
-    import numpy as np
 
 
 @dataclass(frozen=True)
@@ -95,7 +93,7 @@ def _castable(first: str, second: str) -> bool:
     return first == second or any({first, second} <= family for family in families)
 
 
-def port_of(name: str, value: "np.ndarray") -> Port:
+def port_of(name: str, value: np.ndarray) -> Port:
     return Port(name, value.dtype.name, value.shape)
 
 

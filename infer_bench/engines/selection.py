@@ -2,18 +2,11 @@
 
 import os
 import re
-from collections.abc import Sequence
-from pathlib import Path
-from pkgutil import resolve_name
 
 from infer_bench import engines
 from infer_bench.config.request import one_of, unique
-from infer_bench.core.cell import EngineSpec, device_kind
+from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import UsageError
-from infer_bench.core.machine import Machine
-from infer_bench.core.ports import OwnFile
-from infer_bench.core.precision import Precision
-from infer_bench.engines.base import Target
 
 
 def parse_device(text: str) -> str:
@@ -52,22 +45,3 @@ def _parse_engine(text: str) -> EngineSpec:
         options[key] = value.lower() if key in known else value
     label, python = options.pop("label", None), options.pop("python", None)
     return EngineSpec(name, options, label, python and os.path.expanduser(python))  # noqa: PTH111
-
-
-def targets(
-    spec: EngineSpec, devices: Sequence[str], precisions: Sequence[Precision], machine: Machine
-) -> list[Target]:
-    """With `--device cpu,cuda`, each engine gets those of the two that it has."""
-    engine = engines.named(spec.name)
-    own = [device for device in devices if device_kind(device) in engine.devices]
-    options = {key: option.default for key, option in engine.options.items()} | spec.options
-    return [
-        Target(device, precision, options, machine.cpu_features)
-        for device in own or devices or engine.devices[:1]
-        for precision in precisions
-    ]
-
-
-def read_own_file(reader: str, file: Path, target: Target) -> OwnFile:
-    """The worker task for an engine's `file_reader`."""
-    return resolve_name(reader)(file, target)

@@ -20,7 +20,7 @@ from infer_bench.core.quantizer import Quantizer
 from infer_bench.core.records import Plan
 from infer_bench.data.folders import kind_of
 from infer_bench.engines.base import Target
-from infer_bench.engines.selection import targets
+from infer_bench.engines.targets import targets
 from infer_bench.measure import bench
 from infer_bench.measure.bench import Probe
 from infer_bench.models import worker_calls

@@ -25,7 +25,7 @@ from infer_bench.core.serialization import digest, from_plain
 from infer_bench.core.stored_form import StoredForm
 from infer_bench.core.task import Task
 from infer_bench.engines.base import Target
-from infer_bench.engines.selection import read_own_file, targets
+from infer_bench.engines.targets import read_own_file, targets
 from infer_bench.models import openvino_ir, recipes, variant_ports, worker_calls
 from infer_bench.store.cache import MODELS, Artifact
 from infer_bench.store.files import file_hash
