@@ -8,7 +8,8 @@ from infer_bench.analysis import pairing
 from infer_bench.analysis.choice import CLOSE, Choice, choices, cost
 from infer_bench.config.objective import Goal
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.row import Row, grouped, known
+from infer_bench.core.grouping import grouped
+from infer_bench.core.row import Row, known
 from infer_bench.store.run import Run
 
 Judged = tuple[Run, Sequence[Row], Goal]

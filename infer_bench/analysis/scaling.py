@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.row import Row, grouped
+from infer_bench.core.grouping import grouped
+from infer_bench.core.row import Row
 
 WORTH_IT = 1.1  # a gain that an interval must rule out, to say that threads do not pay
 

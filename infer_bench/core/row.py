@@ -1,6 +1,5 @@
 """The result row: all that is known of one cell. docs/results.md describes the fields."""
 
-from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -309,14 +308,6 @@ def as_dicts(rows: list[Row]) -> list[dict[str, Any]]:
     dicts = [row.as_dict() for row in rows]
     blank = dict.fromkeys(name for each in dicts for name in each)
     return [blank | each for each in dicts]
-
-
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    """In the order in which each key first comes."""
-    groups: dict[Hashable, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return list(groups.values())
 
 
 def known(value: T | None) -> T:

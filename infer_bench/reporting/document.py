@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
-from infer_bench.core.row import grouped
+from infer_bench.core.grouping import grouped
 
 Plotly = dict[str, Any]  # a trace, an axis or a layout, as plotly.js takes it
 _MOST_SIDE_BY_SIDE = 6

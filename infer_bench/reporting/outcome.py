@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from infer_bench.analysis.result import Result
 from infer_bench.config.objective import Goal
-from infer_bench.core.row import grouped
+from infer_bench.core.grouping import grouped
 from infer_bench.reporting import decision, phrases, rivals
 from infer_bench.reporting.document import Section, listing, prose
 from infer_bench.reporting.scope import Scope

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 
 from infer_bench.analysis.scores import scores_of
-from infer_bench.core.row import Row, grouped
+from infer_bench.core.grouping import grouped
+from infer_bench.core.row import Row
 from infer_bench.reporting import phrases
 from infer_bench.reporting.document import Bullets, Fit, Line, Section, Table
 from infer_bench.reporting.phrases import title

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 from infer_bench.analysis.cautions import Caution
 from infer_bench.analysis.result import Result
+from infer_bench.core.grouping import grouped
 from infer_bench.core.quantizer import DASHES, MARKERS
-from infer_bench.core.row import Row, grouped
+from infer_bench.core.row import Row
 from infer_bench.core.status import Status
 from infer_bench.reporting.document import Caption
 from infer_bench.reporting.phrases import model_title, settings

@@ -10,7 +10,8 @@ from infer_bench.commands.compare.changed_items import BETTER, OTHER, WORSE, Cha
 from infer_bench.commands.compare.shared_items import ItemCounts
 from infer_bench.commands.compare.workflow import Change, Comparison
 from infer_bench.core.errors import one_line
-from infer_bench.core.row import grouped, known
+from infer_bench.core.grouping import grouped
+from infer_bench.core.row import known
 from infer_bench.reporting.document import Fit, Line, Section, Statement, Table
 from infer_bench.reporting.phrases import title
 from infer_bench.reporting.text import counted, end_of

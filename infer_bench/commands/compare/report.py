@@ -13,7 +13,8 @@ from infer_bench.commands.compare.accuracy_change import AccuracyChange
 from infer_bench.commands.compare.workflow import Change, Comparison
 from infer_bench.core import figures
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.row import Row, grouped
+from infer_bench.core.grouping import grouped
+from infer_bench.core.row import Row
 from infer_bench.reporting.document import Bullets, Fit, Line, Section, Table, listing
 from infer_bench.reporting.phrases import title
 from infer_bench.reporting.text import counted

@@ -21,8 +21,9 @@ from infer_bench.commands.compare.shared_items import SharedItems, shared_items
 from infer_bench.commands.compare.time_change import TimeChange, Timed
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import UsageError, one_line
+from infer_bench.core.grouping import grouped
 from infer_bench.core.records import ModelRecord
-from infer_bench.core.row import Row, grouped, known
+from infer_bench.core.row import Row, known
 
 Pair = tuple[Cell, Cell]
 

@@ -11,7 +11,7 @@ from infer_bench.commands.explain.trace import trace
 from infer_bench.commands.explain.workflow import Explanation, Side
 from infer_bench.core import figures
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.row import grouped
+from infer_bench.core.grouping import grouped
 from infer_bench.core.serialization import dumps, to_plain
 from infer_bench.reporting.document import Bullets, Line, Section, Table, listing, prose
 from infer_bench.reporting.phrases import figure

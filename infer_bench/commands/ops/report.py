@@ -7,8 +7,8 @@ from infer_bench.commands.ops import rates
 from infer_bench.commands.ops.cases.case import PEAK
 from infer_bench.commands.ops.cases.suites import MACHINE, SUITES, Selection
 from infer_bench.commands.ops.row import OperatorRow, operator_rows
+from infer_bench.core.grouping import grouped
 from infer_bench.core.precision import Precision
-from infer_bench.core.row import grouped
 from infer_bench.core.status import Status
 from infer_bench.reporting import rivals
 from infer_bench.reporting.document import Bullets, Fit, Line, Section, Table, listing

@@ -8,8 +8,8 @@ from infer_bench.commands.ops.report import EFFECTIVE
 from infer_bench.commands.ops.roofline import COMPUTE, MEMORY, NEITHER, Point
 from infer_bench.commands.ops.row import OperatorRow, operator_rows
 from infer_bench.core.estimate import Estimate
+from infer_bench.core.grouping import grouped
 from infer_bench.core.precision import Precision
-from infer_bench.core.row import grouped
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Caption, Chart, Entry, Line, Part, Plotly, Section, Table
 from infer_bench.reporting.phrases import cell_name, figure, model_title, settings, with_margin

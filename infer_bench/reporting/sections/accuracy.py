@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from infer_bench.analysis import overall
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.row import Row, grouped, known
+from infer_bench.core.grouping import grouped
+from infer_bench.core.row import Row, known
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Caption, Chart, Plotly, Section
 from infer_bench.reporting.phrases import model_title

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.row import Row, grouped
+from infer_bench.core.grouping import grouped
+from infer_bench.core.row import Row
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Chart, Section
 from infer_bench.reporting.scope import Group, Scope

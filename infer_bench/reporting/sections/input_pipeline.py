@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from infer_bench.analysis.input_pipeline import input_stages_ms
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.row import Row, grouped, known
+from infer_bench.core.grouping import grouped
+from infer_bench.core.row import Row, known
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Bullets, Chart, Entry, Fit, Line, Part, Section, Table
 from infer_bench.reporting.phrases import figure, title, with_margin

@@ -5,7 +5,7 @@ import shlex
 from infer_bench.analysis.result import Result
 from infer_bench.analysis.summary import goal_of
 from infer_bench.config.request import as_arguments, as_command
-from infer_bench.core.row import grouped
+from infer_bench.core.grouping import grouped
 from infer_bench.reporting.document import Facts, Section
 from infer_bench.reporting.scope import Scope, run_name
 from infer_bench.reporting.text import counted

@@ -5,8 +5,9 @@ from infer_bench.analysis.result import Result
 from infer_bench.config import flags
 from infer_bench.config.request import as_command
 from infer_bench.config.source import MODULE_PREFIX
+from infer_bench.core.grouping import grouped
 from infer_bench.core.precision import Precision
-from infer_bench.core.row import Row, grouped
+from infer_bench.core.row import Row
 from infer_bench.core.status import Status
 from infer_bench.models import recipes
 from infer_bench.quantize.rescue_items import too_few_left

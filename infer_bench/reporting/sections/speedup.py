@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.figures import ratio_parts
-from infer_bench.core.row import Row, grouped, known
+from infer_bench.core.grouping import grouped
+from infer_bench.core.row import Row, known
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Chart, Section
 from infer_bench.reporting.phrases import cell_name
