@@ -25,7 +25,7 @@ def test_shards_take_the_models_in_turn(sharded):
 def test_report_joins_shards_into_one_answer(sharded):
     joined = sharded("report", "run1", "run2").out
     assert joined.count("For latency") == 1
-    assert all(f"  {name}, batch 1" in joined for name in MODELS)
+    assert all(f"\n{name}, batch 1" in joined for name in MODELS)
 
 
 @pytest.mark.parametrize(("shard", "message"), [("4/4", "is empty"), ("0/2", "from 1 to N")])
