@@ -394,3 +394,22 @@ def test_the_reader_gives_every_item_on_each_pass(tmp_path):
     assert np.array_equal(read, items)
     assert np.array_equal([feed["x"][0] for feed in reader], items)
     assert len(reader) == 5
+
+
+def test_a_vendor_leaves_no_file_in_the_users_folder(tmp_path, monkeypatch):
+    # ONNX Runtime's symbolic shape inference cannot follow this Expand, and dumps the model.
+    text = """
+    net (float[N,3,16,16] x) => (float[N,M] y) {
+        a = Conv (x, w)
+        size = Shape (a)
+        same = Abs (size)
+        b = Expand (a, same)
+        y = Flatten (b)
+    }"""
+    file = graphs.save(tmp_path / "a.onnx", text, **graphs.random_weights(w=(4, 3, 3, 3)))
+    users = tmp_path / "users"
+    users.mkdir()
+    monkeypatch.chdir(users)
+    made = made_by(Quantizer.ORT, recipes.INT8_X86_NO_VNNI, file, pictures(8), tmp_path)
+    assert made.snr_db > 20
+    assert list(users.iterdir()) == []

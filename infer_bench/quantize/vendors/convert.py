@@ -1,5 +1,6 @@
 """The worker task that has a vendor make the INT8 version of a graph."""
 
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -29,18 +30,28 @@ def convert(
             source=graphs.write(original, Path(scratch).resolve()),
             output=Path(scratch, "quantized.onnx").resolve(),
             recipe=recipes.INT8[recipe.form],
-            calibration=Calibration(Inputs(calibration, model.inputs), model.fixed_batch),
+            calibration=Calibration(Inputs(calibration.resolve(), model.inputs), model.fixed_batch),
             is_large=is_large,
             is_transformer=architecture.is_transformer(original.graph),
             has_other_activations=architecture.has_other_activations(original.graph),
         )
         del original  # a large model must not be held twice
-        settings = quantize(job)
+        settings = _in_its_own_folder(quantize, job)
         quantized = graphs.read(job.output)
     name_nodes(quantized.graph)
     graphs.sort_nodes(quantized.graph)
     graphs.write(quantized, folder)
     return settings
+
+
+def _in_its_own_folder(quantize: Callable[[VendorJob], Settings], job: VendorJob) -> Settings:
+    """ONNX Runtime writes the model to the current folder when its shape inference gives up."""
+    users_folder = Path.cwd()
+    os.chdir(job.source.parent)
+    try:
+        return quantize(job)
+    finally:
+        os.chdir(users_folder)
 
 
 def _quantize_of(quantizer: Quantizer) -> Callable[[VendorJob], Settings]:
