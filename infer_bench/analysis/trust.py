@@ -23,7 +23,7 @@ def warnings(run: Run, rows: Sequence[Row]) -> list[str]:
         *about_the_machine(run, threads),
         *(text for row in rows for text in _about_a_cell(run, row)),
         *_about_the_intervals(run, timed),
-        *_about_quiet_moments(timed),
+        *_about_quiet_moments(run, timed),
     ]
     return list(dict.fromkeys(found))
 
@@ -121,21 +121,25 @@ def _about_the_intervals(run: Run, rows: Sequence[Row]) -> Iterator[str]:
         widths = [math.log(known(row.p50_hi_ms) / known(row.p50_lo_ms)) / 2 for row in paired]
     if wide := [width for width in widths if width > WIDE]:
         spent_s = sum(map(sum, run.block_seconds.values()))
-        flag = "--blocks" if "blocks" in run.header.request else "--budget"
         factor = math.exp(max(wide))
         widest = f"±{factor - 1:.0%}" if factor < 2 else f"a factor of {figures.fixed(factor, 0)}"
         yield (
             f"{len(wide)} of {len(widths)} intervals on {'speed-ups' if rivals else 'p50'} are "
             f"still wider than ±{WIDE:.0%}, up to {widest}, after "
-            f"{spent_s:.0f} s of timing. Raise {flag}: four times as much halves them"
+            f"{spent_s:.0f} s of timing. Raise {_time_flag(run)}: four times as much halves them"
         )
 
 
-def _about_quiet_moments(rows: Sequence[Row]) -> Iterator[str]:
+def _about_quiet_moments(run: Run, rows: Sequence[Row]) -> Iterator[str]:
     if disturbed := [row for row in rows if row.never_quiet]:
         first, more = disturbed[0], len(disturbed) - 1
         others = f" and {more} more" if more else ""
         yield (
             f"the run never saw a steady quiet moment for {first.model} on {first.rival_name}"
-            f"{others}, so quiet_ms may be too high. Stop other programs, or raise --budget"
+            f"{others}, so quiet_ms may be too high. "
+            f"Stop other programs, or raise {_time_flag(run)}"
         )
+
+
+def _time_flag(run: Run) -> str:
+    return "--blocks" if "blocks" in run.header.request else "--budget"
