@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -90,19 +89,12 @@ class Calibrator:
             file = graphs.write_copy(model, Path(folder))
             del graph.output[own:]
             # Fusions are of no use where most tensors are outputs, and take long on a deep graph.
-            session = quiet_session(file, "off", self.threads)
+            session = plain_session(file, session_options("off", self.threads))
             for feed in feeds:
                 heartbeat("calibrating")
                 yield from ((name, feed[name]) for name in feed if name in names)
                 if made:
                     yield from zip(made, session.run(made, feed), strict=True)
-
-
-def quiet_session(file: Path, level: str, threads: int) -> Any:
-    """Its threads sleep between calls, since NumPy has work to do then."""
-    options = session_options(level, threads)
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return plain_session(file, options)
 
 
 def _by_channel(values: np.ndarray, axis: int) -> np.ndarray:

@@ -16,8 +16,8 @@ from infer_bench.core.task import TaskKind
 from infer_bench.data.inputs import UNLABELLED, Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, append_call, read_calls
 from infer_bench.models import graphs
+from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.models.recipes import Int8Choices
-from infer_bench.quantize.calibration import quiet_session
 from infer_bench.quantize.rescue_aim import Trial, expected_flips
 from infer_bench.quantize.rescue_items import Steering
 from infer_bench.quantize.rescue_scoring import Scores
@@ -132,7 +132,7 @@ class TrialRunner:
         return lost or bool(drift.fault) or min(figures, default=_HOPELESS_DB) < _HOPELESS_DB
 
     def _run(self, file: Path, level: str) -> Iterator[list[np.ndarray]]:
-        session = quiet_session(file, level, self._threads)
+        session = plain_session(file, session_options(level, self._threads))
         for start in self._starts:
             heartbeat()
             yield session.run(None, self._items.batch(start, self._batch))
