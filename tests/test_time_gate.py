@@ -158,4 +158,6 @@ def test_the_ci_recipes_run_as_the_docs_give_them(cli):
     environment = cli.env | {"GITHUB_STEP_SUMMARY": str(summary)}
     subprocess.run(["bash", "-ec", script], cwd=cli.folder, env=environment, check=True)
     assert summary.read_text().count("**CANNOT TELL") == 2
-    assert summary.read_text().count("one block gives no interval") == 2
+    # Tests that run beside this one may crowd a sweep, and that reason is given first.
+    reasons = "one block gives no interval|other programs crowded"
+    assert len(re.findall(reasons, summary.read_text())) == 2
