@@ -4,7 +4,7 @@
 #
 # Usage: [PYTHON=python3] [JOBS=N] scripts/get-ort-acl.sh DIR
 #
-# Makes DIR a venv. It needs git, g++ 9 or later, and Python 3.10 to 3.13 with its headers
+# Makes DIR a venv. It needs git, g++ 10 or later, and Python 3.10 to 3.13 with its headers
 # (apt install git g++ python3-dev python3-venv). Expect hours; a second run resumes the
 # build. DIR/src can be deleted afterwards, but DIR cannot be moved.
 set -euo pipefail
@@ -30,6 +30,10 @@ checkout() { # URL REVISION FOLDER
 [[ $(uname -sm) == "Linux aarch64" ]] || die "run this on aarch64 Linux, not on $(uname -sm)"
 python=${PYTHON:-python3}
 for tool in git gcc g++ "$python"; do command -v "$tool" >/dev/null || die "$tool is missing"; done
+# ONNX Runtime checks for 9, but its BF16 kernels need 10, which shows only after ACL is built.
+compiler=$(g++ -dumpversion)
+((${compiler%%.*} >= 10)) ||
+    die "g++ $compiler is too old: install g++-10 or later, and put it first on PATH as gcc and g++"
 "$python" -c 'import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 13))' ||
     die "ONNX Runtime $ort_tag needs Python 3.10 to 3.13: set PYTHON"
 [[ -e $("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||

@@ -298,4 +298,4 @@ def test_another_power_mode_is_another_machine(root):
     boards.tree(root, {boards.MODE_FILE: "pmode:0002 fmode:quiet"})
     after = machine.describe()
     assert "mode MAXN_SUPER" in after.name
-    assert after.identity != before.identity
+    assert not after.is_like(before)

@@ -63,7 +63,7 @@ def test_a_warm_up_that_never_settles_ends_and_says_so():
 
 
 def test_slow_calls_get_fewer_rounds():
-    assert schedule.rounds_for([0.001, 0.002]) == 6
+    assert schedule.rounds_for([schedule.turn_s(0.001), schedule.turn_s(0.002)]) == 6
     assert schedule.rounds_for([0.5, 1.0]) == 2
 
 
@@ -104,7 +104,9 @@ def test_the_budget_is_shared_but_never_takes_the_fewest_blocks_away():
 @given(st.lists(st.floats(1, 1000), min_size=1, max_size=12), st.floats(1, 5000))
 def test_every_part_has_the_baseline_and_fits_where_it_can(sizes, free_mb):
     needs = {str(n): size for n, size in enumerate(sizes)}
-    parts = schedule.split_by_memory(needs, "0", free_mb)
+    parts = schedule.split_by_memory(
+        {rival: {"host": size} for rival, size in needs.items()}, "0", {"host": free_mb}
+    )
     assert [rival for part in parts for rival in part[1:]] == list(needs)[1:]
     for part in parts:
         assert part[0] == "0"

@@ -9,6 +9,7 @@ import pytest
 
 from infer_bench.commands.sweep import results
 from infer_bench.core.records import Process, SystemLoad, Window
+from infer_bench.measure.gpu_monitor import GpuMonitor
 from infer_bench.measure.system_load import LoadMonitor
 from tests import runs
 from tests.runs import MACHINE, cell, steady
@@ -82,7 +83,7 @@ def test_another_process_is_counted_and_a_worker_is_not(monkeypatch):
     with subprocess.Popen([sys.executable, "-c", code], **pipes) as busy:
         seen = []
         for workers in ([], [busy.pid]):
-            watch = LoadMonitor()
+            watch = LoadMonitor(GpuMonitor())
             with watch.beside(workers):
                 busy.stdin.write(b"\n")
                 busy.stdout.readline()

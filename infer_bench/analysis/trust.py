@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from infer_bench.analysis.soak import windows_of
 from infer_bench.core import figures
+from infer_bench.core.cell import device_kind
 from infer_bench.core.records import SystemLoad
 from infer_bench.core.row import Row, known
 from infer_bench.store.run import Run
@@ -14,13 +15,16 @@ _SAVING = {"powersave", "conservative", "ondemand"}
 _FEWEST_S = 1.0  # the kernel counts CPU time in ticks
 _BUSY_CORES, _BUSY_SHARE, _STOLEN_SHARE = 0.15, 0.03, 0.02
 _SLOWED = 1.05
+_STEADY_CLOCK = 0.9  # the lowest over the highest
 
 
 def warnings(run: Run, rows: Sequence[Row]) -> list[str]:
     timed = [row for row in rows if row.samples]
     threads = max((row.threads for row in timed if row.device == "cpu"), default=1)
     found = [
+        *_about_missing_engines(run),
         *about_the_machine(run, threads),
+        *_about_the_gpus_clock(run, timed),
         *(text for row in rows for text in _about_a_cell(run, row)),
         *_about_the_intervals(run, timed),
         *_about_quiet_moments(run, timed),
@@ -52,6 +56,31 @@ def about_the_machine(run: Run, threads: int) -> Iterator[str]:
             "it so, run: sudo cpupower frequency-set --governor performance"
         )
     yield from _about_the_neighbours(run.system_loads, machine.allowed_cpus or 1, threads)
+
+
+def _about_missing_engines(run: Run) -> Iterator[str]:
+    for engine, reason in run.plan.left_out.items():
+        yield f"{engine} cannot run here, so the choice was made without it: {reason}"
+
+
+def _about_the_gpus_clock(run: Run, rows: Sequence[Row]) -> Iterator[str]:
+    machine, on_gpu = run.header.machine, [r for r in rows if device_kind(r.device) == "cuda"]
+    pin = "jetson_clocks" if machine.jetson else "nvidia-smi --lock-gpu-clocks MHZ"
+    if on_gpu and machine.jetson and not machine.clocks_pinned:
+        yield (
+            "the board's clocks follow the load, so calls with pauses between them will be slower "
+            "than these. For steady times, run sudo jetson_clocks, or add --max-clocks to --host"
+        )
+    for row in on_gpu:
+        turns = [mhz for each in run.system_loads for mhz in each.gpu_clocks_mhz.get(row.cell_id, ())]
+        if not turns:
+            continue
+        low, high = min(turns), max(*turns, row.gpu_clock_mhz or 0)
+        if low < _STEADY_CLOCK * high:
+            yield (
+                f"{row.model} on {row.rival_name}: the GPU's clock was not steady. Timed turns ran "
+                f"as low as {low:.0f} MHz, and it reaches {high:.0f}. To pin it: sudo {pin}"
+            )
 
 
 def _about_the_neighbours(blocks: Sequence[SystemLoad], cpus: int, threads: int) -> Iterator[str]:

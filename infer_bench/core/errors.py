@@ -18,6 +18,10 @@ class Unsupported(InferBenchError):
     """This engine, device, precision or batch cannot run here. The message gives the fix."""
 
 
+class NotInstalled(Unsupported):
+    """A runtime is absent, as against broken."""
+
+
 class Skipped(Unsupported):
     """It could run here, but `ops` left it out, for time or for room."""
 
@@ -53,4 +57,6 @@ def require(module: str, fix: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except Exception as error:
-        raise Unsupported(f"{module} cannot be imported ({one_line(error, 200)}). {fix}") from error
+        absent = isinstance(error, ModuleNotFoundError) and error.name == module.partition(".")[0]
+        kind = NotInstalled if absent else Unsupported
+        raise kind(f"{module} cannot be imported ({one_line(error, 200)}). {fix}") from error

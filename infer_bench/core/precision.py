@@ -69,7 +69,8 @@ _TRAITS = {
         metric_floor=0.9,
         one_layer_db=60,
         aliases=("float16", "half"),
-        cpu_flags=("avx512_fp16", "amx_fp16", "asimdhp"),
+        # Not avx512_fp16: its sums are FP16 too, so oneDNN converts to FP32 rather than use it.
+        cpu_flags=("amx_fp16", "avx10_2", "asimdhp"),
         marker="square",
         dash="dot",
     ),

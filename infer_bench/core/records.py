@@ -38,6 +38,7 @@ class Header:
 class Plan:
     cells: tuple[Cell, ...]
     runtimes: dict[str, Runtime]  # by `engine device`
+    left_out: dict[str, str] = field(default_factory=dict)  # why a usual engine could not run
 
 
 @dataclass(frozen=True)
@@ -179,6 +180,7 @@ class SystemLoad:
     stolen_cpu_s: float = 0.0  # by the hypervisor
     heat_events: int = 0
     gpu_processes: int = 0
+    gpu_clocks_mhz: dict[str, list[float]] = field(default_factory=dict)  # a turn each, by cell id
 
 
 @dataclass(frozen=True)

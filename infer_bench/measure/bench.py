@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import math
-import re
 import statistics
 import sys
 import time
@@ -18,7 +17,7 @@ import numpy as np
 from infer_bench import engines
 from infer_bench.core.cell import device_kind
 from infer_bench.core.drift import Drift
-from infer_bench.core.errors import Unsupported
+from infer_bench.core.errors import NotInstalled, Unsupported
 from infer_bench.core.evidence import Evidence, Runtime, Work
 from infer_bench.core.records import Costs, Turn
 from infer_bench.core.task import Task
@@ -26,6 +25,7 @@ from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call, read_calls
 from infer_bench.engines.base import Concurrent, DeviceTimed, Job, SelfTimed, Target
 from infer_bench.measure import lanes, timing
+from infer_bench.system import peak_memory
 from infer_bench.tasks.drift import AnswerLog, Comparison
 from infer_bench.tasks.scorers import scorer_for
 from infer_bench.workers.server import heartbeat
@@ -40,6 +40,7 @@ _FRAMES, _FRAMES_WITHIN_S = 10, 2  # the fewest in a paced turn, where they come
 class Probe:
     runtime: Runtime | None
     reason: str | None = None
+    installed: bool = True
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def probe(engine: str, target: Target) -> Probe:
     try:
         runtime = probed.probe(target)
     except Unsupported as error:
-        return Probe(None, str(error))
+        return Probe(None, str(error), installed=not isinstance(error, NotInstalled))
     shared = {"python": sys.version.split()[0], "numpy": np.__version__, "libraries": _libraries()}
     return Probe(replace(runtime, details=runtime.details | shared))
 
@@ -105,7 +106,7 @@ class Bench:
     def __init__(self, cell: Loadable, callers: int = 1, rate: float | None = None) -> None:
         self._callers, self._rate = callers, rate
         self._lanes: lanes.Lanes | None = None
-        self._rewarm_s = timing.REWARM_S
+        self._rewarm_s = timing.rewarm_s_for(0, cell.job.target.device)
         self._own_timer: Callable[[], float] | None = None
         self._engine, self._job, self._artifact = (
             engines.create(cell.engine),
@@ -137,15 +138,14 @@ class Bench:
         loaded = time.perf_counter()
         self._first_calls()
         first_call_ms = (time.perf_counter() - loaded) * 1e3
-        return Costs(loaded - start, first_call_ms, _peak_rss_mb(), self._session.settings)
+        return Costs(loaded - start, first_call_ms, peak_memory.peak_rss_mb(), self._session.settings)
 
     def warm_up(self) -> timing.WarmUp:
         if self._lanes:
             self._first_calls()
         warm = self._in_each_lane(timing.warm_up)
         call_s = max(w.call_s for w in warm)
-        if self._job.target.device == "cpu":  # an accelerator's clock falls while it waits
-            self._rewarm_s = timing.rewarm_s_for(call_s)
+        self._rewarm_s = timing.rewarm_s_for(call_s, self._job.target.device)
         return timing.WarmUp(call_s, all(w.settled for w in warm))
 
     def turn(self, seconds: float) -> Turn:
@@ -154,7 +154,10 @@ class Bench:
             camera = functools.partial(lanes.Camera, rate=rate, count=frames)
             return lanes.open_turn(self._in_each_lane, camera, rate)
         if self._callers > 1:
-            return lanes.closed_turn(self._in_each_lane, self._job.lanes, self._callers, seconds)
+            rewarm_s = max(self._rewarm_s, timing.REWARM_S)  # the lanes start apart
+            return lanes.closed_turn(
+                self._in_each_lane, self._job.lanes, self._callers, seconds, rewarm_s=rewarm_s
+            )
         turn = timing.take_turn(self._call, seconds, rewarm_s=self._rewarm_s)
         return replace(turn, runtime_ns=self._runtime_ns(turn))
 
@@ -176,6 +179,7 @@ class Bench:
         session = self._session
         if not isinstance(session, DeviceTimed) or session.device_ms(self._feed) is None:
             return []
+        timing.take_turn(self._call, self._rewarm_s, rewarm_s=0)
         return [ms for _ in range(_DEVICE_CALLS) if (ms := session.device_ms(self._feed))]
 
     def compare(
@@ -258,18 +262,6 @@ def _next_call(calls: Iterator[list[np.ndarray]], recorded: int, batch: int) -> 
     items = list(itertools.islice(calls, batch))
     items += items[-1:] * (batch - len(items))  # filler, which is not compared
     return [np.concatenate(rows) for rows in zip(*items, strict=True)]
-
-
-def _peak_rss_mb() -> float | None:
-    if sys.platform == "linux":
-        # getrusage would give the coordinator's peak, which a child inherits.
-        peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-        return int(peak[1]) * 1024 / 1e6 if peak else None
-    if sys.platform == "darwin":
-        import resource
-
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    return None
 
 
 def _libraries() -> list[str]:

@@ -13,11 +13,11 @@ from infer_bench.measure import schedule
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.fork_server import ForkServer
+from infer_bench.measure.gpu_monitor import GpuMonitor
 from infer_bench.measure.system_load import LoadMonitor
 from infer_bench.measure.timing import WarmUp
 from infer_bench.measure.turns import Turns
 from infer_bench.measure.yardstick import Reading, Yardstick
-from infer_bench.system import machine
 from infer_bench.workers.worker import Remote, Worker, WorkerFailure
 
 
@@ -31,11 +31,13 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
     def __init__(self, cores: int, on_failure: Callable[[Cell, InferBenchError], None]) -> None:
         self._cores, self._on_failure = cores, on_failure
         self._fork_server = ForkServer()
+        self.gpus = GpuMonitor()
         self._failed: set[BuiltCell] = set()
         self._yardsticks: dict[int, Worker] = {}  # by their number of threads
 
     def __exit__(self, *exception: object) -> None:
         self._fork_server.close()
+        self.gpus.close()
         for worker in self._yardsticks.values():
             worker.close()
 
@@ -52,14 +54,15 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
 
     def time_in_parts(
         self,
-        needs_mb: Mapping[BuiltCell, float],
+        needs_mb: Mapping[BuiltCell, Mapping[str, float]],
         baseline: BuiltCell,
         turns: Turns,
         shuffler: random.Random,
         monitor: LoadMonitor | None = None,
     ) -> list[dict[BuiltCell, Process]]:
-        """As many together as fit in memory."""
-        parts = schedule.split_by_memory(needs_mb, baseline, machine.free_memory_mb())
+        """As many together as fit in memory. `needs_mb` are as `GpuMonitor` gives them."""
+        free_mb = self.gpus.free_mb({built.cell.device for built in needs_mb})
+        parts = schedule.split_by_memory(needs_mb, baseline, free_mb)
         if not turns.paired:
             parts = [parts[0], *(part[1:] for part in parts[1:])]
         return [self.time_together(part, turns, shuffler, monitor) for part in parts]
@@ -138,7 +141,7 @@ class _Block:
         pids += [self._yardstick.worker.pid] if self._yardstick else []
         with monitor.beside(pids) if monitor else contextlib.nullcontext():
             for _ in range(turns.rounds(calls_s, time.monotonic() - self._start)):
-                self._take_round(turns, timed)
+                self._take_round(turns, timed, monitor)
             for built in self._shuffled():
                 tail_s = schedule.tail_turn_s(calls_s[built], built.cell.rate, turns.p99_limit_ms)
                 if tail_s:
@@ -149,13 +152,16 @@ class _Block:
                 timed[built].device_ms.extend(turns.finish(built, bench))
         return timed
 
-    def _take_round(self, turns: Turns, timed: Mapping[BuiltCell, Process]) -> None:
+    def _take_round(
+        self, turns: Turns, timed: Mapping[BuiltCell, Process], monitor: LoadMonitor | None
+    ) -> None:
         reading = None
         for built in self._shuffled():
             if not reading or not reading.waited:  # on a crowded machine a reading takes long
                 reading = self._read_yardstick()
             with self._awake(built) as bench:
-                turn = turns.take(built, bench)
+                with monitor.during_a_turn(built.cell) if monitor else contextlib.nullcontext():
+                    turn = turns.take(built, bench)
                 if reading:
                     turn = replace(turn, yardstick_ns=reading.ns, yardstick_waited=reading.waited)
                 timed[built].turns.append(turn)

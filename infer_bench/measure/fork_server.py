@@ -4,6 +4,9 @@ Importing a runtime takes longer than timing a block does. So on Linux an engine
 in a process that loads no model and starts no thread pool, and workers are forked from it. No two
 engines share that process. How the import lay in memory is luck that the intervals should
 see, so blocks share one only where the calls are long.
+
+A driver does not survive a fork, and some versions of Inductor start CUDA's on import. So only CPU
+cells are forked, from a process that sees no GPU.
 """
 
 import contextlib
@@ -72,11 +75,11 @@ class ForkServer:
 
 
 def _key(built: BuiltCell) -> tuple[str, int]:
-    return built.cell.engine, built.cell.threads
+    return built.cell.runtime, built.cell.threads
 
 
 def _imports(built: BuiltCell) -> tuple[str, ...]:
-    can_fork = sys.platform == "linux" and not built.engine.python
+    can_fork = sys.platform == "linux" and built.cell.device == "cpu" and not built.engine.python
     return engines.named(built.engine.name).slow_imports if can_fork else ()
 
 

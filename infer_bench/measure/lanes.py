@@ -138,6 +138,7 @@ def closed_turn(
     seconds: float,
     clock: Clock = time.perf_counter_ns,
     cpu_clock: Clock = time.process_time_ns,
+    rewarm_s: float = REWARM_S,
 ) -> Turn:
     """Each caller sends its next request as its last one ends.
 
@@ -157,7 +158,7 @@ def closed_turn(
         samples: list[int] = []
         try:
             due, began = request()
-            while began < start + REWARM_S * 1e9 or (callers > lanes and due == start):
+            while began < start + rewarm_s * 1e9 or (callers > lanes and due == start):
                 due, began = request()
             end = began
             while not samples or end < began + seconds * 1e9:

@@ -10,7 +10,7 @@ from infer_bench.measure.timing import rewarm_s_for
 
 T = TypeVar("T")
 
-TURN_S = 0.03
+TURN_S, ACCELERATOR_TURN_S = 0.03, 0.1
 PACED_TURN_S, PACED_ROUNDS = 0.3, 3
 PILOT_BLOCKS, MOST_PILOT_BLOCKS, FEWEST_BLOCKS, MOST_BLOCKS = 3, 12, 4, 60
 _PILOT_SHARE = 1 / 3  # of the budget; three blocks say little about the spread
@@ -23,26 +23,38 @@ _RIVAL_S_A_BLOCK, _ROUNDS_TO_SET_UP = 0.2, 1.6
 _MEMORY_SHARE = 0.8
 
 
-def turn_s(call_s: float) -> float:
+def timed_s(device: str) -> float:
+    """Of a turn. An accelerator's is longer, to be worth its long warming."""
+    return TURN_S if device == "cpu" else ACCELERATOR_TURN_S
+
+
+def turn_s(call_s: float, device: str = "cpu") -> float:
     """How long a turn takes, with its warming."""
-    call_s = max(call_s, 1e-9)
-    calls = sum(math.ceil(seconds / call_s) for seconds in (rewarm_s_for(call_s), TURN_S))
-    return calls * call_s
+    call_s, parts = max(call_s, 1e-9), (rewarm_s_for(call_s, device), timed_s(device))
+    return sum(math.ceil(seconds / call_s) for seconds in parts) * call_s
 
 
-def rounds_for(calls_s: Sequence[float], set_up_s: float = 0) -> int:
+def rounds_for(turns_s: Sequence[float], set_up_s: float = 0) -> int:
     """Enough to be worth the `set_up_s` that the block's workers took to load and warm up."""
-    wanted_s = max(_RIVAL_S_A_BLOCK * len(calls_s), _ROUNDS_TO_SET_UP * set_up_s)
-    affordable = round(wanted_s / sum(map(turn_s, calls_s))) if calls_s else 0
+    wanted_s = max(_RIVAL_S_A_BLOCK * len(turns_s), _ROUNDS_TO_SET_UP * set_up_s)
+    affordable = round(wanted_s / sum(turns_s)) if turns_s else 0
     return max(FEWEST_ROUNDS, min(affordable, _MOST_ROUNDS))
 
 
-def split_by_memory(needs_mb: Mapping[T, float], baseline: T, free_mb: float) -> list[list[T]]:
-    """Rivals in parts that fit in memory, each with the baseline and at least one other."""
+def split_by_memory(
+    needs_mb: Mapping[T, Mapping[str, float]], baseline: T, free_mb: Mapping[str, float]
+) -> list[list[T]]:
+    """Rivals in parts that fit in each memory, each with the baseline and at least one other."""
+
+    def fits(part: list[T]) -> bool:
+        return all(
+            sum(needs_mb[rival].get(memory, 0) for rival in part) <= free * _MEMORY_SHARE
+            for memory, free in free_mb.items()
+        )
+
     parts = [[baseline]]
     for rival in (key for key in needs_mb if key != baseline):
-        total = needs_mb[rival] + sum(needs_mb[key] for key in parts[-1])
-        if len(parts[-1]) > 1 and total > free_mb * _MEMORY_SHARE:
+        if len(parts[-1]) > 1 and not fits([*parts[-1], rival]):
             parts.append([baseline])
         parts[-1].append(rival)
     return parts

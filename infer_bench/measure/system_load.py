@@ -2,21 +2,35 @@
 
 import contextlib
 import os
+import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import psutil
 
+from infer_bench.core.cell import Cell
 from infer_bench.core.records import SystemLoad
-from infer_bench.system import cpus, nvml
+from infer_bench.measure.gpu_monitor import GpuMonitor
+from infer_bench.measure.timing import ACCELERATOR_REWARM_S
+from infer_bench.system import cpus
 from infer_bench.system.sysfs import board_root
 
 
 class LoadMonitor:
-    def __init__(self, gpu_uuids: Sequence[str] = ()) -> None:
+    def __init__(self, gpus: GpuMonitor, devices: Iterable[str] = ()) -> None:
+        self._gpus = gpus
         # Counted before any worker starts: in a container NVML cannot say which are ours.
-        self.seen = SystemLoad(gpu_processes=_gpu_processes(gpu_uuids))
+        self.seen = SystemLoad(gpu_processes=sum(map(gpus.processes, devices)))
+
+    @contextlib.contextmanager
+    def during_a_turn(self, cell: Cell) -> Iterator[None]:
+        # Under paced or Poisson traffic the GPU idles between calls, as it will in service.
+        device = "cpu" if cell.rate or cell.scenario else cell.device
+        with self._gpus.reading_the_clock(device, ACCELERATOR_REWARM_S) as clocks:
+            yield
+        if clocks:
+            self.seen.gpu_clocks_mhz.setdefault(cell.id, []).append(statistics.median(clocks))
 
     @contextlib.contextmanager
     def beside(self, workers: Sequence[int]) -> Iterator[None]:
@@ -44,12 +58,3 @@ def _totals(workers: Sequence[int]) -> tuple[float, ...] | None:
     busy = sum(each.user + each.system + getattr(each, "nice", 0) for each in times)
     stolen = sum(getattr(each, "steal", 0) for each in times)
     return time.monotonic(), busy - ours, stolen, cpus.heat_events(board_root())
-
-
-def _gpu_processes(uuids: Sequence[str]) -> int:
-    with nvml.opened() if uuids else contextlib.nullcontext() as library:
-        if not library:
-            return 0
-        handles = filter(None, (library.ask("nvmlDeviceGetHandleByUUID", each) for each in uuids))
-        running = (library.ask("nvmlDeviceGetComputeRunningProcesses", each) for each in handles)
-        return sum(len(processes or ()) for processes in running)

@@ -12,6 +12,9 @@ from infer_bench.core.records import Turn
 Clock = Callable[[], int]
 
 REWARM_S = 0.005  # after a rival's turn, caches are cold and threads asleep
+# An accelerator's clock falls while it waits. A Jetson's governor looks every 25 ms, and takes
+# several looks to raise it. trtexec warms for as long.
+ACCELERATOR_REWARM_S = 0.2
 LONG_CALL_S = 0.01  # a cold start adds at most 3% to such a call, so a turn is all timed
 _WINDOW_S = 0.015
 _STILL_IMPROVING = 0.95
@@ -55,7 +58,9 @@ def waited_ns() -> int | None:
         return None
 
 
-def rewarm_s_for(call_s: float) -> float:
+def rewarm_s_for(call_s: float, device: str = "cpu") -> float:
+    if device != "cpu":
+        return ACCELERATOR_REWARM_S
     return 0.0 if call_s >= LONG_CALL_S else REWARM_S
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from infer_bench.core.cell import Cell
+from infer_bench.core.errors import InferBenchError
 from infer_bench.core.records import Turn
 from infer_bench.measure import schedule
 from infer_bench.measure.bench import Bench
@@ -15,16 +17,23 @@ class Turns:
     def __init__(self, p99_limit_ms: float | None = None, has_yardstick: bool = False) -> None:
         self.has_yardstick = has_yardstick
         self.p99_limit_ms = p99_limit_ms  # if set, more calls are timed, to judge it by
+        self.timer_faults: dict[Cell, str] = {}  # why a cell has no time on the accelerator alone
 
     def rounds(self, calls_s: Mapping[BuiltCell, float], set_up_s: float) -> int:
         """Given how long a call of each cell took, and how long all took to load and warm up."""
         if any(built.cell.rate for built in calls_s):
             return schedule.PACED_ROUNDS
-        return schedule.rounds_for(list(calls_s.values()), set_up_s)
+        turns_s = [schedule.turn_s(call_s, built.cell.device) for built, call_s in calls_s.items()]
+        return schedule.rounds_for(turns_s, set_up_s)
 
     def take(self, built: BuiltCell, bench: Remote[Bench]) -> Turn:
-        return bench.call(Bench.turn, schedule.PACED_TURN_S if built.cell.rate else schedule.TURN_S)
+        seconds = schedule.PACED_TURN_S if built.cell.rate else schedule.timed_s(built.cell.device)
+        return bench.call(Bench.turn, seconds)
 
     def finish(self, built: BuiltCell, bench: Remote[Bench]) -> list[float]:
         """The last that is asked of a worker. Gives its times on the accelerator alone, in ms."""
-        return bench.call(Bench.device_times)
+        try:
+            return bench.call(Bench.device_times)
+        except InferBenchError as error:  # the times on our own clock hold without it
+            self.timer_faults[built.cell] = str(error)
+            return []

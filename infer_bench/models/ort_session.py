@@ -1,9 +1,13 @@
 """ONNX Runtime as a tool for reading graphs, and as their reference. It is never timed."""
 
+import platform
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from infer_bench.core.errors import require
+from infer_bench.core.errors import Unsupported, require
+from infer_bench.system import cpus
+from infer_bench.system.sysfs import board_root
 
 CPU_PROVIDER = "CPUExecutionProvider"
 NO_SPINNING = "session.intra_op.allow_spinning", "0"
@@ -13,12 +17,29 @@ LEVELS = {
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
 }
+# On ARM these index a table of the online cores by the number of any core, and abort.
+_NEED_ALL_CORES = ("1.21.", "1.22.")
+_DISTRIBUTIONS = ("onnxruntime", "onnxruntime-gpu")
 
 
 def import_runtime() -> Any:
+    _check_for_offline_cores()
     runtime = require("onnxruntime", "Install it: pip install onnxruntime")
     runtime.disable_telemetry_events()
     return runtime
+
+
+def _check_for_offline_cores() -> None:
+    if platform.machine() != "aarch64" or not (offline := cpus.offline(board_root())):
+        return
+    for name in _DISTRIBUTIONS:
+        for found in metadata.distributions(name=name):
+            if found.version.startswith(_NEED_ALL_CORES):
+                raise Unsupported(
+                    f"ONNX Runtime {found.version} crashes on ARM while cores are switched off, as "
+                    f"{cpus.as_text(offline)} are here. Install 1.23 or later, or choose a power "
+                    "mode that has all cores"
+                )
 
 
 def session_options(level: str, threads: int = 0) -> Any:

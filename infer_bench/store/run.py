@@ -43,7 +43,7 @@ class Run:
         self._block_offsets: dict[str, list[int]] = defaultdict(list)
         self._others: list[Record] = []
         self._end = 0  # of the last whole line
-        self.header = self._read_header()
+        self.header = read_header(folder)
         for record, length in self._read_records():
             self._take(record, length)
 
@@ -114,22 +114,6 @@ class Run:
                 self._others.append(record)
         self._end += length
 
-    def _read_header(self) -> Header:
-        file = self.folder / HEADER_FILE
-        if not file.is_file():
-            raise UsageError(f"{self.folder} is not a run: it has no {HEADER_FILE}. Look in runs/")
-        if file.is_symlink() or self._file.is_symlink():
-            raise UsageError(
-                f"{self.folder} holds links, which are not followed. Copy the files in"
-            )
-        try:
-            header = json.loads(file.read_bytes())
-            if header["format"] > FORMAT:
-                raise UsageError(f"{self.folder} is from a later infer-bench. Upgrade to read it")
-            return from_plain(Header, header)
-        except (OSError, ValueError, TypeError, KeyError) as error:
-            raise UsageError(f"{file} cannot be read ({one_line(error)}). Copy it again") from error
-
     def _read_records(self) -> Iterator[tuple[Record, int]]:
         if not self._file.exists():
             return
@@ -145,3 +129,18 @@ class Run:
                 f"{self._file}, line {number}, cannot be read ({one_line(error, 100)}). "
                 "Copy the run again, or delete from that line on and use --resume"
             ) from error
+
+
+def read_header(folder: Path) -> Header:
+    file = folder / HEADER_FILE
+    if not file.is_file():
+        raise UsageError(f"{folder} is not a run: it has no {HEADER_FILE}. Look in runs/")
+    if file.is_symlink() or (folder / RECORDS_FILE).is_symlink():
+        raise UsageError(f"{folder} holds links, which are not followed. Copy the files in")
+    try:
+        header = json.loads(file.read_bytes())
+        if header["format"] > FORMAT:
+            raise UsageError(f"{folder} is from a later infer-bench. Upgrade to read it")
+        return from_plain(Header, header)
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise UsageError(f"{file} cannot be read ({one_line(error)}). Copy it again") from error

@@ -48,6 +48,19 @@ def gpu_devfreq(root: Path) -> Path | None:
     return next((f for name in names for f in root.glob(f"sys/class/devfreq/{name}")), None)
 
 
+def gpu_clock_mhz(root: Path) -> float | None:
+    gpu = gpu_devfreq(root)
+    return (read_number(gpu / "cur_freq", 1e6) or None) if gpu else None
+
+
+def used_memory_mb(root: Path) -> float | None:
+    """Of the one memory that a Jetson's CPU and GPU share."""
+    sizes = dict(re.findall(r"(MemTotal|MemAvailable): +(\d+)", read_text(root / "proc/meminfo")))
+    if len(sizes) < 2:
+        return None
+    return (int(sizes["MemTotal"]) - int(sizes["MemAvailable"])) * 1024 / 1e6
+
+
 def clocks_pinned(root: Path) -> bool:
     """As jetson_clocks leaves them: each clock's floor raised to its ceiling."""
     gpu = gpu_devfreq(root)
@@ -78,7 +91,7 @@ def state(root: Path) -> str | None:
     mode, gpu = power_mode(root), gpu_devfreq(root)
     cpus = (read_number(policy / "scaling_cur_freq", 1e3) for policy in root.glob(_CPU_POLICIES))
     cpu_mhz = max(filter(None, cpus), default=None)
-    gpu_mhz = read_number(gpu / "cur_freq", 1e6) if gpu else None
+    gpu_mhz = gpu_clock_mhz(root)
     heat = ", ".join(f"{zone} {value:.0f} °C" for zone, value in temperatures_c(root).items())
     parts = [release(root)]
     if mode:

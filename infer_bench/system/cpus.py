@@ -1,8 +1,12 @@
 """Which logical CPUs the workers may use."""
 
 import contextlib
+import ctypes
 import os
 import re
+import struct
+import sys
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +15,8 @@ from infer_bench.system.sysfs import read_text
 
 _NODE = r"(?:node|numa):?(\d{1,4})"
 _SYSTEM = "sys/devices/system"
+_EFFICIENCY_CORE = 2 / 3  # its capacity is under this share of the strongest core's
+_CORE, _PACKAGE, _ALL = 0, 3, 0xFFFF  # Windows' LOGICAL_PROCESSOR_RELATIONSHIP
 
 
 def allowed() -> set[int]:
@@ -54,6 +60,54 @@ def physical_cores(root: Path) -> int | None:
     """Among the allowed CPUs; hyper-threads of one core count once."""
     siblings = {_about(root, cpu, "topology/thread_siblings_list") for cpu in allowed()}
     return None if "" in siblings else len(siblings)
+
+
+def performance_cores(root: Path) -> int | None:
+    """Among the allowed CPUs, on the socket that has the most."""
+    # Intel lists its performance cores, and ARM gives each core a capacity.
+    strong = allowed() & _numbers(read_text(root / "sys/devices/cpu_core/cpus")) or allowed()
+    capacities = {cpu: int(_about(root, cpu, "cpu_capacity") or 1) for cpu in strong}
+    least = _EFFICIENCY_CORE * max(capacities.values())
+    # Old ARM kernels call each cluster a package, so a socket must also be a node of memory.
+    nodes = len(list(root.glob(f"{_SYSTEM}/node/node[0-9]*")))
+    sockets = {
+        _about(root, cpu, "topology/thread_siblings_list"): (
+            _about(root, cpu, "topology/physical_package_id") if nodes > 1 else ""
+        )
+        for cpu in strong
+        if capacities[cpu] >= least
+    }
+    return None if "" in sockets else max(Counter(sockets.values()).values())
+
+
+def performance_cores_on_windows() -> int | None:
+    if sys.platform != "win32":
+        return None
+    size = ctypes.c_uint32(1 << 20)
+    records = ctypes.create_string_buffer(size.value)
+    if not ctypes.windll.kernel32.GetLogicalProcessorInformationEx(
+        _ALL, records, ctypes.pointer(size)
+    ):
+        return None
+    return performance_cores_among(records.raw[: size.value])
+
+
+def performance_cores_among(records: bytes) -> int:
+    """Of Windows' SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX. A higher class is a faster core."""
+    classes, sockets, offset = [], 0, 0
+    while offset < len(records):
+        relationship, size, _, efficiency_class = struct.unpack_from("<IIBB", records, offset)
+        if relationship == _CORE:
+            classes.append(efficiency_class)
+        elif relationship == _PACKAGE:
+            sockets += 1
+        offset += size
+    return max(classes.count(max(classes)) // max(sockets, 1), 1)
+
+
+def offline(root: Path) -> set[int]:
+    present, online = (_numbers(read_text(root / _SYSTEM / "cpu" / n)) for n in ("present", "online"))
+    return present - online
 
 
 def governors(root: Path) -> tuple[str, ...]:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from infer_bench.core.machine import Machine
-from infer_bench.system import board, cpus, nvml
+from infer_bench.core.machine import REVISION, Machine
+from infer_bench.system import board, cpus, nvml, processor
 from infer_bench.system.sysfs import board_root, read_text
 
 _FEATURES = r"sse2|sse4_\d|fma|f16c|avx.*|amx.*|asimd.*|neon|i8mm|bf16|sve.*|sme.*"
@@ -18,19 +18,19 @@ _ARM = ("aarch64", "arm64", "armv7l")
 
 def describe(root: Path = Path("/")) -> Machine:
     architecture = platform.machine()
-    cpu, flags = _cpu(root)
+    cpu = processor.describe(root)
     # qemu-user fakes /proc/self but not /proc/thread-self; old ones show the host's CPU, too.
-    host_cpu_shows = architecture in _ARM and "sse2" in flags
+    host_cpu_shows = architecture in _ARM and "sse2" in cpu.flags
     emulated = (
         host_cpu_shows or "qemu-" in Path(os.path.realpath(root / "proc/thread-self/exe")).name
     )
-    features = tuple(sorted(flag for flag in flags if re.fullmatch(_FEATURES, flag)))
+    features = tuple(sorted(flag for flag in cpu.flags if re.fullmatch(_FEATURES, flag)))
     allowed = len(cpus.allowed())
     return Machine(
         host=platform.node(),
         system=platform.platform(),
         architecture=architecture,
-        cpu=architecture if emulated else cpu or architecture,
+        cpu=architecture if emulated else cpu.name or architecture,
         cpu_features=() if host_cpu_shows else features,
         physical_cores=cpus.physical_cores(root) or psutil.cpu_count(logical=False) or allowed,
         usable_cores=usable_cores(root),
@@ -42,6 +42,9 @@ def describe(root: Path = Path("/")) -> Machine:
         clocks_pinned=board.clocks_pinned(board_root()),
         allowed_cpus=allowed,
         governors=cpus.governors(root),
+        revision=REVISION,
+        performance_cores=cpu.performance_cores,
+        jetson=board.is_jetson(board_root()),
     )
 
 
@@ -73,15 +76,3 @@ def _control_groups(root: Path) -> list[Path]:
         own = Path(path.lstrip("/"))
         groups += [root / "sys/fs/cgroup" / controllers / level for level in (own, *own.parents)]
     return groups
-
-
-def _cpu(root: Path) -> tuple[str, list[str]]:
-    text = read_text(root / "proc/cpuinfo")
-    if not text:  # the library takes a second, so it is asked only where there is no /proc
-        import cpuinfo
-
-        info = cpuinfo.get_cpu_info()
-        return info.get("brand_raw", ""), info.get("flags", [])
-    fields = dict(re.findall(r"^([\w ]+?)\s*: (.*)$", text, re.MULTILINE))
-    name = read_text(root / "proc/device-tree/model") or fields.get("model name", "")
-    return name.strip(), (fields.get("flags") or fields.get("Features", "")).split()

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+CLOCK_SM = 1  # NVML_CLOCK_SM
+
 
 class Nvml:
     def __init__(self, library: Any) -> None:

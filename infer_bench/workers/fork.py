@@ -7,6 +7,7 @@ from infer_bench.workers.server import serve
 
 
 def preload(imports: tuple[str, ...]) -> None:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
     for module in imports:
         importlib.import_module(module)
 

@@ -36,7 +36,8 @@ def serve(requests: int, replies: int) -> NoReturn:
     global _replies
     _die_with_parent()
     _replies = os.fdopen(replies, "w", encoding="utf-8")
-    _send({"progress": ""})  # fails, and so ends this process, if the parent is gone already
+    # This fails, and so ends the process, if the parent is gone already.
+    _send({"progress": "", "pid": os.getpid()})
     held = None
     for line in os.fdopen(requests, encoding="utf-8"):
         request = json.loads(line)

@@ -106,7 +106,8 @@ class Worker:
         wait: Callable[[], int],
         timeout_s: float,
     ) -> None:
-        self.pid, self.timeout_s = pid, timeout_s
+        self.pid = self._launched = pid
+        self.timeout_s = timeout_s
         self._sent = self._answered = 0
         self.on_progress: Callable[[str], None] = lambda text: None
         self._requests, self._log, self._wait = requests, log, wait
@@ -181,6 +182,8 @@ class Worker:
         assert self._answered < number, "results are asked for once, and in order"
         while True:
             reply = json.loads(self._next_line(self.timeout_s + extra_s))
+            if "pid" in reply:
+                self._follow_launcher(reply["pid"])
             if "progress" in reply:
                 if reply["progress"]:
                     self.on_progress(reply["progress"])
@@ -214,6 +217,13 @@ class Worker:
             self._requests.close()
         self._log.close()
 
+    def _follow_launcher(self, pid: int) -> None:
+        """A venv's python.exe on Windows, like a wrapper script, runs Python as its child."""
+        # One in a container has a number that means another process here.
+        with contextlib.suppress(psutil.Error):
+            if pid != self.pid and self.pid in (p.pid for p in psutil.Process(pid).parents()):
+                self.pid = pid
+
     def _next_line(self, timeout_s: float) -> bytes:
         # After Ctrl-Z and `fg` the time is up, but the answer may be waiting to be read.
         for wait_s in (timeout_s, 0.2):
@@ -238,14 +248,15 @@ class Worker:
     def _signal(self, number: int) -> None:
         if self._exit_code is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, number)
+                os.killpg(self._launched, number)
 
     def _kill(self) -> int:
         if self._exit_code is None:
             if os.name == "posix":
                 self._signal(signal.SIGKILL)
-            with contextlib.suppress(psutil.Error):
-                psutil.Process(self.pid).kill()
+            for pid in {self.pid, self._launched}:
+                with contextlib.suppress(psutil.Error):
+                    psutil.Process(pid).kill()
             self._exit_code = self._wait()
         return self._exit_code
 

@@ -30,6 +30,9 @@ def of_runs(base: Run, new: Run) -> Iterator[Difference]:
     before, after = dict(vars(base.header.machine)), dict(vars(new.header.machine))
     if abs(before["memory_mb"] - after["memory_mb"]) < _MEMORY_JITTER * before["memory_mb"]:
         after["memory_mb"] = before["memory_mb"]
+    if before.pop("revision") != after.pop("revision"):
+        for name in ("performance_cores", "jetson"):  # which one of them did not record
+            del before[name], after[name]
     common = set(before["cpu_features"]) & set(after["cpu_features"])
     software = []
     for machine, run in ((before, base), (after, new)):

@@ -38,8 +38,7 @@ def find(base: Result, new: Result) -> Findings:
     both = base, new
     collected = [gap_run.is_collected(each.run) for each in both]
     if not all(collected):
-        hardware = {each.run.header.machine.identity[1:] for each in both}
-        if not any(collected) and len(hardware) == 1:
+        if not any(collected) and base.run.header.machine.is_like(new.run.header.machine):
             return Findings([], [])
         return Findings([], [f"To split the gap into factors, {_how(base)}"])
     before, after = (gap.explained(each.run) for each in both)

@@ -210,6 +210,13 @@ def _status(change: Change) -> str:
 
 def _notes(comparison: Comparison) -> Iterator[str]:
     yield _how_times_compare(comparison)
+    threads = {(c.base.threads, c.new.threads) for c in comparison.changes if c.base and c.new}
+    for before, after in threads:
+        if before != after and comparison.method == "separate runs":
+            yield (
+                f"The default was {before} threads for the base, and is now {after}, which is part "
+                f"of the change. To leave it out, sweep again with --threads {before}."
+            )
     yield from items_report.notes(comparison)
     if comparison.has_other_data:
         yield "Accuracy is not compared where the evaluation data differs."

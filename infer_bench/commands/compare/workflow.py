@@ -105,8 +105,7 @@ class _Side:
 def runs(base: Result, new: Result, limits: Gate) -> Comparison:
     sides = _Side(base), _Side(new)
     before, after = (side.run.header.machine for side in sides)
-    # CI runners of one kind each have a host name of their own.
-    alike = replace(before, host=after.host).identity == after.identity
+    alike = before.is_like(after)
     if limits.slower is not None and not alike:
         features = " with other CPU features" if before.name == after.name else ""
         raise UsageError(
@@ -114,8 +113,10 @@ def runs(base: Result, new: Result, limits: Gate) -> Comparison:
             f"{after.name}{features}. Drop it, or sweep both versions in one run and use --base "
             "and --new"
         )
-    # Each machine's default is its own number of cores.
-    loose = not alike and all(len({cell.threads for cell in side.cells}) == 1 for side in sides)
+    # Each machine's default is its own number of cores, and so may each release's be.
+    by_default = all("threads" not in side.run.header.request for side in sides)
+    one_each = all(len({cell.threads for cell in side.cells}) == 1 for side in sides)
+    loose = one_each and (by_default or not alike)
     method = "separate runs" if alike else "separate machines"
     with _reading_answers(*sides):
         files = _two_files(*sides)

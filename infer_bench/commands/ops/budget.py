@@ -9,6 +9,7 @@ from infer_bench.core.cell import Cell
 from infer_bench.core.errors import Skipped
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Costs
+from infer_bench.measure import schedule
 from infer_bench.reporting.text import megabytes
 
 _CALLS_A_BLOCK = 6  # after the first: warming up, and two turns
@@ -50,13 +51,13 @@ class CostForecast:
         best = self._paces.get(key, _Pace(start_s))
         speed = max(best.flops_a_second, planned.case.flops / call_s)
         self._paces[key] = _Pace(min(best.start_s, start_s), speed)
-        return start_s + _calls(planned.cell) * call_s
+        return start_s + _calls_s(planned.cell, call_s)
 
     def seconds(self, cases: Sequence[PlannedCase]) -> float:
         block_s = sum(
             self._pace(each.cell).start_s
             + each.case.values / _VALUES_A_SECOND
-            + self.call_s(each) * _calls(each.cell)
+            + _calls_s(each.cell, self.call_s(each))
             for each in cases
         )
         return (self._blocks + 1) * block_s  # the check is about as long as a block
@@ -83,5 +84,8 @@ def pace_key(cell: Cell) -> tuple[str, str, int]:
     return cell.runtime, cell.precision, cell.threads
 
 
-def _calls(cell: Cell) -> int:
-    return _CALLS_A_BLOCK if cell.device == "cpu" else _CALLS_A_BLOCK + _DEVICE_CALLS
+def _calls_s(cell: Cell, call_s: float) -> float:
+    if cell.device == "cpu":
+        return _CALLS_A_BLOCK * call_s
+    turns_s = (schedule.FEWEST_ROUNDS + 1) * schedule.turn_s(0, cell.device)
+    return turns_s + (_CALLS_A_BLOCK + _DEVICE_CALLS) * call_s

@@ -29,7 +29,7 @@ from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Operators
 from infer_bench.measure.built_cell import BuiltCell
-from infer_bench.measure.schedule import rounds_for
+from infer_bench.measure.schedule import rounds_for, turn_s
 from infer_bench.measure.turns import Turns
 
 _FEWEST_BLOCKS, _MOST_BLOCKS, _USUAL_BUDGET_S = 6, 40, 60.0
@@ -44,11 +44,11 @@ _STEERING = re.compile(
 class _GapTurns(Turns):
     def rounds(self, calls_s: Mapping[BuiltCell, float], set_up_s: float) -> int:
         """The models set the number: a probe, however quick, is planned for as a slow call."""
-        planned_s = [
-            max(call_s, _PROBE_CALL_S) if isinstance(built, BuiltCase) else call_s
+        planned_s = {
+            built: max(call_s, _PROBE_CALL_S) if isinstance(built, BuiltCase) else call_s
             for built, call_s in calls_s.items()
-        ]
-        return rounds_for(planned_s)
+        }
+        return rounds_for([turn_s(each, built.cell.device) for built, each in planned_s.items()])
 
 
 def request_of(asked: Mapping[str, Any]) -> Request:

@@ -58,13 +58,13 @@ class Point:
 
 
 def points(runs: Sequence[tuple[Run, list[Row]]]) -> list[Point]:
-    """Each cell goes under its own run's roof, else under the last given of the same machine."""
+    """Each cell goes under its own run's roof, else under the last given of a like machine."""
     roofs = [roof for run, rows in runs for roof in _roofs(run, rows)]
     found = []
     for run, rows in runs:
-        identity = run.header.machine.identity
-        near = [roof for roof in roofs if roof.run.header.machine.identity == identity]
-        near.sort(key=lambda roof: roof.run is run)
+        machine = run.header.machine
+        near = [roof for roof in roofs if roof.run.header.machine.is_like(machine)]
+        near.sort(key=lambda roof: (roof.run is run, roof.run.header.machine.host == machine.host))
         by_place = {(roof.device, roof.precision, roof.threads): roof for roof in near}
         for row in rows:
             roof = by_place.get((row.device, row.precision, row.threads))

@@ -149,7 +149,7 @@ make_venv() {
 install_engines() { # NUMPY
     local wanted=() package
     # One that is here already may be NVIDIA's GPU build, which pip's would hide.
-    ORT_DISABLE_TELEMETRY=1 can_import onnxruntime || wanted+=('onnxruntime>=1.22')
+    ORT_DISABLE_TELEMETRY=1 can_import onnxruntime || wanted+=('onnxruntime>=1.23')
     wanted+=('openvino>=2025.1' 'pycocotools>=2.0.8')
     if [[ -n $is_jetson ]] && ! can_import pycuda.driver && ! can_import cuda.bindings.driver; then
         # Unlike pycuda it needs no compiler. Its major version must be that of JetPack's CUDA.
@@ -203,8 +203,9 @@ find_jetpack
 check_power_options
 wait_for_turn
 if [[ -n $python ]]; then use_ready_python; else make_venv; fi
-if [[ -n $is_jetson ]] && ! can_import tensorrt; then
-    say "note: $python cannot import TensorRT. To get JetPack's: sudo apt install nvidia-jetpack"
+if [[ -n $is_jetson ]] && ! complaint=$(elsewhere "$python" -c 'import tensorrt' 2>&1); then
+    say "note: $python cannot import TensorRT (${complaint##*$'\n'})." \
+        "To get JetPack's: sudo apt install nvidia-jetpack"
 fi
 
 # The package runs from where this script is, with the current folder left off Python's path.

@@ -10,9 +10,8 @@ import time
 from collections.abc import Mapping, Sequence
 
 from infer_bench.analysis import pairing, status
-from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.steps import Steps
-from infer_bench.core.cell import device_index, device_kind, rival_groups
+from infer_bench.core.cell import rival_groups
 from infer_bench.core.records import Block, Quota
 from infer_bench.core.status import Status
 from infer_bench.measure import schedule
@@ -20,7 +19,6 @@ from infer_bench.measure.block import BlockRunner
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.system_load import LoadMonitor
 from infer_bench.measure.turns import Turns
-from infer_bench.system.gpus import cuda_device
 
 
 class BlockScheduler:
@@ -35,7 +33,8 @@ class BlockScheduler:
         self._groups: dict[str, list[BuiltCell]] = {}
         for built in cells:
             self._groups.setdefault(built.cell.group, []).append(built)
-        self._gpus = _gpu_uuids(self._context, {built.cell.device for built in cells})
+        self._note = steps.note
+        self._context.helper.dismiss()
         self._turns = turns or Turns(self._context.request.goal.max_p99_ms)
 
     def time(self) -> None:
@@ -94,8 +93,13 @@ class BlockScheduler:
 
     def _time_block(self, index: int, cells: list[BuiltCell], turns: Turns) -> None:
         """Time these together, and store a block for each of their groups."""
-        run, start, monitor = self._run, time.monotonic(), LoadMonitor(self._gpus)
-        needs_mb = {built: run.checks[built.cell.id].costs.peak_rss_mb or 0 for built in cells}
+        run, start, gpus = self._run, time.monotonic(), self._runner.gpus
+        monitor = LoadMonitor(gpus, {built.cell.device for built in cells})
+        checks = {built: run.checks[built.cell.id] for built in cells}
+        needs_mb = {
+            built: gpus.needs_mb(built.cell.device, check.costs.peak_rss_mb or 0, check.sensors)
+            for built, check in checks.items()
+        }
         shuffler = random.Random(f"{run.header.started} {cells[0].cell.group} {index}")
         parts = self._runner.time_in_parts(
             needs_mb, self._baseline(cells), turns, shuffler, monitor
@@ -108,6 +112,8 @@ class BlockScheduler:
                 for part in parts
             ]
             run.append(Block(group, index, own, wall_s, load))
+        for cell, fault in turns.timer_faults.items():
+            self._note(f"{cell}: the device's own timer failed, so only our clock counts: {fault}")
 
     def _alive(self) -> list[str]:
         return [group for group in self._groups if self._rivals(group)]
@@ -139,10 +145,3 @@ class BlockScheduler:
         )
         hopeful = [each for each in calls if each and statistics.median(each) <= limit_ns]
         return max([wanted, *(schedule.blocks_for_the_tail(len(each)) for each in hopeful)])
-
-
-def _gpu_uuids(context: Context, devices: set[str]) -> list[str]:
-    indices = [device_index(device) for device in devices if device_kind(device) == "cuda"]
-    found = [context.helper.call(cuda_device, index) for index in indices]
-    context.helper.dismiss()
-    return [gpu.uuid for gpu in found if gpu]

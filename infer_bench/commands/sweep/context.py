@@ -10,12 +10,13 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from infer_bench.commands.sweep.run_folder import machine_for
 from infer_bench.config.request import Request
 from infer_bench.core.machine import Machine
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import Cache
 from infer_bench.store.files import slug, writing
-from infer_bench.system import cpus, machine
+from infer_bench.system import cpus
 from infer_bench.workers.helper import Helper
 
 
@@ -27,13 +28,14 @@ class Context:
     progress: Progress
     helper: Helper
     installations: dict[str, str] = field(default_factory=dict)  # a hash for each engine
+    left_out: dict[str, str] = field(default_factory=dict)  # as in `Plan`
 
 
 @contextlib.contextmanager
 def working_on(request: Request, look_only: bool = False) -> Iterator[Context]:
     with cpus.pinned(request.cpus):
         cache, progress = Cache(request.workdir, look_only), Progress()
-        context = Context(request, machine.describe(), cache, progress, Helper(progress.detail))
+        context = Context(request, machine_for(request), cache, progress, Helper(progress.detail))
         try:
             with alone(progress):
                 yield context

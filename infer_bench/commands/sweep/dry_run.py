@@ -161,5 +161,6 @@ def _items(context: Context, artifacts: ModelArtifacts) -> int:
 def _measuring_s(cell: Cell, size: _Size, blocks: int | None) -> float:
     call_s = size.item_s * cell.batch
     set_up_s = _START_S / 8 + 3 * call_s
-    block_s = set_up_s + schedule.rounds_for([call_s], set_up_s) * schedule.turn_s(call_s)
+    turn_s = schedule.turn_s(call_s, cell.device)
+    block_s = set_up_s + schedule.rounds_for([turn_s], set_up_s) * turn_s
     return _START_S + size.items * size.item_s + (blocks or schedule.FEWEST_BLOCKS) * block_s

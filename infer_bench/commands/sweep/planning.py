@@ -13,8 +13,9 @@ from infer_bench.commands.sweep.model_artifacts import LocalArtifacts, ModelArti
 from infer_bench.commands.sweep.variant_artifacts import VariantArtifacts, local_variant
 from infer_bench.config.request import unique
 from infer_bench.config.traffic import SERVER
-from infer_bench.core.cell import Cell, EngineSpec
+from infer_bench.core.cell import Cell, EngineSpec, device_kind
 from infer_bench.core.errors import InferBenchError, Unsupported, UsageError
+from infer_bench.core.machine import Machine
 from infer_bench.core.precision import Precision
 from infer_bench.core.quantizer import Quantizer
 from infer_bench.core.records import Plan
@@ -179,9 +180,22 @@ def engine_targets(context: Context, precisions: Sequence[Precision]) -> list[En
     if request.engines:
         return found
     present = {(c.engine.name, c.target.device) for c in found if c.probe.runtime}
+    missed = [each for each in found if _is_missed(each, context.machine, present)]
     if not present:
-        raise InferBenchError(f"no engine can run that here: {found[0].probe.reason}")
+        raise InferBenchError(f"no engine can run that here: {(missed or found)[0].probe.reason}")
+    for each in missed:
+        context.left_out.setdefault(
+            f"{each.engine} on {each.target.device}", each.probe.reason or ""
+        )
     return [each for each in found if (each.engine.name, each.target.device) in present]
+
+
+def _is_missed(rival: EngineTarget, machine: Machine, present: set[tuple[str, str]]) -> bool:
+    """Whether a user would expect this usual engine, which cannot run: it or its GPU is here."""
+    name, kind = rival.engine.name, device_kind(rival.target.device)
+    if (name, rival.target.device) in present or kind not in engines.named(name).devices:
+        return False
+    return rival.probe.installed or (kind == "cuda" and machine.has_nvidia_gpu)
 
 
 def by_quantizer(
@@ -245,9 +259,19 @@ def _probe_once(
 def _answer(probe: Pending[Probe], spec: EngineSpec) -> Probe:
     try:
         return probe.result()
-    except (WorkerFailure, Unsupported) as error:
-        where = spec.python or "this Python"
-        return Probe(None, f"{error}. Check that {where} is 3.10 or later, and has a fitting NumPy")
+    except Unsupported as error:
+        return Probe(None, str(error))
+    except WorkerFailure as error:
+        return Probe(None, f"{error}. {_advice(error.log, spec.python or 'this Python')}")
+
+
+def _advice(log: str, python: str) -> str:
+    """For a worker that ended while it imported a runtime."""
+    if "numpy" in log.lower():
+        return f"Check that {python} has a NumPy that fits the runtime"
+    if "Traceback" in log or "SyntaxError" in log:
+        return f"Check that {python} is 3.10 or later"
+    return f"Check that {python} can import the runtime by itself"
 
 
 def _shard(models: list[ModelArtifacts], part: int, parts: int) -> list[ModelArtifacts]:

@@ -13,7 +13,8 @@ from infer_bench.core.file_format import FileFormat
 from infer_bench.core.machine import Machine
 from infer_bench.core.records import ModelRecord, Plan
 from infer_bench.store.files import writing
-from infer_bench.store.run import HEADER_FILE, Run
+from infer_bench.store.run import HEADER_FILE, Run, read_header
+from infer_bench.system.machine import describe
 
 
 def resolve(given: Given, command: str = "sweep") -> Request:
@@ -30,7 +31,7 @@ def resolve(given: Given, command: str = "sweep") -> Request:
         )
     if not request.resume:
         raise UsageError(f"--out {out} holds a run already. Give another folder, or add --resume")
-    header = Run(out).header
+    header = read_header(out)
     if header.command != command:
         raise UsageError(f"--resume: `{header.command}` made the run in {out}. Go on with that")
     stored = _to_store(normalise(header.request))
@@ -54,14 +55,23 @@ def check_new(out: Path | None) -> None:
         raise UsageError(f"--out {out} exists, and is not an empty folder. Give another")
 
 
+def machine_for(request: Request) -> Machine:
+    """A resumed run keeps its description, from which its threads and recipes were chosen."""
+    here = describe()
+    if request.resume and request.out and (request.out / HEADER_FILE).exists():
+        was = read_header(request.out).machine
+        return was if was.is_like(here) else here
+    return here
+
+
 def open_run(request: Request, machine: Machine, command: str = "sweep") -> Run:
     if request.out and (request.out / HEADER_FILE).exists():
         if not request.resume:  # another command took the folder while this one waited
             raise UsageError(f"--out {request.out} holds a run already. Give another folder")
         run = Run(request.out)
         was = run.header.machine
-        if was.identity != machine.identity:
-            raise _changed(run, f"machine (it was {was.host}, {was.name})")
+        if not was.is_like(machine):
+            raise _changed(run, f"machine (it was {was.name}, and this is {machine.name})")
         return run
     folder = request.out or new_folder(request.workdir / "runs")
     return Run.create(folder, _to_store(request.given), machine, command)

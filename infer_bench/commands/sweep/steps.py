@@ -68,7 +68,8 @@ class Steps:
             self.context.helper.call(metric.check, function)
 
     def record_plan(self, planned: Sequence[PlannedCell], notes: Sequence[str] = ()) -> None:
-        run_folder.record_plan(self.run, planning.as_record(planned))
+        plan = replace(planning.as_record(planned), left_out=self.context.left_out)
+        run_folder.record_plan(self.run, plan)
         self.note(*notes)
 
     def prepare_models(self, planned: list[Planned]) -> None:

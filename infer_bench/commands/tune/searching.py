@@ -155,7 +155,11 @@ class Search:
         if not racing:
             return
         self._steps.context.progress.step(f"timing {len(racing)} settings, {self.timed} so far")
-        needs_mb = {built: _RUNTIME_MB + _COPIES * built.artifact.size_mb for built in racing}
+        guessed_mb = {built: _RUNTIME_MB + _COPIES * built.artifact.size_mb for built in racing}
+        needs_mb = {
+            built: self._runner.gpus.needs_mb(built.cell.device, host_mb, {})
+            for built, host_mb in guessed_mb.items()
+        }
         self._runner.renew()
         for part in self._runner.time_in_parts(
             needs_mb, next(iter(racing)), Turns(), self._shuffler

@@ -10,7 +10,7 @@ from typing import Any
 from infer_bench.core import macs
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.precision import Precision
-from infer_bench.engines.base import Feed, Job
+from infer_bench.engines.base import Feed, Job, Target
 from infer_bench.engines.deployment import deployment_of
 from infer_bench.engines.openvino.session import DYNAMIC_QUANTIZATION, TYPE_NAMES, Runner
 
@@ -49,10 +49,19 @@ class OpenVinoSession(Runner):
         return self._request.latency  # what benchmark_app reports
 
     def evidence(self, feed: Feed) -> Evidence:
-        precision = self._job.target.precision
-        native = self._core.get_property(self._device, "OPTIMIZATION_CAPABILITIES")
-        emulated = precision in (Precision.FP16, Precision.BF16) and precision.upper() not in native
+        listed = self._core.get_property(self._device, "OPTIMIZATION_CAPABILITIES")
+        emulated = is_emulated(self._job.target, listed)
         return _evidence(self._model, self.compiled, self._device, self._job, emulated)
+
+
+def is_emulated(target: Target, capabilities: list[str]) -> bool:
+    precision = Precision(target.precision)
+    if precision not in (Precision.FP16, Precision.BF16):
+        return False
+    # On x86 it also lists a type that the CPU can only convert to FP32.
+    on_x86 = target.device == "cpu" and "sse2" in target.cpu_features
+    converted = on_x86 and not precision.is_native(target.cpu_features)
+    return converted or precision.upper() not in capabilities
 
 
 def _evidence(model: Any, compiled: Any, device: str, job: Job, emulated: bool) -> Evidence:

@@ -64,6 +64,11 @@ class Runner(Request):
             self.compiled, self._shapes, self._deployment["settings"].get("asynchronous")
         )
 
+    def _threads(self) -> int:
+        """Streams get equal shares, so a remainder is unused."""
+        lanes = self._deployment["lanes"]
+        return max(self._deployment["threads"] // lanes, 1) * lanes
+
     def _config(self) -> dict[str, Any]:
         lanes, precision = self._deployment["lanes"], self._deployment["precision"]
         config: dict[str, Any] = {"PERFORMANCE_HINT": "THROUGHPUT" if lanes > 1 else "LATENCY"}
@@ -73,7 +78,7 @@ class Runner(Request):
         elif self._device == "CPU":
             config["INFERENCE_PRECISION_HINT"] = "f32"  # for the layers that stay in float
         if self._device == "CPU":
-            config["INFERENCE_NUM_THREADS"] = self._deployment["threads"]
+            config["INFERENCE_NUM_THREADS"] = self._threads()
             config["NUM_STREAMS"] = str(lanes)
             if self._deployment["settings"].get("ENABLE_HYPER_THREADING") == "True":
                 config["ENABLE_HYPER_THREADING"] = True
@@ -84,7 +89,7 @@ class Runner(Request):
         return config
 
     def _compile(self) -> Any:
-        config, threads = self._config(), self._deployment["threads"]
+        config, threads = self._config(), self._threads()
         try:
             compiled = self._core.compile_model(self._model, self._device, config)
         except RuntimeError as error:

@@ -21,6 +21,7 @@ from infer_bench.models import recipes
 
 QUANTIZED_FILE, QUANTIZED_PROGRAM = "int8.pt", "int8.pt2"
 _FX_RECIPE = "fx 2"  # raise it when int8.py changes what it makes
+_COMPILERS = {"win32": "cl", "darwin": "clang++"}  # that Inductor looks for
 _GET_TORCHAO = "INT8 under torch.compile needs it: pip install torchao"
 
 
@@ -74,6 +75,12 @@ class Torch(Engine):
                 f"PyTorch {torch.__version__} lacks the FX quantiser or the quantised types, which "
                 "eager INT8 needs. Use --engine torch-compile with torchao, or ort,openvino"
             )
+        wanted = settings_for(target, 1)["quantized_engine"]
+        if wanted not in torch.backends.quantized.supported_engines:
+            raise Unsupported(
+                f"this build of PyTorch lacks the {wanted} kernels, which eager INT8 needs on this "
+                "CPU. Use --engine ort,openvino"
+            )
         # Which layers get 8-bit weights depends on these.
         return f"{_FX_RECIPE}, {sys.platform}, {'avx512_vnni' in target.cpu_features}"
 
@@ -89,8 +96,11 @@ class TorchCompile(Torch):
 
     def probe(self, target: Target) -> Runtime:
         runtime = super().probe(target)
-        if target.device == "cpu" and not shutil.which(os.environ.get("CXX", "g++")):
-            raise Unsupported("torch.compile needs a C++ compiler. Install g++, or set CXX")
+        compiler = os.environ.get("CXX") or _COMPILERS.get(sys.platform, "g++")
+        if target.device == "cpu" and not shutil.which(compiler):
+            raise Unsupported(
+                f"torch.compile needs a C++ compiler. Put {compiler} on PATH, or set CXX"
+            )
         return runtime
 
     def build(self, job: Job, folder: Path) -> None:

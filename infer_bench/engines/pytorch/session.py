@@ -116,7 +116,9 @@ def configure(settings: dict[str, Any], precision: str) -> None:
     backends.cudnn.benchmark = settings["cudnn-benchmark"] == "on"
     backends.cudnn.allow_tf32 = backends.cuda.matmul.allow_tf32 = settings["allow_tf32"]
     if precision == "int8" and "torchao" not in settings:
-        backends.quantized.engine = settings["quantized_engine"]
+        if (wanted := settings["quantized_engine"]) not in backends.quantized.supported_engines:
+            raise RuntimeError(f"the model needs PyTorch's {wanted} kernels; this build lacks them")
+        backends.quantized.engine = wanted
 
 
 def _load(file: Path) -> Any:

@@ -24,7 +24,8 @@ class Jetson:
         return Reading(
             watts=self._watts(),
             gpu_percent=read_number(gpu / "device/load", 10) if gpu else None,
-            gpu_clock_mhz=(read_number(gpu / "cur_freq", 1e6) or None) if gpu else None,
+            gpu_clock_mhz=board.gpu_clock_mhz(self._root) if gpu else None,
+            gpu_memory_all_mb=board.used_memory_mb(self._root) if gpu else None,
             temperature_c=max(board.temperatures_c(self._root).values(), default=None),
         )
 
