@@ -7,7 +7,8 @@ import pytest
 
 from infer_bench.commands.compare import gap_report
 from infer_bench.commands.compare.gap import BUILD, CORE, LIBRARY, THREADS, WIDTH
-from infer_bench.commands.ops.gap_suite import request_of
+from infer_bench.commands.ops.gap_suite import with_defaults
+from infer_bench.commands.request import parse
 from infer_bench.config.request import normalise
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import UsageError
@@ -114,7 +115,7 @@ def test_plain_runs_of_two_machines_are_told_the_command(tmp_path):
 )
 def test_the_suite_refuses_what_it_cannot_explain(flags):
     with pytest.raises(UsageError, match="--suite gap explains"):
-        request_of(normalise(flags))
+        with_defaults(parse(normalise(flags)))
 
 
 def test_the_two_commands(cli, tiny):

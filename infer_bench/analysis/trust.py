@@ -72,7 +72,9 @@ def _about_the_gpus_clock(run: Run, rows: Sequence[Row]) -> Iterator[str]:
             "than these. For steady times, run sudo jetson_clocks, or add --max-clocks to --host"
         )
     for row in on_gpu:
-        turns = [mhz for each in run.system_loads for mhz in each.gpu_clocks_mhz.get(row.cell_id, ())]
+        turns = [
+            mhz for each in run.system_loads for mhz in each.gpu_clocks_mhz.get(row.cell_id, ())
+        ]
         if not turns:
             continue
         low, high = min(turns), max(*turns, row.gpu_clock_mhz or 0)

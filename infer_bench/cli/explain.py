@@ -26,7 +26,7 @@ _OWN_HELP = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print explain.json, not the tables")
     groups = flags.BUILD_GROUPS | {
-        "the run": {n: flags.FLAGS[n] for n in ("cpus", "blocks", "out")}
+        "the run": {n: flags.FLAGS[n] for n in ("cpus", "blocks", "out", "resume")}
     }
     add_flags(
         parser,
@@ -38,10 +38,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    request = parse({"batch": ["1"]} | given(arguments))
-    _check(request)
+    asked = given(arguments)
+    if "resume" not in asked:
+        _check(parse(asked))  # before the slower imports
 
     from infer_bench.commands.explain import report, workflow
+    from infer_bench.commands.sweep import run_folder
+
+    request = run_folder.resolve(asked, "explain")
+    if "batch" not in request.given:
+        request = replace(request, batches=(1,), given={"batch": ["1"]} | request.given)
+    _check(request)
 
     found, folder = workflow.explain(request)
     text = report.save(found, folder)

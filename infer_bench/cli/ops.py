@@ -1,11 +1,12 @@
 """Time single operators, and measure the machine's limits."""
 
 import argparse
+import os
 
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.commands.request import parse
 from infer_bench.config import flags, size_limits
 from infer_bench.config.flags import FLAGS, Flag
+from infer_bench.config.request import Request
 from infer_bench.core.errors import UsageError
 from infer_bench.core.precision import Precision
 from infer_bench.reporting import terminal
@@ -41,7 +42,7 @@ _REWORDED = {
 _SHARED = {
     "models": flags.MODEL_FLAGS,
     "cells": [*flags.CELL_FLAGS, "cpus"],
-    "the run": ["budget", "blocks", "out", "workdir"],
+    "the run": ["budget", "blocks", "out", "resume", "workdir"],
 }
 
 
@@ -55,22 +56,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from infer_bench.commands.ops.cases.suites import ALLREDUCE, GAP, TENSOR_CORES, Selection
-    from infer_bench.commands.sweep import preflight
+    from infer_bench.commands.sweep import preflight, run_folder
 
+    ranks = _ranks(arguments.ranks)
     suites = [name.lower().replace("_", "-") for name in _listed("suite", arguments.suite)]
-    if GAP in suites:
-        return _gap(suites, arguments)
-    sizes, arguments.size = _listed("size", arguments.size), None  # a sweep's --size is another
+    own = {
+        "suite": list(dict.fromkeys(suites)),
+        "size": list(_listed("size", arguments.size)),
+        "backward": arguments.backward,
+        "ranks": ranks and str(ranks),
+    }
+    arguments.size = None  # a sweep's --size is another
+    asked = given(arguments) | {name: value for name, value in own.items() if value}
+    if os.environ.get("RANK", "0") != "0":  # under torchrun, the first rank alone keeps the run
+        asked = {name: value for name, value in asked.items() if name not in ("out", "resume")}
+    request = run_folder.resolve(asked, "ops", own_flags=_OWN)
+    asked = request.given
+    if GAP in asked.get("suite", ()):
+        return _gap(request)
     selection = Selection(
-        tuple(dict.fromkeys(suites)), sizes, arguments.backward, _ranks(arguments.ranks)
+        tuple(asked.get("suite", ())),
+        tuple(asked.get("size", ())),
+        "backward" in asked,
+        int(asked.get("ranks", 0)) or None,
     )
-    asked = given(arguments)
     for name in ("weights", "shape"):
         if name in asked and "model" not in asked:
             raise UsageError(f"--{name} describes --model, so give that too")
     if "model" in asked and (fixed := {TENSOR_CORES, ALLREDUCE} & set(selection.suites)):
         raise UsageError(f"--suite {min(fixed)} takes no sizes from --model. Drop one of the two")
-    request = parse(asked)
     preflight.check(request)
 
     from infer_bench.commands.ops import allreduce, report, workflow
@@ -85,14 +99,14 @@ def run(arguments: argparse.Namespace) -> int:
     return 0 if report.succeeded(result, selection, "model" in asked) else 1
 
 
-def _gap(suites: list[str], arguments: argparse.Namespace) -> int:
+def _gap(request: Request) -> int:
     from infer_bench.commands.ops import gap_run, gap_suite
 
-    if len(set(suites)) > 1 or arguments.size or arguments.backward or arguments.ranks:
+    if len(request.given["suite"]) > 1 or {"size", "backward", "ranks"} & request.given.keys():
         raise UsageError(
             "--suite gap goes alone. Drop other suites, --size, --backward and --ranks"
         )
-    result = gap_suite.collect(gap_suite.request_of(given(arguments)))
+    result = gap_suite.collect(gap_suite.with_defaults(request))
     print(terminal.render(gap_run.sections(result)))
     print(f"\nRun: {result.folder}")
     return 0 if all(row.is_ok for row in result.rows) else 1

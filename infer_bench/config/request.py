@@ -68,6 +68,13 @@ class Request:
     bundled_variants: tuple[str, ...] = ()  # labels; empty: all that the bundle has
 
     @property
+    def functions(self) -> dict[str, str]:
+        """The user's own `module:function`, by flag."""
+        return {
+            f: text for f, text in self.given.items() if f in FLAGS and FLAGS[f].names_code(text)
+        }
+
+    @property
     def sole_precision(self) -> Precision:
         """The default of a command that takes one precision unless it is given more."""
         return Precision.INT8 if self.quantizers else Precision.FP32

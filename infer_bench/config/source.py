@@ -18,6 +18,7 @@ class Source:
     kind: str  # own, timm, torchvision, onnx, pt2, function, or module (pickled by the caller)
     target: str  # an architecture, a path or module:function
     weights: Path | None = None
+    weights_name: str | None = None  # in results, if the file has moved since the run began
 
     @property
     def is_code(self) -> bool:

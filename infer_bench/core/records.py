@@ -32,6 +32,8 @@ class Header:
     machine: Machine
     command: str = "sweep"
     trim: float = 0.0  # the share of blocks left out at each end of a mean
+    started_in: str | None = None  # the folder that paths in `request` start from, from the run's
+    code_hashes: dict[str, str] = field(default_factory=dict)  # of the user's functions, by flag
 
 
 @dataclass(frozen=True)

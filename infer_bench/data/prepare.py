@@ -26,7 +26,7 @@ from infer_bench.data.selection import Selection, select
 from infer_bench.data.spec import CALIBRATION, FINGERPRINTS_FILE, fingerprint
 from infer_bench.data.synthetic import synthetic_sample
 from infer_bench.store.cache import MODELS, Artifact, Cache
-from infer_bench.workers import user_code
+from infer_bench.workers import user_code, user_files
 from infer_bench.workers.server import heartbeat
 
 _REVISION = 3  # of what the same files and settings turn into
@@ -53,7 +53,7 @@ def prepare(
     convert = _converter(selection, model, function, notes)
     if function:
         # Its source file may not be all that it depends on, so its first results count too.
-        identity.update(user_code.source_text(function))
+        identity.update(user_files.source_text(function))
         for _, _, sample in _samples(replace(selection, indices=selection.indices[:2]), convert):
             identity.update(b"".join(array.tobytes() for array in sample.values()))
     image = model.image_input if collection.pictures and not function else None
@@ -90,7 +90,7 @@ def prepare(
         "placed_by": model.preprocess if function else None,
         "revision": _REVISION,
     }
-    artifact = Cache(workdir, look_only).get(MODELS, f"inputs-{part}", made_from, make)
+    artifact = Cache(workdir, look_only).get(MODELS, f"inputs-{part}", made_from, make, Prepared)
     prepared = from_plain(Prepared, artifact.details)
     if prepared.unreadable:
         count = len(prepared.unreadable)

@@ -138,7 +138,9 @@ class Bench:
         loaded = time.perf_counter()
         self._first_calls()
         first_call_ms = (time.perf_counter() - loaded) * 1e3
-        return Costs(loaded - start, first_call_ms, peak_memory.peak_rss_mb(), self._session.settings)
+        return Costs(
+            loaded - start, first_call_ms, peak_memory.peak_rss_mb(), self._session.settings
+        )
 
     def warm_up(self) -> timing.WarmUp:
         if self._lanes:

@@ -19,7 +19,6 @@ from infer_bench.core.status import Status
 from infer_bench.reporting.document import Facts, Section
 from infer_bench.reporting.text import listed
 
-_RESUMABLE = ("sweep", "tune")
 _PLACEHOLDERS = {"data": "YOUR_DATA", "calib": "YOUR_CALIBRATION_DATA", "weights": "YOUR_WEIGHTS"}
 _ORIGINAL = "ORIGINAL.onnx"
 
@@ -44,10 +43,9 @@ def for_originals(results: Sequence[Result]) -> list[Facts]:
 def _to_measure(result: Result, places: Given) -> Iterator[Facts]:
     header = result.run.header
     if any(row.status == Status.PENDING for row in result.rows):
-        if header.command in _RESUMABLE:
-            # With its flags, since code that they name is never taken from a stored run.
-            again = header.request | {"out": str(result.folder), "resume": True} | places
-            yield Facts("To finish the run:", command=as_command(header.command, again))
+        # With its flags, since code that they name is never taken from a stored run.
+        again = header.request | {"out": str(result.folder), "resume": True} | places
+        yield Facts("To finish the run:", command=as_command(header.command, again))
         return
     # A bundle settles its models and data, and no command line can name a Python object.
     if "bundle" in header.request or any(r.model.startswith(MODULE_PREFIX) for r in result.rows):

@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock
 
 from infer_bench.core.errors import InferBenchError, NotBuilt, StorageError
-from infer_bench.core.serialization import digest, dumps, from_plain
+from infer_bench.core.serialization import digest, dumps, from_plain, to_plain
 from infer_bench.core.version import __version__
 from infer_bench.store.files import SIDECAR_PREFIX, file_hash, slug, writing
 
@@ -22,6 +22,8 @@ MODELS, ENGINES = "models", "engines"
 MANIFEST_FILE = "manifest.json"
 DRAFT_PREFIX, KEEPSAKES = ".draft-", ".keepsakes"
 FORMAT = 1
+_KEYS = {"format", "infer_bench", "made_from", "build_s", "files", "details"}
+_OWN_HASH = "hash"
 _NEARLY_FULL_BYTES = 1 << 20
 
 
@@ -46,10 +48,21 @@ def artifact_hash(files: dict[str, str]) -> str:
     return digest({k: v for k, v in files.items() if not k.startswith(SIDECAR_PREFIX)})
 
 
-def read_artifact(folder: Path) -> Artifact | None:
-    """The artifact in `folder`, unless it is missing, cut off or altered."""
+def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    plain = to_plain(manifest)
+    (folder / MANIFEST_FILE).write_text(dumps(plain | {_OWN_HASH: _hash_of(plain)}, indent=1))
+
+
+def read_artifact(folder: Path, details: Any = Any) -> Artifact | None:
+    """The artifact in `folder`, unless it is missing, cut off or altered.
+
+    A manifest of 0.1.0 has no hash of its own, so there only the type of its `details` is checked.
+    """
     try:
         manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
+        if set(manifest) != _KEYS and manifest[_OWN_HASH] != _hash_of(manifest):
+            return None
+        from_plain(details, manifest["details"])
         artifact: Artifact = from_plain(Artifact, {**manifest, "folder": str(folder)})
         whole = manifest["format"] == FORMAT and _hash_files(folder) == artifact.files
     except (OSError, ValueError, TypeError, KeyError):
@@ -62,9 +75,11 @@ class Cache:
         self.workdir, self.look_only = workdir, look_only
         self._verified: dict[Path, Artifact] = {}
 
-    def find(self, area: str, name: str, made_from: dict[str, Any]) -> Artifact | None:
+    def find(
+        self, area: str, name: str, made_from: dict[str, Any], details: Any = Any
+    ) -> Artifact | None:
         folder = self._folder(area, name, made_from)
-        if folder not in self._verified and (artifact := read_artifact(folder)):
+        if folder not in self._verified and (artifact := read_artifact(folder, details)):
             self._verified[folder] = artifact
             if not self.look_only:
                 with contextlib.suppress(OSError):  # a read-only cache still serves
@@ -72,10 +87,15 @@ class Cache:
         return self._verified.get(folder)
 
     def get(
-        self, area: str, name: str, made_from: dict[str, Any], make: Callable[[Path], Any]
+        self,
+        area: str,
+        name: str,
+        made_from: dict[str, Any],
+        make: Callable[[Path], Any],
+        details: Any = Any,
     ) -> Artifact:
-        """`make` fills an empty folder, and returns the details for its manifest."""
-        if found := self.find(area, name, made_from):
+        """`make` fills an empty folder, and returns its manifest's details, of that type."""
+        if found := self.find(area, name, made_from, details):
             return found
         if self.look_only:
             raise NotBuilt(name)
@@ -85,7 +105,7 @@ class Cache:
             locks.mkdir(parents=True, exist_ok=True)
             # Another machine may share this workdir, and may make it while we wait.
             with FileLock(locks / folder.name):
-                if not self.find(area, name, made_from):
+                if not self.find(area, name, made_from, details):
                     _make(folder, made_from, make)
         made = self.find(area, name, made_from)
         if not made:
@@ -127,7 +147,7 @@ def _make(folder: Path, made_from: dict[str, Any], make: Callable[[Path], Any]) 
             "files": _hash_files(draft),
             "details": details,
         }
-        (draft / MANIFEST_FILE).write_text(dumps(manifest, indent=1))
+        write_manifest(draft, manifest)
         shutil.rmtree(folder, ignore_errors=True)
         draft.rename(folder)
     except InferBenchError as error:
@@ -140,6 +160,10 @@ def _make(folder: Path, made_from: dict[str, Any], make: Callable[[Path], Any]) 
         raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _hash_of(manifest: dict[str, Any]) -> str:
+    return digest({key: value for key, value in manifest.items() if key != _OWN_HASH})
 
 
 def _hash_files(folder: Path) -> dict[str, str]:

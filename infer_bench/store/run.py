@@ -1,10 +1,12 @@
 """A run folder: `run.json`, written once, and `records.jsonl`, to which records are appended."""
 
 import contextlib
+import hashlib
 import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -45,16 +47,27 @@ class Run:
         self._end = 0  # of the last whole line
         self.header = read_header(folder)
         for record, length in self._read_records():
-            self._take(record, length)
+            if record:
+                self._take(record, length)
+            else:
+                self._end += length
 
     @classmethod
     def create(
-        cls, folder: Path, request: dict[str, Any], machine: Machine, command: str = "sweep"
+        cls,
+        folder: Path,
+        request: dict[str, Any],
+        machine: Machine,
+        command: str = "sweep",
+        code_hashes: dict[str, str] | None = None,
     ) -> "Run":
         started = datetime.now().astimezone().isoformat(timespec="seconds")
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
         header = Header(FORMAT, __version__, started, request, machine, command, TRIM)
+        header = replace(header, code_hashes=code_hashes or {})
+        with contextlib.suppress(ValueError):  # on another of Windows' drives
+            header = replace(header, started_in=os.path.relpath(Path.cwd(), folder.resolve()))
         replace_file(folder / HEADER_FILE, dumps(header, indent=1))
         return cls(folder)
 
@@ -114,14 +127,20 @@ class Run:
                 self._others.append(record)
         self._end += length
 
-    def _read_records(self) -> Iterator[tuple[Record, int]]:
+    def _read_records(self) -> Iterator[tuple[Record | None, int]]:
+        """With their lengths. None stands for a repeated line, as a merge or a copy may leave."""
         if not self._file.exists():
             return
-        number = 0
+        number, seen = 0, set()
         try:
             with self._file.open("rb") as stream:
                 for number, line in enumerate(stream, 1):  # noqa: B007
-                    if line.endswith(b"\n"):
+                    if not line.endswith(b"\n"):
+                        continue
+                    if (key := hashlib.sha256(line.strip()).digest()) in seen:
+                        yield None, len(line)
+                    else:
+                        seen.add(key)
                         fields = json.loads(line)
                         yield from_plain(records.KINDS[fields["type"]], fields), len(line)
         except (OSError, ValueError, TypeError, KeyError) as error:

@@ -106,7 +106,9 @@ def performance_cores_among(records: bytes) -> int:
 
 
 def offline(root: Path) -> set[int]:
-    present, online = (_numbers(read_text(root / _SYSTEM / "cpu" / n)) for n in ("present", "online"))
+    present, online = (
+        _numbers(read_text(root / _SYSTEM / "cpu" / n)) for n in ("present", "online")
+    )
     return present - online
 
 

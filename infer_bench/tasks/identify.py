@@ -1,7 +1,6 @@
 """From the labels, the flags and a few items' outputs to a `Task`."""
 
 import contextlib
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +18,7 @@ from infer_bench.data.tables import read_classes
 from infer_bench.tasks import decoding, heads
 from infer_bench.tasks.decoding import Outputs
 from infer_bench.tasks.scorers import scorer_for
-from infer_bench.workers import user_code
+from infer_bench.workers import user_code, user_files
 from infer_bench.workers.server import heartbeat
 
 Run = Callable[[int], Sequence[np.ndarray]]  # the model's outputs for the call from this item on
@@ -126,7 +125,7 @@ class _Detector:
         count = None
         if is_function(head):
             user_code.load(head)
-            task = replace(task, head_hash=hashlib.sha256(user_code.source_text(head)).hexdigest())
+            task = replace(task, head_hash=user_files.source_hash(head))
         else:
             count = heads.class_count(head, items, size, named)
             read = tuple(name for name, array in items[0].items() if array.ndim <= 2)

@@ -1,4 +1,4 @@
-"""`module:function`: the one way in which users' code is run. Workers only."""
+"""`module:function`: the one way in which users' code is run. Only workers load it."""
 
 import importlib
 import sys
@@ -29,12 +29,6 @@ def load(reference: str) -> Callable[..., Any]:
     if not callable(found):
         raise UsageError(f"{reference} is a {type(found).__name__}, not a function")
     return found
-
-
-def source_text(reference: str) -> bytes:
-    """The source of a module that `load` has imported."""
-    file = getattr(sys.modules[module_name(reference.rpartition(":")[0])], "__file__", None)
-    return Path(file).read_bytes() if file else b""
 
 
 def module_name(module: str) -> str:

@@ -46,7 +46,7 @@ def of_status(base: Row, new: Row | None) -> Iterator[Finding]:
         return
     if base.status == Status.PENDING or (new and new.status == Status.PENDING):
         side = "base" if base.status == Status.PENDING else "new"
-        yield Finding(UNSURE, f"the {side} run stopped early; finish it with sweep --resume")
+        yield Finding(UNSURE, f"the {side} run stopped early; finish it with --resume")
     elif not new:
         yield Finding(FAIL, "was ok, and is missing")
     elif not new.is_ok:

@@ -17,11 +17,12 @@ from infer_bench.core.serialization import dumps
 from infer_bench.core.task import TaskKind, is_function
 from infer_bench.core.version import __version__
 from infer_bench.data.arrays import LABEL_KEYS
+from infer_bench.data.folders import ARRAY_SUFFIXES, IMAGE_SUFFIXES
 from infer_bench.data.inputs import Inputs
 from infer_bench.engines.deployment import deployment_of
 from infer_bench.store.files import file_hash
 from infer_bench.tasks.naming import names_of_classes
-from infer_bench.workers import user_code
+from infer_bench.workers import user_code, user_files
 from infer_bench.workers.worker import OVERRIDES
 
 _HERE = Path(__file__).parent
@@ -90,6 +91,7 @@ def _deployment(measured: Measured) -> dict[str, Any]:
         "files": [*measured.artifact.files],
         "per_item": manifest.per_item,
         "label_keys": LABEL_KEYS,
+        "file_suffixes": IMAGE_SUFFIXES if function or manifest.image_input else ARRAY_SUFFIXES,
         "preprocess": None if function or not manifest.image_input else manifest.preprocess,
         "preprocess_function": function and as_deployed(function),
         "resizing": manifest.preprocess,  # also of a --preprocess, for the way back to the picture
@@ -106,15 +108,15 @@ def _own_functions(measured: Measured) -> dict[str, str]:
     return {flag: name for flag, name in given.items() if name and is_function(name)}
 
 
-def _own_code(measured: Measured) -> own_code.Needs:
+def _own_code(measured: Measured) -> user_files.Needs:
     artifact = measured.artifact
     modules = {
         m for file in artifact.files for m in own_code.pickled_modules(artifact.folder / file)
     }
-    code = own_code.needs(modules, [*map(Path, measured.model.manifest.import_paths)])
+    code = user_files.needs(modules, [*map(Path, measured.model.manifest.import_paths)])
     for flag, function in _own_functions(measured).items():
         module = user_code.module_name(function.rpartition(":")[0])
-        more = own_code.needs([module], [Path(user_code.import_path(function)), measured.workdir])
+        more = user_files.needs([module], [Path(user_code.import_path(function)), measured.workdir])
         if not more.files and module.partition(".")[0] not in metadata.packages_distributions():
             raise InferBenchError(
                 f"the sweep's {flag} {function} is not found. Deploy from the sweep's folder"
@@ -153,7 +155,7 @@ def _classes_of_the_data(measured: Measured, width: int) -> list[str]:
     return names if len(set(names) - {""}) == width else []
 
 
-def _cautions(measured: Measured, code: own_code.Needs) -> list[str]:
+def _cautions(measured: Measured, code: user_files.Needs) -> list[str]:
     request = measured.run.header.request
     found = [
         f"warning: not fit to ship, since {gap.text}" + (f". Give --{gap.flag}" if gap.flag else "")
@@ -168,7 +170,7 @@ def _cautions(measured: Measured, code: own_code.Needs) -> list[str]:
     return found
 
 
-def _of_the_detector(measured: Measured, code: own_code.Needs) -> list[str]:
+def _of_the_detector(measured: Measured, code: user_files.Needs) -> list[str]:
     manifest, task, found = measured.model.manifest, measured.model.task, []
     if not task or task.kind != TaskKind.DETECTION:
         return []
@@ -177,6 +179,8 @@ def _of_the_detector(measured: Measured, code: own_code.Needs) -> list[str]:
     if not any(task.classes):
         found.append("its classes have no names. List them in labels.txt there, one a line")
     sources = {file_hash(file) for file in code.files.values()}
+    if sources and task.head:  # 0.1.0 hashed its file alone, without what that imports
+        sources.add(user_files.source_hash(task.head))
     if task.head_hash and sources and task.head_hash not in sources:
         found.append(f"--head {task.head} has been edited since the sweep, and was not scored so")
     return found
@@ -189,4 +193,5 @@ def _copy(source: Path, target: Path) -> None:
 
 def _write_lines(file: Path, lines: list[str]) -> None:
     # A stored name must not start a line of its own, which pip would take for an option.
-    file.write_text("".join(line.replace("\n", " ") + "\n" for line in lines), encoding="utf-8")
+    text = "".join(line.replace("\n", " ") + "\n" for line in lines)
+    file.write_text(text, encoding="utf-8", errors="replace")  # a folder's name may be any bytes

@@ -1,6 +1,6 @@
 """Runs the model in this folder with the settings that were measured (see deployment.json).
 
-    python run.py FILE...       pictures, .npy or .npz
+    python run.py FILE...       pictures, .npy or .npz, or folders of them
     python run.py photo.jpg --draw drawn.png
     python run.py --self-test
 
@@ -10,6 +10,7 @@ or `model.predict(model.read("photo.jpg"))` for the raw outputs.
 
 import argparse
 import importlib
+import itertools
 import json
 import math
 import operator
@@ -17,7 +18,7 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -166,6 +167,8 @@ def _holds_arrays(file: str | Path) -> bool:
 
 def _picture(picture: "str | Path | Image") -> "Image":
     """A file is turned upright, as in the sweep. An image is taken as it is."""
+    if not (HERE / "picture_input.py").exists():
+        raise ValueError("this model takes no pictures. Give it .npy or .npz")
     if isinstance(picture, str | Path):
         return importlib.import_module("picture_input").decode(picture)
     return picture.convert("RGB")
@@ -258,6 +261,20 @@ def _check_flags(model: Model, arguments: argparse.Namespace) -> None:
         raise ValueError("--draw needs pictures, not arrays")
 
 
+def _files_in(model: Model, places: Sequence[Path]) -> list[Path]:
+    """A folder stands for the files in it, at any depth, that the model can take."""
+    suffixes, files = tuple(model.deployment["file_suffixes"]), []
+    for place in places:
+        if not place.exists():
+            raise ValueError(f"{place} does not exist. Check the path")
+        inside = (file for file in sorted(place.rglob("*")) if not file.name.startswith("."))
+        found = [file for file in inside if file.name.lower().endswith(suffixes) and file.is_file()]
+        if place.is_dir() and not found:
+            raise ValueError(f"{place} holds no file that this model takes ({' '.join(suffixes)})")
+        files += found or [place]
+    return files
+
+
 def _drawing_files(target: Path, files: Sequence[Path]) -> list[Path]:
     if target.suffix.lower() in (".png", ".jpg", ".jpeg"):
         if len(files) > 1:
@@ -282,32 +299,42 @@ def _save(drawn: "Image", file: Path) -> None:
 
 
 def _answer_files(model: Model, arguments: argparse.Namespace) -> None:
-    drawings = _drawing_files(arguments.draw, arguments.files) if arguments.draw else []
-    sources: list[tuple[str, tuple[int, int] | None]] = []  # each sample's name and picture size
-    samples = []
-    for file in arguments.files:
+    drawings = iter(_drawing_files(arguments.draw, arguments.files) if arguments.draw else [])
+    batch, kept = model.deployment["batch"], []
+    step = 1 if model.deployment["per_item"] else batch
+    items = _items(model, arguments.files)
+    # A batch for each lane at a time, so that a large folder takes no more memory than a small one.
+    while wave := list(itertools.islice(items, batch * model.deployment["lanes"])):
+        results = model.predict([sample for _, _, sample in wave])
+        for (name, size, _), outputs in zip(wave[::step], results, strict=True):
+            answer = model.interpret(outputs, size, arguments.score_threshold)
+            print(f"{name}: {answer.text}")
+            if arguments.draw:
+                _save(model.draw(name, answer), next(drawings))
+        kept += results if arguments.out else []
+    if arguments.out:
+        arrays: Any = {f"{n}/{k}": v for n, each in enumerate(kept) for k, v in each.items()}
+        with arguments.out.open("xb") as stream:
+            np.savez(stream, **arrays)
+
+
+def _items(
+    model: Model, files: Sequence[Path]
+) -> Iterator[tuple[str, tuple[int, int] | None, Arrays]]:
+    """Each sample, after its name and its picture's size."""
+    for file in files:
         try:
             image = None if _holds_arrays(file) else _picture(file)
             found = [model.preprocess(image)] if image else model.read(file)
         except Exception as error:  # each decoder has its own
             raise ValueError(f"{file}: {error}") from error
-        samples += found
-        names = [f"{file}[{n}]" for n in range(len(found))] if len(found) > 1 else [str(file)]
-        sources += [(name, image.size if image else None) for name in names]
-    results = model.predict(samples)
-    step = 1 if model.deployment["per_item"] else model.deployment["batch"]
-    for n, ((name, size), outputs) in enumerate(zip(sources[::step], results, strict=True)):
-        answer = model.interpret(outputs, size, arguments.score_threshold)
-        print(f"{name}: {answer.text}")
-        if drawings:
-            _save(model.draw(name, answer), drawings[n])
-    if arguments.out:
-        arrays: Any = {f"{n}/{k}": v for n, each in enumerate(results) for k, v in each.items()}
-        with arguments.out.open("xb") as stream:
-            np.savez(stream, **arrays)
+        for n, sample in enumerate(found):
+            name = f"{file}[{n}]" if len(found) > 1 else str(file)
+            yield name, image.size if image else None, sample
 
 
 def main() -> int:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     parser = _parser()
     arguments = parser.parse_args()
     if arguments.self_test == bool(arguments.files):
@@ -323,6 +350,7 @@ def main() -> int:
     if arguments.self_test:
         return 0 if self_test(model, arguments.seconds) else 1
     try:
+        arguments.files = _files_in(model, arguments.files)
         _check_flags(model, arguments)
         _answer_files(model, arguments)
     except (ValueError, OSError) as error:

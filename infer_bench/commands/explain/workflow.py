@@ -61,7 +61,6 @@ class Explanation:
 
 def explain(request: Request) -> tuple[Explanation, Path]:
     """Also gives the folder, which is a run of the two cells."""
-    run_folder.check_new(request.out)
     with working_on(request) as context:
         named = "variant" in request.given  # a bundle's count only then
         planned, notes = planning.plan(context, _usual_precisions(request), with_variants=named)

@@ -110,7 +110,9 @@ class AllReduces:
                 cells = [cell for cell in cells if self._fits(cell)]
                 if not cells:
                     continue
-                for block in range(blocks):
+                done = min(len(self._run.block_seconds[cell.group]) for cell in cells)
+                # Under torchrun the other ranks do not know what is done, and take every block.
+                for block in range(0 if self._launched else done, blocks):
                     self._context.progress.step(f"timing allreduce: block {block + 1} of {blocks}")
                     places = self._places(launcher, block, scratch / f"{kind}-{block}")
                     results = launcher.block([self._cells[c] for c in cells], places)
@@ -151,6 +153,8 @@ class AllReduces:
 
     def _keep(self, cell: Cell, block: int, got: Reduced, join_s: float, wall_s: float) -> None:
         run = self._run
+        if len(run.block_seconds[cell.group]) > block:  # from before --resume
+            return
         if cell.model_key not in run.models:
             run.append(model_record(cell, self._cells[cell], "exact sums"))
         if not block or got.drift.fault:

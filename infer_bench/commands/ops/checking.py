@@ -45,6 +45,10 @@ class BudgetScheduler:
 
     def admit(self, planned: Sequence[PlannedCase]) -> list[BuiltCell]:
         """The machine's probes go first, and show what the cases will cost."""
+        run = self._run
+        planned = [each for each in planned if each.cell.id not in run.failures]
+        if any(run.block_seconds.get(each.cell.group) for each in planned):  # it is resumed
+            return [self._builder.build(each) for each in planned if each.cell.id in run.checks]
         groups = self._runnable(planned)
         probes = [group for group in groups if group[0].listed.suite == MACHINE]
         self._probes = sorted(probes, key=lambda group: group[0].case.flops)

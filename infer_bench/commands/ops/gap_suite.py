@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from infer_bench import engines
 from infer_bench.analysis.result import Result
@@ -51,15 +50,16 @@ class _GapTurns(Turns):
         return rounds_for([turn_s(each, built.cell.device) for built, each in planned_s.items()])
 
 
-def request_of(asked: Mapping[str, Any]) -> Request:
-    request = parse({"model": [MODEL], "engine": ["torch"], **asked})
+def with_defaults(request: Request) -> Request:
+    if not {"model", "engine"} <= request.given.keys():
+        asked = {name: value for name, value in request.given.items() if name != "suite"}
+        request = parse({"model": [MODEL], "engine": ["torch"], **asked})
     for name, values in (("engine", request.engines), ("threads", request.threads)):
         if len(values) > 1:
             raise UsageError(f"--suite {SUITE} explains one --{name}. Make a run for each")
     if set(request.devices) - {"cpu"} or set(request.precisions) - {Precision.FP32}:
         raise UsageError(f"--suite {SUITE} explains a CPU at FP32. Drop --device and --precision")
     preflight.check(request)
-    run_folder.check_new(request.out)
     return replace(request, given=request.given | {"suite": [SUITE]})
 
 
@@ -68,17 +68,15 @@ def collect(request: Request) -> Result:
     with working_on(request) as context:
         budget = Budget(request.budget_s or _USUAL_BUDGET_S, time.monotonic(), _FEWEST_BLOCKS)
         run = run_folder.open_run(request, context.machine, "ops")
-        with (
-            summarised(context, run, resumable=False, kind=OPS),
-            context.cache.scratch() as scratch,
-        ):
+        with summarised(context, run, OPS), context.cache.scratch() as scratch:
             steps, rivals = Steps(context, run), _rivals(context)
             models, notes = _models(context, rivals)
             probes = [planned_case(Listed(MACHINE, suites.VECTOR_PROBE), r, 1) for r in rivals]
             probes.append(on_the_host(suites.SCALAR_PROBE, 1))
             steps.record_plan([*models, *probes], notes)
             cases = {p.cell.model_key: operator(p.cell, MACHINE, p.case) for p in probes}
-            run.append(Operators(tuple(cases.values())))
+            if not run.last(Operators):
+                run.append(Operators(tuple(cases.values())))
 
             steps.prepare_models(models)
             built = steps.build(models)

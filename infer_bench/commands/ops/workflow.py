@@ -1,7 +1,6 @@
 """`ops`: a sweep whose models are single operators, beside probes of the machine's limits."""
 
 import time
-from dataclasses import replace
 
 from infer_bench.analysis.result import Result
 from infer_bench.commands.ops import allreduce
@@ -16,6 +15,7 @@ from infer_bench.commands.sweep import results, run_folder
 from infer_bench.commands.sweep.context import working_on
 from infer_bench.commands.sweep.steps import Steps, summarised
 from infer_bench.config.request import Request
+from infer_bench.core.records import Operators
 from infer_bench.measure.schedule import PILOT_BLOCKS
 from infer_bench.store.run import Run
 from infer_bench.system import cpus
@@ -25,19 +25,16 @@ _ALLREDUCE_BLOCKS = 3
 
 
 def ops(request: Request, selection: Selection) -> Result:
-    run_folder.check_new(request.out)
     with working_on(request) as context:
-        started, flags = time.monotonic(), request.given | selection.as_flags()
-        run = run_folder.open_run(replace(request, given=flags), context.machine, "ops")
-        with (
-            summarised(context, run, resumable=False, kind=OPS),
-            context.cache.scratch() as scratch,
-        ):
+        started = time.monotonic()
+        run = run_folder.open_run(request, context.machine, "ops")
+        with summarised(context, run, OPS), context.cache.scratch() as scratch:
             steps, planner = Steps(context, run), Planner(context, selection)
             cases = planner.plan()
             reductions = AllReduces(steps, planner.allreduces, selection)
             steps.record_plan([*cases, *reductions.planned])
-            run.append(planner.record(cases, reductions.operators))
+            if not run.last(Operators):
+                run.append(planner.record(cases, reductions.operators))
             steps.note(*planner.notes)
             budget = _budget(request, run, started)
 
@@ -60,4 +57,5 @@ def _budget(request: Request, run: Run, started: float) -> Budget:
     on_gpu = any(cell.device != "cpu" for cell in run.plan.cells)
     usual_s = _USUAL_BUDGET_S * (3 if on_gpu else 1)  # each process then has a driver to start
     blocks = min(request.blocks or PILOT_BLOCKS, PILOT_BLOCKS)
-    return Budget(request.budget_s or usual_s, started, blocks)
+    spent_s = sum(map(sum, run.block_seconds.values()))  # before --resume
+    return Budget(request.budget_s or usual_s, started - spent_s, blocks)

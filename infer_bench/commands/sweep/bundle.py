@@ -36,7 +36,13 @@ from infer_bench.core.task import Scoring, Task, choose_metric, is_function
 from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.models import recipes
 from infer_bench.quantize import vendors
-from infer_bench.store.cache import DRAFT_PREFIX, MANIFEST_FILE, Artifact, read_artifact
+from infer_bench.store.cache import (
+    DRAFT_PREFIX,
+    MANIFEST_FILE,
+    Artifact,
+    read_artifact,
+    write_manifest,
+)
 from infer_bench.store.files import replace_file, slug, writing
 
 INDEX_FILE = "bundle.json"
@@ -213,7 +219,7 @@ def _copy(artifact: Artifact, target: Path, leave_out: str | None) -> None:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(artifact.folder / name, target / name)
     manifest = json.loads((artifact.folder / MANIFEST_FILE).read_bytes())
-    (target / MANIFEST_FILE).write_text(dumps(manifest | {"files": files}, indent=1))
+    write_manifest(target, manifest | {"files": files})
 
 
 class _BundledArtifacts(ModelArtifacts):

@@ -34,7 +34,7 @@ def export(
             context.progress.step(f"exporting {source.name}")
             return write(folder)
 
-        return context.cache.get(MODELS, name, made_from, make)
+        return context.cache.get(MODELS, name, made_from, make, Manifest)
 
     call = context.helper.call
     if survey:
@@ -60,7 +60,7 @@ def export(
     elif source.kind != "own":
         key["weights"] = "pretrained"
         # An untrained export never stands in for weights that have since come within reach.
-        if not context.cache.find(MODELS, name, key) and not (
+        if not context.cache.find(MODELS, name, key, Manifest) and not (
             pretrained := _fetch(context, source)
         ):
             key["weights"] = "untrained"

@@ -177,7 +177,8 @@ class LocalArtifacts(ModelArtifacts):
         text = ",".join(
             f"{k}={'x'.join(map(str, v))}".lstrip("=") for k, v in sorted(shapes.items())
         )
-        super().__init__(source.name, str(source.weights or "") or None, text or None)
+        weights = source.weights_name or str(source.weights or "")
+        super().__init__(source.name, weights or None, text or None)
         self._context, self._source, self._shapes, self._survey = context, source, shapes, survey
 
     @property

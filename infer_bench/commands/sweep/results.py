@@ -1,6 +1,7 @@
 """A run's rows and notes, and the files that are stored beside its records."""
 
 import contextlib
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +10,9 @@ from infer_bench.analysis import summary
 from infer_bench.analysis.cautions import cautions
 from infer_bench.analysis.result import Result
 from infer_bench.config.objective import parse_goal
-from infer_bench.core.errors import InferBenchError, UsageError, one_line
+from infer_bench.core.errors import InferBenchError, StorageError, UsageError, one_line
 from infer_bench.reporting import formats, page
+from infer_bench.reporting.progress import Progress
 from infer_bench.store.run import Run
 
 PAGE_FILE = "report.html"
@@ -44,7 +46,14 @@ def read(run: Run, goal_flags: Mapping[str, Any] | None = None, kind: RunKind = 
 def store(run: Run, kind: RunKind = SWEEP) -> Result:
     result = read(run, kind=kind)
     formats.write_summaries(run.folder, result.rows, result.notes)
-    # A board lacks the page's libraries, and a disk may lack the room. `report` says which.
-    with contextlib.suppress(InferBenchError):
-        formats.save([result], formats.html(kind.sections), run.folder / PAGE_FILE)
+    file = run.folder / PAGE_FILE
+    try:
+        formats.save([result], formats.html(kind.sections), file)
+    except StorageError as error:
+        with contextlib.suppress(OSError):
+            file.unlink()  # a page from before --resume would pass for this one
+        again = shlex.join(["infer-bench", "report", str(run.folder)])
+        Progress().say(f"note: no {PAGE_FILE}: {error}. Then run: {again}")
+    except InferBenchError:
+        pass  # a board lacks the page's libraries, and its runs are read elsewhere
     return result

@@ -1,25 +1,35 @@
 """Starting a run, or going on with one only if nothing that it rests on has changed."""
 
 import contextlib
+from collections.abc import Collection
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
 from infer_bench.commands.request import parse
-from infer_bench.config.flags import FLAGS, Given, role_of
+from infer_bench.commands.sweep import resuming
+from infer_bench.config.flags import Given, role_of
 from infer_bench.config.request import Request, normalise
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import UsageError
-from infer_bench.core.file_format import FileFormat
 from infer_bench.core.machine import Machine
 from infer_bench.core.records import ModelRecord, Plan
 from infer_bench.store.files import writing
 from infer_bench.store.run import HEADER_FILE, Run, read_header
 from infer_bench.system.machine import describe
+from infer_bench.workers.user_files import source_hash
 
 
-def resolve(given: Given, command: str = "sweep") -> Request:
-    """The request, which for `--resume` is the stored one."""
-    request = parse(given)
+def resolve(given: Given, command: str = "sweep", own_flags: Collection[str] = ()) -> Request:
+    """The request, which for `--resume` is the stored one. `own_flags` are the command's alone."""
+
+    def shared(flags: Given) -> Given:
+        return {name: value for name, value in flags.items() if name not in own_flags}
+
+    def parse_all(flags: Given) -> Request:
+        return replace(parse(shared(flags)), given=flags)
+
+    request = parse_all(given)
     out = request.out
     if not out or not _has_files(out):
         if request.resume and not _to_store(given):
@@ -33,26 +43,10 @@ def resolve(given: Given, command: str = "sweep") -> Request:
         raise UsageError(f"--out {out} holds a run already. Give another folder, or add --resume")
     header = read_header(out)
     if header.command != command:
-        raise UsageError(f"--resume: `{header.command}` made the run in {out}. Go on with that")
-    stored = _to_store(normalise(header.request))
-    before = parse(stored)
-    for flag in given:
-        if not role_of(flag).may_change and parse(stored | {flag: given[flag]}) != before:
-            was = f"had --{flag} {_show(stored[flag])}" if flag in stored else f"had no --{flag}"
-            raise UsageError(f"--resume: the run in {out} {was}. Keep to that, or start a new run")
-    for flag in _flags_with_code(before):
-        if flag not in given:
-            raise UsageError(
-                f"--resume: the run in {out} names code, which is never taken from a stored run. "
-                f"If you trust it, add: --{flag} {_show(stored[flag])}"
-            )
-    return parse(stored | given)
-
-
-def check_new(out: Path | None) -> None:
-    """For a command that cannot resume."""
-    if out and _has_files(out):
-        raise UsageError(f"--out {out} exists, and is not an empty folder. Give another")
+        raise resuming.other_command(header, out)
+    own = {name: value for name, value in header.request.items() if name in own_flags}
+    stored = _to_store(normalise(shared(header.request))) | own
+    return resuming.resumed(header, stored, given, out, parse_all, own_flags)
 
 
 def machine_for(request: Request) -> Machine:
@@ -72,9 +66,21 @@ def open_run(request: Request, machine: Machine, command: str = "sweep") -> Run:
         was = run.header.machine
         if not was.is_like(machine):
             raise _changed(run, f"machine (it was {was.name}, and this is {machine.name})")
+        check_code(run, request)
         return run
     folder = request.out or new_folder(request.workdir / "runs")
-    return Run.create(folder, _to_store(request.given), machine, command)
+    hashes = {flag: source_hash(function) for flag, function in request.functions.items()}
+    return Run.create(folder, _to_store(request.given), machine, command, hashes)
+
+
+def check_code(run: Run, request: Request) -> None:
+    """Every cell of a run must be judged by the same code."""
+    for flag, function in request.functions.items():
+        if (was := run.header.code_hashes.get(flag)) and was != source_hash(function):
+            raise UsageError(
+                f"--{flag} {function}, or a file that it imports, has changed since the run in "
+                f"{run.folder} began. Undo the change and use --resume, or start a new run"
+            )
 
 
 def record_plan(run: Run, plan: Plan) -> None:
@@ -115,21 +121,6 @@ def _to_store(given: Given) -> Given:
 
 def _changed(run: Run, what: str) -> UsageError:
     return UsageError(f"--resume: the run in {run.folder} had another {what}. Start a new run")
-
-
-def _flags_with_code(request: Request) -> list[str]:
-    flags = []
-    if any(source.is_code for source in request.models) and not request.bundle:
-        flags.append("model")
-    if request.bundled_variants or any(each.format == FileFormat.PLAN for each in request.variants):
-        flags.append("variant")
-    if any(engine.python for engine in request.engines):
-        flags.append("engine")
-    return [*flags, *(f for f, value in request.given.items() if FLAGS[f].names_code(value))]
-
-
-def _show(value: object) -> str:
-    return ",".join(value) if isinstance(value, list) else str(value)
 
 
 def _has_files(folder: Path) -> bool:

@@ -36,24 +36,20 @@ _START_IN_MACS = 5e10  # starting a worker takes about as long as this much arit
 
 
 @contextlib.contextmanager
-def summarised(
-    context: Context, run: Run, resumable: bool = True, kind: results.RunKind = results.SWEEP
-) -> Iterator[None]:
+def summarised(context: Context, run: Run, kind: results.RunKind = results.SWEEP) -> Iterator[None]:
     """However it is stopped, leave a summary of what it had, and say how to go on."""
     is_new = not run.plan.cells and not context.request.resume
     try:
         yield
     except BaseException as error:
         bad_input = isinstance(error, UsageError)
-        final = isinstance(error, InferBenchError) or not resumable
-        never_began = bad_input or (final and not run.plan.cells)
+        never_began = bad_input or (isinstance(error, InferBenchError) and not run.plan.cells)
         if is_new and never_began and not run.checks:
             run.discard()
         elif not bad_input:
             with contextlib.suppress(InferBenchError):
                 results.store(Run(run.folder), kind)
-            if resumable:
-                context.progress.say(f"to go on, run this again with: --out {run.folder} --resume")
+            context.progress.say(f"to go on, run this again with: --out {run.folder} --resume")
         raise
 
 
@@ -163,12 +159,14 @@ class Steps:
                 score = context.helper.call(
                     metric.score, function, model, data, built.inputs, reference.file, outputs
                 )
+                score = replace(score, name=self.run.header.request.get("metric", score.name))
             elif task := reference.task:
                 expected = reference.file.with_name(SUMMARIES_FILE)
                 score = context.helper.call(
                     scorers.score_saved, task, model, built.inputs, expected, summaries
                 )
             context.helper.dismiss()
+        run_folder.check_code(self.run, context.request)
         if reference.raw_items:
             self.note(
                 f"{built.cell.model}: its outputs are large, so the SNR is on the first "

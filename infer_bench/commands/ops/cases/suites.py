@@ -76,11 +76,6 @@ class Selection:
         for size in self.sizes:
             self._own(size)
 
-    def as_flags(self) -> dict[str, object]:
-        flags = {"suite": list(self.suites), "size": list(self.sizes), "backward": self.backward}
-        given = {name: value for name, value in flags.items() if value}
-        return given | ({"ranks": str(self.ranks)} if self.ranks else {})
-
     def wants(self, suite: str, has_models: bool) -> bool:
         return suite in self.suites if self.suites or self.sizes or has_models else True
 

@@ -1,0 +1,111 @@
+"""The request for `--resume`: the stored one, with its files wherever they are now.
+
+Any file may have moved, since its hash says whether it is the same. The cells keep their names.
+"""
+
+import os
+import re
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from infer_bench.config.flags import FLAGS, Given, role_of
+from infer_bench.config.request import Request, as_command
+from infer_bench.core.errors import UsageError
+from infer_bench.core.file_format import FileFormat
+from infer_bench.core.records import Header
+
+_LABELLED = r"([^=]*=)(.+)()"
+_FUNCTION = r"()(.+\.py)(:[\w.]+)"
+_MODEL_FILE = r"()(.+\.(?:onnx|pt2?))()"
+_PATH = r"()(.+)()"
+
+
+def resumed(
+    header: Header,
+    stored: Given,
+    given: Given,
+    out: Path,
+    parse: Callable[[Given], Request],
+    own_flags: Collection[str],
+) -> Request:
+    before = parse(stored)
+    for flag, value in given.items():
+        if role_of(flag).may_change or value == stored.get(flag):
+            continue
+        if flag in own_flags or not _means_the_same(flag, stored, value, parse):
+            was = f"had --{flag} {_show(stored[flag])}" if flag in stored else f"had no --{flag}"
+            raise UsageError(f"--resume: the run in {out} {was}. Keep to that, or start a new run")
+    origin = (out.resolve() / header.started_in).resolve() if header.started_in else Path.cwd()
+    found = {
+        flag: _with_paths(flag, value, lambda path: _seen_from_here(path, origin))
+        for flag, value in stored.items()
+    }
+    for flag in _flags_with_code(before):
+        if flag not in given:
+            raise UsageError(
+                f"--resume: the run in {out} names code, which is never taken from a stored run. "
+                f"If you trust it, add: --{flag} {_show(found[flag])}"
+            )
+    now = parse(found | given)
+    models = (
+        replace(source, name=was.name, weights_name=was.weights and str(was.weights))
+        for source, was in zip(now.models, before.models, strict=True)
+    )
+    return replace(now, models=tuple(models))
+
+
+def other_command(header: Header, out: Path) -> UsageError:
+    again = as_command(header.command, {"out": str(out), "resume": True})
+    return UsageError(f"--resume: `{header.command}` made the run in {out}. Run: {again}")
+
+
+def _means_the_same(
+    flag: str, stored: Given, value: Any, parse: Callable[[Given], Request]
+) -> bool:
+    if flag in stored:
+        was, now = (
+            _with_paths(flag, each, lambda p: Path(p).name) for each in (stored[flag], value)
+        )
+        if was == now:
+            return True
+    return parse(stored | {flag: value}) == parse(stored)
+
+
+def _with_paths(flag: str, value: Any, change: Callable[[str], str]) -> Any:
+    """A flag's value, with each path in it changed."""
+    if isinstance(value, list):
+        return [_with_paths(flag, each, change) for each in value]
+    for pattern in _patterns(flag):
+        if parts := re.fullmatch(pattern, value, re.IGNORECASE):
+            return f"{parts[1]}{change(parts[2])}{parts[3]}"
+    return value
+
+
+def _patterns(flag: str) -> tuple[str, ...]:
+    """Each gives what comes before a path, the path, and what follows it."""
+    by_flag = {"model": (_MODEL_FILE, _FUNCTION), "variant": (_LABELLED,)}
+    by_form = {"path": (_PATH,), "code": (_FUNCTION,)}
+    return by_flag.get(flag) or (by_form.get(FLAGS[flag].form, ()) if flag in FLAGS else ())
+
+
+def _seen_from_here(path: str, origin: Path) -> str:
+    if origin == Path.cwd() or Path(path).is_absolute() or not (origin / path).exists():
+        return path
+    return os.path.normpath(origin / path)
+
+
+def _flags_with_code(request: Request) -> list[str]:
+    flags = []
+    if any(source.is_code for source in request.models) and not request.bundle:
+        flags.append("model")
+    if request.bundled_variants or any(each.format == FileFormat.PLAN for each in request.variants):
+        flags.append("variant")
+    if any(engine.python for engine in request.engines):
+        flags.append("engine")
+    return [*flags, *request.functions]
+
+
+def _show(value: object) -> str:
+    return ",".join(value) if isinstance(value, list) else str(value)
