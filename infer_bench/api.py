@@ -18,8 +18,8 @@ def sweep(model: Any = None, **flags: Any) -> list[dict[str, Any]]:
     Raises UsageError for bad input, and InferBenchError if the work cannot be done.
     """
     # Imported here, since every worker imports this package and may have only NumPy.
-    from infer_bench.commands.deploy.workflow import deploy
-    from infer_bench.commands.remote.workflow import run_on_host
+    from infer_bench.commands.deploy.workflow import deploy_each
+    from infer_bench.commands.remote.workflow import Fleet, run_on_hosts
     from infer_bench.commands.request import parse
     from infer_bench.commands.sweep import preflight, run_folder, workflow
     from infer_bench.config.request import Request, normalise
@@ -35,12 +35,13 @@ def sweep(model: Any = None, **flags: Any) -> list[dict[str, Any]]:
         return request
 
     def run(request: Request) -> list[dict[str, Any]]:
-        result = run_on_host(request) if request.host else workflow.sweep(request)
+        fleet = run_on_hosts(request) if request.hosts else Fleet.of_one(workflow.sweep(request))
+        rows = [row for result in fleet.results for row in result.rows]
         if request.deploy:
-            said = deploy([result], request.deploy, request.workdir)
-            if any(row.chosen and row.fit_to_ship is False for row in result.rows):
+            said = deploy_each(fleet.results, request)
+            if any(row.chosen and row.fit_to_ship is False for row in rows):
                 print(said, file=sys.stderr)  # it holds the warning
-        return as_dicts(result.rows)
+        return as_dicts(rows)
 
     module = model[0] if isinstance(model, tuple) and len(model) == 2 else model
     if not hasattr(module, "state_dict"):

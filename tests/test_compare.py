@@ -90,6 +90,17 @@ def test_an_unchanged_rerun_on_a_quiet_machine_passes(write):
     assert workflow.runs(write(), write(machine=other_runner), FIVE_PERCENT).verdict == PASS
 
 
+def test_a_run_from_before_the_default_threads_changed_still_gates(tmp_path):
+    old = replace(runs.MACHINE, physical_cores=14, usable_cores=20)
+    sides = []
+    for machine in (old, replace(old, revision=2, performance_cores=6)):
+        cell = replace(ONE, threads=machine.default_threads)
+        folder = tmp_path / str(machine.revision)
+        sides.append(read(runs.write(folder, [cell], runs.steady({cell: 2}), machine=machine)))
+    found = workflow.runs(*sides, FIVE_PERCENT)
+    assert (found.verdict, len(found.changes)) == (PASS, 1)
+
+
 @pytest.mark.parametrize("drift", [0.7, 1, 1.4])
 def test_one_slow_cell_is_caught_whatever_the_machine_did(write, drift):
     found = workflow.runs(write(), write({ONE: 1.2}, drift), FIVE_PERCENT)

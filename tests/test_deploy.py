@@ -118,6 +118,26 @@ def test_the_best_class_is_named_after_its_folder(shipped, photos):
     assert f"{files[0]}: {'abcdefghij'[wanted[0].argmax()]} (" in script(shipped, files[0])
 
 
+def test_a_folder_stands_for_its_pictures(swept, shipped):
+    assert len(script(shipped, swept.folder / "photos").splitlines()) == 30
+    assert "holds no file that this model takes" in script(shipped, swept.run, status=2)
+
+
+def test_a_picture_for_a_model_of_arrays_is_refused_in_its_words(shipped, photos, tmp_path):
+    copy = shutil.copytree(shipped, tmp_path / "copy", ignore=shutil.ignore_patterns("picture_*"))
+    assert "takes no pictures" in script(copy, photos[0][0], status=2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a file system of bytes")
+def test_a_class_folder_may_have_a_name_that_is_not_utf8(swept, cli, tiny):
+    photos = shutil.copytree(swept.folder / "photos", cli.folder / "photos")
+    (photos / "j").rename(photos / os.fsdecode(b"j caf\xe9"))
+    flags = "--engine ort --fp32 --batch 1 --data photos --deploy out"
+    cli.sweep("--model", tiny, *flags.split())
+    assert (cli.folder / "out/labels.txt").read_text().splitlines()[-1] == "j caf?"
+    assert len(script(cli.folder / "out", photos).splitlines()) == 30
+
+
 def test_the_measured_version_is_required(swept, shipped):
     version = read(Run(swept.run)).rows[0].engine_version
     assert f"onnxruntime=={version}" in (shipped / "requirements.txt").read_text().splitlines()

@@ -271,3 +271,21 @@ def test_threads_are_cut_to_the_usable_cores_with_a_warning(cli, tiny):
     assert [row["threads"] for row in rows_of(cli.folder / "run")] == [1, 1]
     ort, openvino = (c["costs"]["settings"] for c in records_of(cli.folder / "run", "check"))
     assert (ort["intra_op_num_threads"], openvino["INFERENCE_NUM_THREADS"]) == (1, "1")
+
+
+def test_a_device_timer_that_fails_costs_only_its_own_figure(cli, tiny):
+    (row,) = cli.sweep("--model", tiny, "--engine", faulty("timer"), *QUICK, env=PLUGIN)
+    assert (row["status"], row["device_p50_ms"]) == ("ok", None)
+    assert "cuEventElapsedTime failed" in cli.last.out
+
+
+def test_a_usual_engine_that_is_broken_is_named_beside_the_choice(cli, tiny):
+    (cli.folder / "broken").mkdir()
+    for name in ("tensorrt", "torch"):
+        (cli.folder / f"broken/{name}.py").write_text("raise ImportError('libnvdla.so is missing')")
+    rows = cli.sweep("--model", tiny, *QUICK, env={"PYTHONPATH": str(cli.folder / "broken")})
+    assert [row["engine"] for row in rows] == ["ort", "openvino"]
+    printed = " ".join(cli.last.out.split())
+    for name in ("trt on cuda", "torch on cpu"):
+        assert f"{name} cannot run here, so the choice was made without it" in printed
+    assert "libnvdla.so is missing" in printed

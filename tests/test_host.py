@@ -1,11 +1,14 @@
 import contextlib
 import io
 import json
+import os
+import shlex
 import shutil
 import signal
 import sys
 import tarfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -259,3 +262,42 @@ def test_an_archive_that_is_cut_off_is_noticed(tmp_path):
     archive.pack(stream, {"file": bytes(5000)}, lambda sent: None)
     with pytest.raises(EOFError):
         archive.unpack(io.BytesIO(stream.getvalue()[:2000]), tmp_path)
+
+
+@pytest.fixture
+def fleet(host, cli, bundle):
+    """Three names for our one server, whose folder they share. The link to `lost` can be cut."""
+    ssh = Path(cli.env["PATH"].partition(os.pathsep)[0]) / "ssh"
+    cut = f'case " $* " in *" lost "*) [ ! -e {cli.folder}/cut ] || exit 255 ;; esac\n'
+    ssh.write_text(ssh.read_text().replace("exec", f"{cut}exec"))
+    return ("sweep", "--host=one,lost,two", *host[1:], f"--bundle={bundle}", *CELL, "--blocks=1")
+
+
+def test_a_lost_host_costs_its_own_run_alone(cli, fleet):
+    (cli.folder / "cut").touch()
+    first = cli(*fleet, "--out=all")
+    assert first.status == 1 and "cannot reach lost" in first.err
+    assert first.out.count("From all/") == 2
+    assert (cli.folder / "all/report.html").exists()
+    kept = (cli.folder / "all/one/records.jsonl").read_bytes()
+
+    (cli.folder / "cut").unlink()
+    advised = shlex.split(first.err.rpartition("again: infer-bench ")[2])
+    assert cli(*advised).status == 0
+    assert (cli.folder / "all/one/records.jsonl").read_bytes() == kept
+    report = json.loads(cli("report", "all", "--format=json").out)
+    assert [(row["run"], row["status"]) for row in report["cells"]] == [
+        (f"all/{name}", "ok") for name in ("lost", "one", "two")
+    ]
+
+
+def test_all_hosts_are_started_before_any_is_waited_for_and_ctrl_c_stops_all(cli, fleet, there):
+    with cli.start(*fleet[:-1], "--blocks=1000", "--out=all") as sweep:
+        wait_for(lambda: len(list(there.glob("jobs/*/log"))) == 3 and blocks_on(there), sweep)
+        sweep.send_signal(signal.SIGINT)
+        err = sweep.communicate()[1]
+    assert (sweep.returncode, err.count("stopping the sweep on")) == (130, 3)
+
+
+def test_a_host_is_named_once(cli):
+    assert "names a machine twice" in cli.refuses("sweep", "--host=a,b,A")

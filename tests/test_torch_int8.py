@@ -3,9 +3,11 @@
 import json
 import os
 import platform
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,10 +15,11 @@ import torch
 from torch import nn
 
 from infer_bench.core.drift import snr_db
+from infer_bench.core.errors import Unsupported
 from infer_bench.core.manifest import Input, Manifest, Output
 from infer_bench.data.inputs import write_inputs
 from infer_bench.engines.base import Job, Target
-from infer_bench.engines.pytorch import int8
+from infer_bench.engines.pytorch import engine, int8
 from infer_bench.engines.pytorch.engine import Torch
 from infer_bench.models import torch_file
 from infer_bench.system import machine
@@ -224,3 +227,19 @@ def test_compiled_int8_is_seen_to_run_integer_kernels(compiled):
 
 def test_deployed_compiled_int8_asks_for_torchao(compiled):
     assert "torchao==" in (compiled[1] / "requirements.txt").read_text()
+
+
+def test_a_build_without_the_quantised_kernels_is_unsupported(monkeypatch):
+    monkeypatch.setattr(type(torch.backends.quantized), "supported_engines", ["onednn"])
+    options = {key: option.default for key, option in Torch.options.items()}
+    with pytest.raises(Unsupported, match="lacks the x86 kernels"):
+        Torch().probe(Target("cpu", "int8", options, ("sse2",)))
+
+
+@pytest.mark.parametrize(("system", "compiler"), [("win32", "cl"), ("darwin", "clang++")])
+def test_torch_compile_looks_for_the_systems_own_compiler(monkeypatch, system, compiler):
+    monkeypatch.setattr(engine, "sys", SimpleNamespace(platform=system))
+    monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(Unsupported, match=f"Put {re.escape(compiler)} on PATH"):
+        engine.TorchCompile().probe(Target("cpu", "fp32", {}))

@@ -15,7 +15,7 @@ from infer_bench import UsageError
 from infer_bench.analysis import capacity
 from infer_bench.config.request import _check_cpus
 from infer_bench.core.records import Turn
-from infer_bench.engines.openvino.session import SMALL_BYTES, Request
+from infer_bench.engines.openvino.session import IR_FILE, SMALL_BYTES, Request, Runner
 from infer_bench.measure import lanes
 from infer_bench.measure.sensors.cpu import Cpu
 from infer_bench.system import cpus, machine
@@ -246,3 +246,23 @@ def test_a_cpus_cores_clock_and_heat_are_read(tmp_path, monkeypatch):
     tree(tmp_path, **{f"{place}/thermal_throttle/core_throttle_count": "3"})
     now = sensor.read()
     assert (now.cpu_clock_mhz, now.temperature_c, now.throttled) == (3100, 91, ("heat",))
+
+
+@two_cores
+def test_openvino_leaves_a_thread_over_and_does_not_take_hyper_threads(tmp_path, monkeypatch):
+    import openvino
+
+    graph = graphs.save(tmp_path / "g.onnx", "g (float[1,4] x) => (float[1,4] y) { y = Relu (x) }")
+    openvino.save_model(openvino.Core().read_model(graph), tmp_path / IR_FILE)
+    configs, compile_model = [], openvino.Core.compile_model
+
+    def recording(core, model, device, config):
+        configs.append(dict(config))
+        return compile_model(core, model, device, config)
+
+    monkeypatch.setattr(openvino.Core, "compile_model", recording)
+    inputs = [{"name": "x", "call_shape": [1, 4]}]
+    asked = {"device": "cpu", "precision": "fp32", "threads": 3, "lanes": 2, "settings": {}}
+    Runner(tmp_path, asked | {"inputs": inputs})
+    (config,) = configs
+    assert config["INFERENCE_NUM_THREADS"] == 2 and "ENABLE_HYPER_THREADING" not in config

@@ -3,12 +3,14 @@
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from infer_bench.core.errors import UsageError
 from infer_bench.store.cache import ENGINES, Artifact, Cache, read_artifact
 from infer_bench.store.files import file_hash, slug
 from infer_bench.store.run import Run
+from infer_bench.workers import fork
 from infer_bench.workers.worker import Worker, WorkerFailure
 
 
@@ -63,3 +65,14 @@ print(*sys.modules)
     assert "infer_bench.commands.explain.layer_drift" in loaded
     heavy = {"torch", "onnx", "onnxruntime", "openvino", "tensorrt", "PIL", "huggingface_hub"}
     assert not heavy & loaded
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell")
+def test_the_process_that_is_watched_is_python_and_not_its_launcher(tmp_path):
+    launcher = tmp_path / "python"
+    launcher.write_text(f'#!/bin/sh\n{sys.executable} "$@"\nexit $?\n')
+    launcher.chmod(0o755)
+    with Worker.spawn(str(launcher)) as worker:
+        worker.call(fork.preload, ())
+        python = psutil.Process(worker.pid)
+        assert python.cmdline()[0] == sys.executable

@@ -34,16 +34,16 @@ def run(arguments: argparse.Namespace) -> int:
         preflight.check(parse(asked))  # before the slower imports
 
     from infer_bench.cli.conclusion import conclude
-    from infer_bench.commands.remote.workflow import run_on_host
+    from infer_bench.commands.remote.workflow import Fleet, run_on_hosts
     from infer_bench.commands.sweep import dry_run, dry_run_report, run_folder, workflow
 
     if "host" in asked:
-        result = run_on_host(request := parse(asked))
+        fleet = run_on_hosts(request := parse(asked))
     else:
         request = run_folder.resolve(asked)
         preflight.check(request)
         if arguments.dry_run:
             print(terminal.render(dry_run_report.sections(dry_run.forecast(request))))
             return 0
-        result = workflow.sweep(request)
-    return conclude(result, request)
+        fleet = Fleet.of_one(workflow.sweep(request))
+    return conclude(fleet, request)

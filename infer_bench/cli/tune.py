@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from infer_bench.cli.conclusion import conclude
-    from infer_bench.commands.remote.workflow import run_on_host
+    from infer_bench.commands.remote.workflow import Fleet, run_on_hosts
     from infer_bench.commands.sweep import run_folder
     from infer_bench.commands.tune import report, space, workflow
 
@@ -23,10 +23,10 @@ def run(arguments: argparse.Namespace) -> int:
         request = parse(asked)
         if not request.resume:
             space.check(request)
-        result = run_on_host(space.for_a_bundle(request), workflow.COMMAND)
+        fleet = run_on_hosts(space.for_a_bundle(request), workflow.COMMAND)
     else:
         request = run_folder.resolve(asked, workflow.COMMAND)
         space.check(request)
         preflight.check(request)
-        result = workflow.tune(request)
-    return conclude(result, request, report.section(result, request.given))
+        fleet = Fleet.of_one(workflow.tune(request))
+    return conclude(fleet, request, [report.section(each, request.given) for each in fleet.results])

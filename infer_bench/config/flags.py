@@ -231,7 +231,10 @@ PLACE_FLAGS = {
 }
 HOST_FLAGS = {
     "host": Flag(
-        "value", "USER@BOARD", "sweep there over SSH, and fetch the run and its engines", PLACE
+        "list",
+        "USER@BOARD",
+        "sweep there over SSH, and fetch the run and its engines; several work at once",
+        PLACE,
     ),
     "host-dir": Flag("value", "DIR", "where to work there (default: ~/.cache/infer-bench)", PLACE),
     "host-python": Flag("value", "PATH", "a ready Python there (default: a venv is made)", PLACE),

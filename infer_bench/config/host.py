@@ -18,17 +18,24 @@ class Host:
     name: str  # as ssh takes it
     folder: str  # absolute, or from the home folder there
 
+    @property
+    def short_name(self) -> str:
+        """Of its run's folder, among several."""
+        return re.sub(r"[^\w.@-]+", "-", self.name.removeprefix("ssh://")).strip("-")
 
-def parse_host(given: Mapping[str, Any]) -> Host | None:
+
+def parse_hosts(given: Mapping[str, Any]) -> tuple[Host, ...]:
     if "host" not in given:
         if flag := next((flag for flag in HOST_FLAGS if flag in given), None):
             on_board = "" if flag.startswith("host") else ". On the board, use scripts/jetson.sh"
             raise UsageError(f"--{flag} needs --host{on_board}")
-        return None
-    if not re.fullmatch(_DESTINATION, given["host"], re.ASCII):
-        raise UsageError(
-            f"--host {given['host']}: give user@machine, or a name from your SSH config"
-        )
+        return ()
+    for name in given["host"]:
+        if not re.fullmatch(_DESTINATION, name, re.ASCII):
+            raise UsageError(f"--host {name}: give user@machine, or a name from your SSH config")
     if not re.fullmatch(r"[0-9]+", given.get("power-mode", "0")):
         raise UsageError(f"--power-mode {given['power-mode']}: give the number of an nvpmodel mode")
-    return Host(given["host"], given.get("host-dir", _USUAL_FOLDER))
+    hosts = tuple(Host(name, given.get("host-dir", _USUAL_FOLDER)) for name in given["host"])
+    if len({host.short_name.lower() for host in hosts}) < len(hosts):
+        raise UsageError(f"--host {','.join(given['host'])} names a machine twice. Give each once")
+    return hosts

@@ -11,7 +11,7 @@ from typing import Any
 
 from infer_bench.config import size_limits
 from infer_bench.config.flags import FLAGS, Given
-from infer_bench.config.host import Host, parse_host
+from infer_bench.config.host import Host, parse_hosts
 from infer_bench.config.objective import Goal, parse_goal, quantity
 from infer_bench.config.source import Source, parse_models
 from infer_bench.config.traffic import Traffic, parse_traffic, seconds
@@ -56,7 +56,7 @@ class Request:
     resume: bool
     timeout_s: float | None
     given: Given = field(compare=False)
-    host: Host | None = None
+    hosts: tuple[Host, ...] = ()
     concurrencies: tuple[int, ...] = ()
     cpus: tuple[str, ...] = ()
     traffic: Traffic = field(default_factory=Traffic)
@@ -181,7 +181,7 @@ def make_request(
         resume="resume" in given,
         timeout_s=one("timeout", float, 1e6),
         given=given,
-        host=parse_host(given),
+        hosts=parse_hosts(given),
         concurrencies=_counts("concurrency", given.get("concurrency", []), size_limits.THREADS),
         cpus=_check_cpus(given.get("cpus", [])),
         traffic=traffic,

@@ -55,6 +55,7 @@ class ForkServer:
             if _key(built) not in self._parents and (imports := _imports(built)):
                 parent = Worker.spawn(threads=built.cell.threads, timeout_s=_IMPORT_S)
                 self._parents[_key(built)] = parent
+                parent.send(fork.hide_gpus)
                 loading.append(parent.send(fork.preload, (Bench.__module__, *imports)))
         try:
             for each in loading:

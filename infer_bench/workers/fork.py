@@ -6,8 +6,11 @@ import os
 from infer_bench.workers.server import serve
 
 
-def preload(imports: tuple[str, ...]) -> None:
+def hide_gpus() -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def preload(imports: tuple[str, ...]) -> None:
     for module in imports:
         importlib.import_module(module)
 

@@ -12,7 +12,9 @@ import psutil
 from infer_bench.engines.base import Option
 from infer_bench.engines.ort import Ort
 
-FAULTS = "none|kill|late-kill|kill-parent|crash|hang|nan|shape|noise|mix|numpy|one-buffer|dawdle"
+FAULTS = (
+    "none|kill|late-kill|kill-parent|crash|hang|nan|shape|noise|mix|numpy|one-buffer|dawdle|timer"
+)
 
 
 class Faulty(Ort):
@@ -45,6 +47,10 @@ class Session:
         self.real, self.fault = real, fault
         self.settings, self.evidence = real.settings, real.evidence
         self.buffer = None
+
+    def device_ms(self, feed):
+        if self.fault == "timer":
+            raise RuntimeError("cuEventElapsedTime failed")
 
     def lane(self):
         return self

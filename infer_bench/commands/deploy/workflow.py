@@ -9,6 +9,7 @@ from infer_bench.analysis.result import Result
 from infer_bench.commands.deploy import folder as files
 from infer_bench.commands.deploy.measured import Measured
 from infer_bench.commands.sweep.preflight import check_deploy_folder
+from infer_bench.config.request import Request
 from infer_bench.core.errors import StorageError
 from infer_bench.core.row import Row
 from infer_bench.core.task import TaskKind
@@ -16,6 +17,16 @@ from infer_bench.reporting.phrases import cell_name, model_title
 from infer_bench.reporting.text import paragraph, printable
 from infer_bench.store.cache import DRAFT_PREFIX
 from infer_bench.store.files import slug
+
+
+def deploy_each(results: Sequence[Result], request: Request) -> str:
+    """Just measured. With several hosts, each gets a folder that is named as its run is."""
+    assert request.deploy
+    names = [result.folder.name if len(request.hosts) > 1 else "" for result in results]
+    return "\n".join(
+        deploy([result], request.deploy / name, request.workdir)
+        for result, name in zip(results, names, strict=True)
+    )
 
 
 def deploy(results: Sequence[Result], folder: Path, workdir: Path, stored: bool = False) -> str:

@@ -1,78 +1,112 @@
-"""`--host`: bundle here, sweep or tune there, fetch the run and its engines."""
+"""`--host`: bundle here, sweep or tune on each host, and fetch the runs with their engines."""
 
 import contextlib
-import json
-import re
-import secrets
-import shlex
-import shutil
-import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from infer_bench.analysis.result import Result
 from infer_bench.commands import build
-from infer_bench.commands.remote.job import RemoteRun, RemoteState
-from infer_bench.commands.remote.ssh import Unreachable
-from infer_bench.commands.request import parse
+from infer_bench.commands.remote.host_run import HostRun, scratch_in
 from infer_bench.commands.sweep import bundle, preflight, results, run_folder
 from infer_bench.commands.sweep.planning import USUAL_PRECISIONS
-from infer_bench.config.flags import BOARD, FLAGS, Given, role_of
-from infer_bench.config.request import Request, as_arguments, normalise
-from infer_bench.config.variant import IN_BUNDLE
-from infer_bench.core.errors import InferBenchError, UsageError
-from infer_bench.core.serialization import digest
-from infer_bench.core.status import Status
+from infer_bench.config.request import Request, as_command
+from infer_bench.core.errors import InferBenchError, StorageError, UsageError
 from infer_bench.reporting.progress import Progress
-from infer_bench.store.cache import DRAFT_PREFIX, ENGINES, MANIFEST_FILE, MODELS, read_artifact
-from infer_bench.store.files import replace_file, writing
-from infer_bench.store.run import HEADER_FILE, RECORDS_FILE, Run
-
-JOB_FILE = ".host-job"  # in the run's folder while the host has the job; its id, and nothing else
-_ERROR_MARK = "infer-bench: "
+from infer_bench.store.cache import MODELS
+from infer_bench.store.run import HEADER_FILE
 
 
-def run_on_host(request: Request, command: str = "sweep") -> Result:
-    assert request.host
-    out, progress = request.out, Progress()
+@dataclass(frozen=True)
+class Fleet:
+    folder: Path  # the run of a single host; for several, it holds a run for each
+    results: list[Result]
+    faults: list[str]  # of the hosts that gave no whole run, and then how to try those again
+
+    @classmethod
+    def of_one(cls, result: Result) -> "Fleet":
+        return cls(result.folder, [result], [])
+
+
+def run_on_hosts(request: Request, command: str = "sweep") -> Fleet:
+    """The hosts work at the same time. Among several, a host's failure costs its own run alone."""
+    progress, several = Progress(), len(request.hosts) > 1
+    if several:
+        request = _in_a_folder_for_all(request)
+    runs = _runs(request, command, progress)
+    faults: list[str] = []
+    found: list[Result] = []
+
+    @contextlib.contextmanager
+    def isolating(run: HostRun) -> Iterator[None]:
+        try:
+            yield
+        except InferBenchError as error:
+            if not several or isinstance(error, StorageError):
+                raise
+            runs.remove(run)
+            faults.append(str(error))
+            progress.say(f"going on without {run.host.name}: {error}")
+
     try:
-        if out and (out / JOB_FILE).exists():
-            if not request.resume:
-                raise UsageError(f"--out {out} holds a run already. Give another, or add --resume")
-            job = RemoteRun(request.host, _stored_identity(out))
-            state = _state_to_resume(job, request)
-        elif out and request.resume and (out / HEADER_FILE).exists():
-            return _fetched_already(out)
-        else:
-            job, out = _send(request, command, progress)
-            state = RemoteState(False, None, request.given)
-        return _see_through(job, state, request, command, out, progress)
+        if any(run.is_new for run in runs):
+            _check(request)
+        for run in list(runs):  # before an export that may take minutes
+            with isolating(run):
+                run.connect()
+        new = [run for run in runs if run.is_new]
+        with _bundled(request) if new else contextlib.nullcontext() as folder:
+            for run in list(runs):
+                with isolating(run):
+                    if folder and run in new:
+                        run.send(folder)
+                    run.start()
+        for run in list(runs):
+            with isolating(run):
+                found.append(run.finish())
+    except KeyboardInterrupt:
+        for run in runs:
+            run.stop()
+        raise
     finally:
         progress.clear()
+    if not found:
+        raise InferBenchError(f"no host gave a whole run: {'; '.join(faults)}")
+    if not several:
+        return Fleet.of_one(found[0])
+    assert request.out
+    results.store_page(found, request.out)
+    if faults:
+        again = as_command(command, request.given | {"resume": True})
+        faults.append(f"to try what is missing again: {again}")
+    return Fleet(request.out, found, faults)
 
 
-def _send(request: Request, command: str, progress: Progress) -> tuple[RemoteRun, Path]:
-    assert request.host
-    run_folder.resolve(request.given, command)  # for its checks of --out
+def _in_a_folder_for_all(request: Request) -> Request:
+    out = request.out or run_folder.new_folder(request.workdir / "runs")
+    if out.is_file() or (out / HEADER_FILE).exists():
+        raise UsageError(f"--out {out} is taken. Give a folder that will hold a run for each host")
+    return replace(request, out=out, given=request.given | {"out": str(out)})
+
+
+def _runs(request: Request, command: str, progress: Progress) -> list[HostRun]:
+    if len(request.hosts) == 1:
+        return [HostRun(request, request.hosts[0], command, progress)]
+    assert request.out
+    runs = []
+    for host in request.hosts:
+        out = request.out / host.short_name
+        given = request.given | {"host": [host.name], "out": str(out)}
+        own = replace(request, hosts=(host,), out=out, given=given)
+        runs.append(HostRun(own, host, command, progress))
+    return runs
+
+
+def _check(request: Request) -> None:
     on_host = tuple(replace(engine, python=None) for engine in request.engines)
     preflight.check(replace(request, engines=on_host))
     if request.bundle:
         bundle.read(request)
-    job = RemoteRun(request.host, secrets.token_hex(8))
-    progress.step(f"connecting to {job.host.name}")
-    try:
-        job.state()  # before an export that may take minutes
-    except Unreachable as error:
-        raise Unreachable(f"{error}. Check that this works: ssh {job.host.name}") from error
-    with _bundled(request) as folder:
-        progress.step(f"copying to {job.host.name}")
-        job.send(folder, request.given, lambda share: progress.detail(f"{share:.0%}"))
-    out = request.out or run_folder.new_folder(request.workdir / "runs")
-    with writing(out):
-        out.mkdir(parents=True, exist_ok=True)
-    replace_file(out / JOB_FILE, job.identity)
-    return job, out
 
 
 @contextlib.contextmanager
@@ -80,171 +114,9 @@ def _bundled(request: Request) -> Iterator[Path]:
     if request.bundle:
         yield request.bundle
         return
-    with _scratch(request.workdir / MODELS) as scratch:
+    with scratch_in(request.workdir / MODELS) as scratch:
         folder, precisions = scratch / "bundle", request.precisions or USUAL_PRECISIONS
         for outcome in build.export(replace(request, bundle=folder, precisions=precisions)):
             if outcome.stops_a_bundle:
                 raise InferBenchError(f"{outcome.what}: {outcome.error}")
         yield folder
-
-
-def _stored_identity(out: Path) -> str:
-    identity = (out / JOB_FILE).read_text(errors="replace")
-    if not re.fullmatch(r"[0-9a-f]{16}", identity):
-        raise UsageError(f"{out / JOB_FILE} is damaged. Start a new run")
-    return identity
-
-
-def _state_to_resume(job: RemoteRun, request: Request) -> RemoteState:
-    state = job.state()
-    if not state:
-        raise UsageError(
-            f"--resume: {job.host.name} does not have the run of {request.out}. "
-            "Give the --host and --host-dir that it was started with"
-        )
-    first = normalise(state.flags)
-    for flag, value in request.given.items():
-        role = role_of(flag)
-        # Files that have gone into the bundle are not read again, so nothing would check them.
-        if role.may_change and not (role.stored and FLAGS[flag].form == "path"):
-            continue
-        on_board = role == BOARD and value != first.get(flag)
-        if on_board or parse(first | {flag: value}) != parse(first):
-            had = shlex.join(as_arguments({flag: first[flag]})) if flag in first else f"no --{flag}"
-            raise UsageError(
-                f"--resume: the run in {request.out} had {had}. Keep to that, or start a new run"
-            )
-    return replace(state, flags=first | request.given)
-
-
-def _fetched_already(out: Path) -> Result:
-    result = results.read(Run(out))
-    if not _is_complete(result):
-        raise UsageError(f"--resume: the run in {out} was not started with --host. Drop that")
-    return result
-
-
-def _see_through(
-    job: RemoteRun,
-    state: RemoteState,
-    request: Request,
-    command: str,
-    out: Path,
-    progress: Progress,
-) -> Result:
-    place = {flag: request.given[flag] for flag in ("host", "host-dir") if flag in request.given}
-    again = shlex.join(as_arguments(place | {"out": str(out), "resume": True}))
-    try:
-        if not state.running and state.status != 0:
-            job.start([f"--command={command}", *_arguments(state.flags)])
-        complaint = _follow(job, progress)
-        ended, result = job.state(), _fetch(job, out, progress)
-    except Unreachable as error:
-        raise Unreachable(
-            f"{error}. The sweep goes on there; to return to it: infer-bench {command} {again}"
-        ) from error
-    except KeyboardInterrupt:
-        progress.say(
-            f"stopping the sweep on {job.host.name}; to go on: infer-bench {command} {again}"
-        )
-        with contextlib.suppress(Unreachable):
-            job.stop()
-            _fetch(job, out, progress)
-        raise
-    status = ended.status if ended else None
-    message = f"on {job.host.name}: {complaint or 'the sweep was killed, or the host restarted'}"
-    if result and _is_complete(result):
-        _forget(job, out)
-        if complaint:  # such as a power mode that could not be put back
-            raise InferBenchError(f"{message}. The run is whole, in {out}")
-        return result
-    if status == 2 and not result:
-        _forget(job, out)
-        raise UsageError(message)
-    raise InferBenchError(f"{message}. To go on: infer-bench {command} {again}")
-
-
-def _arguments(flags: Given) -> list[str]:
-    """For board.sh. The model and data flags have gone into the bundle."""
-    chosen = {flag: value for flag, value in flags.items() if role_of(flag).on_host}
-    if "bundle" in flags and "model" in flags:  # it picks among the bundle's models
-        chosen["model"] = flags["model"]
-    if "variant" in flags:
-        chosen["variant"] = [f"{each.partition('=')[0]}={IN_BUNDLE}" for each in flags["variant"]]
-    if "host-python" in flags:
-        chosen["python"] = flags["host-python"]
-    return as_arguments(chosen)
-
-
-def _follow(job: RemoteRun, progress: Progress) -> str | None:
-    """Show the host's progress until its sweep ends, and give its error message, if any."""
-    complaints = []
-
-    def show(line: str) -> None:
-        if line.startswith(_ERROR_MARK):
-            complaints.append(line.removeprefix(_ERROR_MARK))
-        elif re.match(r"(looking|building|checking|timing) ", line):
-            progress.step(f"{job.host.name}: {line}")
-        elif line and not line.startswith("to go on,"):  # that names a folder of the host's
-            progress.say(f"{job.host.name}: {line}")
-
-    job.follow(show, lambda: progress.step(f"lost {job.host.name}; connecting again"))
-    return "; ".join(complaints) or None
-
-
-def _fetch(job: RemoteRun, out: Path, progress: Progress) -> Result | None:
-    progress.step(f"fetching from {job.host.name}")
-    with _scratch(out) as scratch:
-        fetched, manifests = job.fetch_results(scratch / "results")
-        if not (fetched / HEADER_FILE).exists():
-            return None
-        with writing(out):
-            for name in (name for name in (RECORDS_FILE, HEADER_FILE) if (fetched / name).exists()):
-                (fetched / name).replace(out / name)
-        result = results.store(Run(out))
-        # They stay with the run: in this machine's cache they could pass for its own.
-        measured = _engines_of(result.run, manifests)
-        names = [name for name in measured if not read_artifact(out / ENGINES / name)]
-        if names:
-            job.fetch_engines(names, scratch / ENGINES)
-        for name in names:
-            if not read_artifact(scratch / ENGINES / name):
-                progress.say(f"note: the engine {name} came back damaged, and was left out")
-                continue
-            with writing(out):
-                shutil.rmtree(out / ENGINES / name, ignore_errors=True)
-                (out / ENGINES).mkdir(exist_ok=True)
-                (scratch / ENGINES / name).rename(out / ENGINES / name)
-        return result
-
-
-def _engines_of(run: Run, manifests: Path) -> Iterator[str]:
-    checked = {check.artifact_hash for check in run.checks.values()}
-    for file in sorted(manifests.glob(f"*/{MANIFEST_FILE}")):
-        with contextlib.suppress(ValueError, TypeError, KeyError):
-            if digest(json.loads(file.read_bytes())["files"]) in checked:
-                yield file.parent.name
-
-
-def _is_complete(result: Result) -> bool:
-    return bool(result.rows) and all(row.status != Status.PENDING for row in result.rows)
-
-
-def _forget(job: RemoteRun, out: Path) -> None:
-    (out / JOB_FILE).unlink()
-    with contextlib.suppress(OSError):
-        out.rmdir()  # only if nothing came back
-    with contextlib.suppress(InferBenchError):  # what is left there costs only disk space
-        job.remove()
-
-
-@contextlib.contextmanager
-def _scratch(parent: Path) -> Iterator[Path]:
-    """On the disk of `parent`, since the system's temporary folder may be small."""
-    with writing(parent):
-        parent.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix=DRAFT_PREFIX, dir=parent))
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)

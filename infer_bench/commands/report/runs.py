@@ -8,7 +8,7 @@ from infer_bench.analysis import overall
 from infer_bench.analysis.result import Result
 from infer_bench.commands.ops.results import OPS
 from infer_bench.commands.sweep import results
-from infer_bench.store.run import Run
+from infer_bench.store.run import HEADER_FILE, Run
 
 
 def find(path: Path, workdir: Path) -> Run:
@@ -24,10 +24,18 @@ def read(run: Run, goal_flags: Mapping[str, Any] | None = None) -> Result:
 
 def read_all(paths: Sequence[Path], workdir: Path, goal_flags: Mapping[str, Any]) -> list[Result]:
     """A run that is named twice counts once."""
-    runs = (find(path, workdir) for path in paths)
+    runs = (find(each, workdir) for path in paths for each in _of_a_fleet(path, workdir) or [path])
     found = [read(run, goal_flags) for run in {run.folder.resolve(): run for run in runs}.values()]
     overall.mark([result.judged for result in found if result.has_verdict])
     return found
+
+
+def _of_a_fleet(path: Path, workdir: Path) -> list[Path]:
+    """The runs in a folder that is not one itself, as `--host a,b` leaves them."""
+    folder = path if path.exists() else workdir / "runs" / path
+    if (folder / HEADER_FILE).exists():
+        return []
+    return [file.parent for file in sorted(folder.glob(f"*/{HEADER_FILE}"))]
 
 
 def all_succeeded(found: Sequence[Result]) -> bool:

@@ -24,7 +24,7 @@ def check(request: Request, reads_bundle: bool = True) -> None:
         raise UsageError("--min-top1 needs --data with labels")
     if request.deploy:
         check_deploy_folder(request.deploy, request.out, request.workdir)
-    if not request.host:
+    if not request.hosts:
         cpus.resolve(request.cpus)
     for engine in request.engines:
         if engine.python and not shutil.which(engine.python):
@@ -62,7 +62,7 @@ def _check_variants(request: Request, from_bundle: bool) -> None:
         raise UsageError(
             "--variant is another file of one model. Give exactly one --model: the original"
         )
-    if request.variants and from_bundle and request.host:
+    if request.variants and from_bundle and request.hosts:
         raise UsageError("--host sends the bundle as it is. Give --variant to `export --bundle`")
     if request.bundled_variants and not from_bundle:
         raise UsageError(

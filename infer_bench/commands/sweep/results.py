@@ -2,8 +2,9 @@
 
 import contextlib
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from infer_bench.analysis import summary
@@ -46,14 +47,18 @@ def read(run: Run, goal_flags: Mapping[str, Any] | None = None, kind: RunKind = 
 def store(run: Run, kind: RunKind = SWEEP) -> Result:
     result = read(run, kind=kind)
     formats.write_summaries(run.folder, result.rows, result.notes)
-    file = run.folder / PAGE_FILE
+    store_page([result], run.folder, kind)
+    return result
+
+
+def store_page(found: Sequence[Result], folder: Path, kind: RunKind = SWEEP) -> None:
+    file = folder / PAGE_FILE
     try:
-        formats.save([result], formats.html(kind.sections), file)
+        formats.save(found, formats.html(kind.sections), file)
     except StorageError as error:
         with contextlib.suppress(OSError):
             file.unlink()  # a page from before --resume would pass for this one
-        again = shlex.join(["infer-bench", "report", str(run.folder)])
+        again = shlex.join(["infer-bench", "report", str(folder)])
         Progress().say(f"note: no {PAGE_FILE}: {error}. Then run: {again}")
     except InferBenchError:
         pass  # a board lacks the page's libraries, and its runs are read elsewhere
-    return result
