@@ -34,8 +34,8 @@ def test_the_quiet_speedup_is_the_ratio_of_the_quiet_times(tmp_path):
 def test_the_interval_holds_what_other_runs_find(tmp_path):
     rows = [noisy_runs.write(tmp_path, {ORT: 10}, seed=seed).rows[0] for seed in range(40)]
     middle = sorted(row.quiet_ms for row in rows)[20]
-    assert sum(row.quiet_lo_ms < middle < row.quiet_hi_ms for row in rows) >= 34
-    assert max(row.quiet_hi_ms / row.quiet_lo_ms for row in rows) < 1.05
+    assert sum(row.quiet_lo_ms < middle < row.quiet_hi_ms for row in rows) >= 38
+    assert max(row.quiet_hi_ms / row.quiet_lo_ms for row in rows) < 1.05**2
 
 
 def test_a_run_whose_threads_always_waited_gets_a_warning(tmp_path):

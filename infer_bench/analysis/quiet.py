@@ -9,10 +9,12 @@ from infer_bench.analysis import pairing
 from infer_bench.analysis.disturbance import are_enough, had_its_cpus
 from infer_bench.analysis.intervals import LogEstimate, yuen_error
 from infer_bench.core.cell import Cell
+from infer_bench.core.estimate import Estimate
 from infer_bench.core.records import Block
 
 _FEWEST_KEPT = 3
 _MOST_APART = math.log(1.10)  # two times of the same work, if the machine was quiet for both
+_BETWEEN_RUNS = math.log(1.04)  # a machine's quiet speed drifts, which no one run can see
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,15 @@ class QuietTime:
     @property
     def log_ns(self) -> LogEstimate:
         return _estimate(statistics.fmean(self.kept), self._deviations(), len(self.kept))
+
+    @property
+    def ms(self) -> Estimate:
+        """Its interval is for another run to fall in."""
+        found = self.log_ns.exp().times(1e-6)
+        if found.high is None:
+            return found
+        factor = math.exp(math.hypot(math.log(found.high / found.value), _BETWEEN_RUNS))
+        return Estimate(found.value, found.value / factor, found.value * factor)
 
     def over(self, other: "QuietTime") -> LogEstimate:
         """The ratio of the two. They shared their blocks, so what moved both cancels out."""

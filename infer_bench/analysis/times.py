@@ -39,7 +39,7 @@ def add_times(row: Row, blocks: Sequence[Block], trim: float) -> None:
     if own := [turn.runtime_ns for turn in turns if turn.runtime_ns]:
         row.runtime_p50_ms = float(np.median(own)) / 1e6
     if undisturbed := quiet.of_cell(blocks, cell):
-        quiet_ms = undisturbed.log_ns.exp().times(1e-6)
+        quiet_ms = undisturbed.ms
         row.quiet_ms, row.quiet_lo_ms, row.quiet_hi_ms = quiet_ms.value, quiet_ms.low, quiet_ms.high
         row.never_quiet = not undisturbed.was_seen
     if cell.rate:
