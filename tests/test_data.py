@@ -1,7 +1,10 @@
 import gzip
 import os
 import shutil
+import struct
 import tracemalloc
+import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -116,12 +119,80 @@ def test_a_class_folder_that_cannot_be_listed_is_refused(tmp_path, monkeypatch):
         prepared(tmp_path, data=data)
 
 
-def test_a_link_out_of_the_folder_is_named_and_not_read(tmp_path):
-    data, private = photos(tmp_path / "data", 2), photos(tmp_path / "private", 1)
-    (data / "cat/link.png").symlink_to(private / "cat/000.png")
+def test_links_are_followed_and_loops_end(tmp_path):
+    data, cache = photos(tmp_path / "data", 1), photos(tmp_path / "cache", 4)
+    (data / "dog").symlink_to(cache / "dog")
+    (data / "cat/link.png").symlink_to(cache / "cat/002.png")
+    (data / "cat/up").symlink_to(tmp_path)
+    (cache / "dog/back").symlink_to(data)
+    (data / "bird").symlink_to(tmp_path / "not fetched")
     inputs, details = prepared(tmp_path, data=data)
-    assert inputs.count == 2
-    assert "cat/link.png" in details.notes[0]
+    assert list(inputs.names()) == ["cat/000.png", "cat/link.png", "dog/001.png", "dog/003.png"]
+    assert inputs.labels.tolist() == [0, 0, 1, 1]
+    assert "1 links lead nowhere (bird)" in details.notes[0]
+
+
+@pytest.mark.parametrize("splits", [("train", "val", "test"), ("set/Training", "set/test")])
+def test_a_root_of_splits_is_evaluated_on_one_and_calibrated_on_another(tmp_path, splits):
+    for count, split in enumerate(splits, 3):
+        photos(tmp_path / "data" / split, count)
+    inputs, details = prepared(tmp_path, data=tmp_path / "data")
+    assert inputs.labels.tolist() == [0, 0, 1, 1]
+    assert f"accuracy is measured on {splits[1]}" in details.notes[0]
+    inputs, details = prepared(tmp_path, part=CALIBRATION, data=tmp_path / "data")
+    assert inputs.count == 3 and f"calibrated on {splits[0]}" in details.notes[0]
+
+
+def test_arrays_have_splits_too(tmp_path):
+    (data := tmp_path / "data").mkdir()
+    for name, count in (("train", 5), ("val", 2)):
+        np.save(data / f"{name}.npy", np.zeros((count, 3, 8, 8), "f4"))
+    parts = (prepared(tmp_path, part=part, data=data)[0] for part in (EVALUATION, CALIBRATION))
+    assert [inputs.count for inputs in parts] == [2, 5]
+
+
+def test_train_may_be_a_class(tmp_path):
+    inputs, _ = prepared(tmp_path, data=photos(tmp_path / "data", 4, ("car", "train")))
+    assert inputs.labels.tolist() == [0, 0, 1, 1]
+
+
+def save_deep_png(file, values):
+    """Pillow writes no 16-bit colour."""
+
+    def chunk(kind, content):
+        return (
+            struct.pack(">I", len(content))
+            + kind
+            + content
+            + struct.pack(">I", zlib.crc32(kind + content))
+        )
+
+    header = struct.pack(
+        ">IIBBBBB", *values.shape[1::-1], 16, 2 if values.ndim == 3 else 0, 0, 0, 0
+    )
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    file.write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (8, 8, 3)])
+def test_twelve_bits_in_sixteen_are_noticed_and_can_be_read(tmp_path, shape):
+    (data := tmp_path / "data").mkdir()
+    save_deep_png(data / "scan.png", np.full(shape, 0xABC))
+    inputs, details = prepared(tmp_path, data=data)
+    assert inputs.batch(0, 1)["image"].max() == pytest.approx(0x0A)
+    assert "hold 12-bit values" in details.notes[0] and "--bit-depth 12" in details.notes[0]
+    inputs, details = prepared(tmp_path, data=data, bit_depth=12)
+    assert inputs.batch(0, 1)["image"] == pytest.approx(0xAB)
+    assert (details.notes, details.bit_depth) == ((), 12)
+    assert "clipped" in prepared(tmp_path, data=data, bit_depth=10)[1].notes[0]
+
+
+@pytest.mark.parametrize("form", ["zip", "gztar"])
+def test_an_archive_is_called_one(tmp_path, form):
+    archive = shutil.make_archive(tmp_path / "packed", form, photos(tmp_path / "data", 1))
+    with pytest.raises(UsageError, match=r"is an archive\. Unpack it"):
+        prepared(tmp_path, data=Path(archive))
 
 
 def test_calibration_items_are_held_out_of_the_evaluation(tmp_path):

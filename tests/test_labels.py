@@ -3,8 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_bench import UsageError
-from infer_bench.data.classes import NoFit, class_indices
-from infer_bench.data.tables import LabelTable, fold, read_classes, read_labels
+from infer_bench.data.class_lists import read_classes
+from infer_bench.data.classes import NoFit, class_indices, class_names
+from infer_bench.data.rows import fold
+from infer_bench.data.tables import LabelTable, read_labels
 
 NAMES = ["IMG 1.JPG", "sub/café.png", "x.jpg"]
 LABELS = ["cat", "sea lion", "cat"]
@@ -94,6 +96,14 @@ def test_a_name_that_fits_two_files_is_refused(saved):
         "1 dog\n2 sea lion\n3 cat\n",
         "0: dog\n1: sea lion\n2: cat\n",
         "dog, sea lion, cat\n",
+        "dog\t0\ncat\t2\nsea lion\t1\n",
+        ",id,name\n0,2,cat\n1,0,dog\n2,1,sea lion\n",
+        '["dog", "sea lion", "cat"]',
+        "['dog',\n 'sea lion',\n 'cat']\n",
+        "{0: 'dog',\n 1: 'sea lion',\n 2: 'cat'}",
+        '{"2": "cat", "0": "dog", "1": "sea lion"}',
+        '{"cat": 2, "dog": 0, "sea lion": 1}',
+        '{"tied": true, "id2label": {"0": "dog", "1": "sea lion", "2": "cat"}}',
     ],
 )
 def test_a_class_list_reads_the_same_however_it_was_saved(saved, text):
@@ -136,3 +146,87 @@ def test_too_few_named_classes_give_no_accuracy():
 
 def test_a_spreadsheets_numbers_are_class_indices():
     assert {fold(text) for text in ("3", "03", "3.0", "3,00", " 3 ", "3.000000e+00")} == {"3"}
+
+
+NUMBERED = [f"{n}.png" for n in range(1, 9)]
+ANIMALS = dict(zip((3, 1, 8, 2, 7, 4, 6, 5), "aabbccdd", strict=True))
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("id,label", "{id},{label}"),
+        (",id,label", "{n0},{id},{label}"),  # pandas
+        (",Unnamed: 0,id,species", "{n0},{n0},{id},{label}"),  # pandas, saved twice
+        ('"","id","label"', '"{n1}",{id},"{label}"'),  # R's write.csv
+        ('"id","label"', '"{n1}",{id},"{label}"'),  # R's write.table
+        ("id;image_id;label", "{n1};{id};{label}"),
+        (",label", "{id},{label}"),  # the ids are the index
+        ("a,b,label", "{id}.png,{id}.png,{label}"),
+    ],
+)
+def test_a_row_index_is_not_taken_for_the_files_numbers(saved, header, row):
+    rows = [row.format(n0=n, n1=n + 1, id=i, label=ANIMALS[i]) for n, i in enumerate(ANIMALS)]
+    found = read_labels(saved("\n".join([header, *rows])), NUMBERED)
+    assert found == LabelTable([ANIMALS[n] for n in range(1, 9)], [])
+
+
+def test_two_columns_that_could_name_the_files_are_asked_about(saved):
+    rows = [f"{n + 1},{i},{ANIMALS[i]}" for n, i in enumerate(ANIMALS)]
+    with pytest.raises(UsageError, match="both column 1 and column 2 could name the files"):
+        read_labels(saved("\n".join(["row,case,label", *rows])), NUMBERED)
+
+
+def test_a_row_for_another_split_does_not_label_a_file_of_the_same_name(saved):
+    table = saved("train/1.png,cat\nval/1.png,dog\ntrain/2.png,cat")
+    assert read_labels(table, ["val/1.png", "val/2.png"]).labels == ["dog", None]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["grade 1", "grade 2", "grade 3", "grade 4"],
+        ["healthy", "stage 1", "stage 2"],
+        ["1 star", "2 stars", "3 stars"],
+        ["car", "clutter", "target", "tree"],
+        ["target", "clutter"],
+        ["figure", "label", "table"],
+        ["A", "B", "a", "b"],
+    ],
+)
+def test_class_names_that_look_like_something_else_are_read_as_meant(saved, names):
+    listed = saved("\n".join(names))
+    assert read_classes(listed) == class_names(len(names), (), listed) == names
+    found, notes = class_indices(names[::-1], len(names), (), listed)
+    assert ([found[name] for name in names], notes) == (list(range(len(names))), [])
+
+
+def test_numbers_as_labels_follow_a_list_that_counts_from_one(saved):
+    listed = saved("1 ant\n2 bee\n3 cat")
+    assert class_indices(["1", "2"], 3, (), listed) == ({"1": 0, "2": 1}, [])
+    found, (note,) = class_indices(["0", "2"], 3, (), listed)
+    assert found == {"0": 0, "2": 2} and "counted from 0" in note
+
+
+def test_imagenets_index_fits_ids_and_words(saved):
+    listed = saved('{"0": ["n01440764", "tench"], "1": ["n01443537", "goldfish"]}')
+    assert class_names(2, (), listed) == ["tench", "goldfish"]
+    for labels in (["n01443537", "n01440764"], ["Goldfish", "tench"]):
+        assert list(class_indices(labels, 2, (), listed)[0].values()) == [1, 0]
+
+
+def test_json_that_lists_no_classes_is_refused(saved):
+    for text, words in (('{"0": "a", "2": "b"}', "none left out"), ('{"0": "a",}}', "not valid")):
+        with pytest.raises(UsageError, match=words):
+            read_classes(saved(text))
+
+
+@pytest.mark.parametrize("extra", [[], ["e\u0301cole"], ["Zebra "]])
+def test_another_spelling_of_one_label_leaves_the_order_alone(extra):
+    found, _ = class_indices(["école", "Zebra", "fleur", *extra], 3, (), None)
+    assert [found[name] for name in ("Zebra", "fleur", "école")] == [0, 1, 2]
+    assert set(found.values()) == {0, 1, 2}
+
+
+def test_folders_that_differ_only_in_case_are_classes_of_their_own():
+    assert class_indices(["a", "B", "b", "A"], 4, (), None)[0] == {"A": 0, "B": 1, "a": 2, "b": 3}

@@ -54,6 +54,9 @@ MODEL_FLAGS = {
         replace(SELECTION, on_host=False),
     ),
     "weights": Flag("path", "FILE", "a checkpoint for the model; no code in it is run", MODEL),
+    "weights-key": Flag(
+        "value", "NAME", "which of a checkpoint's sets of weights (default: the averaged)", MODEL
+    ),
     "variant": Flag(
         "list",
         "LABEL=FILE",
@@ -182,6 +185,7 @@ PREPROCESS_FLAGS = {
     ),
     "mean": Flag("list", "M", "subtracted; one value, or one for each channel", MODEL),
     "std": Flag("list", "S", "divided by; one value, or one for each channel", MODEL),
+    "bit-depth": Flag("value", "N", "the bits in use in 16-bit pictures, such as 12", MODEL),
     "channels": Flag("value", "ORDER", "rgb or bgr", MODEL),
     "preprocess": Flag(
         "code", "module:function", "your own: a PIL image in, one sample out", MODEL

@@ -33,6 +33,7 @@ class DataSpec:
     classes: Path | None = None
     preprocess: str | None = None  # module:function
     several_labels: bool = False  # a classifier's item may have more than one
+    bit_depth: int | None = None
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,9 @@ def make_request(
     scoring = _scoring(given)
     variants, bundled_variants = parse_variants(given.get("variant", []))
     return Request(
-        models=_models(given.get("model", ["lenet5", "resnet18"]), path("weights")),
+        models=_models(
+            given.get("model", ["lenet5", "resnet18"]), path("weights"), given.get("weights-key")
+        ),
         engines=engines,
         precisions=unique(_precision(text) for text in precisions),
         batches=_counts("batch", batches, size_limits.BATCH),
@@ -170,6 +173,7 @@ def make_request(
             path("classes"),
             given.get("preprocess"),
             scoring.metric == "map",
+            _bit_depth(given["bit-depth"]) if "bit-depth" in given else None,
         ),
         scoring=scoring,
         budget_s=_budget(given["budget"]) if "budget" in given else None,
@@ -204,6 +208,12 @@ def _budget(text: str) -> float:
         if text[-1].isalpha()
         else _positive("budget", text, float, math.inf)
     )
+
+
+def _bit_depth(text: str) -> int:
+    if not re.fullmatch(r"[89]|1[0-6]", text):
+        raise UsageError(f"--bit-depth {text}: give the bits that are in use, from 8 to 16")
+    return int(text)
 
 
 def _is_scalar(value: Any) -> bool:
@@ -248,8 +258,10 @@ def _quantizer(text: str) -> Quantizer:
     return Quantizer(one_of("quantizer", text, list(Quantizer)))
 
 
-def _models(names: list[str], weights: Path | None) -> tuple[Source, ...]:
+def _models(names: list[str], weights: Path | None, key: str | None) -> tuple[Source, ...]:
     models = unique(source for name in names for source in parse_models(name))
+    if key and not weights:
+        raise UsageError("--weights-key picks from a checkpoint. Give that as --weights")
     if not weights:
         return models
     if len(models) > 1 or models[0].kind in ("onnx", "pt2"):
@@ -257,7 +269,7 @@ def _models(names: list[str], weights: Path | None) -> tuple[Source, ...]:
             "--weights needs exactly one --model, and one that is an architecture: a catalogue "
             "name, timm:NAME, torchvision:NAME or module:function"
         )
-    return (replace(models[0], weights=weights),)
+    return (replace(models[0], weights=weights, weights_key=key),)
 
 
 def _shapes(texts: list[str], size: str | None) -> dict[str, list[tuple[int, ...]]]:

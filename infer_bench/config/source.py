@@ -1,6 +1,7 @@
 """What `--model` names."""
 
 import re
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,7 @@ class Source:
     target: str  # an architecture, a path or module:function
     weights: Path | None = None
     weights_name: str | None = None  # in results, if the file has moved since the run began
+    weights_key: str | None = None  # which set of them
 
     @property
     def is_code(self) -> bool:
@@ -50,6 +52,8 @@ def parse_models(text: str) -> list[Source]:
     name = ALIASES.get(name, name)
     if name in CATALOGUE:
         return [Source(name, CATALOGUE[name].library, CATALOGUE[name].architecture)]
+    if is_torchscript(Path(text).expanduser()):
+        raise UsageError(f"--model {text} is TorchScript. {how_to_export_torchscript(text)}")
     if lowered.endswith((".pt", ".pth", ".ckpt", ".safetensors", ".bin")):
         raise UsageError(
             f"--model {text} looks like a checkpoint. Name its architecture with --model, "
@@ -58,3 +62,19 @@ def parse_models(text: str) -> list[Source]:
     if "/" in text or Path(text).suffix:
         raise UsageError(f"--model {text} is not an ONNX file. Give FILE.onnx or FILE.pt2")
     raise unknown_name("model", text, CATALOGUE)
+
+
+def is_torchscript(file: Path) -> bool:
+    if not zipfile.is_zipfile(file):
+        return False
+    with zipfile.ZipFile(file) as archive:
+        return any(name.endswith("/constants.pkl") for name in archive.namelist())
+
+
+def how_to_export_torchscript(file: str | None = None) -> str:
+    module = f"torch.jit.load({file!r})" if file else "module"
+    return (
+        "PyTorch's present exporter cannot read that. Give the nn.Module that it was made from, as "
+        "module:function. Or run this, with your input's shape, and give --model model.onnx: "
+        f"torch.onnx.export({module}, (torch.zeros(1, 3, 224, 224),), 'model.onnx', dynamo=False)"
+    )

@@ -54,6 +54,7 @@ class Prepared:
     classes: tuple[str, ...] = ()  # names, by the labels' class index
     class_ids: tuple[int, ...] = ()  # COCO's category ids, likewise
     folder: str | None = None  # where the items are, if they are picture files
+    bit_depth: int | None = None  # of its 16-bit pictures, if they use fewer
 
     @property
     def synthetic(self) -> bool:

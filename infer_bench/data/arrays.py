@@ -80,8 +80,8 @@ class _File:
         return sample
 
 
-def array_files(path: Path, specs: Sequence[Input]) -> Collection:
-    folder, files, _ = files_of(path, ARRAY_SUFFIXES)
+def array_files(path: Path, specs: Sequence[Input], within: str = "") -> Collection:
+    folder, files, _ = files_of(path, ARRAY_SUFFIXES, within)
     opened = lru_cache(maxsize=1)(lambda position: _File(folder / files[position], specs))
     names: list[str] = []
     labels: list[Label] = []
@@ -90,7 +90,7 @@ def array_files(path: Path, specs: Sequence[Input]) -> Collection:
         file = opened(position)
         counts.append(file.count)
         names += [name] if file.count == 1 else [f"{name}[{n}]" for n in range(file.count)]
-        labels += file.labels or [name.rpartition("/")[0] or None] * file.count
+        labels += file.labels or [name.removeprefix(within).rpartition("/")[0] or None] * file.count
     starts = [0, *itertools.accumulate(counts)]
 
     def read(index: int) -> dict[str, np.ndarray]:

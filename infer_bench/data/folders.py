@@ -1,8 +1,10 @@
 """What a `--data` path holds. Light enough for the coordinator to ask before any work."""
 
 import os
+import posixpath
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from infer_bench.core.errors import UsageError
@@ -12,22 +14,69 @@ IMAGE_SUFFIXES = (
     *(".ppm", ".pgm", ".heic", ".heif", ".avif"),
 )
 ARRAY_SUFFIXES = (".npy", ".npz")
+_ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".7z", ".rar")
+_SPLITS = {
+    "train": r"(\w+_)?train(ing)?([_ -]?(set|data|images|\d{4}))?",
+    "val": r"(\w+_)?(val|valid|validation|dev)([_ -]?(set|data|images|\d{4}))?",
+    "test": r"(\w+_)?test(ing)?([_ -]?(set|data|images|\d{4}))?",
+}
 _LITTER = ("__MACOSX", "@eaDir", "__pycache__")
 
 
+@dataclass(frozen=True)
+class Splits:
+    """How the paths of each part begin, in a folder that holds several."""
+
+    evaluated: str
+    training: str | None
+
+
 def walk(folder: Path) -> Iterator[str]:
-    """Relative paths of the files that are not hidden, in a fixed order. Links are not entered."""
+    """Relative paths of the files that are not hidden, in a fixed order. Links are followed."""
 
     def refuse(error: OSError) -> None:  # else a whole class would go missing unseen
         raise UsageError(f"{error.filename}: {error.strerror}. Make that folder readable")
 
-    for parent, folders, files in os.walk(folder, onerror=refuse):
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         inside = Path(parent).relative_to(folder)
-        folders[:] = sorted(f for f in folders if not f.startswith(".") and f not in _LITTER)
-        links = [name for name in folders if Path(parent, name).is_symlink()]
-        for name in sorted(files + links):
+        shown = (name for name in folders if not name.startswith(".") and name not in _LITTER)
+        folders[:] = sorted(name for name in shown if not _leads_back(folder, inside / name))
+        for name in sorted(files):
             if not name.startswith("."):
                 yield (inside / name).as_posix()
+
+
+def _leads_back(root: Path, inside: Path) -> bool:
+    """Whether it is a link to a folder that it was reached through, or to one above that."""
+    if not (root / inside).is_symlink():
+        return False
+    target = (root / inside).resolve()
+    return any((root / above).resolve().is_relative_to(target) for above in inside.parents)
+
+
+def split_named(name: str) -> str | None:
+    """`val` for a folder called `Validation` or `val2017`."""
+    return next((s for s, names in _SPLITS.items() if re.fullmatch(names, name.lower())), None)
+
+
+def splits_of(path: Path, kind: str) -> Splits | None:
+    """Only if it holds nothing else, since `train` may be a class beside `car`."""
+    if not path.is_dir() or kind == "mnist":
+        return None
+    suffixes = IMAGE_SUFFIXES if kind == "images" else ARRAY_SUFFIXES
+    names = [name for name in walk(path) if name.lower().endswith(suffixes)]
+    wrapper = posixpath.commonpath(list({posixpath.dirname(name) for name in names}))
+    start, found = len(wrapper) + 1 if wrapper else 0, {}
+    for name in names:
+        first, slash, _ = name[start:].partition("/")
+        if kind == "images" and not slash:  # such as a preview beside the folders
+            continue
+        if not (split := split_named(first if slash else first.rpartition(".")[0])):
+            return None
+        found.setdefault(split, name[:start] + first + slash)
+    if len(found) < 2:
+        return None
+    return Splits(found.get("val") or found["test"], found.get("train"))
 
 
 def mnist_files(folder: Path, part: str) -> tuple[Path, Path] | None:
@@ -67,34 +116,35 @@ def kind_of(path: Path, flag: str = "--data") -> str:
         raise UsageError(f"{flag} {path}: permission denied. Make the folder readable")
     if path.is_dir() and (mnist_files(path, "t10k") or mnist_files(path, "train")):
         return "mnist"
-    kind = None
+    kind = archive = None
     for name in walk(path) if path.is_dir() else [path.name]:
         if name.lower().endswith(IMAGE_SUFFIXES):
             return "images"
         if name.lower().endswith(ARRAY_SUFFIXES):
             kind = "arrays"
+        elif name.lower().endswith(_ARCHIVE_SUFFIXES):
+            archive = path / name if path.is_dir() else path
+    if archive and not kind:
+        raise UsageError(
+            f"{flag} {path}: {archive.name} is an archive. Unpack it, and give the folder"
+        )
     if not kind:
-        links = path.is_dir() and any(entry.is_symlink() for entry in path.iterdir())
-        hint = "Links to folders are not followed: copy them in (cp -rL)" if links else wanted
-        raise UsageError(f"{flag} {path}: it holds no images or arrays. {hint}")
+        raise UsageError(f"{flag} {path}: it holds no images or arrays. {wanted}")
     return kind
 
 
-def files_of(path: Path, suffixes: tuple[str, ...]) -> tuple[Path, list[str], list[str]]:
-    """The folder, its files of these kinds, and the links that lead out of it, left unread."""
+def files_of(
+    path: Path, suffixes: tuple[str, ...], within: str = ""
+) -> tuple[Path, list[str], list[str]]:
+    """The folder, its files of these kinds, and its broken links. Their paths begin `within`."""
     if not path.is_dir():
         return path.parent, [path.name], []
-    inside, outside, root = [], [], path.resolve()
-    for name in walk(path):
-        file, wanted = path / name, name.lower().endswith(suffixes)
-        if file.is_symlink() and not Path(os.path.realpath(file)).is_relative_to(root):
-            if wanted or file.is_dir():
-                outside.append(name)
-        elif wanted and (file.is_file() or file.is_symlink()):
-            inside.append(name)
-    if not inside:
-        raise UsageError(
-            f"{path}: its files are links that lead out of the folder, and those are not read. "
-            "Copy the files in (cp -rL), or make hard links"
-        )
-    return path, inside, outside
+    found, broken = [], []
+    for name in (name for name in walk(path) if name.startswith(within)):
+        if not os.path.exists(path / name):  # noqa: PTH110  (Path's raises on a loop)
+            broken.append(name)
+        elif name.lower().endswith(suffixes) and (path / name).is_file():
+            found.append(name)
+    if not found:
+        raise UsageError(f"{path}: its files are links that lead nowhere. Fetch what they link to")
+    return path, found, broken

@@ -10,6 +10,9 @@ from PIL import Image
 from infer_bench.core.errors import one_line
 from infer_bench.data import picture_input
 from infer_bench.data.collection import Collection, Unreadable
+from infer_bench.data.folders import split_named
+
+_SAMPLED = 50
 
 
 def image_files(folder: Path, names: list[str]) -> Collection:
@@ -29,14 +32,36 @@ def image_files(folder: Path, names: list[str]) -> Collection:
     ]
     if any(classes):
         collection.labels = classes
-    elif wrapper:
+    elif wrapper and not split_named(posixpath.basename(wrapper)):
         collection.labels = [wrapper.rpartition("/")[2]] * len(names)
     return collection
 
 
-def decode(file: Path) -> Image.Image:
+def use_bit_depth(collection: Collection, bits: int | None) -> None:
+    """Read its 16-bit pictures so, and note it if a sample of them has another depth."""
+    folder, names = collection.folder, collection.names
+    assert folder
+    collection.read = lambda index: decode(folder / names[index], bits)
+    highest = []
+    for name in names[:: len(names) // _SAMPLED + 1]:
+        with contextlib.suppress(Exception):  # it is named when it is read
+            if (values := picture_input.deep_values(folder / name)) is not None:
+                highest.append(int(values.max()))
+    used = max(highest, default=0).bit_length()
+    likely = max(used + used % 2, 8)
+    if bits and not highest:
+        collection.notes.append("--bit-depth changes nothing, since no picture has 16 bits")
+    elif highest and (used > bits if bits else likely < 16):
+        fault = "are clipped to white" if bits else "are read as nearly black"
+        collection.notes.append(
+            f"the 16-bit pictures hold {likely}-bit values (up to {max(highest)}), and so {fault}. "
+            f"Give --bit-depth {likely}"
+        )
+
+
+def decode(file: Path, bit_depth: int | None = None) -> Image.Image:
     try:
-        return picture_input.decode(file)
+        return picture_input.decode(file, bit_depth)
     except Image.UnidentifiedImageError:
         raise Unreadable("not an image") from None
     except Exception as error:  # each decoder has its own exceptions

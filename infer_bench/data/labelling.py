@@ -10,12 +10,14 @@ from infer_bench.config.request import DataSpec
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Manifest, Output
 from infer_bench.core.task import TaskKind
+from infer_bench.data.class_lists import read_classes
 from infer_bench.data.classes import NoFit, class_indices, class_names
 from infer_bench.data.collection import Annotations, Label, some_of
 from infer_bench.data.folders import is_annotations
 from infer_bench.data.inputs import UNLABELLED
+from infer_bench.data.rows import fold
 from infer_bench.data.selection import Selection
-from infer_bench.data.tables import fold, read_classes, read_labels
+from infer_bench.data.tables import read_labels
 
 # What may stand between an item's labels in one cell, tried in turn until the classes fit.
 _BETWEEN_LABELS = (r"\s*[;|]\s*", None, r"\s*[;|,]\s*", r"[;|,\s]+")

@@ -24,12 +24,41 @@ def opened(file: Any) -> Image.Image:
     return Image.open(file, formats=_FORMATS)
 
 
-def decode(file: Any) -> Image.Image:
-    """The picture as a person sees it: upright, 8-bit RGB, on white where it is transparent."""
+def deep_values(file: Any) -> np.ndarray | None:
+    """The pixels of a 16-bit picture as they are stored, without transparency. Else None."""
+    with opened(file) as image:
+        if image.mode.startswith("I"):
+            return np.asarray(image)
+        swapped = [*map(_with_other_byte, image.tile)]
+        if not swapped or None in swapped:
+            return None
+        high = np.asarray(image)[..., :3].astype("uint16")
+    with opened(file) as image:
+        image.tile = swapped
+        return high << 8 | np.asarray(image)[..., :3]
+
+
+def _with_other_byte(tile: Any) -> Any:
+    """Pillow keeps the high byte of 16-bit colour. In the other byte order, that is the low one."""
+    mode, *rest = tile.args if isinstance(tile.args, tuple) and tile.args else (tile.args,)
+    if not (isinstance(mode, str) and mode.startswith("RGB") and ";16" in mode):
+        return None
+    return tile._replace(args=(mode[:-1] + ("L" if mode.endswith("B") else "B"), *rest))
+
+
+def decode(file: Any, bit_depth: int | None = None) -> Image.Image:
+    """The picture as a person sees it: upright, 8-bit RGB, on white where it is transparent.
+
+    `bit_depth` is how many bits a 16-bit picture uses.
+    """
     with opened(file) as stored:
-        image = ImageOps.exif_transpose(stored) or stored
-        if image.mode.startswith("I"):  # `convert` would clip 16 bits instead of scaling them
-            image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype("uint8"))
+        image: Image.Image = stored
+        # `convert` would clip 16 bits instead of scaling them.
+        if (bit_depth or stored.mode.startswith("I")) and (deep := deep_values(file)) is not None:
+            image = Image.fromarray((deep >> (bit_depth or 16) - 8).clip(0, 255).astype("uint8"))
+            if stored.format != "TIFF":  # which Pillow turns upright as it loads
+                image.getexif().update(stored.getexif())
+        image = ImageOps.exif_transpose(image) or image
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))

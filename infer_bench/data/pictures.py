@@ -6,16 +6,18 @@ from pathlib import Path
 
 from infer_bench.core.errors import UsageError
 from infer_bench.data import coco, masks, yolo
+from infer_bench.data.class_lists import read_classes
 from infer_bench.data.collection import Annotations, Collection, some_of
 from infer_bench.data.folders import IMAGE_SUFFIXES, files_of, is_annotations, is_yaml, walk
 from infer_bench.data.images import image_files
 from infer_bench.data.label_files import pair_files
-from infer_bench.data.tables import read_classes
 
 _CLASS_LIST = "classes.txt"  # as LabelImg and Label Studio keep it among the labels
 
 
-def open_pictures(path: Path, labels: Path | None, training: bool, apart: bool) -> Collection:
+def open_pictures(
+    path: Path, labels: Path | None, training: bool, apart: bool, within: str = ""
+) -> Collection:
     """`training` asks for a data.yaml's `train`. `apart`: `labels` is for other pictures."""
     described = yolo.read_data_yaml(path) if is_yaml(path) else None
     if described:
@@ -23,13 +25,8 @@ def open_pictures(path: Path, labels: Path | None, training: bool, apart: bool) 
         folder = Path(os.path.commonpath([file.parent for file in files]))
         names, notes = [file.relative_to(folder).as_posix() for file in files], described.notes
     else:
-        folder, names, outside = files_of(path, IMAGE_SUFFIXES)
-        notes = []
-        if outside:
-            notes.append(
-                f"{path}: {len(outside)} links lead out of the folder and were not read "
-                f"({some_of(outside)}). Copy those files in"
-            )
+        folder, names, broken = files_of(path, IMAGE_SUFFIXES, within)
+        notes = [f"{path}: {len(broken)} links lead nowhere ({some_of(broken)})"] if broken else []
     labels = labels if labels and is_annotations(labels) else None
     left_out = masks.among(folder, names) | _inside(labels, folder, names)
     if left_out and not labels:
@@ -65,6 +62,11 @@ def _inside(labels: Path | None, folder: Path, names: list[str]) -> set[str]:
     return inside if len(inside) < len(names) else set()
 
 
+def _place(file: Path) -> Path:
+    """Not where its own link leads: a cache links equal files to one."""
+    return file.parent.resolve() / file.name
+
+
 def _described(
     file: Path, described: yolo.DataYaml, pictures: list[Path], apart: bool
 ) -> Annotations | None:
@@ -82,12 +84,12 @@ def _described(
 def _from_folder(
     folder: Path, pictures: list[Path], described: yolo.DataYaml | None, apart: bool
 ) -> Annotations | None:
-    names, own = list(walk(folder)), {picture.resolve() for picture in pictures}
+    names, own = list(walk(folder)), set(map(_place, pictures))
     texts = [name for name in names if name.lower().endswith(".txt")]
     drawn = [
         name
         for name in names
-        if name.lower().endswith(masks.SUFFIXES) and (folder / name).resolve() not in own
+        if name.lower().endswith(masks.SUFFIXES) and _place(folder / name) not in own
     ]
     box_files = pair_files(pictures, folder, texts, mirrored_only=apart)
     mask_files = pair_files(pictures, folder, drawn, masks.picture_stem, apart)

@@ -90,6 +90,8 @@ def prepare(
         "placed_by": model.preprocess if function else None,
         "revision": _REVISION,
     }
+    if spec.bit_depth:
+        made_from["bit_depth"] = spec.bit_depth
     artifact = Cache(workdir, look_only).get(MODELS, f"inputs-{part}", made_from, make, Prepared)
     prepared = from_plain(Prepared, artifact.details)
     if prepared.unreadable:
@@ -104,6 +106,7 @@ def prepare(
         classes=labelling.classes,
         class_ids=annotations.class_ids if annotations else (),
         folder=str(collection.folder.absolute()) if collection.folder else None,
+        bit_depth=spec.bit_depth,
     )
     return replace(artifact, details=prepared)
 

@@ -12,7 +12,8 @@ from infer_bench.core.manifest import Manifest
 from infer_bench.data import digits, samples, yolo
 from infer_bench.data.arrays import array_files
 from infer_bench.data.collection import Collection
-from infer_bench.data.folders import is_annotations, is_yaml, kind_of, mnist_files
+from infer_bench.data.folders import is_annotations, is_yaml, kind_of, mnist_files, splits_of
+from infer_bench.data.images import use_bit_depth
 from infer_bench.data.pictures import open_pictures
 from infer_bench.data.spec import CALIBRATION
 
@@ -40,14 +41,22 @@ def select(spec: DataSpec, model: Manifest, part: str) -> Selection:
             f"the model takes no pictures, so {path} was not used. Give its inputs as .npy or .npz"
         )
         return selection
-    has_both = _has_training_part(path, kind)
+    splits = splits_of(path, kind)
+    has_both = bool(splits.training) if splits else _has_training_part(path, kind)
+    within = ((calibrating and splits.training) or splits.evaluated) if splits else ""
     apart = calibrating and (has_both or path != spec.data)
     if kind == "images":
-        collection = open_pictures(path, spec.labels, calibrating, apart)
+        collection = open_pictures(path, spec.labels, calibrating, apart, within)
+        use_bit_depth(collection, spec.bit_depth)
     elif is_annotations(spec.labels) and not apart:
         raise UsageError(f"--labels {spec.labels} is for picture files, and {path} holds none")
+    elif kind == "arrays":
+        collection = array_files(path, model.inputs, within)
     else:
-        collection = _open(path, kind, model, calibrating)
+        collection = _digits(path, calibrating)
+    if splits:
+        use = "INT8 is calibrated on" if calibrating else "accuracy is measured on"
+        collection.notes.append(f"{path} holds several splits: {use} {within.rstrip('/')}")
     count = len(collection.names)
     if count > size_limits.ITEMS:
         raise UsageError(
@@ -69,9 +78,7 @@ def _has_training_part(path: Path, kind: str) -> bool:
     return kind == "mnist" and all(mnist_files(path, p) for p in (digits.TRAIN, digits.TEST))
 
 
-def _open(path: Path, kind: str, model: Manifest, calibrating: bool) -> Collection:
-    if kind == "arrays":
-        return array_files(path, model.inputs)
+def _digits(path: Path, calibrating: bool) -> Collection:
     parts = (digits.TRAIN, digits.TEST) if calibrating else (digits.TEST, digits.TRAIN)
     return next(digits.as_collection(found, p) for p in parts if (found := digits.mnist(path, p)))
 

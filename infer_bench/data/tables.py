@@ -1,11 +1,8 @@
-"""Label files and class lists, as people type them and spreadsheets save them."""
+"""`--labels`: a table of files and their classes."""
 
-import csv
-import io
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -13,30 +10,24 @@ from infer_bench.config import size_limits
 from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError
 from infer_bench.data.collection import Label, some_of
+from infer_bench.data.folders import split_named
+from infer_bench.data.rows import SEPARATORS, Row, fold, is_label_heading, rows_of
 
-_SEPARATORS = (",", ";", "\t", "|", " ")
-_LABEL_HEADER = r"(true|ground truth|gt)?[ _-]?(label|class|category|target|y)(e?s)?[ _-]?(id|index|idx|name)?s?"  # noqa: E501
+# The first that heads a column says that it names the files.
+_FILE_HEADINGS = (r"(file|path|image|img|picture|photo)[ -]?(name|path|id|file)?", r"id|name")
+_INDEX_HEADING = r"|unnamed: \d+|index|level 0|x|\.\.\.1"  # as pandas and R write it
+_AS_MANY = 0.75  # of the best column's files, from which another could name them too
 _SUFFIX = r"\.[A-Za-z]{3,4}$"
 _NO_VALUE = r"nan|#n/a|#[a-z/0]+[!?]"  # as pandas and spreadsheets write it
 _TICKS = {"0": False, "1": True, "false": False, "true": True, "-1": False}
 _SEVERAL_SHARE = 0.05  # fewer items than this with a second label are taken for slips
-_Row = tuple[int, list[str]]
-
-
-def fold(text: str) -> str:
-    """Equal for names that differ in letter case, spacing or Unicode form only."""
-    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split())
-    # The class 3 may be saved as 3.0, 3,00 or 3.0e+00, and its folder may be called 03.
-    if re.fullmatch(r"\d(\.\d*)?e[+-]\d\d", folded):
-        folded = f"{float(folded):.15g}"
-    whole = re.fullmatch(r"\+?0*(\d+)(\.0+|,0{1,2})?", folded)
-    return whole[1] if whole else folded
 
 
 class Finder:
     """Finds the item that a cell names: by its path, the end of its path, or without its suffix."""
 
     def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
         self._paths = {name: index for index, name in enumerate(names)}
         self._loose: dict[str, int | None] = {}  # None: it fits several items
         for index, name in enumerate(names):
@@ -47,11 +38,23 @@ class Finder:
     def find(self, cell: str) -> int | None:
         """The item's index, -1 if the cell names none, or None if it could be several."""
         parts = cell.replace("\\", "/").split("/")
-        for tail in ("/".join(parts[start:]) for start in range(len(parts))):
+        for start in range(len(parts)):
+            tail = "/".join(parts[start:])
             found = self._paths.get(tail, self._loose.get(fold(tail), -1))
             if found != -1:
-                return found
+                elsewhere = found is not None and _in_another_split(
+                    parts[:start], self._names[found]
+                )
+                return -1 if elsewhere else found
         return -1
+
+
+def _in_another_split(folders: list[str], name: str) -> bool:
+    """As train/1.png is, for val/1.png."""
+    if not folders:
+        return False
+    written, own = ({*map(split_named, each)} - {None} for each in (folders, name.split("/")[:-1]))
+    return bool(written and own and not written & own)
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,7 @@ class LabelTable:
 def read_labels(file: Path, names: Sequence[str], several: bool = False) -> LabelTable:
     """With `several`, or where many items have several rows, an item gets all their labels."""
     text, finder = read_user_text(file, size_limits.TEXT_FILE_BYTES), Finder(names)
-    separator, column = _name_column(text, finder, file)
-    rows = [row for row in _rows(text, separator, file) if len(row[1]) > column]
+    rows, column = _table(text, finder, file)
     first = next(n for n, (_, cells) in enumerate(rows) if finder.find(cells[column]) != -1)
     ticked = _class_columns(rows[:first], rows[first:], column)
     columns = list(ticked) or _label_columns(rows[:first], rows[first:], column, file)
@@ -105,105 +107,128 @@ def read_labels(file: Path, names: Sequence[str], several: bool = False) -> Labe
     return LabelTable(each, [note] if strangers else [], tuple(ticked.values()))
 
 
-def read_classes(file: Path) -> list[str]:
-    """Class names in the order of the model's outputs: one a line, numbered or not."""
-    text = read_user_text(file, size_limits.TEXT_FILE_BYTES)
-    for separator in (*_SEPARATORS[:-1], ":", " "):
-        cells = [[cell for cell in row if cell] for _, row in _rows(text, separator, file, True)]
-        if numbered := _numbered(cells):
-            return numbered
-    lines = [re.sub(r"^[\s,;\"]+|[\s,;\"]+$", "", line) for line in text.splitlines()]
-    lines = [line for line in lines if line and not line.startswith(("#", "sep="))]
-    headers = [n for n, line in enumerate(lines[:5]) if _is_header(line) or fold(line) == "name"]
-    lines = lines[headers[0] + 1 :] if headers else lines
-    return re.split(r"\s*[,;\t]\s*", lines[0]) if len(lines) == 1 else lines
-
-
 def _has_value(cell: str) -> bool:
     return bool(cell) and not re.fullmatch(_NO_VALUE, cell, re.IGNORECASE)
 
 
-def _is_header(cell: str) -> bool:
-    return bool(re.fullmatch(_LABEL_HEADER, fold(cell)))
+@dataclass(frozen=True)
+class _Column:
+    """One that names files."""
+
+    number: int
+    heading: str
+    items: dict[int, int | None]  # by line
+    has_suffixes: bool
+    count: int  # of different names
 
 
-def _numbered(rows: list[list[str]]) -> list[str] | None:
-    for number_at, name_at in ((0, 1), (1, 0)):
-        pairs = [row for row in rows if len(row) >= 2 and fold(row[number_at]).isdecimal()]
-        by_number = {int(fold(row[number_at])): row[name_at] for row in pairs}
-        start = min(by_number, default=0)
-        complete = sorted(by_number) == list(range(start, start + len(pairs)))
-        if complete and start <= 1 and len(pairs) >= max(2, len(rows) / 2):
-            return [by_number[number] for number in sorted(by_number)]
-    return None
-
-
-def _rows(text: str, separator: str, file: Path, number_first: bool = False) -> Iterator[_Row]:
-    if separator == " ":  # names may hold spaces, so split once: after the suffix, if there is one
-        pattern = r"(\S+)\s+(.+)" if number_first else r"(.+?\.[A-Za-z]{3,4}|\S+)\s+(.+)"
-        for number, line in enumerate(text.splitlines(), 1):
-            if parts := re.fullmatch(pattern, line[:2000].strip()):
-                yield number, [part.strip('"') for part in parts.groups()]
-        return
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if any(cells) and not cells[0].startswith("# "):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise UsageError(
-            f"{file}, line {reader.line_num}: {error}. Look for a stray quote"
-        ) from None
-
-
-def _name_column(text: str, finder: Finder, file: Path) -> tuple[str, int]:
-    """The separator and column under which the most rows name different items."""
-    best, most = None, (False, 0)
-    for separator in _SEPARATORS:
-        found: dict[int, set[str]] = {}
-        headed_label = set()
-        for _, cells in _rows(text, separator, file):
-            if sum(map(bool, cells)) < 2:
-                continue
-            for column, cell in enumerate(cells):
-                if finder.find(cell) != -1:
-                    found.setdefault(column, set()).add(cell)
-                elif not found and _is_header(cell):
-                    headed_label.add(column)
-        for column in sorted(found.keys() - headed_label):
-            # Where files are called 1.png, the label 1 names one too; a suffix settles it.
-            rank = (any(re.search(_SUFFIX, cell) for cell in found[column]), len(found[column]))
-            if rank > most:
-                best, most = (separator, column), rank
-    if not best:
+def _table(text: str, finder: Finder, file: Path) -> tuple[list[Row], int]:
+    """The rows, and the column that names the files. A row index is blanked."""
+    readings = []
+    for separator in SEPARATORS:
+        rows = _under_their_headings(list(rows_of(text, separator, file)), finder)
+        if columns := _naming_columns(rows, finder):
+            readings.append((max((c.has_suffixes, c.count) for c in columns), rows, columns))
+    if not readings:
         raise UsageError(
             f"{file}: no row names a file of the data. Write one `file name,label` on each line; "
             "a list of class names goes in --classes"
         )
+    _, rows, columns = max(readings, key=lambda reading: reading[0])
+    chosen = _choose(columns, file)
+    idle = {c.number for c in columns if c.items == chosen.items and c.has_suffixes}
+    idle |= _index_columns(rows, min(chosen.items))
+    idle.discard(chosen.number)
+    blanked = [(line, ["" if n in idle else c for n, c in enumerate(row)]) for line, row in rows]
+    return [row for row in blanked if len(row[1]) > chosen.number], chosen.number
+
+
+def _under_their_headings(rows: list[Row], finder: Finder) -> list[Row]:
+    """R's write.table gives its row names no heading, which leaves the others one to the left."""
+    for at, (line, cells) in enumerate(rows[:5]):
+        body = [row for _, row in rows[at + 1 :]]
+        if not body or not any(re.fullmatch(each, fold(cells[0])) for each in _FILE_HEADINGS):
+            continue
+        if all(len(row) == len(cells) + 1 and row[0].isdecimal() for row in body):
+            named = {row[1] for row in body if finder.find(row[1]) != -1}
+            if len(named) >= _AS_MANY * len(body):
+                return [*rows[:at], (line, ["", *cells]), *rows[at + 1 :]]
+    return rows
+
+
+def _naming_columns(rows: list[Row], finder: Finder) -> list[_Column]:
+    found: dict[int, dict[int, str]] = {}
+    headings: dict[int, str] = {}
+    for line, cells in (row for row in rows if sum(map(bool, row[1])) >= 2):
+        for number, cell in enumerate(cells):
+            if cell and finder.find(cell) != -1:
+                found.setdefault(number, {})[line] = cell
+        if not found and not any(fold(cell).isdecimal() for cell in cells):
+            headings = dict(enumerate(map(fold, cells)))
+    return [
+        _Column(
+            number,
+            headings.get(number, ""),
+            {line: finder.find(cell) for line, cell in cells.items()},
+            any(re.search(_SUFFIX, cell) for cell in cells.values()),
+            len(set(cells.values())),
+        )
+        for number, cells in sorted(found.items())
+        if not is_label_heading(headings.get(number, ""))
+    ]
+
+
+def _choose(columns: list[_Column], file: Path) -> _Column:
+    # Where files are called 1.png, the label 1 names one too, and so does the row index.
+    columns = [column for column in columns if column.has_suffixes] or columns
+    for heading in _FILE_HEADINGS:
+        if headed := [column for column in columns if re.fullmatch(heading, column.heading)]:
+            columns = headed
+            break
+    best = max(columns, key=lambda column: column.count)
+    for other in columns:
+        if other.count >= _AS_MANY * best.count and other.items != best.items:
+            first, second = sorted((best.number + 1, other.number + 1))
+            raise UsageError(
+                f"{file}, line {min(best.items)}: both column {first} and column {second} could "
+                "name the files. Head the right one `file`, or remove the other"
+            )
     return best
 
 
-def _class_columns(above: list[_Row], rows: list[_Row], name_column: int) -> dict[int, str]:
+def _index_columns(rows: list[Row], first_line: int) -> set[int]:
+    above = [cells for line, cells in rows if line < first_line]
+    headings = next((c for c in reversed(above) if not any(fold(x).isdecimal() for x in c)), [])
+    body = [cells for line, cells in rows if line >= first_line]
+    found = set()
+    for number, heading in enumerate(headings[:-2]):  # a name and a label must be left
+        values = {cells[number] for cells in body if len(cells) > number}
+        counts = len(values) == len(body) and all(value.isdecimal() for value in values)
+        if counts and re.fullmatch(_INDEX_HEADING, fold(heading)):
+            found.add(number)
+    return found
+
+
+def _class_columns(above: list[Row], rows: list[Row], name_column: int) -> dict[int, str]:
     """By column, its class, if the table has a column of 0 and 1 for each."""
     filled = {(n, cell) for _, cells in rows for n, cell in enumerate(cells) if _has_value(cell)}
     others = {n for n, _ in filled} - {name_column}
     ticks = sorted(others - {n for n, cell in filled if fold(cell) not in _TICKS})
     header = above[-1][1] if above else []
-    if len(ticks) < 2 or any(_is_header(header[n]) for n in others if n < len(header)):
+    if len(ticks) < 2 or any(is_label_heading(header[n]) for n in others if n < len(header)):
         return {}
     if len(header) <= ticks[-1]:
         return {n: str(at) for at, n in enumerate(ticks)} if len(ticks) == len(others) else {}
     return {n: header[n] for n in ticks}
 
 
-def _label_columns(above: list[_Row], rows: list[_Row], name_column: int, file: Path) -> list[int]:
+def _label_columns(above: list[Row], rows: list[Row], name_column: int, file: Path) -> list[int]:
     filled = Counter(n for _, cells in rows for n, cell in enumerate(cells) if cell)
     others = sorted(set(filled) - {name_column})
     if len(others) == 1:
         return others
     for _, header in reversed(above):
-        named = [n for n in others if n < len(header) and _is_header(header[n])]
+        named = [n for n in others if n < len(header) and is_label_heading(header[n])]
         exact = [n for n in named if fold(header[n]) == "label"]
         if len(exact or named) == 1:
             only = (exact or named)[0]

@@ -13,10 +13,13 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from infer_bench.config.source import how_to_export_torchscript, is_torchscript
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.data.collection import some_of
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "model_state", "net", "weights")
+_AVERAGED = r"(?i)(?<![a-z])(ema|swa)(?![a-z])"
+_NO_WEIGHTS = r"(?i)optim|sched|scaler|rng"
 # Plain data that scripts save beside the weights: their arguments, and NumPy scores.
 _HARMLESS = [
     argparse.Namespace,
@@ -36,9 +39,23 @@ class Checkpoint:
     file: Path
     tensors: dict[str, Any]
     classes: tuple[str, ...]
+    key: str | None = None  # of these weights in the file
+    other_keys: tuple[str, ...] = ()  # of the sets that were passed over
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if not self.other_keys:
+            return ()
+        averaged = "the averaged weights" if re.search(_AVERAGED, self.key or "") else "the weights"
+        return (
+            f"{self.file.name}: {averaged} '{self.key}' were taken. For the others, give "
+            f"--weights-key {' or '.join(self.other_keys)}",
+        )
 
 
-def read(file: Path) -> Checkpoint:
+def read(file: Path, key: str | None = None) -> Checkpoint:
+    if is_torchscript(file):
+        raise UsageError(f"--weights {file} is TorchScript. {how_to_export_torchscript(str(file))}")
     try:
         if file.suffix.lower() == ".safetensors":
             saved = safetensors.torch.load_file(file)
@@ -54,10 +71,18 @@ def read(file: Path) -> Checkpoint:
         raise UsageError(
             f"--weights {file}: {reason}. Save it with torch.save(model.state_dict(), file)"
         ) from error
-    tensors = _unwrap(saved)
-    if not tensors:
+    if not (sets := _sets_of_weights(saved)):
         raise UsageError(f"--weights {file} holds no weights. Save model.state_dict() in it")
-    return Checkpoint(file, tensors, _class_names(saved))
+    if key and key not in sets:
+        held = f"It has {', '.join(filter(None, sets))}" if any(sets) else "It has only one set"
+        raise UsageError(f"--weights-key {key}: {file} has no such weights. {held}")
+    most = max(map(len, sets.values()))
+    whole = [name for name, tensors in sets.items() if 2 * len(tensors) > most]
+    averaged = [name for name in whole if re.search(_AVERAGED, name)]
+    usual = [name for name in _WRAPPERS if name in sets]
+    taken = key or next(iter([*averaged, *usual]), max(whole, key=lambda name: len(sets[name])))
+    others = () if key else tuple(name for name in whole if name and name != taken)
+    return Checkpoint(file, sets[taken], _class_names(saved), taken, others)
 
 
 def matched_to(checkpoint: Checkpoint, model: Any, name: str) -> dict[str, Any]:
@@ -85,6 +110,7 @@ def matched_to(checkpoint: Checkpoint, model: Any, name: str) -> dict[str, Any]:
         raise Mismatch(
             f"--weights {checkpoint.file} does not fit {name}: {fault}. Name the architecture it "
             "was trained as: --model timm:NAME, torchvision:NAME or module:function"
+            + "".join(f". {note}" for note in checkpoint.notes)
         )
     return {key: given[key] for key in wanted}
 
@@ -97,6 +123,28 @@ def load_into(model: Any, tensors: dict[str, Any], file: Path, name: str) -> Non
                 f"the model has {list(own.shape)}. Name the architecture it was trained as"
             )
     model.load_state_dict(tensors, strict=False)  # only BatchNorm's counters are left out
+
+
+def _sets_of_weights(saved: Any) -> dict[str, dict[str, Any]]:
+    """By key; "" for tensors that lie in the file itself."""
+    if not isinstance(saved, Mapping):
+        return {}
+    sets = {"": {k: v for k, v in saved.items() if isinstance(k, str) and torch.is_tensor(v)}}
+    sets |= {str(k): _unwrap(v) for k, v in saved.items() if not re.search(_NO_WEIGHTS, str(k))}
+    found = {}
+    for key, tensors in sets.items():
+        found |= _side_by_side(tensors) or ({key: tensors} if tensors else {})
+    return found
+
+
+def _side_by_side(tensors: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """By prefix, where one state dict has a model and its average, as Lightning saves them."""
+    groups: dict[str, dict[str, Any]] = {}
+    for key, tensor in tensors.items():
+        groups.setdefault(key.partition(".")[0], {})[key] = tensor
+    large = {name: group for name, group in groups.items() if 3 * len(group) > len(tensors)}
+    averaged = [name for name in large if re.search(_AVERAGED, name)]
+    return large if len(large) == 2 and len(averaged) == 1 else {}
 
 
 def _unwrap(saved: Any) -> dict[str, Any]:

@@ -71,6 +71,7 @@ def export(
         parameters=sum(parameter.numel() for parameter in network.module.parameters()),
         torch_file=_MODULE_FILE,
         import_paths=network.import_paths,
+        notes=(*network.notes, *manifest.notes),
     )
 
 

@@ -17,6 +17,7 @@ _PATIENCE_S = 5
 class Address:
     repository: str | None = None  # on Hugging Face
     url: str | None = None
+    files: tuple[str, ...] = (_FILE,)  # in the repository: the first that it has
 
 
 def locate(source: Source) -> Address:
@@ -34,7 +35,17 @@ def locate(source: Source) -> Address:
     except RuntimeError:
         tagged = timm.list_pretrained(f"{source.target.partition('.')[0]}.*")
         raise unknown_name("timm weights", source.target, tagged) from None
-    return Address(repository=(config.hf_hub_id or None) if config else None)
+    if not config:
+        return Address()
+    return Address(config.hf_hub_id or None, files=_safest_first(config.hf_hub_filename or _FILE))
+
+
+def _safest_first(file: str) -> tuple[str, ...]:
+    """Beside a pickle, a repository often has the same as safetensors."""
+    if not file.endswith(".bin"):
+        return (file,)
+    stem = file.removesuffix(".bin")
+    return f"{stem.replace('pytorch_', '')}.safetensors", f"{stem}.safetensors", file
 
 
 def torchvision_weights(architecture: str) -> Any:
@@ -47,14 +58,11 @@ def torchvision_weights(architecture: str) -> Any:
 
 
 def reachable(address: Address) -> bool:
-    import huggingface_hub
-
     if address.url:
         if not _torch_hub_file(address.url).exists():
             urllib.request.urlopen(address.url, timeout=_PATIENCE_S).close()
-    elif address.repository and not _cached(address.repository):
-        url = huggingface_hub.hf_hub_url(address.repository, _FILE)
-        huggingface_hub.get_hf_file_metadata(url, timeout=_PATIENCE_S)
+    elif address.repository and not _cached(address):
+        _published_file(address)
     return bool(address.url or address.repository)
 
 
@@ -62,8 +70,9 @@ def download(address: Address) -> Path:
     if address.repository:
         import huggingface_hub
 
-        cached = _cached(address.repository)
-        return cached or Path(huggingface_hub.hf_hub_download(address.repository, _FILE))
+        if cached := _cached(address):
+            return cached
+        return Path(huggingface_hub.hf_hub_download(address.repository, _published_file(address)))
     import torch
 
     assert address.url
@@ -71,11 +80,26 @@ def download(address: Address) -> Path:
     return _torch_hub_file(address.url)
 
 
-def _cached(repository: str) -> Path | None:
+def _published_file(address: Address) -> str:
+    import huggingface_hub
+    from huggingface_hub.errors import EntryNotFoundError
+
+    for file in address.files:
+        try:
+            url = huggingface_hub.hf_hub_url(address.repository, file)
+            huggingface_hub.get_hf_file_metadata(url, timeout=_PATIENCE_S)
+            break
+        except EntryNotFoundError:
+            if file == address.files[-1]:
+                raise
+    return file
+
+
+def _cached(address: Address) -> Path | None:
     import huggingface_hub
 
-    found = huggingface_hub.try_to_load_from_cache(repository, _FILE)
-    return Path(found) if isinstance(found, str) else None
+    found = (huggingface_hub.try_to_load_from_cache(address.repository, f) for f in address.files)
+    return next((Path(each) for each in found if isinstance(each, str)), None)
 
 
 def _torch_hub_file(url: str) -> Path:

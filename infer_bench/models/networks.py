@@ -1,7 +1,6 @@
 """A PyTorch network for each kind of source, with its weights and what it expects as input."""
 
 import contextlib
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,14 +10,14 @@ import numpy as np
 import torch
 
 from infer_bench.config.catalogue import CATALOGUE
-from infer_bench.config.source import Shapes, Source
+from infer_bench.config.source import Shapes, Source, how_to_export_torchscript
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.data import digits, samples
 from infer_bench.data.classes import imagenet_ids
 from infer_bench.data.normalising import normalise
 from infer_bench.data.picture_input import to_pixels
-from infer_bench.models import builtin, checkpoint, hub, torch_file
+from infer_bench.models import arguments, builtin, checkpoint, hub, torch_file
 from infer_bench.models.untrained import make_sane
 from infer_bench.workers import user_code
 
@@ -33,6 +32,7 @@ class Network:
     labels: tuple[str, ...] = ()
     import_paths: tuple[str, ...] = ()
     any_batch: bool = True  # else it runs only at the size of its examples
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -80,11 +80,17 @@ def _from_timm(name: str) -> _Architecture:
     config = timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     resize = "stretch" if config.crop_mode == "squash" else "crop"
     mean, std = tuple(config.mean), tuple(config.std)
+
+    def pretrained(file: Path) -> Any:
+        # `custom_load` is for the .npz of the original release. The hub has it converted.
+        overlay = {"file": str(file), "custom_load": config.custom_load and file.suffix == ".npz"}
+        return timm.create_model(name, True, pretrained_cfg_overlay=overlay)
+
     return _Architecture(
         lambda **head: timm.create_model(name, **head),
         tuple(config.input_size),
         Preprocess(resize, min(config.crop_pct, 1.0), config.interpolation, mean=mean, std=std),
-        lambda file: timm.create_model(name, True, pretrained_cfg_overlay={"file": str(file)}),
+        pretrained,
     )
 
 
@@ -119,7 +125,7 @@ def _network(
 
 
 def _fine_tuned(source: Source, file: Path, architecture: _Architecture, shapes: Shapes) -> Network:
-    saved = checkpoint.read(file)
+    saved = checkpoint.read(file, source.weights_key)
     try:
         tensors = checkpoint.matched_to(saved, architecture.create(), source.name)
     except checkpoint.Mismatch as mismatch:
@@ -134,7 +140,7 @@ def _fine_tuned(source: Source, file: Path, architecture: _Architecture, shapes:
     checkpoint.load_into(module, tensors, file, source.name)
     network = _network(module, architecture, shapes, file.name, source)
     labels = saved.classes if len(saved.classes) == classes else ()
-    return replace(network, preprocess_assumed=True, labels=labels)
+    return replace(network, preprocess_assumed=True, labels=labels, notes=saved.notes)
 
 
 def _users_module(source: Source, shapes: Shapes) -> Network:
@@ -155,15 +161,17 @@ def _users_module(source: Source, shapes: Shapes) -> Network:
             f"{source.name} gave a {type(made).__name__}. "
             "It must give an nn.Module, or (module, example inputs)"
         )
-    weights, labels = "the module's own", tuple[str, ...]()
+    if isinstance(module, torch.jit.ScriptModule):
+        raise UsageError(f"{source.name} is TorchScript. {how_to_export_torchscript()}")
+    weights, labels, notes = "the module's own", tuple[str, ...](), tuple[str, ...]()
     if source.weights:
-        saved = checkpoint.read(source.weights)
+        saved = checkpoint.read(source.weights, source.weights_key)
         tensors = checkpoint.matched_to(saved, module, source.name)
         checkpoint.load_into(module, tensors, source.weights, source.name)
-        weights, labels = source.weights.name, saved.classes
-    module = module.cpu().float().eval()
+        weights, labels, notes = source.weights.name, saved.classes, saved.notes
+    module, given = arguments.positional(module.cpu().float().eval(), given, source.name)
     examples = _examples(module, given, shapes, source.name)
-    network = Network(module, examples, weights, labels=labels, import_paths=paths)
+    network = Network(module, examples, weights, labels=labels, import_paths=paths, notes=notes)
     runs = {size: _runs(_at_batch(network, size)) for size in (1, 2, 3)}
     if all(runs.values()):
         return _at_batch(network, 2)
@@ -185,17 +193,12 @@ def _runs(network: Network) -> bool:
 
 
 def _examples(module: Any, given: Any, shapes: Shapes, name: str) -> dict[str, Any]:
-    parameters = inspect.signature(module.forward).parameters.values()
-    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    names = arguments.positional_names(module)
     if given is None and not shapes:
         raise UsageError(
             f"{name}: the size of its input is unknown. Give one sample's, as in "
             "--shape 3x224x224, or return (module, example inputs)"
         )
-    if isinstance(given, dict):
-        if set(given) != set(names[: len(given)]):
-            raise UsageError(f"{name}: give the first arguments of forward({', '.join(names)})")
-        given = [given[key] for key in names[: len(given)]]
     listed = [] if given is None else given if isinstance(given, (tuple, list)) else [given]
     tensors = [torch.as_tensor(value).cpu() for value in listed]
     tensors = tensors or [torch.zeros(1, *shape) for shape in shapes.values()]

@@ -15,6 +15,7 @@ from infer_bench.data.arrays import array_shapes
 from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.models import (
     batching,
+    class_outputs,
     graphs,
     metadata,
     ort_profile,
@@ -56,7 +57,7 @@ def read_clean(file: Path) -> onnx.ModelProto:
         except Unsupported:  # ONNX Runtime has some older operators too, and names what it lacks
             model = graphs.read(file)
             graphs.sort_nodes(model.graph)
-    _unzip_maps(model.graph)
+    class_outputs.to_scores(model, str(file))
     if not any(each.domain in ("", "ai.onnx") for each in model.opset_import):
         model.opset_import.append(onnx.helper.make_opsetid("", 13))
     # The sizes that the exporter noted down may not hold at another batch or shape.
@@ -73,17 +74,6 @@ def tidy(model: onnx.ModelProto) -> None:
         model.ir_version = min(model.ir_version, 10)  # so that older runtimes read the file
     graphs.sort_nodes(model.graph)
     name_nodes(model.graph)
-
-
-def _unzip_maps(graph: onnx.GraphProto) -> None:
-    """scikit-learn's exporter wraps class scores in a list of dicts. Give the scores instead."""
-    outputs = {value.name: value for value in graph.output}
-    for node in graph.node:
-        if node.op_type == "ZipMap" and node.output[0] in outputs:
-            node.op_type, node.domain = "Identity", ""
-            node.ClearField("attribute")
-            scores = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None)
-            outputs[node.output[0]].type.CopyFrom(scores)
 
 
 def adopt(
@@ -130,7 +120,7 @@ def adopt(
         weights=stated.weights,
         preprocess=stated.preprocess or _usual_preprocess(inputs, outputs),
         preprocess_assumed=stated.preprocess_assumed,
-        labels=stated.labels,
+        labels=stated.labels or class_outputs.class_names(model),
         head=stated.head,
         rescued=stated.int8 is not None,
         fixed_batch=found.fixed,

@@ -11,10 +11,10 @@ from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.records import Prepared
 from infer_bench.core.task import Scoring, Task, TaskKind, choose_metric, is_function
+from infer_bench.data.class_lists import read_classes
 from infer_bench.data.classes import by_name
 from infer_bench.data.collection import some_of
 from infer_bench.data.inputs import Inputs
-from infer_bench.data.tables import read_classes
 from infer_bench.tasks import decoding, heads
 from infer_bench.tasks.decoding import Outputs
 from infer_bench.tasks.scorers import scorer_for

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from infer_bench.core.manifest import Manifest, Output
 from infer_bench.core.task import Task
+from infer_bench.data.class_lists import read_classes
 from infer_bench.data.classes import class_names
-from infer_bench.data.tables import read_classes
 
 
 def names_of_classes(model: Manifest, task: Task | None, class_list: Path | None) -> list[str]:

@@ -90,6 +90,7 @@ def _deployment(measured: Measured) -> dict[str, Any]:
         "unset_variables": OVERRIDES,
         "files": [*measured.artifact.files],
         "per_item": manifest.per_item,
+        "bit_depth": measured.model.evaluation.bit_depth,
         "label_keys": LABEL_KEYS,
         "file_suffixes": IMAGE_SUFFIXES if function or manifest.image_input else ARRAY_SUFFIXES,
         "preprocess": None if function or not manifest.image_input else manifest.preprocess,

@@ -62,7 +62,7 @@ class Model:
 
     def answer(self, picture: "str | Path | Image", threshold: float | None = None) -> "Answer":
         """Its `classes`, `boxes` or `mask`, in the picture's pixels."""
-        image = _picture(picture)
+        image = self.picture(picture)
         (outputs,) = self.predict([self.preprocess(image)])
         return self.interpret(outputs, image.size, threshold)
 
@@ -80,12 +80,23 @@ class Model:
         return self._reader.read(outputs, frame, threshold)
 
     def draw(self, picture: "str | Path | Image", answer: "Answer") -> "Image":
-        return importlib.import_module("task_runner.drawing").with_answer(_picture(picture), answer)
+        return importlib.import_module("task_runner.drawing").with_answer(
+            self.picture(picture), answer
+        )
+
+    def picture(self, picture: "str | Path | Image") -> "Image":
+        """A file is turned upright, as in the sweep. An image is taken as it is."""
+        if not (HERE / "picture_input.py").exists():
+            raise ValueError("this model takes no pictures. Give it .npy or .npz")
+        if isinstance(picture, str | Path):
+            decode = importlib.import_module("picture_input").decode
+            return decode(picture, self.deployment["bit_depth"])
+        return picture.convert("RGB")
 
     def read(self, file: str | Path) -> list[Arrays]:
         """The samples in a file, preprocessed."""
         if not _holds_arrays(file):
-            return [self.preprocess(_picture(file))]
+            return [self.preprocess(self.picture(file))]
         loaded, names = np.load(file), [spec.name for spec in self.inputs]
         arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
         if not set(names) <= set(arrays):
@@ -163,15 +174,6 @@ def _function(reference: str) -> Callable[..., Any]:
 
 def _holds_arrays(file: str | Path) -> bool:
     return Path(file).suffix.lower() in (".npy", ".npz")
-
-
-def _picture(picture: "str | Path | Image") -> "Image":
-    """A file is turned upright, as in the sweep. An image is taken as it is."""
-    if not (HERE / "picture_input.py").exists():
-        raise ValueError("this model takes no pictures. Give it .npy or .npz")
-    if isinstance(picture, str | Path):
-        return importlib.import_module("picture_input").decode(picture)
-    return picture.convert("RGB")
 
 
 def _samples(array: np.ndarray, spec: Any) -> np.ndarray:
@@ -324,7 +326,7 @@ def _items(
     """Each sample, after its name and its picture's size."""
     for file in files:
         try:
-            image = None if _holds_arrays(file) else _picture(file)
+            image = None if _holds_arrays(file) else model.picture(file)
             found = [model.preprocess(image)] if image else model.read(file)
         except Exception as error:  # each decoder has its own
             raise ValueError(f"{file}: {error}") from error

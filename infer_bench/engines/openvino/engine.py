@@ -1,6 +1,5 @@
 """OpenVINO, on a CPU, an Intel GPU or an NPU."""
 
-import re
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,6 +13,7 @@ from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
 from infer_bench.engines.base import Engine, Job, Target
 from infer_bench.engines.openvino.evidence import OpenVinoSession
+from infer_bench.engines.openvino.refusals import in_plain_words
 from infer_bench.engines.openvino.session import IR_FILE, TYPE_NAMES, device_name
 from infer_bench.models import recipes
 
@@ -74,18 +74,12 @@ class OpenVino(Engine):
 
     def build(self, job: Job, folder: Path) -> None:
         runtime = _import_runtime()
-        try:
+        with in_plain_words():
             model = runtime.Core().read_model(job.source)
-        except RuntimeError as error:
-            if lacking := re.search("No conversion rule found for operations: (.*)", str(error)):
-                raise Unsupported(
-                    f"OpenVINO has no {lacking[1]}. Use --engine ort, or export the model with "
-                    "other operators"
-                ) from error
-            raise
         if job.model.file_ports:
             model = _with_the_models_ports(runtime, model, job.model)
         runtime.save_model(model, folder / IR_FILE, compress_to_fp16=False)
 
     def load(self, job: Job, folder: Path) -> OpenVinoSession:
-        return OpenVinoSession(job, folder)
+        with in_plain_words():
+            return OpenVinoSession(job, folder)

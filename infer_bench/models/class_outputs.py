@@ -1,0 +1,70 @@
+"""Classifiers from scikit-learn's exporter and its kin, which name their classes in the graph."""
+
+import json
+
+import onnx
+from onnx import numpy_helper
+
+from infer_bench.core.errors import UsageError
+from infer_bench.models import graphs
+
+_NAMES_KEY = "infer_bench.class_names"
+
+
+def to_scores(model: onnx.ModelProto, name: str) -> None:
+    """Leave only outputs of numbers, and keep the classes' names for `class_names`."""
+    graph = model.graph
+    names = _names_in(graph)
+    if names != [str(number) for number in range(len(names))]:
+        model.metadata_props.add(key=_NAMES_KEY, value=json.dumps(names))
+    _unzip_maps(graph)
+    texts = [v for v in graph.output if v.type.tensor_type.elem_type == onnx.TensorProto.STRING]
+    if texts and len(texts) == len(graph.output):
+        raise UsageError(
+            f"{name}: its output '{texts[0].name}' is text, which cannot be scored. Export it with "
+            "its probabilities too"
+        )
+    for value in texts:
+        graph.output.remove(value)
+    if texts:
+        _drop_unused_nodes(graph)
+
+
+def class_names(model: onnx.ModelProto) -> tuple[str, ...]:
+    stated = [entry.value for entry in model.metadata_props if entry.key == _NAMES_KEY]
+    return tuple(json.loads(stated[0])) if stated else ()
+
+
+def _names_in(graph: onnx.GraphProto) -> list[str]:
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    for node in (node for node in graph.node if node.domain == "ai.onnx.ml"):
+        for each in (each for each in node.attribute if each.name.startswith("classlabels_")):
+            return [text.decode(errors="replace") for text in each.strings] or [
+                *map(str, each.ints)
+            ]
+        if node.op_type == "ArrayFeatureExtractor" and node.input[0] == "classes" in constants:
+            return [*map(str, numpy_helper.to_array(constants["classes"]).ravel())]
+    return []
+
+
+def _drop_unused_nodes(graph: onnx.GraphProto) -> None:
+    """Those that only the text needed, and that other runtimes lack. The nodes are sorted."""
+    needed = {value.name for value in graph.output}
+    for node in reversed(list(graph.node)):
+        if needed.isdisjoint(node.output):
+            graph.node.remove(node)
+        else:
+            needed.update(name for each in graphs.nested(node) for name in each.input)
+    for tensor in [tensor for tensor in graph.initializer if tensor.name not in needed]:
+        graph.initializer.remove(tensor)
+
+
+def _unzip_maps(graph: onnx.GraphProto) -> None:
+    """scikit-learn's exporter wraps class scores in a list of dicts. Give the scores instead."""
+    outputs = {value.name: value for value in graph.output}
+    for node in graph.node:
+        if node.op_type == "ZipMap" and node.output[0] in outputs:
+            node.op_type, node.domain = "Identity", ""
+            node.ClearField("attribute")
+            scores = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None)
+            outputs[node.output[0]].type.CopyFrom(scores)
