@@ -233,7 +233,7 @@ def test_the_host_is_never_taken_from_a_stored_run(tmp_path):
     Run.create(tmp_path, {"host": "board", "batch": ["3"]}, machine.describe())
     assert json.loads((tmp_path / "run.json").read_text())["request"]["host"] == "board"
     request = run_folder.resolve({"out": str(tmp_path), "resume": True})
-    assert (request.host, request.batches) == (None, (3,))
+    assert (request.hosts, request.batches) == ((), (3,))
 
 
 @pytest.mark.parametrize(

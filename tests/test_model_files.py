@@ -66,13 +66,13 @@ def test_timm_reads_the_hubs_file_for_a_model_that_was_released_as_npz(tmp_path)
     assert torch.equal(network.module.head.weight, published["head.weight"])
 
 
-def test_timms_own_name_for_the_file_is_used():
-    def file_of(name):
-        return timm.models.get_pretrained_cfg(name).hf_hub_filename
-
-    name = next(name for name in timm.list_pretrained() if file_of(name))
-    assert hub.locate(Source(name, "timm", name)).files[-1] == file_of(name)
-    assert hub._safest_first("open_clip_pytorch_model.bin")[0] == "open_clip_model.safetensors"
+def test_timms_own_name_for_the_file_is_used(monkeypatch):
+    config = timm.models.PretrainedCfg(
+        hf_hub_id="a/b", hf_hub_filename="open_clip_pytorch_model.bin"
+    )
+    monkeypatch.setattr(timm.models, "get_pretrained_cfg", lambda name: config)
+    files = hub.locate(Source("timm:resnet34", "timm", "resnet34")).files
+    assert (files[0], files[-1]) == ("open_clip_model.safetensors", config.hf_hub_filename)
 
 
 class Masked(nn.Module):

@@ -66,7 +66,8 @@ def splits_of(path: Path, kind: str) -> Splits | None:
     suffixes = IMAGE_SUFFIXES if kind == "images" else ARRAY_SUFFIXES
     names = [name for name in walk(path) if name.lower().endswith(suffixes)]
     wrapper = posixpath.commonpath(list({posixpath.dirname(name) for name in names}))
-    start, found = len(wrapper) + 1 if wrapper else 0, {}
+    start = len(wrapper) + 1 if wrapper else 0
+    found: dict[str, str] = {}
     for name in names:
         first, slash, _ = name[start:].partition("/")
         if kind == "images" and not slash:  # such as a preview beside the folders

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 with contextlib.suppress(ImportError):  # only HEIC files need it
     import pillow_heif
@@ -19,7 +19,7 @@ _FORMATS = sorted({Image.registered_extensions().get(s, "JPEG") for s in _SUFFIX
 _LETTERBOX_GREY = 114
 
 
-def opened(file: Any) -> Image.Image:
+def opened(file: Any) -> ImageFile.ImageFile:
     """As it is stored. Only its header has been read."""
     return Image.open(file, formats=_FORMATS)
 

@@ -131,7 +131,7 @@ def _sets_of_weights(saved: Any) -> dict[str, dict[str, Any]]:
         return {}
     sets = {"": {k: v for k, v in saved.items() if isinstance(k, str) and torch.is_tensor(v)}}
     sets |= {str(k): _unwrap(v) for k, v in saved.items() if not re.search(_NO_WEIGHTS, str(k))}
-    found = {}
+    found: dict[str, dict[str, Any]] = {}
     for key, tensors in sets.items():
         found |= _side_by_side(tensors) or ({key: tensors} if tensors else {})
     return found

@@ -55,7 +55,7 @@ def export(
         key["model"] = call(worker_calls.fingerprint, source, shapes)
     elif source.weights:
         key |= {"weights": file_hash(source.weights), "name": source.name}
-        key["weights_key"] = source.weights_key
+        key["weights_key"] = source.weights_key or ""
     elif source.target == "lenet5":
         mnist, key["weights"] = _training_digits(context)
     elif source.kind != "own":

@@ -50,7 +50,7 @@ def resumed(
             )
     now = parse(found | given)
     models = (
-        replace(source, name=was.name, weights_name=was.weights and str(was.weights))
+        replace(source, name=was.name, weights_name=str(was.weights or "") or None)
         for source, was in zip(now.models, before.models, strict=True)
     )
     return replace(now, models=tuple(models))
