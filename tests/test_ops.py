@@ -161,7 +161,7 @@ def test_allreduce_starts_its_own_ranks(cli):
         ("--suite gemm --size 8x8x8:lstm", "not in --suite gemm"),
         ("--suite allreduce --model lenet5", "takes no sizes from --model"),
         ("--ranks 1", "from 2"),
-        ("--out .", "is not an empty folder"),
+        ("--out .", "nor an empty folder"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(in_folder, capfd, flags, message):
