@@ -3,41 +3,23 @@
 Targets: latency at most 1.03, or 1.05 by the runtime's own timer; throughput at least 0.97.
 """
 
-import re
 import statistics
-import subprocess
-import sys
 
 import _cells
 
+from infer_bench.engines.openvino.benchmark_app import BenchmarkApp
 from infer_bench.system import machine
-
-_APP = """import sys; sys.modules["openvino_telemetry"] = None
-from openvino.tools.benchmark.main import main; main()"""
-
-
-def theirs(built) -> tuple[float, float]:
-    job, streams = built.job, built.job.lanes
-    flags = ["-m", built.artifact.folder / "model.xml", "-t", 1, "-nthreads", job.threads]
-    flags += ["-shape", list(job.model.inputs[0].shape_at(1)), "-ip", "f32"]
-    flags += ["-infer_precision", "f32", "-hint", "none", "-nstreams", streams]
-    flags += ["-api", "async" if streams > 1 else "sync"]
-    command = [sys.executable, "-c", _APP, *map(str, flags)]
-    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    median, unit = re.search(r"Median:\s*([\d.]+) (\S+)", said).groups()
-    rate = re.search(r"Throughput:\s*([\d.]+)", said)[1]
-    return float(median) / (1 if unit == "ms" else 1e3), float(rate)
 
 
 def pair(built) -> tuple[float, float, float, float, float]:
     """Ours is timed just before theirs and just after."""
     with _cells.warm(built) as bench:
         taken = _cells.turns(bench, 0.3)
-        their_ms, their_rate = theirs(built)
+        theirs = BenchmarkApp(built.job, built.artifact.folder).time()
         taken += _cells.turns(bench, 0.3)
     rate = sum(len(t.samples_ns) for t in taken) / sum(t.wall_ns for t in taken) * 1e9
     own_ms = statistics.median(turn.runtime_ns or 0 for turn in taken) / 1e6
-    return _cells.p50_ms(taken), their_ms, rate, their_rate, own_ms
+    return _cells.p50_ms(taken), theirs.median_ms, rate, theirs.calls_per_s, own_ms
 
 
 options = _cells.options(__doc__, trials=15, cases=("resnet18", "lenet5"))

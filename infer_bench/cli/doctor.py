@@ -1,4 +1,4 @@
-"""Show the machine and each engine; for what cannot run here, why and the fix."""
+"""Show the machine and each engine, with the fix for what cannot run; --verify tests the rest."""
 
 import argparse
 
@@ -6,27 +6,66 @@ from infer_bench.cli.arguments import add_flags, given
 from infer_bench.commands.request import parse
 from infer_bench.commands.sweep import preflight
 from infer_bench.config import flags
+from infer_bench.config.request import Request
+from infer_bench.core.errors import UsageError
 from infer_bench.core.serialization import dumps
 from infer_bench.core.version import __version__
 from infer_bench.reporting import terminal
 from infer_bench.reporting.document import Bullets, Facts, Part, Section, Statement
+from infer_bench.store.files import replace_file
+
+_SELECTION = {
+    "engine": flags.Flag("list", "NAME", "only these engines"),
+    "device": flags.Flag("list", "D", "only these devices, such as cuda:1"),
+}
+_OF_VERIFY = {
+    "bundle": flags.Flag("path", "DIR", "verify with a bundle's smallest model, as on a board"),
+    "budget": flags.Flag("value", "TIME", "start no check that would end after this (default: 5m)"),
+    "timeout": flags.Flag("value", "SECONDS", "limit on each step of a check (default: 300)"),
+    "out": flags.Flag("path", "FILE", "the file for a bug report (default: a new one here)"),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
-    add_flags(parser, {"engines": {"engine": flags.Flag("list", "NAME", "only these engines")}})
+    parser.add_argument(
+        "--verify",
+        action="store_true",
+        help="run a small model on every engine, device and precision, and check the results",
+    )
+    add_flags(parser, {"engines": _SELECTION, "with --verify": _OF_VERIFY})
 
 
 def run(arguments: argparse.Namespace) -> int:
     request = parse(given(arguments))
     preflight.check(request)
+    if arguments.verify:
+        return _verify(request, arguments.json)
+    if stray := [flag for flag in _OF_VERIFY if flag in request.given]:
+        raise UsageError(f"--{stray[0]} is for --verify. Add that, or drop --{stray[0]}")
+    return _list_engines(request, arguments.json)
 
-    from infer_bench.commands.doctor import examine
+
+def _verify(request: Request, as_json: bool) -> int:
+    from infer_bench.commands.doctor import bug_report, report, workflow
+
+    file = bug_report.new_file(request.out)
+    found = workflow.verify(request)
+    text = bug_report.as_json(found, request)
+    try:
+        print(text if as_json else terminal.render(report.sections(found, file)), flush=True)
+    finally:  # a closed pipe must not cost the file
+        replace_file(file, text + "\n")
+    return found.exit_status
+
+
+def _list_engines(request: Request, as_json: bool) -> int:
+    from infer_bench.commands.doctor.health import examine
     from infer_bench.quantize import vendors
 
-    machine, engines = examine(request.engines)
+    machine, engines = examine(request)
     quantizers = vendors.installed()
-    if arguments.json:
+    if as_json:
         found = {"infer_bench": __version__, "machine": machine, "engines": engines}
         print(dumps(found | {"quantizers": quantizers}, indent=1))
         return 0

@@ -5,6 +5,7 @@ from typing import Any
 
 from infer_bench import engines
 from infer_bench.commands.sweep import planning
+from infer_bench.config.request import Request
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.machine import Machine
 from infer_bench.core.precision import Precision
@@ -22,20 +23,25 @@ class EngineHealth:
     details: dict[str, Any]
 
 
-def examine(asked: tuple[EngineSpec, ...]) -> tuple[Machine, list[EngineHealth]]:
+def examine(request: Request) -> tuple[Machine, list[EngineHealth]]:
     here = machine.describe()
-    specs = asked or [EngineSpec(name) for name in engines.registry()]
-    targets = [
-        (spec, planning.targets(spec, engines.named(spec.name).devices, tuple(Precision), here))
-        for spec in specs
-    ]
+    return here, [health_of(group) for group in probe_all(request, here)]
+
+
+def probe_all(request: Request, here: Machine) -> list[list[planning.EngineTarget]]:
+    """For each engine on each of its devices, every precision."""
+    asked = []
+    for spec in request.engines or [EngineSpec(name) for name in engines.registry()]:
+        devices = request.devices or engines.named(spec.name).devices
+        asked.append((spec, planning.targets(spec, devices, tuple(Precision), here)))
     groups: dict[tuple[str, str], list[planning.EngineTarget]] = {}
-    for found in planning.probe(targets, here.usable_cores):
+    for found in planning.probe(asked, here.usable_cores):
         groups.setdefault((str(found.engine), found.target.device), []).append(found)
-    return here, [_health(*key, group) for key, group in groups.items()]
+    return list(groups.values())
 
 
-def _health(engine: str, device: str, group: list[planning.EngineTarget]) -> EngineHealth:
+def health_of(group: list[planning.EngineTarget]) -> EngineHealth:
+    engine, device = str(group[0].engine), group[0].target.device
     runtimes = {each.target.precision: each.probe.runtime for each in group if each.probe.runtime}
     runtime = next(iter(runtimes.values()), None)
     if not runtime:

@@ -1,0 +1,1 @@
+"""`doctor`: what can run here, and with `--verify`, whether it runs right."""

@@ -1,0 +1,178 @@
+"""The checks of one engine on one device. Each is made by the code of the command that it tests."""
+
+import math
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from infer_bench import engines
+from infer_bench.analysis.result import Result
+from infer_bench.commands.deploy import folder as deployment
+from infer_bench.commands.deploy.measured import Measured
+from infer_bench.commands.doctor import rules, vendor_time
+from infer_bench.commands.doctor.finding import Judgement, Outcome
+from infer_bench.commands.doctor.models import Models
+from infer_bench.commands.explain.profiled import profile
+from infer_bench.commands.sweep import building, planning, results, run_folder
+from infer_bench.commands.sweep.context import Context
+from infer_bench.commands.sweep.planning import EngineTarget, Planned
+from infer_bench.commands.sweep.steps import Steps
+from infer_bench.commands.sweep.timing import SweepScheduler
+from infer_bench.core.errors import one_line
+from infer_bench.core.row import known
+from infer_bench.engines.kernels import has_profiler
+from infer_bench.engines.vendor_tools import VendorTool, vendor_tool
+from infer_bench.measure.sensors.sampling import may_have_sensors
+from infer_bench.measure.turns import Turns
+
+_MOST_THREADS = 4  # a small model keeps no more busy
+_BATCH = 2  # one would hide a mix-up of items
+_LONG_CALL_MACS, _LARGEST_BATCH = 4e9, 64  # so that an accelerator's call outlasts its launch
+
+
+@dataclass(frozen=True)
+class Task:
+    check: str
+    run: Callable[[], Judgement | None]  # None if it turns out not to apply
+
+
+@dataclass(frozen=True)
+class _Swept:
+    planned: Planned
+    result: Result
+    timer_fault: str | None
+
+
+class EngineChecks:
+    """`first` is the widest precision. The other abilities are tried at that one, if it works."""
+
+    def __init__(self, context: Context, models: Models, targets: list[EngineTarget]) -> None:
+        self._context, self._models, self._targets = context, models, targets
+        self.spec, self.device = targets[0].engine, targets[0].target.device
+        self.cell_s = 0.0  # how long the last cell took, as a guide to the next check
+        self._first: _Swept | None = None
+
+    def first(self) -> list[Task]:
+        return [Task(self._targets[0].target.precision, self._first_precision)]
+
+    def timers(self) -> list[Task]:
+        if not self._first:
+            return []
+        tasks = [Task("device timer", self._device_timer), Task("sensors", self._sensors)]
+        if tool := vendor_tool(self.spec.name):
+            tasks.append(Task(tool.name, partial(self._beside, tool)))
+        return tasks
+
+    def precisions(self) -> list[Task]:
+        return [Task(t.target.precision, partial(self._precision, t)) for t in self._targets[1:]]
+
+    def abilities(self) -> list[Task]:
+        engine = engines.named(self.spec.name)
+        offered = [
+            (True, Task("concurrency", self._concurrency)),
+            (has_profiler(engine), Task("profiler", self._profiler)),
+            (engine.runner, Task("deployed", self._deployed)),
+        ]
+        return [task for has, task in offered if has and self._first]
+
+    def _first_precision(self) -> Judgement:
+        swept = self._sweep(self._plan(self._targets[0]))
+        found = self._judge(swept)
+        if swept.result.rows[0].status.is_correct:
+            self._first = swept
+        elif found.outcome == Outcome.NOT_HERE and not self._context.request.bundle:
+            return replace(
+                found, outcome=Outcome.FAULT
+            )  # it said that it could, and our model is plain
+        return found
+
+    def _precision(self, target: EngineTarget) -> Judgement:
+        return self._judge(self._sweep(self._plan(target)))
+
+    def _concurrency(self) -> Judgement:
+        return self._judge(self._sweep(self._plan(self._targets[0], concurrency=2)))
+
+    def _device_timer(self) -> Judgement | None:
+        first = known(self._first)
+        if first.timer_fault:
+            return Judgement(Outcome.FAULT, first.timer_fault)
+        cell = first.planned.cell
+        (block,) = first.result.run.blocks(cell.group)
+        if device_ms := block.parts[0][cell.id].device_ms:
+            return rules.of_the_device_timer(device_ms, known(first.result.rows[0].p50_ms))
+        return None
+
+    def _sensors(self) -> Judgement | None:
+        first = known(self._first)
+        if not may_have_sensors(self.device):
+            return None
+        return rules.of_the_sensors(first.result.run.checks[first.planned.cell.id].sensors)
+
+    def _beside(self, tool: type[VendorTool]) -> Judgement:
+        manifest = known(self._first).planned.artifacts.manifest
+        long_enough = min(math.ceil(_LONG_CALL_MACS / max(manifest.macs, 1)), _LARGEST_BATCH)
+        planned = self._plan(self._targets[0], _BATCH if self.device == "cpu" else long_enough)
+        built = building.build_cell(self._context, planned)
+        self._context.helper.dismiss()
+        return vendor_time.compare(built, tool, self._context.machine)
+
+    def _profiler(self) -> Judgement:
+        built = building.build_cell(self._context, known(self._first).planned)
+        found = profile(self._context, [built])[0][0].profile
+        kernels_ms = sum(kernel.ms for kernel in found.kernels)
+        text = f"{len(found.kernels)} kernels take {kernels_ms:.3g} ms of {found.call_ms:.3g} ms"
+        return Judgement(Outcome.OK if kernels_ms > 0 else Outcome.FAULT, text, {"profile": found})
+
+    def _deployed(self) -> Judgement:
+        result, request = known(self._first).result, self._context.request
+        folder = result.folder / "deployed"
+        try:
+            deployment.write(Measured(result.run, result.rows[0], request.workdir), folder)
+        except ModuleNotFoundError as error:  # a board lacks the libraries that read pictures
+            return Judgement(Outcome.NOT_HERE, f"--deploy needs more packages: {error}")
+        command = [self.spec.python or sys.executable, str(folder / "run.py"), "--self-test"]
+        done = subprocess.run(
+            [*command, "--seconds", "0.1"],
+            capture_output=True,
+            errors="replace",
+            timeout=request.timeout_s,
+        )
+        if done.returncode:
+            said = done.stderr.strip().splitlines()[-1:] or done.stdout.splitlines()[:1]
+            text = f"run.py --self-test ended with status {done.returncode}: {' '.join(said)}"
+            return Judgement(Outcome.FAULT, one_line(text), {"log": done.stdout + done.stderr})
+        return Judgement(Outcome.OK, "run.py --self-test passed")
+
+    def _plan(self, target: EngineTarget, batch: int = _BATCH, concurrency: int = 1) -> Planned:
+        model = self._models.for_target(target)
+        threads = min(self._context.machine.default_threads, _MOST_THREADS)
+        batch = model.manifest.fixed_batch or batch
+        return planning.planned_cell(model, target, batch, threads, concurrency)
+
+    def _sweep(self, planned: Planned) -> _Swept:
+        """A run for each cell, so that the budget can end the work between any two."""
+        context, turns = self._context, Turns()
+        steps = Steps(context, run_folder.open_run(context.request, context.machine))
+        steps.record_plan([planned])
+        steps.prepare_models([planned])
+        start = time.monotonic()
+        cells = steps.check(steps.build([planned]))
+        with steps.block_runner() as runner:
+            SweepScheduler(steps, runner, cells, turns).time()
+        self.cell_s = time.monotonic() - start
+        return _Swept(planned, results.read(steps.run), turns.timer_faults.get(planned.cell))
+
+    def _judge(self, swept: _Swept) -> Judgement:
+        run, (row,) = swept.result.run, swept.result.rows
+        check, failure = run.checks.get(row.cell_id), run.failures.get(row.cell_id)
+        data = {
+            "row": {name: value for name, value in row.as_dict().items() if value is not None},
+            "evidence": check and check.evidence,
+            "settings": check and check.costs.settings,
+            "log": failure and failure.log,
+        }
+        found = rules.of_a_cell(row, check.evidence if check else None, self._context.machine)
+        return replace(found, data=data)

@@ -1,0 +1,60 @@
+"""Which model an engine is verified on."""
+
+from dataclasses import replace
+from functools import cached_property
+from importlib.util import find_spec
+
+from infer_bench import engines
+from infer_bench.commands.doctor import small_model
+from infer_bench.commands.request import parse
+from infer_bench.commands.sweep import bundle, planning
+from infer_bench.commands.sweep.context import Context
+from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
+from infer_bench.config.flags import Given
+from infer_bench.core.errors import UsageError
+from infer_bench.models import recipes
+
+
+class Models:
+    """Each is made when it is first needed, so that a broken PyTorch costs only its own engines."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, request = context, context.request
+        if not request.bundle and not find_spec("onnx"):
+            raise UsageError(
+                "--verify makes its model with the onnx package, which is not here. On a desktop, "
+                "run: infer-bench export --model lenet5 --bundle DIR. Then add --bundle DIR here"
+            )
+        bundled = bundle.read(request) if request.bundle else []
+        self._bundled = min(bundled, key=lambda model: model.manifest.macs, default=None)
+
+    @property
+    def private_names(self) -> tuple[str, ...]:
+        model = self._bundled
+        return tuple(filter(None, (model.name, model.short_name, model.weights))) if model else ()
+
+    def for_target(self, rival: planning.EngineTarget) -> ModelArtifacts:
+        if self._bundled:
+            return self._bundled
+        needs_torch = engines.named(rival.engine.name).recipe(rival.target) == recipes.TORCH
+        return self._lenet5 if needs_torch else self._small
+
+    @cached_property
+    def _lenet5(self) -> ModelArtifacts:
+        return self._local({"model": ["lenet5"]})
+
+    @cached_property
+    def _small(self) -> ModelArtifacts:
+        folder = self._context.request.workdir
+        self._context.helper.call(small_model.write, folder)
+        return self._local(
+            {
+                "model": [str(folder / small_model.MODEL_FILE)],
+                "data": str(folder / small_model.DATA_FILE),
+                "calib": str(folder / small_model.CALIBRATION_FILE),
+            }
+        )
+
+    def _local(self, given: Given) -> ModelArtifacts:
+        request = parse(self._context.request.given | given)
+        return planning.local_models(replace(self._context, request=request))[0]
