@@ -26,9 +26,9 @@ class Redactor:
     def __init__(self, paths: Iterable[str] = (), model_names: Iterable[str] = ()) -> None:
         """`paths` are as the user typed them. A relative one would otherwise pass for a word."""
         paths = list(paths)
-        folders = [_home(), Path.cwd(), tempfile.gettempdir(), sys.prefix]
+        folders = [_home(), Path.cwd(), Path(tempfile.gettempdir()), Path(sys.prefix)]
         folders += [Path(path).absolute() for path in paths]
-        known = [str(each) for each in folders if len(Path(each).parts) > 1]
+        known = [str(each) for each in folders if len(each.parts) > 1]
         known += [path for path in paths if len(Path(path).parts) > 1]
         starts = "|".join([rf"(?<![\w/])(?:{_any_of(known)})(?!\w)", _START])
         self._paths = re.compile(

@@ -48,12 +48,9 @@ def of_a_cell(row: Row, evidence: Evidence | None, machine: Machine) -> Judgemen
         return _of_a_fallback(row, known(evidence), machine)
     if not row.ran_precision:
         return Judgement(Outcome.CANNOT_TELL, "outputs are right, but what ran could not be read")
-    parts = [
-        f"{row.precision_share:.0%} in {row.ran_precision.upper()}",
-        f"SNR {row.snr_db:.0f} dB" if row.snr_db is not None else None,
-        f"{row.p50_ms:.3g} ms",
-    ]
-    return Judgement(Outcome.OK, ", ".join(filter(None, parts)))
+    # No time is shown: one block of a toy model would only be misread as a ranking.
+    text = f"{row.precision_share:.0%} in {row.ran_precision.upper()}"
+    return Judgement(Outcome.OK, text if row.snr_db is None else f"{text}, SNR {row.snr_db:.0f} dB")
 
 
 def _of_a_fallback(row: Row, evidence: Evidence, machine: Machine) -> Judgement:

@@ -48,7 +48,7 @@ def _verify(context: Context, progress: Progress) -> Verification:
     deadline = start + (context.request.budget_s or _BUDGET_S)
     progress.step("looking for the engines")
     groups = probe_all(context.request, context.machine)
-    available = [found for group in groups if (found := [t for t in group if t.probe.runtime])]
+    available = [usable for group in groups if (usable := [t for t in group if t.probe.runtime])]
     findings, interrupted = list(_missing(context, groups, available)), False
     for checks, task in _in_order([EngineChecks(context, models, each) for each in available]):
         found: Judgement | None = Judgement(Outcome.NOT_REACHED, "")
