@@ -1,11 +1,12 @@
 """`doctor --verify` and trtexec, on the stand-ins."""
 
-import json
 import shutil
 
 import pytest
 from trt_support import NEWEST, OLDEST, STANDINS, build, convnet, target
 
+from infer_bench.commands.doctor import vendor_time, workflow
+from infer_bench.commands.request import parse
 from infer_bench.core.errors import InferBenchError, NotInstalled
 from infer_bench.engines.trt.session import PLAN_FILE
 from infer_bench.engines.trt.trtexec import Trtexec
@@ -52,21 +53,19 @@ def test_a_trtexec_that_fails_or_is_absent_is_named(simulate, jetpack, tmp_path)
         Trtexec(job, folder).time()
 
 
-def test_tensorrt_is_verified_and_set_beside_trtexec(cli, jetpack):
+def test_tensorrt_is_verified_and_set_beside_trtexec(cli, jetpack, in_folder, monkeypatch):
     file, _ = convnet(cli.folder)
     assert cli("export", "--model", file, "--fp32", "--bundle", "bundle").status == 0
-    env = {
-        "PYTHONPATH": str(STANDINS),
-        "PATH": str(STANDINS),
-        "STANDIN_TENSORRT": OLDEST,
-        "STANDIN_GPUS": "Xavier:7.2",
-        "STANDIN_TRTEXEC_MS": "1.25",  # the stand-in's launch takes 2.5 ms on its own clock
-    }
-    done = cli("doctor", "--verify", "--bundle", "bundle", "--engine", "trt", "--json", env=env)
-    found = {each["check"]: each for each in json.loads(done.out)["findings"]}
+    monkeypatch.setenv("PYTHONPATH", str(STANDINS))
+    monkeypatch.setenv("STANDIN_TENSORRT", OLDEST)
+    monkeypatch.setenv("STANDIN_GPUS", "Xavier:7.2")
+    monkeypatch.setenv("STANDIN_TRTEXEC_MS", "1.25")  # a launch takes 2.5 ms on the stand-in
+    monkeypatch.setattr(vendor_time, "_PAIRS", 2)
+    verified = workflow.verify(parse({"bundle": "bundle", "engine": ["trt"]}))
+    found = {each.check: each for each in verified.findings}
     for check in ("fp32", "concurrency", "profiler", "deployed"):
-        assert found[check]["outcome"] == "ok", found[check]
+        assert found[check].outcome == "ok", found[check]
     assert not {"tf32", "bf16"} & set(found)  # this GPU has neither
-    assert found["device timer"]["text"].startswith("2.5 ms on the device")
-    assert found["trtexec"]["text"].startswith("our time is 2.00 (2.00 to 2.00) of its 1.25 ms")
-    assert found["trtexec"]["outcome"] != "ok"
+    assert found["device timer"].text.startswith("2.5 ms on the device")
+    assert found["trtexec"].text.startswith("our time is 2.00 (2.00 to 2.00) of its 1.25 ms")
+    assert found["trtexec"].outcome != "ok"

@@ -128,6 +128,10 @@ class EngineChecks:
 
     def _deployed(self) -> Judgement:
         result, request = known(self._first).result, self._context.request
+        python = known(self._targets[0].probe.runtime).details["python"]
+        if tuple(map(int, python.split(".")[:2])) < (3, 10):  # as on JetPack 4 and 5
+            text = f"run.py needs Python 3.10, and this runtime is in {python}"
+            return Judgement(Outcome.NOT_HERE, text)
         folder = result.folder / "deployed"
         try:
             deployment.write(Measured(result.run, result.rows[0], request.workdir), folder)
