@@ -27,6 +27,7 @@ from infer_bench.engines.kernels import has_profiler
 from infer_bench.engines.vendor_tools import VendorTool, vendor_tool
 from infer_bench.measure.sensors.sampling import may_have_sensors
 from infer_bench.measure.turns import Turns
+from infer_bench.reporting.text import counted
 
 _MOST_THREADS = 4  # a small model keeps no more busy
 _BATCH = 2  # one would hide a mix-up of items
@@ -123,7 +124,8 @@ class EngineChecks:
         built = building.build_cell(self._context, known(self._first).planned)
         found = profile(self._context, [built])[0][0].profile
         kernels_ms = sum(kernel.ms for kernel in found.kernels)
-        text = f"{len(found.kernels)} kernels take {kernels_ms:.3g} ms of {found.call_ms:.3g} ms"
+        kernels = counted(len(found.kernels), "kernel")
+        text = f"{kernels}, with {kernels_ms:.3g} ms of the call's {found.call_ms:.3g} ms"
         return Judgement(Outcome.OK if kernels_ms > 0 else Outcome.FAULT, text, {"profile": found})
 
     def _deployed(self) -> Judgement:
