@@ -1,9 +1,11 @@
 """Programs and plug-ins written against release 0.1.0 keep working. Add here; never take away."""
 
+import copy
 import dataclasses
 import inspect
 import json
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -193,9 +195,17 @@ def test_one_class_catches_every_released_error(error):
 
 def test_sweep_returns_a_list_of_plain_dicts(swept):
     rows, _ = swept
-    assert type(rows) is list
+    assert isinstance(rows, list)
     assert [(type(row), row["status"]) for row in rows] == [(dict, "ok"), (dict, "unsupported")]
     assert [key for row in rows for key, value in row.items() if not is_plain(value)] == []
+
+
+def test_the_result_prints_and_travels_as_a_list(swept):
+    rows, _ = swept
+    plain = [*rows]
+    assert (repr(rows), str(rows), json.dumps(rows)) == (repr(plain), str(plain), json.dumps(plain))
+    assert pickle.loads(pickle.dumps(rows)) == copy.deepcopy(rows) == plain
+    assert rows + rows[:1] == [*plain, plain[0]]
 
 
 def test_sweep_returns_the_released_fields(swept):

@@ -13,6 +13,7 @@ from infer_bench.core.row import Row
 from infer_bench.store.run import Run
 from infer_bench.tasks.floors import task_score
 from infer_bench.tasks.proportions import paired_difference, proportion
+from infer_bench.workers.user_code import shown_name
 
 
 def goal_of(run: Run) -> Goal:
@@ -100,7 +101,8 @@ def _add_check(row: Row, model: ModelRecord, check: Check) -> None:
     if metric := check.metric:
         row.metric, row.metric_ref = metric.value, metric.reference
         row.metric_delta_lo, row.metric_delta_hi = metric.delta_lo, metric.delta_hi
-        row.metric_name, row.neighbour_agreement = metric.name, metric.same_neighbours
+        row.metric_name = metric.name and shown_name(metric.name)
+        row.neighbour_agreement = metric.same_neighbours
         row.map50, row.map50_ref = metric.map50, metric.map50_reference
         if row.metric_title and model.evaluation.kind:
             row.labelled = metric.items

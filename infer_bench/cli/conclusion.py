@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Sequence
 
-from infer_bench.analysis import trust
 from infer_bench.commands.deploy.workflow import deploy_each
+from infer_bench.commands.remote import dispatch
 from infer_bench.commands.remote.workflow import Fleet
 from infer_bench.config.request import Request
 from infer_bench.reporting import next_step, outcome, terminal
@@ -14,10 +14,8 @@ from infer_bench.reporting.text import printable
 
 def conclude(fleet: Fleet, request: Request, more: Sequence[Section] = ()) -> int:
     results, several = fleet.results, len(request.hosts) > 1
-    for result in results:
-        whose = f"{result.folder.name}: " if several else ""
-        for warning in trust.warnings(result.run, result.rows):
-            print(printable(f"warning: {whose}{warning}"), file=sys.stderr)
+    for warning in dispatch.warnings(fleet):
+        print(printable(f"warning: {warning}"), file=sys.stderr)
     after = next_step.section(results, request.given)
     print(terminal.render([*outcome.sections(results), *more, after]))
     print(printable(f"\n{'Runs' if several else 'Run'}: {fleet.folder}"), flush=True)
@@ -25,4 +23,4 @@ def conclude(fleet: Fleet, request: Request, more: Sequence[Section] = ()) -> in
         print(f"\n{deploy_each(results, request)}")
     for fault in fleet.faults:
         print(printable(f"infer-bench: {fault}"), file=sys.stderr)
-    return 0 if all(result.succeeded for result in results) and not fleet.faults else 1
+    return 0 if dispatch.succeeded(fleet) else 1

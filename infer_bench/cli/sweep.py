@@ -34,16 +34,11 @@ def run(arguments: argparse.Namespace) -> int:
         preflight.check(parse(asked))  # before the slower imports
 
     from infer_bench.cli.conclusion import conclude
-    from infer_bench.commands.remote.workflow import Fleet, run_on_hosts
-    from infer_bench.commands.sweep import dry_run, dry_run_report, run_folder, workflow
+    from infer_bench.commands.remote import dispatch
+    from infer_bench.commands.sweep import dry_run, dry_run_report
+    from infer_bench.commands.sweep.command import SWEEP
 
-    if "host" in asked:
-        fleet = run_on_hosts(request := parse(asked))
-    else:
-        request = run_folder.resolve(asked)
-        preflight.check(request)
-        if arguments.dry_run:
-            print(terminal.render(dry_run_report.sections(dry_run.forecast(request))))
-            return 0
-        fleet = Fleet.of_one(workflow.sweep(request))
-    return conclude(fleet, request)
+    if arguments.dry_run:
+        print(terminal.render(dry_run_report.sections(dry_run.forecast(SWEEP.request(asked)))))
+        return 0
+    return conclude(*dispatch.run(SWEEP, asked))

@@ -25,7 +25,7 @@ class Format:
     render: Callable[[Sequence[Result]], str]
 
 
-def _rows(results: Sequence[Result]) -> list[dict[str, Any]]:
+def rows_with_runs(results: Sequence[Result]) -> list[dict[str, Any]]:
     runs = [str(result.folder) for result in results for _ in result.rows]
     rows = as_dicts([row for result in results for row in result.rows])
     return [row | {"run": run} for row, run in zip(rows, runs, strict=True)]
@@ -33,7 +33,7 @@ def _rows(results: Sequence[Result]) -> list[dict[str, Any]]:
 
 def _json(results: Sequence[Result]) -> str:
     notes = dict.fromkeys(note for result in results for note in result.notes)
-    return _as_json(_rows(results), list(notes))
+    return _as_json(rows_with_runs(results), list(notes))
 
 
 def _as_json(rows: list[dict[str, Any]], notes: list[str]) -> str:
@@ -59,7 +59,9 @@ def html(more: Sequence[page.MakeSection]) -> Format:
 
 
 MARKDOWN = Format((".md", ".markdown"), markdown.OPENING, markdown.render)
-CSV = Format((".csv",), ",".join(Row.field_names()[:12]), lambda results: _as_csv(_rows(results)))
+CSV = Format(
+    (".csv",), ",".join(Row.field_names()[:12]), lambda results: _as_csv(rows_with_runs(results))
+)
 JSON = Format((".json",), _as_json([], []).partition("[")[0], _json)
 
 

@@ -10,9 +10,9 @@ from infer_bench.analysis.constraints import accuracy_misses, misses
 from infer_bench.analysis.result import Result
 from infer_bench.analysis.summary import goal_of
 from infer_bench.config import flags
+from infer_bench.config.command_flags import names_a_module
 from infer_bench.config.flags import Given
 from infer_bench.config.request import as_arguments, as_command
-from infer_bench.config.source import MODULE_PREFIX
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row
 from infer_bench.core.status import Status
@@ -45,10 +45,14 @@ def _to_measure(result: Result, places: Given) -> Iterator[Facts]:
     if any(row.status == Status.PENDING for row in result.rows):
         # With its flags, since code that they name is never taken from a stored run.
         again = header.request | {"out": str(result.folder), "resume": True} | places
-        yield Facts("To finish the run:", command=as_command(header.command, again))
+        if names_a_module(header.request):
+            keywords = f"out={str(result.folder)!r} and resume=True"
+            yield Facts(f"To finish the run, repeat its Python call with {keywords}.")
+        else:
+            yield Facts("To finish the run:", command=as_command(header.command, again))
         return
     # A bundle settles its models and data, and no command line can name a Python object.
-    if "bundle" in header.request or any(r.model.startswith(MODULE_PREFIX) for r in result.rows):
+    if "bundle" in header.request or names_a_module(header.request):
         return
     choices = [choice for choice in result.choices if not choice.outranked]
     for choice in choices:
@@ -142,4 +146,4 @@ def _other_limits(result: Result) -> Given:
 
 
 def _distinct(steps: list[Facts]) -> list[Facts]:
-    return list({step.command: step for step in steps}.values())
+    return list({step.command or step.title: step for step in steps}.values())

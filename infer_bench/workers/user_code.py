@@ -1,13 +1,33 @@
 """`module:function`: the one way in which users' code is run. Only workers load it."""
 
 import importlib
+import re
 import sys
 from collections.abc import Callable
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from infer_bench.config.source import MODULE_PREFIX
 from infer_bench.core.errors import UsageError, one_line
+
+# The Python API writes a callable as a module that unpickles it, named by what it computes.
+_PICKLED = re.compile(r"(?:.*[/\\])?pickled_(?P<hash>[0-9a-f]{16})\.py:(?P<name>\w+)")
+
+
+def pickled_file_name(fingerprint: str) -> str:
+    return f"pickled_{fingerprint[:16]}.py"
+
+
+def pickled_hash(reference: str) -> str | None:
+    """None unless it names a callable that the Python API was handed."""
+    parts = _PICKLED.fullmatch(reference)
+    return parts["hash"] if parts else None
+
+
+def shown_name(reference: str) -> str:
+    parts = _PICKLED.fullmatch(reference)
+    return f"{MODULE_PREFIX}{parts['name']}" if parts else reference
 
 
 def import_path(reference: str) -> str:

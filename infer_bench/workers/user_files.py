@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
-from infer_bench.workers.user_code import import_path, module_name
+from infer_bench.workers.user_code import import_path, module_name, pickled_hash
 
 
 @dataclass
@@ -28,6 +28,8 @@ class Needs:
 
 def source_text(reference: str) -> bytes:
     """Of the module of `module:function`, and then of the user's own modules that it imports."""
+    if fingerprint := pickled_hash(reference):  # its bytes differ each time that it is written
+        return fingerprint.encode()
     module = module_name(reference.rpartition(":")[0])
     folders = [Path(import_path(reference)), *(Path(each).resolve() for each in sys.path)]
     if not (place := _locate(module, folders)):
@@ -59,6 +61,10 @@ def needs(modules: Iterable[str], folders: Sequence[Path]) -> Needs:
             found.packages.add(top)
     found.packages -= {Path(file.parts[0]).stem for file in found.files}
     return found
+
+
+def is_installed(file: Path) -> bool:
+    return any(map(_holds_installed_packages, file.resolve().parents))
 
 
 def _holds_installed_packages(folder: Path) -> bool:

@@ -15,6 +15,7 @@ from infer_bench.config.request import Request, as_command
 from infer_bench.core.errors import UsageError
 from infer_bench.core.file_format import FileFormat
 from infer_bench.core.records import Header
+from infer_bench.workers.user_code import pickled_hash, shown_name
 
 _LABELLED = r"([^=]*=)(.+)()"
 _FUNCTION = r"()(.+\.py)(:[\w.]+)"
@@ -35,6 +36,12 @@ def resumed(
         if role_of(flag).may_change or value == stored.get(flag):
             continue
         if flag in own_flags or not _means_the_same(flag, stored, value, parse):
+            if pickled_hash(str(stored.get(flag))):
+                raise UsageError(
+                    f"--resume: {flag} is not the {shown_name(stored[flag])} that the run in {out} "
+                    "began with: its code, or a value that it uses, differs. Give that one, or "
+                    "start a new run"
+                )
             was = f"had --{flag} {_show(stored[flag])}" if flag in stored else f"had no --{flag}"
             raise UsageError(f"--resume: the run in {out} {was}. Keep to that, or start a new run")
     origin = (out.resolve() / header.started_in).resolve() if header.started_in else Path.cwd()

@@ -5,6 +5,7 @@ from infer_bench.analysis.choice import is_wide
 from infer_bench.analysis.result import Result
 from infer_bench.commands.request import parse
 from infer_bench.config import flags
+from infer_bench.config.command_flags import names_a_module
 from infer_bench.config.flags import Given
 from infer_bench.config.request import as_command
 from infer_bench.config.variant import IN_BUNDLE
@@ -23,7 +24,8 @@ def section(result: Result, given: Given) -> Section:
     if tuning.cut_short:
         text += "The budget ended it early, so raise --budget to try more. "
     parts: list[Part] = [Statement(text + _gain(result, tuning))]
-    if best := next((row for row in result.rows if row.chosen), None):
+    best = next((row for row in result.rows if row.chosen), None)
+    if best and not names_a_module(given):
         command = as_command("sweep", _flags(best, given))
         parts.append(Facts("To repeat the pick:", command=command))
     return Section("", parts)

@@ -3,8 +3,8 @@
 from infer_bench.analysis.constraints import accuracy_shortfall
 from infer_bench.analysis.result import Result
 from infer_bench.config import flags
+from infer_bench.config.command_flags import names_a_module
 from infer_bench.config.request import as_command
-from infer_bench.config.source import MODULE_PREFIX
 from infer_bench.core.grouping import grouped
 from infer_bench.core.precision import Precision
 from infer_bench.core.row import Row
@@ -33,8 +33,6 @@ def _may_be_rescued(row: Row, result: Result) -> bool:
     header, model = result.run.header, result.run.models.get(row.cell.model_key)
     if header.command != "sweep" or "bundle" in header.request or not model:
         return False
-    if row.model.startswith(MODULE_PREFIX):  # no command line can name it
-        return False
     manifest, calibration = model.manifest, model.calibration
     if manifest.stored_precision != Precision.FP32 or manifest.rescued or manifest.untrained:
         return False
@@ -48,6 +46,8 @@ def _may_be_rescued(row: Row, result: Result) -> bool:
 
 def _command(row: Row, result: Result) -> str:
     given = result.run.header.request
+    if names_a_module(given):
+        return 'infer_bench.tune(model, data=data, precision="fp32,int8")'
     chosen = {"model": row.model} | flags.repeated(given)
     if row.shape:  # the sweep may have had several
         chosen.pop("size", None)

@@ -1,0 +1,114 @@
+"""From a call's arguments, which may be objects, to flags, which name files."""
+
+import contextlib
+import pickle
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from infer_bench.api.objects import intake
+from infer_bench.api.objects.samples import forward_of
+from infer_bench.api.signatures import Groups, by_flag
+from infer_bench.commands.request import parse
+from infer_bench.commands.sweep import preflight
+from infer_bench.commands.sweep.context import alone
+from infer_bench.config.flags import FLAGS, Given, role_of
+from infer_bench.config.request import normalise
+from infer_bench.config.source import MODULE_PREFIX
+from infer_bench.core.errors import UsageError
+from infer_bench.reporting.progress import Progress
+from infer_bench.store.cache import Cache
+
+OWN_KEYWORDS = ("batched",)  # no flag stands for these
+
+
+@dataclass(frozen=True)
+class Flags:
+    given: Given
+    module: Path | None  # the model's pickle, if it is an nn.Module
+    notes: list[str]
+
+
+@contextlib.contextmanager
+def as_flags(
+    command: str, groups: Groups, model: Any, keywords: Mapping[str, Any]
+) -> Iterator[Flags]:
+    values = by_flag(command, groups, keywords, OWN_KEYWORDS)
+    module, examples = model if isinstance(model, tuple) and len(model) == 2 else (model, None)
+    if not hasattr(module, "state_dict"):
+        module = examples = None
+    values["model"] = model if module is None else f"{MODULE_PREFIX}{type(module).__name__}"
+    objects = [name for name, value in values.items() if _is_object(name, value)]
+    found = intake.Intake()
+    if objects:
+        found = _write_objects(values, objects, module, examples)
+    given = normalise(_flags_among(values) | found.flags)
+    if module is None:
+        yield Flags(given, None, found.notes)
+        return
+    if examples is None and found.shown_by:
+        examples = intake.examples_from(found.shown_by, values)
+    with _pickled(module if examples is None else (module, examples)) as file:
+        yield Flags(given, file, found.notes)
+
+
+def _is_object(name: str, value: Any) -> bool:
+    if name in intake.DATA_FLAGS:
+        return intake.is_object(value)
+    return name in FLAGS and FLAGS[name].form == "code" and callable(value)
+
+
+def _flags_among(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in OWN_KEYWORDS}
+
+
+def _write_objects(
+    values: Mapping[str, Any], objects: list[str], module: Any, examples: Any
+) -> intake.Intake:
+    from infer_bench.api import callables  # a board may have no cloudpickle
+
+    # A slip in another keyword is found first, since a generator can be read once only.
+    stand_ins = dict.fromkeys(objects, "given:later")
+    request = parse(normalise(_flags_among(values) | stand_ins))
+    if request.deploy:
+        preflight.check_deploy_folder(request.deploy, request.out, request.workdir)
+    for name in objects:
+        if request.bundle and role_of(name).in_bundle:
+            raise UsageError(f"{name} was settled when the bundle was made. Drop it here")
+        if request.hosts and role_of(name).on_host:
+            raise UsageError(
+                f"{name} runs on the host, which is sent no code of yours. Put it in a file there, "
+                f'and give {name}="/path/file.py:function"'
+            )
+    cache, progress = Cache(request.workdir), Progress()
+    with alone(progress):  # a DataLoader's work would spoil another command's times
+        functions = (name for name in objects if name not in intake.DATA_FLAGS)
+        code = {name: callables.write(values[name], name, cache) for name in functions}
+        try:
+            found = intake.take_in(values, forward_of(module, examples), cache, progress)
+        finally:
+            progress.clear()
+        if found.transform:
+            try:
+                code["preprocess"] = callables.write(found.transform, "preprocess", cache)
+            except UsageError:
+                found.notes.append(intake.UNKNOWN_PREPROCESSING)
+    found.flags |= code
+    for note in found.notes:
+        progress.say(f"note: {note}")
+    return found
+
+
+@contextlib.contextmanager
+def _pickled(model: Any) -> Iterator[Path]:
+    import cloudpickle
+
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "module.pickle"
+        with file.open("wb") as stream:
+            pickle.dump([str(Path(entry).absolute()) for entry in sys.path], stream)
+            cloudpickle.dump(model, stream)
+        yield file

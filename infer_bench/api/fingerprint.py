@@ -1,0 +1,65 @@
+"""A hash of what a callable computes, which is the same after a notebook's kernel restarts.
+
+A pickle's own bytes will not do. They hold the cell's file name, memory addresses, a random id
+for each class, and sets in an order that differs from process to process.
+"""
+
+import hashlib
+import re
+from types import CodeType, FunctionType, SimpleNamespace
+from typing import Any
+
+import cloudpickle
+
+_CODE_FIELDS = (
+    *("co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_cellvars"),
+    *("co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_flags", "co_exceptiontable"),
+)
+_CLASS_ID = r"[0-9a-f]{32}"
+
+
+def fingerprint(value: Any) -> str:
+    hasher = hashlib.sha256()
+    _Steady(SimpleNamespace(write=hasher.update)).dump(value)
+    return hasher.hexdigest()
+
+
+class _Steady(cloudpickle.Pickler):
+    """Its output is hashed, and never loaded."""
+
+    def persistent_id(self, value: Any) -> Any:
+        if type(value) is str:  # a pickle tells whether equal texts are one object
+            return bytearray(value.encode(errors="surrogatepass"))
+        if isinstance(value, CodeType):
+            return fingerprint([getattr(value, name, None) for name in _CODE_FIELDS])
+        if type(value) in (set, frozenset):
+            return "".join(["set", *sorted(map(fingerprint, value))])
+        if type(value).__module__ == "torch.storage":
+            storage = value.untyped() if hasattr(value, "dtype") else value
+            return f"{value.dtype if storage is not value else ''} {_storage_hash(storage)}"
+        return None
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if reduced is NotImplemented or len(reduced) < 3:
+            return reduced
+        make, arguments, state, *rest = reduced
+        if isinstance(value, type):
+            arguments = tuple(each for each in arguments if not _is_class_id(each))
+            state = {name: each for name, each in state[0].items() if name != "__slotnames__"}
+        elif isinstance(value, FunctionType):
+            # Of its module, only the values that it uses count: not the file, nor what is imported.
+            arguments = (value.__code__,)
+            state = state[0], {k: v for k, v in state[1].items() if k != "_cloudpickle_submodules"}
+        return make, arguments, state, *rest
+
+
+def _is_class_id(value: Any) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(_CLASS_ID, value))
+
+
+def _storage_hash(storage: Any) -> str:
+    import torch  # the caller has imported it
+
+    content = torch.empty(0, dtype=torch.uint8).set_(storage.cpu())
+    return hashlib.sha256(content.numpy()).hexdigest()

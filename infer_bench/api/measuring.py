@@ -1,0 +1,117 @@
+"""The commands that take a model: `sweep`, `tune`, `explain` and `build`."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from infer_bench.api.arguments import as_flags
+from infer_bench.api.keywords import BuildKeywords, ExplainKeywords, SweepKeywords, TuneKeywords
+from infer_bench.api.results import Findings, Results, findings_of, results_of
+from infer_bench.api.signatures import takes
+from infer_bench.commands import build as building
+from infer_bench.commands.deploy.workflow import deploy_each
+from infer_bench.commands.explain import report as explain_report
+from infer_bench.commands.explain import request as explain_request
+from infer_bench.commands.explain import workflow as explain_workflow
+from infer_bench.commands.remote import dispatch
+from infer_bench.commands.remote.workflow import Fleet
+from infer_bench.commands.request import parse
+from infer_bench.commands.sweep import preflight
+from infer_bench.commands.sweep.command import SWEEP, with_module
+from infer_bench.commands.tune import report as tune_report
+from infer_bench.commands.tune.command import TUNE
+from infer_bench.config.command_flags import EXPLAIN_GROUPS
+from infer_bench.config.flags import BUILD_GROUPS, SWEEP_GROUPS, TUNE_GROUPS
+from infer_bench.config.request import Request
+from infer_bench.reporting import outcome
+from infer_bench.reporting.document import Section, listing
+from infer_bench.reporting.progress import Progress
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+@takes(SweepKeywords, SWEEP_GROUPS)
+def sweep(model: Any = None, **keywords: Unpack[SweepKeywords]) -> Results:
+    """Build, check and time every combination of engines, precisions and batch sizes.
+
+    `model` is what `--model` takes, an `nn.Module`, or a pair of one and its example inputs.
+    Keywords are the flags of `infer-bench sweep`, with `_` for `-`; a list may be text.
+    Raises UsageError for bad input, and InferBenchError if the work cannot be done.
+    """
+    with as_flags("sweep", SWEEP_GROUPS, model, keywords) as flags:
+        fleet, request = dispatch.run(SWEEP, flags.given, flags.module)
+    return _conclude(fleet, request, flags.notes)
+
+
+@takes(TuneKeywords, TUNE_GROUPS)
+def tune(model: Any = None, **keywords: Unpack[TuneKeywords]) -> Results:
+    """Search engines and their settings for the best within your limits, and measure it afresh.
+
+    It takes one model, in the forms that `sweep` does.
+    """
+    with as_flags("tune", TUNE_GROUPS, model, keywords) as flags:
+        fleet, request = dispatch.run(TUNE, flags.given, flags.module)
+    searches = [tune_report.section(each, request.given) for each in fleet.results]
+    return _conclude(fleet, request, flags.notes, searches)
+
+
+@takes(ExplainKeywords, EXPLAIN_GROUPS)
+def explain(model: Any = None, **keywords: Unpack[ExplainKeywords]) -> Findings:
+    """Show where two cells of one model spend their time and gain their error, layer by layer.
+
+    It takes one model, in the forms that `sweep` does.
+    """
+    with as_flags("explain", EXPLAIN_GROUPS, model, keywords) as flags:
+        request = explain_request.resolve(flags.given, flags.module)
+        found, folder = explain_workflow.explain(request)
+    plain = json.loads(explain_report.save(found, folder))
+    return findings_of(plain, plain["why"], explain_report.sections(found), folder.absolute())
+
+
+@takes(BuildKeywords, BUILD_GROUPS)
+def build(model: Any = None, **keywords: Unpack[BuildKeywords]) -> list[dict[str, str | None]]:
+    """Build each engine's artifact, in engines/, and measure nothing.
+
+    Returns a dict for each, with `what`, `path` and `error`. An error is also a RuntimeWarning.
+    """
+    with as_flags("build", BUILD_GROUPS, model, keywords) as flags:
+        request = parse(flags.given)
+        preflight.check(request)
+        outcomes = building.build(with_module(request, flags.module))
+    for failed in (each for each in outcomes if each.error):
+        warnings.warn(f"{failed.what}: {failed.error}", RuntimeWarning, stacklevel=2)
+    return [
+        {"what": each.what, "path": str(each.path) if each.path else None, "error": each.error}
+        for each in outcomes
+    ]
+
+
+def _conclude(
+    fleet: Fleet, request: Request, notes: Sequence[str], more: Sequence[Section] = ()
+) -> Results:
+    for fault in fleet.faults:
+        warnings.warn(fault, RuntimeWarning, stacklevel=3)
+    if request.deploy:
+        Progress().say(deploy_each(fleet.results, request))
+    doubts = [*dispatch.warnings(fleet)]
+    sections = [
+        listing("Hosts that gave no whole run", fleet.faults),
+        *outcome.sections(fleet.results),
+        *more,
+        listing("Notes on the data", notes),
+        listing("Warnings", doubts),
+    ]
+    return results_of(
+        fleet.results,
+        fleet.folder,
+        request.workdir,
+        sections,
+        succeeded=dispatch.succeeded(fleet),
+        warnings=doubts,
+        notes=notes,
+        faults=fleet.faults,
+    )

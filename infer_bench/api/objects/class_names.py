@@ -1,0 +1,46 @@
+"""A Dataset's own class names, and how its labels are written so that they mean what it meant."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from infer_bench.api.objects.sources import is_torch
+from infer_bench.api.objects.values import Label, Ticks
+from infer_bench.data.arrays import LABEL_KEYS
+
+
+def names_of(dataset: Any) -> list[str]:
+    """As torchvision and Hugging Face keep them. Empty where its labels may not index them."""
+    while is_torch(dataset, "Subset"):
+        dataset = dataset.dataset
+    if getattr(dataset, "target_transform", None):
+        return []
+    names, features = getattr(dataset, "classes", None), getattr(dataset, "features", None)
+    if isinstance(features, dict):
+        key = next((key for key in features if str(key).lower() in LABEL_KEYS), None)
+        names = getattr(features.get(key), "names", None)
+    sound = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    return [*names] if sound and names else []
+
+
+def are_wordnet_ids(names: Sequence[str]) -> bool:
+    """Such a Dataset may have only some of the model's classes, which are then found by name."""
+    ids = all(re.fullmatch(r"n\d{8}", name) for name in names)
+    return bool(names) and ids and [*names] == sorted(names)
+
+
+def as_written(labels: list[Label], own: Sequence[str], given: Sequence[str]) -> list[Label]:
+    """`own` are the Dataset's classes, and `given` the model's, by the user's word.
+
+    A number is an output's position, unless it indexes `own` and those can be found by name.
+    """
+    if all(isinstance(label, Ticks) and len(label.classes) == 1 for label in labels):
+        labels = [label.classes[0] for label in labels if isinstance(label, Ticks)]
+    by_name = set(own) <= set(given) if given else are_wordnet_ids(own)
+    names = own if own and by_name else given or own
+    # Among the classes "0", "1", "10" and "2", the label 2 would be read as a name.
+    needs_names = (own and by_name) or any(name.isdecimal() for name in names)
+    numbers = [label for label in labels if isinstance(label, int) and 0 <= label < len(names)]
+    if needs_names and len(numbers) == len(labels):
+        return [names[number] for number in numbers]
+    return labels

@@ -1,0 +1,91 @@
+"""One input or one label, whichever library made it."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from infer_bench.data.folders import IMAGE_SUFFIXES
+
+
+class Misfit(Exception):
+    """The data cannot be read, or could be read in two ways. The caller says which data."""
+
+
+@dataclass(frozen=True)
+class Ticks:
+    """A label that has a 0 or a 1 for each class."""
+
+    width: int
+    classes: tuple[int, ...]
+
+
+Label = int | str | Ticks | None
+
+
+def is_array(value: Any) -> bool:
+    return hasattr(value, "shape") and hasattr(value, "dtype") and len(value.shape) > 0
+
+
+def is_picture(value: Any) -> bool:
+    pillow = sys.modules.get("PIL.Image")  # a board may have none
+    return bool(pillow) and isinstance(value, pillow.Image)  # type: ignore[union-attr]
+
+
+def is_whole(value: Any) -> bool:
+    """A picture, a file's name or a text: an input that is not an array."""
+    return is_picture(value) or isinstance(value, str | os.PathLike)
+
+
+def as_array(value: Any) -> np.ndarray:
+    if hasattr(value, "detach"):  # a tensor, on any device
+        value = value.detach().cpu()
+        value = value.float() if "bfloat16" in str(value.dtype) else value
+        return value.numpy()
+    try:
+        array = np.asarray(value)
+    except ValueError:  # its rows differ in length
+        array = np.empty(0, object)
+    if array.dtype.kind not in "biuf":
+        raise Misfit(
+            f"it holds a {type(value).__name__} that is not an array of numbers, a PIL picture or "
+            "a text. Give one of those"
+        )
+    return array
+
+
+def as_file_or_text(value: str | os.PathLike[str]) -> Path | str:
+    named = os.fspath(value)
+    if os.path.isfile(named) and named.lower().endswith(IMAGE_SUFFIXES):  # noqa: PTH113
+        return Path(named)
+    one_word = len(named.split()) == 1
+    if not isinstance(value, str) or (one_word and named.lower().endswith(IMAGE_SUFFIXES)):
+        raise Misfit(f"{named} is not a picture file. Check the path")
+    return str(value)
+
+
+def as_label(value: Any) -> Label:
+    if value is None or isinstance(value, str):
+        return value and str(value)
+    try:
+        array = as_array(value).squeeze()
+    except Misfit:
+        array = None
+    if array is not None and array.ndim == 0 and float(array).is_integer():
+        return int(array)
+    if array is not None and array.ndim == 1 and np.isin(array, (0, 1)).all():
+        return Ticks(len(array), tuple(np.flatnonzero(array).tolist()))
+    what = f"a {type(value).__name__}"
+    if array is not None:
+        what = f"an array of {size_of(array)}" if array.ndim else str(array)
+    raise Misfit(
+        f"its label is {what}, which is no class. Give a whole number, a name, or a 0 or 1 for "
+        "each class; or give the inputs alone. Boxes and masks are read from files, with labels="
+    )
+
+
+def size_of(array: np.ndarray) -> str:
+    return "x".join(map(str, array.shape)) or "one number"

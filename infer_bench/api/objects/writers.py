@@ -1,0 +1,144 @@
+"""Samples to files, one at a time: an .npz, pictures with a table of labels, or JSON Lines."""
+
+import csv
+import json
+import shutil
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from infer_bench.api.objects.values import Label, Misfit, Ticks, is_picture, size_of
+
+LABELS_FILE = "labels.csv"
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+
+
+class Writer(ABC):
+    name: str  # of the file or folder that `--data` is to be given
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.size = folder, 0  # in bytes, so far
+
+    @abstractmethod
+    def add(self, inputs: Any) -> None: ...
+
+    @abstractmethod
+    def finish(self, labels: Sequence[Label]) -> None:
+        """Leaves only finished files in the folder."""
+
+    def _append(self, name: str, content: bytes) -> None:
+        with (self.folder / name).open("ab") as stream:
+            self.size += stream.write(content)
+
+
+def kind_of(inputs: Any) -> type[Writer]:
+    if isinstance(inputs, dict):
+        return Arrays
+    return Texts if isinstance(inputs, str) else Pictures
+
+
+class Arrays(Writer):
+    name = "data.npz"
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._forms: dict[str, tuple[tuple[int, ...], np.dtype]] = {}
+
+    def add(self, inputs: dict[str, np.ndarray]) -> None:
+        self._forms = self._forms or {name: (a.shape, a.dtype) for name, a in inputs.items()}
+        if inputs.keys() != self._forms.keys():
+            raise Misfit("it has other inputs than the first sample. Give all the same ones")
+        for position, (name, (shape, dtype)) in enumerate(self._forms.items()):
+            array = inputs[name]
+            if array.shape != shape:
+                raise Misfit(
+                    f"it is {size_of(array)}, and the first was {'x'.join(map(str, shape))}. "
+                    "Resize or pad all to one shape"
+                )
+            if array.dtype != dtype and not _holds(dtype, array):
+                raise Misfit(f"it is {array.dtype}, and the first was {dtype}. Give one type")
+            self._append(f"{position}.bin", array.astype(dtype, copy=False).tobytes())
+
+    def finish(self, labels: Sequence[Label]) -> None:
+        # Entries are undated, so that the same samples give the same bytes.
+        with zipfile.ZipFile(self.folder / self.name, "w") as archive:
+            for position, (name, (shape, dtype)) in enumerate(self._forms.items()):
+                raw = self.folder / f"{position}.bin"
+                header = {"descr": dtype.str, "fortran_order": False}
+                entry = archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True)
+                with entry, raw.open("rb") as values:
+                    whole = (len(labels), *shape)
+                    np.lib.format.write_array_header_1_0(entry, header | {"shape": whole})
+                    shutil.copyfileobj(values, entry)
+                raw.unlink()
+            if labels[0] is not None:
+                with archive.open(zipfile.ZipInfo("labels.npy"), "w", force_zip64=True) as entry:
+                    np.lib.format.write_array(entry, np.array([*map(_as_row, labels)]))
+
+
+class Pictures(Writer):
+    name = "pictures"
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._names: list[str] = []
+        (folder / self.name).mkdir()
+
+    def add(self, inputs: Any) -> None:
+        suffix = ".png" if is_picture(inputs) else inputs.suffix.lower()
+        file = self.folder / self.name / f"item{len(self._names):07}{suffix}"
+        if not is_picture(inputs):
+            shutil.copyfile(inputs, file)
+        elif inputs.mode in ("I", "F"):
+            raise Misfit(f"a picture of mode {inputs.mode} has no fixed white. Give it as an array")
+        else:
+            picture = inputs if inputs.mode in _PNG_MODES else inputs.convert("RGB")
+            picture.save(file, compress_level=1)
+        self._names.append(file.name)
+        self.size += file.stat().st_size
+
+    def finish(self, labels: Sequence[Label]) -> None:
+        first = labels[0]
+        if first is None:
+            return
+        with (self.folder / LABELS_FILE).open("w", encoding="utf-8", newline="") as stream:
+            table = csv.writer(stream)
+            table.writerow(
+                ["file", *(range(first.width) if isinstance(first, Ticks) else ["label"])]
+            )
+            for name, label in zip(self._names, labels, strict=True):
+                table.writerow([name, *np.ravel(_as_row(label)).tolist()])
+
+
+class Texts(Writer):
+    name = "texts.jsonl"
+    _DRAFT = "texts.txt"
+
+    def add(self, inputs: str) -> None:
+        self._append(self._DRAFT, json.dumps(inputs).encode() + b"\n")
+
+    def finish(self, labels: Sequence[Label]) -> None:
+        if isinstance(labels[0], Ticks):
+            raise Misfit("a text can have one class only. Give a number or a name as its label")
+        draft = self.folder / self._DRAFT
+        with draft.open("rb") as texts, (self.folder / self.name).open("wb") as stream:
+            for text, label in zip(texts, labels, strict=True):
+                row = {"text": json.loads(text)} | ({} if label is None else {"label": label})
+                stream.write(json.dumps(row).encode() + b"\n")
+        draft.unlink()
+
+
+def _holds(dtype: np.dtype, array: np.ndarray) -> bool:
+    return np.array_equal(array.astype(dtype), array)
+
+
+def _as_row(label: Label) -> Any:
+    if not isinstance(label, Ticks):
+        return label
+    row = np.zeros(label.width, np.uint8)
+    row[list(label.classes)] = 1
+    return row

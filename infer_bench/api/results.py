@@ -1,0 +1,98 @@
+"""What the API returns: plain data that also knows its run, and how to show itself."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from infer_bench.analysis.result import Result
+from infer_bench.core.errors import require
+from infer_bench.core.row import as_dicts
+from infer_bench.reporting import decision, formats, notebook, terminal
+from infer_bench.reporting.document import Section
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class _Shown:
+    _sections: Sequence[Section] = ()
+
+    @property
+    def text(self) -> str:
+        """The verdict and the tables, as the command prints them."""
+        return terminal.render(self._sections)
+
+    def _repr_html_(self) -> str:
+        return notebook.render(self._sections)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self.text)
+
+
+class Results(_Shown, list[dict[str, Any]]):
+    """A list with a dict for each cell, as in the run's `summary.json`."""
+
+    path: Path
+    """The run's folder. For several runs, the folder that holds them all."""
+    verdict: str
+    """What to ship, and at what cost in accuracy: a line for each model and machine."""
+    notes: list[str]
+    """What to bear in mind about the model, the data and the cells."""
+    warnings: list[str]
+    """Why the times may not be trusted."""
+    faults: list[str]
+    """For each host that gave no whole run, the reason."""
+    succeeded: bool
+    """Whether the command would exit with 0: cells ran, the limits are kept, no host was lost."""
+
+    _runs: Sequence[Path] = ()
+    _workdir: Path | None = None
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each cell. Needs the `pandas` extra."""
+        pandas = require("pandas", 'Get it, in the checkout: pip install ".[pandas]"')
+        return pandas.DataFrame(list(self))
+
+
+class Findings(_Shown, dict[str, Any]):
+    """What `explain --json` or `compare --json` prints, as a dict."""
+
+    verdict: str | None
+    """Of `explain`, why one cell is slower. Of `compare`: pass, fail, cannot tell, or None."""
+    path: Path | None = None
+    """The folder of `explain`'s run, with its trace and pictures."""
+
+
+def results_of(
+    found: Sequence[Result],
+    folder: Path,
+    workdir: Path,
+    sections: Iterable[Section],
+    *,
+    succeeded: bool,
+    warnings: Iterable[str],
+    notes: Sequence[str] = (),
+    faults: Sequence[str] = (),
+) -> Results:
+    """The rows of several runs say which they are from, as those of `report` do."""
+    alone = [result.folder for result in found] == [folder]
+    results = Results(as_dicts(found[0].rows) if alone else formats.rows_with_runs(found))
+    results.path, results.succeeded = folder.absolute(), succeeded
+    results.verdict = "\n".join(
+        said.text if alone else f"{result.folder.name}: {said.text}"
+        for result, said in decision.statements(found)
+    )
+    results.notes = [*dict.fromkeys([*(note for each in found for note in each.notes), *notes])]
+    results.warnings, results.faults = [*warnings], [*faults]
+    results._sections = [*sections]
+    results._runs = [result.folder.absolute() for result in found]
+    results._workdir = workdir.absolute()
+    return results
+
+
+def findings_of(
+    plain: dict[str, Any], verdict: str | None, sections: Iterable[Section], path: Path | None
+) -> Findings:
+    findings = Findings(plain)
+    findings.verdict, findings.path, findings._sections = verdict, path, [*sections]
+    return findings

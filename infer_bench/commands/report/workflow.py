@@ -1,0 +1,51 @@
+"""`report`: stored runs, judged by the limits given now, then saved and deployed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from infer_bench.analysis.result import Result
+from infer_bench.commands.report import output, runs
+from infer_bench.commands.sweep.preflight import check_deploy_folder
+from infer_bench.config.flags import GOAL_FLAGS, Given
+from infer_bench.core.errors import InferBenchError
+from infer_bench.reporting import formats
+
+
+@dataclass(frozen=True)
+class Report:
+    results: list[Result]
+    workdir: Path
+    form: formats.Format | None
+    file: Path | None
+    deploy_to: Path | None
+
+    def save(self) -> str:
+        """Writes the file that was asked for, or else the page. Returns the line to print."""
+        if self.form and self.file:
+            formats.save(self.results, self.form, self.file)
+            return f"Wrote {self.file}"
+        try:
+            return f"Page: {output.save_page(self.results, self.workdir)}"
+        except InferBenchError as error:  # the table is the answer, and it does not need the page
+            return f"note: no page: {error}"
+
+    def deploy(self) -> str:
+        """Returns the text to print."""
+        from infer_bench.commands.deploy.workflow import deploy
+
+        assert self.deploy_to
+        return deploy(self.results, self.deploy_to, self.workdir, stored=True)
+
+
+def read(
+    paths: Sequence[Path], given: Given, form_name: str | None = None, file: Path | None = None
+) -> Report:
+    """Writes nothing."""
+    workdir = Path(given.get("workdir", ".")).expanduser()
+    form = output.format_of(form_name, file)
+    deploy_to = Path(given["deploy"]).expanduser() if "deploy" in given else None
+    if deploy_to:
+        check_deploy_folder(deploy_to, file)
+    goal_flags = {flag: given[flag] for flag in GOAL_FLAGS if flag in given}
+    return Report(runs.read_all(paths, workdir, goal_flags), workdir, form, file, deploy_to)
