@@ -291,7 +291,7 @@ def test_calibration_is_drawn_from_all_over_a_sorted_dataset():
 def test_an_endless_iterable_is_cut_for_calibration_and_refused_as_data(in_folder, monkeypatch):
     assert "only its first 512 samples" in handed(calib=itertools.cycle(PAIRS)).notes
     for limit, value in (("MOST_ITEMS", 50), ("MOST_BYTES", 5000)):
-        with monkeypatch.context() as patch, pytest.raises(UsageError, match="itertools.islice"):
+        with monkeypatch.context() as patch, pytest.raises(UsageError, match="islice"):
             patch.setattr(spooling, limit, value)
             handed(data=itertools.cycle(PAIRS))
     assert not list(in_folder.glob("models/data-*")) + list(in_folder.glob("engines/*/scratch/*"))

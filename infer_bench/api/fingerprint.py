@@ -6,10 +6,13 @@ for each class, and sets in an order that differs from process to process.
 
 import hashlib
 import re
+import sys
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
+
+from infer_bench.api.objects.values import as_array
 
 _CODE_FIELDS = (
     *("co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_cellvars"),
@@ -34,9 +37,8 @@ class _Steady(cloudpickle.Pickler):
             return fingerprint([getattr(value, name, None) for name in _CODE_FIELDS])
         if type(value) in (set, frozenset):
             return "".join(["set", *sorted(map(fingerprint, value))])
-        if type(value).__module__ == "torch.storage":
-            storage = value.untyped() if hasattr(value, "dtype") else value
-            return f"{value.dtype if storage is not value else ''} {_storage_hash(storage)}"
+        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+            return f"{value.dtype} {value.shape} {fingerprint(as_array(value))}"
         return None
 
     def reducer_override(self, value: Any) -> Any:
@@ -56,10 +58,3 @@ class _Steady(cloudpickle.Pickler):
 
 def _is_class_id(value: Any) -> bool:
     return isinstance(value, str) and bool(re.fullmatch(_CLASS_ID, value))
-
-
-def _storage_hash(storage: Any) -> str:
-    import torch  # the caller has imported it
-
-    content = torch.empty(0, dtype=torch.uint8).set_(storage.cpu())
-    return hashlib.sha256(content.numpy()).hexdigest()
