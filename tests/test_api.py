@@ -172,7 +172,7 @@ def test_users_text_stays_text_in_a_notebook():
 def test_load_gives_what_sweep_gave(swept, folder):
     loaded = infer_bench.load(folder / "run")
     assert (loaded, loaded.path, loaded.verdict) == (swept, swept.path, swept.verdict)
-    assert (loaded.notes, loaded.warnings) == (swept.notes, swept.warnings)
+    assert loaded.notes == swept.notes
 
 
 def test_resume_takes_the_same_objects_and_refuses_others(swept, folder):

@@ -97,13 +97,11 @@ def _conclude(
         warnings.warn(fault, RuntimeWarning, stacklevel=3)
     if request.deploy:
         Progress().say(deploy_each(fleet.results, request))
-    doubts = [*dispatch.warnings(fleet)]
     sections = [
         listing("Hosts that gave no whole run", fleet.faults),
         *outcome.sections(fleet.results),
         *more,
         listing("Notes on the data", notes),
-        listing("Warnings", doubts),
     ]
     return results_of(
         fleet.results,
@@ -111,7 +109,6 @@ def _conclude(
         request.workdir,
         sections,
         succeeded=dispatch.succeeded(fleet),
-        warnings=doubts,
         notes=notes,
         faults=fleet.faults,
     )

@@ -37,9 +37,7 @@ class Results(_Shown, list[dict[str, Any]]):
     verdict: str
     """What to ship, and at what cost in accuracy: a line for each model and machine."""
     notes: list[str]
-    """What to bear in mind about the model, the data and the cells."""
-    warnings: list[str]
-    """Why the times may not be trusted."""
+    """What to bear in mind about the model, the data, the cells and the machine."""
     faults: list[str]
     """For each host that gave no whole run, the reason."""
     succeeded: bool
@@ -70,7 +68,6 @@ def results_of(
     sections: Iterable[Section],
     *,
     succeeded: bool,
-    warnings: Iterable[str],
     notes: Sequence[str] = (),
     faults: Sequence[str] = (),
 ) -> Results:
@@ -83,7 +80,7 @@ def results_of(
         for result, said in decision.statements(found)
     )
     results.notes = [*dict.fromkeys([*(note for each in found for note in each.notes), *notes])]
-    results.warnings, results.faults = [*warnings], [*faults]
+    results.faults = [*faults]
     results._sections = [*sections]
     results._runs = [result.folder.absolute() for result in found]
     results._workdir = workdir.absolute()

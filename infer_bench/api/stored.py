@@ -11,14 +11,11 @@ from typing import TYPE_CHECKING, Any
 from infer_bench.api.keywords import CompareKeywords, PathName, ReportKeywords
 from infer_bench.api.results import Findings, Results, findings_of, results_of
 from infer_bench.api.signatures import Groups, by_flag, takes
-from infer_bench.commands.remote import dispatch
-from infer_bench.commands.remote.workflow import Fleet
 from infer_bench.commands.report import comparing, output, runs, workflow
 from infer_bench.config.command_flags import COMPARE_GROUPS, REPORT_GROUPS
 from infer_bench.config.flags import Given
 from infer_bench.config.request import normalise
 from infer_bench.core.errors import UsageError
-from infer_bench.reporting.document import listing
 from infer_bench.reporting.progress import Progress
 
 if TYPE_CHECKING:
@@ -108,9 +105,5 @@ def _results(found: workflow.Report) -> Results:
     folder = results[0].folder
     if len(results) > 1:
         folder = Path(os.path.commonpath([result.folder.absolute() for result in results]))
-    doubts = [*dispatch.warnings(Fleet(folder, results, []))]
-    sections = [*output.sections(results), listing("Warnings", doubts)]
-    succeeded = runs.all_succeeded(results)
-    return results_of(
-        results, folder, found.workdir, sections, succeeded=succeeded, warnings=doubts
-    )
+    sections, succeeded = output.sections(results), runs.all_succeeded(results)
+    return results_of(results, folder, found.workdir, sections, succeeded=succeeded)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 
+from infer_bench.analysis import trust
 from infer_bench.commands.deploy.workflow import deploy_each
 from infer_bench.commands.remote import dispatch
 from infer_bench.commands.remote.workflow import Fleet
@@ -14,8 +15,10 @@ from infer_bench.reporting.text import printable
 
 def conclude(fleet: Fleet, request: Request, more: Sequence[Section] = ()) -> int:
     results, several = fleet.results, len(request.hosts) > 1
-    for warning in dispatch.warnings(fleet):
-        print(printable(f"warning: {warning}"), file=sys.stderr)
+    for result in results:
+        whose = f"{result.folder.name}: " if several else ""
+        for warning in trust.warnings(result.run, result.rows):
+            print(printable(f"warning: {whose}{warning}"), file=sys.stderr)
     after = next_step.section(results, request.given)
     print(terminal.render([*outcome.sections(results), *more, after]))
     print(printable(f"\n{'Runs' if several else 'Run'}: {fleet.folder}"), flush=True)
