@@ -37,7 +37,7 @@ class _Steady(cloudpickle.Pickler):
             return fingerprint([getattr(value, name, None) for name in _CODE_FIELDS])
         if type(value) in (set, frozenset):
             return "".join(["set", *sorted(map(fingerprint, value))])
-        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        if "torch" in sys.modules and sys.modules["torch"].is_tensor(value):
             return f"{value.dtype} {value.shape} {fingerprint(as_array(value))}"
         return None
 

@@ -37,9 +37,9 @@ def by_flag(
     command: str, groups: Groups, keywords: Mapping[str, Any], own: tuple[str, ...] = ()
 ) -> dict[str, Any]:
     """The values under their flags' names. `own` are keywords that no flag stands for."""
-    known = [*(name for group in groups.values() for name in group), *own]
+    known = [name for group in groups.values() for name in group]
     values = {keyword.replace("_", "-"): value for keyword, value in keywords.items()}
-    for name in (name for name in values if name not in known):
+    for name in (name for name in values if name not in (*known, *own)):
         keyword = name.replace("-", "_")
         if name in FLAGS:
             raise UsageError(f"{command} takes no {keyword}. See help(infer_bench.{command})")
