@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from infer_bench.analysis import trust
 from infer_bench.commands.deploy.workflow import deploy_each
+from infer_bench.commands.remote import dispatch
 from infer_bench.commands.remote.workflow import Fleet
 from infer_bench.config.request import Request
 from infer_bench.reporting import next_step, outcome, terminal
@@ -25,4 +26,4 @@ def conclude(fleet: Fleet, request: Request, more: Sequence[Section] = ()) -> in
         print(f"\n{deploy_each(results, request)}")
     for fault in fleet.faults:
         print(printable(f"infer-bench: {fault}"), file=sys.stderr)
-    return 0 if all(result.succeeded for result in results) and not fleet.faults else 1
+    return 0 if dispatch.succeeded(fleet) else 1
