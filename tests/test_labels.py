@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_bench import UsageError
+from infer_bench.data.cells import fold
 from infer_bench.data.class_lists import read_classes
 from infer_bench.data.classes import NoFit, class_indices, class_names
-from infer_bench.data.rows import fold
 from infer_bench.data.tables import LabelTable, read_labels
 
 NAMES = ["IMG 1.JPG", "sub/café.png", "x.jpg"]

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from infer_bench.core.precision import Precision
 from infer_bench.core.quantizer import Quantizer
-from infer_bench.core.task import HEADS, METRIC_TITLES
+from infer_bench.core.task import HEADS, METRIC_TITLES, RESIZES
 
 Given = dict[str, Any]  # by flag: a list of strings, a string, or True
 PRECISION_NAMES = ", ".join(Precision)
@@ -49,8 +49,8 @@ MODEL_FLAGS = {
     "model": Flag(
         "list",
         "NAME",
-        "catalogue name, all, timm:NAME, torchvision:NAME, FILE.onnx, FILE.pt2 or module:function "
-        "(default: lenet5,resnet18)",
+        "catalogue name, all, timm:NAME, torchvision:NAME, hf:ID, hf:FOLDER, FILE.onnx, FILE.pt2 "
+        "or module:function (default: lenet5,resnet18)",
         replace(SELECTION, on_host=False),
     ),
     "weights": Flag("path", "FILE", "a checkpoint for the model; no code in it is run", MODEL),
@@ -65,7 +65,10 @@ MODEL_FLAGS = {
         replace(SELECTION, on_host=False),
     ),
     "shape": Flag(
-        "list", "NAME=3x640x640", "one sample's shape, where the model leaves it open", MODEL
+        "list",
+        "NAME=3x640x640",
+        "one sample's shape, where the model leaves it open; for texts, their length in tokens",
+        MODEL,
     ),
 }
 CELL_FLAGS = {
@@ -162,7 +165,10 @@ DEPLOY_FLAGS = {
 }
 DATA_FLAGS = {
     "data": Flag(
-        "path", "PATH", "images, a data.yaml, MNIST files, .npy or .npz to evaluate on", DATA
+        "path",
+        "PATH",
+        "images, a data.yaml, texts in .csv or .jsonl, MNIST files, .npy or .npz to evaluate on",
+        DATA,
     ),
     "calib": Flag("path", "PATH", "calibration data (default: a held-out part of --data)", DATA),
     "labels": Flag(
@@ -175,7 +181,7 @@ DATA_FLAGS = {
 }
 PREPROCESS_FLAGS = {
     "size": Flag("value", "HxW", "the picture's size, where the model leaves it open", MODEL),
-    "resize": Flag("value", "HOW", "crop, letterbox, letterbox-corner or stretch", MODEL),
+    "resize": Flag("value", "HOW", ", ".join(RESIZES), MODEL),
     "crop": Flag(
         "value", "SHARE", "of the shorter side that a centre crop keeps, such as 0.875", MODEL
     ),

@@ -264,7 +264,7 @@ def _models(names: list[str], weights: Path | None, key: str | None) -> tuple[So
         raise UsageError("--weights-key picks from a checkpoint. Give that as --weights")
     if not weights:
         return models
-    if len(models) > 1 or models[0].kind in ("onnx", "pt2"):
+    if len(models) > 1 or models[0].kind in ("onnx", "pt2", "hf"):
         raise UsageError(
             "--weights needs exactly one --model, and one that is an architecture: a catalogue "
             "name, timm:NAME, torchvision:NAME or module:function"

@@ -1,5 +1,6 @@
 """What `--model` names."""
 
+import os
 import re
 import zipfile
 from dataclasses import dataclass
@@ -11,13 +12,17 @@ from infer_bench.core.stored_form import StoredForm
 
 Shapes = dict[str, tuple[int, ...]]  # one sample's, by input name; "" is the first input
 MODULE_PREFIX = "python:"  # names a module object that was handed to the Python API
+HF_PREFIX = "hf:"
+HUB_ID = r"([\w-][\w.-]*/)?[\w-][\w.-]*(@[\w./-]+)?"
+GET_HF = 'Hugging Face models need an extra. In the checkout, run: pip install ".[hf]"'
+_HUB_PAGE = r"(https?://)?(www\.)?(huggingface|hf)\.co/"
 
 
 @dataclass(frozen=True)
 class Source:
     name: str  # as it appears in results
-    kind: str  # own, timm, torchvision, onnx, pt2, function, or module (pickled by the caller)
-    target: str  # an architecture, a path or module:function
+    kind: str  # own, timm, torchvision, hf, onnx, pt2, function, or module (pickled by the caller)
+    target: str  # an architecture, a hub id, a path or module:function
     weights: Path | None = None
     weights_name: str | None = None  # in results, if the file has moved since the run began
     weights_key: str | None = None  # which set of them
@@ -41,6 +46,8 @@ def parse_models(text: str) -> list[Source]:
     lowered = text.lower()
     if lowered == "all":
         return [source for name in CATALOGUE for source in parse_models(name)]
+    if lowered.startswith(HF_PREFIX):
+        return [_hugging_face(text[len(HF_PREFIX) :].strip())]
     if lowered.endswith((".onnx", ".pt2")):
         return [Source(text, lowered.rpartition(".")[2], str(Path(text).expanduser()))]
     library, _, architecture = lowered.partition(":")
@@ -52,16 +59,43 @@ def parse_models(text: str) -> list[Source]:
     name = ALIASES.get(name, name)
     if name in CATALOGUE:
         return [Source(name, CATALOGUE[name].library, CATALOGUE[name].architecture)]
-    if is_torchscript(Path(text).expanduser()):
+    path = Path(text).expanduser()
+    if (path / "config.json").is_file():
+        return [_hugging_face(text)]
+    if path.is_file() and path.with_name("config.json").is_file() and _is_saved_pretrained(path):
+        raise UsageError(f"--model {text} is a part of a model. Give --model hf:{path.parent}")
+    if is_torchscript(path):
         raise UsageError(f"--model {text} is TorchScript. {how_to_export_torchscript(text)}")
     if lowered.endswith((".pt", ".pth", ".ckpt", ".safetensors", ".bin")):
         raise UsageError(
             f"--model {text} looks like a checkpoint. Name its architecture with --model, "
             f"and give the file as --weights {text}"
         )
+    if path.is_dir():
+        raise UsageError(
+            f"--model {text} is a folder with no config.json. Give a model's file, or a folder "
+            "that save_pretrained wrote"
+        )
+    hub_id = re.sub(f"^{_HUB_PAGE}", "", text)
+    if "/" in hub_id and re.fullmatch(HUB_ID, hub_id) and not Path(hub_id).parent.is_dir():
+        raise UsageError(
+            f"--model {text}: no such file. For a Hugging Face model, give --model hf:{hub_id}"
+        )
     if "/" in text or Path(text).suffix:
         raise UsageError(f"--model {text} is not an ONNX file. Give FILE.onnx or FILE.pt2")
-    raise unknown_name("model", text, CATALOGUE)
+    unknown = unknown_name("model", text, CATALOGUE)
+    raise UsageError(f"{unknown}. For a Hugging Face model, give --model hf:{text}")
+
+
+def _hugging_face(text: str) -> Source:
+    text = re.sub(f"^{_HUB_PAGE}", "", text).rstrip("/")
+    if not text:
+        raise UsageError("--model hf: needs a hub id or a folder, as in hf:microsoft/resnet-50")
+    return Source(HF_PREFIX + text, "hf", os.path.expanduser(text))  # noqa: PTH111  (keeps ./)
+
+
+def _is_saved_pretrained(file: Path) -> bool:
+    return file.name in ("config.json", "model.safetensors", "pytorch_model.bin")
 
 
 def is_torchscript(file: Path) -> bool:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 GRAPH_FILE = "model.onnx"
+TOKENIZER_FILE = "tokenizer.json"  # beside the graph of a model that takes texts
 BATCH_SYMBOL = "batch"  # the one open size in an exported graph
 OPEN = -1  # a size that a file leaves open
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -88,7 +89,8 @@ class Preprocess:
     channels: str = "rgb"
 
     def __str__(self) -> str:
-        resize = f"centre crop {self.crop:g}" if self.resize == "crop" else self.resize
+        resize = "centre crop" if self.resize == "crop" else self.resize
+        resize += f" {self.crop:g}" if "crop" in self.resize else ""
         mean, std = (",".join(f"{v:g}" for v in values) for values in (self.mean, self.std))
         return (
             f"{resize}, {self.interpolation}, {self.channels.upper()}, "
@@ -122,6 +124,7 @@ class Manifest:
     file_ports: tuple[Port, ...] = ()
     batches: tuple[int, ...] = ()  # the least and the most that it takes, if it has such limits
     training_mode: str | None = None  # the layers that are in it, in words
+    tokenizer: str | None = None  # the hash of its TOKENIZER_FILE
 
     @property
     def own_precision(self) -> str:

@@ -15,7 +15,7 @@ class TaskKind(TextEnum):
     EMBEDDING = "embedding"
 
 
-RESIZES = ("crop", "letterbox", "letterbox-corner", "stretch")
+RESIZES = ("crop", "crop-floor", "letterbox", "letterbox-corner", "stretch", "stretch-crop")
 HEADS = ("yolov5", "yolov8", "yolox", "detr", "boxes")
 # What --metric may name for each kind. The first is the default.
 METRICS = {

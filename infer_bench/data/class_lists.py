@@ -10,7 +10,8 @@ from typing import Any
 from infer_bench.config import size_limits
 from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError, one_line
-from infer_bench.data.rows import SEPARATORS, fold, is_label_heading, rows_of
+from infer_bench.data.cells import fold, is_label_heading
+from infer_bench.data.rows import SEPARATORS, rows_of
 
 _KEYS = ("id2label", "label2id", "class_to_idx", "names", "classes", "labels", "categories")
 _ALSO_A_CLASS = ("target", "targets", "y")

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from infer_bench.core.errors import InferBenchError, UsageError
+from infer_bench.data.cells import fold
 from infer_bench.data.class_lists import read_class_list, read_classes
 from infer_bench.data.collection import some_of
-from infer_bench.data.rows import fold
 from infer_bench.data.shipped import shipped_file
 
 _WORDNET_ID = r"n\d{8}"
@@ -74,9 +74,10 @@ def class_indices(
             f"classes were numbered in sorted order, as torchvision does ({some_of(order)}). "
             "If training had another order, give --classes"
         ]
+    named = f" ({some_of(model_classes, 3)})" if model_classes else ""
     raise NoFit(
         f"the data's {len(labels)} classes ({some_of(sorted(labels), 3)}) cannot be matched to the "
-        f"model's {width} outputs. Give their order with --classes FILE"
+        f"model's {width} outputs{named}. Give their order with --classes FILE"
     )
 
 

@@ -33,7 +33,7 @@ class Annotations:
 @dataclass
 class Collection:
     names: Sequence[str]
-    read: Callable[[int], Any]  # a PIL image if `pictures`, else arrays by input name
+    read: Callable[[int], Any]  # a PIL image, a text, or arrays by input name
     content: Callable[[int], bytes]  # what identifies an item
     pictures: bool
     labels: Sequence[Label] | None = None
@@ -41,6 +41,7 @@ class Collection:
     notes: list[str] = field(default_factory=list)
     annotations: Annotations | None = None
     folder: Path | None = None  # where `names` are, if they are picture files
+    texts: bool = False
 
 
 def some_of(names: Sequence[str], most: int = 5) -> str:

@@ -14,6 +14,7 @@ IMAGE_SUFFIXES = (
     *(".ppm", ".pgm", ".heic", ".heif", ".avif"),
 )
 ARRAY_SUFFIXES = (".npy", ".npz")
+TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".7z", ".rar")
 _SPLITS = {
     "train": r"(\w+_)?train(ing)?([_ -]?(set|data|images|\d{4}))?",
@@ -80,6 +81,13 @@ def splits_of(path: Path, kind: str) -> Splits | None:
     return Splits(found.get("val") or found["test"], found.get("train"))
 
 
+def needs_a_tokenizer(flag: str, path: Path) -> UsageError:
+    return UsageError(
+        f"{flag} {path} is read as texts, which need a model with a tokenizer (--model hf:ID). "
+        "If it lists pictures, give it as --labels, and their folder as --data"
+    )
+
+
 def mnist_files(folder: Path, part: str) -> tuple[Path, Path] | None:
     """The images and labels of `train` or `t10k`, packed or not, also as torchvision keeps them."""
     places = (place for place in (folder, folder / "raw", folder / "MNIST/raw") if place.is_dir())
@@ -105,14 +113,22 @@ def is_annotations(labels: Path | None) -> bool:
 
 
 def kind_of(path: Path, flag: str = "--data") -> str:
-    """`images`, `arrays` or `mnist`."""
-    wanted = "Give a folder of images or of MNIST files, a data.yaml, or a .npy or .npz file"
+    """`images`, `texts`, `arrays` or `mnist`."""
+    wanted = (
+        "Give a folder of images or of MNIST files, a data.yaml, a .npy or .npz file, "
+        "or one .csv or .jsonl file of texts"
+    )
     if not path.exists():
         raise UsageError(f"{flag} {path}: no such file or folder. {wanted}")
     if is_yaml(path):
         return "images"
     if not path.is_dir() and is_annotations(path):
-        raise UsageError(f"{flag} {path}: give COCO's JSON as --labels, and its pictures as {flag}")
+        raise UsageError(
+            f"{flag} {path}: give COCO's JSON as --labels, and its pictures as {flag}. "
+            "Texts go in a .jsonl file, one object a line"
+        )
+    if not path.is_dir() and path.suffix.lower() in TEXT_SUFFIXES:
+        return "texts"
     if path.is_dir() and not os.access(path, os.R_OK | os.X_OK):
         raise UsageError(f"{flag} {path}: permission denied. Make the folder readable")
     if path.is_dir() and (mnist_files(path, "t10k") or mnist_files(path, "train")):

@@ -10,12 +10,12 @@ from infer_bench.config.request import DataSpec
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Manifest, Output
 from infer_bench.core.task import TaskKind
+from infer_bench.data.cells import fold
 from infer_bench.data.class_lists import read_classes
 from infer_bench.data.classes import NoFit, class_indices, class_names
 from infer_bench.data.collection import Annotations, Label, some_of
 from infer_bench.data.folders import is_annotations
 from infer_bench.data.inputs import UNLABELLED
-from infer_bench.data.rows import fold
 from infer_bench.data.selection import Selection
 from infer_bench.data.tables import read_labels
 
@@ -89,6 +89,9 @@ def _classes(
     notes += assumed
     by_position = {position: name for name, position in positions.items()}
     names = class_names(width, known, class_list) or [by_position.get(n, "") for n in range(width)]
+    if collection.texts and known and all(fold(each).isdecimal() for each in distinct):
+        meanings = [f"{n} is '{names[n]}'" for n in sorted(set(positions.values()))]
+        notes.append(f"the labels are numbers, and to the model {some_of(meanings, 3)}")
     if spec.several_labels or any(each is not None and len(each) != 1 for each in written):
         if not output.width:
             raise NoFit("items have several labels, but the model names one class")

@@ -83,11 +83,15 @@ def placement(
     width, height = size
     if preprocess.resize == "stretch":
         return 0, 0, width, height
-    if preprocess.resize == "crop":
+    if preprocess.resize == "stretch-crop":
+        across, down = (int(side / preprocess.crop + 1e-6) for side in size)
+        return -((across - width) // 2), -((down - height) // 2), across, down
+    if preprocess.resize in ("crop", "crop-floor"):
         # Rounded as torchvision and timm round, so that the pixels are theirs.
         scale = _crop_scale(picture, size, preprocess.crop)
         across, down = (int(side * scale + 1e-6) for side in picture)
-        return -round((across - width) / 2), -round((down - height) / 2), across, down
+        whole: Any = round if preprocess.resize == "crop" else math.floor  # as transformers does
+        return -whole((across - width) / 2), -whole((down - height) / 2), across, down
     scale = min(width / picture[0], height / picture[1])
     if preprocess.resize == "letterbox-corner":  # rounded down, as YOLOX does
         across, down = (max(1, int(side * scale + 1e-6)) for side in picture)
@@ -99,7 +103,8 @@ def placement(
 def _resize(image: Image.Image, width: int, height: int, preprocess: Any) -> Image.Image:
     method = Image.Resampling[preprocess.interpolation.upper()]
     left, top, across, down = placement(image.size, (width, height), preprocess)
-    if across * down > 100 * width * height:  # a thin strip would be huge if resized whole
+    # A thin strip would be huge if resized whole.
+    if across * down > 100 * width * height and preprocess.resize != "stretch-crop":
         scale = _crop_scale(image.size, (width, height), preprocess.crop)
         x0, y0, x1, y1 = (edge / scale for edge in (-left, -top, width - left, height - top))
         return image.resize((width, height), method, (x0, y0, x1, y1))

@@ -18,6 +18,7 @@ from infer_bench.core.manifest import Input, Manifest
 from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import from_plain
 from infer_bench.core.task import TaskKind
+from infer_bench.data import texts
 from infer_bench.data.collection import Annotations, Unreadable, some_of
 from infer_bench.data.inputs import KEYS_FILE, Extras, Sample, set_labels_aside, write_inputs
 from infer_bench.data.labelling import label
@@ -25,6 +26,7 @@ from infer_bench.data.picture_input import placement, to_pixels
 from infer_bench.data.selection import Selection, select
 from infer_bench.data.spec import CALIBRATION, FINGERPRINTS_FILE, fingerprint
 from infer_bench.data.synthetic import synthetic_sample
+from infer_bench.data.text_input import Encoder
 from infer_bench.store.cache import MODELS, Artifact, Cache
 from infer_bench.workers import user_code, user_files
 from infer_bench.workers.server import heartbeat
@@ -35,8 +37,14 @@ _Convert = Callable[[int, Any], Sample]  # from an item's index, and what its co
 
 
 def prepare(
-    workdir: Path, spec: DataSpec, model: Manifest, part: str, look_only: bool = False
+    workdir: Path,
+    spec: DataSpec,
+    model: Manifest,
+    part: str,
+    look_only: bool = False,
+    exported: Path | None = None,
 ) -> Artifact:
+    """`exported` is the model's folder, which has its tokenizer."""
     selection = select(spec, model, part)
     collection = selection.collection
     notes = collection.notes
@@ -50,7 +58,8 @@ def prepare(
         if annotations and (target := annotations.read(index)) is not None:
             heartbeat()
             identity.update(repr(target.shape).encode() + target.tobytes())
-    convert = _converter(selection, model, function, notes)
+    encoder = texts.encoder_of(model, exported) if collection.texts and exported else None
+    convert = _converter(selection, model, function, encoder, notes)
     if function:
         # Its source file may not be all that it depends on, so its first results count too.
         identity.update(user_files.source_text(function))
@@ -81,7 +90,10 @@ def prepare(
         if part == CALIBRATION:
             set_labels_aside(folder)
         labelled = extras.targets or int((stored >= 0).sum())
-        return Prepared(selection.origin, len(stored), labelled, tuple(unreadable))
+        lengths = []
+        if encoder and part != CALIBRATION:
+            lengths.append(texts.length_note(encoder, map(collection.read, selection.indices)))
+        return Prepared(selection.origin, len(stored), labelled, tuple(unreadable), tuple(lengths))
 
     made_from = {
         "items": identity.hexdigest(),
@@ -92,6 +104,8 @@ def prepare(
     }
     if spec.bit_depth:
         made_from["bit_depth"] = spec.bit_depth
+    if encoder:
+        made_from["tokenizer"] = model.tokenizer
     artifact = Cache(workdir, look_only).get(MODELS, f"inputs-{part}", made_from, make, Prepared)
     prepared = from_plain(Prepared, artifact.details)
     if prepared.unreadable:
@@ -101,7 +115,7 @@ def prepare(
         notes.append(f"{bare} of {prepared.count} items have no labels, and count for drift only")
     prepared = replace(
         prepared,
-        notes=tuple(notes),
+        notes=(*notes, *prepared.notes),
         kind=labelling.kind if prepared.labelled else None,
         classes=labelling.classes,
         class_ids=annotations.class_ids if annotations else (),
@@ -147,9 +161,15 @@ def _samples(
 
 
 def _converter(
-    selection: Selection, model: Manifest, function: str | None, notes: list[str]
+    selection: Selection,
+    model: Manifest,
+    function: str | None,
+    encoder: Encoder | None,
+    notes: list[str],
 ) -> _Convert:
     collection = selection.collection
+    if encoder:
+        return lambda _, text: encoder.sample(text)
     if not collection.pictures:
         return lambda _, arrays: arrays
     main = model.image_input or model.inputs[0]

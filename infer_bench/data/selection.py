@@ -9,10 +9,17 @@ from infer_bench.config import size_limits
 from infer_bench.config.request import DataSpec
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Manifest
-from infer_bench.data import digits, samples, yolo
+from infer_bench.data import digits, samples, texts, yolo
 from infer_bench.data.arrays import array_files
 from infer_bench.data.collection import Collection
-from infer_bench.data.folders import is_annotations, is_yaml, kind_of, mnist_files, splits_of
+from infer_bench.data.folders import (
+    is_annotations,
+    is_yaml,
+    kind_of,
+    mnist_files,
+    needs_a_tokenizer,
+    splits_of,
+)
 from infer_bench.data.images import use_bit_depth
 from infer_bench.data.pictures import open_pictures
 from infer_bench.data.spec import CALIBRATION
@@ -35,10 +42,13 @@ def select(spec: DataSpec, model: Manifest, part: str) -> Selection:
     if not path:
         return _shipped(model, calibrating)
     kind = kind_of(path)
-    if kind != "arrays" and not (model.image_input or spec.preprocess):
+    if kind == "texts" and not model.tokenizer:
+        raise needs_a_tokenizer("--calib" if path != spec.data else "--data", path)
+    if kind in ("images", "mnist") and not (model.image_input or spec.preprocess):
         selection = _shipped(model, calibrating)
+        forms = ".csv or .jsonl" if model.tokenizer else ".npy or .npz"
         selection.collection.notes.append(
-            f"the model takes no pictures, so {path} was not used. Give its inputs as .npy or .npz"
+            f"the model takes no pictures, so {path} was not used. Give its inputs as {forms}"
         )
         return selection
     splits = splits_of(path, kind)
@@ -48,6 +58,8 @@ def select(spec: DataSpec, model: Manifest, part: str) -> Selection:
     if kind == "images":
         collection = open_pictures(path, spec.labels, calibrating, apart, within)
         use_bit_depth(collection, spec.bit_depth)
+    elif kind == "texts":
+        collection = _texts(path, spec, model, apart)
     elif is_annotations(spec.labels) and not apart:
         raise UsageError(f"--labels {spec.labels} is for picture files, and {path} holds none")
     elif kind == "arrays":
@@ -70,6 +82,14 @@ def select(spec: DataSpec, model: Manifest, part: str) -> Selection:
         held = min(_HELD_OUT, count // 5)
         chosen = shuffled[: held or count] if calibrating else shuffled[held:]
     return Selection("user", collection, np.sort(chosen), apart)
+
+
+def _texts(file: Path, spec: DataSpec, model: Manifest, apart: bool) -> Collection:
+    if spec.labels and not apart:
+        raise UsageError(f"--labels is not for texts. Put the labels in {file}, headed `label`")
+    if spec.preprocess:
+        raise UsageError("--preprocess is for pictures. Texts go through the model's tokenizer")
+    return texts.text_file(file, with_labels=not model.embedding_output)
 
 
 def _has_training_part(path: Path, kind: str) -> bool:

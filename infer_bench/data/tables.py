@@ -9,16 +9,15 @@ from pathlib import Path, PurePosixPath
 from infer_bench.config import size_limits
 from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError
+from infer_bench.data.cells import fold, has_value, is_index_heading, is_label_heading
 from infer_bench.data.collection import Label, some_of
 from infer_bench.data.folders import split_named
-from infer_bench.data.rows import SEPARATORS, Row, fold, is_label_heading, rows_of
+from infer_bench.data.rows import SEPARATORS, Row, rows_of
 
 # The first that heads a column says that it names the files.
 _FILE_HEADINGS = (r"(file|path|image|img|picture|photo)[ -]?(name|path|id|file)?", r"id|name")
-_INDEX_HEADING = r"|unnamed: \d+|index|level 0|x|\.\.\.1"  # as pandas and R write it
 _AS_MANY = 0.75  # of the best column's files, from which another could name them too
 _SUFFIX = r"\.[A-Za-z]{3,4}$"
-_NO_VALUE = r"nan|#n/a|#[a-z/0]+[!?]"  # as pandas and spreadsheets write it
 _TICKS = {"0": False, "1": True, "false": False, "true": True, "-1": False}
 _SEVERAL_SHARE = 0.05  # fewer items than this with a second label are taken for slips
 
@@ -75,7 +74,7 @@ def read_labels(file: Path, names: Sequence[str], several: bool = False) -> Labe
     strangers, conflicts = [], []
     for position, (line, cells) in enumerate(rows):
         index = finder.find(cells[column])
-        filled = {n: cells[n] for n in columns if n < len(cells) and _has_value(cells[n])}
+        filled = {n: cells[n] for n in columns if n < len(cells) and has_value(cells[n])}
         if index is None:
             raise UsageError(
                 f"{file}, line {line}: several files are called '{cells[column]}'. "
@@ -105,10 +104,6 @@ def read_labels(file: Path, names: Sequence[str], several: bool = False) -> Labe
         each[index] = written[0] if len(written) == 1 else written
     note = f"{file}: {len(strangers)} rows name no file in the data ({some_of(strangers)})"
     return LabelTable(each, [note] if strangers else [], tuple(ticked.values()))
-
-
-def _has_value(cell: str) -> bool:
-    return bool(cell) and not re.fullmatch(_NO_VALUE, cell, re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -204,14 +199,14 @@ def _index_columns(rows: list[Row], first_line: int) -> set[int]:
     for number, heading in enumerate(headings[:-2]):  # a name and a label must be left
         values = {cells[number] for cells in body if len(cells) > number}
         counts = len(values) == len(body) and all(value.isdecimal() for value in values)
-        if counts and re.fullmatch(_INDEX_HEADING, fold(heading)):
+        if counts and is_index_heading(heading):
             found.add(number)
     return found
 
 
 def _class_columns(above: list[Row], rows: list[Row], name_column: int) -> dict[int, str]:
     """By column, its class, if the table has a column of 0 and 1 for each."""
-    filled = {(n, cell) for _, cells in rows for n, cell in enumerate(cells) if _has_value(cell)}
+    filled = {(n, cell) for _, cells in rows for n, cell in enumerate(cells) if has_value(cell)}
     others = {n for n, _ in filled} - {name_column}
     ticks = sorted(others - {n for n, cell in filled if fold(cell) not in _TICKS})
     header = above[-1][1] if above else []

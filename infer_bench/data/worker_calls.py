@@ -7,7 +7,14 @@ from infer_bench.core.manifest import Manifest
 from infer_bench.store.cache import Artifact
 
 
-def prepare(workdir: Path, spec: DataSpec, model: Manifest, part: str, look_only: bool) -> Artifact:
+def prepare(
+    workdir: Path,
+    spec: DataSpec,
+    model: Manifest,
+    part: str,
+    look_only: bool,
+    exported: Path | None = None,
+) -> Artifact:
     from infer_bench.data import prepare
 
-    return prepare.prepare(workdir, spec, model, part, look_only)
+    return prepare.prepare(workdir, spec, model, part, look_only, exported)

@@ -50,7 +50,10 @@ def export(
 ) -> Manifest:
     if source.kind == "pt2":
         return _export_program(source, shapes, folder)
-    network = networks.build(source, shapes, pretrained, mnist)
+    return export_network(networks.build(source, shapes, pretrained, mnist), source, folder)
+
+
+def export_network(network: Network, source: Source, folder: Path) -> Manifest:
     graph = _to_onnx(network, source)
     stated = {
         "weights": network.weights,
@@ -58,12 +61,16 @@ def export(
         "preprocess_assumed": network.preprocess_assumed,
         "labels": network.labels,
     }
+    if network.head:
+        stated["head"] = network.head
     # In the graph itself, so that a copy of the file still knows them.
     onnx.helper.set_model_props(graph, {metadata.KEY: dumps(stated)})
+    if network.tokenizer:
+        graph.metadata_props.add(key=metadata.TOKENIZER_KEY, value=network.tokenizer)
     manifest = onnx_file.adopt(graph, source.name, {}, {}, folder, may_open=network.any_batch)
-    module = (
-        network.module if source.is_code else standalone(network.module, network.examples["input"])
-    )
+    module = network.module
+    if not source.is_code and source.kind != "hf":
+        module = standalone(module, network.examples["input"])
     _verify(module, manifest, folder, source.name)
     torch_file.save(module, folder / _MODULE_FILE)
     return replace(
@@ -102,7 +109,7 @@ def _to_onnx(network: Network, source: Source) -> onnx.ModelProto:
             dynamo=True,
             opset_version=_OPSET,
             input_names=list(network.examples),
-            output_names=None if source.is_code else ["logits"],
+            output_names=None if source.is_code else list(network.output_names),
             dynamic_shapes=tuple(batch if tensor.dim() else None for tensor in examples),
             verbose=False,
         )

@@ -10,13 +10,15 @@ import onnx
 from PIL import Image
 
 from infer_bench.core.errors import UsageError, one_line
-from infer_bench.core.manifest import Manifest, Preprocess
+from infer_bench.core.manifest import TOKENIZER_FILE, Manifest, Preprocess
 from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.core.task import HEADS, RESIZES
 from infer_bench.models import graphs
 from infer_bench.models.recipes import METHODS, Int8Choices
+from infer_bench.store.files import file_hash
 
 KEY = "infer_bench"
+TOKENIZER_KEY = "infer_bench.tokenizer"
 _NARROWEST_CROP = 0.01  # a picture is enlarged by its inverse
 
 
@@ -48,6 +50,16 @@ def read(model: onnx.ModelProto) -> OnnxMetadata:
     return stated
 
 
+def move_tokenizer(model: onnx.ModelProto, folder: Path) -> str | None:
+    """From the graph into a file, so that no engine's size counts it. Gives its hash."""
+    for entry in model.metadata_props:
+        if entry.key == TOKENIZER_KEY:
+            (folder / TOKENIZER_FILE).write_text(entry.value, encoding="utf-8")
+            model.metadata_props.remove(entry)
+            return file_hash(folder / TOKENIZER_FILE)
+    return None
+
+
 def save_rescued(
     graph: Path, model: Manifest, choices: Int8Choices, assumed: bool, file: Path
 ) -> None:
@@ -57,6 +69,8 @@ def save_rescued(
         model.weights, model.preprocess, assumed, model.labels, choices, model.head
     )
     others = {entry.key: entry.value for entry in rescued.metadata_props}
+    if model.tokenizer:
+        others[TOKENIZER_KEY] = graph.with_name(TOKENIZER_FILE).read_text(encoding="utf-8")
     onnx.helper.set_model_props(rescued, others | {KEY: dumps(stated)})
     # Written aside first, so that a full disk leaves no half of a model.
     with tempfile.TemporaryDirectory(prefix=".", dir=file.parent) as draft:

@@ -33,6 +33,9 @@ class Network:
     import_paths: tuple[str, ...] = ()
     any_batch: bool = True  # else it runs only at the size of its examples
     notes: tuple[str, ...] = ()
+    output_names: tuple[str, ...] = ("logits",)  # of a library's model
+    head: str | None = None
+    tokenizer: str | None = None  # as JSON
 
 
 @dataclass(frozen=True)
@@ -120,7 +123,7 @@ def _network(
     shape = (usual[0], *shape) if (len(shape), len(usual)) == (2, 3) else shape[-len(usual) :]
     examples = {"input": torch.randn(2, *shape)}
     network = Network(module.eval(), examples, weights, architecture.preprocess, False)
-    _check_runs(network, source.name)
+    check_runs(network, source.name)
     return network
 
 
@@ -177,7 +180,7 @@ def _users_module(source: Source, shapes: Shapes) -> Network:
         return _at_batch(network, 2)
     if not _runs(network) and any(runs.values()):
         network = _at_batch(network, next(size for size in runs if runs[size]))
-    _check_runs(network, source.name)
+    check_runs(network, source.name)
     return replace(network, any_batch=False)
 
 
@@ -218,7 +221,7 @@ def _first_output(network: Network) -> Any:
         return torch_file.output_tensors(network.module(*network.examples.values()))[0]
 
 
-def _check_runs(network: Network, name: str) -> None:
+def check_runs(network: Network, name: str) -> None:
     try:
         _first_output(network)
     except Exception as error:

@@ -85,6 +85,7 @@ def adopt(
     may_open: bool = True,
 ) -> Manifest:
     graph, stated = model.graph, metadata.read(model)
+    tokenizer = metadata.move_tokenizer(model, folder)
     tidy(model)
     inputs, declared = signature.read_inputs(graph, shapes, hints, name)
     found = batching.settle(model, inputs, declared, folder, name, may_open)
@@ -129,6 +130,7 @@ def adopt(
         batch_alters_outputs=_batch_alters_outputs(graph, inputs, outputs),
         notes=tuple(notes),
         training_mode=training,
+        tokenizer=tokenizer,
     )
     return manifest.with_form(stored_form(graph))
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from infer_bench.config.source import Shapes, Source, Survey
 from infer_bench.core.manifest import Manifest, Port
+from infer_bench.models.hf_files import Files
 from infer_bench.models.recipes import Int8Choices
 
 
@@ -37,6 +38,12 @@ def export(
     from infer_bench.models import export
 
     return export.export(source, shapes, pretrained, mnist, folder)
+
+
+def export_hf(source: Source, files: Files, shapes: Shapes, folder: Path) -> Manifest:
+    from infer_bench.models import export, hf_network
+
+    return export.export_network(hf_network.build(files, source.name, shapes), source, folder)
 
 
 def save_rescued(

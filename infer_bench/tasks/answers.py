@@ -13,7 +13,7 @@ from .decoding import Outputs, Size
 
 # Fit for use. Scoring keeps far weaker boxes, to draw the whole curve of precision and recall.
 BOX_THRESHOLD, LABEL_THRESHOLD = 0.25, 0.5
-_BEST_CLASSES = 3
+_BEST_CLASSES, _SHOWN_VALUES = 3, 4
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Answer:
 class Reading:
     """How a deployed model's outputs are read. It is `answer` in deployment.json."""
 
-    kind: str  # boxes, mask, scores, labels, probability, logit, index, number or shapes
+    kind: str  # boxes, mask, scores, labels, probability, logit, index, number, embedding or shapes
     output: str = ""
     threshold: float | None = None
     logits: bool = False  # `labels` come before their sigmoid
@@ -90,6 +90,9 @@ class Reader:
         values = outputs[reading.output].ravel()
         if reading.kind == "number":
             return Answer(f"{reading.output} {values[0]:.4g}")
+        if reading.kind == "embedding":
+            first = " ".join(f"{value:.3g}" for value in values[:_SHOWN_VALUES])
+            return Answer(f"{reading.output} [{len(values)}] {first} ...")
         classes = self._classes(values, threshold)
         text = ", ".join(map(str, classes)) or f"no class scores over {threshold:g}"
         return Answer(text, tuple(classes))

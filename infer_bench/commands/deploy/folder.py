@@ -12,12 +12,13 @@ from infer_bench.commands.deploy import own_code, self_test
 from infer_bench.commands.deploy.measured import Measured
 from infer_bench.commands.deploy.reading import as_deployed, reading_of
 from infer_bench.core.errors import InferBenchError
+from infer_bench.core.manifest import TOKENIZER_FILE
 from infer_bench.core.moved_names import current_name
 from infer_bench.core.serialization import dumps
 from infer_bench.core.task import TaskKind, is_function
 from infer_bench.core.version import __version__
 from infer_bench.data.arrays import LABEL_KEYS
-from infer_bench.data.folders import ARRAY_SUFFIXES, IMAGE_SUFFIXES
+from infer_bench.data.folders import ARRAY_SUFFIXES, IMAGE_SUFFIXES, TEXT_SUFFIXES
 from infer_bench.data.inputs import Inputs
 from infer_bench.engines.deployment import deployment_of
 from infer_bench.store.files import file_hash
@@ -27,6 +28,7 @@ from infer_bench.workers.worker import OVERRIDES
 
 _HERE = Path(__file__).parent
 _TASK_FILES = ("__init__.py", "answers.py", "decoding.py", "drawing.py")
+_TEXT_FILES = ("__init__.py", "cells.py", "text_input.py", "text_tables.py")
 
 
 def write(measured: Measured, folder: Path) -> list[str]:
@@ -54,6 +56,8 @@ def write(measured: Measured, folder: Path) -> list[str]:
         for module in ("picture_input.py", "normalising.py"):
             _copy(_HERE.parents[1] / "data" / module, folder / module)
         needed += [f"{each}=={metadata.version(each)}" for each in ("pillow", "pillow-heif")]
+    if deployment["takes_texts"]:
+        needed.append(_write_text_input(measured, folder))
     pinned = {line.partition("==")[0].lower() for line in needed}
     needed += [
         line for line in code.requirements() if line.partition("==")[0].lower() not in pinned
@@ -62,6 +66,17 @@ def write(measured: Measured, folder: Path) -> list[str]:
         folder / "requirements.txt", [f"# measured on Python {details['python']}", *needed]
     )
     return [*of_labels, *_cautions(measured, code), *_of_the_detector(measured, code)]
+
+
+def _write_text_input(measured: Measured, folder: Path) -> str:
+    """Returns the requirement that it adds."""
+    _copy(measured.tokenizer, folder / TOKENIZER_FILE)
+    for module in _TEXT_FILES:
+        _copy(_HERE.parents[1] / "data" / module, folder / "text_runner" / module)
+    try:
+        return f"tokenizers=={metadata.version('tokenizers')}"
+    except metadata.PackageNotFoundError:  # a bundle's texts are tokens already
+        return "tokenizers"
 
 
 def _copy_runner(source: Path, folder: Path) -> None:
@@ -76,6 +91,7 @@ def _copy_runner(source: Path, folder: Path) -> None:
 def _deployment(measured: Measured) -> dict[str, Any]:
     cell, manifest, row = measured.cell, measured.model.manifest, measured.row
     function = measured.run.header.request.get("preprocess")
+    other_files = TEXT_SUFFIXES if manifest.tokenizer else ARRAY_SUFFIXES
     return {
         **vars(cell),
         **deployment_of(measured.job(), measured.run.checks[cell.id].costs.settings),
@@ -92,7 +108,8 @@ def _deployment(measured: Measured) -> dict[str, Any]:
         "per_item": manifest.per_item,
         "bit_depth": measured.model.evaluation.bit_depth,
         "label_keys": LABEL_KEYS,
-        "file_suffixes": IMAGE_SUFFIXES if function or manifest.image_input else ARRAY_SUFFIXES,
+        "takes_texts": bool(manifest.tokenizer),
+        "file_suffixes": IMAGE_SUFFIXES if function or manifest.image_input else other_files,
         "preprocess": None if function or not manifest.image_input else manifest.preprocess,
         "preprocess_function": function and as_deployed(function),
         "resizing": manifest.preprocess,  # also of a --preprocess, for the way back to the picture

@@ -12,7 +12,7 @@ from infer_bench import engines
 from infer_bench.commands.request import parse
 from infer_bench.core.cell import Cell, EngineSpec, lanes
 from infer_bench.core.errors import InferBenchError
-from infer_bench.core.manifest import GRAPH_FILE
+from infer_bench.core.manifest import GRAPH_FILE, TOKENIZER_FILE
 from infer_bench.core.records import ModelRecord
 from infer_bench.core.row import Row
 from infer_bench.engines.base import Job, Target
@@ -68,6 +68,18 @@ class Measured:
     def evaluation(self) -> Artifact | None:
         wanted = self.model.evaluation_hash
         return next(_artifacts(self._model_places, _hashed(wanted)), None)
+
+    @cached_property
+    def tokenizer(self) -> Path:
+        def has_it(manifest: Any) -> bool:
+            return manifest["files"][TOKENIZER_FILE] == self.model.manifest.tokenizer
+
+        if found := next(_artifacts(self._model_places, has_it), None):
+            return found.folder / TOKENIZER_FILE
+        raise InferBenchError(
+            f"the tokenizer of {self.cell.model} is not in {self._model_places[0]}. "
+            "Give the sweep's --workdir, or sweep again"
+        )
 
     def references(self) -> Iterator[Artifact]:
         """Each holds the reference's outputs on the evaluation inputs, in calls of some size."""

@@ -28,6 +28,8 @@ def reading_of(measured: Measured, folder: Path) -> Reading:
     if task and task.kind == TaskKind.MULTI_LABEL:
         logits = _gives_logits(measured, task.outputs[0], folder)
         return Reading("labels", task.outputs[0], LABEL_THRESHOLD, logits)
+    if task and task.kind == TaskKind.EMBEDDING and len(model.outputs) == 1:
+        return Reading("embedding", task.outputs[0])
     labelled = task is not None and task.kind == TaskKind.CLASSIFICATION
     if output := one_number_class(model, labelled):
         threshold = None if output.form == "index" else LABEL_THRESHOLD

@@ -2,10 +2,12 @@
 
     python run.py FILE...       pictures, .npy or .npz, or folders of them
     python run.py photo.jpg --draw drawn.png
+    python run.py texts.csv     for a model of texts: .csv or .jsonl, or --text "Some words"
     python run.py --self-test
 
 From Python: `model = Model()`, then `model.answer("photo.jpg")` for its classes, boxes or mask,
-or `model.predict(model.read("photo.jpg"))` for the raw outputs.
+or `model.predict(model.read("photo.jpg"))` for the raw outputs. A model of texts takes the text
+itself: `model.answer("Some words")`.
 """
 
 import argparse
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 
 HERE = Path(__file__).resolve().parent
 Arrays = dict[str, np.ndarray]
+Item = tuple[str, tuple[int, int] | None, Arrays]  # a name, its picture's size, and the sample
 
 
 class Model:
@@ -50,6 +53,10 @@ class Model:
         self.labels = listed.read_text(encoding="utf-8").splitlines() if listed.exists() else []
         own_head = _function(reading.head) if ":" in reading.head else None
         self._reader = self._answers.Reader(reading, self.labels, own_head)
+        self.encoder: Any = None
+        if deployment["takes_texts"]:
+            text_input = importlib.import_module("text_runner.text_input")
+            self.encoder = text_input.Encoder(HERE / "tokenizer.json", self.inputs)
         # Each request that runs at once has a lane, and each lane keeps its own thread.
         count = deployment["lanes"]
         self._threads = [ThreadPoolExecutor(1) for _ in range(count)] if count > 1 else []
@@ -61,7 +68,11 @@ class Model:
             self.in_lanes(lambda lane, feed: lane(feed), [self.example], n)
 
     def answer(self, picture: "str | Path | Image", threshold: float | None = None) -> "Answer":
-        """Its `classes`, `boxes` or `mask`, in the picture's pixels."""
+        """Its `classes`, `boxes` or `mask`, in the picture's pixels. A model of texts takes one."""
+        if self.encoder:
+            if not isinstance(picture, str):
+                raise ValueError("this model takes a text, as a string")
+            return self.interpret(self.predict([self.encoder.sample(picture)])[0], None, threshold)
         image = self.picture(picture)
         (outputs,) = self.predict([self.preprocess(image)])
         return self.interpret(outputs, image.size, threshold)
@@ -87,14 +98,32 @@ class Model:
     def picture(self, picture: "str | Path | Image") -> "Image":
         """A file is turned upright, as in the sweep. An image is taken as it is."""
         if not (HERE / "picture_input.py").exists():
-            raise ValueError("this model takes no pictures. Give it .npy or .npz")
+            forms = ".csv, .jsonl or --text" if self.encoder else ".npy or .npz"
+            raise ValueError(f"this model takes no pictures. Give it {forms}")
         if isinstance(picture, str | Path):
             decode = importlib.import_module("picture_input").decode
             return decode(picture, self.deployment["bit_depth"])
         return picture.convert("RGB")
 
+    def holds_texts(self, file: str | Path) -> bool:
+        return bool(self.encoder) and Path(file).suffix.lower() in self.deployment["file_suffixes"]
+
+    def texts(self, file: str | Path) -> dict[int, str]:
+        """Those of a CSV or JSON Lines file, by line."""
+        try:
+            content = Path(file).read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise ValueError(f"{file} is not UTF-8 text. Save it as UTF-8") from None
+        tables = importlib.import_module("text_runner.text_tables")
+        found = tables.read_texts(content, Path(file), with_labels=False)
+        for note in found.notes:
+            print(note, file=sys.stderr)
+        return dict(zip(found.lines, found.texts, strict=True))
+
     def read(self, file: str | Path) -> list[Arrays]:
         """The samples in a file, preprocessed."""
+        if self.holds_texts(file):
+            return [self.encoder.sample(text) for text in self.texts(file).values()]
         if not _holds_arrays(file):
             return [self.preprocess(self.picture(file))]
         loaded, names = np.load(file), [spec.name for spec in self.inputs]
@@ -235,6 +264,7 @@ def _parser() -> argparse.ArgumentParser:
     raw = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=raw)
     parser.add_argument("files", nargs="*", type=Path, metavar="FILE")
+    parser.add_argument("--text", action="append", default=[], help="a text to answer; repeatable")
     parser.add_argument("--out", type=Path, metavar="NEW.npz", help="save outputs, as N/NAME")
     parser.add_argument(
         "--score-threshold",
@@ -252,6 +282,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _check_flags(model: Model, arguments: argparse.Namespace) -> None:
+    if arguments.text and not model.encoder:
+        raise ValueError("--text is for a model of texts, and this is none")
     if arguments.score_threshold is not None:
         if model.reading.threshold is None:
             raise ValueError("--score-threshold is for boxes and labels, and this model has none")
@@ -267,8 +299,9 @@ def _files_in(model: Model, places: Sequence[Path]) -> list[Path]:
     """A folder stands for the files in it, at any depth, that the model can take."""
     suffixes, files = tuple(model.deployment["file_suffixes"]), []
     for place in places:
-        if not place.exists():
-            raise ValueError(f"{place} does not exist. Check the path")
+        if not os.path.exists(place):  # noqa: PTH110  (Path's raises on a long text)
+            or_text = ", or give a text as --text" if model.encoder else ""
+            raise ValueError(f"{place} does not exist. Check the path{or_text}")
         inside = (file for file in sorted(place.rglob("*")) if not file.name.startswith("."))
         found = [file for file in inside if file.name.lower().endswith(suffixes) and file.is_file()]
         if place.is_dir() and not found:
@@ -304,7 +337,8 @@ def _answer_files(model: Model, arguments: argparse.Namespace) -> None:
     drawings = iter(_drawing_files(arguments.draw, arguments.files) if arguments.draw else [])
     batch, kept = model.deployment["batch"], []
     step = 1 if model.deployment["per_item"] else batch
-    items = _items(model, arguments.files)
+    typed = (_text_item(model, " ".join(text.split())[:60], text) for text in arguments.text)
+    items = itertools.chain(typed, _items(model, arguments.files))
     # A batch for each lane at a time, so that a large folder takes no more memory than a small one.
     while wave := list(itertools.islice(items, batch * model.deployment["lanes"])):
         results = model.predict([sample for _, _, sample in wave])
@@ -320,11 +354,18 @@ def _answer_files(model: Model, arguments: argparse.Namespace) -> None:
             np.savez(stream, **arrays)
 
 
-def _items(
-    model: Model, files: Sequence[Path]
-) -> Iterator[tuple[str, tuple[int, int] | None, Arrays]]:
-    """Each sample, after its name and its picture's size."""
+def _text_item(model: Model, name: str, text: str) -> Item:
+    if (count := model.encoder.count(text)) > model.encoder.length:
+        print(f"{name}: cut from {count} tokens to {model.encoder.length}", file=sys.stderr)
+    return name, None, model.encoder.sample(text)
+
+
+def _items(model: Model, files: Sequence[Path]) -> Iterator[Item]:
     for file in files:
+        if model.holds_texts(file):
+            texts = model.texts(file).items()
+            yield from (_text_item(model, f"{file}:{line}", text) for line, text in texts)
+            continue
         try:
             image = None if _holds_arrays(file) else model.picture(file)
             found = [model.preprocess(image)] if image else model.read(file)
@@ -339,8 +380,8 @@ def main() -> int:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     parser = _parser()
     arguments = parser.parse_args()
-    if arguments.self_test == bool(arguments.files):
-        parser.error("give files, or --self-test")
+    if arguments.self_test == bool(arguments.files or arguments.text):
+        parser.error("give files or --text, or else --self-test")
     if arguments.out and arguments.out.exists():
         parser.error(f"{arguments.out} exists. Give a new file")
     try:

@@ -51,7 +51,7 @@ def deploy(results: Sequence[Result], folder: Path, workdir: Path, stored: bool 
                     paragraph(f"Deployed {model_title(row)}, {cell_name(row)}. To check it:"),
                     f"  pip install -r {shlex.quote(str(folder / name / 'requirements.txt'))}",
                     f"  python {shlex.quote(str(folder / name / 'run.py'))} --self-test",
-                    *_how_to_draw(measured, folder / name / "run.py"),
+                    *_how_to_use(measured, folder / name / "run.py"),
                     *(paragraph(text, "  - ") for text in cautions),
                 ]
             for entry in list(Path(draft).iterdir()):
@@ -63,8 +63,10 @@ def deploy(results: Sequence[Result], folder: Path, workdir: Path, stored: bool 
     return printable("\n".join(lines))
 
 
-def _how_to_draw(measured: Measured, script: Path) -> list[str]:
+def _how_to_use(measured: Measured, script: Path) -> list[str]:
     task = measured.model.task
+    if measured.model.manifest.tokenizer:
+        return [f"  python {shlex.quote(str(script))} --text 'Your own words'"]
     if not task or task.kind not in (TaskKind.DETECTION, TaskKind.SEGMENTATION):
         return []
     return [f"  python {shlex.quote(str(script))} photo.jpg --draw drawn.png"]

@@ -8,10 +8,10 @@ from typing import Any
 
 from infer_bench.commands.sweep.context import Context
 from infer_bench.config.source import Shapes, Source, Survey
-from infer_bench.core.errors import one_line
+from infer_bench.core.errors import NotBuilt, one_line
 from infer_bench.core.manifest import Manifest
 from infer_bench.data.folders import kind_of, mnist_files
-from infer_bench.models import hub, worker_calls
+from infer_bench.models import hf_files, hub, worker_calls
 from infer_bench.store.cache import MODELS, Artifact
 from infer_bench.store.files import file_hash
 from infer_bench.workers.worker import WorkerFailure
@@ -46,6 +46,15 @@ def export(
         )
 
     tools = tool_versions("torch", "timm", "torchvision", "onnxscript")
+    if source.kind == "hf":
+        context.progress.step(f"fetching {source.name}")
+        files = call(hf_files.locate, source, not context.cache.look_only)
+        if not files:
+            raise NotBuilt(name)
+        tools = tools | tool_versions("transformers", "tokenizers")
+        key = {"model": files.hash, "weights": files.weights, "shapes": shapes, "tools": tools}
+        return cached(key, lambda to: call(worker_calls.export_hf, source, files, shapes, to))
+
     key = {"model": f"{source.kind}:{source.target}", "shapes": shapes, "tools": tools}
     pretrained = mnist = None
     if source.kind == "pt2":

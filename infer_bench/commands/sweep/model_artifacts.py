@@ -236,7 +236,13 @@ class LocalArtifacts(ModelArtifacts):
             context.progress.step(f"reading the {part} data of {self.name}")
             cache, spec = context.cache, context.request.data
             return context.helper.call(
-                data_calls.prepare, cache.workdir, spec, model, part, cache.look_only
+                data_calls.prepare,
+                cache.workdir,
+                spec,
+                model,
+                part,
+                cache.look_only,
+                self.exported.folder,
             )
 
         return self._once(part, prepare)

@@ -2,15 +2,18 @@
 
 import math
 import os
+import re
 import shutil
 from collections.abc import Sized
+from importlib.util import find_spec
 from pathlib import Path
 
 from infer_bench.config import size_limits
 from infer_bench.config.flags import role_of
 from infer_bench.config.request import Request
+from infer_bench.config.source import GET_HF, HUB_ID, Source
 from infer_bench.core.errors import UsageError
-from infer_bench.data.folders import kind_of
+from infer_bench.data.folders import kind_of, needs_a_tokenizer
 from infer_bench.system import cpus
 
 
@@ -43,10 +46,14 @@ def check(request: Request, reads_bundle: bool = True) -> None:
     for source in request.models:
         if source.kind in ("onnx", "pt2"):
             _check_file("--model", Path(source.target))
+        if source.kind == "hf":
+            _check_hugging_face(source)
         _check_file("--weights", source.weights)
+    # A rescued model's ONNX file carries its tokenizer.
+    may_take_texts = all(source.kind in ("hf", "onnx") for source in request.models)
     for flag, path in (("--data", request.data.data), ("--calib", request.data.calib)):
-        if path:
-            kind_of(path, flag)
+        if path and kind_of(path, flag) == "texts" and not may_take_texts:
+            raise needs_a_tokenizer(flag, path)
     if request.pipeline and not (request.data.data and kind_of(request.data.data) == "images"):
         raise UsageError(
             "--pipeline times the way from image files. Give a folder of them as --data"
@@ -54,6 +61,19 @@ def check(request: Request, reads_bundle: bool = True) -> None:
     if request.data.labels and not request.data.labels.is_dir():
         _check_file("--labels", request.data.labels)
     _check_file("--classes", request.data.classes)
+
+
+def _check_hugging_face(source: Source) -> None:
+    path = Path(source.target)
+    if path.is_file():
+        raise UsageError(f"--model {source.name} is a file. Give its folder: hf:{path.parent}")
+    if not path.is_dir() and not re.fullmatch(HUB_ID, source.target):
+        raise UsageError(
+            f"--model {source.name} is neither a folder nor a hub id. Check the path, or give an "
+            "id such as hf:microsoft/resnet-50"
+        )
+    if not find_spec("transformers"):
+        raise UsageError(f"--model {source.name}: transformers is not installed. {GET_HF}")
 
 
 def _check_variants(request: Request, from_bundle: bool) -> None:

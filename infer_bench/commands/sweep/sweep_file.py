@@ -10,6 +10,7 @@ from infer_bench.commands.request import parse
 from infer_bench.config import size_limits
 from infer_bench.config.flags import FLAGS, SWEEP_GROUPS, Given
 from infer_bench.config.request import normalise
+from infer_bench.config.source import HF_PREFIX
 from infer_bench.config.text_files import read_user_text
 from infer_bench.config.variant import IN_BUNDLE
 from infer_bench.core.errors import UsageError, unknown_name
@@ -66,6 +67,8 @@ def _beside(folder: Path, key: str, value: Any) -> Any:
         return [_beside(folder, key, item) for item in value]
     if FLAGS[key].form == "path" or (key == "model" and value.lower().endswith((".onnx", ".pt2"))):
         return moved(value)
+    if key == "model" and (folder / value.removeprefix(HF_PREFIX) / "config.json").is_file():
+        return HF_PREFIX + moved(value.removeprefix(HF_PREFIX))
     if key == "model" or FLAGS[key].form == "code":
         return re.sub(r"^.+\.py(?=:)", lambda found: moved(found[0]), value)
     if key == "variant" and not value.endswith(f"={IN_BUNDLE}"):

@@ -1,0 +1,36 @@
+"""From a text to a model's inputs. `--deploy` copies this file, so it stands alone."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+# By a model's input, the field of the tokenizer's result that feeds it.
+FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+
+
+class Encoder:
+    """The file sets the length, to which every text is padded or cut."""
+
+    def __init__(self, file: Path, specs: Sequence[Any]) -> None:
+        from tokenizers import Tokenizer
+
+        self._specs = specs
+        self._fitting, self._whole = (Tokenizer.from_file(str(file)) for _ in range(2))
+        self._whole.no_padding()
+        self._whole.no_truncation()
+        self.length: int = specs[0].shape[0]
+
+    def sample(self, text: str) -> dict[str, np.ndarray]:
+        tokens = self._fitting.encode(_encodable(text))
+        return {s.name: np.array(getattr(tokens, FIELDS[s.name]), s.dtype) for s in self._specs}
+
+    def count(self, text: str) -> int:
+        """Its tokens, if none were cut."""
+        return len(self._whole.encode(_encodable(text)))
+
+
+def _encodable(text: str) -> str:
+    """JSON and command lines can hold half of a surrogate pair."""
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,184 @@
+"""A Hugging Face model as a network that takes tensors in order, and gives only its answer."""
+
+import contextlib
+import pickle
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from infer_bench.config.source import Shapes
+from infer_bench.core.errors import InferBenchError, UsageError, one_line
+from infer_bench.data.collection import some_of
+from infer_bench.models import hf_files, hf_pictures, hf_pooling, hf_texts
+from infer_bench.models.networks import Network, check_runs
+
+# By how the name of a model's class ends, its outputs.
+_OUTPUTS = {
+    r"ForImageClassification(WithTeacher)?|ForSequenceClassification": ("logits",),
+    r"ForObjectDetection": ("logits", "pred_boxes"),
+    r"(?<!LMHead)Model|ForMaskedLM": ("embedding",),
+}
+_LOCAL_DATA = {"trust_remote_code": False, "local_files_only": True}
+
+
+def build(files: hf_files.Files, name: str, shapes: Shapes) -> Network:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    config = hf_files.read_config(files.folder, name)
+    kind, outputs = _class_of(config, name)
+    with _loading(name, "weights"):
+        model = _model(kind, files.folder, name, embeds=outputs == ("embedding",))
+    network = Network(model, {}, files.weights, preprocess_assumed=False, output_names=outputs)
+    if "auto_map" in config:
+        network.notes += (f"the code in its repository is not run; {kind.__name__} stands for it",)
+    if model.main_input_name == hf_pictures.INPUT:
+        network = _of_pictures(network, files.folder, name, shapes)
+    elif model.main_input_name == "input_ids":
+        network = _of_texts(network, files.folder, name, shapes)
+    else:
+        raise _another_task(name, kind.__name__)
+    check_runs(network, name)
+    return replace(network, labels=_labels(model.config) if "logits" in outputs else ())
+
+
+def _class_of(config: dict[str, Any], name: str) -> tuple[Any, tuple[str, ...]]:
+    stated = str((config.get("architectures") or ["model with no `architectures`"])[0])
+    known = config.get("model_type") in transformers.CONFIG_MAPPING
+    if "auto_map" in config and not (known and hasattr(transformers, stated)):
+        raise hf_files.remote_code(name)
+    if not known:
+        raise UsageError(
+            f"{name}: transformers {transformers.__version__} does not know the model type "
+            f"'{config.get('model_type')}'. Upgrade it: pip install -U transformers"
+        )
+    outputs = next((o for end, o in _OUTPUTS.items() if re.search(f"({end})$", stated)), None)
+    two_towers = "text_config" in config and "vision_config" in config
+    if outputs == ("embedding",) and not two_towers and not config.get("is_encoder_decoder"):
+        return transformers.AutoModel, outputs
+    if not outputs or outputs == ("embedding",) or not hasattr(transformers, stated):
+        raise _another_task(name, stated)
+    return getattr(transformers, stated), outputs
+
+
+def _another_task(name: str, kind: str) -> UsageError:
+    return UsageError(
+        f"{name} is a {kind}, and hf: takes image classifiers, detectors, text classifiers and "
+        "embedders. Load it in a function of your own, and give that as --model file.py:function"
+    )
+
+
+@contextlib.contextmanager
+def _loading(name: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except InferBenchError:
+        raise
+    except pickle.UnpicklingError as error:
+        raise UsageError(
+            f"{name}: its weights file is damaged, or holds pickled code, which is never run. "
+            "Save the model again with save_pretrained, which writes safetensors"
+        ) from error
+    except Exception as error:
+        if "trust_remote_code" in str(error):
+            raise hf_files.remote_code(name) from error
+        raise UsageError(
+            f"{name}: its {what} cannot be loaded ({one_line(error, 200)}). "
+            f"Save the {what} into the model's folder, with save_pretrained"
+        ) from error
+
+
+def _model(kind: Any, folder: Path, name: str, embeds: bool) -> Any:
+    model, report = kind.from_pretrained(
+        folder, dtype=torch.float32, weights_only=True, output_loading_info=True, **_LOCAL_DATA
+    )
+    missing = sorted(report["missing_keys"])
+    if embeds and any(key.startswith("pooler.") for key in missing):
+        model.pooler = None  # as in a masked language model
+        missing = [key for key in missing if not key.startswith("pooler.")]
+    if missing:
+        raise UsageError(
+            f"{name}: its file lacks weights ({some_of(missing, 3)}), which would be random. "
+            "Give the model as it was saved after training"
+        )
+    model.config.return_dict, model.config.use_cache = True, False
+    return model.eval()
+
+
+def _labels(config: Any) -> tuple[str, ...]:
+    names = tuple(str(config.id2label.get(n, "")) for n in range(config.num_labels))
+    return () if all(re.fullmatch(r"LABEL_\d+", each) for each in names) else names
+
+
+def _of_pictures(network: Network, folder: Path, name: str, shapes: Shapes) -> Network:
+    with _loading(name, "image processor"):
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, **_LOCAL_DATA)
+        pictures = hf_pictures.from_processor(processor, shapes)
+    examples = {hf_pictures.INPUT: torch.randn(2, *pictures.shape)}
+    outputs, notes = network.output_names, (*network.notes, *pictures.notes)
+    graph, _, result = _calling(list(examples))
+    if outputs != ("embedding",):
+        answer = tuple(getattr(result, output) for output in outputs)
+    elif getattr(network.module, "pooler", True) is None:
+        answer = (result.last_hidden_state[:, 0],)
+        notes += ("its embedding is that of its first token",)
+    else:
+        answer = (result.pooler_output.flatten(1),)
+        notes += ("its embedding is its pooler_output",)
+    return replace(
+        network,
+        module=_module(graph, {"model": network.module}, answer),
+        examples=examples,
+        preprocess=pictures.preprocess,
+        preprocess_assumed=pictures.assumed,
+        head="detr" if "pred_boxes" in outputs else None,
+        notes=notes,
+    )
+
+
+def _of_texts(network: Network, folder: Path, name: str, shapes: Shapes) -> Network:
+    with _loading(name, "tokenizer"):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **_LOCAL_DATA)
+        tokens = hf_texts.from_tokenizer(tokenizer, network.module, folder, shapes, name)
+    graph, inputs, result = _calling(list(tokens.examples))
+    layers, notes = {"model": network.module}, network.notes
+    if network.output_names == ("logits",):
+        answer = result.logits
+    else:
+        with _loading(name, "pooling"):
+            pooling = hf_pooling.read_pooling(folder, name)
+        vectors, mask = result.last_hidden_state, inputs["attention_mask"]
+        parts = [hf_pooling.pool(mode, vectors, mask) for mode in pooling.modes]
+        answer = torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+        for number, layer in enumerate(pooling.steps):
+            if layer is None:
+                answer = torch.nn.functional.normalize(answer)
+            else:
+                layers[f"dense{number}"] = layer
+                answer = answer.tracer.create_proxy("call_module", f"dense{number}", (answer,), {})
+        notes += pooling.notes
+    module = _module(graph, layers, (answer,))
+    return replace(
+        network, module=module, examples=tokens.examples, tokenizer=tokens.tokenizer, notes=notes
+    )
+
+
+def _calling(names: Sequence[str]) -> tuple[Any, dict[str, Any], Any]:
+    """A graph, its inputs, and the result of `model` on them. What is done to these is recorded.
+
+    The module that it becomes is of PyTorch's own class, so a deployed copy needs none of ours.
+    """
+    graph = torch.fx.Graph()
+    tracer = torch.fx.proxy.GraphAppendingTracer(graph)
+    inputs = {name: tracer.create_proxy("placeholder", name, (), {}) for name in names}
+    return graph, inputs, tracer.create_proxy("call_module", "model", (), inputs)
+
+
+def _module(graph: Any, layers: dict[str, Any], outputs: Sequence[Any]) -> Any:
+    nodes = tuple(output.node for output in outputs)
+    graph.output(nodes if len(nodes) > 1 else nodes[0])
+    return torch.fx.GraphModule(layers, graph).eval()

@@ -1,0 +1,99 @@
+"""From tokens' vectors to one embedding, as a model's sentence-transformers files say."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from infer_bench.core.errors import UsageError
+from infer_bench.models import checkpoint
+from infer_bench.models.hf_files import CONFIG_FILE, read_json
+
+# By each one's name, its older key. Several are joined in this order.
+_MODES = {
+    "cls": "pooling_mode_cls_token",
+    "max": "pooling_mode_max_tokens",
+    "mean": "pooling_mode_mean_tokens",
+    "mean_sqrt_len_tokens": "pooling_mode_mean_sqrt_len_tokens",
+    "weightedmean": "pooling_mode_weightedmean_tokens",
+    "lasttoken": "pooling_mode_lasttoken",
+}
+_ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "Sigmoid")
+_HIDDEN = -6e4  # below any real value, and within FP16
+
+
+@dataclass(frozen=True)
+class Pooling:
+    modes: tuple[str, ...]
+    steps: tuple[Any, ...]  # layers that follow, or None where the vector is normalised
+    notes: tuple[str, ...]
+
+
+def read_pooling(folder: Path, name: str) -> Pooling:
+    modules = read_json(folder / "modules.json", list)
+    if not modules:
+        note = "it has no modules.json, so its embedding is the mean of its tokens, unnormalised"
+        return Pooling(("mean",), (), (note,))
+    modes: tuple[str, ...] = ()
+    steps: list[Any] = []
+    for module in modules[1:]:  # the first is the transformer
+        # Its `type` names a class to import. Only the name is looked at.
+        kind, place = str(module["type"]), folder / Path(module["path"]).name
+        known = kind.rpartition(".")[2] if kind.startswith("sentence_transformers.") else ""
+        if known == "Pooling" and not modes:
+            modes = _modes(read_json(place / CONFIG_FILE), name)
+        elif known == "Dense" and modes:
+            steps += _dense(place, name)
+        elif known == "Normalize" and modes:
+            steps.append(None)
+        else:
+            raise _unknown(name, f"the module {kind}")
+    if not modes:
+        raise _unknown(name, "no pooling")
+    normalised = ", normalised" if steps[-1:] == [None] else ""
+    notes = [f"its embedding is by {' and '.join(modes)} pooling{normalised}, as modules.json says"]
+    prompts = read_json(folder / "config_sentence_transformers.json").get("prompts") or {}
+    if listed := ", ".join(repr(prompt) for prompt in prompts.values() if prompt):
+        notes.append(f"it expects a prompt ({listed}), and none is added. Put it in each text")
+    return Pooling(modes, tuple(steps), tuple(notes))
+
+
+def pool(mode: str, tokens: Any, attention_mask: Any) -> Any:
+    """The padding may be on either side."""
+    mask = attention_mask.unsqueeze(-1)
+    positions = mask.cumsum(1) * mask  # from 1
+    if mode == "max":
+        return tokens.masked_fill(mask == 0, _HIDDEN).amax(1)
+    if mode in ("cls", "lasttoken"):
+        mask = positions == (1 if mode == "cls" else mask.sum(1, keepdim=True))
+    weights = (positions if mode == "weightedmean" else mask).to(tokens.dtype)
+    count = weights.sum(1).clamp(min=1)
+    return (tokens * weights).sum(1) / (count.sqrt() if mode == "mean_sqrt_len_tokens" else count)
+
+
+def _modes(config: dict[str, Any], name: str) -> tuple[str, ...]:
+    stated = config.get("pooling_mode") or [mode for mode in _MODES if config.get(_MODES[mode])]
+    modes = (stated,) if isinstance(stated, str) else tuple(stated)
+    if not modes or not set(modes) <= set(_MODES):
+        raise _unknown(name, f"the pooling {list(modes)}")
+    return modes
+
+
+def _dense(folder: Path, name: str) -> list[Any]:
+    config = read_json(folder / CONFIG_FILE)
+    activation = config.get("activation_function", "Tanh").rpartition(".")[2]
+    files = [*folder.glob("model.safetensors"), *folder.glob("pytorch_model.bin")]
+    if activation not in _ACTIVATIONS or not files:
+        raise _unknown(name, f"a dense layer with {activation if files else 'no weights'}")
+    layer = torch.nn.Linear(config["in_features"], config["out_features"], config.get("bias", True))
+    tensors = checkpoint.matched_to(checkpoint.read(files[0], None), layer, name)
+    checkpoint.load_into(layer, tensors, files[0], name)
+    return [layer, getattr(torch.nn, activation)()]
+
+
+def _unknown(name: str, what: str) -> UsageError:
+    return UsageError(
+        f"{name}: its modules.json has {what}, so its embedding cannot be made here. Load it in a "
+        "function of your own, and give that as --model file.py:function"
+    )

@@ -1,0 +1,68 @@
+"""Tiny Hugging Face models with random weights, as `save_pretrained` writes them."""
+
+import json
+
+import numpy as np
+import torch
+import transformers as hf
+
+WORDS = ["the", "film", "food", "was", "very", "not", "good", "bad", "slow", "fine", ",", "!"]
+SMALL = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+SMALL |= {"intermediate_size": 48, "initializer_range": 0.2}
+
+
+def names(*labels):
+    return {"id2label": dict(enumerate(labels)), "label2id": {k: n for n, k in enumerate(labels)}}
+
+
+def saved(folder, kind, config, companion):
+    torch.manual_seed(0)
+    kind(config).save_pretrained(folder)
+    companion.save_pretrained(folder)
+    return folder
+
+
+def tokenizer():
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+    return hf.BertTokenizer(vocab={token: n for n, token in enumerate(tokens)}, model_max_length=64)
+
+
+def bert(folder, kind, **settings):
+    config = hf.BertConfig(vocab_size=20, max_position_embeddings=64, **SMALL, **settings)
+    return saved(folder, kind, config, tokenizer())
+
+
+def text_classifier(folder):
+    return bert(folder, hf.BertForSequenceClassification, **names("sad", "GLAD", "calm"))
+
+
+def embedder(folder, pooling=None, after=("Normalize",)):
+    bert(folder, hf.BertModel)
+    kinds = enumerate(["Transformer", "Pooling", *after])
+    modules = [
+        {"path": f"{n}_{kind}" if n else "", "type": f"sentence_transformers.models.{kind}"}
+        for n, kind in kinds
+    ]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "1_Pooling").mkdir()
+    pooling = pooling or {"pooling_mode_mean_tokens": True}
+    (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
+    return folder
+
+
+def image_classifier(folder):
+    config = hf.ViTConfig(image_size=32, patch_size=8, **SMALL, **names("dog", "cat", "ant"))
+    processor = hf.ViTImageProcessor(size={"height": 32, "width": 32})
+    return saved(folder, hf.ViTForImageClassification, config, processor)
+
+
+def detector(folder):
+    sizes = {"image_size": [32, 32], "patch_size": 8, "num_detection_tokens": 5}
+    config = hf.YolosConfig(**sizes, **SMALL, **names("N/A", "disc", "square"))
+    processor = hf.YolosImageProcessor(size={"shortest_edge": 32, "longest_edge": 64})
+    return saved(folder, hf.YolosForObjectDetection, config, processor)
+
+
+def sentences(count):
+    random = np.random.default_rng(0)
+    return [" ".join(random.choice(WORDS, random.integers(4, 20))) for _ in range(count)]
