@@ -38,6 +38,10 @@ def read_class_list(file: Path, count: int | None = None) -> ClassList:
             return numbered
     lines = [re.sub(r"^[\s,;\"]+|[\s,;\"]+$", "", line) for line in text.splitlines()]
     lines = _below_heading([n for n in lines if n and not n.startswith(("#", "sep="))], count)
+    # A numbered table whose names are all missing leaves its heading, and numbers.
+    is_bare_table = bool(lines) and re.fullmatch(r"(id|index|idx)([,;\t ]+name)?", fold(lines[0]))
+    if not lines or (is_bare_table and all(line.isdecimal() for line in lines[1:])):
+        raise UsageError(f"{file} names no classes. List one a line, in the order of the outputs")
     return ClassList(re.split(r"\s*[,;\t]\s*", lines[0]) if len(lines) == 1 else lines)
 
 

@@ -107,7 +107,8 @@ def _spellings(name: str) -> tuple[str, ...]:
     folded = fold(name)
     wordnet = re.match(rf"{_WORDNET_ID}\b", folded)
     words = folded[wordnet.end() :].strip(" ,:") if wordnet else folded
-    return _composed(name), wordnet[0] if wordnet else folded, words.partition(",")[0] or folded
+    first = words.partition(",")[0].rstrip(".")
+    return _composed(name), wordnet[0] if wordnet else folded, first or folded
 
 
 def _composed(name: str) -> str:

@@ -102,7 +102,8 @@ def _from_folder(
         return yolo.boxes(box_files, described.classes, described.has_keypoints)
     if any(box_files):
         listed = folder / _CLASS_LIST
-        return yolo.boxes(box_files, tuple(read_classes(listed)) if listed.is_file() else ())
+        has_names = listed.is_file() and listed.read_bytes().strip()
+        return yolo.boxes(box_files, tuple(read_classes(listed)) if has_names else ())
     if apart:
         return None
     stem = pictures[0].stem

@@ -126,8 +126,8 @@ def _table(text: str, finder: Finder, file: Path) -> tuple[list[Row], int]:
             readings.append((max((c.has_suffixes, c.count) for c in columns), rows, columns))
     if not readings:
         raise UsageError(
-            f"{file}: no row names a file of the data. Write one `file name,label` on each line; "
-            "a list of class names goes in --classes"
+            f"{file}: no row names a file of the data and gives its label. Write one "
+            "`file name,label` on each line; a list of class names goes in --classes"
         )
     _, rows, columns = max(readings, key=lambda reading: reading[0])
     chosen = _choose(columns, file)

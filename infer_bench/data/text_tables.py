@@ -18,7 +18,7 @@ from .cells import fold, has_value, is_index_heading, is_label_heading
 _SEPARATORS = (",", ";", "\t", "|")
 _NO_SEPARATOR = "\x1f"
 _TEXT_HEADING = (
-    r"(\w+ )?(text|sentence|review|content|comment|tweet|message|body|document|question|query"
+    r"((\w+ )?text|sentence|review|content|comment|tweet|message|body|document|question|query"
     r"|input|utterance|title|headline|description|abstract|passage)s?( ?\d)?"
 )
 _LABEL_HEADING = r"sentiment|intent|topic|emotion|polarity"  # beside those of any table
@@ -126,7 +126,7 @@ def _header(content: str, file: Path) -> tuple[str, int, list[str]]:
             for _, cells in _rows([line], separator, 0):
                 known = sum(_heads_texts(cell) or _heads_labels(cell) for cell in cells)
                 filled = sum(map(bool, cells))
-                # A title such as "Product reviews" could head a column, so the best line is taken.
+                # A title such as "Reviews" could head a column, so the best line is taken.
                 rank = (known > 1, "text" in map(fold, cells), filled > 1, -number, len(cells))
                 if known:
                     found.append((rank, separator, number, cells))

@@ -77,6 +77,9 @@ def read_config(folder: Path, name: str) -> dict[str, Any]:
         raise UsageError(f"{name} is a timm model. Give --model timm:{config['architecture']}")
     if "quantization_config" in config:
         raise UsageError(f"{name} is quantised already. Give the model that it was made from")
+    for file in ("tokenizer_config.json", "preprocessor_config.json"):
+        if "auto_map" in read_json(folder / file):  # transformers would put another in its place
+            raise remote_code(name)
     # A kernel that is named as `owner/name` would be fetched from the hub, and run.
     if re.search(r'_implementation\w*": *(\{[^}]*)?"[^"]*/', json.dumps(config)):
         raise remote_code(name)
@@ -93,8 +96,9 @@ def remote_code(name: str) -> UsageError:
 def _snapshot(source: Source, download: bool) -> Path | None:
     """Without a connection, the hub's client gives what its cache holds."""
     import huggingface_hub
+    from huggingface_hub.utils import disable_progress_bars
 
-    huggingface_hub.utils.disable_progress_bars()
+    disable_progress_bars()
     repository, _, revision = source.target.partition("@")
 
     def fetch(patterns: tuple[str, ...]) -> Path:

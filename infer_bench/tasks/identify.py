@@ -164,6 +164,11 @@ class _Detector:
         ids = list(self._data.class_ids) or (_COCO_IDS if is_coco else [n + 1 for n in in_order])
         if names and len(names) != len(classes):
             missing = [name for name in used if not by_name([name], names)]
+            if names == self._model.labels:
+                raise UsageError(
+                    f"the model has no class called {some_of(missing)}, as the labels have. "
+                    "List its classes in order, as the labels spell them, in --classes FILE"
+                )
             raise UsageError(f"--classes lacks {some_of(missing)}, which the labels have")
         if count is None:
             return [in_order, ids] if self._used else [in_order]
