@@ -156,6 +156,13 @@ def test_an_embedder_is_pooled_as_its_files_say(tmp_path, side, config, wanted):
         np.testing.assert_allclose(network.module(*sample)[0], wanted(real), atol=1e-5)
 
 
+def test_an_embedder_is_exported_with_one_vector_for_each_text(tmp_path):
+    (source,) = parse_models(f"hf:{hf_models.embedder(tmp_path / 'saved')}")
+    model = worker_calls.export_hf(source, hf_files.locate(source, True), {}, tmp_path)
+    assert (model.embedding_output.name, model.class_output) == ("embeddings", None)
+    assert [spec.shape for spec in model.inputs] == [(64,)] * 3  # the most that it takes
+
+
 def test_an_embedder_keeps_its_dense_layer_and_its_normalising(tmp_path):
     plain = network_of(hf_models.embedder(tmp_path / "plain", after=()))
     folder = hf_models.embedder(tmp_path / "dense", after=("Dense", "Normalize"))

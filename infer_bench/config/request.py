@@ -13,7 +13,7 @@ from infer_bench.config import size_limits
 from infer_bench.config.flags import FLAGS, Given
 from infer_bench.config.host import Host, parse_hosts
 from infer_bench.config.objective import Goal, parse_goal, quantity
-from infer_bench.config.source import Source, parse_models
+from infer_bench.config.source import Source, parse_models, with_prefix
 from infer_bench.config.traffic import Traffic, parse_traffic, seconds
 from infer_bench.config.variant import Variant, parse_variants, split_variants
 from infer_bench.core.cell import EngineSpec
@@ -139,6 +139,8 @@ def make_request(
     def one(name: str, kind: type, most: float = math.inf) -> Any:
         return _positive(name, given[name], kind, most) if name in given else None
 
+    if "model" in given:  # so that a stored run can be read where the folder is out of sight
+        given = given | {"model": [*map(with_prefix, given["model"])]}
     if given.get("resume") and "out" not in given:
         raise UsageError("--resume needs --out: the folder of the run to go on with")
     for name in ("labels", "classes"):

@@ -87,6 +87,12 @@ def parse_models(text: str) -> list[Source]:
     raise UsageError(f"{unknown}. For a Hugging Face model, give --model hf:{text}")
 
 
+def with_prefix(text: str) -> str:
+    """`hf:FOLDER` for a bare folder, and any other model as it is."""
+    first = parse_models(text)[0]
+    return first.name if first.kind == "hf" else text
+
+
 def _hugging_face(text: str) -> Source:
     text = re.sub(f"^{_HUB_PAGE}", "", text).rstrip("/")
     if not text:

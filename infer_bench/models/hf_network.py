@@ -17,11 +17,12 @@ from infer_bench.data.collection import some_of
 from infer_bench.models import hf_files, hf_pictures, hf_pooling, hf_texts
 from infer_bench.models.networks import Network, check_runs
 
+_EMBEDDING = ("embeddings",)  # the exporter gives the name `embedding` to a tensor of its own
 # By how the name of a model's class ends, its outputs.
 _OUTPUTS = {
     r"ForImageClassification(WithTeacher)?|ForSequenceClassification": ("logits",),
     r"ForObjectDetection": ("logits", "pred_boxes"),
-    r"(?<!LMHead)Model|ForMaskedLM": ("embedding",),
+    r"(?<!LMHead)Model|ForMaskedLM": _EMBEDDING,
 }
 _LOCAL_DATA = {"trust_remote_code": False, "local_files_only": True}
 
@@ -32,7 +33,7 @@ def build(files: hf_files.Files, name: str, shapes: Shapes) -> Network:
     config = hf_files.read_config(files.folder, name)
     kind, outputs = _class_of(config, name)
     with _loading(name, "weights"):
-        model = _model(kind, files.folder, name, embeds=outputs == ("embedding",))
+        model = _model(kind, files.folder, name, embeds=outputs == _EMBEDDING)
     network = Network(model, {}, files.weights, preprocess_assumed=False, output_names=outputs)
     if "auto_map" in config:
         network.notes += (f"the code in its repository is not run; {kind.__name__} stands for it",)
@@ -58,9 +59,9 @@ def _class_of(config: dict[str, Any], name: str) -> tuple[Any, tuple[str, ...]]:
         )
     outputs = next((o for end, o in _OUTPUTS.items() if re.search(f"({end})$", stated)), None)
     two_towers = "text_config" in config and "vision_config" in config
-    if outputs == ("embedding",) and not two_towers and not config.get("is_encoder_decoder"):
+    if outputs == _EMBEDDING and not two_towers and not config.get("is_encoder_decoder"):
         return transformers.AutoModel, outputs
-    if not outputs or outputs == ("embedding",) or not hasattr(transformers, stated):
+    if not outputs or outputs == _EMBEDDING or not hasattr(transformers, stated):
         raise _another_task(name, stated)
     return getattr(transformers, stated), outputs
 
@@ -121,7 +122,7 @@ def _of_pictures(network: Network, folder: Path, name: str, shapes: Shapes) -> N
     examples = {hf_pictures.INPUT: torch.randn(2, *pictures.shape)}
     outputs, notes = network.output_names, (*network.notes, *pictures.notes)
     graph, _, result = _calling(list(examples))
-    if outputs != ("embedding",):
+    if outputs != _EMBEDDING:
         answer = tuple(getattr(result, output) for output in outputs)
     elif getattr(network.module, "pooler", True) is None:
         answer = (result.last_hidden_state[:, 0],)

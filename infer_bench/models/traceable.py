@@ -30,7 +30,7 @@ def by_export(module: Any, example: Sequence[Any], any_batch: bool) -> Any:
         example = [torch.cat([t[:1]] * 2) if t.dim() else t for t in example]
         sizes = tuple({0: torch.export.Dim.AUTO} if t.dim() else None for t in example)
     exported = torch.export.export(module, tuple(example), dynamic_shapes=sizes).module()
-    root, graph, copies = torch.nn.Module(), torch.fx.Graph(), {}
+    root, graph, copies = torch.nn.Module(), torch.fx.Graph(), dict[Any, Any]()
     for node in exported.graph.nodes:
         if layer := _layer_of(node, module):
             root.add_module(node.name, layer)
