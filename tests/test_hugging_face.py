@@ -242,6 +242,11 @@ def test_a_kernel_from_the_hub_is_refused_before_anything_is_loaded(copy):
         hf_files.read_config(copy, "it")
 
 
+def test_a_model_that_asks_for_flash_attention_gets_pytorchs_own(copy):
+    edit(copy / "config.json", attn_implementation="flash_attention_2")
+    assert network_of(copy).module.model.config._attn_implementation == "sdpa"
+
+
 def test_pickled_tensors_are_read_and_pickled_code_is_not_run(copy, tmp_path):
     class Code:
         def __reduce__(self):

@@ -94,8 +94,15 @@ def _loading(name: str, what: str) -> Iterator[None]:
 
 
 def _model(kind: Any, folder: Path, name: str, embeds: bool) -> Any:
+    config = transformers.AutoConfig.from_pretrained(folder, **_LOCAL_DATA)
+    config._attn_implementation = None  # the default: for flash attention, a kernel may be fetched
     model, report = kind.from_pretrained(
-        folder, dtype=torch.float32, weights_only=True, output_loading_info=True, **_LOCAL_DATA
+        folder,
+        config=config,
+        dtype=torch.float32,
+        weights_only=True,
+        output_loading_info=True,
+        **_LOCAL_DATA,
     )
     missing = sorted(report["missing_keys"])
     if embeds and any(key.startswith("pooler.") for key in missing):
