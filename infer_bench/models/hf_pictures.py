@@ -47,7 +47,7 @@ def from_processor(processor: Any, shapes: Shapes) -> Pictures:
     if not fixed:
         notes.append(
             f"its processor keeps each picture's proportions, but an engine is built for one size. "
-            f"So pictures are stretched to {shape[1]}x{shape[2]}, which can cost accuracy. "
+            f"So pictures are stretched to {shape[1]}x{shape[2]}, which can change its accuracy. "
             "--size HxW sets a size with your pictures' proportions"
         )
     if differs := errors[best] > _SAME_LEVELS:
