@@ -407,3 +407,14 @@ def test_nothing_is_overwritten(tmp_path, folder, reason):
 def test_the_run_is_not_put_inside_the_deployment(tmp_path):
     with pytest.raises(UsageError, match="of its own"):
         check_deploy_folder(tmp_path / "out", tmp_path / "out" / "run")
+
+
+def test_a_bundle_s_own_preprocessing_is_not_replaced_by_a_guess(swept, cli, tiny):
+    source = "import numpy\ndef sample(image): return numpy.ones((3, 16, 16))\n"
+    (cli.folder / "mine.py").write_text(source)
+    photos = swept.folder / "photos"
+    flags = ("--model", tiny, "--fp32", "--data", photos, "--preprocess", "mine.py:sample")
+    assert cli("export", *flags, "--bundle", "bundle").status == 0
+    cli.sweep("--bundle=bundle", "--engine=ort", "--fp32", "--batch=1", "--deploy=out")
+    assert "takes only arrays" in " ".join(cli.last.out.split())
+    assert "takes no pictures" in script(cli.folder / "out", photos / "a/0.png", status=2)

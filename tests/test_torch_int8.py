@@ -109,6 +109,23 @@ def test_arguments_that_no_call_gives_keep_their_defaults(tmp_path):
     assert [work.precision for work in multiplying] == ["int8"]
 
 
+class BranchesOnSize(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(3, 8, 3)
+
+    def forward(self, x):
+        return self.conv(x if x.shape[1] == 3 else x[:, :3])
+
+
+def test_a_module_that_fx_cannot_trace_is_quantised_through_its_export(tmp_path):
+    module, items = BranchesOnSize(), pictures(3)
+    session = built(tmp_path, module, items)
+    assert snr_db(module(torch.from_numpy(items)).detach().numpy(), session({"x": items})[0]) > 30
+    multiplying = [work for work in session.evidence({"x": items}).work if work.macs]
+    assert [work.precision for work in multiplying] == ["int8"]
+
+
 MODEL = """
 import torch
 from torch import nn

@@ -55,6 +55,7 @@ class Prepared:
     class_ids: tuple[int, ...] = ()  # COCO's category ids, likewise
     folder: str | None = None  # where the items are, if they are picture files
     bit_depth: int | None = None  # of its 16-bit pictures, if they use fewer
+    preprocessed_by: str | None = None  # `flags`, `function`, or `user` for arrays
 
     @property
     def synthetic(self) -> bool:

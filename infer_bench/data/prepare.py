@@ -121,6 +121,7 @@ def prepare(
         class_ids=annotations.class_ids if annotations else (),
         folder=str(collection.folder.absolute()) if collection.folder else None,
         bit_depth=spec.bit_depth,
+        preprocessed_by="function" if function else "flags" if collection.pictures else "user",
     )
     return replace(artifact, details=prepared)
 

@@ -55,7 +55,7 @@ def write(measured: Measured, folder: Path) -> list[str]:
     if deployment["preprocess"] or deployment["preprocess_function"]:
         for module in ("picture_input.py", "normalising.py"):
             _copy(_HERE.parents[1] / "data" / module, folder / module)
-        needed += [f"{each}=={metadata.version(each)}" for each in ("pillow", "pillow-heif")]
+        needed += map(_as_installed, ("pillow", "pillow-heif"))
     if deployment["takes_texts"]:
         needed.append(_write_text_input(measured, folder))
     pinned = {line.partition("==")[0].lower() for line in needed}
@@ -79,6 +79,14 @@ def _write_text_input(measured: Measured, folder: Path) -> str:
         return "tokenizers"
 
 
+def _as_installed(package: str) -> str:
+    """A board that sweeps bundles reads no pictures, and may lack it."""
+    try:
+        return f"{package}=={metadata.version(package)}"
+    except metadata.PackageNotFoundError:
+        return package
+
+
 def _copy_runner(source: Path, folder: Path) -> None:
     """A built-in session may be a package. Of a plug-in's, only the module named is taken."""
     if source.name == "__init__.py" and source.is_relative_to(Path(engines.__file__).parent):
@@ -91,6 +99,7 @@ def _copy_runner(source: Path, folder: Path) -> None:
 def _deployment(measured: Measured) -> dict[str, Any]:
     cell, manifest, row = measured.cell, measured.model.manifest, measured.row
     function = measured.run.header.request.get("preprocess")
+    by_flags = manifest.image_input and not function and not _lacks_its_function(measured)
     other_files = TEXT_SUFFIXES if manifest.tokenizer else ARRAY_SUFFIXES
     return {
         **vars(cell),
@@ -109,11 +118,17 @@ def _deployment(measured: Measured) -> dict[str, Any]:
         "bit_depth": measured.model.evaluation.bit_depth,
         "label_keys": LABEL_KEYS,
         "takes_texts": bool(manifest.tokenizer),
-        "file_suffixes": IMAGE_SUFFIXES if function or manifest.image_input else other_files,
-        "preprocess": None if function or not manifest.image_input else manifest.preprocess,
+        "file_suffixes": IMAGE_SUFFIXES if function or by_flags else other_files,
+        "preprocess": manifest.preprocess if by_flags else None,
         "preprocess_function": function and as_deployed(function),
         "resizing": manifest.preprocess,  # also of a --preprocess, for the way back to the picture
     }
+
+
+def _lacks_its_function(measured: Measured) -> bool:
+    """A bundle holds what its --preprocess made, and not the code."""
+    by_function = measured.model.evaluation.preprocessed_by == "function"
+    return by_function and "preprocess" not in measured.run.header.request
 
 
 def _own_functions(measured: Measured) -> dict[str, str]:
@@ -182,6 +197,14 @@ def _cautions(measured: Measured, code: user_files.Needs) -> list[str]:
     if code.files:
         found.append(
             "your own code is copied to code/ as it is now, without the files that it opens"
+        )
+    manifest, data = measured.model.manifest, measured.model.evaluation
+    if _lacks_its_function(measured):
+        found.append("the bundle lacks your --preprocess function, so run.py takes only arrays")
+    elif data.preprocessed_by == "user" and manifest.image_input and "preprocess" not in request:
+        found.append(
+            "it was measured on arrays, so what run.py does to a picture is untested: "
+            f"{manifest.preprocess}"
         )
     if "cpus" in request:
         found.append(f"it was measured on --cpus {','.join(request['cpus'])}; pin it likewise")

@@ -16,6 +16,7 @@ from infer_bench.data.inputs import Inputs
 from infer_bench.engines.base import Job
 from infer_bench.engines.pytorch.session import configure
 from infer_bench.models import rounding, torch_file
+from infer_bench.models.traceable import by_export
 
 _HEAD_SHARE = 0.01  # of the multiply-adds
 _EIGHT_BITS, _SEVEN_BITS = 127, 64  # the highest weight
@@ -63,8 +64,10 @@ def _quantized(module: Any, job: Job, backend: str) -> Any:
     assert job.calibration
     batches = Inputs(job.calibration, job.model.inputs).calibration_batches(job.model.fixed_batch)
     examples = (tuple(map(torch.from_numpy, feed.values())) for feed in batches)
-    first, mapping = next(examples), _qconfig_mapping(module, job, backend)
-    observed = quantize_fx.prepare_fx(_taking_only(module, len(first)), mapping, first)
+    first = next(examples)
+    module = _traceable(module, first, job)
+    mapping = _qconfig_mapping(module, job, backend)
+    observed = quantize_fx.prepare_fx(module, mapping, first)
     with torch.no_grad():
         for layer in observed.modules():  # batch normalisation is folded in by now
             if isinstance(layer, _CONVOLUTIONS):
@@ -79,6 +82,15 @@ def _quantized(module: Any, job: Job, backend: str) -> Any:
         if isinstance(layer, torch.ao.nn.quantized.modules.conv._ConvNd):
             copyreg.pickle(type(layer), _reduce_convolution)
     return quantized
+
+
+def _traceable(module: Any, example: tuple[Any, ...], job: Job) -> Any:
+    try:
+        traceable = _taking_only(module, len(example))
+        torch.fx.Tracer().trace(traceable)
+    except Exception:  # whatever the model's own Python raises on a symbolic value
+        return by_export(module, example, any_batch=not job.model.fixed_batch)
+    return traceable
 
 
 def _taking_only(module: Any, count: int) -> Any:
