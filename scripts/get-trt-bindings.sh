@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Fetch TensorRT's real Python bindings, oldest and newest supported, and type stubs made from
 # them, for tests/trt/test_trt_real_bindings.py. It needs x86-64 Linux, a C compiler and no GPU.
-# With micromamba on the PATH, it also fetches a built pycuda.
+# With micromamba on the PATH, it also fetches a built pycuda, and the Python 3.6 and 3.8 of
+# JetPack 4 and 5 with TensorRT 8's bindings. Those come in 1.3 GB of wheels, of which 12 MB is kept.
 #
 #   scripts/get-trt-bindings.sh FOLDER [PYTHON]
 #   INFER_BENCH_TRT_BINDINGS=FOLDER pytest tests/trt
@@ -52,4 +53,48 @@ if command -v micromamba >/dev/null && [[ ! -e $folder/pycuda/driver/libcuda.so.
         pycuda cuda-driver-dev_linux-64
     mkdir -p "$folder/pycuda/driver"
     ln -s ../targets/x86_64-linux/lib/stubs/libcuda.so "$folder/pycuda/driver/libcuda.so.1"
+fi
+
+old_python() { # VERSION PACKAGE...; the packages are for the stand-ins
+    local home=$folder/python$1
+    [[ ! -e $home/done ]] || return 0
+    rm -rf "$home"
+    micromamba create --yes --quiet --prefix "$home" --channel conda-forge "python=$1" numpy pip
+    "$home/bin/python" -m pip install --quiet --only-binary :all: "${@:2}"
+    touch "$home/done"
+}
+
+old_bindings() { # RELEASE PYTHON_VERSION REQUIREMENT
+    local home=$folder/$1 draft=$folder/draft needed
+    [[ ! -e $home ]] || return 0
+    rm -rf "$draft"
+    "$python" -m pip download --quiet --disable-pip-version-check --no-deps --only-binary :all: \
+        --python-version "$2" --dest "$draft" "$3"
+    "$python" - "$draft" <<'PYTHON'
+import pathlib, sys, zipfile
+
+draft = pathlib.Path(sys.argv[1])
+(draft / "tensorrt").mkdir()
+(wheel,) = draft.glob("*.whl")
+with zipfile.ZipFile(wheel) as archive:
+    for member in map(pathlib.PurePosixPath, archive.namelist()):
+        if member.name in ("__init__.py", "tensorrt.so"):
+            (draft / "tensorrt" / member.name).write_bytes(archive.read(str(member)))
+wheel.unlink()
+PYTHON
+    for needed in $(objdump -p "$draft/tensorrt/tensorrt.so" | awk '/NEEDED +lib(nv|cu)/ {print $2}'); do
+        nm -D --undefined-only "$draft/tensorrt/tensorrt.so" |
+            awk '$1 == "U" && $2 !~ /@|^_?Py/ {print "void *" $2 "(void) { return 0; }"}' |
+            cc -shared -fPIC -x c - -Wl,-soname,"$needed" -o "$draft/tensorrt/$needed"
+    done
+    mv "$draft" "$home"
+}
+
+if command -v micromamba >/dev/null; then
+    old_python 3.6 'onnx==1.11.*' 'onnxruntime==1.10.*'
+    old_python 3.8 'onnx==1.13.*' 'onnxruntime==1.14.*'
+    # pip finds no 8.2. 8.4 is the last with numbered bindings alone, as 8.2 has.
+    old_bindings 8.4 3.6 nvidia-tensorrt==8.4.1.5
+    old_bindings 8.5 3.8 tensorrt==8.5.3.1
+    old_bindings 8.6 3.8 tensorrt-bindings==8.6.1
 fi

@@ -61,6 +61,35 @@ def agx_orin(root):
     return tree(root, _jetson(36, "4.0", ORIN_GPU) | rails)
 
 
+def _ina3221x(address, *rails):
+    """JetPack 4's driver. Each rail is a label and milliwatts."""
+    files = {}
+    for n, (label, milliwatts) in enumerate(rails):
+        files |= {f"rail_name_{n}": label, f"in_power{n}_input": milliwatts}
+    return {f"sys/bus/i2c/drivers/ina3221x/{address}/{name}": text for name, text in files.items()}
+
+
+def first_nano(root):
+    """JetPack 4.6, drawing 4.5 W."""
+    rails = _ina3221x("6-0040/iio:device0", ("POM_5V_IN", 4500), ("POM_5V_GPU", 2000))
+    pmic = {"sys/class/thermal/thermal_zone3/type": "PMIC-Die"}
+    pmic["sys/class/thermal/thermal_zone3/temp"] = 100000
+    return tree(root, _jetson(32, "7.1", "sys/class/devfreq/57000000.gpu") | rails | pmic)
+
+
+def tx2(root):
+    """JetPack 4.6, drawing 7 W."""
+    rails = _ina3221x("0-0040/iio:device0", ("VDD_SYS_GPU", 3000), ("VDD_SYS_SOC", 900))
+    rails |= _ina3221x("0-0041/iio:device1", ("VDD_IN", 7000), ("VDD_SYS_CPU", 800))
+    return tree(root, _jetson(32, "7.4", "sys/class/devfreq/17000000.gp10b") | rails)
+
+
+def xavier_nx(root):
+    """JetPack 5.1, drawing 8 W."""
+    rails = ina3221("hwmon4", ("VDD_IN", 5000, 1600), ("VDD_CPU_GPU_CV", 5000, 500))
+    return tree(root, _jetson(35, "4.1", "sys/class/devfreq/17000000.gv11b") | rails)
+
+
 def thor(root):
     """JetPack 7.0, drawing 42 W."""
     rails = ina3221("hwmon6", ("VDD_GPU", 12000, 1000), ("VDD_CPU_SOC_MSS", 12000, 800))

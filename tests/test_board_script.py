@@ -23,7 +23,9 @@ echo "$*" >>"$INFER_BENCH_SYSROOT/python-calls"
 shopt -s extglob
 case $* in
 "-m venv"*) mkdir -p "${!#}/bin" && cp "$0" "${!#}/bin/python" ;;
-"-c import "@(tensorrt|onnxruntime|pycuda*|cuda*)) exit 1 ;;
+"-c import tensorrt"*)
+    printf 'Traceback\\nImportError: libnvdla_compiler.so: not found' >&2; exit 1 ;;
+"-c import "@(onnxruntime|pycuda*|cuda*)) exit 1 ;;
 *infer_bench.cli*) eval "${SWEEP:-}" ;;
 esac
 """
@@ -148,12 +150,57 @@ def test_a_plain_machine_gets_the_cpu_engines(tmp_path):
     assert "are for a Jetson" in plain.said
 
 
-@pytest.mark.parametrize(("l4t", "jetpack"), [((35, "4.1"), "5"), ((32, "7.1"), "4 or older")])
-def test_an_old_jetpack_is_told_so(jetson, l4t, jetpack):
+def test_tensorrts_import_error_is_shown(jetson):
+    assert jetson.run() == 0
+    assert "cannot import TensorRT (ImportError: libnvdla_compiler.so: not found)" in jetson.said
+
+
+def old_board(folder, make):
+    """No Python on its PATH is recent enough."""
+    board = Board(folder, make)
+    for minor in (10, 11, 12):
+        boards.tree(board.root, {f"bin/python3.{minor}": "#!/bin/sh\nexit 1"})
+        (board.root / f"bin/python3.{minor}").chmod(0o755)
+    board.env["HOME"] = str(folder / "home")
+    return board
+
+
+@pytest.mark.parametrize("make", [boards.first_nano, boards.xavier_nx])
+def test_an_old_jetpack_runs_tensorrt_in_its_own_python_and_the_rest_in_a_newer(tmp_path, make):
+    board = old_board(tmp_path, make)
+    assert board.run() == 1
+    assert "uv python install 3.11" in board.said
+    boards.tree(tmp_path, {"home/.local/bin/python3.11": STAND_IN_PYTHON})
+    (tmp_path / "home/.local/bin/python3.11").chmod(0o755)
+    assert board.run(SWEEP="echo in $INFER_BENCH_TRT_PYTHON") == 0, board.said
+    assert f"in {board.root}/usr/bin/python3" in board.said
+    calls = board.python_calls()
+    assert "-m venv" in calls and "--system-site-packages" not in calls and "cuda" not in calls
+
+
+@pytest.mark.parametrize(
+    ("l4t", "status", "said"),
+    [((28, "2.1"), 1, "JetPack 3 or older"), ((32, "6.1"), 0, "only the CPU engines will run")],
+)
+def test_a_jetpack_before_4_6_1_is_told_so(jetson, l4t, status, said):
     boards.tree(jetson.root, {"etc/nv_tegra_release": boards.L4T.format(*l4t)})
-    assert jetson.run() == 1
-    (line,) = jetson.said.splitlines()
-    assert f"JetPack {jetpack} (L4T {l4t[0]}.{l4t[1]}), and JetPack 6 or later is needed" in line
+    assert jetson.run(PYTHON=str(jetson.root / "usr/bin/python3")) == status
+    assert said in jetson.said
+
+
+@pytest.mark.parametrize(("version", "said"), [("9", "g++ 9 is too old"), ("10.5.0", "set PYTHON")])
+def test_the_acl_build_refuses_an_old_compiler_before_it_fetches_anything(tmp_path, version, said):
+    """With a good one it goes on to the next check, which is made to fail."""
+    commands = {"uname": "echo Linux aarch64", "g++": f"echo {version}"}
+    commands |= dict.fromkeys(("gcc", "git", "python3"), "exit 1")
+    for name, body in commands.items():
+        boards.tree(tmp_path, {f"bin/{name}": f"#!/bin/sh\n{body}"})
+        (tmp_path / "bin" / name).chmod(0o755)
+    env = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
+    command = [ROOT / "scripts/get-ort-acl.sh", tmp_path / "acl"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert (done.returncode, said in done.stderr) == (1, True), done.stderr
+    assert not (tmp_path / "acl").exists()
 
 
 def test_bad_input_is_refused_before_anything_is_installed(jetson):

@@ -299,3 +299,15 @@ def test_another_power_mode_is_another_machine(root):
     after = machine.describe()
     assert "mode MAXN_SUPER" in after.name
     assert not after.is_like(before)
+
+
+@pytest.mark.parametrize(
+    ("make", "jetpack", "watts"),
+    [(boards.first_nano, "4.6", 4.5), (boards.tx2, "4.6", 7), (boards.xavier_nx, "5.1", 8)],
+)
+def test_an_old_jetpack_gives_its_total_rail_its_gpu_clock_and_its_true_heat(
+    tmp_path, make, jetpack, watts
+):
+    reading = Jetson(make(tmp_path), uses_gpu=True).read()
+    assert (reading.watts, reading.gpu_clock_mhz, reading.temperature_c) == (watts, 306, 47.9)
+    assert board.release(tmp_path).startswith(f"JetPack {jetpack} ")

@@ -1,10 +1,13 @@
 """`export` and `build`: the first steps of a sweep, on their own."""
 
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from infer_bench import engines
-from infer_bench.commands.sweep import building, bundle, planning
+from infer_bench.commands.sweep import building, bundle, lowered, planning
 from infer_bench.commands.sweep.context import Context, working_on
 from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
 from infer_bench.commands.sweep.planning import Planned
@@ -13,13 +16,18 @@ from infer_bench.config.request import Request
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, UsageError
 from infer_bench.core.file_format import FileFormat
+from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.precision import Precision
 from infer_bench.core.quantizer import Quantizer
-from infer_bench.engines.targets import targets
+from infer_bench.engines.targets import check_graph, targets
+from infer_bench.measure.bench import Probe
 from infer_bench.models import recipes
 from infer_bench.quantize import vendors
+from infer_bench.store.cache import Artifact
 
 _BUNDLED = (Precision.FP32, Precision.FP16, Precision.INT8)
+_DEFAULT_ENGINES = [EngineSpec(name) for name in engines.DEFAULTS]
+_MOST_REFUSALS = 5
 
 
 @dataclass(frozen=True)
@@ -47,7 +55,10 @@ def export(request: Request) -> list[Outcome]:
         outcomes += [_export(context, v, v.precision) for own in variants.values() for v in own]
         outcomes += [Outcome(f"variant {plan.label}, as it is", plan.file) for plan in plans]
         if request.bundle and not any(outcome.stops_a_bundle for outcome in outcomes):
-            bundle.write(request.bundle, variants, wanted, request.batches, plans)
+            old = {m: _lower(context, [m, *own], wanted) for m, own in variants.items()}
+            for model in (each for m, own in variants.items() for each in (m, *own)):
+                _warn_of_refusals(context, model, wanted, request.engines or _DEFAULT_ENGINES)
+            bundle.write(request.bundle, variants, wanted, request.batches, plans, old)
             outcomes.append(Outcome("bundle", request.bundle))
         return outcomes
 
@@ -100,12 +111,18 @@ def _export(context: Context, model: ModelArtifacts, recipe: str) -> Outcome:
 def _build(context: Context, planned: Planned) -> Outcome:
     cell, model = planned.cell, planned.artifacts
     per_batch = engines.named(planned.engine_target.engine.name).builds_per_batch
-    graph = None
+    graph, rival = None, planned.engine_target
+    if rival.probe.builder:
+        planned = replace(planned, engine_target=replace(rival, probe=Probe(rival.probe.builder)))
     try:
         recipe = building.recipe_of(planned)
         if not planned.engine_target.probe.runtime and recipe != recipes.TORCH:
             graph = model.source(recipe)[1]  # this much can be done without the engine
-        folder, error = building.build(context, planned).folder, None
+            _warn_of_refusals(context, model, [recipe], [rival.engine])
+        artifact = building.build(context, planned)
+        folder, error = artifact.folder, None
+        for note in building.notes_on(cell, artifact):
+            context.progress.say(f"note: {note}")
     except (UsageError, StorageError):
         raise
     except InferBenchError as failure:
@@ -119,6 +136,58 @@ def _build(context: Context, planned: Planned) -> Outcome:
         folder or graph,
         error,
     )
+
+
+def _tensorrt_graphs(model: ModelArtifacts, wanted: Sequence[str]) -> dict[str, Artifact]:
+    """By recipe. A graph that could not be made has been reported already."""
+    found = {}
+    for recipe in wanted:
+        if recipe in (recipes.FP32, recipes.FP16) or recipe.startswith(recipes.INT8_SYMMETRIC):
+            with contextlib.suppress(InferBenchError):
+                artifact, file = model.source(recipe)
+                if file.name == GRAPH_FILE:
+                    found[recipe] = artifact
+    return found
+
+
+def _lower(
+    context: Context, models: Sequence[ModelArtifacts], wanted: Sequence[str]
+) -> bundle.Lowered:
+    """For JetPack 4 to 6.0, where there is no ONNX to do it with."""
+    found: dict[str, Artifact | str] = {}
+    for model in models:
+        refused: dict[int, str] = {}
+        for recipe, opset in product(_tensorrt_graphs(model, wanted), recipes.OLD_OPSETS):
+            source = lowered.source_of(model, recipe)
+            try:
+                found[lowered.role(source, opset)] = lowered.make(context, source, opset)
+            except StorageError:
+                raise
+            except InferBenchError as error:
+                found[lowered.role(source, opset)] = refused.setdefault(opset, str(error))
+        if refused:
+            boards = "JetPack 4" if max(refused) < recipes.OLD_OPSETS[-1] else "JetPack 4 to 6.0"
+            why = refused[max(refused)]
+            context.progress.say(f"note: {model.title}: not for TensorRT on {boards}: {why}")
+    return found
+
+
+def _warn_of_refusals(
+    context: Context, model: ModelArtifacts, wanted: Sequence[str], specs: Sequence[EngineSpec]
+) -> None:
+    """For an engine that builds elsewhere, so that the user need not go there to find out."""
+    for name in dict.fromkeys(spec.name for spec in specs):
+        if not (checker := engines.named(name).graph_checker):
+            continue
+        found: list[str] = []
+        for graph in {each.folder for each in _tensorrt_graphs(model, wanted).values()}:
+            with contextlib.suppress(InferBenchError):  # it is only advice
+                found += context.helper.call(check_graph, checker, graph / GRAPH_FILE)
+        found = sorted(set(found))
+        if len(found) > _MOST_REFUSALS:
+            found[_MOST_REFUSALS:] = [f"{len(found) - _MOST_REFUSALS} more nodes"]
+        for node in found:
+            context.progress.say(f"note: {model.title}: {name} is likely to refuse {node}")
 
 
 def _name(model: ModelArtifacts) -> str:

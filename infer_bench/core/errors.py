@@ -1,4 +1,4 @@
-"""The failures that end in one message instead of a traceback."""
+"""The failures that end in one message instead of a traceback. Runs on Python 3.6."""
 
 import importlib
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ class NotInstalled(Unsupported):
 class Skipped(Unsupported):
     """It could run here, but `ops` left it out, for time or for room."""
 
-    def __init__(self, message: str, needs_budget_s: float | None = None) -> None:
+    def __init__(self, message: str, needs_budget_s: "float | None" = None) -> None:
         super().__init__(message)
         self.needs_budget_s = needs_budget_s
 
@@ -38,7 +38,7 @@ class NotBuilt(Exception):
     """A cache that may only look was asked for something that it lacks."""
 
 
-def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
+def unknown_name(kind: str, name: str, known: "Iterable[str]") -> UsageError:
     choices = list(known)
     nearest = get_close_matches(name.lower(), choices, n=1)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
@@ -46,7 +46,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     return UsageError(f"unknown {kind} '{name}'.{hint}{listing}")
 
 
-def one_line(error: BaseException | str, limit: int = 500) -> str:
+def one_line(error: "BaseException | str", limit: int = 500) -> str:
     """A runtime's message, cut down to fit in a table's footnote."""
     text = " ".join(str(error).split())
     return text if len(text) <= limit else text[: limit - 1] + "…"

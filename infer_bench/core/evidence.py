@@ -12,6 +12,9 @@ class Runtime:
     hardware: str = ""  # set where an artifact suits one kind of device only
     details: dict[str, Any] = field(default_factory=dict)
     int8_recipe: str = ""  # of an engine that quantises by itself; part of the key too
+    tuned_for: str = ""  # the state of the hardware that an artifact suits; part of the key too
+    # The opsets to lower its graph to, tried in turn. 0 leaves the graph as it is.
+    opsets: tuple[int, ...] = (0,)
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,8 @@ def _reader(kind: Any) -> Callable[[Any], Any]:
         }
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         return partial(_instance, kind, get_type_hints(kind))
+    if isinstance(kind, type) and issubclass(kind, tuple):  # a NamedTuple, which is sent as a list
+        return lambda value: kind(*_expect(list, value))
     if isinstance(kind, enum.EnumMeta):
         return kind
     if kind is Path:

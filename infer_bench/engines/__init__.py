@@ -18,6 +18,7 @@ _BUILT_IN = {
     "ort-trt": "infer_bench.engines.ort.providers:OrtTrt",
     "openvino": "infer_bench.engines.openvino.engine:OpenVino",
     "trt": "infer_bench.engines.trt.engine:TensorRt",
+    "trt-rtx": "infer_bench.engines.trt.rtx:TensorRtRtx",
 }
 ALIASES = {
     "pytorch": "torch",
@@ -28,6 +29,7 @@ ALIASES = {
     "ort-onednn": "ort-dnnl",
     "ov": "openvino",
     "tensorrt": "trt",
+    "tensorrt-rtx": "trt-rtx",
 }
 # Swept when no engine is named, as far as they can run here.
 DEFAULTS = ("torch", "ort", "openvino", "trt")

@@ -134,6 +134,8 @@ class Engine(ABC):
     # `module:function` that describes such a file, if only the runtime can.
     own_format: ClassVar[str | None] = None
     file_reader: ClassVar[str | None] = None
+    # A `module:function` that lists the nodes of an ONNX file that the runtime is likely to refuse.
+    graph_checker: ClassVar[str | None] = None
 
     @abstractmethod
     def probe(self, target: Target) -> Runtime:
@@ -144,8 +146,11 @@ class Engine(ABC):
         """Which version of the model to build from: a name from models/recipes.py."""
 
     @abstractmethod
-    def build(self, job: Job, folder: Path) -> None:
-        """Write the artifact into the empty `folder`. It serves every thread count."""
+    def build(self, job: Job, folder: Path) -> list[str] | None:
+        """Write the artifact into the empty `folder`. It serves every thread count.
+
+        It may return notes for the user, which are kept with the artifact.
+        """
 
     @abstractmethod
     def load(self, job: Job, folder: Path) -> Session:

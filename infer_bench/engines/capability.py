@@ -1,7 +1,16 @@
-"""Whether an NVIDIA GPU is recent enough for a precision."""
+"""What an NVIDIA GPU, or the lack of one, allows."""
 
 from infer_bench.core.errors import Unsupported
+from infer_bench.core.evidence import Runtime
 from infer_bench.core.precision import Precision
+
+
+class BuildsOnly(Unsupported):
+    """From a probe: the target cannot run here, but `runtime` can build its artifact."""
+
+    def __init__(self, message: str, runtime: Runtime) -> None:
+        super().__init__(message)
+        self.runtime = runtime
 
 
 def architecture(capability: tuple[int, int]) -> str:

@@ -1,16 +1,12 @@
 """Worker tasks around one engine: probe it, build with it, and hold one cell to check or time."""
 
 import contextlib
-import functools
 import itertools
-import math
-import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -23,17 +19,16 @@ from infer_bench.core.records import Costs, Turn
 from infer_bench.core.task import Task
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call, read_calls
-from infer_bench.engines.base import Concurrent, DeviceTimed, Job, SelfTimed, Target
-from infer_bench.measure import lanes, timing
+from infer_bench.engines.base import Job, Session, Target
+from infer_bench.engines.capability import BuildsOnly
+from infer_bench.engines.hosting import MayBeHosted
+from infer_bench.measure import timing
+from infer_bench.measure.caller import Caller
+from infer_bench.measure.hosted_caller import HostedCaller
 from infer_bench.system import peak_memory
 from infer_bench.tasks.drift import AnswerLog, Comparison
 from infer_bench.tasks.scorers import scorer_for
 from infer_bench.workers.server import heartbeat
-
-T = TypeVar("T")
-_DEVICE_CALLS = 20
-_TIMED_TO_SELF_TIMED = 8
-_FRAMES, _FRAMES_WITHIN_S = 10, 2  # the fewest in a paced turn, where they come quickly enough
 
 
 @dataclass(frozen=True)
@@ -41,6 +36,7 @@ class Probe:
     runtime: Runtime | None
     reason: str | None = None
     installed: bool = True
+    builder: Runtime | None = None  # if it can build here what it cannot run
 
 
 @dataclass(frozen=True)
@@ -92,22 +88,23 @@ def probe(engine: str, target: Target) -> Probe:
         )
     try:
         runtime = probed.probe(target)
+    except BuildsOnly as error:
+        return Probe(None, str(error), builder=error.runtime)
     except Unsupported as error:
         return Probe(None, str(error), installed=not isinstance(error, NotInstalled))
     shared = {"python": sys.version.split()[0], "numpy": np.__version__, "libraries": _libraries()}
-    return Probe(replace(runtime, details=runtime.details | shared))
+    return Probe(replace(runtime, details=shared | runtime.details))
 
 
-def build(engine: str, job: Job, folder: Path) -> None:
-    engines.create(engine).build(job, folder)
+def build(engine: str, job: Job, folder: Path) -> list[str]:
+    """Gives the builder's notes."""
+    notes = engines.create(engine).build(job, folder)
+    return [str(note) for note in notes] if isinstance(notes, list) else []
 
 
 class Bench:
     def __init__(self, cell: Loadable, callers: int = 1, rate: float | None = None) -> None:
         self._callers, self._rate = callers, rate
-        self._lanes: lanes.Lanes | None = None
-        self._rewarm_s = timing.rewarm_s_for(0, cell.job.target.device)
-        self._own_timer: Callable[[], float] | None = None
         self._engine, self._job, self._artifact = (
             engines.create(cell.engine),
             cell.job,
@@ -121,47 +118,29 @@ class Bench:
         self._engine.probe(self._job.target)
 
     def load(self) -> None:
-        self._session = self._engine.load(self._job, self._artifact)
-        self._call: Callable[[], Sequence[np.ndarray]] = functools.partial(
-            self._session, self._feed
-        )
-        if isinstance(self._session, SelfTimed):
-            self._own_timer = self._session.last_call_ms
-        if self._job.lanes > 1:
-            if not isinstance(self._session, Concurrent):
-                raise Unsupported("this engine takes one request at a time. Drop --concurrency")
-            self._lanes = lanes.Lanes(self._session.lane, self._job.lanes)
+        engine, job, traffic = self._engine, self._job, (self._callers, self._rate)
+        self._session: Session | HostedCaller
+        self._caller: Caller | HostedCaller
+        if isinstance(engine, MayBeHosted) and (hosted := engine.hosted(job, self._artifact)):
+            self._session = self._caller = HostedCaller(hosted, job, self._feed, *traffic)
+        else:
+            self._session = engine.load(job, self._artifact)
+            self._caller = Caller(self._session, self._feed, job.target.device, job.lanes, *traffic)
 
     def cold_start(self) -> Costs:
         start = time.perf_counter()
         self.load()
         loaded = time.perf_counter()
-        self._first_calls()
+        self._caller.first_calls()
         first_call_ms = (time.perf_counter() - loaded) * 1e3
-        return Costs(
-            loaded - start, first_call_ms, peak_memory.peak_rss_mb(), self._session.settings
-        )
+        peak_mb = peak_memory.peak_rss_mb(getattr(self._caller, "pid", None))
+        return Costs(loaded - start, first_call_ms, peak_mb, self._session.settings)
 
     def warm_up(self) -> timing.WarmUp:
-        if self._lanes:
-            self._first_calls()
-        warm = self._in_each_lane(timing.warm_up)
-        call_s = max(w.call_s for w in warm)
-        self._rewarm_s = timing.rewarm_s_for(call_s, self._job.target.device)
-        return timing.WarmUp(call_s, all(w.settled for w in warm))
+        return self._caller.warm_up()
 
     def turn(self, seconds: float) -> Turn:
-        if rate := self._rate:
-            frames = max(round(seconds * rate), min(_FRAMES, math.ceil(_FRAMES_WITHIN_S * rate)))
-            camera = functools.partial(lanes.Camera, rate=rate, count=frames)
-            return lanes.open_turn(self._in_each_lane, camera, rate)
-        if self._callers > 1:
-            rewarm_s = max(self._rewarm_s, timing.REWARM_S)  # the lanes start apart
-            return lanes.closed_turn(
-                self._in_each_lane, self._job.lanes, self._callers, seconds, rewarm_s=rewarm_s
-            )
-        turn = timing.take_turn(self._call, seconds, rewarm_s=self._rewarm_s)
-        return replace(turn, runtime_ns=self._runtime_ns(turn))
+        return Turn(**self._caller.turn(seconds)._asdict())
 
     def stretch(self, seconds: float) -> Stretch:
         turn = self.turn(seconds)
@@ -171,18 +150,10 @@ class Bench:
         )
 
     def trial(self, trial: RateTrial) -> Turn:
-        def users(start: int) -> lanes.Poisson:
-            count, limit_ns = trial.requests, trial.limit_ms * 1e6
-            return lanes.Poisson(start, trial.rate, count, trial.seed, limit_ns, count // 100)
-
-        return lanes.open_turn(self._in_each_lane, users, trial.rate)
+        return Turn(**self._caller.trial(**vars(trial))._asdict())
 
     def device_times(self) -> list[float]:
-        session = self._session
-        if not isinstance(session, DeviceTimed) or session.device_ms(self._feed) is None:
-            return []
-        timing.take_turn(self._call, self._rewarm_s, rewarm_s=0)
-        return [ms for _ in range(_DEVICE_CALLS) if (ms := session.device_ms(self._feed))]
+        return self._caller.device_times()
 
     def compare(
         self, reference: Reference, keep: Path | None, summaries: Path | None = None
@@ -223,28 +194,6 @@ class Bench:
             totals[kind] = totals.get(kind, 0) + work.macs
         return replace(found, work=tuple(replace(k, macs=macs) for k, macs in totals.items()))
 
-    def _runtime_ns(self, turn: Turn) -> int | None:
-        """Reading the runtime's timer would slow the timed calls, so short ones are made again."""
-        if not self._own_timer:
-            return None
-        times_ms = [self._own_timer()]
-        for _ in range(len(turn.samples_ns) // _TIMED_TO_SELF_TIMED):
-            self._call()
-            times_ms.append(self._own_timer())
-        return round(statistics.median(times_ms) * 1e6)
-
-    def _in_each_lane(self, work: Callable[[Callable[[], object]], T]) -> list[T]:
-        if not self._lanes:
-            return [work(self._call)]
-        return self._lanes.each(lambda lane: work(functools.partial(lane, self._feed)))
-
-    def _first_calls(self) -> None:
-        """One lane after another, since a first call may compile, which must happen alone."""
-        if self._lanes:
-            self._lanes.in_turn(lambda lane: lane(self._feed))
-        else:
-            self._call()
-
     def _outputs(self) -> Iterator[tuple[int, list[np.ndarray]]]:
         """By first item. All lanes work at once, on different items, as they do when timed."""
         batch, inputs = self._job.batch, self._inputs
@@ -252,8 +201,7 @@ class Bench:
             heartbeat(f"{first}/{inputs.count}")
             starts = range(first, inputs.count, batch)[: self._job.lanes]
             feeds = [inputs.batch(start, batch) for start in starts]
-            results = self._lanes.map(feeds) if self._lanes else [self._session(feeds[0])]
-            for start, outputs in zip(starts, results, strict=True):
+            for start, outputs in zip(starts, self._caller.outputs(feeds), strict=True):
                 yield start, [np.asarray(output) for output in outputs]
 
 

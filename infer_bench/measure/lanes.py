@@ -1,7 +1,7 @@
 """Requests that wait in one queue for the first free lane. A lane is a thread that calls an engine.
 
 A request's time runs from when it was due, so waiting counts, and a slow call cannot hide the
-requests that piled up behind it.
+requests that piled up behind it. Runs on Python 3.6.
 """
 
 import gc
@@ -10,12 +10,10 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, Callable, Sequence, TypeVar  # noqa: UP035
 
-from infer_bench.core.records import Turn
-from infer_bench.measure.timing import REWARM_S, Clock
+from infer_bench.measure.timing import REWARM_S, Clock, Timed, process_clock, wall_clock
 
 T = TypeVar("T")
 Sleep = Callable[[float], None]
@@ -25,20 +23,20 @@ _WAKE_EARLY_NS = 300_000  # sleep overshoots, and that would count against the e
 class Lanes:
     """Each keeps its thread, since runtimes hang thread pools and GPU contexts on the caller."""
 
-    def __init__(self, open_lane: Callable[[], Any], count: int) -> None:
+    def __init__(self, open_lane: "Callable[[], Any]", count: int) -> None:
         threads = [ThreadPoolExecutor(1) for _ in range(count)]
         self._lanes = [(thread, thread.submit(open_lane).result()) for thread in threads]
 
-    def each(self, work: Callable[[Any], T]) -> list[T]:
+    def each(self, work: "Callable[[Any], T]") -> "list[T]":
         started = [thread.submit(work, lane) for thread, lane in self._lanes]
         return [future.result() for future in started]
 
-    def in_turn(self, work: Callable[[Any], T]) -> list[T]:
+    def in_turn(self, work: "Callable[[Any], T]") -> "list[T]":
         return [thread.submit(work, lane).result() for thread, lane in self._lanes]
 
-    def map(self, feeds: Sequence[Any]) -> list[Any]:
+    def map(self, feeds: "Sequence[Any]") -> "list[Any]":
         """A feed for each lane, or fewer, all at once."""
-        pairs = zip(self._lanes, feeds, strict=False)
+        pairs = zip(self._lanes, feeds)  # noqa: B905
         started = [thread.submit(lane, feed) for (thread, lane), feed in pairs]
         return [future.result() for future in started]
 
@@ -56,7 +54,7 @@ class Poisson:
         self._random, self._limit_ns, self._most_late = random.Random(seed), limit_ns, most_late
         self.missed = self.dropped = self.span_ns = 0
 
-    def next(self, now: int) -> int | None:
+    def next(self, now: int) -> "int | None":
         """When the request for a lane that is free at `now` is due; None if there are no more."""
         if not self._left or self.missed > self._most_late:
             return None
@@ -76,7 +74,7 @@ class Camera:
         self.missed = self.dropped = 0
         self.span_ns = round(count * self._period)
 
-    def next(self, now: int) -> int | None:
+    def next(self, now: int) -> "int | None":
         newest = min(math.floor((now - self._start) / self._period), self._count)
         self.dropped += max(newest - self._frame, 0)
         frame = max(newest, self._frame)
@@ -88,18 +86,18 @@ class Camera:
 
 
 def open_turn(
-    each: Each[None],
-    schedule: Callable[[int], Poisson | Camera],
+    each: "Each[None]",
+    schedule: "Callable[[int], Poisson | Camera]",
     rate: float,
-    clock: Clock = time.perf_counter_ns,
+    clock: Clock = wall_clock,
     sleep: Sleep = time.sleep,
-    cpu_clock: Clock = time.process_time_ns,
-) -> Turn:
+    cpu_clock: Clock = process_clock,
+) -> Timed:
     """Requests come when `schedule`, given its start, says, whether or not the engine is ready."""
     lock = threading.Lock()
     samples: list[int] = []
 
-    def serve(call: Callable[[], object]) -> None:
+    def serve(call: "Callable[[], object]") -> None:
         while True:
             with lock:
                 due = arrivals.next(clock())
@@ -113,7 +111,7 @@ def open_turn(
                 arrivals.done(due, end)
                 samples.append(end - due)
 
-    def rewarm(call: Callable[[], object]) -> None:
+    def rewarm(call: "Callable[[], object]") -> None:
         call()
 
     gc.disable()
@@ -128,18 +126,18 @@ def open_turn(
     finally:
         gc.enable()
     wall_ns = max(end - first, arrivals.span_ns)
-    return Turn(samples, wall_ns, cpu_ns, rate, arrivals.missed, arrivals.dropped)
+    return Timed(samples, wall_ns, cpu_ns, rate, arrivals.missed, arrivals.dropped)
 
 
 def closed_turn(
-    each: Each[tuple[list[int], int]],
+    each: "Each[tuple[list[int], int]]",
     lanes: int,
     callers: int,
     seconds: float,
-    clock: Clock = time.perf_counter_ns,
-    cpu_clock: Clock = time.process_time_ns,
+    clock: Clock = wall_clock,
+    cpu_clock: Clock = process_clock,
     rewarm_s: float = REWARM_S,
-) -> Turn:
+) -> Timed:
     """Each caller sends its next request as its last one ends.
 
     A lane goes on, untimed, until all have finished, so no timed call has the machine to itself.
@@ -147,8 +145,8 @@ def closed_turn(
     cpu_start, start = cpu_clock(), clock()
     waiting, finished = deque([start] * callers), []
 
-    def serve(call: Callable[[], object]) -> tuple[list[int], int]:
-        def request() -> tuple[int, int]:
+    def serve(call: "Callable[[], object]") -> "tuple[list[int], int]":
+        def request() -> "tuple[int, int]":
             due = waiting.popleft()
             call()
             end = clock()
@@ -179,4 +177,4 @@ def closed_turn(
     samples = [ns for own, _ in timed for ns in own]
     # Lanes start and end apart, so this is the time in which their summed rates give the samples.
     wall_ns = round(len(samples) / sum(len(own) / own_ns for own, own_ns in timed))
-    return Turn(samples, wall_ns, round(cores * wall_ns))
+    return Timed(samples, wall_ns, round(cores * wall_ns))

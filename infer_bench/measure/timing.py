@@ -1,15 +1,17 @@
-"""The timing loop for one caller, the same for every engine. Queues are in lanes.py."""
+"""The timing loop for one caller, the same for every engine. Queues are in lanes.py.
+
+Runs on Python 3.6.
+"""
 
 import gc
 import statistics
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-
-from infer_bench.core.records import Turn
+from typing import Callable, NamedTuple  # noqa: UP035
 
 Clock = Callable[[], int]
+wall_clock: Clock = getattr(time, "perf_counter_ns", lambda: int(time.perf_counter() * 1e9))
+process_clock: Clock = getattr(time, "process_time_ns", lambda: int(time.process_time() * 1e9))
 
 REWARM_S = 0.005  # after a rival's turn, caches are cold and threads asleep
 # An accelerator's clock falls while it waits. A Jetson's governor looks every 25 ms, and takes
@@ -21,19 +23,31 @@ _STILL_IMPROVING = 0.95
 _WARM_UP_LIMIT_S = 3.0
 
 
-@dataclass(frozen=True)
-class WarmUp:
+class WarmUp(NamedTuple):
     call_s: float
     settled: bool
 
 
+class Timed(NamedTuple):
+    """The fields of a stored `Turn` that a worker measures."""
+
+    samples_ns: "list[int]"
+    wall_ns: int
+    cpu_ns: int
+    rate: "float | None" = None
+    missed: int = 0
+    dropped: int = 0
+    waited_ns: "int | None" = None
+    runtime_ns: "int | None" = None
+
+
 def take_turn(
-    call: Callable[[], object],
+    call: "Callable[[], object]",
     seconds: float,
-    clock: Clock = time.perf_counter_ns,
-    cpu_clock: Clock = time.process_time_ns,
+    clock: Clock = wall_clock,
+    cpu_clock: Clock = process_clock,
     rewarm_s: float = REWARM_S,
-) -> Turn:
+) -> Timed:
     """Warm up again, then time calls for `seconds`, and at least one."""
     gc.disable()
     try:
@@ -44,12 +58,12 @@ def take_turn(
         samples = _time_calls(call, seconds, clock)
         wall_ns, cpu_ns = clock() - start, cpu_clock() - cpu_start
         waited = None if waited_before is None else max((waited_ns() or 0) - waited_before, 0)
-        return Turn(samples, wall_ns, cpu_ns, waited_ns=waited)
+        return Timed(samples, wall_ns, cpu_ns, waited_ns=waited)
     finally:
         gc.enable()
 
 
-def waited_ns() -> int | None:
+def waited_ns() -> "int | None":
     """How long this process's threads have stood ready for a CPU that was taken. Linux knows."""
     try:
         threads = Path("/proc/self/task").iterdir()
@@ -64,7 +78,7 @@ def rewarm_s_for(call_s: float, device: str = "cpu") -> float:
     return 0.0 if call_s >= LONG_CALL_S else REWARM_S
 
 
-def warm_up(call: Callable[[], object], clock: Clock = time.perf_counter_ns) -> WarmUp:
+def warm_up(call: "Callable[[], object]", clock: Clock = wall_clock) -> WarmUp:
     """Call until a window of calls is no faster than the one before it."""
     deadline = clock() + _WARM_UP_LIMIT_S * 1e9
     previous = statistics.median(_time_calls(call, _WINDOW_S, clock))
@@ -78,7 +92,7 @@ def warm_up(call: Callable[[], object], clock: Clock = time.perf_counter_ns) -> 
         previous = current
 
 
-def _time_calls(call: Callable[[], object], seconds: float, clock: Clock) -> list[int]:
+def _time_calls(call: "Callable[[], object]", seconds: float, clock: Clock) -> "list[int]":
     samples = []
     deadline = clock() + seconds * 1e9
     while True:

@@ -16,6 +16,13 @@ def convert(
     convert.convert(graph, model, recipe, calibration, folder)
 
 
+def lower(graph: Path, opset: int, folder: Path) -> None:
+    from infer_bench.models import graphs
+    from infer_bench.quantize.lowering import lowered
+
+    graphs.write(lowered(graphs.read(graph), opset), folder)
+
+
 def convert_by_vendor(
     graph: Path, model: Manifest, recipe: VendorRecipe, calibration: Path, folder: Path
 ) -> dict[str, str]:

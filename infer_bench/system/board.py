@@ -7,6 +7,9 @@ from infer_bench.system.sysfs import read_number, read_text
 
 # The Jetson Linux (L4T) release with which each JetPack began.
 _JETPACKS = {
+    (32, 6, 1): "4.6",
+    (35, 1, 0): "5.0",
+    (35, 2, 1): "5.1",
     (36, 2, 0): "6.0",
     (36, 4, 0): "6.1",
     (36, 4, 3): "6.2",
@@ -43,8 +46,8 @@ def power_mode(root: Path) -> str | None:
 
 
 def gpu_devfreq(root: Path) -> Path | None:
-    """The folder of a Jetson's GPU clock: Thor's name for it, then Orin's."""
-    names = ("gpu-gpc-0", "*.gpu", "*.ga10b")
+    """The folder of a Jetson's GPU clock: Thor's, Orin's and the Nano's, Xavier's, the TX2's."""
+    names = ("gpu-gpc-0", "*.gpu", "*.ga10b", "*.gv11b", "*.gp10b")
     return next((f for name in names for f in root.glob(f"sys/class/devfreq/{name}")), None)
 
 
@@ -76,11 +79,11 @@ def clocks_pinned(root: Path) -> bool:
 def temperatures_c(root: Path) -> dict[str, float]:
     zones = sorted(root.glob("sys/class/thermal/thermal_zone*"))
     found = {read_text(zone / "type"): read_number(zone / "temp", 1000) for zone in zones}
-    # A zone that is powered down gives an error or -256 °C.
+    # A zone that is powered down gives an error or -256 °C. PMIC-Die always gives 100 °C.
     return {
-        name.lower().removesuffix("-thermal"): value
+        name.lower().removesuffix("-thermal").removesuffix("-therm"): value
         for name, value in found.items()
-        if value is not None and value > -100
+        if value is not None and value > -100 and name != "PMIC-Die"
     }
 
 

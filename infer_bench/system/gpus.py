@@ -5,7 +5,10 @@ import sys
 import uuid
 from dataclasses import dataclass
 
-_MAJOR, _MINOR = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
+from infer_bench.system import board
+from infer_bench.system.sysfs import board_root
+
+_MAJOR, _MINOR, _MULTIPROCESSORS = 75, 76, 16  # CU_DEVICE_ATTRIBUTE_*
 
 
 @dataclass(frozen=True)
@@ -13,6 +16,7 @@ class CudaDevice:
     name: str
     capability: tuple[int, ...]
     uuid: str  # as NVML spells it; NVML's own numbering ignores CUDA_VISIBLE_DEVICES
+    multiprocessors: int = 0
 
     def __str__(self) -> str:
         return f"{self.name} (sm {'.'.join(map(str, self.capability))})"
@@ -25,6 +29,7 @@ def cuda_device(index: int) -> CudaDevice | None:
     except OSError:
         return None
     device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    units = ctypes.c_int()
     name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
     failed = (
         driver.cuInit(0)
@@ -33,8 +38,22 @@ def cuda_device(index: int) -> CudaDevice | None:
         or driver.cuDeviceGetUuid(identity, device)
         or driver.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, device)
         or driver.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, device)
+        or driver.cuDeviceGetAttribute(ctypes.byref(units), _MULTIPROCESSORS, device)
     )
     if failed:
         return None
     spelt = f"GPU-{uuid.UUID(bytes=identity.raw)}"
-    return CudaDevice(name.value.decode(), (major.value, minor.value), spelt)
+    return CudaDevice(name.value.decode(), (major.value, minor.value), spelt, units.value)
+
+
+def jetson_power_state(index: int) -> str:
+    """What kernels are chosen for, besides the GPU's name. Empty on any other machine.
+
+    A power mode caps the clocks and switches multiprocessors off. A container may show only those.
+    """
+    if not board.is_jetson(board_root()):
+        return ""
+    mode, gpu = board.power_mode(board_root()), cuda_device(index)
+    parts = [f"power mode {mode}"] if mode else []
+    parts += [f"{gpu.multiprocessors} multiprocessors"] if gpu else []
+    return ", ".join(parts)

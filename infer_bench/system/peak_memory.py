@@ -15,10 +15,11 @@ class _WindowsCounters(ctypes.Structure):  # PROCESS_MEMORY_COUNTERS
     )
 
 
-def peak_rss_mb() -> float | None:
+def peak_rss_mb(pid: int | None = None) -> float | None:
+    """Only Linux gives that of another process."""
     if sys.platform == "linux":
         # getrusage would give the coordinator's peak, which a child inherits.
-        peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+        peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid or 'self'}/status").read_text())
         return int(peak[1]) * 1024 / 1e6 if peak else None
     if sys.platform == "darwin":
         import resource

@@ -1,7 +1,11 @@
-"""The worker's side of the conversation: one JSON request a line, one JSON reply a line."""
+"""The worker's side of the conversation: one JSON request a line, one JSON reply a line.
+
+Runs on Python 3.6.
+"""
 
 import ctypes
 import errno
+import importlib
 import inspect
 import json
 import os
@@ -10,15 +14,20 @@ import sys
 import threading
 import time
 import traceback
-from pkgutil import resolve_name
+from functools import reduce
 from typing import Any, NoReturn, TextIO, get_type_hints
 
 from infer_bench.core.errors import InferBenchError, NotBuilt, StorageError, one_line
-from infer_bench.core.serialization import dumps, from_plain
+
+_IS_STANDALONE = "--standalone" in sys.argv  # then tasks take and give JSON values as they are
+if _IS_STANDALONE:
+    from json import dumps
+else:
+    from infer_bench.core.serialization import dumps, from_plain  # type: ignore[assignment]
 
 _PR_SET_PDEATHSIG = 1
 _HEARTBEAT_S = 0.2
-_replies: TextIO | None = None
+_replies: "TextIO | None" = None
 _last_heartbeat = 0.0
 
 
@@ -37,15 +46,14 @@ def serve(requests: int, replies: int) -> NoReturn:
     _die_with_parent()
     _replies = os.fdopen(replies, "w", encoding="utf-8")
     # This fails, and so ends the process, if the parent is gone already.
-    _send({"progress": "", "pid": os.getpid()})
+    report_pid(os.getpid())
     held = None
     for line in os.fdopen(requests, encoding="utf-8"):
         request = json.loads(line)
         try:
             name = request["task"]
-            task = resolve_name(name) if ":" in name else getattr(held, name)
-            hints = get_type_hints(task.__init__ if inspect.isclass(task) else task)
-            result = task(**{k: from_plain(hints[k], v) for k, v in request["arguments"].items()})
+            task = find_task(name) if ":" in name else getattr(held, name)
+            result = task(**_arguments(task, request["arguments"]))
             if inspect.isclass(task):
                 held, result = result, None
             _send({"result": result})
@@ -53,6 +61,24 @@ def serve(requests: int, replies: int) -> NoReturn:
             traceback.print_exc()
             _send(_describe(error))
     os._exit(0)
+
+
+def find_task(path: str) -> Any:
+    module, _, name = path.partition(":")
+    return reduce(getattr, name.split("."), importlib.import_module(module))
+
+
+def _arguments(task: Any, given: "dict[str, Any]") -> "dict[str, Any]":
+    if _IS_STANDALONE:
+        return given
+    hints = get_type_hints(task.__init__ if inspect.isclass(task) else task)
+    return {name: from_plain(hints[name], value) for name, value in given.items()}
+
+
+def report_pid(pid: int) -> None:
+    """Tell the coordinator which process does the work: this one, or one that it started."""
+    if _replies:
+        _send({"progress": "", "pid": pid})
 
 
 def heartbeat(text: str = "") -> None:
@@ -63,13 +89,13 @@ def heartbeat(text: str = "") -> None:
         _send({"progress": text})
 
 
-def _send(message: dict[str, Any]) -> None:
+def _send(message: "dict[str, Any]") -> None:
     assert _replies
     _replies.write(dumps(message) + "\n")
     _replies.flush()
 
 
-def _describe(error: Exception) -> dict[str, str]:
+def _describe(error: Exception) -> "dict[str, str]":
     if isinstance(error, (InferBenchError, NotBuilt)):
         return {"error": type(error).__name__, "message": str(error)}
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):

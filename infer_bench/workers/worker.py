@@ -122,22 +122,30 @@ class Worker:
         threads: int | None = None,
         timeout_s: float = LONG_TASK_S,
         spins: bool = True,
+        standalone: bool = False,
     ) -> "Worker":
-        """Without `threads`, it is never timed, and so its idle threads never spin."""
+        """Without `threads`, it is never timed, and so its idle threads never spin.
+
+        A `standalone` one (see boot.py) is a worker's child, and is stopped and woken with it.
+        """
         environment = {k: v for k, v in os.environ.items() if k not in OVERRIDES} | _ENVIRONMENT
         if threads:
             environment["OMP_NUM_THREADS"] = str(threads)
         if not (threads and spins):  # on a busy machine, spinning makes PyTorch ten times slower
             environment["OMP_WAIT_POLICY"] = "passive"
+        command = [python or sys.executable, str(Path(__file__).with_name("boot.py"))]
+        if standalone:
+            command.append("--standalone")
+            environment["LC_ALL"] = "C.UTF-8"  # or Python 3.6 may take file names for ASCII
         log = new_log()
         try:
             process = subprocess.Popen(
-                [python or sys.executable, str(Path(__file__).with_name("boot.py"))],
+                command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 env=environment,
-                start_new_session=True,  # Ctrl-C is the coordinator's to handle
+                start_new_session=not standalone,  # Ctrl-C is the coordinator's to handle
             )
         except OSError as error:
             raise WorkerFailure(f"cannot start {python or 'a worker'}: {error}", "") from error

@@ -28,7 +28,11 @@ def overloads(function, name):
 def accepts(real, offered):
     """`offered` has None for a parameter that the stand-in takes only by position."""
     names_agree = all(
-        mine in (None, theirs) for mine, (theirs, _) in zip(offered, real, strict=False)
+        mine in (None, theirs)
+        for mine, (theirs, _) in zip(
+            offered,
+            real,  # noqa: B905
+        )
     )
     return names_agree and sum(required for _, required in real) <= len(offered) <= len(real)
 

@@ -1,3 +1,6 @@
+import ctypes
+import importlib
+
 import pytest
 from trt_support import NEWEST, OLDEST, forget_runtimes, standins_on_path, target
 
@@ -17,6 +20,7 @@ def simulate(monkeypatch):
 
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     with standins_on_path():
+        monkeypatch.setattr(ctypes, "CDLL", importlib.import_module("simulated_loader").CDLL)
         start()
         yield start
 
@@ -29,18 +33,22 @@ def real_gpu():
         pytest.skip(f"needs TensorRT and a GPU: {reason}")
 
 
-@pytest.fixture(params=["10.3-pycuda", "11-cuda-python"])
+MACHINES = {
+    "10.3-pycuda": {},
+    "10.3-libcuda": {"missing": "pycuda,cuda-python"},
+    "11-cuda-python": {"version": NEWEST, "missing": "pycuda"},
+}
+
+
+@pytest.fixture(params=MACHINES)
 def simulated(request, simulate):
-    if request.param == "11-cuda-python":
-        simulate(NEWEST, missing="pycuda")
+    simulate(**MACHINES[request.param])
 
 
-@pytest.fixture(params=["10.3-pycuda", "11-cuda-python", "real-gpu"])
+@pytest.fixture(params=[*MACHINES, "real-gpu"])
 def any_gpu(request):
     """Whatever the stand-ins are asked through this fixture, real hardware is asked too."""
     if request.param == "real-gpu":
         request.getfixturevalue("real_gpu")
-    elif request.param == "10.3-pycuda":
-        request.getfixturevalue("simulate")
     else:
-        request.getfixturevalue("simulate")(NEWEST, missing="pycuda")
+        request.getfixturevalue("simulate")(**MACHINES[request.param])

@@ -1,12 +1,11 @@
 import json
 from dataclasses import replace
 
-import numpy as np
 import pytest
-from onnx.helper import make_node
-from trt_support import NEWEST, OLDEST, build, convnet, save_graph, target, told_to_builder
+from trt_support import NEWEST, OLDEST, build, convnet, target, told_to_builder
 
 from infer_bench.core.errors import InferBenchError, Unsupported
+from infer_bench.engines.trt import build_notes
 from infer_bench.engines.trt.engine import TensorRt
 from infer_bench.models import recipes
 
@@ -62,22 +61,38 @@ def test_the_second_gpu_is_the_one_probed_and_built_on(simulated, tmp_path, monk
 
 @pytest.mark.parametrize(
     ("missing", "graph", "binding"),
-    [("", "off", "pycuda"), ("pycuda", "off", "cuda-python"), ("", "on", "cuda-python")],
+    [
+        ("", "off", "pycuda"),
+        ("pycuda", "off", "cuda-python"),
+        ("", "on", "cuda-python"),
+        ("pycuda,cuda-python", "off", "libcuda"),
+        ("cuda-python", "on", "libcuda"),
+    ],
 )
 def test_pycuda_is_used_unless_absent_or_graphs_are_asked_for(simulate, missing, graph, binding):
     simulate(missing=missing)
     assert TensorRt().probe(target(cuda_graph=graph)).details["cuda_binding"] == binding
 
 
+def test_cuda_bindings_for_a_later_driver_are_passed_over(simulate, monkeypatch):
+    simulate(missing="pycuda")
+    monkeypatch.setenv("STANDIN_DRIVER", "12060")
+    assert TensorRt().probe(target()).details["cuda_binding"] == "libcuda"
+
+
 @pytest.mark.parametrize(
     ("machine", "asked", "reason"),
     [
         ({"missing": "tensorrt"}, {}, r'tensorrt cannot be imported.*pip install "\.\[trt\]"'),
-        ({"missing": "pycuda,cuda-python"}, {}, "Nor can pycuda.*JetPack's own"),
-        ({"missing": "cuda-python"}, {"cuda_graph": "on"}, "graphs need cuda-python"),
+        ({"gpus": "", "missing": "pycuda,cuda-python"}, {}, "no NVIDIA GPU.*NO_DEVICE"),
         ({"missing": "cuda-runtime"}, {}, "cannot start: CUDA initialization failure"),
-        ({"version": "8.5.2.2"}, {}, "8.5.2.2 is too old.*JetPack 6.1"),
-        ({"version": "10.2.0"}, {}, "too old"),
+        ({"version": "8.0.1.6"}, {}, "8.0.1.6 is not supported.*JetPack 4.6.1"),
+        ({"version": "10.2.0"}, {}, "not supported"),
+        ({"version": "8.5.2.2"}, {"precision": "bf16"}, "has no BF16"),
+        ({"version": "8.5.2.2"}, {"opt_level": "5"}, "needs TensorRT 8.6"),
+        ({"gpus": "NVIDIA Tegra X1:5.3"}, {"precision": "int8"}, "X1.*has no INT8"),
+        ({"gpus": "NVIDIA Tegra X2:6.2"}, {"precision": "int8"}, "X2.*has no INT8"),
+        ({"gpus": "GeForce GTX 1080:6.1"}, {"precision": "fp16"}, "no fast FP16"),
         ({"gpus": ""}, {}, "no NVIDIA GPU.*NO_DEVICE"),
         ({"gpus": "", "missing": "pycuda"}, {}, "no NVIDIA GPU.*NO_DEVICE"),
         ({}, {"device": "cuda:1"}, "no cuda:1: CUDA finds 1"),
@@ -98,13 +113,6 @@ def test_what_cannot_run_is_unsupported_with_the_reason(simulate, machine, asked
         TensorRt().probe(target(**asked))
 
 
-def test_the_parsers_error_names_the_node(any_gpu, tmp_path):
-    nodes = [make_node("Det", ["x"], ["y"], name="determinant")]
-    inputs, outputs = {"x": ("float32", ["batch", 2, 2])}, {"y": ("float32", ["batch"])}
-    with pytest.raises(InferBenchError, match=r"cannot parse .*m\.onnx: .*determinant"):
-        build(save_graph(tmp_path / "m.onnx", nodes, inputs, outputs))
-
-
 def test_an_error_that_the_parser_only_logs_is_given(simulate, tmp_path):
     with pytest.raises(InferBenchError, match="Could not open file"):
         build((tmp_path / "gone.onnx", convnet(tmp_path)[1]))
@@ -116,17 +124,22 @@ def test_the_builders_error_is_given_without_its_chatter(simulated, tmp_path):
     assert not list((tmp_path / "plan-0").iterdir())
 
 
-def test_a_batch_other_than_the_graphs_fixed_one_is_unsupported(any_gpu, tmp_path):
-    with pytest.raises(Unsupported, match=r"\(1, 3, 8, 8\) in the graph, and batch 2"):
-        build(convnet(tmp_path, batch=1))
+def test_warnings_of_one_kind_are_one_note_and_routine_ones_are_none():
+    warnings = [f"Tensor {n} is not used" for n in range(3)]
+    warnings += ["Your ONNX model has been generated with INT64 weights"]
+    warnings += ["Skipping tactic 3 due to insuficient memory on requested size of 449"] * 2
+    memory, unused = build_notes.summarise(warnings)
+    assert "skipped kernels for lack of memory" in memory
+    assert unused == "TensorRT warns: Tensor 0 is not used (2 more like it)"
 
 
-def test_an_input_that_sets_a_size_is_unsupported(any_gpu, tmp_path):
-    nodes = [make_node("Expand", ["one", "size"], ["y"])]
-    inputs, outputs = {"size": ("int64", [2])}, {"y": ("float32", ["rows", "columns"])}
-    model = save_graph(tmp_path / "m.onnx", nodes, inputs, outputs, {"one": np.float32([[1]])})
-    with pytest.raises(Unsupported, match="input 'size' set a size"):
-        build(model)
+def test_a_released_record_still_loads(simulate, tmp_path):
+    job, folder = build(convnet(tmp_path))
+    released = {"tensorrt": OLDEST, "gpu": "Orin (compute capability 8.7)", "precision": "fp32"}
+    released |= {"batch": 2, "strongly_typed": False, "opt_level": 3}
+    released |= {"workspace_mib": None, "dla_core": None}
+    (folder / "plan.json").write_text(json.dumps(released))
+    assert released.items() <= TensorRt().load(job, folder).settings.items()
 
 
 def builds_in_timing_caches(folder):

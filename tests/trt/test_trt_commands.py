@@ -9,14 +9,19 @@ from dataclasses import replace
 from pathlib import Path
 
 import onnx
+import onnxruntime
 import pytest
 from trt_support import NEWEST, OLDEST, STANDINS, build, convnet, target
 
+from infer_bench.engines.base import Job
+from infer_bench.engines.ort.providers import OrtTrt
 from infer_bench.engines.trt.session import PLAN_FILE
 from infer_bench.engines.trt.settings import RECORD_FILE
 from infer_bench.models import names
+from tests import boards
 
 ROOT = Path(__file__).parents[2]
+ORIN = "Orin (compute capability 8.7)"
 
 
 def infer_bench(folder, *arguments, **environment):
@@ -132,3 +137,66 @@ def test_a_plan_for_another_gpu_costs_its_own_cell_only(tmp_path, simulate):
     done = infer_bench(tmp_path, "build", *flags, **simulating(gpus="Tesla T4:7.5"))
     assert (done.returncode, "trt fp32 batch 2" in done.stdout) == (1, True)
     assert "incompatible capability" in done.stderr
+
+
+def test_a_plan_and_its_timing_cache_serve_one_power_mode(tmp_path):
+    root = boards.orin_nano(tmp_path / "root")
+    for mode, units in ((0, 8), (1, 8), (1, 4), (0, 8)):
+        boards.tree(root, {boards.MODE_FILE: f"pmode:000{mode}"})
+        board = {"INFER_BENCH_SYSROOT": str(root), "STANDIN_MULTIPROCESSORS": str(units)}
+        done = infer_bench(tmp_path, "build", "--engine=trt", **simulating(), **board)
+        assert done.returncode == 0, done.stderr
+    plans = list(tmp_path.rglob(RECORD_FILE))
+    assert [json.loads(plan.read_text())["gpu"] for plan in plans] == [ORIN] * 3  # as --resume has
+    assert [json.loads(f.read_text())["builds"] for f in tmp_path.rglob("*.timing")] == [1] * 3
+
+
+def test_the_providers_plans_and_timings_serve_one_power_mode_too(simulate, tmp_path, monkeypatch):
+    root, (file, manifest) = boards.orin_nano(tmp_path / "root"), convnet(tmp_path)
+    monkeypatch.setenv("INFER_BENCH_SYSROOT", str(root))
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [OrtTrt.provider])
+    job, seen = Job(target(), manifest, file, 1, 1, tmp_path), []
+    for mode in (0, 1):
+        boards.tree(root, {boards.MODE_FILE: f"pmode:000{mode}"})
+        options = OrtTrt().providers(job, tmp_path)[OrtTrt.provider]
+        seen.append((OrtTrt().probe(target()), options["trt_timing_cache_path"]))
+    (first, first_timings), (second, second_timings) = seen
+    assert first.tuned_for == "power mode 15W, 8 multiprocessors" != second.tuned_for
+    assert first.hardware == second.hardware == "Orin (sm 8.7)"
+    assert first_timings != second_timings
+
+
+def test_the_builders_warnings_are_notes_also_for_a_plan_from_the_cache(tmp_path):
+    note = "trt fp32: TensorRT skipped kernels for lack of memory"
+    short = simulating() | {"STANDIN_BUILDER": "short-of-memory"}
+    assert (
+        infer_bench(tmp_path, "build", "--engine=trt", "--batch=2", **short).stderr.count(note) == 1
+    )
+    sweep(tmp_path, "fp32", **simulating())
+    assert note in (tmp_path / "run/records.jsonl").read_text()
+
+
+def test_int8_is_built_with_fp32_scales_where_fp16_ones_fail(tmp_path):
+    failing = simulating(NEWEST) | {"STANDIN_BUILDER": "no-fp16-scales"}
+    said = infer_bench(tmp_path, "build", "--engine=trt", "--int8", "--batch=2", **failing).stderr
+    assert re.search("second try.*FP32 scales.*Could not infer output types", said)
+    cell = sweep(tmp_path, "int8", **simulating(NEWEST))["int8"]
+    assert_measured_at(cell, "int8")
+    assert cell["snr_db"] > 25
+    assert len(list(tmp_path.rglob(PLAN_FILE))) == 1, "the failed build was tried again"
+
+
+def test_tensorrt_for_rtx_is_swept_deployed_and_explained(tmp_path):
+    """The stand-in refuses a context that would compile in the background."""
+    path = os.pathsep.join(map(str, [STANDINS / "rtx", STANDINS]))
+    machine = simulating(gpus="RTX 4090:8.9", missing="pycuda") | {"PYTHONPATH": path}
+    flags, shipped = ("--engine=trt-rtx", "--fp16", "--batch=2"), tmp_path / "shipped"
+    out = ("--blocks=1", "--out", tmp_path / "run", "--deploy", shipped)
+    done = infer_bench(tmp_path, "sweep", *flags, *out, **machine)
+    assert done.returncode == 0, done.stderr
+    (cell,) = json.loads((tmp_path / "run/summary.json").read_text())["cells"]
+    assert_measured_at(cell, "fp16")
+    assert "tensorrt-rtx==1.7.1.116" in (shipped / "requirements.txt").read_text()
+    subprocess.run([sys.executable, shipped / "run.py", "--self-test"], env=machine, check=True)
+    explained = infer_bench(tmp_path, "explain", *flags, **machine)
+    assert explained.returncode == 0 and "maps" in explained.stdout, explained.stderr

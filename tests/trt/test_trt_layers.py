@@ -1,24 +1,15 @@
 """Time by layer through IProfiler."""
 
-import importlib
-import sys
-
 import pytest
 from trt_support import OLDEST, build, convnet, images, target
 
 from infer_bench.commands.explain.layer_times import layer_times
 from infer_bench.commands.explain.outline import outline
+from infer_bench.engines.trt import profiler
 from infer_bench.engines.trt.engine import TensorRt
 from infer_bench.engines.trt.settings import PlanSettings
 from infer_bench.models import graphs
 from infer_bench.models.names import name_nodes
-
-MODULE = "infer_bench.engines.trt.profiler"
-
-
-def layers_module():
-    sys.modules.pop(MODULE, None)  # it subclasses the TensorRT that is on the path now
-    return importlib.import_module(MODULE)
 
 
 def test_a_plan_reports_each_layer_even_where_the_cell_has_a_cuda_graph(any_gpu, tmp_path):
@@ -27,7 +18,7 @@ def test_a_plan_reports_each_layer_even_where_the_cell_has_a_cuda_graph(any_gpu,
     name_nodes(model.graph)
     file = graphs.write(model, tmp_path)
     job, folder = build((file, manifest), target(cuda_graph="on"))
-    session, feed = layers_module().profile(TensorRt(), job, folder), {"image": images(2)}
+    session, feed = profiler.profile(TensorRt(), job, folder), {"image": images(2)}
     session(feed)
     session.start_profile()
     for _ in range(2):
@@ -57,5 +48,5 @@ def test_a_fused_layer_gives_its_nodes_and_a_reformat_its_kind(
     simulate, name, layer, nodes, converts
 ):
     plan = PlanSettings.choose(target(), 1, OLDEST, "gpu")
-    kernel = layers_module().read_kernel(name, 1.0, layer, plan)
+    kernel = profiler.read_kernel(name, 1.0, layer, plan)
     assert (kernel.nodes, kernel.converts) == (nodes, converts)

@@ -1,27 +1,27 @@
 """The stand-ins and the engine against the real packages, which needs no GPU."""
 
+import ctypes
 import enum
 import importlib
 import importlib.metadata
 import inspect
 import json
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
-from trt_support import NEWEST, OLDEST, STANDINS
+from trt_support import JETPACK_4, NEWEST, OLDEST, STANDINS, fetched
+
+from infer_bench.core.errors import Unsupported
+from infer_bench.engines.trt import worker_calls
+from infer_bench.workers.worker import Worker
 
 ROOT = Path(__file__).parents[2]
 VERSIONS = pytest.mark.parametrize("version", [OLDEST, NEWEST])
-
-
-def fetched(name):
-    folder = os.environ.get("INFER_BENCH_TRT_BINDINGS")
-    if not folder:
-        pytest.skip("set INFER_BENCH_TRT_BINDINGS to the folder of scripts/get-trt-bindings.sh")
-    return Path(folder).resolve() / name
 
 
 def members(owner, prefix=""):
@@ -78,10 +78,69 @@ def test_the_tensorrt_standin_has_the_real_names_signatures_and_values(simulate,
     assert sorted(found) == ["Builder.build_engine", "Builder.create_network", "DataType.HALF"]
 
 
+OLD_BINDINGS = pytest.mark.parametrize(
+    ("version", "python"), [("8.4.1.5", "3.6"), ("8.5.3.1", "3.8"), ("8.6.1", "3.8")]
+)
+
+
+def with_old_bindings(version, python):
+    home = fetched(version[:3])
+    environment = {"PYTHONPATH": home, "LD_LIBRARY_PATH": home / "tensorrt"}
+    return fetched(f"python{python}") / "bin/python", environment
+
+
+@OLD_BINDINGS
+def test_the_standin_of_version_8_has_the_real_names_and_lacks_the_later_ones(
+    simulate, version, python
+):
+    python, environment = with_old_bindings(version, python)
+    # 8.4 still has all that 8.2 had.
+    for simulated in [version, JETPACK_4] if version < "8.5" else [version]:
+        simulate(simulated)
+        described = members(importlib.import_module("tensorrt"))
+        for name in ("execute_async_v3", "nvtx_verbosity", "set_output_allocator"):
+            described.setdefault(f"IExecutionContext.{name}", {"kind": "absent"})
+        for name in ("ICudaEngine.num_io_tensors", "IBuilderConfig.builder_optimization_level"):
+            described.setdefault(name, {"kind": "absent"})
+        assert differences("tensorrt", described, python, **environment) == {}
+
+
+@OLD_BINDINGS
+def test_the_standalone_worker_loads_the_real_bindings_on_their_python(
+    version, python, monkeypatch
+):
+    python, environment = with_old_bindings(version, python)
+    for name, value in environment.items():
+        monkeypatch.setenv(name, str(value))
+    with Worker.spawn(str(python), standalone=True) as worker:
+        assert worker.call(worker_calls.import_library, "tensorrt", "") == version
+        # Their libraries are hollow, so this is as far as they go.
+        with pytest.raises(Unsupported, match=f"TensorRT {version} cannot start"):
+            worker.call(worker_calls.details)
+
+
+def test_the_standin_of_tensorrt_for_rtx_has_the_real_names(simulate, monkeypatch):
+    if not list(importlib.metadata.distributions(name="tensorrt-rtx")):
+        pytest.skip("needs tensorrt-rtx")
+    standin = ModuleType("tensorrt_rtx")
+    vars(standin).update(runpy.run_path(STANDINS / "rtx/tensorrt_rtx.py", run_name="tensorrt_rtx"))
+    described = members(standin)
+    assert "IRuntimeConfig.dynamic_shapes_kernel_specialization_strategy" in described
+    assert differences("tensorrt_rtx", described) == {}
+
+
+def test_the_real_driver_library_has_every_function_that_the_standin_has(simulate):
+    stub = fetched("pycuda") / "driver/libcuda.so.1"
+    real, standin = ctypes.CDLL(str(stub)), ctypes.CDLL("libcuda.so.1")
+    assert "cuMemAlloc_v2" in vars(standin)
+    assert [name for name in vars(standin) if not hasattr(real, name)] == []
+
+
 def test_the_cuda_python_standin_has_the_real_names_signatures_and_values(simulate):
     if not list(importlib.metadata.distributions(name="cuda-bindings")):
         pytest.skip("needs cuda-bindings")
     described = members(importlib.import_module("cuda.bindings.driver"))
+    described["CUDA_VERSION"] = {"kind": "class"}  # any value will do
     assert described["cuMemHostAlloc"]["parameters"] == ["bytesize", "Flags"]
     assert differences("cuda.bindings.driver", described) == {}
 

@@ -108,12 +108,8 @@ def test_the_convolution_of_an_int8_graph_is_reported_as_int8(any_gpu, tmp_path)
 
 
 def test_a_cuda_graph_replays_on_new_inputs(any_gpu, tmp_path):
-    pytest.importorskip("cuda.bindings.driver")
     session = load(convnet(tmp_path), target(cuda_graph="on"))
-    assert (session.settings["cuda_graph"], session.settings["cuda_binding"]) == (
-        True,
-        "cuda-python",
-    )
+    assert session.settings["cuda_graph"] and session.settings["cuda_binding"] != "pycuda"
     for seed in range(2):
         feed = images(2, seed)
         np.testing.assert_allclose(session({"image": feed})[0], convnet_by_numpy(feed), atol=1e-4)

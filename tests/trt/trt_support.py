@@ -2,27 +2,32 @@
 
 import contextlib
 import json
+import os
 import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 
 from infer_bench.core.manifest import Input, Manifest, Output
 from infer_bench.engines.base import Job, Target
 from infer_bench.engines.trt.engine import TensorRt
 from infer_bench.engines.trt.session import PLAN_FILE
+from infer_bench.quantize.lowering import lowered
 
 STANDINS = Path(__file__).with_name("standins")
-OLDEST, NEWEST = "10.3.0", "11.4.0.106"
+OLDEST, NEWEST = "10.3.0", "11.4.0.106"  # of the API with strong typing
+JETPACK_4, JETPACK_5, JETPACK_6_0 = "8.2.1.8", "8.5.2.2", "8.6.2"
 CONV_MACS, GEMM_MACS = 8 * 8 * 4 * 3 * 3 * 3, 256 * 5
 
-_RUNTIMES = ("tensorrt", "pycuda", "cuda", "simulated_gpu", "simulated_network")
+_RUNTIMES = ("tensorrt", "pycuda", "cuda", "simulated_gpu", "simulated_libcuda")
 _IMPORTERS = (
     "builder",
     "inspected",
     "session.buffers",
+    "session.library",
     "session.log",
     "session.plan",
     "session.gpu_pycuda",
@@ -134,6 +139,21 @@ def load(model, where=None, batch=2):
 
 def told_to_builder(folder):
     return json.loads((folder / PLAN_FILE).read_bytes().partition(b"\n")[0])
+
+
+def as_version_8_takes_it(model):
+    file, manifest = model
+    onnx.save(lowered(onnx.load(file), 13), file)
+    return file, manifest
+
+
+def fetched(name):
+    folder = os.environ.get("INFER_BENCH_TRT_BINDINGS")
+    if not folder:
+        pytest.skip("set INFER_BENCH_TRT_BINDINGS to the folder of scripts/get-trt-bindings.sh")
+    if not (Path(folder) / name).exists():
+        pytest.skip(f"scripts/get-trt-bindings.sh has not fetched {name}, which needs micromamba")
+    return Path(folder).resolve() / name
 
 
 def shares(evidence):

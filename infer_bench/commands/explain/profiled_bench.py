@@ -10,9 +10,11 @@ import numpy as np
 
 from infer_bench.core.moved_names import current_name
 from infer_bench.core.records import Turn
+from infer_bench.engines.base import Feed
 from infer_bench.engines.kernels import Profile, ProfiledSession
 from infer_bench.measure import timing
 from infer_bench.measure.bench import Bench, Loadable
+from infer_bench.measure.caller import Caller
 
 
 class ProfiledBench(Bench):
@@ -25,7 +27,7 @@ class ProfiledBench(Bench):
         assert self._engine.profiler
         open_session = resolve_name(current_name(self._engine.profiler))
         self._profiled: ProfiledSession = open_session(self._engine, self._job, self._artifact)
-        self._call = self._recorded_call
+        self._caller = Caller(self._recorded_call, self._feed, self._job.target.device)
 
     def warm_up(self) -> timing.WarmUp:
         warm = super().warm_up()
@@ -41,8 +43,8 @@ class ProfiledBench(Bench):
     def profile(self) -> Profile:
         return self._profiled.end_profile(self._feed, self._calls_ms)
 
-    def _recorded_call(self) -> Sequence[np.ndarray]:
+    def _recorded_call(self, feed: Feed) -> Sequence[np.ndarray]:
         start = time.perf_counter_ns()
-        outputs = self._profiled(self._feed)
+        outputs = self._profiled(feed)
         self._calls_ms.append((time.perf_counter_ns() - start) / 1e6)
         return outputs

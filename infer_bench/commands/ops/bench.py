@@ -31,7 +31,7 @@ class OperatorBench(Bench):
     ) -> Drift:
         """One call, at the places that the reference has."""
         start = time.perf_counter()
-        outputs = self._call()
+        (outputs,) = self._caller.outputs([self._feed])
         self._compared_call_s = time.perf_counter() - start
         return self._drift(np.asarray(outputs[0]), reference.file)
 

@@ -118,6 +118,9 @@ class CaseBuilder:
 def _recipe(planned: PlannedCase) -> str:
     rival, shape = planned.engine_target, planned.case.shape
     recipe = engines.named(rival.engine.name).recipe(rival.target)
+    runtime = rival.probe.runtime
+    if runtime and runtime.opsets[0] and recipe in recipes.INT8:
+        raise Unsupported(f"version {runtime.version} cannot read these INT8 graphs. Use --fp16")
     if has_integer_product(rival):
         if not isinstance(shape, Gemm) or shape.batch <= 16 or shape.m % 8 or shape.k % 8:
             raise Unsupported(

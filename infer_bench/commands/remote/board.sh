@@ -6,7 +6,7 @@ usage() {
     cat <<'TEXT'
 usage: jetson.sh BUNDLE [options] [flags of infer-bench sweep]
 
-Sweeps a bundle (from `infer-bench export --bundle DIR`) on a Jetson with JetPack 6 or later,
+Sweeps a bundle (from `infer-bench export --bundle DIR`) on a Jetson with JetPack 4.6.1 or later,
 or on any other Linux machine with the CPU engines.
 
   --command tune   tune instead of sweeping
@@ -15,7 +15,8 @@ or on any other Linux machine with the CPU engines.
   --venv DIR       where to install (default: ~/.cache/infer-bench/venv)
   --python PATH    a Python that has the packages already; nothing is installed
 
-PYTHON chooses the interpreter that the venv is made from.
+PYTHON chooses the interpreter that the venv is made from. It must be 3.10 or later, so JetPack 4
+and 5 need one beside their own: install uv, and run `uv python install 3.11`.
 TEXT
 }
 
@@ -23,7 +24,7 @@ here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 root=${INFER_BENCH_SYSROOT:-}
 venv=${XDG_CACHE_HOME:-$HOME/.cache}/infer-bench/venv
 verb=sweep python='' sweeper='' power_mode='' max_clocks=''
-is_jetson='' l4t=0 # Jetson Linux's major release, or 0 if unknown
+is_jetson='' has_old_python='' l4t=0 # Jetson Linux's major release, or 0 if unknown
 flags=()
 
 say() { printf '%s\n' "$*" >&2; }
@@ -67,11 +68,11 @@ find_jetpack() {
     if [[ $line =~ $pattern ]]; then
         is_jetson=yes l4t=${BASH_REMATCH[1]}
         release="L4T $l4t.${BASH_REMATCH[2]}.${BASH_REMATCH[3]}"
-        ((l4t >= 36)) || fail "this Jetson has JetPack $( ((l4t >= 34)) && echo 5 || echo 4 or older)" \
-            "($release), and JetPack 6 or later is needed. An Orin can be flashed with it;" \
-            "Xavier, TX and the first Nano cannot"
-        ((l4t > 36 || BASH_REMATCH[2] >= 4)) ||
-            say "note: JetPack 6.0 has TensorRT 8.6, so only the CPU engines will run. Upgrade to 6.1"
+        ((l4t >= 32)) || fail "this Jetson has JetPack 3 or older ($release)." \
+            "Flash it with JetPack 4.6.1 or later"
+        ((l4t > 32 || BASH_REMATCH[2] >= 7)) || say "note: this JetPack's TensorRT is older than" \
+            "8.2, so only the CPU engines will run. Upgrade to JetPack 4.6.1 or later"
+        ((l4t >= 36)) || has_old_python=yes
         say "found a Jetson with $release"
     elif grep -qsa nvidia,tegra "$root/proc/device-tree/compatible"; then
         is_jetson=yes
@@ -96,9 +97,20 @@ wait_for_turn() {
     flock -n 6 || { say "waiting for another sweep on this board to finish"; flock 6; }
 }
 
-check_version() {
-    elsewhere "$1" -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null ||
-        fail "$1 is not Python 3.10 or later. $2"
+is_recent() { elsewhere "$1" -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; }
+check_version() { is_recent "$1" || fail "$1 is not Python 3.10 or later. $2"; }
+
+# Over SSH, the folders that uv and conda install into may not be on PATH.
+find_recent_python() {
+    local found
+    for found in {,"$HOME/.local/bin/"}python3.{11,12,10} "$HOME"/{miniforge3,miniconda3}/bin/python; do
+        if is_recent "$found"; then
+            printf '%s' "$found"
+            return
+        fi
+    done
+    fail "this JetPack's own Python runs TensorRT, but the rest needs Python 3.10 or later beside it." \
+        "Install uv, and run: uv python install 3.11. Or set PYTHON to one"
 }
 
 absolute_program() { realpath -s -- "$(command -v -- "$1")" 2>/dev/null || printf '%s' "$1"; }
@@ -119,7 +131,9 @@ pip_install() {
 
 make_venv() {
     local base=${PYTHON:-python3} numpy='numpy>=1.24' options=() made_from
-    if [[ -n $is_jetson ]]; then
+    if [[ -n $has_old_python ]]; then
+        base=${PYTHON:-$(find_recent_python)} numpy+=',<2' # NumPy 2's wheels need a later glibc
+    elif [[ -n $is_jetson ]]; then
         # TensorRT comes from apt, for the system's Python and beside its NumPy 1.
         base=${PYTHON:-$root/usr/bin/python3} options=(--system-site-packages)
         ((l4t > 39)) || numpy+=',<2'
@@ -151,7 +165,8 @@ install_engines() { # NUMPY
     # One that is here already may be NVIDIA's GPU build, which pip's would hide.
     ORT_DISABLE_TELEMETRY=1 can_import onnxruntime || wanted+=('onnxruntime>=1.23')
     wanted+=('openvino>=2025.1' 'pycocotools>=2.0.8')
-    if [[ -n $is_jetson ]] && ! can_import pycuda.driver && ! can_import cuda.bindings.driver; then
+    if [[ -n $is_jetson && -z $has_old_python ]] && ! can_import pycuda.driver &&
+        ! can_import cuda.bindings.driver; then
         # Unlike pycuda it needs no compiler. Its major version must be that of JetPack's CUDA.
         if ((l4t >= 38)); then wanted+=('cuda-bindings>=13,<14'); else wanted+=('cuda-bindings>=12.8,<13'); fi
     fi
@@ -202,10 +217,15 @@ read_arguments "$@"
 find_jetpack
 check_power_options
 wait_for_turn
+# The OpenBLAS in NumPy 1.19.5 dies of an illegal instruction on JetPack 4's kernel.
+((l4t != 32)) || export OPENBLAS_CORETYPE=${OPENBLAS_CORETYPE:-ARMV8}
 if [[ -n $python ]]; then use_ready_python; else make_venv; fi
-if [[ -n $is_jetson ]] && ! complaint=$(elsewhere "$python" -c 'import tensorrt' 2>&1); then
-    say "note: $python cannot import TensorRT (${complaint##*$'\n'})." \
-        "To get JetPack's: sudo apt install nvidia-jetpack"
+# JetPack's TensorRT exists for its own Python alone, so a standalone worker runs it there.
+[[ -z $has_old_python ]] || export INFER_BENCH_TRT_PYTHON=${INFER_BENCH_TRT_PYTHON:-$root/usr/bin/python3}
+trt_python=${INFER_BENCH_TRT_PYTHON:-$python}
+if [[ -n $is_jetson ]] && ! complaint=$(elsewhere "$trt_python" -c 'import tensorrt, numpy' 2>&1); then
+    say "note: $trt_python cannot import TensorRT (${complaint##*$'\n'})." \
+        "To get JetPack's: sudo apt install nvidia-jetpack${has_old_python:+ python3-numpy}"
 fi
 
 # The package runs from where this script is, with the current folder left off Python's path.

@@ -1,13 +1,18 @@
 """From a planned cell to its engine's artifact in the cache."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from infer_bench import engines
+from infer_bench.commands.sweep import bundle, lowered
 from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.planning import Planned
-from infer_bench.core.cell import EngineSpec, lanes
-from infer_bench.core.errors import Unsupported
+from infer_bench.core.cell import Cell, EngineSpec, lanes
+from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, UsageError, one_line
+from infer_bench.core.file_format import FileFormat
+from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import digest
 from infer_bench.data.inputs import check_size
@@ -88,26 +93,84 @@ def build_cell(context: Context, planned: Planned) -> BuiltCell:
 
 
 def build(context: Context, planned: Planned) -> Artifact:
+    """From the first of the runtime's opsets that serves. If none does, the first one's error."""
     check_runnable(planned)
-    cell, spec, job = planned.cell, planned.engine_target.engine, _job(context, planned)
+    failures: list[InferBenchError] = []
+    opsets = _opsets(planned)
+    if len(opsets) > 1 and (earlier := _built_at_second_try(context, planned, opsets[1])):
+        return earlier
+    for opset in opsets:
+        try:
+            return _build_at(context, planned, opset, failures)
+        except (UsageError, StorageError):
+            raise
+        except InferBenchError as error:
+            failures.append(error)
+    raise failures[0]
 
-    def make(folder: Path) -> None:
+
+def notes_on(cell: Cell, artifact: Artifact) -> list[str]:
+    """What its builder said, however long ago."""
+    notes = artifact.details.get("notes", []) if isinstance(artifact.details, dict) else []
+    return [f"{cell.model} {cell.engine} {cell.precision_name}: {note}" for note in notes]
+
+
+def _opsets(planned: Planned) -> tuple[int, ...]:
+    runtime, variant = planned.engine_target.probe.runtime, planned.engine_target.variant
+    assert runtime
+    return (0,) if variant and variant.format != FileFormat.ONNX else runtime.opsets
+
+
+def _built_at_second_try(context: Context, planned: Planned, opset: int) -> Artifact | None:
+    """So that a build which failed after minutes is not tried in every sweep."""
+    return context.cache.find(ENGINES, _name(planned), _made_from(planned, opset))
+
+
+def _build_at(
+    context: Context, planned: Planned, opset: int, failures: Sequence[InferBenchError]
+) -> Artifact:
+    cell, spec = planned.cell, planned.engine_target.engine
+
+    def make(folder: Path) -> dict[str, list[str]] | None:
+        job = _job(context, planned)
+        if opset:
+            job = replace(job, source=_lowered(context, planned, opset).folder / GRAPH_FILE)
         context.progress.step(f"building {cell.model} for {cell.engine} at {cell.precision_name}")
-        build_into(folder, context, spec, job)
+        notes = build_into(folder, context, spec, job)
+        if failures:
+            scales = " with FP32 scales" if cell.precision == Precision.INT8 else ""
+            first = one_line(failures[0], 300)
+            notes.insert(0, f"built at the second try, from opset {opset}{scales}, after: {first}")
+        return {"notes": notes} if notes else None
 
-    name = f"{planned.artifacts.short_name}-{spec.name}-{cell.precision}"
-    return context.cache.get(ENGINES, name, _made_from(planned), make)
+    return context.cache.get(ENGINES, _name(planned), _made_from(planned, opset), make)
+
+
+def _lowered(context: Context, planned: Planned, opset: int) -> Artifact:
+    model = planned.artifacts
+    source = lowered.source_of(model, recipe_of(planned))
+    try:
+        bundled = bundle.lowered_graph(model, lowered.role(source, opset))
+        return bundled or lowered.make(context, source, opset)
+    except Unsupported as error:
+        engine = planned.engine_target.engine.name
+        raise Unsupported(f"this version of {engine} needs opset {opset}, but {error}") from error
+
+
+def _name(planned: Planned) -> str:
+    engine = planned.engine_target.engine.name
+    return f"{planned.artifacts.short_name}-{engine}-{planned.cell.precision}"
 
 
 def build_into(
     folder: Path, context: Context, spec: EngineSpec, job: Job, in_helper: bool = False
-) -> None:
+) -> list[str]:
+    """Gives the builder's notes."""
     engine, timeout_s = engines.registry()[spec.name], context.request.timeout_s or LONG_TASK_S
     if in_helper:
-        context.helper.call_within(timeout_s, bench.build, engine, job, folder)
-    else:
-        with Worker.spawn(spec.python, job.threads, timeout_s) as worker:
-            worker.call(bench.build, engine, job, folder)
+        return context.helper.call_within(timeout_s, bench.build, engine, job, folder)
+    with Worker.spawn(spec.python, job.threads, timeout_s) as worker:
+        return worker.call(bench.build, engine, job, folder)
 
 
 def _job(context: Context, planned: Planned) -> Job:
@@ -132,11 +195,11 @@ def _own_calibration(planned: Planned) -> Artifact | None:
     return None
 
 
-def _made_from(planned: Planned) -> dict[str, Any]:
+def _made_from(planned: Planned, opset: int) -> dict[str, Any]:
     rival, calibration = planned.engine_target, _own_calibration(planned)
     runtime, engine = rival.probe.runtime, engines.named(rival.engine.name)
     assert runtime
-    key = {
+    key: dict[str, Any] = {
         "source": planned.artifacts.source(recipe_of(planned))[0].hash,
         "engine": rival.engine.name,
         "version": runtime.version,
@@ -150,6 +213,10 @@ def _made_from(planned: Planned) -> dict[str, Any]:
     }
     if runtime.int8_recipe:
         key["int8_recipe"] = runtime.int8_recipe
+    if runtime.tuned_for:
+        key["tuned_for"] = runtime.tuned_for
+    if opset:
+        key["lowered"] = [opset, recipes.LOWERING_REVISION]
     manifest = planned.artifacts.manifest
     if manifest.file_ports:  # the engine gives the file the original's names and types
         key["ports"] = digest([manifest.inputs, manifest.outputs, manifest.file_ports])

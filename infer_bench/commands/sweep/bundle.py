@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
@@ -48,6 +49,7 @@ from infer_bench.store.files import replace_file, slug, writing
 INDEX_FILE = "bundle.json"
 FORMAT = 1
 _MODEL, _PLANS = "model", "plans"
+Lowered = Mapping[str, Artifact | str]  # by role: a graph at an earlier opset, or why there is none
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class _Entry:
     data: dict[str, Prepared]
     folders: dict[str, str]  # by role: the model, a recipe, a part of the data, or a reference
     task: Task | None = None
-    left_out: dict[str, str] = field(default_factory=dict)  # why a vendor made no graph, by recipe
+    left_out: dict[str, str] = field(default_factory=dict)  # why there is no such graph, by role
     variants: tuple[_VariantEntry, ...] = ()
 
 
@@ -81,7 +83,8 @@ def write(
     models: Mapping[ModelArtifacts, Sequence[VariantArtifacts]],
     wanted: Sequence[str],
     batches: Sequence[int],
-    plans: Sequence[Variant] = (),
+    plans: Sequence[Variant],
+    lowered: Mapping[ModelArtifacts, Lowered],
 ) -> None:
     """`wanted` are recipes. The folder appears whole or not at all."""
     draft = folder.absolute().with_name(DRAFT_PREFIX + folder.absolute().name)
@@ -89,10 +92,10 @@ def write(
         with writing(folder):
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir(parents=True)
-            entries = [
-                _with_variants(_pack(model, wanted, batches, draft), own, plans, draft)
-                for model, own in models.items()
-            ]
+            entries = []
+            for model, own in models.items():
+                entry = _with_variants(_pack(model, wanted, batches, draft), own, plans, draft)
+                entries.append(_with_lowered(entry, lowered[model], draft))
             replace_file(draft / INDEX_FILE, dumps({"format": FORMAT, "models": entries}, indent=1))
             draft.rename(folder)
     finally:
@@ -172,6 +175,25 @@ def _with_variants(
         shutil.copyfile(plan.file, _plan_file(draft, plan.label))
         listed.append(_VariantEntry(plan.label, str(plan.file), plan.format))
     return replace(entry, folders=folders, variants=tuple(listed))
+
+
+def _with_lowered(entry: _Entry, lowered: Lowered, draft: Path) -> _Entry:
+    """Most graphs are the same at both opsets, and are stored once."""
+    folders, left_out, stored = dict(entry.folders), dict(entry.left_out), dict[str, str]()
+    for role, graph in lowered.items():
+        if isinstance(graph, str):
+            left_out[role] = graph
+        else:
+            folders[role] = stored.setdefault(graph.hash, graph.folder.name)
+            _copy(graph, draft / folders[role], leave_out=None)
+    return replace(entry, folders=folders, left_out=left_out)
+
+
+def lowered_graph(model: ModelArtifacts, role: str) -> Artifact | None:
+    """None if `model` is not from a bundle."""
+    if isinstance(model, (_BundledArtifacts, _BundledVariant)):
+        return cast(_BundledArtifacts, model.original).lowered(role)
+    return None
 
 
 def _plan_file(bundle: Path, label: str) -> Path:
@@ -277,6 +299,12 @@ class _BundledArtifacts(ModelArtifacts):
         if vendors.is_int8(recipe):
             flags += f" --quantizer {vendors.quantizer_of(recipe)}"
         return self._open(recipe, f"{flags} and no --engine")
+
+    def lowered(self, role: str) -> Artifact:
+        if role not in self._entry.folders:
+            advice = "the bundle has no graph at that opset. Export it again, with no --engine"
+            raise Unsupported(self._entry.left_out.get(role, advice))
+        return self._open(role, "")
 
     def reference(self, batch: int) -> Artifact:
         return self._open(f"reference-{batch}", f"--batch {batch}")

@@ -88,6 +88,7 @@ class Steps:
                 with self.isolate_failures(each.cell):
                     built = building.build_cell(self.context, each)
                     run_folder.check_quantizer(self.run, each.cell, built.quantizer_version)
+                    self.note(*building.notes_on(each.cell, built.artifact))
                     cells.append(built)
         return cells
 

@@ -6,13 +6,14 @@ from pathlib import Path
 from infer_bench.core.cell import device_index
 from infer_bench.core.evidence import Runtime
 from infer_bench.core.precision import Precision
+from infer_bench.core.serialization import digest
 from infer_bench.engines.base import Job, Target
 from infer_bench.engines.capability import check_capability
 from infer_bench.engines.ort.engine import Ort
 from infer_bench.engines.ort.evidence import GpuSession
 from infer_bench.engines.ort.session import CUDA, TRT, Providers, tensorrt_options
 from infer_bench.models import recipes
-from infer_bench.system.gpus import cuda_device
+from infer_bench.system.gpus import cuda_device, jetson_power_state
 
 
 class OrtDnnl(Ort):
@@ -82,6 +83,11 @@ class OrtTrt(OrtCuda):
         "for another environment add :python=PATH"
     )
 
+    def probe(self, target: Target) -> Runtime:
+        state = jetson_power_state(device_index(target.device))
+        opsets = recipes.with_second_try(target.precision)
+        return replace(super().probe(target), tuned_for=state, opsets=opsets)
+
     def recipe(self, target: Target) -> str:
         return recipes.for_precision(target.precision, recipes.INT8_SYMMETRIC)
 
@@ -95,7 +101,10 @@ class OrtTrt(OrtCuda):
         # Beside the artifact, not in it: the provider rewrites its plan when TensorRT changes.
         plans = keepsakes / folder.name.rpartition("-")[2]
         own = {"device_id": str(device_index(job.target.device))}
-        own |= tensorrt_options(job.target.precision, plans, keepsakes)
+        # The provider names a timing cache for the compute capability alone.
+        state = jetson_power_state(device_index(job.target.device))
+        timings = keepsakes / f"timings-{digest(state)}" if state else keepsakes
+        own |= tensorrt_options(job.target.precision, plans, timings)
         return {TRT: own, CUDA: _cuda_options(job)}
 
     def hidden_precision(self, job: Job) -> str:

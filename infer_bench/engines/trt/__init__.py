@@ -1,7 +1,7 @@
-"""TensorRT 10.3 to 11. See docs/tensorrt.md.
+"""TensorRT 8.2 to 11, and TensorRT for RTX. See docs/tensorrt.md.
 
-`builder`, `profiler`, `inspected` and most of `session` import their runtime, so only workers may
-import them.
+`builder`, `profiler`, `inspected`, `own_plan` and most of `session` import their runtime, so only
+workers may import them. `worker_calls` and all that it imports run on Python 3.6.
 """
 
 from infer_bench.core.errors import InferBenchError, Unsupported

@@ -4,19 +4,18 @@ import os
 from pathlib import Path
 from typing import Any
 
-import tensorrt as trt
-
 from infer_bench.core.errors import InferBenchError, Unsupported, one_line
-from infer_bench.core.precision import Precision
-from infer_bench.core.serialization import digest
-from infer_bench.engines.base import Job
 from infer_bench.engines.trt.session import PLAN_FILE
 from infer_bench.engines.trt.session.buffers import sizes
+from infer_bench.engines.trt.session.library import any_trt, trt
 from infer_bench.engines.trt.session.log import error_log
-from infer_bench.engines.trt.settings import SPELLINGS, PlanSettings
+from infer_bench.engines.trt.worker_calls import BuildOrder
+
+_MAJOR = int(trt.__version__.split(".")[0])
+_OLD_WORKSPACE_MIB = 1024  # before 8.4, the default is to allow none
 
 
-def create_builder() -> trt.Builder:
+def create_builder() -> "trt.Builder":
     log = error_log()
     try:
         return trt.Builder(log)
@@ -27,31 +26,43 @@ def create_builder() -> trt.Builder:
         ) from error
 
 
-def build_plan(job: Job, settings: PlanSettings, folder: Path) -> None:
+def build_plan(source: Path, order: BuildOrder, folder: Path) -> "list[str]":
+    """Gives the parser's and the builder's warnings."""
     builder, log = create_builder(), error_log()
-    # The flag's bit is not the same in 10 and 11.
-    strong_typing = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
-    network = builder.create_network(strong_typing if settings.strongly_typed else 0)
+    log.warnings.clear()
+    network = builder.create_network(_network_flags(order))
     # The parser owns the weights, so it must live until the plan is built.
     parser = trt.OnnxParser(network, log)
-    _parse(parser, job.source, settings)
+    _parse(parser, source, order)
 
-    config = _configure(builder, settings, job.model.stored_precision)
-    _add_profile(builder, config, network, job)
-    cache_file = job.keepsakes / f"tensorrt-{digest([settings.tensorrt, settings.gpu])}.timing"
-    timings = _attach_timing_cache(config, cache_file)
+    config = _configure(builder, order)
+    _add_profile(builder, config, network, order)
+    cache_file = Path(order.timing_cache) if order.timing_cache else None
+    timings = _attach_timing_cache(config, cache_file) if cache_file else None
 
     log.errors.clear()
     plan = builder.build_serialized_network(network, config)
     if plan is None:
-        raise InferBenchError(f"TensorRT cannot build {job.source}: {log.take()}")
+        short = any("Skipping tactic" in each and "memory" in each for each in log.warnings)
+        hint = ". It also skipped kernels for lack of memory" if short else ""
+        raise InferBenchError(f"TensorRT cannot build {source}: {log.take()}{hint}")
     _write_atomically(folder / PLAN_FILE, plan)
-    _write_atomically(cache_file, timings.serialize())
+    if cache_file and timings is not None:
+        _write_atomically(cache_file, timings.serialize())
+    # A kernel that fails is logged as an error, and the build goes on without it.
+    return [*log.warnings, *log.errors]
 
 
-def _parse(parser: trt.OnnxParser, source: Path, settings: PlanSettings) -> None:
-    adjust_for_dla = getattr(trt.OnnxParserFlag, "ADJUST_FOR_DLA", None)
-    if settings.dla_core is not None and adjust_for_dla is not None:
+def _network_flags(order: BuildOrder) -> int:
+    """The flags' bits differ between versions."""
+    if order.strongly_typed:
+        return 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+    return 1 << int(any_trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH) if _MAJOR < 10 else 0
+
+
+def _parse(parser: "trt.OnnxParser", source: Path, order: BuildOrder) -> None:
+    adjust_for_dla = getattr(getattr(trt, "OnnxParserFlag", None), "ADJUST_FOR_DLA", None)
+    if order.dla_core is not None and adjust_for_dla is not None:
         parser.set_flag(adjust_for_dla)
     # By path, so that weights in a file beside the graph are found.
     if not parser.parse_from_file(str(source)):
@@ -60,35 +71,38 @@ def _parse(parser: trt.OnnxParser, source: Path, settings: PlanSettings) -> None
         raise InferBenchError(f"TensorRT cannot parse {source}: {one_line(errors, 1000) or logged}")
 
 
-def _configure(
-    builder: trt.Builder, settings: PlanSettings, stored_precision: str
-) -> trt.IBuilderConfig:
+def _configure(builder: "trt.Builder", order: BuildOrder) -> "trt.IBuilderConfig":
     config = builder.create_builder_config()
+    any_config: Any = config  # for the names that only some versions have
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # for the inspector
-    config.builder_optimization_level = settings.opt_level
-    if settings.workspace_mib is not None:
-        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings.workspace_mib << 20)
-    if settings.precision == Precision.TF32:
-        config.set_flag(trt.BuilderFlag.TF32)
-    else:
-        config.clear_flag(trt.BuilderFlag.TF32)  # it is on by default
-    if not settings.strongly_typed:
-        # A graph that came in a lower precision does not build without that precision's flag.
-        for precision in {settings.precision, stored_precision} & SPELLINGS.keys():
-            for name in SPELLINGS[precision].builder_flags:
-                config.set_flag(getattr(trt.BuilderFlag, name))
-    if settings.dla_core is not None:
+    if hasattr(config, "builder_optimization_level"):
+        config.builder_optimization_level = order.opt_level
+    if not hasattr(config, "set_memory_pool_limit"):
+        any_config.max_workspace_size = (order.workspace_mib or _OLD_WORKSPACE_MIB) << 20
+    elif order.workspace_mib is not None:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, order.workspace_mib << 20)
+    config.clear_flag(trt.BuilderFlag.TF32)  # it is on by default
+    for name in order.flags:
+        config.set_flag(getattr(trt.BuilderFlag, name))
+    if order.dla_core is not None:
         config.default_device_type = trt.DeviceType.DLA
-        config.DLA_core = settings.dla_core
+        config.DLA_core = order.dla_core
         config.set_flag(trt.BuilderFlag.GPU_FALLBACK)
+    if order.compute_capability:
+        capability = getattr(any_trt.ComputeCapability, order.compute_capability, None)
+        any_config.num_compute_capabilities = 1
+        if capability is None or not any_config.set_compute_capability(capability, 0):
+            raise Unsupported(f"this TensorRT for RTX cannot build for {order.compute_capability}")
     return config
 
 
 def _add_profile(
-    builder: trt.Builder, config: trt.IBuilderConfig, network: trt.INetworkDefinition, job: Job
+    builder: "trt.Builder",
+    config: "trt.IBuilderConfig",
+    network: "trt.INetworkDefinition",
+    order: BuildOrder,
 ) -> None:
     """Tune for this batch size alone."""
-    shapes = {spec.name: spec.shape_at(job.batch) for spec in job.model.inputs}
     profile = builder.create_optimization_profile()
     any_open = False
     for index in range(network.num_inputs):
@@ -98,23 +112,24 @@ def _add_profile(
                 f"the values of input '{tensor.name}' set a size inside the model, which TensorRT "
                 "must know when it builds. Export the model with that input as a constant"
             )
-        declared, wanted = sizes(tensor.shape), shapes[tensor.name]
+        declared, wanted = sizes(tensor.shape), tuple(order.shapes[tensor.name])
         if len(declared) != len(wanted) or any(
-            size not in (-1, needed) for size, needed in zip(declared, wanted, strict=True)
+            size not in (-1, needed)
+            for size, needed in zip(declared, wanted)  # noqa: B905
         ):
             raise Unsupported(
                 f"input '{tensor.name}' has the shape {declared} in the graph, "
-                f"and batch {job.batch} needs {wanted}"
+                f"and batch {order.batch} needs {wanted}"
             )
         if -1 in declared:
             shape = trt.Dims(list(wanted))
             profile.set_shape(tensor.name, shape, shape, shape)
             any_open = True
     if any_open and config.add_optimization_profile(profile) < 0:
-        raise InferBenchError(f"TensorRT refuses batch {job.batch}: {error_log().take()}")
+        raise InferBenchError(f"TensorRT refuses batch {order.batch}: {error_log().take()}")
 
 
-def _attach_timing_cache(config: trt.IBuilderConfig, file: Path) -> trt.ITimingCache:
+def _attach_timing_cache(config: "trt.IBuilderConfig", file: Path) -> "trt.ITimingCache":
     """Earlier builds' kernel timings, unless they are damaged or from another kind of device."""
     for stored in (file.read_bytes() if file.exists() else b"", b""):
         timings = config.create_timing_cache(stored)
@@ -130,4 +145,5 @@ def _write_atomically(file: Path, buffer: Any) -> None:
         partial.write_bytes(buffer)
         partial.replace(file)
     finally:
-        partial.unlink(missing_ok=True)
+        if partial.exists():
+            partial.unlink()

@@ -1,18 +1,27 @@
 """Whether TensorRT can run a target, and the way in to its builder and session."""
 
-import contextlib
+import os
 import shutil
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
+from typing import Any, ClassVar, ParamSpec, TypeVar
 
-from infer_bench.core.errors import Unsupported, require
-from infer_bench.core.evidence import Runtime
+from infer_bench.core.cell import device_index
+from infer_bench.core.errors import Unsupported
+from infer_bench.core.evidence import Evidence, Runtime
 from infer_bench.core.file_format import FileFormat
 from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import Precision
+from infer_bench.core.serialization import digest
 from infer_bench.engines.base import Engine, Job, Session, Target
 from infer_bench.engines.capability import architecture
-from infer_bench.engines.trt.session import PLAN_FILE
-from infer_bench.engines.trt.session.gpu import Gpu, open_gpu
+from infer_bench.engines.deployment import deployment_of
+from infer_bench.engines.hosting import Hosted, standalone_worker
+from infer_bench.engines.trt import build_notes, worker_calls
+from infer_bench.engines.trt.evidence import read_evidence
+from infer_bench.engines.trt.session import PLAN_FILE, TENSORRT
 from infer_bench.engines.trt.settings import (
     OPTIONS,
     PlanSettings,
@@ -20,12 +29,13 @@ from infer_bench.engines.trt.settings import (
     release,
     wants_cuda_graph,
 )
+from infer_bench.engines.trt.worker_calls import BuildOrder, FoundGpu
 from infer_bench.models import recipes
+from infer_bench.system.gpus import jetson_power_state
 
-INSTALL = (
-    'Run pip install ".[trt]" in the checkout. '
-    "On a Jetson, use JetPack's own TensorRT, with pycuda or cuda-python."
-)
+P = ParamSpec("P")
+R = TypeVar("R")
+PYTHON_VARIABLE = "INFER_BENCH_TRT_PYTHON"  # a Python that has TensorRT, and may be as old as 3.6
 
 
 class TensorRt(Engine):
@@ -36,74 +46,176 @@ class TensorRt(Engine):
     runner = "infer_bench.engines.trt.session"
     own_format = FileFormat.PLAN
     file_reader = "infer_bench.engines.trt.engine:describe_plan"
+    graph_checker: ClassVar[str | None] = "infer_bench.engines.trt.refusals:likely_refusals"
+    library: ClassVar[str] = TENSORRT
+    install: ClassVar[str] = (
+        'Run pip install ".[trt]" in the checkout. On a Jetson, use JetPack\'s own TensorRT.'
+    )
 
     def probe(self, target: Target) -> Runtime:
-        version, gpu = _open(target)
-        from infer_bench.engines.trt.builder import create_builder
-
-        cores, core = create_builder().num_DLA_cores, dla_core(target)
-        if core is not None and core >= cores:
+        version, gpu = self._open(target)
+        details, core = self._call(worker_calls.details), dla_core(target)
+        if core is not None and core >= details["dla_cores"]:
             raise Unsupported(
-                f"there is no DLA core {core}: TensorRT {version} finds {cores} on {gpu.name}. "
-                "The DLA needs a Jetson Orin with TensorRT 10.3 to 10.7, or 11.4.1"
+                f"there is no DLA core {core}: TensorRT {version} finds {details['dla_cores']} on "
+                f"{gpu.name}. The DLA needs a Jetson Xavier or Orin with TensorRT up to 10.7, "
+                "or 11.4.1"
             )
-        return Runtime(version, gpu.hardware, {"cuda_binding": gpu.binding, "dla_cores": cores})
+        return Runtime(
+            version,
+            gpu.hardware,
+            {"cuda_binding": gpu.binding, **details},
+            tuned_for=jetson_power_state(device_index(target.device)),
+            opsets=self._opsets(target, version),
+        )
 
     def recipe(self, target: Target) -> str:
         return recipes.for_precision(target.precision, recipes.INT8_SYMMETRIC)
 
-    def build(self, job: Job, folder: Path) -> None:
-        version, gpu = _open(job.target)
-        from infer_bench.engines.trt.builder import build_plan
+    def build(self, job: Job, folder: Path) -> list[str]:
+        version, gpu = self._open(job.target)
+        settings = self._settings(job, version, gpu.hardware)
+        key = [version, gpu.hardware, jetson_power_state(device_index(job.target.device))]
+        timing_cache = job.keepsakes / f"tensorrt-{digest([*filter(None, key)])}.timing"
+        return self._build(job, folder, settings, timing_cache=str(timing_cache))
 
-        settings = PlanSettings.choose(job.target, job.batch, version, gpu.hardware)
+    def load(self, job: Job, folder: Path) -> Session:
+        if python := self._other_python():
+            raise Unsupported(
+                f"TensorRT runs in {python} here, where it can be checked and timed, but not "
+                "profiled or given a --pipeline"
+            )
+        deployment, reader = self._deployment(job, folder)
+        session = worker_calls.open_session(str(folder), deployment)
+        session.read_evidence = reader
+        return session
+
+    def hosted(self, job: Job, folder: Path) -> Hosted | None:
+        if not (python := self._other_python()):
+            return None
+        deployment, reader = self._deployment(job, folder)
+        return Hosted(
+            standalone_worker(python),
+            f"{worker_calls.__name__}:open_session",
+            {"folder": str(folder), "deployment": deployment},
+            deployment["settings"],
+            reader,
+        )
+
+    def describe(self, file: Path, target: Target) -> OwnFile:
+        version, gpu = self._open(target)
+        if self._other_python() or (self.library == TENSORRT and release(version) < (8, 5)):
+            raise Unsupported(
+                f"a plan is not read with this machine's TensorRT {version}. Give its ONNX graph"
+            )
+        from infer_bench.engines.trt import own_plan
+
+        settings = PlanSettings.choose(target, 1, version, gpu.hardware, self.library)
+        return own_plan.describe(file, settings)
+
+    def _build(
+        self,
+        job: Job,
+        folder: Path,
+        settings: PlanSettings,
+        timing_cache: str | None = None,
+        compute_capability: str | None = None,
+    ) -> list[str]:
+        warnings = []
         if job.model.file_ports:  # the user's own plan
             shutil.copyfile(job.source, folder / PLAN_FILE)
         else:
-            build_plan(job, settings, folder)
+            order = BuildOrder(
+                shapes={spec.name: [*spec.shape_at(job.batch)] for spec in job.model.inputs},
+                batch=job.batch,
+                strongly_typed=settings.strongly_typed,
+                flags=settings.builder_flags(job.model.stored_precision),
+                opt_level=settings.opt_level,
+                workspace_mib=settings.workspace_mib,
+                dla_core=settings.dla_core,
+                timing_cache=timing_cache,
+                compute_capability=compute_capability,
+            )
+            warnings = self._call(worker_calls.build, str(job.source), str(folder), [*order])
         settings.record(folder)
+        return build_notes.summarise(warnings)
 
-    def load(self, job: Job, folder: Path) -> Session:
-        version, gpu = _open(job.target)
-        from infer_bench.engines.trt.inspected import InspectedSession
+    def _deployment(
+        self, job: Job, folder: Path
+    ) -> tuple[dict[str, Any], Callable[[str], Evidence]]:
+        """What opens the session, and what reads its inspector's report."""
+        version, gpu = self._open(job.target)
+        plan = self._settings(job, version, gpu.hardware)
+        plan.check_against_record(folder)
+        launching = {"cuda_graph": wants_cuda_graph(job.target), "cuda_binding": gpu.binding}
+        reader = partial(read_evidence, plan=plan, model_macs=job.model.macs * job.batch)
+        return deployment_of(job, asdict(plan) | launching), reader
 
-        settings = PlanSettings.choose(job.target, job.batch, version, gpu.hardware)
-        settings.check_against_record(folder)
-        return InspectedSession(job, settings, folder, gpu)
+    def _settings(self, job: Job, version: str, gpu: str) -> PlanSettings:
+        return PlanSettings.choose(job.target, job.batch, version, gpu, self.library)
+
+    def _open(self, target: Target) -> tuple[str, FoundGpu]:
+        """TensorRT's version, and the target's GPU made current."""
+        version = self._version(target)
+        gpu = self._call(worker_calls.find_gpu, target.device, wants_cuda_graph(target))
+        self._check_gpu(target.precision, gpu)
+        return version, gpu
+
+    def _version(self, target: Target) -> str:
+        _check_dla_target(target)
+        version = self._call(worker_calls.import_library, self.library, self.install)
+        found = release(version)
+        if not (8, 2) <= found < (9, 0) and found < (10, 3):
+            raise Unsupported(
+                f"TensorRT {version} is not supported: 8.2 to 8.6 are, and 10.3 or later. On a "
+                'Jetson, that is JetPack 4.6.1 or later. Elsewhere, run pip install ".[trt]" in '
+                "the checkout"
+            )
+        if found < (8, 6) and target.options["opt-level"] != OPTIONS["opt-level"].default:
+            raise Unsupported(f"opt-level needs TensorRT 8.6, and this is {version}. Leave it out")
+        if target.precision == Precision.BF16 and found < (9, 0):
+            raise Unsupported(f"TensorRT {version} has no BF16. Use --fp16")
+        if target.precision == Precision.BF16 and found >= (11, 0):
+            raise Unsupported(
+                f"TensorRT {version} takes precision from the graph alone, and no BF16 graph is "
+                "made. Use --fp16, or TensorRT 10"
+            )
+        return version
+
+    def _check_gpu(self, precision: str, gpu: FoundGpu) -> None:
+        capability, needed = (gpu.major, gpu.minor), Precision(precision).traits.cuda_capability
+        if capability < needed:
+            raise Unsupported(
+                f"{precision} needs compute capability {needed[0]}.{needed[1]} "
+                f"({architecture(needed)}) or later, not {gpu.hardware}"
+            )
+        # TensorRT would build all the same, and compute in floats. 5.3 is the Nano, 6.2 the TX2.
+        if precision == Precision.INT8 and (capability < (6, 1) or capability == (6, 2)):
+            raise Unsupported(f"{gpu.hardware} has no INT8 arithmetic. Use --fp16")
+        if precision == Precision.FP16 and (capability < (5, 3) or capability == (6, 1)):
+            raise Unsupported(f"{gpu.hardware} has no fast FP16 arithmetic. Use --fp32")
+
+    def _opsets(self, target: Target, version: str) -> tuple[int, ...]:
+        found = release(version)
+        if found < (8, 5):
+            return (13,)
+        if found < (8, 6):
+            return (13, 17)  # it reads opset 17, but for LayerNormalization
+        if found < (9, 0):
+            return (17,)
+        return recipes.with_second_try(target.precision)
+
+    def _other_python(self) -> str | None:
+        return os.environ.get(PYTHON_VARIABLE)
+
+    def _call(self, task: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if python := self._other_python():
+            return standalone_worker(python).call(task, *args, **kwargs)
+        return task(*args, **kwargs)
 
 
 def describe_plan(file: Path, target: Target) -> OwnFile:
-    version, gpu = _open(target)
-    from infer_bench.engines.trt import own_plan
-
-    return own_plan.describe(file, PlanSettings.choose(target, 1, version, gpu.hardware))
-
-
-def _open(target: Target) -> tuple[str, Gpu]:
-    """TensorRT's version, and the target's GPU made current."""
-    _check_dla_target(target)
-    # A leftover folder named `tensorrt` imports as an empty package.
-    version = getattr(require("tensorrt", INSTALL), "__version__", None)
-    if version is None:
-        raise Unsupported(f"the tensorrt package is incomplete. {INSTALL}")
-    if release(version) < (10, 3):
-        raise Unsupported(
-            f"TensorRT {version} is too old: 10.3 or later is needed, which on a Jetson "
-            'means JetPack 6.1 or later. Elsewhere, run pip install ".[trt]" in the checkout'
-        )
-    gpu = open_gpu(target.device, cuda_binding(graphs=wants_cuda_graph(target)))
-    _check_precision(target.precision, version, gpu)
-    return version, gpu
-
-
-def cuda_binding(graphs: bool) -> str:
-    if not graphs:
-        with contextlib.suppress(Unsupported):
-            require("pycuda.driver", INSTALL)
-            return "pycuda"
-    need = "CUDA graphs need cuda-python." if graphs else "Nor can pycuda."
-    require("cuda.bindings.driver", f"{need} {INSTALL}")
-    return "cuda-python"
+    return TensorRt().describe(file, target)
 
 
 def _check_dla_target(target: Target) -> None:
@@ -118,17 +230,3 @@ def _check_dla_target(target: Target) -> None:
         raise Unsupported(f"the DLA has no {target.precision}. Use --fp16, or leave out dla")
     if wants_cuda_graph(target):
         raise Unsupported("cuda-graph is for plans that run on the GPU alone. Leave out dla or it")
-
-
-def _check_precision(precision: str, version: str, gpu: Gpu) -> None:
-    needed = Precision(precision).traits.cuda_capability
-    if gpu.capability < needed:
-        raise Unsupported(
-            f"{precision} needs compute capability {needed[0]}.{needed[1]} "
-            f"({architecture(needed)}) or later, not {gpu.hardware}"
-        )
-    if precision == Precision.BF16 and release(version) >= (11, 0):
-        raise Unsupported(
-            f"TensorRT {version} takes precision from the graph alone, and no BF16 graph is made. "
-            "Use --fp16, or TensorRT 10"
-        )

@@ -103,7 +103,7 @@ def product_kind(layer: Layer) -> str | None:
         return layer_type
     if "deconv" in described:
         return "ConvTranspose"
-    if re.search(r"convolution|convact|correlation", described):
+    if re.search(r"convolution|convact|correlation|fully_?connected", described):  # 8.x: as 1 x 1
         return "Conv"
     if re.search(r"gemm|matrix_?multiply", described):
         return "MatMul"

@@ -1,37 +1,37 @@
 """The session as a sweep loads it, with its time on the GPU and the inspector's report."""
 
-from dataclasses import asdict
-from pathlib import Path
+from collections.abc import Callable
+from typing import Any
 
-import tensorrt as trt
+import numpy as np
 
-from infer_bench.core.evidence import Evidence
-from infer_bench.engines.base import Feed, Job
-from infer_bench.engines.deployment import deployment_of
-from infer_bench.engines.trt.evidence import read_evidence
-from infer_bench.engines.trt.session.gpu import Gpu
+from infer_bench.engines.trt.session.library import trt
 from infer_bench.engines.trt.session.plan import PlanSession
-from infer_bench.engines.trt.settings import PlanSettings, how_to_rebuild, wants_cuda_graph
 
 
 class InspectedSession(PlanSession):
-    def __init__(self, job: Job, plan: PlanSettings, folder: Path, gpu: Gpu) -> None:
-        self.plan, self._macs = plan, job.model.macs * job.batch
-        launching = {"cuda_graph": wants_cuda_graph(job.target), "cuda_binding": gpu.binding}
-        self.settings = asdict(plan) | launching
-        super().__init__(folder, deployment_of(job, self.settings), gpu)
+    read_evidence: "Callable[[str], Any]"  # set by the engine, which is not for Python 3.6
 
-    def device_ms(self, feed: Feed) -> float:
+    @property
+    def settings(self) -> "dict[str, Any]":
+        return self._settings
+
+    @property
+    def context(self) -> Any:
+        """TensorRT's own, in every version."""
+        return getattr(self._context, "native", self._context)
+
+    def device_ms(self, feed: "dict[str, np.ndarray]") -> float:
         self._upload(feed)
         return self._gpu.elapsed_ms(self._launch)
 
-    def evidence(self, feed: Feed) -> Evidence:
-        return read_evidence(self.report(), self.plan, self._macs)
+    def evidence(self, feed: "dict[str, np.ndarray]") -> Any:
+        return self.read_evidence(self.report())
 
     def report(self) -> str:
         inspector = self._engine.create_engine_inspector()
-        inspector.execution_context = self._context  # or open sizes and formats are left out
+        inspector.execution_context = self.context  # or open sizes and formats are left out
         return inspector.get_engine_information(trt.LayerInformationFormat.JSON)
 
     def _advice_if_unloadable(self) -> str:
-        return how_to_rebuild(self._folder)
+        return f"Delete {self._folder} to have it rebuilt."

@@ -3,9 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import tensorrt as trt
-
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.manifest import OPEN, Port
 from infer_bench.core.ports import OwnFile
@@ -13,6 +10,7 @@ from infer_bench.core.precision import Precision
 from infer_bench.core.stored_form import StoredForm
 from infer_bench.engines.trt import evidence
 from infer_bench.engines.trt.session.buffers import sizes
+from infer_bench.engines.trt.session.library import numpy_type, trt
 from infer_bench.engines.trt.session.log import error_log
 from infer_bench.engines.trt.settings import PlanSettings
 
@@ -46,10 +44,8 @@ def describe(file: Path, settings: PlanSettings) -> OwnFile:
 
 def _port(engine: Any, name: str) -> Port:
     dtype = engine.get_tensor_dtype(name)
-    try:
-        type_name = np.dtype(trt.nptype(dtype)).name
-    except TypeError:
-        type_name = dtype.name.lower()
+    in_numpy = numpy_type(dtype)
+    type_name = dtype.name.lower() if in_numpy is None else in_numpy.name
     return Port(name, type_name, sizes(engine.get_tensor_shape(name)))
 
 

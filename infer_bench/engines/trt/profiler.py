@@ -4,43 +4,50 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import SupportsFloat
+from typing import TYPE_CHECKING, Any, SupportsFloat, cast
 
 import numpy as np
-import tensorrt as trt
 
+from infer_bench.core.serialization import from_plain
 from infer_bench.engines.base import Engine, Feed, Job
 from infer_bench.engines.kernels import LAYOUT, PRECISION, Kernel, Profile, ProfiledSession, typical
 from infer_bench.engines.trt import evidence
-from infer_bench.engines.trt.inspected import InspectedSession
 from infer_bench.engines.trt.settings import PlanSettings
+
+if TYPE_CHECKING:
+    from infer_bench.engines.trt.inspected import InspectedSession
 
 _ONNX_LAYER = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|$|\[ONNX)")
 _FUSION = re.compile(r" \+ | \|\| |PWN\(|, |\)")
 _QUANTISER = re.compile(r"(Q|Deq)uantizeLinear|^graph_(in|out)put_cast")
 
 
-class _Recorder(trt.IProfiler):
-    def __init__(self) -> None:
-        trt.IProfiler.__init__(self)
-        self.calls: list[list[tuple[str, float]]] = []
+def _recorder() -> Any:
+    """Made late, since which library it belongs to is settled only when a plan is loaded."""
+    from infer_bench.engines.trt.session.library import trt
 
-    def report_layer_time(self, layer_name: str, ms: SupportsFloat) -> None:
-        self.calls[-1].append((layer_name, float(ms)))
+    class Recorder(trt.IProfiler):
+        def __init__(self) -> None:
+            trt.IProfiler.__init__(self)
+            self.calls: list[list[tuple[str, float]]] = []
+
+        def report_layer_time(self, layer_name: str, ms: SupportsFloat) -> None:
+            self.calls[-1].append((layer_name, float(ms)))
+
+    return Recorder()
 
 
 def profile(engine: Engine, job: Job, folder: Path) -> "ProfiledPlan":
     # A captured CUDA graph reports no layers. The plan is the same without one.
     target = replace(job.target, options=job.target.options | {"cuda-graph": "off"})
     session = engine.load(replace(job, target=target), folder)
-    assert isinstance(session, InspectedSession)
-    return ProfiledPlan(session)
+    return ProfiledPlan(cast("InspectedSession", session))
 
 
 class ProfiledPlan(ProfiledSession):
-    def __init__(self, session: InspectedSession) -> None:
-        self._session, self._recorder = session, _Recorder()
-        session._context.profiler = self._recorder  # each launch now waits, and then reports
+    def __init__(self, session: "InspectedSession") -> None:
+        self._session, self._recorder = session, _recorder()
+        session.context.profiler = self._recorder  # each launch now waits, and then reports
 
     def __call__(self, feed: Feed) -> Sequence[np.ndarray]:
         self._recorder.calls.append([])
@@ -52,8 +59,9 @@ class ProfiledPlan(ProfiledSession):
     def end_profile(self, feed: Feed, calls_ms: Sequence[float]) -> Profile:
         report = self._session.report()
         layers = {layer.get("Name"): layer for layer in evidence.read_layers(report)}
+        plan = from_plain(PlanSettings, self._session.settings)
         calls = [
-            [read_kernel(name, ms, layers.get(name, {}), self._session.plan) for name, ms in call]
+            [read_kernel(name, ms, layers.get(name, {}), plan) for name, ms in call]
             for call in self._recorder.calls
         ]
         return typical(calls_ms, calls)

@@ -9,6 +9,7 @@ from infer_bench.core.errors import InferBenchError
 from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.engines.base import ON_OFF, Option, Target
+from infer_bench.engines.trt.session import RTX, TENSORRT
 
 RECORD_FILE = "plan.json"
 
@@ -34,17 +35,13 @@ SPELLINGS: dict[str, Spelling] = {
 }
 
 
-def how_to_rebuild(folder: Path) -> str:
-    return f"Delete {folder} to have it rebuilt."
-
-
 def release(version: str) -> tuple[int, ...]:
     """(10, 3) for `10.3.0.30`."""
     return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
 
 
 def dla_core(target: Target) -> int | None:
-    return None if target.options["dla"] == "off" else int(target.options["dla"])
+    return None if target.options.get("dla", "off") == "off" else int(target.options["dla"])
 
 
 def wants_cuda_graph(target: Target) -> bool:
@@ -63,29 +60,42 @@ class PlanSettings:
     opt_level: int
     workspace_mib: int | None
     dla_core: int | None
+    library: str = TENSORRT
 
     @classmethod
-    def choose(cls, target: Target, batch: int, version: str, gpu: str) -> "PlanSettings":
+    def choose(
+        cls, target: Target, batch: int, version: str, gpu: str, library: str = TENSORRT
+    ) -> "PlanSettings":
         core, workspace = dla_core(target), target.options["workspace-mib"]
         # In 10.x only builder flags reach BF16 from an FP32 graph, or the DLA.
         needs_flags = target.precision == Precision.BF16 or core is not None
+        strong_since = (11, 0) if needs_flags else (10, 12)
         return cls(
             tensorrt=version,
             gpu=gpu,
             precision=target.precision,
             batch=batch,
-            strongly_typed=release(version) >= ((11, 0) if needs_flags else (10, 12)),
+            strongly_typed=library == RTX or release(version) >= strong_since,
             opt_level=int(target.options["opt-level"]),
             workspace_mib=None if workspace == "auto" else int(workspace),
             dla_core=core,
+            library=library,
         )
+
+    def builder_flags(self, stored_precision: str) -> list[str]:
+        flags = {"TF32"} if self.precision == Precision.TF32 else set()
+        if not self.strongly_typed:
+            # A graph that came in a lower precision does not build without that precision's flag.
+            for precision in {self.precision, stored_precision} & SPELLINGS.keys():
+                flags.update(SPELLINGS[precision].builder_flags)
+        return sorted(flags)
 
     def record(self, folder: Path) -> None:
         (folder / RECORD_FILE).write_text(dumps(self, indent=2))
 
     def check_against_record(self, folder: Path) -> None:
         """TensorRT only warns of a plan tuned for another GPU of the same architecture."""
-        fix = how_to_rebuild(folder)
+        fix = f"Delete {folder} to have it rebuilt."
         try:
             built = from_plain(PlanSettings, json.loads((folder / RECORD_FILE).read_text()))
         except (OSError, ValueError, TypeError) as error:

@@ -1,12 +1,12 @@
 """The device behind all the stand-ins. Work waits in its stream until that is synchronised.
 
 STANDIN_GPUS lists the devices as `name:8.7,name:7.5`. STANDIN_MISSING lists the packages that
-fail to import.
+fail to import. All but the stand-ins of the CUDA bindings run on Python 3.6.
 """
 
 import os
-from collections.abc import Callable
 from itertools import count
+from typing import Callable, Tuple  # noqa: UP035
 
 import numpy as np
 
@@ -14,7 +14,7 @@ COPY_MS = 100.0
 LAUNCH_MS = 2.5
 GARBAGE = 0xFF  # NaN in every floating type
 
-Step = tuple[float, Callable[[], None]]
+Step = Tuple[float, Callable[[], None]]  # noqa: UP006
 
 
 class CudaError(Exception):
@@ -23,14 +23,14 @@ class CudaError(Exception):
 
 class _State:
     initialised = False
-    current: int | None = None
+    current: "int | None" = None
     clock_ms = 0.0
 
 
 state = _State()
-memory: dict[int, np.ndarray] = {}
-pinned: dict[int, np.ndarray] = {}
-streams: dict[int, "Stream"] = {}
+memory: "dict[int, np.ndarray]" = {}
+pinned: "dict[int, np.ndarray]" = {}
+streams: "dict[int, Stream]" = {}
 _addresses = count(1 << 40, 1 << 32)
 
 
@@ -39,7 +39,7 @@ def refuse_if_missing(package: str) -> None:
         raise ModuleNotFoundError(f"No module named '{package}'")
 
 
-def devices() -> list[tuple[str, tuple[int, int]]]:
+def devices() -> "list[tuple[str, tuple[int, int]]]":
     listed = os.environ.get("STANDIN_GPUS", "Orin:8.7")
     pairs = [entry.split(":") for entry in listed.split(",") if entry]
     return [(name, (int(level[:-2]), int(level[-1]))) for name, level in pairs]
@@ -84,7 +84,7 @@ def allocate_pinned(size: int) -> int:
     return block.ctypes.data
 
 
-def region(blocks: dict[int, np.ndarray], address: int, size: int) -> np.ndarray:
+def region(blocks: "dict[int, np.ndarray]", address: int, size: int) -> np.ndarray:
     if address not in blocks or size > blocks[address].size:
         raise CudaError("CUDA_ERROR_INVALID_VALUE")
     return blocks[address][:size]
@@ -98,13 +98,13 @@ class Stream:
         self.captured: list[Step] | None = None
         streams[self.handle] = self
 
-    def add(self, duration_ms: float, action: Callable[[], None]) -> None:
+    def add(self, duration_ms: float, action: "Callable[[], None]") -> None:
         (self.pending if self.captured is None else self.captured).append((duration_ms, action))
 
     def copy(self, device: int, host: int, size: int, to_device: bool) -> None:
         """Stricter than CUDA, which would accept pageable memory and copy it slowly."""
 
-        def ends() -> tuple[np.ndarray, np.ndarray]:
+        def ends() -> "tuple[np.ndarray, np.ndarray]":
             on_device, on_host = region(memory, device, size), region(pinned, host, size)
             return (on_device, on_host) if to_device else (on_host, on_device)
 

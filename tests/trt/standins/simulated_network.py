@@ -1,7 +1,6 @@
 """What the TensorRT stand-in makes of an ONNX graph: its objections, and its inspector's layers."""
 
-import math
-
+import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
@@ -34,7 +33,7 @@ def tensors(model, input_shapes=None):
         value.type.tensor_type.ClearField("shape")
     for value in model.graph.input:
         sizes = (input_shapes or {}).get(value.name, ())
-        for dim, size in zip(value.type.tensor_type.shape.dim, sizes, strict=False):
+        for dim, size in zip(value.type.tensor_type.shape.dim, sizes):  # noqa: B905
             dim.dim_value = size
     graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
     values = [*graph.input, *graph.value_info, *graph.output]
@@ -81,8 +80,27 @@ def objections(model):
                 yield node, "Activations cannot be quantized per channel"
 
 
+def objections_of_scales(model):
+    types = {weight.name: weight.data_type for weight in model.graph.initializer}
+    for node in model.graph.node:
+        if node.op_type in _QUANTISERS and types.get(node.input[1]) != TensorProto.FLOAT:
+            yield node, "its scale is not FP32"
+
+
+def objections_of_version_8(model, version):
+    """What its parser's source refuses, or would misread."""
+    newest = 13 if version < (8, 4) else 17
+    opset = next(each.version for each in model.opset_import if not each.domain)
+    yield from objections_of_scales(model)
+    for node in model.graph.node:
+        if opset > newest:
+            yield node, f"opset {opset} is later than {newest}"
+        elif node.op_type == "LayerNormalization" and version < (8, 6):
+            yield node, "Plugin not found"
+
+
 def layers(model, input_shapes, flags, dialect):
-    """With `dialect` 10, convolutions list their weights; with 11, all is compiled and none do."""
+    """Up to `dialect` 10, convolutions list their weights; with 11, all is compiled."""
     known = tensors(model, input_shapes)
     dequantised = {n.output[0] for n in model.graph.node if n.op_type == "DequantizeLinear"}
     for node in model.graph.node:
@@ -91,13 +109,13 @@ def layers(model, input_shapes, flags, dialect):
             continue
         if dequantised.issuperset(node.input[:2]):
             dtype = "Int8"
-        elif known[node.input[0]][0] == TensorProto.FLOAT16:
+        elif known[node.input[0]][0] == TensorProto.FLOAT16 or "FP16" in flags:
             dtype = "Half"
         else:
             dtype = "BFloat16" if "BF16" in flags else "Float"
         kernel = "f32f32_tf32f32_f32" if dtype == "Float" and "TF32" in flags else _KERNELS[dtype]
-        from_library = node.op_type == "Conv" and dialect == 10
-        if dialect == 10:
+        from_library = node.op_type == "Conv" and dialect <= 10
+        if dialect <= 10:
             typed = {"Format/Datatype": _FORMATS[dtype] if from_library else dtype}
         else:
             typed = {"Datatype": dtype, "Format": "(Linear) Row major linear format"}
@@ -109,6 +127,6 @@ def layers(model, input_shapes, flags, dialect):
             "TacticName": f"sm80_xmma_gemm_{kernel}_tilesize64x64x32",
         }
         if from_library:
-            weights = {"Type": dtype, "Count": math.prod(known[node.input[1]][1])}
+            weights = {"Type": dtype, "Count": int(np.prod(known[node.input[1]][1]))}
             layer |= {"LayerType": "CaskConvolution", "Weights": weights}
         yield layer

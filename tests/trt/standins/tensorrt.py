@@ -2,6 +2,8 @@
 
 It computes with ONNX Runtime. A plan is a line of JSON, then the graph. As in TensorRT, most
 failures are a None or a False, with the reason sent to the logger.
+
+STANDIN_BUILDER may name trouble in the builder: `short-of-memory` or `no-fp16-scales`.
 """
 
 import enum as _enum
@@ -18,7 +20,11 @@ import simulated_network as _network
 
 _gpu.refuse_if_missing("tensorrt")
 __version__ = _os.environ.get("STANDIN_TENSORRT", "10.3.0")
-_MAJOR = int(__version__.split(".")[0])
+_IS_RTX = __name__ == "tensorrt_rtx"
+if _IS_RTX:
+    __version__ = "1.7.1.116"
+_RELEASE = (11, 0) if _IS_RTX else tuple(int(number) for number in __version__.split(".")[:2])
+_MAJOR = _RELEASE[0]
 _LEAST_WORKSPACE = 2 << 20
 
 
@@ -30,14 +36,20 @@ def _enumeration(name, **members):
 
 
 _WEAK_TYPING = {"FP16": 0, "INT8": 1, "BF16": 17} if _MAJOR < 11 else {}
-BuilderFlag = _enumeration("BuilderFlag", GPU_FALLBACK=3, TF32=6, **_WEAK_TYPING)
-NetworkDefinitionCreationFlag = _enumeration(
-    "NetworkDefinitionCreationFlag", STRONGLY_TYPED=1 if _MAJOR < 11 else 0
-)
-OnnxParserFlag = _enumeration(
-    "OnnxParserFlag", NATIVE_INSTANCENORM=0, **({} if _MAJOR < 11 else {"ADJUST_FOR_DLA": 4})
-)
-DataType = _enumeration("DataType", FLOAT=0, HALF=1, INT32=3, BOOL=4, UINT8=5, BF16=7, INT64=8)
+_TYPES = {"FLOAT": 0, "HALF": 1, "INT32": 3, "BOOL": 4}
+if _MAJOR == 8:
+    BuilderFlag = _enumeration("BuilderFlag", FP16=0, INT8=1, GPU_FALLBACK=3, TF32=7)
+    NetworkDefinitionCreationFlag = _enumeration("NetworkDefinitionCreationFlag", EXPLICIT_BATCH=0)
+    DataType = _enumeration("DataType", **_TYPES)
+else:
+    BuilderFlag = _enumeration("BuilderFlag", GPU_FALLBACK=3, TF32=6, **_WEAK_TYPING)
+    NetworkDefinitionCreationFlag = _enumeration(
+        "NetworkDefinitionCreationFlag", STRONGLY_TYPED=1 if _MAJOR < 11 else 0
+    )
+    OnnxParserFlag = _enumeration(
+        "OnnxParserFlag", NATIVE_INSTANCENORM=0, **({} if _MAJOR < 11 else {"ADJUST_FOR_DLA": 4})
+    )
+    DataType = _enumeration("DataType", UINT8=5, BF16=7, INT64=8, **_TYPES)
 DeviceType = _enumeration("DeviceType", GPU=0, DLA=1)
 LayerInformationFormat = _enumeration("LayerInformationFormat", JSON=1)
 MemoryPoolType = _enumeration("MemoryPoolType", WORKSPACE=0)
@@ -47,12 +59,6 @@ TensorIOMode = _enumeration("TensorIOMode", NONE=0, INPUT=1, OUTPUT=2)
 TensorLocation = _enumeration("TensorLocation", DEVICE=0, HOST=1)
 _ONNX_NAMES = {"FLOAT16": "HALF", "BFLOAT16": "BF16"}
 _NUMPY_NAMES = {"FLOAT": "float32", "HALF": "float16"}
-
-
-def nptype(trt_type):
-    if trt_type == DataType.BF16:
-        raise TypeError("Could not resolve TensorRT datatype to an equivalent numpy datatype.")
-    return _np.dtype(_NUMPY_NAMES.get(trt_type.name, trt_type.name.lower())).type
 
 
 def init_libnvinfer_plugins(logger, namespace):
@@ -118,6 +124,7 @@ class ITensor(_Bound):
 
 class INetworkDefinition(_Bound):
     num_inputs = 0
+    _explicit_batch = True
 
     def get_input(self, index):
         value = self._model.graph.input[index]
@@ -143,9 +150,12 @@ class OnnxParser(_Bound):
         if not _pathlib.Path(model).is_file():
             return _fail(self._logger, f"Could not open file {model}", False)
         graph = _onnx.load(model)
+        objections = list(_network.objections(graph))
+        if _MAJOR == 8:
+            objections += _network.objections_of_version_8(graph, _RELEASE)
         self._errors = [
             f"In node with name: {node.name} and operator: {node.op_type}: {reason}"
-            for node, reason in _network.objections(graph)
+            for node, reason in objections
         ]
         self.num_errors = len(self._errors)
         self._network._model, self._network._parser = graph, _weakref.ref(self)
@@ -182,6 +192,9 @@ class IBuilderConfig(_Bound):
     def set_memory_pool_limit(self, pool, pool_size):
         self._workspace = pool_size
 
+    def _limit(self):
+        return getattr(self, "max_workspace_size", self._workspace)
+
     def add_optimization_profile(self, profile):
         self._ranges.update(profile._ranges)
         return 0
@@ -212,6 +225,8 @@ class Builder(_Bound):
         return 2 if _device()["gpu"] == "Orin" else 0
 
     def create_network(self, flags=0):
+        if _MAJOR == 8:
+            return INetworkDefinition._make(_strongly_typed=False, _explicit_batch=flags & 1)
         strong = flags & 1 << int(NetworkDefinitionCreationFlag.STRONGLY_TYPED)
         return INetworkDefinition._make(_strongly_typed=bool(strong) or _MAJOR >= 11)
 
@@ -222,7 +237,12 @@ class Builder(_Bound):
         return IOptimizationProfile._make(_ranges={})
 
     def build_serialized_network(self, network, config):
-        if objection := self._objection(network, config):
+        if _os.environ.get("STANDIN_BUILDER") == "short-of-memory":
+            for tactic in range(30):
+                text = f"Skipping tactic {tactic} due to insufficient memory on requested size"
+                self._logger.log(ILogger.Severity.WARNING, text)
+        objection = self._objection(network, config)
+        if objection:
             return _fail(self._logger, f"IBuilder::buildSerializedNetwork: {objection}")
         if config._timings:
             config._timings._content["builds"] += 1
@@ -231,8 +251,8 @@ class Builder(_Bound):
             "strongly_typed": network._strongly_typed,
             "flags": sorted(config._flags),
             "profile": config._ranges,
-            "workspace": config._workspace,
-            "level": config.builder_optimization_level,
+            "workspace": config._limit(),
+            "level": getattr(config, "builder_optimization_level", None),
             "detailed": config.profiling_verbosity == ProfilingVerbosity.DETAILED,
             "dla": config.DLA_core if config.default_device_type == DeviceType.DLA else None,
         }
@@ -242,6 +262,11 @@ class Builder(_Bound):
         model, flags = network._model, config._flags
         if network._parser() is None:
             return "the weights were freed with their parser"
+        if not network._explicit_batch:
+            return "the ONNX parser needs a network with an explicit batch"
+        refuses_fp16_scales = _os.environ.get("STANDIN_BUILDER") == "no-fp16-scales"
+        if refuses_fp16_scales and any(_network.objections_of_scales(model)):
+            return "Could not infer output types for operation: dequantize"
         if network._strongly_typed and flags & set(_WEAK_TYPING):
             return "precision flags are not allowed in a strongly typed network"
         if not network._strongly_typed:
@@ -255,7 +280,7 @@ class Builder(_Bound):
                 return "Network has dynamic inputs, but no optimization profile has been defined"
         if config.default_device_type == DeviceType.DLA and "GPU_FALLBACK" not in flags:
             return "a layer is not supported on DLA and GPU fallback is not enabled"
-        if config._workspace is not None and config._workspace < _LEAST_WORKSPACE:
+        if config._limit() is not None and config._limit() < _LEAST_WORKSPACE:
             return "Could not find any implementation for node due to insufficient workspace"
         return None
 
@@ -286,7 +311,7 @@ class Runtime(_Bound):
             _model=model,
             _values={value.name: value for value in values},
             _dla_core=self.DLA_core,
-            num_io_tensors=len(values),
+            **{"num_io_tensors" if _RELEASE >= (8, 5) else "num_bindings": len(values)},
         )
 
 
@@ -316,7 +341,9 @@ class ICudaEngine(_Bound):
     def get_tensor_format(self, name):
         return TensorFormat.LINEAR
 
-    def create_execution_context(self):
+    def create_execution_context(self, *config):
+        if _IS_RTX and not (config and config[0]._compiles_at_once()):
+            return _fail(self._logger, "slower kernels would run while the right ones compile")
         return IExecutionContext._make(
             _engine=self,
             _shapes={value.name: _network.shape_of(value) for value in self._model.graph.input},
@@ -334,14 +361,14 @@ class IExecutionContext(_Bound):
 
     def set_input_shape(self, name, shape):
         low, _, high = self._engine._header["profile"][name]
-        if not all(a <= size <= b for a, size, b in zip(low, shape, high, strict=True)):
+        if not all(a <= size <= b for a, size, b in zip(low, shape, high)):  # noqa: B905
             return self._refuse(f"{shape} does not satisfy any optimization profile")
         self._shapes[name] = tuple(shape)
         return True
 
     def get_tensor_shape(self, name):
         if name in self._shapes or self._open_inputs():
-            return Dims(self._shapes.get(name) or self._engine.get_tensor_shape(name))
+            return Dims(self._shapes.get(name) or self._engine._get_tensor_shape(name))
         if self._data_dependent():
             return Dims(_network.tensors(self._engine._model, self._shapes)[name][1])
         zeros = {key: _np.zeros(shape, self._dtype(key)) for key, shape in self._shapes.items()}
@@ -389,7 +416,8 @@ class IExecutionContext(_Bound):
         return _network.has_operator(self._engine._model, "NonZero", "NonMaxSuppression")
 
     def _dtype(self, name):
-        return _np.dtype(nptype(self._engine.get_tensor_dtype(name)))
+        kind = self._engine._get_tensor_dtype(name).name
+        return _np.dtype(_NUMPY_NAMES.get(kind, kind.lower()))
 
     def _compute(self, feed):
         import onnxruntime
@@ -401,7 +429,7 @@ class IExecutionContext(_Bound):
             graph = self._engine._model.SerializeToString()
             self._session = onnxruntime.InferenceSession(graph, options)
         names = [value.name for value in self._session.get_outputs()]
-        return dict(zip(names, self._session.run(names, feed), strict=True))
+        return dict(zip(names, self._session.run(names, feed)))  # noqa: B905
 
     def _execute(self):
         feed = {}
@@ -411,7 +439,8 @@ class IExecutionContext(_Bound):
             feed[name] = stored.view(self._dtype(name)).reshape(shape)
         for name, result in self._compute(feed).items():
             address = self._addresses.get(name, 0)
-            if allocator := self._allocators.get(name):
+            allocator = self._allocators.get(name)
+            if allocator:
                 upper_bound = 2 * result.nbytes
                 address = allocator.reallocate_output(name, address, upper_bound, 256)
                 allocator.notify_shape(name, Dims(result.shape))
@@ -437,3 +466,12 @@ class EngineInspector(_Bound):
         if _MAJOR < 11:
             return _json.dumps({"Layers": layers, "Bindings": list(engine._values)})
         return _json.dumps({"Layers": layers, "I/O Tensors": [{"Name": n} for n in engine._values]})
+
+
+# The stand-in calls these itself, also where they are taken away below.
+ICudaEngine._get_tensor_shape = ICudaEngine.get_tensor_shape
+ICudaEngine._get_tensor_dtype = ICudaEngine.get_tensor_dtype
+if _MAJOR == 8 or _IS_RTX:
+    import simulated_versions as _versions
+
+    (_versions.as_rtx if _IS_RTX else _versions.as_version_8)(globals())

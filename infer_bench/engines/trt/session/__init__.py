@@ -1,21 +1,40 @@
 """A TensorRT session. It needs no infer-bench: a sweep times it, and `--deploy` copies it.
 
 The session is in plan.py. A plan suits one GPU model and one TensorRT version.
+Every file here runs on Python 3.6, for JetPack 4.
 """
 
+import sys
 from pathlib import Path
 from typing import Any
 
+from . import errors
+
 PLAN_FILE = "model.engine"
+TENSORRT, RTX = "tensorrt", "tensorrt_rtx"  # two libraries with one API
+_PACKAGES = {"pycuda": ["pycuda"], "cuda-python": ["cuda-bindings"], "libcuda": []}
+library_name = TENSORRT
 
 
-def requirements(deployment: dict[str, Any]) -> list[str]:
-    binding = "pycuda" if deployment["settings"]["cuda_binding"] == "pycuda" else "cuda-bindings"
-    return [f"tensorrt=={deployment['version']}  # on a Jetson, keep JetPack's own", binding]
+def use_library(name: str) -> None:
+    """Call it before importing a module that needs TensorRT."""
+    global library_name
+    if name != library_name and f"{__name__}.library" in sys.modules:
+        raise errors.Unsupported(f"this process has loaded {library_name}, and cannot use {name}")
+    library_name = name
+
+
+def requirements(deployment: "dict[str, Any]") -> "list[str]":
+    settings, version = deployment["settings"], deployment["version"]
+    own = f"tensorrt=={version}  # on a Jetson, keep JetPack's own"
+    if settings.get("library") == RTX:
+        own = f"tensorrt-rtx=={version}"
+    return [own, *_PACKAGES[settings["cuda_binding"]]]
 
 
 class Runner:
-    def __init__(self, folder: Path, deployment: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, deployment: "dict[str, Any]") -> None:
+        use_library(deployment["settings"].get("library", TENSORRT))
         from .gpu import open_gpu
         from .plan import PlanSession
 

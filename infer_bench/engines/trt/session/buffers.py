@@ -1,22 +1,31 @@
 """The memory behind a plan's inputs and outputs."""
 
-import math
+import functools
+import operator
+from typing import Any
 
 import numpy as np
-import tensorrt as trt
 
 from .gpu import DeviceMemory, Gpu
+from .library import trt
+
+# Before 8.5 there is none, and no output's shape depends on the data.
+_Allocator: Any = getattr(trt, "IOutputAllocator", object)
 
 
-def sizes(dims: trt.Dims) -> tuple[int, ...]:
+def sizes(dims: "trt.Dims") -> "tuple[int, ...]":
     return tuple(dims[axis] for axis in range(len(dims)))
+
+
+def _count(shape: "tuple[int, ...]") -> int:
+    return functools.reduce(operator.mul, shape, 1)
 
 
 class Buffer:
     """A tensor of known shape, on the device and in pinned host memory."""
 
-    def __init__(self, gpu: Gpu, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        size = math.prod(shape) * dtype.itemsize
+    def __init__(self, gpu: Gpu, shape: "tuple[int, ...]", dtype: np.dtype) -> None:
+        size = _count(shape) * dtype.itemsize
         self._gpu = gpu
         # TensorRT wants an address even for an empty tensor, and CUDA allocates no zero bytes.
         self.device = gpu.allocate(max(size, 1))
@@ -33,11 +42,11 @@ class Buffer:
         return self.host
 
 
-class GrowingBuffer(trt.IOutputAllocator):
+class GrowingBuffer(_Allocator):
     """An output whose shape depends on the data. TensorRT calls back while it enqueues."""
 
     def __init__(self, gpu: Gpu, dtype: np.dtype) -> None:
-        trt.IOutputAllocator.__init__(self)
+        _Allocator.__init__(self)
         self._gpu, self._dtype = gpu, dtype
         self._device: DeviceMemory = gpu.allocate(1)
         self._bytes = gpu.allocate_pinned(1)
@@ -48,11 +57,11 @@ class GrowingBuffer(trt.IOutputAllocator):
             self._device = self._gpu.allocate(size)
         return self._device.address
 
-    def notify_shape(self, tensor_name: str, shape: trt.Dims) -> None:
+    def notify_shape(self, tensor_name: str, shape: "trt.Dims") -> None:
         self._shape = sizes(shape)
 
     def download(self) -> np.ndarray:
-        size = math.prod(self._shape) * self._dtype.itemsize
+        size = _count(self._shape) * self._dtype.itemsize
         # TensorRT asks for an upper bound, which may be far too much memory to pin.
         if size > self._bytes.size:
             self._bytes = self._gpu.allocate_pinned(2 * size)

@@ -1,8 +1,9 @@
 """The little of CUDA that a session needs, whichever binding provides it."""
 
+import contextlib
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -10,13 +11,11 @@ import numpy as np
 from . import errors
 
 
-@dataclass(frozen=True, eq=False)
 class DeviceMemory:
     """Freed when the last reference to it goes."""
 
-    address: int
-    size: int
-    owner: object = None
+    def __init__(self, address: int, size: int, owner: object = None) -> None:
+        self.address, self.size, self.owner = address, size, owner
 
 
 class Gpu(ABC):
@@ -25,9 +24,9 @@ class Gpu(ABC):
     Copies and launches only join the stream. Host arrays are pinned, flat and of bytes.
     """
 
-    binding: ClassVar[str]
+    binding: "ClassVar[str]"
     name: str
-    capability: tuple[int, int]
+    capability: "tuple[int, int]"
     stream: int
 
     @property
@@ -50,10 +49,10 @@ class Gpu(ABC):
     def synchronize(self) -> None: ...
 
     @abstractmethod
-    def elapsed_ms(self, launch: Callable[[], None]) -> float:
+    def elapsed_ms(self, launch: "Callable[[], None]") -> float:
         """Wait for what `launch` puts on the stream, and give its time between two events."""
 
-    def capture(self, launch: Callable[[], None]) -> Callable[[], None]:
+    def capture(self, launch: "Callable[[], None]") -> "Callable[[], None]":
         """Record what `launch` puts on the stream as a CUDA graph, and give its replay."""
         raise errors.Unsupported(f"{self.binding} has no CUDA graphs")
 
@@ -65,9 +64,27 @@ def open_gpu(device: str, binding: str) -> Gpu:
         from .gpu_pycuda import PyCudaGpu
 
         return PyCudaGpu(index)
-    from .gpu_cuda_python import CudaPythonGpu
+    if binding == "cuda-python":
+        from .gpu_cuda_python import CudaPythonGpu
 
-    return CudaPythonGpu(index)
+        return CudaPythonGpu(index)
+    from .gpu_libcuda import LibCudaGpu
+
+    return LibCudaGpu(index)
+
+
+def choose_binding(graphs: bool) -> str:
+    """A binding that is absent, broken or made for a later driver is passed over."""
+    if not graphs:
+        with contextlib.suppress(Exception):
+            importlib.import_module("pycuda.driver")
+            return "pycuda"
+    with contextlib.suppress(Exception):
+        from .gpu_cuda_python import fits_the_driver
+
+        if fits_the_driver():
+            return "cuda-python"
+    return "libcuda"
 
 
 def no_gpu(error: BaseException) -> Exception:

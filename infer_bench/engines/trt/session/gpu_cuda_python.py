@@ -12,12 +12,17 @@ from . import errors
 from .gpu import DeviceMemory, Gpu, check_index, no_gpu
 
 
-def _call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
+def _call(function: "Callable[..., tuple[Any, ...]]", *arguments: Any) -> Any:
     """The binding raises nothing for a CUDA error: it returns a status, then any result."""
     status, *results = function(*arguments)
     if status != driver.CUresult.CUDA_SUCCESS:
         raise errors.Failed(f"{function.__name__} failed: {status.name}")
     return results[0] if results else None
+
+
+def fits_the_driver() -> bool:
+    """It supports no driver from before its own major version of CUDA."""
+    return _call(driver.cuDriverGetVersion) // 1000 >= driver.CUDA_VERSION // 1000
 
 
 class CudaPythonGpu(Gpu):
@@ -62,14 +67,14 @@ class CudaPythonGpu(Gpu):
     def synchronize(self) -> None:
         _call(driver.cuStreamSynchronize, self._stream)
 
-    def elapsed_ms(self, launch: Callable[[], None]) -> float:
+    def elapsed_ms(self, launch: "Callable[[], None]") -> float:
         _call(driver.cuEventRecord, self._start, self._stream)
         launch()
         _call(driver.cuEventRecord, self._end, self._stream)
         self.synchronize()
         return _call(driver.cuEventElapsedTime, self._start, self._end)
 
-    def capture(self, launch: Callable[[], None]) -> Callable[[], None]:
+    def capture(self, launch: "Callable[[], None]") -> "Callable[[], None]":
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         _call(driver.cuStreamBeginCapture, self._stream, mode)
         try:

@@ -10,7 +10,7 @@ from pycuda import driver
 from .gpu import DeviceMemory, Gpu, check_index, no_gpu
 
 # Never released, since TensorRT's objects crash if they outlive their context.
-_contexts: list["driver.Context"] = []
+_contexts: "list[driver.Context]" = []
 _this_thread = threading.local()
 
 
@@ -61,7 +61,7 @@ class PyCudaGpu(Gpu):
     def synchronize(self) -> None:
         self._stream.synchronize()
 
-    def elapsed_ms(self, launch: Callable[[], None]) -> float:
+    def elapsed_ms(self, launch: "Callable[[], None]") -> float:
         self._start.record(self._stream)
         launch()
         self._end.record(self._stream)

@@ -5,15 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorrt as trt
 
 from . import PLAN_FILE, errors
+from .bindings import NamedEngine
 from .buffers import Buffer, GrowingBuffer, sizes
 from .gpu import Gpu, open_gpu
+from .library import any_trt, numpy_type, trt
 from .log import error_log
 
 
-def _name_in_plan(spec: dict[str, Any]) -> str:
+def _name_in_plan(spec: "dict[str, Any]") -> str:
     """A plan that was built elsewhere may have other names than the model."""
     return spec.get("name_in_file", spec["name"])
 
@@ -22,17 +23,18 @@ class PlanSession:
     def __init__(
         self,
         folder: Path,
-        deployment: dict[str, Any],
+        deployment: "dict[str, Any]",
         gpu: Gpu,
         engine: "trt.ICudaEngine | None" = None,
     ) -> None:
         self._folder, self._deployment, self._settings = folder, deployment, deployment["settings"]
         self._gpu, self._log = gpu, error_log()
         self._engine = self._deserialize() if engine is None else engine
-        self._context = self._engine.create_execution_context()
+        self._context = self._create_context()
         self._check(self._context is not None, "create an execution context")
         # The detail that the inspector needs would otherwise go into markers at every launch.
-        self._context.nvtx_verbosity = trt.ProfilingVerbosity.NONE
+        if hasattr(self._context, "nvtx_verbosity"):
+            self._context.nvtx_verbosity = trt.ProfilingVerbosity.NONE
 
         names = {self._engine.get_tensor_name(i) for i in range(self._engine.num_io_tensors)}
         # Inputs come first: the outputs' shapes follow from theirs.
@@ -42,13 +44,14 @@ class PlanSession:
             if _name_in_plan(spec) in names
         }
         outputs = [_name_in_plan(spec) for spec in deployment["outputs"]]
-        if missing := [name for name in outputs if name not in names]:
+        missing = [name for name in outputs if name not in names]
+        if missing:
             raise errors.Failed(f"the plan in {folder} has no output '{missing[0]}'")
         bound = {name: self._bind_output(name) for name in dict.fromkeys(outputs)}
         self._outputs = [bound[name] for name in outputs]
         self._launch = self._capture() if self._settings["cuda_graph"] else self._enqueue
 
-    def __call__(self, feed: dict[str, np.ndarray]) -> Sequence[np.ndarray]:
+    def __call__(self, feed: "dict[str, np.ndarray]") -> "Sequence[np.ndarray]":
         self._upload(feed)
         self._launch()
         outputs = [buffer.download() for buffer in self._outputs]
@@ -62,7 +65,7 @@ class PlanSession:
         gpu = open_gpu(self._deployment["device"], self._gpu.binding)
         return PlanSession(self._folder, self._deployment, gpu, self._engine)
 
-    def _deserialize(self) -> trt.ICudaEngine:
+    def _deserialize(self) -> "trt.ICudaEngine":
         runtime = trt.Runtime(self._log)
         if self._settings["dla_core"] is not None:
             runtime.DLA_core = self._settings["dla_core"]
@@ -70,19 +73,35 @@ class PlanSession:
         if engine is None:
             advice = self._advice_if_unloadable()
             raise errors.Failed(f"TensorRT cannot load the plan: {self._log.take()}. {advice}")
-        return engine
+        named: Any = engine if hasattr(engine, "num_io_tensors") else NamedEngine(engine)
+        return named
+
+    def _create_context(self) -> "trt.IExecutionContext":
+        if not hasattr(trt, "DynamicShapesKernelSpecializationStrategy"):
+            return self._engine.create_execution_context()
+        # TensorRT for RTX compiles kernels here and at the first call. Left to itself, it would run
+        # slower ones while it compiles in the background, and those would be timed.
+        engine: Any = self._engine
+        self._runtime_config = config = engine.create_runtime_config()
+        eager = any_trt.DynamicShapesKernelSpecializationStrategy.EAGER
+        config.dynamic_shapes_kernel_specialization_strategy = eager
+        return engine.create_execution_context(config)
 
     def _advice_if_unloadable(self) -> str:
         return f"It needs TensorRT {self._settings['tensorrt']} on {self._settings['gpu']}."
 
-    def _bind_input(self, name: str, shape: tuple[int, ...]) -> Buffer:
+    def _bind_input(self, name: str, shape: "tuple[int, ...]") -> Buffer:
         if -1 in sizes(self._engine.get_tensor_shape(name)):
             self._check(self._context.set_input_shape(name, shape), f"shape '{name}' as {shape}")
         return self._bind(name)
 
-    def _bind_output(self, name: str) -> Buffer | GrowingBuffer:
+    def _bind_output(self, name: str) -> "Buffer | GrowingBuffer":
         if -1 not in sizes(self._context.get_tensor_shape(name)):
             return self._bind(name)
+        if not hasattr(self._context, "set_output_allocator"):
+            raise errors.Unsupported(
+                f"the shape of '{name}' depends on the data, which needs TensorRT 8.5 or later"
+            )
         buffer = GrowingBuffer(self._gpu, self._dtype(name))
         self._check(self._context.set_output_allocator(name, buffer), f"bind '{name}'")
         return buffer
@@ -101,14 +120,12 @@ class PlanSession:
         if self._engine.get_tensor_format(name) != trt.TensorFormat.LINEAR:
             raise errors.Unsupported(f"TensorRT does not lay out '{name}' in row-major order")
         dtype = self._engine.get_tensor_dtype(name)
-        try:
-            return np.dtype(trt.nptype(dtype))
-        except TypeError as error:
-            raise errors.Unsupported(
-                f"'{name}' is of type {dtype.name}, which NumPy lacks"
-            ) from error
+        in_numpy = numpy_type(dtype)
+        if in_numpy is None:
+            raise errors.Unsupported(f"'{name}' is of type {dtype.name}, which NumPy lacks")
+        return in_numpy
 
-    def _upload(self, feed: dict[str, np.ndarray]) -> None:
+    def _upload(self, feed: "dict[str, np.ndarray]") -> None:
         for name, buffer in self._inputs.items():
             # Left to itself, NumPy would broadcast a smaller batch.
             if feed[name].shape != buffer.host.shape:
@@ -122,7 +139,7 @@ class PlanSession:
     def _enqueue(self) -> None:
         self._check(self._context.execute_async_v3(self._gpu.stream), "run the plan")
 
-    def _capture(self) -> Callable[[], None]:
+    def _capture(self) -> "Callable[[], None]":
         fix = "Leave out cuda-graph"
         if any(isinstance(buffer, GrowingBuffer) for buffer in self._outputs):
             raise errors.Unsupported(

@@ -2,12 +2,14 @@
 
 import enum as _enum
 import functools as _functools
+import os as _os
 import typing as _typing
 
 import simulated_gpu as _gpu
 
 _gpu.refuse_if_missing("cuda-python")
 _P = _typing.ParamSpec("_P")
+CUDA_VERSION = 13000
 _Reply = tuple[_typing.Any, ...]
 
 
@@ -63,6 +65,11 @@ def _stream(handle: _Handle) -> _gpu.Stream:
 @_with_status
 def cuInit(Flags: int) -> None:
     _gpu.initialise()
+
+
+@_with_status
+def cuDriverGetVersion() -> int:
+    return int(_os.environ.get("STANDIN_DRIVER", "13000"))
 
 
 @_with_status

@@ -1,0 +1,100 @@
+"""CUDA straight from the driver's library, for where no binding is installed or fits it."""
+
+import ctypes
+import sys
+import weakref
+from collections.abc import Callable
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from typing import Any
+
+import numpy as np
+
+from . import errors
+from .gpu import DeviceMemory, Gpu, check_index, no_gpu
+
+_MAJOR, _MINOR = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
+_THREAD_LOCAL = 1  # CU_STREAM_CAPTURE_MODE_*
+
+
+class LibCudaGpu(Gpu):
+    """ctypes takes a bare int for 32 bits, so every address and size here is given its type."""
+
+    binding = "libcuda"
+
+    def __init__(self, index: int) -> None:
+        try:
+            self._driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+            self._call("cuInit", 0)
+        except (OSError, errors.Failed) as error:
+            raise no_gpu(error) from error
+        check_index(index, self._get(c_int, "cuDeviceGetCount").value)
+        device = self._get(c_int, "cuDeviceGet", index)
+        self._call("cuCtxSetCurrent", self._get(c_void_p, "cuDevicePrimaryCtxRetain", device))
+        name = ctypes.create_string_buffer(256)
+        self._call("cuDeviceGetName", name, len(name), device)
+        self.name = name.value.decode()
+        self.capability = (
+            self._get(c_int, "cuDeviceGetAttribute", _MAJOR, device).value,
+            self._get(c_int, "cuDeviceGetAttribute", _MINOR, device).value,
+        )
+        self._stream = self._get(c_void_p, "cuStreamCreate", 0)
+        self.stream = self._stream.value
+        self._start, self._end = (self._get(c_void_p, "cuEventCreate", 0) for _ in range(2))
+
+    def allocate(self, size: int) -> DeviceMemory:
+        address = self._get(c_uint64, "cuMemAlloc_v2", c_size_t(size))
+        memory = DeviceMemory(address.value, size)
+        weakref.finalize(memory, self._driver.cuMemFree_v2, address)
+        return memory
+
+    def allocate_pinned(self, size: int) -> np.ndarray:
+        address = self._get(c_void_p, "cuMemHostAlloc", c_size_t(size), 0)
+        block = (ctypes.c_uint8 * size).from_address(address.value)
+        weakref.finalize(block, self._driver.cuMemFreeHost, address)
+        return np.ctypeslib.as_array(block)
+
+    def upload(self, device: DeviceMemory, host: np.ndarray) -> None:
+        ends = c_uint64(device.address), c_void_p(host.ctypes.data)
+        self._call("cuMemcpyHtoDAsync_v2", *ends, c_size_t(host.size), self._stream)
+
+    def download(self, host: np.ndarray, device: DeviceMemory) -> None:
+        ends = c_void_p(host.ctypes.data), c_uint64(device.address)
+        self._call("cuMemcpyDtoHAsync_v2", *ends, c_size_t(host.size), self._stream)
+
+    def synchronize(self) -> None:
+        self._call("cuStreamSynchronize", self._stream)
+
+    def elapsed_ms(self, launch: "Callable[[], None]") -> float:
+        self._call("cuEventRecord", self._start, self._stream)
+        launch()
+        self._call("cuEventRecord", self._end, self._stream)
+        self.synchronize()
+        return self._get(ctypes.c_float, "cuEventElapsedTime", self._start, self._end).value
+
+    def capture(self, launch: "Callable[[], None]") -> "Callable[[], None]":
+        graph = c_void_p()
+        self._call("cuStreamBeginCapture_v2", self._stream, _THREAD_LOCAL)
+        try:
+            launch()
+        except errors.Failed:
+            self._driver.cuStreamEndCapture(self._stream, byref(graph))  # keep the first error
+            raise
+        self._call("cuStreamEndCapture", self._stream, byref(graph))
+        # Under this name, every driver has CUDA 10's five arguments.
+        executable = self._get(c_void_p, "cuGraphInstantiate", graph, None, None, c_size_t(0))
+        return lambda: self._call("cuGraphLaunch", executable, self._stream)
+
+    def _get(self, kind: Any, function: str, *arguments: Any) -> Any:
+        """For the functions that write their result through their first argument."""
+        result = kind()
+        self._call(function, byref(result), *arguments)
+        return result
+
+    def _call(self, function: str, *arguments: Any) -> None:
+        status = getattr(self._driver, function)(*arguments)
+        if status:
+            name = ctypes.c_char_p()
+            self._driver.cuGetErrorName(status, byref(name))
+            raise errors.Failed(
+                f"{function} failed: {name.value.decode() if name.value else status}"
+            )

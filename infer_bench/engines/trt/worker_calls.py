@@ -1,0 +1,71 @@
+"""All that a sweep asks of TensorRT, in JSON values. Runs on Python 3.6.
+
+These are called directly, or in a standalone worker where TensorRT is in another Python.
+"""
+
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from infer_bench.core.errors import Unsupported, require
+from infer_bench.engines.trt.session import use_library
+from infer_bench.engines.trt.session.gpu import choose_binding, open_gpu
+
+
+class FoundGpu(NamedTuple):
+    name: str
+    hardware: str
+    major: int
+    minor: int
+    binding: str
+
+
+class BuildOrder(NamedTuple):
+    shapes: "dict[str, list[int]]"  # of the inputs
+    batch: int
+    strongly_typed: bool
+    flags: "list[str]"  # names of BuilderFlag
+    opt_level: int
+    workspace_mib: "int | None"
+    dla_core: "int | None"
+    timing_cache: "str | None"  # a file
+    compute_capability: "str | None"  # of TensorRT for RTX, which without one builds for several
+
+
+def import_library(library: str, install: str) -> str:
+    """Gives its version."""
+    # A leftover folder named `tensorrt` imports as an empty package.
+    version = getattr(require(library, install), "__version__", None)
+    if version is None:
+        raise Unsupported(f"the {library} package is incomplete. {install}")
+    use_library(library)
+    return version
+
+
+def find_gpu(device: str, graphs: bool) -> FoundGpu:
+    """Also makes it current."""
+    gpu = open_gpu(device, choose_binding(graphs))
+    return FoundGpu(gpu.name, gpu.hardware, gpu.capability[0], gpu.capability[1], gpu.binding)
+
+
+def details() -> "dict[str, Any]":
+    from infer_bench.engines.trt.builder import create_builder
+
+    cores = create_builder().num_DLA_cores
+    return {"dla_cores": cores, "python": sys.version.split()[0], "numpy": np.__version__}
+
+
+def build(source: str, folder: str, order: "list[Any]") -> "list[str]":
+    """`order` is a BuildOrder. Gives the builder's warnings."""
+    from infer_bench.engines.trt.builder import build_plan
+
+    return build_plan(Path(source), BuildOrder(*order), Path(folder))
+
+
+def open_session(folder: str, deployment: "dict[str, Any]") -> Any:
+    from infer_bench.engines.trt.inspected import InspectedSession
+
+    gpu = open_gpu(deployment["device"], deployment["settings"]["cuda_binding"])
+    return InspectedSession(Path(folder), deployment, gpu)

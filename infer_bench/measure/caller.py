@@ -1,0 +1,101 @@
+"""Calls one loaded session as its cell asks, and times it. Runs on Python 3.6."""
+
+import functools
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from infer_bench.core.errors import Unsupported
+from infer_bench.measure import lanes, timing
+from infer_bench.measure.timing import Timed
+
+T = TypeVar("T")
+_DEVICE_CALLS = 20
+_TIMED_TO_SELF_TIMED = 8
+_FRAMES, _FRAMES_WITHIN_S = 10, 2  # the fewest in a paced turn, where they come quickly enough
+
+
+class Caller:
+    """`session` may have the methods of `SelfTimed`, `DeviceTimed` and `Concurrent`."""
+
+    def __init__(
+        self,
+        session: Any,
+        feed: "dict[str, np.ndarray]",
+        device: str,
+        lane_count: int = 1,
+        callers: int = 1,
+        rate: "float | None" = None,
+    ) -> None:
+        self._session, self._feed, self._device = session, feed, device
+        self._lane_count, self._callers, self._rate = lane_count, callers, rate
+        self._call = functools.partial(session, feed)
+        self._rewarm_s = timing.rewarm_s_for(0, device)
+        if lane_count > 1 and not hasattr(session, "lane"):
+            raise Unsupported("this engine takes one request at a time. Drop --concurrency")
+        self._lanes = lanes.Lanes(session.lane, lane_count) if lane_count > 1 else None
+
+    def first_calls(self) -> None:
+        """One lane after another, since a first call may compile, which must happen alone."""
+        if self._lanes:
+            self._lanes.in_turn(lambda lane: lane(self._feed))
+        else:
+            self._call()
+
+    def outputs(self, feeds: "Sequence[dict[str, np.ndarray]]") -> "list[Sequence[np.ndarray]]":
+        """A feed for each lane, or fewer, all at once."""
+        return self._lanes.map(feeds) if self._lanes else [self._session(feeds[0])]
+
+    def warm_up(self) -> timing.WarmUp:
+        if self._lanes:
+            self.first_calls()
+        warm = self._in_each_lane(timing.warm_up)
+        call_s = max(w.call_s for w in warm)
+        self._rewarm_s = timing.rewarm_s_for(call_s, self._device)
+        return timing.WarmUp(call_s, all(w.settled for w in warm))
+
+    def turn(self, seconds: float) -> Timed:
+        rate = self._rate
+        if rate:
+            frames = max(round(seconds * rate), min(_FRAMES, math.ceil(_FRAMES_WITHIN_S * rate)))
+            camera = functools.partial(lanes.Camera, rate=rate, count=frames)
+            return lanes.open_turn(self._in_each_lane, camera, rate)
+        if self._callers > 1:
+            rewarm_s = max(self._rewarm_s, timing.REWARM_S)  # the lanes start apart
+            return lanes.closed_turn(
+                self._in_each_lane, self._lane_count, self._callers, seconds, rewarm_s=rewarm_s
+            )
+        turn = timing.take_turn(self._call, seconds, rewarm_s=self._rewarm_s)
+        return turn._replace(runtime_ns=self._runtime_ns(turn))
+
+    def trial(self, rate: float, requests: int, limit_ms: float, seed: int) -> Timed:
+        def users(start: int) -> lanes.Poisson:
+            return lanes.Poisson(start, rate, requests, seed, limit_ms * 1e6, requests // 100)
+
+        return lanes.open_turn(self._in_each_lane, users, rate)
+
+    def device_times(self) -> "list[float]":
+        device_ms = getattr(self._session, "device_ms", None)
+        if not device_ms or device_ms(self._feed) is None:
+            return []
+        timing.take_turn(self._call, self._rewarm_s, rewarm_s=0)
+        return list(filter(None, (device_ms(self._feed) for _ in range(_DEVICE_CALLS))))
+
+    def _runtime_ns(self, turn: Timed) -> "int | None":
+        """Reading the runtime's timer would slow the timed calls, so short ones are made again."""
+        own_timer = getattr(self._session, "last_call_ms", None)
+        if not own_timer:
+            return None
+        times_ms = [own_timer()]
+        for _ in range(len(turn.samples_ns) // _TIMED_TO_SELF_TIMED):
+            self._call()
+            times_ms.append(own_timer())
+        return round(statistics.median(times_ms) * 1e6)
+
+    def _in_each_lane(self, work: "Callable[[Callable[[], object]], T]") -> "list[T]":
+        if not self._lanes:
+            return [work(self._call)]
+        return self._lanes.each(lambda lane: work(functools.partial(lane, self._feed)))

@@ -1,0 +1,55 @@
+"""The task that holds one session in a standalone worker. Runs on Python 3.6.
+
+Arrays come and go in files, and never while anything is timed.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from infer_bench.measure.caller import Caller
+from infer_bench.workers.server import find_task
+
+
+def save_arrays(file: str, arrays: "list[np.ndarray]") -> None:
+    with Path(file).open("wb") as stream:
+        for array in arrays:
+            np.save(stream, array, allow_pickle=False)
+
+
+def read_arrays(file: str) -> "list[np.ndarray]":
+    arrays = []
+    with Path(file).open("rb") as stream:
+        while stream.peek(1):
+            arrays.append(np.lib.format.read_array(stream, allow_pickle=False))
+    return arrays
+
+
+class StandaloneCaller(Caller):
+    def __init__(
+        self,
+        opener: str,
+        arguments: "dict[str, Any]",
+        names: "list[str]",
+        feed_file: str,
+        device: str,
+        lane_count: int,
+        callers: int,
+        rate: "float | None",
+    ) -> None:
+        self._names = names
+        session = find_task(opener)(**arguments)
+        super().__init__(session, self._read_feed(feed_file), device, lane_count, callers, rate)
+
+    def answer(self, files: "list[str]") -> None:
+        """Each file holds a feed, and is given that feed's outputs instead."""
+        results = self.outputs([self._read_feed(file) for file in files])
+        for number, outputs in enumerate(results):
+            save_arrays(files[number], list(outputs))
+
+    def report(self) -> str:
+        return self._session.report()
+
+    def _read_feed(self, file: str) -> "dict[str, np.ndarray]":
+        return dict(zip(self._names, read_arrays(file)))  # noqa: B905
