@@ -9,6 +9,7 @@ import pytest
 from infer_bench.core.records import Turn
 from infer_bench.core.row import Row
 from infer_bench.measure.sensors import nvml, sampling
+from infer_bench.measure.sensors.jetson import Jetson
 from infer_bench.system import board, machine
 from infer_bench.system.gpus import CudaDevice, cuda_device
 from tests import boards

@@ -103,8 +103,10 @@ def open_turn(
                 due = arrivals.next(clock())
             if due is None:
                 return
-            while (early := due - clock()) > 0:
+            early = due - clock()
+            while early > 0:
                 sleep(max(early - _WAKE_EARLY_NS, 0) / 1e9)
+                early = due - clock()
             call()
             end = clock()
             with lock:

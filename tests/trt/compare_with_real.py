@@ -1,6 +1,7 @@
 """Run in a Python that has a real binding: prints how a stand-in differs from it.
 
 Arguments: the real module's name. Standard input: the stand-in's members, as JSON.
+Runs on Python 3.6.
 """
 
 import importlib
@@ -16,7 +17,8 @@ def overloads(function, name):
             continue
         if "C++ signature" in function.__doc__:  # Boost.Python: `(int)a [, (int)b=0]`
             required = len(re.findall(r"\)\w+", text.partition("[")[0]))
-            if names := re.findall(r"\)(\w+)", text):
+            names = re.findall(r"\)(\w+)", text)
+            if names:
                 yield [(parameter, index < required) for index, parameter in enumerate(names)]
             elif not text.strip():
                 yield []
@@ -27,13 +29,8 @@ def overloads(function, name):
 
 def accepts(real, offered):
     """`offered` has None for a parameter that the stand-in takes only by position."""
-    names_agree = all(
-        mine in (None, theirs)
-        for mine, (theirs, _) in zip(
-            offered,
-            real,  # noqa: B905
-        )
-    )
+    pairs = zip(offered, real)  # noqa: B905
+    names_agree = all(mine in (None, theirs) for mine, (theirs, _) in pairs)
     return names_agree and sum(required for _, required in real) <= len(offered) <= len(real)
 
 

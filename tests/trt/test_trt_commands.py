@@ -144,7 +144,7 @@ def test_a_plan_and_its_timing_cache_serve_one_power_mode(tmp_path):
     for mode, units in ((0, 8), (1, 8), (1, 4), (0, 8)):
         boards.tree(root, {boards.MODE_FILE: f"pmode:000{mode}"})
         board = {"INFER_BENCH_SYSROOT": str(root), "STANDIN_MULTIPROCESSORS": str(units)}
-        done = infer_bench(tmp_path, "build", "--engine=trt", **simulating(), **board)
+        done = infer_bench(tmp_path, "build", "--engine=trt", "--batch=1", **simulating(), **board)
         assert done.returncode == 0, done.stderr
     plans = list(tmp_path.rglob(RECORD_FILE))
     assert [json.loads(plan.read_text())["gpu"] for plan in plans] == [ORIN] * 3  # as --resume has
@@ -198,5 +198,5 @@ def test_tensorrt_for_rtx_is_swept_deployed_and_explained(tmp_path):
     assert_measured_at(cell, "fp16")
     assert "tensorrt-rtx==1.7.1.116" in (shipped / "requirements.txt").read_text()
     subprocess.run([sys.executable, shipped / "run.py", "--self-test"], env=machine, check=True)
-    explained = infer_bench(tmp_path, "explain", *flags, **machine)
+    explained = infer_bench(tmp_path, "explain", *flags, "--fp32", "--blocks=1", **machine)
     assert explained.returncode == 0 and "maps" in explained.stdout, explained.stderr

@@ -35,9 +35,10 @@ def members(owner, prefix=""):
         elif inspect.isclass(value):
             found |= {path: {"kind": "class"}, **members(value, f"{path}.")}
         elif callable(value):
+            by_position = name in ("__getitem__", "get_binding_index") or "numbered" in repr(value)
             names = [
-                None if parameter.kind == parameter.POSITIONAL_ONLY or key == "self" else key
-                for key, parameter in inspect.signature(value).parameters.items()
+                None if each.kind == each.POSITIONAL_ONLY or key == "self" or by_position else key
+                for key, each in inspect.signature(value).parameters.items()
             ]
             found[path] = {"kind": "function", "parameters": names}
         else:

@@ -33,6 +33,7 @@ from tests.conftest import ROOT, Cli
 pytestmark = pytest.mark.skipif(not find_spec("tensorrt_rtx"), reason="needs tensorrt-rtx")
 
 RTX = engines.registry()["trt-rtx"]
+MAGIC = b"vtrt"  # how its plans begin
 IN_TORCH = ("lenet", "resnet", "inception", "mobilenet", "vgg_net", "transformer")
 MODELS = (*IN_TORCH, "detector", "rescued")
 
@@ -53,7 +54,7 @@ def build(worker, model, folder, precision="fp32", batch=2):
     """Gives the builder's notes."""
     job = Job(target(precision), model[1], model[0], batch, 1, folder)
     notes = worker.call(bench.build, RTX, job, folder)
-    assert (folder / PLAN_FILE).read_bytes().startswith(b"ftrt")
+    assert (folder / PLAN_FILE).read_bytes().startswith(MAGIC)
     return notes
 
 
@@ -96,23 +97,23 @@ def outputs_of(file, feed):
     return onnxruntime.InferenceSession(file, options).run(None, feed)[0]
 
 
-@pytest.mark.parametrize(("precision", "error"), [("fp32", 1e-5), ("int8", 0.03)])
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
 @pytest.mark.parametrize("name", MODELS)
-def test_the_graph_for_old_jetpacks_gives_the_same_outputs_and_builds(
-    worker, exported, tmp_path, name, precision, error
+def test_the_graph_for_old_jetpacks_is_as_accurate_and_builds(
+    worker, exported, tmp_path, name, precision
 ):
     file, manifest = exported[name, precision]
     (spec,) = manifest.inputs
     feed = {spec.name: np.random.default_rng(0).random(spec.shape_at(3), np.float32)}
-    expected = outputs_of(file, feed)
+    exact = outputs_of(exported[name, "fp32"][0], feed)
+    allowed = 1.5 * np.linalg.norm(outputs_of(file, feed) - exact) + 1e-5 * np.linalg.norm(exact)
     for opset in (17, 13):
         model = lowered(onnx.load(file), opset)
         onnx.checker.check_model(model, full_check=True)
         assert model.opset_import[0].version <= opset
         assert onnx.TensorProto.FLOAT16 not in {each.data_type for each in model.graph.initializer}
         onnx.save(model, tmp_path / "old.onnx")
-        difference = outputs_of(tmp_path / "old.onnx", feed) - expected
-        assert np.linalg.norm(difference) <= error * np.linalg.norm(expected)
+        assert np.linalg.norm(outputs_of(tmp_path / "old.onnx", feed) - exact) <= allowed
     build(worker, (tmp_path / "old.onnx", manifest), tmp_path, precision)
 
 
@@ -159,7 +160,7 @@ def test_without_a_gpu_build_leaves_an_engine_and_a_sweep_says_why_not(without_a
     assert done.status == 0, done.err
     assert "support matrix lists INT8 only" in done.err
     folder = cli.folder / done.out.strip().rpartition(": ")[2]
-    assert (folder / PLAN_FILE).read_bytes().startswith(b"ftrt")
+    assert (folder / PLAN_FILE).read_bytes().startswith(MAGIC)
     assert json.loads((folder / RECORD_FILE).read_text())["gpu"].startswith("any RTX GPU")
     swept = cli("sweep", *flags)
     assert swept.status != 0 and "no NVIDIA GPU" in swept.out + swept.err

@@ -12,7 +12,6 @@ import simulated_gpu as gpu
 
 _ERRORS = []
 _objects = {}  # events and graphs, by handle
-_callbacks = []
 library = SimpleNamespace()
 
 
@@ -26,9 +25,9 @@ def _function(*prototype):
                 return len(_ERRORS)
             return 0
 
-        _callbacks.append(ctypes.CFUNCTYPE(c_int, *prototype)(guarded))
-        untyped = ctypes.CFUNCTYPE(c_int)(ctypes.cast(_callbacks[-1], c_void_p).value)
-        untyped.argtypes = None
+        typed = ctypes.CFUNCTYPE(c_int, *prototype)(guarded)
+        untyped = ctypes.CFUNCTYPE(c_int)(ctypes.cast(typed, c_void_p).value)
+        untyped.argtypes, untyped.keeps_alive = None, typed
         setattr(library, body.__name__, untyped)
 
     return add

@@ -128,5 +128,5 @@ def layers(model, input_shapes, flags, dialect):
         }
         if from_library:
             weights = {"Type": dtype, "Count": int(np.prod(known[node.input[1]][1]))}
-            layer |= {"LayerType": "CaskConvolution", "Weights": weights}
+            layer.update(LayerType="CaskConvolution", Weights=weights)
         yield layer

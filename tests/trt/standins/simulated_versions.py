@@ -62,9 +62,14 @@ def as_rtx(trt):
     class IRuntimeConfig(trt["_Bound"]):
         dynamic_shapes_kernel_specialization_strategy = strategy.LAZY
 
-        def _compiles_at_once(self):
-            return self.dynamic_shapes_kernel_specialization_strategy == strategy.EAGER
+    def create_execution_context(self, runtime_config=None):
+        chosen = (runtime_config or IRuntimeConfig).dynamic_shapes_kernel_specialization_strategy
+        if chosen == strategy.LAZY:  # stricter than the real one
+            return trt["_fail"](self._logger, "slower kernels would run while others compile")
+        return create(self)
 
+    create = trt["ICudaEngine"].create_execution_context
+    trt["ICudaEngine"].create_execution_context = create_execution_context
     trt["IRuntimeConfig"], trt[strategy.__name__] = IRuntimeConfig, strategy
     trt["ComputeCapability"] = enumeration("ComputeCapability", SM75=75, SM86=86, SM89=89)
     trt["ICudaEngine"].create_runtime_config = lambda self: IRuntimeConfig()

@@ -84,10 +84,10 @@ class Dims:
     def __init__(self, shape):
         self._sizes = tuple(shape)
 
-    def __len__(self, /):
+    def __len__(self):
         return len(self._sizes)
 
-    def __getitem__(self, index, /):
+    def __getitem__(self, index):
         return self._sizes[index]
 
 
@@ -341,9 +341,7 @@ class ICudaEngine(_Bound):
     def get_tensor_format(self, name):
         return TensorFormat.LINEAR
 
-    def create_execution_context(self, *config):
-        if _IS_RTX and not (config and config[0]._compiles_at_once()):
-            return _fail(self._logger, "slower kernels would run while the right ones compile")
+    def create_execution_context(self):
         return IExecutionContext._make(
             _engine=self,
             _shapes={value.name: _network.shape_of(value) for value in self._model.graph.input},

@@ -51,7 +51,7 @@ class LibCudaGpu(Gpu):
         address = self._get(c_void_p, "cuMemHostAlloc", c_size_t(size), 0)
         block = (ctypes.c_uint8 * size).from_address(address.value)
         weakref.finalize(block, self._driver.cuMemFreeHost, address)
-        return np.ctypeslib.as_array(block)
+        return np.frombuffer(memoryview(block), np.uint8)
 
     def upload(self, device: DeviceMemory, host: np.ndarray) -> None:
         ends = c_uint64(device.address), c_void_p(host.ctypes.data)
