@@ -90,11 +90,15 @@ PYTHON
     mv "$draft" "$home"
 }
 
-if command -v micromamba >/dev/null; then
+command -v micromamba >/dev/null || exit 0
+set +e # without these, only their own tests skip
+(
+    set -e
     old_python 3.6 'onnx==1.11.*' 'onnxruntime==1.10.*'
     old_python 3.8 'onnx==1.13.*' 'onnxruntime==1.14.*'
     # pip finds no 8.2. 8.4 is the last with numbered bindings alone, as 8.2 has.
     old_bindings 8.4 3.6 nvidia-tensorrt==8.4.1.5
     old_bindings 8.5 3.8 tensorrt==8.5.3.1
     old_bindings 8.6 3.8 tensorrt-bindings==8.6.1
-fi
+)
+exit 0

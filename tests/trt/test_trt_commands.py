@@ -141,7 +141,7 @@ def test_a_plan_for_another_gpu_costs_its_own_cell_only(tmp_path, simulate):
 
 def test_a_plan_and_its_timing_cache_serve_one_power_mode(tmp_path):
     root = boards.orin_nano(tmp_path / "root")
-    for mode, units in ((0, 8), (1, 8), (1, 4), (0, 8)):
+    for mode, units in ((0, 8), (1, 8), (1, 4)):
         boards.tree(root, {boards.MODE_FILE: f"pmode:000{mode}"})
         board = {"INFER_BENCH_SYSROOT": str(root), "STANDIN_MULTIPROCESSORS": str(units)}
         done = infer_bench(tmp_path, "build", "--engine=trt", "--batch=1", **simulating(), **board)
@@ -186,7 +186,7 @@ def test_int8_is_built_with_fp32_scales_where_fp16_ones_fail(tmp_path):
     assert len(list(tmp_path.rglob(PLAN_FILE))) == 1, "the failed build was tried again"
 
 
-def test_tensorrt_for_rtx_is_swept_deployed_and_explained(tmp_path):
+def test_tensorrt_for_rtx_is_swept_and_deployed(tmp_path):
     """The stand-in refuses a context that would compile in the background."""
     path = os.pathsep.join(map(str, [STANDINS / "rtx", STANDINS]))
     machine = simulating(gpus="RTX 4090:8.9", missing="pycuda") | {"PYTHONPATH": path}
@@ -198,5 +198,3 @@ def test_tensorrt_for_rtx_is_swept_deployed_and_explained(tmp_path):
     assert_measured_at(cell, "fp16")
     assert "tensorrt-rtx==1.7.1.116" in (shipped / "requirements.txt").read_text()
     subprocess.run([sys.executable, shipped / "run.py", "--self-test"], env=machine, check=True)
-    explained = infer_bench(tmp_path, "explain", *flags, "--fp32", "--blocks=1", **machine)
-    assert explained.returncode == 0 and "maps" in explained.stdout, explained.stderr

@@ -1,12 +1,16 @@
 """Time by layer through IProfiler."""
 
 import pytest
-from trt_support import OLDEST, build, convnet, images, target
+from trt_support import OLDEST, STANDINS, build, convnet, images, target
 
 from infer_bench.commands.explain.layer_times import layer_times
 from infer_bench.commands.explain.outline import outline
+from infer_bench.engines.base import Job
+from infer_bench.engines.kernels import has_profiler
 from infer_bench.engines.trt import profiler
+from infer_bench.engines.trt import session as session_package
 from infer_bench.engines.trt.engine import TensorRt
+from infer_bench.engines.trt.rtx import TensorRtRtx
 from infer_bench.engines.trt.settings import PlanSettings
 from infer_bench.models import graphs
 from infer_bench.models.names import name_nodes
@@ -50,3 +54,16 @@ def test_a_fused_layer_gives_its_nodes_and_a_reformat_its_kind(
     plan = PlanSettings.choose(target(), 1, OLDEST, "gpu")
     kernel = profiler.read_kernel(name, 1.0, layer, plan)
     assert (kernel.nodes, kernel.converts) == (nodes, converts)
+
+
+def test_tensorrt_for_rtx_is_profiled_as_tensorrt_is(simulate, tmp_path, monkeypatch):
+    simulate(gpus="RTX 4090:8.9")
+    monkeypatch.syspath_prepend(STANDINS / "rtx")
+    monkeypatch.setattr(session_package, "library_name", session_package.RTX)
+    (file, manifest), engine = convnet(tmp_path), TensorRtRtx()
+    job, feed = Job(target(), manifest, file, 2, 1, tmp_path), {"image": images(2)}
+    engine.build(job, tmp_path)
+    assert has_profiler(engine)
+    profiled = profiler.profile(engine, job, tmp_path)
+    profiled(feed)
+    assert sum(kernel.ms for kernel in profiled.end_profile(feed, [1.0]).kernels) > 0

@@ -148,8 +148,6 @@ def test_the_cuda_python_standin_has_the_real_names_signatures_and_values(simula
 
 def test_the_pycuda_standin_has_the_real_names_and_signatures(simulate):
     home = fetched("pycuda")
-    if not home.exists():
-        pytest.skip("scripts/get-trt-bindings.sh fetches pycuda only if it finds micromamba")
     described = members(importlib.import_module("pycuda.driver"))
     assert described["memcpy_dtoh_async"]["parameters"] == ["dest", "src", "stream"]
     python, driver = home / "bin/python", home / "driver"

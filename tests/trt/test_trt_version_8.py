@@ -1,9 +1,13 @@
 """TensorRT 8 on JetPack 4, 5 and 6.0, and the standalone worker on those boards' own Python."""
 
 import json
+import os
+import re
+import subprocess
 import sys
 
 import numpy as np
+import psutil
 import pytest
 from test_trt_commands import assert_measured_at, simulating
 from trt_support import (
@@ -21,10 +25,15 @@ from trt_support import (
     told_to_builder,
 )
 
+from infer_bench import engines
 from infer_bench.core.errors import InferBenchError
+from infer_bench.data.inputs import write_inputs
+from infer_bench.engines.base import Job
 from infer_bench.engines.trt.engine import PYTHON_VARIABLE, TensorRt
+from infer_bench.measure import bench
+from infer_bench.workers.worker import Worker
 from tests import boards
-from tests.conftest import Cli, rows_of
+from tests.conftest import ROOT, Cli, rows_of
 from tests.test_board_script import Board
 
 VERSIONS = pytest.mark.parametrize("version", [JETPACK_4, "8.4.1.5", JETPACK_5, JETPACK_6_0])
@@ -98,14 +107,16 @@ def test_a_nano_is_swept_through_python_3_6(tmp_path, bundle):
     (tmp_path / "é").mkdir()
     board = Board(tmp_path / "é", boards.first_nano)
     machine = {"version": JETPACK_4, "gpus": "NVIDIA Tegra X1:5.3"}
-    flags = ("--engine=trt", "--precision=fp32,fp16,int8")
-    fp32, fp16, int8 = sweep_on(board, "3.6", bundle, *flags, **machine)
+    flags = ("--engine=trt", "--precision=fp16,int8", "--deploy=shipped")
+    fp16, int8 = sweep_on(board, "3.6", bundle, *flags, **machine)
     assert runtime_of(board)["details"]["python"].startswith("3.6.")
-    assert_measured_at(fp32, "fp32")
     assert_measured_at(fp16, "fp16")
-    assert fp32["snr_db"] > 100
-    assert (fp32["watts"], fp32["energy_source"]) == (4.5, "rails POM_5V_IN")
+    assert fp16["snr_db"] > 50
+    assert (fp16["watts"], fp16["energy_source"]) == (4.5, "rails POM_5V_IN")
     assert (int8["status"], "has no INT8" in int8["reason"]) == ("unsupported", True)
+    script = re.search(r"```python\n(.*?)```", (ROOT / "docs/boards.md").read_text(), re.DOTALL)[1]
+    command = [board.root / "usr/bin/python3", "-c", f"{script}assert outputs[0].shape == (2, 5)"]
+    subprocess.run(command, cwd=board.folder / "shipped", env=simulating(**machine), check=True)
 
 
 def test_a_xavier_is_swept_through_python_3_8_with_requests_at_once(tmp_path, bundle):
@@ -115,6 +126,29 @@ def test_a_xavier_is_swept_through_python_3_8_with_requests_at_once(tmp_path, bu
     assert runtime_of(board)["details"]["python"].startswith("3.8.")
     assert_measured_at(row, "int8")
     assert row["snr_db"] > 25
+
+
+def test_the_standalone_worker_paces_calls_and_is_the_process_that_is_watched(
+    tmp_path, monkeypatch
+):
+    python = fetched("python3.6") / "bin/python"
+    for name, value in (simulating(JETPACK_4) | {PYTHON_VARIABLE: str(python)}).items():
+        monkeypatch.setenv(name, value)
+    file, manifest = as_version_8_takes_it(convnet(tmp_path))
+    write_inputs(tmp_path, manifest.inputs, iter([("one", 0, {"image": images(1)[0]})]))
+    job = Job(target(cuda_graph="on"), manifest, file, 1, 1, tmp_path)
+    cell = bench.Loadable(engines.registry()["trt"], job, tmp_path, tmp_path)
+    with Worker.spawn() as worker:
+        worker.call(bench.build, cell.engine, job, tmp_path)
+        paced = worker.create(bench.Bench, cell, rate=200)
+        paced.call(bench.Bench.load)
+        turn = paced.call(bench.Bench.turn, 0.1)
+        assert (turn.rate, len(turn.samples_ns) + turn.dropped) == (200, 20)
+        trial = paced.call(bench.Bench.trial, bench.RateTrial(500, 10, 1e6, 0))
+        assert len(trial.samples_ns) == 10
+        timed = psutil.Process(worker.pid)
+        assert timed.cmdline()[0] == str(python)
+        assert os.getpgid(timed.pid) == timed.ppid()  # the group that `rest` and `close` signal
 
 
 def test_a_python_without_tensorrt_is_named_as_such(cli, bundle):

@@ -22,7 +22,7 @@ OLDEST, NEWEST = "10.3.0", "11.4.0.106"  # of the API with strong typing
 JETPACK_4, JETPACK_5, JETPACK_6_0 = "8.2.1.8", "8.5.2.2", "8.6.2"
 CONV_MACS, GEMM_MACS = 8 * 8 * 4 * 3 * 3 * 3, 256 * 5
 
-_RUNTIMES = ("tensorrt", "pycuda", "cuda", "simulated_gpu", "simulated_libcuda")
+_RUNTIMES = ("tensorrt", "tensorrt_rtx", "pycuda", "cuda", "simulated_gpu", "simulated_libcuda")
 _IMPORTERS = (
     "builder",
     "inspected",
@@ -151,7 +151,8 @@ def fetched(name):
     folder = os.environ.get("INFER_BENCH_TRT_BINDINGS")
     if not folder:
         pytest.skip("set INFER_BENCH_TRT_BINDINGS to the folder of scripts/get-trt-bindings.sh")
-    if not (Path(folder) / name).exists():
+    whole = f"{name}/done" if name.startswith("python") else name
+    if not (Path(folder) / whole).exists():
         pytest.skip(f"scripts/get-trt-bindings.sh has not fetched {name}, which needs micromamba")
     return Path(folder).resolve() / name
 

@@ -93,7 +93,7 @@ def build_cell(context: Context, planned: Planned) -> BuiltCell:
 
 
 def build(context: Context, planned: Planned) -> Artifact:
-    """From the first of the runtime's opsets that serves. If none does, the first one's error."""
+    """From the first of the runtime's opsets that serves."""
     check_runnable(planned)
     failures: list[InferBenchError] = []
     opsets = _opsets(planned)
@@ -106,13 +106,18 @@ def build(context: Context, planned: Planned) -> Artifact:
             raise
         except InferBenchError as error:
             failures.append(error)
-    raise failures[0]
+    raise _first_real(failures) or failures[0]
 
 
 def notes_on(cell: Cell, artifact: Artifact) -> list[str]:
     """What its builder said, however long ago."""
     notes = artifact.details.get("notes", []) if isinstance(artifact.details, dict) else []
     return [f"{cell.model} {cell.engine} {cell.precision_name}: {note}" for note in notes]
+
+
+def _first_real(failures: Sequence[InferBenchError]) -> InferBenchError | None:
+    """A build that failed, as against one that had no graph to start from."""
+    return next((each for each in failures if not isinstance(each, Unsupported)), None)
 
 
 def _opsets(planned: Planned) -> tuple[int, ...]:
@@ -137,9 +142,9 @@ def _build_at(
             job = replace(job, source=_lowered(context, planned, opset).folder / GRAPH_FILE)
         context.progress.step(f"building {cell.model} for {cell.engine} at {cell.precision_name}")
         notes = build_into(folder, context, spec, job)
-        if failures:
+        if failure := _first_real(failures):
             scales = " with FP32 scales" if cell.precision == Precision.INT8 else ""
-            first = one_line(failures[0], 300)
+            first = one_line(failure, 300)
             notes.insert(0, f"built at the second try, from opset {opset}{scales}, after: {first}")
         return {"notes": notes} if notes else None
 

@@ -11,6 +11,7 @@ _SHORT_OF_MEMORY = re.compile(r"insuff?icient memory|memory is insufficient|suff
 _ROUTINE = re.compile(
     r"generated with INT64 weights|Make sure .* has Int64 binding|Calibrator won't be used"
     r"|lazy loading is not enabled|outside the range of INT32 was clamped"
+    r"|Converting conv \w+ scales to fp32|Empty initializer"
 )
 
 
