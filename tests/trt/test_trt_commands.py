@@ -166,24 +166,16 @@ def test_the_providers_plans_and_timings_serve_one_power_mode_too(simulate, tmp_
     assert first_timings != second_timings
 
 
-def test_the_builders_warnings_are_notes_also_for_a_plan_from_the_cache(tmp_path):
-    note = "trt fp32: TensorRT skipped kernels for lack of memory"
-    short = simulating() | {"STANDIN_BUILDER": "short-of-memory"}
-    assert (
-        infer_bench(tmp_path, "build", "--engine=trt", "--batch=2", **short).stderr.count(note) == 1
-    )
-    sweep(tmp_path, "fp32", **simulating())
-    assert note in (tmp_path / "run/records.jsonl").read_text()
-
-
-def test_int8_is_built_with_fp32_scales_where_fp16_ones_fail(tmp_path):
-    failing = simulating(NEWEST) | {"STANDIN_BUILDER": "no-fp16-scales"}
-    said = infer_bench(tmp_path, "build", "--engine=trt", "--int8", "--batch=2", **failing).stderr
-    assert re.search("second try.*FP32 scales.*Could not infer output types", said)
+def test_int8_gets_a_second_try_and_the_builders_notes_outlive_the_build(tmp_path):
+    troubled = simulating(NEWEST) | {"STANDIN_BUILDER": "no-fp16-scales,short-of-memory"}
+    said = infer_bench(tmp_path, "build", "--engine=trt", "--int8", "--batch=2", **troubled).stderr
     cell = sweep(tmp_path, "int8", **simulating(NEWEST))["int8"]
     assert_measured_at(cell, "int8")
     assert cell["snr_db"] > 25
     assert len(list(tmp_path.rglob(PLAN_FILE))) == 1, "the failed build was tried again"
+    for text in (said, (tmp_path / "run/records.jsonl").read_text()):
+        assert re.search("second try.*FP32 scales.*Could not infer output types", text)
+        assert text.count("trt int8: TensorRT skipped kernels for lack of memory") == 1
 
 
 def test_tensorrt_for_rtx_is_swept_and_deployed(tmp_path):

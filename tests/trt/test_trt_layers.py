@@ -1,5 +1,7 @@
 """Time by layer through IProfiler."""
 
+import importlib
+
 import pytest
 from trt_support import OLDEST, STANDINS, build, convnet, images, target
 
@@ -58,7 +60,9 @@ def test_a_fused_layer_gives_its_nodes_and_a_reformat_its_kind(
 
 def test_tensorrt_for_rtx_is_profiled_as_tensorrt_is(simulate, tmp_path, monkeypatch):
     simulate(gpus="RTX 4090:8.9")
-    monkeypatch.syspath_prepend(STANDINS / "rtx")
+    with monkeypatch.context() as briefly:
+        briefly.syspath_prepend(STANDINS / "rtx")
+        importlib.import_module("tensorrt_rtx")
     monkeypatch.setattr(session_package, "library_name", session_package.RTX)
     (file, manifest), engine = convnet(tmp_path), TensorRtRtx()
     job, feed = Job(target(), manifest, file, 2, 1, tmp_path), {"image": images(2)}

@@ -3,7 +3,7 @@
 It computes with ONNX Runtime. A plan is a line of JSON, then the graph. As in TensorRT, most
 failures are a None or a False, with the reason sent to the logger.
 
-STANDIN_BUILDER may name trouble in the builder: `short-of-memory` or `no-fp16-scales`.
+STANDIN_BUILDER lists trouble in the builder: `short-of-memory`, `no-fp16-scales`.
 """
 
 import enum as _enum
@@ -237,7 +237,7 @@ class Builder(_Bound):
         return IOptimizationProfile._make(_ranges={})
 
     def build_serialized_network(self, network, config):
-        if _os.environ.get("STANDIN_BUILDER") == "short-of-memory":
+        if "short-of-memory" in _os.environ.get("STANDIN_BUILDER", ""):
             for tactic in range(30):
                 text = f"Skipping tactic {tactic} due to insufficient memory on requested size"
                 self._logger.log(ILogger.Severity.WARNING, text)
@@ -264,7 +264,7 @@ class Builder(_Bound):
             return "the weights were freed with their parser"
         if not network._explicit_batch:
             return "the ONNX parser needs a network with an explicit batch"
-        refuses_fp16_scales = _os.environ.get("STANDIN_BUILDER") == "no-fp16-scales"
+        refuses_fp16_scales = "no-fp16-scales" in _os.environ.get("STANDIN_BUILDER", "")
         if refuses_fp16_scales and any(_network.objections_of_scales(model)):
             return "Could not infer output types for operation: dequantize"
         if network._strongly_typed and flags & set(_WEAK_TYPING):
