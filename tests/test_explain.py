@@ -117,7 +117,7 @@ def test_int8_is_placed_on_a_users_graph_with_its_conversions_and_errors(cli, ti
         (("--engine", "ort", "--fp32"), "takes two cells, and these flags give 1 (ort fp32)"),
         (("--model", "lenet5"), "takes one model"),
         (("--engine", "ort,ort-cuda"), "--engine ort-cuda has no profiler"),
-        (("--out", "."), "is not an empty folder"),
+        (("--out", "."), "nor an empty folder"),
     ],
 )
 def test_anything_but_two_cells_with_profilers_is_refused(cli, tiny, arguments, message):

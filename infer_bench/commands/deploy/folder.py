@@ -206,6 +206,12 @@ def _cautions(measured: Measured, code: user_files.Needs) -> list[str]:
             "it was measured on arrays, so what run.py does to a picture is untested: "
             f"{manifest.preprocess}"
         )
+    python = measured.run.plan.runtimes[measured.cell.runtime].details["python"]
+    if tuple(map(int, python.split(".")[:2])) < (3, 10):
+        found.append(
+            f"run.py needs Python 3.10, and this runtime was measured on {python}. There, call "
+            "engine_runner as docs/boards.md shows"
+        )
     if "cpus" in request:
         found.append(f"it was measured on --cpus {','.join(request['cpus'])}; pin it likewise")
     return found
