@@ -294,7 +294,7 @@ def test_a_lost_host_costs_its_own_run_alone(cli, fleet):
 def test_all_hosts_are_started_before_any_is_waited_for_and_ctrl_c_stops_all(cli, fleet, there):
     with cli.start(*fleet[:-1], "--blocks=1000", "--out=all") as sweep:
         wait_for(lambda: len(list(there.glob("jobs/*/log"))) == 3 and blocks_on(there), sweep)
-        sweep.send_signal(signal.SIGINT)
+        sweep.terminate()  # acts as Ctrl-C, which a job in the background ignores
         err = sweep.communicate()[1]
     assert (sweep.returncode, err.count("stopping the sweep on")) == (130, 3)
 
