@@ -6,7 +6,7 @@ import onnx
 from onnx import numpy_helper
 
 from infer_bench.core.errors import UsageError
-from infer_bench.models import graphs
+from infer_bench.models import graphs, signature
 
 _NAMES_KEY = "infer_bench.class_names"
 
@@ -20,6 +20,8 @@ def to_scores(model: onnx.ModelProto, name: str) -> None:
     _unzip_maps(graph)
     texts = [v for v in graph.output if v.type.tensor_type.elem_type == onnx.TensorProto.STRING]
     if texts and len(texts) == len(graph.output):
+        for value in signature.real_inputs(graph):
+            signature.declared_sizes(value, name)  # an input of text is the first thing to mend
         raise UsageError(
             f"{name}: its output '{texts[0].name}' is text, which cannot be scored. Export it with "
             "its probabilities too"
