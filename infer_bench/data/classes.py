@@ -67,9 +67,8 @@ def class_indices(
         )
         return found, [note] if as_text else []
     if not model_classes and (found := _in_sorted_order(labels, width)):
-        order = list(
-            {found[label]: label for label in sorted(found, key=found.__getitem__)}.values()
-        )
+        by_position = {position: label for label, position in found.items()}
+        order = [by_position[position] for position in range(width)]
         return found, [
             f"classes were numbered in sorted order, as torchvision does ({some_of(order)}). "
             "If training had another order, give --classes"

@@ -55,6 +55,11 @@ def _leads_back(root: Path, inside: Path) -> bool:
     return any((root / above).resolve().is_relative_to(target) for above in inside.parents)
 
 
+def shared_prefix(names: list[str]) -> str:
+    """The folders that all these files are in, such as `set/val/`. It may be empty."""
+    return posixpath.join(posixpath.commonpath(list({*map(posixpath.dirname, names)})), "")
+
+
 def split_named(name: str) -> str | None:
     """`val` for a folder called `Validation` or `val2017`."""
     return next((s for s, names in _SPLITS.items() if re.fullmatch(names, name.lower())), None)
@@ -66,8 +71,7 @@ def splits_of(path: Path, kind: str) -> Splits | None:
         return None
     suffixes = IMAGE_SUFFIXES if kind == "images" else ARRAY_SUFFIXES
     names = [name for name in walk(path) if name.lower().endswith(suffixes)]
-    wrapper = posixpath.commonpath(list({posixpath.dirname(name) for name in names}))
-    start = len(wrapper) + 1 if wrapper else 0
+    start = len(shared_prefix(names))
     found: dict[str, str] = {}
     for name in names:
         first, slash, _ = name[start:].partition("/")
@@ -140,11 +144,9 @@ def kind_of(path: Path, flag: str = "--data") -> str:
         if name.lower().endswith(ARRAY_SUFFIXES):
             kind = "arrays"
         elif name.lower().endswith(_ARCHIVE_SUFFIXES):
-            archive = path / name if path.is_dir() else path
+            archive = posixpath.basename(name)
     if archive and not kind:
-        raise UsageError(
-            f"{flag} {path}: {archive.name} is an archive. Unpack it, and give the folder"
-        )
+        raise UsageError(f"{flag} {path}: {archive} is an archive. Unpack it, and give the folder")
     if not kind:
         raise UsageError(f"{flag} {path}: it holds no images or arrays. {wanted}")
     return kind

@@ -10,7 +10,7 @@ from PIL import Image
 from infer_bench.core.errors import one_line
 from infer_bench.data import picture_input
 from infer_bench.data.collection import Collection, Unreadable
-from infer_bench.data.folders import split_named
+from infer_bench.data.folders import shared_prefix, split_named
 
 _SAMPLED = 50
 
@@ -24,16 +24,16 @@ def image_files(folder: Path, names: list[str]) -> Collection:
     collection = Collection(names, lambda i: decode(folder / names[i]), content, pictures=True)
     collection.folder = folder
     # A wrapper such as `val/` above the class folders is no class.
-    wrapper = posixpath.commonpath(list({posixpath.dirname(name) for name in names}))
-    start = len(wrapper) + 1 if wrapper else 0
+    prefix = shared_prefix(names)
+    start, wrapper = len(prefix), posixpath.basename(prefix.rstrip("/"))
     classes = [
         sys.intern(name[start:].partition("/")[0]) if "/" in name[start:] else None
         for name in names
     ]
     if any(classes):
         collection.labels = classes
-    elif wrapper and not split_named(posixpath.basename(wrapper)):
-        collection.labels = [wrapper.rpartition("/")[2]] * len(names)
+    elif wrapper and not split_named(wrapper):
+        collection.labels = [wrapper] * len(names)
     return collection
 
 
