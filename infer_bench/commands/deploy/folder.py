@@ -79,6 +79,11 @@ def _write_text_input(measured: Measured, folder: Path) -> str:
         return "tokenizers"
 
 
+def is_too_old_for_run_py(python: str) -> bool:
+    """As the Python of JetPack 4 and 5 is."""
+    return tuple(map(int, python.split(".")[:2])) < (3, 10)
+
+
 def _as_installed(package: str) -> str:
     """A board that sweeps bundles reads no pictures, and may lack it."""
     try:
@@ -207,7 +212,7 @@ def _cautions(measured: Measured, code: user_files.Needs) -> list[str]:
             f"{manifest.preprocess}"
         )
     python = measured.run.plan.runtimes[measured.cell.runtime].details["python"]
-    if tuple(map(int, python.split(".")[:2])) < (3, 10):
+    if is_too_old_for_run_py(python):
         found.append(
             f"run.py needs Python 3.10, and this runtime was measured on {python}. There, call "
             "engine_runner as docs/boards.md shows"

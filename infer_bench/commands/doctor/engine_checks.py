@@ -85,9 +85,8 @@ class EngineChecks:
         if swept.result.rows[0].status.is_correct:
             self._first = swept
         elif found.outcome == Outcome.NOT_HERE and not self._context.request.bundle:
-            return replace(
-                found, outcome=Outcome.FAULT
-            )  # it said that it could, and our model is plain
+            # It said that it could, and our model is plain.
+            return replace(found, outcome=Outcome.FAULT)
         return found
 
     def _precision(self, target: EngineTarget) -> Judgement:
@@ -131,7 +130,7 @@ class EngineChecks:
     def _deployed(self) -> Judgement:
         result, request = known(self._first).result, self._context.request
         python = known(self._targets[0].probe.runtime).details["python"]
-        if tuple(map(int, python.split(".")[:2])) < (3, 10):  # as on JetPack 4 and 5
+        if deployment.is_too_old_for_run_py(python):
             text = f"run.py needs Python 3.10, and this runtime is in {python}"
             return Judgement(Outcome.NOT_HERE, text)
         folder = result.folder / "deployed"
