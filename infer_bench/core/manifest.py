@@ -125,6 +125,7 @@ class Manifest:
     batches: tuple[int, ...] = ()  # the least and the most that it takes, if it has such limits
     training_mode: str | None = None  # the layers that are in it, in words
     tokenizer: str | None = None  # the hash of its TOKENIZER_FILE
+    preprocess_given: tuple[str, ...] = ()  # the fields of `preprocess` that flags set
 
     @property
     def own_precision(self) -> str:

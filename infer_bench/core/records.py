@@ -56,6 +56,8 @@ class Prepared:
     folder: str | None = None  # where the items are, if they are picture files
     bit_depth: int | None = None  # of its 16-bit pictures, if they use fewer
     preprocessed_by: str | None = None  # `flags`, `function`, or `user` for arrays
+    unread_texts: tuple[str, ...] = ()  # the headings of columns of text that the model never saw
+    labels_seen: tuple[str, ...] | None = None  # of calibration items, as the user wrote them
 
     @property
     def synthetic(self) -> bool:

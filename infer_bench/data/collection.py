@@ -42,6 +42,7 @@ class Collection:
     annotations: Annotations | None = None
     folder: Path | None = None  # where `names` are, if they are picture files
     texts: bool = False
+    unread_texts: tuple[str, ...] = ()  # the headings of further columns of text
 
 
 def some_of(names: Sequence[str], most: int = 5) -> str:

@@ -122,6 +122,7 @@ def prepare(
         folder=str(collection.folder.absolute()) if collection.folder else None,
         bit_depth=spec.bit_depth,
         preprocessed_by="function" if function else "flags" if collection.pictures else "user",
+        unread_texts=collection.unread_texts,
     )
     return replace(artifact, details=prepared)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from infer_bench.core.errors import StorageError
 
 SIDECAR_PREFIX = "about-"  # such a file describes an artifact, and is no part of its hash
+GIT_IGNORE_FILE = ".gitignore"
 
 
 @contextlib.contextmanager
@@ -45,3 +46,8 @@ def file_hash(file: Path) -> str:
 def slug(text: str) -> str:
     """Any name as one harmless part of a file name."""
     return re.sub(r"[^A-Za-z0-9_.]+", "-", text).strip("-.")[:60] or "model"
+
+
+def ignore_in_git(folder: Path) -> None:
+    """For a folder of our own that holds the user's data, so that `git add .` leaves it out."""
+    (folder / GIT_IGNORE_FILE).write_text("# Made by infer-bench. It may hold your data.\n*\n")

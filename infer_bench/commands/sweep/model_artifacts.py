@@ -204,7 +204,8 @@ class LocalArtifacts(ModelArtifacts):
         if (manifest.preprocess_assumed or request.preprocess) and not request.data.preprocess:
             verb = "used" if request.preprocess else "assumed"
             notes += (f"preprocessing {verb}: {preprocess}. See --resize, --mean and --std",)
-        return replace(manifest, preprocess=preprocess, notes=notes)
+        given = tuple(sorted(request.preprocess))
+        return replace(manifest, preprocess=preprocess, preprocess_given=given, notes=notes)
 
     @cached_property
     def task(self) -> Task | None:

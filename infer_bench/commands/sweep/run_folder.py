@@ -14,7 +14,7 @@ from infer_bench.core.cell import Cell
 from infer_bench.core.errors import UsageError
 from infer_bench.core.machine import Machine
 from infer_bench.core.records import ModelRecord, Plan
-from infer_bench.store.files import writing
+from infer_bench.store.files import ignore_in_git, writing
 from infer_bench.store.run import HEADER_FILE, Run, read_header
 from infer_bench.system.machine import describe
 from infer_bench.workers.user_files import source_hash
@@ -138,4 +138,5 @@ def new_folder(runs: Path) -> Path:
             with contextlib.suppress(FileExistsError):
                 folder.mkdir()
                 break
+        ignore_in_git(folder)
     return folder
