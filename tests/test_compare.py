@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+import infer_bench
 from infer_bench.commands.compare import workflow
 from infer_bench.commands.compare.gate import FAIL, PASS, UNSURE, Gate
 from infer_bench.commands.compare.report import as_json, sections
@@ -202,11 +203,15 @@ def test_a_cell_that_was_missing_or_broken_is_not_judged(write):
     assert "new, ok" in render(mended)
 
 
-def test_an_unfinished_run_cannot_tell(write):
+def test_an_unfinished_run_is_bad_input_for_a_gate(write, cli):
     whole, cut = write(), write(quota=9)
-    for sides in ((whole, cut), (cut, whole)):
-        found = workflow.runs(*sides, FIVE_PERCENT)
-        assert found.verdict == UNSURE and "--resume" in render(found)
+    unplanned = read(Run.create(cli.folder / "unplanned", {}, runs.MACHINE))
+    for base, new in ((whole, cut), (cut, whole), (cut, cut), (whole, unplanned)):
+        with pytest.raises(infer_bench.UsageError, match=r"is unfinished.*--resume"):
+            infer_bench.compare(base.folder, new.folder, max_top1_drop="1pt")
+    within = ("--base", "ort", "--new", "torch", "--fail-slower", "5%")
+    assert f"{cut.folder} is unfinished" in cli.refuses("compare", cut.folder, *within)
+    assert "ok -> pending" in render(workflow.runs(whole, cut, Gate(None, Goal())))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from infer_bench.config.objective import Goal
 from infer_bench.core import figures
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row
-from infer_bench.core.status import Status
 
 PASS, UNSURE, FAIL = "pass", "cannot tell", "fail"
 _ENOUGH_SHARED = 0.5
@@ -42,12 +41,9 @@ def worst(verdicts: Iterable[str | None]) -> str | None:
 
 
 def of_status(base: Row, new: Row | None) -> Iterator[Finding]:
-    if base.status not in (Status.OK, Status.PENDING):
+    if not base.is_ok:
         return
-    if base.status == Status.PENDING or (new and new.status == Status.PENDING):
-        side = "base" if base.status == Status.PENDING else "new"
-        yield Finding(UNSURE, f"the {side} run stopped early; finish it with --resume")
-    elif not new:
+    if not new:
         yield Finding(FAIL, "was ok, and is missing")
     elif not new.is_ok:
         yield Finding(FAIL, f"was ok, and is now {new.status}: {new.reason}")

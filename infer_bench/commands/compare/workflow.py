@@ -24,6 +24,7 @@ from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.grouping import grouped
 from infer_bench.core.records import ModelRecord
 from infer_bench.core.row import Row, known
+from infer_bench.core.status import Status
 
 Pair = tuple[Cell, Cell]
 
@@ -103,6 +104,7 @@ class _Side:
 
 
 def runs(base: Result, new: Result, limits: Gate) -> Comparison:
+    _refuse_the_unfinished(limits, base, new)
     sides = _Side(base), _Side(new)
     before, after = (side.run.header.machine for side in sides)
     alike = before.is_like(after)
@@ -135,6 +137,7 @@ def runs(base: Result, new: Result, limits: Gate) -> Comparison:
 
 def within(result: Result, base: str, new: str, limits: Gate) -> Comparison:
     """Two engines, quantisers, precisions or variants of one run."""
+    _refuse_the_unfinished(limits, result)
     chosen = selection.select(result.rows, base, new)
     sides = _Side(result, chosen[0]), _Side(result, chosen[1])
     loose = all(len({cell.device for cell in side.cells}) == 1 for side in sides)
@@ -203,6 +206,17 @@ def _reading_answers(*sides: _Side) -> Iterator[None]:
             f"the answers kept in {folders} cannot be read ({one_line(error, 100)}). "
             "Copy the run again"
         ) from error
+
+
+def _refuse_the_unfinished(limits: Gate, *results: Result) -> None:
+    """It is no doubt in the data, which a CI job may let through."""
+    for result in results if limits.is_set else ():
+        if not result.rows or any(row.status == Status.PENDING for row in result.rows):
+            command = result.run.header.command
+            raise UsageError(
+                f"{result.folder} is unfinished, so no limit can be judged on it. "
+                f"To finish it, repeat its `{command}` with --resume"
+            )
 
 
 def _refuse_the_meaningless(base: _Side, new: _Side, pairs: Sequence[Pair], limits: Gate) -> None:
