@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from infer_bench.core.manifest import Output
-from tests import graphs
+from tests import graphs, scenes
 from tests.judging import drift_of, judged
 
 ROWS = [Output("detections", "selection")]
@@ -187,3 +188,23 @@ def test_a_sweep_tells_flattened_scores_from_sound_ones_and_pairs_rows_after_nms
     assert rows[0]["snr_db"] > 30
     assert "scores" in rows[0]["reason"]
     assert all(row["matched"] > 0.7 for row in rows[4:])
+
+
+def test_a_sweep_matches_boxes_and_masks_to_the_model_s_classes_by_name(cli):
+    """The labels count green first, and the models red."""
+    data = scenes.write(cli.folder / "set", range(1, 5))
+    for file in (data / "labels/val").iterdir():
+        boxes = np.loadtxt(file)
+        np.savetxt(file, np.column_stack([1 - boxes[:, 0], boxes[:, 1:]]))
+    for file in (data / "masks/val").iterdir():
+        Image.fromarray(np.uint8([0, 2, 1])[np.asarray(Image.open(file))]).save(file)
+    (cli.folder / "two.txt").write_text("red\ngreen\n")
+    (cli.folder / "three.txt").write_text("background\nred\ngreen\n")
+    flags = ("--data", "set/data.yaml", "--engine", "ort", "--fp32", "--batch", 1, "--threads", 1)
+    detector = ("--model", scenes.detector(cli.folder / "detector.onnx"), "--classes", "two.txt")
+    (data / "data.yaml").write_text("val: images/val\nnames: [gren, red]\n")
+    assert "--classes lacks gren ('green'?)" in cli.refuses("sweep", *detector, *flags)
+    (data / "data.yaml").write_text("val: images/val\nnames: [Green, red]\n")
+    segmenter = ("--model", scenes.segmenter(cli.folder / "masks.onnx"), "--classes", "three.txt")
+    (row,) = cli.sweep(*segmenter, *flags, "--labels", "set/masks", "--resize", "stretch")
+    assert row["metric"] > 0.9

@@ -4,6 +4,7 @@ import contextlib
 import re
 import unicodedata
 from collections.abc import Sequence
+from difflib import get_close_matches
 from pathlib import Path
 
 from infer_bench.core.errors import InferBenchError, UsageError
@@ -13,10 +14,43 @@ from infer_bench.data.collection import some_of
 from infer_bench.data.shipped import shipped_file
 
 _WORDNET_ID = r"n\d{8}"
+_MOST_HINTS = 5
 
 
 class NoFit(Exception):
     """The labels are not this model's classes."""
+
+
+class ClassNames:
+    """Finds a label by its closest spelling, so that `A` and `a` may be two classes."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self._positions: list[dict[str, list[int]]] = [{} for _ in _spellings("")]
+        for index, name in enumerate(names):
+            for known, spelling in zip(self._positions, _spellings(name), strict=True):
+                known.setdefault(spelling, []).append(index)
+
+    def find(self, label: str) -> list[int]:
+        pairs = zip(self._positions, _spellings(label), strict=True)
+        return next((known[each] for known, each in pairs if each in known), [])
+
+    def nearest(self, label: str) -> int | None:
+        for known, spelling in zip(self._positions[1:], _spellings(label)[1:], strict=True):
+            if close := get_close_matches(spelling, known, n=1):
+                return known[close[0]][0]
+        return None
+
+    def lacking(self, labels: Sequence[str]) -> list[str]:
+        return [label for label in labels if not self.find(label)]
+
+    def with_hints(self, lacking: Sequence[str]) -> str:
+        """For a message: the first few, each with the name that may have been meant."""
+        shown = [
+            label if (at := self.nearest(label)) is None else f"{label} ('{self._names[at]}'?)"
+            for label in lacking[:_MOST_HINTS]
+        ]
+        return some_of([*shown, *lacking[_MOST_HINTS:]], _MOST_HINTS)
 
 
 def imagenet_ids() -> tuple[str, ...]:
@@ -52,14 +86,17 @@ def class_indices(
             return found, []
         if found := _by_number(labels, width):
             return found, [f"{class_list} counts from 1, but the labels were counted from 0"]
-        missing = [label for label in labels if not by_name([label], listed)]
-        raise UsageError(f"{class_list} lacks the classes {some_of(missing)}, which the data has")
+        names = ClassNames(listed)
+        missing = names.with_hints(names.lacking(labels))
+        raise UsageError(f"{class_list} lacks the classes {missing}, which the data has")
     if found := by_name(labels, model_classes):
         return found, []
     if width in (1000, 1001) and any(re.match(_WORDNET_ID, fold(label)) for label in labels):
         # TensorFlow's ImageNet models put a background class first.
-        if found := by_name(labels, ("background",) * (width - 1000) + imagenet_ids()):
+        ids = ("background",) * (width - 1000) + imagenet_ids()
+        if found := by_name(labels, ids):
             return found, []
+        _refuse_a_few_strangers(labels, ids)
     elif found := _by_number(labels, width):
         as_text = sorted(found, key=found.__getitem__) != sorted(labels) and len(labels) == width
         note = (
@@ -73,6 +110,7 @@ def class_indices(
             f"classes were numbered in sorted order, as torchvision does ({some_of(order)}). "
             "If training had another order, give --classes"
         ]
+    _refuse_a_few_strangers(labels, model_classes)
     named = f" ({some_of(model_classes, 3)})" if model_classes else ""
     raise NoFit(
         f"the data's {len(labels)} classes ({some_of(sorted(labels), 3)}) cannot be matched to the "
@@ -80,18 +118,23 @@ def class_indices(
     )
 
 
+def _refuse_a_few_strangers(labels: Sequence[str], classes: Sequence[str]) -> None:
+    """Where the others are found by name, no rule of order may place them."""
+    names = ClassNames(classes)
+    missing = names.lacking(labels)
+    if 0 < len(missing) <= len(labels) / 2:
+        raise NoFit(
+            f"the model has no class called {names.with_hints(missing)}. Spell the labels as the "
+            "model does, or give its classes in order with --classes FILE"
+        )
+
+
 def by_name(labels: Sequence[str], classes: Sequence[str]) -> dict[str, int] | None:
-    """Each label by its closest spelling, so that `A` and `a` may be two classes."""
-    positions: list[dict[str, list[int]]] = [{} for _ in _spellings("")]
-    for index, name in enumerate(classes):
-        for known, spelling in zip(positions, _spellings(name), strict=True):
-            known.setdefault(spelling, []).append(index)
-    found = {}
-    for label in labels:
-        pairs = zip(positions, _spellings(label), strict=True)
-        if not (fitting := next((known[each] for known, each in pairs if each in known), None)):
-            return None
-        found[label] = fitting
+    """None unless every label is one of the classes."""
+    names = ClassNames(classes)
+    found = {label: names.find(label) for label in labels}
+    if not all(found.values()):
+        return None
     for label, fitting in found.items():
         if len(fitting) > 1:
             alike = some_of([classes[index] for index in fitting])
@@ -106,8 +149,9 @@ def _spellings(name: str) -> tuple[str, ...]:
     folded = fold(name)
     wordnet = re.match(rf"{_WORDNET_ID}\b", folded)
     words = folded[wordnet.end() :].strip(" ,:") if wordnet else folded
-    first = words.partition(",")[0].rstrip(".")
-    return _composed(name), wordnet[0] if wordnet else folded, first or folded
+    first = words.partition(",")[0].strip('."') or folded
+    joined = re.sub(r"(?<=[^\W\d])[ -]+(?=[^\W\d])", "", first)  # hot-dog, hot dog, hotdog
+    return _composed(name), wordnet[0] if wordnet else folded, first, joined
 
 
 def _composed(name: str) -> str:

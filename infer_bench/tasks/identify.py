@@ -12,10 +12,10 @@ from infer_bench.core.manifest import Manifest
 from infer_bench.core.records import Prepared
 from infer_bench.core.task import Scoring, Task, TaskKind, choose_metric, is_function
 from infer_bench.data.class_lists import read_classes
-from infer_bench.data.classes import by_name
 from infer_bench.data.collection import some_of
 from infer_bench.data.inputs import Inputs
 from infer_bench.tasks import decoding, heads
+from infer_bench.tasks.class_matching import match_classes, match_mask_values
 from infer_bench.tasks.decoding import Outputs
 from infer_bench.tasks.scorers import scorer_for
 from infer_bench.workers import user_code, user_files
@@ -138,16 +138,18 @@ class _Detector:
                 f"--classes lists {len(names)} classes, but as a {head} head it has {count}. "
                 "List one for each, in the order of its outputs"
             )
-        options = [
-            self._numbered(task, each, count, names) for each in self._numberings(count, names)
-        ]
-        task = max(options, key=self._probe) if len(options) > 1 else options[0]
+        if names and self._data.classes:
+            match = match_classes(self._data.classes, self._used, names, names != model.labels)
+            task = replace(self._numbered(task, match.numbering, count, names), notes=match.notes)
+        else:
+            options = [self._numbered(task, each, count, names) for each in self._numberings(count)]
+            task = max(options, key=self._probe) if len(options) > 1 else options[0]
         if not scoring.head:
             task = replace(task, notes=(f"its outputs are read as --head {head}", *task.notes))
         return task
 
-    def _numberings(self, count: int | None, names: tuple[str, ...]) -> list[list[int]]:
-        """The ways in which the labels' classes could be the model's."""
+    def _numberings(self, count: int | None) -> list[list[int]]:
+        """The ways in which the labels' classes could be the model's, where one has no names."""
         classes = self._data.classes
         if not classes:
             if count and self._used and self._used[-1] >= count:
@@ -156,20 +158,9 @@ class _Detector:
                     "classes, counted from 0. Check --head and --labels"
                 )
             return [[]]
-        used = [classes[index] for index in self._used]
-        if names and (found := by_name(used, names)):
-            return [[found.get(name, -1) for name in classes]]
         in_order = list(range(len(classes)))
         is_coco = len(classes) == len(_COCO_IDS) and classes[0] == "person"
         ids = list(self._data.class_ids) or (_COCO_IDS if is_coco else [n + 1 for n in in_order])
-        if names and len(names) != len(classes):
-            missing = [name for name in used if not by_name([name], names)]
-            if names == self._model.labels:
-                raise UsageError(
-                    f"the model has no class called {some_of(missing)}, as the labels have. "
-                    "List its classes in order, as the labels spell them, in --classes FILE"
-                )
-            raise UsageError(f"--classes lacks {some_of(missing)}, which the labels have")
         if count is None:
             return [in_order, ids] if self._used else [in_order]
         if count == len(classes):
@@ -220,9 +211,21 @@ def _segmentation(
     ignored = task.ignore_class if scoring.ignore_class is None else scoring.ignore_class
     top = max(first_seen)
     numbering, notes = list(range(top + 1)), []
+    listed = names != model.labels
+    if names and count and len(names) != count:
+        if listed and form in ("chw", "hwc"):
+            raise UsageError(
+                f"--classes lists {len(names)} classes, but the model has {count}. "
+                "List one for each, the background too, in the order of its outputs"
+            )
+        names = ()
+    values = sorted(set(first_seen) - {ignored})
     if set(first_seen) <= {0, _WHITE} and top and scoring.ignore_class is None:
         ignored, numbering[_WHITE] = None, 1
         notes.append("the masks are black and white, so white is class 1, and nothing is ignored")
+    elif values and (match := match_mask_values(task.classes, values, names, listed)):
+        numbering[: len(match.numbering)] = match.numbering[: top + 1]
+        notes += match.notes
     elif ignored == 0 and count == top:
         numbering = [value - 1 for value in numbering]
         notes.append("the model has no class for the ignored 0, so a mask's 1 is its class 0")

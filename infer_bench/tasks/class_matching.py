@@ -1,0 +1,80 @@
+"""Which of a detector's or a segmenter's classes each class of the labels is."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from infer_bench.core.errors import UsageError
+from infer_bench.data.cells import fold
+from infer_bench.data.classes import ClassNames, by_name
+from infer_bench.data.collection import some_of
+
+_OTHER_WORDS = 0.1  # the share of a list that may have other words, as `sofa` is for `couch`
+_BACKGROUND = r"back ?ground|bg|unlabell?ed|void"
+_MOST_SEARCHED = 50  # names whose nearest is looked for, which takes a pass over all classes
+
+
+@dataclass(frozen=True)
+class Match:
+    numbering: list[int]  # the model's class for each of the labels'; -1 for an unused stranger
+    notes: tuple[str, ...] = ()
+
+
+def match_classes(
+    labels: Sequence[str], used: Sequence[int], names: Sequence[str], listed: bool
+) -> Match:
+    """By name; by position only where no name speaks against it. `listed`: from --classes."""
+    known = ClassNames(names)
+    wanted = [labels[index] for index in used]
+    missing = known.lacking(wanted)
+    if not missing:
+        found = by_name(wanted, names) or {}
+        return Match([found.get(label, next(iter(known.find(label)), -1)) for label in labels])
+    if len(labels) == len(names) and _in_the_same_order(labels, known):
+        pairs = [f"'{labels[n]}' is '{names[n]}'" for n in used if not known.find(labels[n])]
+        note = (
+            f"{len(pairs)} of the labels' classes have other names in the model, and were matched "
+            f"by position: {some_of(pairs, 3)}. If that is wrong, give --classes"
+        )
+        return Match(list(range(len(labels))), (note,))
+    if listed:
+        raise UsageError(
+            f"--classes lacks {known.with_hints(missing)}, which the labels have. "
+            "Spell each class the same in both"
+        )
+    raise UsageError(
+        f"the model has no class called {known.with_hints(missing)}, as the labels have. "
+        "List its classes in order, as the labels spell them, in --classes FILE"
+    )
+
+
+def _in_the_same_order(labels: Sequence[str], known: ClassNames) -> bool:
+    found = [known.find(label) for label in labels]
+    if any(places and index not in places for index, places in enumerate(found)):
+        return False
+    strangers = [index for index, places in enumerate(found) if not places]
+    nearest = {index: known.nearest(labels[index]) for index in strangers[:_MOST_SEARCHED]}
+    if max(1, _OTHER_WORDS * len(labels)) < len(strangers) < len(labels):
+        return all(at == index for index, at in nearest.items())
+    # One that looks like the name in another stranger's place may have swapped with it.
+    return all(at is None or at == index or found[at] for index, at in nearest.items())
+
+
+def match_mask_values(
+    labels: Sequence[str], values: Sequence[int], names: Sequence[str], listed: bool
+) -> Match | None:
+    """The model's class for each value of the masks. None if `labels` do not name the values."""
+    if not labels or not names or max(values) > len(labels):
+        return None
+    if len(labels) != len(names) and len(ClassNames(names).lacking(labels)) == len(labels):
+        return None
+    # A list made for boxes has no background, and masks then count its classes from 1.
+    spare = ClassNames(labels).lacking(names)
+    background = [name for name in spare if re.fullmatch(_BACKGROUND, fold(name))]
+    if background and not re.fullmatch(_BACKGROUND, fold(labels[0])):
+        labels = [background[0], *labels]
+    elif max(values) == len(labels):
+        if 0 in values and len(spare) != 1:
+            return None
+        labels = [spare[0] if len(spare) == 1 else "", *labels]
+    return match_classes(labels, values, names, listed)
