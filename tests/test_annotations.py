@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import unicodedata
 
 import numpy as np
 import pytest
@@ -157,6 +158,7 @@ def test_a_picture_that_coco_does_not_list_has_no_labels(data):
         (lambda coco: coco["annotations"][1].update(bbox=[1, 2, 3]), r"\(id 2\): its bbox"),
         (lambda coco: coco["annotations"][1].update(category_id=4), "category_id, 4, is not"),
         (lambda coco: coco["images"][1].update(width=64), "64x64, but .*0001.png is 128x64"),
+        (lambda coco: coco["categories"][0].update(id=3), "two categories have the same id"),
         (lambda coco: coco.pop("categories"), "no list `categories`"),
     ],
 )
@@ -210,3 +212,100 @@ def test_photos_of_a_class_called_mask_are_photos(tmp_path):
         (tmp_path / "faces" / name).mkdir(parents=True)
         Image.fromarray(noise).save(tmp_path / "faces" / name / "1.png")
     assert prepared(tmp_path / "faces", data=".")[0].count == 2
+
+
+WANTED = [scenes.scene(n).tolist() for n in range(4)]
+SPELLINGS = [str.upper, lambda name: unicodedata.normalize("NFD", name), lambda n: f"{n}.png"]
+
+
+def rename(folder, change):
+    for file in sorted(folder.iterdir()):
+        file.rename(file.with_name(change(file.stem) + file.suffix))
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS, ids=["case", "accents", "suffix"])
+def test_labels_are_found_however_their_names_are_spelt(data, spelling):
+    rename(data / "images/val", lambda stem: f"café{stem}")
+    for kind in ("labels", "masks"):
+        rename(data / kind / "val", lambda stem: spelling(f"café{stem}"))
+    (data / "labels/val").rename(data / "labels/Val")
+    (data / "labels").rename(data / "LABELS")
+    for spec in ({}, {"data": "images/val", "labels": "LABELS"}):
+        assert boxes_of(prepared(data, **spec)[0]) == WANTED
+    masks = prepared(data, data="images/val", labels="masks")[0]
+    assert np.array_equal(masks.target(2), scenes.mask_of(scenes.scene(2)))
+    assert prepared(data, data=".")[0].count == 4  # no mask is taken for a photo
+
+
+def test_coco_s_file_names_are_found_however_they_are_spelt(data):
+    rename(data / "images/val", lambda stem: f"café{stem}")
+    file = data / "val.json"
+    file.write_text(file.read_text().replace('"000', '"CAFE\\u0301000').replace(".png", ".PNG"))
+    assert boxes_of(prepared(data, labels="val.json")[0]) == WANTED
+
+
+def test_a_picture_does_not_take_the_labels_of_one_in_another_case(data):
+    for old, new in (("0000", "a"), ("0001", "A")):
+        (data / f"images/val/{old}.png").rename(data / f"images/val/{new}.png")
+    (data / "labels/val/0001.txt").rename(data / "labels/val/A.txt")
+    assert boxes_of(prepared(data)[0]) == [*WANTED[2:], WANTED[1], []]
+
+
+def test_label_files_and_pictures_without_a_partner_are_counted(data):
+    (data / "labels/val/0001.txt").rename(data / "labels/val/other.txt")
+    (data / "masks/val/0001.png").rename(data / "masks/val/other.png")
+    spare, bare = prepared(data)[1].notes
+    assert spare == "1 label files in labels/val belong to no picture (other.txt)"
+    assert bare.startswith("2 pictures have no label file")
+    assert "1 masks in masks/val belong to no" in prepared(data, labels="masks")[1].notes[0]
+
+
+@pytest.fixture
+def thirty(tmp_path):
+    return scenes.write(tmp_path / "set")
+
+
+def test_many_label_files_that_miss_their_pictures_are_refused(thirty):
+    rename(thirty / "labels/val", lambda stem: stem if stem < "0020" else f"{stem} copy")
+    with pytest.raises(UsageError, match=r"8 label files .* while 13 pictures have no label file"):
+        prepared(thirty)
+
+
+def test_the_labels_of_pictures_that_a_list_leaves_out_are_not_spare(thirty):
+    (thirty / "val.txt").write_text("images/val/0001.png\n")
+    (thirty / "data.yaml").write_text("val: val.txt\nnames: [red, green]\n")
+    assert prepared(thirty)[1].notes == ()
+
+
+@pytest.mark.parametrize(
+    ("form", "words"),
+    [
+        (lambda x, y, w, h: [x / 128, y / 64, w / 128, h / 64], "in shares .* not in pixels"),
+        (lambda x, y, w, h: [x, y, x + w, y + h], "would fit as x1, y1, x2, y2"),
+        (lambda x, y, w, h: [x + w / 2, y + h / 2, w, h], "would fit as centre x"),
+        (lambda x, y, w, h: [3 * x, 3 * y, 3 * w, 3 * h], "lie outside their pictures"),
+    ],
+)
+def test_coco_boxes_in_another_form_are_refused(thirty, form, words):
+    def change(coco):
+        for each in coco["annotations"]:
+            each["bbox"] = form(*each["bbox"])
+
+    edit_json(thirty, change)
+    with pytest.raises(UsageError, match=words):
+        prepared(thirty, labels="val.json")
+
+
+def test_a_box_past_the_edge_is_kept_and_counted(thirty):
+    edit_json(thirty, lambda coco: coco["annotations"][0].update(bbox=[120, -8, 16, 16]))
+    assert "1 of 75 boxes reach out" in prepared(thirty, labels="val.json")[1].notes[0]
+
+
+@pytest.mark.parametrize(("size", "words"), [(0, "x1, y1, x2, y2"), (1, "left, top, width")])
+def test_yolo_boxes_in_another_form_are_refused(thirty, size, words):
+    for seed in (seed for seed in range(30) if seed % 7):
+        shares = scenes.scene(seed)[:, :4] / [128, 64, 128, 64]
+        shares[:, 2:] -= size * shares[:, :2]
+        np.savetxt(thirty / f"labels/val/{seed:04}.txt", np.insert(shares, 0, 0, axis=1))
+    with pytest.raises(UsageError, match=f"would fit as {words}"):
+        prepared(thirty)

@@ -337,3 +337,11 @@ def test_a_classifier_s_data_keeps_the_hashes_of_the_first_release(tmp_path):
     spec = DataSpec(data=tmp_path / "data")
     hashes = [prepare(tmp_path, spec, model(), part).hash for part in (EVALUATION, CALIBRATION)]
     assert hashes == ["513219b73f161537", "02a5d06c77b59212"]
+
+
+def test_files_of_an_unknown_type_among_the_pictures_are_counted(tmp_path):
+    data = photos(tmp_path / "data", 4)
+    (data / "dog/003.png").rename(data / "dog/003.dng")
+    (data / "LICENSE").write_text("x")
+    (note, _) = prepared(tmp_path, data=data)[1].notes
+    assert "1 files are of no type of picture that is read, and were left out (dog/003.dng)" in note

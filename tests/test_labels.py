@@ -3,10 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_bench import UsageError
+from infer_bench.data import classes
 from infer_bench.data.cells import fold
 from infer_bench.data.class_lists import read_classes
-from infer_bench.data.classes import NoFit, class_indices, class_names
+from infer_bench.data.classes import NoFit, class_indices, class_names, imagenet_ids
 from infer_bench.data.tables import LabelTable, read_labels
+from infer_bench.tasks.class_matching import match_classes, match_mask_values
 
 NAMES = ["IMG 1.JPG", "sub/café.png", "x.jpg"]
 LABELS = ["cat", "sea lion", "cat"]
@@ -34,7 +36,10 @@ def saved(tmp_path):
         CLEAN.replace(",", " , ").replace("\n", ",,\n"),
         '"cat","img 1.jpg"\n"sea lion","cafe\u0301.PNG"\n"cat","x"\n',
         "C:\\data\\IMG 1.JPG,cat\n.\\sub\\café.png,sea lion\n./x.jpg,cat",
-        ",file,Class,notes\n0,IMG 1.JPG,cat,\n1,café.png,sea lion,blurred\n2,x.jpg,cat,",
+        ",file,Class,notes\n0,IMG 1.JPG,cat,\n1,café.png,sea lion,\n2,x.jpg,cat,",
+        'IMG 1.JPG,"cat\nsub/café.png,sea lion\nx.jpg,cat"\n',
+        '"IMG 1.JPG\tcat\nsub/café.png\tsea lion"\nx.jpg\t"cat\n',
+        "file,label\n" + CLEAN + "file,label\nx.jpg,cat\n",
     ],
 )
 def test_a_label_file_reads_the_same_however_it_was_saved(saved, text):
@@ -96,6 +101,8 @@ def test_a_name_that_fits_two_files_is_refused(saved):
         "1 dog\n2 sea lion\n3 cat\n",
         "0: dog\n1: sea lion\n2: cat\n",
         "dog, sea lion, cat\n",
+        '"dog\nsea lion\ncat"\n',
+        '0,"dog\n1,sea lion"\n2,cat\n',
         "dog\t0\ncat\t2\nsea lion\t1\n",
         ",id,name\n0,2,cat\n1,0,dog\n2,1,sea lion\n",
         '["dog", "sea lion", "cat"]',
@@ -230,3 +237,98 @@ def test_another_spelling_of_one_label_leaves_the_order_alone(extra):
 
 def test_folders_that_differ_only_in_case_are_classes_of_their_own():
     assert class_indices(["a", "B", "b", "A"], 4, (), None)[0] == {"A": 0, "B": 1, "a": 2, "b": 3}
+
+
+SIXTY = [f"p{n}.png" for n in range(60)]
+KINDS = [("ant", "bee", "cow")[n % 3] for n in range(60)]
+ROWS = [f"{name},{kind}" for name, kind in zip(SIXTY, KINDS, strict=True)]
+ONE_HOT = [f"{name},{('1,0,0', '0,1,0', '0,0,1')[n % 3]}" for n, name in enumerate(SIXTY)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        ([*ROWS, *(f"p{3 * n}.png,bee" for n in range(4))], "line 61: 'p0.png' is labelled both"),
+        ([*ROWS, *(f"p{3 * n}.png,bee" for n in range(20))], "20 of 60 items"),
+        (sorted([*ROWS, *(f"p{3 * n}.png,bee" for n in range(8))]), "both 'ant' and 'bee'"),
+        (["p0.png,ant,bee", *ROWS[1:]], "line 1: 'p0.png' is labelled both"),
+        (["file,ant,bee,cow", "p0.png,0,0,0", *ONE_HOT[1:]], "line 2: 'p0.png' has no class"),
+        (["file,ant,bee,cow", *ONE_HOT, "p0.png,0,1,0"], "line 62: .* both 'ant' and 'bee'"),
+    ],
+)
+def test_a_few_items_with_other_than_one_label_do_not_change_the_metric(saved, rows, words):
+    file = saved("\n".join(rows))
+    with pytest.raises(UsageError, match=f"{words}.*--metric map"):
+        read_labels(file, SIXTY)
+    assert read_labels(file, SIXTY, several=True).labels[0] in [("ant", "bee"), ()]
+
+
+def test_columns_of_0_and_1_are_not_taken_for_the_classes_beside_a_column_of_names(saved):
+    rows = "\n".join(f"{row},{n % 2},{n // 30},0" for n, row in enumerate(ROWS))
+    with pytest.raises(UsageError, match="are the labels in 'species', or in the columns of 0"):
+        read_labels(saved(f"file,species,blurred,night,checked\n{rows}"), SIXTY)
+    table = read_labels(saved(f"file,label,blurred,night,checked\n{rows}"), SIXTY)
+    assert table.labels == KINDS
+    assert table.notes[0].endswith("columns that are not read: 'blurred', 'night', 'checked'")
+
+
+def test_one_mistyped_tick_does_not_drop_its_class(saved):
+    with pytest.raises(UsageError, match="line 2: 'ant' has 'l'"):
+        read_labels(saved("\n".join(["file,ant,bee,cow", "p0.png,l,0,0", *ONE_HOT[1:]])), SIXTY)
+
+
+def test_a_remark_may_run_over_lines(saved):
+    table = read_labels(saved('file,notes,label\nx.jpg,"dark,\nand blurred",cat\n'), NAMES)
+    assert table.labels == [None, None, "cat"]
+
+
+def test_a_class_that_the_model_spells_otherwise_is_named():
+    with pytest.raises(NoFit, match=r"no class called kow \('cow'\?\)"):
+        class_indices(["ant", "bee", "kow"], 3, ("cow", "bee", "ant"), None)
+    found, _ = class_indices(["hot-dog", "icecream"], 2, ("Ice cream", "hot dog"), None)
+    assert found == {"hot-dog": 1, "icecream": 0}
+
+
+def test_one_mistyped_wordnet_id_does_not_shift_the_others():
+    with pytest.raises(NoFit, match=r"no class called x01440764 \('n01440764'"):
+        class_indices(["x01440764", *imagenet_ids()[1:]], 1000, (), None)
+
+
+def test_a_missing_class_is_refused_in_linear_time(saved, monkeypatch):
+    names, folds = [f"kind {n}" for n in range(1000)], []
+    monkeypatch.setattr(classes, "fold", lambda text: folds.append(text) or fold(text))
+    with pytest.raises(UsageError, match=r"lacks the classes kidn 999 \('kind 999'\?\)"):
+        class_indices([*names[:-1], "kidn 999"], 1000, (), saved("\n".join(names)))
+    assert len(folds) < 10 * len(names)
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [
+        (["car", "person", "bycicle"], ["bicycle", "person", "car"]),
+        (["person", "cars", "bicycles"], ["person", "bicycle", "car"]),
+        (["person", "bike", "auto"], ["person", "car", "bicycle"]),
+        (["reds", "greens"], ["green", "red"]),
+    ],
+)
+def test_another_spelling_does_not_turn_a_match_by_name_into_one_by_position(labels, names):
+    with pytest.raises(UsageError, match=f"the model has no class called .*{labels[-1]}"):
+        match_classes(labels, range(len(labels)), names, listed=False)
+
+
+def test_another_word_in_a_list_of_the_same_order_is_matched_and_noted():
+    match = match_classes(["cat", "sofa", "tv"], [0, 1], ["cat", "couch", "tv"], listed=False)
+    assert match.numbering == [0, 1, 2] and "'sofa' is 'couch'" in match.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("labels", "values", "names", "wanted"),
+    [
+        (["sky", "road", "car"], [0, 1, 2], ["car", "sky", "road"], [1, 2, 0]),
+        (["red", "green"], [0, 1], ["background", "green", "red"], [0, 2, 1]),
+        (["red", "green"], [0, 1, 2], ["green", "red", "rest"], [2, 1, 0]),
+        (["red", "green"], [1, 2], ["green", "red"], [-1, 1, 0]),
+    ],
+)
+def test_the_values_of_masks_are_matched_by_name(labels, values, names, wanted):
+    assert match_mask_values(labels, values, names, listed=False).numbering == wanted

@@ -1,5 +1,9 @@
 """Texts and their labels, as people, pandas, R and spreadsheets save them."""
 
+import csv
+import io
+import json
+
 import pytest
 
 from infer_bench.core.errors import UsageError
@@ -49,10 +53,9 @@ def test_items_are_named_by_their_first_line_and_empty_ones_are_counted(tmp_path
     [
         ("text\nCold, and stale\nFine\n", ["Cold, and stale", "Fine"]),
         ('text\n"Cold, and stale"\nFine\n', ["Cold, and stale", "Fine"]),
-        ('text\tid\n"Fine" he said\t1\n"Open\t2\n', ['"Fine" he said', '"Open']),
         ("text\n" + "word " * 40_000 + "end\n", ["word " * 40_000 + "end"]),
     ],
-    ids=["typed", "quoted", "tabs", "long"],
+    ids=["typed", "quoted", "long"],
 )
 def test_unlabelled_texts_stay_whole(tmp_path, content, wanted):
     texts, found = read(tmp_path, content)
@@ -85,10 +88,11 @@ def test_what_is_unclear_is_asked(tmp_path, name, content, message):
         read(tmp_path, content, name)
 
 
-def test_a_column_that_may_hold_labels_is_named_unless_none_are_wanted(tmp_path):
+def test_a_column_that_may_hold_labels_is_named(tmp_path):
     content = "text,stars\nFine,5\n"
     assert "If 'stars' has them, name it `label`" in read(tmp_path, content)[1].notes[0]
-    assert read(tmp_path, content, with_labels=False)[1].notes == []
+    (note,) = read(tmp_path, content, with_labels=False)[1].notes
+    assert note.endswith("and nothing from 'stars'")
 
 
 @pytest.mark.parametrize("content", ["", "id,name\n", "id,name\n0,\n1,\n2,\n", "id\n0\n1\n"])
@@ -100,3 +104,76 @@ def test_a_class_list_without_names_is_refused(tmp_path, content):
 
 def test_a_label_typed_with_a_full_stop_is_its_class():
     assert by_name(["Good.", "bad"], ["bad", "good"]) == {"Good.": 1, "bad": 0}
+
+
+SIXTY = [f"Review {n}, in short" for n in range(60)]
+MOODS = [("bad", "good")[n // 30] for n in range(60)]
+
+
+@pytest.mark.parametrize("row", ["{text}\t{label}", "{label}\t{text}", "{id}\t{text}\t{label}"])
+@pytest.mark.parametrize("last", ['12"', '"Fine" he said'])
+def test_stray_quotes_in_a_tsv_merge_no_rows(tmp_path, row, last):
+    wanted = [*SIXTY[:5], '"Open', *SIXTY[6:45], last, *SIXTY[46:]]
+    rows = [row.format(id=n, text=wanted[n], label=MOODS[n]) for n in range(60)]
+    heading = row.format(id="id", text="text", label="label")
+    texts, found = read(tmp_path, "\n".join([heading, *rows]), "texts.tsv")
+    assert (texts, found.labels) == (wanted, MOODS)
+    assert "line 7 has a stray quote" in found.notes[-1]
+
+
+@pytest.mark.parametrize("row", ["{text},{label}", "{label};{text}", "{id},{text}"])
+@pytest.mark.parametrize("last", [6, 45])
+def test_stray_quotes_in_a_csv_are_refused(tmp_path, row, last):
+    typed = {5: '"Open', last: 'Shut"'}
+    rows = [row.format(id=n, text=typed.get(n, f"Review {n}"), label=MOODS[n]) for n in range(60)]
+    with pytest.raises(UsageError, match=f"line 7 has a stray quote, .* to line {last + 2}"):
+        read(tmp_path, "\n".join([row.format(id="id", text="text", label="label"), *rows]))
+
+
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_quoted_text_may_run_over_lines(tmp_path, separator, order):
+    wanted, stream = (
+        ['Dear Sir,\n\nWell, it is "good", but\nslow, sadly,\nAnn', "Fine"],
+        io.StringIO(),
+    )
+    rows = [("text", "label"), *zip(wanted, LABELS, strict=False)]
+    csv.writer(stream, delimiter=separator).writerows(row[::order] for row in rows)
+    texts, found = read(tmp_path, stream.getvalue())
+    assert texts == wanted and "1 rows run on over several lines" in found.notes[0]
+
+
+def test_a_corrected_row_is_counted(tmp_path):
+    (note,) = read(tmp_path, "text,label\nFine,bad\nCold,bad\nFine,good\n")[1].notes
+    assert "1 texts have several rows with different labels, such as lines 2 and 4" in note
+
+
+@pytest.mark.parametrize("name", ["texts.csv", "texts.jsonl"])
+@pytest.mark.parametrize(
+    ("heading", "values", "is_text"),
+    [
+        ("query", ["shoes", "iphone 12"], True),
+        ("search_term", ["shoes"], True),
+        ("Frage", ["Wie spät ist es jetzt?"], True),
+        ("left", ["red shoes", "blue hat", "tea", "old map", "new car", "a pen"], True),
+        ("问题", ["今天天气怎么样呢"], True),
+        ("target", [f"what is said in row {word}" for word in "abcdef"], True),
+        ("query_id", ["first one here now"], False),
+        ("query", ["17", "18"], False),
+        ("created", [f"Mon Apr 0{n} 22:19:45 PDT 2009" for n in range(6)], False),
+        ("source", [f"https://example.org/a/page-{word}" for word in "abcdef"], False),
+        ("shop", ["Home and Garden", "Toys"], False),
+        ("author", [f"Ann {word}" for word in "ABCDEF"], False),
+        ("label_text", ["card payment fee was charged", "lost card"], False),
+    ],
+)
+def test_every_unread_column_is_named_and_one_of_text_is_kept(
+    tmp_path, name, heading, values, is_text
+):
+    rows = [{heading: values[n % len(values)], "text": f"Item {n}", "label": "a"} for n in range(6)]
+    table = [rows[0], *(row.values() for row in rows)]
+    lines = map(json.dumps, rows) if name.endswith("l") else map(",".join, table)
+    found = read(tmp_path, "\n".join(lines), name)[1]
+    (note,) = found.notes
+    assert f"'{heading}'" in note and ("never sees" in note) == is_text
+    assert found.unread_texts == ((heading,) if is_text else ())

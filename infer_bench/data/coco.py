@@ -13,11 +13,13 @@ from infer_bench.config import size_limits
 from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError
 from infer_bench.core.task import TaskKind
+from infer_bench.data.box_forms import CORNER, other_form, reach_out
 from infer_bench.data.collection import Annotations, some_of
 from infer_bench.data.label_files import SIDEWAYS, shown_size, tidy_name, turn_needed
 from infer_bench.data.tables import Finder
 
 _Entry = dict[str, Any]
+_ENOUGH_BOXES, _FEW_OUTSIDE = 20, 0.05
 _NEEDED = {
     "images": ("id", "file_name"),
     "categories": ("id", "name"),
@@ -34,6 +36,8 @@ def boxes(file: Path, folder: Path, names: Sequence[str], notes: list[str]) -> A
         )
     except (TypeError, ValueError, OverflowError):
         raise UsageError(f"{file}: the id of each category must be a whole number") from None
+    if len(classes) < len({(_key(each["id"]), str(each["name"])) for each in categories}):
+        raise UsageError(f"{file}: two categories have the same id. Give each its own")
     positions = {str(key): position for position, key in enumerate(classes)}
     objects: dict[str, list[list[float]]] = {_key(image["id"]): [] for image in images}
     if len(objects) < len(images):
@@ -44,26 +48,60 @@ def boxes(file: Path, folder: Path, names: Sequence[str], notes: list[str]) -> A
         except ValueError as error:
             raise UsageError(f"{_place(file, 'annotations', position, each)}: {error}") from None
     listed = _by_picture(file, images, names, notes)
+    sizes = {index: _size(file, image, folder / names[index]) for index, image in listed.items()}
+    pixels = {index: np.reshape(objects[_key(listed[index]["id"])], (-1, 6)) for index in listed}
+    shares = {index: rows / (*sizes[index] * 2, 1, 1) for index, rows in pixels.items()}
+
+    def turn(index: int) -> int:
+        return turn_needed(folder / names[index], *sizes[index], _entry_of(file, listed[index]))
+
+    for index in (index for index, rows in shares.items() if reach_out(rows[:, :4]).any()):
+        turn(index)  # a wrong size is named before the boxes are blamed
+    in_pixels, in_shares = (np.vstack([*each.values()])[:, :4] for each in (pixels, shares))
+    _check_form(file, in_pixels, in_shares, notes)
 
     def read(index: int) -> np.ndarray | None:
-        if index not in listed:
-            return None
-        image, picture = listed[index], folder / names[index]
-        where = f"{file}: the entry of {image['file_name']}"
-        given = "width" in image or "height" in image
-        try:
-            width, height = map(
-                float, (image["width"], image["height"]) if given else shown_size(picture)
-            )
-        except (KeyError, TypeError, ValueError):
-            width = height = 0
-        if not (0 < width < math.inf and 0 < height < math.inf):
-            raise UsageError(f"{where} needs the picture's `width` and `height`, in pixels")
-        rows = np.array(objects[_key(image["id"])], "f8").reshape(-1, 6)
-        rows[:, :4] /= (width, height, width, height)
-        return _upright(rows, turn_needed(picture, width, height, where))
+        return _upright(shares[index].copy(), turn(index)) if index in listed else None
 
     return Annotations(TaskKind.DETECTION, read, tuple(classes.values()), tuple(classes))
+
+
+def _entry_of(file: Path, image: _Entry) -> str:
+    return f"{file}: the entry of {image['file_name']}"
+
+
+def _size(file: Path, image: _Entry, picture: Path) -> tuple[float, float]:
+    given = "width" in image or "height" in image
+    try:
+        width, height = map(
+            float, (image["width"], image["height"]) if given else shown_size(picture)
+        )
+    except (KeyError, TypeError, ValueError):
+        width = height = 0
+    if not (0 < width < math.inf and 0 < height < math.inf):
+        raise UsageError(
+            f"{_entry_of(file, image)} needs the picture's `width` and `height`, in pixels"
+        )
+    return width, height
+
+
+def _check_form(file: Path, pixels: np.ndarray, shares: np.ndarray, notes: list[str]) -> None:
+    """Of the corners of all boxes, which would otherwise be missed by a sound model."""
+    write = "Write each bbox as [x, y, width, height], in pixels"
+    if form := other_form(shares, CORNER):
+        raise UsageError(
+            f"{file}: its boxes reach out of their pictures, but would fit as {form}. {write}"
+        )
+    if len(pixels) >= _ENOUGH_BOXES and 90 < pixels.max() <= 101 and shares.max() < 0.5:
+        raise UsageError(f"{file}: no box reaches past 100, so they seem to be per cent. {write}")
+    outside = int(((shares[:, :2] >= 1) | (shares[:, 2:] <= 0)).any(1).sum())
+    if outside > max(1, _FEW_OUTSIDE * len(shares)):
+        raise UsageError(
+            f"{file}: {outside} of {len(shares)} boxes lie outside their pictures. {write} of the "
+            "`width` and `height` that its image has"
+        )
+    if count := int(reach_out(shares).sum()):
+        notes.append(f"{file}: {count} of {len(shares)} boxes reach out of their pictures")
 
 
 def _sections(file: Path) -> list[list[_Entry]]:
@@ -115,6 +153,11 @@ def _box(entry: _Entry, positions: dict[str, int]) -> list[float]:
         x = y = width = height = math.nan
     if not math.isfinite(x + y + width + height) or min(width, height) < 0:
         raise ValueError(f"its bbox is {entry['bbox']}. Write [x, y, width, height], in pixels")
+    if 0 < min(width, height) < 1 and max(x, y, width, height) <= 1:
+        raise ValueError(
+            f"its bbox is {entry['bbox']}, which is in shares of the picture and not in pixels. "
+            "Multiply it by the picture's width and height"
+        )
     crowd = _key(entry.get("iscrowd")).lower() in ("1", "true")
     return [
         x,

@@ -16,6 +16,10 @@ IMAGE_SUFFIXES = (
 ARRAY_SUFFIXES = (".npy", ".npz")
 TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".7z", ".rar")
+_SIDECAR_SUFFIXES = (
+    *(".txt", ".json", ".xml", ".yaml", ".yml", ".md", ".cache", ".db", ".ini", ".dvc", ".xmp"),
+    *TEXT_SUFFIXES,
+)
 _SPLITS = {
     "train": r"(\w+_)?train(ing)?([_ -]?(set|data|images|\d{4}))?",
     "val": r"(\w+_)?(val|valid|validation|dev)([_ -]?(set|data|images|\d{4}))?",
@@ -167,3 +171,16 @@ def files_of(
     if not found:
         raise UsageError(f"{path}: its files are links that lead nowhere. Fetch what they link to")
     return path, found, broken
+
+
+def unknown_files(path: Path, within: str = "") -> list[str]:
+    """Those among a folder's pictures that may be pictures too, of a type that is not read."""
+    names = [name for name in walk(path) if name.startswith(within)] if path.is_dir() else []
+    places = {posixpath.dirname(name) for name in names if name.lower().endswith(IMAGE_SUFFIXES)}
+    return [
+        name
+        for name in names
+        if not name.lower().endswith(IMAGE_SUFFIXES + _SIDECAR_SUFFIXES)
+        and ("/" in name or "" in places)
+        and os.path.exists(path / name)  # noqa: PTH110  (a broken link has a note of its own)
+    ]

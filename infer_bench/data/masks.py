@@ -12,6 +12,7 @@ from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.task import TaskKind
 from infer_bench.data import picture_input
 from infer_bench.data.collection import Annotations
+from infer_bench.data.file_pairs import loose
 from infer_bench.data.label_files import SIDEWAYS, turn_needed
 
 SUFFIXES = (".png", ".bmp", ".tif", ".tiff", ".gif")  # those that keep values exactly
@@ -23,7 +24,7 @@ _FLAT = 0.8  # in a mask, at least this share of the pixels equal the one beside
 
 
 def picture_stem(stem: str) -> str:
-    return _ENDING.sub("", stem)
+    return _ENDING.sub("", re.sub(r"\.(jpe?g|png)$", "", stem, flags=re.I))
 
 
 def masks(pictures: Sequence[Path], files: Sequence[Path | None]) -> Annotations:
@@ -48,7 +49,9 @@ def among(folder: Path, names: Sequence[str]) -> set[str]:
     paths = [PurePosixPath(name) for name in names if name.lower().endswith(SUFFIXES)]
     if not paths:
         return set()
-    lossy = {name.rpartition(".")[0] for name in names if not name.lower().endswith(SUFFIXES)}
+    lossy = {
+        loose(name.rpartition(".")[0]) for name in names if not name.lower().endswith(SUFFIXES)
+    }
     for path in paths:
         parts = path.parts[:-1]
         depth = next((n for n, part in enumerate(parts) if _MASK_FOLDER.fullmatch(part)), None)
@@ -56,15 +59,15 @@ def among(folder: Path, names: Sequence[str]) -> set[str]:
             groups["/".join(parts[: depth + 1]), ""].append(path)
         elif (ending := _ENDING.search(path.stem)) and ending[2]:
             groups[str(path.parent), ending[0]].append(path)
-        elif str(path.with_suffix("")) in lossy:
+        elif loose(str(path.with_suffix(""))) in lossy:
             groups[str(path.parent), path.suffix].append(path)
     looking = [group for group in groups.values() if all(_is_flat(folder / p) for p in group[:3])]
     suspects = {str(path) for group in looking for path in group}
-    photos = {picture_stem(PurePosixPath(name).stem) for name in names if name not in suspects}
+    photos = {loose(picture_stem(PurePosixPath(n).stem)) for n in names if n not in suspects}
     return {
         str(path)
         for group in looking
-        if any(picture_stem(path.stem) in photos for path in group)
+        if any(loose(picture_stem(path.stem)) in photos for path in group)
         for path in group
     }
 

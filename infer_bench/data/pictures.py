@@ -1,5 +1,6 @@
 """The pictures that `--data` or `--calib` names, with their boxes or masks."""
 
+import contextlib
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -8,11 +9,18 @@ from infer_bench.core.errors import UsageError
 from infer_bench.data import coco, masks, yolo
 from infer_bench.data.class_lists import read_classes
 from infer_bench.data.collection import Annotations, Collection, some_of
-from infer_bench.data.folders import IMAGE_SUFFIXES, files_of, is_annotations, is_yaml, walk
+from infer_bench.data.file_pairs import Paired, pair_files
+from infer_bench.data.folders import (
+    IMAGE_SUFFIXES,
+    files_of,
+    is_annotations,
+    is_yaml,
+    unknown_files,
+    walk,
+)
 from infer_bench.data.images import image_files
-from infer_bench.data.label_files import pair_files
 
-_CLASS_LIST = "classes.txt"  # as LabelImg and Label Studio keep it among the labels
+_FEW_UNPAIRED = 0.05  # of the pictures, or two: as many as Ultralytics' own coco128 has
 
 
 def open_pictures(
@@ -27,6 +35,11 @@ def open_pictures(
     else:
         folder, names, broken = files_of(path, IMAGE_SUFFIXES, within)
         notes = [f"{path}: {len(broken)} links lead nowhere ({some_of(broken)})"] if broken else []
+        if unknown := unknown_files(path, within):
+            notes.append(
+                f"{path}: {len(unknown)} files are of no type of picture that is read, and were "
+                f"left out ({some_of(unknown, 3)})"
+            )
     labels = labels if labels and is_annotations(labels) else None
     left_out = masks.among(folder, names) | _inside(labels, folder, names)
     if left_out and not labels:
@@ -37,20 +50,27 @@ def open_pictures(
     collection = image_files(folder, [name for name in names if name not in left_out])
     collection.notes += notes
     pictures = [folder / name for name in collection.names]
+    on_labels = [] if apart else collection.notes
     if labels and labels.is_dir():
-        collection.annotations = _from_folder(labels, pictures, described, apart)
+        collection.annotations = _from_folder(labels, pictures, described, apart, on_labels)
     elif labels and not apart:
         collection.annotations = coco.boxes(labels, folder, collection.names, collection.notes)
     elif described and not labels:
-        collection.annotations = _described(path, described, pictures, apart)
-    elif (
-        not labels and (file := yolo.label_file(pictures[0])) and file.parent != pictures[0].parent
-    ):
-        collection.notes.append(f"to score against the boxes in {file.parent}, give it as --labels")
+        collection.annotations = _described(path, described, pictures, apart, on_labels)
+    elif not labels and (place := _boxes_nearby(pictures)):
+        collection.notes.append(f"to score against the boxes in {place}, give it as --labels")
     # `images`, left alone once `masks` is gone, is no class.
     if labels or described or (left_out and len(set(collection.labels or ())) < 2):
         collection.labels = None
     return collection
+
+
+def _boxes_nearby(pictures: list[Path]) -> Path | None:
+    own = pictures[0].parent
+    with contextlib.suppress(UsageError):  # they were not asked for
+        files = yolo.label_files([each for each in pictures if each.parent == own]).files
+        return next((f.parent for f in files if f and f.parent != own.absolute()), None)
+    return None
 
 
 def _inside(labels: Path | None, folder: Path, names: list[str]) -> set[str]:
@@ -68,11 +88,12 @@ def _place(file: Path) -> Path:
 
 
 def _described(
-    file: Path, described: yolo.DataYaml, pictures: list[Path], apart: bool
+    file: Path, described: yolo.DataYaml, pictures: list[Path], apart: bool, notes: list[str]
 ) -> Annotations | None:
-    files = [yolo.label_file(picture) for picture in pictures]
-    if any(files):
-        return yolo.boxes(files, described.classes, described.has_keypoints)
+    paired = yolo.label_files(pictures)
+    if any(paired.files):
+        notes += [] if apart else _on_unpaired_boxes(paired, pictures)
+        return yolo.boxes(paired.files, described.classes, described.has_keypoints)
     if apart:
         return None
     raise UsageError(
@@ -81,29 +102,58 @@ def _described(
     )
 
 
+def _on_unpaired_boxes(paired: Paired, pictures: list[Path]) -> list[str]:
+    """A picture whose file was missed would count against every box that is found on it."""
+    bare = [picture.name for picture, file in zip(pictures, paired.files, strict=True) if not file]
+    notes = _on_spare_files(paired, "label files")
+    if bare:
+        notes.append(
+            f"{len(bare)} pictures have no label file, and so count as having no objects "
+            f"({some_of(bare, 3)})"
+        )
+    if min(len(bare), len(paired.spare)) > max(2, _FEW_UNPAIRED * len(pictures)):
+        raise UsageError(
+            f"{', while '.join(notes)}. Name each label file after its picture, or remove it"
+        )
+    return notes
+
+
+def _on_spare_files(paired: Paired, what: str) -> list[str]:
+    if not paired.spare:
+        return []
+    names = some_of([file.name for file in paired.spare], 3)
+    place = "/".join(paired.spare[0].parent.parts[-2:])
+    return [f"{len(paired.spare)} {what} in {place} belong to no picture ({names})"]
+
+
 def _from_folder(
-    folder: Path, pictures: list[Path], described: yolo.DataYaml | None, apart: bool
+    folder: Path,
+    pictures: list[Path],
+    described: yolo.DataYaml | None,
+    apart: bool,
+    notes: list[str],
 ) -> Annotations | None:
     names, own = list(walk(folder)), set(map(_place, pictures))
-    texts = [name for name in names if name.lower().endswith(".txt")]
     drawn = [
         name
         for name in names
         if name.lower().endswith(masks.SUFFIXES) and _place(folder / name) not in own
     ]
-    box_files = pair_files(pictures, folder, texts, mirrored_only=apart)
-    mask_files = pair_files(pictures, folder, drawn, masks.picture_stem, apart)
-    if any(box_files) and any(mask_files):
+    boxed = pair_files(pictures, folder, filter(yolo.is_label_file, names), mirrored_only=apart)
+    masked = pair_files(pictures, folder, drawn, masks.picture_stem, apart)
+    if any(boxed.files) and any(masked.files):
         raise UsageError(f"--labels {folder} holds both boxes and masks. Give the folder of one")
-    if any(mask_files):
-        found = masks.masks(pictures, mask_files)
+    if any(masked.files):
+        notes += _on_spare_files(masked, "masks")
+        found = masks.masks(pictures, masked.files)
         return replace(found, classes=described.classes) if described else found
-    if any(box_files) and described:
-        return yolo.boxes(box_files, described.classes, described.has_keypoints)
-    if any(box_files):
-        listed = folder / _CLASS_LIST
-        has_names = listed.is_file() and listed.read_bytes().strip()
-        return yolo.boxes(box_files, tuple(read_classes(listed)) if has_names else ())
+    if any(boxed.files):
+        notes += [] if apart else _on_unpaired_boxes(boxed, pictures)
+        if described:
+            return yolo.boxes(boxed.files, described.classes, described.has_keypoints)
+        listed = next((folder / name for name in names if name.lower() == yolo.CLASS_LIST), None)
+        classes = read_classes(listed) if listed and listed.read_bytes().strip() else ()
+        return yolo.boxes(boxed.files, tuple(classes))
     if apart:
         return None
     stem = pictures[0].stem

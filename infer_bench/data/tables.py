@@ -1,7 +1,7 @@
 """`--labels`: a table of files and their classes."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -9,7 +9,13 @@ from pathlib import Path, PurePosixPath
 from infer_bench.config import size_limits
 from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError
-from infer_bench.data.cells import fold, has_value, is_index_heading, is_label_heading
+from infer_bench.data.cells import (
+    fold,
+    has_value,
+    is_index_heading,
+    is_key_heading,
+    is_label_heading,
+)
 from infer_bench.data.collection import Label, some_of
 from infer_bench.data.folders import split_named
 from infer_bench.data.rows import SEPARATORS, Row, rows_of
@@ -19,7 +25,9 @@ _FILE_HEADINGS = (r"(file|path|image|img|picture|photo)[ -]?(name|path|id|file)?
 _AS_MANY = 0.75  # of the best column's files, from which another could name them too
 _SUFFIX = r"\.[A-Za-z]{3,4}$"
 _TICKS = {"0": False, "1": True, "false": False, "true": True, "-1": False}
-_SEVERAL_SHARE = 0.05  # fewer items than this with a second label are taken for slips
+_MOSTLY = 0.8  # of a column's cells, which say what kind of column it is
+# Under these shares of the items, second labels are taken for slips or corrections.
+_SEVERAL_IN_A_ROW, _SEVERAL_IN_ADJACENT_ROWS, _SEVERAL_IN_ANY_ROWS = 0.1, 0.25, 0.5
 
 
 class Finder:
@@ -59,7 +67,7 @@ def _in_another_split(folders: list[str], name: str) -> bool:
 @dataclass(frozen=True)
 class LabelTable:
     labels: list[Label]  # of each item
-    notes: list[str]  # on the rows that were not used
+    notes: list[str]  # on the rows and columns that were not used
     columns: tuple[str, ...] = ()  # the classes in order, where each has a column of 0 and 1
 
 
@@ -68,10 +76,11 @@ def read_labels(file: Path, names: Sequence[str], several: bool = False) -> Labe
     text, finder = read_user_text(file, size_limits.TEXT_FILE_BYTES), Finder(names)
     rows, column = _table(text, finder, file)
     first = next(n for n, (_, cells) in enumerate(rows) if finder.find(cells[column]) != -1)
-    ticked = _class_columns(rows[:first], rows[first:], column)
-    columns = list(ticked) or _label_columns(rows[:first], rows[first:], column, file)
-    found: dict[int, dict[str, str]] = {}
-    strangers, conflicts = [], []
+    above, body = rows[:first], rows[first:]
+    ticked = _class_columns(above, body, column, file)
+    columns = list(ticked) or _label_columns(above, body, column, file)
+    found: dict[int, list[_Labelled]] = defaultdict(list)
+    strangers = []
     for position, (line, cells) in enumerate(rows):
         index = finder.find(cells[column])
         filled = {n: cells[n] for n in columns if n < len(cells) and has_value(cells[n])}
@@ -81,29 +90,80 @@ def read_labels(file: Path, names: Sequence[str], several: bool = False) -> Labe
                 "Give each file's path inside the data folder"
             )
         if index == -1:
+            if position > first > 0 and cells == above[-1][1]:  # joined files repeat the headings
+                continue
             if position > first or (filled and re.search(_SUFFIX, cells[column])):
-                strangers.append(cells[column])
+                strangers.append(cells[column] or f"line {line}")
         elif filled:
             if ticked:
                 filled = {n: ticked[n] for n, cell in filled.items() if _TICKS[fold(cell)]}
             labels = {fold(label): label for label in filled.values()}
-            before = found.setdefault(index, labels)
-            if new := [label for key, label in labels.items() if key not in before]:
-                old = next(iter(before.values()), "")
-                conflicts.append(
-                    f"{line}: '{cells[column]}' is labelled both '{old}' and '{new[0]}'"
-                )
-                before |= labels
-    if conflicts and not several and len(conflicts) < max(2, _SEVERAL_SHARE * len(found)):
-        raise UsageError(
-            f"{file}, line {conflicts[0]}. Keep one, or give --metric map if items may have several"
-        )
+            found[index].append(_Labelled(position, line, cells[column], labels))
+    if not several:
+        _refuse_slips(list(found.values()), file)
     each: list[Label] = [None] * len(names)
-    for index, labels in found.items():
-        written = tuple(labels.values())
+    for index, own in found.items():
+        written = _labels_of(own)
         each[index] = written[0] if len(written) == 1 else written
-    note = f"{file}: {len(strangers)} rows name no file in the data ({some_of(strangers)})"
-    return LabelTable(each, [note] if strangers else [], tuple(ticked.values()))
+    notes = _on_the_columns(above, body, {column, *columns})
+    if strangers:
+        notes.insert(0, f"{len(strangers)} rows name no file in the data ({some_of(strangers)})")
+    return LabelTable(each, [f"{file}: {note}" for note in notes], tuple(ticked.values()))
+
+
+@dataclass(frozen=True)
+class _Labelled:
+    """A row that labels an item."""
+
+    position: int
+    line: int
+    name: str
+    labels: dict[str, str]  # by their folded form
+
+
+def _labels_of(rows: list[_Labelled]) -> tuple[str, ...]:
+    labels: dict[str, str] = {}
+    for row in rows:
+        for key, label in row.labels.items():
+            labels.setdefault(key, label)
+    return tuple(labels.values())
+
+
+def _refuse_slips(items: list[list[_Labelled]], file: Path) -> None:
+    """A few items with no class or a second one would change the metric of them all."""
+    at_odds = [r for r in items if any(row.labels.keys() != r[0].labels.keys() for row in r)]
+    odd = at_odds or [rows for rows in items if len(rows[0].labels) != 1]
+    if at_odds:
+        adjacent = all(rows[-1].position - rows[0].position < len(rows) for rows in at_odds)
+        share = _SEVERAL_IN_ADJACENT_ROWS if adjacent else _SEVERAL_IN_ANY_ROWS
+        enough = max(2, share * len(items))
+    else:
+        enough = _SEVERAL_IN_A_ROW * len(items)
+    if not odd or len(odd) >= enough:
+        return
+    rows = odd[0]
+    row = next((row for row in rows if row.labels.keys() != rows[0].labels.keys()), rows[0])
+    labels = _labels_of(rows)
+    if len(labels) > 1:
+        fault = f"is labelled both '{labels[0]}' and '{labels[1]}'"
+    else:
+        fault = "has no class ticked"
+    raise UsageError(
+        f"{file}, line {row.line}: '{row.name}' {fault} ({len(odd)} of {len(items)} items are "
+        "so). Give each item one label, or give --metric map if items may have several"
+    )
+
+
+def _on_the_columns(above: list[Row], rows: list[Row], used: set[int]) -> list[str]:
+    filled = {n for _, cells in rows for n, cell in enumerate(cells) if has_value(cell)}
+    keys = {n for _, header in above[-1:] for n, cell in enumerate(header) if is_key_heading(cell)}
+    unread = [_heading(above, n) for n in sorted(filled - used - keys)]
+    return [f"columns that are not read: {some_of(unread, 8)}"] if unread else []
+
+
+def _heading(above: list[Row], column: int) -> str:
+    header = above[-1][1] if above else []
+    return f"'{header[column]}'" if any(header[column : column + 1]) else f"column {column + 1}"
 
 
 @dataclass(frozen=True)
@@ -135,7 +195,8 @@ def _table(text: str, finder: Finder, file: Path) -> tuple[list[Row], int]:
     idle |= _index_columns(rows, min(chosen.items))
     idle.discard(chosen.number)
     blanked = [(line, ["" if n in idle else c for n, c in enumerate(row)]) for line, row in rows]
-    return [row for row in blanked if len(row[1]) > chosen.number], chosen.number
+    whole = [(line, row + [""] * (chosen.number + 1 - len(row))) for line, row in blanked]
+    return whole, chosen.number
 
 
 def _under_their_headings(rows: list[Row], finder: Finder) -> list[Row]:
@@ -204,16 +265,40 @@ def _index_columns(rows: list[Row], first_line: int) -> set[int]:
     return found
 
 
-def _class_columns(above: list[Row], rows: list[Row], name_column: int) -> dict[int, str]:
+def _class_columns(
+    above: list[Row], rows: list[Row], name_column: int, file: Path
+) -> dict[int, str]:
     """By column, its class, if the table has a column of 0 and 1 for each."""
-    filled = {(n, cell) for _, cells in rows for n, cell in enumerate(cells) if has_value(cell)}
-    others = {n for n, _ in filled} - {name_column}
-    ticks = sorted(others - {n for n, cell in filled if fold(cell) not in _TICKS})
     header = above[-1][1] if above else []
-    if len(ticks) < 2 or any(is_label_heading(header[n]) for n in others if n < len(header)):
+    values: dict[int, dict[int, str]] = defaultdict(dict)  # by column and line
+    for line, cells in (row for row in rows if row[1] != header):
+        for n, cell in enumerate(cells):
+            if n != name_column and has_value(cell):
+                values[n][line] = fold(cell)
+    untidy = {
+        n: [at for at, cell in each.items() if cell not in _TICKS] for n, each in values.items()
+    }
+    ticks = sorted(n for n in values if len(untidy[n]) <= (1 - _MOSTLY) * len(values[n]))
+    if len(ticks) < 2 or any(is_label_heading(header[n]) for n in values if n < len(header)):
         return {}
+    if len(header) <= ticks[-1] and len(ticks) < len(values):
+        return {}
+    for n in sorted(set(values) - set(ticks)):
+        is_key = n < len(header) and is_key_heading(header[n])
+        if len(values[n]) > len(rows) / 2 and len({*values[n].values()}) > 1 and not is_key:
+            flags = some_of([_heading(above, each) for each in ticks], 3)
+            raise UsageError(
+                f"{file}: are the labels in {_heading(above, n)}, or in the columns of 0 and 1 "
+                f"({flags})? Head that column `label` if they are in it, and remove it if not"
+            )
+    for n in (n for n in ticks if untidy[n]):
+        line = untidy[n][0]
+        raise UsageError(
+            f"{file}, line {line}: {_heading(above, n)} has '{values[n][line]}'. Write 0 or 1, "
+            "or head the column of the labels `label`"
+        )
     if len(header) <= ticks[-1]:
-        return {n: str(at) for at, n in enumerate(ticks)} if len(ticks) == len(others) else {}
+        return {n: str(at) for at, n in enumerate(ticks)}
     return {n: header[n] for n in ticks}
 
 

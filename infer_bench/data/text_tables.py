@@ -8,12 +8,13 @@ import io
 import itertools
 import json
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .cells import fold, has_value, is_index_heading, is_label_heading
+from .cells import fold, has_value, is_key_heading, is_label_heading, is_text_column
 
 _SEPARATORS = (",", ";", "\t", "|")
 _NO_SEPARATOR = "\x1f"
@@ -22,9 +23,13 @@ _TEXT_HEADING = (
     r"|input|utterance|title|headline|description|abstract|passage)s?( ?\d)?"
 )
 _LABEL_HEADING = r"sentiment|intent|topic|emotion|polarity"  # beside those of any table
-_ID_HEADING = r"(\w+ )?(id|idx)"
 _MOST_TITLES, _SAMPLED = 20, 200
 _Row = tuple[int, list[Any]]  # its first line, and its cells
+_Cell = tuple[int, str]  # its column, and its value
+
+
+class _StrayQuote(ValueError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -33,11 +38,13 @@ class Texts:
     texts: list[str]
     labels: list[str | tuple[str, ...] | None] | None
     notes: list[str]
+    unread_texts: tuple[str, ...]  # the headings of further columns of text
 
 
 def read_texts(content: str, file: Path, with_labels: bool) -> Texts:
     is_json = file.suffix.lower() in (".jsonl", ".ndjson")
-    headings, rows = _json_lines(content, file) if is_json else _table(content, file)
+    on_the_form: list[str] = []
+    headings, rows = _json_lines(content, file) if is_json else _table(content, file, on_the_form)
     column = _text_column(headings, rows, file)
     label_column = _label_column(headings, column, file) if with_labels else None
     kept, empty = [], []
@@ -50,15 +57,27 @@ def read_texts(content: str, file: Path, with_labels: bool) -> Texts:
             empty.append(line)
     if not kept:
         raise ValueError(f"{file} holds no texts under '{headings[column]}'. Add some")
-    notes = _on_the_columns(headings, column, label_column, with_labels)
+    labels = None if label_column is None else [_label(row[label_column]) for _, _, row in kept]
+    unread = _unread_columns(headings, rows, (column, label_column))
+    notes = _on_the_columns(headings, column, label_column, with_labels, unread)
     if empty:
         notes.append(f"{len(empty)} rows with no text were left out, the first on line {empty[0]}")
-    return Texts(
-        [line for line, _, _ in kept],
-        [text for _, text, _ in kept],
-        None if label_column is None else [_label(cells[label_column]) for _, _, cells in kept],
-        [f"{file}: {note}" for note in notes],
-    )
+    lines, texts = [line for line, _, _ in kept], [text for _, text, _ in kept]
+    notes += [*on_the_form, *_on_contradictions(lines, texts, labels or [])]
+    unread_texts = tuple(name for name, is_text in unread.items() if is_text)
+    return Texts(lines, texts, labels, [f"{file}: {note}" for note in notes], unread_texts)
+
+
+def _on_contradictions(lines: list[int], texts: list[str], labels: list[Any]) -> Iterator[str]:
+    seen: dict[str, dict[str, int]] = defaultdict(dict)
+    for line, text, label in zip(lines, texts, labels):  # noqa: B905  (there may be no labels)
+        if label is not None:
+            seen[text].setdefault(fold(str(label)), line)
+    if twice := [list(each.values()) for each in seen.values() if len(each) > 1]:
+        yield (
+            f"{len(twice)} texts have several rows with different labels, such as lines "
+            f"{twice[0][0]} and {twice[0][1]}. Each row is scored, so remove any that was corrected"
+        )
 
 
 def _text(value: Any) -> str:
@@ -94,17 +113,30 @@ def _json_lines(content: str, file: Path) -> tuple[list[str], list[_Row]]:
     return keys, [(number, [record.get(key) for key in keys]) for number, record in records]
 
 
-def _table(content: str, file: Path) -> tuple[list[str], list[_Row]]:
+def _table(content: str, file: Path, notes: list[str]) -> tuple[list[str], list[_Row]]:
     csv.field_size_limit(max(csv.field_size_limit(), len(content)))
     separator, header_line, headings = _header(content, file)
-    lines = io.StringIO(content).readlines()[header_line:]
+    lines = io.StringIO(content).readlines()
+    body = lines[header_line:]
     try:
-        rows = list(_rows(lines, separator, header_line, strict=True))
-    except ValueError as error:
-        if separator not in ("\t", _NO_SEPARATOR):
-            raise ValueError(f"{file}, {error}") from None
+        rows = list(_rows(body, separator, header_line, strict=True))
+        _refuse_merged_rows(rows, separator, len(headings))
+    except _StrayQuote as stray:
         # Such files are often written with no quoting, so that a quote is a part of the text.
-        rows = list(_rows(lines, separator, header_line, quoting=csv.QUOTE_NONE))
+        plain = separator in ("\t", _NO_SEPARATOR) and '"' not in lines[header_line - 1]
+        rows = list(_rows(body, separator, header_line, quoting=csv.QUOTE_NONE))
+        width = len(list(filter(None, headings)))
+        if not plain or any(len(cells) < width and '"' in "".join(cells) for _, cells in rows):
+            raise ValueError(
+                f"{file}, {stray}. Put the whole text in double quotes, and double each quote "
+                "inside it"
+            ) from None
+        notes.append(f"{stray}, so each line is read as one row, and quotes as parts of its text")
+    if spans := [(n, line) for line, cells in rows if (n := "".join(cells).count("\n"))]:
+        notes.append(
+            f"{len(spans)} rows run on over several lines between quotes; the longest has "
+            f"{max(spans)[0] + 1}, from line {max(spans)[1]}"
+        )
     rows = [row for row in rows if row[1] != headings]  # files that were joined repeat it
     if rows and all(len(c) == len(headings) + 1 and c[0].isdecimal() for _, c in rows):
         headings = ["", *headings]  # R's write.table gives its row names no heading
@@ -148,10 +180,38 @@ def _rows(lines: Sequence[str], separator: str, above: int, **dialect: Any) -> I
                 yield line, cells
             line = above + reader.line_num + 1
     except csv.Error:
-        raise ValueError(
-            f"line {line} has a stray quote. Put the whole text in double quotes, and double "
-            "each quote inside it"
-        ) from None
+        raise _StrayQuote(f"line {line} has a stray quote") from None
+
+
+def _refuse_merged_rows(rows: list[_Row], separator: str, width: int) -> None:
+    """Two stray quotes make one valid cell of all the rows between them."""
+    seen = {each for _, cells in rows for each in enumerate(cells)}
+    for line, cells in rows:
+        for column in (n for n, cell in enumerate(cells) if "\n" in cell):
+            breaks = _cells_at_breaks(cells[column], separator, column, width - column - 1)
+            repeated = Counter(itertools.chain(*breaks))
+            # Prose has commas too, so what they set apart must be like the rest of its column.
+            usual = {
+                (n, value)
+                for (n, value), count in repeated.items()
+                if separator == "\t"
+                or (value.strip() and (count > 1 or (n, value.strip()) in seen))
+                or re.fullmatch(r"-?[\d.]*\d", value)
+            }
+            if usual and sum(bool(usual & each) for each in breaks) >= len(breaks) / 2:
+                last = line + "".join(cells).count("\n")
+                raise _StrayQuote(f"line {line} has a stray quote, which runs on to line {last}")
+
+
+def _cells_at_breaks(cell: str, separator: str, before: int, after: int) -> list[set[_Cell]]:
+    """At each line break, the cells that would end one row and begin the next, if there is room."""
+    lines = [line.split(separator) for line in cell.split("\n") if line.strip()]
+    return [
+        {*enumerate(upper[len(upper) - after :], before + 1), *enumerate(lower[:before])}
+        if len(upper) > after and len(lower) > before
+        else set()
+        for upper, lower in itertools.pairwise(lines)
+    ]
 
 
 def _heads_texts(heading: str) -> bool:
@@ -174,7 +234,7 @@ def _text_column(headings: list[str], rows: list[_Row], file: Path) -> int:
     fitting = (
         [n for n in others if fold(headings[n]) == "text"]
         or [n for n in others if _heads_texts(headings[n]) or is_prose(n)]
-        or [n for n in others if not _is_key(headings[n])]
+        or [n for n in others if not is_key_heading(headings[n])]
     )
     if len(fitting) != 1:
         names = _either([headings[n] for n in fitting] or headings)
@@ -191,23 +251,56 @@ def _label_column(headings: list[str], text_column: int, file: Path) -> int | No
     return fitting[0] if fitting else None
 
 
+def _unread_columns(
+    headings: list[str], rows: list[_Row], used: tuple[int | None, ...]
+) -> dict[str, bool]:
+    """By its heading, whether each holds text. A row index and an empty column are no loss."""
+    found = {}
+    for n, heading in enumerate(headings):
+        filled = filter(None, (_flat(cells[n]) for _, cells in rows))
+        values = list(itertools.islice(filled, _SAMPLED))
+        if n in used or not values or (not heading and all(map(str.isdecimal, values))):
+            continue
+        names_classes = _heads_labels(heading) and len(set(values)) <= max(len(values) / 2, 3)
+        is_text = not names_classes and is_text_column(heading, values)
+        found[heading or f"column {n + 1}"] = is_text
+    return found
+
+
+def _flat(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return " ".join(map(_flat, value.values() if isinstance(value, dict) else value)).strip()
+    return _text(value)
+
+
 def _on_the_columns(
-    headings: list[str], column: int, label_column: int | None, with_labels: bool
+    headings: list[str],
+    column: int,
+    label_column: int | None,
+    with_labels: bool,
+    unread: dict[str, bool],
 ) -> list[str]:
-    unused = [h for n, h in enumerate(headings) if n != column and not _is_key(h)]
+    texts = [name for name, is_text in unread.items() if is_text]
+    others = [name for name, is_text in unread.items() if not is_text]
     notes = []
-    if unused and fold(headings[column]) != "text":
-        notes.append(f"the texts are read from '{headings[column]}'")
-    if label_column is None and with_labels and unused:
-        notes.append(f"no labels, so no accuracy. If {_either(unused)} has them, name it `label`")
-    if label_column is not None and len(unused) > 1:
-        notes.append(f"the labels are read from '{headings[label_column]}'")
+    if texts:
+        notes.append(
+            f"the model is given only '{headings[column]}', and never sees the text in "
+            f"{_either(texts)}. Join them into one column if it needs both, or remove the other"
+        )
+    could_label = [name for name in others if not is_key_heading(name)]
+    if label_column is None and with_labels and could_label:
+        notes.append(
+            f"no labels, so no accuracy. If {_either(could_label)} has them, name it `label`"
+        )
+    if others:
+        read = [f"the texts are read from '{headings[column]}'"]
+        if label_column is not None:
+            read.append(f"the labels from '{headings[label_column]}'")
+        notes.append(f"{', '.join(read)}, and nothing from {_either(others)}")
     return notes
 
 
-def _is_key(heading: str) -> bool:
-    return is_index_heading(heading) or bool(re.fullmatch(_ID_HEADING, fold(heading)))
-
-
 def _either(names: Sequence[str]) -> str:
-    return " or ".join(f"'{name[:40]}'" for name in names[:8]) or "which has no columns"
+    more = [f"{len(names) - 8} more"] if len(names) > 8 else []
+    return " or ".join([f"'{name[:40]}'" for name in names[:8]] + more) or "which has no columns"

@@ -31,6 +31,7 @@ def text_file(file: Path, with_labels: bool) -> Collection:
         labels=found.labels if any(found.labels or ()) else None,
         notes=found.notes,
         texts=True,
+        unread_texts=found.unread_texts,
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,16 @@ from infer_bench.config import size_limits
 from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.task import TaskKind
+from infer_bench.data.box_forms import CENTRE, other_form
 from infer_bench.data.collection import Annotations
+from infer_bench.data.file_pairs import Paired, files_in, loose, pair_by_folder, pair_in_folder
 from infer_bench.data.folders import IMAGE_SUFFIXES, files_of, kind_of
 from infer_bench.data.label_files import tidy_name
 
 _OVERHANG = 0.05  # how far past the picture's edge tools let a point lie
 _MOST_CLASSES = 100_000
+_SAMPLED = 500  # label files, which show the form of the boxes
+CLASS_LIST = "classes.txt"  # as LabelImg and Label Studio keep it among the labels
 
 
 @dataclass(frozen=True)
@@ -80,16 +84,38 @@ def pictures_in(entries: Sequence[Path]) -> list[Path]:
     return list(dict.fromkeys(Path(os.path.normpath(file.absolute())) for file in found))
 
 
-def label_file(picture: Path) -> Path | None:
-    """In `labels` where the picture is in `images`, or else beside it."""
-    parts = list(picture.absolute().parts)
-    places = [picture]
-    for position, part in enumerate(parts[:-1]):
-        if part.lower() == "images":
-            for name in ("Labels", "labels"):
-                places.insert(0, Path(*parts[:position], name, *parts[position + 1 :]))
-    files = (place.with_suffix(suffix) for place in places for suffix in (".txt", ".TXT"))
-    return next((file for file in files if file.is_file()), None)
+def label_files(pictures: Sequence[Path]) -> Paired:
+    """In `labels` where a picture is in `images`, or else beside it."""
+
+    def pair(group: list[Path]) -> Paired:
+        own = group[0].absolute().parent
+        found = Paired([None] * len(group), [])
+        for folder in (*_label_folders(own), own):
+            if texts := [file for file in files_in(folder) if is_label_file(file.name)]:
+                more = pair_in_folder(group, texts)
+                files = [a or b for a, b in zip(found.files, more.files, strict=True)]
+                if folder != own or files != found.files:
+                    found = Paired(files, found.spare + more.spare)
+        return found
+
+    return pair_by_folder(pictures, pair)
+
+
+def is_label_file(name: str) -> bool:
+    return name.lower().endswith(".txt") and name.lower().rpartition("/")[2] != CLASS_LIST
+
+
+def _label_folders(pictures: Path) -> Iterator[Path]:
+    """In any letter case, as they are to Windows and macOS."""
+    parts = pictures.parts
+    for position in reversed([n for n, part in enumerate(parts) if part.lower() == "images"]):
+        folder = Path(*parts[:position])
+        for name in ("labels", *parts[position + 1 :]):
+            others = [] if (folder / name).is_dir() else files_in(folder)
+            folder = next(
+                (each for each in others if loose(each.name) == loose(name)), folder / name
+            )
+        yield folder
 
 
 def boxes(
@@ -109,6 +135,13 @@ def boxes(
                     raise UsageError(f"{file}, line {number}: {error}") from None
         return np.array(rows, "f8").reshape(-1, 6)
 
+    sample = np.vstack([read(n) for n in range(0, len(files), len(files) // _SAMPLED + 1)])
+    if form := other_form(sample[:, :4], CENTRE):
+        folder = next(file.parent for file in files if file)
+        raise UsageError(
+            f"{folder}: its boxes reach out of their pictures, but would fit as {form}. "
+            f"Write each as a class and {CENTRE}"
+        )
     return Annotations(TaskKind.DETECTION, read, classes)
 
 
