@@ -80,6 +80,14 @@ def records_of(run, kind):
     return [record for record in records if record["type"] == kind]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_ledger(tmp_path_factory):
+    """So that no test writes to the real home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture
 def cli(tmp_path):
     return Cli(tmp_path)

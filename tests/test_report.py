@@ -21,7 +21,7 @@ from infer_bench.cli import main
 from infer_bench.commands.sweep import results
 from infer_bench.core.errors import StorageError
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.records import Pipeline
+from infer_bench.core.records import Failure, Pipeline
 from infer_bench.core.row import Row
 from infer_bench.core.status import Status
 from infer_bench.reporting import formats, markdown, page
@@ -135,10 +135,46 @@ def test_out_replaces_a_report_but_no_file_of_the_users(report, in_folder, name)
         finished = report("run", "--out", file)
         assert (finished.status, "ship ort int8" in finished.out) == (0, True)
     assert file.read_bytes().decode() == report("run", "--format", file.suffix[1:]).out
-    file.write_text("mine")
-    finished = report("run", "--out", file)
-    assert (finished.status, finished.out, file.read_text()) == (2, "", "mine")
+    assert report("run", "--out", file, "--objective", "throughput").status == 0
+    ours = file.read_bytes()
+    for edited in (b"mine", ours + b"Looks fine to me.\n", ours.replace(b"int8", b"INT8", 1)):
+        file.write_bytes(edited)
+        finished = report("run", "--out", file)
+        assert (finished.status, finished.out, file.read_bytes()) == (2, "", edited)
     assert os.listdir(file.parent) == [name]  # noqa: PTH208
+
+
+def test_an_untouched_report_is_known_on_another_machine(report, in_folder, monkeypatch):
+    file = in_folder / "r.md"
+    report("run", "--out", file, "--max-p50-ms", 1000)
+    file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))  # as git does on Windows
+    monkeypatch.setenv("XDG_STATE_HOME", str(in_folder / "another"))
+    assert report("run", "--out", file).status == 0
+    assert "1000 ms" not in file.read_text()
+
+
+def test_an_edited_page_outlasts_report_and_resuming(report, in_folder, capsys):
+    report("run")
+    file = in_folder / "run/report.html"
+    edited = file.read_text().replace("<main>", "<main><p>Approved.</p>")
+    file.write_text(edited)
+    assert report("run").err.endswith("is left as it was\n\nPage: report.html\n")
+    results.store(Run(file.parent))
+    assert "is left as it was" in capsys.readouterr().err
+    assert file.read_text() == edited
+
+
+def test_an_edited_summary_is_set_aside_and_an_untouched_one_is_replaced(tmp_path):
+    run, sheet = report_runs.write(tmp_path, PAIR), tmp_path / "summary.csv"
+    results.store(run)
+    run.append(Failure(PAIR[0].id, Status.FAILED, "it broke"))
+    results.store(run)
+    assert not list(tmp_path.glob("*edited*"))
+    ours = sheet.read_text()
+    sheet.write_text(f"{ours}ask Kim\n")
+    results.store(run)
+    assert "it broke" in ours == sheet.read_text()
+    assert (tmp_path / "summary-edited-1.csv").read_text() == f"{ours}ask Kim\n"
 
 
 @pytest.mark.parametrize(

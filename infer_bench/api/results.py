@@ -9,6 +9,7 @@ from infer_bench.core.errors import require
 from infer_bench.core.row import as_dicts
 from infer_bench.reporting import decision, formats, notebook, terminal
 from infer_bench.reporting.document import Section
+from infer_bench.reporting.sharing import shared_sections
 
 if TYPE_CHECKING:
     import pandas
@@ -26,7 +27,7 @@ class _Shown:
         return notebook.render(self._sections)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(self.text)
+        printer.text(terminal.render(shared_sections(self._sections)))  # a notebook stores it
 
 
 class Results(_Shown, list[dict[str, Any]]):

@@ -19,11 +19,13 @@ from infer_bench.core.file_format import FileFormat
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.precision import Precision
 from infer_bench.core.quantizer import Quantizer
+from infer_bench.core.records import Prepared
 from infer_bench.engines.targets import check_graph, targets
 from infer_bench.measure.bench import Probe
 from infer_bench.models import recipes
 from infer_bench.quantize import vendors
 from infer_bench.store.cache import Artifact
+from infer_bench.system.privacy import PathShortener, flag_values
 
 _BUNDLED = (Precision.FP32, Precision.FP16, Precision.INT8)
 _DEFAULT_ENGINES = [EngineSpec(name) for name in engines.DEFAULTS]
@@ -58,7 +60,13 @@ def export(request: Request) -> list[Outcome]:
             old = {m: _lower(context, [m, *own], wanted) for m, own in variants.items()}
             for model in (each for m, own in variants.items() for each in (m, *own)):
                 _warn_of_refusals(context, model, wanted, request.engines or _DEFAULT_ENGINES)
-            bundle.write(request.bundle, variants, wanted, request.batches, plans, old)
+            # A host's cells keep the names that they would have here, so that the runs compare.
+            shortener = None if request.hosts else PathShortener(flag_values(request.given))
+            held = bundle.write(
+                request.bundle, variants, wanted, request.batches, plans, old, shortener
+            )
+            if not request.hosts:
+                _tell_of_the_data(context, held)
             outcomes.append(Outcome("bundle", request.bundle))
         return outcomes
 
@@ -188,6 +196,15 @@ def _warn_of_refusals(
             found[_MOST_REFUSALS:] = [f"{len(found) - _MOST_REFUSALS} more nodes"]
         for node in found:
             context.progress.say(f"note: {model.title}: {name} is likely to refuse {node}")
+
+
+def _tell_of_the_data(context: Context, held: Sequence[Prepared]) -> None:
+    if own := [part for part in held if part.origin == "user"]:
+        what = "pictures" if any(part.folder for part in own) else "data"
+        context.progress.say(
+            f"note: the bundle holds your {what}, with names and labels. "
+            "Pass it on only to those who may see them"
+        )
 
 
 def _name(model: ModelArtifacts) -> str:

@@ -20,7 +20,9 @@ from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.models import graphs, metadata, networks, onnx_file, randomness, torch_file
 from infer_bench.models.networks import Network
 from infer_bench.models.ort_session import plain_session
+from infer_bench.models.private_text import shorten_paths
 from infer_bench.models.standalone import standalone
+from infer_bench.system.privacy import last_parts
 
 _OPSET = 18
 _FAITHFUL_DB = 60
@@ -56,7 +58,7 @@ def export(
 def export_network(network: Network, source: Source, folder: Path) -> Manifest:
     graph = _to_onnx(network, source)
     stated = {
-        "weights": network.weights,
+        "weights": last_parts(network.weights),
         "preprocess": network.preprocess,
         "preprocess_assumed": network.preprocess_assumed,
         "labels": network.labels,
@@ -139,6 +141,7 @@ def _tidy(model: onnx.ModelProto) -> onnx.ModelProto:
                 node.op_type = "GlobalAveragePool"
                 node.ClearField("attribute")
                 del node.input[1:]
+    shorten_paths(model)
     return model
 
 

@@ -25,6 +25,7 @@ from infer_bench.models import (
 )
 from infer_bench.models.names import name_nodes
 from infer_bench.models.ort_session import plain_session, session_options
+from infer_bench.models.private_text import shorten_paths
 from infer_bench.models.stored_form import stored_form
 from infer_bench.store.files import file_hash
 
@@ -35,8 +36,11 @@ def survey(file: Path, arrays: Path | None) -> Survey:
     """The quick look that finds a bad file before any long work."""
     model = graphs.read_structure(file)
     weights = sorted({target for _, target in graphs.external_weights(model, file)})
+    hashes = [file_hash(each) for each in (file, *weights)]
+    if shorten_paths(model):  # so that a cached copy which still has them is not used
+        hashes.append("short paths")
     return Survey(
-        hash=digest([file_hash(each) for each in (file, *weights)]),
+        hash=digest(hashes),
         input_names=tuple(value.name for value in signature.real_inputs(model.graph)),
         hints=array_shapes(arrays) if arrays else {},
         form=stored_form(model.graph),
@@ -57,6 +61,7 @@ def read_clean(file: Path) -> onnx.ModelProto:
         except Unsupported:  # ONNX Runtime has some older operators too, and names what it lacks
             model = graphs.read(file)
             graphs.sort_nodes(model.graph)
+    shorten_paths(model)
     class_outputs.to_scores(model, str(file))
     if not any(each.domain in ("", "ai.onnx") for each in model.opset_import):
         model.opset_import.append(onnx.helper.make_opsetid("", 13))

@@ -15,13 +15,14 @@ from infer_bench.analysis.result import Result
 from infer_bench.core.errors import UsageError
 from infer_bench.core.row import Row, as_dicts
 from infer_bench.reporting import markdown, page
-from infer_bench.store.files import replace_file, writing
+from infer_bench.reporting.sharing import shortener_for
+from infer_bench.store import edits
+from infer_bench.store.files import replace_file, set_aside, writing
 
 
 @dataclass(frozen=True)
 class Format:
     suffixes: tuple[str, ...]
-    opening: str  # tells an earlier report from a file of the user's
     render: Callable[[Sequence[Result]], str]
 
 
@@ -31,9 +32,13 @@ def rows_with_runs(results: Sequence[Result]) -> list[dict[str, Any]]:
     return [row | {"run": run} for row, run in zip(rows, runs, strict=True)]
 
 
+def _shared_rows(results: Sequence[Result]) -> list[dict[str, Any]]:
+    return shortener_for(results).within(rows_with_runs(results))
+
+
 def _json(results: Sequence[Result]) -> str:
     notes = dict.fromkeys(note for result in results for note in result.notes)
-    return _as_json(rows_with_runs(results), list(notes))
+    return _as_json(_shared_rows(results), shortener_for(results).within(list(notes)))
 
 
 def _as_json(rows: list[dict[str, Any]], notes: list[str]) -> str:
@@ -55,37 +60,51 @@ def _as_text(value: object) -> object:
 
 
 def html(more: Sequence[page.MakeSection]) -> Format:
-    return Format((".html", ".htm"), page.OPENING, lambda results: page.render(results, more))
+    return Format((".html", ".htm"), lambda results: page.render(results, more))
 
 
-MARKDOWN = Format((".md", ".markdown"), markdown.OPENING, markdown.render)
-CSV = Format(
-    (".csv",), ",".join(Row.field_names()[:12]), lambda results: _as_csv(rows_with_runs(results))
-)
-JSON = Format((".json",), _as_json([], []).partition("[")[0], _json)
+MARKDOWN = Format((".md", ".markdown"), markdown.render)
+CSV = Format((".csv",), lambda results: _as_csv(_shared_rows(results)))
+JSON = Format((".json",), _json)
 
 
-def write_summaries(folder: Path, rows: list[Row], notes: list[str]) -> None:
+def write_summaries(folder: Path, rows: list[Row], notes: list[str]) -> list[Path]:
+    """They must follow the records, so edited ones are set aside. Gives their new names."""
+    files = folder / "summary.json", folder / "summary.csv"
+    with writing(folder):
+        kept = [set_aside(file) for file in _edited_summaries(*files)]
     plain = as_dicts(rows)
-    replace_file(folder / "summary.json", _as_json(plain, notes))
-    replace_file(folder / "summary.csv", _as_csv(plain))
+    replace_file(files[0], _as_json(plain, notes))
+    replace_file(files[1], _as_csv(plain))
+    return kept
+
+
+def _edited_summaries(as_json: Path, as_csv: Path) -> list[Path]:
+    """As we write them, each follows from the JSON's values, whichever machine wrote them."""
+    files = [file for file in (as_json, as_csv) if file.is_file()]
+    try:
+        stored = json.loads(as_json.read_bytes())
+        ours = {
+            as_json: _as_json(stored["cells"], stored["notes"]),
+            as_csv: _as_csv(stored["cells"]),
+        }
+    except (OSError, ValueError, TypeError, LookupError, AttributeError):
+        return files
+    return [] if all(edits.may_replace(file, ours[file]) for file in files) else files
 
 
 def save(results: Sequence[Result], form: Format, file: Path) -> None:
-    """Takes the place of an earlier report, and of nothing else."""
+    """Takes the place of an earlier report that is as it was written, and of nothing else."""
+    text = form.render(results)
     with writing(file.parent):
-        if file.is_symlink() or (file.exists() and not _is_report(file, form)):
-            raise UsageError(f"{file} exists, and is not such a report. Name another with --out")
-        text = form.render(results)
+        if not edits.may_replace(file, text):
+            raise UsageError(
+                f"{file} exists, and is not such a report, or may have been edited. "
+                "Delete it, or name another file with --out"
+            )
         file.parent.mkdir(parents=True, exist_ok=True)
         try:
             replace_file(file, text)
         finally:  # half a page would keep a nearly full disk full
             file.with_name(f".{file.name}.tmp").unlink(missing_ok=True)
-
-
-def _is_report(file: Path, form: Format) -> bool:
-    if not file.is_file():
-        return False
-    with file.open(encoding="utf-8", errors="replace") as stream:
-        return stream.read(len(form.opening)) in ("", form.opening)
+    edits.remember(text)

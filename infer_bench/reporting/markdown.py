@@ -8,7 +8,9 @@ from infer_bench.analysis.result import Result
 from infer_bench.reporting.document import Bullets, Entry, Facts, Part, Section, Statement, Table
 from infer_bench.reporting.scope import Scope
 from infer_bench.reporting.sections import caveats, cells, provenance, rescue, verdict
+from infer_bench.reporting.sharing import shared_results, shared_sections, shortener_for
 from infer_bench.reporting.text import printable
+from infer_bench.store.edits import sealed
 
 OPENING = "<!-- infer-bench report -->"
 _MOST_LINES_IN_VIEW = 30
@@ -16,17 +18,20 @@ _SECTIONS = (rescue.section, cells.section, caveats.not_run, caveats.unsound, ca
 
 
 def render(results: Sequence[Result]) -> str:
-    scope = Scope(results)
-    first = verdict.section(scope)
+    shortener = shortener_for(results)
+    scope = Scope(shared_results(results, shortener))
+    makers = (verdict.section, *_SECTIONS, provenance.section)
+    first, *others, setup = shortener.within([make(scope) for make in makers])
     pieces = [OPENING, "## infer-bench", _text(first.lead), _body(first)]
-    pieces += filter(None, (_titled(make(scope)) for make in _SECTIONS))
-    return "\n\n".join([*pieces, _folded(provenance.section(scope))]) + "\n"
+    pieces += filter(None, map(_titled, others))
+    return sealed("\n\n".join([*pieces, _folded(setup), ""]))
 
 
 def render_sections(opening: str, first: Section, *others: Section) -> str:
     """Another command's answer, whose first section has the verdict for its title."""
+    first, *rest = shared_sections([first, *others])
     verdict = f"**{_text(first.title)}**" if first.title else ""
-    pieces = [opening, verdict, _body(first), *map(_titled, others)]
+    pieces = [opening, verdict, _body(first), *map(_titled, rest)]
     return "\n\n".join(filter(None, pieces)) + "\n"
 
 

@@ -7,13 +7,14 @@ import html
 from collections.abc import Iterable
 
 from infer_bench.reporting.document import Bullets, Facts, Part, Section, Statement, Table
+from infer_bench.reporting.sharing import shared_sections
 from infer_bench.reporting.text import printable
 
 _NO_MATHS = "tex2jax_ignore mathjax_ignore"  # or a name with two dollar signs would be typeset
 
 
 def render(sections: Iterable[Section]) -> str:
-    body = "\n".join(_section(section) for section in sections if section.parts)
+    body = "\n".join(_section(section) for section in shared_sections(sections) if section.parts)
     return f'<div class="{_NO_MATHS}">\n{body}\n</div>'
 
 

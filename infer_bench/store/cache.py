@@ -7,24 +7,37 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from infer_bench.core.errors import InferBenchError, NotBuilt, StorageError
+from infer_bench.core.manifest import Manifest
 from infer_bench.core.serialization import digest, dumps, from_plain, to_plain
+from infer_bench.core.task import HEADS
 from infer_bench.core.version import __version__
-from infer_bench.store.files import SIDECAR_PREFIX, file_hash, slug, writing
+from infer_bench.store import keepsakes, ledger
+from infer_bench.store.files import (
+    GIT_IGNORE_FILE,
+    SIDECAR_PREFIX,
+    file_hash,
+    ignore_in_git,
+    slug,
+    writing,
+)
+from infer_bench.system.privacy import last_parts
 
 MODELS, ENGINES = "models", "engines"
 MANIFEST_FILE = "manifest.json"
-DRAFT_PREFIX, KEEPSAKES = ".draft-", ".keepsakes"
+DRAFT_PREFIX, KEEPSAKES, _LOCKS = ".draft-", ".keepsakes", ".locks"
 FORMAT = 1
 _KEYS = {"format", "infer_bench", "made_from", "build_s", "files", "details"}
 _OWN_HASH = "hash"
 _NEARLY_FULL_BYTES = 1 << 20
+# Files that are only ever read as data. Any other may be a pickle, a plan or a module.
+_DATA_SUFFIXES = (".onnx", ".data", ".xml", ".bin", ".npy", ".npz", ".json", ".jsonl", ".csv")
 
 
 @dataclass(frozen=True)
@@ -71,20 +84,48 @@ def read_artifact(folder: Path, details: Any = Any) -> Artifact | None:
 
 
 class Cache:
+    """An entry that may hold code serves only if this user made it, and is otherwise made again.
+
+    `opaque` says that an entry is in a format that we do not know, and so may hold code.
+    """
+
     def __init__(self, workdir: Path, look_only: bool = False) -> None:
         self.workdir, self.look_only = workdir, look_only
         self._verified: dict[Path, Artifact] = {}
+        self._keepsakes: set[Path] = set()
 
     def find(
-        self, area: str, name: str, made_from: dict[str, Any], details: Any = Any
+        self,
+        area: str,
+        name: str,
+        made_from: dict[str, Any],
+        details: Any = Any,
+        opaque: bool = False,
     ) -> Artifact | None:
         folder = self._folder(area, name, made_from)
         if folder not in self._verified and (artifact := read_artifact(folder, details)):
+            if (opaque or _may_hold_code(artifact)) and _fingerprint(
+                artifact
+            ) not in ledger.recorded():
+                return None
             self._verified[folder] = artifact
-            if not self.look_only:
-                with contextlib.suppress(OSError):  # a read-only cache still serves
-                    os.utime(folder)  # for pruning by last use
+            self._mark_used(folder)
         return self._verified.get(folder)
+
+    def find_graph(self, name: str, made_from: dict[str, Any]) -> Artifact | None:
+        """An exported model as if it had no PyTorch file, whoever made it."""
+        artifact = read_artifact(self._folder(MODELS, name, made_from), Manifest)
+        if not artifact:
+            return None
+        self._mark_used(artifact.folder)
+        graph = replace(
+            artifact,
+            files={
+                k: v for k, v in artifact.files.items() if k != artifact.details.get("torch_file")
+            },
+            details=artifact.details | {"torch_file": None, "import_paths": []},
+        )
+        return None if _may_hold_code(graph) else graph
 
     def get(
         self,
@@ -93,50 +134,89 @@ class Cache:
         made_from: dict[str, Any],
         make: Callable[[Path], Any],
         details: Any = Any,
+        opaque: bool = False,
     ) -> Artifact:
         """`make` fills an empty folder, and returns its manifest's details, of that type."""
-        if found := self.find(area, name, made_from, details):
+        if found := self.find(area, name, made_from, details, opaque):
             return found
         if self.look_only:
             raise NotBuilt(name)
         folder = self._folder(area, name, made_from)
-        locks = folder.parent / ".locks"
+        locks = folder.parent / _LOCKS
         with writing(folder.parent):
             locks.mkdir(parents=True, exist_ok=True)
+            ignore_in_git(locks)
             # Another machine may share this workdir, and may make it while we wait.
             with FileLock(locks / folder.name):
-                if not self.find(area, name, made_from, details):
-                    _make(folder, made_from, make)
-        made = self.find(area, name, made_from)
-        if not made:
-            raise StorageError(f"{folder} changed while it was written. Check the disk")
+                if found := self.find(area, name, made_from, details, opaque):
+                    return found
+                made = _make(folder, made_from, make)
+                if opaque or _may_hold_code(made):
+                    ledger.record([_fingerprint(made)])
+        self._verified[folder] = made
         return made
 
     def keepsakes(self, name: str) -> Path:
-        folder = self.workdir / ENGINES / KEEPSAKES / slug(name)
-        if not self.look_only:
+        """An engine's. It holds only files that `record_keepsakes` has seen, or that are new."""
+        folder = self._beside_the_entries(name)
+        if not self.look_only and folder not in self._keepsakes:
             with writing(folder):
-                folder.mkdir(parents=True, exist_ok=True)
+                keepsakes.remove_unrecorded(folder)
+            self._keepsakes.add(folder)
         return folder
+
+    def record_keepsakes(self) -> None:
+        for folder in self._keepsakes:
+            keepsakes.record(folder)
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
         """On the workdir's disk, for large files. `cache` lists one that a kill left."""
-        place = self.keepsakes("scratch")
+        place = self._beside_the_entries("scratch")
         with writing(place):
             folder = tempfile.TemporaryDirectory(dir=place.resolve())
         with folder:
             yield Path(folder.name)
 
+    def _beside_the_entries(self, name: str) -> Path:
+        folder = self.workdir / ENGINES / KEEPSAKES / slug(name)
+        if not self.look_only:
+            with writing(folder):
+                for level in (folder.parent, folder):
+                    if level.is_symlink():  # what it leads to is not ours to delete
+                        level.unlink()
+                folder.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(OSError):  # a read-only cache still serves
+                ignore_in_git(folder.parent)
+        return folder
+
+    def _mark_used(self, folder: Path) -> None:
+        if not self.look_only:
+            with contextlib.suppress(OSError):  # a read-only cache still serves
+                ignore_in_git(folder)  # an earlier release did not
+                os.utime(folder)  # for pruning by last use
+
     def _folder(self, area: str, name: str, made_from: dict[str, Any]) -> Path:
-        return self.workdir / area / f"{slug(name)}-{digest(made_from)[:12]}"
+        return self.workdir / area / f"{slug(last_parts(name))}-{digest(made_from)[:12]}"
 
 
-def _make(folder: Path, made_from: dict[str, Any], make: Callable[[Path], Any]) -> None:
-    draft = folder.with_name(DRAFT_PREFIX + folder.name)
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir()
+@contextlib.contextmanager
+def drafting(folder: Path) -> Iterator[Path]:
+    """An empty folder of the same name, to rename to `folder` when whole. Git does not see it."""
+    holder = folder.absolute().with_name(DRAFT_PREFIX + folder.absolute().name)
+    draft = holder / folder.absolute().name
+    shutil.rmtree(holder, ignore_errors=True)
     try:
+        holder.mkdir(parents=True)
+        ignore_in_git(holder)
+        draft.mkdir()
+        yield draft
+    finally:
+        shutil.rmtree(holder, ignore_errors=True)
+
+
+def _make(folder: Path, made_from: dict[str, Any], make: Callable[[Path], Any]) -> Artifact:
+    with drafting(folder) as draft, _noticing_a_full_disk(folder.parent):
         start = time.perf_counter()
         details = make(draft)
         manifest = {
@@ -148,18 +228,41 @@ def _make(folder: Path, made_from: dict[str, Any], make: Callable[[Path], Any]) 
             "details": details,
         }
         write_manifest(draft, manifest)
+        ignore_in_git(draft)
+        if not (made := read_artifact(draft)):
+            raise StorageError(f"{folder} changed while it was written. Check the disk")
         shutil.rmtree(folder, ignore_errors=True)
         draft.rename(folder)
+    return replace(made, folder=folder)
+
+
+@contextlib.contextmanager
+def _noticing_a_full_disk(place: Path) -> Iterator[None]:
+    try:
+        yield
     except InferBenchError as error:
         # Runtimes report a full disk in their own words, and it must not pass for a failed cell.
-        if shutil.disk_usage(draft).free < _NEARLY_FULL_BYTES:
+        if shutil.disk_usage(place).free < _NEARLY_FULL_BYTES:
             raise StorageError(
-                f"the disk under {folder.parent} is full. Free some space (see "
+                f"the disk under {place} is full. Free some space (see "
                 "`infer-bench cache`), or choose another folder with --workdir"
             ) from error
         raise
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _may_hold_code(artifact: Artifact) -> bool:
+    """A manifest can add to what counts as code, by naming some, and can take nothing away."""
+    details = artifact.details if isinstance(artifact.details, dict) else {}
+    return bool(
+        any(Path(name).suffix.lower() not in _DATA_SUFFIXES for name in artifact.files)
+        or details.get("torch_file")
+        or details.get("import_paths")
+        or details.get("head") not in (None, *HEADS)
+    )
+
+
+def _fingerprint(artifact: Artifact) -> str:
+    return ledger.hash_of(artifact.files, artifact.details)
 
 
 def _hash_of(manifest: dict[str, Any]) -> str:
@@ -169,4 +272,5 @@ def _hash_of(manifest: dict[str, Any]) -> str:
 def _hash_files(folder: Path) -> dict[str, str]:
     files = (file for file in sorted(folder.rglob("*")) if file.is_file())
     names = (file.relative_to(folder).as_posix() for file in files)
-    return {name: file_hash(folder / name) for name in names if name != MANIFEST_FILE}
+    ours = (MANIFEST_FILE, GIT_IGNORE_FILE)
+    return {name: file_hash(folder / name) for name in names if name not in ours}

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from infer_bench.core.errors import StorageError
 
 SIDECAR_PREFIX = "about-"  # such a file describes an artifact, and is no part of its hash
 GIT_IGNORE_FILE = ".gitignore"
+_IGNORE_ALL = "# Made by infer-bench. It may hold your data.\n*\n"
 
 
 @contextlib.contextmanager
@@ -35,6 +37,12 @@ def replace_file(file: Path, text: str) -> None:
         draft.replace(file)
 
 
+def set_aside(file: Path) -> Path:
+    """Renames it, to a name that is free."""
+    names = (file.with_stem(f"{file.stem}-edited-{n}") for n in itertools.count(1))
+    return file.rename(next(name for name in names if not os.path.lexists(name)))
+
+
 def file_hash(file: Path) -> str:
     hasher = hashlib.sha256()
     with file.open("rb") as stream:
@@ -50,4 +58,15 @@ def slug(text: str) -> str:
 
 def ignore_in_git(folder: Path) -> None:
     """For a folder of our own that holds the user's data, so that `git add .` leaves it out."""
-    (folder / GIT_IGNORE_FILE).write_text("# Made by infer-bench. It may hold your data.\n*\n")
+    # One that is there stays: it may be the user's own, or a link.
+    with contextlib.suppress(FileExistsError), (folder / GIT_IGNORE_FILE).open("x") as stream:
+        stream.write(_IGNORE_ALL)
+
+
+def remove_if_empty(folder: Path) -> None:
+    """What `ignore_in_git` wrote does not count. The user's own hidden files do."""
+    own = folder / GIT_IGNORE_FILE
+    with contextlib.suppress(OSError, ValueError):
+        if list(folder.iterdir()) == [own] and own.read_text() == _IGNORE_ALL:
+            own.unlink()
+        folder.rmdir()

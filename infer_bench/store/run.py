@@ -17,7 +17,7 @@ from infer_bench.core.machine import Machine
 from infer_bench.core.records import TRIM, Block, Header, Record, SystemLoad
 from infer_bench.core.serialization import dumps, from_plain, to_plain
 from infer_bench.core.version import __version__
-from infer_bench.store.files import replace_file, writing
+from infer_bench.store.files import remove_if_empty, replace_file, writing
 
 FORMAT = 1
 HEADER_FILE, RECORDS_FILE = "run.json", "records.jsonl"
@@ -64,6 +64,7 @@ class Run:
         started = datetime.now().astimezone().isoformat(timespec="seconds")
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
+        machine = _nameless(machine)
         header = Header(FORMAT, __version__, started, request, machine, command, TRIM)
         header = replace(header, code_hashes=code_hashes or {})
         with contextlib.suppress(ValueError):  # on another of Windows' drives
@@ -85,8 +86,7 @@ class Run:
         """For a run that bad input stopped before it measured anything."""
         self._file.unlink(missing_ok=True)
         (self.folder / HEADER_FILE).unlink()
-        with contextlib.suppress(OSError):  # the user's own hidden files may be in it
-            self.folder.rmdir()
+        remove_if_empty(self.folder)
 
     def all(self, kind: type[R]) -> list[R]:
         return [record for record in self._others if isinstance(record, kind)]
@@ -160,6 +160,12 @@ def read_header(folder: Path) -> Header:
         header = json.loads(file.read_bytes())
         if header["format"] > FORMAT:
             raise UsageError(f"{folder} is from a later infer-bench. Upgrade to read it")
-        return from_plain(Header, header)
+        stored: Header = from_plain(Header, header)
+        return replace(stored, machine=_nameless(stored.machine))
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise UsageError(f"{file} cannot be read ({one_line(error)}). Copy it again") from error
+
+
+def _nameless(machine: Machine) -> Machine:
+    """Runs are passed on, and a host's name often holds its owner's. Earlier releases stored it."""
+    return replace(machine, host="")

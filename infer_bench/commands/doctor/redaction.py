@@ -1,8 +1,5 @@
-"""Taking paths, the user's name and the host's name out of text, runtimes' messages included."""
+"""For a bug report, which goes to strangers: no part of a path stays, nor a model's name."""
 
-import contextlib
-import getpass
-import os
 import platform
 import re
 import sys
@@ -11,13 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from infer_bench.system.privacy import OF_THE_SYSTEM, REST_OF_A_PATH, any_of, home, user_names
+
 _START = r"(?:(?<![\w.>/\\-])(?:/(?=[\w.~])|~[\w.-]*/|\.\.?/|[A-Za-z]:[\\/]|\\\\)|file:///)"
-_REST = r"""[^\s'"`,;:()\[\]<>]*"""
 # A folder's name may hold spaces, so words are taken for as long as a separator soon follows.
-_SPACED = rf"""{_REST}(?:(?: [^\s'"`,;:<>/\\]+){{1,3}}[/\\]{_REST})*"""
-_OF_THE_SYSTEM = re.compile(
-    r"/(usr/(lib|lib64|bin|include|src/tensorrt|local/cuda[-\d.]*)|lib|lib64|proc|sys|etc)/\S*"
-)
+_SPACED = rf"""{REST_OF_A_PATH}(?:(?: [^\s'"`,;:<>/\\]+){{1,3}}[/\\]{REST_OF_A_PATH})*"""
 _IN_A_PACKAGE = re.compile(r".*(?:(?:site|dist)-packages[/\\]|[/\\](?=infer_bench\S+\.py$))(\S+)")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
@@ -26,11 +21,11 @@ class Redactor:
     def __init__(self, paths: Iterable[str] = (), model_names: Iterable[str] = ()) -> None:
         """`paths` are as the user typed them. A relative one would otherwise pass for a word."""
         paths = list(paths)
-        folders = [_home(), Path.cwd(), Path(tempfile.gettempdir()), Path(sys.prefix)]
+        folders = [home(), Path.cwd(), Path(tempfile.gettempdir()), Path(sys.prefix)]
         folders += [Path(path).absolute() for path in paths]
         known = [str(each) for each in folders if len(each.parts) > 1]
         known += [path for path in paths if len(Path(path).parts) > 1]
-        starts = "|".join([rf"(?<![\w/])(?:{_any_of(known)})(?!\w)", _START])
+        starts = "|".join([rf"(?<![\w/])(?:{any_of(known)})(?!\w)", _START])
         self._paths = re.compile(
             rf"""(?<=(['"]))(?:{starts})[^'"\n]*(?=\1)|(?:{starts}){_SPACED}"""
         )
@@ -38,10 +33,10 @@ class Redactor:
         names = {
             "<model>": model_names,
             "<host>": [host, host.partition(".")[0]],
-            "<user>": _users(),
+            "<user>": user_names(),
         }
         self._names = {
-            mark: re.compile(rf"(?<![^\W_]|<)(?:{_any_of(own)})(?![^\W_]|>)", re.IGNORECASE)
+            mark: re.compile(rf"(?<![^\W_]|<)(?:{any_of(own)})(?![^\W_]|>)", re.IGNORECASE)
             for mark, own in names.items()
         }
 
@@ -64,20 +59,4 @@ def _public_part(path: re.Match[str]) -> str:
     """Which library or module spoke is what a bug report needs."""
     if inside := _IN_A_PACKAGE.fullmatch(path[0]):
         return f"<path>/{inside[1]}"
-    return path[0] if _OF_THE_SYSTEM.fullmatch(path[0]) else "<path>"
-
-
-def _any_of(texts: Iterable[str]) -> str:
-    longest_first = sorted(set(filter(None, texts)), key=len, reverse=True)
-    return "|".join(map(re.escape, longest_first)) or "(?!)"
-
-
-def _users() -> list[str]:
-    names = [os.environ.get(name, "") for name in ("USER", "LOGNAME", "USERNAME", "SUDO_USER")]
-    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
-        names.append(getpass.getuser())
-    return [*names, _home().name]
-
-
-def _home() -> Path:
-    return Path(os.path.expanduser("~"))  # noqa: PTH111  (Path.home raises where there is none)
+    return path[0] if OF_THE_SYSTEM.fullmatch(path[0]) else "<path>"

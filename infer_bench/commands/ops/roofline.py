@@ -64,7 +64,7 @@ def points(runs: Sequence[tuple[Run, list[Row]]]) -> list[Point]:
     for run, rows in runs:
         machine = run.header.machine
         near = [roof for roof in roofs if roof.run.header.machine.is_like(machine)]
-        near.sort(key=lambda roof: (roof.run is run, roof.run.header.machine.host == machine.host))
+        near.sort(key=lambda roof: roof.run is run)
         by_place = {(roof.device, roof.precision, roof.threads): roof for roof in near}
         for row in rows:
             roof = by_place.get((row.device, row.precision, row.threads))

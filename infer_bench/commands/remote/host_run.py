@@ -25,7 +25,13 @@ from infer_bench.core.serialization import digest
 from infer_bench.core.status import Status
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import DRAFT_PREFIX, ENGINES, MANIFEST_FILE, read_artifact
-from infer_bench.store.files import replace_file, writing
+from infer_bench.store.files import (
+    GIT_IGNORE_FILE,
+    ignore_in_git,
+    remove_if_empty,
+    replace_file,
+    writing,
+)
 from infer_bench.store.run import HEADER_FILE, RECORDS_FILE, Run
 
 JOB_FILE = ".host-job"  # in the run's folder while the host has the job; its id, and nothing else
@@ -220,6 +226,8 @@ def _fetch(job: RemoteRun, out: Path, progress: Progress) -> Result | None:
             with writing(out):
                 shutil.rmtree(out / ENGINES / name, ignore_errors=True)
                 (out / ENGINES).mkdir(exist_ok=True)
+                # Here it is a part of the run, and is ignored or committed with that.
+                (scratch / ENGINES / name / GIT_IGNORE_FILE).unlink(missing_ok=True)
                 (scratch / ENGINES / name).rename(out / ENGINES / name)
         return result
 
@@ -238,8 +246,7 @@ def _is_complete(result: Result) -> bool:
 
 def _forget(job: RemoteRun, out: Path) -> None:
     (out / JOB_FILE).unlink()
-    with contextlib.suppress(OSError):
-        out.rmdir()  # only if nothing came back
+    remove_if_empty(out)
     with contextlib.suppress(InferBenchError):  # what is left there costs only disk space
         job.remove()
 
@@ -250,6 +257,7 @@ def scratch_in(parent: Path) -> Iterator[Path]:
     with writing(parent):
         parent.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=DRAFT_PREFIX, dir=parent))
+        ignore_in_git(folder)
     try:
         yield folder
     finally:

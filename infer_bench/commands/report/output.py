@@ -16,6 +16,7 @@ from infer_bench.core.errors import StorageError, UsageError, unknown_name
 from infer_bench.reporting import formats, outcome
 from infer_bench.reporting.document import Section
 from infer_bench.reporting.formats import Format
+from infer_bench.reporting.progress import Progress
 
 HTML = formats.html((changes.section, *OPS.sections))
 _FORMATS = {"html": HTML, "markdown": formats.MARKDOWN, "csv": formats.CSV, "json": formats.JSON}
@@ -51,8 +52,12 @@ def save_page(results: Sequence[Result], workdir: Path) -> Path:
     """In the run if it can be. A run's page shows that run alone, by its own objective."""
     first = results[0]
     if len(results) == 1 and first.goal == summary.goal_of(first.run):
-        with contextlib.suppress(StorageError, UsageError):
-            formats.save(results, HTML, first.folder / PAGE_FILE)
-            return first.folder / PAGE_FILE
+        own = first.folder / PAGE_FILE
+        try:
+            with contextlib.suppress(StorageError):
+                formats.save(results, HTML, own)
+                return own
+        except UsageError:
+            Progress().say(f"note: {own} may have been edited, and is left as it was")
     formats.save(results, HTML, workdir / PAGE_FILE)
     return workdir / PAGE_FILE

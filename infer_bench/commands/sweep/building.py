@@ -128,7 +128,12 @@ def _opsets(planned: Planned) -> tuple[int, ...]:
 
 def _built_at_second_try(context: Context, planned: Planned, opset: int) -> Artifact | None:
     """So that a build which failed after minutes is not tried in every sweep."""
-    return context.cache.find(ENGINES, _name(planned), _made_from(planned, opset))
+    made_from = _made_from(planned, opset)
+    return context.cache.find(ENGINES, _name(planned), made_from, opaque=_by_a_plug_in(planned))
+
+
+def _by_a_plug_in(planned: Planned) -> bool:
+    return not engines.is_built_in(planned.engine_target.engine.name)
 
 
 def _build_at(
@@ -142,13 +147,15 @@ def _build_at(
             job = replace(job, source=_lowered(context, planned, opset).folder / GRAPH_FILE)
         context.progress.step(f"building {cell.model} for {cell.engine} at {cell.precision_name}")
         notes = build_into(folder, context, spec, job)
+        context.cache.record_keepsakes()  # or a kill would cost what took minutes to compile
         if failure := _first_real(failures):
             scales = " with FP32 scales" if cell.precision == Precision.INT8 else ""
             first = one_line(failure, 300)
             notes.insert(0, f"built at the second try, from opset {opset}{scales}, after: {first}")
         return {"notes": notes} if notes else None
 
-    return context.cache.get(ENGINES, _name(planned), _made_from(planned, opset), make)
+    name, made_from = _name(planned), _made_from(planned, opset)
+    return context.cache.get(ENGINES, name, made_from, make, opaque=_by_a_plug_in(planned))
 
 
 def _lowered(context: Context, planned: Planned, opset: int) -> Artifact:

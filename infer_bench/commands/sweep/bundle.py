@@ -11,13 +11,14 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import cast
 
 from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
 from infer_bench.commands.sweep.variant_artifacts import VariantArtifacts, local_variant
 from infer_bench.config.request import Request
+from infer_bench.config.source import HF_PREFIX
 from infer_bench.config.variant import IN_BUNDLE, LABEL, Variant
 from infer_bench.core.errors import (
     InferBenchError,
@@ -38,17 +39,20 @@ from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.models import recipes
 from infer_bench.quantize import vendors
 from infer_bench.store.cache import (
-    DRAFT_PREFIX,
     MANIFEST_FILE,
     Artifact,
+    drafting,
     read_artifact,
     write_manifest,
 )
 from infer_bench.store.files import replace_file, slug, writing
+from infer_bench.system.privacy import PathShortener
 
 INDEX_FILE = "bundle.json"
 FORMAT = 1
 _MODEL, _PLANS = "model", "plans"
+# Fields that hold names of tensors, classes and parts, which may look like paths.
+_NO_PATHS = ("inputs", "outputs", "file_ports", "labels", "classes", "folders", "files")
 Lowered = Mapping[str, Artifact | str]  # by role: a graph at an earlier opset, or why there is none
 
 
@@ -85,21 +89,22 @@ def write(
     batches: Sequence[int],
     plans: Sequence[Variant],
     lowered: Mapping[ModelArtifacts, Lowered],
-) -> None:
-    """`wanted` are recipes. The folder appears whole or not at all."""
-    draft = folder.absolute().with_name(DRAFT_PREFIX + folder.absolute().name)
-    try:
-        with writing(folder):
-            shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir(parents=True)
-            entries = []
-            for model, own in models.items():
-                entry = _with_variants(_pack(model, wanted, batches, draft), own, plans, draft)
-                entries.append(_with_lowered(entry, lowered[model], draft))
-            replace_file(draft / INDEX_FILE, dumps({"format": FORMAT, "models": entries}, indent=1))
-            draft.rename(folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    shortener: PathShortener | None,
+) -> list[Prepared]:
+    """`wanted` are recipes. The folder appears whole or not at all. Gives the data in it."""
+    with writing(folder), drafting(folder) as draft:
+        entries = []
+        for model, own in models.items():
+            entry = _with_variants(_pack(model, wanted, batches, draft), own, plans, draft)
+            entries.append(_with_lowered(entry, lowered[model], draft))
+        if shortener:
+            entries = shortener.within(entries, but=_NO_PATHS)
+            for file in draft.glob(f"*/{MANIFEST_FILE}"):
+                manifest = json.loads(file.read_bytes())
+                write_manifest(file.parent, shortener.within(manifest, but=_NO_PATHS))
+        replace_file(draft / INDEX_FILE, dumps({"format": FORMAT, "models": entries}, indent=1))
+        draft.rename(folder)
+    return [part for entry in entries for part in entry.data.values()]
 
 
 def read(request: Request) -> list[ModelArtifacts]:
@@ -123,6 +128,7 @@ def read(request: Request) -> list[ModelArtifacts]:
         raise UsageError(f"--bundle {folder} holds no model. Export it again")
     names = list(dict.fromkeys(entry.name for entry in entries))
     wanted = [source.name for source in request.models] if "model" in request.given else names
+    wanted = [_as_named(name, names) for name in wanted]
     for name in set(wanted) - set(names):
         raise unknown_name("model in the bundle", name, names)
     return [
@@ -131,6 +137,12 @@ def read(request: Request) -> list[ModelArtifacts]:
         for entry in entries
         if entry.name == name
     ]
+
+
+def _as_named(typed: str, names: Sequence[str]) -> str:
+    """A path that was given at export, as the bundle has it."""
+    endings = [name for name in names if typed.endswith(f"/{name.removeprefix(HF_PREFIX)}")]
+    return typed if typed in names else max(endings, key=len, default=typed)
 
 
 def variants_of(context: Context, model: ModelArtifacts) -> list[VariantArtifacts]:
@@ -196,6 +208,11 @@ def lowered_graph(model: ModelArtifacts, role: str) -> Artifact | None:
     return None
 
 
+def _same_function(bundled: str, given: str) -> bool:
+    """Its file is wherever the reader keeps it."""
+    return PureWindowsPath(bundled).name == PureWindowsPath(given).name
+
+
 def _plan_file(bundle: Path, label: str) -> Path:
     return bundle / _PLANS / f"{label}.engine"
 
@@ -241,6 +258,8 @@ def _copy(artifact: Artifact, target: Path, leave_out: str | None) -> None:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(artifact.folder / name, target / name)
     manifest = json.loads((artifact.folder / MANIFEST_FILE).read_bytes())
+    if isinstance(manifest["details"], dict) and "torch_file" in manifest["details"]:
+        manifest["details"] |= {"torch_file": None, "import_paths": []}
     write_manifest(target, manifest | {"files": files})
 
 
@@ -262,6 +281,8 @@ class _BundledArtifacts(ModelArtifacts):
     @cached_property
     def task(self) -> Task | None:
         task, scoring = self._entry.task, self._scoring
+        if task and task.head and scoring.head and _same_function(task.head, scoring.head):
+            task = replace(task, head=scoring.head)
         for name, value in scoring.settings.items():
             if not task or vars(task)[name] != value:
                 flag = name.replace("_", "-")

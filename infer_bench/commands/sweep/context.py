@@ -38,7 +38,10 @@ def working_on(request: Request, look_only: bool = False) -> Iterator[Context]:
         context = Context(request, machine_for(request), cache, progress, Helper(progress.detail))
         try:
             with alone(progress):
-                yield context
+                try:
+                    yield context
+                finally:
+                    cache.record_keepsakes()
         finally:
             context.helper.dismiss()
             progress.clear()

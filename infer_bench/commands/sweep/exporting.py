@@ -73,7 +73,13 @@ def export(
         if not context.cache.find(MODELS, name, key, Manifest) and not (
             pretrained := _fetch(context, source)
         ):
+            # Someone else's export: its pickle cannot be made again, and its graph still serves.
+            if not context.cache.look_only and (graph := context.cache.find_graph(name, key)):
+                context.progress.say(f"{source.name}: using the pretrained graph in {graph.folder}")
+                return graph
             key["weights"] = "untrained"
+            if not context.cache.look_only:
+                context.progress.say(f"{source.name}: going on untrained")
     return cached(key, lambda to: call(worker_calls.export, source, shapes, pretrained, mnist, to))
 
 
@@ -97,5 +103,5 @@ def _fetch(context: Context, source: Source) -> Path | None:
         reason = "none are published"
     except WorkerFailure as error:
         reason = one_line(error, 80)
-    context.progress.say(f"{source.name}: no pretrained weights ({reason}); going on untrained")
+    context.progress.say(f"{source.name}: no pretrained weights ({reason})")
     return None

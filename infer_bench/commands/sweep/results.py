@@ -14,6 +14,7 @@ from infer_bench.config.objective import parse_goal
 from infer_bench.core.errors import InferBenchError, StorageError, UsageError, one_line
 from infer_bench.reporting import formats, page
 from infer_bench.reporting.progress import Progress
+from infer_bench.store.edits import may_replace
 from infer_bench.store.run import Run
 
 PAGE_FILE = "report.html"
@@ -46,7 +47,8 @@ def read(run: Run, goal_flags: Mapping[str, Any] | None = None, kind: RunKind = 
 
 def store(run: Run, kind: RunKind = SWEEP) -> Result:
     result = read(run, kind=kind)
-    formats.write_summaries(run.folder, result.rows, result.notes)
+    for file in formats.write_summaries(run.folder, result.rows, result.notes):
+        Progress().say(f"note: the summary was edited, and is kept as {file}")
     store_page([result], run.folder, kind)
     return result
 
@@ -57,8 +59,14 @@ def store_page(found: Sequence[Result], folder: Path, kind: RunKind = SWEEP) -> 
         formats.save(found, formats.html(kind.sections), file)
     except StorageError as error:
         with contextlib.suppress(OSError):
-            file.unlink()  # a page from before --resume would pass for this one
+            if may_replace(file, ""):
+                file.unlink()  # a page from before --resume would pass for this one
         again = shlex.join(["infer-bench", "report", str(folder)])
         Progress().say(f"note: no {PAGE_FILE}: {error}. Then run: {again}")
+    except UsageError:
+        again = shlex.join(["infer-bench", "report", str(folder), "--out", "new.html"])
+        Progress().say(
+            f"note: {file} may have been edited, and is left as it was. For these results: {again}"
+        )
     except InferBenchError:
         pass  # a board lacks the page's libraries, and its runs are read elsewhere

@@ -38,6 +38,8 @@ from infer_bench.reporting.sections import (
     traffic,
     verdict,
 )
+from infer_bench.reporting.sharing import shared_results, shortener_for
+from infer_bench.store.edits import sealed
 
 OPENING = "<!doctype html>\n<!-- infer-bench report -->"
 MakeSection = Callable[[Scope], Section]
@@ -70,7 +72,8 @@ def render(results: Sequence[Result], more: Sequence[MakeSection] = ()) -> str:
     plotly = _plotly_js()
     import jinja2
 
-    scope, here = Scope(results), Path(__file__).parent
+    shortener = shortener_for(results)
+    scope, here = Scope(shared_results(results, shortener)), Path(__file__).parent
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(here),
         autoescape=True,
@@ -90,14 +93,14 @@ def render(results: Sequence[Result], more: Sequence[MakeSection] = ()) -> str:
     }
     pieces = environment.get_template("page.html").generate(
         scope=scope,
-        sections=sections,
-        by_model=by_model,
+        sections=shortener.within(sections),
+        by_model=shortener.within(by_model),
         version=__version__,
         style=(here / "page.css").read_text("utf-8"),
         script=(here / "page.js").read_text("utf-8"),
         plotly=plotly.read_text("utf-8") if any(each.cards for each in sections) else "",
     )
-    return "".join([OPENING, "\n", *pieces, "\n"])
+    return sealed("".join([OPENING, "\n", *pieces, "\n"]))
 
 
 def _plotly_js() -> Path:
