@@ -75,15 +75,15 @@ def stored(in_folder, monkeypatch, no_fsync):
     return folders
 
 
-def is_clean(text):
+def leaks(text):
     """Also where a chart has wrapped a name."""
-    return not re.search("kimlee|/home/|a project/", text.replace("\\n", ""))
+    return re.findall("(?:kimlee|/home/|a project/).{,40}", text.replace("\\n", ""))
 
 
 @pytest.mark.parametrize("form", ["html", "markdown", "csv", "json"])
 def test_a_report_holds_no_path_and_no_host(stored, form):
     text = output.format_of(form, None).render([results.read(Run(each)) for each in stored])
-    assert is_clean(text)
+    assert leaks(text) == []
     assert all(name in text for name in ("old/net.onnx", "new/net.onnx", "a/run", "lacks key"))
 
 

@@ -12,6 +12,7 @@ from infer_bench.core.row import Row
 from infer_bench.core.status import Status
 from infer_bench.reporting.document import Caption
 from infer_bench.reporting.phrases import model_title, settings
+from infer_bench.reporting.sharing import shortener_for
 
 COLOURS = 8  # in page.css
 # Those that no precision or quantiser has. page.js has a glyph for each marker.
@@ -107,10 +108,11 @@ class Scope:
         if len(self.results) == 1:
             return [""]
         names = [run_name(result) for result in self.results]
-        counts, sources = Counter(names), []
+        counts, sources, shortener = Counter(names), [], shortener_for(self.results)
         for result, name in zip(self.results, names, strict=True):
             machine = f", on {result.run.header.machine.name}" if len(self.machines) > 1 else ""
-            sources.append(f"{name if counts[name] == 1 else result.folder}{machine}")
+            own = name if counts[name] == 1 else shortener.text(str(result.folder))
+            sources.append(f"{own}{machine}")
         return sources
 
 

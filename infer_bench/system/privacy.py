@@ -43,7 +43,8 @@ class PathShortener:
         given = {path for text in typed for path in _IN_A_FLAG.findall(text)}
         places = {*given, str(home()), str(Path.cwd()), tempfile.gettempdir(), sys.prefix}
         self._places = {each for place in places for each in _with_parents(place)}
-        starts = rf"(?:{any_of(self._places)})(?!\w)|{_START}"
+        spaced = (each for each in self._places if not re.fullmatch(REST_OF_A_PATH, each))
+        starts = rf"(?:{any_of(spaced)})(?!\w)|{_START}"
         self._paths = re.compile(rf"{_BEFORE}(?:{starts})(?:{REST_OF_A_PATH}(?<!\.))?")
         self._seen = {_parts(each) for each in given}
         self._seen |= {_parts(each) for each in typed if not _IN_A_FLAG.search(each)}
