@@ -21,6 +21,7 @@ ran_on ran_precision precision_share evidence p50_ms p50_lo_ms p50_hi_ms p90_ms 
 std_ms samples processes throughput speedup speedup_lo speedup_hi baseline tied top1 top5 top1_ref
 top1_delta_lo top1_delta_hi evaluated agreement snr_db max_abs_err reference build_s load_s
 first_call_ms size_mb peak_rss_mb cpu_percent joules_per_item"""
+BF16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 FEATURES = set(machine.describe().cpu_features)
 
 
@@ -72,7 +73,7 @@ def test_the_evidence_accounts_for_every_multiply_add(swept, engine, precision):
     ("precision", "native"),
     [
         ("fp16", {"avx512_fp16", "amx_fp16", "asimdhp"}),
-        ("bf16", {"avx512_bf16", "amx_bf16", "bf16"}),
+        ("bf16", BF16_FLAGS),
     ],
 )
 def test_half_precision_that_the_cpu_computes_in_fp32_is_a_fallback(
@@ -85,8 +86,11 @@ def test_half_precision_that_the_cpu_computes_in_fp32_is_a_fallback(
         assert native & FEATURES
         assert row["ran_precision"] == precision
     else:
-        assert (row["status"], row["ran_precision"]) == ("fallback", "fp32")
-        assert "ran in FP32" in row["reason"]
+        # With no FP16 on the CPU, OpenVINO takes BF16 where there is that.
+        has_bf16 = (engine, precision) == ("openvino", "fp16") and BF16_FLAGS & FEATURES
+        assert row["status"] == "fallback"
+        assert row["ran_precision"] in (("fp32", "bf16") if has_bf16 else ("fp32",))
+        assert f"ran in {row['ran_precision'].upper()}" in row["reason"]
         assert not row["recommended"]
 
 
