@@ -1,16 +1,20 @@
 """What stands behind a cell's accuracy: whose data, which reference, and how close it came."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
+from infer_bench.analysis import by_class, chance
+from infer_bench.config.request import parse_preprocess
 from infer_bench.core.drift import Drift, worst_db
 from infer_bench.core.precision import Precision
-from infer_bench.core.records import ModelRecord, Prepared
+from infer_bench.core.records import Check, ModelRecord, Prepared
 from infer_bench.core.row import Gap, Row, known
+from infer_bench.core.task import TaskKind, is_function
+from infer_bench.tasks.drift import answers_position
 
 EXACT_DB = 90  # FP32's own rounding leaves 100 to 140 dB, and FP16's 70 at the most
 _LEVEL_SCORES = 0.005  # the share of answers, or of a metric, that such rounding may turn
-_ASSUMED = "preprocessing assumed: "
 
 
 def calibration_of(row: Row, model: ModelRecord) -> Prepared | None:
@@ -19,47 +23,91 @@ def calibration_of(row: Row, model: ModelRecord) -> Prepared | None:
     return model.calibration if made_here else None
 
 
-def add_fields(row: Row, model: ModelRecord, drift: Drift) -> None:
-    """Once the row has its drift and its metric."""
-    if model.manifest.stored_precision != Precision.FP32:
-        row.reference_reduced = model.manifest.stored_as
+def with_preprocessing_of(model: ModelRecord, request: Mapping[str, Any]) -> ModelRecord:
+    """An older run has only its flags to say how its pictures were prepared."""
+    data, manifest = model.evaluation, model.manifest
+    if not data.preprocessed_by:
+        arrays = str(request.get("data", "")).lower().endswith((".npy", ".npz"))
+        by = "function" if "preprocess" in request else "user" if arrays else "flags"
+        data = replace(data, preprocessed_by=by)
+    given = manifest.preprocess_given or tuple(parse_preprocess(dict(request)))
+    return replace(model, evaluation=data, manifest=replace(manifest, preprocess_given=given))
+
+
+def add_fields(
+    row: Row, model: ModelRecord, check: Check, drift: Drift, rivals: Iterable[Check]
+) -> None:
+    """Once the row has its `drift` and its metric. `rivals` are checks of the same model."""
+    manifest = model.manifest
+    if manifest.stored_precision != Precision.FP32:
+        row.reference_reduced = manifest.stored_as
     own = model.for_cell(row.cell).manifest
-    if model.manifest.training_mode:
+    if manifest.training_mode:
         whose = "its original" if row.model_variant else "it"
-        row.training_mode = f"{whose} is in training mode ({model.manifest.training_mode})"
+        row.training_mode = f"{whose} is in training mode ({manifest.training_mode})"
     elif own.training_mode:
         row.training_mode = f"it is in training mode ({own.training_mode})"
-    row.gaps = tuple(_gaps(row, model))
+    row.is_random = bool(manifest.random_outputs)
+    scored = _scored_outputs(row, model, check)
+    row.unscored = tuple(each for each in drift.outputs if each.name not in scored)
+    if model.evaluation.preprocessed_by == "flags" and model.evaluation.origin == "user":
+        row.guesses = manifest.guessed_preprocessing
+    if not drift.fault:
+        answers = by_class.reference_classes(check, rivals)
+        counts = by_class.counts(model, check, answers)
+        row.lost_class = by_class.most_lost(model, counts, bool(calibration_of(row, model)))
+        if not manifest.untrained:
+            row.reference_doubt = chance.doubt(row, model, check, counts, answers)
+    row.gaps = tuple(_gaps(row, model, chance.is_tested(row, check)))
     measured = row.snr_db is not None or row.matched is not None
     close = measured and worst_db(drift) >= EXACT_DB and not row.reference_reduced
     is_original = row.precision == Precision.FP32 and not row.model_variant
     row.exact = close and (is_original or _answers_alike(row))
 
 
-def assumed_preprocessing(model: ModelRecord, request: Mapping[str, Any]) -> str | None:
-    """What the user's pictures went through, if neither the model nor a flag said."""
-    data = str(request.get("data", "")).lower()
-    pictures = not data.endswith((".npy", ".npz")) if data else model.evaluation.folder
-    notes = [note for note in model.manifest.notes if note.startswith(_ASSUMED)]
-    if not pictures or not notes:
-        return None
-    return notes[0].removeprefix(_ASSUMED).partition(". See")[0]
+def _scored_outputs(row: Row, model: ModelRecord, check: Check) -> set[str]:
+    """Those that a score or an agreement is taken from, and others that say the same again."""
+    outputs = model.manifest.outputs
+    if check.metric and (is_function(check.metric.name) or not check.metric.name):
+        return {output.name for output in outputs}
+    scored = {output.name for output in outputs if output.kind in ("selection", "random")}
+    task = model.task
+    lacks_neighbours = task and task.kind == TaskKind.EMBEDDING and row.neighbour_agreement is None
+    if task and check.metric and not lacks_neighbours:
+        scored.update(task.outputs)
+    position = answers_position(outputs, row.top1 is not None)
+    if row.agreement is not None and position is not None:
+        answer = outputs[position]
+        same_scores = (o for o in outputs if o.kind == "classes" and o.width == answer.width)
+        indices = (output for output in outputs if output.form == "index")
+        scored.update(output.name for output in (answer, *same_scores, *indices))
+    return scored
 
 
-def _gaps(row: Row, model: ModelRecord) -> Iterator[Gap]:
-    if model.manifest.untrained:
+def _gaps(row: Row, model: ModelRecord, tested: bool) -> Iterator[Gap]:
+    manifest, data = model.manifest, model.evaluation
+    if manifest.untrained:
         yield Gap("its weights are untrained", "weights")
-    if names := ", ".join(f"'{name}'" for name in model.manifest.random_outputs):
+    if names := ", ".join(f"'{name}'" for name in manifest.random_outputs):
         yield Gap(
             f"the reference's {names} differs from call to call, so no cell was checked on it"
         )
-    checked_on_yours = model.evaluation.origin == "user"
+    checked_on_yours = data.origin == "user"
     if not checked_on_yours:
-        yield Gap(f"it was checked on {model.evaluation.origin} only", "data")
+        yield Gap(f"it was checked on {data.origin} only", "data")
     calibration = calibration_of(row, model)
     if calibration and calibration.origin != "user":
         flag = "calib" if checked_on_yours else "data"
         yield Gap(f"its INT8 was calibrated on {calibration.origin}", flag)
+    if not tested:
+        yield from (Gap(f"{guess} is a guess", flag) for flag, guess in row.guesses.items())
+    if names := ", ".join(f"'{heading}'" for heading in data.unread_texts):
+        yield Gap(
+            f"the model never saw the texts under {names}. It is given one text a row, so join "
+            "them into that, or remove what it does not need"
+        )
+    if row.reference_doubt and checked_on_yours:
+        yield Gap(row.reference_doubt)
 
 
 def _answers_alike(row: Row) -> bool:

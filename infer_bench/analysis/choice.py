@@ -44,7 +44,9 @@ def mark(rows: Sequence[Row], pairs: Pairs, goal: Goal) -> None:
     for own in _by_model(rows):
         sound = [row for row in own if row.is_ok and row.samples]
         for row in sound:
-            row.ruled_out = "; ".join(miss.reason for miss in misses(row, goal)) or None
+            missed = misses(row, goal)
+            row.ruled_out = "; ".join(miss.reason for miss in missed) or None
+            row.only_unscored = [miss.unscored for miss in missed] == [True]
         _rule_out_unknown(own, goal.objective)
         for row in (row for row in own if row.evidence):
             row.fit_to_ship = row.is_ok and not row.ruled_out and not row.gaps

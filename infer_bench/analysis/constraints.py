@@ -1,13 +1,17 @@
 """Whether a cell keeps the user's limits. A limit holds only if its whole interval does."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from infer_bench.analysis import budget
+from infer_bench.analysis.by_class import MOST_LOST
 from infer_bench.analysis.intervals import half_width
+from infer_bench.analysis.miss import Miss, how_many_more
 from infer_bench.analysis.scores import Score, metric_of, top1_of
-from infer_bench.config.objective import MIN_AGREEMENT, MIN_METRIC_KEPT, Goal
+from infer_bench.config.objective import Goal
 from infer_bench.core import figures
+from infer_bench.core.drift import output_db
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.precision import Precision
 from infer_bench.core.row import Row, known
@@ -15,14 +19,6 @@ from infer_bench.core.status import Status
 from infer_bench.tasks.proportions import paired_difference, proportion
 
 _FEWEST_FOR_A_TAIL = 1500
-_HOPELESS = 10**7  # items or blocks
-
-
-@dataclass(frozen=True)
-class Miss:
-    reason: str
-    distance: float  # how far the estimate is past the limit, as a share of it; inf if unmeasured
-    unsure: bool = False  # the interval straddles the limit
 
 
 def misses(row: Row, goal: Goal) -> list[Miss]:
@@ -38,12 +34,15 @@ def accuracy_misses(row: Row, goal: Goal) -> Iterator[Miss]:
     if row.timing_only:
         text = "calibrated on made-up inputs, so good for timing only; give --data or --calib"
         yield Miss(text, math.inf)
-    unchecked = row.snr_db is None and row.matched is None and row.metric_kept is None
+    unchecked = (
+        row.snr_db is None and row.matched is None and not (row.metric_title and row.labelled)
+    )
     if row.precision != Precision.FP32 and unchecked:
         text = "its outputs were random or empty, so nothing shows that they are right"
         yield Miss(text, math.inf)
-    if not goal.limits_accuracy and not row.exact:
-        yield from _usual_misses(row)
+    yield from _lost_class(row, goal)
+    if not goal.limits_accuracy:
+        yield from budget.misses(row, goal)
     if row.reference_reduced and (flags := _relative_flags(row, goal)):
         text = (
             f"{', '.join(flags)} cannot be checked: {row.model} is itself {row.reference_reduced}, "
@@ -57,6 +56,7 @@ def accuracy_misses(row: Row, goal: Goal) -> Iterator[Miss]:
         (goal.max_metric_drop, _metric),
         (goal.min_top1, _top1_floor),
         (goal.min_metric, _metric_floor),
+        (goal.min_snr, _snr),
     ):
         if limit is not None and (miss := judge(row, limit)):
             yield miss
@@ -100,36 +100,36 @@ def _room_above_floors(row: Row, goal: Goal) -> dict[str, float]:
 
 def _relative_flags(row: Row, goal: Goal) -> list[str]:
     """The limits that are measured from the reference, and not from labels."""
-    absolute = ("min-top1",) if row.metric_name == "cosine" else ("min-top1", "min-metric")
+    absolute = ["min-top1", "min-snr", *([] if row.metric_name == "cosine" else ["min-metric"])]
     return [f"--{flag}" for flag in goal.accuracy_flags if flag not in absolute]
 
 
-def _usual_misses(row: Row) -> Iterator[Miss]:
-    if row.metric_kept is None:
-        for share in (row.agreement, row.matched):
-            if share is not None and share < MIN_AGREEMENT:
-                text = f"its agreement with the reference, {share:.3f}, is under {MIN_AGREEMENT}"
-                yield Miss(text, MIN_AGREEMENT - share)
-    elif row.metric_kept < MIN_METRIC_KEPT:
-        text = (
-            f"{row.metric_title} falls from {row.metric_ref:.3f} to {row.metric:.3f}, by more than "
-            f"{1 - MIN_METRIC_KEPT:.0%}; to accept that, give --max-metric-drop"
-        )
-        yield Miss(text, MIN_METRIC_KEPT - row.metric_kept)
+def _lost_class(row: Row, goal: Goal) -> Iterator[Miss]:
+    """Only a limit that would let all classes lose as much lets one do so."""
+    lost, limit = row.lost_class, goal.max_metric_drop if row.top1 is None else goal.max_top1_drop
+    if not lost or row.exact or lost.least_lost <= (limit or 0):
+        return
+    text = (
+        f"in the class '{lost.name}' it keeps {lost.right} of the reference's "
+        f"{lost.reference_right} right answers"
+    )
+    if lost.not_calibrated:
+        text += ", and calibration had no item of that class; add some with --calib"
+    yield Miss(text, lost.least_lost / MOST_LOST - 1)
 
 
-def _drop(change: Estimate) -> tuple[float, float, float]:
-    """The estimate, the least and the most."""
-    low, high = known(change.interval)
-    return -change.value, -high, -low
-
-
-def _is_random(row: Row) -> bool:
-    return any(gap.flag is None for gap in row.gaps)  # no flag mends that
+def _snr(row: Row, floor: float) -> Miss | None:
+    """Of the outputs that nothing scores. If there are none, the floor still means something."""
+    worst = min(row.unscored or row.outputs, key=output_db, default=None)
+    if not worst or row.exact or output_db(worst) >= floor:
+        return None
+    shown = figures.share(Estimate(output_db(worst)), 0, " dB", floor)
+    text = f"output '{worst.name}' has an SNR of {shown}, under the floor of {floor:g} dB"
+    return Miss(text, (floor - output_db(worst)) / (abs(floor) or 1))
 
 
 def _no_top1(row: Row, flag: str) -> Miss:
-    if _is_random(row):
+    if row.is_random:
         return Miss(f"{flag} cannot be checked on random outputs", math.inf, unsure=True)
     fix = "trained weights" if row.untrained else "--data with labels"
     return Miss(f"{flag} cannot be checked without {fix}", math.inf, unsure=True)
@@ -137,18 +137,22 @@ def _no_top1(row: Row, flag: str) -> Miss:
 
 def _no_metric(row: Row, flag: str) -> Miss:
     by_batch = row.task and row.task.metric
-    fix = "at this batch size; try --batch 1" if by_batch else "without boxes, masks or --metric"
+    fix = (
+        "at this batch size; try --batch 1"
+        if by_batch
+        else "without boxes, masks, numbers as labels or --metric"
+    )
     return Miss(f"{flag} cannot be checked {fix}", math.inf, unsure=True)
 
 
 def _changes(score: Score, most_lost: float) -> str:
-    return f"{score.title} changes by {score.change_text(-most_lost)}"
+    return f"{score.title} changes by {score.change_text(score.change_for(most_lost))}"
 
 
 def _top1(row: Row, limit: float) -> Miss | None:
     if not (score := top1_of(row)):
         return _no_top1(row, "--max-top1-drop")
-    drop, least, most = _drop(score.change)
+    drop, (least, most) = score.loss.value, known(score.loss.interval)
     if most <= limit or row.exact:
         return None
     items, gained, lost = known(row.labelled), known(row.top1_gained), known(row.top1_lost)
@@ -158,7 +162,7 @@ def _top1(row: Row, limit: float) -> Miss | None:
         return not -(change.high or 0) <= limit < -(change.low or 0)
 
     text, wanted = _changes(score, limit), f"{0 - 100 * limit:g} pt"
-    more = _more(settled, items, "labelled items") if least <= limit else None
+    more = how_many_more(settled, items, "labelled items") if least <= limit else None
     return _miss(text, wanted, (drop - limit) / (limit or 0.01), more)
 
 
@@ -175,7 +179,7 @@ def _agreement(row: Row, limit: float) -> Miss | None:
         return not (found.low or 0) < limit <= (found.high or 1)
 
     text = f"agreement is {figures.share(row.agreeing, 3, limit=limit)}"
-    more = _more(settled, known(row.evaluated), "items") if high >= limit else None
+    more = how_many_more(settled, known(row.evaluated), "items") if high >= limit else None
     return _miss(text, f"{limit:g}", (limit - share) / (1 - limit or 0.01), more)
 
 
@@ -184,11 +188,11 @@ def _metric(row: Row, limit: float) -> Miss | None:
         return _no_metric(row, "--max-metric-drop")
     if row.exact:
         return None
-    return _metric_loss(row, limit, _changes(score, limit), f"{0 - limit:g}")
+    return _metric_loss(row, score, limit, _changes(score, limit), f"{score.change_for(limit):g}")
 
 
-def _metric_loss(row: Row, limit: float, measured: str, wanted: str) -> Miss | None:
-    drop, least, most = _drop(row.metric_change)
+def _metric_loss(row: Row, score: Score, limit: float, measured: str, wanted: str) -> Miss | None:
+    drop, (least, most) = score.loss.value, known(score.loss.interval)
     items = known(row.labelled if row.metric_title and row.labelled else row.evaluated)
     if most <= limit:
         return None
@@ -197,7 +201,7 @@ def _metric_loss(row: Row, limit: float, measured: str, wanted: str) -> Miss | N
     def settled(count: int) -> bool:
         return reach * math.sqrt(items / count) < abs(limit - drop)
 
-    more = _more(settled, items, "items") if least <= limit else None
+    more = how_many_more(settled, items, "items") if least <= limit else None
     return _miss(measured, wanted, (drop - limit) / (abs(limit) or 0.01), more)
 
 
@@ -213,7 +217,7 @@ def _top1_floor(row: Row, floor: float) -> Miss | None:
         low, high = known(proportion(score.value, count).interval)
         return not low < floor <= high
 
-    more = _more(settled, items, "labelled items") if high >= floor else None
+    more = how_many_more(settled, items, "labelled items") if high >= floor else None
     text = f"top-1 is {score.with_interval(found, floor)}"
     return _miss(text, f"{100 * floor:g}%", (floor - score.value) / (1 - floor or 0.01), more)
 
@@ -222,13 +226,16 @@ def _metric_floor(row: Row, floor: float) -> Miss | None:
     """Only the change has an interval, so the reference's score is taken as it stands."""
     if not (score := metric_of(row)):
         return _no_metric(row, "--min-metric")
+    if score.is_error:
+        text = f"--min-metric is a floor, and less {score.title} is better; give --max-metric-drop"
+        return Miss(text, math.inf, unsure=True)
     low, high = known(score.change.interval)
     found = Estimate(score.value, score.reference + low, score.reference + high)
     if row.exact or low == high:
         found = Estimate(score.value)
     text, wanted = f"{score.title} is {score.with_interval(found, floor)}", f"{floor:g}"
     if found.interval:
-        miss = _metric_loss(row, score.reference - floor, text, wanted)
+        miss = _metric_loss(row, score, score.reference - floor, text, wanted)
     else:
         miss = _miss(text, wanted, 0, None) if score.value < floor else None
     return miss and replace(miss, distance=(floor - score.value) / (abs(floor) or 0.01))
@@ -272,32 +279,29 @@ def _latency(row: Row, name: str, times_ms: Sequence[float | None], limit: float
     def settled(count: int) -> bool:
         return reach * half_width(1, count) / half_width(1, blocks) < abs(math.log(limit / value))
 
-    more = _more(settled, blocks, "blocks (--blocks)") if low <= limit else None
+    more = how_many_more(settled, blocks, "blocks (--blocks)") if low <= limit else None
     text = f"{name} is {figures.amount(Estimate(value, low, high), ' ms', limit=limit)}"
     return _miss(text, wanted, value / limit - 1, more)
 
 
 def _memory_misses(row: Row, goal: Goal) -> Iterator[Miss]:
-    limit, peak = goal.max_memory_mb, row.peak_rss_mb
+    limit, host_mb = goal.max_memory_mb, row.peak_rss_mb
     if limit is None:
         return
-    if peak is None:
+    if host_mb is None:
         yield Miss("--max-memory-mb cannot be checked on this system", math.inf, unsure=True)
-    elif peak > limit:
-        yield _miss(f"memory peaks at {peak:.0f} MB", f"{limit:g} MB", peak / limit - 1, None)
+        return
+    own_mb = 0 if row.device == "cpu" else row.gpu_memory_mb
+    if (peak := host_mb + (own_mb or 0)) > limit:
+        text = f"memory peaks at {peak:.0f} MB" + (f", {own_mb:.0f} on the GPU" if own_mb else "")
+        yield _miss(text, f"{limit:g} MB", peak / limit - 1, None)
+    elif own_mb is None and host_mb + (row.gpu_memory_all_mb or math.inf) > limit:
+        # What all processes together hold there is the most that this one can.
+        text = f"--max-memory-mb cannot be checked: its share of {row.device}'s memory is unknown"
+        yield Miss(text, math.inf, unsure=True)
 
 
 def _miss(measured: str, limit: str, distance: float, more: str | None) -> Miss:
     if more:
         return Miss(f"{measured}, too unsure for the limit of {limit}; {more}", distance, True)
     return Miss(f"{measured}, past the limit of {limit}", distance)
-
-
-def _more(settled: Callable[[int], bool], count: int, what: str) -> str:
-    """How many it would take, if the estimate stayed where it is."""
-    while not settled(count) and count < _HOPELESS:
-        count = math.ceil(count * 1.1)
-    if count >= _HOPELESS:
-        return "no amount of data would tell, so near the limit"
-    step = 10 ** max(len(str(count)) - 2, 0)
-    return f"about {math.ceil(count / step) * step:,} {what} would tell"

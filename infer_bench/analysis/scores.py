@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from infer_bench.core import figures
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row, known
-from infer_bench.core.task import METRIC_TITLES
+from infer_bench.core.task import ERROR_METRICS, METRIC_TITLES
 
 _TOP1 = "top1"
 
@@ -21,6 +21,29 @@ class Score:
     @property
     def title(self) -> str:
         return "top-1" if self.name == _TOP1 else METRIC_TITLES.get(self.name, self.name)
+
+    @property
+    def is_top1(self) -> bool:
+        return self.name == _TOP1
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.is_top1 or self.name in METRIC_TITLES
+
+    @property
+    def is_error(self) -> bool:
+        return self.name in ERROR_METRICS
+
+    @property
+    def loss(self) -> Estimate:
+        """The change for the worse."""
+        if self.is_error:
+            return self.change
+        low, high = (None if end is None else -end for end in (self.change.high, self.change.low))
+        return Estimate(-self.change.value, low, high)
+
+    def change_for(self, loss: float) -> float:
+        return loss if self.is_error else 0 - loss
 
     def figure(self, value: float) -> str:
         factor, decimals, unit = self._scale
@@ -43,10 +66,10 @@ class Score:
         """The factor, the decimals and the unit with which it is shown."""
         if self.name == _TOP1:
             return 100, 1, "%"
-        if self.name in METRIC_TITLES:
+        if self.name in METRIC_TITLES and not self.is_error:
             return 1, 4 if self.name == "cosine" else 3, ""
         size = max(abs(self.value), abs(self.reference)) or 1
-        return 1, 3 - math.floor(math.log10(size)), ""
+        return 1, (2 if self.is_error else 3) - math.floor(math.log10(size)), ""
 
 
 def top1_of(row: Row) -> Score | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from infer_bench.core.cell import Cell
-from infer_bench.core.drift import OutputDrift
+from infer_bench.core.drift import Drift, OutputDrift
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Check, ModelRecord
@@ -52,6 +52,16 @@ def status_of(cell: Cell, model: ModelRecord, check: Check) -> tuple[Status, str
     if reason := _why_fallback(cell, model, check.evidence):
         return Status.FALLBACK, reason
     return Status.OK, None
+
+
+def drift_of(cell: Cell, model: ModelRecord, check: Check) -> Drift:
+    """As it is reported. An offset is no signal, unless labels judge that output or it is FP32."""
+    stored = model.manifest.stored_precision
+    if coarsest(cell.precision, stored) == Precision.FP32 and not cell.model_variant:
+        return check.drift
+    if not model.evaluation.labelled:
+        return check.drift.on_what_varies()
+    return check.drift.on_what_varies(but=model.task.outputs) if model.task else check.drift
 
 
 def left_behind(evidence: Evidence, precision: str) -> str | None:
@@ -111,7 +121,7 @@ def _why_wrong(cell: Cell, model: ModelRecord, check: Check) -> str | None:
     kinds = {output.name: output.kind for output in model.manifest.outputs}
     floor, score = precision.traits.metric_floor, task_score(model.task, check)
     if floor and score and score.kept < floor:
-        return f"{score}; {precision.upper()}'s floor is {_least(score, floor):.3f}"
+        return f"{score}; {precision.upper()}'s floor is {_least(score, floor)}"
     scored = model.task.outputs if model.task and floor and score else ()
     for output in (each for each in drift.outputs if each.name not in scored):
         if reason := past_floor(output, kinds.get(output.name) == "selection", precision):
@@ -124,11 +134,11 @@ def _why_another_model(precision: Precision, model: ModelRecord, check: Check) -
     floor, score = known(_VARIANT_FLOORS.traits.metric_floor), task_score(model.task, check)
     if score:
         if score.kept < floor:
-            return f"{score}; a variant's floor is {_least(score, floor):.3f}"
+            return f"{score}; a variant's floor is {_least(score, floor)}"
         return None
     if (agreement := _agreement(model, check)) is not None:
         return _too_few_agree(agreement)
-    if check.metric and is_function(check.metric.name):  # --max-metric-drop judges it
+    if check.metric and is_function(check.metric.name):  # the budget judges it
         return None
     advice = "If it was retrained, give labels with --data, so that its own score counts"
     kinds = {output.name: output.kind for output in model.manifest.outputs}
@@ -148,8 +158,8 @@ def _is_unrelated(output: OutputDrift) -> bool:
     return output.snr_db is not None and output.snr_db <= _UNRELATED_DB
 
 
-def _least(score: TaskScore, floor: float) -> float:
-    return score.chance + floor * (score.reference - score.chance)
+def _least(score: TaskScore, floor: float) -> str:
+    return score.figure(score.chance + floor * (score.reference - score.chance))
 
 
 def _agreement(model: ModelRecord, check: Check) -> float | None:

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from infer_bench.analysis import backing, choice, input_pipeline, overall, pairing, soak, times
-from infer_bench.analysis.status import left_behind, status_of, what_ran
+from infer_bench.analysis.status import drift_of, left_behind, status_of, what_ran
 from infer_bench.config.objective import Goal, parse_goal
 from infer_bench.core.cell import Cell, rival_groups
 from infer_bench.core.drift import Drift
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Block, Check, ModelRecord, Pipeline
 from infer_bench.core.row import Row
+from infer_bench.core.task import MATCHED
 from infer_bench.store.run import Run
-from infer_bench.tasks.floors import task_score
 from infer_bench.tasks.proportions import paired_difference, proportion
 from infer_bench.workers.user_code import shown_name
 
@@ -24,10 +24,15 @@ def rows(run: Run, goal: Goal | None = None) -> list[Row]:
     """Judged by `goal`, or by the run's own."""
     goal = goal or goal_of(run)
     pairs, found = pairing.Pairs(run, goal.objective), []
+    models = {
+        k: backing.with_preprocessing_of(m, run.header.request) for k, m in run.models.items()
+    }
     for group, cells in rival_groups(run.plan.cells).items():
         blocks = pairs.blocks(group)
         finished = run.quota is not None and len(blocks) >= run.quota.get(group, 0)
-        rivals = [_row(run, cell, blocks, finished) for cell in cells]
+        checks = [run.checks[cell.id] for cell in cells if cell.id in run.checks]
+        model = models.get(cells[0].model_key)
+        rivals = [_row(run, cell, model, checks, blocks, finished) for cell in cells]
         for row in rivals:
             row.log_costs = pairing.log_costs(blocks, row.cell, goal.objective)
         if not cells[0].scenario:  # a server's rivals each run at a rate of their own
@@ -47,19 +52,25 @@ def checked_row(cell: Cell, model: ModelRecord, check: Check) -> Row:
     return row
 
 
-def _row(run: Run, cell: Cell, blocks: Sequence[Block], finished: bool) -> Row:
+def _row(
+    run: Run,
+    cell: Cell,
+    model: ModelRecord | None,
+    rivals: Sequence[Check],
+    blocks: Sequence[Block],
+    finished: bool,
+) -> Row:
     row, machine = Row.of(cell), run.header.machine
     row.machine, row.emulated = machine.name, machine.emulated
     row.reason = "the sweep stopped early; go on with --resume"
     if runtime := run.plan.runtimes.get(cell.runtime):
         row.engine_version = runtime.version
-    if model := run.models.get(cell.model_key):
+    if model:
         _add_model(row, model)
-        row.assumed_preprocessing = backing.assumed_preprocessing(model, run.header.request)
     if failure := run.failures.get(cell.id):
         row.status, row.reason = failure.status, failure.reason
     elif model and (check := run.checks.get(cell.id)):
-        _add_check(row, model, check)
+        _add_check(row, model, check, rivals)
         if cell.scenario:
             times.add_server_times(row, blocks, run.header.trim)
             row.server_limit_ms = goal_of(run).max_p99_ms
@@ -84,7 +95,7 @@ def _add_model(row: Row, model: ModelRecord) -> None:
         row.quantizer = row.cell.quantizer
 
 
-def _add_check(row: Row, model: ModelRecord, check: Check) -> None:
+def _add_check(row: Row, model: ModelRecord, check: Check, rivals: Sequence[Check] = ()) -> None:
     row.add_sensors(check.sensors)
     ran = what_ran(check.evidence)
     row.ran_on, row.ran_precision = ran.on, ran.precision
@@ -98,7 +109,10 @@ def _add_check(row: Row, model: ModelRecord, check: Check) -> None:
     row.build_s, row.size_mb = check.build_s, check.size_mb
     row.load_s, row.first_call_ms = check.costs.load_s, check.costs.first_call_ms
     row.peak_rss_mb = check.costs.peak_rss_mb
-    if metric := check.metric:
+    metric = check.metric
+    if metric and metric.name == MATCHED:
+        row.matched = metric.value if metric.items else None
+    elif metric:
         row.metric, row.metric_ref = metric.value, metric.reference
         row.metric_delta_lo, row.metric_delta_hi = metric.delta_lo, metric.delta_hi
         row.metric_name = metric.name and shown_name(metric.name)
@@ -106,17 +120,17 @@ def _add_check(row: Row, model: ModelRecord, check: Check) -> None:
         row.map50, row.map50_ref = metric.map50, metric.map50_reference
         if row.metric_title and model.evaluation.kind:
             row.labelled = metric.items
-        if row.metric_title and (score := task_score(model.task, check)):
-            row.metric_kept = score.kept
-    _add_drift(row, check.drift)
-    backing.add_fields(row, model, check.drift)
+    selects = any(output.kind == "selection" for output in model.manifest.outputs)
+    row.detects, drift = selects or row.matched is not None, drift_of(row.cell, model, check)
+    _add_drift(row, drift)
+    backing.add_fields(row, model, check, drift, rivals)
 
 
 def _add_drift(row: Row, drift: Drift) -> None:
     row.evaluated = drift.evaluated or None
     row.outputs = outputs = drift.outputs
     row.snr_db = min((o.snr_db for o in outputs if o.snr_db is not None), default=None)
-    row.matched = min((o.matched for o in outputs if o.matched is not None), default=None)
+    row.matched = min((o.matched for o in outputs if o.matched is not None), default=row.matched)
     errors = (o.max_abs_err for o in outputs if o.max_abs_err is not None)
     row.max_abs_err = max(errors, default=None)
     answers = drift.answers

@@ -134,8 +134,10 @@ class ReportKeywords(CompareKeywords, total=False):
     """The least top-1 accuracy, such as "90%"."""
     min_metric: Number | None
     """The least mAP, mIoU or `metric`."""
+    min_snr: Number | None
+    """The least SNR in dB of outputs that no task scores, such as 30."""
     max_memory_mb: Number | None
-    """The limit on the process's peak memory."""
+    """The limit on peak memory, on the host and the device together."""
     deploy: PathName | None
     """A new folder for the chosen cell, with a script that runs it."""
 

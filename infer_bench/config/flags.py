@@ -135,7 +135,9 @@ ACCURACY_FLAGS = {
     "min-agreement": Flag(
         "value", "SHARE", "of answers that match the reference's, such as 0.98", SELECTION
     ),
-    "max-metric-drop": Flag("value", "N", "loss in mAP, mIoU or --metric, such as 0.01", SELECTION),
+    "max-metric-drop": Flag(
+        "value", "N", "loss in mAP, mIoU or --metric, or rise in MAE, such as 0.01", SELECTION
+    ),
 }
 FLOOR_FLAGS = {
     "min-top1": Flag(
@@ -145,6 +147,9 @@ FLOOR_FLAGS = {
         SELECTION,
     ),
     "min-metric": Flag("value", "N", "the least mAP, mIoU or --metric, likewise", SELECTION),
+}
+SNR_FLAGS = {
+    "min-snr": Flag("value", "DB", "the least SNR of outputs that no task scores", SELECTION),
 }
 GOAL_FLAGS = {
     "objective": Flag(
@@ -156,7 +161,8 @@ GOAL_FLAGS = {
     "max-p99-ms": Flag("value", "MS", "the 99th percentile", SELECTION),
     **ACCURACY_FLAGS,
     **FLOOR_FLAGS,
-    "max-memory-mb": Flag("value", "MB", "the peak memory of the process", SELECTION),
+    **SNR_FLAGS,
+    "max-memory-mb": Flag("value", "MB", "peak memory, on the host and the device", SELECTION),
 }
 DEPLOY_FLAGS = {
     "deploy": Flag(
@@ -201,7 +207,7 @@ SCORING_FLAGS = {
     "metric": Flag(
         "code",
         "NAME",
-        "map, map50, miou, cosine, or your own module:function (default: what the labels call for)",
+        f"{', '.join(METRIC_TITLES)} or module:function (default: what the labels call for)",
         built_in=tuple(METRIC_TITLES),
     ),
     "head": Flag(

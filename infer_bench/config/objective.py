@@ -6,12 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from infer_bench.config.flags import ACCURACY_FLAGS, FLOOR_FLAGS
+from infer_bench.config.flags import ACCURACY_FLAGS, FLOOR_FLAGS, SNR_FLAGS
 from infer_bench.core.errors import UsageError, unknown_name
-
-# To be recommended, unless the user sets a limit on accuracy.
-MIN_AGREEMENT = 0.9
-MIN_METRIC_KEPT = 0.95  # of the reference's mAP or mIoU, which then stands in for agreement
 
 OBJECTIVES = ("latency", "throughput")
 _NUMBER = r"(\d+\.?\d*|\.\d+)(e[-+]?\d+)?"
@@ -29,6 +25,7 @@ class Goal:
     max_memory_mb: float | None = None
     min_top1: float | None = None  # a fraction
     min_metric: float | None = None
+    min_snr: float | None = None  # dB
 
     @property
     def has_limits(self) -> bool:
@@ -40,7 +37,8 @@ class Goal:
 
     @property
     def limits_accuracy(self) -> bool:
-        return bool(self.accuracy_flags)
+        """In place of the default budget. A floor on SNR says nothing of a task's score."""
+        return bool(self.accuracy_flags.keys() - SNR_FLAGS.keys())
 
     @property
     def flags(self) -> dict[str, str]:
@@ -55,7 +53,8 @@ class Goal:
     @property
     def accuracy_flags(self) -> dict[str, str]:
         """The flags that set its limits on accuracy."""
-        return {k: v for k, v in self.flags.items() if k in ACCURACY_FLAGS or k in FLOOR_FLAGS}
+        names = ACCURACY_FLAGS | FLOOR_FLAGS | SNR_FLAGS
+        return {name: text for name, text in self.flags.items() if name in names}
 
 
 def parse_goal(given: Mapping[str, Any]) -> Goal:
@@ -80,6 +79,7 @@ def parse_goal(given: Mapping[str, Any]) -> Goal:
         read("max-memory-mb", {"": 1, "mb": 1}, "megabytes above 0, such as 500"),
         read("min-top1", {"": 1, "%": 0.01}, "a share, such as 90% or 0.9", **share),
         read("min-metric", {"": 1}, "a number in the metric's own unit, such as 0.3", signed=True),
+        read("min-snr", {"": 1, "db": 1}, "decibels, such as 30", signed=True),
     )
 
 

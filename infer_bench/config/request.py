@@ -34,6 +34,7 @@ class DataSpec:
     preprocess: str | None = None  # module:function
     several_labels: bool = False  # a classifier's item may have more than one
     bit_depth: int | None = None
+    quantities: bool = False  # the labels are numbers to predict, however much like classes
 
 
 @dataclass(frozen=True)
@@ -167,7 +168,7 @@ def make_request(
         threads=_counts("threads", given.get("threads", []), size_limits.THREADS),
         devices=devices,
         shapes=_shapes(given.get("shape", []), given.get("size")),
-        preprocess=_preprocess(given),
+        preprocess=parse_preprocess(given),
         data=DataSpec(
             path("data"),
             path("calib"),
@@ -176,6 +177,7 @@ def make_request(
             given.get("preprocess"),
             scoring.metric == "map",
             _bit_depth(given["bit-depth"]) if "bit-depth" in given else None,
+            scoring.metric == "mae",
         ),
         scoring=scoring,
         budget_s=_budget(given["budget"]) if "budget" in given else None,
@@ -304,7 +306,7 @@ def _sizes(flag: str, text: str) -> tuple[int, ...]:
     return sizes
 
 
-def _preprocess(given: Given) -> dict[str, Any]:
+def parse_preprocess(given: Given) -> dict[str, Any]:
     choices = {
         "resize": RESIZES,
         "interpolation": ("nearest", "bilinear", "bicubic", "lanczos"),

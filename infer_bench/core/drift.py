@@ -1,8 +1,8 @@
 """How far outputs are from the reference's, as figures."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class OutputDrift:
     score_snr_db: float | None = None  # of columns within 0 to 1 that stand beside far larger ones
     matched: float | None = None  # share of equal integers, or of detections found by both
     score_levels: int | None = None  # set if those scores take only a few values, and should not
+    varying_snr_db: float | None = None  # with only what varies between items as the signal
 
 
 @dataclass
@@ -41,6 +42,16 @@ class Drift:
     outputs: tuple[OutputDrift, ...] = ()
     answers: Answers | None = None
     by_item: ItemAnswers | None = None
+
+    def on_what_varies(self, but: Collection[str] = ()) -> "Drift":
+        """With SNRs to which an offset is no signal, where an output varies at all."""
+        outputs = (
+            each
+            if each.varying_snr_db is None or each.name in but
+            else replace(each, snr_db=each.varying_snr_db)
+            for each in self.outputs
+        )
+        return replace(self, outputs=tuple(outputs))
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -67,6 +78,13 @@ def worst_db(drift: Drift) -> float:
     found = [db for o in drift.outputs for db in (o.snr_db, o.score_snr_db) if db is not None]
     found += [as_db(1 - o.matched) for o in drift.outputs if o.matched is not None]
     return min(found, default=IDENTICAL_DB)
+
+
+def output_db(output: OutputDrift) -> float:
+    """Its SNR. Integers have none, so there the share that do not match counts as noise."""
+    if output.snr_db is not None:
+        return output.snr_db
+    return IDENTICAL_DB if output.matched is None else as_db(1 - output.matched)
 
 
 def as_noise(snr_db: float) -> float:

@@ -32,6 +32,7 @@ class ItemAnswers:
     checksums: str  # of each item's outputs
     classes: str | None = None  # a classifier's answers
     agreed: str | None = None  # whether each is the reference's
+    reference_classes: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,16 @@ class ItemTallies:
 
     rows: str  # of one item after another
     lengths: str  # how many rows each item has; -1 if it is not scored
+
+
+@dataclass(frozen=True)
+class ClassCount:
+    """The right answers in one class. A detector's are the objects that it finds."""
+
+    index: int  # the model's
+    items: int  # whose labels have it
+    reference_right: int
+    right: int
 
 
 def pack(array: np.ndarray) -> str:

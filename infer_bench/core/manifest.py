@@ -88,14 +88,20 @@ class Preprocess:
     std: tuple[float, ...] = IMAGENET_STD
     channels: str = "rgb"
 
+    @property
+    def resizing(self) -> str:
+        name = "centre crop" if self.resize == "crop" else self.resize
+        return f"{name} {self.crop:g}" if "crop" in self.resize else name
+
     def __str__(self) -> str:
-        resize = "centre crop" if self.resize == "crop" else self.resize
-        resize += f" {self.crop:g}" if "crop" in self.resize else ""
-        mean, std = (",".join(f"{v:g}" for v in values) for values in (self.mean, self.std))
         return (
-            f"{resize}, {self.interpolation}, {self.channels.upper()}, "
-            f"pixels 0 to {self.scale:g}, mean {mean}, std {std}"
+            f"{self.resizing}, {self.interpolation}, {self.channels.upper()}, "
+            f"pixels 0 to {self.scale:g}, mean {_listed(self.mean)}, std {_listed(self.std)}"
         )
+
+
+def _listed(values: tuple[float, ...]) -> str:
+    return ",".join(f"{value:g}" for value in values)
 
 
 @dataclass(frozen=True)
@@ -140,6 +146,26 @@ class Manifest:
     @property
     def random_outputs(self) -> list[str]:
         return [output.name for output in self.outputs if output.kind == "random"]
+
+    @property
+    def guessed_preprocessing(self) -> dict[str, str]:
+        """By the flag that would settle it, what neither the model nor the user has said."""
+        how, image, given = self.preprocess, self.image_input, self.preprocess_given
+        if not how or not image:
+            return {}
+        guesses = {}
+        if self.preprocess_assumed and "resize" not in given:
+            guesses["resize"] = f"the resizing ({how.resizing})"
+        # Bytes are fed as they are, and --scale alone says that there is nothing more to apply.
+        range_is_known = "scale" in given or image.dtype == "uint8"
+        for flag, title, nothing in (("mean", "mean", (0,)), ("std", "deviation", (1,))):
+            values = getattr(how, flag)
+            stated = flag in given or (range_is_known and values == nothing)
+            if self.preprocess_assumed and not stated:
+                guesses[flag] = f"the {title} ({_listed(values)})"
+        if others := [f"'{spec.name}'" for spec in self.inputs if spec is not image]:
+            guesses["preprocess"] = f"the value of {', '.join(others)}"
+        return guesses
 
     @property
     def untrained(self) -> bool:

@@ -13,7 +13,7 @@ from infer_bench.core.cell import Cell
 from infer_bench.core.drift import Drift
 from infer_bench.core.evidence import Evidence, Runtime
 from infer_bench.core.file_format import FileFormat
-from infer_bench.core.items import Items, ItemTallies
+from infer_bench.core.items import ClassCount, Items, ItemTallies
 from infer_bench.core.machine import Machine
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
@@ -114,6 +114,10 @@ class Metric:
     by_item: ItemTallies | None = None  # of a built-in metric
     # A user's function on each resample, packed. The same items give the same resamples.
     resampled: str | None = None
+    # What the reference's outputs score by a user's function when shuffled among the items: the
+    # best of several tries. None if the order changes nothing.
+    shuffled: float | None = None
+    by_class: tuple[ClassCount, ...] = ()  # of a built-in metric
 
 
 @dataclass(frozen=True)

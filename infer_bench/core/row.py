@@ -18,10 +18,21 @@ INTERNAL = {"internal": True}  # marks a field that summaries and the Python API
 
 @dataclass(frozen=True)
 class Gap:
-    """Something of the user's that a cell was measured without."""
+    """What keeps a cell that was chosen from being fit to ship."""
 
     text: str
-    flag: str | None = None  # that gives it
+    flag: str | None = None  # that mends it. Without one, the text says what to do
+
+
+@dataclass(frozen=True)
+class LostClass:
+    """A class that is shown to lose most of its right answers."""
+
+    name: str
+    reference_right: int
+    right: int
+    least_lost: float  # the lower end of the interval on that share
+    not_calibrated: bool  # no calibration item has it
 
 
 @dataclass(kw_only=True)
@@ -32,16 +43,20 @@ class Row:
     outputs: tuple[OutputDrift, ...] = field(default=(), metadata=INTERNAL)
     other_sensors: dict[str, Any] = field(default_factory=dict, metadata=INTERNAL)
     task: Task | None = field(default=None, metadata=INTERNAL)
-    # Of the reference's score by a built-in metric, the share that it keeps, if that is telling.
-    metric_kept: float | None = field(default=None, metadata=INTERNAL)
     # What backs its accuracy: see analysis/backing.py.
     gaps: tuple[Gap, ...] = field(default=(), metadata=INTERNAL)
     exact: bool = field(default=False, metadata=INTERNAL)  # but for FP32's rounding
     reference_reduced: str | None = field(default=None, metadata=INTERNAL)  # to what, as in INT8
-    assumed_preprocessing: str | None = field(default=None, metadata=INTERNAL)
+    reference_doubt: str | None = field(default=None, metadata=INTERNAL)  # that it works at all
+    guesses: dict[str, str] = field(default_factory=dict, metadata=INTERNAL)  # in preprocessing
+    unscored: tuple[OutputDrift, ...] = field(default=(), metadata=INTERNAL)  # of `outputs`
+    lost_class: LostClass | None = field(default=None, metadata=INTERNAL)
+    detects: bool = field(default=False, metadata=INTERNAL)  # `matched` is of detections
+    is_random: bool = field(default=False, metadata=INTERNAL)  # in some output
     training_mode: str | None = field(default=None, metadata=INTERNAL)  # says where it is on
     # How it stands: see analysis/choice.py and overall.py.
     log_costs: dict[int, float] = field(default_factory=dict, metadata=INTERNAL)  # by block
+    only_unscored: bool = field(default=False, metadata=INTERNAL)  # nothing else rules it out
     passed_over: bool = field(default=False, metadata=INTERNAL)  # the fastest, yet not chosen
     undecided_with_recommended: bool = field(default=False, metadata=INTERNAL)
     undecided_with_chosen: bool = field(default=False, metadata=INTERNAL)
@@ -236,6 +251,12 @@ class Row:
     def shown_status(self) -> str:
         """For a reader, to whom a command may say more than the released statuses can."""
         return self.status
+
+    @property
+    def runs_as_given(self) -> bool:
+        """The model's own file, at the precision that it has."""
+        unconverted = self.precision == Precision.FP32 or bool(self.reference_reduced)
+        return unconverted and not self.model_variant
 
     @property
     def is_baseline(self) -> bool:

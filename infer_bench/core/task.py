@@ -13,6 +13,7 @@ class TaskKind(TextEnum):
     DETECTION = "detection"
     SEGMENTATION = "segmentation"
     EMBEDDING = "embedding"
+    REGRESSION = "regression"
 
 
 RESIZES = ("crop", "crop-floor", "letterbox", "letterbox-corner", "stretch", "stretch-crop")
@@ -23,12 +24,16 @@ METRICS = {
     TaskKind.SEGMENTATION: ("miou",),
     TaskKind.MULTI_LABEL: ("map",),
     TaskKind.EMBEDDING: ("cosine",),
+    TaskKind.REGRESSION: ("mae",),
 }
 _NEEDS = {
     "miou": "masks, in --labels FOLDER",
     "cosine": "an embedding as the output, and no labels",
+    "mae": "numbers as labels, and trained weights",
 }
-METRIC_TITLES = {"map": "mAP", "map50": "AP50", "miou": "mIoU", "cosine": "cosine"}
+METRIC_TITLES = {"map": "mAP", "map50": "AP50", "miou": "mIoU", "cosine": "cosine", "mae": "MAE"}
+ERROR_METRICS = ("mae",)  # of which less is better
+MATCHED = "matched"  # names the share of a detector's boxes that are the reference's
 
 
 def is_function(name: str | None) -> bool:
@@ -85,6 +90,11 @@ class Task:
     max_detections: int = 100
     ignore_class: int | None = 255
     notes: tuple[str, ...] = ()
+    matches_boxes: bool = False  # for want of labels, with the reference's
+
+    @property
+    def has_scorer(self) -> bool:
+        return bool(self.metric or self.matches_boxes)
 
     @property
     def metric_title(self) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Input
-from infer_bench.data.collection import Collection, Label
+from infer_bench.data.collection import Collection, Label, Quantities
 from infer_bench.data.folders import ARRAY_SUFFIXES, files_of
 
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
@@ -62,8 +62,9 @@ class _File:
         self.count = max(counts.values())
         # An input without a batch axis may be given once, for all samples.
         self._shared = {s.name for s in specs if s.batch_axis is None and counts[s.name] == 1}
-        by_class = labels and len(labels.shape) == 2 and labels.shape[0] == self.count
-        columns = labels.shape[1] if labels and by_class else 1
+        sides = [side for side in labels.shape[1:] if side != 1] if labels else []
+        in_rows = labels and len(sides) == 1 and labels.shape[0] == self.count
+        columns = sides[0] if in_rows else 1
         if labels:
             counts["labels"] = math.prod(labels.shape) // max(columns, 1)
         if any(n != self.count for name, n in counts.items() if name not in self._shared):
@@ -116,12 +117,15 @@ def _labels(array: _Array, count: int, columns: int) -> list[Label]:
         return list(
             values.astype("u1" if values.dtype == bool else values.dtype).astype(str).tolist()
         )
-    if not np.isin(values, (0, 1)).all():
+    rows = values.reshape(count, columns)
+    if np.isin(values, (0, 1)).all():
+        return [tuple(map(str, np.flatnonzero(row))) for row in rows]
+    if values.dtype.kind not in "fiu":
         raise UsageError(
             f"{array.where} has {columns} values for each sample. Save one class for each, "
             "or a 0 or 1 for each class"
         )
-    return [tuple(map(str, np.flatnonzero(row))) for row in values.reshape(count, columns)]
+    return [Quantities(tuple(row)) for row in rows.tolist()]
 
 
 @contextlib.contextmanager

@@ -9,7 +9,16 @@ import numpy as np
 
 from infer_bench.core.task import TaskKind
 
-Label = str | tuple[str, ...] | None  # as the user wrote it; a tuple if an item may have several
+
+@dataclass(frozen=True)
+class Quantities:
+    """A label of several numbers to predict."""
+
+    values: tuple[float, ...]
+
+
+# As the user wrote it; a tuple if an item may have several classes.
+Label = str | tuple[str, ...] | Quantities | None
 
 
 class Unreadable(Exception):
@@ -21,7 +30,7 @@ class Annotations:
     """`read` gives an item's target, or None if it has no labels.
 
     Detection: rows of x1, y1, x2, y2 in shares of the upright picture, class, and 1 for a crowd.
-    Segmentation: each pixel's class. Multi-label: the item's classes.
+    Segmentation: each pixel's class. Multi-label: the item's classes. Regression: its numbers.
     """
 
     kind: TaskKind

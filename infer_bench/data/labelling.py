@@ -10,10 +10,11 @@ from infer_bench.config.request import DataSpec
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Manifest, Output
 from infer_bench.core.task import TaskKind
+from infer_bench.data import regression
 from infer_bench.data.cells import fold
 from infer_bench.data.class_lists import read_classes
 from infer_bench.data.classes import NoFit, class_indices, class_names
-from infer_bench.data.collection import Annotations, Label, some_of
+from infer_bench.data.collection import Annotations, Label, Quantities, some_of
 from infer_bench.data.folders import is_annotations
 from infer_bench.data.inputs import UNLABELLED
 from infer_bench.data.selection import Selection
@@ -51,6 +52,23 @@ def label(selection: Selection, spec: DataSpec, model: Manifest, calibrating: bo
     return nothing
 
 
+def labels_seen(selection: Selection, labelling: Labelling) -> tuple[str, ...] | None:
+    """The names of the classes that the selected items have. None if that is not known."""
+    annotations, written = labelling.annotations, selection.collection.labels
+    if annotations and labelling.classes:
+        targets = (annotations.read(index) for index in selection.indices)
+        boxes = annotations.kind == TaskKind.DETECTION
+        found = [np.unique(t[:, 4] if boxes else t) for t in targets if t is not None]
+        indices = {int(each) for classes in found for each in classes}
+    elif labelling.classes:
+        indices = set(labelling.indices[selection.indices].tolist())
+    else:  # as when they are too few to be matched to the model's classes
+        labels = [written[index] for index in selection.indices] if written else []
+        names = {label for label in labels if isinstance(label, str)}
+        return tuple(sorted(names)) if names and not annotations else None
+    return tuple(name for n, name in enumerate(labelling.classes) if n in indices) or None
+
+
 def _classes(
     selection: Selection, spec: DataSpec, model: Manifest, notes: list[str]
 ) -> Labelling | None:
@@ -65,6 +83,11 @@ def _classes(
         return None
     if not output and model.random_outputs:
         raise NoFit("the model does not give one answer for each input")
+    may_be_quantities = own and not spec.classes and not spec.several_labels
+    if may_be_quantities and (
+        targets := regression.targets_of(labels, collection.names, model, spec.quantities)
+    ):
+        return Labelling(np.full(len(labels), UNLABELLED), targets.kind, annotations=targets)
     if not output:
         raise NoFit("the model's output is not class scores")
     class_list = spec.classes if own else None
@@ -117,6 +140,8 @@ def _several(written: _Written, positions: dict[str, int], names: tuple[str, ...
 
 
 def _split(label: Label, between: str | None) -> tuple[str, ...] | None:
+    if isinstance(label, Quantities):
+        raise UsageError("the labels have several numbers for each sample, which are no classes")
     if not isinstance(label, str):
         return label
     if not between:

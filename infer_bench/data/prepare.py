@@ -21,7 +21,7 @@ from infer_bench.core.task import TaskKind
 from infer_bench.data import texts
 from infer_bench.data.collection import Annotations, Unreadable, some_of
 from infer_bench.data.inputs import KEYS_FILE, Extras, Sample, set_labels_aside, write_inputs
-from infer_bench.data.labelling import label
+from infer_bench.data.labelling import label, labels_seen
 from infer_bench.data.picture_input import placement, to_pixels
 from infer_bench.data.selection import Selection, select
 from infer_bench.data.spec import CALIBRATION, FINGERPRINTS_FILE, fingerprint
@@ -123,6 +123,7 @@ def prepare(
         bit_depth=spec.bit_depth,
         preprocessed_by="function" if function else "flags" if collection.pictures else "user",
         unread_texts=collection.unread_texts,
+        labels_seen=labels_seen(selection, labelling) if part == CALIBRATION else None,
     )
     return replace(artifact, details=prepared)
 

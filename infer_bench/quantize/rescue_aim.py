@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from infer_bench.config.objective import MIN_AGREEMENT, MIN_METRIC_KEPT, Goal
+from infer_bench.config.objective import Goal
 from infer_bench.core.drift import Answers
 from infer_bench.core.records import Metric
+from infer_bench.core.task import ERROR_METRICS
 from infer_bench.models.recipes import Int8Choices
+from infer_bench.tasks.budget import MIN_AGREEMENT, POSSIBLE_LOSS, SHOWN_LOSS
 from infer_bench.tasks.floors import TaskScore
 from infer_bench.tasks.proportions import paired_difference, proportion
 
@@ -48,7 +50,7 @@ class Aim:
 
     def met(self, trial: Trial, safely: bool = True) -> bool:
         goal = self.goal
-        if not trial.sound:
+        if not trial.sound or (goal.min_snr is not None and trial.snr_db < goal.min_snr):
             return False
         if not goal.limits_accuracy:
             return self._keeps_the_usual(trial, safely)
@@ -60,11 +62,15 @@ class Aim:
         return all(keeps(trial, limit, safely) for limit, keeps in limits if limit is not None)
 
     def _keeps_the_usual(self, trial: Trial, safely: bool) -> bool:
-        if not trial.metric or not trial.score:
-            return self._keeps_agreement(trial, MIN_AGREEMENT, safely)
-        allowed = (1 - MIN_METRIC_KEPT) * (trial.score.reference - trial.score.chance)
-        # The sweep holds only its estimate to this limit.
-        return _drop(trial.metric) + (_error(trial.metric) if safely else 0) <= allowed
+        if not trial.score:
+            by_snr = trial.flips is None and self.goal.min_snr is not None
+            return by_snr or self._keeps_agreement(trial, MIN_AGREEMENT, safely)
+        if trial.metric:
+            drop, error = _drop(trial.metric), _error(trial.metric) if safely else 0
+        else:
+            drop, error = (trial.flips or 0) * drop_per_flip(trial.answers), 0
+        size = trial.score.reference
+        return drop <= SHOWN_LOSS * size and drop + _ERRORS_IN_REACH * error <= POSSIBLE_LOSS * size
 
     def _keeps_agreement(self, trial: Trial, limit: float, safely: bool) -> bool:
         if trial.flips is None:
@@ -96,7 +102,8 @@ class Aim:
 
 def _drop(metric: Metric) -> float:
     """A gain over FP32 is luck."""
-    return max(metric.reference - metric.value, 0)
+    change = metric.value - metric.reference
+    return max(change if metric.name in ERROR_METRICS else -change, 0)
 
 
 def _error(metric: Metric) -> float:

@@ -68,7 +68,7 @@ class TrialRunner:
     def of_file(self, file: Path, choices: Int8Choices) -> Trial:
         scores = Scores(self._steering, self._model, self._items, self._reference)
         drift, flips = self._compare(file, choices, scores)
-        snr_db = worst_db(drift)
+        snr_db = worst_db(drift if self._steering.labelled else drift.on_what_varies())
         if drift.fault:
             return Trial(choices, False, snr_db, snr_db, flips)
         metric, boxes_db = scores.metric(), scores.closeness_db()

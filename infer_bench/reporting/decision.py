@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from infer_bench.analysis import overall
+from infer_bench.analysis import budget, overall
 from infer_bench.analysis.choice import CLOSE, Choice, cost, is_wide
 from infer_bench.analysis.overall import Candidate
 from infer_bench.analysis.pairing import cannot_be_told
 from infer_bench.analysis.result import Result
 from infer_bench.analysis.scores import Score, scores_of
+from infer_bench.config.objective import Goal
 from infer_bench.core import figures
 from infer_bench.core.row import Row, known
 from infer_bench.core.status import Status
@@ -59,31 +60,42 @@ def _sentence(choice: Choice) -> str:
 
 def _details(choice: Choice) -> Iterator[str]:
     objective, shown = choice.goal.objective, choice.best or choice.nearest
-    if choice.best and choice.best.gaps:
-        gaps = choice.best.gaps
-        wanted = [*dict.fromkeys(f"--{gap.flag}" for gap in gaps if gap.flag)]
-        opening = f"Before you rely on it, give {listed(wanted)}" if wanted else "Not fit to ship"
-        yield f"{opening}: {listed([gap.text for gap in gaps])}."
+    gaps = choice.best.gaps if choice.best else ()
+    if mendable := [gap for gap in gaps if gap.flag]:
+        wanted = listed([*dict.fromkeys(f"--{gap.flag}" for gap in mendable)])
+        yield f"Before you rely on it, give {wanted}: {listed([gap.text for gap in mendable])}."
+    yield from (f"Do not rely on it: {gap.text}." for gap in gaps if not gap.flag)
     if shown:
         yield from _about_the_reference(shown)
     if choice.best:
         yield from _ties(choice, choice.best)
     for row, why in choice.faster:
-        yield f"Faster, but ruled out: {cell_name(row)}, {_performance(row, objective)}: {why}."
+        how = "not scored" if row.only_unscored else "ruled out"
+        why = why.removeprefix(f"{how}: ")
+        yield f"Faster, but {how}: {cell_name(row)}, {_performance(row, objective)}: {why}."
     if nearest := choice.nearest:
         yield (
             f"Nearest: {cell_name(nearest)}, {_performance(nearest, objective)}: "
             f"{nearest.ruled_out}."
         )
+    if shown and not shown.untrained:
+        yield _budget(shown, choice.goal)
+
+
+def _budget(row: Row, goal: Goal) -> str:
+    if goal.limits_accuracy:
+        limits = ", ".join(f"--{flag} {value}" for flag, value in goal.accuracy_flags.items())
+        return f"The budget on accuracy is yours: {limits}."
+    return f"The budget on accuracy is the default: {budget.in_words(row, goal)}."
 
 
 def _about_the_reference(row: Row) -> Iterator[str]:
     scores = [score for score in scores_of(row) if score.name != "cosine"]
-    if row.assumed_preprocessing and scores:
+    if scores and row.guesses.keys() - {gap.flag for gap in row.gaps}:
         yield (
             f"The reference's {scores[0].title} of {scores[0].figure(scores[0].reference)} is with "
-            f"assumed preprocessing: {row.assumed_preprocessing}. If the model was trained with "
-            "another, give --resize, --mean and --std."
+            f"assumed preprocessing: {listed([*row.guesses.values()])}. If the model was trained "
+            f"with another, give {listed([f'--{flag}' for flag in row.guesses])}."
         )
     if row.reference_reduced:
         yield (

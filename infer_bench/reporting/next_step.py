@@ -20,6 +20,7 @@ from infer_bench.reporting.document import Facts, Section
 from infer_bench.reporting.text import listed
 
 _PLACEHOLDERS = {"data": "YOUR_DATA", "calib": "YOUR_CALIBRATION_DATA", "weights": "YOUR_WEIGHTS"}
+_PLACEHOLDERS |= {flag: f"YOUR_{flag.upper()}" for flag in ("resize", "mean", "std", "preprocess")}
 _ORIGINAL = "ORIGINAL.onnx"
 
 
@@ -89,6 +90,9 @@ def _merely_slow(choice: Choice) -> Row | None:
 def _with_your_own(result: Result, rows: list[Row], places: Given) -> Facts:
     wanted = {gap.flag: _PLACEHOLDERS[gap.flag] for row in rows for gap in row.gaps if gap.flag}
     given = _as_judged(result)
+    if "preprocess" in wanted:  # which takes the place of all such flags
+        replaced = flags.PREPROCESS_FLAGS.keys() - {"preprocess", "size", "bit-depth"}
+        given, wanted = ({k: v for k, v in d.items() if k not in replaced} for d in (given, wanted))
     if len({row.model for row in rows}) < len({row.model for row in result.rows}):
         given["model"] = [*dict.fromkeys(row.model for row in rows)]
     command = "tune" if result.run.header.command == "tune" else "sweep"

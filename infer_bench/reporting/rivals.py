@@ -45,6 +45,6 @@ def _checked_on(rivals: list[Row]) -> str:
         return ""
     text = f"; {counted(row.evaluated or 0, 'item')} against {phrases.reference_name(row)}"
     scores = [f"{s.title} {s.figure(s.reference)}" for s in scores_of(row) if s.name != "cosine"]
-    if scores and row.assumed_preprocessing:
+    if scores and row.guesses:
         scores.append("with assumed preprocessing")
     return f"{text} ({', '.join(scores)})" if scores else text

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from infer_bench.core.drift import Answers, Drift, OutputDrift, decibels, signal_and_error
+from infer_bench.core.drift import Answers, Drift, OutputDrift, as_db, decibels, signal_and_error
 from infer_bench.core.items import ItemAnswers, pack
 from infer_bench.core.manifest import Output
 from infer_bench.tasks.detections import Matching
@@ -15,6 +15,29 @@ from infer_bench.tasks.detections import Matching
 _COORDINATES_FROM = 16  # a column that reaches this is not a score
 _FEW_LEVELS, _MANY_LEVELS = 5, 64
 _ROUNDING = 1e-4  # scores below this are mostly the rounding error of a sigmoid
+_PLAIN_CLASSES = (["probability"], ["index"])
+_CONSTANT = 1e-12  # of an output's energy; less is FP32's rounding
+
+
+class _Variation:
+    """The energy of an output about its mean over the items, value by value."""
+
+    def __init__(self, first: np.ndarray) -> None:
+        # Sums are taken from the first item, so that a large offset does not cancel them out.
+        self._first, self._sum = first.copy(), np.zeros_like(first)
+        self._squares, self._items, self._one_shape = 0.0, 0, True
+
+    def add(self, items: np.ndarray) -> None:
+        self._one_shape &= items.shape[1:] == self._first.shape
+        if self._one_shape:
+            apart = items - self._first
+            self._sum += apart.sum(0)
+            self._squares += float(np.sum(apart**2))
+            self._items += len(items)
+
+    @property
+    def energy(self) -> float:
+        return self._squares - float(np.sum(self._sum**2)) / self._items if self._one_shape else 0
 
 
 @dataclass
@@ -31,8 +54,16 @@ class _Sums:
     columns: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
     # By axis, the first distinct values of the scores: the reference's and the cell's.
     distinct: dict[int, tuple[set[float], set[float]]] = field(default_factory=dict)
+    variation: _Variation | None = None
 
-    def add(self, expected: np.ndarray, actual: np.ndarray, by_column: bool) -> None:
+    def add(
+        self,
+        expected: np.ndarray,
+        actual: np.ndarray,
+        by_column: bool = False,
+        items: int | None = None,
+    ) -> None:
+        """`items` is how many the arrays hold, if they are whole outputs."""
         if not expected.size:
             return
         if expected.dtype.kind != "f" and not self.levels:
@@ -48,6 +79,10 @@ class _Sums:
         self.signal += float(np.sum(signal**2))
         self.noise += float(np.sum(error**2))
         self.worst = max(self.worst or 0.0, float(np.max(np.abs(error))))
+        if items:
+            rows = signal.reshape(items, -1)
+            self.variation = self.variation or _Variation(rows[0])
+            self.variation.add(rows)
         if not by_column:
             return
         # Detectors keep a row's fields along the last axis, or along the middle one of three.
@@ -83,6 +118,8 @@ class _Sums:
                     levels = got
         if matched is None and self.integers:
             matched = self.equal / self.integers
+        varying = self.variation.energy if self.variation else 0
+        varies = varying > _CONSTANT * self.signal
         return OutputDrift(
             self.name,
             snr_db=None if self.worst is None else decibels(self.signal, self.noise),
@@ -90,6 +127,7 @@ class _Sums:
             score_snr_db=min(scores, default=None),
             score_levels=levels,
             matched=matched,
+            varying_snr_db=as_db(self.noise / varying) if varies else None,
         )
 
 
@@ -111,6 +149,14 @@ def scores_position(outputs: Sequence[Output], labelled: bool) -> int | None:
     return next(scores, None)
 
 
+def answers_position(outputs: Sequence[Output], labelled: bool) -> int | None:
+    """Of class scores, or else of one number that is a class. An unlabelled logit may be none."""
+    scores = scores_position(outputs, labelled)
+    if scores is not None or not (labelled or [o.form for o in outputs] in _PLAIN_CLASSES):
+        return scores
+    return next((n for n, output in enumerate(outputs) if output.names_a_class), None)
+
+
 def class_table(output: Output, values: np.ndarray, items: int) -> np.ndarray:
     """A score for each item and class, also where one number stands for two classes."""
     table = values.reshape(items, -1)
@@ -123,7 +169,8 @@ class AnswerLog:
     """Each item's answer, for the run to keep."""
 
     def __init__(self) -> None:
-        self._checksums, self._classes, self._agreed = (array.array(code) for code in "HqB")
+        self._checksums, self._agreed = array.array("H"), array.array("B")
+        self._classes, self._wanted = array.array("q"), array.array("q")
 
     def add_outputs(self, outputs: Sequence[np.ndarray], count: int, per_item: bool) -> None:
         for item in range(count):
@@ -132,7 +179,8 @@ class AnswerLog:
                 checksum = zlib.crc32((output[item] if per_item else output).tobytes(), checksum)
             self._checksums.append(checksum & 0xFFFF)  # enough, since all items must match
 
-    def add_classes(self, classes: np.ndarray, agreed: np.ndarray) -> None:
+    def add_classes(self, classes: np.ndarray, wanted: np.ndarray, agreed: np.ndarray) -> None:
+        self._wanted.extend(wanted.astype("i8").tolist())
         self._classes.extend(classes.astype("i8").tolist())
         self._agreed.extend(agreed.tolist())
 
@@ -141,7 +189,7 @@ class AnswerLog:
         if len(self._classes) != len(self._checksums):
             return ItemAnswers(checksums)
         classes, agreed = np.array(self._classes, "i8"), np.array(self._agreed, bool)
-        return ItemAnswers(checksums, pack(classes), pack(agreed))
+        return ItemAnswers(checksums, pack(classes), pack(agreed), pack(np.array(self._wanted)))
 
 
 class Comparison:
@@ -157,9 +205,7 @@ class Comparison:
         self._sums = [_Sums(output.name, output.levels) for output in outputs]
         self._selections = [n for n, output in enumerate(outputs) if output.kind == "selection"]
         self._matching = Matching([outputs[n].name for n in self._selections])
-        self._scores = scores_position(outputs, labelled)
-        if self._scores is None and labelled:
-            self._scores = next((n for n, o in enumerate(outputs) if o.names_a_class), None)
+        self._scores = answers_position(outputs, labelled)
         self._answers = Answers()
         self._evaluated = 0
         self._last_expected: Sequence[np.ndarray] = ()
@@ -179,13 +225,13 @@ class Comparison:
         for n, output in enumerate(self._outputs):
             if output.kind not in ("selection", "random"):
                 by_column = expected[n].ndim > 1 and n != self._scores
-                self._sums[n].add(expected[n], actual[n], by_column)
+                self._sums[n].add(expected[n], actual[n], by_column, count if self._per_item else 1)
         if self._scores is not None:
             self._count_answers(expected[self._scores], actual[self._scores], labels)
         for item in range(count) if self._per_item else [...]:
             wanted, got = ([side[n][item] for n in self._selections] for side in (expected, actual))
             for position, theirs, ours in self._matching.add(wanted, got):
-                self._sums[self._selections[position]].add(theirs, ours, by_column=False)
+                self._sums[self._selections[position]].add(theirs, ours)
 
     def add_alone(self, actual: Sequence[np.ndarray], count: int) -> None:
         """For items whose reference outputs were not kept: only a fault can show."""
@@ -245,7 +291,7 @@ class Comparison:
             best, chosen = (expected[np.arange(len(labels)), each] for each in (wanted, got))
             agreed = (wanted == got) | np.isclose(chosen, best, 1e-6, 0)
         if self._log:
-            self._log.add_classes(got, agreed)
+            self._log.add_classes(got, wanted, agreed)
         reference_right, right = wanted == labels, got == labels
         answers.compared += len(labels)
         answers.agreed += int(np.sum(agreed))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from infer_bench.core.drift import Answers, OutputDrift
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Check, Metric
-from infer_bench.core.task import Task, TaskKind
+from infer_bench.core.task import ERROR_METRICS, Task, TaskKind
 
 SCORE_ALLOWANCE_DB = 4  # a sigmoid magnifies errors, so sound scores are noisier than logits
 # Rows are paired within a tolerance, so two that differ a little may rightly be paired.
@@ -28,7 +28,12 @@ class TaskScore:
         return (self.value - self.chance) / (self.reference - self.chance)
 
     def __str__(self) -> str:
-        return f"its {self.title} is {self.value:.3f}, against the reference's {self.reference:.3f}"
+        value, reference = map(self.figure, (self.value, self.reference))
+        return f"its {self.title} is {value}, against the reference's {reference}"
+
+    def figure(self, value: float) -> str:
+        is_error = self.reference < self.chance  # which may be of any size
+        return f"{value:.3g}" if is_error else f"{value:.3f}"
 
 
 def task_score(task: Task | None, check: Check) -> TaskScore | None:
@@ -46,9 +51,16 @@ def score_of(task: Task | None, metric: Metric | None, answers: Answers | None) 
         reference = (answers.both_right + answers.only_reference_right) / items
     else:
         return None
-    if items >= ENOUGH_ITEMS and reference - task.chance >= NEAR_CHANCE:
+    if items >= ENOUGH_ITEMS and lead_over_chance(task, reference) >= NEAR_CHANCE:
         return TaskScore(task.metric_title, value, reference, task.chance)
     return None
+
+
+def lead_over_chance(task: Task, score: float) -> float:
+    """An error has its own unit, so there the lead is a share of chance's."""
+    if task.metric in ERROR_METRICS:
+        return 1 - score / task.chance if task.chance else 0
+    return score - task.chance
 
 
 def coarsest(*precisions: str) -> Precision:

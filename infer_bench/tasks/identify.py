@@ -66,12 +66,15 @@ def _of_kind(
     if kind == TaskKind.EMBEDDING:
         assert model.embedding_output
         return Task(kind, (model.embedding_output.name,), metric)
+    if kind == TaskKind.REGRESSION:
+        return _regression(task, model, inputs, run)
     if not model.image_input or data.origin == "made-up inputs":
         raise UsageError(f"{kind} needs a model that takes pictures, and pictures as --data")
     if not model.per_item and (model.fixed_batch or 1) > 1:
         raise UsageError("its outputs mix the items of a batch. Export it for a batch of 1")
     names = tuple(read_classes(class_list)) if class_list else model.labels
     if kind == TaskKind.DETECTION:
+        task = replace(task, matches_boxes=not scored and not scoring.function)
         return _Detector(model, inputs, data, run).task(task, scoring, names)
     return _segmentation(task, names, model, inputs, scoring, run)
 
@@ -103,6 +106,25 @@ def _check_flags(kind: TaskKind | None, scoring: Scoring) -> None:
 def _item_outputs(model: Manifest, call: Sequence[np.ndarray]) -> Outputs:
     named = dict(zip((output.name for output in model.outputs), call, strict=True))
     return decoding.item_outputs(named, 0, model.per_item)
+
+
+def _regression(task: Task, model: Manifest, inputs: Inputs, run: Run) -> Task:
+    targets = [inputs.target(index) for index in inputs.with_targets()]
+    outputs, sizes = _item_outputs(model, run(0)), {target.size for target in targets}
+    fitting = [name for name, array in outputs.items() if {array.size} == sizes]
+    if not fitting:
+        raise UsageError(
+            f"the labels have {' or '.join(map(str, sorted(sizes)))} numbers for each item, and no "
+            f"output has as many ({heads.shapes_of(outputs)}). Check the labels, or score it with "
+            "--metric module:function"
+        )
+    table = np.stack(targets)
+    return replace(
+        task,
+        outputs=(fitting[0],),
+        chance=float(np.abs(table - np.median(table, 0)).mean()),
+        notes=(f"the labels are numbers, so '{fitting[0]}' is scored by its mean absolute error",),
+    )
 
 
 class _Detector:

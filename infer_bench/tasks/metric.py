@@ -1,5 +1,6 @@
 """The worker task behind `--metric`: a user's score of the whole set, with a paired interval."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,9 @@ from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import MappedCalls, append_call
 from infer_bench.tasks.bootstrap import interval_of, resamples
 from infer_bench.workers import user_code
+from infer_bench.workers.server import heartbeat
+
+_SHUFFLES = 39  # which outputs that ignore their items all beat once in 40 times
 
 
 def check(function: str) -> None:
@@ -34,10 +38,11 @@ def score(
             f"{len(sides[1])}. Export it again, with this --metric"
         )
 
-    def one(side: MappedCalls, chosen: Sequence[int]) -> float:
+    def one(side: MappedCalls, chosen: Sequence[int], of: Sequence[int] | None = None) -> float:
+        """The outputs of the `chosen` items, as answers to those or to the items `of`."""
         outputs = [dict(zip(names, each, strict=True)) for each in side.take(chosen)]
         try:
-            return float(own(outputs, items.take(chosen)))
+            return float(own(outputs, items.take(of or chosen)))
         except Exception as error:
             raise UsageError(
                 f"--metric {function} failed ({type(error).__name__}: {one_line(error, 200)}). "
@@ -62,7 +67,16 @@ def score(
             changes.append(ours[-1] - one(sides[1], chosen))
     change = value - expected
     low, high = interval_of(changes, items.count, change, differs, scale)
-    return Metric(value, expected, low, high, function, resampled=pack(np.array(ours)))
+    random, shuffled = np.random.default_rng(0), []
+    with contextlib.suppress(UsageError):  # it may need each item's own outputs
+        for _ in range(_SHUFFLES):
+            heartbeat()
+            shuffled.append(one(sides[1], random.permutation(items.count).tolist(), everything))
+    moved = not all(math.isclose(each, expected) for each in shuffled)
+    best = max(filter(math.isfinite, shuffled), default=None) if moved else None
+    return Metric(
+        value, expected, low, high, function, resampled=pack(np.array(ours)), shuffled=best
+    )
 
 
 class _Items:

@@ -78,6 +78,12 @@ def box_tally(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return np.vstack([boxes, objects]).astype(found.dtype)
 
 
+def objects_found(tally: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+    """Of one picture: the class of each object, and of each that a box over `threshold` hits."""
+    boxes = tally[(tally[:, 2] != _OBJECT) & (tally[:, 1] > threshold)]
+    return _objects(tally), boxes[_outcomes(boxes)[:, 0] == _HIT, 0].astype(int)
+
+
 def precision_by_class(tally: np.ndarray) -> dict[int, float]:
     """Of one picture: the area under each class's curves, in the mean over the IoU thresholds."""
     boxes = tally[tally[:, 2] != _OBJECT]

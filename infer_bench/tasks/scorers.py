@@ -4,6 +4,7 @@ Adding needs only NumPy, and keeps a few kilobytes of an item, so it can run bes
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,23 +13,26 @@ from pathlib import Path
 import numpy as np
 
 from infer_bench.core.errors import UsageError, one_line
-from infer_bench.core.items import ItemTallies
+from infer_bench.core.items import ClassCount, ItemTallies
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.records import Metric
 from infer_bench.core.row import known
-from infer_bench.core.task import Task, TaskKind, is_function
+from infer_bench.core.task import MATCHED, Task, TaskKind, is_function
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call, read_calls
 from infer_bench.tasks import decoding, tallies
+from infer_bench.tasks.answers import BOX_THRESHOLD
 from infer_bench.tasks.bootstrap import paired_interval
 from infer_bench.tasks.decoding import Outputs
-from infer_bench.tasks.precision_recall import box_tally
+from infer_bench.tasks.detections import Matching
+from infer_bench.tasks.precision_recall import box_tally, objects_found
 from infer_bench.workers import user_code
 from infer_bench.workers.server import heartbeat
 
 SUMMARIES_FILE = "summaries.npy"
 REVISION = 1  # of what the same outputs turn into. The reference's summaries are cached under it
 _SIMILARITIES_AT_ONCE = 2**24
+_RIGHT_IOU = 0.5  # from which a class of a mask counts as found
 
 
 class Scorer(ABC):
@@ -84,6 +88,17 @@ class Scorer(ABC):
         """Once it has been scored `against` the reference."""
         return tallies.packed(self._tallies, self._inputs.count)
 
+    def by_class(self, reference: "Scorer") -> tuple[ClassCount, ...]:
+        """Once it has been scored `against` the reference."""
+        items: Counter[int] = Counter()
+        ours, theirs = items.copy(), items.copy()
+        for index, tally in reference._tallies.items():
+            labelled, right = self._right_answers(index, tally)
+            items.update(np.unique(labelled).tolist())
+            theirs.update(right.tolist())
+            ours.update(self._right_answers(index, self._tallies[index])[1].tolist())
+        return tuple(ClassCount(n, items[n], theirs[n], ours[n]) for n in sorted(items))
+
     def save(self, file: Path) -> None:
         with file.open("wb") as stream:
             for index, summary in self._summaries.items():
@@ -111,6 +126,10 @@ class Scorer(ABC):
 
     def _tally(self, index: int) -> np.ndarray:
         return self._summaries[index]
+
+    def _right_answers(self, index: int, tally: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The classes in an item's labels, and the class of each of its right answers."""
+        return np.empty(0, int), np.empty(0, int)
 
     def _statistic(self, items: list[int]) -> tallies.Statistic:
         for index in (index for index in items if index not in self._tallies):
@@ -150,6 +169,27 @@ class DetectionScorer(Scorer):
     def _tally(self, index: int) -> np.ndarray:
         return box_tally(self._summaries[index], self.truth(index))
 
+    def _right_answers(self, index: int, tally: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return objects_found(tally, BOX_THRESHOLD)
+
+
+class BoxMatchScorer(DetectionScorer):
+    """It has no labels, so it has a score only `against` the reference."""
+
+    def against(self, reference: Scorer) -> Metric:
+        """`items` are the pictures in which the reference finds something."""
+        matching, items = Matching(["detections"]), 0
+        for index, ours in self._summaries.items():
+            heartbeat("matching boxes")
+            wanted, got = _confident(reference._summaries[index], ours)
+            list(matching.add([wanted], [got]))
+            items += bool(len(wanted))
+        share = 1.0 if matching.share is None else matching.share
+        return Metric(share, 1.0, share - 1, share - 1, MATCHED, items)
+
+    def _counts(self, index: int) -> bool:
+        return True
+
 
 class SegmentationScorer(Scorer):
     def answer(self, index: int, outputs: Outputs) -> np.ndarray:
@@ -186,6 +226,10 @@ class SegmentationScorer(Scorer):
             present = present[present != task.ignore_class]
         return np.column_stack([present, shared[present], union[present]])
 
+    def _right_answers(self, index: int, tally: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        classes, shared, union = tally.T
+        return np.intersect1d(classes, self.truth(index)), classes[shared >= _RIGHT_IOU * union]
+
 
 class _VectorScorer(Scorer):
     def answer(self, index: int, outputs: Outputs) -> np.ndarray:
@@ -201,6 +245,20 @@ class MultiLabelScorer(_VectorScorer):
         truth = np.zeros_like(scores)
         truth[self.truth(index)] = 1
         return np.column_stack([scores, truth])
+
+    def _right_answers(self, index: int, tally: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Among its best classes, as many as it has labels, which needs no threshold."""
+        labelled = np.flatnonzero(tally[:, 1])
+        best = np.argsort(-tally[:, 0], kind="stable")[: len(labelled)]
+        return labelled, np.intersect1d(labelled, best)
+
+
+class RegressionScorer(_VectorScorer):
+    def _summary(self, index: int, answer: np.ndarray) -> np.ndarray:
+        return np.abs(answer - self.truth(index)).mean(keepdims=True)
+
+    def _tally(self, index: int) -> np.ndarray:
+        return self._summaries[index].reshape(1, 1)
 
 
 class EmbeddingScorer(_VectorScorer):
@@ -233,19 +291,20 @@ _SCORERS: dict[TaskKind, Callable[[Task, Manifest, Inputs], Scorer]] = {
     TaskKind.SEGMENTATION: SegmentationScorer,
     TaskKind.MULTI_LABEL: MultiLabelScorer,
     TaskKind.EMBEDDING: EmbeddingScorer,
+    TaskKind.REGRESSION: RegressionScorer,
 }
 
 
 def scorer_for(task: Task, model: Manifest, inputs: Inputs) -> Scorer:
     """Of any task but plain classification, whose answers `drift.Comparison` counts."""
-    return _SCORERS[task.kind](task, model, inputs)
+    return (BoxMatchScorer if task.matches_boxes else _SCORERS[task.kind])(task, model, inputs)
 
 
 def score_saved(task: Task, model: Manifest, inputs: Path, reference: Path, actual: Path) -> Metric:
     stored = Inputs(inputs, model.inputs)
     ours, theirs = (scorer_for(task, model, stored).load(file) for file in (actual, reference))
     metric = ours.against(theirs)
-    return replace(metric, by_item=ours.packed_tallies())
+    return replace(metric, by_item=ours.packed_tallies(), by_class=ours.by_class(theirs))
 
 
 def _own_head(function: str) -> Callable[[Outputs], np.ndarray]:
@@ -264,6 +323,11 @@ def _own_head(function: str) -> Callable[[Outputs], np.ndarray]:
         return rows.reshape(-1, 6)
 
     return head
+
+
+def _confident(*sides: np.ndarray) -> list[np.ndarray]:
+    """The boxes that a deployment would give."""
+    return [rows[rows[:, 4] > BOX_THRESHOLD] for rows in sides]
 
 
 def _unit_rows(table: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ Tallies need neither the labels nor the outputs again, so a run keeps them. Thei
 - segmentation: class, intersection and union, in pixels
 - multi-label: for each class, its score, and 1 if the item has it
 - embedding: one row, with the cosine to the reference's embedding, less 1
+- regression: one row, with the mean absolute error of the item's values
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -96,9 +97,15 @@ def _of_embeddings(tallies: Tallies) -> Statistic:
     return lambda weights: {"cosine": 1 + float(np.average(losses, weights=weights))}
 
 
+def _of_errors(tallies: Tallies) -> Statistic:
+    errors = np.vstack(tallies).ravel().astype("f8")
+    return lambda weights: {"mae": float(np.average(errors, weights=weights))}
+
+
 _STATISTICS: dict[TaskKind, Callable[[Tallies], Statistic]] = {
     TaskKind.DETECTION: _of_boxes,
     TaskKind.SEGMENTATION: _of_masks,
     TaskKind.MULTI_LABEL: _of_labels,
     TaskKind.EMBEDDING: _of_embeddings,
+    TaskKind.REGRESSION: _of_errors,
 }

@@ -15,6 +15,7 @@ from infer_bench.api.objects.samples import Forward, Sample, Splitter
 from infer_bench.api.objects.sources import Source, source_of
 from infer_bench.api.objects.values import Label, Misfit, Ticks, as_label
 from infer_bench.core.errors import UsageError
+from infer_bench.data.collection import Quantities
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import MODELS, Cache
 from infer_bench.store.files import file_hash, writing
@@ -174,6 +175,8 @@ def _check_alike(sample: Sample, first: Sample, labels_too: bool) -> None:
 
 
 def _label_kind(label: Label) -> str:
-    if isinstance(label, Ticks):
-        return f"a 0 or 1 for each of {label.width} classes"
+    if isinstance(label, Ticks):  # or numbers to predict that happen to be 0 and 1
+        return f"a row of {label.width} values"
+    if isinstance(label, Quantities):
+        return f"a row of {len(label.values)} values"
     return "no label" if label is None else f"a {'name' if isinstance(label, str) else 'number'}"

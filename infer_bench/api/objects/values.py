@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from infer_bench.data.collection import Quantities
 from infer_bench.data.folders import IMAGE_SUFFIXES
 
 
@@ -23,7 +24,7 @@ class Ticks:
     classes: tuple[int, ...]
 
 
-Label = int | str | Ticks | None
+Label = int | float | str | Ticks | Quantities | None
 
 
 def is_array(value: Any) -> bool:
@@ -74,15 +75,17 @@ def as_label(value: Any) -> Label:
         array = as_array(value).squeeze()
     except Misfit:
         array = None
-    if array is not None and array.ndim == 0 and float(array).is_integer():
-        return int(array)
+    if array is not None and array.ndim == 0:
+        return int(array) if float(array).is_integer() else float(array)
     if array is not None and array.ndim == 1 and np.isin(array, (0, 1)).all():
         return Ticks(len(array), tuple(np.flatnonzero(array).tolist()))
+    if array is not None and array.ndim == 1 and array.dtype.kind == "f" and array.size:
+        return Quantities(tuple(array.tolist()))
     what = f"a {type(value).__name__}"
     if array is not None:
-        what = f"an array of {size_of(array)}" if array.ndim else str(array)
+        what = f"an array of {size_of(array)}"
     raise Misfit(
-        f"its label is {what}, which is no class. Give a whole number, a name, or a 0 or 1 for "
+        f"its label is {what}, which is no class. Give numbers, a name, or a 0 or 1 for "
         "each class; or give the inputs alone. Boxes and masks are read from files, with labels="
     )
 

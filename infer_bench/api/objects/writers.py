@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from infer_bench.api.objects.values import Label, Misfit, Ticks, is_picture, size_of
+from infer_bench.data.collection import Quantities
 
 LABELS_FILE = "labels.csv"
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
@@ -105,6 +106,8 @@ class Pictures(Writer):
         first = labels[0]
         if first is None:
             return
+        if isinstance(first, Quantities):
+            raise Misfit("a picture can have one number to predict. For several, give arrays")
         with (self.folder / LABELS_FILE).open("w", encoding="utf-8", newline="") as stream:
             table = csv.writer(stream)
             table.writerow(
@@ -122,8 +125,8 @@ class Texts(Writer):
         self._append(self._DRAFT, json.dumps(inputs).encode() + b"\n")
 
     def finish(self, labels: Sequence[Label]) -> None:
-        if isinstance(labels[0], Ticks):
-            raise Misfit("a text can have one class only. Give a number or a name as its label")
+        if isinstance(labels[0], Ticks | Quantities):
+            raise Misfit("a text can have one label only. Give a number or a name as its label")
         draft = self.folder / self._DRAFT
         with draft.open("rb") as texts, (self.folder / self.name).open("wb") as stream:
             for text, label in zip(texts, labels, strict=True):
@@ -137,6 +140,8 @@ def _holds(dtype: np.dtype, array: np.ndarray) -> bool:
 
 
 def _as_row(label: Label) -> Any:
+    if isinstance(label, Quantities):
+        return label.values
     if not isinstance(label, Ticks):
         return label
     row = np.zeros(label.width, np.uint8)

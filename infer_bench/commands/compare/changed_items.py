@@ -1,5 +1,6 @@
 """The items that two cells answer differently, in the words of their task."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -122,9 +123,16 @@ def _embedding(before: np.ndarray, after: np.ndarray, classes: Sequence[str]) ->
         yield _Move(new - old, None, f"cosine {old:.3f}", f"cosine {new:.3f}")
 
 
+def _error(before: np.ndarray, after: np.ndarray, classes: Sequence[str]) -> Iterator[_Move]:
+    old, new = before.item(), after.item()
+    if not math.isclose(old, new, rel_tol=_NOTABLE):
+        yield _Move(old - new, None, f"off by {old:.3g}", f"off by {new:.3g}")
+
+
 _MOVES = {
     TaskKind.DETECTION: _boxes,
     TaskKind.SEGMENTATION: _masks,
     TaskKind.MULTI_LABEL: _labels,
     TaskKind.EMBEDDING: _embedding,
+    TaskKind.REGRESSION: _error,
 }

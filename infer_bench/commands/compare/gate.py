@@ -143,13 +143,13 @@ def _drop(
     if not score:
         yield Finding(UNSURE, needs)
         return
-    change = score.change
-    if change.low is None or change.high is None:
+    loss = score.loss
+    if loss.low is None or loss.high is None:
         yield Finding(UNSURE, f"the model changed, so the change in {score.title} has no interval")
-    elif -change.low > limit:
-        text = f"{score.title} changes by {score.change_text(-limit)}"
+    elif loss.high > limit:
+        text = f"{score.title} changes by {score.change_text(score.change_for(limit))}"
         wanted = f"{scale * limit:g}{unit}"
-        if -change.high > limit:
+        if loss.low > limit:
             yield Finding(FAIL, f"{text}, past the limit of {wanted}")
         else:
             yield Finding(UNSURE, f"{text}, too unsure for the limit of {wanted}; give more --data")

@@ -53,7 +53,7 @@ class PairedAnswers:
                 agreement=self._of_shares(*known(self._stored("agreed")), widening),
                 changed=tuple(changed_items.of_classes(self._items, *classes)),
             )
-        scored = self._base.check.metric and self._new.check.metric
+        scored = self._base.row.metric is not None and self._new.row.metric is not None
         if scored and accuracy_change.scored_alike(self._base.row, self._new.row):
             metric, changed = self._metric(widening)
             found = replace(found, metric=metric or found.metric)

@@ -25,8 +25,8 @@ from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.models import recipes
 from infer_bench.store.files import writing
-from infer_bench.tasks.drift import Comparison, scores_position
-from infer_bench.tasks.naming import names_of_classes, one_number_class
+from infer_bench.tasks.drift import Comparison, answers_position
+from infer_bench.tasks.naming import names_of_classes
 from infer_bench.tasks.scorers import SUMMARIES_FILE
 from infer_bench.workers.worker import LONG_TASK_S, Worker, WorkerFailure
 
@@ -94,7 +94,7 @@ def _with_items(
         return replace(found, notes=(note,))
     if found.fault:
         return found
-    if not task or task.kind == TaskKind.CLASSIFICATION:
+    if not task or task.kind in (TaskKind.CLASSIFICATION, TaskKind.REGRESSION):
         return _with_flips(context, built, task, found, actual)
     if is_function(task.head) and not context.request.scoring.head:
         note = f"code is never taken from a bundle. To compare boxes, add: --head {task.head}"
@@ -119,10 +119,8 @@ def _with_flips(
     inputs = Inputs(built.inputs, model.inputs)
     pairs = flips.item_pairs(model, built.reference.file, actual)
     labelled = bool((inputs.labels >= 0).any())
-    at = scores_position(model.outputs, labelled)
-    if at is None and (number := one_number_class(model, labelled)):
-        at = model.outputs.index(number)
-    if at is None:
+    at = answers_position(model.outputs, labelled)
+    if at is None or (task and task.kind == TaskKind.REGRESSION):
         return replace(found, items=tuple(flips.by_drift(pairs, inputs.names(), model.outputs)))
     classes = names_of_classes(model, task, context.request.data.classes)
     scores = ((expected[at], got[at]) for expected, got in pairs)

@@ -287,7 +287,7 @@ class _BundledArtifacts(ModelArtifacts):
             if not task or vars(task)[name] != value:
                 flag = name.replace("_", "-")
                 raise UsageError(f"--{flag} was settled when the bundle was made. Drop it here")
-        if task and task.metric and is_function(task.head) and not scoring.head:
+        if task and task.has_scorer and is_function(task.head) and not scoring.head:
             raise UsageError(
                 f"--bundle {self._folder} names code, which is never taken from a bundle. "
                 f"If you trust it, add: --head {task.head}"

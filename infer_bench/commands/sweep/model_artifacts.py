@@ -87,7 +87,7 @@ class ModelArtifacts(ABC):
         if self.manifest.training_mode:  # a cell that drops that mode would seem to gain
             return None
         by_item = self.manifest.per_item or batch == 1
-        return self.task if self.task and self.task.metric and by_item else None
+        return self.task if self.task and self.task.has_scorer and by_item else None
 
     def prepared(self, part: str) -> Prepared:
         return from_plain(Prepared, self.inputs(part).details)

@@ -79,7 +79,7 @@ def rescue(
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         file = _free_name(folder, slug(artifacts.short_name).removesuffix("-rescued"))
-    assumed = artifacts.manifest.preprocess_assumed and not context.request.preprocess
+    assumed = bool(artifacts.manifest.guessed_preprocessing.keys() - {"preprocess"})
     model = _with_its_task(artifacts)
     context.helper.call(save_rescued, graph, model, findings.chosen.choices, assumed, file)
     return Rescue(file, summarise(findings, calibration, steering), findings)

@@ -9,6 +9,7 @@ from infer_bench.analysis import overall
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known
+from infer_bench.core.task import ERROR_METRICS
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Caption, Chart, Plotly, Section
 from infer_bench.reporting.phrases import model_title
@@ -29,7 +30,13 @@ def _metric(row: Row) -> Estimate | None:
     score = _around(row.metric, row.metric_ref, row.metric_change)
     if not row.metric_title:  # the user's own function may have any range
         return score
+    if _is_error(row):
+        return Estimate(score.value, max(known(score.low), 0), score.high)
     return _at_most_one(score, least=-1 if row.metric_name == "cosine" else 0)
+
+
+def _is_error(row: Row) -> bool:
+    return row.metric_name in ERROR_METRICS
 
 
 def _top1(row: Row) -> Estimate | None:
@@ -109,10 +116,15 @@ def section(scope: Scope) -> Section:
 def front(points: Sequence[Point], time: Time = _p50) -> list[Point]:
     """From the fastest on, each `ok` cell that scores above all faster ones."""
     found: list[Point] = []
-    for row, score in sorted(points, key=lambda point: (time(point[0]).value, -point[1].value)):
-        if row.is_ok and (not found or score.value > found[-1][1].value):
-            found.append((row, score))
+    for point in sorted(points, key=lambda point: (time(point[0]).value, -_merit(point))):
+        if point[0].is_ok and (not found or _merit(point) > _merit(found[-1])):
+            found.append(point)
     return found
+
+
+def _merit(point: Point) -> float:
+    row, score = point
+    return -score.value if _is_error(row) else score.value
 
 
 def _on_the_same_data(scope: Scope) -> Iterator[list[Group]]:
@@ -218,13 +230,15 @@ def _layout(
     built_in = points[0][0].metric_title if measure.score is _metric else None
     across = plots.axis("p50, ms" if time is _p50 else "ms an item", [time(r) for r, _ in points])
     up = {"title": {"text": built_in or measure.title}, "range": [low - room, high + room]}
+    if downwards := _is_error(points[0][0]):  # so that up is still better
+        up["range"] = [high + room, low - room]
     chosen = [(row, score) for row, score in points if group.choice(row)]
     named = [
         _pointer(
             f"★ {group.choice(row)}" if len(chosen) == 1 else "★",  # or each model has its own
             (time(row).value, score.value),
             across,
-            is_high=score.value > (low + high) / 2,
+            is_high=(score.value > (low + high) / 2) != downwards,
         )
         for row, score in chosen
     ]

@@ -37,6 +37,7 @@ def _in_words(goal: Goal) -> str:
         "a drop in the metric of at most {:g}": goal.max_metric_drop,
         "top-1 of at least {:g}%": floor,
         "a metric of at least {:g}": goal.min_metric,
+        "an SNR of at least {:g} dB": goal.min_snr,
         "memory of at most {:g} MB": goal.max_memory_mb,
     }
     given = ", ".join(text.format(limit) for text, limit in limits.items() if limit is not None)

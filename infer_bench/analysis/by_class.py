@@ -1,0 +1,62 @@
+"""Right answers class by class, since a rare class can be lost within any budget on the total."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from infer_bench.core.items import ClassCount, unpack
+from infer_bench.core.records import Check, ModelRecord
+from infer_bench.core.row import LostClass, known
+from infer_bench.data.cells import fold
+from infer_bench.tasks.proportions import proportion
+
+_FEWEST_ITEMS = 10
+MOST_LOST = 0.5  # of a class's right answers
+
+
+def reference_classes(check: Check, rivals: Iterable[Check] = ()) -> np.ndarray | None:
+    """A classifier's answer to each item. An older run has them only from a cell that agrees."""
+    for each in (check, *rivals):
+        by_item, answers = each.drift.by_item, each.drift.answers
+        if by_item and by_item.reference_classes:
+            return unpack(by_item.reference_classes)
+        if by_item and by_item.classes and answers and answers.agreed == answers.compared:
+            return unpack(by_item.classes)
+    return None
+
+
+def counts(model: ModelRecord, check: Check, expected: np.ndarray | None) -> list[ClassCount]:
+    """`expected` are the `reference_classes`. Empty without labels or stored answers."""
+    by_item, answers = check.drift.by_item, check.drift.answers
+    if not answers or not answers.labelled:
+        return list(check.metric.by_class) if check.metric else []
+    if expected is None or not model.items or not by_item or not by_item.classes:
+        return []
+    labels = unpack(model.items.labels)
+    classes, places, items = np.unique(labels, return_inverse=True, return_counts=True)
+    right = (np.bincount(places, side == labels) for side in (expected, unpack(by_item.classes)))
+    table = np.column_stack([classes, items, *right]).astype(int)
+    return [ClassCount(*row) for row in table[classes >= 0].tolist()]
+
+
+def most_lost(model: ModelRecord, found: list[ClassCount], calibrated: bool) -> LostClass | None:
+    """The class that is shown to lose most, if that is over `MOST_LOST`."""
+
+    def least_lost(count: ClassCount) -> float:
+        share = 1 - count.right / count.reference_right
+        return known(proportion(share, min(count.reference_right, count.items)).low)
+
+    losing = [c for c in found if c.items >= _FEWEST_ITEMS and c.right < c.reference_right]
+    worst = max(losing, key=least_lost, default=None)
+    if not worst or least_lost(worst) <= MOST_LOST:
+        return None
+    name = model.task.class_name(worst.index) if model.task else f"class {worst.index}"
+    lacking = calibrated and _calibration_lacks(model, name)
+    return LostClass(name, worst.reference_right, worst.right, least_lost(worst), lacking)
+
+
+def _calibration_lacks(model: ModelRecord, name: str) -> bool:
+    """Only where the two sets of labels are known to name their classes alike."""
+    seen = model.calibration.labels_seen if model.calibration else None
+    named, seen_folded = {*map(fold, model.evaluation.classes)}, {*map(fold, seen or ())}
+    return bool(seen_folded & named) and fold(name) in named - seen_folded
