@@ -27,6 +27,13 @@ def random_weights(seed=0, **shapes):
 CLASSIFIER_MACS = 16 * 16 * 16 * 3 * 9 + 16 * 16 * 16 * 16 * 9 + 16 * 10
 
 
+def varied_inputs(count, seed=0):
+    """To which `classifier` gives several answers. Plain noise averages out to one."""
+    random = np.random.default_rng(seed)
+    colours = 3 * random.standard_normal((count, 3, 1, 1))
+    return (colours + random.standard_normal((count, 3, 16, 16))).astype("f4")
+
+
 def classifier(file, shape="N,3,16,16", seed=0, **options):
     text = f"""
     tiny (float[{shape}] image) => (float[{shape.split(",")[0]},10] logits) {{

@@ -60,7 +60,8 @@ def test_each_faster_cell_has_its_reason(tmp_path):
     checks = [labelled(SLOW, 5000), labelled(FAST, 5000, lost=150)]
     result = judged(tmp_path, checks, steady({SLOW: 10, FAST: 4}), max_top1_drop="1pt")
     assert best(result) == ("a", 1)
-    (line,) = decision.statement(result.choices[0]).details
+    line, budget = decision.statement(result.choices[0]).details
+    assert budget == "Your budget on accuracy: --max-top1-drop 1pt."
     assert "b int8" in line and "changes by -3.0 pt" in line and "past the limit of -1 pt" in line
 
 
@@ -96,8 +97,8 @@ def test_the_nearest_is_the_one_that_misses_by_least(tmp_path):
     assert result.choices[0].nearest.engine == "a"
 
 
-def test_a_limit_on_accuracy_replaces_the_usual_floor(tmp_path):
-    checks, blocks = [labelled(FAST, 1000, lost=75, gained=75)], steady({SLOW: 10, FAST: 4})
+def test_a_limit_on_accuracy_replaces_the_default_budget(tmp_path):
+    checks, blocks = [labelled(FAST, 1000, lost=75, gained=25)], steady({SLOW: 10, FAST: 4})
     assert best(judged(tmp_path / "a", checks, blocks, max_p50_ms=99)) == ("a", 1)
     assert best(judged(tmp_path / "b", checks, blocks, min_agreement="80%")) == ("b", 1)
 

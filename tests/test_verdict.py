@@ -20,9 +20,10 @@ from infer_bench.core.records import Metric, Quota, Tuning
 from infer_bench.reporting import markdown, next_step, outcome, terminal
 from tests import graphs
 from tests.conftest import rows_of
-from tests.verdict_runs import judge, made, write
+from tests.verdict_runs import GUESSED, judge, made, write
 
 PLAIN = [made("a fp32", 10), made("a int8", 5, lost=45, gained=7)]
+SOUND = [made("a fp32", 10), made("a int8", 5, lost=12, gained=10)]
 THREE = [
     made("a fp32", 1, "small.onnx", right=0.65),
     made("a fp32", 4, "medium.onnx", right=0.93),
@@ -48,14 +49,14 @@ def next_command(result, **given):
 
 
 def test_the_cost_in_accuracy_stands_beside_the_speed(tmp_path):
-    text = printed(judge(write(tmp_path, PLAIN)))
+    text = printed(judge(write(tmp_path, PLAIN), max_top1_drop="6pt"))
     assert "76.2% against the reference's 80.0%, a change of -3.8 pt (-5.3 to -2.5)" in text
     assert "76.2 (-3.8: -5.3,-2.5)" in text
 
 
 def test_without_labels_the_cost_is_the_agreement_and_the_cell_may_still_ship(tmp_path):
-    text = printed(judge(write(tmp_path, PLAIN, labelled=False)))
-    assert "ship a int8" in text and "agreement with the reference is 0.948" in text
+    text = printed(judge(write(tmp_path, SOUND, labelled=False)))
+    assert "ship a int8" in text and "agreement with the reference is 0.978" in text
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,7 @@ def test_without_labels_the_cost_is_the_agreement_and_the_cell_may_still_ship(tm
     ],
 )
 def test_without_something_of_the_users_it_names_the_fastest_and_asks(tmp_path, lacking, flag):
-    result = judge(write(tmp_path, PLAIN, **lacking))
+    result = judge(write(tmp_path, SOUND, **lacking))
     assert (chosen(result), result.succeeded) == (["a int8"], True)
     assert result.rows[1].fit_to_ship is False and "ship" not in printed(result)
     assert next_command(result)[-1].startswith(f"--{flag}=YOUR_")
@@ -81,10 +82,11 @@ def test_anothers_int8_is_named_by_its_label_and_needs_no_calibration_of_ours(tm
 
 @pytest.mark.parametrize(("data", "named"), [("photos", True), ("arrays.npz", False)])
 def test_assumed_preprocessing_is_named_beside_the_references_score(tmp_path, data, named):
-    notes = ("preprocessing assumed: centre crop 0.875. See --resize",)
-    result = judge(write(tmp_path, PLAIN, request={"data": data}, notes=notes))
+    result = judge(write(tmp_path, PLAIN, request={"data": data}, **GUESSED))
     for text in (printed(result), markdown.render([result])):
-        assert ("80.0% is with assumed preprocessing: centre crop 0.875." in text) is named
+        assert (
+            "80.0% is with assumed preprocessing: the resizing (centre crop 0.875)" in text
+        ) is named
 
 
 @pytest.mark.parametrize(
@@ -99,7 +101,7 @@ def test_exact_answers_win_only_a_close_tie(tmp_path, int8_ms, noise, wanted):
 
 def test_of_two_tied_int8_cells_the_one_that_agrees_more_wins(tmp_path):
     cells = [made("a int8", 9.8, lost=83, snr_db=25), made("b int8", 10, lost=42, snr_db=20)]
-    assert chosen(judge(write(tmp_path, cells, noise=0.03))) == ["b int8"]
+    assert chosen(judge(write(tmp_path, cells, noise=0.03), min_agreement=0.8)) == ["b int8"]
 
 
 def test_between_two_exact_cells_speed_decides(tmp_path):
@@ -265,7 +267,7 @@ def test_the_printed_commands_lead_from_a_bare_sweep_to_a_deployment(cli):
 
     model = graphs.classifier(cli.folder / "my net's.onnx").name
     data = "inputs.npy"
-    np.save(cli.folder / data, np.random.default_rng(0).standard_normal((40, 3, 16, 16), "f4"))
+    np.save(cli.folder / data, graphs.varied_inputs(40))
     flags = ("--engine", "ort", "--fp32", "--batch", 1, "--threads", 1, "--blocks", 1)
     bare = cli("sweep", "--model", model, *flags, "--workdir", "w d", "--out", "bare")
     assert [row["fit_to_ship"] for row in rows_of(cli.folder / "bare")] == [False]

@@ -9,9 +9,17 @@ from infer_bench.core import records
 from infer_bench.core.cell import Cell, rival_groups
 from infer_bench.core.drift import Answers
 from infer_bench.core.evidence import Work
+from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.core.records import Metric, Prepared
 from infer_bench.store.run import Run
 from tests import runs
+
+# A model of pictures that does not say how they are prepared.
+GUESSED = {
+    "inputs": (Input("x", "float32", (3, 8, 8)),),
+    "preprocess": Preprocess(),
+    "preprocess_assumed": True,
+}
 
 
 @dataclass(frozen=True)

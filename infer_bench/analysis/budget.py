@@ -30,7 +30,7 @@ def misses(row: Row, goal: Goal) -> Iterator[Miss]:
             yield miss
     if (agreeing := _agreement(row)) and agreeing.value < MIN_AGREEMENT:
         shown = figures.share(agreeing, 3, limit=MIN_AGREEMENT)
-        text = f"{_agreement_title(row)} is {shown}, under the default budget of {MIN_AGREEMENT}"
+        text = f"{_agreement_title(row)} is {shown}, against a budget of {MIN_AGREEMENT}"
         least = math.floor(100 * known(agreeing.low)) / 100
         yield Miss(text + _accepted_by(row, f"--min-agreement {least:g}"), _short(agreeing))
     if goal.min_snr is None and not row.runs_as_given and (miss := _not_scored(row)):
@@ -40,12 +40,12 @@ def misses(row: Row, goal: Goal) -> Iterator[Miss]:
 def in_words(row: Row, goal: Goal) -> str:
     """What it asks of this cell's model."""
     parts = [
-        f"a loss in {score.title} of {SHOWN_LOSS:.0%} of the reference's score, with no more than "
-        f"{POSSIBLE_LOSS:.0%} in its interval"
+        f"a shown loss of at most {SHOWN_LOSS:.0%} of the reference's {score.title}, and a "
+        f"possible loss of at most {POSSIBLE_LOSS:.0%}"
         for score in _scores(row)
     ]
     if _agreement(row):
-        parts.append(f"{_agreement_title(row)} of {MIN_AGREEMENT}")
+        parts.append(f"{_agreement_title(row)} of at least {MIN_AGREEMENT}")
     if goal.min_snr is not None:
         parts.append(f"your SNR of {goal.min_snr:g} dB")
     elif row.unscored or not parts:
@@ -119,7 +119,7 @@ def _limit_for(score: Score) -> str:
 
 
 def _accepted_by(row: Row, flag: str) -> str:
-    return "" if row.reference_reduced else f"; {flag} accepts it"
+    return "" if row.reference_reduced or row.lost_class else f" ({flag} accepts it)"
 
 
 def _percent(share: float, limit: float) -> str:

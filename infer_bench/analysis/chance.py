@@ -39,7 +39,7 @@ def doubt(
     metric, top1 = metric_of(row), top1_of(row)
     if top1 and (text := _of_top1(top1, known(row.labelled), model, counts)):
         return text
-    if metric and metric.is_built_in and row.labelled:
+    if metric and model.task and model.task.metric and row.labelled:
         return _of_built_in(metric, row.labelled, model)
     if metric and is_function(known(check.metric).name):
         shuffled = known(check.metric).shuffled

@@ -114,7 +114,7 @@ def _lost_class(row: Row, goal: Goal) -> Iterator[Miss]:
         f"{lost.reference_right} right answers"
     )
     if lost.not_calibrated:
-        text += ", and calibration had no item of that class; add some with --calib"
+        text += ", and calibration had no item of that class (add some with --calib)"
     yield Miss(text, lost.least_lost / MOST_LOST - 1)
 
 

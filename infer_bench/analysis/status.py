@@ -15,7 +15,6 @@ from infer_bench.core.task import is_function
 from infer_bench.tasks.floors import (
     AGREEMENT_FLOOR,
     ENOUGH_ITEMS,
-    TaskScore,
     coarsest,
     past_floor,
     task_score,
@@ -23,6 +22,7 @@ from infer_bench.tasks.floors import (
 
 # A variant may have other weights, so only the loosest floors hold for it.
 _VARIANT_FLOORS = Precision.INT8
+_VARYING_FLOOR_DB = 1  # one answer for all items gets 0 at best
 _UNRELATED_DB = 0  # the difference is as large as the output
 
 
@@ -47,7 +47,7 @@ def what_ran(evidence: Evidence) -> Ran:
 def status_of(cell: Cell, model: ModelRecord, check: Check) -> tuple[Status, str | None]:
     if cell.model_variant:
         model = model.for_cell(cell)
-    if reason := _why_wrong(cell, model, check):
+    if reason := _why_wrong(cell, model, check) or _ignores_its_input(cell, model, check):
         return Status.WRONG, reason
     if reason := _why_fallback(cell, model, check.evidence):
         return Status.FALLBACK, reason
@@ -121,7 +121,7 @@ def _why_wrong(cell: Cell, model: ModelRecord, check: Check) -> str | None:
     kinds = {output.name: output.kind for output in model.manifest.outputs}
     floor, score = precision.traits.metric_floor, task_score(model.task, check)
     if floor and score and score.kept < floor:
-        return f"{score}; {precision.upper()}'s floor is {_least(score, floor)}"
+        return f"{score}; {precision.upper()}'s {score.bound(floor)}"
     scored = model.task.outputs if model.task and floor and score else ()
     for output in (each for each in drift.outputs if each.name not in scored):
         if reason := past_floor(output, kinds.get(output.name) == "selection", precision):
@@ -129,12 +129,29 @@ def _why_wrong(cell: Cell, model: ModelRecord, check: Check) -> str | None:
     return None if scored else _too_few_agree(_agreement(model, check))
 
 
+def _ignores_its_input(cell: Cell, model: ModelRecord, check: Check) -> str | None:
+    """An offset hides that from the floors, which sound cells would miss if it were taken off."""
+    drift, real = drift_of(cell, model, check), model.evaluation.origin == "user"
+    scored = check.metric or drift.answers
+    if scored or not real or model.manifest.untrained or drift.evaluated < ENOUGH_ITEMS:
+        return None
+    pairs = zip(drift.outputs, check.drift.outputs, strict=True)
+    varying = {ours.name: known(ours.snr_db) for ours, whole in pairs if ours != whole}
+    if not varying or max(varying.values()) > _VARYING_FLOOR_DB:
+        return None
+    name = min(varying, key=varying.__getitem__)
+    return (
+        f"the error in output '{name}' is as large as all that varies between items, "
+        f"with an SNR of {varying[name]:.1f} dB"
+    )
+
+
 def _why_another_model(precision: Precision, model: ModelRecord, check: Check) -> str | None:
     """A variant is judged by its answers where it can be, and by its outputs only failing that."""
     floor, score = known(_VARIANT_FLOORS.traits.metric_floor), task_score(model.task, check)
     if score:
         if score.kept < floor:
-            return f"{score}; a variant's floor is {_least(score, floor)}"
+            return f"{score}; a variant's {score.bound(floor)}"
         return None
     if (agreement := _agreement(model, check)) is not None:
         return _too_few_agree(agreement)
@@ -156,10 +173,6 @@ def _why_another_model(precision: Precision, model: ModelRecord, check: Check) -
 
 def _is_unrelated(output: OutputDrift) -> bool:
     return output.snr_db is not None and output.snr_db <= _UNRELATED_DB
-
-
-def _least(score: TaskScore, floor: float) -> str:
-    return score.figure(score.chance + floor * (score.reference - score.chance))
 
 
 def _agreement(model: ModelRecord, check: Check) -> float | None:

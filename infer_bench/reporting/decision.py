@@ -85,8 +85,8 @@ def _details(choice: Choice) -> Iterator[str]:
 def _budget(row: Row, goal: Goal) -> str:
     if goal.limits_accuracy:
         limits = ", ".join(f"--{flag} {value}" for flag, value in goal.accuracy_flags.items())
-        return f"The budget on accuracy is yours: {limits}."
-    return f"The budget on accuracy is the default: {budget.in_words(row, goal)}."
+        return f"Your budget on accuracy: {limits}."
+    return f"The default budget on accuracy: {budget.in_words(row, goal)}."
 
 
 def _about_the_reference(row: Row) -> Iterator[str]:

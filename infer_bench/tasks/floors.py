@@ -31,9 +31,17 @@ class TaskScore:
         value, reference = map(self.figure, (self.value, self.reference))
         return f"its {self.title} is {value}, against the reference's {reference}"
 
+    @property
+    def is_error(self) -> bool:
+        return self.reference < self.chance
+
     def figure(self, value: float) -> str:
-        is_error = self.reference < self.chance  # which may be of any size
-        return f"{value:.3g}" if is_error else f"{value:.3f}"
+        return f"{value:.3g}" if self.is_error else f"{value:.3f}"
+
+    def bound(self, kept: float) -> str:
+        """The worst score that keeps this share of the lead, in words."""
+        worst = self.figure(self.chance + kept * (self.reference - self.chance))
+        return f"{'ceiling' if self.is_error else 'floor'} is {worst}"
 
 
 def task_score(task: Task | None, check: Check) -> TaskScore | None:
@@ -75,7 +83,14 @@ def past_floor(output: OutputDrift, selection: bool, precision: Precision) -> st
         return f"only {output.matched:.0%} of the {what} of {name} match the reference's"
     own = min(floor - SCORE_ALLOWANCE_DB, SELECTION_FLOOR_DB) if selection else floor
     if output.snr_db is not None and output.snr_db < own and (output.max_abs_err or 0) > _ROUNDING:
-        return f"{name} has an SNR of {output.snr_db:.1f} dB; {precision.upper()}'s floor is {own}"
+        found, varying_db = f"{output.snr_db:.1f} dB", output.varying_snr_db
+        if (
+            varying_db is not None
+            and output.snr_db - varying_db > 1
+            and precision != Precision.FP32
+        ):
+            found += " with its offset"  # the table has the SNR without
+        return f"{name} has an SNR of {found}; {precision.upper()}'s floor is {own}"
     if output.score_snr_db is not None and output.score_snr_db < floor - SCORE_ALLOWANCE_DB:
         loss = f"their SNR is {output.score_snr_db:.1f} dB"
     elif output.score_levels:

@@ -40,6 +40,8 @@ def _may_be_rescued(row: Row, result: Result) -> bool:
         return False
     if too_few_left(calibration.count - model.seen_twice, calibration.count):
         return False
+    if row.reference_doubt or (row.lost_class and row.lost_class.not_calibrated):
+        return False  # the data is at fault, and the verdict says so
     checked = row.status == Status.WRONG or row.status.is_correct
     return checked and accuracy_shortfall(row, result.goal) is not None
 
