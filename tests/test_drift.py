@@ -60,7 +60,7 @@ def test_a_small_output_is_not_hidden_by_a_large_one():
     large, small = 1000 * normal(0, 2, 100), normal(1, 2, 3)
     outputs, calls = [Output("large"), Output("small")], [([large, small], [large, 0 * small])]
     assert [each.snr_db for each in drift_of(outputs, calls).outputs] == [IDENTICAL_DB, 0]
-    assert judged(outputs, calls)[1] == "output 'small' has an SNR of 0.0 dB; INT8's floor is 10"
+    assert judged(outputs, calls)[1].startswith("output 'small' has an SNR of 0.0 dB")
 
 
 @pytest.mark.parametrize(

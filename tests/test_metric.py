@@ -118,3 +118,9 @@ def test_a_sweep_scores_the_user_s_data(cli, tiny):
     assert fp32["metric"] == pytest.approx(fp32["metric_ref"], rel=1e-5)
     assert int8["metric_delta_lo"] < int8["metric"] - int8["metric_ref"] < int8["metric_delta_hi"]
     assert (int8["evaluated"], int8["timing_only"]) == (24, False)
+
+
+def test_chance_is_what_the_reference_scores_on_the_wrong_items(score):
+    values = np.random.default_rng(0).standard_normal(200)
+    assert 0.5 < score("accuracy", values, values).shuffled < 0.65
+    assert score("mean", values, values).shuffled is None  # it needs no labels

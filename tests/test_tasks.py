@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -12,6 +13,7 @@ from tests.conftest import Cli, records_of
 FP32 = ("--engine", "ort", "--fp32", "--batch", 4, "--threads", 1)
 DETECTOR = ("--model", "detector.onnx", "--resize", "letterbox")
 YAML = ("--data", "set/data.yaml")
+PARTS = [("train", "good", 40, 20), ("test", "good", 200, 20), ("test", "defect", 12, 200)]
 OWN = """
 import numpy as np
 
@@ -195,3 +197,41 @@ def test_yolox_nano_scores_what_pycocotools_gives_it(cli, shared_data):
     pixels = ("--resize", "letterbox-corner", "--channels", "bgr", "--scale", 255)
     (row,) = cli.sweep("--model", model, *data, *pixels, *FP32)
     assert (row["metric"], row["map50"]) == pytest.approx((0.331, 0.493), abs=0.001)
+
+
+def test_each_classs_objects_are_counted(detected):
+    counts = records_of(detected[0], "check")[0]["metric"]["by_class"]
+    assert [each["index"] for each in counts] == [0, 1]
+    assert all(each["right"] == each["reference_right"] >= each["items"] > 9 for each in counts)
+
+
+def test_without_labels_a_detector_is_held_to_the_references_boxes(cli):
+    model = onnx.load(cli.folder / "detector.onnx")
+    (bias,) = (each for each in model.graph.initializer if each.name == "b")
+    bias.CopyFrom(onnx.numpy_helper.from_array(np.array([-10, -30], "f4"), "b"))
+    onnx.save(model, cli.folder / "no-green.onnx")
+    flags = ("--data", "set/images/val", "--scale", 1, "--variant", "red=no-green.onnx")
+    original, variant = cli.sweep(*DETECTOR, *FP32, *flags)
+    assert (original["matched"], original["metric"], original["fit_to_ship"]) == (1, None, True)
+    assert 0.5 < variant["matched"] < 0.8 and not variant["fit_to_ship"]
+
+
+def test_int8_that_loses_the_class_that_calibration_lacked_is_ruled_out(cli):
+    """Its range ends at the brightest good part, so a defect is clipped to look like one."""
+    for part, kind, count, level in PARTS:
+        (folder := cli.folder / "parts" / part / kind).mkdir(parents=True)
+        for n in range(count):
+            Image.new("L", (8, 8), level + n % 40).save(folder / f"{n}.png")
+    text = """
+    inspector (float[N,1,8,8] image) => (float[N,2] logits) {
+        flat = Flatten (image)
+        logits = Gemm (flat, w, b)
+    }"""
+    weights = np.tile(np.array([1, -1], "f4") / 64, (64, 1))
+    graphs.save(cli.folder / "inspector.onnx", text, w=weights, b=np.array([-0.5, 0.5], "f4"))
+    flags = ("--data", "parts", "--engine", "ort", "--int8", "--batch", 8, "--threads", 1)
+    (row,) = cli.sweep("--model", "inspector.onnx", *flags, status=1)
+    assert row["status"] == "wrong" and row["reason"].endswith(
+        "in the class 'defect' it keeps 0 of the reference's 12 right answers, and calibration "
+        "had no item of that class (add some with --calib)"
+    )

@@ -107,15 +107,8 @@ def _relative_flags(row: Row, goal: Goal) -> list[str]:
 def _lost_class(row: Row, goal: Goal) -> Iterator[Miss]:
     """Only a limit that would let all classes lose as much lets one do so."""
     lost, limit = row.lost_class, goal.max_metric_drop if row.top1 is None else goal.max_top1_drop
-    if not lost or row.exact or lost.least_lost <= (limit or 0):
-        return
-    text = (
-        f"in the class '{lost.name}' it keeps {lost.right} of the reference's "
-        f"{lost.reference_right} right answers"
-    )
-    if lost.not_calibrated:
-        text += ", and calibration had no item of that class (add some with --calib)"
-    yield Miss(text, lost.least_lost / MOST_LOST - 1)
+    if lost and not row.exact and lost.least_lost > (limit or 0):
+        yield Miss(str(lost), lost.least_lost / MOST_LOST - 1)
 
 
 def _snr(row: Row, floor: float) -> Miss | None:

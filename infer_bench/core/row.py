@@ -34,6 +34,14 @@ class LostClass:
     least_lost: float  # the lower end of the interval on that share
     not_calibrated: bool  # no calibration item has it
 
+    def __str__(self) -> str:
+        text = (
+            f"in the class '{self.name}' it keeps {self.right} of the reference's "
+            f"{self.reference_right} right answers"
+        )
+        lack = ", and calibration had no item of that class (add some with --calib)"
+        return text + lack if self.not_calibrated else text
+
 
 @dataclass(kw_only=True)
 class Row:

@@ -19,6 +19,7 @@ from infer_bench.workers import user_code
 from infer_bench.workers.server import heartbeat
 
 _SHUFFLES = 39  # which outputs that ignore their items all beat once in 40 times
+_ROUNDING = 1e-4  # of a score, by which the order of an FP32 sum may move it
 
 
 def check(function: str) -> None:
@@ -72,7 +73,7 @@ def score(
         for _ in range(_SHUFFLES):
             heartbeat()
             shuffled.append(one(sides[1], random.permutation(items.count).tolist(), everything))
-    moved = not all(math.isclose(each, expected) for each in shuffled)
+    moved = not np.allclose(shuffled, expected, _ROUNDING, 0)
     best = max(filter(math.isfinite, shuffled), default=None) if moved else None
     return Metric(
         value, expected, low, high, function, resampled=pack(np.array(ours)), shuffled=best
