@@ -6,8 +6,10 @@ import subprocess
 import sys
 
 import numpy as np
+import onnxruntime
 from PIL import Image
 
+from infer_bench.core.manifest import IMAGENET_MEAN, IMAGENET_STD
 from tests import graphs
 from tests.conftest import ROOT
 
@@ -24,12 +26,13 @@ COMMANDS = {
 
 
 def test_every_command_runs(cli):
-    graphs.classifier(cli.folder / "mine.onnx")
-    for number in range(30):
-        file = cli.folder / f"photos/{number % 10}/{number}.png"
+    model = onnxruntime.InferenceSession(graphs.classifier(cli.folder / "mine.onnx"))
+    for number, colour in enumerate(np.random.default_rng(0).integers(256, size=(30, 3))):
+        sample = np.tile((colour / 255 - IMAGENET_MEAN) / IMAGENET_STD, (1, 16, 16, 1))
+        (scores,) = model.run(None, {"image": sample.transpose(0, 3, 1, 2).astype("f4")})
+        file = cli.folder / f"photos/{scores.argmax()}/{number}.png"
         file.parent.mkdir(parents=True, exist_ok=True)
-        pixels = np.random.default_rng(number).integers(256, size=(20, 20, 3), dtype="uint8")
-        Image.fromarray(pixels).save(file)
+        Image.new("RGB", (20, 20), tuple(colour)).save(file)
     lines = re.findall(r"^infer-bench (.*)", (ROOT / "README.md").read_text(), re.MULTILINE)
     commands = [shlex.split(line, comments=True) for line in lines]
     assert {words[0] for words in commands} == set(COMMANDS)
@@ -41,7 +44,7 @@ def test_every_command_runs(cli):
 
 
 def test_every_link_in_the_docs_leads_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
         for target, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
             if anchor:

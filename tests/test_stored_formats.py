@@ -23,7 +23,8 @@ from tests import graphs, hostile
 from tests.conftest import ROOT, Finished, rows_of
 
 STORED = ROOT / "tests/stored"
-FORMATS = sorted(STORED.iterdir())
+FORMATS = sorted(archive.parent for archive in STORED.glob("*/workdir.tar.xz"))
+EXTENDED = STORED / "format-1-extended"  # with tasks, variants and each item's answer
 RUNS = sorted([*STORED.glob("*/run"), *STORED.glob("*/runs/*")])
 each_format = pytest.mark.parametrize("stored", FORMATS, ids=lambda folder: folder.name)
 each_run = pytest.mark.parametrize("run", RUNS, ids=lambda run: str(run.relative_to(STORED)))
@@ -34,6 +35,10 @@ COMPARISONS = {  # the arguments, and the exit status
     "engines": ("after --base plain --new ort --fail-slower 5%", 0),
     "gap": ("gap gap-pinned", 0),
 }
+# The figures stay, and the choice among them follows today's rule.
+JUDGED = ("recommended", "chosen", "ruled_out", "fit_to_ship")
+JUDGED += ("tied_with_recommended", "tied_with_chosen")
+INT8_RULED_OUT = ("run", "before", "explain", "tune", "metric", "rare-class")
 PROSE = ("reasons", "advice")
 # No run stores these. They follow the method by which `compare` allows for the machine.
 ESTIMATED = ("time_ratio", "time_ratio_lo", "time_ratio_hi", "shared_time_ratio")
@@ -120,10 +125,26 @@ def test_a_stored_run_gives_the_rows_it_gave_then(command, in_folder, run):
     finished = command("report", copied(run, in_folder), "--format", "json")
     then = rows_of(run)
     assert then
-    if run.name == "metric":  # INT8 at 16 dB was chosen over an exact FP32 that it ties with
-        for row in then:
-            row["recommended"] = row["chosen"] = row["precision"] == "fp32"
-    assert_kept(then, json.loads(finished.out)["cells"])
+    now = json.loads(finished.out)["cells"]
+    assert_kept(then, now, unchecked=JUDGED if run.name in INT8_RULED_OUT else ())
+    if run.name in INT8_RULED_OUT:
+        assert [row["precision"] for row in now if row["chosen"]] == ["fp32"]
+
+
+def test_a_stored_run_is_judged_class_by_class(command, in_folder):
+    finished = command(
+        "report", copied(EXTENDED / "runs/rare-class", in_folder), "--format", "json"
+    )
+    _, int8 = json.loads(finished.out)["cells"]
+    assert (
+        int8["ruled_out"] == "in the class 'defect' it keeps 0 of the reference's 12 right answers"
+    )
+
+
+def test_a_bundle_of_the_extended_format_still_sweeps(cli):
+    bundle = shutil.copytree(EXTENDED / "bundle", cli.folder / "bundle")
+    fp32, int8 = cli.sweep("--bundle", bundle, "--engine", "ort", "--batch", 64, "--threads", 1)
+    assert (fp32["top1"], fp32["fit_to_ship"], int8["top1_lost"]) == (1, True, 12)
 
 
 @each_run
