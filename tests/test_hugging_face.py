@@ -100,6 +100,8 @@ def test_the_deployed_folder_answers_texts_without_torch_or_transformers(swept):
     with np.load(cli.folder / "out.npz") as outputs:
         got = np.stack([outputs[f"{n + 1}/logits"] for n in range(40)])
     assert np.linalg.norm(got - logits) < 0.1 * np.linalg.norm(logits)  # INT8 may be chosen
+    (cli.folder / "pairs.csv").write_text("query,text\ngood,very good\n")
+    assert "never sees the text in 'query'" in run("pairs.csv").stderr
     assert "give a text as --text" in run("very good " * 40).stderr
     needed = (cli.folder / "shipped/requirements.txt").read_text()
     assert "tokenizers==" in needed

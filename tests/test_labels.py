@@ -332,3 +332,11 @@ def test_another_word_in_a_list_of_the_same_order_is_matched_and_noted():
 )
 def test_the_values_of_masks_are_matched_by_name(labels, values, names, wanted):
     assert match_mask_values(labels, values, names, listed=False).numbering == wanted
+
+
+@pytest.mark.parametrize("row", ["-,-,-,-", "gone.png,0,1,0"])
+def test_the_row_under_the_headings_does_not_name_the_classes(saved, row):
+    table = read_labels(
+        saved("\n".join(["file,ant,bee,cow", row, *ONE_HOT, "sum,20,20,20"])), SIXTY
+    )
+    assert table.labels == KINDS and "name no file in the data" in table.notes[0]

@@ -76,7 +76,8 @@ def read_labels(file: Path, names: Sequence[str], several: bool = False) -> Labe
     text, finder = read_user_text(file, size_limits.TEXT_FILE_BYTES), Finder(names)
     rows, column = _table(text, finder, file)
     first = next(n for n, (_, cells) in enumerate(rows) if finder.find(cells[column]) != -1)
-    above, body = rows[:first], rows[first:]
+    above = _down_to_the_headings(rows[:first], column)
+    body = [row for row in rows if finder.find(row[1][column]) != -1]
     ticked = _class_columns(above, body, column, file)
     columns = list(ticked) or _label_columns(above, body, column, file)
     found: dict[int, list[_Labelled]] = defaultdict(list)
@@ -90,7 +91,7 @@ def read_labels(file: Path, names: Sequence[str], several: bool = False) -> Labe
                 "Give each file's path inside the data folder"
             )
         if index == -1:
-            if position > first > 0 and cells == above[-1][1]:  # joined files repeat the headings
+            if above and cells == above[-1][1]:  # joined files repeat the headings
                 continue
             if position > first or (filled and re.search(_SUFFIX, cells[column])):
                 strangers.append(cells[column] or f"line {line}")
@@ -109,6 +110,16 @@ def read_labels(file: Path, names: Sequence[str], several: bool = False) -> Labe
     if strangers:
         notes.insert(0, f"{len(strangers)} rows name no file in the data ({some_of(strangers)})")
     return LabelTable(each, [f"{file}: {note}" for note in notes], tuple(ticked.values()))
+
+
+def _down_to_the_headings(above: list[Row], name_column: int) -> list[Row]:
+    """Below them may be a row of units, or rows for files that are not in the data."""
+    for at, (_, cells) in reversed([*enumerate(above)]):
+        names_files = any(re.fullmatch(each, fold(cells[name_column])) for each in _FILE_HEADINGS)
+        if names_files and sum(map(bool, cells)) > 1:
+            return above[: at + 1]
+    rows = (row for row in above if not re.search(_SUFFIX, row[1][name_column]))
+    return [row for row in rows if not fold(row[1][name_column]).isdecimal()]
 
 
 @dataclass(frozen=True)
@@ -271,7 +282,7 @@ def _class_columns(
     """By column, its class, if the table has a column of 0 and 1 for each."""
     header = above[-1][1] if above else []
     values: dict[int, dict[int, str]] = defaultdict(dict)  # by column and line
-    for line, cells in (row for row in rows if row[1] != header):
+    for line, cells in rows:
         for n, cell in enumerate(cells):
             if n != name_column and has_value(cell):
                 values[n][line] = fold(cell)
