@@ -222,6 +222,10 @@ def test_a_datasets_classes_are_found_by_name_among_the_models(in_folder):
     dataset = image_folder(in_folder / "photos", ["cat", "dog"])
     given = handed(data=dataset, classes=["dog", "bird", "cat"]).given
     assert read_back(given)[1].indices.tolist() == [2, 0]
+    given = handed(data=dataset, classes=["Dog", "bird", "cat"]).given
+    assert read_back(given)[1].indices.tolist() == [2, 0]
+    with pytest.raises(UsageError, match=r"lacks dog \('dogs'\?\)"):
+        handed(data=dataset, classes=["dogs", "bird", "cat"])
     some = image_folder(in_folder / "imagenet", ["n01440764", "n02102040"])
     assert read_back(handed(data=some).given, 1000)[1].indices.tolist() == [0, 217]
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 import infer_bench
-from infer_bench.commands.compare import workflow
+from infer_bench.commands.compare import shared_items, workflow
 from infer_bench.commands.compare.gate import FAIL, PASS, UNSURE, Gate
 from infer_bench.commands.compare.report import as_json, sections
 from infer_bench.commands.sweep.results import read
@@ -58,7 +58,9 @@ def write(tmp_path, no_fsync):
                 for cell in rivals:
                     ms = 2 * drift * (slower or {}).get(cell, 1) * draw.lognormvariate(0, noise)
                     part[cell] = [[ms * (1.5 if draw.random() < busy else 1)] for _ in range(5)]
-                run.append(runs.block(index, part))
+                clocks = {cell.id: [facts["mhz"]] for cell in rivals if "mhz" in facts}
+                load = records.SystemLoad(gpu_clocks_mhz=clocks)
+                run.append(replace(runs.block(index, part), surroundings=load))
         run.append(records.Quota(dict.fromkeys(rival_groups(cells), facts.get("quota", blocks))))
         return read(run)
 
@@ -335,3 +337,18 @@ def test_one_run_needs_two_engines(cli):
 def test_runs_that_share_no_cell_are_refused(write, cli):
     base, other = write(), write(cells=[runs.cell("x")])
     assert "no cell is in both" in cli.refuses("compare", base.folder, other.folder)
+
+
+def test_one_class_that_is_spelt_otherwise_leaves_the_match_by_name():
+    renumbered = shared_items._by_name(("ant", "bee", "cow"), ("Cow", "bees", "ant"))
+    assert renumbered.tolist() == [2, 1, 0]
+
+
+def test_a_gpu_s_clock_that_moved_between_two_runs_is_not_blamed_on_the_model(write):
+    def verdict(slower, before, after):
+        found = workflow.runs(write(mhz=before), write({ONE: slower}, mhz=after), FIVE_PERCENT)
+        return next(each.verdict for each in found.changes if each.row.cell == ONE)
+
+    assert verdict(1.3, 1800, 1800) == FAIL
+    assert verdict(1.3, 1800, 1350) == UNSURE
+    assert verdict(1, 1350, 1800) == UNSURE  # a faster clock could hide a slower model

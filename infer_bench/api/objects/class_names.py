@@ -7,6 +7,8 @@ from typing import Any
 from infer_bench.api.objects.sources import is_torch
 from infer_bench.api.objects.values import Label, Ticks
 from infer_bench.data.arrays import LABEL_KEYS
+from infer_bench.data.classes import ClassNames
+from infer_bench.tasks.class_matching import match_classes
 
 
 def names_of(dataset: Any) -> list[str]:
@@ -36,11 +38,15 @@ def as_written(labels: list[Label], own: Sequence[str], given: Sequence[str]) ->
     """
     if all(isinstance(label, Ticks) and len(label.classes) == 1 for label in labels):
         labels = [label.classes[0] for label in labels if isinstance(label, Ticks)]
-    by_name = set(own) <= set(given) if given else are_wordnet_ids(own)
-    names = own if own and by_name else given or own
-    # Among the classes "0", "1", "10" and "2", the label 2 would be read as a name.
-    needs_names = (own and by_name) or any(name.isdecimal() for name in names)
+    by_name = len(ClassNames(given).lacking(own)) < len(own) if given else are_wordnet_ids(own)
+    names = own if by_name else given or own
     numbers = [label for label in labels if isinstance(label, int) and 0 <= label < len(names)]
-    if needs_names and len(numbers) == len(labels):
+    if len(numbers) < len(labels):
+        return labels
+    if by_name and given:
+        numbering = match_classes(own, sorted(set(numbers)), given, listed=True).numbering
+        return [given[numbering[number]] for number in numbers]
+    # Among the classes "0", "1", "10" and "2", the label 2 would be read as a name.
+    if by_name or any(name.isdecimal() for name in names):
         return [names[number] for number in numbers]
     return labels

@@ -7,7 +7,7 @@ by how much. Where a run has none, the cells that did not change stand in for it
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from infer_bench.analysis.intervals import LogEstimate
@@ -67,7 +67,17 @@ def changes(reruns: Sequence[Rerun]) -> list[TimeChange]:
         else:
             controls = [other for other in reruns if other.control and other is not rerun]
             found.append(_by_controls(rerun, controls, len(reruns)))
-    return found
+    return [_allowing_for_the_gpu(*both) for both in zip(reruns, found, strict=True)]
+
+
+def _allowing_for_the_gpu(rerun: Rerun, change: TimeChange) -> TimeChange:
+    """The yardstick sees only the CPU. A cell may feel all or none of a change in a GPU's clock."""
+    before, after, ratio = rerun.base.gpu_clock_mhz, rerun.new.gpu_clock_mhz, change.adjusted
+    if not before or not after or not ratio.interval:
+        return change
+    low, high = ratio.interval
+    wider = Estimate(ratio.value, low * min(after / before, 1), high * max(after / before, 1))
+    return replace(change, adjusted=wider)
 
 
 def _by_the_yardstick(rerun: Rerun, machine: MachineSpeed, comparisons: int) -> TimeChange:

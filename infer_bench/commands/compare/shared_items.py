@@ -10,6 +10,7 @@ import numpy as np
 from infer_bench.core.items import Items, unpack, unpack_names
 from infer_bench.core.records import ModelRecord
 from infer_bench.core.task import TaskKind
+from infer_bench.data.classes import ClassNames
 
 _UNKNOWN = -2  # a class that the base lacks
 
@@ -80,12 +81,20 @@ def shared_items(base: ModelRecord, new: ModelRecord) -> SharedItems | None:
 
 
 def _by_name(base: Sequence[str], new: Sequence[str]) -> np.ndarray | None:
-    """The base's index for each new class, if the names are the same ones in another order."""
-    distinct = all(side and all(side) and len(set(side)) == len(side) for side in (base, new))
-    if not distinct or not (set(base) <= set(new) or set(new) <= set(base)):
+    """The base's index for each new class, if most of the names are the same ones."""
+    if not all(side and all(side) and len(set(side)) == len(side) for side in (base, new)):
         return None
-    positions = {name: index for index, name in enumerate(base)}
-    return np.array([positions.get(name, _UNKNOWN) for name in new])
+    known = ClassNames(base)
+    found = [next(iter(known.find(name)), _UNKNOWN) for name in new]
+    taken = set(found) - {_UNKNOWN}
+    if len(taken) < min(len(base), len(new)) / 2:
+        return None
+    # One class that each side spells its own way is the only one left for the other.
+    left = set(range(len(base))) - taken
+    if len(left) == 1 == found.count(_UNKNOWN):
+        found[found.index(_UNKNOWN)] = left.pop()
+    # Any other that was renamed keeps its place, if that is free.
+    return np.array([n if at == _UNKNOWN and n in left else at for n, at in enumerate(found)])
 
 
 def _match(

@@ -32,6 +32,7 @@ class Timed:
     cell: Cell
     blocks: Sequence[Block]  # of its group of rivals
     trim: float
+    gpu_clock_mhz: float | None = None  # the median of its turns
 
     @property
     def objective(self) -> str:

@@ -1,6 +1,7 @@
 """Two runs, or two sides of one run: match their cells, measure each change, and judge it."""
 
 import contextlib
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -80,7 +81,9 @@ class _Side:
         self._blocks = cache(self.run.blocks)
 
     def timed(self, cell: Cell) -> Timed:
-        return Timed(cell, self._blocks(cell.group), self.run.header.trim)
+        clocks = [c for each in self.run.system_loads for c in each.gpu_clocks_mhz.get(cell.id, ())]
+        clock = statistics.median(clocks) if clocks else None
+        return Timed(cell, self._blocks(cell.group), self.run.header.trim, clock)
 
     def checked(self, cell: Cell) -> Checked:
         return Checked(self.rows[cell], self.run.models[cell.model_key], self.run.checks[cell.id])
