@@ -285,6 +285,8 @@ def test_a_remark_may_run_over_lines(saved):
 def test_a_class_that_the_model_spells_otherwise_is_named():
     with pytest.raises(NoFit, match=r"no class called kow \('cow'\?\)"):
         class_indices(["ant", "bee", "kow"], 3, ("cow", "bee", "ant"), None)
+    with pytest.raises(NoFit, match="If 'cow' and 'kow' are one class"):
+        class_indices(["ant", "bee", "cow", "kow"], 3, (), None)
     found, _ = class_indices(["hot-dog", "icecream"], 2, ("Ice cream", "hot dog"), None)
     assert found == {"hot-dog": 1, "icecream": 0}
 

@@ -4,7 +4,8 @@ import contextlib
 import re
 import unicodedata
 from collections.abc import Sequence
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
+from itertools import combinations, pairwise
 from pathlib import Path
 
 from infer_bench.core.errors import InferBenchError, UsageError
@@ -14,7 +15,7 @@ from infer_bench.data.collection import some_of
 from infer_bench.data.shipped import shipped_file
 
 _WORDNET_ID = r"n\d{8}"
-_MOST_HINTS = 5
+_MOST_HINTS, _FEW_CLASSES = 5, 50
 
 
 class NoFit(Exception):
@@ -115,6 +116,20 @@ def class_indices(
     raise NoFit(
         f"the data's {len(labels)} classes ({some_of(sorted(labels), 3)}) cannot be matched to the "
         f"model's {width} outputs{named}. Give their order with --classes FILE"
+        + (_on_lookalikes(labels) if len(labels) > width else "")
+    )
+
+
+def _on_lookalikes(labels: Sequence[str]) -> str:
+    """A slip in spelling makes one class more. It sorts near the right one, or is one of few."""
+    order = sorted(labels, key=fold)
+    pairs = combinations(order, 2) if len(order) <= _FEW_CLASSES else pairwise(order)
+    likeness, first, second = max(
+        ((SequenceMatcher(None, fold(a), fold(b)).ratio(), a, b) for a, b in pairs),
+        default=(0, "", ""),
+    )
+    return (
+        f". If '{first}' and '{second}' are one class, spell them alike" if likeness > 0.6 else ""
     )
 
 

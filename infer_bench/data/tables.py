@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from infer_bench.config import size_limits
 from infer_bench.config.text_files import read_user_text
@@ -12,56 +12,17 @@ from infer_bench.core.errors import UsageError
 from infer_bench.data.cells import (
     fold,
     has_value,
-    is_index_heading,
     is_key_heading,
     is_label_heading,
 )
 from infer_bench.data.collection import Label, some_of
-from infer_bench.data.folders import split_named
-from infer_bench.data.rows import SEPARATORS, Row, rows_of
+from infer_bench.data.file_columns import FILE_HEADINGS, SUFFIX, Finder, rows_naming_files
+from infer_bench.data.rows import Row
 
-# The first that heads a column says that it names the files.
-_FILE_HEADINGS = (r"(file|path|image|img|picture|photo)[ -]?(name|path|id|file)?", r"id|name")
-_AS_MANY = 0.75  # of the best column's files, from which another could name them too
-_SUFFIX = r"\.[A-Za-z]{3,4}$"
 _TICKS = {"0": False, "1": True, "false": False, "true": True, "-1": False}
 _MOSTLY = 0.8  # of a column's cells, which say what kind of column it is
 # Under these shares of the items, second labels are taken for slips or corrections.
 _SEVERAL_IN_A_ROW, _SEVERAL_IN_ADJACENT_ROWS, _SEVERAL_IN_ANY_ROWS = 0.1, 0.25, 0.5
-
-
-class Finder:
-    """Finds the item that a cell names: by its path, the end of its path, or without its suffix."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names = names
-        self._paths = {name: index for index, name in enumerate(names)}
-        self._loose: dict[str, int | None] = {}  # None: it fits several items
-        for index, name in enumerate(names):
-            path = PurePosixPath(name)
-            for key in {fold(name), fold(path.name), fold(path.stem)}:
-                self._loose[key] = None if key in self._loose else index
-
-    def find(self, cell: str) -> int | None:
-        """The item's index, -1 if the cell names none, or None if it could be several."""
-        parts = cell.replace("\\", "/").split("/")
-        for start in range(len(parts)):
-            tail = "/".join(parts[start:])
-            found = self._paths.get(tail, self._loose.get(fold(tail), -1))
-            if found != -1:
-                elsewhere = found is not None and _in_another_split(
-                    parts[:start], self._names[found]
-                )
-                return -1 if elsewhere else found
-        return -1
-
-
-def _in_another_split(folders: list[str], name: str) -> bool:
-    """As train/1.png is, for val/1.png."""
-    if not folders:
-        return False
-    written, own = ({*map(split_named, each)} - {None} for each in (folders, name.split("/")[:-1]))
-    return bool(written and own and not written & own)
 
 
 @dataclass(frozen=True)
@@ -74,7 +35,7 @@ class LabelTable:
 def read_labels(file: Path, names: Sequence[str], several: bool = False) -> LabelTable:
     """With `several`, or where many items have several rows, an item gets all their labels."""
     text, finder = read_user_text(file, size_limits.TEXT_FILE_BYTES), Finder(names)
-    rows, column = _table(text, finder, file)
+    rows, column = rows_naming_files(text, finder, file)
     first = next(n for n, (_, cells) in enumerate(rows) if finder.find(cells[column]) != -1)
     above = _down_to_the_headings(rows[:first], column)
     body = [row for row in rows if finder.find(row[1][column]) != -1]
@@ -93,7 +54,7 @@ def read_labels(file: Path, names: Sequence[str], several: bool = False) -> Labe
         if index == -1:
             if above and cells == above[-1][1]:  # joined files repeat the headings
                 continue
-            if position > first or (filled and re.search(_SUFFIX, cells[column])):
+            if position > first or (filled and re.search(SUFFIX, cells[column])):
                 strangers.append(cells[column] or f"line {line}")
         elif filled:
             if ticked:
@@ -115,10 +76,10 @@ def read_labels(file: Path, names: Sequence[str], several: bool = False) -> Labe
 def _down_to_the_headings(above: list[Row], name_column: int) -> list[Row]:
     """Below them may be a row of units, or rows for files that are not in the data."""
     for at, (_, cells) in reversed([*enumerate(above)]):
-        names_files = any(re.fullmatch(each, fold(cells[name_column])) for each in _FILE_HEADINGS)
+        names_files = any(re.fullmatch(each, fold(cells[name_column])) for each in FILE_HEADINGS)
         if names_files and sum(map(bool, cells)) > 1:
             return above[: at + 1]
-    rows = (row for row in above if not re.search(_SUFFIX, row[1][name_column]))
+    rows = (row for row in above if not re.search(SUFFIX, row[1][name_column]))
     return [row for row in rows if not fold(row[1][name_column]).isdecimal()]
 
 
@@ -175,105 +136,6 @@ def _on_the_columns(above: list[Row], rows: list[Row], used: set[int]) -> list[s
 def _heading(above: list[Row], column: int) -> str:
     header = above[-1][1] if above else []
     return f"'{header[column]}'" if any(header[column : column + 1]) else f"column {column + 1}"
-
-
-@dataclass(frozen=True)
-class _Column:
-    """One that names files."""
-
-    number: int
-    heading: str
-    items: dict[int, int | None]  # by line
-    has_suffixes: bool
-    count: int  # of different names
-
-
-def _table(text: str, finder: Finder, file: Path) -> tuple[list[Row], int]:
-    """The rows, and the column that names the files. A row index is blanked."""
-    readings = []
-    for separator in SEPARATORS:
-        rows = _under_their_headings(list(rows_of(text, separator, file)), finder)
-        if columns := _naming_columns(rows, finder):
-            readings.append((max((c.has_suffixes, c.count) for c in columns), rows, columns))
-    if not readings:
-        raise UsageError(
-            f"{file}: no row names a file of the data and gives its label. Write one "
-            "`file name,label` on each line; a list of class names goes in --classes"
-        )
-    _, rows, columns = max(readings, key=lambda reading: reading[0])
-    chosen = _choose(columns, file)
-    idle = {c.number for c in columns if c.items == chosen.items and c.has_suffixes}
-    idle |= _index_columns(rows, min(chosen.items))
-    idle.discard(chosen.number)
-    blanked = [(line, ["" if n in idle else c for n, c in enumerate(row)]) for line, row in rows]
-    whole = [(line, row + [""] * (chosen.number + 1 - len(row))) for line, row in blanked]
-    return whole, chosen.number
-
-
-def _under_their_headings(rows: list[Row], finder: Finder) -> list[Row]:
-    """R's write.table gives its row names no heading, which leaves the others one to the left."""
-    for at, (line, cells) in enumerate(rows[:5]):
-        body = [row for _, row in rows[at + 1 :]]
-        if not body or not any(re.fullmatch(each, fold(cells[0])) for each in _FILE_HEADINGS):
-            continue
-        if all(len(row) == len(cells) + 1 and row[0].isdecimal() for row in body):
-            named = {row[1] for row in body if finder.find(row[1]) != -1}
-            if len(named) >= _AS_MANY * len(body):
-                return [*rows[:at], (line, ["", *cells]), *rows[at + 1 :]]
-    return rows
-
-
-def _naming_columns(rows: list[Row], finder: Finder) -> list[_Column]:
-    found: dict[int, dict[int, str]] = {}
-    headings: dict[int, str] = {}
-    for line, cells in (row for row in rows if sum(map(bool, row[1])) >= 2):
-        for number, cell in enumerate(cells):
-            if cell and finder.find(cell) != -1:
-                found.setdefault(number, {})[line] = cell
-        if not found and not any(fold(cell).isdecimal() for cell in cells):
-            headings = dict(enumerate(map(fold, cells)))
-    return [
-        _Column(
-            number,
-            headings.get(number, ""),
-            {line: finder.find(cell) for line, cell in cells.items()},
-            any(re.search(_SUFFIX, cell) for cell in cells.values()),
-            len(set(cells.values())),
-        )
-        for number, cells in sorted(found.items())
-        if not is_label_heading(headings.get(number, ""))
-    ]
-
-
-def _choose(columns: list[_Column], file: Path) -> _Column:
-    # Where files are called 1.png, the label 1 names one too, and so does the row index.
-    columns = [column for column in columns if column.has_suffixes] or columns
-    for heading in _FILE_HEADINGS:
-        if headed := [column for column in columns if re.fullmatch(heading, column.heading)]:
-            columns = headed
-            break
-    best = max(columns, key=lambda column: column.count)
-    for other in columns:
-        if other.count >= _AS_MANY * best.count and other.items != best.items:
-            first, second = sorted((best.number + 1, other.number + 1))
-            raise UsageError(
-                f"{file}, line {min(best.items)}: both column {first} and column {second} could "
-                "name the files. Head the right one `file`, or remove the other"
-            )
-    return best
-
-
-def _index_columns(rows: list[Row], first_line: int) -> set[int]:
-    above = [cells for line, cells in rows if line < first_line]
-    headings = next((c for c in reversed(above) if not any(fold(x).isdecimal() for x in c)), [])
-    body = [cells for line, cells in rows if line >= first_line]
-    found = set()
-    for number, heading in enumerate(headings[:-2]):  # a name and a label must be left
-        values = {cells[number] for cells in body if len(cells) > number}
-        counts = len(values) == len(body) and all(value.isdecimal() for value in values)
-        if counts and is_index_heading(heading):
-            found.add(number)
-    return found
 
 
 def _class_columns(
