@@ -10,6 +10,7 @@ import pytest
 
 import infer_bench
 from infer_bench.commands.compare import shared_items, workflow
+from infer_bench.commands.compare.accuracy_change import AccuracyChange
 from infer_bench.commands.compare.gate import FAIL, PASS, UNSURE, Gate
 from infer_bench.commands.compare.report import as_json, sections
 from infer_bench.commands.sweep.results import read
@@ -18,6 +19,7 @@ from infer_bench.core import records
 from infer_bench.core.cell import rival_groups
 from infer_bench.core.drift import Answers
 from infer_bench.core.errors import UsageError
+from infer_bench.core.estimate import Estimate
 from infer_bench.core.evidence import Runtime
 from infer_bench.core.records import Prepared, Turn
 from infer_bench.core.status import Status
@@ -337,6 +339,15 @@ def test_one_run_needs_two_engines(cli):
 def test_runs_that_share_no_cell_are_refused(write, cli):
     base, other = write(), write(cells=[runs.cell("x")])
     assert "no cell is in both" in cli.refuses("compare", base.folder, other.folder)
+
+
+@pytest.mark.parametrize(("metric", "way"), [("map", "more"), ("mae", "less")])
+def test_a_rise_is_a_loss_only_in_an_error(write, metric, way):
+    found = workflow.runs(write(cells=[ONE]), write(cells=[ONE]), Gate(None, Goal()))
+    (change,) = found.changes
+    change.new.metric_name, change.new.metric, change.new.metric_ref = metric, 0.5, 0.5
+    rise = replace(change, accuracy=AccuracyChange(metric=Estimate(0.2, 0.1, 0.3)))
+    assert f"; 1 {way} accurate" in " ".join(render(replace(found, changes=[rise])).split())
 
 
 def test_one_class_that_is_spelt_otherwise_leaves_the_match_by_name():

@@ -123,14 +123,18 @@ def _trend(change: Change) -> str:
 
 def _accuracy_trend(changes: Sequence[Change]) -> str:
     """Of the cells whose score is shown to have moved."""
-    scores = [
-        [found.interval for found in (each.top1, each.metric) if found and found.interval]
-        for each in (change.accuracy for change in changes)
-        if each and not each.same_outputs
+    losses = [
+        [
+            score.loss.interval
+            for score in (gate.top1_change(found, each.row), gate.metric_change(found, each.row))
+            if score and score.loss.interval
+        ]
+        for each in changes
+        if (found := each.accuracy) and not found.same_outputs
     ]
     count = {
-        "less": sum(any(high < -_ROUNDING for _, high in each) for each in scores),
-        "more": sum(any(low > _ROUNDING for low, _ in each) for each in scores),
+        "less": sum(any(low > _ROUNDING for low, _ in each) for each in losses),
+        "more": sum(any(high < -_ROUNDING for _, high in each) for each in losses),
     }
     return "".join(f"; {n} {way} accurate" for way, n in count.items() if n)
 
