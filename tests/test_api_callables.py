@@ -1,5 +1,6 @@
 """Callables, as the modules that the Python API writes them to."""
 
+import base64
 import functools
 import os
 import subprocess
@@ -46,8 +47,7 @@ def python(folder, *arguments, seed="0"):
 
 
 def needs_of(reference):
-    module = user_code.module_name(reference.rpartition(":")[0])
-    return user_files.needs([module], [Path(user_code.import_path(reference))]).packages
+    return user_files.imported_packages(Path(reference.rpartition(":")[0]))
 
 
 def test_a_notebooks_callable_stands_alone_and_is_the_same_in_a_new_kernel(tmp_path):
@@ -94,6 +94,18 @@ def test_what_it_imports_when_called_is_needed_too(tmp_path):
 
     reference = callables.write(late, "preprocess", Cache(tmp_path))
     assert needs_of(reference) == {"scipy", "cloudpickle"}
+
+
+def test_a_callable_holds_no_path_of_its_source(tmp_path, monkeypatch):
+    (tmp_path / "sizes_of_mine.py").write_text("SIDE = 4\ndef twice(n):\n    return 2 * n\n")
+    (tmp_path / "steps_of_mine.py").write_text(
+        "import sizes_of_mine\ndef area():\n    return sizes_of_mine.twice(sizes_of_mine.SIDE)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    reference = callables.write(__import__("steps_of_mine").area, "head", Cache(tmp_path))
+    pickled = base64.b64decode(Path(reference.rpartition(":")[0]).read_text().split('"""')[-2])
+    assert b"twice" in pickled and tmp_path.name.encode() not in pickled
+    assert user_code.load(reference)() == 8
 
 
 def test_a_torchvision_transform_needs_neither_cloudpickle_nor_this_python(tmp_path):

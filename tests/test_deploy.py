@@ -11,17 +11,19 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
-from infer_bench.commands.deploy import own_code
+from infer_bench.commands.deploy import pickles, programs
+from infer_bench.commands.deploy.draft import drafted
 from infer_bench.commands.deploy.workflow import deploy
-from infer_bench.commands.sweep.preflight import check_deploy_folder
+from infer_bench.commands.sweep.preflight import DEPLOY_MOVES_FILE, check_deploy_folder
 from infer_bench.commands.sweep.results import read
 from infer_bench.core import records
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, UsageError
-from infer_bench.core.manifest import Input, Preprocess
+from infer_bench.core.manifest import Input, Output, Preprocess
 from infer_bench.core.records import Costs, Prepared
 from infer_bench.data import images, inputs, picture_input
 from infer_bench.data.folders import IMAGE_SUFFIXES
@@ -123,11 +125,6 @@ def test_a_folder_stands_for_its_pictures(swept, shipped):
     assert "holds no file that this model takes" in script(shipped, swept.run, status=2)
 
 
-def test_a_picture_for_a_model_of_arrays_is_refused_in_its_words(shipped, photos, tmp_path):
-    copy = shutil.copytree(shipped, tmp_path / "copy", ignore=shutil.ignore_patterns("picture_*"))
-    assert "takes no pictures" in script(copy, photos[0][0], status=2)
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a file system of bytes")
 def test_a_class_folder_may_have_a_name_that_is_not_utf8(swept, cli, tiny):
     photos = shutil.copytree(swept.folder / "photos", cli.folder / "photos")
@@ -204,12 +201,98 @@ def test_an_artifact_that_is_gone_is_not_built_again(swept, tmp_path):
         deploy([choosing(swept.run, engine="mine", precision="int8")], tmp_path / "out", tmp_path)
 
 
-def test_a_fetched_run_brings_its_engines_and_is_tested_against_the_reference(swept, tmp_path):
+def test_a_fetched_run_brings_its_engines_and_needs_no_cache_for_its_self_test(swept, tmp_path):
     run = shutil.copytree(swept.run, tmp_path / "run")
-    shutil.copytree(swept.folder / "models", tmp_path / "models")
     shutil.copytree(swept.folder / "engines", run / "engines")
     deploy([choosing(run, engine="mine", precision="int8")], tmp_path / "out", tmp_path)
-    assert "against ort unoptimised" in script(tmp_path / "out", *QUICK_TEST)
+    assert "equal to the measured engine's" in script(tmp_path / "out", *QUICK_TEST)
+
+
+def test_the_self_test_fails_on_other_preprocessing(shipped, tmp_path):
+    out = shutil.copytree(shipped, tmp_path / "out")
+    deployment = json.loads((out / "deployment.json").read_text())
+    deployment["preprocess"]["resize"] = "stretch"
+    (out / "deployment.json").write_text(json.dumps(deployment))
+    assert "The preprocessing has changed" in script(out, *QUICK_TEST, status=1)
+
+
+def test_a_run_without_recorded_outputs_tests_shapes_and_finiteness_and_says_so(swept, tmp_path):
+    run, out = shutil.copytree(swept.run, tmp_path / "run"), tmp_path / "out"
+    lines = (run / "records.jsonl").read_text()
+    (run / "records.jsonl").write_text(lines.replace('"self_test":', '"unknown":'))
+    said = deploy([choosing(run, engine="mine", precision="fp32")], out, swept.folder)
+    assert "checks only shapes and finiteness" in " ".join(said.split())
+    assert "checks only shapes and finiteness" in script(out, *QUICK_TEST)
+    graph = onnx.load(out / "model.onnx")
+    for weight in (each for each in graph.graph.initializer if each.data_type == 1):
+        spoilt = np.full(weight.dims, np.nan, "f4")
+        weight.CopyFrom(onnx.numpy_helper.from_array(spoilt, weight.name))
+    onnx.save(graph, out / "model.onnx")
+    assert "NaN" in script(out, *QUICK_TEST, status=1)
+
+
+THREADS = """
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+sys.setswitchinterval(1e-5)
+model, files = runpy.run_path('run.py')['Model'](), sorted(Path(sys.argv[1]).rglob('*.png'))
+alone = [model.answer(file).text for file in files]
+(first,) = model.predict(model.read(files[0]))
+kept = {name: array.tolist() for name, array in first.items()}
+with ThreadPoolExecutor(4) as pool:
+    together = [answer.text for answer in pool.map(model.answer, files * 8)]
+assert len(set(alone)) > len(alone) / 2
+assert together == alone * 8
+assert {name: array.tolist() for name, array in first.items()} == kept
+"""
+
+
+@pytest.mark.parametrize("engine", ["mine", "openvino"])
+def test_each_thread_gets_its_own_answer(swept, tmp_path, engine):
+    deploy([choosing(swept.run, engine=engine, precision="fp32")], tmp_path, swept.folder)
+    script(tmp_path, swept.folder / "photos", code=THREADS)
+
+
+def test_two_folders_in_one_process_keep_their_own_engines(swept, shipped, tmp_path):
+    deploy([choosing(swept.run, engine="openvino", precision="fp32")], tmp_path, swept.folder)
+    code = (
+        "first, second = (runpy.run_path(f)['Model']() for f in sys.argv);"
+        "assert first.runner.session and second.runner.compiled"
+    )
+    script(shipped, tmp_path / "run.py", code=code)
+
+
+@pytest.mark.parametrize("moved", [[], ["run.py", "task_runner"]])
+def test_a_killed_deploy_does_not_block_the_next(swept, shipped, tmp_path, moved):
+    (draft := tmp_path / ".draft-k3v9x_2a").mkdir()
+    (draft / "model.onnx").write_text("half")
+    if moved:
+        (draft / DEPLOY_MOVES_FILE).write_text(json.dumps([*moved, "model.onnx"]))
+        (tmp_path / "run.py").touch()
+        shutil.copytree(shipped / "task_runner", tmp_path / "task_runner")
+    deploy([choosing(swept.run, engine="mine", precision="fp32")], tmp_path, swept.folder)
+    assert not draft.exists()
+    assert (tmp_path / "run.py").read_bytes() == (shipped / "run.py").read_bytes()
+
+
+def test_a_draft_that_is_being_written_is_left_alone(tmp_path):
+    with drafted(tmp_path) as first:
+        (first / "model.onnx").write_text("whole")
+        with pytest.raises(UsageError, match="another command"), drafted(tmp_path):
+            pass
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["whole"]
+
+
+def test_a_pytorch_program_ships_without_its_example_or_its_paths(tmp_path):
+    import torch
+
+    item, module = torch.full((1, 64), 1234.5), torch.nn.Linear(64, 2)
+    torch.export.save(torch.export.export(module, (item,)), tmp_path / "own.pt2")
+    programs.copy_without_traces(tmp_path / "own.pt2", tmp_path / "shipped.pt2")
+    for private in (item.numpy().tobytes(), os.fsencode(Path(torch.__file__).parent.parent.name)):
+        assert private in (tmp_path / "own.pt2").read_bytes()
+        assert private not in (tmp_path / "shipped.pt2").read_bytes()
+    assert torch.equal(torch.export.load(tmp_path / "shipped.pt2").module()(item), module(item))
 
 
 def test_each_model_with_a_chosen_cell_gets_a_folder(swept, tmp_path):
@@ -228,14 +311,17 @@ def test_a_python_that_a_stored_run_names_is_not_started(swept, tmp_path):
     header = run / "run.json"
     header.write_text(header.read_text().replace("label=mine", f"label=mine:python={theirs}"))
     result = choosing(run, engine="mine", precision="fp32")
-    deploy([result], tmp_path / "out", swept.folder, stored=True)
+    deploy([result], tmp_path / "out", swept.folder)
     assert not (tmp_path / "ran").exists()
-    assert "ort unoptimised" in script(tmp_path / "out", *QUICK_TEST)
+    assert str(tmp_path) not in (tmp_path / "out/deployment.json").read_text()
 
 
 MINE = """
 import numpy as np, torch
 from parts import scale
+
+if __name__ == "__main__":
+    import unrelated
 
 def prepare(image):
     return np.asarray(image.resize((8, 8)), "f4").transpose(2, 0, 1) / scale.FACTOR
@@ -259,7 +345,11 @@ def torch_run(folder):
         Cell("net", "torch", "cpu", "int8", 1, 2, concurrency=2),
     )
     manifest = replace(
-        runs.MANIFEST, inputs=(spec,), torch_file="module.pt", import_paths=(str(folder),)
+        runs.MANIFEST,
+        inputs=(spec,),
+        outputs=(Output("y", "classes", 4),),
+        torch_file="module.pt",
+        import_paths=(str(folder),),
     )
     machine, cache = describe(), Cache(folder)
     samples = ((str(n), 0, {"x": user_code.load("mine:prepare")(picture(n))}) for n in range(6))
@@ -304,15 +394,14 @@ def own_module(tmp_path_factory):
     return cli.folder
 
 
-def test_a_user_s_own_code_goes_along_with_what_it_imports(own_module):
+def test_an_older_run_s_code_goes_along_with_what_it_imports_as_a_library(own_module):
     code = own_module / "out" / "code"
     copied = {file.relative_to(code).as_posix() for file in code.rglob("*.py")}
     assert copied == {"mine.py", "parts/scale.py"}
-    assert "not found" not in (own_module / "out" / "requirements.txt").read_text()
 
 
 def test_a_pickle_s_modules_are_read_without_running_it(own_module):
-    assert "mine" in own_code.pickled_modules(own_module / "module.pt")
+    assert "mine" in pickles.pickled_modules(own_module / "module.pt")
 
 
 def test_an_int8_pickle_names_no_module_of_ours(own_module):
@@ -324,17 +413,8 @@ def test_the_timed_pytorch_session_is_shipped_byte_for_byte(own_module):
     assert_ships_the_timed_files(own_module / "out", "torch")
 
 
-def test_pytorch_int8_gives_the_measured_outputs_in_two_lanes(own_module):
-    out = own_module / "out"
-    code = (
-        "run = runpy.run_path('run.py'); model = run['Model'](); assert run['self_test'](model, 0);"
-        "samples = [s for n in range(6) for s in model.read(f'../photos/{n}.png')];"
-        "print([float(*v.ravel()[:1]) for each in model.predict(samples) for v in each.values()])"
-    )
-    printed = script(out, code=code)
-    firsts = json.loads(next(line for line in printed.splitlines() if line.startswith("[")))
-    assert "equal to" in printed and len(firsts) == 6
-    assert float(np.load(out / "self_test_outputs.npz")["arr_0"][0, 0]) in firsts
+def test_pytorch_int8_gives_each_thread_its_own_answer_in_two_lanes(own_module):
+    script(own_module / "out", own_module / "photos", code=THREADS)
 
 
 @pytest.fixture(scope="module", params=["trt", "trt:cuda-graph=on"], ids=["pycuda", "cuda-python"])
@@ -359,6 +439,16 @@ def shipped_plan(request, tmp_path_factory):
 
 def test_tensorrt_gives_the_measured_outputs_on_the_stand_ins(shipped_plan):
     assert script(shipped_plan, *QUICK_TEST, env=SIMULATED).count("equal to the measured") == 2
+
+
+def test_tensorrt_answers_other_threads_than_the_one_that_made_it(shipped_plan, tmp_path):
+    out = shutil.copytree(shipped_plan, tmp_path / "out")
+    deployment = json.loads((out / "deployment.json").read_text())
+    (out / "deployment.json").write_text(json.dumps(deployment | {"lanes": 1}))
+    code = """from concurrent.futures import ThreadPoolExecutor
+run = runpy.run_path('run.py')
+assert ThreadPoolExecutor().submit(run['self_test'], run['Model'](), 0).result()"""
+    script(out, code=code, env=SIMULATED)
 
 
 def test_the_timed_tensorrt_session_is_shipped_byte_for_byte(shipped_plan):
@@ -418,3 +508,4 @@ def test_a_bundle_s_own_preprocessing_is_not_replaced_by_a_guess(swept, cli, tin
     cli.sweep("--bundle=bundle", "--engine=ort", "--fp32", "--batch=1", "--deploy=out")
     assert "takes only arrays" in " ".join(cli.last.out.split())
     assert "takes no pictures" in script(cli.folder / "out", photos / "a/0.png", status=2)
+    assert "equal to the measured" in script(cli.folder / "out", *QUICK_TEST)

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -12,20 +13,12 @@ from infer_bench.tasks import decoding, drawing
 from infer_bench.tasks.answers import Reader, Reading
 from tests import graphs, scenes
 from tests.conftest import Cli
-from tests.test_deploy import script
+from tests.test_deploy import QUICK_TEST, script
 
 FP32 = ("--engine", "ort", "--fp32", "--batch", 2, "--threads", 1)
 DETECTOR = ("--model", "detector.onnx", "--resize", "letterbox")
 PICTURE = "../set/images/val/0001.png"
 SQUARES = sorted([scenes.CLASSES[label], *box] for *box, label in scenes.scene(1).tolist())
-HEAD = """
-import numpy as np
-
-def head(outputs):
-    table = outputs["output0"].T
-    corners = np.hstack([table[:, :2] - 4, table[:, :2] + 4])
-    return np.column_stack([corners, table[:, 4:].max(1) / 2, table[:, 4:].argmax(1)])
-"""
 
 
 @pytest.fixture(scope="module")
@@ -99,29 +92,18 @@ def test_a_detector_swept_without_labels_is_still_one(cli):
     assert boxes_in(script(deployed(cli, "guessed", *DETECTOR, *flags), PICTURE)) == SQUARES
 
 
-@pytest.fixture(scope="module")
-def own_head(cli):
-    """Its file has the name of one of ours, and its scores are halved."""
-    (cli.folder / "mine").mkdir()
-    (cli.folder / "mine/decoding.py").write_text(HEAD)
-    flags = ("--data", "set/images/val", "--classes", "colours.txt")
-    folder = deployed(cli, "own", *DETECTOR, *flags, "--head", "mine/decoding.py:head")
-    (cli.folder / "mine/decoding.py").write_text(HEAD + "# edited\n")
-    later = cli("report", cli.run, "--deploy", "later")
-    shutil.rmtree(cli.folder / "mine")
-    return folder, later.out + later.err
+def test_a_flag_changes_the_threshold(detector):
+    assert boxes_in(script(detector, PICTURE, "--score-threshold", "1")) == []
 
 
-def test_the_user_s_head_goes_along(own_head):
-    assert boxes_in(script(own_head[0], PICTURE)) == SQUARES
-
-
-def test_a_flag_changes_the_threshold(own_head):
-    assert boxes_in(script(own_head[0], PICTURE, "--score-threshold", "0.6")) == []
-
-
-def test_a_head_edited_since_the_sweep_is_pointed_out(own_head):
-    assert "edited since the sweep" in own_head[1]
+def test_the_self_test_notices_broken_scores_beside_sound_boxes(detector, tmp_path):
+    out = shutil.copytree(detector, tmp_path / "out")
+    graph = onnx.load(out / "model.onnx")
+    (bias,) = (each for each in graph.graph.initializer if each.name == "b")
+    bias.CopyFrom(onnx.numpy_helper.from_array(np.full(2, -9, "f4"), "b"))
+    onnx.save(graph, out / "model.onnx")
+    assert "passed" in script(detector, *QUICK_TEST)
+    assert "FAILED" in script(out, *QUICK_TEST, status=1)
 
 
 def test_a_segmenter_gives_the_picture_s_mask(cli):
@@ -158,6 +140,8 @@ def test_each_form_of_classifier_names_its_class(cli, request, output, last, lab
     folder = deployed(cli, name, *flags)
     np.save(folder / "x.npy", np.array([-1, 0.4, 0, 0, 0, 0, 0, 0], "f4"))
     assert script(folder, "x.npy") == f"x.npy: {answer}\n"
+    if name == "sigmoid":
+        assert "takes no pictures" in script(folder, PICTURE, status=2)
 
 
 def test_a_quantised_sigmoid_is_read_as_a_share_of_its_range():

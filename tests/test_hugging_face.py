@@ -24,6 +24,7 @@ from infer_bench.models import hf_files, onnx_file, worker_calls
 from infer_bench.models.recipes import Int8Choices
 from infer_bench.models.traceable import by_export
 from tests.conftest import Cli
+from tests.test_deploy import script
 
 hf = pytest.importorskip("transformers", reason='needs pip install ".[hf]"')
 
@@ -106,6 +107,19 @@ def test_the_deployed_folder_answers_texts_without_torch_or_transformers(swept):
     needed = (cli.folder / "shipped/requirements.txt").read_text()
     assert "tokenizers==" in needed
     assert "torch" not in needed
+
+
+def test_the_deployed_folder_tests_itself_on_its_own_texts_and_says_what_it_cuts(swept):
+    cli, _, texts, _, _ = swept
+    shipped = cli.folder / "shipped"
+    own = np.load(shipped / "self_test_inputs.npz")["texts"].tolist()
+    assert len(set(own)) == 8 and not set(own) & set(texts)
+    code = (
+        "run = runpy.run_path('run.py'); model = run['Model'](); assert run['self_test'](model, 0);"
+        f"print([model.answer('good ' * n).cut for n in (1, {LENGTH - 2}, {LENGTH - 1})])"
+    )
+    said = script(shipped, code=code)
+    assert "equal to the measured" in said and "[False, False, True]" in said
 
 
 def test_a_rescued_file_keeps_the_tokenizer(swept, tmp_path):

@@ -17,7 +17,13 @@ from infer_bench.store.run import Run
 from tests import graphs, runs
 from tests.conftest import Cli, records_of, rows_of
 
-METRIC = "from scale import SCALE\ndef score(outputs, *rest):\n    return SCALE\n"
+METRIC = """import os
+from pathlib import Path
+from scale import SCALE
+def score(outputs, *rest):
+    bonus = float(Path(__file__).with_name("bonus.txt").read_text())
+    return SCALE + bonus + float(os.getenv("BONUS", 0))
+"""
 CELLS = ("--engine=ort,ort:optimize=basic", "--fp32", "--batch=1", "--threads=1")
 
 
@@ -41,6 +47,7 @@ def stopped_once(tmp_path_factory):
     np.save(cli.folder / "x.npy", np.random.default_rng(0).random((3, 3, 16, 16)))
     (cli.folder / "mine.py").write_text(METRIC)
     (cli.folder / "scale.py").write_text("SCALE = 0.5\n")
+    (cli.folder / "bonus.txt").write_text("0")
     cli.sweep("--model=tiny.onnx", "--data=x.npy", "--metric=mine.py:score", *CELLS)
     cut_after(cli.run, "check")
     return cli.folder
@@ -58,6 +65,13 @@ def test_edited_code_is_refused(stopped, file):
         stream.write("SCALE = 0.9\n")
     said = stopped.refuses("sweep", "--out=run1", "--resume", "--metric=mine.py:score")
     assert "--metric mine.py:score, or a file that it imports, has changed" in said
+
+
+def test_a_metric_that_would_now_score_otherwise_is_refused(stopped):
+    resume = ("sweep", "--out=run1", "--resume", "--metric=mine.py:score")
+    assert "(it was 0.5, and is 0.75)" in stopped.refuses(*resume, env={"BONUS": "0.25"})
+    (stopped.folder / "bonus.txt").write_text("0.25")
+    assert "bonus.txt, which --metric mine.py:score reads" in stopped.refuses(*resume)
 
 
 @pytest.mark.parametrize("paths", [(), ("--model=../tiny.onnx", "--data=../x.npy")])

@@ -78,7 +78,7 @@ def test_every_moved_module_is_where_the_table_says():
 
 
 def test_a_pickle_may_name_a_built_in_model_by_its_released_module(tmp_path, monkeypatch):
-    from infer_bench.commands.deploy.own_code import pickled_modules
+    from infer_bench.commands.deploy.pickles import pickled_modules
     from infer_bench.core.errors import InferBenchError
     from infer_bench.models import builtin, torch_file
 

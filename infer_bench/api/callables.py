@@ -17,7 +17,7 @@ import cloudpickle
 from infer_bench.api.fingerprint import fingerprint
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.store.cache import MODELS, Cache
-from infer_bench.workers import user_code, user_files
+from infer_bench.workers import pickling, user_code, user_files
 
 MOST_BYTES = 256 * 2**20
 _OPENING = '''"""`{name}`, as it was handed to infer-bench's Python API."""
@@ -58,7 +58,7 @@ def write(function: Callable[..., Any], flag: str, cache: Cache) -> str:
     return f"{(artifact.folder / file).absolute()}:{name}"
 
 
-class _Pickler(cloudpickle.Pickler):
+class _Pickler(pickling.Pickler):
     """Notes the modules that the pickle, and the code in it, will import."""
 
     def __init__(self, function: Callable[..., Any]) -> None:

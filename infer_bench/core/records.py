@@ -129,6 +129,40 @@ class Costs:
 
 
 @dataclass(frozen=True)
+class MadeUpInputs:
+    """All that is needed to make a self-test's inputs again."""
+
+    kind: str  # `pictures`, `texts` or `arrays`
+    count: int
+    size: tuple[int, ...] = ()  # of the pictures
+    checksum: str = ""
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    places: str  # packed indices into all calls' values, laid end to end
+    values: str  # packed
+    snr_db: float | None = None  # against the reference's
+
+
+@dataclass(frozen=True)
+class Excerpts:
+    """Some values of one input or output."""
+
+    shapes: tuple[tuple[int, ...], ...]  # in each call
+    parts: tuple[Excerpt, ...]  # of all its values, and then perhaps of its scores of 0 to 1 alone
+
+
+@dataclass(frozen=True)
+class SelfTest:
+    """What a cell was fed from made-up inputs, and what it gave."""
+
+    made_up: MadeUpInputs
+    inputs: tuple[Excerpts, ...]
+    outputs: tuple[Excerpts, ...]
+
+
+@dataclass(frozen=True)
 class Check:
     cell_id: str
     recipe: str
@@ -141,6 +175,25 @@ class Check:
     metric: Metric | None = None
     sensors: dict[str, Any] = field(default_factory=dict)
     quantizer_version: str | None = None  # of a vendor's
+    self_test: SelfTest | None = None
+
+
+@dataclass(frozen=True)
+class LoadedFile:
+    path: str  # from the folder that the code is imported from, or from `~`
+    hash: str
+    place: str | None  # where the code would find it in a folder of its own, if anywhere
+    is_module: bool = False
+    from_current_folder: bool = False  # it was opened by `path` itself
+
+
+@dataclass(frozen=True)
+class LoadedCode:
+    """The user's files that a function or a module imported or read while it ran."""
+
+    subject: str  # Cell.model_key
+    flag: str  # `preprocess`, `head`, `metric` or `model`
+    files: tuple[LoadedFile, ...]
 
 
 @dataclass(frozen=True)
@@ -302,6 +355,7 @@ Record = (
     | Tuning
     | Pipeline
     | Operators
+    | LoadedCode
 )
 KINDS: dict[str, type] = {
     "plan": Plan,
@@ -315,4 +369,5 @@ KINDS: dict[str, type] = {
     "tuning": Tuning,
     "pipeline": Pipeline,
     "operators": Operators,
+    "code": LoadedCode,
 }

@@ -18,8 +18,8 @@ from infer_bench.core.manifest import Input, Manifest
 from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import from_plain
 from infer_bench.core.task import TaskKind
-from infer_bench.data import texts
-from infer_bench.data.collection import Annotations, Unreadable, some_of
+from infer_bench.data import function_cache, self_test_inputs, texts
+from infer_bench.data.collection import Annotations, Collection, Unreadable, some_of
 from infer_bench.data.inputs import KEYS_FILE, Extras, Sample, set_labels_aside, write_inputs
 from infer_bench.data.labelling import label, labels_seen
 from infer_bench.data.picture_input import placement, to_pixels
@@ -27,8 +27,9 @@ from infer_bench.data.selection import Selection, select
 from infer_bench.data.spec import CALIBRATION, FINGERPRINTS_FILE, fingerprint
 from infer_bench.data.synthetic import synthetic_sample
 from infer_bench.data.text_input import Encoder
-from infer_bench.store.cache import MODELS, Artifact, Cache
+from infer_bench.store.cache import Artifact, Cache
 from infer_bench.workers import user_code, user_files
+from infer_bench.workers.loaded_files import Watch
 from infer_bench.workers.server import heartbeat
 
 _REVISION = 3  # of what the same files and settings turn into
@@ -43,8 +44,9 @@ def prepare(
     part: str,
     look_only: bool = False,
     exported: Path | None = None,
+    watch: Watch | None = None,
 ) -> Artifact:
-    """`exported` is the model's folder, which has its tokenizer."""
+    """`exported` is the model's folder, which has its tokenizer. `watch` is on --preprocess."""
     selection = select(spec, model, part)
     collection = selection.collection
     notes = collection.notes
@@ -66,6 +68,10 @@ def prepare(
         for _, _, sample in _samples(replace(selection, indices=selection.indices[:2]), convert):
             identity.update(b"".join(array.tobytes() for array in sample.values()))
     image = model.image_input if collection.pictures and not function else None
+
+    def for_self_test(own: Collection) -> _Convert:
+        tokens = texts.encoder_of(model, exported) if own.texts and exported else None
+        return _converter(replace(selection, collection=own), model, spec.preprocess, tokens, [])
 
     def make(folder: Path) -> Prepared:
         _check_space(folder, len(selection.indices), model.inputs, image)
@@ -89,13 +95,17 @@ def prepare(
             np.save(folder / KEYS_FILE, fingerprints[np.isin(selection.indices, readable)])
         if part == CALIBRATION:
             set_labels_aside(folder)
+        else:
+            size = collection.read(readable[0]).size if function else None
+            has_function = bool(spec.preprocess)
+            self_test_inputs.write(folder, model, exported, has_function, size, for_self_test)
         labelled = extras.targets or int((stored >= 0).sum())
         lengths = []
         if encoder and part != CALIBRATION:
             lengths.append(texts.length_note(encoder, map(collection.read, selection.indices)))
         return Prepared(selection.origin, len(stored), labelled, tuple(unreadable), tuple(lengths))
 
-    made_from = {
+    made_from: dict[str, Any] = {
         "items": identity.hexdigest(),
         "inputs": model.inputs,
         "preprocess": function or (model.preprocess if image else None),
@@ -106,7 +116,10 @@ def prepare(
         made_from["bit_depth"] = spec.bit_depth
     if encoder:
         made_from["tokenizer"] = model.tokenizer
-    artifact = Cache(workdir, look_only).get(MODELS, f"inputs-{part}", made_from, make, Prepared)
+    if part != CALIBRATION:  # its inputs are raw, whatever the data is
+        made_from["self_test"] = [spec.preprocess, model.preprocess, model.tokenizer]
+    cache = Cache(workdir, look_only)
+    artifact = function_cache.get(cache, f"inputs-{part}", made_from, make, watch)
     prepared = from_plain(Prepared, artifact.details)
     if prepared.unreadable:
         count = len(prepared.unreadable)

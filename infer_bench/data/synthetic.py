@@ -6,6 +6,9 @@ import numpy as np
 
 from infer_bench.core.manifest import Input
 
+_SHAPES = 12
+_SENTENCE = "Is this Self-Test sound, in all 3 parts?"  # capitals, digits and punctuation
+
 
 def synthetic_sample(specs: Sequence[Input], random: np.random.Generator) -> dict[str, np.ndarray]:
     return {spec.name: _values(spec, spec.shape, random) for spec in specs}
@@ -23,3 +26,30 @@ def _values(spec: Input, shape: tuple[int, ...], random: np.random.Generator) ->
     if np.dtype(spec.dtype).kind == "f":
         return np.asarray(random.uniform(low, high, shape), spec.dtype)
     return np.asarray(random.integers(int(low), int(high), shape, endpoint=True), spec.dtype)
+
+
+def positive_sample(specs: Sequence[Input], seed: int) -> dict[str, np.ndarray]:
+    """As logarithms, roots and indices need, where no range is known."""
+    sample = synthetic_sample(specs, np.random.default_rng([seed, 1]))
+    return {s.name: sample[s.name] if s.valid_range else np.abs(sample[s.name]) for s in specs}
+
+
+def picture(size: Sequence[int], seed: int) -> np.ndarray:
+    """RGB pixels of shapes on a gradient, with grain: the edges and colours that photos have."""
+    random = np.random.RandomState(seed)  # its numbers are the same in every NumPy
+    across, down = np.arange(size[0]) / size[0], np.arange(size[1])[:, None] / size[1]
+    slope = ((across + down) * 127).astype("i2")[..., None]
+    pixels = slope * random.randint(128, size=3).astype("i2") // 128
+    for _ in range(_SHAPES):
+        (x, y), (width, height) = random.uniform(0, 1, 2), random.uniform(0.04, 0.25, 2)
+        u, v = ((across - x) / width) ** 2, ((down - y) / height) ** 2
+        inside = u < 1 - v if random.randint(2) else (u < 1) & (v < 1)  # an ellipse or a box
+        pixels[inside] = random.randint(-100, 356, 3).clip(0, 255)
+    return (pixels + random.randint(-8, 9, pixels.shape, "i2")).clip(0, 255).astype("u1")
+
+
+def texts(vocabulary: Sequence[str], count: int) -> list[str]:
+    """Ever longer, and of the model's own words, so that they differ in any language."""
+    random, words = np.random.RandomState(0), vocabulary or _SENTENCE.split()
+    drawn = ([words[n] for n in random.randint(len(words), size=4 + 3 * k)] for k in range(count))
+    return [" ".join([*each, _SENTENCE]) for each in drawn]

@@ -26,6 +26,11 @@ class Encoder:
         tokens = self._fitting.encode(_encodable(text))
         return {s.name: np.array(getattr(tokens, FIELDS[s.name]), s.dtype) for s in self._specs}
 
+    def cuts(self, text: str, sample: dict[str, np.ndarray]) -> bool:
+        """Whether its `sample` lacks some of it. One that was padded needs no counting."""
+        padded = "attention_mask" in sample and not sample["attention_mask"].all()
+        return not padded and self.count(text) > self.length
+
     def count(self, text: str) -> int:
         """Its tokens, if none were cut."""
         return len(self._whole.encode(_encodable(text)))

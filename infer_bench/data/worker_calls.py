@@ -5,6 +5,7 @@ from pathlib import Path
 from infer_bench.config.request import DataSpec
 from infer_bench.core.manifest import Manifest
 from infer_bench.store.cache import Artifact
+from infer_bench.workers import loaded_files, user_code
 
 
 def prepare(
@@ -17,4 +18,7 @@ def prepare(
 ) -> Artifact:
     from infer_bench.data import prepare
 
-    return prepare.prepare(workdir, spec, model, part, look_only, exported)
+    if not spec.preprocess:
+        return prepare.prepare(workdir, spec, model, part, look_only, exported)
+    with loaded_files.watching(user_code.import_path(spec.preprocess)) as watch:
+        return prepare.prepare(workdir, spec, model, part, look_only, exported, watch)

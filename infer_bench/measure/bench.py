@@ -15,14 +15,15 @@ from infer_bench.core.cell import device_kind
 from infer_bench.core.drift import Drift
 from infer_bench.core.errors import NotInstalled, Unsupported
 from infer_bench.core.evidence import Evidence, Runtime, Work
-from infer_bench.core.records import Costs, Turn
+from infer_bench.core.records import Costs, SelfTest, Turn
 from infer_bench.core.task import Task
+from infer_bench.data import self_test_inputs
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call, read_calls
 from infer_bench.engines.base import Job, Session, Target
 from infer_bench.engines.capability import BuildsOnly
 from infer_bench.engines.hosting import MayBeHosted
-from infer_bench.measure import timing
+from infer_bench.measure import self_test, timing
 from infer_bench.measure.caller import Caller
 from infer_bench.measure.hosted_caller import HostedCaller
 from infer_bench.system import peak_memory
@@ -184,6 +185,20 @@ class Bench:
         if scorer and summaries:
             scorer.save(summaries)
         return comparison.result()
+
+    def self_test(self, inputs: Path, reference: Reference) -> SelfTest | None:
+        """None if the made-up inputs were not prepared, or the reference refused them."""
+        model, batch = self._job.model, self._job.batch
+        file = reference.file.with_name(self_test.REFERENCE_FILE)
+        if not file.exists() or not (made_up := self_test_inputs.described(inputs)):
+            return None
+        items = Inputs(inputs / self_test_inputs.FOLDER, model.inputs)
+        feeds = [items.batch(start, batch) for start in range(0, items.count, batch)]
+        calls = [[np.array(each) for each in self._caller.outputs([feed])[0]] for feed in feeds]
+        recorded = itertools.cycle(read_calls(file, len(model.outputs)))  # as batches are filled
+        expected = [_next_call(recorded, reference.batch, batch) for _ in feeds]
+        fed = self_test.of_inputs([list(feed.values()) for feed in feeds])
+        return SelfTest(made_up, fed, self_test.of_outputs(calls, expected))
 
     def evidence(self) -> Evidence:
         found = self._session.evidence(self._feed)

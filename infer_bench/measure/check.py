@@ -25,6 +25,7 @@ def check(
     cell, artifact = built.cell, built.artifact
     costs = bench.call(Bench.cold_start)
     drift = bench.call(Bench.compare, built.reference, keep, summaries)
+    self_test = None if drift.fault else bench.call(Bench.self_test, built.inputs, built.reference)
     sensors = {}
     if read_sensors and not drift.fault:
         sensors = sampling.measure(bench, cell.device, cell.batch)
@@ -39,6 +40,7 @@ def check(
         drift=drift,
         sensors=sensors,
         quantizer_version=built.quantizer_version,
+        self_test=self_test,
     )
 
 

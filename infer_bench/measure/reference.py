@@ -1,5 +1,6 @@
 """Worker tasks that run the original model: to see what its outputs mean, and to record them."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -7,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from infer_bench.core.errors import InferBenchError
+from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.manifest import GRAPH_FILE, Manifest
 from infer_bench.core.records import Prepared
 from infer_bench.core.task import Scoring, Task
+from infer_bench.data import self_test_inputs
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, append_call
+from infer_bench.measure import self_test
 from infer_bench.tasks.scorers import SUMMARIES_FILE, scorer_for
 from infer_bench.workers.server import heartbeat
 
@@ -47,10 +50,10 @@ def record(
     folder: Path,
 ) -> int | None:
     """Gives how many items' raw outputs were kept, if that is not all."""
-    from infer_bench.models.reference import runner
+    from infer_bench.models.reference import calls_on, load
 
-    items = Inputs(inputs, model.inputs)
-    run = runner(model, exported, items, batch, threads)
+    items, loaded = Inputs(inputs, model.inputs), load(model, exported, threads)
+    run = calls_on(loaded, items, batch)
     _check_against_itself(model, exported, items, batch, run)
     scorer, kept = scorer_for(task, model, items) if task else None, 0
     with (folder / OUTPUTS_FILE).open("wb") as stream:
@@ -64,7 +67,19 @@ def record(
                 kept += batch
     if scorer:
         scorer.save(folder / SUMMARIES_FILE)
+    made_up = Inputs(inputs / self_test_inputs.FOLDER, model.inputs)
+    with contextlib.suppress(UsageError):  # it refuses them, so no cell is given them either
+        _record_self_test(calls_on(loaded, made_up, batch), range(0, made_up.count, batch), folder)
     return kept if kept < items.count else None
+
+
+def _record_self_test(
+    run: Callable[[int], Sequence[np.ndarray]], starts: range, folder: Path
+) -> None:
+    calls = [[np.array(output) for output in run(start)] for start in starts]
+    with (folder / self_test.REFERENCE_FILE).open("wb") as stream:
+        for outputs in calls:
+            append_call(stream, outputs)
 
 
 def _check_against_itself(

@@ -15,7 +15,7 @@ from infer_bench.config.source import Shapes, Source
 from infer_bench.core.drift import snr_db
 from infer_bench.core.errors import InferBenchError, UsageError, one_line
 from infer_bench.core.manifest import BATCH_SYMBOL, GRAPH_FILE, Manifest
-from infer_bench.core.serialization import dumps
+from infer_bench.core.serialization import digest, dumps
 from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.models import graphs, metadata, networks, onnx_file, randomness, torch_file
 from infer_bench.models.networks import Network
@@ -23,6 +23,7 @@ from infer_bench.models.ort_session import plain_session
 from infer_bench.models.private_text import shorten_paths
 from infer_bench.models.standalone import standalone
 from infer_bench.system.privacy import last_parts
+from infer_bench.workers import loaded_files, user_code
 
 _OPSET = 18
 _FAITHFUL_DB = 60
@@ -30,7 +31,13 @@ _MODULE_FILE, _PROGRAM_FILE = "module.pt", "program.pt2"
 
 
 def fingerprint(source: Source, shapes: Shapes) -> str:
-    """Changes when a user's module does: its weights, its code, or what it computes."""
+    """Changes when a user's module does: its weights, its files, or what it computes."""
+    with loaded_files.watching(user_code.import_path(source.target)) as watch:
+        computed = _fingerprint_of_module(source, shapes)
+        return digest([computed, sorted(file.hash for file in watch.files())])
+
+
+def _fingerprint_of_module(source: Source, shapes: Shapes) -> str:
     network = networks.build(source, shapes, None, None)
     module, hasher = network.module, hashlib.sha256(repr(network.module).encode())
     torch.manual_seed(0)

@@ -15,8 +15,12 @@ def runner(
     model: Manifest, exported: Path, items: Inputs, batch: int, threads: int = 0
 ) -> Callable[[int], Sequence[np.ndarray]]:
     """Gives the outputs of the call that starts at an item."""
-    call = _load(model, exported, threads)
+    return calls_on(load(model, exported, threads), items, batch)
 
+
+def calls_on(
+    call: Callable[[Sample], Sequence[np.ndarray]], items: Inputs, batch: int
+) -> Callable[[int], Sequence[np.ndarray]]:
     def run(start: int) -> Sequence[np.ndarray]:
         try:
             return call(items.batch(start, batch))
@@ -29,9 +33,7 @@ def runner(
     return run
 
 
-def _load(
-    model: Manifest, exported: Path, threads: int
-) -> Callable[[Sample], Sequence[np.ndarray]]:
+def load(model: Manifest, exported: Path, threads: int) -> Callable[[Sample], Sequence[np.ndarray]]:
     if not model.torch_file:
         session = plain_session(exported / GRAPH_FILE, session_options("off", threads))
         return lambda feed: session.run(None, feed)

@@ -14,9 +14,10 @@ from infer_bench.core.moved_names import MOVED_MODULES
 
 
 def save(module: Any, file: Path) -> None:
-    import cloudpickle  # takes classes defined in a notebook or inside a function, too
+    # It takes classes defined in a notebook or inside a function, too.
+    from infer_bench.workers import pickling
 
-    torch.save(module, file, pickle_module=cloudpickle)
+    torch.save(module, file, pickle_module=pickling)
 
 
 def load(file: Path, import_paths: Sequence[str] = ()) -> Any:

@@ -40,6 +40,7 @@ class Answer:
     classes: tuple[Class, ...] = ()  # the best first
     boxes: tuple[Box, ...] = ()  # likewise
     mask: np.ndarray | None = None  # each pixel's class, or -1 where the model did not see it
+    cut: bool = False  # the text was longer than the model takes, and part of it was left out
 
 
 @dataclass(frozen=True)

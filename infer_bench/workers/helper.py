@@ -30,6 +30,14 @@ class Helper:
             return attempt()
         return attempt()
 
+    def call_afresh(self, task: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """In a worker of its own, which has imported none of the user's modules."""
+        other = Helper(self._on_progress)
+        try:
+            return other.call(task, *args, **kwargs)
+        finally:
+            other.dismiss()
+
     def dismiss(self) -> None:
         """Free its memory and its threads. The next task starts another."""
         if self._worker:

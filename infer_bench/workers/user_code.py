@@ -30,10 +30,10 @@ def shown_name(reference: str) -> str:
     return f"{MODULE_PREFIX}{parts['name']}" if parts else reference
 
 
-def import_path(reference: str) -> str:
+def import_path(reference: str, current: Path = Path()) -> str:
     """The folder to import from: the file's own for `path/file.py:name`, else the current one."""
     module = reference.rpartition(":")[0]
-    return str(Path(module).resolve().parent if module.endswith(".py") else Path.cwd())
+    return str((current / module).resolve().parent if module.endswith(".py") else current.resolve())
 
 
 def load(reference: str) -> Callable[..., Any]:

@@ -4,47 +4,45 @@ import ast
 import contextlib
 import hashlib
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from importlib import metadata
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from infer_bench.workers.user_code import import_path, module_name, pickled_hash
 
-
-@dataclass
-class Needs:
-    files: dict[Path, Path] = field(default_factory=dict)  # the user's own, by their place in code/
-    packages: set[str] = field(default_factory=set)  # top-level names of all other modules
-
-    def requirements(self) -> Iterator[str]:
-        owners = metadata.packages_distributions() if self.packages else {}
-        for package in sorted(self.packages):
-            for owner in owners.get(package, [])[:1]:
-                yield f"{owner}=={metadata.version(owner).partition('+')[0]}"
-            if package not in owners:
-                yield f"# your code imports {package}, which was not found"
+_Walk = Callable[[ast.Module], Iterator[ast.AST]]
 
 
-def source_text(reference: str) -> bytes:
+def source_text(reference: str, current: Path = Path()) -> bytes:
     """Of the module of `module:function`, and then of the user's own modules that it imports."""
     if fingerprint := pickled_hash(reference):  # its bytes differ each time that it is written
         return fingerprint.encode()
     module = module_name(reference.rpartition(":")[0])
-    folders = [Path(import_path(reference)), *(Path(each).resolve() for each in sys.path)]
+    folders = [Path(import_path(reference, current)), *(Path(each).resolve() for each in sys.path)]
     if not (place := _locate(module, folders)):
         return b""
-    imported = set(needs([module], folders).files.values()) - {place[1]}
+    imported = set(_followed([module], folders, ast.walk).values()) - {place[1]}
     return b"".join(file.read_bytes() for file in (place[1], *sorted(imported)))
 
 
-def source_hash(reference: str) -> str:
-    return hashlib.sha256(source_text(reference)).hexdigest()
+def source_hash(reference: str, current: Path = Path()) -> str:
+    return hashlib.sha256(source_text(reference, current)).hexdigest()
 
 
-def needs(modules: Iterable[str], folders: Sequence[Path]) -> Needs:
-    """Follows imports through the user's files in `folders`."""
-    found, waiting, seen = Needs(), [*modules], set()
+def needs(modules: Iterable[str], folders: Sequence[Path], entry: str = "") -> dict[Path, Path]:
+    """The user's files in `folders` that importing these may load, by their place there.
+
+    `entry` is the `module:function` that will be called.
+    """
+    return _followed(modules, folders, lambda tree: _as_a_library(tree, entry.rpartition(":")[2]))
+
+
+def imported_packages(file: Path) -> set[str]:
+    tops = {module.partition(".")[0] for module in _imports(file, None, _as_a_library)}
+    return tops - sys.stdlib_module_names - {""}
+
+
+def _followed(modules: Iterable[str], folders: Sequence[Path], walk: _Walk) -> dict[Path, Path]:
+    found, waiting, seen = {}, [*modules], set()
     own = [folder for folder in folders if not _holds_installed_packages(folder)]
     while waiting:
         module = waiting.pop()
@@ -55,12 +53,23 @@ def needs(modules: Iterable[str], folders: Sequence[Path]) -> Needs:
         waiting.append(module.rpartition(".")[0])
         if place := _locate(module, own):
             folder, file = place
-            found.files[file.relative_to(folder)] = file
-            waiting += _imports(file, file.relative_to(folder).parts[:-1])
-        else:
-            found.packages.add(top)
-    found.packages -= {Path(file.parts[0]).stem for file in found.files}
+            found[file.relative_to(folder)] = file
+            waiting += _imports(file, file.relative_to(folder).parts[:-1], walk)
     return found
+
+
+def _as_a_library(tree: ast.Module, entry: str = "") -> Iterator[ast.AST]:
+    """Its nodes, without what runs only as a script: the main block, and what that calls."""
+    main = [s for s in tree.body if isinstance(s, ast.If) and "__main__" in ast.unparse(s.test)]
+    rest = [statement for statement in tree.body if statement not in main]
+
+    def names(statements: Sequence[ast.stmt]) -> set[str]:
+        return {n.id for each in statements for n in ast.walk(each) if isinstance(n, ast.Name)}
+
+    for_the_script = names(main) - names(rest) - {entry}
+    for statement in rest:
+        if not (isinstance(statement, ast.FunctionDef) and statement.name in for_the_script):
+            yield from ast.walk(statement)
 
 
 def is_installed(file: Path) -> bool:
@@ -82,12 +91,13 @@ def _locate(module: str, folders: Sequence[Path]) -> tuple[Path, Path] | None:
     return None
 
 
-def _imports(file: Path, package: Sequence[str]) -> Iterator[str]:
+def _imports(file: Path, package: Sequence[str] | None, walk: _Walk) -> Iterator[str]:
+    """Without its `package`, relative imports are left out."""
     with contextlib.suppress(SyntaxError):
-        for node in ast.walk(ast.parse(file.read_bytes())):
+        for node in walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                parent = package[: len(package) + 1 - node.level] if node.level else ()
+            elif isinstance(node, ast.ImportFrom) and (package is not None or not node.level):
+                parent = package[: len(package) + 1 - node.level] if package and node.level else ()
                 base = [*parent, *filter(None, [node.module])]
                 yield from (".".join([*base, alias.name]) for alias in node.names)

@@ -7,26 +7,32 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from infer_bench import engines
-from infer_bench.commands.deploy import own_code, self_test
+from infer_bench.commands.deploy import own_code, programs, self_test
 from infer_bench.commands.deploy.measured import Measured
+from infer_bench.commands.deploy.own_code import OwnCode
 from infer_bench.commands.deploy.reading import as_deployed, reading_of
 from infer_bench.core.errors import InferBenchError
-from infer_bench.core.manifest import TOKENIZER_FILE
+from infer_bench.core.manifest import TOKENIZER_FILE, Manifest
 from infer_bench.core.moved_names import current_name
 from infer_bench.core.serialization import dumps
-from infer_bench.core.task import TaskKind, is_function
+from infer_bench.core.task import TaskKind
 from infer_bench.core.version import __version__
 from infer_bench.data.arrays import LABEL_KEYS
 from infer_bench.data.folders import ARRAY_SUFFIXES, IMAGE_SUFFIXES, TEXT_SUFFIXES
 from infer_bench.data.inputs import Inputs
+from infer_bench.data.synthetic import synthetic_sample
 from infer_bench.engines.deployment import deployment_of
 from infer_bench.store.files import file_hash
+from infer_bench.system.privacy import last_parts
 from infer_bench.tasks.naming import names_of_classes
-from infer_bench.workers import user_code, user_files
 from infer_bench.workers.worker import OVERRIDES
 
 _HERE = Path(__file__).parent
+_SCRIPT_FILES = ("run.py", "engine_lanes.py", "self_test_rules.py")
+_MAY_BE_PATHS = ("model", "weights", "engine")
 _TASK_FILES = ("__init__.py", "answers.py", "decoding.py", "drawing.py")
 _TEXT_FILES = ("__init__.py", "cells.py", "text_input.py", "text_tables.py")
 
@@ -38,21 +44,26 @@ def write(measured: Measured, folder: Path) -> list[str]:
         raise InferBenchError(f"{measured.engine.name} has no runner to deploy. Sweep without it")
     runner, artifact = importlib.import_module(current_name(name)), measured.artifact
     for file in artifact.files:
-        _copy(artifact.folder / file, folder / file)
+        copy = programs.copy_without_traces if file.lower().endswith(".pt2") else _copy
+        copy(artifact.folder / file, folder / file)
     _copy_runner(Path(str(runner.__file__)), folder)
-    _copy(_HERE / "run.py", folder / "run.py")
+    for module in _SCRIPT_FILES:
+        _copy(_HERE / module, folder / module)
     for module in _TASK_FILES:
         _copy(_HERE.parents[1] / "tasks" / module, folder / "task_runner" / module)
-    code = _own_code(measured)
+    code = own_code.gather(measured)
     for place, source in code.files.items():
         _copy(source, folder / "code" / place)
-    deployment = _deployment(measured) | {"self_test": self_test.write(measured, folder)}
+    deployment = _deployment(measured, code)
+    takes_pictures = bool(deployment["preprocess"] or deployment["preprocess_function"])
+    deployment["self_test"] = self_test.write(measured, folder, takes_pictures)
     of_labels = _write_labels(measured, folder)
     deployment["answer"] = reading_of(measured, folder)
     (folder / "deployment.json").write_text(dumps(deployment, indent=1))
     details = measured.run.plan.runtimes[measured.cell.runtime].details
     needed = [*runner.requirements(deployment), f"numpy=={details['numpy']}"]
-    if deployment["preprocess"] or deployment["preprocess_function"]:
+    if takes_pictures:
+        _write_fillers(measured.model.manifest, folder)
         for module in ("picture_input.py", "normalising.py"):
             _copy(_HERE.parents[1] / "data" / module, folder / module)
         needed += map(_as_installed, ("pillow", "pillow-heif"))
@@ -65,7 +76,24 @@ def write(measured: Measured, folder: Path) -> list[str]:
     _write_lines(
         folder / "requirements.txt", [f"# measured on Python {details['python']}", *needed]
     )
-    return [*of_labels, *_cautions(measured, code), *_of_the_detector(measured, code)]
+    untested = filter(None, [deployment["self_test"].get("note")])
+    return [
+        *of_labels,
+        *_cautions(measured),
+        *_of_the_code(code),
+        *_of_the_detector(measured),
+        *untested,
+    ]
+
+
+def _write_fillers(manifest: Manifest, folder: Path) -> None:
+    """The made-up values that a sweep gives the inputs that a picture does not fill."""
+    main = manifest.image_input or manifest.inputs[0]
+    if others := [spec for spec in manifest.inputs if spec is not main]:
+        np.savez(
+            folder / "other_inputs.npz",
+            *synthetic_sample(others, np.random.default_rng(0)).values(),
+        )
 
 
 def _write_text_input(measured: Measured, folder: Path) -> str:
@@ -101,14 +129,18 @@ def _copy_runner(source: Path, folder: Path) -> None:
         _copy(source, folder / "engine_runner.py")
 
 
-def _deployment(measured: Measured) -> dict[str, Any]:
+def _deployment(measured: Measured, code: OwnCode) -> dict[str, Any]:
     cell, manifest, row = measured.cell, measured.model.manifest, measured.row
     function = measured.run.header.request.get("preprocess")
     by_flags = manifest.image_input and not function and not _lacks_its_function(measured)
     other_files = TEXT_SUFFIXES if manifest.tokenizer else ARRAY_SUFFIXES
+    settings, data = measured.run.checks[cell.id].costs.settings, measured.model.evaluation
+    had_pictures = data.preprocessed_by in ("flags", "function") or bool(data.folder)
+    private = [Path.home(), *measured.start_folders]
     return {
         **vars(cell),
-        **deployment_of(measured.job(), measured.run.checks[cell.id].costs.settings),
+        **{key: last_parts(name) for key in _MAY_BE_PATHS if (name := vars(cell)[key])},
+        **deployment_of(measured.job(), _without(private, settings)),
         "quantizer": row.quantizer,
         "quantizer_version": row.quantizer_version,
         "infer_bench": __version__,
@@ -127,7 +159,25 @@ def _deployment(measured: Measured) -> dict[str, Any]:
         "preprocess": manifest.preprocess if by_flags else None,
         "preprocess_function": function and as_deployed(function),
         "resizing": manifest.preprocess,  # also of a --preprocess, for the way back to the picture
+        "other_inputs_were_made_up": had_pictures or data.origin != "user",
+        "head_files": {place: file_hash(code.files[place]) for place in sorted(code.of_the_head)},
+        "read_from_current_folder": code.from_current_folder,
     }
+
+
+def _without(folders: list[Path], value: Any) -> Any:
+    """Plain data, with each path in one of `folders` cut to its last part.
+
+    Other paths stay, since a plug-in's runner may need one, such as a library's.
+    """
+    if isinstance(value, dict):
+        return {key: _without(folders, each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_without(folders, each) for each in value]
+    inside = isinstance(value, str) and any(
+        Path(value).is_relative_to(folder) for folder in folders if folder.name
+    )
+    return Path(value).name if inside else value
 
 
 def _lacks_its_function(measured: Measured) -> bool:
@@ -136,49 +186,27 @@ def _lacks_its_function(measured: Measured) -> bool:
     return by_function and "preprocess" not in measured.run.header.request
 
 
-def _own_functions(measured: Measured) -> dict[str, str]:
-    """By flag."""
-    task = measured.model.task
-    given = {
-        "--preprocess": measured.run.header.request.get("preprocess"),
-        "--head": task.head if task else None,
-    }
-    return {flag: name for flag, name in given.items() if name and is_function(name)}
-
-
-def _own_code(measured: Measured) -> user_files.Needs:
-    artifact = measured.artifact
-    modules = {
-        m for file in artifact.files for m in own_code.pickled_modules(artifact.folder / file)
-    }
-    code = user_files.needs(modules, [*map(Path, measured.model.manifest.import_paths)])
-    for flag, function in _own_functions(measured).items():
-        module = user_code.module_name(function.rpartition(":")[0])
-        more = user_files.needs([module], [Path(user_code.import_path(function)), measured.workdir])
-        if not more.files and module.partition(".")[0] not in metadata.packages_distributions():
-            raise InferBenchError(
-                f"the sweep's {flag} {function} is not found. Deploy from the sweep's folder"
-            )
-        code.files |= more.files
-        code.packages |= more.packages
-    return code
-
-
 def _write_labels(measured: Measured, folder: Path) -> list[str]:
     manifest, listed = measured.model.manifest, measured.run.header.request.get("classes")
     task, output = measured.model.task, manifest.class_output
     if not (output or task) or manifest.untrained:
         return []
-    names: list[str] = []
-    with contextlib.suppress(InferBenchError):
-        names = names_of_classes(manifest, task, listed and Path(listed).expanduser())
+    items, notes = measured.model.items, []
+    names = list(items.classes) if items else []  # as the sweep read them
+    if not items:
+        with contextlib.suppress(InferBenchError):
+            names = names_of_classes(manifest, task, listed and Path(listed).expanduser())
+        if listed and names and not (task and any(task.classes)):
+            notes.append(
+                f"the run lacks its classes' names, so labels.txt has those in {listed} now"
+            )
     if not names and not listed and output and output.width:
         names = _classes_of_the_data(measured, output.width)
     if names:
         _write_lines(folder / "labels.txt", [" ".join(name.split()) for name in names])
-    elif listed:
-        return [f"--classes {listed} cannot be read, so there is no labels.txt"]
-    return []
+    elif listed and not items:
+        notes.append(f"--classes {listed} cannot be read, so there is no labels.txt")
+    return notes
 
 
 def _classes_of_the_data(measured: Measured, width: int) -> list[str]:
@@ -193,16 +221,12 @@ def _classes_of_the_data(measured: Measured, width: int) -> list[str]:
     return names if len(set(names) - {""}) == width else []
 
 
-def _cautions(measured: Measured, code: user_files.Needs) -> list[str]:
+def _cautions(measured: Measured) -> list[str]:
     request = measured.run.header.request
     found = [
         f"warning: not fit to ship, since {gap.text}" + (f". Give --{gap.flag}" if gap.flag else "")
         for gap in measured.row.gaps
     ]
-    if code.files:
-        found.append(
-            "your own code is copied to code/ as it is now, without the files that it opens"
-        )
     manifest, data = measured.model.manifest, measured.model.evaluation
     if _lacks_its_function(measured):
         found.append("the bundle lacks your --preprocess function, so run.py takes only arrays")
@@ -222,7 +246,22 @@ def _cautions(measured: Measured, code: user_files.Needs) -> list[str]:
     return found
 
 
-def _of_the_detector(measured: Measured, code: user_files.Needs) -> list[str]:
+def _of_the_code(code: OwnCode) -> list[str]:
+    found = [f"copied to code/: {', '.join(sorted(code.files))}"] if code.files else []
+    if lacking := code.never_loaded():
+        found.append(
+            f"not copied, since the sweep never loaded it: {', '.join(lacking)}. If other inputs "
+            "make your code import it, add it to code/"
+        )
+    if opened := sorted(code.from_current_folder):
+        found.append(
+            f"your code opens {', '.join(opened)} from the current folder, so run it from code/. "
+            "To run it from anywhere, open each by Path(__file__).parent, and sweep again"
+        )
+    return [*found, *code.cautions]
+
+
+def _of_the_detector(measured: Measured) -> list[str]:
     manifest, task, found = measured.model.manifest, measured.model.task, []
     if not task or task.kind != TaskKind.DETECTION:
         return []
@@ -230,11 +269,6 @@ def _of_the_detector(measured: Measured, code: user_files.Needs) -> list[str]:
         found.append("its outputs mix a batch's pictures, so it gives no boxes. Sweep --batch 1")
     if not any(task.classes):
         found.append("its classes have no names. List them in labels.txt there, one a line")
-    sources = {file_hash(file) for file in code.files.values()}
-    if sources and task.head:  # 0.1.0 hashed its file alone, without what that imports
-        sources.add(user_files.source_hash(task.head))
-    if task.head_hash and sources and task.head_hash not in sources:
-        found.append(f"--head {task.head} has been edited since the sweep, and was not scored so")
     return found
 
 

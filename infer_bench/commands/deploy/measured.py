@@ -33,7 +33,6 @@ class Measured:
     run: Run
     row: Row
     workdir: Path
-    stored: bool = False  # read back from disk, and not made by this command
 
     @property
     def cell(self) -> Cell:
@@ -66,8 +65,18 @@ class Measured:
 
     @cached_property
     def evaluation(self) -> Artifact | None:
-        wanted = self.model.evaluation_hash
-        return next(_artifacts(self._model_places, _hashed(wanted)), None)
+        return next(self.evaluations(), None)
+
+    def evaluations(self) -> Iterator[Artifact]:
+        """Each holds the evaluated items. They may differ in what they hold beside them."""
+        return _artifacts(self._model_places, _hashed(self.model.evaluation_hash))
+
+    @cached_property
+    def start_folders(self) -> list[Path]:
+        """Where the paths in the request may start from. After --host, the run's is the host's."""
+        started_in = self.run.header.started_in
+        stored = [self.run.folder.resolve() / started_in] if started_in else []
+        return [*dict.fromkeys(each.resolve() for each in (*stored, Path(), self.workdir))]
 
     @cached_property
     def tokenizer(self) -> Path:

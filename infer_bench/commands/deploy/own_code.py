@@ -1,25 +1,185 @@
-"""The modules that a PyTorch file needs beside its runtime. The file is read, and never run."""
+"""The user's files that a deployment needs: those that were loaded in the sweep, and unchanged."""
 
-import pickletools
-import zipfile
-from pathlib import Path
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path, PurePosixPath
 
+from infer_bench.commands.deploy.measured import Measured
+from infer_bench.commands.deploy.pickles import pickled_modules
 from infer_bench.core.errors import InferBenchError
-from infer_bench.engines.pytorch.session import RELEASED_REVIVE
+from infer_bench.core.items import unpack, unpack_names
+from infer_bench.core.records import LoadedCode, LoadedFile
+from infer_bench.core.task import is_function
+from infer_bench.data.collection import some_of
+from infer_bench.data.spec import fingerprint
+from infer_bench.store.files import file_hash
+from infer_bench.workers import loaded_files, user_code, user_files
+
+_FILE_NAME = re.compile(rb"[\w.-]{1,255}\.\w{2,5}")
+_SEARCHED_BYTES = 16 * 2**20
 
 
-def pickled_modules(file: Path) -> set[str]:
-    """Those that a PyTorch file names. Its pickle has protocol 2, which spells each one out."""
-    if file.suffix != ".pt" or not zipfile.is_zipfile(file):
-        return set()
-    with zipfile.ZipFile(file) as archive:
-        pickles = [archive.read(name) for name in archive.namelist() if name.endswith("/data.pkl")]
-    steps = (step for each in pickles for step in pickletools.genops(each))
-    names = {str(name) for code, name, _ in steps if code.name == "GLOBAL"}
-    names.discard(" ".join(RELEASED_REVIVE))
-    if own := [name for name in names if name.startswith("infer_bench.")]:
-        raise InferBenchError(
-            f"{file} needs {own[0].replace(' ', '.')}, so it cannot run without infer-bench. "
-            "Deploy another engine's cell"
+@dataclass
+class OwnCode:
+    files: dict[str, Path] = field(default_factory=dict)  # by their place in code/
+    packages: set[str] = field(default_factory=set)  # top-level names that they import
+    of_the_head: set[str] = field(default_factory=set)  # places
+    from_current_folder: dict[str, str] = field(default_factory=dict)  # hashes, by place
+    cautions: list[str] = field(default_factory=list)
+
+    def add(self, place: str, source: Path, flag: str) -> None:
+        if place in self.files and file_hash(self.files[place]) != file_hash(source):
+            raise InferBenchError(
+                f"{self.files[place]} and {source} would both be code/{place}. Rename one, and "
+                "sweep again"
+            )
+        self.files[place] = source
+        if source.suffix == ".py":
+            self.packages |= user_files.imported_packages(source)
+        if flag == "head":
+            self.of_the_head.add(place)
+
+    def requirements(self) -> Iterator[str]:
+        for owners in self._distributions.values():
+            for owner in owners[:1]:
+                yield f"{owner}=={metadata.version(owner).partition('+')[0]}"
+
+    def never_loaded(self) -> list[str]:
+        """Imports in lines that did not run, of what is neither copied nor installed."""
+        return [package for package, owners in self._distributions.items() if not owners]
+
+    @cached_property
+    def _distributions(self) -> dict[str, list[str]]:
+        copied = {PurePosixPath(place).parts[0].partition(".")[0] for place in self.files}
+        others = sorted(self.packages - copied - sys.stdlib_module_names)
+        owners = metadata.packages_distributions() if others else {}
+        return {package: [*owners.get(package, [])] for package in others}
+
+
+def gather(measured: Measured) -> OwnCode:
+    """Raises if a file is not what was measured. Nothing is run."""
+    code, artifact, task = OwnCode(), measured.artifact, measured.model.task
+    pickled = {m for name in artifact.files for m in pickled_modules(artifact.folder / name)}
+    code.packages |= {module.partition(".")[0] for module in pickled}
+    if pickled and (paths := [*map(Path, measured.model.manifest.import_paths)]):
+        files = _recorded(measured, "model")
+        if files is None:
+            _add_imported(code, "model", user_files.needs(pickled, paths), "the model's source")
+        else:
+            _add_loaded(code, measured, "model", files, lambda start: paths[0])
+    functions = {"preprocess": measured.run.header.request.get("preprocess")}
+    for flag, function in (functions | {"head": task and task.head}).items():
+        if function and is_function(function):
+            _add_function(code, measured, flag, function)
+    return code
+
+
+def _recorded(measured: Measured, flag: str) -> list[LoadedFile] | None:
+    key = measured.cell.model_key, flag
+    found = [each for each in measured.run.all(LoadedCode) if (each.subject, each.flag) == key]
+    return [*dict.fromkeys(file for each in found for file in each.files)] if found else None
+
+
+def _add_function(code: OwnCode, measured: Measured, flag: str, function: str) -> None:
+    def folder_from(start: Path) -> Path:
+        return Path(user_code.import_path(function, start))
+
+    module = user_code.module_name(function.rpartition(":")[0])
+    code.packages.add(module.partition(".")[0])
+    if (files := _recorded(measured, flag)) is not None:
+        _add_loaded(code, measured, flag, files, folder_from)
+        return
+    # The run is an older one, or its bundle is.
+    what, task = f"--{flag} {function}", measured.model.task
+    for start in measured.start_folders:
+        if sources := user_files.needs([module], [folder_from(start)], function):
+            break
+    else:
+        if module.partition(".")[0] in metadata.packages_distributions():
+            return
+        raise InferBenchError(f"the sweep's {what} is not found. Deploy from the sweep's folder")
+    was = task.head_hash if task and flag == "head" else measured.run.header.code_hashes.get(flag)
+    # 0.1.0 hashed a head's file alone, without what that imports.
+    now = {user_files.source_hash(function, start), *map(file_hash, sources.values())}
+    if was and was not in now:
+        raise _edited(f"{what}, or a file that it imports,")
+    _add_imported(code, flag, sources, what)
+
+
+def _add_imported(code: OwnCode, flag: str, sources: dict[Path, Path], what: str) -> None:
+    for place, source in sources.items():
+        code.add(place.as_posix(), source, flag)
+    if sources:
+        code.cautions.append(
+            f"the run does not say which files {what} loaded, so those that it imports are copied "
+            "as they are now, and none that it opens. To ship what is measured, sweep again"
         )
-    return {name.split()[0] for name in names} - {"__builtin__", "copy_reg"}
+
+
+def _add_loaded(
+    code: OwnCode,
+    measured: Measured,
+    flag: str,
+    files: Sequence[LoadedFile],
+    folder_from: Callable[[Path], Path],
+) -> None:
+    left_out = []
+    for file in files:
+        places = [loaded_files.locate(file, folder_from(s), s) for s in measured.start_folders]
+        source = next((each for each in places if loaded_files.hash_of(each) == file.hash), None)
+        if not source and any(place.exists() for place in places):
+            raise _edited(f"{file.path}, which --{flag} loaded,")
+        if not source:
+            raise InferBenchError(
+                f"{file.path}, which the sweep's --{flag} loaded, is not at {places[0]}. "
+                "Put it back, or deploy from the sweep's folder"
+            )
+        if not _is_inside(file.place) or (not file.is_module and _is_private(source, measured)):
+            left_out.append(source.name)
+            continue
+        assert file.place
+        code.add(file.place, source, flag)
+        if file.from_current_folder:
+            code.from_current_folder[file.place] = file.hash
+    if left_out:
+        code.cautions.append(
+            f"your --{flag} also reads {some_of(left_out)}. Not copied: a file outside its folder, "
+            "a hidden one, or one that holds your data. Provide it on the target"
+        )
+
+
+def _edited(what: str) -> InferBenchError:
+    return InferBenchError(
+        f"{what} has been edited since the sweep, so what would ship is not what was measured. "
+        "Undo the change, or sweep again"
+    )
+
+
+def _is_inside(place: str | None) -> bool:
+    """Not hidden, as `.env` is, and not out of code/, whatever a stored run says."""
+    parts = re.split(r"[/\\]", place or "")
+    return all(part and not part.startswith(".") and ":" not in part for part in parts)
+
+
+def _is_private(file: Path, measured: Measured) -> bool:
+    """It is among the user's data, is an evaluated item, or names some, as labels do."""
+    request, items = measured.run.header.request, measured.model.items
+    given = [
+        Path(request[flag]).expanduser() for flag in ("data", "calib", "labels") if flag in request
+    ]
+    data = [(start / path).resolve() for start in measured.start_folders for path in given]
+    if any(map(file.resolve().is_relative_to, data)):
+        return True
+    if not items:
+        return False
+    with file.open("rb") as stream:
+        content = stream.read(_SEARCHED_BYTES)
+    names = {
+        PurePosixPath(name).name.encode(errors="replace") for name in unpack_names(items.names)
+    }
+    is_an_item = fingerprint(content) in unpack(items.keys).tolist()
+    return is_an_item or not names.isdisjoint(_FILE_NAME.findall(content))

@@ -3,10 +3,9 @@
 import itertools
 from pathlib import Path
 
-import numpy as np
-
 from infer_bench.commands.deploy.measured import Measured
-from infer_bench.commands.deploy.self_test import EXPECTED_FILE
+from infer_bench.core.errors import InferBenchError
+from infer_bench.core.items import unpack
 from infer_bench.core.task import Task, TaskKind
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
 from infer_bench.tasks.answers import BOX_THRESHOLD, LABEL_THRESHOLD, Reading, are_logits
@@ -17,7 +16,7 @@ _SAMPLED_CALLS = 100
 
 
 def reading_of(measured: Measured, folder: Path) -> Reading:
-    """`folder` has its self-test and its labels.txt already."""
+    """`folder` has its labels.txt already."""
     model, task = measured.model.manifest, measured.model.task
     if not model.per_item and measured.cell.batch > 1:
         return Reading("shapes")
@@ -26,7 +25,7 @@ def reading_of(measured: Measured, folder: Path) -> Reading:
     if task and task.kind == TaskKind.SEGMENTATION:
         return Reading("mask", task.outputs[0], head=task.head or "", input_size=model.picture_size)
     if task and task.kind == TaskKind.MULTI_LABEL:
-        logits = _gives_logits(measured, task.outputs[0], folder)
+        logits = _gives_logits(measured, task.outputs[0])
         return Reading("labels", task.outputs[0], LABEL_THRESHOLD, logits)
     if task and task.kind == TaskKind.EMBEDDING and len(model.outputs) == 1:
         return Reading("embedding", task.outputs[0])
@@ -61,12 +60,17 @@ def _of_detector(task: Task, size: tuple[int, int]) -> Reading:
     )
 
 
-def _gives_logits(measured: Measured, name: str, folder: Path) -> bool:
+def _gives_logits(measured: Measured, name: str) -> bool:
     names = [output.name for output in measured.model.manifest.outputs]
     position = names.index(name)
-    with np.load(folder / EXPECTED_FILE) as expected:
-        seen = [expected[f"arr_{position}"]]
+    recorded = measured.run.checks[measured.cell.id].self_test
+    seen = [unpack(recorded.outputs[position].parts[0].values)] if recorded else []
     if reference := next(measured.references(), None):
         calls = read_calls(reference.folder / OUTPUTS_FILE, len(names))
         seen += [call[position] for call in itertools.islice(calls, _SAMPLED_CALLS)]
+    if not seen:
+        raise InferBenchError(
+            f"the reference's outputs are not in {measured.workdir}, so it is not known whether "
+            f"'{name}' holds logits. Give the sweep's --workdir, or sweep again"
+        )
     return any(map(are_logits, seen))

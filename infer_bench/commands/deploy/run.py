@@ -7,23 +7,24 @@
 
 From Python: `model = Model()`, then `model.answer("photo.jpg")` for its classes, boxes or mask,
 or `model.predict(model.read("photo.jpg"))` for the raw outputs. A model of texts takes the text
-itself: `model.answer("Some words")`.
+itself: `model.answer("Some words")`. Any number of threads may share one `Model`.
 """
 
 import argparse
+import dataclasses
+import hashlib
 import importlib
 import itertools
 import json
-import math
 import operator
 import os
 import statistics
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,6 +35,9 @@ if TYPE_CHECKING:
     from infer_bench.tasks.answers import Answer
 
 HERE = Path(__file__).resolve().parent
+CODE = HERE / "code"
+# The files beside this one are imported under it, so two folders in one process share none.
+PACKAGE = f"deployed_{hashlib.sha256(os.fsencode(HERE)).hexdigest()[:12]}"
 Arrays = dict[str, np.ndarray]
 Item = tuple[str, tuple[int, int] | None, Arrays]  # a name, its picture's size, and the sample
 
@@ -45,34 +49,46 @@ class Model:
         for name in deployment["unset_variables"]:  # they would change threads or precision
             os.environ.pop(name, None)
         os.environ["OMP_NUM_THREADS"] = str(deployment["threads"])
-        sys.path[:0] = [str(HERE), str(HERE / "code")]
-        self.runner = importlib.import_module("engine_runner").Runner(HERE, deployment)
-        self._answers = importlib.import_module("task_runner.answers")
+        _check_own_code(deployment)
+        if CODE.exists():
+            sys.path.insert(0, str(CODE))
+        engine = _beside("engine_runner")
+        any_thread = hasattr(engine, "any_thread") and engine.any_thread(deployment)
+        self.lanes = _beside("engine_lanes").Lanes(
+            lambda: engine.Runner(HERE, deployment), deployment["lanes"], any_thread
+        )
+        self.runner = self.lanes.runner
+        self._answers = _beside("task_runner.answers")
         self.reading = reading = self._answers.Reading(**deployment["answer"])
         listed = HERE / "labels.txt"
         self.labels = listed.read_text(encoding="utf-8").splitlines() if listed.exists() else []
-        own_head = _function(reading.head) if ":" in reading.head else None
+        self._in_own_code = lock = threading.Lock()  # a user's function may keep state
+        own_head = _one_at_a_time(_function(reading.head), lock) if ":" in reading.head else None
         self._reader = self._answers.Reader(reading, self.labels, own_head)
+        function = deployment["preprocess_function"]
+        self._own_preprocess = function and _function(function)
         self.encoder: Any = None
         if deployment["takes_texts"]:
-            text_input = importlib.import_module("text_runner.text_input")
+            text_input = _beside("text_runner.text_input")
             self.encoder = text_input.Encoder(HERE / "tokenizer.json", self.inputs)
-        # Each request that runs at once has a lane, and each lane keeps its own thread.
-        count = deployment["lanes"]
-        self._threads = [ThreadPoolExecutor(1) for _ in range(count)] if count > 1 else []
-        self._lanes = [thread.submit(self.runner.lane).result() for thread in self._threads]
-        self._lanes = self._lanes or [self.runner.lane()]
-        with np.load(HERE / "self_test_inputs.npz") as stored:
-            self.example = {spec.name: stored[f"arr_{n}"] for n, spec in enumerate(self.inputs)}
-        for n in range(count):  # a first call may compile, which must happen alone
-            self.in_lanes(lambda lane, feed: lane(feed), [self.example], n)
+        self._takes_pictures = (HERE / "picture_input.py").exists()
+        self._main = next((spec for spec in self.inputs if spec.image_layout), self.inputs[0])
+        self._others: Arrays = {}
+        if (HERE / "other_inputs.npz").exists():
+            names = [spec.name for spec in self.inputs if spec is not self._main]
+            with np.load(HERE / "other_inputs.npz") as stored:
+                self._others = {name: stored[f"arr_{n}"] for n, name in enumerate(names)}
+        self.example = self._feed([next(self.made_up_samples())])
+        self.lanes.warm_up(self.example)
 
     def answer(self, picture: "str | Path | Image", threshold: float | None = None) -> "Answer":
         """Its `classes`, `boxes` or `mask`, in the picture's pixels. A model of texts takes one."""
         if self.encoder:
             if not isinstance(picture, str):
                 raise ValueError("this model takes a text, as a string")
-            return self.interpret(self.predict([self.encoder.sample(picture)])[0], None, threshold)
+            sample = self.encoder.sample(picture)
+            answer = self.interpret(self.predict([sample])[0], None, threshold)
+            return dataclasses.replace(answer, cut=self.encoder.cuts(picture, sample))
         image = self.picture(picture)
         (outputs,) = self.predict([self.preprocess(image)])
         return self.interpret(outputs, image.size, threshold)
@@ -84,24 +100,22 @@ class Model:
         frame = None
         if size and self.reading.input_size:
             how = SimpleNamespace(**self.deployment["resizing"])
-            place = importlib.import_module("picture_input").placement
+            place = _beside("picture_input").placement
             frame = self._answers.Frame(size, how.resize, place(size, self.reading.input_size, how))
         if self.reading.input_size and not self.deployment["per_item"]:
             outputs = self._answers.decoding.item_outputs(outputs, 0, per_item=False)
         return self._reader.read(outputs, frame, threshold)
 
     def draw(self, picture: "str | Path | Image", answer: "Answer") -> "Image":
-        return importlib.import_module("task_runner.drawing").with_answer(
-            self.picture(picture), answer
-        )
+        return _beside("task_runner.drawing").with_answer(self.picture(picture), answer)
 
     def picture(self, picture: "str | Path | Image") -> "Image":
         """A file is turned upright, as in the sweep. An image is taken as it is."""
-        if not (HERE / "picture_input.py").exists():
+        if not self._takes_pictures:
             forms = ".csv, .jsonl or --text" if self.encoder else ".npy or .npz"
             raise ValueError(f"this model takes no pictures. Give it {forms}")
         if isinstance(picture, str | Path):
-            decode = importlib.import_module("picture_input").decode
+            decode = _beside("picture_input").decode
             return decode(picture, self.deployment["bit_depth"])
         return picture.convert("RGB")
 
@@ -114,7 +128,7 @@ class Model:
             content = Path(file).read_text(encoding="utf-8-sig")
         except UnicodeDecodeError:
             raise ValueError(f"{file} is not UTF-8 text. Save it as UTF-8") from None
-        tables = importlib.import_module("text_runner.text_tables")
+        tables = _beside("text_runner.text_tables")
         found = tables.read_texts(content, Path(file), with_labels=False)
         for note in found.notes:
             print(note, file=sys.stderr)
@@ -141,48 +155,61 @@ class Model:
         return [{k: v[n % len(v)] for k, v in stacks.items()} for n in range(counts.pop())]
 
     def preprocess(self, image: Any) -> Arrays:
-        """One sample from an RGB PIL image. Inputs that it does not fill keep the self-test's."""
-        main = next((spec for spec in self.inputs if spec.image_layout), self.inputs[0])
-        if function := self.deployment["preprocess_function"]:
-            result = _function(function)(image)
-            sample = result if isinstance(result, dict) else {main.name: result}
-        elif main.image_layout and self.deployment["preprocess"]:
-            how = SimpleNamespace(**self.deployment["preprocess"])
-            pixels = importlib.import_module("picture_input").to_pixels(image, main, how)
-            sample = {
-                main.name: importlib.import_module("normalising").normalise(pixels, main, how)
-            }
-        else:
+        """One sample from an RGB PIL image. Other inputs get the values that the sweep made up."""
+        sample = self._filled_by(image)
+        lacking = [spec.name for spec in self.inputs if spec.name not in sample]
+        if lacking and not self.deployment["other_inputs_were_made_up"]:
+            raise ValueError(
+                f"a picture does not fill {', '.join(lacking)}, which the sweep took from your "
+                "data. Give .npz with an array for each input"
+            )
+        return {name: self._others[name].copy() for name in lacking} | sample
+
+    def made_up_samples(self) -> Iterator[Arrays]:
+        """The self-test's, from raw pictures or texts if the model takes them."""
+        with np.load(HERE / "self_test_inputs.npz") as stored:
+            raw = dict(stored)
+        if "texts" in raw:
+            return (self.encoder.sample(str(text)) for text in raw["texts"])
+        if "pictures" in raw:
+            images = map(importlib.import_module("PIL.Image").fromarray, raw["pictures"])
+            return (self._others | self._filled_by(image) for image in images)
+        names = [spec.name for spec in self.inputs]
+        return (dict(zip(names, each, strict=True)) for each in zip(*raw.values(), strict=True))
+
+    def _filled_by(self, image: Any) -> Arrays:
+        main = self._main
+        if self._own_preprocess:
+            image = image.copy()  # the function may resize it in place
+            with self._in_own_code:
+                result = self._own_preprocess(image)
+                return self._copied(result if isinstance(result, dict) else {main.name: result})
+        if not (main.image_layout and self.deployment["preprocess"]):
             raise ValueError("this model takes no pictures. Give it .npy or .npz")
-        for spec in (spec for spec in self.inputs if spec.name not in sample):
-            print(f"input '{spec.name}' keeps its value from the self-test", file=sys.stderr)
-            stored, axis = self.example[spec.name], spec.batch_axis
-            sample[spec.name] = stored if axis is None else stored.take(0, axis)
-        return {s.name: np.asarray(sample[s.name], s.dtype).reshape(s.shape) for s in self.inputs}
+        how = SimpleNamespace(**self.deployment["preprocess"])
+        pixels = _beside("picture_input").to_pixels(image, main, how)
+        return {main.name: _beside("normalising").normalise(pixels, main, how)}
+
+    def _copied(self, given: dict[str, Any]) -> Arrays:
+        """The function may reuse its arrays."""
+        specs = (spec for spec in self.inputs if spec.name in given)
+        return {s.name: np.asarray(given[s.name]).astype(s.dtype).reshape(s.shape) for s in specs}
 
     def predict(self, samples: Sequence[Arrays]) -> list[Arrays]:
         """Outputs by name: for each sample, or for each batch if the model does not split them."""
         batch, names = self.deployment["batch"], [o["name"] for o in self.deployment["outputs"]]
         groups = [samples[start : start + batch] for start in range(0, len(samples), batch)]
         results = []
-        for first in range(0, len(groups), len(self._lanes)):
-            wave = groups[first : first + len(self._lanes)]
+        for first in range(0, len(groups), self.lanes.count):
+            wave = groups[first : first + self.lanes.count]
             for group, outputs in zip(wave, self.call([*map(self._feed, wave)]), strict=True):
                 rows = range(len(group)) if self.deployment["per_item"] else [...]
                 results += [{k: v[n] for k, v in zip(names, outputs, strict=True)} for n in rows]
         return results
 
     def call(self, feeds: Sequence[Arrays]) -> list[list[np.ndarray]]:
-        """Whole batches, one for each lane at most. A runtime reuses its arrays, hence copies."""
-        return self.in_lanes(lambda lane, feed: [np.array(each) for each in lane(feed)], feeds)
-
-    def in_lanes(self, work: Callable[..., Any], feeds: Sequence[Arrays], first: int = 0) -> Any:
-        if not self._threads:
-            return [work(self._lanes[0], feed) for feed in feeds]
-        jobs = [
-            self._threads[n].submit(work, self._lanes[n], f) for n, f in enumerate(feeds, first)
-        ]
-        return [job.result() for job in jobs]
+        """Whole batches. A runtime reuses its arrays, so they are copied while the lane is held."""
+        return self.lanes.map(lambda lane, feed: [np.array(each) for each in lane(feed)], feeds)
 
     def _feed(self, samples: Sequence[Arrays]) -> Arrays:
         """The batch size is fixed, so the last sample fills up a short batch."""
@@ -194,6 +221,43 @@ class Model:
             joined = values[0] if shared else np.stack(values, spec.batch_axis)
             feed[spec.name] = np.array(joined, spec.dtype, order="C")
         return feed
+
+
+def _beside(module: str) -> Any:
+    if PACKAGE not in sys.modules:
+        sys.modules[PACKAGE] = package = ModuleType(PACKAGE)
+        package.__path__ = [str(HERE)]
+    return importlib.import_module(f"{PACKAGE}.{module}")
+
+
+def _check_own_code(deployment: dict[str, Any]) -> None:
+    """That nothing else of the same name will stand in for a file in code/."""
+    for file in CODE.rglob("*.py"):
+        name = ".".join(file.relative_to(CODE).with_suffix("").parts).removesuffix(".__init__")
+        other = getattr(sys.modules.get(name), "__file__", None)
+        if other and _hash(Path(other)) != _hash(file):
+            raise RuntimeError(
+                f"{file} cannot be imported, since this process has another '{name}', from "
+                f"{other}. Rename one of them, or run this model in a process of its own"
+            )
+    for name, measured in deployment["read_from_current_folder"].items():
+        if _hash(Path(name)) != measured:
+            raise RuntimeError(
+                f"this model's code opens {name} from the current folder, which lacks the one "
+                f"that was measured. Run it from {CODE}"
+            )
+
+
+def _hash(file: Path) -> str | None:
+    return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else None
+
+
+def _one_at_a_time(head: Callable[[Arrays], Any], lock: Any) -> Callable[[Arrays], np.ndarray]:
+    def call(outputs: Arrays) -> np.ndarray:
+        with lock:
+            return np.asarray(head(outputs)).copy()
+
+    return call
 
 
 def _function(reference: str) -> Callable[..., Any]:
@@ -225,18 +289,17 @@ def p50_ms(model: Model, seconds: float) -> float:
         return times[len(times) // 4 :]  # the others warm up
 
     lanes, callers = model.deployment["lanes"], model.deployment["concurrency"] or 1
-    times = [each for own in model.in_lanes(timed, [model.example] * lanes) for each in own]
+    times = [each for own in model.lanes.each(timed, model.example) for each in own]
     return 1e3 * statistics.median(times) * callers / lanes  # the callers wait for a lane
 
 
 def self_test(model: Model, seconds: float) -> bool:
     deployment, passed = model.deployment, True
-    (outputs,) = model.call([model.example])
-    with np.load(HERE / "self_test_outputs.npz") as stored:
-        for n, (spec, got) in enumerate(zip(deployment["outputs"], outputs, strict=True)):
-            fine, finding = _compare(stored[f"arr_{n}"], got, spec["kind"], deployment["self_test"])
-            print(f"{spec['name']}: {finding}")
-            passed &= fine
+    for name, (fine, finding) in _findings(model):
+        print(f"{name}: {finding}")
+        passed &= fine
+    if note := deployment["self_test"].get("note"):
+        print(f"note: {note}")
     report = f"the report has {deployment['p50_ms']:.3g} ms on {deployment['machine']}"
     paced = ", paced" if deployment["paced"] else ""
     print(f"p50 {p50_ms(model, seconds):.4g} ms; {report}{paced}")
@@ -244,20 +307,30 @@ def self_test(model: Model, seconds: float) -> bool:
     return passed
 
 
-def _compare(wanted: np.ndarray, got: np.ndarray, kind: str, test: Any) -> tuple[bool, str]:
-    if wanted.shape == got.shape and np.array_equal(wanted, got, wanted.dtype.kind == "f"):
-        return True, f"equal to {test['against']}"
-    if kind == "random" or (kind == "selection" and not test["same_engine"]):
-        fine = wanted.ndim == got.ndim and bool(np.isfinite(got).all())
-        return fine, f"{'finite' if fine else 'spoilt'}; its values vary, and are not compared"
-    if wanted.shape != got.shape:
-        return False, f"the shape {got.shape}, not {wanted.shape}"
-    finite = np.isfinite(wanted)
-    wanted, got = wanted[finite].astype("f8"), got[finite].astype("f8")
-    signal, noise = max(np.sum(wanted**2), 1e-6), max(np.sum((got - wanted) ** 2), 1e-30)
-    snr_db = 10 * (math.log10(signal) - math.log10(noise))
-    text = f"SNR {snr_db:.0f} dB against {test['against']}; {test['snr_db']:g} is needed"
-    return snr_db >= test["snr_db"], text
+def _findings(model: Model) -> Iterator[tuple[str, tuple[bool, str]]]:
+    deployment, compare = model.deployment, _beside("self_test_rules")
+    test, batch, samples = deployment["self_test"], deployment["batch"], [*model.made_up_samples()]
+    endless = itertools.cycle(samples)  # as the sweep filled its last batch
+    feeds = [model._feed([*itertools.islice(endless, batch)]) for _ in samples[::batch]]
+    calls, rows = model.call(feeds), batch if deployment["per_item"] else None
+    stored = dict(np.load(HERE / "self_test_outputs.npz")) if "outputs" in test else {}
+    for spec, expected in zip(model.inputs, test.get("inputs", ()), strict=False):
+        fed = [feed[spec.name] for feed in feeds]
+        fine, finding = compare.against_the_record(fed, expected, stored, "what was measured")
+        if not fine:
+            yield f"input '{spec.name}'", (fine, f"{finding}. The preprocessing has changed")
+    for n, spec in enumerate(deployment["outputs"]):
+        got = [call[n] for call in calls]
+        if expected := stored and test["outputs"][n]:
+            measured = "the measured engine's output"
+            yield spec["name"], compare.against_the_record(got, expected, stored, measured)
+        else:
+            yield spec["name"], compare.without_a_record(got, rows, spec["width"])
+    for place, hashed in deployment["head_files"].items():
+        if _hash(CODE / place) != hashed:
+            yield f"code/{place}", (False, "it is not the file that was measured")
+    if deployment["head_files"]:  # it must find all that it loads
+        model.interpret(model.predict(samples[:1])[0])
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -388,10 +461,15 @@ def main() -> int:
         model = Model()
     except ImportError as error:
         sys.exit(f"{error}. Run: pip install -r {HERE / 'requirements.txt'}")
-    except RuntimeError as error:  # such as a plan for another GPU
+    except (RuntimeError, OSError) as error:  # such as a plan for another GPU
         sys.exit(str(error))
+    except Exception as error:  # the runtime and the user's code each have their own
+        sys.exit(f"the model cannot start ({type(error).__name__}: {error})")
     if arguments.self_test:
-        return 0 if self_test(model, arguments.seconds) else 1
+        try:
+            return 0 if self_test(model, arguments.seconds) else 1
+        except Exception as error:
+            sys.exit(f"self-test FAILED ({type(error).__name__}: {error})")
     try:
         arguments.files = _files_in(model, arguments.files)
         _check_flags(model, arguments)

@@ -1,80 +1,108 @@
-"""The stored input of a deployment's self-test, and the outputs that it must give."""
+"""The made-up inputs of a deployment's self-test, and what the sweep recorded of them."""
 
-import contextlib
-import itertools
-import platform
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from infer_bench import engines
-from infer_bench.commands.deploy import expected
 from infer_bench.commands.deploy.measured import Measured
-from infer_bench.core.errors import InferBenchError
+from infer_bench.core.items import unpack
+from infer_bench.core.records import Excerpts, MadeUpInputs
+from infer_bench.data import self_test_inputs
 from infer_bench.data.inputs import Inputs
-from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
-from infer_bench.data.synthetic import synthetic_batch
+from infer_bench.data.self_test_inputs import ARRAYS, PICTURE_SIZE, PICTURES, TEXTS
 from infer_bench.tasks.floors import coarsest
-from infer_bench.workers.worker import Worker
 
 INPUTS_FILE, EXPECTED_FILE = "self_test_inputs.npz", "self_test_outputs.npz"
+NOT_RECORDED = (
+    "the run did not record this cell's outputs on made-up inputs, so the self-test checks only "
+    "shapes and finiteness. To have it check values, sweep again"
+)
+_NOTHING_FOUND = (
+    "the model's outputs on the self-test's made-up inputs are empty, zero or random, so a broken "
+    "engine could pass. Try it on an item of yours too"
+)
 _SAME_ENGINE_DB = 15  # above the output check's floor; another CPU's kernels round differently
-_ONE_BATCH_DB = 10  # below the SNR of all items, which one batch need not reach
+# Those may err as much as the measured ones did, and in the other direction.
+_OTHER_KERNELS_DB = 10
+_MOST_DB, _MOST_FOR_SCORES_DB, _INPUTS_DB = 65, 30, 50
+Arrays = dict[str, Any]
 
 
-def write(measured: Measured, folder: Path) -> dict[str, Any]:
-    """Returns how the script is to judge the outputs."""
-    manifest, batch = measured.model.manifest, measured.cell.batch
-    if measured.evaluation:
-        feed = Inputs(measured.evaluation.folder, manifest.inputs).batch(0, batch)
-    else:
-        feed = synthetic_batch(manifest.inputs, batch)
-    np.savez(folder / INPUTS_FILE, *feed.values())
+def write(measured: Measured, folder: Path, takes_pictures: bool) -> dict[str, Any]:
+    """Returns how the script is to judge what it computes."""
+    recorded = measured.run.checks[measured.cell.id].self_test
+    inputs = _as_swept(measured, recorded.made_up, takes_pictures) if recorded else None
+    if not recorded or not inputs:
+        np.savez_compressed(folder / INPUTS_FILE, **_any_inputs(measured, takes_pictures))
+        return {"note": NOT_RECORDED}
+    np.savez_compressed(folder / INPUTS_FILE, **inputs)
+    manifest, stored = measured.model.manifest, Arrays()
     floor = coarsest(measured.cell.precision, manifest.stored_precision).traits.snr_floor_db
-    if _from_the_engine(measured, folder):
-        against, snr_db = "the measured engine's output", floor + _SAME_ENGINE_DB
-        return {"against": against, "snr_db": snr_db, "same_engine": True}
-    if measured.evaluation and _from_the_reference(measured, folder):
-        snr_db = min(floor, round((measured.row.snr_db or floor) - _ONE_BATCH_DB))
-        return {"against": measured.model.reference, "snr_db": snr_db, "same_engine": False}
-    raise InferBenchError(
-        f"{measured.cell} cannot run here as it was measured, and its reference is not in "
-        f"{measured.workdir}, so no self-test can be made. Give the sweep's --workdir"
-    )
+    fed = [
+        _expected(f"input_{n}", each, [_INPUTS_DB], stored)
+        for n, each in enumerate(recorded.inputs)
+    ]
+    outputs = [
+        None
+        if spec.kind == "random"
+        else _expected(f"output_{n}", each, _floors(each, floor), stored)
+        for n, (spec, each) in enumerate(zip(manifest.outputs, recorded.outputs, strict=True))
+    ]
+    np.savez_compressed(folder / EXPECTED_FILE, **stored)
+    values = (each for key, each in stored.items() if re.fullmatch("output.*values", key))
+    telling = any(np.nan_to_num(each, posinf=0, neginf=0).any() for each in values)
+    return {"inputs": fed, "outputs": outputs, "note": None if telling else _NOTHING_FOUND}
 
 
-def _from_the_engine(measured: Measured, folder: Path) -> bool:
-    machine, spec = measured.run.header.machine, measured.engine
-    fetched = measured.artifact.folder.parent.parent == measured.run.folder != measured.workdir
-    # Code is never taken from a stored run, which may be someone else's.
-    names_code = spec.python or measured.model.manifest.import_paths
-    if fetched or machine.architecture != platform.machine() or (names_code and measured.stored):
-        return False
-    threads = measured.cell.threads
-    with contextlib.suppress(InferBenchError), Worker.spawn(spec.python, threads) as worker:
-        return worker.call(
-            expected.record,
-            engine=engines.registry()[spec.name],
-            job=measured.job(),
-            artifact=measured.artifact.folder,
-            version=measured.row.engine_version,
-            inputs=folder / INPUTS_FILE,
-            out=folder / EXPECTED_FILE,
-        )
-    return False
+def _expected(
+    name: str, excerpts: Excerpts, floors_db: Sequence[float], stored: Arrays
+) -> dict[str, Any]:
+    needed = {}
+    for number, (part, floor_db) in enumerate(zip(excerpts.parts, floors_db, strict=False)):
+        key = f"{name}_{number}"
+        stored |= {f"{key}/places": unpack(part.places), f"{key}/values": unpack(part.values)}
+        needed[key] = floor_db
+    return {"shapes": excerpts.shapes, "snr_db": needed}
 
 
-def _from_the_reference(measured: Measured, folder: Path) -> bool:
-    manifest, batch = measured.model.manifest, measured.cell.batch
-    singly = manifest.per_item and not manifest.batch_alters_outputs
-    for reference in measured.references():
-        size = reference.made_from["batch"]
-        if size == batch or (size == 1 and singly):
-            calls = read_calls(reference.folder / OUTPUTS_FILE, len(manifest.outputs))
-            # Past the last item, the stored input starts again from the first.
-            wanted = [*itertools.islice(itertools.cycle(calls), batch // size)]
-            joined = wanted[0] if size == batch else map(np.concatenate, zip(*wanted, strict=True))
-            np.savez(folder / EXPECTED_FILE, *joined)
-            return True
-    return False
+def _floors(excerpts: Excerpts, floor_db: int) -> list[float]:
+    """Higher where the cell kept close to the reference, since a large offset flatters any SNR."""
+    whole, *scores = (round(part.snr_db or 0) - _OTHER_KERNELS_DB for part in excerpts.parts)
+    of_whole = max(floor_db + _SAME_ENGINE_DB, min(whole, _MOST_DB))
+    return [of_whole, *(min(each, _MOST_FOR_SCORES_DB) for each in scores if each > 0)]
+
+
+def _as_swept(measured: Measured, made_up: MadeUpInputs, takes_pictures: bool) -> Arrays | None:
+    if made_up.kind == PICTURES and not takes_pictures:
+        return _preprocessed(measured, made_up)
+    tokenizer = measured.tokenizer if made_up.kind == TEXTS else None
+    arrays = self_test_inputs.make(made_up, measured.model.manifest, tokenizer)
+    same = self_test_inputs.checksum(arrays) == made_up.checksum
+    return arrays if same else _preprocessed(measured, made_up)
+
+
+def _preprocessed(measured: Measured, made_up: MadeUpInputs) -> Arrays | None:
+    """As the cache has them, where they cannot be made again: a bundle lacks its function."""
+    specs = measured.model.manifest.inputs
+    for evaluation in measured.evaluations():
+        if self_test_inputs.described(evaluation.folder) == made_up:
+            items = Inputs(evaluation.folder / self_test_inputs.FOLDER, specs)
+            feeds = (items.batch(n, 1) for n in range(items.count))
+            samples = [{s.name: feed[s.name].reshape(s.shape) for s in specs} for feed in feeds]
+            return self_test_inputs.stacked(samples)
+    return None
+
+
+def _any_inputs(measured: Measured, takes_pictures: bool) -> Arrays:
+    manifest, size = measured.model.manifest, PICTURE_SIZE
+    count = self_test_inputs.item_count(manifest)
+    if manifest.tokenizer:
+        return self_test_inputs.make(MadeUpInputs(TEXTS, count), manifest, measured.tokenizer)
+    if "preprocess" in measured.run.header.request:  # it may take the data's size only
+        seen = measured.evaluation and Inputs(measured.evaluation.folder, manifest.inputs).size(0)
+        size = seen or (manifest.picture_size if manifest.image_input else size)
+    made_up = MadeUpInputs(PICTURES if takes_pictures else ARRAYS, count, size)
+    return self_test_inputs.make(made_up, manifest, None)

@@ -1,12 +1,12 @@
 """`--deploy`: each model's chosen cell, in a folder that runs without infer-bench."""
 
 import shlex
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from infer_bench.analysis.result import Result
 from infer_bench.commands.deploy import folder as files
+from infer_bench.commands.deploy.draft import drafted
 from infer_bench.commands.deploy.measured import Measured
 from infer_bench.commands.sweep.preflight import check_deploy_folder
 from infer_bench.config.request import Request
@@ -15,7 +15,6 @@ from infer_bench.core.row import Row
 from infer_bench.core.task import TaskKind
 from infer_bench.reporting.phrases import cell_name, model_title
 from infer_bench.reporting.text import paragraph, printable
-from infer_bench.store.cache import DRAFT_PREFIX
 from infer_bench.store.files import slug
 
 
@@ -29,7 +28,7 @@ def deploy_each(results: Sequence[Result], request: Request) -> str:
     )
 
 
-def deploy(results: Sequence[Result], folder: Path, workdir: Path, stored: bool = False) -> str:
+def deploy(results: Sequence[Result], folder: Path, workdir: Path) -> str:
     """Writes all or nothing, and returns the text to print."""
     check_deploy_folder(folder)
     choices = [(result, c) for result in results for c in result.choices if not c.outranked]
@@ -38,15 +37,14 @@ def deploy(results: Sequence[Result], folder: Path, workdir: Path, stored: bool 
         for _, choice in choices
         if not choice.best
     ]
-    winners = [Measured(result.run, c.best, workdir, stored) for result, c in choices if c.best]
+    winners = [Measured(result.run, c.best, workdir) for result, c in choices if c.best]
     if not winners:
         return printable("\n".join(lines) or "Not deployed: the run has no cells.")
     names = _names([each.row for each in winners]) if len(choices) > 1 else [""]
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=folder) as draft:
+        with drafted(folder) as draft:
             for measured, name in zip(winners, names, strict=True):
-                cautions, row = files.write(measured, Path(draft, name)), measured.row
+                cautions, row = files.write(measured, draft / name), measured.row
                 lines += [
                     paragraph(f"Deployed {model_title(row)}, {cell_name(row)}. To check it:"),
                     f"  pip install -r {shlex.quote(str(folder / name / 'requirements.txt'))}",
@@ -54,8 +52,6 @@ def deploy(results: Sequence[Result], folder: Path, workdir: Path, stored: bool 
                     *_how_to_use(measured, folder / name / "run.py"),
                     *(paragraph(text, "  - ") for text in cautions),
                 ]
-            for entry in list(Path(draft).iterdir()):
-                entry.rename(folder / entry.name)
     except OSError as error:
         raise StorageError(
             f"--deploy {folder}: {error}. The run is kept: try again with `report RUN --deploy DIR`"

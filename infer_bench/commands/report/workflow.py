@@ -35,7 +35,7 @@ class Report:
         from infer_bench.commands.deploy.workflow import deploy
 
         assert self.deploy_to
-        return deploy(self.results, self.deploy_to, self.workdir, stored=True)
+        return deploy(self.results, self.deploy_to, self.workdir)
 
 
 def read(

@@ -18,10 +18,11 @@ from infer_bench.core.manifest import GRAPH_FILE, Manifest, Preprocess
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import digest, from_plain
-from infer_bench.core.task import Scoring, Task, TaskKind
+from infer_bench.core.task import Scoring, Task, TaskKind, is_function
+from infer_bench.data import self_test_inputs
 from infer_bench.data import worker_calls as data_calls
 from infer_bench.data.spec import CALIBRATION, EVALUATION, FINGERPRINTS_FILE
-from infer_bench.measure import reference
+from infer_bench.measure import own_code, reference
 from infer_bench.models import recipes
 from infer_bench.quantize import vendors
 from infer_bench.quantize import worker_calls as quantize_calls
@@ -38,6 +39,7 @@ class ModelArtifacts(ABC):
         self.short_name = Path(name).stem if name.lower().endswith((".onnx", ".pt2")) else name
         self.title = name  # tells a variant from its original
         self._made: dict[object, Artifact | Exception] = {}
+        self._head_runs: dict[Path, own_code.HeadRun] = {}
 
     @property
     def original(self) -> "ModelArtifacts":
@@ -91,6 +93,16 @@ class ModelArtifacts(ABC):
 
     def prepared(self, part: str) -> Prepared:
         return from_plain(Prepared, self.inputs(part).details)
+
+    def head_run(self, context: Context, recorded: Artifact) -> own_code.HeadRun:
+        """The user's --head, as it is now, on a reference's outputs."""
+        assert self.task
+        if recorded.folder not in self._head_runs:
+            inputs = self.inputs(EVALUATION).folder
+            self._head_runs[recorded.folder] = context.helper.call_afresh(
+                own_code.run_head, self.task, self.manifest, inputs, recorded.folder
+            )
+        return self._head_runs[recorded.folder]
 
     def recipe_for(self, wanted: str) -> str:
         """The recipe that serves an engine which asks for `wanted`."""
@@ -236,7 +248,8 @@ class LocalArtifacts(ModelArtifacts):
             context, model = self._context, self.manifest
             context.progress.step(f"reading the {part} data of {self.name}")
             cache, spec = context.cache, context.request.data
-            return context.helper.call(
+            call = context.helper.call_afresh if spec.preprocess else context.helper.call
+            return call(
                 data_calls.prepare,
                 cache.workdir,
                 spec,
@@ -280,10 +293,17 @@ class LocalArtifacts(ModelArtifacts):
             )
 
         settings = {"inputs": inputs.hash, "batch": batch, "by": self.reference_name}
+        made_up = [v for k, v in inputs.files.items() if k.startswith(self_test_inputs.FOLDER)]
+        settings["self_test"] = digest(made_up)
         if task:  # mAP and AP50 come from the same answers
             settings["task"] = replace(task, metric=None, notes=())
             settings["scorers"] = scorers.REVISION
-        return self._derive("reference", settings, write)
+        stored = self._derive("reference", settings, write)
+        if not task or not is_function(task.head) or self._context.cache.look_only:
+            return stored
+        # A head may read anything, so only running it shows whether its boxes still hold.
+        boxes = self.head_run(self._context, stored).other_boxes
+        return self._derive("reference", settings | {"boxes": boxes}, write) if boxes else stored
 
     def _derive(
         self, what: str, settings: dict[str, Any], write: Callable[[Path], object]

@@ -1,5 +1,7 @@
 """The checks on a request's files that need no worker, and so answer at once."""
 
+import contextlib
+import json
 import math
 import os
 import re
@@ -14,7 +16,11 @@ from infer_bench.config.request import Request
 from infer_bench.config.source import GET_HF, HUB_ID, Source
 from infer_bench.core.errors import UsageError
 from infer_bench.data.folders import kind_of, needs_a_tokenizer
+from infer_bench.store.cache import DRAFT_PREFIX
 from infer_bench.system import cpus
+
+DEPLOY_MOVES_FILE = "moves.json"  # in a deploy's draft: the names that it moves into place
+_DEPLOY_DRAFT = rf"{re.escape(DRAFT_PREFIX)}\w+"
 
 
 def check(request: Request, reads_bundle: bool = True) -> None:
@@ -124,5 +130,15 @@ def check_deploy_folder(folder: Path, *in_use: Path | None) -> None:
         raise UsageError(f"--deploy {folder}: {nearest} is not a folder. Give a new or empty one")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise UsageError(f"--deploy {folder}: cannot write in {nearest}. Give another folder")
-    if nearest == folder and any(folder.iterdir()):
+    if nearest == folder and set(folder.iterdir()) - set(deploy_leftovers(folder)):
         raise UsageError(f"--deploy {folder} has files in it already. Give a new or empty folder")
+
+
+def deploy_leftovers(folder: Path) -> list[Path]:
+    """What a killed deploy had moved into place, and then its draft."""
+    named = (each for each in folder.iterdir() if re.fullmatch(_DEPLOY_DRAFT, each.name))
+    drafts, moved = [each for each in named if each.is_dir() and not each.is_symlink()], set()
+    for draft in drafts:
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            moved |= set(json.loads((draft / DEPLOY_MOVES_FILE).read_bytes()))
+    return [*(each for each in folder.iterdir() if each.name in moved), *drafts]

@@ -1,6 +1,7 @@
 """Starting a run, or going on with one only if nothing that it rests on has changed."""
 
 import contextlib
+import math
 from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime
@@ -13,10 +14,11 @@ from infer_bench.config.request import Request, normalise
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import UsageError
 from infer_bench.core.machine import Machine
-from infer_bench.core.records import ModelRecord, Plan
+from infer_bench.core.records import LoadedCode, Metric, ModelRecord, Plan
 from infer_bench.store.files import ignore_in_git, writing
 from infer_bench.store.run import HEADER_FILE, Run, read_header
 from infer_bench.system.machine import describe
+from infer_bench.workers import loaded_files, user_code
 from infer_bench.workers.user_files import source_hash
 
 
@@ -81,6 +83,13 @@ def check_code(run: Run, request: Request) -> None:
                 f"--{flag} {function}, or a file that it imports, has changed since the run in "
                 f"{run.folder} began. Undo the change and use --resume, or start a new run"
             )
+        files = [file for code in run.all(LoadedCode) if code.flag == flag for file in code.files]
+        if changed := loaded_files.changes(files, user_code.import_path(function)):
+            raise UsageError(
+                f"{min(changed)}, which --{flag} {user_code.shown_name(function)} reads, has "
+                f"changed since the run in {run.folder} began. Undo the change and use --resume, "
+                "or start a new run"
+            )
 
 
 def record_plan(run: Run, plan: Plan) -> None:
@@ -102,10 +111,31 @@ def record_model(run: Run, model: ModelRecord, name: str) -> None:
         raise _changed(run, f"model {name}")
     elif was.data_hashes != model.data_hashes:
         raise _changed(run, f"set of data for {name}")
+    elif _classes_differ(was, model):
+        raise _changed(run, f"list of classes for {name}, from --classes or the labels")
     else:
         for label, variant in model.variants.items():
             if label not in was.variants or was.variants[label].hash != variant.hash:
                 raise _changed(run, f"file as --variant {label}")
+
+
+def _classes_differ(was: ModelRecord, now: ModelRecord) -> bool:
+    """Their names, or which of the model's each of the labels' is. An older run may lack some."""
+    if was.items and now.items and was.items.classes != now.items.classes:
+        return True
+    if not was.task or not now.task:
+        return False
+    return (was.task.classes, was.task.label_classes) != (now.task.classes, now.task.label_classes)
+
+
+def check_reference_score(run: Run, cell: Cell, score: Metric) -> None:
+    """For what decides a score and is in no file that we see, such as an environment variable."""
+    for other in run.plan.cells:
+        alike = (other.model_key, other.batch) == (cell.model_key, cell.batch)
+        was = run.checks[other.id].metric if alike and other.id in run.checks else None
+        if was and not math.isclose(was.reference, score.reference, rel_tol=1e-4, abs_tol=1e-9):
+            scores = f"it was {was.reference:.4g}, and is {score.reference:.4g}"
+            raise _changed(run, f"score for the reference of {cell.model} ({scores})")
 
 
 def check_quantizer(run: Run, cell: Cell, version: str | None) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from time import monotonic
 
+from infer_bench import engines
 from infer_bench.commands.sweep import building, planning, results, reuse, run_folder
 from infer_bench.commands.sweep.context import Context
 from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
@@ -14,16 +15,19 @@ from infer_bench.commands.sweep.planning import Planned, PlannedCell
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, Skipped, StorageError, Unsupported, UsageError
 from infer_bench.core.items import Items
-from infer_bench.core.records import Check, Failure, ModelRecord, Note
+from infer_bench.core.records import Check, Failure, LoadedCode, LoadedFile, ModelRecord, Note
 from infer_bench.core.status import Status
-from infer_bench.core.task import TaskKind
+from infer_bench.core.task import TaskKind, is_function
+from infer_bench.data import function_cache
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE
 from infer_bench.data.spec import CALIBRATION, EVALUATION
+from infer_bench.measure import own_code
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.block import BlockRunner
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.check import check, fresh_benches
+from infer_bench.models import recipes
 from infer_bench.store.run import Run
 from infer_bench.system import board
 from infer_bench.system.sysfs import board_root
@@ -53,6 +57,11 @@ def summarised(context: Context, run: Run, kind: results.RunKind = results.SWEEP
         raise
 
 
+def _runs_the_module(planned: Planned) -> bool:
+    rival = planned.engine_target
+    return engines.named(rival.engine.name).recipe(rival.target) == recipes.TORCH
+
+
 class Steps:
     """Each skips what the run has already, which is all that resuming takes."""
 
@@ -61,7 +70,7 @@ class Steps:
 
     def check_metric(self) -> None:
         if function := self.context.request.scoring.function:
-            self.context.helper.call(metric.check, function)
+            self.context.helper.call_afresh(metric.check, function)
 
     def record_plan(self, planned: Sequence[PlannedCell], notes: Sequence[str] = ()) -> None:
         plan = replace(planning.as_record(planned), left_out=self.context.left_out)
@@ -89,6 +98,7 @@ class Steps:
                     built = building.build_cell(self.context, each)
                     run_folder.check_quantizer(self.run, each.cell, built.quantizer_version)
                     self.note(*building.notes_on(each.cell, built.artifact))
+                    self._record_head(each)
                     cells.append(built)
         return cells
 
@@ -157,10 +167,17 @@ class Steps:
                 return found
             if function:
                 data = self.run.models[built.cell.model_key].evaluation
-                score = context.helper.call(
-                    metric.score, function, model, data, built.inputs, reference.file, outputs
+                ran = context.helper.call_afresh(
+                    own_code.run_metric,
+                    function,
+                    model,
+                    data,
+                    built.inputs,
+                    reference.file,
+                    outputs,
                 )
-                score = replace(score, name=self.run.header.request.get("metric", score.name))
+                self._record_code(built.cell, "metric", ran.files)
+                score = replace(ran.score, name=self.run.header.request.get("metric", function))
             elif task := reference.task:
                 expected = reference.file.with_name(SUMMARIES_FILE)
                 score = context.helper.call(
@@ -168,6 +185,8 @@ class Steps:
                 )
             context.helper.dismiss()
         run_folder.check_code(self.run, context.request)
+        if context.request.resume:
+            run_folder.check_reference_score(self.run, built.cell, score)
         if reference.raw_items:
             self.note(
                 f"{built.cell.model}: its outputs are large, so the SNR is on the first "
@@ -199,6 +218,34 @@ class Steps:
         run_folder.record_model(self.run, record, artifacts.name)
         for each in (artifacts, *variants.values()):
             self.note(*each.notes(calibrated))
+        for part in (EVALUATION, CALIBRATION) if calibrated else (EVALUATION,):
+            if (files := function_cache.loaded_for(artifacts.inputs(part))) is not None:
+                self._record_code(cells[0].cell, "preprocess", files)
+        if artifacts.manifest.import_paths and any(map(_runs_the_module, cells)):
+            folders = artifacts.exported.folder, artifacts.inputs(EVALUATION).folder
+            files = self.context.helper.call_afresh(
+                own_code.run_module, artifacts.manifest, *folders
+            )
+            self._record_code(cells[0].cell, "model", files)
+
+    def _record_head(self, planned: Planned) -> None:
+        model, request = planned.artifacts.original, self.context.request
+        batch, head = planned.artifacts.reference_batch(planned.cell.batch), request.scoring.head
+        if not is_function(head) or not (model.manifest.per_item or batch == 1):
+            return
+        if request.bundle and not model.scored(batch):  # its file need not be on this machine
+            return
+        ran = model.head_run(self.context, model.reference(batch))
+        if ran.other_boxes:
+            fix = "Export it again" if request.bundle else "Have it give the same boxes each time"
+            whose = "bundle's reference" if request.bundle else "reference"
+            raise UsageError(f"--head {head} gives other boxes than the {whose} has. {fix}")
+        self._record_code(planned.cell, "head", ran.files)
+
+    def _record_code(self, cell: Cell, flag: str, files: tuple[LoadedFile, ...]) -> None:
+        record = LoadedCode(cell.model_key, flag, files)
+        if record not in self.run.all(LoadedCode):
+            self.run.append(record)
 
     def _items(self, artifacts: ModelArtifacts) -> Items | None:
         model = artifacts.manifest

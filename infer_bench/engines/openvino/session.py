@@ -17,6 +17,10 @@ def requirements(deployment: dict[str, Any]) -> list[str]:
     return [f"openvino=={deployment['version'].partition('-')[0]}"]
 
 
+def any_thread(deployment: dict[str, Any]) -> bool:
+    return True
+
+
 def device_name(device: str) -> str:
     """`GPU.1` for `gpu:1`."""
     return device.upper().replace(":", ".")

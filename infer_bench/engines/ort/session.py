@@ -22,6 +22,11 @@ def requirements(deployment: dict[str, Any]) -> list[str]:
     return [f"{package}=={version}"]
 
 
+def any_thread(deployment: dict[str, Any]) -> bool:
+    """Other providers keep a thread pool or a GPU context for each thread that calls them."""
+    return list(deployment["settings"]["providers"]) == [CPU]
+
+
 class Runner:
     def __init__(
         self, folder: Path, deployment: dict[str, Any], providers: Providers | None = None

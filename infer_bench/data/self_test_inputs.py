@@ -1,0 +1,130 @@
+"""The inputs of a deployed folder's self-test. They are made up, so that it holds no user's item.
+
+A sweep preprocesses them as it does the data, and keeps them beside that.
+"""
+
+import contextlib
+import hashlib
+import json
+import math
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from infer_bench.core.errors import InferBenchError, StorageError
+from infer_bench.core.manifest import TOKENIZER_FILE, Manifest
+from infer_bench.core.records import MadeUpInputs
+from infer_bench.core.serialization import dumps, from_plain
+from infer_bench.data import synthetic
+from infer_bench.data.collection import Collection
+from infer_bench.data.inputs import Sample, write_inputs
+from infer_bench.store.files import SIDECAR_PREFIX
+
+FOLDER = f"{SIDECAR_PREFIX}self-test"  # within the evaluation inputs
+PICTURES, TEXTS, ARRAYS = "pictures", "texts", "arrays"
+PICTURE_SIZE = (320, 240)  # not square, so that the way of resizing counts
+_DESCRIPTION_FILE = "made-up.json"
+_FEWEST, _MOST, _BYTES = 2, 8, 16 * 2**20
+# Gives the preprocessing of a collection's items, which takes an index and what was read.
+Converter = Callable[[Collection], Callable[[int, Any], Sample]]
+
+
+def item_count(model: Manifest) -> int:
+    size = sum(math.prod(spec.shape) * np.dtype(spec.dtype).itemsize for spec in model.inputs)
+    return min(max(_BYTES // max(size, 1), _FEWEST), _MOST)
+
+
+def make(made_up: MadeUpInputs, model: Manifest, tokenizer: Path | None) -> dict[str, np.ndarray]:
+    """Arrays of all items: the pictures, the texts, or one for each input."""
+    count = made_up.count
+    if made_up.kind == PICTURES:
+        return {PICTURES: np.stack([synthetic.picture(made_up.size, n) for n in range(count)])}
+    if made_up.kind == TEXTS:
+        assert tokenizer
+        return {TEXTS: np.array(synthetic.texts(_vocabulary(tokenizer), count))}
+    samples = [synthetic.positive_sample(model.inputs, n) for n in range(count)]
+    return stacked(samples)
+
+
+def stacked(samples: list[Sample]) -> dict[str, np.ndarray]:
+    return {f"input_{n}": np.stack([s[name] for s in samples]) for n, name in enumerate(samples[0])}
+
+
+def checksum(arrays: dict[str, np.ndarray]) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays.values())).hexdigest()[:16]
+
+
+def write(
+    inputs: Path,
+    model: Manifest,
+    exported: Path | None,
+    has_function: bool,
+    data_size: tuple[int, ...] | None,
+    converter: Converter,
+) -> None:
+    """In the rawest form that can be preprocessed. `data_size` is that of a user's picture."""
+    folder = inputs / FOLDER
+    tokenizer = exported / TOKENIZER_FILE if exported and model.tokenizer else None
+    for made_up in _forms(model, bool(tokenizer), has_function, data_size):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        arrays = make(made_up, model, tokenizer)
+        items = _collection(made_up, arrays, model)
+        image = model.image_input
+        pixels = image.name if image and items.pictures and not has_function else None
+        try:
+            convert = converter(items)
+            samples = ((name, -1, convert(n, items.read(n))) for n, name in enumerate(items.names))
+            write_inputs(folder, model.inputs, samples, pixels, model.preprocess)
+        except StorageError:
+            raise
+        except InferBenchError:  # a user's function may take pictures of one size only
+            continue
+        (folder / _DESCRIPTION_FILE).write_text(dumps(replace(made_up, checksum=checksum(arrays))))
+        return
+
+
+def described(inputs: Path) -> MadeUpInputs | None:
+    """None for the inputs of an older bundle."""
+    with contextlib.suppress(FileNotFoundError):
+        text = (inputs / FOLDER / _DESCRIPTION_FILE).read_bytes()
+        return from_plain(MadeUpInputs, json.loads(text))
+    return None
+
+
+def _forms(
+    model: Manifest, takes_texts: bool, has_function: bool, data_size: tuple[int, ...] | None
+) -> Iterator[MadeUpInputs]:
+    count = item_count(model)
+    if takes_texts:
+        yield MadeUpInputs(TEXTS, count)
+    elif has_function or (model.image_input and model.preprocess):
+        sizes = (PICTURE_SIZE, model.picture_size if model.image_input else None, data_size)
+        yield from (MadeUpInputs(PICTURES, count, size) for size in sizes if size)
+    yield MadeUpInputs(ARRAYS, count)
+
+
+def _collection(
+    made_up: MadeUpInputs, arrays: dict[str, np.ndarray], model: Manifest
+) -> Collection:
+    def read(index: int) -> Any:
+        from PIL import Image  # a timing worker imports this module, and may lack it
+
+        parts = [array[index] for array in arrays.values()]
+        if made_up.kind == ARRAYS:
+            return {spec.name: part for spec, part in zip(model.inputs, parts, strict=True)}
+        return Image.fromarray(parts[0]) if made_up.kind == PICTURES else str(parts[0])
+
+    names = [f"self-test#{n}" for n in range(made_up.count)]
+    pictures, texts = made_up.kind == PICTURES, made_up.kind == TEXTS
+    return Collection(names, read, lambda n: names[n].encode(), pictures=pictures, texts=texts)
+
+
+def _vocabulary(tokenizer: Path) -> list[str]:
+    listed = json.loads(tokenizer.read_bytes())["model"].get("vocab", ())
+    tokens = (entry if isinstance(entry, str) else entry[0] for entry in listed)
+    return sorted(token for token in tokens if token.isalpha())

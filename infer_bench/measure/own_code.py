@@ -1,0 +1,82 @@
+"""Worker tasks that run users' code and say which files it loaded. Each needs a fresh worker."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from infer_bench.core.manifest import Manifest
+from infer_bench.core.records import LoadedFile, Metric, Prepared
+from infer_bench.core.serialization import digest
+from infer_bench.core.task import Task
+from infer_bench.data.inputs import Inputs
+from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
+from infer_bench.tasks import decoding, metric
+from infer_bench.tasks.scorers import SUMMARIES_FILE, _own_head, scorer_for
+from infer_bench.workers import user_code
+from infer_bench.workers.loaded_files import watching
+from infer_bench.workers.server import heartbeat
+
+
+@dataclass(frozen=True)
+class HeadRun:
+    files: tuple[LoadedFile, ...]
+    other_boxes: str | None  # a hash of its boxes, if they are not those that were scored
+
+
+@dataclass(frozen=True)
+class MetricRun:
+    files: tuple[LoadedFile, ...]
+    score: Metric
+
+
+def run_head(task: Task, model: Manifest, inputs: Path, reference: Path) -> HeadRun:
+    """On the stored outputs of the reference, in the folder `reference`."""
+    assert task.head
+    items, stored = Inputs(inputs, model.inputs), reference / SUMMARIES_FILE
+    outputs = _by_item(model, reference / OUTPUTS_FILE, items.count)
+    with watching(user_code.import_path(task.head)) as watch:
+        if not stored.exists():  # there are no labels
+            head = _own_head(task.head)
+            for each in outputs:
+                head(each)
+            return HeadRun(watch.files(), None)
+        scorer = scorer_for(task, model, items)
+        boxes = [scorer.answer(index, each) for index, each in enumerate(outputs)]
+        scored = ((int(index), rows) for index, rows in read_calls(stored, 2))
+        same = all(_are_close(boxes[n], rows) for n, rows in scored if n < len(boxes))
+        return HeadRun(watch.files(), None if same else digest(boxes))
+
+
+def run_metric(
+    function: str, model: Manifest, data: Prepared, inputs: Path, reference: Path, actual: Path
+) -> MetricRun:
+    with watching(user_code.import_path(function)) as watch:
+        score = metric.score(function, model, data, inputs, reference, actual)
+        return MetricRun(watch.files(), score)
+
+
+def run_module(model: Manifest, exported: Path, inputs: Path) -> tuple[LoadedFile, ...]:
+    """What the saved module needs to load and run, which may be less than making it took."""
+    from infer_bench.models.reference import runner
+
+    items = Inputs(inputs, model.inputs)
+    with watching(model.import_paths[0]) as watch:
+        runner(model, exported, items, model.fixed_batch or 1, threads=1)(0)
+        return watch.files()
+
+
+def _by_item(model: Manifest, file: Path, count: int) -> Iterator[decoding.Outputs]:
+    names, done = [output.name for output in model.outputs], 0
+    for call in read_calls(file, len(names)):
+        heartbeat(f"{done}/{count}")
+        named = dict(zip(names, call, strict=True))
+        for row in range(min(len(call[0]) if model.per_item else 1, count - done)):
+            yield decoding.item_outputs(named, row, model.per_item)
+            done += 1
+
+
+def _are_close(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """A bundle's were made on another machine, which rounds differently."""
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-5, 1e-4, equal_nan=True)
