@@ -237,6 +237,8 @@ def test_hugging_face_features_name_the_classes():
     found = handed(data=Rows({"image": p, "label": 1} for p in PICTURES))
     assert read_back(found.given)[1].classes == ("c", "a", "b")
     assert "taken to be in the Dataset's order (c, a, b)" in found.notes
+    by_model = read_back(found.given, own_classes=("a", "b", "c"))[1]
+    assert (by_model.classes, set(by_model.indices)) == (("a", "b", "c"), {0})
 
 
 def test_a_datasets_transform_is_kept_for_the_deployed_folder(in_folder):
@@ -323,7 +325,6 @@ def test_memory_is_flat():
         ({"data": [([1, 2], 0), ([1.5, 2], 0)]}, "it is float64, and the first was int64"),
         ({"data": TensorDataset(X, Y, Y)}, "it has 3 parts"),
         ({"data": TensorDataset(X, X)}, "its label is an array of 3x4x5"),
-        ({"data": (X, Y / 4)}, "its label is 0.5"),
         ({"data": (Y.view(2, 5), torch.ones(2, 5))}, "a label, or an input such as a mask"),
         ({"data": [(PICTURES[0], {"boxes": []})]}, "Boxes and masks are read from files"),
         ({"data": (X, Y[:9])}, "its parts have 10, 9 samples"),

@@ -212,7 +212,13 @@ def test_letters_that_mostly_match_are_no_score():
     changed = letters.copy()
     changed[:8, 0] = 0
     row = row_of([Output("letters")], [letters], [changed])
-    assert row.matched == 0.992 and reasons(row).startswith("not scored: output 'letters'")
+    assert row.matched == 0.992 and reasons(row).startswith("not scored: 0.8% of output 'letters'")
+
+
+def test_the_best_few_classes_are_no_detections():
+    scores = -np.sort(-np.random.default_rng(0).uniform(0, 1, (40, 5)))
+    row = row_of([Output("top", "selection")], [scores], [scores * 0.99])
+    assert row.matched == 1 and reasons(row).startswith("not scored")
 
 
 def test_a_second_output_that_no_label_scores_is_named():
@@ -306,6 +312,12 @@ def test_a_scale_alone_settles_the_mean_and_a_made_up_input_is_a_guess():
     assert model.guessed_preprocessing == {}
     model = replace(model, inputs=(*model.inputs, Input("zoom", "float32", (1,))))
     assert model.guessed_preprocessing == {"preprocess": "the value of 'zoom'"}
+
+
+def test_a_bit_depth_that_does_not_fit_is_a_guess():
+    data = Prepared("user", 300, 0, guesses={"bit-depth": "the bit depth (16)"})
+    (gap,) = classifier_row(None, THIRDS, THIRDS, precision="fp32", evaluation=data).gaps
+    assert gap.flag == "bit-depth"
 
 
 def test_a_column_of_text_that_was_not_read_bars_ship():

@@ -182,6 +182,7 @@ def test_twelve_bits_in_sixteen_are_noticed_and_can_be_read(tmp_path, shape):
     inputs, details = prepared(tmp_path, data=data)
     assert inputs.batch(0, 1)["image"].max() == pytest.approx(0x0A)
     assert "hold 12-bit values" in details.notes[0] and "--bit-depth 12" in details.notes[0]
+    assert details.guesses == {"bit-depth": "the bit depth (16)"}
     inputs, details = prepared(tmp_path, data=data, bit_depth=12)
     assert inputs.batch(0, 1)["image"] == pytest.approx(0xAB)
     assert (details.notes, details.bit_depth) == ((), 12)
@@ -321,6 +322,17 @@ def test_several_labels_an_item_read_the_same_however_they_were_written(tmp_path
     data = photos(tmp_path / "data", 4, classes=[""])
     inputs, _ = prepared(tmp_path, model(width=3), data=data, labels=tmp_path / "labels.csv")
     assert [inputs.target(n).tolist() for n in range(3)] == [[0, 1], [2], [0, 2]]
+
+
+def test_a_few_cells_with_two_labels_do_not_change_the_metric(tmp_path):
+    rows = [
+        f"{n:03}.png,{'ant|bee' if n == 7 else ('ant', 'bee', 'cat')[n % 3]}" for n in range(30)
+    ]
+    (tmp_path / "labels.csv").write_text("\n".join(rows))
+    spec = {"data": photos(tmp_path / "data", 30, classes=[""]), "labels": tmp_path / "labels.csv"}
+    with pytest.raises(UsageError, match=r"1 of 30 items .* 007.png \(ant, bee\)"):
+        prepared(tmp_path, model(width=3), **spec)
+    assert prepared(tmp_path, model(width=3), several_labels=True, **spec)[1].kind == "multi-label"
 
 
 def test_calibration_items_have_their_labels_too(tmp_path):

@@ -52,6 +52,7 @@ def add_fields(
     row.unscored = tuple(each for each in drift.outputs if each.name not in scored)
     if model.evaluation.preprocessed_by == "flags" and model.evaluation.origin == "user":
         row.guesses = manifest.guessed_preprocessing
+    row.guesses |= model.evaluation.guesses
     if not drift.fault:
         answers = by_class.reference_classes(check, rivals)
         counts = by_class.counts(model, check, answers)
@@ -70,7 +71,8 @@ def _scored_outputs(row: Row, model: ModelRecord, check: Check) -> set[str]:
     outputs = model.manifest.outputs
     if check.metric and (is_function(check.metric.name) or not check.metric.name):
         return {output.name for output in outputs}
-    scored = {output.name for output in outputs if output.kind in ("selection", "random")}
+    kinds = ("selection", "random") if row.detects else ("random",)
+    scored = {output.name for output in outputs if output.kind in kinds}
     task = model.task
     lacks_neighbours = task and task.kind == TaskKind.EMBEDDING and row.neighbour_agreement is None
     if task and check.metric and not lacks_neighbours:

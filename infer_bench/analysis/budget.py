@@ -9,7 +9,7 @@ from infer_bench.analysis.miss import Miss, how_many_more
 from infer_bench.analysis.scores import Score, scores_of
 from infer_bench.config.objective import Goal
 from infer_bench.core import figures
-from infer_bench.core.drift import output_db
+from infer_bench.core.drift import OutputDrift, output_db
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row, known
 from infer_bench.tasks.budget import (
@@ -127,15 +127,19 @@ def _percent(share: float, limit: float) -> str:
 
 
 def _not_scored(row: Row) -> Miss | None:
-    figures_db = {output.name: output_db(output) for output in row.unscored}
-    name = min(figures_db, key=figures_db.__getitem__, default=None)
-    if name is None or figures_db[name] >= EXACT_DB:
+    worst = min(row.unscored, key=output_db, default=None)
+    if not worst or output_db(worst) >= EXACT_DB:
         return None
     ways = "labels or --metric" if len(row.unscored) == len(row.outputs) else "--metric"
-    return Miss(
-        f"not scored: output '{name}' has an SNR of {figures_db[name]:.0f} dB, and nothing says "
-        f"what that costs; give {ways} to score it, or --min-snr to set a floor",
-        math.inf,
-        unsure=True,
-        unscored=True,
+    text = (
+        f"not scored: {drift_in_words(worst)}, and nothing says what that costs; give {ways} to "
+        "score it, or --min-snr to set a floor"
     )
+    return Miss(text, math.inf, unsure=True, unscored=True)
+
+
+def drift_in_words(output: OutputDrift, floor_db: float | None = None) -> str:
+    shown = figures.share(Estimate(output_db(output)), 0, " dB", floor_db)
+    if output_db(output) == output.snr_db or output.matched is None:
+        return f"output '{output.name}' has an SNR of {shown}"
+    return f"{1 - output.matched:.1%} of output '{output.name}' changes, which counts as {shown}"

@@ -116,8 +116,7 @@ def _snr(row: Row, floor: float) -> Miss | None:
     worst = min(row.unscored or row.outputs, key=output_db, default=None)
     if not worst or row.exact or output_db(worst) >= floor:
         return None
-    shown = figures.share(Estimate(output_db(worst)), 0, " dB", floor)
-    text = f"output '{worst.name}' has an SNR of {shown}, under the floor of {floor:g} dB"
+    text = f"{budget.drift_in_words(worst, floor)}, under the floor of {floor:g} dB"
     return Miss(text, (floor - output_db(worst)) / (abs(floor) or 1))
 
 

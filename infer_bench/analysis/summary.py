@@ -11,7 +11,7 @@ from infer_bench.core.precision import Precision
 from infer_bench.core.records import Block, Check, ModelRecord, Pipeline
 from infer_bench.core.row import Row
 from infer_bench.core.status import Status
-from infer_bench.core.task import MATCHED
+from infer_bench.core.task import MATCHED, TaskKind
 from infer_bench.store.run import Run
 from infer_bench.tasks.proportions import paired_difference, proportion
 from infer_bench.workers.user_code import shown_name
@@ -127,8 +127,11 @@ def _add_check(row: Row, model: ModelRecord, check: Check, rivals: Sequence[Chec
         row.map50, row.map50_ref = metric.map50, metric.map50_reference
         if row.metric_title and model.evaluation.kind:
             row.labelled = metric.items
+    # Rows that a TopK picks may be a ranking, whose order `matched` does not see.
     selects = any(output.kind == "selection" for output in model.manifest.outputs)
-    row.detects, drift = selects or row.matched is not None, drift_of(row.cell, model, check)
+    has_head = model.task is not None and model.task.kind == TaskKind.DETECTION
+    row.detects = row.matched is not None or (selects and (has_head or not model.manifest.per_item))
+    drift = drift_of(row.cell, model, check)
     _add_drift(row, drift)
     backing.add_fields(row, model, check, drift, rivals)
 
@@ -137,7 +140,8 @@ def _add_drift(row: Row, drift: Drift) -> None:
     row.evaluated = drift.evaluated or None
     row.outputs = outputs = drift.outputs
     row.snr_db = min((o.snr_db for o in outputs if o.snr_db is not None), default=None)
-    row.matched = min((o.matched for o in outputs if o.matched is not None), default=row.matched)
+    shares = (row.matched, *(output.matched for output in outputs))
+    row.matched = min((share for share in shares if share is not None), default=None)
     errors = (o.max_abs_err for o in outputs if o.max_abs_err is not None)
     row.max_abs_err = max(errors, default=None)
     answers = drift.answers

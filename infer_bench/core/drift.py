@@ -72,19 +72,17 @@ def signal_and_error(expected: np.ndarray, actual: np.ndarray) -> tuple[np.ndarr
 
 
 def worst_db(drift: Drift) -> float:
-    """One figure for all outputs. The share of values or rows that do not match counts as noise."""
+    """One figure for all outputs."""
     if drift.fault:
         return -IDENTICAL_DB
-    found = [db for o in drift.outputs for db in (o.snr_db, o.score_snr_db) if db is not None]
-    found += [as_db(1 - o.matched) for o in drift.outputs if o.matched is not None]
-    return min(found, default=IDENTICAL_DB)
+    scores_db = [output.score_snr_db for output in drift.outputs if output.score_snr_db is not None]
+    return min([*map(output_db, drift.outputs), *scores_db], default=IDENTICAL_DB)
 
 
 def output_db(output: OutputDrift) -> float:
-    """Its SNR. Integers have none, so there the share that do not match counts as noise."""
-    if output.snr_db is not None:
-        return output.snr_db
-    return IDENTICAL_DB if output.matched is None else as_db(1 - output.matched)
+    """Its SNR. The share of values or rows that do not match counts as noise."""
+    matched_db = None if output.matched is None else as_db(1 - output.matched)
+    return min((db for db in (output.snr_db, matched_db) if db is not None), default=IDENTICAL_DB)
 
 
 def as_noise(snr_db: float) -> float:

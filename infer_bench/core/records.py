@@ -57,7 +57,8 @@ class Prepared:
     bit_depth: int | None = None  # of its 16-bit pictures, if they use fewer
     preprocessed_by: str | None = None  # `flags`, `function`, or `user` for arrays
     unread_texts: tuple[str, ...] = ()  # the headings of columns of text that the model never saw
-    labels_seen: tuple[str, ...] | None = None  # of calibration items, as the user wrote them
+    labels_seen: tuple[str, ...] | None = None  # the classes of calibration items, by name
+    guesses: dict[str, str] = field(default_factory=dict)  # as in `Collection`
 
     @property
     def synthetic(self) -> bool:

@@ -13,6 +13,8 @@ from infer_bench.core.errors import UsageError, one_line
 from infer_bench.data.cells import fold, is_label_heading
 from infer_bench.data.rows import SEPARATORS, rows_of
 
+# A Dataset's own list, which says what its labels mean. The model's own order of them holds.
+DATASET_CLASSES_FILE = "dataset-classes.json"
 _KEYS = ("id2label", "label2id", "class_to_idx", "names", "classes", "labels", "categories")
 _ALSO_A_CLASS = ("target", "targets", "y")
 

@@ -52,6 +52,7 @@ class Collection:
     folder: Path | None = None  # where `names` are, if they are picture files
     texts: bool = False
     unread_texts: tuple[str, ...] = ()  # the headings of further columns of text
+    guesses: dict[str, str] = field(default_factory=dict)  # by the flag that settles each
 
 
 def some_of(names: Sequence[str], most: int = 5) -> str:

@@ -52,6 +52,7 @@ def use_bit_depth(collection: Collection, bits: int | None) -> None:
     if bits and not highest:
         collection.notes.append("--bit-depth changes nothing, since no picture has 16 bits")
     elif highest and (used > bits if bits else likely < 16):
+        collection.guesses["bit-depth"] = f"the bit depth ({bits or 16})"
         fault = "are clipped to white" if bits else "are read as nearly black"
         collection.notes.append(
             f"the 16-bit pictures hold {likely}-bit values (up to {max(highest)}), and so {fault}. "

@@ -12,13 +12,13 @@ from infer_bench.core.manifest import Manifest, Output
 from infer_bench.core.task import TaskKind
 from infer_bench.data import regression
 from infer_bench.data.cells import fold
-from infer_bench.data.class_lists import read_classes
-from infer_bench.data.classes import NoFit, class_indices, class_names
+from infer_bench.data.class_lists import DATASET_CLASSES_FILE, read_classes
+from infer_bench.data.classes import NoFit, by_name, class_indices, class_names
 from infer_bench.data.collection import Annotations, Label, Quantities, some_of
 from infer_bench.data.folders import is_annotations
 from infer_bench.data.inputs import UNLABELLED
 from infer_bench.data.selection import Selection
-from infer_bench.data.tables import read_labels
+from infer_bench.data.tables import SEVERAL_IN_A_ROW, read_labels
 
 # What may stand between an item's labels in one cell, tried in turn until the classes fit.
 _BETWEEN_LABELS = (r"\s*[;|]\s*", None, r"\s*[;|,]\s*", r"[;|,\s]+")
@@ -110,12 +110,19 @@ def _classes(
     else:
         raise errors[0]
     notes += assumed
+    from_dataset = class_list and class_list.name == DATASET_CLASSES_FILE
+    if from_dataset and (own_order := by_name(listed, model.labels)):
+        positions = {label: own_order[listed[n]] for label, n in positions.items()}
+        class_list = None
     by_position = {position: name for name, position in positions.items()}
     names = class_names(width, known, class_list) or [by_position.get(n, "") for n in range(width)]
     if collection.texts and known and all(fold(each).isdecimal() for each in distinct):
         meanings = [f"{n} is '{names[n]}'" for n in sorted(set(positions.values()))]
         notes.append(f"the labels are numbers, and to the model {some_of(meanings, 3)}")
-    if spec.several_labels or any(each is not None and len(each) != 1 for each in written):
+    odd = [n for n, each in enumerate(written) if each is not None and len(each) != 1]
+    if odd and not spec.several_labels and output.width:
+        _refuse_slips(odd, written, collection.names)
+    if spec.several_labels or odd:
         if not output.width:
             raise NoFit("items have several labels, but the model names one class")
         return _several(written, positions, tuple(names))
@@ -128,6 +135,17 @@ def _classes(
         notes.append(f"{len(bare)} items have no label, and count for drift only: {some_of(bare)}")
     indices = np.array([positions[each[0]] if each else UNLABELLED for each in written])
     return Labelling(indices, TaskKind.CLASSIFICATION, tuple(names))
+
+
+def _refuse_slips(odd: list[int], written: _Written, names: Sequence[str]) -> None:
+    """A few items with no class or a second one would change the metric of them all."""
+    labelled = sum(each is not None for each in written)
+    if len(odd) < SEVERAL_IN_A_ROW * labelled:
+        labels = some_of(written[odd[0]] or ("none",), 3)
+        raise UsageError(
+            f"{len(odd)} of {labelled} items have not one label, as {names[odd[0]]} ({labels}). "
+            "Give each item one, or give --metric map if items may have several"
+        )
 
 
 def _several(written: _Written, positions: dict[str, int], names: tuple[str, ...]) -> Labelling:

@@ -135,6 +135,7 @@ def prepare(
         folder=str(collection.folder.absolute()) if collection.folder else None,
         bit_depth=spec.bit_depth,
         preprocessed_by="function" if function else "flags" if collection.pictures else "user",
+        guesses=collection.guesses,
         unread_texts=collection.unread_texts,
         labels_seen=labels_seen(selection, labelling) if part == CALIBRATION else None,
     )

@@ -22,7 +22,7 @@ from infer_bench.data.rows import Row
 _TICKS = {"0": False, "1": True, "false": False, "true": True, "-1": False}
 _MOSTLY = 0.8  # of a column's cells, which say what kind of column it is
 # Under these shares of the items, second labels are taken for slips or corrections.
-_SEVERAL_IN_A_ROW, _SEVERAL_IN_ADJACENT_ROWS, _SEVERAL_IN_ANY_ROWS = 0.1, 0.25, 0.5
+SEVERAL_IN_A_ROW, _SEVERAL_IN_ADJACENT_ROWS, _SEVERAL_IN_ANY_ROWS = 0.1, 0.25, 0.5
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def _refuse_slips(items: list[list[_Labelled]], file: Path) -> None:
         share = _SEVERAL_IN_ADJACENT_ROWS if adjacent else _SEVERAL_IN_ANY_ROWS
         enough = max(2, share * len(items))
     else:
-        enough = _SEVERAL_IN_A_ROW * len(items)
+        enough = SEVERAL_IN_A_ROW * len(items)
     if not odd or len(odd) >= enough:
         return
     rows = odd[0]

@@ -19,8 +19,6 @@ from infer_bench.core.status import Status
 from infer_bench.reporting.document import Facts, Section
 from infer_bench.reporting.text import listed
 
-_PLACEHOLDERS = {"data": "YOUR_DATA", "calib": "YOUR_CALIBRATION_DATA", "weights": "YOUR_WEIGHTS"}
-_PLACEHOLDERS |= {flag: f"YOUR_{flag.upper()}" for flag in ("resize", "mean", "std", "preprocess")}
 _ORIGINAL = "ORIGINAL.onnx"
 
 
@@ -87,8 +85,12 @@ def _merely_slow(choice: Choice) -> Row | None:
     return row if misses(row, goal) and not any(accuracy_misses(row, goal)) else None
 
 
+def _placeholder(flag: str) -> str:
+    return "YOUR_CALIBRATION_DATA" if flag == "calib" else f"YOUR_{flag.upper().replace('-', '_')}"
+
+
 def _with_your_own(result: Result, rows: list[Row], places: Given) -> Facts:
-    wanted = {gap.flag: _PLACEHOLDERS[gap.flag] for row in rows for gap in row.gaps if gap.flag}
+    wanted = {gap.flag: _placeholder(gap.flag) for row in rows for gap in row.gaps if gap.flag}
     given = _as_judged(result)
     if "preprocess" in wanted:  # which takes the place of all such flags
         replaced = flags.PREPROCESS_FLAGS.keys() - {"preprocess", "size", "bit-depth"}

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from infer_bench.core.manifest import Manifest, Output
+from infer_bench.core.manifest import Manifest
 from infer_bench.core.task import Task
 from infer_bench.data.class_lists import read_classes
 from infer_bench.data.classes import class_names
@@ -18,12 +18,3 @@ def names_of_classes(model: Manifest, task: Task | None, class_list: Path | None
     if output.form == "index" and not output.index_of:
         return read_classes(class_list) if class_list else list(model.labels)
     return class_names(output.width or output.index_of or 2, model.labels, class_list)
-
-
-def one_number_class(model: Manifest, labelled: bool) -> Output | None:
-    """The output whose one number is a class. Without labels, a logit may be any quantity."""
-    output = model.class_output
-    if not output or not output.names_a_class:
-        return None
-    plain = len(model.outputs) == 1 and output.form != "logit"
-    return output if labelled or plain else None

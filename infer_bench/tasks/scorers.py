@@ -222,8 +222,10 @@ class SegmentationScorer(Scorer):
         )
         union = wanted + found - shared
         present = np.flatnonzero(union)
-        if not task.label_classes:  # then the model may have the ignored class too
-            present = present[present != task.ignore_class]
+        table, ignored = task.label_classes, task.ignore_class
+        if ignored is not None and ignored < len(table):
+            ignored = table[ignored]
+        present = present[present != ignored]  # the model may have the ignored class too
         return np.column_stack([present, shared[present], union[present]])
 
     def _right_answers(self, index: int, tally: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

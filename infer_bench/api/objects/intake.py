@@ -14,7 +14,7 @@ from infer_bench.api.objects.spooling import Spooled, Spooler
 from infer_bench.api.objects.values import as_array, is_picture
 from infer_bench.config.flags import PREPROCESS_FLAGS
 from infer_bench.core.errors import UsageError, one_line
-from infer_bench.data.class_lists import read_classes
+from infer_bench.data.class_lists import DATASET_CLASSES_FILE, read_classes
 from infer_bench.data.collection import some_of
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import Cache
@@ -58,11 +58,11 @@ def take_in(
         found.flags |= {"data": spooled.path, "labels": spooled.labels_file}
         own = spooled.own_classes
         if own and not names and not class_names.are_wordnet_ids(own):
-            found.flags["classes"] = spooling.write_classes(own, cache)
+            found.flags["classes"] = spooling.write_classes(own, cache, DATASET_CLASSES_FILE)
             if not forward.names:  # a model from elsewhere may have another order
                 found.notes.append(
-                    f"the model's outputs are taken to be in the Dataset's order "
-                    f"({some_of(own, 3)}). If they are not, give classes="
+                    "unless the model names them, its outputs are taken to be in the Dataset's "
+                    f"order ({some_of(own, 3)}). If they are not, give classes="
                 )
         if values.get("pipeline") and is_picture(spooled.first.inputs):
             raise UsageError("pipeline times the decoding of your files. Give their folder as data")

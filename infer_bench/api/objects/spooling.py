@@ -110,11 +110,11 @@ class Spooler:
         return self.cache.get(MODELS, flag, {"files": hasher.hexdigest()}, make).folder.absolute()
 
 
-def write_classes(names: Sequence[str], cache: Cache) -> Path:
+def write_classes(names: Sequence[str], cache: Cache, file: str = "classes.json") -> Path:
     def make(folder: Path) -> None:
-        (folder / "classes.json").write_text(json.dumps(names))
+        (folder / file).write_text(json.dumps(names))
 
-    return cache.get(MODELS, "classes", {"names": names}, make).folder.absolute() / "classes.json"
+    return cache.get(MODELS, Path(file).stem, {"names": names}, make).folder.absolute() / file
 
 
 def picture_of(sample: Sample) -> Any:

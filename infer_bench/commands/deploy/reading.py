@@ -9,7 +9,7 @@ from infer_bench.core.items import unpack
 from infer_bench.core.task import Task, TaskKind
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
 from infer_bench.tasks.answers import BOX_THRESHOLD, LABEL_THRESHOLD, Reading, are_logits
-from infer_bench.tasks.naming import one_number_class
+from infer_bench.tasks.drift import answers_position
 from infer_bench.workers import user_code
 
 _SAMPLED_CALLS = 100
@@ -29,8 +29,12 @@ def reading_of(measured: Measured, folder: Path) -> Reading:
         return Reading("labels", task.outputs[0], LABEL_THRESHOLD, logits)
     if task and task.kind == TaskKind.EMBEDDING and len(model.outputs) == 1:
         return Reading("embedding", task.outputs[0])
+    if task and task.kind == TaskKind.REGRESSION:
+        one_number = len(model.outputs) == 1 and model.outputs[0].names_a_class
+        return Reading("number", task.outputs[0]) if one_number else Reading("shapes")
     labelled = task is not None and task.kind == TaskKind.CLASSIFICATION
-    if output := one_number_class(model, labelled):
+    position = answers_position(model.outputs, labelled)
+    if position is not None and (output := model.outputs[position]).names_a_class:
         threshold = None if output.form == "index" else LABEL_THRESHOLD
         return Reading(output.form or "", output.name, threshold)
     named = labelled or (folder / "labels.txt").exists()
