@@ -6,7 +6,7 @@ import pytest
 
 from infer_bench.commands.request import parse
 from infer_bench.commands.sweep.bundle import read
-from infer_bench.core.errors import Unsupported
+from infer_bench.core.errors import Unsupported, UsageError
 from tests import graphs
 from tests.conftest import Cli
 
@@ -110,6 +110,19 @@ def test_a_torch_file_is_never_taken_from_a_bundle(bundle):
     assert artifacts.manifest.import_paths == ()
     with pytest.raises(Unsupported, match="only its ONNX graph"):
         artifacts.source("torch")
+
+
+def test_a_head_is_taken_from_wherever_the_reader_keeps_its_file(bundle):
+    entry = entry_of(bundle)
+    entry["task"] |= {"head": "own.py:head"}
+    rewrite(bundle, entry)
+    same, other = (
+        read(parse({"bundle": str(bundle), "head": f"/srv/code/own.py:{name}"}))[0]
+        for name in ("head", "tail")
+    )
+    assert same.task.head == "/srv/code/own.py:head"
+    with pytest.raises(UsageError, match="--head was settled"):
+        _ = other.task
 
 
 def test_what_was_settled_at_export_cannot_be_given_again(cli, bundle):

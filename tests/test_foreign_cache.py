@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
+import onnx
 import pytest
 
 from infer_bench.commands.request import parse
@@ -93,6 +94,14 @@ def test_code_is_made_again_by_each_user_and_data_is_not(
             Cache(tmp_path).get(MODELS, "net", {}, make, opaque=opaque)
         assert make.calls == expected
         become_another_user()
+
+
+def test_a_graph_that_embeds_a_plan_is_made_again(tmp_path):
+    make = maker("model.onnx")
+    file = Cache(tmp_path).get(ENGINES, "net", {}, make).folder / "model.onnx"
+    forge(file, onnx.helper.make_node("EPContext", ["x"], ["y"]).SerializeToString())
+    Cache(tmp_path).get(ENGINES, "net", {}, make)
+    assert file.read_text() == "made"
 
 
 def test_without_a_home_each_command_makes_its_own_code(tmp_path, monkeypatch):

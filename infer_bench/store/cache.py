@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import mmap
 import os
 import shutil
 import tempfile
@@ -253,12 +254,22 @@ def _noticing_a_full_disk(place: Path) -> Iterator[None]:
 def _may_hold_code(artifact: Artifact) -> bool:
     """A manifest can add to what counts as code, by naming some, and can take nothing away."""
     details = artifact.details if isinstance(artifact.details, dict) else {}
+    graphs = (artifact.folder / name for name in artifact.files if name.endswith(".onnx"))
     return bool(
         any(Path(name).suffix.lower() not in _DATA_SUFFIXES for name in artifact.files)
         or details.get("torch_file")
         or details.get("import_paths")
         or details.get("head") not in (None, *HEADS)
+        or any(map(_embeds_a_plan, graphs))
     )
+
+
+def _embeds_a_plan(graph: Path) -> bool:
+    """In an EPContext node, which ONNX Runtime would load. The coordinator cannot parse a graph."""
+    if not graph.stat().st_size:
+        return False
+    with graph.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(b"EPContext") >= 0
 
 
 def _fingerprint(artifact: Artifact) -> str:
