@@ -30,11 +30,13 @@ from infer_bench.data.folders import IMAGE_SUFFIXES
 from infer_bench.data.normalising import normalise
 from infer_bench.engines.base import Job, Target
 from infer_bench.engines.pytorch.engine import Torch
+from infer_bench.measure.own_code import run_module
 from infer_bench.models.ort_session import plain_session
 from infer_bench.store.cache import Cache
 from infer_bench.store.run import Run
 from infer_bench.system.machine import describe
 from infer_bench.workers import user_code
+from infer_bench.workers.worker import Worker
 from tests import graphs, runs
 from tests.conftest import Cli
 from tests.test_shipped_sessions import session_files
@@ -402,6 +404,21 @@ def test_an_older_run_s_code_goes_along_with_what_it_imports_as_a_library(own_mo
 
 def test_a_pickle_s_modules_are_read_without_running_it(own_module):
     assert "mine" in pickles.pickled_modules(own_module / "module.pt")
+
+
+def test_a_saved_module_needs_what_it_imports_as_it_runs(own_module, tmp_path):
+    spec = Input("x", "float32", (3, 8, 8))
+    manifest = replace(
+        runs.MANIFEST, inputs=(spec,), torch_file="module.pt", import_paths=(str(tmp_path),)
+    )
+    lazy = MINE.replace("return self.conv", "import late\n        return self.conv")
+    shutil.copytree(own_module / "parts", tmp_path / "parts")
+    for name, text in {"mine.py": lazy, "late.py": "", "unrelated.py": ""}.items():
+        (tmp_path / name).write_text(text)
+    (data,) = own_module.glob("models/inputs-*")
+    with Worker.spawn() as worker:
+        files = worker.call(run_module, manifest, own_module, data)
+    assert [file.place for file in files] == ["late.py", "mine.py", "parts/scale.py"]
 
 
 def test_an_int8_pickle_names_no_module_of_ours(own_module):

@@ -32,9 +32,11 @@ _MODULE_FILE, _PROGRAM_FILE = "module.pt", "program.pt2"
 
 def fingerprint(source: Source, shapes: Shapes) -> str:
     """Changes when a user's module does: its weights, its files, or what it computes."""
-    with loaded_files.watching(user_code.import_path(source.target)) as watch:
+    folder = user_code.import_path(source.target)
+    with loaded_files.watching(folder) as watch:
         computed = _fingerprint_of_module(source, shapes)
-        return digest([computed, sorted(file.hash for file in watch.files())])
+        # Its pickle imports from that folder, so a project that has moved is exported again.
+        return digest([computed, folder, sorted(file.hash for file in watch.files())])
 
 
 def _fingerprint_of_module(source: Source, shapes: Shapes) -> str:

@@ -160,8 +160,8 @@ def _deployment(measured: Measured, code: OwnCode) -> dict[str, Any]:
         "preprocess_function": function and as_deployed(function),
         "resizing": manifest.preprocess,  # also of a --preprocess, for the way back to the picture
         "other_inputs_were_made_up": had_pictures or data.origin != "user",
-        "head_files": {place: file_hash(code.files[place]) for place in sorted(code.of_the_head)},
-        "read_from_current_folder": code.from_current_folder,
+        "code": {place: file_hash(source) for place, source in sorted(code.files.items())},
+        "read_from_current_folder": sorted(code.from_current_folder),
     }
 
 
@@ -250,8 +250,8 @@ def _of_the_code(code: OwnCode) -> list[str]:
     found = [f"copied to code/: {', '.join(sorted(code.files))}"] if code.files else []
     if lacking := code.never_loaded():
         found.append(
-            f"not copied, since the sweep never loaded it: {', '.join(lacking)}. If other inputs "
-            "make your code import it, add it to code/"
+            f"not copied: {', '.join(lacking)}. The code that ships did not import it in the "
+            "sweep. If other inputs make it do so, add it to code/"
         )
     if opened := sorted(code.from_current_folder):
         found.append(

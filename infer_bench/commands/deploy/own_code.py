@@ -27,11 +27,10 @@ _SEARCHED_BYTES = 16 * 2**20
 class OwnCode:
     files: dict[str, Path] = field(default_factory=dict)  # by their place in code/
     packages: set[str] = field(default_factory=set)  # top-level names that they import
-    of_the_head: set[str] = field(default_factory=set)  # places
-    from_current_folder: dict[str, str] = field(default_factory=dict)  # hashes, by place
+    from_current_folder: set[str] = field(default_factory=set)  # places
     cautions: list[str] = field(default_factory=list)
 
-    def add(self, place: str, source: Path, flag: str) -> None:
+    def add(self, place: str, source: Path) -> None:
         if place in self.files and file_hash(self.files[place]) != file_hash(source):
             raise InferBenchError(
                 f"{self.files[place]} and {source} would both be code/{place}. Rename one, and "
@@ -40,8 +39,6 @@ class OwnCode:
         self.files[place] = source
         if source.suffix == ".py":
             self.packages |= user_files.imported_packages(source)
-        if flag == "head":
-            self.of_the_head.add(place)
 
     def requirements(self) -> Iterator[str]:
         for owners in self._distributions.values():
@@ -68,7 +65,7 @@ def gather(measured: Measured) -> OwnCode:
     if pickled and (paths := [*map(Path, measured.model.manifest.import_paths)]):
         files = _recorded(measured, "model")
         if files is None:
-            _add_imported(code, "model", user_files.needs(pickled, paths), "the model's source")
+            _add_imported(code, user_files.needs(pickled, paths), "the model's source")
         else:
             _add_loaded(code, measured, "model", files, lambda start: paths[0])
     functions = {"preprocess": measured.run.header.request.get("preprocess")}
@@ -107,12 +104,12 @@ def _add_function(code: OwnCode, measured: Measured, flag: str, function: str) -
     now = {user_files.source_hash(function, start), *map(file_hash, sources.values())}
     if was and was not in now:
         raise _edited(f"{what}, or a file that it imports,")
-    _add_imported(code, flag, sources, what)
+    _add_imported(code, sources, what)
 
 
-def _add_imported(code: OwnCode, flag: str, sources: dict[Path, Path], what: str) -> None:
+def _add_imported(code: OwnCode, sources: dict[Path, Path], what: str) -> None:
     for place, source in sources.items():
-        code.add(place.as_posix(), source, flag)
+        code.add(place.as_posix(), source)
     if sources:
         code.cautions.append(
             f"the run does not say which files {what} loaded, so those that it imports are copied "
@@ -142,9 +139,9 @@ def _add_loaded(
             left_out.append(source.name)
             continue
         assert file.place
-        code.add(file.place, source, flag)
+        code.add(file.place, source)
         if file.from_current_folder:
-            code.from_current_folder[file.place] = file.hash
+            code.from_current_folder.add(file.place)
     if left_out:
         code.cautions.append(
             f"your --{flag} also reads {some_of(left_out)}. Not copied: a file outside its folder, "

@@ -78,7 +78,7 @@ class Model:
             names = [spec.name for spec in self.inputs if spec is not self._main]
             with np.load(HERE / "other_inputs.npz") as stored:
                 self._others = {name: stored[f"arr_{n}"] for n, name in enumerate(names)}
-        self.example = self._feed([next(self.made_up_samples())])
+        self.example = self._feed([self._example_sample()])
         self.lanes.warm_up(self.example)
 
     def answer(self, picture: "str | Path | Image", threshold: float | None = None) -> "Answer":
@@ -177,6 +177,14 @@ class Model:
         names = [spec.name for spec in self.inputs]
         return (dict(zip(names, each, strict=True)) for each in zip(*raw.values(), strict=True))
 
+    def _example_sample(self) -> Arrays:
+        try:
+            return next(self.made_up_samples())
+        except (ImportError, OSError):
+            raise
+        except Exception:  # an older run's function was never tried on a made-up picture
+            return {spec.name: np.zeros(spec.shape, spec.dtype) for spec in self.inputs}
+
     def _filled_by(self, image: Any) -> Arrays:
         main = self._main
         if self._own_preprocess:
@@ -240,8 +248,8 @@ def _check_own_code(deployment: dict[str, Any]) -> None:
                 f"{file} cannot be imported, since this process has another '{name}', from "
                 f"{other}. Rename one of them, or run this model in a process of its own"
             )
-    for name, measured in deployment["read_from_current_folder"].items():
-        if _hash(Path(name)) != measured:
+    for name in deployment["read_from_current_folder"]:
+        if _hash(Path(name)) != deployment["code"][name]:
             raise RuntimeError(
                 f"this model's code opens {name} from the current folder, which lacks the one "
                 f"that was measured. Run it from {CODE}"
@@ -326,10 +334,10 @@ def _findings(model: Model) -> Iterator[tuple[str, tuple[bool, str]]]:
             yield spec["name"], compare.against_the_record(got, expected, stored, measured)
         else:
             yield spec["name"], compare.without_a_record(got, rows, spec["width"])
-    for place, hashed in deployment["head_files"].items():
+    for place, hashed in deployment["code"].items():
         if _hash(CODE / place) != hashed:
             yield f"code/{place}", (False, "it is not the file that was measured")
-    if deployment["head_files"]:  # it must find all that it loads
+    if ":" in model.reading.head:  # a user's head must find all that it loads
         model.interpret(model.predict(samples[:1])[0])
 
 

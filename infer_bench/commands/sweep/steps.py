@@ -221,12 +221,13 @@ class Steps:
         for part in (EVALUATION, CALIBRATION) if calibrated else (EVALUATION,):
             if (files := function_cache.loaded_for(artifacts.inputs(part))) is not None:
                 self._record_code(cells[0].cell, "preprocess", files)
-        if artifacts.manifest.import_paths and any(map(_runs_the_module, cells)):
+        in_torch = [each.cell for each in cells if _runs_the_module(each)]
+        if artifacts.manifest.import_paths and in_torch:
             folders = artifacts.exported.folder, artifacts.inputs(EVALUATION).folder
-            files = self.context.helper.call_afresh(
-                own_code.run_module, artifacts.manifest, *folders
-            )
-            self._record_code(cells[0].cell, "model", files)
+            with self.isolate_failures(*in_torch):
+                call = self.context.helper.call_afresh
+                files = call(own_code.run_module, artifacts.manifest, *folders)
+                self._record_code(cells[0].cell, "model", files)
 
     def _record_head(self, planned: Planned) -> None:
         model, request = planned.artifacts.original, self.context.request
