@@ -7,10 +7,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 
 from infer_bench import engines
 from infer_bench.analysis.result import Result
 from infer_bench.commands.deploy import folder as deployment
+from infer_bench.commands.deploy import self_test
 from infer_bench.commands.deploy.measured import Measured
 from infer_bench.commands.doctor import rules, vendor_time
 from infer_bench.commands.doctor.finding import Judgement, Outcome
@@ -134,8 +136,11 @@ class EngineChecks:
             text = f"run.py needs Python 3.10, and this runtime is in {python}"
             return Judgement(Outcome.NOT_HERE, text)
         folder = result.folder / "deployed"
+        measured = Measured(result.run, result.rows[0], request.workdir)
         try:
-            deployment.write(Measured(result.run, result.rows[0], request.workdir), folder)
+            deployment.write(measured, folder)
+            if not find_spec("PIL"):  # the runner is what is checked, and it needs no pictures
+                self_test.write(measured, folder, takes_pictures=False)
         except ModuleNotFoundError as error:  # a board lacks the libraries that read pictures
             return Judgement(Outcome.NOT_HERE, f"--deploy needs more packages: {error}")
         command = [self.spec.python or sys.executable, str(folder / "run.py"), "--self-test"]
