@@ -56,6 +56,12 @@ def test_a_turned_photo_s_boxes_are_on_the_upright_picture(detector, tmp_path):
     with Image.open(detector / PICTURE) as upright:
         upright.rotate(90, expand=True).save(tmp_path / "turned.png", exif=exif)
     assert boxes_in(script(detector, tmp_path / "turned.png")) == SQUARES
+    code = (
+        f"from PIL import Image; image = Image.open({str(tmp_path / 'turned.png')!r});"
+        "import json; answer = runpy.run_path('run.py')['Model']().answer(image);"
+        "print(json.dumps([[box.name, *box.corners] for box in answer.boxes]))"
+    )
+    assert sorted(json.loads(script(detector, code=code))) == SQUARES
 
 
 def test_the_scored_decoding_is_shipped_byte_for_byte(detector):

@@ -58,11 +58,16 @@ def decode(file: Any, bit_depth: int | None = None) -> Image.Image:
             image = Image.fromarray((deep >> (bit_depth or 16) - 8).clip(0, 255).astype("uint8"))
             if stored.format != "TIFF":  # which Pillow turns upright as it loads
                 image.getexif().update(stored.getexif())
-        image = ImageOps.exif_transpose(image) or image
-        if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        return image.convert("RGB")
+        return as_seen(image)
+
+
+def as_seen(image: Image.Image) -> Image.Image:
+    """Upright by its EXIF tag, and on white where it is transparent."""
+    image = ImageOps.exif_transpose(image) or image
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert("RGB")
 
 
 def to_pixels(image: Image.Image, spec: Any, preprocess: Any) -> np.ndarray:

@@ -110,14 +110,14 @@ class Model:
         return _beside("task_runner.drawing").with_answer(self.picture(picture), answer)
 
     def picture(self, picture: "str | Path | Image") -> "Image":
-        """A file is turned upright, as in the sweep. An image is taken as it is."""
+        """Upright and in RGB, as in the sweep."""
         if not self._takes_pictures:
             forms = ".csv, .jsonl or --text" if self.encoder else ".npy or .npz"
             raise ValueError(f"this model takes no pictures. Give it {forms}")
         if isinstance(picture, str | Path):
             decode = _beside("picture_input").decode
             return decode(picture, self.deployment["bit_depth"])
-        return picture.convert("RGB")
+        return _beside("picture_input").as_seen(picture)
 
     def holds_texts(self, file: str | Path) -> bool:
         return bool(self.encoder) and Path(file).suffix.lower() in self.deployment["file_suffixes"]
