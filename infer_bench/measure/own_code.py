@@ -13,7 +13,7 @@ from infer_bench.core.task import Task
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
 from infer_bench.tasks import decoding, metric
-from infer_bench.tasks.scorers import SUMMARIES_FILE, _own_head, scorer_for
+from infer_bench.tasks.scorers import SUMMARIES_FILE, own_head, scorer_for
 from infer_bench.workers import user_code
 from infer_bench.workers.loaded_files import watching
 from infer_bench.workers.server import heartbeat
@@ -38,7 +38,7 @@ def run_head(task: Task, model: Manifest, inputs: Path, reference: Path) -> Head
     outputs = _by_item(model, reference / OUTPUTS_FILE, items.count)
     with watching(user_code.import_path(task.head)) as watch:
         if not stored.exists():  # there are no labels
-            head = _own_head(task.head)
+            head = own_head(task.head)
             for each in outputs:
                 head(each)
             return HeadRun(watch.files(), None)

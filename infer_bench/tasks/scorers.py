@@ -163,7 +163,7 @@ class DetectionScorer(Scorer):
     def _head(self) -> Callable[[Outputs], np.ndarray]:
         name, size, classes = self.task.head or "", self._model.picture_size, len(self.task.classes)
         if is_function(name):
-            return _own_head(name)
+            return own_head(name)
         return lambda outputs: decoding.HEADS[name](outputs, size, classes)
 
     def _tally(self, index: int) -> np.ndarray:
@@ -309,7 +309,7 @@ def score_saved(task: Task, model: Manifest, inputs: Path, reference: Path, actu
     return replace(metric, by_item=ours.packed_tallies(), by_class=ours.by_class(theirs))
 
 
-def _own_head(function: str) -> Callable[[Outputs], np.ndarray]:
+def own_head(function: str) -> Callable[[Outputs], np.ndarray]:
     own = user_code.load(function)
 
     def head(outputs: Outputs) -> np.ndarray:
