@@ -149,7 +149,7 @@ def test_objects_and_callables_give_the_scores_that_they_give_here(swept, logits
 def test_the_result_knows_its_run(swept, folder):
     stored = json.loads((folder / "run/summary.json").read_text())
     assert (swept, swept.notes, swept.path) == (stored["cells"], stored["notes"], folder / "run")
-    assert swept.notes and swept.succeeded and "tiny.onnx: ship ort" in swept.verdict
+    assert swept.notes and swept.succeeded and "tiny.onnx: fastest is ort" in swept.verdict
     copied = pickle.loads(pickle.dumps(swept))
     assert (copied.path, copied.text) == (swept.path, swept.text)
 

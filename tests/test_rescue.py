@@ -215,8 +215,9 @@ def detector_trial(change, reach):
         (0.01, -0.002, 0.004, True, True),
         (0.01, +0.030, 0.040, True, False),  # a lucky score
         (0.01, -0.015, 0.001, False, False),
-        (None, -0.015, 0.001, True, True),  # 96% is kept
-        (None, -0.025, 0.001, False, False),
+        (None, -0.003, 0.001, True, True),  # over 99% is kept
+        (None, -0.003, 0.030, True, False),  # but 8% could be lost
+        (None, -0.005, 0.001, False, False),
     ],
 )
 def test_the_aim_holds_the_metric_and_its_doubt_to_the_limit(limit, change, reach, barely, safely):

@@ -133,7 +133,7 @@ def test_an_ir_goes_through_a_bundle_and_is_what_is_deployed(files):
     (files.folder / "ir.bin").unlink()
     # OpenVINO has no TF32 for the original, which leaves the variant.
     flags = ("--precision=tf32", "--batch=2", "--threads=1", "--engine=openvino")
-    files.sweep("--bundle=bundle", *flags, "--deploy=shipped")
+    files.sweep("--bundle=bundle", *flags, "--max-top1-drop=10pt", "--deploy=shipped")
     deployment = json.loads((files.folder / "shipped/deployment.json").read_text())
     assert deployment["model_variant"] == "ir"
     script = [sys.executable, "shipped/run.py", "val.npz", "--out", "out.npz"]

@@ -48,8 +48,9 @@ def add_fields(
     elif own.training_mode:
         row.training_mode = f"it is in training mode ({own.training_mode})"
     row.is_random = bool(manifest.random_outputs)
-    scored = _scored_outputs(row, model, check)
-    row.unscored = tuple(each for each in drift.outputs if each.name not in scored)
+    if model.evaluation.origin == "user" and not manifest.untrained:  # else nothing ships anyway
+        scored = _scored_outputs(row, model, check)
+        row.unscored = tuple(each for each in drift.outputs if each.name not in scored)
     if model.evaluation.preprocessed_by == "flags" and model.evaluation.origin == "user":
         row.guesses = manifest.guessed_preprocessing
     row.guesses |= model.evaluation.guesses

@@ -38,7 +38,7 @@ def misses(row: Row, goal: Goal) -> Iterator[Miss]:
 
 
 def in_words(row: Row, goal: Goal) -> str:
-    """What it asks of this cell's model."""
+    """What it asks of this cell's model. Empty if nothing."""
     parts = [
         f"a shown loss of at most {SHOWN_LOSS:.0%} of the reference's {score.title}, and a "
         f"possible loss of at most {POSSIBLE_LOSS:.0%}"
@@ -48,7 +48,7 @@ def in_words(row: Row, goal: Goal) -> str:
         parts.append(f"{_agreement_title(row)} of at least {MIN_AGREEMENT}")
     if goal.min_snr is not None:
         parts.append(f"your SNR of {goal.min_snr:g} dB")
-    elif row.unscored or not parts:
+    elif row.unscored:
         parts.append("no change in outputs that nothing scores")
     return "; ".join(parts)
 

@@ -79,14 +79,15 @@ def _details(choice: Choice) -> Iterator[str]:
             f"{nearest.ruled_out}."
         )
     if shown and not shown.untrained:
-        yield _budget(shown, choice.goal)
+        yield from _budget(shown, choice.goal)
 
 
-def _budget(row: Row, goal: Goal) -> str:
+def _budget(row: Row, goal: Goal) -> Iterator[str]:
     if goal.limits_accuracy:
         limits = ", ".join(f"--{flag} {value}" for flag, value in goal.accuracy_flags.items())
-        return f"Your budget on accuracy: {limits}."
-    return f"The default budget on accuracy: {budget.in_words(row, goal)}."
+        yield f"Your budget on accuracy: {limits}."
+    elif default := budget.in_words(row, goal):
+        yield f"The default budget on accuracy: {default}."
 
 
 def _about_the_reference(row: Row) -> Iterator[str]:
