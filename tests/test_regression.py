@@ -7,11 +7,17 @@ import numpy as np
 import pytest
 
 import infer_bench
+from infer_bench.commands.compare import gate
+from infer_bench.commands.compare.accuracy_change import AccuracyChange
+from infer_bench.commands.sweep import results
+from infer_bench.config.objective import Goal
 from infer_bench.core.errors import UsageError
+from infer_bench.core.estimate import Estimate
 from infer_bench.core.manifest import Output
 from infer_bench.data.classes import NoFit
 from infer_bench.data.collection import Quantities
 from infer_bench.data.regression import targets_of
+from infer_bench.store.run import Run
 from tests import graphs, runs
 from tests.conftest import Cli
 from tests.test_stored_formats import run_script
@@ -126,7 +132,10 @@ def test_compare_takes_a_rise_in_the_error_for_the_loss(cli, swept):
     status, cell = finished.status, json.loads(finished.out)["cells"][0]
     assert (status, cell["changed_items"][0]["effect"]) == (1, "worse")
     assert cell["metric_change"] > 1
-    assert any("MAE changes by +2" in reason for reason in cell["reasons"])
+    row, goal = results.read(Run(swept[0])).rows[0], Goal(max_metric_drop=0.01)
+    for change, verdicts in ((0.5, ["fail"]), (-0.5, [])):
+        changed = AccuracyChange(metric=Estimate(change, change - 0.1, change + 0.1))
+        assert [each.verdict for each in gate.of_accuracy(changed, row, row, goal, 1)] == verdicts
 
 
 def test_its_deployed_answer_is_the_number(cli, swept):

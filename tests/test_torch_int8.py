@@ -231,7 +231,8 @@ def compiled(exported):
     if not find_spec("torchao"):
         pytest.skip("needs torchao")
     cli, flags = exported
-    (row,) = cli.sweep(*flags, "--engine", "torch-compile", "--int8", "--deploy", "compiled")
+    own = ("--engine", "torch-compile", "--int8", "--min-snr", 20, "--deploy", "compiled")
+    (row,) = cli.sweep(*flags, *own)
     return row, cli.folder / "compiled"
 
 
