@@ -14,6 +14,7 @@ from _watch import infer_bench
 
 from infer_bench.analysis import pairing
 from infer_bench.measure.block import BlockRunner
+from infer_bench.measure.load_wait import LoadWait
 from infer_bench.measure.schedule import doublings
 from infer_bench.measure.turns import Turns
 from infer_bench.system import machine
@@ -40,10 +41,10 @@ def race(model: object, picks: list[dict[str, object]], objective: str) -> str:
         return "1 (the same cell)"
     pair = [_cells.built_cells(options.workdir, model, **each)[0] for each in picks]
     ratios = []
-    with BlockRunner(cores, print) as runner:
+    with BlockRunner(cores, LoadWait(machine.describe(), 45, print, print), print) as runner:
         for block in range(20):
             runner.renew()
-            part = runner.time_together(pair, Turns(), random.Random(block))
+            part = runner.time_together(pair, Turns(), random.Random(block)).processes
             ours, best = (pairing.log_cost(part[e].turns, e.cell.batch, objective) for e in pair)
             ratios.append(math.exp(ours - best))
     return _cells.ratio(ratios)

@@ -17,6 +17,7 @@ from tests import graphs
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None
 os.environ["OMP_WAIT_POLICY"] = "passive"  # tests run side by side, and none asserts a time
+os.environ["INFER_BENCH_MAX_WAIT"] = "0"  # or each would wait for the other
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")

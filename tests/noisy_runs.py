@@ -1,4 +1,4 @@
-"""Runs with a yardstick, on a machine whose speed and neighbours the test chooses."""
+"""Runs on a machine whose speed and neighbours the test chooses."""
 
 import itertools
 import random
@@ -19,35 +19,31 @@ class Conditions:
     speed: float = 1  # every time is multiplied by this
     busy: float = 0  # the share of rounds in which a neighbour doubles every time
     visible: bool = True  # the neighbour is on this machine, so threads are seen to wait
-    wander: float = 0  # how much the speed differs from block to block, as a logarithm
-    felt: float = 1  # the share of the machine's changes that the cells feel
-    has_yardstick: bool = True  # earlier releases wrote none
+    yardstick: float | None = None  # its time, as a factor, in a run of an earlier release
 
 
 def write(folder, times_ms, conditions=Conditions(), blocks=8, seed=0, slow_rounds=None):
     """`slow_rounds` gives cells a factor of their own, in three rounds of every four."""
     draw = random.Random(seed)
 
-    def turn(ms, speed, is_busy):
-        slowed = speed * (2 if is_busy else 1)
-        call_ns = round(ms * 1e6 * slowed**conditions.felt * draw.lognormvariate(0, 0.005))
+    def turn(ms, is_busy):
+        slowed = conditions.speed * (2 if is_busy else 1)
+        call_ns = round(ms * 1e6 * slowed * draw.lognormvariate(0, 0.005))
         waits, wall_ns = is_busy and conditions.visible, call_ns * CALLS
         found = Turn([call_ns] * CALLS, wall_ns, wall_ns, waited_ns=wall_ns // 2 if waits else 0)
-        if not conditions.has_yardstick:
-            return found
-        reading_ns = round(5e5 * slowed * draw.lognormvariate(0, 0.005))
-        return replace(found, yardstick_ns=reading_ns, yardstick_waited=waits)
+        return replace(
+            found, yardstick_ns=conditions.yardstick and round(5e5 * conditions.yardstick)
+        )
 
-    def process(ms, speed, rounds, slow):
+    def process(ms, rounds, slow):
         ms *= draw.lognormvariate(0, 0.005)
-        return Process([turn(ms * (slow if n % 4 else 1), speed, b) for n, b in enumerate(rounds)])
+        return Process([turn(ms * (slow if n % 4 else 1), b) for n, b in enumerate(rounds)])
 
     def block(index):
         first = draw.randrange(ROUNDS)  # the neighbour stays for a while
         rounds = [(n + first) % ROUNDS < conditions.busy * ROUNDS for n in range(ROUNDS)]
-        speed = conditions.speed * draw.lognormvariate(0, conditions.wander)
         part = {
-            cell.id: process(ms, speed, rounds, (slow_rounds or {}).get(cell, 1))
+            cell.id: process(ms, rounds, (slow_rounds or {}).get(cell, 1))
             for cell, ms in times_ms.items()
         }
         load = SystemLoad(1.0, conditions.busy if conditions.visible else 0.0)

@@ -32,7 +32,7 @@ class Server:
             f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nPidFile none\nUsePAM no\n"
             f"AuthorizedKeysFile {folder}/user.pub\nStrictModes no\nPasswordAuthentication no\n"
             "KexAlgorithms curve25519-sha256\n"  # the default takes far longer
-            f"SetEnv TMPDIR={folder} HOME={folder}\n"
+            f"SetEnv TMPDIR={folder} HOME={folder} INFER_BENCH_MAX_WAIT=0\n"
             # As a talkative login script does.
             'ForceCommand printf welcome; eval "$SSH_ORIGINAL_COMMAND"\n'
         )

@@ -7,11 +7,13 @@ import subprocess
 import sys
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
-from infer_bench.analysis.pairing import turns_of
 from infer_bench.commands.compare import workflow
 from infer_bench.commands.compare.gate import FAIL, PASS, UNSURE, Gate
 from infer_bench.commands.compare.report import as_json
+from infer_bench.commands.sweep.results import read
 from infer_bench.config.objective import Goal
 from infer_bench.store.run import Run
 from tests import graphs, noisy_runs
@@ -21,7 +23,8 @@ from tests.noisy_runs import ORT, TORCH, Conditions
 pytestmark = pytest.mark.usefixtures("no_fsync")
 TEN_PERCENT = Gate(0.10, Goal())
 STILL, CROWDED = Conditions(), Conditions(busy=1)
-AT_TIMES = [STILL, Conditions(busy=0.7), Conditions(busy=0.7, visible=False)]
+UNSEEN = Conditions(busy=0.7, visible=False)
+AT_TIMES = [STILL, Conditions(busy=0.7), UNSEEN]
 
 
 @pytest.fixture
@@ -36,8 +39,8 @@ def rerun(tmp_path):
     return rerun
 
 
-@pytest.mark.parametrize("before", AT_TIMES)
-@pytest.mark.parametrize("after", AT_TIMES)
+@pytest.mark.parametrize("before", AT_TIMES[:2])
+@pytest.mark.parametrize("after", AT_TIMES[:2])
 @pytest.mark.parametrize(("factor", "wanted"), [(1, PASS), (1.25, FAIL)])
 def test_one_cell_is_decided_beside_a_load_that_comes_and_goes(
     rerun, before, after, factor, wanted
@@ -45,57 +48,63 @@ def test_one_cell_is_decided_beside_a_load_that_comes_and_goes(
     assert rerun(factor, before, after).verdict == wanted
 
 
+def test_a_neighbour_on_the_host_neither_fails_a_cell_nor_hides_its_slowdown(rerun):
+    assert rerun(1, after=UNSEEN).verdict == UNSURE
+    assert rerun(1.25, before=UNSEEN).verdict == UNSURE
+
+
 def test_the_time_ratio_stays_the_medians_and_the_quiet_ratio_is_the_models(rerun):
-    (cell,) = json.loads(as_json(rerun(1.25, after=Conditions(busy=0.7))))["cells"]
-    assert (cell["time_ratio"], cell["quiet_ratio"]) == pytest.approx((2.5, 1.25), rel=0.02)
+    found = rerun(1.25, after=Conditions(busy=0.7))
+    (cell,) = json.loads(as_json(found))["cells"]
+    ratios = cell["time_ratio"], cell["adjusted_ratio"], cell["quiet_ratio"]
+    assert ratios == pytest.approx((2.5, 1.25, 1.25), rel=0.02)
     assert cell["quiet_ratio_lo"] < cell["quiet_ratio"] < cell["quiet_ratio_hi"]
+    assert "its undisturbed time is +25%" in found.changes[0].findings[0].reason
 
 
-def test_the_machines_own_change_is_taken_out_of_the_quiet_ratio(rerun):
-    found = json.loads(as_json(rerun(1, after=Conditions(speed=1.4))))
-    ratios = found["yardstick_ratio"], found["cells"][0]["quiet_ratio"]
-    assert ratios == pytest.approx((1.4, 1), rel=0.02)
-
-
-@pytest.mark.parametrize("after", [Conditions(speed=1.05), Conditions(speed=2), CROWDED])
-def test_a_slower_machine_never_fails_an_unchanged_cell(rerun, after):
-    assert rerun(1, after=after).verdict != FAIL
-
-
-@pytest.mark.parametrize("before", [Conditions(speed=1.25), Conditions(speed=2), CROWDED])
-def test_a_faster_machine_never_passes_a_slower_cell(rerun, before):
-    assert rerun(1.25, before=before).verdict != PASS
-
-
-@pytest.mark.parametrize("felt", [0, 0.5, 1])
-@pytest.mark.parametrize("speed", [0.7, 1.4])
+@pytest.mark.parametrize("yardstick", [None, 0.7, 1.4])
 @pytest.mark.parametrize(("factor", "wanted"), [(1, PASS), (1.25, FAIL)])
-def test_a_cell_is_adjusted_by_as_much_as_it_feels_the_machine(rerun, felt, speed, factor, wanted):
-    before, after = (Conditions(each, wander=0.15, felt=felt) for each in (1, speed))
-    found = rerun(factor, before, after)
-    assert found.verdict == wanted
-    assert found.changes[0].time.adjusted.value == pytest.approx(factor, rel=0.03)
+def test_an_earlier_releases_yardstick_decides_nothing(rerun, yardstick, factor, wanted):
+    found = json.loads(
+        as_json(rerun(factor, Conditions(yardstick=1), Conditions(yardstick=yardstick)))
+    )
+    (cell,) = found["cells"]
+    assert (found["verdict"], found["yardstick_ratio"]) == (wanted, None)
+    assert (
+        cell["adjusted_ratio"]
+        == cell["time_ratio"]
+        == cell["new"]["p50_ms"] / cell["base"]["p50_ms"]
+    )
 
 
-@pytest.mark.parametrize("felt", [0, 0.5, 1])
-def test_where_nothing_shows_what_a_cell_feels_the_interval_allows_for_any(rerun, felt):
-    before, after = (Conditions(speed, felt=felt) for speed in (1, 1.4))
-    low, high = rerun(1, before, after).changes[0].time.adjusted.interval
-    assert low < 1 < high
+@pytest.mark.parametrize("order", [1, -1])
+def test_two_real_runs_of_one_model_never_fail(shared_data, order):
+    both = [read(Run(shared_data / "cases/unchanged" / name)) for name in ("base", "new")]
+    found = workflow.runs(*both[::order], TEN_PERCENT)
+    assert found.verdict != FAIL
+    assert all(0.9 < change.time.adjusted.value < 1.1 for change in found.changes)
 
 
-def test_a_sweep_times_the_yardstick_before_every_turn(cli):
-    graphs.classifier(cli.folder / "model.onnx")
-    flags = "--model model.onnx --engine ort --fp32 --batch 1 --threads 1 --blocks 1 --out run"
-    assert cli("sweep", *flags.split()).status == 0
-    run = Run(cli.folder / "run")
-    (cell,), (block,) = run.plan.cells, run.blocks(run.plan.cells[0].group)
-    readings = [turn.yardstick_ns for turn in turns_of(block, cell.id)]
-    assert len(readings) >= 2 and all(ns > 0 for ns in readings)
+@given(*[st.floats(0.5, 2)] * 3)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=20)
+def test_no_verdict_goes_against_the_measured_change(tmp_path, factor, other, speed):
+    base = noisy_runs.write(tmp_path, {ORT: 10, TORCH: 10})
+    new = noisy_runs.write(
+        tmp_path, {ORT: 10 * factor, TORCH: 10 * other}, Conditions(speed), seed=1
+    )
+    for change in workflow.runs(base, new, TEN_PERCENT).changes:
+        is_past = change.new.p50_ms > 1.1 * change.base.p50_ms
+        assert change.verdict != (PASS if is_past else FAIL)
 
 
-def test_a_slowdown_far_past_the_machines_own_fails(rerun):
-    assert rerun(2.4, after=Conditions(speed=1.3)).verdict == FAIL
+@pytest.mark.parametrize(
+    ("factor", "speed", "wanted"),
+    [(1, 1.4, UNSURE), (1.25, 0.8, UNSURE), (1.25, 1.4, FAIL), (1, 1.03, PASS)],
+)
+def test_an_unchanged_cell_shows_what_the_machine_may_have_done(tmp_path, factor, speed, wanted):
+    base = noisy_runs.write(tmp_path, {ORT: 10, TORCH: 10})
+    new = noisy_runs.write(tmp_path, {ORT: 10 * factor, TORCH: 10}, Conditions(speed), seed=1)
+    assert workflow.runs(base, new, TEN_PERCENT).changes[0].verdict == wanted
 
 
 def test_a_run_that_was_crowded_throughout_is_named(rerun):
@@ -103,10 +112,10 @@ def test_a_run_that_was_crowded_throughout_is_named(rerun):
     assert (finding.verdict, "crowded the new run" in finding.reason) == (UNSURE, True)
 
 
-@pytest.mark.parametrize("after", [STILL, Conditions(busy=0.3)])
-def test_a_slowdown_that_spares_the_fastest_calls_fails_between_runs(rerun, after):
-    found = rerun(1, after=after, slow_rounds={ORT: 1.5})
-    assert (found.verdict, found.changes[0].time.quiet.value) == (FAIL, pytest.approx(1, abs=0.02))
+def test_a_slowdown_that_spares_the_fastest_calls_never_passes_between_runs(rerun):
+    found = rerun(1, slow_rounds={ORT: 1.5})
+    assert found.verdict == UNSURE
+    assert found.changes[0].time.quiet.value == pytest.approx(1, abs=0.02)
 
 
 def test_a_slowdown_that_spares_the_fastest_calls_fails_within_a_run(tmp_path):
@@ -119,13 +128,6 @@ def test_a_slowdown_that_spares_the_fastest_calls_fails_within_a_run(tmp_path):
 def test_rivals_in_one_run_are_decided_on_any_machine(tmp_path, conditions, factor, wanted):
     run = noisy_runs.write(tmp_path, {ORT: 10, TORCH: 10 * factor}, conditions)
     assert workflow.within(run, "ort", "torch", Gate(0.05, Goal())).verdict == wanted
-
-
-@pytest.mark.parametrize(("factor", "wanted"), [(1, PASS), (1.5, UNSURE), (2.4, FAIL)])
-def test_a_base_without_a_yardstick_still_gates(tmp_path, factor, wanted):
-    base = noisy_runs.write(tmp_path, {ORT: 10}, Conditions(has_yardstick=False))
-    new = noisy_runs.write(tmp_path, {ORT: 10 * factor}, seed=1)
-    assert workflow.runs(base, new, TEN_PERCENT).verdict == wanted
 
 
 @pytest.fixture

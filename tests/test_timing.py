@@ -27,14 +27,14 @@ class FakeEngine:
 
 def test_a_turn_leaves_out_the_cold_call_and_times_each_other_one():
     engine = FakeEngine(itertools.chain([50], itertools.cycle([2, 3])))
-    turn = take_turn(engine, 0.010, engine.clock, cpu_clock=lambda: 2 * engine.now)
+    turn = take_turn([engine], 0.010, engine.clock, cpu_clock=lambda: 2 * engine.now)
     assert turn.samples_ns == [2 * MS, 3 * MS, 2 * MS, 3 * MS]
     assert (turn.wall_ns, turn.cpu_ns) == (10 * MS, 20 * MS)
 
 
 def test_a_call_longer_than_the_turn_is_timed_once():
     engine = FakeEngine([900, 700])
-    assert take_turn(engine, 0.025, engine.clock).samples_ns == [700 * MS]
+    assert take_turn([engine], 0.025, engine.clock).samples_ns == [700 * MS]
 
 
 def test_the_collector_is_off_during_a_turn_and_on_after_a_failure():
@@ -45,7 +45,7 @@ def test_the_collector_is_off_during_a_turn_and_on_after_a_failure():
         raise RuntimeError
 
     with pytest.raises(RuntimeError):
-        take_turn(fail, 0.01)
+        take_turn([fail], 0.01)
     assert seen == [False]
     assert gc.isenabled()
 
@@ -73,7 +73,7 @@ def test_the_rounds_outlast_the_time_that_the_workers_took_to_start():
 
 def test_a_long_call_is_timed_without_a_warming_one():
     engine = FakeEngine([40, 41])
-    turn = take_turn(engine, 0.03, engine.clock, rewarm_s=rewarm_s_for(0.04))
+    turn = take_turn([engine], 0.03, engine.clock, rewarm_s=rewarm_s_for(0.04))
     assert (turn.samples_ns, engine.calls) == ([40 * MS], 1)
 
 

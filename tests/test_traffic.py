@@ -31,7 +31,7 @@ def open_turn(engine, schedule, rate):
     def sleep(seconds):
         engine.now += max(round(seconds * 1e9), 100_000)
 
-    return lanes.open_turn(lambda work: [work(engine)], schedule, rate, engine.clock, sleep)
+    return lanes.open_turn(lambda work: [work([engine])], schedule, rate, engine.clock, sleep)
 
 
 def filmed(durations_ms, frames):
@@ -115,7 +115,7 @@ def test_a_limit_below_one_call_holds_no_rate():
 
 def test_callers_beyond_the_lanes_wait_and_that_counts():
     engine = FakeEngine(itertools.repeat(10))
-    turn = lanes.closed_turn(lambda work: [work(engine)], 1, 3, 0.05, engine.clock)
+    turn = lanes.closed_turn(lambda work: [work([engine])], 1, 3, 0.05, engine.clock)
     assert (turn.samples_ns, turn.wall_ns) == ([30 * MS] * 5, 50 * MS)
 
 

@@ -9,8 +9,7 @@ import pytest
 
 from infer_bench.commands.sweep import results
 from infer_bench.core.records import Process, SystemLoad, Window
-from infer_bench.measure.gpu_monitor import GpuMonitor
-from infer_bench.measure.system_load import LoadMonitor
+from infer_bench.measure.system_load import LoadMeter
 from tests import runs
 from tests.runs import MACHINE, cell, steady
 
@@ -83,11 +82,10 @@ def test_another_process_is_counted_and_a_worker_is_not(monkeypatch):
     with subprocess.Popen([sys.executable, "-c", code], **pipes) as busy:
         seen = []
         for workers in ([], [busy.pid]):
-            watch = LoadMonitor(GpuMonitor())
-            with watch.beside(workers):
-                busy.stdin.write(b"\n")
-                busy.stdout.readline()
-            seen.append(watch.seen)
+            meter = LoadMeter(workers)
+            busy.stdin.write(b"\n")
+            busy.stdout.readline()
+            seen.append(meter.read())
             # With the machine's total standing still, what is taken off for a worker shows.
             totals = psutil.cpu_times(percpu=True)
             monkeypatch.setattr(psutil, "cpu_times", lambda percpu, totals=totals: totals)

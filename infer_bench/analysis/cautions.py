@@ -1,9 +1,11 @@
 """What a reader must know before believing a run's rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from infer_bench.analysis import trust
-from infer_bench.core.row import Row
+from infer_bench.core.grouping import grouped
+from infer_bench.core.row import Row, known
 from infer_bench.store.run import Run
 
 
@@ -19,9 +21,38 @@ class Caution:
 def cautions(run: Run, rows: list[Row]) -> list[Caution]:
     models = {row.model for row in rows}
     found = [_stored(note, models) for note in run.notes]
+    found += _about_the_items(run, rows)
     found += map(Caution, trust.warnings(run, rows))
     found += (Caution(row.reference_doubt, row.model) for row in rows if row.reference_doubt)
     return list(dict.fromkeys(found))
+
+
+def _about_the_items(run: Run, rows: list[Row]) -> Iterator[Caution]:
+    for own in grouped((row for row in rows if row.samples), lambda row: row.cell.model_key):
+        data, model = run.models[own[0].cell.model_key].evaluation, own[0].model
+        if varying := [row for row in own if row.slowest_item_ms]:
+            yield Caution(
+                _how_items_differ(max(varying, key=lambda r: r.chosen), data.count), model
+            )
+        if not (why := next(filter(None, (row.why_time_may_vary for row in own)), None)):
+            continue
+        text = f"its time may depend on the item, since {why}"
+        if data.origin != "user":
+            yield Caution(f"{text}, and it was timed on {data.origin}. Give --data", model)
+        elif any(row.first_batch_only for row in own):
+            yield Caution(f"{text}, and only the first batch was timed. Sweep again", model)
+
+
+def _how_items_differ(row: Row, items: int) -> str:
+    fastest, slowest = (
+        f"{float(f'{known(ms):.2g}'):g}" for ms in (row.fastest_item_ms, row.slowest_item_ms)
+    )
+    call = "an item" if row.batch == 1 else f"a batch of {row.batch}"
+    timed = f"all {items}" if row.timed_items == items else f"{row.timed_items} of the {items}"
+    return (
+        f"its time depends on the item: {call} takes from {fastest} to {slowest} ms on "
+        f"{row.rival_name}. The figures are over {timed} items, and hold for data like these"
+    )
 
 
 def _stored(note: str, models: set[str]) -> Caution:

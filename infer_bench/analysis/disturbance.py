@@ -13,10 +13,10 @@ _BUSY_CORES = 0.15
 def had_its_cpus(block: Block, turn: Turn) -> bool:
     """With no other program busy, its threads waited for each other, which is its own doing."""
     load = block.surroundings
-    if load is not None and load.others_cpu_s < _BUSY_CORES * load.wall_s:
+    if not turn.busy and load is not None and load.others_cpu_s < _BUSY_CORES * load.wall_s:
         return True
     if turn.waited_ns is None:  # turns with a queue do not count their waits
-        return not turn.yardstick_waited
+        return not turn.busy and not turn.yardstick_waited
     return turn.waited_ns <= _MOST_WAITED * turn.wall_ns
 
 

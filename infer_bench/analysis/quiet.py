@@ -40,11 +40,7 @@ class QuietTime:
     @property
     def ms(self) -> Estimate:
         """Its interval is for another run to fall in."""
-        found = self.log_ns.exp().times(1e-6)
-        if found.high is None:
-            return found
-        factor = math.exp(math.hypot(math.log(found.high / found.value), _BETWEEN_RUNS))
-        return Estimate(found.value, found.value / factor, found.value * factor)
+        return with_drift(self.log_ns.exp().times(1e-6))
 
     def over(self, other: "QuietTime") -> LogEstimate:
         """The ratio of the two. They shared their blocks, so what moved both cancels out."""
@@ -75,6 +71,16 @@ def of_cell(blocks: Sequence[Block], cell: Cell) -> QuietTime | None:
         return None
     enough = are_enough(undisturbed, every)
     return QuietTime(undisturbed if enough else every, enough)
+
+
+def with_drift(found: Estimate) -> Estimate:
+    """Its interval widened, in quadrature, for how the machine may differ in another run."""
+    if not found.interval:
+        return found
+    below, above = (
+        math.exp(math.hypot(math.log(end / found.value), _BETWEEN_RUNS)) for end in found.interval
+    )
+    return Estimate(found.value, found.value / below, found.value * above)
 
 
 def _estimate(value: float, deviations: Mapping[int, float], kept: int) -> LogEstimate:

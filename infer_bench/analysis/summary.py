@@ -73,10 +73,10 @@ def _row(
     elif model and (check := run.checks.get(cell.id)):
         _add_check(row, model, check, rivals)
         if cell.scenario:
-            times.add_server_times(row, blocks, run.header.trim)
+            times.add_server_times(row, blocks, run.header.trim, model.evaluation.count)
             row.server_limit_ms = goal_of(run).max_p99_ms
         else:
-            times.add_times(row, blocks, run.header.trim)
+            times.add_times(row, blocks, run.header.trim, model.evaluation.count)
         if windows := soak.windows_of(run, cell.id):
             soak.add_fields(row, windows)
         if fed := [each for each in run.all(Pipeline) if each.cell_id == cell.id]:
@@ -95,7 +95,7 @@ def _add_status(row: Row, model: ModelRecord, check: Check) -> None:
 def _add_model(row: Row, model: ModelRecord) -> None:
     model = model.for_cell(row.cell)
     row.model_hash, row.untrained = model.hash, model.manifest.untrained
-    row.task = model.task
+    row.task, row.why_time_may_vary = model.task, model.manifest.why_time_may_vary
     if not model.manifest.file_ports:  # an engine's own format is not counted
         row.parameters, row.gmacs = model.manifest.parameters, model.manifest.macs / 1e9
     if model.manifest.stored_precision != Precision.FP32:  # it runs as it is

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from infer_bench.analysis import capacity, pairing, quiet
+from infer_bench.analysis import capacity, item_times, pairing, quiet
 from infer_bench.analysis.intervals import across_blocks, percentile, percentile_bounds
 from infer_bench.core.cell import Cell
-from infer_bench.core.records import Block
+from infer_bench.core.records import Block, Process, Turn
 from infer_bench.core.row import Row
 
 
-def add_times(row: Row, blocks: Sequence[Block], trim: float) -> None:
+def add_times(row: Row, blocks: Sequence[Block], trim: float, items: int) -> None:
+    """`items` is how many the evaluation data has."""
     cell = row.cell
     by_block = [turns for block in blocks if (turns := pairing.turns_of(block, cell.id))]
     if not by_block:
@@ -38,7 +39,11 @@ def add_times(row: Row, blocks: Sequence[Block], trim: float) -> None:
         row.device_p50_ms = float(np.median(on_device))
     if own := [turn.runtime_ns for turn in turns if turn.runtime_ns]:
         row.runtime_p50_ms = float(np.median(own)) / 1e6
-    if undisturbed := quiet.of_cell(blocks, cell):
+    _add_items(row, turns, processes, items)
+    row.busy_share = sum(turn.busy for turn in turns) / len(turns)
+    # Where items differ, the fastest turns would be those of the quickest items.
+    alike = not row.time_may_vary or item_times.had_the_same_items(turns)
+    if alike and (undisturbed := quiet.of_cell(blocks, cell)):
         quiet_ms = undisturbed.ms
         row.quiet_ms, row.quiet_lo_ms, row.quiet_hi_ms = quiet_ms.value, quiet_ms.low, quiet_ms.high
         row.never_quiet = not undisturbed.was_seen
@@ -48,20 +53,27 @@ def add_times(row: Row, blocks: Sequence[Block], trim: float) -> None:
         row.missed = row.dropped + sum(turn.missed for turn in turns)
 
 
+def _add_items(row: Row, turns: Sequence[Turn], processes: Sequence[Process], items: int) -> None:
+    row.timed_items = item_times.items_timed(turns, row.batch, items)
+    row.first_batch_only = items > row.batch and not turns[0].batches
+    if items > row.batch and (found := item_times.range_of(processes)):
+        row.fastest_item_ms, row.slowest_item_ms = found.fastest_ms, found.slowest_ms
+
+
 def add_quiet_speedup(row: Row, baseline: Row, blocks: Sequence[Block]) -> None:
     own, theirs = quiet.of_cell(blocks, row.cell), quiet.of_cell(blocks, baseline.cell)
-    if own and theirs:
+    if own and theirs and row.quiet_ms and baseline.quiet_ms:
         speedup = theirs.over(own).exp()
         row.quiet_speedup = speedup.value
         row.quiet_speedup_lo, row.quiet_speedup_hi = speedup.low, speedup.high
 
 
-def add_server_times(row: Row, blocks: Sequence[Block], trim: float) -> None:
+def add_server_times(row: Row, blocks: Sequence[Block], trim: float, items: int) -> None:
     """The figures of the trials at the highest rate that held."""
     if turns := [turn for block in blocks for turn in pairing.turns_of(block, row.cell_id)]:
         found = capacity.bracket(turns)
         row.max_rate, row.max_rate_hi = found.held, found.failed
-        add_times(row, at_rate(row.cell, blocks, found.held), trim)
+        add_times(row, at_rate(row.cell, blocks, found.held), trim, items)
 
 
 def at_rate(cell: Cell, blocks: Sequence[Block], rate: float | None) -> list[Block]:

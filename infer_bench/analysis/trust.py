@@ -11,6 +11,7 @@ from infer_bench.core.row import Row, known
 from infer_bench.store.run import Run
 
 WIDE = 0.03  # the blocks are planned for ±2%, which leaves some intervals just past that
+NOTABLY_BUSY = 0.05  # of the timing; a median hardly feels less
 _SAVING = {"powersave", "conservative", "ondemand"}
 _FEWEST_S = 1.0  # the kernel counts CPU time in ticks
 _BUSY_CORES, _BUSY_SHARE, _STOLEN_SHARE = 0.15, 0.03, 0.02
@@ -85,16 +86,33 @@ def _about_the_gpus_clock(run: Run, rows: Sequence[Row]) -> Iterator[str]:
             )
 
 
+def _about_other_programs(blocks: Sequence[SystemLoad], others: float, cpus: int) -> Iterator[str]:
+    """`others` is how many CPUs they kept busy, in the rounds that count."""
+    lost_s = sum(block.lost_s for block in blocks)
+    busy_share = sum(block.busy_s for block in blocks) / sum(block.wall_s for block in blocks)
+    if others > max(_BUSY_CORES, _BUSY_SHARE * cpus) or busy_share >= NOTABLY_BUSY:
+        text = f"other processes kept {others:.1f} of {cpus} CPUs busy during the timing"
+        if busy_share < NOTABLY_BUSY:
+            yield f"{text}. Stop them (`top` names them), or keep clear of them with --cpus"
+        else:
+            waited = f", even after {lost_s:.0f} s of waiting" if lost_s >= _FEWEST_S else ""
+            yield (
+                f"{text}{waited}, and {busy_share:.0%} of it was disturbed. "
+                "Stop them (`top` names them), or raise --max-wait"
+            )
+    elif lost_s >= _FEWEST_S:
+        yield (
+            f"other programs held up the timing for {lost_s:.0f} s. The rounds that they "
+            "disturbed were timed again, and do not count"
+        )
+
+
 def _about_the_neighbours(blocks: Sequence[SystemLoad], cpus: int, threads: int) -> Iterator[str]:
     wall_s = sum(block.wall_s for block in blocks)
     if wall_s >= _FEWEST_S:
         others = sum(block.others_cpu_s for block in blocks) / wall_s
         stolen = sum(block.stolen_cpu_s for block in blocks) / wall_s / cpus
-        if others > max(_BUSY_CORES, _BUSY_SHARE * cpus):
-            yield (
-                f"other processes kept {others:.1f} of {cpus} CPUs busy during the timing. "
-                "Stop them (`top` names them), or keep clear of them with --cpus"
-            )
+        yield from _about_other_programs(blocks, others, cpus)
         if 1 < threads > cpus - others + _BUSY_CORES:
             free = max(cpus - others, 0)
             yield (

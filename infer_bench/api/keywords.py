@@ -103,6 +103,8 @@ class BuildKeywords(_Workdir, total=False):
 class _Run(BuildKeywords, total=False):
     cpus: Counts | Names | None
     """CPUs to pin the workers to, such as "0-3" or "node0"."""
+    max_wait: Number | None
+    """How long to wait out a burst of other programs' load, such as "2m". 0 never waits."""
     out: PathName | None
     """The run's folder. By default, a new one in runs/."""
     resume: bool | None

@@ -42,7 +42,7 @@ _REWORDED = {
 _SHARED = {
     "models": flags.MODEL_FLAGS,
     "cells": [*flags.CELL_FLAGS, "cpus"],
-    "the run": ["budget", "blocks", "out", "resume", "workdir"],
+    "the run": ["budget", "blocks", "max-wait", "out", "resume", "workdir"],
 }
 
 

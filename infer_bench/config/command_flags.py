@@ -13,7 +13,7 @@ _EXPLAIN_HELP = {
     "batch": "batch size (default: 1)",
     "blocks": "blocks of plain calls, on which the interval rests (default: 4 to 20, in 20 s)",
 }
-_EXPLAIN_RUN = {name: flags.FLAGS[name] for name in ("cpus", "blocks", "out", "resume")}
+_EXPLAIN_RUN = {name: flags.FLAGS[name] for name in ("cpus", "blocks", "max-wait", "out", "resume")}
 _WORKDIR = {"workdir": flags.FLAGS["workdir"]}
 
 EXPLAIN_GROUPS = {

@@ -232,6 +232,12 @@ RUN_FLAGS = {
         TIMING,
     ),
     "blocks": Flag("value", "N", "exactly this many blocks, whatever the noise", TIMING),
+    "max-wait": Flag(
+        "value",
+        "TIME",
+        "how long to wait out a burst of other programs' load; 0 never waits (default: 45s)",
+        replace(TIMING, may_change=True, compared=False),
+    ),
     "out": Flag("path", "DIR", "the run's folder (default: a new one in runs/)", OUTPUT),
     "resume": Flag("switch", "", "go on with the run in --out", OUTPUT),
     "shard": Flag("value", "I/N", "only part I of N, split by model; I counts from 1", SELECTION),
@@ -298,6 +304,6 @@ TUNE_GROUPS = SWEEP_GROUPS | {
     | reworded("threads", "the thread counts to try (default: 1, 2, 4 and so on)"),
     "traffic": CALLER_FLAGS
     | reworded("concurrency", "requests at once to try (for throughput: 1, 2, 4…)"),
-    "the run": {name: RUN_FLAGS[name] for name in ("out", "resume")}
+    "the run": {name: RUN_FLAGS[name] for name in ("max-wait", "out", "resume")}
     | {"budget": Flag("value", "TIME", "for the search and the fresh timing (default: 5m)")},
 }

@@ -23,6 +23,7 @@ from infer_bench.core.quantizer import Quantizer
 from infer_bench.core.task import RESIZES, Scoring
 
 _CPUS = r"\d{1,5}(-\d{1,5})?|(node|numa):?\d{1,4}"
+_MAX_WAIT_VARIABLE = "INFER_BENCH_MAX_WAIT"
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Request:
     out: Path | None
     resume: bool
     timeout_s: float | None
+    max_wait_s: float
     given: Given = field(compare=False)
     hosts: tuple[Host, ...] = ()
     concurrencies: tuple[int, ...] = ()
@@ -188,6 +190,7 @@ def make_request(
         out=path("out"),
         resume="resume" in given,
         timeout_s=one("timeout", float, 1e6),
+        max_wait_s=_max_wait(given),
         given=given,
         hosts=parse_hosts(given),
         concurrencies=_counts("concurrency", given.get("concurrency", []), size_limits.THREADS),
@@ -212,6 +215,13 @@ def _budget(text: str) -> float:
         if text[-1].isalpha()
         else _positive("budget", text, float, math.inf)
     )
+
+
+def _max_wait(given: Given) -> float:
+    if "max-wait" in given:
+        return seconds("max-wait", given["max-wait"], zero=True)
+    usual = os.environ.get(_MAX_WAIT_VARIABLE) or "45s"
+    return seconds(f"max-wait, from {_MAX_WAIT_VARIABLE},", usual, zero=True)
 
 
 def _bit_depth(text: str) -> int:

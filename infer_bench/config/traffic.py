@@ -49,6 +49,7 @@ def parse_traffic(given: Mapping[str, Any]) -> Traffic:
     return Traffic(scenario == SERVER, tuple(dict.fromkeys(rates)), duration_s)
 
 
-def seconds(flag: str, text: str) -> float:
-    wanted = f"a time above 0, such as 90s or 5m, up to {size_limits.SECONDS // 3600}h"
-    return quantity(flag, text, _SECONDS, wanted, size_limits.SECONDS)
+def seconds(flag: str, text: str, zero: bool = False) -> float:
+    least = "of 0 or more" if zero else "above 0"
+    wanted = f"a time {least}, such as 90s or 5m, up to {size_limits.SECONDS // 3600}h"
+    return quantity(flag, text, _SECONDS, wanted, size_limits.SECONDS, zero)

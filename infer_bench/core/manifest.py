@@ -132,6 +132,15 @@ class Manifest:
     training_mode: str | None = None  # the layers that are in it, in words
     tokenizer: str | None = None  # the hash of its TOKENIZER_FILE
     preprocess_given: tuple[str, ...] = ()  # the fields of `preprocess` that flags set
+    value_dependent: tuple[str, ...] = ()  # operators whose work follows the inputs' values
+
+    @property
+    def why_time_may_vary(self) -> str | None:
+        """From item to item. An earlier release's manifest shows that only by its outputs."""
+        if self.value_dependent:
+            return f"it has {', '.join(self.value_dependent)}"
+        selects = any(output.kind == "selection" for output in self.outputs)
+        return "it picks rows by their scores" if selects else None
 
     @property
     def own_precision(self) -> str:

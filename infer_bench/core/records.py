@@ -208,6 +208,20 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Batches:
+    """Consecutive batches of the shuffled items. After the last comes the first again."""
+
+    first: int
+    count: int
+    backwards: bool = False
+
+    def numbers(self, total: int) -> list[int]:
+        """In the order of the calls, where the items make `total` batches."""
+        numbers = [(self.first + offset) % total for offset in range(self.count)]
+        return numbers[::-1] if self.backwards else numbers
+
+
+@dataclass(frozen=True)
 class Turn:
     samples_ns: list[int]
     wall_ns: int
@@ -217,8 +231,12 @@ class Turn:
     dropped: int = 0  # frames that were never started
     waited_ns: int | None = None  # for a CPU, summed over the worker's threads; Linux only
     runtime_ns: int | None = None  # a typical call, by the runtime's own timer
-    yardstick_ns: int | None = None  # the yardstick's fastest call, just before this turn
-    yardstick_waited: bool = False  # for a CPU, so that its time says nothing of the machine
+    # Earlier releases timed a matrix product before each turn: its fastest call, and whether it
+    # waited for a CPU.
+    yardstick_ns: int | None = None
+    yardstick_waited: bool = False
+    batches: Batches | None = None  # that its calls went round. None: the first of the data alone
+    busy: bool = False  # other programs took the CPUs during its round
 
     @cached_property
     def log_median(self) -> float:
@@ -232,6 +250,7 @@ class Process:
     turns: list[Turn]  # one a round
     settled: bool = True
     device_ms: list[float] = field(default_factory=list)
+    disturbed: list[Turn] = field(default_factory=list)  # timed again, so they do not count
 
 
 Part = dict[str, Process]  # rivals that were in memory together, by cell id
@@ -239,12 +258,17 @@ Part = dict[str, Process]  # rivals that were in memory together, by cell id
 
 @dataclass(frozen=True)
 class SystemLoad:
+    """During the rounds that count, but for `lost_s` and `repeated_rounds`."""
+
     wall_s: float = 0.0
     others_cpu_s: float = 0.0  # of other processes, on the CPUs that the workers may use
     stolen_cpu_s: float = 0.0  # by the hypervisor
     heat_events: int = 0
     gpu_processes: int = 0
     gpu_clocks_mhz: dict[str, list[float]] = field(default_factory=dict)  # a turn each, by cell id
+    busy_s: float = 0.0  # of `wall_s`, in rounds whose turns are `busy`
+    lost_s: float = 0.0  # to waiting for other programs, and to the work that they disturbed
+    repeated_rounds: int = 0
 
 
 @dataclass(frozen=True)
@@ -252,7 +276,7 @@ class Block:
     contest: str  # Cell.group
     index: int
     parts: list[Part]
-    wall_s: float
+    wall_s: float  # without what other programs cost
     surroundings: SystemLoad | None = None
 
 

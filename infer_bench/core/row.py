@@ -212,6 +212,13 @@ class Row:
     quiet_speedup_hi: float | None = None
     runtime_p50_ms: float | None = None
     never_quiet: bool = field(default=False, metadata=INTERNAL)
+    # Which items were timed, and beside what
+    timed_items: int | None = None
+    fastest_item_ms: float | None = None
+    slowest_item_ms: float | None = None
+    busy_share: float | None = None
+    first_batch_only: bool = field(default=False, metadata=INTERNAL)  # though there were more
+    why_time_may_vary: str | None = field(default=None, metadata=INTERNAL)  # from item to item
 
     @classmethod
     def of(cls, cell: Cell) -> "Row":
@@ -282,6 +289,11 @@ class Row:
         """Sound, and timed one call after another, so its time follows its work and hardware."""
         queued = self.concurrency or self.scenario or self.rate
         return self.is_ok and bool(self.samples) and not queued
+
+    @property
+    def time_may_vary(self) -> bool:
+        """From item to item: it is shown to, or the graph has a reason to."""
+        return bool(self.slowest_item_ms or self.why_time_may_vary)
 
     @property
     def case_flops(self) -> int | None:

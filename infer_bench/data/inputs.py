@@ -7,6 +7,7 @@ towards a worker's memory.
 
 import array
 import contextlib
+import io
 import json
 import math
 import zipfile
@@ -18,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from infer_bench.config import size_limits
-from infer_bench.core.errors import UsageError
+from infer_bench.core.errors import StorageError, UsageError
 from infer_bench.core.items import Items, pack, pack_names
 from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.core.serialization import dumps, from_plain
@@ -110,14 +111,19 @@ class Inputs:
 
     def batch(self, start: int, size: int) -> Sample:
         """Past the last sample the batch is filled up from the first."""
-        feed = {}
-        for position, spec in enumerate(self._specs):
-            if spec.batch_axis is None:
-                feed[spec.name] = self._read(position, start, 1).reshape(spec.shape)
-            else:
-                samples = np.moveaxis(self._read(position, start, size), 0, spec.batch_axis)
-                feed[spec.name] = np.ascontiguousarray(samples)
-        return feed
+        return self._batches_of((start + np.arange(size)[None]) % self.count)[0]
+
+    def shuffled(self, numbers: Sequence[int], size: int) -> list[Sample]:
+        """The batches with these numbers, in an order that follows from the items' content."""
+        places = size * np.array(numbers)[:, None] + np.arange(size)
+        return self._batches_of(self._shuffled_items[places % self.count])
+
+    @cached_property
+    def _shuffled_items(self) -> np.ndarray:
+        keys = self.keys()
+        by_content = np.arange(self.count) if keys is None else np.argsort(keys, kind="stable")
+        # Sorting puts copies side by side. This generator is the same in every NumPy.
+        return by_content[np.random.RandomState(0).permutation(self.count)]
 
     def calibration_batches(self, fixed_batch: int | None) -> Iterator[Sample]:
         size = fixed_batch or 1
@@ -129,18 +135,27 @@ class Inputs:
         taken = min(most, len(starts))
         return [starts[n * len(starts) // taken] for n in range(taken)]
 
-    def _read(self, position: int, start: int, size: int) -> np.ndarray:
-        spec, preprocess = self._specs[position], self._layout.preprocess
-        pixels = spec.name == self._layout.pixels_input
-        dtype, width = np.dtype("uint8" if pixels else spec.dtype), math.prod(spec.shape)
-        parts, left = [], size
-        while left:
-            taken = min(left, self.count - start)
-            offset = start * width * dtype.itemsize
-            file = self._folder / f"{position}.bin"
-            parts.append(np.fromfile(file, dtype, taken * width, offset=offset))
-            start, left = 0, left - taken
-        samples = np.concatenate(parts).reshape(size, *spec.shape)
+    def _batches_of(self, items: np.ndarray) -> list[Sample]:
+        """`items` has a row of indices for each batch."""
+        feeds: list[Sample] = [{} for _ in items]
+        for position, spec in enumerate(self._specs):
+            with (self._folder / f"{position}.bin").open("rb") as file:
+                for feed, own in zip(feeds, items.tolist(), strict=True):
+                    if spec.batch_axis is None:
+                        feed[spec.name] = self._read(file, spec, own[:1]).reshape(spec.shape)
+                    else:
+                        samples = np.moveaxis(self._read(file, spec, own), 0, spec.batch_axis)
+                        feed[spec.name] = np.ascontiguousarray(samples)
+        return feeds
+
+    def _read(self, file: io.BufferedReader, spec: Input, items: list[int]) -> np.ndarray:
+        preprocess, pixels = self._layout.preprocess, spec.name == self._layout.pixels_input
+        rows = np.empty((len(items), math.prod(spec.shape)), "uint8" if pixels else spec.dtype)
+        for row, item in zip(rows, items, strict=True):
+            file.seek(item * row.nbytes)
+            if file.readinto(row.view("uint8").data) != row.nbytes:
+                raise StorageError(f"{file.name} is cut short. Delete its folder, and try again")
+        samples = rows.reshape(len(items), *spec.shape)
         return normalise(samples, spec, preprocess) if pixels and preprocess else samples
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from infer_bench.core.cell import device_kind
 from infer_bench.core.drift import Drift
 from infer_bench.core.errors import NotInstalled, Unsupported
 from infer_bench.core.evidence import Evidence, Runtime, Work
-from infer_bench.core.records import Costs, SelfTest, Turn
+from infer_bench.core.records import Batches, Costs, SelfTest, Turn
 from infer_bench.core.task import Task
 from infer_bench.data import self_test_inputs
 from infer_bench.data.inputs import Inputs
@@ -23,9 +24,10 @@ from infer_bench.data.outputs import append_call, read_calls
 from infer_bench.engines.base import Job, Session, Target
 from infer_bench.engines.capability import BuildsOnly
 from infer_bench.engines.hosting import MayBeHosted
-from infer_bench.measure import self_test, timing
+from infer_bench.measure import item_schedule, schedule, self_test, timing
 from infer_bench.measure.caller import Caller
 from infer_bench.measure.hosted_caller import HostedCaller
+from infer_bench.measure.item_schedule import Pace
 from infer_bench.system import peak_memory
 from infer_bench.tasks.drift import AnswerLog, Comparison
 from infer_bench.tasks.scorers import scorer_for
@@ -113,6 +115,8 @@ class Bench:
         )
         self._inputs = Inputs(cell.inputs, cell.job.model.inputs)
         self._feed = self._inputs.batch(0, cell.job.batch)
+        self._batches = math.ceil(self._inputs.count / cell.job.batch)
+        self._in_use: Batches | None = None
 
     def import_runtime(self) -> None:
         """So that the import does not count as loading."""
@@ -140,8 +144,26 @@ class Bench:
     def warm_up(self) -> timing.WarmUp:
         return self._caller.warm_up()
 
-    def turn(self, seconds: float) -> Turn:
-        return Turn(**self._caller.turn(seconds)._asdict())
+    def use(self, batches: Batches) -> None:
+        """Read the inputs for the turns that follow. Until then, all calls get the first batch."""
+        if self._batches > 1 and batches != self._in_use:
+            self._caller.use(self._inputs.shuffled(batches.numbers(self._batches), self._job.batch))
+        self._in_use = batches
+
+    def use_a_sample(self, seconds: float) -> None:
+        """For turns of this length that are compared with no rival's."""
+        self.use(Batches(0, item_schedule.most_held(self._batches, self._batch_bytes, seconds)))
+
+    def find_pace(self) -> Pace:
+        """Warm up. Its one item may be far quicker than the others, so some of those are tried."""
+        call_s, settled = self.warm_up()
+        if self._batches > 1 and call_s < schedule.timed_s(self._job.target.device):
+            self.use_a_sample(schedule.TURN_S)
+            call_s = self._caller.mean_call_s()
+        return Pace(call_s, settled, self._batches, self._batch_bytes)
+
+    def turn(self, seconds: float, most_calls: int | None = None) -> Turn:
+        return Turn(**self._caller.turn(seconds, most_calls)._asdict(), batches=self._in_use)
 
     def stretch(self, seconds: float) -> Stretch:
         turn = self.turn(seconds)
@@ -151,7 +173,7 @@ class Bench:
         )
 
     def trial(self, trial: RateTrial) -> Turn:
-        return Turn(**self._caller.trial(**vars(trial))._asdict())
+        return Turn(**self._caller.trial(**vars(trial))._asdict(), batches=self._in_use)
 
     def device_times(self) -> list[float]:
         return self._caller.device_times()
@@ -208,6 +230,10 @@ class Bench:
             kind = replace(work, macs=0)
             totals[kind] = totals.get(kind, 0) + work.macs
         return replace(found, work=tuple(replace(k, macs=macs) for k, macs in totals.items()))
+
+    @property
+    def _batch_bytes(self) -> int:
+        return sum(array.nbytes for array in self._feed.values())
 
     def _outputs(self) -> Iterator[tuple[int, list[np.ndarray]]]:
         """By first item. All lanes work at once, on different items, as they do when timed."""

@@ -4,21 +4,32 @@ import contextlib
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, StorageError
-from infer_bench.core.records import Process
-from infer_bench.measure import schedule
+from infer_bench.core.grouping import grouped
+from infer_bench.core.records import Process, SystemLoad, Turn
+from infer_bench.measure import item_schedule, schedule, system_load
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.fork_server import ForkServer
 from infer_bench.measure.gpu_monitor import GpuMonitor
-from infer_bench.measure.system_load import LoadMonitor
-from infer_bench.measure.timing import WarmUp
+from infer_bench.measure.item_schedule import Pace, Rival, TurnPlan
+from infer_bench.measure.load_wait import WATCHED_S, LoadWait
+from infer_bench.measure.system_load import LoadMeter
 from infer_bench.measure.turns import Turns
-from infer_bench.measure.yardstick import Reading, Yardstick
-from infer_bench.workers.worker import Remote, Worker, WorkerFailure
+from infer_bench.workers.worker import Remote, Worker
+
+_Round = dict[BuiltCell, TurnPlan]
+
+
+@dataclass(frozen=True)
+class TimedPart:
+    """Cells that were in memory together."""
+
+    processes: dict[BuiltCell, Process]
+    load: SystemLoad
 
 
 class _ParentLost(Exception):
@@ -28,18 +39,17 @@ class _ParentLost(Exception):
 class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
     """A cell that fails is reported and dropped, and the others go on."""
 
-    def __init__(self, cores: int, on_failure: Callable[[Cell, InferBenchError], None]) -> None:
-        self._cores, self._on_failure = cores, on_failure
+    def __init__(
+        self, cores: int, load_wait: LoadWait, on_failure: Callable[[Cell, InferBenchError], None]
+    ) -> None:
+        self._cores, self._load_wait, self._on_failure = cores, load_wait, on_failure
         self._fork_server = ForkServer()
         self.gpus = GpuMonitor()
         self._failed: set[BuiltCell] = set()
-        self._yardsticks: dict[int, Worker] = {}  # by their number of threads
 
     def __exit__(self, *exception: object) -> None:
         self._fork_server.close()
         self.gpus.close()
-        for worker in self._yardsticks.values():
-            worker.close()
 
     def renew(self) -> None:
         """Between two blocks of the same cells, so that they do not share an import's luck."""
@@ -58,38 +68,32 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
         baseline: BuiltCell,
         turns: Turns,
         shuffler: random.Random,
-        monitor: LoadMonitor | None = None,
-    ) -> list[dict[BuiltCell, Process]]:
+        first_batch: int | None = 0,
+    ) -> list[TimedPart]:
         """As many together as fit in memory. `needs_mb` are as `GpuMonitor` gives them."""
         free_mb = self.gpus.free_mb({built.cell.device for built in needs_mb})
         parts = schedule.split_by_memory(needs_mb, baseline, free_mb)
         if not turns.paired:
             parts = [parts[0], *(part[1:] for part in parts[1:])]
-        return [self.time_together(part, turns, shuffler, monitor) for part in parts]
+        return [self.time_together(part, turns, shuffler, first_batch) for part in parts]
 
     def time_together(
         self,
         cells: Sequence[BuiltCell],
         turns: Turns,
         shuffler: random.Random,
-        monitor: LoadMonitor | None = None,
-    ) -> dict[BuiltCell, Process]:
+        first_batch: int | None = 0,
+    ) -> TimedPart:
+        """`first_batch` is as for `item_schedule.plan`."""
         while True:  # twice at most, since workers start without a parent once one is lost
             alive = [built for built in cells if built not in self._failed]
-            yardstick = self._yardstick(cells[0].cell.threads) if turns.has_yardstick else None
             self._fork_server.expect(alive)
-            block = _Block(self._fork_server, shuffler, self._fail, yardstick)
+            block = _Block(self._fork_server, self.gpus, self._load_wait, shuffler, self._fail)
             with contextlib.closing(block), contextlib.suppress(_ParentLost):
                 block.load(alive, self._cores)
-                timed = block.time(turns, monitor)
-                return {built: timed[built] for built in alive if built not in self._failed}
-
-    def _yardstick(self, threads: int) -> Remote[Yardstick]:
-        """Its worker serves every block, with new arrays for each."""
-        if threads not in self._yardsticks or self._yardsticks[threads].has_ended:
-            self._yardsticks[threads] = Worker.spawn(threads=threads)
-        self._yardsticks[threads].wake()
-        return self._yardsticks[threads].create(Yardstick, threads)
+                timed = block.time(turns, first_batch)
+                kept = {built: timed[built] for built in alive if built not in self._failed}
+                return TimedPart(kept, system_load.total(block.loads))
 
     def _fail(self, built: BuiltCell, error: InferBenchError) -> None:
         self._failed.add(built)
@@ -102,22 +106,24 @@ class _Block:
     def __init__(
         self,
         fork_server: ForkServer,
+        gpus: GpuMonitor,
+        load_wait: LoadWait,
         shuffler: random.Random,
         on_failure: Callable[[BuiltCell, InferBenchError], None],
-        yardstick: Remote[Yardstick] | None,
     ) -> None:
-        self._fork_server, self._shuffler, self._on_failure = fork_server, shuffler, on_failure
+        self._fork_server, self._gpus, self._load_wait = fork_server, gpus, load_wait
+        self._shuffler, self._on_failure = shuffler, on_failure
         self._was_lost = fork_server.lost
         self._benches: dict[BuiltCell, Remote[Bench]] = {}
-        self._yardstick = yardstick
+        self._pids: dict[BuiltCell, list[int]] = {}
         self._start = time.monotonic()
+        self.loads: list[SystemLoad] = []
 
     def close(self) -> None:
         for bench in self._benches.values():
             bench.worker.close()
 
     def load(self, cells: Sequence[BuiltCell], cores: int) -> None:
-        self._read_yardstick()  # which warms it up, and puts it to rest
         # Which process starts first decides, among other things, where its memory lies.
         order = self._shuffler.sample(cells, len(cells))
         for first in range(0, len(order), cores):
@@ -128,57 +134,72 @@ class _Block:
             for built in wave:
                 with self._awake(built) as bench:
                     bench.worker.finish_tasks()
+                    self._pids[built] = system_load.with_children(bench.worker.pid)
 
-    def time(self, turns: Turns, monitor: LoadMonitor | None) -> dict[BuiltCell, Process]:
-        warm: dict[BuiltCell, WarmUp] = {}
-        for built in self._shuffled():
-            with self._awake(built) as bench:
-                warm[built] = bench.call(Bench.warm_up)
-                self._fork_server.saw(built, warm[built].call_s)
-        timed = {built: Process([], each.settled) for built, each in warm.items()}
-        calls_s = {built: each.call_s for built, each in warm.items()}
-        pids = [bench.worker.pid for bench in self._benches.values()]
-        pids += [self._yardstick.worker.pid] if self._yardstick else []
-        with monitor.beside(pids) if monitor else contextlib.nullcontext():
-            for _ in range(turns.rounds(calls_s, time.monotonic() - self._start)):
-                self._take_round(turns, timed, monitor)
-            for built in self._shuffled():
-                tail_s = schedule.tail_turn_s(calls_s[built], built.cell.rate, turns.p99_limit_ms)
-                if tail_s:
-                    with self._awake(built) as bench:
-                        timed[built].turns.append(bench.send(Bench.turn, tail_s).result(tail_s))
+    def time(self, turns: Turns, first_batch: int | None) -> dict[BuiltCell, Process]:
+        paces = self._warm_up()
+        timed = {built: Process([], pace.settled) for built, pace in paces.items()}
+        rounds = _plan_rounds(turns, paces, time.monotonic() - self._start, first_batch)
+        while rounds and self._benches:
+            rounds = rounds[self._take_some(rounds, turns, timed) :]
         for built in self._shuffled():
             with self._awake(built) as bench:
                 timed[built].device_ms.extend(turns.finish(built, bench))
         return timed
 
-    def _take_round(
-        self, turns: Turns, timed: Mapping[BuiltCell, Process], monitor: LoadMonitor | None
-    ) -> None:
-        reading = None
-        for built in self._shuffled():
-            if not reading or not reading.waited:  # on a crowded machine a reading takes long
-                reading = self._read_yardstick()
-            with self._awake(built) as bench:
-                with monitor.during_a_turn(built.cell) if monitor else contextlib.nullcontext():
-                    turn = turns.take(built, bench)
-                if reading:
-                    turn = replace(turn, yardstick_ns=reading.ns, yardstick_waited=reading.waited)
-                timed[built].turns.append(turn)
+    def _warm_up(self) -> dict[BuiltCell, Pace]:
+        """Turns are planned by it, so it too must be undisturbed."""
+        while True:
+            meter, paces = self._meter(), {}
+            for built in self._shuffled():
+                with self._awake(built) as bench:
+                    paces[built] = bench.call(Bench.find_pace)
+                    self._fork_server.saw(built, paces[built].call_s)
+            if not (lost_s := self._load_wait.wait_out(meter.read(), self._threads())):
+                return paces
+            self.loads.append(SystemLoad(lost_s=lost_s))
+            self._start = time.monotonic()
 
-    def _read_yardstick(self) -> Reading | None:
-        if not self._yardstick:
-            return None
-        worker = self._yardstick.worker
-        try:
-            worker.wake()
-            reading = self._yardstick.call(Yardstick.read)
-            worker.rest()
-        except WorkerFailure:  # killed, as for memory: the cells' times hold without it
-            worker.close()
-            self._yardstick = None
-            return None
-        return reading
+    def _take_some(
+        self, rounds: Sequence[_Round], turns: Turns, timed: Mapping[BuiltCell, Process]
+    ) -> int:
+        """The first of `rounds`, and more until the load can be told. Gives how many count."""
+        meter, start, threads = self._meter(), time.monotonic(), self._threads()
+        taken: list[dict[BuiltCell, Turn]] = []
+        clocks: dict[str, list[float]] = {}
+        while not taken or (len(taken) < len(rounds) and time.monotonic() - start < WATCHED_S):
+            taken.append(self._take_round(rounds[len(taken)], turns, clocks))
+        load = meter.read()
+        busy = self._load_wait.is_busy(load, threads)
+        lost_s = self._load_wait.wait_out(load, threads)
+        for built, turn in (pair for each in taken for pair in each.items()):
+            kept = timed[built].disturbed if lost_s else timed[built].turns
+            kept.append(replace(turn, busy=busy))
+        if lost_s:
+            self.loads.append(SystemLoad(lost_s=lost_s, repeated_rounds=len(taken)))
+            return 0
+        self.loads.append(replace(load, gpu_clocks_mhz=clocks, busy_s=load.wall_s if busy else 0))
+        return len(taken)
+
+    def _take_round(
+        self, plans: _Round, turns: Turns, clocks: dict[str, list[float]]
+    ) -> dict[BuiltCell, Turn]:
+        taken = {}
+        for built in (built for built in self._shuffled() if built in plans):
+            with self._awake(built) as bench:
+                if batches := plans[built].batches:
+                    bench.call(Bench.use, batches)
+                with system_load.noting_the_gpus_clock(self._gpus, built.cell, clocks):
+                    taken[built] = turns.take(built, bench, plans[built])
+        return taken
+
+    def _meter(self) -> LoadMeter:
+        return LoadMeter([pid for built in self._benches for pid in self._pids[built]])
+
+    def _threads(self) -> int:
+        """That need a core each. One thread feeds an accelerator."""
+        cells = [built.cell for built in self._benches]
+        return max((cell.threads for cell in cells if cell.device == "cpu"), default=1)
 
     def _shuffled(self) -> list[BuiltCell]:
         return self._shuffler.sample(list(self._benches), len(self._benches))
@@ -197,3 +218,25 @@ class _Block:
             if self._fork_server.lost and not self._was_lost:
                 raise _ParentLost from error
             self._on_failure(built, error)
+
+
+def _plan_rounds(
+    turns: Turns, paces: Mapping[BuiltCell, Pace], set_up_s: float, first_batch: int | None
+) -> list[_Round]:
+    """The usual rounds, and then one of long turns for the cells whose p99 is to be judged."""
+    count = turns.rounds({built: pace.call_s for built, pace in paces.items()}, set_up_s)
+    rounds: list[_Round] = [{} for _ in range(count + 1)]
+    for alike in grouped(paces, lambda built: (built.cell.model_key, built.cell.batch)):
+        usual = {
+            built: Rival(paces[built], turns.seconds(built), built.cell.rate) for built in alike
+        }
+        long = {
+            built: replace(rival, seconds=seconds)
+            for built, rival in usual.items()
+            if (seconds := schedule.tail_turn_s(rival.pace.call_s, rival.rate, turns.p99_limit_ms))
+        }
+        for plans, own in zip(
+            rounds, item_schedule.plan(usual, count, long, first_batch), strict=True
+        ):
+            plans.update(own)
+    return [plans for plans in rounds if plans]

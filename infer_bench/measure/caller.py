@@ -1,6 +1,7 @@
 """Calls one loaded session as its cell asks, and times it. Runs on Python 3.6."""
 
 import functools
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 
 from infer_bench.core.errors import Unsupported
 from infer_bench.measure import lanes, timing
-from infer_bench.measure.timing import Timed
+from infer_bench.measure.timing import Calls, Timed
 
 T = TypeVar("T")
 _DEVICE_CALLS = 20
@@ -30,20 +31,23 @@ class Caller:
         callers: int = 1,
         rate: "float | None" = None,
     ) -> None:
-        self._session, self._feed, self._device = session, feed, device
+        self._session, self._feeds, self._device = session, [feed], device
         self._lane_count, self._callers, self._rate = lane_count, callers, rate
-        self._call = functools.partial(session, feed)
         self._rewarm_s = timing.rewarm_s_for(0, device)
         if lane_count > 1 and not hasattr(session, "lane"):
             raise Unsupported("this engine takes one request at a time. Drop --concurrency")
         self._lanes = lanes.Lanes(session.lane, lane_count) if lane_count > 1 else None
 
+    def use(self, feeds: "list[dict[str, np.ndarray]]") -> None:
+        """The inputs that calls go through from now on. Each turn begins with the first."""
+        self._feeds = feeds
+
     def first_calls(self) -> None:
         """One lane after another, since a first call may compile, which must happen alone."""
         if self._lanes:
-            self._lanes.in_turn(lambda lane: lane(self._feed))
+            self._lanes.in_turn(lambda lane: lane(self._feeds[0]))
         else:
-            self._call()
+            self._session(self._feeds[0])
 
     def outputs(self, feeds: "Sequence[dict[str, np.ndarray]]") -> "list[Sequence[np.ndarray]]":
         """A feed for each lane, or fewer, all at once."""
@@ -52,12 +56,16 @@ class Caller:
     def warm_up(self) -> timing.WarmUp:
         if self._lanes:
             self.first_calls()
-        warm = self._in_each_lane(timing.warm_up)
+        warm = self._in_each_lane(lambda calls: timing.warm_up(calls[0]))
         call_s = max(w.call_s for w in warm)
         self._rewarm_s = timing.rewarm_s_for(call_s, self._device)
         return timing.WarmUp(call_s, all(w.settled for w in warm))
 
-    def turn(self, seconds: float) -> Timed:
+    def mean_call_s(self) -> float:
+        return max(self._in_each_lane(timing.mean_call_s))
+
+    def turn(self, seconds: float, most_calls: "int | None" = None) -> Timed:
+        """A paced turn is `seconds` of frames, however long they take."""
         rate = self._rate
         if rate:
             frames = max(round(seconds * rate), min(_FRAMES, math.ceil(_FRAMES_WITHIN_S * rate)))
@@ -66,9 +74,15 @@ class Caller:
         if self._callers > 1:
             rewarm_s = max(self._rewarm_s, timing.REWARM_S)  # the lanes start apart
             return lanes.closed_turn(
-                self._in_each_lane, self._lane_count, self._callers, seconds, rewarm_s=rewarm_s
+                self._in_each_lane,
+                self._lane_count,
+                self._callers,
+                seconds,
+                rewarm_s=rewarm_s,
+                most_calls=most_calls,
             )
-        turn = timing.take_turn(self._call, seconds, rewarm_s=self._rewarm_s)
+        calls = self._calls(self._session)
+        turn = timing.take_turn(calls, seconds, rewarm_s=self._rewarm_s, most_calls=most_calls)
         return turn._replace(runtime_ns=self._runtime_ns(turn))
 
     def trial(self, rate: float, requests: int, limit_ms: float, seed: int) -> Timed:
@@ -79,10 +93,10 @@ class Caller:
 
     def device_times(self) -> "list[float]":
         device_ms = getattr(self._session, "device_ms", None)
-        if not device_ms or device_ms(self._feed) is None:
+        if not device_ms or device_ms(self._feeds[0]) is None:
             return []
-        timing.take_turn(self._call, self._rewarm_s, rewarm_s=0)
-        return list(filter(None, (device_ms(self._feed) for _ in range(_DEVICE_CALLS))))
+        timing.take_turn(self._calls(self._session), self._rewarm_s, rewarm_s=0)
+        return list(filter(None, map(device_ms, self._in_turn(_DEVICE_CALLS))))
 
     def _runtime_ns(self, turn: Timed) -> "int | None":
         """Reading the runtime's timer would slow the timed calls, so short ones are made again."""
@@ -90,12 +104,18 @@ class Caller:
         if not own_timer:
             return None
         times_ms = [own_timer()]
-        for _ in range(len(turn.samples_ns) // _TIMED_TO_SELF_TIMED):
-            self._call()
+        for feed in self._in_turn(len(turn.samples_ns) // _TIMED_TO_SELF_TIMED):
+            self._session(feed)
             times_ms.append(own_timer())
         return round(statistics.median(times_ms) * 1e6)
 
-    def _in_each_lane(self, work: "Callable[[Callable[[], object]], T]") -> "list[T]":
+    def _in_turn(self, count: int) -> "list[dict[str, np.ndarray]]":
+        return list(itertools.islice(itertools.cycle(self._feeds), count))
+
+    def _calls(self, lane: Any) -> Calls:
+        return [functools.partial(lane, feed) for feed in self._feeds]
+
+    def _in_each_lane(self, work: "Callable[[Calls], T]") -> "list[T]":
         if not self._lanes:
-            return [work(self._call)]
-        return self._lanes.each(lambda lane: work(functools.partial(lane, self._feed)))
+            return [work(self._calls(self._session))]
+        return self._lanes.each(lambda lane: work(self._calls(lane)))

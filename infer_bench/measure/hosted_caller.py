@@ -29,6 +29,10 @@ class HostedCaller:
         self.pid = hosted.worker.pid
         report_pid(self.pid)  # or its work would pass for another program's load
 
+    def use(self, feeds: list[Feed]) -> None:
+        with tempfile.TemporaryDirectory(prefix="infer-bench-") as folder:
+            self._there.call(StandaloneCaller.use_files, self._save(feeds, folder))
+
     def first_calls(self) -> None:
         self._there.call(StandaloneCaller.first_calls)
 
@@ -41,8 +45,11 @@ class HostedCaller:
     def warm_up(self) -> WarmUp:
         return self._there.call(StandaloneCaller.warm_up)
 
-    def turn(self, seconds: float) -> Timed:
-        return self._there.call(StandaloneCaller.turn, seconds)
+    def mean_call_s(self) -> float:
+        return self._there.call(StandaloneCaller.mean_call_s)
+
+    def turn(self, seconds: float, most_calls: int | None = None) -> Timed:
+        return self._there.call(StandaloneCaller.turn, seconds, most_calls)
 
     def trial(self, rate: float, requests: int, limit_ms: float, seed: int) -> Timed:
         return self._there.call(StandaloneCaller.trial, rate, requests, limit_ms, seed)

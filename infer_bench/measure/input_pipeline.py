@@ -67,9 +67,9 @@ class PipelineBench:
             # Batches that were made ahead would flatter a slow input.
             for _ in range(2 * workers):
                 step()
-            turns = [timing.take_turn(step, seconds)]
+            turns = [timing.take_turn([step], seconds)]
             while sum(len(turn.samples_ns) for turn in turns) < _FEWEST_BATCHES * max(workers, 1):
-                turns.append(timing.take_turn(step, seconds))
+                turns.append(timing.take_turn([step], seconds))
             pool.shutdown(cancel_futures=True)
         calls, wall_s = sum(len(t.samples_ns) for t in turns), sum(t.wall_ns for t in turns) / 1e9
         means = {stage: statistics.fmean(times[-calls:]) / 1e6 for stage, times in spent.items()}

@@ -5,6 +5,7 @@ requests that piled up behind it. Runs on Python 3.6.
 """
 
 import gc
+import itertools
 import math
 import random
 import threading
@@ -13,7 +14,7 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Sequence, TypeVar  # noqa: UP035
 
-from infer_bench.measure.timing import REWARM_S, Clock, Timed, process_clock, wall_clock
+from infer_bench.measure.timing import REWARM_S, Calls, Clock, Timed, process_clock, wall_clock
 
 T = TypeVar("T")
 Sleep = Callable[[float], None]
@@ -41,7 +42,7 @@ class Lanes:
         return [future.result() for future in started]
 
 
-Each = Callable[[Callable[[Callable[[], object]], T]], Sequence[T]]  # runs work(call) in each lane
+Each = Callable[[Callable[[Calls], T]], Sequence[T]]  # runs work(calls) in each lane
 
 
 class Poisson:
@@ -96,11 +97,12 @@ def open_turn(
     """Requests come when `schedule`, given its start, says, whether or not the engine is ready."""
     lock = threading.Lock()
     samples: list[int] = []
+    numbers = itertools.count()
 
-    def serve(call: "Callable[[], object]") -> None:
+    def serve(calls: Calls) -> None:
         while True:
             with lock:
-                due = arrivals.next(clock())
+                due, call = arrivals.next(clock()), calls[next(numbers) % len(calls)]
             if due is None:
                 return
             early = due - clock()
@@ -113,8 +115,8 @@ def open_turn(
                 arrivals.done(due, end)
                 samples.append(end - due)
 
-    def rewarm(call: "Callable[[], object]") -> None:
-        call()
+    def rewarm(calls: Calls) -> None:
+        calls[-1]()
 
     gc.disable()
     try:
@@ -139,16 +141,17 @@ def closed_turn(
     clock: Clock = wall_clock,
     cpu_clock: Clock = process_clock,
     rewarm_s: float = REWARM_S,
+    most_calls: "int | None" = None,
 ) -> Timed:
-    """Each caller sends its next request as its last one ends.
+    """Each caller sends its next request as its last one ends. `most_calls` is for each lane.
 
     A lane goes on, untimed, until all have finished, so no timed call has the machine to itself.
     """
     cpu_start, start = cpu_clock(), clock()
     waiting, finished = deque([start] * callers), []
 
-    def serve(call: "Callable[[], object]") -> "tuple[list[int], int]":
-        def request() -> "tuple[int, int]":
+    def serve(calls: Calls) -> "tuple[list[int], int]":
+        def request(call: "Callable[[], object]") -> "tuple[int, int]":
             due = waiting.popleft()
             call()
             end = clock()
@@ -156,18 +159,20 @@ def closed_turn(
             return due, end
 
         samples: list[int] = []
+        untimed = itertools.cycle(calls)
         try:
-            due, began = request()
+            due, began = request(next(untimed))
             while began < start + rewarm_s * 1e9 or (callers > lanes and due == start):
-                due, began = request()
-            end = began
-            while not samples or end < began + seconds * 1e9:
-                due, end = request()
+                due, began = request(next(untimed))
+            for call in itertools.cycle(calls):
+                due, end = request(call)
                 samples.append(end - due)
+                if end >= began + seconds * 1e9 or len(samples) == most_calls:
+                    break
         finally:
             finished.append(True)
         while len(finished) < lanes:
-            request()
+            request(next(untimed))
         return samples, end - began
 
     gc.disable()

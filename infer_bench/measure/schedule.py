@@ -11,7 +11,7 @@ from infer_bench.measure.timing import rewarm_s_for
 T = TypeVar("T")
 
 TURN_S, ACCELERATOR_TURN_S = 0.03, 0.1
-PACED_TURN_S, PACED_ROUNDS = 0.3, 3
+PACED_TURN_S, PACED_ROUNDS = 0.3, 4
 PILOT_BLOCKS, MOST_PILOT_BLOCKS, FEWEST_BLOCKS, MOST_BLOCKS = 3, 12, 4, 60
 _PILOT_SHARE = 1 / 3  # of the budget; three blocks say little about the spread
 _TAIL_SAMPLES = 1500  # for an interval on p99 that a few slow calls do not undo
@@ -35,9 +35,12 @@ def turn_s(call_s: float, device: str = "cpu") -> float:
 
 
 def rounds_for(turns_s: Sequence[float], set_up_s: float = 0) -> int:
-    """Enough to be worth the `set_up_s` that the block's workers took to load and warm up."""
+    """Enough to be worth the `set_up_s` that the block's workers took to load and warm up.
+
+    The number is even, since the second half goes through the items of the first again.
+    """
     wanted_s = max(_RIVAL_S_A_BLOCK * len(turns_s), _ROUNDS_TO_SET_UP * set_up_s)
-    affordable = round(wanted_s / sum(turns_s)) if turns_s else 0
+    affordable = 2 * round(wanted_s / sum(turns_s) / 2) if turns_s else 0
     return max(FEWEST_ROUNDS, min(affordable, _MOST_ROUNDS))
 
 

@@ -42,6 +42,9 @@ class StandaloneCaller(Caller):
         session = find_task(opener)(**arguments)
         super().__init__(session, self._read_feed(feed_file), device, lane_count, callers, rate)
 
+    def use_files(self, files: "list[str]") -> None:
+        self.use([self._read_feed(file) for file in files])
+
     def answer(self, files: "list[str]") -> None:
         """Each file holds a feed, and is given that feed's outputs instead."""
         results = self.outputs([self._read_feed(file) for file in files])

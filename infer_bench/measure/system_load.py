@@ -5,7 +5,6 @@ import os
 import statistics
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 
 import psutil
 
@@ -17,35 +16,52 @@ from infer_bench.system import cpus
 from infer_bench.system.sysfs import board_root
 
 
-class LoadMonitor:
-    def __init__(self, gpus: GpuMonitor, devices: Iterable[str] = ()) -> None:
-        self._gpus = gpus
-        # Counted before any worker starts: in a container NVML cannot say which are ours.
-        self.seen = SystemLoad(gpu_processes=sum(map(gpus.processes, devices)))
+class LoadMeter:
+    """Counts, from when it is made, the CPU time of all but this process and `workers`."""
 
-    @contextlib.contextmanager
-    def during_a_turn(self, cell: Cell) -> Iterator[None]:
-        # Under paced or Poisson traffic the GPU idles between calls, as it will in service.
-        device = "cpu" if cell.rate or cell.scenario else cell.device
-        with self._gpus.reading_the_clock(device, ACCELERATOR_REWARM_S) as clocks:
-            yield
-        if clocks:
-            self.seen.gpu_clocks_mhz.setdefault(cell.id, []).append(statistics.median(clocks))
+    def __init__(self, workers: Sequence[int]) -> None:
+        self._workers, self._start = workers, _totals(workers)
 
-    @contextlib.contextmanager
-    def beside(self, workers: Sequence[int]) -> Iterator[None]:
-        before = _totals(workers)
+    def read(self) -> SystemLoad:
+        before, after = self._start, _totals(self._workers)
+        if not before or not after:  # a worker that died took its own time along
+            return SystemLoad()
+        wall_s, others_s, stolen_s, heat = (b - a for a, b in zip(before, after, strict=True))
+        return SystemLoad(wall_s, others_s, stolen_s, int(heat))
+
+
+def on_the_gpus(gpus: GpuMonitor, devices: Iterable[str]) -> SystemLoad:
+    """To be read before any worker starts: in a container NVML cannot say which are ours."""
+    return SystemLoad(gpu_processes=sum(map(gpus.processes, devices)))
+
+
+@contextlib.contextmanager
+def noting_the_gpus_clock(
+    gpus: GpuMonitor, cell: Cell, by_cell: dict[str, list[float]]
+) -> Iterator[None]:
+    # Under paced or Poisson traffic the GPU idles between calls, as it will in service.
+    device = "cpu" if cell.rate or cell.scenario else cell.device
+    with gpus.reading_the_clock(device, ACCELERATOR_REWARM_S) as clocks:
         yield
-        after, seen = _totals(workers), self.seen
-        if before and after:  # a worker that died took its own time along
-            wall_s, others_s, stolen_s, heat = (b - a for a, b in zip(before, after, strict=True))
-            self.seen = replace(
-                seen,
-                wall_s=seen.wall_s + wall_s,
-                others_cpu_s=seen.others_cpu_s + others_s,
-                stolen_cpu_s=seen.stolen_cpu_s + stolen_s,
-                heat_events=seen.heat_events + int(heat),
-            )
+    if clocks:
+        by_cell.setdefault(cell.id, []).append(statistics.median(clocks))
+
+
+def total(loads: Sequence[SystemLoad]) -> SystemLoad:
+    clocks: dict[str, list[float]] = {}
+    for load in loads:
+        for cell, readings in load.gpu_clocks_mhz.items():
+            clocks.setdefault(cell, []).extend(readings)
+    counts = [name for name in vars(SystemLoad()) if name != "gpu_clocks_mhz"]
+    sums = {name: sum(getattr(load, name) for load in loads) for name in counts}
+    return SystemLoad(**sums, gpu_clocks_mhz=clocks)
+
+
+def with_children(pid: int) -> list[int]:
+    """An engine may do its work in processes of its own."""
+    with contextlib.suppress(psutil.Error):
+        return [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
+    return [pid]
 
 
 def _totals(workers: Sequence[int]) -> tuple[float, ...] | None:

@@ -4,12 +4,14 @@ Runs on Python 3.6.
 """
 
 import gc
+import itertools
 import statistics
 import time
 from pathlib import Path
-from typing import Callable, NamedTuple  # noqa: UP035
+from typing import Callable, NamedTuple, Sequence  # noqa: UP035
 
 Clock = Callable[[], int]
+Calls = Sequence[Callable[[], object]]  # one for each batch of inputs, to be made in turn
 wall_clock: Clock = getattr(time, "perf_counter_ns", lambda: int(time.perf_counter() * 1e9))
 process_clock: Clock = getattr(time, "process_time_ns", lambda: int(time.process_time() * 1e9))
 
@@ -42,20 +44,21 @@ class Timed(NamedTuple):
 
 
 def take_turn(
-    call: "Callable[[], object]",
+    calls: Calls,
     seconds: float,
     clock: Clock = wall_clock,
     cpu_clock: Clock = process_clock,
     rewarm_s: float = REWARM_S,
+    most_calls: "int | None" = None,
 ) -> Timed:
-    """Warm up again, then time calls for `seconds`, and at least one."""
+    """Warm up again, then time one call or more, until `seconds` or `most_calls` is reached."""
     gc.disable()
     try:
         waited_before = waited_ns()  # before the warming, since reading it lets threads doze
         if rewarm_s:
-            _time_calls(call, rewarm_s, clock)
+            _time_calls(calls, rewarm_s, clock)
         cpu_start, start = cpu_clock(), clock()
-        samples = _time_calls(call, seconds, clock)
+        samples = _time_calls(calls, seconds, clock, most_calls)
         wall_ns, cpu_ns = clock() - start, cpu_clock() - cpu_start
         waited = None if waited_before is None else max((waited_ns() or 0) - waited_before, 0)
         return Timed(samples, wall_ns, cpu_ns, waited_ns=waited)
@@ -81,10 +84,10 @@ def rewarm_s_for(call_s: float, device: str = "cpu") -> float:
 def warm_up(call: "Callable[[], object]", clock: Clock = wall_clock) -> WarmUp:
     """Call until a window of calls is no faster than the one before it."""
     deadline = clock() + _WARM_UP_LIMIT_S * 1e9
-    previous = statistics.median(_time_calls(call, _WINDOW_S, clock))
+    previous = statistics.median(_time_calls([call], _WINDOW_S, clock))
     windows = 1
     while True:
-        current = statistics.median(_time_calls(call, _WINDOW_S, clock))
+        current = statistics.median(_time_calls([call], _WINDOW_S, clock))
         windows += 1
         settled = current > previous * _STILL_IMPROVING
         if settled or (clock() > deadline and windows > 2):
@@ -92,13 +95,22 @@ def warm_up(call: "Callable[[], object]", clock: Clock = wall_clock) -> WarmUp:
         previous = current
 
 
-def _time_calls(call: "Callable[[], object]", seconds: float, clock: Clock) -> "list[int]":
+def mean_call_s(calls: Calls, clock: Clock = wall_clock) -> float:
+    """A rough figure, from as many of the calls as fit in a moment."""
+    samples = _time_calls(calls, _WINDOW_S, clock)
+    return sum(samples) / len(samples) / 1e9
+
+
+def _time_calls(
+    calls: Calls, seconds: float, clock: Clock, most_calls: "int | None" = None
+) -> "list[int]":
     samples = []
     deadline = clock() + seconds * 1e9
-    while True:
+    for call in itertools.cycle(calls):
         start = clock()
         call()
         end = clock()
         samples.append(end - start)
-        if end >= deadline:
-            return samples
+        if end >= deadline or len(samples) == most_calls:
+            break
+    return samples

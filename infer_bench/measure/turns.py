@@ -8,14 +8,14 @@ from infer_bench.core.records import Turn
 from infer_bench.measure import schedule
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
+from infer_bench.measure.item_schedule import TurnPlan
 from infer_bench.workers.worker import Remote
 
 
 class Turns:
     paired = True  # with the baseline's, which must then be in each part that memory calls for
 
-    def __init__(self, p99_limit_ms: float | None = None, has_yardstick: bool = False) -> None:
-        self.has_yardstick = has_yardstick
+    def __init__(self, p99_limit_ms: float | None = None) -> None:
         self.p99_limit_ms = p99_limit_ms  # if set, more calls are timed, to judge it by
         self.timer_faults: dict[Cell, str] = {}  # why a cell has no time on the accelerator alone
 
@@ -26,9 +26,12 @@ class Turns:
         turns_s = [schedule.turn_s(call_s, built.cell.device) for built, call_s in calls_s.items()]
         return schedule.rounds_for(turns_s, set_up_s)
 
-    def take(self, built: BuiltCell, bench: Remote[Bench]) -> Turn:
-        seconds = schedule.PACED_TURN_S if built.cell.rate else schedule.timed_s(built.cell.device)
-        return bench.call(Bench.turn, seconds)
+    def seconds(self, built: BuiltCell) -> float:
+        """For which a turn should make timed calls."""
+        return schedule.PACED_TURN_S if built.cell.rate else schedule.timed_s(built.cell.device)
+
+    def take(self, built: BuiltCell, bench: Remote[Bench], plan: TurnPlan) -> Turn:
+        return bench.send(Bench.turn, plan.seconds, plan.most_calls).result(plan.seconds)
 
     def finish(self, built: BuiltCell, bench: Remote[Bench]) -> list[float]:
         """The last that is asked of a worker. Gives its times on the accelerator alone, in ms."""

@@ -22,6 +22,7 @@ from infer_bench.models import (
     output_kinds,
     randomness,
     signature,
+    value_dependence,
 )
 from infer_bench.models.names import name_nodes
 from infer_bench.models.ort_session import plain_session, session_options
@@ -136,6 +137,7 @@ def adopt(
         notes=tuple(notes),
         training_mode=training,
         tokenizer=tokenizer,
+        value_dependent=value_dependence.operators(graph),
     )
     return manifest.with_form(stored_form(graph))
 

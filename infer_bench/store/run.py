@@ -42,6 +42,8 @@ class Run:
         self.system_loads: list[SystemLoad] = []  # one for each block that was timed
         self.unsettled: Counter[str] = Counter()  # processes, by cell id
         self.block_seconds: dict[str, list[float]] = defaultdict(list)
+        self.next_batch: Counter[str] = Counter()  # of the shuffled items, by group
+        self.first_batch_only: set[str] = set()  # groups that an earlier release timed so
         self._block_offsets: dict[str, list[int]] = defaultdict(list)
         self._others: list[Record] = []
         self._end = 0  # of the last whole line
@@ -113,12 +115,7 @@ class Run:
             case records.Failure():
                 self.failures[record.cell_id] = record
             case records.Block():
-                self._block_offsets[record.contest].append(self._end)
-                self.block_seconds[record.contest].append(record.wall_s)
-                if record.surroundings:
-                    self.system_loads.append(record.surroundings)
-                processes = (pair for part in record.parts for pair in part.items())
-                self.unsettled.update(key for key, process in processes if not process.settled)
+                self._take_block(record)
             case records.Quota():
                 self.quota = record.blocks
             case records.Note():
@@ -126,6 +123,20 @@ class Run:
             case _:
                 self._others.append(record)
         self._end += length
+
+    def _take_block(self, block: Block) -> None:
+        group = block.contest
+        self._block_offsets[group].append(self._end)
+        self.block_seconds[group].append(block.wall_s)
+        if block.surroundings:
+            self.system_loads.append(block.surroundings)
+        processes = [pair for part in block.parts for pair in part.items()]
+        self.unsettled.update(key for key, process in processes if not process.settled)
+        for batches in {turn.batches for _, process in processes for turn in process.turns}:
+            if batches:
+                self.next_batch[group] = max(self.next_batch[group], batches.first + batches.count)
+            else:
+                self.first_batch_only.add(group)
 
     def _read_records(self) -> Iterator[tuple[Record | None, int]]:
         """With their lengths. None stands for a repeated line, as a merge or a copy may leave."""

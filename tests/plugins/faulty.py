@@ -14,6 +14,7 @@ from infer_bench.engines.ort import Ort
 
 FAULTS = (
     "none|kill|late-kill|kill-parent|crash|hang|nan|shape|noise|mix|numpy|one-buffer|dawdle|timer"
+    "|tell"
 )
 
 
@@ -75,6 +76,10 @@ class Session:
                 output = output[::-1]
             case "dawdle":
                 time.sleep(0.005)
+            case "tell":  # which item it got. The call outlasts a turn, so a turn has one
+                with Path(f"seen-{os.getpid()}").open("a") as seen:
+                    print(int(next(iter(feed.values())).flat[0]), file=seen)
+                time.sleep(0.031)
             case "one-buffer":
                 self.buffer = output if self.buffer is None else self.buffer
                 self.buffer[:] = output

@@ -46,6 +46,14 @@ def of_runs(base: Run, new: Run) -> Iterator[Difference]:
         for r in (base, new)
     )
     yield from _differing("setting", "--", *asked)
+    yield from _differing("setting", "", *({"timed items": _timed_items(r)} for r in (base, new)))
+
+
+def _timed_items(run: Run) -> str:
+    first_only = (cell for cell in run.plan.cells if cell.group in run.first_batch_only)
+    models = ((cell, run.models.get(cell.model_key)) for cell in first_only)
+    had_more = any(model and model.evaluation.count > cell.batch for cell, model in models)
+    return "the first batch" if had_more else "a spread"
 
 
 def of_cells(base: Run, old: Cell, new: Run, cell: Cell) -> Iterator[Difference]:

@@ -57,10 +57,11 @@ def of_time(change: TimeChange | None, base: Row, limit: float) -> Iterator[Find
         yield Finding(UNSURE, "one block gives no interval on time; sweep with --blocks 4 or more")
         return
     low, high = change.adjusted.interval
-    text = f"its time is {percents(change.adjusted, limit)}"
+    which = "time" if change.adjusted.value == change.median.value else "undisturbed time"
+    text = f"its {which} is {percents(change.adjusted, limit)}"
     allowed = f"the limit of {100 * limit:g}%"
-    if change.crowded:
-        yield Finding(UNSURE, f"other programs crowded {change.crowded} throughout; sweep again")
+    if change.doubt:
+        yield Finding(UNSURE, change.doubt)
     elif low > 1 + limit:
         yield Finding(FAIL, f"{text}, past {allowed}")
     elif high > 1 + limit:

@@ -10,6 +10,7 @@ from typing import Any
 from infer_bench.analysis.choice import is_wide
 from infer_bench.commands.compare import gate, items_report
 from infer_bench.commands.compare.accuracy_change import AccuracyChange
+from infer_bench.commands.compare.time_change import TimeChange
 from infer_bench.commands.compare.workflow import Change, Comparison
 from infer_bench.core import figures
 from infer_bench.core.estimate import Estimate
@@ -39,15 +40,14 @@ def sections(comparison: Comparison) -> Iterator[Section]:
 
 
 def as_json(comparison: Comparison, gaps: Sequence[dict[str, Any]] = ()) -> str:
-    machine = comparison.machine
     fields = {
         "format": 1,
         "base": comparison.base,
         "new": comparison.new,
         "method": comparison.method,
         "verdict": comparison.verdict,
-        "shared_time_ratio": machine.of_all_cells if machine else None,
-        "yardstick_ratio": machine.of_the_yardstick if machine else None,
+        "shared_time_ratio": comparison.shared_time_ratio,
+        "yardstick_ratio": None,  # a released key; nothing is adjusted by a yardstick
         "cells": [_plain(change) for change in comparison.changes],
         "differences": [asdict(each) for each in comparison.differences],
         "gaps": list(gaps),
@@ -153,8 +153,8 @@ def _reasons(comparison: Comparison) -> Iterator[str]:
 
 
 def _table(changes: list[Change]) -> Table:
-    unit = _measure(changes[0].row)[1]
-    fit = Fit(spare=("quiet (95%)", "agreement pt", "median", "base", "new", "metric"), wanted=14)
+    unit = shown_time(changes[0].row)[1]
+    fit = Fit(spare=("quiet (95%)", "agreement pt", "base", "new", "metric"), wanted=14)
     headers = {"base": f"base {unit}", "new": f"new {unit}"}
     headers["metric"] = next(filter(None, (each.row.metric_title for each in changes)), "metric")
     return Table([*map(_line, changes)], ("cell", "status", "gate"), headers, fit)
@@ -164,10 +164,9 @@ def _line(change: Change) -> Line:
     time, accuracy = change.time, change.accuracy or AccuracyChange()
     entries = {
         "cell": change.name,
-        "base": _measure(change.base)[0] if change.base else "",
-        "new": _measure(change.new)[0] if change.new else "",
-        "median": gate.percents(Estimate(time.median.value)) if time else "",
-        "adjusted (95%)": gate.percents(time.adjusted) if time else "",
+        "base": shown_time(change.base)[0] if change.base else "",
+        "new": shown_time(change.new)[0] if change.new else "",
+        **time_entries(time),
         "quiet (95%)": gate.percents(time.quiet) if time and time.quiet else "",
         "top-1 pt": _points(accuracy, accuracy.top1),
         "metric": _metric(accuracy, change.row),
@@ -178,7 +177,25 @@ def _line(change: Change) -> Line:
     return Line(entries)
 
 
-def _measure(row: Row) -> tuple[str, str]:
+def time_entries(time: TimeChange | None) -> dict[str, str]:
+    """By heading. The measured change comes first, and any other is named."""
+    measured = undisturbed = ""
+    if time and not time.doubt and time.adjusted.value == time.median.value:
+        measured = gate.percents(time.adjusted)
+    elif time:
+        measured = gate.percents(Estimate(time.median.value))
+        undisturbed = "" if time.doubt else gate.percents(time.adjusted)
+    return {"time (95%)": measured, "undisturbed (95%)": undisturbed}
+
+
+def doubts(comparison: Comparison) -> Iterator[str]:
+    found = ((c.row.model, c.time.doubt) for c in comparison.changes if c.time and c.time.doubt)
+    for model, doubt in dict.fromkeys(found):
+        yield f"No change in time can be shown for {model}: {doubt}."
+
+
+def shown_time(row: Row) -> tuple[str, str]:
+    """The figure by which the cell is compared, and its unit."""
     if row.scenario:
         found, unit = Estimate(row.max_rate or 0), "holds/s"
     elif row.concurrency and not row.rate:
@@ -213,7 +230,7 @@ def _status(change: Change) -> str:
 
 
 def _notes(comparison: Comparison) -> Iterator[str]:
-    yield _how_times_compare(comparison)
+    yield from _how_times_compare(comparison)
     threads = {(c.base.threads, c.new.threads) for c in comparison.changes if c.base and c.new}
     for before, after in threads:
         if before != after and comparison.method == "separate runs":
@@ -221,6 +238,8 @@ def _notes(comparison: Comparison) -> Iterator[str]:
                 f"The default was {before} threads for the base, and is now {after}, which is part "
                 f"of the change. To leave it out, sweep again with --threads {before}."
             )
+    if comparison.gate.slower is None:  # a gate gives them as its reasons
+        yield from doubts(comparison)
     yield from items_report.notes(comparison)
     if comparison.has_other_data:
         yield "Accuracy is not compared where the evaluation data differs."
@@ -231,22 +250,15 @@ def _notes(comparison: Comparison) -> Iterator[str]:
         yield text
 
 
-def _how_times_compare(comparison: Comparison) -> str:
-    machine = comparison.machine
+def _how_times_compare(comparison: Comparison) -> Iterator[str]:
     if comparison.method == "paired":
-        return (
-            "The two sides took turns, so their times are paired. The adjusted change leaves out "
-            "any round that other programs disturbed."
+        yield "The two sides took turns, so their times are paired."
+    elif comparison.method == "separate machines":
+        yield "The hardware differs, so times compare the machines as they were during these runs."
+    else:
+        yield "The intervals on time allow for a change in the machine's own speed."
+    if any(time_entries(change.time)["undisturbed (95%)"] for change in comparison.changes):
+        yield (
+            "The undisturbed change leaves out the rounds in which other programs took the CPUs. "
+            "The verdict goes by it."
         )
-    if comparison.method == "separate machines":
-        return "The hardware differs, so times compare the machines as they were during these runs."
-    if machine and machine.of_the_yardstick:
-        return (
-            f"The yardstick, fixed work that both runs timed, moved by "
-            f"{gate.percents(Estimate(machine.of_the_yardstick))}. That is the machine's own "
-            "change. It is taken out of the adjusted and the quiet change."
-        )
-    return (
-        "Not both runs timed the yardstick, so only unchanged cells show how the machine's own "
-        "speed moved. For a sharper answer, sweep the base again."
-    )

@@ -13,7 +13,7 @@ from infer_bench.core.estimate import Estimate
 from infer_bench.core.records import Block
 from infer_bench.core.row import Row, known
 
-# With nothing to measure the machine by, it is taken to have slowed by this much at most.
+# The most that a machine is taken to slow by itself between two runs.
 UNMEASURED_MACHINE = 1.75
 
 
@@ -22,17 +22,24 @@ class TimeChange:
     """Ratios of times, new ÷ base."""
 
     median: Estimate  # as the machine gave it
-    adjusted: Estimate  # without what the machine did to it. A gate goes by this
+    adjusted: Estimate  # allowing for what the machine did. A gate goes by this
     quiet: Estimate | None = None
-    crowded: str | None = None  # the run, or runs, in which the cell never had its processors
+    doubt: str | None = None  # why the two times cannot be compared, and what to do
+
+    def in_doubt(self, why: str) -> "TimeChange":
+        return TimeChange(self.median, Estimate(self.median.value, 0, math.inf), doubt=why)
 
 
 @dataclass(frozen=True)
 class Timed:
-    cell: Cell
+    row: Row
     blocks: Sequence[Block]  # of its group of rivals
     trim: float
     gpu_clock_mhz: float | None = None  # the median of its turns
+
+    @property
+    def cell(self) -> Cell:
+        return self.row.cell
 
     @property
     def objective(self) -> str:
@@ -41,7 +48,27 @@ class Timed:
 
     @cached_property
     def quiet(self) -> QuietTime | None:
-        return quiet.of_cell(self.blocks, self.cell)
+        return quiet.of_cell(self.blocks, self.cell) if self.row.quiet_ms else None
+
+    @cached_property
+    def undisturbed(self) -> "Timed | None":
+        """With only the rounds in which it had its processors. None if too few are left."""
+        on_a_gpu = self.cell.device != "cpu"
+        alone = [
+            block
+            for block in self.blocks
+            if not (on_a_gpu and block.surroundings and block.surroundings.gpu_processes)
+        ]
+        calm = disturbance.undisturbed_rounds(alone, [self.cell.id])
+        if not disturbance.are_enough(calm, self.blocks):
+            return None
+        return self if calm == self.blocks else replace(self, blocks=calm)
+
+    @property
+    def shown_time(self) -> float:
+        """In proportion to the figure that tables give for it."""
+        row = self.row
+        return known(row.p50_ms) if self.objective == "latency" else 1 / known(row.throughput)
 
     def costs(self) -> dict[int, float]:
         return pairing.log_costs(self.blocks, self.cell, self.objective)
@@ -71,8 +98,10 @@ def in_one_run(base: Timed, new: Timed, comparisons: int) -> TimeChange | None:
     )
 
 
-def across_machines(base: Timed, new: Timed, comparisons: int) -> TimeChange:
-    median = difference(base.costs().values(), new.costs().values(), new.trim).exp(comparisons)
+def as_measured(base: Timed, new: Timed, comparisons: int) -> TimeChange:
+    """Between two runs: the ratio of the times that their tables show."""
+    by_block = difference(base.costs().values(), new.costs().values(), new.trim).exp(comparisons)
+    median = by_block.reaching(new.shown_time / base.shown_time)
     if not base.quiet or not new.quiet:
         return TimeChange(median, median)
     return TimeChange(median, median, new.quiet.log_ns.minus(base.quiet.log_ns).exp(comparisons))

@@ -16,7 +16,7 @@ from infer_bench.commands.compare.accuracy_change import (
 from infer_bench.commands.compare.differences import Difference
 from infer_bench.commands.compare.gate import Finding, Gate
 from infer_bench.commands.compare.paired_answers import Checked, PairedAnswers
-from infer_bench.commands.compare.reruns import MachineChange, Rerun
+from infer_bench.commands.compare.reruns import Rerun
 from infer_bench.commands.compare.selection import Selection
 from infer_bench.commands.compare.shared_items import SharedItems, shared_items
 from infer_bench.commands.compare.time_change import TimeChange, Timed
@@ -63,7 +63,7 @@ class Comparison:
     gate: Gate
     changes: list[Change]
     differences: list[Difference]
-    machine: MachineChange | None  # between separate runs
+    shared_time_ratio: float | None  # the median cell's, between separate runs
     has_other_data: bool  # some cells' data differs, and cannot be paired
 
     @property
@@ -83,7 +83,7 @@ class _Side:
     def timed(self, cell: Cell) -> Timed:
         clocks = [c for each in self.run.system_loads for c in each.gpu_clocks_mhz.get(cell.id, ())]
         clock = statistics.median(clocks) if clocks else None
-        return Timed(cell, self._blocks(cell.group), self.run.header.trim, clock)
+        return Timed(self.rows[cell], self._blocks(cell.group), self.run.header.trim, clock)
 
     def checked(self, cell: Cell) -> Checked:
         return Checked(self.rows[cell], self.run.models[cell.model_key], self.run.checks[cell.id])
@@ -177,7 +177,7 @@ def _compare(
     partners = {old: unmatched.pop(key(old), None) for old in base.cells}
     pairs = [(old, cell) for old, cell in partners.items() if cell]
     _refuse_the_meaningless(base, new, pairs, limits)
-    times, machine = _times(base, new, pairs, method)
+    times, shared = _times(base, new, pairs, method)
     with _reading_answers(base, new):
         accuracies, looks = _accuracies(base, new, pairs)
     changes = []
@@ -195,7 +195,7 @@ def _compare(
         for old, cell in pairs
         if base.rows[old].evaluated and new.rows[cell].evaluated
     )
-    return Comparison(base.name, new.name, method, limits, changes, listed, machine, other_data)
+    return Comparison(base.name, new.name, method, limits, changes, listed, shared, other_data)
 
 
 @contextlib.contextmanager
@@ -235,7 +235,7 @@ def _refuse_the_meaningless(base: _Side, new: _Side, pairs: Sequence[Pair], limi
 
 def _times(
     base: _Side, new: _Side, pairs: Sequence[Pair], method: str
-) -> tuple[dict[Cell, TimeChange | None], MachineChange | None]:
+) -> tuple[dict[Cell, TimeChange | None], float | None]:
     times: dict[Cell, TimeChange | None] = {}
     closed = []
     for old, cell in pairs:
@@ -244,15 +244,43 @@ def _times(
             times[old] = time_change.of_a_server(before, after, method != "paired")
         elif before.samples and after.samples:
             closed.append((old, cell))
-    if method == "separate runs" and closed:
-        both = [
-            Rerun(base.timed(a), new.timed(b), differences.is_control(base.run, a, new.run, b))
-            for a, b in closed
-        ]
-        times.update(zip((old for old, _ in closed), reruns.changes(both), strict=True))
-        return times, reruns.machine_change(both)
-    measure = time_change.in_one_run if method == "paired" else time_change.across_machines
-    return times | {a: measure(base.timed(a), new.timed(b), len(closed)) for a, b in closed}, None
+    if method == "paired":
+        paired = {
+            a: time_change.in_one_run(base.timed(a), new.timed(b), len(closed)) for a, b in closed
+        }
+        return times | paired, None
+    both = [
+        Rerun(base.timed(a), new.timed(b), differences.is_control(base.run, a, new.run, b))
+        for a, b in closed
+    ]
+    if method == "separate runs" and both:
+        found, shared = reruns.changes(both), reruns.shared_change(both)
+    else:
+        found, shared = [time_change.as_measured(r.base, r.new, len(both)) for r in both], None
+    times.update(zip((old for old, _ in closed), found, strict=True))
+    for old, cell in pairs:
+        if (measured := times.get(old)) and (why := _timed_on_other_items(base, old, new, cell)):
+            times[old] = measured.in_doubt(why)
+    return times, shared
+
+
+def _timed_on_other_items(base: _Side, old: Cell, new: _Side, cell: Cell) -> str | None:
+    """Where that may be all that changed the time."""
+    before, after = base.rows[old], new.rows[cell]
+    if before.first_batch_only != after.first_batch_only:
+        if before.time_may_vary or after.time_may_vary:
+            which = "the base" if before.first_batch_only else "the new run"
+            return (
+                f"its time may depend on the item, and {which} timed only the first; sweep it again"
+            )
+    elif before.slowest_item_ms or after.slowest_item_ms:
+        with _reading_answers(base, new):
+            items = shared_items(base.run.models[old.model_key], new.run.models[cell.model_key])
+        if not items or not items.counts.shared == items.counts.base == items.counts.new:
+            return (
+                "its time depends on the item, and the items differ; sweep both on the same --data"
+            )
+    return None
 
 
 def _accuracies(

@@ -11,11 +11,10 @@ from infer_bench.core.machine import Machine
 from infer_bench.core.records import Block, SystemLoad, Turn
 from infer_bench.core.row import known
 from infer_bench.engines.vendor_tools import VendorTool
+from infer_bench.measure import schedule, system_load
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.gpu_monitor import GpuMonitor
-from infer_bench.measure.system_load import LoadMonitor
-from infer_bench.measure.turns import Turns
 from infer_bench.workers.worker import Remote
 
 _PAIRS = 8  # fixed: going on until the interval gives an answer would make it lie
@@ -28,30 +27,32 @@ def compare(built: BuiltCell, kind: type[VendorTool], machine: Machine) -> Judge
     tool = kind(built.job, built.artifact.folder, built.engine.python)
     ours_ms, theirs_ms, turns = [], [], []
     with contextlib.closing(GpuMonitor()) as gpus:
-        monitor = LoadMonitor(gpus, [built.cell.device])
+        loads = [system_load.on_the_gpus(gpus, [built.cell.device])]
         for _ in range(_PAIRS):
             with built.loaded() as bench:
                 bench.call(Bench.warm_up)
-                before, before_ms = _time_ours(built, bench, tool, monitor)
+                before, before_ms = _time_ours(built, bench, tool, loads)
                 try:
                     theirs_ms.append(tool.time().median_ms)
                 except InferBenchError as error:  # such as a tool from another release
                     absent = isinstance(error, NotInstalled)
                     outcome = Outcome.NOT_HERE if absent else Outcome.CANNOT_TELL
                     return Judgement(outcome, str(error), {"log": getattr(error, "log", "")})
-                after, after_ms = _time_ours(built, bench, tool, monitor)
+                after, after_ms = _time_ours(built, bench, tool, loads)
             turns += before + after
             ours_ms.append(statistics.median(before_ms + after_ms))
-    return rules.of_paired_times(ours_ms, theirs_ms, doubt_about(machine, monitor.seen, turns))
+    doubt = doubt_about(machine, system_load.total(loads), turns)
+    return rules.of_paired_times(ours_ms, theirs_ms, doubt)
 
 
 def _time_ours(
-    built: BuiltCell, bench: Remote[Bench], tool: VendorTool, monitor: LoadMonitor
+    built: BuiltCell, bench: Remote[Bench], tool: VendorTool, loads: list[SystemLoad]
 ) -> tuple[list[Turn], list[float]]:
     """Leaves the worker at rest, so that its threads do not spin beside the tool."""
     bench.worker.wake()
-    with monitor.beside([bench.worker.pid]):
-        turns = [Turns().take(built, bench) for _ in range(_TURNS[tool.timer])]
+    meter, seconds = system_load.LoadMeter([bench.worker.pid]), schedule.timed_s(built.cell.device)
+    turns = [bench.call(Bench.turn, seconds) for _ in range(_TURNS[tool.timer])]
+    loads.append(meter.read())
     if tool.timer == "device":
         times_ms = bench.call(Bench.device_times)
     else:

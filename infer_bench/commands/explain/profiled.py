@@ -9,7 +9,7 @@ from infer_bench.commands.explain.profiled_bench import ProfiledBench
 from infer_bench.commands.sweep.context import Context
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError
-from infer_bench.core.records import Process, Turn
+from infer_bench.core.records import Process
 from infer_bench.engines.kernels import Profile
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.block import BlockRunner
@@ -31,13 +31,16 @@ class Profiled:
 def profile(context: Context, cells: Sequence[BuiltCell]) -> list[list[Profiled]]:
     """By block. Each has two fresh processes for each cell, of which one is profiled."""
     count, blocks = min(context.request.blocks or _BLOCKS, _BLOCKS), []
-    with BlockRunner(context.machine.usable_cores, _give_up) as runner:
+    with BlockRunner(context.machine.usable_cores, context.load_wait, _give_up) as runner:
         for index in range(count):
             context.progress.step(f"profiling: block {index + 1} of {count}")
             with context.cache.scratch() as scratch:
                 twins = {_ProfiledCell(**vars(plain), scratch=scratch): plain for plain in cells}
                 turns = _ProfiledTurns()
-                timed = runner.time_together([*twins, *cells], turns, random.Random(index))
+                part = runner.time_together(
+                    [*twins, *cells], turns, random.Random(index), first_batch=index * _ROUNDS
+                )
+            timed = part.processes
             blocks.append(
                 [Profiled(turns.profiles[own], timed[own], timed[twins[own]]) for own in twins]
             )
@@ -64,8 +67,8 @@ class _ProfiledTurns(Turns):
     def rounds(self, calls_s: Mapping[BuiltCell, float], set_up_s: float) -> int:
         return _ROUNDS
 
-    def take(self, built: BuiltCell, bench: Remote[Bench]) -> Turn:
-        return bench.call(Bench.turn, _TURN_S)
+    def seconds(self, built: BuiltCell) -> float:
+        return _TURN_S
 
     def finish(self, built: BuiltCell, bench: Remote[Bench]) -> list[float]:
         if isinstance(built, _ProfiledCell):

@@ -12,7 +12,6 @@ from infer_bench.core.moved_names import current_name
 from infer_bench.core.records import Turn
 from infer_bench.engines.base import Feed
 from infer_bench.engines.kernels import Profile, ProfiledSession
-from infer_bench.measure import timing
 from infer_bench.measure.bench import Bench, Loadable
 from infer_bench.measure.caller import Caller
 
@@ -22,6 +21,7 @@ class ProfiledBench(Bench):
         super().__init__(cell)
         tempfile.tempdir = str(scratch)
         self._calls_ms: list[float] = []
+        self._is_profiling = False
 
     def load(self) -> None:
         assert self._engine.profiler
@@ -29,14 +29,12 @@ class ProfiledBench(Bench):
         self._profiled: ProfiledSession = open_session(self._engine, self._job, self._artifact)
         self._caller = Caller(self._recorded_call, self._feed, self._job.target.device)
 
-    def warm_up(self) -> timing.WarmUp:
-        warm = super().warm_up()
-        self._calls_ms.clear()
-        self._profiled.start_profile()
-        return warm
-
-    def turn(self, seconds: float) -> Turn:
-        turn = super().turn(seconds)
+    def turn(self, seconds: float, most_calls: int | None = None) -> Turn:
+        if not self._is_profiling:
+            self._calls_ms.clear()
+            self._profiled.start_profile()
+            self._is_profiling = True
+        turn = super().turn(seconds, most_calls)
         self._profiled.end_turn()
         return turn
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from infer_bench.analysis.result import Result
-from infer_bench.commands.compare import differences, gate, workflow
+from infer_bench.commands.compare import differences, gate, report, workflow
 from infer_bench.commands.compare.workflow import Change, Comparison
 from infer_bench.config.objective import Goal
 from infer_bench.core.errors import UsageError
@@ -62,8 +62,9 @@ def _caveats(comparison: Comparison) -> Iterator[str]:
     added, removed = sum(not c.base for c in changes), sum(not c.new for c in changes)
     if added or removed:
         yield f"Cells in one run only: {added} added, {removed} removed."
-    if comparison.machine and abs(comparison.machine.of_all_cells - 1) > _NOTABLE:
-        moved = gate.percents(Estimate(comparison.machine.of_all_cells))
+    yield from report.doubts(comparison)
+    if (shared := comparison.shared_time_ratio) and abs(shared - 1) > _NOTABLE:
+        moved = gate.percents(Estimate(shared))
         yield f"The cells' times moved together by {moved}. The machine's own speed may have moved."
     if comparison.has_other_data:
         yield "Accuracy is not compared where the evaluation data differs."
@@ -79,7 +80,11 @@ def _found(change: Change) -> dict[str, str]:
     if change.base.status != change.new.status:
         found[f"now {change.new.shown_status}"] = f"was {change.base.shown_status}"
     if change.time and (sign := _sign(change.time.adjusted, 1)):
-        found["slower" if sign > 0 else "faster"] = f"time {gate.percents(change.time.adjusted)}"
+        (before, unit), (after, _) = map(report.shown_time, (change.base, change.new))
+        measured, undisturbed = report.time_entries(change.time).values()
+        size = f"time {measured}, from {before or 0} to {after or 0} {unit}"
+        size += f"; in undisturbed rounds {undisturbed}" if undisturbed else ""
+        found["slower" if sign > 0 else "faster"] = size
     if accuracy := change.accuracy:
         for name, moved, factor, form, unit in (
             ("top-1", accuracy.top1, 100, "+.1f", " pt"),

@@ -7,17 +7,16 @@ import itertools
 import random
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from infer_bench.analysis import pairing, status
 from infer_bench.commands.sweep.steps import Steps
 from infer_bench.core.cell import rival_groups
 from infer_bench.core.records import Block, Quota
 from infer_bench.core.status import Status
-from infer_bench.measure import schedule
+from infer_bench.measure import schedule, system_load
 from infer_bench.measure.block import BlockRunner
 from infer_bench.measure.built_cell import BuiltCell
-from infer_bench.measure.system_load import LoadMonitor
 from infer_bench.measure.turns import Turns
 
 
@@ -94,26 +93,37 @@ class BlockScheduler:
     def _time_block(self, index: int, cells: list[BuiltCell], turns: Turns) -> None:
         """Time these together, and store a block for each of their groups."""
         run, start, gpus = self._run, time.monotonic(), self._runner.gpus
-        monitor = LoadMonitor(gpus, {built.cell.device for built in cells})
+        on_the_gpus = system_load.on_the_gpus(gpus, {built.cell.device for built in cells})
         checks = {built: run.checks[built.cell.id] for built in cells}
         needs_mb = {
             built: gpus.needs_mb(built.cell.device, check.costs.peak_rss_mb or 0, check.sensors)
             for built, check in checks.items()
         }
         shuffler = random.Random(f"{run.header.started} {cells[0].cell.group} {index}")
-        parts = self._runner.time_in_parts(
-            needs_mb, self._baseline(cells), turns, shuffler, monitor
-        )
         groups = rival_groups(built.cell for built in cells)
-        wall_s = (time.monotonic() - start) / len(groups)
-        for group, load in itertools.zip_longest(groups, [monitor.seen]):  # it is stored once
+        parts = self._runner.time_in_parts(
+            needs_mb, self._baseline(cells), turns, shuffler, self._first_batch(groups)
+        )
+        seen = system_load.total([on_the_gpus, *(part.load for part in parts)])
+        wall_s = max(time.monotonic() - start - seen.lost_s, 0) / len(groups)
+        for group, load in itertools.zip_longest(groups, [seen]):  # it is stored once
             own = [
-                {built.cell.id: part[built] for built in part if built.cell.group == group}
+                {b.cell.id: timed for b, timed in part.processes.items() if b.cell.group == group}
                 for part in parts
             ]
             run.append(Block(group, index, own, wall_s, load))
         for cell, fault in turns.timer_faults.items():
             self._note(f"{cell}: the device's own timer failed, so only our clock counts: {fault}")
+
+    def _first_batch(self, groups: Collection[str]) -> int | None:
+        """Each block goes on through the items, unless the run began with the first batch alone."""
+        if self._run.first_batch_only.isdisjoint(self._groups):
+            return max(self._run.next_batch[group] for group in groups)
+        self._note(
+            "an earlier release began this run, and timed only the first batch of items. It goes "
+            "on in that way. To time a spread of the items, start a new run"
+        )
+        return None
 
     def _alive(self) -> list[str]:
         return [group for group in self._groups if self._rivals(group)]

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from infer_bench.commands.sweep.run_folder import machine_for
 from infer_bench.config.request import Request
 from infer_bench.core.machine import Machine
+from infer_bench.measure.load_wait import LoadWait
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import Cache
 from infer_bench.store.files import slug, writing
@@ -27,6 +28,7 @@ class Context:
     cache: Cache
     progress: Progress
     helper: Helper
+    load_wait: LoadWait
     installations: dict[str, str] = field(default_factory=dict)  # a hash for each engine
     left_out: dict[str, str] = field(default_factory=dict)  # as in `Plan`
 
@@ -35,7 +37,9 @@ class Context:
 def working_on(request: Request, look_only: bool = False) -> Iterator[Context]:
     with cpus.pinned(request.cpus):
         cache, progress = Cache(request.workdir, look_only), Progress()
-        context = Context(request, machine_for(request), cache, progress, Helper(progress.detail))
+        machine = machine_for(request)
+        load_wait = LoadWait(machine, request.max_wait_s, progress.say, progress.detail)
+        context = Context(request, machine, cache, progress, Helper(progress.detail), load_wait)
         try:
             with alone(progress):
                 try:

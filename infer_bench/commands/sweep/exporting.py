@@ -16,7 +16,7 @@ from infer_bench.store.cache import MODELS, Artifact
 from infer_bench.store.files import file_hash
 from infer_bench.workers.worker import WorkerFailure
 
-_REVISION = 3  # of what this package makes from the same model
+_REVISION = 4  # of what this package makes from the same model
 _HUB_PATIENCE_S = 15
 
 

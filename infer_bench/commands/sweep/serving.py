@@ -7,6 +7,7 @@ from infer_bench.commands.sweep.block_scheduler import BlockScheduler
 from infer_bench.core.records import Turn
 from infer_bench.measure.bench import Bench, RateTrial
 from infer_bench.measure.built_cell import BuiltCell
+from infer_bench.measure.item_schedule import TurnPlan
 from infer_bench.measure.turns import Turns
 from infer_bench.workers.worker import Remote
 
@@ -49,6 +50,8 @@ class _Trials(Turns):
     def rounds(self, calls_s: Mapping[BuiltCell, float], set_up_s: float) -> int:
         return 1  # a queue that is emptied halfway never grows as it would in service
 
-    def take(self, built: BuiltCell, bench: Remote[Bench]) -> Turn:
-        trial = self._trials[built]
-        return bench.send(Bench.trial, trial).result(extra_s=2 * trial.requests / trial.rate)
+    def seconds(self, built: BuiltCell) -> float:
+        return self._trials[built].requests / self._trials[built].rate
+
+    def take(self, built: BuiltCell, bench: Remote[Bench], plan: TurnPlan) -> Turn:
+        return bench.send(Bench.trial, self._trials[built]).result(extra_s=2 * self.seconds(built))

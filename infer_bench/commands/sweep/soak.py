@@ -30,6 +30,7 @@ def _soak(steps: Steps, built: BuiltCell, duration_s: float) -> None:
     progress.step(f"timing {cell} under load", duration_s)
     with built.loaded() as bench:
         bench.call(Bench.warm_up)
+        bench.call(Bench.use_a_sample, window_s)
         with sampling.watching(bench.worker, cell.device) as read_sensors:
             start, at_s = time.monotonic(), 0.0
             while at_s < duration_s:

@@ -126,7 +126,7 @@ class Steps:
         return [built for built in cells if built.cell.id in run.checks]
 
     def block_runner(self) -> BlockRunner:
-        return BlockRunner(self.context.machine.usable_cores, self.fail)
+        return BlockRunner(self.context.machine.usable_cores, self.context.load_wait, self.fail)
 
     @contextlib.contextmanager
     def noting_the_board(self) -> Iterator[None]:

@@ -165,7 +165,7 @@ class Search:
             needs_mb, next(iter(racing)), Turns(), self._shuffler
         ):
             costs = {}
-            for built, process in part.items():
+            for built, process in part.processes.items():
                 point, objective = racing[built], self._goal.objective
                 costs[point] = [
                     pairing.log_cost([t], point.batch, objective) for t in process.turns
