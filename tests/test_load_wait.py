@@ -73,7 +73,7 @@ def swept(in_folder, tiny, monkeypatch):
     """A real sweep, in which the load is whatever the test says: first that of the warm-up."""
 
     def swept(loads, max_wait):
-        coming = itertools.chain(loads, itertools.repeat(CALM))
+        coming = itertools.chain(loads, itertools.repeat(SystemLoad(1.0)))
         monkeypatch.setattr(LoadMeter, "read", lambda meter: next(coming))
         flags = {"engine": "ort,ort:label=twin", "fp32": True, "batch": 1, "blocks": 1}
         infer_bench.sweep(tiny, out="run", max_wait=max_wait, **flags)

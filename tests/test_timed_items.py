@@ -248,8 +248,8 @@ class Witnessed:
         return self.cli.sweep(*self.flags, blocks=blocks, env=PLUGINS)
 
     def seen(self):
-        """By process, in the order of its calls. The files are emptied."""
-        files = list(self.cli.folder.glob("seen-*"))
+        """By process, from the first to end. Each is given once."""
+        files = sorted(self.cli.folder.glob("seen-*"), key=lambda file: file.stat().st_mtime_ns)
         found = [[int(value) for value in file.read_text().split()] for file in files]
         for file in files:
             file.unlink()
@@ -268,10 +268,9 @@ def test_the_order_of_the_data_does_not_change_what_is_timed(witnessed):
         witnessed.sweep(values)
         (block,) = records_of(witnessed.cli.run, "block")
         turns = next(iter(block["parts"][0].values()))["turns"]
-        # Each worker that was timed warmed up on the first item. The others checked all in order.
-        workers = [seen[-len(turns) :] for seen in witnessed.seen() if seen[1:4] != values[:3]]
-        assert len(workers) == 2 and workers[0] == workers[1] == workers[0][::-1]
-        timed.append(workers[0][:2])
+        ours, twins = (seen[-len(turns) :] for seen in witnessed.seen()[-2:])  # after the checks
+        assert ours == twins == ours[::-1]
+        timed.append(ours[:2])
     assert timed[0] == timed[1] != [0, 0]
 
 

@@ -40,7 +40,11 @@ class QuietTime:
     @property
     def ms(self) -> Estimate:
         """Its interval is for another run to fall in."""
-        return with_drift(self.log_ns.exp().times(1e-6))
+        found = self.log_ns.exp().times(1e-6)
+        if found.high is None:
+            return found
+        factor = with_drift(found.high / found.value)
+        return Estimate(found.value, found.value / factor, found.value * factor)
 
     def over(self, other: "QuietTime") -> LogEstimate:
         """The ratio of the two. They shared their blocks, so what moved both cancels out."""
@@ -73,14 +77,9 @@ def of_cell(blocks: Sequence[Block], cell: Cell) -> QuietTime | None:
     return QuietTime(undisturbed if enough else every, enough)
 
 
-def with_drift(found: Estimate) -> Estimate:
-    """Its interval widened, in quadrature, for how the machine may differ in another run."""
-    if not found.interval:
-        return found
-    below, above = (
-        math.exp(math.hypot(math.log(end / found.value), _BETWEEN_RUNS)) for end in found.interval
-    )
-    return Estimate(found.value, found.value / below, found.value * above)
+def with_drift(factor: float) -> float:
+    """One side of an interval, widened in quadrature for how the machine differs between runs."""
+    return math.exp(math.hypot(math.log(factor), _BETWEEN_RUNS))
 
 
 def _estimate(value: float, deviations: Mapping[int, float], kept: int) -> LogEstimate:

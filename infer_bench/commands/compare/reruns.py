@@ -91,8 +91,9 @@ def _allowing_for(moves: Sequence[float], rerun: Rerun, ratio: Estimate) -> Esti
         factors.append(min(math.exp(statistics.median(moves)), UNMEASURED_MACHINE))
     if rerun.base.gpu_clock_mhz and rerun.new.gpu_clock_mhz:
         factors.append(rerun.base.gpu_clock_mhz / rerun.new.gpu_clock_mhz)
-    wide = with_drift(ratio)
-    return Estimate(ratio.value, known(wide.low) / max(factors), known(wide.high) / min(factors))
+    value = ratio.value
+    below, above = with_drift(value / known(ratio.low)), with_drift(known(ratio.high) / value)
+    return Estimate(value, value / below / max(factors), value * above / min(factors))
 
 
 def _crowded(rerun: Rerun) -> str | None:
