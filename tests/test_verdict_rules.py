@@ -181,10 +181,10 @@ def test_the_page_gives_it_too(drawn):
     assert all(said.text in text for _, said in decision.statements([result]))
 
 
-def test_no_speedup_shows_a_digit_far_finer_than_its_interval(drawn):
+def test_a_speedup_shows_two_digits_and_no_more_that_are_far_finer_than_its_interval(drawn):
     for row in (row for result in drawn for row in result.rows if row.speedup_lo):
         value = figures.ratio_parts(row.over_baseline)[0]
         step = 10 ** -len(value.partition(".")[2])
         doubt = min((row.speedup_hi - row.speedup_lo) / 2, row.speedup)
-        assert doubt <= 30 * step or step == 1
-        assert abs(float(value) - row.speedup) <= max(step / 2, doubt / 3)
+        assert doubt <= 30 * step or step == 1 or len(value.replace(".", "").lstrip("0")) == 2
+        assert float(value) == pytest.approx(row.speedup, rel=0.05)

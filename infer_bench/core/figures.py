@@ -6,6 +6,7 @@ from collections.abc import Callable
 from infer_bench.core.estimate import Estimate
 
 _MOST_EXTRA = 4  # decimals, to tell a figure from a limit
+_FEWEST_DIGITS = 2  # however wide the interval: 34.3 as "30" would read as another figure
 
 
 def amount(found: Estimate, unit: str = "", to: str = " to ", limit: float | None = None) -> str:
@@ -36,7 +37,11 @@ def change(
     """New minus old, so a loss is negative in all three figures: `-3.8 pt (-5.9 to -1.9)`."""
     if half := _half_width(found):
         decimals = min(decimals, _decimals(half, 2))
-    value, *ends = _apart(found, decimals, limit, lambda each, n: fixed(each, n, "+"))
+
+    def text(value: float, wanted: int) -> str:
+        return fixed(value, max(wanted, min(_decimals(value, _FEWEST_DIGITS), 0)), "+")
+
+    value, *ends = _apart(found, decimals, limit, text)
     return _joined(value + unit, ends, to)
 
 
@@ -58,7 +63,8 @@ def _positive(found: Estimate, decimals: int, limit: float | None = None) -> lis
         decimals = min(decimals, _decimals(doubt / 3, 2) - 1)
 
     def text(value: float, wanted: int) -> str:
-        return fixed(value, max(wanted, _decimals(value, 1)))
+        fewest = _decimals(max(value, found.value), _FEWEST_DIGITS)
+        return fixed(value, max(wanted, fewest, _decimals(value, 1)))
 
     return _apart(found, decimals, limit, text)
 
