@@ -17,7 +17,7 @@ from infer_bench.config.objective import parse_goal
 from infer_bench.config.request import normalise
 from infer_bench.core import figures
 from infer_bench.core.records import Metric, Quota, Tuning
-from infer_bench.reporting import markdown, next_step, outcome, terminal
+from infer_bench.reporting import decision, markdown, next_step, outcome, terminal
 from tests import graphs
 from tests.conftest import rows_of
 from tests.verdict_runs import GUESSED, judge, made, write
@@ -52,6 +52,49 @@ def test_the_cost_in_accuracy_stands_beside_the_speed(tmp_path):
     text = printed(judge(write(tmp_path, PLAIN), max_top1_drop="6pt"))
     assert "76.2% against the reference's 80.0%, a change of -3.8 pt (-5.3 to -2.5)" in text
     assert "76.2 (-3.8: -5.3,-2.5)" in text
+
+
+@pytest.mark.parametrize(
+    ("blocks", "noise", "int8_ms"), [(5, 0.5, 6), (1, 0.002, 5)], ids=["wide", "one block"]
+)
+def test_an_unsure_speedup_is_given_and_called_so(tmp_path, blocks, noise, int8_ms):
+    result = judge(write(tmp_path, [made("a fp32", 10), made("a int8", int8_ms)], blocks, noise))
+    wanted = f"Its speed-up over a fp32 is unsure: {figures.ratio(result.rows[1].over_baseline)}."
+    assert wanted in printed(result) and wanted in markdown.render([result])
+
+
+def test_a_cell_that_is_slower_than_the_baseline_says_by_how_much(tmp_path):
+    cells = [made("a int8", 5, lost=45), made("a fp32", 10)]
+    assert "0.50× (0.50 to 0.50) as fast as a int8" in printed(judge(write(tmp_path, cells)))
+
+
+@pytest.mark.parametrize("limits", [{}, {"max_p50_ms": 100}])
+def test_where_no_cell_is_sound_the_verdict_gives_each_reason(tmp_path, limits):
+    cells = [made("a fp32", 10, snr_db=-5, lost=700), made("a int8", 5, ran="fp32")]
+    result = judge(write(tmp_path, cells), **limits)
+    [(_, said)] = decision.statements([result])
+    assert said.text == "net.onnx: no cell qualifies."
+    assert said.details == [
+        f"a fp32 (batch 1, 2 threads): wrong: {result.rows[0].reason}.",
+        f"a int8 (batch 1, 2 threads): fallback: {result.rows[1].reason}.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"),
+    [
+        ({"min_top1": "90%"}, "under the floor of 90%"),
+        ({"min_top1": "76%"}, "too unsure for the floor of 76%"),
+        ({"min_agreement": 0.99}, "under the floor of 0.99"),
+        ({"min_metric": 0.5}, "under the floor of 0.5"),
+        ({"max_top1_drop": "1pt"}, "past the limit of -1 pt"),
+        ({"max_memory_mb": 49.9}, "50 MB, past the limit of 49.9 MB"),
+    ],
+)
+def test_a_cell_falls_under_a_floor_and_goes_past_a_limit(tmp_path, limit, words):
+    metric = Metric(0.31, 0.33, -0.03, -0.01, "map", 99)
+    run = write(tmp_path, [made("a int8", 5, lost=45, gained=7, metric=metric)])
+    assert words in judge(run, **limit).rows[0].ruled_out
 
 
 def test_without_labels_the_cost_is_the_agreement_and_the_cell_may_still_ship(tmp_path):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from infer_bench.analysis import budget
 from infer_bench.analysis.by_class import MOST_LOST
@@ -19,6 +19,20 @@ from infer_bench.core.status import Status
 from infer_bench.tasks.proportions import paired_difference, proportion
 
 _FEWEST_FOR_A_TAIL = 1500
+
+
+@dataclass(frozen=True)
+class _Bound:
+    name: str
+    beyond: str  # the word for a figure on its wrong side
+
+
+def _limit(value: str) -> _Bound:
+    return _Bound(f"the limit of {value}", "past")
+
+
+def _floor(value: str) -> _Bound:
+    return _Bound(f"the floor of {value}", "under")
 
 
 def misses(row: Row, goal: Goal) -> list[Miss]:
@@ -116,8 +130,8 @@ def _snr(row: Row, floor: float) -> Miss | None:
     worst = min(row.unscored or row.outputs, key=output_db, default=None)
     if not worst or row.exact or output_db(worst) >= floor:
         return None
-    text = f"{budget.drift_in_words(worst, floor)}, under the floor of {floor:g} dB"
-    return Miss(text, (floor - output_db(worst)) / (abs(floor) or 1))
+    text, distance = budget.drift_in_words(worst, floor), floor - output_db(worst)
+    return _miss(text, _floor(f"{floor:g} dB"), distance / (abs(floor) or 1), None)
 
 
 def _no_top1(row: Row, flag: str) -> Miss:
@@ -153,7 +167,7 @@ def _top1(row: Row, limit: float) -> Miss | None:
         change = paired_difference(gained * count / items, lost * count / items, count)
         return not -(change.high or 0) <= limit < -(change.low or 0)
 
-    text, wanted = _changes(score, limit), f"{0 - 100 * limit:g} pt"
+    text, wanted = _changes(score, limit), _limit(f"{0 - 100 * limit:g} pt")
     more = how_many_more(settled, items, "labelled items") if least <= limit else None
     return _miss(text, wanted, (drop - limit) / (limit or 0.01), more)
 
@@ -172,7 +186,7 @@ def _agreement(row: Row, limit: float) -> Miss | None:
 
     text = f"agreement is {figures.share(row.agreeing, 3, limit=limit)}"
     more = how_many_more(settled, known(row.evaluated), "items") if high >= limit else None
-    return _miss(text, f"{limit:g}", (limit - share) / (1 - limit or 0.01), more)
+    return _miss(text, _floor(f"{limit:g}"), (limit - share) / (1 - limit or 0.01), more)
 
 
 def _metric(row: Row, limit: float) -> Miss | None:
@@ -180,10 +194,13 @@ def _metric(row: Row, limit: float) -> Miss | None:
         return _no_metric(row, "--max-metric-drop")
     if row.exact:
         return None
-    return _metric_loss(row, score, limit, _changes(score, limit), f"{score.change_for(limit):g}")
+    wanted = _limit(f"{score.change_for(limit):g}")
+    return _metric_loss(row, score, limit, _changes(score, limit), wanted)
 
 
-def _metric_loss(row: Row, score: Score, limit: float, measured: str, wanted: str) -> Miss | None:
+def _metric_loss(
+    row: Row, score: Score, limit: float, measured: str, wanted: _Bound
+) -> Miss | None:
     drop, (least, most) = score.loss.value, known(score.loss.interval)
     items = known(row.labelled if row.metric_title and row.labelled else row.evaluated)
     if most <= limit:
@@ -210,8 +227,8 @@ def _top1_floor(row: Row, floor: float) -> Miss | None:
         return not low < floor <= high
 
     more = how_many_more(settled, items, "labelled items") if high >= floor else None
-    text = f"top-1 is {score.with_interval(found, floor)}"
-    return _miss(text, f"{100 * floor:g}%", (floor - score.value) / (1 - floor or 0.01), more)
+    text, wanted = f"top-1 is {score.with_interval(found, floor)}", _floor(f"{100 * floor:g}%")
+    return _miss(text, wanted, (floor - score.value) / (1 - floor or 0.01), more)
 
 
 def _metric_floor(row: Row, floor: float) -> Miss | None:
@@ -225,7 +242,7 @@ def _metric_floor(row: Row, floor: float) -> Miss | None:
     found = Estimate(score.value, score.reference + low, score.reference + high)
     if row.exact or low == high:
         found = Estimate(score.value)
-    text, wanted = f"{score.title} is {score.with_interval(found, floor)}", f"{floor:g}"
+    text, wanted = f"{score.title} is {score.with_interval(found, floor)}", _floor(f"{floor:g}")
     if found.interval:
         miss = _metric_loss(row, score, score.reference - floor, text, wanted)
     else:
@@ -255,15 +272,19 @@ def _latency(row: Row, name: str, times_ms: Sequence[float | None], limit: float
     value, low, high = times_ms  # too few calls leave a percentile with a lower end alone
     if high is not None and high <= limit:
         return None
-    blocks, wanted = known(row.blocks), f"{limit:g} ms"
-    floor = max(low or 0, row.p50_lo_ms or 0)
-    if value is None and floor > limit:
-        return _miss(f"{name} is {floor:.3g} ms at least", wanted, floor / limit - 1, None)
+    blocks, wanted = known(row.blocks), _limit(f"{limit:g} ms")
+
+    def stated(found: Estimate) -> str:
+        return f"{name} is {figures.amount(found, ' ms', limit=limit)}"
+
+    least = max(low or 0, row.p50_lo_ms or 0)
+    if value is None and least > limit:
+        return _miss(f"{stated(Estimate(least))} at least", wanted, least / limit - 1, None)
     if value is None or low is None or high is None:
         samples = _FEWEST_FOR_A_TAIL if name == "p99" else 0
         needed = max(math.ceil(blocks * samples / known(row.samples)), 2 * blocks, 4)
         more = None if (low or 0) > limit else f"about {needed} blocks (--blocks) would tell"
-        text = f"{name} is {figures.alone(Estimate(value))} ms" if value else f"{name} is unknown"
+        text = stated(Estimate(value)) if value else f"{name} is unknown"
         text += f", from {row.samples} calls in {blocks} {'blocks' if blocks > 1 else 'block'}"
         return _miss(text, wanted, (value or limit) / limit - 1, more)
     reach = math.log(high / value if value < limit else value / low)
@@ -272,8 +293,7 @@ def _latency(row: Row, name: str, times_ms: Sequence[float | None], limit: float
         return reach * half_width(1, count) / half_width(1, blocks) < abs(math.log(limit / value))
 
     more = how_many_more(settled, blocks, "blocks (--blocks)") if low <= limit else None
-    text = f"{name} is {figures.amount(Estimate(value, low, high), ' ms', limit=limit)}"
-    return _miss(text, wanted, value / limit - 1, more)
+    return _miss(stated(Estimate(value, low, high)), wanted, value / limit - 1, more)
 
 
 def _memory_misses(row: Row, goal: Goal) -> Iterator[Miss]:
@@ -285,15 +305,16 @@ def _memory_misses(row: Row, goal: Goal) -> Iterator[Miss]:
         return
     own_mb = 0 if row.device == "cpu" else row.gpu_memory_mb
     if (peak := host_mb + (own_mb or 0)) > limit:
-        text = f"memory peaks at {peak:.0f} MB" + (f", {own_mb:.0f} on the GPU" if own_mb else "")
-        yield _miss(text, f"{limit:g} MB", peak / limit - 1, None)
+        text = f"memory peaks at {figures.share(Estimate(peak), 0, ' MB', limit)}"
+        text += f", {own_mb:.0f} on the GPU" if own_mb else ""
+        yield _miss(text, _limit(f"{limit:g} MB"), peak / limit - 1, None)
     elif own_mb is None and host_mb + (row.gpu_memory_all_mb or math.inf) > limit:
         # What all processes together hold there is the most that this one can.
         text = f"--max-memory-mb cannot be checked: its share of {row.device}'s memory is unknown"
         yield Miss(text, math.inf, unsure=True)
 
 
-def _miss(measured: str, limit: str, distance: float, more: str | None) -> Miss:
+def _miss(measured: str, bound: _Bound, distance: float, more: str | None) -> Miss:
     if more:
-        return Miss(f"{measured}, too unsure for the limit of {limit}; {more}", distance, True)
-    return Miss(f"{measured}, past the limit of {limit}", distance)
+        return Miss(f"{measured}, too unsure for {bound.name}; {more}", distance, True)
+    return Miss(f"{measured}, {bound.beyond} {bound.name}", distance)

@@ -11,6 +11,7 @@ from infer_bench.analysis.result import Result
 from infer_bench.analysis.scores import Score, scores_of
 from infer_bench.config.objective import Goal
 from infer_bench.core import figures
+from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known
 from infer_bench.core.status import Status
 from infer_bench.reporting.document import Statement
@@ -40,7 +41,7 @@ def statement(choice: Choice) -> Statement:
     """Of one model by itself."""
     tone = "failed"
     if choice.best:
-        tone = "best" if choice.best.fit_to_ship else "fastest"
+        tone = "ship" if choice.best.fit_to_ship else "fastest"
     return Statement(_sentence(choice), [*_details(choice)], tone, choice.rows[0].model)
 
 
@@ -49,13 +50,21 @@ def _sentence(choice: Choice) -> str:
     if not best:
         if any(row.status == Status.PENDING for row in choice.rows):
             return f"{model}: not finished."
-        return f"{model}: no cell {'keeps the limits' if choice.goal.has_limits else 'qualifies'}."
+        missed_limits = choice.goal.has_limits and choice.nearest
+        return f"{model}: no cell {'keeps the limits' if missed_limits else 'qualifies'}."
     verb = "ship" if best.fit_to_ship else "fastest is"
     text = f"{model}: {verb} {cell_name(best)}, at {_performance(best, choice.goal.objective)}"
+    return f"{text}{_speedup(choice, best)}. {_accuracy(best)}".strip()
+
+
+def _speedup(choice: Choice, best: Row) -> str:
+    if best.is_baseline or not best.speedup:
+        return ""
+    ratio = figures.ratio(best.over_baseline)
     level = any(row.is_baseline and row.cell.group == best.cell.group for row in choice.tied)
-    if not best.is_baseline and not level and (best.speedup_lo or 0) > 1:
-        text += f", {figures.ratio(best.over_baseline)} as fast as {best.baseline}"
-    return f"{text}. {_accuracy(best)}".strip()
+    if level or cannot_be_told(best.over_baseline) is not False:
+        return f". Its speed-up over {best.baseline} is unsure: {ratio}"
+    return f", {ratio} as fast as {best.baseline}"
 
 
 def _details(choice: Choice) -> Iterator[str]:
@@ -65,6 +74,8 @@ def _details(choice: Choice) -> Iterator[str]:
         wanted = listed([*dict.fromkeys(f"--{gap.flag}" for gap in mendable)])
         yield f"Before you rely on it, give {wanted}: {listed([gap.text for gap in mendable])}."
     yield from (f"Do not rely on it: {gap.text}." for gap in gaps if not gap.flag)
+    if not choice.best:
+        yield from _why_none_qualifies(choice)
     if shown:
         yield from _about_the_reference(shown)
     if choice.best:
@@ -73,13 +84,17 @@ def _details(choice: Choice) -> Iterator[str]:
         how = "not scored" if row.only_unscored else "ruled out"
         why = why.removeprefix(f"{how}: ")
         yield f"Faster, but {how}: {cell_name(row)}, {_performance(row, objective)}: {why}."
-    if nearest := choice.nearest:
-        yield (
-            f"Nearest: {cell_name(nearest)}, {_performance(nearest, objective)}: "
-            f"{nearest.ruled_out}."
-        )
     if shown and not shown.untrained:
         yield from _budget(shown, choice.goal)
+
+
+def _why_none_qualifies(choice: Choice) -> Iterator[str]:
+    if nearest := choice.nearest:
+        performance = _performance(nearest, choice.goal.objective)
+        yield f"Nearest: {cell_name(nearest)}, {performance}: {nearest.ruled_out}."
+    unsound = (row for row in choice.rows if not row.is_ok and row.status != Status.PENDING)
+    for rows in grouped(unsound, lambda row: (row.status, row.reason)):
+        yield f"{_names(rows)}: {rows[0].status}: {(rows[0].reason or '').rstrip('.')}."
 
 
 def _budget(row: Row, goal: Goal) -> Iterator[str]:
@@ -200,7 +215,10 @@ def _why_outranked(loser: Candidate, winner: Candidate) -> str:
         return f"{name} is more accurate, and within {CLOSE - 1:.0%} of it in speed"
     if cannot_be_told(lead) is False and known(lead).value > 1:
         return f"{name} is {figures.ratio(known(lead))} as fast"
-    return f"{name} measured faster, though {'that is undecided' if is_wide(lead) else 'they tie'}"
+    measured = f"{figures.ratio(lead)} as fast" if lead else "faster"
+    return (
+        f"{name} measured {measured}, though {'that is undecided' if is_wide(lead) else 'they tie'}"
+    )
 
 
 def _items(count: int | None) -> str:
