@@ -55,6 +55,22 @@ def _how_items_differ(row: Row, items: int) -> str:
     )
 
 
+def of_model(model: str, found: list[Caution], run: Run, rows: list[Row]) -> list[Caution]:
+    """Of those `found` for all `rows`, the ones about that model or about the whole run."""
+    own, models = [row for row in rows if row.model == model], {row.model for row in rows}
+    if not own:
+        return []
+
+    def applies(caution: Caution) -> bool:  # one about a cell begins with the cell's model
+        named = (name for name in models if caution.text.startswith(f"{name} "))
+        return (caution.model or max(named, key=len, default=model)) == model
+
+    # These may count the cells of several models, so they are worked out again.
+    of_all = trust.warnings(run, rows)
+    kept = [each for each in found if each.text not in of_all and applies(each)]
+    return [*kept, *map(Caution, trust.warnings(run, own))]
+
+
 def _stored(note: str, models: set[str]) -> Caution:
     """A run stores a note as one text, which begins with the name of the model it is about."""
     name, _, text = note.partition(": ")

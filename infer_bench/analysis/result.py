@@ -1,9 +1,9 @@
 """A stored run, with its rows and notes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from infer_bench.analysis.cautions import Caution
+from infer_bench.analysis.cautions import Caution, of_model
 from infer_bench.analysis.choice import Choice, choices
 from infer_bench.analysis.overall import Judged
 from infer_bench.config.objective import Goal
@@ -19,6 +19,11 @@ class Result:
     goal: Goal
     run: Run
     has_verdict: bool = True  # false where its cells are not there to be shipped
+
+    def of_model(self, model: str) -> "Result":
+        """With that model's cells alone, and without the cautions that are about another."""
+        cautions = of_model(model, self.cautions, self.run, self.rows)
+        return replace(self, rows=[r for r in self.rows if r.model == model], cautions=cautions)
 
     @property
     def notes(self) -> list[str]:

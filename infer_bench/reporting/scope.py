@@ -2,9 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from infer_bench.analysis.cautions import Caution
 from infer_bench.analysis.result import Result
 from infer_bench.core.grouping import grouped
 from infer_bench.core.quantizer import DASHES, MARKERS
@@ -55,27 +54,6 @@ class Scope:
         runtimes = dict.fromkeys((row.engine, row.device) for row in self.rows)
         self._colours = {runtime: n % COLOURS for n, runtime in enumerate(runtimes)}
         self._variants = list(dict.fromkeys(filter(None, (r.model_variant for r in self.rows))))
-
-    def of_model(self, model: str) -> "Scope":
-        """With that model's cells alone, and without the cautions that are about another."""
-        others = tuple(
-            {
-                f"{row.model}{shape} on "
-                for row in self.rows
-                for shape in ("", f" {row.shape}")
-                if row.model != model
-            }
-        )
-
-        def applies(caution: Caution) -> bool:  # one about a cell begins with the cell's name
-            return caution.model in (None, model) and not caution.text.startswith(others)
-
-        def narrowed(result: Result) -> Result:
-            rows = [row for row in result.rows if row.model == model]
-            cautions = [*filter(applies, result.cautions)] if rows else []
-            return replace(result, rows=rows, cautions=cautions)
-
-        return Scope([narrowed(result) for result in self.results])
 
     def colour(self, row: Row) -> str:
         """An engine keeps its colour down the page. A cell that is not `ok` has none."""

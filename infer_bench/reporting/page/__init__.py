@@ -85,7 +85,12 @@ def render(results: Sequence[Result], more: Sequence[MakeSection] = ()) -> str:
     makers = (verdict.section, *more, *SECTIONS)
     made = {make: section for make in makers if (section := make(scope)).parts}
     sections = list(made.values())
-    narrowed = {model: scope.of_model(model) for model in scope.models if len(scope.models) > 1}
+    models = dict.fromkeys(row.model for result in results for row in result.rows)
+    narrowed = {
+        model: Scope(shared_results([result.of_model(model) for result in results], shortener))
+        for model in models
+        if len(models) > 1
+    }
     by_model = {
         section.title: {model: make(own) for model, own in narrowed.items()}
         for make, section in made.items()
