@@ -11,5 +11,5 @@ class Quantizer(TextEnum):
 
 
 # In a chart, these tell a vendor's graph from the built-in one, which has INT8's own.
-MARKERS = {Quantizer.NNCF: "star", Quantizer.ORT: "hexagram", Quantizer.MODELOPT: "bowtie"}
+MARKERS = {Quantizer.NNCF: "star-diamond", Quantizer.ORT: "hexagram", Quantizer.MODELOPT: "bowtie"}
 DASHES = {Quantizer.NNCF: "longdashdot", Quantizer.ORT: "2px,6px", Quantizer.MODELOPT: "14px,10px"}

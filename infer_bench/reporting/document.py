@@ -27,7 +27,8 @@ class Chart:
     """A colour may be a variable of page.css, such as `var(--ink)`. Text may hold line breaks.
 
     Traces that have a `name` are in the legend, once for each name. In a chart of several models,
-    a trace's `meta` names its model, for the page's filter.
+    a trace's `meta` names its model, for the page's filter. Only a trace with a `hovertext` answers
+    a pointer.
     """
 
     kind: ClassVar = "chart"
@@ -45,6 +46,7 @@ class Entry:
     text: str
     order: float | None = None  # to sort by, where the text does not begin with it
     badges: tuple[str, ...] = ()  # statuses and the like, coloured by page.css
+    aside: str = ""  # under the text on a narrow page, whose other columns are out of view
 
     def __bool__(self) -> bool:
         return bool(self.text or self.badges)
@@ -77,12 +79,15 @@ class Table:
     words: Collection[str]  # the columns that hold words; the others hold figures
     headers: Mapping[str, str] = field(default_factory=dict)  # where not the column's name
     fit: Fit | None = None
+    foremost: Sequence[str] = ()  # the columns that follow the names on a narrow page
+    repeats: Sequence[str] = ()  # columns that repeat others, for a narrow page alone
 
     @cached_property
     def columns(self) -> list[str]:
         """Those that hold anything."""
         names = dict.fromkeys(name for line in self.lines for name in line.entries)
-        return [name for name in names if any(line.entry(name) for line in self.lines)]
+        own = (name for name in names if name not in self.repeats)
+        return [name for name in own if any(line.entry(name) for line in self.lines)]
 
     @property
     def names(self) -> list[str]:
@@ -98,7 +103,7 @@ class Statement:
     kind: ClassVar = "statement"
     text: str
     details: Sequence[str] = ()
-    tone: str = ""  # a status
+    tone: str = ""  # a status, or `caption` for a table's
     model: str = ""
     source: str = ""
 
@@ -117,6 +122,7 @@ class Facts:
     title: str
     facts: dict[str, str] = field(default_factory=dict)
     command: str = ""
+    model: str = ""
 
 
 Part = Chart | Table | Statement | Bullets | Facts

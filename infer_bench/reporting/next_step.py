@@ -107,7 +107,7 @@ def _with_original(result: Result, row: Row, places: Given) -> Facts:
     kept = {name: value for name, value in _as_judged(result).items() if name not in dropped}
     files = {"model": _ORIGINAL, "variant": f"mine={row.model}"}
     title = f"To compare {row.model} with its original, fill in {_ORIGINAL}:"
-    return Facts(title, command=as_command("sweep", files | kept | places))
+    return Facts(title, command=as_command("sweep", files | kept | places), model=row.model)
 
 
 def _tuning(result: Result, row: Row, places: Given) -> Facts:

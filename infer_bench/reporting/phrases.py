@@ -109,11 +109,15 @@ def figures(row: Row) -> dict[str, str]:
         "speed-up (95%)": _speedup(row),
         "top-1 % (change)": _score(row, top1_of(row)),
         **{f"{name} (change)": "" for name in ("metric", *METRIC_TITLES.values())},
-        f"{row.metric_title or 'metric'} (change)": _score(row, metric_of(row)),
+        metric_column(row): _score(row, metric_of(row)),
         "AP50": "" if row.map50 is None or row.metric_name == "map50" else f"{row.map50:.3f}",
         "agree": f"{row.agreeing.value:.3f}" if row.agreeing else "",
         "SNR dB": _snr(row.snr_db),
     }
+
+
+def metric_column(row: Row) -> str:
+    return f"{row.metric_title or 'metric'} (change)"
 
 
 def _speedup(row: Row) -> str:

@@ -11,7 +11,7 @@ from infer_bench.reporting.document import Caption, Chart, Entry, Plotly
 from infer_bench.reporting.phrases import figures, settings, standing
 from infer_bench.reporting.scope import Group, Scope
 
-_LABEL_WIDTH, _LABEL_LINES, _HOVER_WIDTH = 18, 3, 38
+_LABEL_WIDTH, _LABEL_LINES = 18, 3
 FADED = 0.6  # the opacity of what is ruled out
 
 
@@ -36,15 +36,7 @@ def hover(row: Row, *more: str) -> str:
     shown = figures(row) | {"status": "" if badges(row) else standing(row)}
     lines = [label(row), settings(row), *more, *(f"{n}: {t}" for n, t in shown.items() if t)]
     why = row.reason or row.ruled_out
-    return wrapped([*lines, why] if why else lines)
-
-
-def wrapped(lines: Sequence[str]) -> str:
-    """For a hover, which must fit a phone."""
-    return "\n".join(
-        line if len(line) <= _HOVER_WIDTH else textwrap.fill(line, _HOVER_WIDTH, max_lines=4)
-        for line in lines
-    )
+    return "\n".join([*lines, why] if why else lines)
 
 
 def held_rate(row: Row) -> Estimate:
@@ -133,6 +125,7 @@ def named_rows(names: Sequence[str], notes: Sequence[str]) -> tuple[Plotly, int]
     layout = {
         "yaxis": rows | {"ticktext": labels},
         "yaxis2": rows | {"ticktext": notes, "overlaying": "y", "side": "right"},
+        "hovermode": "y",  # anywhere in the row, since a bar may be too short to hit
     }
     lines = max(text.count("\n") + 1 for text in labels)
     return layout, 66 + len(names) * max(29, 3 + 16 * lines)

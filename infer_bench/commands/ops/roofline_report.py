@@ -34,7 +34,8 @@ def section(scope: Scope) -> Section:
     by_roof = grouped(points, lambda point: point.roof)
     parts: list[Part] = [_chart(scope, own, sources[own[0].roof.run]) for own in by_roof]
     if lines := [_model_line(point, sources[point.run]) for point in points if point.is_model]:
-        parts.append(Table(lines, ("model", "cell", "run", "bound by")))
+        words = ("model", "cell", "run", "bound by")
+        parts.append(Table(lines, words, foremost=("GFLOP/s", "of its roof")))
     if any(row.model_variant for row in scope.rows):
         return Section("Roofline", parts, f"{_LEAD} Variants are left out.")
     return Section("Roofline", parts, _LEAD)
@@ -53,7 +54,8 @@ def table_of_operators(scope: Scope) -> Section:
     lead = "Rates have their 95% margins. An accelerator's times are without the copies."
     if any(row.effective for row, _, _ in cases):
         lead += f" {EFFECTIVE}."
-    table = Table(lines, ("operator", "size", "cell", "layers", "run", "bound by"))
+    words = ("operator", "size", "cell", "layers", "run", "bound by")
+    table = Table(lines, words, foremost=("threads", "ms", "GFLOP/s"))
     return Section("Operators", [table] if lines else [], lead)
 
 
@@ -145,7 +147,7 @@ def _marks(scope: Scope, points: Sequence[Point]) -> Plotly:
 
 def _hover(point: Point) -> str:
     rate = with_margin(point.gflops)
-    return plots.wrapped(
+    return "\n".join(
         [
             model_title(point.row),
             f"{plots.label(point.row)}, {settings(point.row)}",

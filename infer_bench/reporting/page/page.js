@@ -1,18 +1,25 @@
 "use strict";
 
 const MOST_UNFOLDED = 6;
-const FINGER_PX = 28;
+const POINTER_PX = 28;
+const FEWEST_TICKS = 3;
 // Of each marker: filled, and hollow.
 const GLYPHS = {
   circle: "●○", diamond: "◆◇", square: "■□", "triangle-up": "▲△", "triangle-down": "▼▽", x: "✖✖",
   star: "★☆", hexagram: "✶✡", bowtie: "⧓⋈", cross: "✚✙", pentagon: "⬟⬠", "triangle-right": "►▻",
-  "triangle-left": "◄◅", hourglass: "⧗⧖", hexagon: "⬢⬡",
+  "triangle-left": "◄◅", hourglass: "⧗⧖", hexagon: "⬢⬡", "star-diamond": "✦✧",
 };
 const root = document.documentElement;
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const figures = all("figure");
 const picker = document.getElementById("model");
+const isPrinting = () => "printing" in root.dataset;
 const isOther = (model) => Boolean(picker?.value && model && model !== picker.value);
+
+// What the reader chose is kept in the history, for when they come back.
+const kept = { model: "", dark: null, unfolded: [], views: {}, sorts: {}, ...history.state };
+const remember = () => history.replaceState(kept, "");
+addEventListener("popstate", remember); // each link to a section makes an entry of its own
 
 // Charts
 
@@ -37,13 +44,15 @@ function chartOf(figure) {
 }
 
 function themed(layout) {
+  const byFinger = matchMedia("(pointer: coarse)").matches;
   const axis = {
     automargin: true, gridcolor: "var(--grid)", linecolor: "var(--grid)", zeroline: false,
     ticklabelstandoff: 4, exponentformat: "none",
   };
   const axes = Object.keys(layout).filter((key) => /^[xy]axis/.test(key)).map((key) => {
     const title = { standoff: 8, font: { size: 12, color: "var(--muted)" }, ...layout[key].title };
-    return [key, { ...axis, ...layout[key], title }];
+    const ticks = layout[key].type === "log" ? logTicks(layout[key]) : {};
+    return [key, { ...axis, ...layout[key], ...ticks, title }];
   });
   return {
     margin: { l: 8, r: 16, t: 10, b: 46 },
@@ -51,16 +60,32 @@ function themed(layout) {
     paper_bgcolor: "var(--card)",
     plot_bgcolor: "var(--card)",
     hovermode: "closest",
-    hoverdistance: FINGER_PX,
-    hoverlabel: {
-      align: "left", bgcolor: "var(--card)", bordercolor: "var(--muted)",
-      font: { size: 12, color: "var(--ink)" },
-    },
+    hoverdistance: byFinger ? -1 : POINTER_PX, // a tap takes the nearest point, however far
     showlegend: false,
-    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger must scroll
+    dragmode: byFinger ? false : "zoom", // a finger must scroll
     ...layout,
     ...Object.fromEntries(axes),
   };
+}
+
+// A log axis has the ticks that were chosen for it, or Plotly's where too few of those are in range.
+function logTicks({ tickvals, range = [-Infinity, Infinity] }) {
+  const [low, high] = [Math.min(...range), Math.max(...range)];
+  const inRange = tickvals.map(Math.log10).filter((tick) => low <= tick && tick <= high);
+  return {
+    tickmode: inRange.length >= Math.min(FEWEST_TICKS, tickvals.length) ? "array" : "auto",
+    nticks: high - low < 1 ? 5 : 3, // more would label every digit of a decade
+    tickformat: ",.10~r",
+  };
+}
+
+function keepTicks(plot) {
+  const changes = Object.entries(plot.layout)
+    .filter(([, axis]) => axis.type === "log")
+    .flatMap(([key, axis]) => Object.entries(logTicks(axis))
+      .filter(([name, value]) => axis[name] !== value)
+      .map(([name, value]) => [`${key}.${name}`, value]));
+  if (changes.length) Plotly.relayout(plot, Object.fromEntries(changes));
 }
 
 async function draw(figure) {
@@ -71,11 +96,18 @@ async function draw(figure) {
   figure.querySelector(".legend").replaceChildren(
     ...[...names].map((name) => legendEntry(plot, data, name)),
   );
-  const traces = data.map((trace) => ({ hoverinfo: "text", ...trace }));
+  const traces = data.map((trace) => ({ hoverinfo: trace.hovertext ? "none" : "skip", ...trace }));
   if (layout.yaxis2) traces.push({ yaxis: "y2", x: [], y: [] }); // an unused axis is not drawn
-  await Plotly.newPlot(plot, forPlotly(traces), forPlotly(themed(layout)), {
-    displayModeBar: false, showTips: false,
+  const drawing = Plotly.newPlot(plot, forPlotly(traces), forPlotly(themed(layout)), {
+    displayModeBar: false, showTips: false, doubleClick: "reset",
   });
+  for (const svg of all(".main-svg", plot)) { // so that it can shrink to the paper
+    svg.setAttribute("viewBox", `0 0 ${svg.getAttribute("width")} ${layout.height}`);
+  }
+  await drawing;
+  plot.on("plotly_relayout", () => keepTicks(plot));
+  plot.on("plotly_hover", (hover) => showFigures(figure, data, hover));
+  plot.on("plotly_unhover", hideFigures);
   figure.dataset.drawn = "";
 }
 
@@ -99,19 +131,48 @@ function legendEntry(plot, data, name) {
   return entry;
 }
 
+// Plotly leaves out a label of its own that is taller than the chart.
+const tip = Object.assign(document.createElement("div"), { className: "hovertext", role: "tooltip" });
+const hideFigures = () => tip.remove();
+
+function showFigures(figure, data, { points, event }) {
+  tip.textContent = points.map(({ curveNumber, pointNumber }) => {
+    const { hovertext } = data[curveNumber];
+    return Array.isArray(hovertext) ? hovertext[pointNumber] : hovertext;
+  }).join("\n");
+  figure.append(tip);
+  const card = figure.getBoundingClientRect();
+  const top = document.querySelector("nav").getBoundingClientRect().bottom;
+  const beside = (at, size, least, most) =>
+    Math.max(least, at + 14 + size <= most ? at + 14 : at - 14 - size);
+  tip.style.left = `${beside(event.clientX, tip.offsetWidth, card.left, card.right) - card.left}px`;
+  tip.style.top = `${beside(event.clientY, tip.offsetHeight, top, innerHeight) - card.top}px`;
+}
+
 // A finger cannot hover, so a tap shows the nearest point's figures until the next tap.
 function showTapped({ pointerType, target, clientX, clientY }) {
   if (pointerType === "mouse") return;
-  for (const plot of all(".plot:has(.hovertext)")) Plotly.Fx.unhover(plot);
+  hideFigures();
   const plot = target.closest("[data-drawn] .plot");
   if (!plot) return;
-  const area = plot.querySelector(".nsewdrag").getBoundingClientRect();
-  const within = (at, size) => Math.min(Math.max(at, 1), size - 1);
-  const at = { xpx: within(clientX - area.left, area.width), ypx: within(clientY - area.top, area.height) };
-  Plotly.Fx.hover(plot, at, "xy");
+  Plotly.Fx.unhover(plot); // or the same point would not count again
+  const area = plot.querySelector(".nsewdrag");
+  const { left, right, top, bottom } = area.getBoundingClientRect();
+  const within = (at, least, most) => Math.min(Math.max(at, least + 2), most - 2);
+  const at = { clientX: within(clientX, left, right), clientY: within(clientY, top, bottom) };
+  area.dispatchEvent(new MouseEvent("mousemove", at));
+}
+
+// Plotly would count a touch and the click that follows it as two, so it gets neither.
+function keepFromPlotly(event) {
+  if (!event.target.closest(".plot")) return;
+  event.stopPropagation();
+  if (event.type === "touchend" && event.cancelable) event.preventDefault();
 }
 
 addEventListener("pointerup", showTapped);
+addEventListener("touchstart", keepFromPlotly, { capture: true });
+addEventListener("touchend", keepFromPlotly, { capture: true });
 
 // A page may hold hundreds of charts, so each is drawn as it comes near.
 const nearing = new IntersectionObserver((entries) => {
@@ -122,6 +183,7 @@ const nearing = new IntersectionObserver((entries) => {
 }, { rootMargin: "400px" });
 
 function drawAgain(figure) {
+  if (isPrinting()) return;
   delete figure.dataset.drawn;
   nearing.observe(figure);
 }
@@ -133,24 +195,34 @@ const resizing = new ResizeObserver((entries) => {
   }
 });
 
-for (const figure of figures) {
+for (const [number, figure] of figures.entries()) {
+  const views = figure.querySelector("select");
+  if (views?.options[kept.views[number]]) views.selectedIndex = kept.views[number];
+  views?.addEventListener("change", () => {
+    kept.views[number] = views.selectedIndex;
+    remember();
+    draw(figure);
+  });
   figure.querySelector(".plot").style.height = `${chartOf(figure).layout.height}px`;
-  figure.querySelector("select")?.addEventListener("change", () => draw(figure));
   resizing.observe(figure);
 }
-addEventListener("beforeprint", () => all("figure:not([hidden], [data-drawn])").forEach(draw));
 
 // Light and dark
 
-function setTheme(dark) {
-  root.dataset.theme = dark ? "dark" : "light";
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+
+function showTheme() {
+  root.dataset.theme = kept.dark ?? prefersDark.matches ? "dark" : "light";
   figures.forEach(drawAgain);
 }
 
-const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-prefersDark.onchange = () => setTheme(prefersDark.matches);
-document.getElementById("theme").onclick = () => setTheme(root.dataset.theme !== "dark");
-root.dataset.theme = prefersDark.matches ? "dark" : "light";
+prefersDark.onchange = showTheme;
+document.getElementById("theme").onclick = () => {
+  kept.dark = root.dataset.theme !== "dark";
+  remember();
+  showTheme();
+};
+showTheme();
 
 // One model or all, and long sections folded
 
@@ -172,13 +244,14 @@ function show(section) {
     const own = all("template", section).find(({ dataset }) => dataset.for === picker.value);
     parts.innerHTML = own?.innerHTML ?? forAllModels.get(parts);
   }
+  all("table", section).forEach(sort);
   const items = all("[data-model]", section);
   for (const item of items) item.hidden = isFilteredOut(item);
   for (const sheet of all(".sheet", section)) sheet.hidden = !sheet.querySelector("tbody tr:not([hidden])");
   section.hidden = !section.querySelector(":is(.cards, .parts) > :not([hidden])");
   document.querySelector(`nav a[href="#${section.id}"]`).hidden = section.hidden;
   const shown = all(".folds:not([hidden])", section);
-  const folded = "unfolded" in section.dataset ? [] : shown.slice(MOST_UNFOLDED);
+  const folded = kept.unfolded.includes(section.id) || isPrinting() ? [] : shown.slice(MOST_UNFOLDED);
   for (const item of folded) item.hidden = true;
   const button = section.querySelector(".unfold");
   button.hidden = !folded.length;
@@ -187,46 +260,100 @@ function show(section) {
 
 for (const section of all("section")) {
   section.querySelector(".unfold").onclick = () => {
-    section.dataset.unfolded = "";
+    kept.unfolded.push(section.id);
+    remember();
     show(section);
   };
 }
 
-// The browser would restore the menu and tell nobody, so the page keeps the choice itself.
-const remember = () => history.replaceState({ model: picker?.value }, "");
-
 function filter() {
+  kept.model = picker?.value;
+  remember();
   all("section").forEach(show);
   figures.filter((figure) => modelsDrawn.get(figure).length).forEach(drawAgain);
-  remember();
 }
 
-if (picker) picker.value = history.state?.model ?? "";
+if (picker) picker.value = kept.model;
 if (picker?.selectedIndex < 0) picker.value = ""; // the page was written again, without that model
 picker?.addEventListener("change", filter);
-addEventListener("hashchange", remember);
 filter();
+
+// Paper: light, with nothing folded away and every chart drawn
+
+function setPrinting(printing) {
+  if (printing === isPrinting()) return;
+  root.toggleAttribute("data-printing", printing);
+  for (const details of all(printing ? "details:not([open])" : "details[data-for-print]")) {
+    details.open = details.toggleAttribute("data-for-print", printing);
+  }
+  all("section").forEach(show);
+  if (printing) all("figure:not([hidden])").forEach(draw);
+  else figures.forEach(drawAgain);
+}
+
+addEventListener("beforeprint", () => setPrinting(true));
+addEventListener("afterprint", () => setPrinting(false));
+const onPaper = matchMedia("print");
+onPaper.onchange = () => setPrinting(onPaper.matches);
+setPrinting(onPaper.matches);
 
 // Tables
 
-function sortBy(header) {
-  const direction = header.getAttribute("aria-sort") === "ascending" ? -1 : 1;
-  for (const each of header.parentNode.children) each.removeAttribute("aria-sort");
-  header.setAttribute("aria-sort", direction > 0 ? "ascending" : "descending");
-  const body = header.closest("table").tBodies[0];
+// Its columns and directions, in the order of choosing, since each sort keeps the last among equals.
+function sortsOf(table) {
+  const section = table.closest("section");
+  const name = `${section.querySelector("h2").textContent} ${all("table", section).indexOf(table)}`;
+  return kept.sorts[name] ??= [];
+}
+
+function sort(table) {
+  const headers = all("th", table);
   const words = new Intl.Collator("en", { numeric: true });
-  const keyed = [...body.rows].map((row) => {
-    const { dataset, textContent } = row.cells[header.cellIndex];
-    return { row, text: textContent, number: parseFloat(dataset.order ?? textContent) };
-  });
-  keyed.sort((a, b) => {
-    if (!header.matches(".n")) return direction * words.compare(a.text, b.text);
-    return isNaN(a.number) - isNaN(b.number) || direction * (a.number - b.number) || 0; // blanks last
-  });
-  body.append(...keyed.map(({ row }) => row));
+  for (const [column, direction] of sortsOf(table)) {
+    const header = headers.find(({ dataset }) => dataset.column === column);
+    if (!header) continue;
+    for (const each of headers) each.removeAttribute("aria-sort");
+    header.setAttribute("aria-sort", direction > 0 ? "ascending" : "descending");
+    const keyed = [...table.tBodies[0].rows].map((row) => {
+      const { dataset, textContent: text } = row.cells[header.cellIndex];
+      return { row, text, number: parseFloat(dataset.order ?? text.replaceAll(",", "")) };
+    });
+    keyed.sort((a, b) => {
+      if (!header.matches(".n")) return direction * words.compare(a.text, b.text);
+      return isNaN(a.number) - isNaN(b.number) || direction * (a.number - b.number) || 0; // blanks last
+    });
+    table.tBodies[0].append(...keyed.map(({ row }) => row));
+  }
+}
+
+function sortBy(header) {
+  const table = header.closest("table");
+  const { column } = header.dataset;
+  const sorts = sortsOf(table);
+  const earlier = sorts.findIndex(([name]) => name === column);
+  if (earlier >= 0) sorts.splice(earlier, 1);
+  sorts.push([column, header.getAttribute("aria-sort") === "ascending" ? -1 : 1]);
+  remember();
+  sort(table);
 }
 
 addEventListener("click", ({ target }) => target.closest("th") && sortBy(target.closest("th")));
+
+// On a narrow screen, the foremost columns follow the names.
+const narrow = matchMedia("screen and (max-width: 899px)");
+const asWritten = new Map(all("table:has([data-foremost])").map((table) => [table, all("th", table)]));
+
+function arrangeColumns() {
+  for (const [table, headers] of asWritten) {
+    const foremost = all("th[data-foremost]", table).sort((a, b) => a.dataset.foremost - b.dataset.foremost);
+    const first = narrow.matches ? [...headers.slice(0, table.dataset.names), ...foremost] : [];
+    const places = [...new Set([...first, ...headers])].map(({ cellIndex }) => cellIndex);
+    for (const row of table.rows) row.append(...places.map((place) => row.cells[place]));
+  }
+}
+
+narrow.onchange = arrangeColumns;
+if (narrow.matches) arrangeColumns();
 
 // The columns of names stay in view, each to the right of those before it.
 const pinning = new ResizeObserver((entries) => {

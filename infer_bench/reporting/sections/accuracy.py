@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from infer_bench.analysis import overall
+from infer_bench.analysis.scores import Score, metric_of, top1_of
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known
 from infer_bench.core.task import ERROR_METRICS
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Caption, Chart, Plotly, Section
-from infer_bench.reporting.phrases import model_title
+from infer_bench.reporting.phrases import is_unchanged, model_title
 from infer_bench.reporting.scope import COLOURS, Group, Scope
 
 
@@ -25,14 +26,10 @@ class _Measure:
 
 
 def _metric(row: Row) -> Estimate | None:
-    if row.metric is None:
-        return None
-    score = _around(row.metric, row.metric_ref, row.metric_change)
     if not row.metric_title:  # the user's own function may have any range
-        return score
-    if _is_error(row):
-        return Estimate(score.value, max(known(score.low), 0), score.high)
-    return _at_most_one(score, least=-1 if row.metric_name == "cosine" else 0)
+        return _whiskered(row, metric_of(row), -math.inf, math.inf)
+    least = -1 if row.metric_name == "cosine" else 0
+    return _whiskered(row, metric_of(row), least, math.inf if _is_error(row) else 1)
 
 
 def _is_error(row: Row) -> bool:
@@ -40,24 +37,23 @@ def _is_error(row: Row) -> bool:
 
 
 def _top1(row: Row) -> Estimate | None:
-    if row.top1 is None:
+    return _whiskered(row, top1_of(row), 0, 1)
+
+
+def _whiskered(row: Row, score: Score | None, least: float, most: float) -> Estimate | None:
+    """With the interval on its change, which knows nothing of the score's own ends."""
+    if not score:
         return None
-    return _at_most_one(_around(row.top1, row.top1_ref, row.top1_change))
-
-
-def _around(score: float, reference: float | None, change: Estimate) -> Estimate:
-    low, high = (known(reference) + end for end in known(change.interval))
-    return Estimate(score, low, high)
-
-
-def _at_most_one(score: Estimate, least: float = 0) -> Estimate:
-    """An interval on a change knows nothing of the score's own ends."""
-    low, high = known(score.interval)
-    return Estimate(score.value, max(low, least), min(high, 1))
+    if is_unchanged(row, score):
+        return Estimate(score.value)
+    low, high = (score.reference + end for end in known(score.change.interval))
+    return Estimate(score.value, max(low, least), min(high, most))
 
 
 def _share(share: float | None, row: Row) -> Estimate | None:
-    return None if share is None else Estimate(share, row.agreement_lo, row.agreement_hi)
+    if share is None:
+        return None
+    return Estimate(share) if row.exact else Estimate(share, row.agreement_lo, row.agreement_hi)
 
 
 def _snr(row: Row) -> Estimate | None:
@@ -149,7 +145,10 @@ def _of_rivals(scope: Scope, group: Group) -> Chart | None:
     if not measure:
         return None
     points = _points(group.rows, measure)
-    marks = [_mark(scope, point, _p50, scope.colour(point[0])) for point in points]
+    marks = [
+        _mark(scope, group, point, _p50, scope.colour(point[0]))
+        for point in _chosen_last(group, points)
+    ]
     layout = _layout(group, points, measure, _p50, measure.reference(points[0][0]))
     return Chart(group.caption(), [*_front_line(points, _p50), *marks], layout, 300)
 
@@ -178,12 +177,12 @@ def _of_models(scope: Scope, groups: Sequence[Group]) -> Chart | None:
     else:
         return None
     traces = _front_line(points, time)
-    for row, score in points:
+    for row, score in _chosen_last(group, points):
         colour = f"var(--series-{models.index(row.cell.model_key) % COLOURS})"
-        mark = _mark(scope, (row, score), time, colour if row.is_ok else scope.colour(row))
+        mark = _mark(scope, group, (row, score), time, colour if row.is_ok else scope.colour(row))
         flaw = "".join(f" ({badge})" for badge in plots.badges(row))
         mark["name"] = f"{model_title(row)} {row.cell.precision_name}{flaw}"
-        mark["hovertext"] = [f"{plots.wrapped([model_title(row)])}\n{plots.hover(row)}"]
+        mark["hovertext"] = [f"{model_title(row)}\n{plots.hover(row)}"]
         traces.append(mark | {"meta": row.model})
     several = len({row.model for row, _ in points}) > 1  # or one model at several sizes
     view = f"at {points[0][0].rate:g} a second" if points[0][0].rate else "best settings of each"
@@ -193,10 +192,18 @@ def _of_models(scope: Scope, groups: Sequence[Group]) -> Chart | None:
     return Chart(caption, traces, _layout(group, points, measure, time, floors[measure]), 340)
 
 
-def _mark(scope: Scope, point: Point, time: Time, colour: str) -> Plotly:
+def _chosen_last(group: Group, points: Sequence[Point]) -> list[Point]:
+    """What is drawn last lies on top."""
+    return sorted(points, key=lambda point: bool(group.choice(point[0])))
+
+
+def _mark(scope: Scope, group: Group, point: Point, time: Time, colour: str) -> Plotly:
     row, score = point
     trace = plots.series(scope, [row], [time(row).value], [score.value])
     trace["marker"]["color"] = colour
+    if verdict := group.choice(row):
+        outline = {"color": f"var(--{verdict})", "width": 1.5}
+        trace["marker"] |= {"symbol": "star", "size": 15, "line": outline}
     trace["error_x"] = plots.whiskers([time(row)], colour)
     trace["error_y"] = plots.whiskers([score], colour)
     return trace
@@ -212,7 +219,6 @@ def _front_line(points: Sequence[Point], time: Time) -> list[Plotly]:
         "line": {"shape": "hv", "color": "var(--muted)", "width": 1.5},
         "marker": {"symbol": "circle-open", "size": sizes, "color": "var(--muted)"},
         "name": "Pareto front",
-        "hoverinfo": "skip",
     }
     return [line] if best else []
 
@@ -235,12 +241,13 @@ def _layout(
     chosen = [(row, score) for row, score in points if group.choice(row)]
     named = [
         _pointer(
-            f"★ {group.choice(row)}" if len(chosen) == 1 else "★",  # or each model has its own
+            group.choice(row),
             (time(row).value, score.value),
             across,
             is_high=(score.value > (low + high) / 2) != downwards,
         )
         for row, score in chosen
+        if len(chosen) == 1  # the labels of several models would cover each other's stars
     ]
     return {
         "xaxis": across,
@@ -250,21 +257,22 @@ def _layout(
     }
 
 
-def _pointer(text: str, at: tuple[float, float], across: Plotly, is_high: bool) -> Plotly:
+def _pointer(verdict: str, at: tuple[float, float], across: Plotly, is_high: bool) -> Plotly:
     """A label that points at a cell from the chart's middle, where it has room."""
     x = math.log10(at[0]) if across.get("type") == "log" else at[0]
+    colour = f"var(--{verdict})"
     return {
-        "text": text,
+        "text": f"★ {verdict}",
         "x": x,
         "y": at[1],
         "ax": -48 if x > sum(across["range"]) / 2 else 48,
         "ay": 36 if is_high else -36,
         "standoff": 10,
         "bgcolor": "var(--card)",
-        "bordercolor": "var(--good)",
+        "bordercolor": colour,
         "borderpad": 3,
         "arrowhead": 2,
         "arrowwidth": 1.5,
-        "arrowcolor": "var(--good)",
-        "font": {"color": "var(--good)", "size": 13},
+        "arrowcolor": colour,
+        "font": {"color": colour, "size": 13},
     }

@@ -3,14 +3,27 @@
 from infer_bench.core.figures import ratio
 from infer_bench.core.row import Row
 from infer_bench.reporting.document import Entry, Line, Section, Table
-from infer_bench.reporting.phrases import figure, figures, model_title, standing
-from infer_bench.reporting.scope import Group, Scope
+from infer_bench.reporting.phrases import (
+    figure,
+    figures,
+    metric_column,
+    model_title,
+    settings,
+    standing,
+)
+from infer_bench.reporting.scope import Group, Scope, run_name
+
+_ACCURACY = "accuracy"
 
 
 def section(scope: Scope) -> Section:
+    groups = scope.rival_groups(lambda row: row.samples or row.max_rate_hi)
+    settings_vary = len({settings(group.rows[0]) for group in groups}) > 1
+    measures = {_measure(row) for group in groups for row in group.rows} - {""}
+    repeats = [_ACCURACY] if len(measures) > 1 else []  # a phone has room for one such column
     lines = [
-        _line(row, group)
-        for group in scope.rival_groups(lambda row: row.samples or row.max_rate_hi)
+        _line(row, group, settings_vary, bool(repeats))
+        for group in groups
         for row in sorted(group.rows, key=lambda r: (not r.recommended, not r.is_ok, r.p50_ms or 0))
     ]
     lead = (
@@ -19,11 +32,12 @@ def section(scope: Scope) -> Section:
         "change from the reference, and the interval on that. The quiet time is what a call costs "
         "when nothing disturbs it."
     )
-    table = Table(lines, ("model", "cell", "status", "run"))
+    foremost = ("p50 ms", *(repeats or measures), "status")
+    table = Table(lines, ("model", "cell", "status", "run"), foremost=foremost, repeats=repeats)
     return Section("Cells", [table] if lines else [], lead)
 
 
-def _line(row: Row, group: Group) -> Line:
+def _line(row: Row, group: Group, settings_vary: bool, measures_vary: bool) -> Line:
     order = {
         "p50 ms": row.p50_ms,
         "quiet ms": row.quiet_ms,
@@ -31,9 +45,11 @@ def _line(row: Row, group: Group) -> Line:
         "SNR dB": row.snr_db,
     }
     untrained = ("untrained",) if row.untrained else ()
+    run = run_name(group.result) if group.source else ""
+    aside = "; ".join(filter(None, [run, settings(row) if settings_vary else ""]))
     entries: dict[str, str | Entry] = {
         "model": Entry(model_title(row, marks_untrained=False), badges=untrained),
-        "cell": row.rival_name,
+        "cell": Entry(row.rival_name, aside=aside),
         "status": Entry("", badges=_badges(row, group.result.has_verdict)),
         "run": group.source,
         "batch": str(row.batch),
@@ -45,7 +61,15 @@ def _line(row: Row, group: Group) -> Line:
         "memory MB": figure(row.peak_rss_mb),
         "size MB": figure(row.size_mb),
     }
+    if measures_vary and (measure := _measure(row)):
+        entries[_ACCURACY] = Entry(figures(row)[measure], aside=measure.removesuffix(" (change)"))
     return Line(entries, row.model, row.status)
+
+
+def _measure(row: Row) -> str:
+    """The column that says most of the cell's accuracy, if any does."""
+    shown, columns = figures(row), (metric_column(row), "top-1 % (change)", "agree", "SNR dB")
+    return next((name for name in columns if shown[name]), "")
 
 
 def _quiet_speedup(row: Row) -> str:

@@ -42,25 +42,26 @@ def _chart(scope: Scope, group: Group) -> Chart:
         for place, row in enumerate(rows)
     ]
     low, high = min(t["x"][0] for t in traces), max(t["x"][-1] for t in traces)
-    for times_ms, drop, symbol, size in (
-        ([row.p50_ms for row in rows], 0.0, "line-ns-open", 17),
-        ([row.p99_ms for row in rows], _FLOOR / 2, "triangle-down", 7),
-    ):
-        traces.append(
-            {
-                "x": times_ms,
-                "y": [place + drop for place in range(len(rows))],
-                "mode": "markers",
-                "marker": {"symbol": symbol, "size": size, "color": "var(--ink)"},
-                "hovertext": [plots.hover(row, f"{row.samples} calls") for row in rows],
-            }
-        )
+    hovers = [plots.hover(row, f"{row.samples} calls") for row in rows]
+    traces += [
+        _marks([row.p50_ms for row in rows], 0, "line-ns-open", 17) | {"hovertext": hovers},
+        _marks([row.p99_ms for row in rows], _FLOOR / 2, "triangle-down", 7),
+    ]
     notes = [plots.starred(alone(row.p50), group, row) for row in rows]
     layout, height = plots.named_rows([plots.label(row) for row in rows], notes)
     layout["xaxis"] = {"title": {"text": "one call, ms"}, "nticks": 5}
     if high / low > 5:
         layout["xaxis"] = plots.log_axis("one call, ms", low / 1.1, high * 1.1)
     return Chart(group.caption(), traces, layout, height + 8 * len(rows))
+
+
+def _marks(times_ms: Sequence[float | None], drop: float, symbol: str, size: int) -> Plotly:
+    return {
+        "x": times_ms,
+        "y": [place + drop for place in range(len(times_ms))],
+        "mode": "markers",
+        "marker": {"symbol": symbol, "size": size, "color": "var(--ink)"},
+    }
 
 
 def _samples_ms(row: Row, blocks: Sequence[Block]) -> np.ndarray:
@@ -80,5 +81,4 @@ def _outline(samples_ms: np.ndarray, place: int, colour: str, hollow: bool) -> P
         "line": {"shape": "hv", "color": colour, "width": 1},
         "fill": "toself",
         "fillcolor": "var(--card)" if hollow else colour,
-        "hoverinfo": "skip",
     }

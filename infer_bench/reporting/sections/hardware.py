@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from infer_bench.analysis import scaling
 from infer_bench.analysis.scaling import CpuGpuPair, Crossover, Threads
 from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import alone, ratio
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known
 from infer_bench.reporting import plots
@@ -46,7 +47,7 @@ def threads(scope: Scope) -> Section:
         "is 100% for each busy core, and counts threads that spin as they wait. ✓ marks the fewest "
         "threads that no greater count is shown to beat."
     )
-    table = Table(lines, ("model", "cell", "run"))
+    table = Table(lines, ("model", "cell", "run"), foremost=("threads", "p50 ms", "speed-up (95%)"))
     return Section("Threads", [*charts, *notes, table], lead)
 
 
@@ -119,7 +120,7 @@ def _lines(found: Threads, source: str) -> Iterator[Line]:
             "cell": plots.name(row),
             "run": source,
             "threads": f"{row.threads} ✓" if marked else str(row.threads),
-            "p50 ms": figure(row.p50_ms),
+            "p50 ms": alone(row.p50),
             "speed-up (95%)": _times(count.speedup),
             "efficiency": f"{count.efficiency:.0%}",
             "CPU use": f"{row.cpu_percent:.0f}%",
@@ -141,10 +142,10 @@ def _chart(found: Crossover, source: str) -> Chart:
         "marker": {"color": colour, "size": 9, "symbol": symbols},
         "error_y": plots.whiskers([pair.speedup for pair in pairs], colour),
         "hovertext": [
-            plots.wrapped(
+            "\n".join(
                 [
                     f"{_place(pair)}: {_times(pair.speedup)}",
-                    *(f"{plots.label(r)}: {figure(r.p50_ms)} ms" for r in (pair.cpu, pair.gpu)),
+                    *(f"{plots.label(r)}: {alone(r.p50)} ms" for r in (pair.cpu, pair.gpu)),
                 ]
             )
             for pair in pairs
@@ -182,9 +183,8 @@ def _place(pair: CpuGpuPair) -> str:
     return known(pair.cpu.shape) if pair.cpu.case_flops else f"batch {pair.cpu.batch}"
 
 
-def _times(ratio: Estimate) -> str:
-    interval = f" ({figure(ratio.low)}-{figure(ratio.high)})" if ratio.low else ""
-    return f"{figure(ratio.value)}×{interval}"
+def _times(found: Estimate) -> str:
+    return ratio(found, to="-")
 
 
 def _listing(heading: str, lines: list[str]) -> Section:

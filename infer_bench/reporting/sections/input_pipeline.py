@@ -20,7 +20,8 @@ def section(scope: Scope) -> Section:
         for own in grouped(cells, lambda cell: cell[0].model)
     ]
     words = ("model", "cell", "run", "pace set by", "prefetched")
-    table = Table([_line(row, source) for row, source in cells], words)
+    lines = [_line(row, source) for row, source in cells]
+    table = Table(lines, words, foremost=("items/s", "prefetched items/s"))
     lead = "The stages of one batch, one after the other, with their sum at the right."
     lead += " Prefetching workers make the next batches while the engine runs."
     parts: list[Part] = [*map(_chart, groups), table, *notes] if cells else []

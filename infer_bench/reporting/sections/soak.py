@@ -71,7 +71,7 @@ def _chart(scope: Scope, group: Group, field: str) -> Chart | None:
         trace = plots.series(scope, [row], seconds, [value for _, value in read])
         trace["mode"] = "lines+markers"
         trace["marker"]["size"] = [8 if _throttled(w) or len(read) == 1 else 0 for w, _ in read]
-        name = plots.wrapped([plots.label(row)])
+        name = plots.label(row)
         trace["hovertext"] = [f"{name}\n{v:.4g} {unit}{_throttled(w)}" for w, v in read]
         traces.append(trace)
     if not traces:

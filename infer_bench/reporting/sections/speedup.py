@@ -9,7 +9,6 @@ from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Chart, Section
-from infer_bench.reporting.phrases import cell_name
 from infer_bench.reporting.scope import Group, Scope
 
 
@@ -56,7 +55,7 @@ def _across(scope: Scope, chosen: list[Group]) -> Chart:
     caption = group.caption(view=objective)
     chart = plots.bars(scope, group, measure, title, names=names, caption=caption)
     chart.traces[0]["marker"] = {"color": "var(--muted)"}
-    chart.traces[0]["hovertext"] = [plots.wrapped([g.source, cell_name(g.rows[0])]) for g in chosen]
+    chart.traces[0]["hovertext"] = [f"{g.source}\n{plots.hover(g.rows[0])}" for g in chosen]
     return chart
 
 
