@@ -68,6 +68,7 @@ def test_a_slowed_layer_is_ranked_first_on_torch_ort_and_openvino(cli, in_folder
     )
     assert [slowest(found, cell) for cell in (0, 1)] == ["conv2", "conv2"]
     assert all(len(line) <= 100 for line in cli.last.out.splitlines()[:-2])
+    assert "<div>conv1 +relu</div>" in (cli.folder / "out0/report.html").read_text()
     layers = rows(found)
     assert set(layers) == {"conv1", "pool", "conv2", "pool#2", "view", "fc1", "fc2", "fc3"} | (
         {"relu#2"} & set(layers)

@@ -1,4 +1,4 @@
-"""A cell's error by layer, for the terminal."""
+"""A cell's error by layer, in words and tables."""
 
 import textwrap
 from collections.abc import Sequence
@@ -202,9 +202,10 @@ def _items(found: LayerErrors) -> Section:
 
 
 def _section(heading: str, lines: list[dict[str, str]], count: int, what: str) -> Section:
-    parts: list[Part] = [Statement(heading), Table([*map(Line, lines)], _WORDS)] if lines else []
+    table = Table([*map(Line, lines)], _WORDS)
+    parts: list[Part] = [Statement(heading, tone="caption"), table] if lines else []
     if count > len(lines):
-        parts.append(Statement(f"and {count - len(lines):,} more {what}"))
+        parts.append(Statement(f"and {count - len(lines):,} more {what}", tone="caption"))
     return Section("", parts)
 
 

@@ -1,26 +1,45 @@
 """An explanation, shown and saved: the times by layer, the errors, and why one cell is slower."""
 
+import json
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from infer_bench.analysis.choice import is_wide
+from infer_bench.analysis.result import Result
 from infer_bench.commands.explain import errors_report
 from infer_bench.commands.explain.layer_times import LayerRow
 from infer_bench.commands.explain.trace import trace
 from infer_bench.commands.explain.workflow import Explanation, Side
+from infer_bench.commands.sweep import results
+from infer_bench.commands.sweep.results import RunKind
 from infer_bench.core import figures
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.grouping import grouped
-from infer_bench.core.serialization import dumps, to_plain
-from infer_bench.reporting.document import Bullets, Line, Section, Table, listing, prose
+from infer_bench.core.serialization import dumps, from_plain, to_plain
+from infer_bench.reporting.document import (
+    Bullets,
+    Chart,
+    Line,
+    Part,
+    Section,
+    Statement,
+    Table,
+    listing,
+    prose,
+)
 from infer_bench.reporting.phrases import figure
+from infer_bench.reporting.scope import Scope
+from infer_bench.reporting.sharing import shortener_for
 from infer_bench.reporting.text import counted, end_of, listed
 from infer_bench.store.files import replace_file
+from infer_bench.store.run import Run
 
 JSON_FILE, TRACE_FILE = "explain.json", "trace.json"
 _LAYERS, _OPERATORS, _NAME_WIDTH = 12, 8, 44
 _HEADERS = {"A share": "", "B share": "", "A in": "in", "B in": "in"}
+_TIMES = ("A ms", "A in", "B ms", "B in", "B-A ms")
 _TRUSTED = 0.15  # how far the kernels may be from the call, and the profiled call from the plain
 _WORTH_NAMING = 0.15  # of the gap
 
@@ -28,23 +47,28 @@ _WORTH_NAMING = 0.15  # of the gap
 def sections(found: Explanation) -> Iterator[Section]:
     a, b = found.cells
     yield Section(found.model, [Bullets([_described(a)], "A:"), Bullets([_described(b)], "B:")])
-    yield Section("", [_totals(found)])
-    yield Section("", [_rows("operator type", found.time.operators, _OPERATORS, typed=False)])
-    yield Section("", [_rows("layer", found.time.layers, _LAYERS, typed=True)])
-    for side in found.cells:
-        if side.errors:
-            yield from errors_report.sections(side.errors, f"The error of {side.name}", side.scores)
-        elif side.why_no_errors:
-            yield prose(f"No errors by layer for {side.name}: {side.why_no_errors}")
-    yield listing("", [*_notes(found)], "note:")
+    yield from _findings(found, _OPERATORS, _LAYERS)
+    yield listing("", [*_notes(found), *found.notes], "note:")
     yield prose(why(found))
 
 
+def page_section(scope: Scope) -> Section:
+    parts = [
+        part
+        for result, source in scope.runs
+        if result.run.header.command == "explain" and result.rows
+        for part in _page_parts(result, source, scope)
+    ]
+    lead = "Where each cell spends a call, and gains its error. Layer times have no interval."
+    return Section("Layers", parts, lead)
+
+
 def save(found: Explanation, folder: Path) -> str:
-    """Gives the text of its JSON."""
+    """Gives the text of its JSON. The page is written again, since only now has it the layers."""
     text = dumps({"format": 1, "why": why(found), **to_plain(found)}, indent=1)
     replace_file(folder / JSON_FILE, text)
     replace_file(folder / TRACE_FILE, dumps(trace(found)))
+    results.store_page([results.read(Run(folder))], folder, RunKind(sections=(page_section,)))
     return text
 
 
@@ -84,6 +108,42 @@ def why(found: Explanation) -> str:
         text for n, (ms, text) in enumerate(causes[:3]) if not n or ms > _WORTH_NAMING * gap_ms
     ]
     return f"{claim}: of a gap of {_ms(gap_ms)} ms in the profiles, it loses {listed(named)}."
+
+
+def _findings(found: Explanation, operators: int, layers: int) -> Iterator[Section]:
+    """With at most about so many `operators` and `layers`."""
+    yield Section("", [_totals(found)])
+    yield Section("", [_rows("operator type", found.time.operators, operators, typed=False)])
+    yield Section("", [_rows("layer", found.time.layers, layers, typed=True)])
+    for side in found.cells:
+        if side.errors:
+            yield from errors_report.sections(side.errors, f"The error of {side.name}", side.scores)
+        elif side.why_no_errors:
+            yield prose(f"No errors by layer for {side.name}: {side.why_no_errors}")
+
+
+def _page_parts(result: Result, source: str, scope: Scope) -> list[Part]:
+    """The answer first, and then every layer."""
+    model = result.rows[0].model
+    try:
+        stored = from_plain(Explanation, json.loads((result.folder / JSON_FILE).read_bytes()))
+        found = shortener_for(scope.results).within(stored)  # while its paths are whole
+        (a, b), every = found.cells, len(found.time.layers)
+        answer = Statement(
+            why(found), [f"A: {_described(a)}", f"B: {_described(b)}"], source=source
+        )
+        rest = [*_findings(found, every, every), listing("", [*_notes(found)])]
+    except (OSError, ArithmeticError, LookupError, TypeError, ValueError):
+        text = f"No layers: the run's {JSON_FILE} is missing or damaged. Run explain again."
+        return [Statement(text, model=model, source=source)]
+    return [_about(model, part) for part in (answer, *(p for each in rest for p in each.parts))]
+
+
+def _about(model: str, part: Part) -> Part:
+    """So that the page's menu filters it."""
+    if isinstance(part, Table):
+        return replace(part, lines=[replace(line, model=model) for line in part.lines])
+    return part if isinstance(part, Chart) else replace(part, model=model)
 
 
 def _causes(found: Explanation, slow: int) -> Iterator[tuple[float, str]]:
@@ -153,7 +213,7 @@ def _rows(title: str, rows: Sequence[LayerRow], most: int, typed: bool) -> Table
     if rest:
         a_ms, b_ms = (sum(row.times_ms[n] for row in rest) for n in (0, 1))
         lines.append(Line({title: f"({len(rest)} others)", **_times(a_ms, b_ms, "in")}))
-    return Table(lines, (title, "type", "A in", "B in"), _HEADERS)
+    return Table(lines, (title, "type", "A in", "B in"), _HEADERS, foremost=_TIMES)
 
 
 def _times(
@@ -194,7 +254,6 @@ def _notes(found: Explanation) -> Iterator[str]:
                 f"the profiler slows {side.name} by {side.overhead - 1:.0%}, so its short layers "
                 "look longer than they are. A larger --batch lessens that"
             )
-    yield from found.notes
 
 
 def _ms(value: float) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from infer_bench.analysis import summary
 from infer_bench.analysis.result import Result
+from infer_bench.commands.explain import report as explain_report
 from infer_bench.commands.ops import gap_run
 from infer_bench.commands.ops import report as ops_report
 from infer_bench.commands.ops.results import OPS
@@ -18,7 +19,7 @@ from infer_bench.reporting.document import Section
 from infer_bench.reporting.formats import Format
 from infer_bench.reporting.progress import Progress
 
-HTML = formats.html((changes.section, *OPS.sections))
+HTML = formats.html((changes.section, explain_report.page_section, *OPS.sections))
 _FORMATS = {"html": HTML, "markdown": formats.MARKDOWN, "csv": formats.CSV, "json": formats.JSON}
 
 
