@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shlex
 import shutil
 from dataclasses import replace
@@ -9,17 +10,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from infer_bench.commands.explain import report as explain
+from infer_bench.commands.explain.workflow import Explanation
 from infer_bench.commands.report.output import HTML
 from infer_bench.commands.report.runs import read
 from infer_bench.core import records
 from infer_bench.core.drift import Answers
-from infer_bench.core.figures import alone
+from infer_bench.core.figures import alone, ratio
+from infer_bench.core.serialization import from_plain
 from infer_bench.core.status import Status
+from infer_bench.reporting.document import Table
 from infer_bench.reporting.scope import Scope
 from infer_bench.reporting.sections import accuracy
 from infer_bench.store.run import Run
-from tests import gap_runs, report_runs, runs
+from tests import gap_runs, report_runs, runs, verdict_runs
 from tests.conftest import ROOT
+from tests.verdict_runs import made
 
 PHONE = 375
 MODEL, ENGINE, FOLDER = "</script><script>alert(1)</script>", "<b>%{x}&lt;", "<img src=x>"
@@ -300,7 +306,8 @@ def test_setup_has_the_limits_by_which_the_page_was_judged(desktop):
 
 def test_a_tap_shows_a_points_figures_until_the_next_tap(phone):
     figure = drawn(phone, "Accuracy")
-    box = figure.locator(".scatterlayer .trace").last.locator(".point").bounding_box()
+    place = plotted(figure, ".findIndex(t => t.name.startsWith('large int8'))")
+    box = figure.locator(".scatterlayer .trace").nth(place).locator(".point").bounding_box()
     phone.touchscreen.tap(box["x"] + box["width"] / 2 + 6, box["y"] + box["height"] / 2 + 6)
     phone.wait_for_timeout(400)  # past the mouse events that follow a tap
     shown = figure.locator(".hovertext")
@@ -320,6 +327,195 @@ def test_a_wide_table_keeps_its_names_in_view_on_a_phone(phone):
     )
     assert 0 <= model["x"] <= cell["x"] - model["width"] + 1
     assert cell["x"] + cell["width"] <= last["x"] <= PHONE - last["width"]
+
+
+def test_the_order_of_a_table_is_kept_after_a_link_and_back(desktop):
+    def order():
+        return [(line["cell"], line["model"]) for line in lines(desktop, "Cells")]
+
+    for heading in ("model", "model", "cell"):
+        section(desktop, "Cells").locator(f"th:has(:text-is('{heading}'))").click()
+    wanted = [(c, m) for c in ("ort fp32", "ort int8") for m in ("small", "medium", "large")]
+    assert order() == wanted
+    for _ in ("a new entry in the history", "the same entry"):
+        desktop.click("nav a:text-is('Setup')")
+    desktop.goto("about:blank")
+    desktop.go_back()
+    assert order() == wanted
+    assert section(desktop, "Cells").locator("th[aria-sort=ascending]").inner_text() == "cell"
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    """A close race, an unsure one, a detector that lacks the user's data, and a wrong model."""
+    boxes = records.Metric(0.33, 0.33, -0.003, 0.003, "map", 40)
+    detector = "timm:a_detector_with_a_long_name"
+    cells = [
+        made("a fp32", 400, "close"),
+        *(made(f"{name} int8", 5 + n / 20, "close") for n, name in enumerate("abc")),
+        made("openvino fp32", 12, detector, metric=boxes),
+        made("openvino int8", 6, detector, metric=boxes),
+        made("a fp32", 10, "broken", snr_db=-5, lost=700),
+        made("a fp32", 10, "unsure"),
+        made("a int8", 5, "unsure"),
+    ]
+    run = verdict_runs.write(tmp_path_factory.mktemp("mixed") / "run", cells)
+    slow, fast = (each.cell for each in cells[-2:])
+    for index, ms in enumerate((4, 9, 90, 400, 7), 5):
+        run.append(runs.block(index, {slow: [[ms]] * 3, fast: [[25 / ms**0.2]] * 3}))
+    model = run.models[cells[4].cell.model_key]
+    run.append(replace(model, evaluation=replace(model.evaluation, origin="sample photos")))
+    run.append(records.Note("unsure a int8: its builder had a doubt"))
+    run.append(records.Note("the board before timing: warm"))
+    return run
+
+
+@pytest.fixture(scope="module")
+def _dark(browser, mixed):
+    with opened(browser, [mixed], scheme="dark") as tab:
+        yield tab
+
+
+@pytest.fixture
+def dark(_dark):
+    _dark.select_option("#model", "")
+    return _dark
+
+
+def verdict_of(tab, model):
+    return section(tab, "Verdict").locator(f".statement[data-model^='{model}']")
+
+
+def test_the_verdict_gives_an_unsure_range_and_why_no_cell_qualifies(dark, mixed):
+    rows = {(row.model, row.rival_name): row for row in read(mixed).rows}
+    speedup = rows["unsure", "a int8"].over_baseline
+    assert speedup.low < 1 < speedup.value
+    assert f"is unsure: {ratio(speedup)}" in verdict_of(dark, "unsure").inner_text()
+    assert rows["broken", "a fp32"].reason in verdict_of(dark, "broken").inner_text()
+
+
+def test_only_ship_is_green(dark):
+    def is_green(element, part):
+        colour = element.evaluate(f"each => getComputedStyle(each).{part}")
+        red, green, blue = map(int, re.findall(r"\d+", colour)[:3])
+        return green > 1.2 * max(red, blue)
+
+    for model, verdict in (("close", "ship"), ("timm:a_detector_with_a_long_name", "fastest")):
+        dark.select_option("#model", model)
+        badge = section(dark, "Cells").locator(f".badge[data-tone={verdict}]:visible")
+        found = [
+            is_green(verdict_of(dark, model), "borderLeftColor"),
+            is_green(badge, "backgroundColor" if verdict == "ship" else "color"),
+            is_green(drawn(dark, "Accuracy").locator(".annotation text"), "fill"),
+        ]
+        assert found == [verdict == "ship"] * 3
+
+
+def test_the_menu_leaves_the_warnings_of_that_model_and_of_the_run(dark):
+    theirs = ("its builder had a doubt", "intervals on speed-ups", "moment for unsure")
+    for model, shown in (("", True), ("unsure", True), ("close", False)):
+        dark.select_option("#model", model)
+        warnings = section(dark, "Warnings").inner_text()
+        assert [each in warnings for each in theirs] == [shown] * 3
+        assert "the board before timing" in warnings
+
+
+@pytest.mark.parametrize("model", ["", "close"])
+def test_the_chosen_cells_stars_lie_on_top(dark, model):
+    dark.select_option("#model", model)
+    figure = drawn(dark, "Accuracy")
+    stars = plotted(figure, ".map(t => t.marker.symbol == 'star')")
+    assert stars[-1] and stars == sorted(stars)
+    on_top = figure.locator(".scatterlayer .point").last.evaluate("p => p.__data__.x")
+    assert on_top == plotted(figure, ".at(-1).x[0]")
+
+
+def test_a_cell_that_is_the_same_as_the_reference_has_no_whisker_on_its_score(dark):
+    for model in ("close", "timm:a_detector_with_a_long_name"):
+        dark.select_option("#model", model)
+        marks = plotted(drawn(dark, "Accuracy"), ".slice(1)")
+        whiskers = {(mark["name"][-4:], mark["error_y"]["visible"]) for mark in marks}
+        assert whiskers == {("fp32", False), ("int8", True)}
+
+
+@pytest.mark.parametrize(("model", "title"), [("unsure", "Speed-up"), ("broken", "Distributions")])
+def test_a_chart_of_one_or_two_rows_shows_its_figures_on_hover(dark, model, title):
+    dark.select_option("#model", model)
+    figure = drawn(dark, title)
+    area = figure.locator(".nsewdrag").bounding_box()
+    dark.mouse.move(area["x"] + area["width"] - 5, area["y"] + area["height"] - 12)
+    shown = figure.locator(".hovertext")
+    assert shown.inner_text().startswith("a fp32") and "p50 ms" in shown.inner_text()
+    dark.mouse.move(0, 0)
+    shown.wait_for(state="detached")
+
+
+def test_a_log_axis_has_ticks_however_far_it_is_zoomed(dark):
+    dark.select_option("#model", "close")
+    figure = drawn(dark, "Accuracy")
+    area, at_first = figure.locator(".nsewdrag").bounding_box(), ["10", "30", "100", "300"]
+    assert figure.locator(".xtick").all_text_contents() == at_first
+    for _ in range(3):
+        dark.mouse.move(area["x"] + 0.3 * area["width"], area["y"] + 20)
+        dark.mouse.down()
+        dark.mouse.move(area["x"] + 0.5 * area["width"], area["y"] + 150, steps=3)
+        dark.mouse.up()
+        figure.locator(".xtick").nth(2).wait_for()
+        low, high = figure.locator(".plot").evaluate("p => p.layout.xaxis.range")
+        ticks = np.log10([*map(float, figure.locator(".xtick").all_text_contents())])
+        assert high - low < 0.5 and low - 0.001 < min(ticks) < max(ticks) < high + 0.001
+
+
+# Of what is shown: text that is cut off, tiny, or too pale for white paper.
+ILLEGIBLE = """() => [...document.querySelectorAll("main :is(p, li, th, td, .plot text)")]
+  .filter((each) => each.checkVisibility() && each.textContent).filter((each) => {
+    const { color, fill, fontSize } = getComputedStyle(each);
+    const channels = (each.matches("text") ? fill : color).match(/\\d+/g).slice(0, 3);
+    const frame = each.closest(".sheet, .plot, main").getBoundingClientRect();
+    return each.getBoundingClientRect().right > frame.right + 1 || parseFloat(fontSize) < 10
+      || Math.min(...channels) > 130;
+  }).map((each) => each.textContent)"""
+
+
+def test_print_is_whole_and_legible_also_from_the_dark_theme(browser, mixed, three_models):
+    with opened(browser, [mixed, three_models], width=700, scheme="dark") as tab:
+        drawn(tab, "Accuracy")
+        assert tab.locator(".folds:not(:visible)").count() > tab.locator("[data-menu=one]").count()
+        tab.emulate_media(media="print")
+        left_out = tab.locator("figure:not([hidden], [data-drawn]), .statement[hidden]")
+        left_out.first.wait_for(state="detached")
+        assert tab.evaluate(ILLEGIBLE) == []
+        assert section(tab, "Cells").locator("th:visible").last.inner_text() == "size MB"
+        assert tab.locator("details:not([open])").count() == 0
+        tab.emulate_media(media="screen")
+        section(tab, "Accuracy").scroll_into_view_if_needed()
+        drawn(tab, "Accuracy").locator(".main-svg[style*='rgb(26, 32, 42)']").wait_for()
+
+
+def first_screen(tab):
+    """Of each line of the cells, the entries that are whole before any scrolling sideways."""
+    return (
+        section(tab, "Cells")
+        .locator(".sheet")
+        .evaluate("""(sheet) => {
+      sheet.scrollLeft = 0;
+      const edge = sheet.getBoundingClientRect().right;
+      return [...sheet.querySelectorAll("tbody tr")].map((line) => [...line.cells]
+        .filter((cell) => cell.checkVisibility() && cell.getBoundingClientRect().right <= edge)
+        .map((cell) => cell.textContent.trim()));
+    }""")
+    )
+
+
+def test_a_phones_first_screen_has_each_cell_its_time_and_its_accuracy(browser, phone, mixed):
+    shown = {(model, cell): rest for model, cell, *rest in first_screen(phone)}
+    time, top1, *_ = shown["large", "ort int8"]
+    assert time.startswith("16.0") and top1.startswith("80.0 (-20")
+    with opened(browser, [mixed], PHONE) as tab:
+        shown = {(model[:5], cell): rest[:2] for model, cell, *rest in first_screen(tab)}
+        assert shown["close", "a fp32"][1] == "80.0 (same)"
+        assert shown["timm:", "openvino int8"][1] == "0.330 (0.000: -0.003,+0.003)"
+        assert shown["timm:", "openvino int8"][0].startswith("6.0")
 
 
 def test_shards_share_the_chart_of_models_and_repeated_runs_do_not(tmp_path):
@@ -430,6 +626,52 @@ def test_a_real_runs_chart_shows_its_stored_figures(real, title, run, values, fi
     rows = [row for row in stored_rows(run) if run != "ops" or row["model"] == "conv"]
     expected = sorted(row[field] for row in rows if row[field] is not None)
     assert sorted(plotted(chart_of(real, title, run), values)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("title", "run", "wanted"),
+    [
+        ("Accuracy", "metric", "p50 ms"),
+        ("Speed-up", "rescue", "speed-up"),
+        ("Distributions", "paced", "calls"),
+        ("Server capacity", "server", "holds/s"),
+        ("Concurrency", "concurrency", "items/s"),
+        ("Fed from files", "pipeline", "decode"),
+        ("Under load", "held", "ms"),
+        ("Roofline", "ops", "G"),
+    ],
+)
+def test_a_tap_on_any_chart_shows_figures_and_leaves_its_axes_alone(real, title, run, wanted):
+    figure = chart_of(real, title, run)
+    plot, area = figure.locator(".plot"), figure.locator(".nsewdrag").bounding_box()
+    plot.evaluate("plot => plot.on('plotly_doubleclick', () => { plot.dataset.twice = '' })")
+    for _ in range(2):
+        real.touchscreen.tap(area["x"] + area["width"] / 2, area["y"] + 12)
+        assert wanted in figure.locator(".hovertext").inner_text()
+    box = figure.locator(".hovertext").bounding_box()
+    assert 0 <= box["x"] <= PHONE - box["width"] and 0 <= box["y"] <= 667 - box["height"]
+    assert plot.get_attribute("data-twice") is None
+
+
+def test_a_real_explanation_shows_its_layers_as_the_terminal_does(real):
+    found = from_plain(Explanation, json.loads((STORED / "explain/explain.json").read_text()))
+    tables = [p for each in explain.sections(found) for p in each.parts if isinstance(p, Table)]
+    shown = section(real, "Layers").evaluate("""(section) =>
+      [...section.querySelectorAll("tbody tr")].map((line) =>
+        [...line.cells].map((cell) => cell.textContent).sort())""")
+    wanted = [sorted(n.entry(c).text for c in t.columns) for t in tables for n in t.lines]
+    assert shown == wanted and any("c +d +e" in line for line in shown)
+    assert explain.why(found) in section(real, "Layers").inner_text()
+
+
+@pytest.mark.parametrize("text", [None, "{", "[]", '{"model": "net.onnx"}'])
+def test_an_explanation_that_cannot_be_read_costs_only_its_layers(tmp_path, text):
+    file = shutil.copytree(STORED / "explain", tmp_path / "run") / "explain.json"
+    file.unlink()
+    if text:
+        file.write_text(text)
+    [said] = explain.page_section(Scope([read(Run(file.parent))])).parts
+    assert "explain.json is missing or damaged" in said.text
 
 
 def test_a_real_camera_shows_the_share_of_frames_that_it_missed(real):
