@@ -10,6 +10,7 @@ from infer_bench.commands.sweep.results import read
 from infer_bench.core.records import SystemLoad
 from infer_bench.measure.load_wait import WATCHED_S, LoadWait
 from infer_bench.measure.system_load import LoadMeter
+from infer_bench.reporting.decision import statement
 from infer_bench.store.run import Run
 from tests import runs
 
@@ -110,6 +111,9 @@ def test_a_machine_that_is_busy_throughout_gets_an_answer_that_says_so(swept, ca
     result, _ = swept(itertools.repeat(CROWDED), 2)
     assert [(row.status, row.busy_share) for row in result.rows] == [("ok", 1)] * 2
     assert "even after 2 s of waiting, and 100% of it was disturbed" in str(result.cautions)
+    assert "The machine was busy for 100% of the timing" in str(
+        statement(result.choices[0]).details
+    )
     assert "waiting up to 2 s" in capsys.readouterr().err
 
 

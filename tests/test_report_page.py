@@ -23,8 +23,9 @@ from infer_bench.reporting.document import Table
 from infer_bench.reporting.scope import Scope
 from infer_bench.reporting.sections import accuracy
 from infer_bench.store.run import Run
-from tests import gap_runs, report_runs, runs, verdict_runs
+from tests import gap_runs, noisy_runs, report_runs, runs, verdict_runs
 from tests.conftest import ROOT
+from tests.noisy_runs import Conditions
 from tests.verdict_runs import made
 
 PHONE = 375
@@ -124,6 +125,20 @@ def test_five_hundred_cells_can_be_filtered_sorted_and_stepped_through(browser, 
             ends = np.add(bars["x"], np.multiply(sign, bars["error_x"][side]))
             assert ends == pytest.approx([row.as_dict()[field] for row in rivals])
         assert plotted(drawn(tab, "Batch size"), "[0].x") == [1, 2, 4, 8, 32]
+
+
+@pytest.mark.parametrize(
+    ("later", "wanted"),
+    [
+        (Conditions(yardstick=0.7), r"time \+50% \(.*\), from 10\S* to 15\S* ms"),
+        (Conditions(busy=0.7), r"time \+\d{3}%, from 10\S* to \S+ ms; in undisturbed rounds .*"),
+    ],
+)
+def test_two_runs_show_the_measured_change_and_name_any_other(browser, tmp_path, later, wanted):
+    before = noisy_runs.write(tmp_path, {noisy_runs.ORT: 10}, Conditions(yardstick=1))
+    after = noisy_runs.write(tmp_path, {noisy_runs.ORT: 15}, later)
+    with opened(browser, [before.run, after.run]) as tab:
+        assert re.fullmatch(wanted, section(tab, "Changes").locator("td").last.inner_text())
 
 
 def test_two_machines_with_odd_names_and_unsound_cells_on_a_phone(browser, tmp_path):
@@ -392,6 +407,18 @@ def test_the_verdict_gives_an_unsure_range_and_why_no_cell_qualifies(dark, mixed
     assert speedup.low < 1 < speedup.value
     assert f"is unsure: {ratio(speedup)}" in verdict_of(dark, "unsure").inner_text()
     assert rows["broken", "a fp32"].reason in verdict_of(dark, "broken").inner_text()
+
+
+def test_a_chart_that_waits_to_be_drawn_again_does_not_widen_the_page(dark):
+    dark.select_option("#model", "close")
+    drawn(dark, "Accuracy")
+    widen = """() => {
+      const menu = document.getElementById("model");
+      menu.value = "";
+      menu.dispatchEvent(new Event("change"));
+      return document.documentElement.scrollWidth;
+    }"""
+    assert dark.evaluate(widen) <= 1200
 
 
 def test_only_ship_is_green(dark):

@@ -8,6 +8,7 @@ import pytest
 
 from infer_bench.core.records import Turn
 from infer_bench.core.row import Row
+from infer_bench.measure.bench import Bench
 from infer_bench.measure.sensors import nvml, sampling
 from infer_bench.measure.sensors.jetson import Jetson
 from infer_bench.system import board, machine
@@ -31,6 +32,8 @@ class BusyWorker:
         return self
 
     def call(self, task, index):
+        if task is Bench.use_a_sample:
+            return None
         assert task is cuda_device  # CUDA numbers them the other way round from NVML
         return CudaDevice("", (8, 9), f"GPU-{1 - index}")
 

@@ -174,13 +174,13 @@ def test_stored_runs_compare_as_they_did_then(command, in_folder, stored, name):
     then = json.loads((stored / f"compared/{name}.json").read_text())
     now = json.loads(finished.out)
     assert_kept(then, now, unchecked=PROSE + ESTIMATED)
-    tolerance = 0.03 if then["method"] == "separate runs" else 1e-6
     shared = now["shared_time_ratio"] or 0
-    assert shared == pytest.approx(then["shared_time_ratio"] or 0, rel=tolerance)
+    assert shared == pytest.approx(then["shared_time_ratio"] or 0, rel=0.03)
     for before, after in zip(then["cells"], now["cells"], strict=True):
-        assert (after["time_ratio"] or 0) == pytest.approx(before["time_ratio"] or 0, rel=tolerance)
-        if before["time_ratio_hi"]:
-            assert after["time_ratio_lo"] <= before["time_ratio"] <= after["time_ratio_hi"]
+        if then["method"] != "separate runs":
+            assert (after["time_ratio"] or 0) == pytest.approx(before["time_ratio"] or 0)
+        elif before["time_ratio_hi"]:  # what unchanged cells shared was then taken out of it
+            assert after["adjusted_ratio_lo"] <= before["time_ratio"] <= after["adjusted_ratio_hi"]
 
 
 @each_format

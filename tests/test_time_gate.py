@@ -70,11 +70,7 @@ def test_an_earlier_releases_yardstick_decides_nothing(rerun, yardstick, factor,
     )
     (cell,) = found["cells"]
     assert (found["verdict"], found["yardstick_ratio"]) == (wanted, None)
-    assert (
-        cell["adjusted_ratio"]
-        == cell["time_ratio"]
-        == cell["new"]["p50_ms"] / cell["base"]["p50_ms"]
-    )
+    assert cell["adjusted_ratio"] == cell["new"]["p50_ms"] / cell["base"]["p50_ms"]
 
 
 @pytest.mark.parametrize("order", [1, -1])

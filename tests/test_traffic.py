@@ -158,8 +158,8 @@ def test_a_cell_pinned_to_one_cpu_gets_one_thread(soaked):
 
 def test_a_paced_cell_accounts_for_every_frame(soaked):
     (row,) = rows_of(soaked.run)
-    assert (row["rate"], row["batch"], row["frames"]) == (50, 1, 45)
-    assert row["samples"] + row["dropped"] == 45
+    assert (row["rate"], row["batch"], row["frames"]) == (50, 1, 60)
+    assert row["samples"] + row["dropped"] == 60
 
 
 def test_a_soak_lasts_as_long_as_was_asked(soaked):

@@ -9,6 +9,7 @@ from infer_bench.analysis.overall import Candidate
 from infer_bench.analysis.pairing import cannot_be_told
 from infer_bench.analysis.result import Result
 from infer_bench.analysis.scores import Score, scores_of
+from infer_bench.analysis.trust import NOTABLY_BUSY
 from infer_bench.config.objective import Goal
 from infer_bench.core import figures
 from infer_bench.core.grouping import grouped
@@ -76,6 +77,11 @@ def _details(choice: Choice) -> Iterator[str]:
     yield from (f"Do not rely on it: {gap.text}." for gap in gaps if not gap.flag)
     if not choice.best:
         yield from _why_none_qualifies(choice)
+    if shown and (shown.busy_share or 0) >= NOTABLY_BUSY:
+        yield (
+            f"The machine was busy for {shown.busy_share:.0%} of the timing. The times may be too "
+            "long, and another cell may be faster on a calm one."
+        )
     if shown:
         yield from _about_the_reference(shown)
     if choice.best:

@@ -57,7 +57,7 @@ def of_time(change: TimeChange | None, base: Row, limit: float) -> Iterator[Find
         yield Finding(UNSURE, "one block gives no interval on time; sweep with --blocks 4 or more")
         return
     low, high = change.adjusted.interval
-    which = "time" if change.adjusted.value == change.median.value else "undisturbed time"
+    which = "undisturbed time" if change.leaves_out_rounds else "time"
     text = f"its {which} is {percents(change.adjusted, limit)}"
     allowed = f"the limit of {100 * limit:g}%"
     if change.doubt:
@@ -166,8 +166,8 @@ def _agreement(before: Estimate | None, after: Estimate | None, floor: float) ->
     elif (after.low or 0) < floor:
         text = f"agreement falls from {before.value:.3f} to {figures.share(after, 3, limit=floor)}"
         if (after.high or 1) < floor:
-            yield Finding(FAIL, f"{text}, past the limit of {floor:g}")
+            yield Finding(FAIL, f"{text}, under the floor of {floor:g}")
         else:
             yield Finding(
-                UNSURE, f"{text}, too unsure for the limit of {floor:g}; give more --data"
+                UNSURE, f"{text}, too unsure for the floor of {floor:g}; give more --data"
             )

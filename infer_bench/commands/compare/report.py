@@ -180,10 +180,10 @@ def _line(change: Change) -> Line:
 def time_entries(time: TimeChange | None) -> dict[str, str]:
     """By heading. The measured change comes first, and any other is named."""
     measured = undisturbed = ""
-    if time and not time.doubt and time.adjusted.value == time.median.value:
+    if time and not time.doubt and not time.leaves_out_rounds:
         measured = gate.percents(time.adjusted)
     elif time:
-        measured = gate.percents(Estimate(time.median.value))
+        measured = gate.percents(Estimate(time.measured))
         undisturbed = "" if time.doubt else gate.percents(time.adjusted)
     return {"time (95%)": measured, "undisturbed (95%)": undisturbed}
 

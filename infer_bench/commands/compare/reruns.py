@@ -19,6 +19,7 @@ from infer_bench.commands.compare.time_change import (
     as_measured,
     difference,
     for_a_gate,
+    quiet_change,
 )
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import known
@@ -40,13 +41,7 @@ class Rerun:
 
     @cached_property
     def quiet(self) -> LogEstimate | None:
-        before, after = self.base.quiet, self.new.quiet
-        return after.log_ns.minus(before.log_ns) if before and after else None
-
-
-def shared_change(reruns: Sequence[Rerun]) -> float:
-    """The median cell's, new ÷ base."""
-    return math.exp(statistics.median(rerun.undisturbed.value for rerun in reruns))
+        return quiet_change(self.base, self.new)
 
 
 def changes(reruns: Sequence[Rerun]) -> list[TimeChange]:
@@ -65,12 +60,20 @@ def _change(rerun: Rerun, controls: Sequence[Rerun], comparisons: int) -> TimeCh
     ratio = for_a_gate(rerun.undisturbed, comparisons)
     if not ratio.interval:
         return measured
-    if base.undisturbed is base and new.undisturbed is new:
-        ratio = ratio.reaching(measured.median.value)
+    if base.undisturbed is not base or new.undisturbed is not new:
+        return replace(measured, adjusted=_widened(ratio, rerun, controls, comparisons))
+    widened = _widened(ratio.reaching(measured.measured), rerun, controls, comparisons)
+    return replace(measured, adjusted=widened.reaching(ratio.value).reaching(measured.measured))
+
+
+def _widened(
+    ratio: Estimate, rerun: Rerun, controls: Sequence[Rerun], comparisons: int
+) -> Estimate:
+    """The change in the median call, with an interval that allows for the machine."""
     moves = [each.undisturbed.value for each in controls]
     median = _allowing_for(moves, rerun, ratio)
     if not rerun.quiet or rerun.quiet.error is None:
-        return replace(measured, adjusted=median)
+        return median
     quiet_moves = [each.quiet.value for each in controls if each.quiet]
     quiet = _allowing_for(quiet_moves, rerun, for_a_gate(rerun.quiet, comparisons))
     # A neighbour on the host leaves one trace: it spares the fastest turns. So one measure may
@@ -81,7 +84,7 @@ def _change(rerun: Rerun, controls: Sequence[Rerun], comparisons: int) -> TimeCh
         shared = statistics.median(moves)
         farthest = shared + 2 * max(abs(move - shared) for move in moves)
         low = max(low, known(_allowing_for([farthest], rerun, ratio).low))
-    return replace(measured, adjusted=Estimate(ratio.value, low, high).reaching(ratio.value))
+    return Estimate(ratio.value, low, high)
 
 
 def _allowing_for(moves: Sequence[float], rerun: Rerun, ratio: Estimate) -> Estimate:

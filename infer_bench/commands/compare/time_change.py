@@ -21,13 +21,24 @@ UNMEASURED_MACHINE = 1.75
 class TimeChange:
     """Ratios of times, new ÷ base."""
 
-    median: Estimate  # as the machine gave it
+    median: Estimate  # as the machine gave it, from each block's
     adjusted: Estimate  # allowing for what the machine did. A gate goes by this
     quiet: Estimate | None = None
     doubt: str | None = None  # why the two times cannot be compared, and what to do
+    of_the_tables: float | None = None  # of two runs' times, which pool their blocks
+
+    @property
+    def measured(self) -> float:
+        """As it is shown: beside two times, it must agree with them."""
+        return self.of_the_tables or self.median.value
+
+    @property
+    def leaves_out_rounds(self) -> bool:
+        """`adjusted` does, since other programs disturbed them."""
+        return self.adjusted.value != self.measured
 
     def in_doubt(self, why: str) -> "TimeChange":
-        return TimeChange(self.median, Estimate(self.median.value, 0, math.inf), doubt=why)
+        return replace(self, adjusted=Estimate(self.measured, 0, math.inf), quiet=None, doubt=why)
 
 
 @dataclass(frozen=True)
@@ -99,12 +110,15 @@ def in_one_run(base: Timed, new: Timed, comparisons: int) -> TimeChange | None:
 
 
 def as_measured(base: Timed, new: Timed, comparisons: int) -> TimeChange:
-    """Between two runs: the ratio of the times that their tables show."""
-    by_block = difference(base.costs().values(), new.costs().values(), new.trim).exp(comparisons)
-    median = by_block.reaching(new.shown_time / base.shown_time)
-    if not base.quiet or not new.quiet:
-        return TimeChange(median, median)
-    return TimeChange(median, median, new.quiet.log_ns.minus(base.quiet.log_ns).exp(comparisons))
+    """Between two runs."""
+    median = difference(base.costs().values(), new.costs().values(), new.trim).exp(comparisons)
+    shown, change = new.shown_time / base.shown_time, quiet_change(base, new)
+    quiet = change.exp(comparisons) if change else None
+    return TimeChange(median, median.reaching(shown), quiet, of_the_tables=shown)
+
+
+def quiet_change(base: Timed, new: Timed) -> LogEstimate | None:
+    return new.quiet.log_ns.minus(base.quiet.log_ns) if base.quiet and new.quiet else None
 
 
 def of_a_server(base: Row, new: Row, separate: bool) -> TimeChange | None:

@@ -1,6 +1,7 @@
 """Two runs, or two sides of one run: match their cells, measure each change, and judge it."""
 
 import contextlib
+import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -254,7 +255,8 @@ def _times(
         for a, b in closed
     ]
     if method == "separate runs" and both:
-        found, shared = reruns.changes(both), reruns.shared_change(both)
+        found = reruns.changes(both)
+        shared = math.exp(statistics.median(math.log(each.median.value) for each in found))
     else:
         found, shared = [time_change.as_measured(r.base, r.new, len(both)) for r in both], None
     times.update(zip((old for old, _ in closed), found, strict=True))
