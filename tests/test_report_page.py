@@ -410,7 +410,7 @@ def test_the_verdict_gives_an_unsure_range_and_why_no_cell_qualifies(dark, mixed
 
 
 def test_a_chart_that_waits_to_be_drawn_again_does_not_widen_the_page(dark):
-    dark.select_option("#model", "close")
+    dark.select_option("#model", "unsure")
     drawn(dark, "Accuracy")
     widen = """() => {
       const menu = document.getElementById("model");
