@@ -111,7 +111,7 @@ def test_one_slow_cell_is_caught_on_a_machine_that_slowed_too(write, drift):
     found = workflow.runs(write(), write({ONE: 1.2}, drift), FIVE_PERCENT)
     assert verdicts(found, FAIL) == [ONE.id]
     assert found.changes[1].time.median.value == pytest.approx(1.2 * drift, abs=0.01)
-    assert found.shared_time_ratio == pytest.approx(drift, abs=0.01)
+    assert found.machine.of_all_cells == pytest.approx(drift, abs=0.01)
 
 
 def test_a_busy_machine_neither_raises_alarms_nor_hides_a_slow_cell(write):

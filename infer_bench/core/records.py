@@ -231,10 +231,8 @@ class Turn:
     dropped: int = 0  # frames that were never started
     waited_ns: int | None = None  # for a CPU, summed over the worker's threads; Linux only
     runtime_ns: int | None = None  # a typical call, by the runtime's own timer
-    # Earlier releases timed a matrix product before each turn: its fastest call, and whether it
-    # waited for a CPU.
-    yardstick_ns: int | None = None
-    yardstick_waited: bool = False
+    yardstick_ns: int | None = None  # the yardstick's fastest call, before this turn's round
+    yardstick_waited: bool = False  # for a CPU, so that its time says nothing of the machine
     batches: Batches | None = None  # that its calls went round. None: the first of the data alone
     busy: bool = False  # other programs took the CPUs during its round
 

@@ -19,7 +19,8 @@ from infer_bench.measure.item_schedule import Pace, Rival, TurnPlan
 from infer_bench.measure.load_wait import WATCHED_S, LoadWait
 from infer_bench.measure.system_load import LoadMeter
 from infer_bench.measure.turns import Turns
-from infer_bench.workers.worker import Remote, Worker
+from infer_bench.measure.yardstick import Reading, Yardstick
+from infer_bench.workers.worker import Remote, Worker, WorkerFailure
 
 _Round = dict[BuiltCell, TurnPlan]
 
@@ -46,10 +47,13 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
         self._fork_server = ForkServer()
         self.gpus = GpuMonitor()
         self._failed: set[BuiltCell] = set()
+        self._yardsticks: dict[int, Worker] = {}  # by their number of threads
 
     def __exit__(self, *exception: object) -> None:
         self._fork_server.close()
         self.gpus.close()
+        for worker in self._yardsticks.values():
+            worker.close()
 
     def renew(self) -> None:
         """Between two blocks of the same cells, so that they do not share an import's luck."""
@@ -87,13 +91,21 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
         """`first_batch` is as for `item_schedule.plan`."""
         while True:  # twice at most, since workers start without a parent once one is lost
             alive = [built for built in cells if built not in self._failed]
+            yardstick = self._yardstick(cells[0].cell.threads) if turns.has_yardstick else None
             self._fork_server.expect(alive)
             block = _Block(self._fork_server, self.gpus, self._load_wait, shuffler, self._fail)
             with contextlib.closing(block), contextlib.suppress(_ParentLost):
-                block.load(alive, self._cores)
+                block.load(alive, self._cores, yardstick)
                 timed = block.time(turns, first_batch)
                 kept = {built: timed[built] for built in alive if built not in self._failed}
                 return TimedPart(kept, system_load.total(block.loads))
+
+    def _yardstick(self, threads: int) -> Remote[Yardstick]:
+        """Its worker serves every block, with new arrays for each."""
+        if threads not in self._yardsticks or self._yardsticks[threads].has_ended:
+            self._yardsticks[threads] = Worker.spawn(threads=threads)
+        self._yardsticks[threads].wake()
+        return self._yardsticks[threads].create(Yardstick, threads)
 
     def _fail(self, built: BuiltCell, error: InferBenchError) -> None:
         self._failed.add(built)
@@ -123,7 +135,11 @@ class _Block:
         for bench in self._benches.values():
             bench.worker.close()
 
-    def load(self, cells: Sequence[BuiltCell], cores: int) -> None:
+    def load(
+        self, cells: Sequence[BuiltCell], cores: int, yardstick: Remote[Yardstick] | None
+    ) -> None:
+        self._yardstick = yardstick
+        self._read_yardstick()  # which warms it up, and puts it to rest
         # Which process starts first decides, among other things, where its memory lies.
         order = self._shuffler.sample(cells, len(cells))
         for first in range(0, len(order), cores):
@@ -184,17 +200,35 @@ class _Block:
     def _take_round(
         self, plans: _Round, turns: Turns, clocks: dict[str, list[float]]
     ) -> dict[BuiltCell, Turn]:
-        taken = {}
+        taken, reading = {}, self._read_yardstick()
         for built in (built for built in self._shuffled() if built in plans):
             with self._awake(built) as bench:
                 if batches := plans[built].batches:
                     bench.call(Bench.use, batches)
                 with system_load.noting_the_gpus_clock(self._gpus, built.cell, clocks):
-                    taken[built] = turns.take(built, bench, plans[built])
+                    turn = turns.take(built, bench, plans[built])
+                if reading:
+                    turn = replace(turn, yardstick_ns=reading.ns, yardstick_waited=reading.waited)
+                taken[built] = turn
         return taken
 
+    def _read_yardstick(self) -> Reading | None:
+        if not self._yardstick:
+            return None
+        worker = self._yardstick.worker
+        try:
+            worker.wake()
+            reading = self._yardstick.call(Yardstick.read)
+            worker.rest()
+        except WorkerFailure:  # killed, as for memory: the cells' times hold without it
+            worker.close()
+            self._yardstick = None
+            return None
+        return reading
+
     def _meter(self) -> LoadMeter:
-        return LoadMeter([pid for built in self._benches for pid in self._pids[built]])
+        pids = [pid for built in self._benches for pid in self._pids[built]]
+        return LoadMeter(pids + ([self._yardstick.worker.pid] if self._yardstick else []))
 
     def _threads(self) -> int:
         """That need a core each. One thread feeds an accelerator."""

@@ -15,7 +15,8 @@ from infer_bench.workers.worker import Remote
 class Turns:
     paired = True  # with the baseline's, which must then be in each part that memory calls for
 
-    def __init__(self, p99_limit_ms: float | None = None) -> None:
+    def __init__(self, p99_limit_ms: float | None = None, has_yardstick: bool = False) -> None:
+        self.has_yardstick = has_yardstick
         self.p99_limit_ms = p99_limit_ms  # if set, more calls are timed, to judge it by
         self.timer_faults: dict[Cell, str] = {}  # why a cell has no time on the accelerator alone
 

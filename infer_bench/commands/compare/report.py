@@ -40,14 +40,15 @@ def sections(comparison: Comparison) -> Iterator[Section]:
 
 
 def as_json(comparison: Comparison, gaps: Sequence[dict[str, Any]] = ()) -> str:
+    machine = comparison.machine
     fields = {
         "format": 1,
         "base": comparison.base,
         "new": comparison.new,
         "method": comparison.method,
         "verdict": comparison.verdict,
-        "shared_time_ratio": comparison.shared_time_ratio,
-        "yardstick_ratio": None,  # a released key; nothing is adjusted by a yardstick
+        "shared_time_ratio": machine.of_all_cells if machine else None,
+        "yardstick_ratio": machine.of_the_yardstick if machine else None,
         "cells": [_plain(change) for change in comparison.changes],
         "differences": [asdict(each) for each in comparison.differences],
         "gaps": list(gaps),
@@ -255,8 +256,17 @@ def _how_times_compare(comparison: Comparison) -> Iterator[str]:
         yield "The two sides took turns, so their times are paired."
     elif comparison.method == "separate machines":
         yield "The hardware differs, so times compare the machines as they were during these runs."
+    elif comparison.machine and (ratio := comparison.machine.of_the_yardstick):
+        yield (
+            f"The yardstick, fixed work that both runs timed, moved by "
+            f"{gate.percents(Estimate(ratio))}. Changes are as measured, and their intervals allow "
+            "for what the machine may have done."
+        )
     else:
-        yield "The intervals on time allow for a change in the machine's own speed."
+        yield (
+            "Not both runs timed the yardstick, so a slower machine may look like a slower model. "
+            "For a safer answer, sweep the base again."
+        )
     if any(time_entries(change.time)["undisturbed (95%)"] for change in comparison.changes):
         yield (
             "The undisturbed change leaves out the rounds in which other programs took the CPUs. "

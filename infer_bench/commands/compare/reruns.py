@@ -12,6 +12,8 @@ from functools import cached_property
 
 from infer_bench.analysis.intervals import LogEstimate
 from infer_bench.analysis.quiet import with_drift
+from infer_bench.commands.compare import machine_speed
+from infer_bench.commands.compare.machine_speed import MachineMove
 from infer_bench.commands.compare.time_change import (
     UNMEASURED_MACHINE,
     TimeChange,
@@ -42,6 +44,25 @@ class Rerun:
     @cached_property
     def quiet(self) -> LogEstimate | None:
         return quiet_change(self.base, self.new)
+
+    def machine(self, change: float) -> MachineMove | None:
+        """What it may have added to that change, which is a logarithm."""
+        before, after = (side.undisturbed or side for side in (self.base, self.new))
+        return machine_speed.between(before, after, change)
+
+
+@dataclass(frozen=True)
+class MachineChange:
+    """Ratios of times, new ÷ base."""
+
+    of_all_cells: float  # their medians, together
+    of_the_yardstick: float | None  # None if a run lacks it
+
+
+def machine_change(reruns: Sequence[Rerun], found: Sequence[TimeChange]) -> MachineChange:
+    shared = statistics.median(math.log(each.median.value) for each in found)
+    moves = [move.of_the_yardstick for rerun in reruns if (move := rerun.machine(0))]
+    return MachineChange(math.exp(shared), math.exp(statistics.median(moves)) if moves else None)
 
 
 def changes(reruns: Sequence[Rerun]) -> list[TimeChange]:
@@ -88,10 +109,11 @@ def _widened(
 
 
 def _allowing_for(moves: Sequence[float], rerun: Rerun, ratio: Estimate) -> Estimate:
-    """The cell may have felt all or none of what moved other cells, or a GPU's clock."""
-    factors = [1.0]
-    if moves:
-        factors.append(min(math.exp(statistics.median(moves)), UNMEASURED_MACHINE))
+    """The cell may have felt all or none of what moved other cells, the yardstick or a GPU."""
+    felt = [0.0, *([statistics.median(moves)] if moves else [])]
+    if machine := rerun.machine(math.log(ratio.value)):
+        felt.append(machine.most_felt)
+    factors = [min(math.exp(each), UNMEASURED_MACHINE) for each in felt]
     if rerun.base.gpu_clock_mhz and rerun.new.gpu_clock_mhz:
         factors.append(rerun.base.gpu_clock_mhz / rerun.new.gpu_clock_mhz)
     value = ratio.value

@@ -1,7 +1,6 @@
 """Two runs, or two sides of one run: match their cells, measure each change, and judge it."""
 
 import contextlib
-import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from infer_bench.commands.compare.accuracy_change import (
 from infer_bench.commands.compare.differences import Difference
 from infer_bench.commands.compare.gate import Finding, Gate
 from infer_bench.commands.compare.paired_answers import Checked, PairedAnswers
-from infer_bench.commands.compare.reruns import Rerun
+from infer_bench.commands.compare.reruns import MachineChange, Rerun
 from infer_bench.commands.compare.selection import Selection
 from infer_bench.commands.compare.shared_items import SharedItems, shared_items
 from infer_bench.commands.compare.time_change import TimeChange, Timed
@@ -64,7 +63,7 @@ class Comparison:
     gate: Gate
     changes: list[Change]
     differences: list[Difference]
-    shared_time_ratio: float | None  # the median cell's, between separate runs
+    machine: MachineChange | None  # between separate runs
     has_other_data: bool  # some cells' data differs, and cannot be paired
 
     @property
@@ -178,7 +177,7 @@ def _compare(
     partners = {old: unmatched.pop(key(old), None) for old in base.cells}
     pairs = [(old, cell) for old, cell in partners.items() if cell]
     _refuse_the_meaningless(base, new, pairs, limits)
-    times, shared = _times(base, new, pairs, method)
+    times, machine = _times(base, new, pairs, method)
     with _reading_answers(base, new):
         accuracies, looks = _accuracies(base, new, pairs)
     changes = []
@@ -196,7 +195,7 @@ def _compare(
         for old, cell in pairs
         if base.rows[old].evaluated and new.rows[cell].evaluated
     )
-    return Comparison(base.name, new.name, method, limits, changes, listed, shared, other_data)
+    return Comparison(base.name, new.name, method, limits, changes, listed, machine, other_data)
 
 
 @contextlib.contextmanager
@@ -236,7 +235,7 @@ def _refuse_the_meaningless(base: _Side, new: _Side, pairs: Sequence[Pair], limi
 
 def _times(
     base: _Side, new: _Side, pairs: Sequence[Pair], method: str
-) -> tuple[dict[Cell, TimeChange | None], float | None]:
+) -> tuple[dict[Cell, TimeChange | None], MachineChange | None]:
     times: dict[Cell, TimeChange | None] = {}
     closed = []
     for old, cell in pairs:
@@ -256,14 +255,14 @@ def _times(
     ]
     if method == "separate runs" and both:
         found = reruns.changes(both)
-        shared = math.exp(statistics.median(math.log(each.median.value) for each in found))
+        machine = reruns.machine_change(both, found)
     else:
-        found, shared = [time_change.as_measured(r.base, r.new, len(both)) for r in both], None
+        found, machine = [time_change.as_measured(r.base, r.new, len(both)) for r in both], None
     times.update(zip((old for old, _ in closed), found, strict=True))
     for old, cell in pairs:
         if (measured := times.get(old)) and (why := _timed_on_other_items(base, old, new, cell)):
             times[old] = measured.in_doubt(why)
-    return times, shared
+    return times, machine
 
 
 def _timed_on_other_items(base: _Side, old: Cell, new: _Side, cell: Cell) -> str | None:

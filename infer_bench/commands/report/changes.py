@@ -63,8 +63,8 @@ def _caveats(comparison: Comparison) -> Iterator[str]:
     if added or removed:
         yield f"Cells in one run only: {added} added, {removed} removed."
     yield from report.doubts(comparison)
-    if (shared := comparison.shared_time_ratio) and abs(shared - 1) > _NOTABLE:
-        moved = gate.percents(Estimate(shared))
+    if comparison.machine and abs(comparison.machine.of_all_cells - 1) > _NOTABLE:
+        moved = gate.percents(Estimate(comparison.machine.of_all_cells))
         yield f"The cells' times moved together by {moved}. The machine's own speed may have moved."
     if comparison.has_other_data:
         yield "Accuracy is not compared where the evaluation data differs."

@@ -17,7 +17,7 @@ def time_blocks(steps: Steps, cells: Sequence[BuiltCell]) -> None:
     request = steps.context.request
     scheduler = ServerScheduler if request.traffic.server else SweepScheduler
     with steps.block_runner() as runner:
-        scheduler(steps, runner, cells).time()
+        scheduler(steps, runner, cells, Turns(request.goal.max_p99_ms, has_yardstick=True)).time()
 
 
 class SweepScheduler(BlockScheduler):
