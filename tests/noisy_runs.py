@@ -19,7 +19,7 @@ class Conditions:
     speed: float = 1  # every time is multiplied by this
     busy: float = 0  # the share of rounds in which a neighbour doubles every time
     visible: bool = True  # the neighbour is on this machine, so threads are seen to wait
-    yardstick: float | None = None  # its time, as a factor, in a run of an earlier release
+    yardstick: float | None = None  # its time, as a factor, if it was timed
 
 
 def write(folder, times_ms, conditions=Conditions(), blocks=8, seed=0, slow_rounds=None):

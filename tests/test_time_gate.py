@@ -16,8 +16,8 @@ from infer_bench.commands.compare.report import as_json
 from infer_bench.commands.sweep.results import read
 from infer_bench.config.objective import Goal
 from infer_bench.store.run import Run
-from tests import graphs, noisy_runs
-from tests.conftest import ROOT
+from tests import graphs, noisy_runs, runs
+from tests.conftest import ROOT, records_of
 from tests.noisy_runs import ORT, TORCH, Conditions
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
@@ -62,15 +62,44 @@ def test_the_time_ratio_stays_the_medians_and_the_quiet_ratio_is_the_models(reru
     assert "its undisturbed time is +25%" in found.changes[0].findings[0].reason
 
 
-@pytest.mark.parametrize("yardstick", [None, 0.7, 1.4])
-@pytest.mark.parametrize(("factor", "wanted"), [(1, PASS), (1.25, FAIL)])
-def test_an_earlier_releases_yardstick_decides_nothing(rerun, yardstick, factor, wanted):
-    found = json.loads(
-        as_json(rerun(factor, Conditions(yardstick=1), Conditions(yardstick=yardstick)))
-    )
+@pytest.mark.parametrize(
+    ("factor", "yardstick", "wanted"),
+    [
+        (1, 1, PASS),
+        (1, 1.2, PASS),
+        (1, 0.8, UNSURE),
+        (1.25, 1, FAIL),
+        (1.25, 1.2, UNSURE),
+        (1.25, 0.8, FAIL),
+    ],
+)
+def test_the_yardstick_only_makes_the_gate_less_sure(rerun, factor, yardstick, wanted):
+    compared = rerun(factor, Conditions(yardstick=1), Conditions(yardstick=yardstick))
+    found = json.loads(as_json(compared))
     (cell,) = found["cells"]
-    assert (found["verdict"], found["yardstick_ratio"]) == (wanted, None)
+    assert (found["verdict"], found["yardstick_ratio"]) == (wanted, pytest.approx(yardstick))
     assert cell["adjusted_ratio"] == cell["new"]["p50_ms"] / cell["base"]["p50_ms"]
+
+
+@pytest.mark.parametrize(("factor", "felt", "wanted"), [(1.25, 1, FAIL), (1, 1.25, UNSURE)])
+def test_blocks_at_the_same_speed_show_what_a_cell_felt(tmp_path, factor, felt, wanted):
+    """The host was slower in all of the new run's blocks but one."""
+    base = noisy_runs.write(tmp_path, {ORT: 10}, Conditions(yardstick=1), blocks=12)
+    slow, calm = (
+        noisy_runs.write(tmp_path, {ORT: 10 * factor}, each, blocks=12, seed=1).run.blocks(
+            ORT.group
+        )
+        for each in (Conditions(felt, yardstick=1.2), Conditions(yardstick=1))
+    )
+    new = read(runs.write(tmp_path / "new", [ORT], [*slow[:-1], calm[-1]]))
+    assert workflow.runs(base, new, TEN_PERCENT).verdict == wanted
+
+
+def test_a_sweep_times_the_yardstick_in_every_round(cli, tiny):
+    cli.sweep("--model", tiny, "--engine", "ort", "--fp32", "--batch", 1, "--threads", 1)
+    (block,) = records_of(cli.run, "block")
+    (process,) = block["parts"][0].values()
+    assert len(process["turns"]) >= 2 and all(turn["yardstick_ns"] for turn in process["turns"])
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -83,11 +112,10 @@ def test_two_real_runs_of_one_model_never_fail(shared_data, order):
 
 @given(*[st.floats(0.5, 2)] * 3)
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=20)
-def test_no_verdict_goes_against_the_measured_change(tmp_path, factor, other, speed):
-    base = noisy_runs.write(tmp_path, {ORT: 10, TORCH: 10})
-    new = noisy_runs.write(
-        tmp_path, {ORT: 10 * factor, TORCH: 10 * other}, Conditions(speed), seed=1
-    )
+def test_no_verdict_goes_against_the_measured_change(tmp_path, factor, other, yardstick):
+    base = noisy_runs.write(tmp_path, {ORT: 10, TORCH: 10}, Conditions(yardstick=1))
+    times = {ORT: 10 * factor, TORCH: 10 * other}
+    new = noisy_runs.write(tmp_path, times, Conditions(yardstick=yardstick), seed=1)
     for change in workflow.runs(base, new, TEN_PERCENT).changes:
         is_past = change.new.p50_ms > 1.1 * change.base.p50_ms
         assert change.verdict != (PASS if is_past else FAIL)
