@@ -20,7 +20,7 @@ from infer_bench.core.precision import Precision
 from infer_bench.core.records import TRIM, Turn
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
-from infer_bench.measure.schedule import TURN_S
+from infer_bench.measure.timing import TURN_S
 from infer_bench.workers.worker import Remote
 
 SMALL_MODEL = "torchvision:squeezenet1_1"

@@ -32,7 +32,7 @@ def governed():
 
 
 def test_a_gpu_is_timed_only_once_its_clock_has_risen():
-    rewarm_s, seconds = timing.rewarm_s_for(0.004, "cuda"), schedule.timed_s("cuda")
+    rewarm_s, seconds = timing.rewarm_s_for(0.004, "cuda"), timing.timed_s("cuda")
     alone, queued = governed(), governed()
     turn = timing.take_turn([alone], seconds, alone.clock, rewarm_s=rewarm_s)
     assert set(turn.samples_ns) == {MS}

@@ -24,7 +24,7 @@ from infer_bench.data.outputs import append_call, read_calls
 from infer_bench.engines.base import Job, Session, Target
 from infer_bench.engines.capability import BuildsOnly
 from infer_bench.engines.hosting import MayBeHosted
-from infer_bench.measure import item_schedule, schedule, self_test, timing
+from infer_bench.measure import item_schedule, self_test, timing
 from infer_bench.measure.caller import Caller
 from infer_bench.measure.hosted_caller import HostedCaller
 from infer_bench.measure.item_schedule import Pace
@@ -157,8 +157,8 @@ class Bench:
     def find_pace(self) -> Pace:
         """Warm up. Its one item may be far quicker than the others, so some of those are tried."""
         call_s, settled = self.warm_up()
-        if self._batches > 1 and call_s < schedule.timed_s(self._job.target.device):
-            self.use_a_sample(schedule.TURN_S)
+        if self._batches > 1 and call_s < timing.timed_s(self._job.target.device):
+            self.use_a_sample(timing.TURN_S)
             call_s = self._caller.mean_call_s()
         return Pace(call_s, settled, self._batches, self._batch_bytes)
 

@@ -6,23 +6,22 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import psutil
+
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, StorageError
-from infer_bench.core.grouping import grouped
 from infer_bench.core.records import Process, SystemLoad, Turn
-from infer_bench.measure import item_schedule, schedule, system_load
+from infer_bench.measure import schedule, system_load
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.fork_server import ForkServer
 from infer_bench.measure.gpu_monitor import GpuMonitor
-from infer_bench.measure.item_schedule import Pace, Rival, TurnPlan
+from infer_bench.measure.item_schedule import Pace
 from infer_bench.measure.load_wait import WATCHED_S, LoadWait
 from infer_bench.measure.system_load import LoadMeter
-from infer_bench.measure.turns import Turns
+from infer_bench.measure.turns import Round, Turns
 from infer_bench.measure.yardstick import Reading, Yardstick
 from infer_bench.workers.worker import Remote, Worker, WorkerFailure
-
-_Round = dict[BuiltCell, TurnPlan]
 
 
 @dataclass(frozen=True)
@@ -155,7 +154,7 @@ class _Block:
     def time(self, turns: Turns, first_batch: int | None) -> dict[BuiltCell, Process]:
         paces = self._warm_up()
         timed = {built: Process([], pace.settled) for built, pace in paces.items()}
-        rounds = _plan_rounds(turns, paces, time.monotonic() - self._start, first_batch)
+        rounds = turns.plan(paces, time.monotonic() - self._start, first_batch)
         while rounds and self._benches:
             rounds = rounds[self._take_some(rounds, turns, timed) :]
         for built in self._shuffled():
@@ -177,7 +176,7 @@ class _Block:
             self._start = time.monotonic()
 
     def _take_some(
-        self, rounds: Sequence[_Round], turns: Turns, timed: Mapping[BuiltCell, Process]
+        self, rounds: Sequence[Round], turns: Turns, timed: Mapping[BuiltCell, Process]
     ) -> int:
         """The first of `rounds`, and more until the load can be told. Gives how many count."""
         meter, start, threads = self._meter(), time.monotonic(), self._threads()
@@ -198,7 +197,7 @@ class _Block:
         return len(taken)
 
     def _take_round(
-        self, plans: _Round, turns: Turns, clocks: dict[str, list[float]]
+        self, plans: Round, turns: Turns, clocks: dict[str, list[float]]
     ) -> dict[BuiltCell, Turn]:
         taken, reading = {}, self._read_yardstick()
         for built in (built for built in self._shuffled() if built in plans):
@@ -228,6 +227,7 @@ class _Block:
 
     def _meter(self) -> LoadMeter:
         pids = [pid for built in self._benches for pid in self._pids[built]]
+        pids = [*filter(psutil.pid_exists, pids)]  # an engine's own processes may have ended
         return LoadMeter(pids + ([self._yardstick.worker.pid] if self._yardstick else []))
 
     def _threads(self) -> int:
@@ -252,25 +252,3 @@ class _Block:
             if self._fork_server.lost and not self._was_lost:
                 raise _ParentLost from error
             self._on_failure(built, error)
-
-
-def _plan_rounds(
-    turns: Turns, paces: Mapping[BuiltCell, Pace], set_up_s: float, first_batch: int | None
-) -> list[_Round]:
-    """The usual rounds, and then one of long turns for the cells whose p99 is to be judged."""
-    count = turns.rounds({built: pace.call_s for built, pace in paces.items()}, set_up_s)
-    rounds: list[_Round] = [{} for _ in range(count + 1)]
-    for alike in grouped(paces, lambda built: (built.cell.model_key, built.cell.batch)):
-        usual = {
-            built: Rival(paces[built], turns.seconds(built), built.cell.rate) for built in alike
-        }
-        long = {
-            built: replace(rival, seconds=seconds)
-            for built, rival in usual.items()
-            if (seconds := schedule.tail_turn_s(rival.pace.call_s, rival.rate, turns.p99_limit_ms))
-        }
-        for plans, own in zip(
-            rounds, item_schedule.plan(usual, count, long, first_batch), strict=True
-        ):
-            plans.update(own)
-    return [plans for plans in rounds if plans]

@@ -6,11 +6,10 @@ from typing import TypeVar
 
 from infer_bench.analysis.intervals import half_width, trimmed_mean
 from infer_bench.core.records import TRIM
-from infer_bench.measure.timing import rewarm_s_for
+from infer_bench.measure.timing import rewarm_s_for, timed_s
 
 T = TypeVar("T")
 
-TURN_S, ACCELERATOR_TURN_S = 0.03, 0.1
 PACED_TURN_S, PACED_ROUNDS = 0.3, 4
 PILOT_BLOCKS, MOST_PILOT_BLOCKS, FEWEST_BLOCKS, MOST_BLOCKS = 3, 12, 4, 60
 _PILOT_SHARE = 1 / 3  # of the budget; three blocks say little about the spread
@@ -21,11 +20,6 @@ _HOPELESS = 1.5  # times the limit; a warm-up is a rough guide
 FEWEST_ROUNDS, _MOST_ROUNDS = 2, 30
 _RIVAL_S_A_BLOCK, _ROUNDS_TO_SET_UP = 0.2, 1.6
 _MEMORY_SHARE = 0.8
-
-
-def timed_s(device: str) -> float:
-    """Of a turn. An accelerator's is longer, to be worth its long warming."""
-    return TURN_S if device == "cpu" else ACCELERATOR_TURN_S
 
 
 def turn_s(call_s: float, device: str = "cpu") -> float:

@@ -15,6 +15,7 @@ Calls = Sequence[Callable[[], object]]  # one for each batch of inputs, to be ma
 wall_clock: Clock = getattr(time, "perf_counter_ns", lambda: int(time.perf_counter() * 1e9))
 process_clock: Clock = getattr(time, "process_time_ns", lambda: int(time.process_time() * 1e9))
 
+TURN_S, ACCELERATOR_TURN_S = 0.03, 0.1
 REWARM_S = 0.005  # after a rival's turn, caches are cold and threads asleep
 # An accelerator's clock falls while it waits. A Jetson's governor looks every 25 ms, and takes
 # several looks to raise it. trtexec warms for as long.
@@ -73,6 +74,11 @@ def waited_ns() -> "int | None":
         return sum(int((thread / "schedstat").read_bytes().split()[1]) for thread in threads)
     except OSError:
         return None
+
+
+def timed_s(device: str) -> float:
+    """Of a turn. An accelerator's is longer, to be worth its long warming."""
+    return TURN_S if device == "cpu" else ACCELERATOR_TURN_S
 
 
 def rewarm_s_for(call_s: float, device: str = "cpu") -> float:

@@ -1,15 +1,19 @@
 """What the workers of a block are asked to do. A command that wants other turns overrides it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError
+from infer_bench.core.grouping import grouped
 from infer_bench.core.records import Turn
-from infer_bench.measure import schedule
+from infer_bench.measure import item_schedule, schedule, timing
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
-from infer_bench.measure.item_schedule import TurnPlan
+from infer_bench.measure.item_schedule import Pace, Rival, TurnPlan
 from infer_bench.workers.worker import Remote
+
+Round = dict[BuiltCell, TurnPlan]
 
 
 class Turns:
@@ -29,7 +33,25 @@ class Turns:
 
     def seconds(self, built: BuiltCell) -> float:
         """For which a turn should make timed calls."""
-        return schedule.PACED_TURN_S if built.cell.rate else schedule.timed_s(built.cell.device)
+        return schedule.PACED_TURN_S if built.cell.rate else timing.timed_s(built.cell.device)
+
+    def plan(
+        self, paces: Mapping[BuiltCell, Pace], set_up_s: float, first_batch: int | None
+    ) -> list[Round]:
+        """The usual rounds, and then one of long turns for the cells whose p99 is to be judged."""
+        count = self.rounds({built: pace.call_s for built, pace in paces.items()}, set_up_s)
+        rounds: list[Round] = [{} for _ in range(count + 1)]
+        for alike in grouped(paces, lambda built: (built.cell.model_key, built.cell.batch)):
+            usual = {each: Rival(paces[each], self.seconds(each), each.cell.rate) for each in alike}
+            long = {
+                built: replace(own, seconds=tail_s)
+                for built, own in usual.items()
+                if (tail_s := schedule.tail_turn_s(own.pace.call_s, own.rate, self.p99_limit_ms))
+            }
+            planned = item_schedule.plan(usual, count, long, first_batch)
+            for plans, of_these in zip(rounds, planned, strict=True):
+                plans.update(of_these)
+        return [plans for plans in rounds if plans]
 
     def take(self, built: BuiltCell, bench: Remote[Bench], plan: TurnPlan) -> Turn:
         return bench.send(Bench.turn, plan.seconds, plan.most_calls).result(plan.seconds)

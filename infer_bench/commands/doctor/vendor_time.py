@@ -11,7 +11,7 @@ from infer_bench.core.machine import Machine
 from infer_bench.core.records import Block, SystemLoad, Turn
 from infer_bench.core.row import known
 from infer_bench.engines.vendor_tools import VendorTool
-from infer_bench.measure import schedule, system_load
+from infer_bench.measure import system_load, timing
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.gpu_monitor import GpuMonitor
@@ -50,7 +50,7 @@ def _time_ours(
 ) -> tuple[list[Turn], list[float]]:
     """Leaves the worker at rest, so that its threads do not spin beside the tool."""
     bench.worker.wake()
-    meter, seconds = system_load.LoadMeter([bench.worker.pid]), schedule.timed_s(built.cell.device)
+    meter, seconds = system_load.LoadMeter([bench.worker.pid]), timing.timed_s(built.cell.device)
     turns = [bench.call(Bench.turn, seconds) for _ in range(_TURNS[tool.timer])]
     loads.append(meter.read())
     if tool.timer == "device":

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from infer_bench.core.cell import device_index, device_kind
-from infer_bench.measure import schedule
+from infer_bench.measure import timing
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.sensors.base import Reading, Sensor
 from infer_bench.measure.sensors.cpu import Cpu
@@ -54,7 +54,7 @@ def measure(
         sensors = [sensor for sensor in candidates if sensor.read() != Reading()]
         if not sensors:
             return {}
-        bench.call(Bench.use_a_sample, schedule.TURN_S)
+        bench.call(Bench.use_a_sample, timing.TURN_S)
         bench.send(Bench.turn, _LEAD_IN_S).result(extra_s=_LEAD_IN_S)
         watched = bench.send(Bench.turn, _TURN_S)
         traces = _watch(sensors, clock, sleep)
