@@ -20,11 +20,17 @@ class MachineMove:
     """Logarithms of ratios of times, new ÷ base."""
 
     of_the_yardstick: float
-    most_felt: float  # by the cell
+    like_for_like: float | None  # the cell's, between blocks in which the yardstick agreed
+
+    def most_felt(self, change: float) -> float:
+        """How much of that change in the cell's time may be the machine's."""
+        if self.like_for_like is None:
+            return _MOST_FELT * self.of_the_yardstick
+        return change - self.like_for_like
 
 
-def between(base: Timed, new: Timed, change: float) -> MachineMove | None:
-    """`change` is the logarithm of the cell's. None if a run did not time the yardstick."""
+def between(base: Timed, new: Timed) -> MachineMove | None:
+    """None if a run did not time the yardstick."""
     before, after = _by_block(base), _by_block(new)
     if not before or not after:
         return None
@@ -35,9 +41,7 @@ def between(base: Timed, new: Timed, change: float) -> MachineMove | None:
         for other, later in after
         if abs(other - reading) <= _SAME_SPEED
     ]
-    if like_for_like:
-        return MachineMove(move, change - statistics.median(like_for_like))
-    return MachineMove(move, _MOST_FELT * move)
+    return MachineMove(move, statistics.median(like_for_like) if like_for_like else None)
 
 
 def _by_block(timed: Timed) -> list[tuple[float, float]]:

@@ -38,17 +38,20 @@ class Rerun:
     @cached_property
     def undisturbed(self) -> LogEstimate:
         """The change in the median call, in the rounds that had their CPUs."""
-        before, after = (side.undisturbed or side for side in (self.base, self.new))
+        before, after = self._calmest
         return difference(before.costs().values(), after.costs().values(), self.new.trim)
 
     @cached_property
     def quiet(self) -> LogEstimate | None:
         return quiet_change(self.base, self.new)
 
-    def machine(self, change: float) -> MachineMove | None:
-        """What it may have added to that change, which is a logarithm."""
-        before, after = (side.undisturbed or side for side in (self.base, self.new))
-        return machine_speed.between(before, after, change)
+    @cached_property
+    def machine(self) -> MachineMove | None:
+        return machine_speed.between(*self._calmest)
+
+    @property
+    def _calmest(self) -> tuple[Timed, Timed]:
+        return self.base.undisturbed or self.base, self.new.undisturbed or self.new
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class MachineChange:
 
 def machine_change(reruns: Sequence[Rerun], found: Sequence[TimeChange]) -> MachineChange:
     shared = statistics.median(math.log(each.median.value) for each in found)
-    moves = [move.of_the_yardstick for rerun in reruns if (move := rerun.machine(0))]
+    moves = [rerun.machine.of_the_yardstick for rerun in reruns if rerun.machine]
     return MachineChange(math.exp(shared), math.exp(statistics.median(moves)) if moves else None)
 
 
@@ -111,8 +114,8 @@ def _widened(
 def _allowing_for(moves: Sequence[float], rerun: Rerun, ratio: Estimate) -> Estimate:
     """The cell may have felt all or none of what moved other cells, the yardstick or a GPU."""
     felt = [0.0, *([statistics.median(moves)] if moves else [])]
-    if machine := rerun.machine(math.log(ratio.value)):
-        felt.append(machine.most_felt)
+    if rerun.machine:
+        felt.append(rerun.machine.most_felt(math.log(ratio.value)))
     factors = [min(math.exp(each), UNMEASURED_MACHINE) for each in felt]
     if rerun.base.gpu_clock_mhz and rerun.new.gpu_clock_mhz:
         factors.append(rerun.base.gpu_clock_mhz / rerun.new.gpu_clock_mhz)
