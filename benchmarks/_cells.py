@@ -12,12 +12,12 @@ from typing import Any
 
 import infer_bench
 from infer_bench.analysis.intervals import across_blocks
-from infer_bench.commands.request import parse
-from infer_bench.commands.sweep import building, planning
-from infer_bench.commands.sweep.context import working_on
 from infer_bench.config.request import normalise
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import TRIM, Turn
+from infer_bench.harness import building, planning
+from infer_bench.harness.context import working_on
+from infer_bench.harness.request import parse
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.timing import TURN_S

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infer_bench.analysis.result import Result
-from infer_bench.commands.sweep.results import read
+from infer_bench.harness.results import read
 from infer_bench.store.run import Run
 
 SIX_CELLS = "--model resnet18 --engine torch,ort,openvino --precision fp32,int8 --batch 1"

@@ -16,8 +16,8 @@ from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.ops.building import CaseBuilder
 from infer_bench.commands.ops.cases.suites import Selection
 from infer_bench.commands.ops.planning import Planner
-from infer_bench.commands.request import parse
-from infer_bench.commands.sweep.context import working_on
+from infer_bench.harness.context import working_on
+from infer_bench.harness.request import parse
 from infer_bench.measure.bench import Bench
 
 SIZES, ROUNDS, TURN_S = ("1760x128x1760", "2560x64x2560"), 20, 0.06

@@ -23,17 +23,17 @@ from onnx import numpy_helper
 
 import infer_bench
 from infer_bench.commands import build
-from infer_bench.commands.request import parse
-from infer_bench.commands.sweep import planning
-from infer_bench.commands.sweep.building import recipe_of
-from infer_bench.commands.sweep.context import working_on
-from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
 from infer_bench.commands.tune.rescuing import rescue
 from infer_bench.config import request
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
 from infer_bench.data.spec import CALIBRATION, EVALUATION
+from infer_bench.harness import planning
+from infer_bench.harness.building import recipe_of
+from infer_bench.harness.context import working_on
+from infer_bench.harness.model_artifacts import ModelArtifacts
+from infer_bench.harness.request import parse
 from infer_bench.models.ort_session import import_runtime, session_options
 from infer_bench.reporting import terminal
 from infer_bench.reporting.document import Line, Section, Table

@@ -20,7 +20,7 @@ from infer_bench.tasks.scorers import scorer_for
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests import scenes
-from tests.test_scoring import by_pycocotools, random_boxes
+from tests.tasks.test_scoring import by_pycocotools, random_boxes
 
 PICTURES, SIDE = 5_000, 100
 COMPARED = 1_000  # pictures; the usual calls of pycocotools take minutes on all

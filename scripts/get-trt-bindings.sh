@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Fetch TensorRT's real Python bindings, oldest and newest supported, and type stubs made from
-# them, for tests/trt/test_trt_real_bindings.py. It needs x86-64 Linux, a C compiler and no GPU.
+# them, for tests/engines/trt/test_trt_real_bindings.py. It needs x86-64 Linux, a C compiler and no GPU.
 # With micromamba on the PATH, it also fetches a built pycuda, and the Python 3.6 and 3.8 of
 # JetPack 4 and 5 with TensorRT 8's bindings. Those come in 1.3 GB of wheels, of which 12 MB is kept.
 #
 #   scripts/get-trt-bindings.sh FOLDER [PYTHON]
-#   INFER_BENCH_TRT_BINDINGS=FOLDER pytest tests/trt
+#   INFER_BENCH_TRT_BINDINGS=FOLDER pytest tests/engines/trt
 set -euo pipefail
 
 folder=$(realpath -m -- "${1:?usage: $0 FOLDER [PYTHON]}")

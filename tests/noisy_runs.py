@@ -4,9 +4,9 @@ import itertools
 import random
 from dataclasses import dataclass, replace
 
-from infer_bench.commands.sweep.results import read
 from infer_bench.core import records
 from infer_bench.core.records import Process, SystemLoad, Turn
+from infer_bench.harness.results import read
 from tests import runs
 
 ORT, TORCH = runs.cell("ort"), runs.cell("torch")

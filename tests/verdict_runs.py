@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from infer_bench.commands.sweep import results
 from infer_bench.core import records
 from infer_bench.core.cell import Cell, rival_groups
 from infer_bench.core.drift import Answers
 from infer_bench.core.evidence import Work
 from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.core.records import Metric, Prepared
+from infer_bench.harness import results
 from infer_bench.store.run import Run
 from tests import runs
 

@@ -12,13 +12,13 @@ from typing import Any
 from infer_bench.api.objects import intake
 from infer_bench.api.objects.samples import forward_of
 from infer_bench.api.signatures import Groups, by_flag
-from infer_bench.commands.request import parse
-from infer_bench.commands.sweep import preflight
-from infer_bench.commands.sweep.context import alone
 from infer_bench.config.flags import FLAGS, Given, role_of
 from infer_bench.config.request import normalise
 from infer_bench.config.source import MODULE_PREFIX
 from infer_bench.core.errors import UsageError
+from infer_bench.harness import preflight
+from infer_bench.harness.context import alone
+from infer_bench.harness.request import parse
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import Cache
 

@@ -18,14 +18,15 @@ from infer_bench.commands.explain import request as explain_request
 from infer_bench.commands.explain import workflow as explain_workflow
 from infer_bench.commands.remote import dispatch
 from infer_bench.commands.remote.workflow import Fleet
-from infer_bench.commands.request import parse
-from infer_bench.commands.sweep import preflight
-from infer_bench.commands.sweep.command import SWEEP, with_module
+from infer_bench.commands.sweep.workflow import SWEEP
 from infer_bench.commands.tune import report as tune_report
 from infer_bench.commands.tune.command import TUNE
 from infer_bench.config.command_flags import EXPLAIN_GROUPS
 from infer_bench.config.flags import BUILD_GROUPS, SWEEP_GROUPS, TUNE_GROUPS
 from infer_bench.config.request import Request
+from infer_bench.harness import preflight
+from infer_bench.harness.command import with_module
+from infer_bench.harness.request import parse
 from infer_bench.reporting import outcome
 from infer_bench.reporting.document import Section, listing
 from infer_bench.reporting.progress import Progress

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.commands.request import parse
-from infer_bench.commands.sweep import preflight
 from infer_bench.config import flags
 from infer_bench.config.flags import Given
 from infer_bench.config.request import as_arguments
+from infer_bench.harness import preflight
+from infer_bench.harness.request import parse
 from infer_bench.reporting.text import printable
 
 if TYPE_CHECKING:

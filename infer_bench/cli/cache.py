@@ -3,8 +3,8 @@
 import argparse
 
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.commands.request import parse
 from infer_bench.config import flags
+from infer_bench.harness.request import parse
 from infer_bench.reporting import terminal
 
 _STALE_DAYS = 30

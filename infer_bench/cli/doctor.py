@@ -3,13 +3,13 @@
 import argparse
 
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.commands.request import parse
-from infer_bench.commands.sweep import preflight
 from infer_bench.config import flags
 from infer_bench.config.request import Request
 from infer_bench.core.errors import UsageError
 from infer_bench.core.serialization import dumps
 from infer_bench.core.version import __version__
+from infer_bench.harness import preflight
+from infer_bench.harness.request import parse
 from infer_bench.reporting import terminal
 from infer_bench.reporting.document import Bullets, Facts, Part, Section, Statement
 from infer_bench.store.files import replace_file

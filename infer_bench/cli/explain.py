@@ -4,8 +4,8 @@ import argparse
 
 from infer_bench.cli.arguments import add_flags, given
 from infer_bench.commands.explain import request
-from infer_bench.commands.request import parse
 from infer_bench.config.command_flags import EXPLAIN_GROUPS
+from infer_bench.harness.request import parse
 from infer_bench.reporting import terminal
 from infer_bench.reporting.text import printable
 

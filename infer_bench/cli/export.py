@@ -4,9 +4,9 @@ import argparse
 
 from infer_bench.cli.arguments import add_flags, given
 from infer_bench.cli.build import show
-from infer_bench.commands.request import parse
-from infer_bench.commands.sweep import preflight
 from infer_bench.config import flags
+from infer_bench.harness import preflight
+from infer_bench.harness.request import parse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

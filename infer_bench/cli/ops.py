@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from infer_bench.commands.ops.cases.suites import ALLREDUCE, GAP, TENSOR_CORES, Selection
-    from infer_bench.commands.sweep import preflight, run_folder
+    from infer_bench.harness import preflight, run_folder
 
     ranks = _ranks(arguments.ranks)
     suites = [name.lower().replace("_", "-") for name in _listed("suite", arguments.suite)]

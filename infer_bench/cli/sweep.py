@@ -4,10 +4,11 @@ import argparse
 from pathlib import Path
 
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.commands.request import parse
-from infer_bench.commands.sweep import preflight, sweep_file
+from infer_bench.commands.sweep import sweep_file
 from infer_bench.config import flags
 from infer_bench.core.errors import UsageError
+from infer_bench.harness import preflight
+from infer_bench.harness.request import parse
 from infer_bench.reporting import terminal
 
 
@@ -36,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     from infer_bench.cli.conclusion import conclude
     from infer_bench.commands.remote import dispatch
     from infer_bench.commands.sweep import dry_run, dry_run_report
-    from infer_bench.commands.sweep.command import SWEEP
+    from infer_bench.commands.sweep.workflow import SWEEP
 
     if arguments.dry_run:
         print(terminal.render(dry_run_report.sections(dry_run.forecast(SWEEP.request(asked)))))

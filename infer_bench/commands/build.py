@@ -7,11 +7,6 @@ from itertools import product
 from pathlib import Path
 
 from infer_bench import engines
-from infer_bench.commands.sweep import building, bundle, lowered, planning
-from infer_bench.commands.sweep.context import Context, working_on
-from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
-from infer_bench.commands.sweep.planning import Planned
-from infer_bench.commands.sweep.variant_artifacts import local_variant
 from infer_bench.config.request import Request
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, UsageError
@@ -21,6 +16,11 @@ from infer_bench.core.precision import Precision
 from infer_bench.core.quantizer import Quantizer
 from infer_bench.core.records import Prepared
 from infer_bench.engines.targets import check_graph, targets
+from infer_bench.harness import building, bundle, lowered, planning
+from infer_bench.harness.context import Context, working_on
+from infer_bench.harness.model_artifacts import ModelArtifacts
+from infer_bench.harness.planning import Planned
+from infer_bench.harness.variant_artifacts import local_variant
 from infer_bench.measure.bench import Probe
 from infer_bench.models import recipes
 from infer_bench.quantize import vendors

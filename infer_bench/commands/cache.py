@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
-from infer_bench.commands.sweep.context import alone
 from infer_bench.core.errors import UsageError
+from infer_bench.harness.context import alone
 from infer_bench.reporting.document import Line, Section, Table, prose
 from infer_bench.reporting.progress import Progress
 from infer_bench.reporting.text import megabytes

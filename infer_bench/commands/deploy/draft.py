@@ -9,8 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from infer_bench.commands.sweep.preflight import DEPLOY_MOVES_FILE, deploy_leftovers
 from infer_bench.core.errors import UsageError
+from infer_bench.harness.preflight import DEPLOY_MOVES_FILE, deploy_leftovers
 from infer_bench.store.cache import DRAFT_PREFIX
 
 _LOCK_FILE = "lock"

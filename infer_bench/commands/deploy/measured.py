@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from infer_bench import engines
-from infer_bench.commands.request import parse
 from infer_bench.core.cell import Cell, EngineSpec, lanes
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.manifest import GRAPH_FILE, TOKENIZER_FILE
 from infer_bench.core.records import ModelRecord
 from infer_bench.core.row import Row
 from infer_bench.engines.base import Job, Target
+from infer_bench.harness.request import parse
 from infer_bench.store.cache import (
     ENGINES,
     MANIFEST_FILE,

@@ -8,11 +8,11 @@ from infer_bench.analysis.result import Result
 from infer_bench.commands.deploy import folder as files
 from infer_bench.commands.deploy.draft import drafted
 from infer_bench.commands.deploy.measured import Measured
-from infer_bench.commands.sweep.preflight import check_deploy_folder
 from infer_bench.config.request import Request
 from infer_bench.core.errors import StorageError
 from infer_bench.core.row import Row
 from infer_bench.core.task import TaskKind
+from infer_bench.harness.preflight import check_deploy_folder
 from infer_bench.reporting.phrases import cell_name, model_title
 from infer_bench.reporting.text import paragraph, printable
 from infer_bench.store.files import slug

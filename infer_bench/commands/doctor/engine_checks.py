@@ -18,15 +18,15 @@ from infer_bench.commands.doctor import rules, vendor_time
 from infer_bench.commands.doctor.finding import Judgement, Outcome
 from infer_bench.commands.doctor.models import Models
 from infer_bench.commands.explain.profiled import profile
-from infer_bench.commands.sweep import building, planning, results, run_folder
-from infer_bench.commands.sweep.context import Context
-from infer_bench.commands.sweep.planning import EngineTarget, Planned
-from infer_bench.commands.sweep.steps import Steps
-from infer_bench.commands.sweep.timing import SweepScheduler
 from infer_bench.core.errors import one_line
 from infer_bench.core.row import known
 from infer_bench.engines.kernels import has_profiler
 from infer_bench.engines.vendor_tools import VendorTool, vendor_tool
+from infer_bench.harness import building, planning, results, run_folder
+from infer_bench.harness.context import Context
+from infer_bench.harness.planning import EngineTarget, Planned
+from infer_bench.harness.stages import Stages
+from infer_bench.measure.schedulers import SweepScheduler
 from infer_bench.measure.sensors.sampling import may_have_sensors
 from infer_bench.measure.turns import Turns
 from infer_bench.reporting.text import counted
@@ -165,15 +165,15 @@ class EngineChecks:
     def _sweep(self, planned: Planned) -> _Swept:
         """A run for each cell, so that the budget can end the work between any two."""
         context, turns = self._context, Turns()
-        steps = Steps(context, run_folder.open_run(context.request, context.machine))
-        steps.record_plan([planned])
-        steps.prepare_models([planned])
+        stages = Stages(context, run_folder.open_run(context.request, context.machine))
+        stages.record_plan([planned])
+        stages.prepare_models([planned])
         start = time.monotonic()
-        cells = steps.check(steps.build([planned]))
-        with steps.block_runner() as runner:
-            SweepScheduler(steps, runner, cells, turns).time()
+        cells = stages.check(stages.build([planned]))
+        with stages.block_runner() as runner:
+            SweepScheduler(stages, runner, cells, turns).time()
         self.cell_s = time.monotonic() - start
-        return _Swept(planned, results.read(steps.run), turns.timer_faults.get(planned.cell))
+        return _Swept(planned, results.read(stages.run), turns.timer_faults.get(planned.cell))
 
     def _judge(self, swept: _Swept) -> Judgement:
         run, (row,) = swept.result.run, swept.result.rows

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from infer_bench import engines
-from infer_bench.commands.sweep import planning
 from infer_bench.config.request import Request
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.machine import Machine
 from infer_bench.core.precision import Precision
+from infer_bench.harness import planning
 from infer_bench.system import machine
 
 

@@ -6,12 +6,12 @@ from importlib.util import find_spec
 
 from infer_bench import engines
 from infer_bench.commands.doctor import small_model
-from infer_bench.commands.request import parse
-from infer_bench.commands.sweep import bundle, planning
-from infer_bench.commands.sweep.context import Context
-from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
 from infer_bench.config.flags import Given
 from infer_bench.core.errors import UsageError
+from infer_bench.harness import bundle, planning
+from infer_bench.harness.context import Context
+from infer_bench.harness.model_artifacts import ModelArtifacts
+from infer_bench.harness.request import parse
 from infer_bench.models import recipes
 
 

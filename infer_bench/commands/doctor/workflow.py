@@ -12,13 +12,13 @@ from infer_bench.commands.doctor.engine_checks import EngineChecks, Task
 from infer_bench.commands.doctor.finding import Finding, Judgement, Outcome, Verification
 from infer_bench.commands.doctor.health import health_of, probe_all
 from infer_bench.commands.doctor.models import Models
-from infer_bench.commands.request import parse
-from infer_bench.commands.sweep.building import STEP_S
-from infer_bench.commands.sweep.context import Context, working_on
-from infer_bench.commands.sweep.planning import EngineTarget
 from infer_bench.config.request import Request
 from infer_bench.core.cell import device_kind
 from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, UsageError, one_line
+from infer_bench.harness.building import STEP_S
+from infer_bench.harness.context import Context, working_on
+from infer_bench.harness.planning import EngineTarget
+from infer_bench.harness.request import parse
 from infer_bench.reporting.progress import Progress
 
 _BUDGET_S = 300.0

@@ -10,9 +10,6 @@ from infer_bench.commands.explain import changed_items, flips, recording
 from infer_bench.commands.explain.changed_items import Gallery
 from infer_bench.commands.explain.layer_drift import LayerDrift
 from infer_bench.commands.explain.layer_errors import LayerErrors, Taps
-from infer_bench.commands.sweep import building
-from infer_bench.commands.sweep.context import Context
-from infer_bench.commands.sweep.planning import Planned
 from infer_bench.core.drift import worst_db
 from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, one_line
 from infer_bench.core.manifest import GRAPH_FILE, Output
@@ -21,6 +18,9 @@ from infer_bench.core.task import Task, TaskKind, is_function
 from infer_bench.data.inputs import UNLABELLED, Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
 from infer_bench.data.spec import EVALUATION
+from infer_bench.harness import building
+from infer_bench.harness.context import Context
+from infer_bench.harness.planning import Planned
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.models import recipes

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infer_bench.commands.explain.profiled_bench import ProfiledBench
-from infer_bench.commands.sweep.context import Context
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.records import Process
 from infer_bench.engines.kernels import Profile
+from infer_bench.harness.context import Context
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.block import BlockRunner
 from infer_bench.measure.built_cell import BuiltCell

@@ -3,15 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
-from infer_bench.commands.sweep import preflight
 from infer_bench.config.flags import Given
 from infer_bench.config.request import Request
 from infer_bench.core.errors import UsageError
+from infer_bench.harness import preflight
 
 
 def resolve(given: Given, module: Path | None = None) -> Request:
-    from infer_bench.commands.sweep import run_folder  # late, so that `check` answers at once
-    from infer_bench.commands.sweep.command import with_module
+    from infer_bench.harness import run_folder  # late, so that `check` answers at once
+    from infer_bench.harness.command import with_module
 
     request = run_folder.resolve(given, "explain")
     if "batch" not in request.given:

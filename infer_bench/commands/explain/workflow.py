@@ -14,11 +14,6 @@ from infer_bench.commands.explain.layer_errors import LayerErrors
 from infer_bench.commands.explain.layer_times import LayerTimes, layer_times
 from infer_bench.commands.explain.outline import outline
 from infer_bench.commands.explain.profiled import Profiled, profile
-from infer_bench.commands.sweep import building, planning, results, run_folder
-from infer_bench.commands.sweep.context import Context, working_on
-from infer_bench.commands.sweep.planning import Planned
-from infer_bench.commands.sweep.steps import Steps
-from infer_bench.commands.sweep.timing import SharedRoundsScheduler
 from infer_bench.config.request import Request
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, StorageError, UsageError
@@ -29,8 +24,13 @@ from infer_bench.core.records import Block
 from infer_bench.core.row import Row, known
 from infer_bench.core.status import Status
 from infer_bench.engines.kernels import has_profiler
+from infer_bench.harness import building, planning, results, run_folder
+from infer_bench.harness.context import Context, working_on
+from infer_bench.harness.planning import Planned
+from infer_bench.harness.stages import Stages
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.schedule import FEWEST_BLOCKS
+from infer_bench.measure.schedulers import SharedRoundsScheduler
 
 _MOST_BLOCKS, _BUDGET_S = 20, 20.0
 _EXAMPLES = "as in --engine ort,openvino --fp32, or --engine ort --precision fp32,int8"
@@ -67,7 +67,7 @@ def explain(request: Request) -> tuple[Explanation, Path]:
         _check_pair(planned)
         run = run_folder.open_run(request, context.machine, "explain")
         try:
-            blocks = profile(context, _sweep(Steps(context, run), planned, notes))
+            blocks = profile(context, _sweep(Stages(context, run), planned, notes))
         except BaseException:
             if not run.block_seconds:
                 run.discard()
@@ -125,23 +125,23 @@ def _check_pair(planned: Sequence[Planned]) -> None:
             raise InferBenchError(f"{each.cell} cannot run: {error}") from error
 
 
-def _sweep(steps: Steps, planned: list[Planned], notes: list[str]) -> list[BuiltCell]:
+def _sweep(stages: Stages, planned: list[Planned], notes: list[str]) -> list[BuiltCell]:
     def need_both() -> None:
         for each in planned:
-            if failure := steps.run.failures.get(each.cell.id):
+            if failure := stages.run.failures.get(each.cell.id):
                 raise InferBenchError(f"{each.cell} cannot run: {failure.reason}")
 
-    steps.check_metric()
-    steps.record_plan(planned, notes)
-    steps.prepare_models(planned)
-    cells = steps.build(planned)
+    stages.check_metric()
+    stages.record_plan(planned, notes)
+    stages.prepare_models(planned)
+    cells = stages.build(planned)
     need_both()
-    steps.check(cells)
+    stages.check(cells)
     need_both()
-    fewest, most = (steps.context.request.blocks or n for n in (FEWEST_BLOCKS, _MOST_BLOCKS))
-    with steps.block_runner() as runner:
-        SharedRoundsScheduler(steps, runner, cells, fewest, most, _BUDGET_S).time()
-    results.store(steps.run)
+    fewest, most = (stages.context.request.blocks or n for n in (FEWEST_BLOCKS, _MOST_BLOCKS))
+    with stages.block_runner() as runner:
+        SharedRoundsScheduler(stages, runner, cells, fewest, most, _BUDGET_S).time()
+    results.store(stages.run)
     need_both()
     return cells
 

@@ -14,9 +14,6 @@ from infer_bench.commands.ops.building import model_record
 from infer_bench.commands.ops.cases.case import Case
 from infer_bench.commands.ops.cases.suites import ALLREDUCE, Selection
 from infer_bench.commands.ops.planning import operator
-from infer_bench.commands.sweep.building import STEP_S
-from infer_bench.commands.sweep.planning import EngineTarget, PlannedCell
-from infer_bench.commands.sweep.steps import Steps
 from infer_bench.config.request import Request
 from infer_bench.core.cell import Cell, EngineSpec, device_kind
 from infer_bench.core.errors import InferBenchError, Unsupported, UsageError
@@ -24,6 +21,9 @@ from infer_bench.core.evidence import Runtime
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Block, Check, Costs, Operator, Process
 from infer_bench.engines.base import Target
+from infer_bench.harness.building import STEP_S
+from infer_bench.harness.planning import EngineTarget, PlannedCell
+from infer_bench.harness.stages import Stages
 from infer_bench.measure.bench import Probe
 from infer_bench.measure.fork_server import fork_worker
 from infer_bench.system import machine
@@ -65,8 +65,8 @@ def follow(request: Request, cases: Sequence[Case], blocks: int, place: Launched
 
 
 class AllReduces:
-    def __init__(self, steps: Steps, cases: Sequence[Case], selection: Selection) -> None:
-        self._context, self._run, self._steps = steps.context, steps.run, steps
+    def __init__(self, stages: Stages, cases: Sequence[Case], selection: Selection) -> None:
+        self._context, self._run, self._stages = stages.context, stages.run, stages
         self._launched, self._asked = launched(selection), selection.ranks
         self._launchers: dict[str, _Launcher] = {}
         self._cells: dict[Cell, Case] = {}
@@ -74,7 +74,7 @@ class AllReduces:
         self._refusals: dict[str, Unsupported] = {}
         self.planned: list[PlannedCell] = []
         if cases:
-            for kind in _kinds(steps.context.request):
+            for kind in _kinds(stages.context.request):
                 self._plan(kind, cases)
 
     def _plan(self, kind: str, cases: Sequence[Case]) -> None:
@@ -104,7 +104,7 @@ class AllReduces:
     def measure(self, scratch: Path, blocks: int) -> None:
         for kind, launcher in self._launchers.items():
             cells = [cell for cell in self._cells if cell.device == kind]
-            with launcher, self._steps.isolate_failures(*cells):
+            with launcher, self._stages.isolate_failures(*cells):
                 if kind in self._refusals:
                     raise self._refusals[kind]
                 cells = [cell for cell in cells if self._fits(cell)]
@@ -136,7 +136,7 @@ class AllReduces:
         """Under torchrun the ranks must agree on the sizes, so none is left out."""
         rank_mb = _RANK_MB + _BYTES_A_FLOAT * int(self._cells[cell].size) / 1e6
         if not self._launched:
-            with self._steps.isolate_failures(cell):
+            with self._stages.isolate_failures(cell):
                 needed_mb = self._ranks[cell.device] * rank_mb
                 fix = "Give a smaller --size, or fewer --ranks"
                 check_room("memory", needed_mb, machine.free_memory_mb(), fix)

@@ -12,14 +12,14 @@ from infer_bench.commands.ops.cases.case import ON_THE_HOST, Case
 from infer_bench.commands.ops.cases.host_engine import Host
 from infer_bench.commands.ops.cases.shapes import Gemm
 from infer_bench.commands.ops.planning import PlannedCase, has_integer_product
-from infer_bench.commands.sweep.building import STEP_S, build_into
-from infer_bench.commands.sweep.context import Context
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import ModelRecord, Prepared
 from infer_bench.core.serialization import digest
 from infer_bench.engines.base import Job
+from infer_bench.harness.building import STEP_S, build_into
+from infer_bench.harness.context import Context
 from infer_bench.measure.bench import Reference
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.models import recipes

@@ -13,11 +13,11 @@ from infer_bench.commands.ops.building import BuiltCase, CaseBuilder, model_reco
 from infer_bench.commands.ops.cases.case import PEAK
 from infer_bench.commands.ops.cases.suites import MACHINE
 from infer_bench.commands.ops.planning import PlannedCase
-from infer_bench.commands.sweep.steps import Steps
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import Skipped, Unsupported
 from infer_bench.core.precision import Precision
 from infer_bench.core.status import Status
+from infer_bench.harness.stages import Stages
 from infer_bench.measure.block import BlockRunner
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.check import check
@@ -29,10 +29,10 @@ Group = list[PlannedCase]  # the rivals on one device at one precision
 
 
 class BudgetScheduler:
-    def __init__(self, steps: Steps, runner: BlockRunner, scratch: Path, budget: Budget) -> None:
-        self._context, self._run, self._steps = steps.context, steps.run, steps
+    def __init__(self, stages: Stages, runner: BlockRunner, scratch: Path, budget: Budget) -> None:
+        self._context, self._run, self._stages = stages.context, stages.run, stages
         self._builder, self._runner, self._budget = (
-            CaseBuilder(steps.context, scratch),
+            CaseBuilder(stages.context, scratch),
             runner,
             budget,
         )
@@ -62,17 +62,17 @@ class BudgetScheduler:
             last += self._consider(group, owed=listed.by_hand or listed.suite not in begun)
             begun.add(listed.suite)
         for each in last:
-            with self._steps.isolate_failures(each.cell):
+            with self._stages.isolate_failures(each.cell):
                 self._check_time(self._forecast.seconds([each]))
                 self._take([each], always=False)
         for each in (each for group in self._probes for each in group):
-            self._steps.fail(each.cell, Skipped("skipped: no case ran at this precision"))
+            self._stages.fail(each.cell, Skipped("skipped: no case ran at this precision"))
         return [self._admitted[p.cell.id] for p in planned if p.cell.id in self._admitted]
 
     def _consider(self, rivals: Group, owed: bool) -> Group:
         """Gives back those that emulate their precision so slowly that they should come last."""
         always = owed and max(map(self._forecast.call_s, rivals)) < _SHORT_CALL_S
-        with self._steps.isolate_failures(*(each.cell for each in rivals)):
+        with self._stages.isolate_failures(*(each.cell for each in rivals)):
             self._check_room(rivals[0])
             if not always:
                 self._check_time(self._forecast.seconds([r for r in rivals if not self._crawls(r)]))
@@ -97,7 +97,7 @@ class BudgetScheduler:
             if probe.runtime:
                 groups.setdefault((cell.group, cell.device, cell.precision), []).append(each)
             else:
-                self._steps.fail(cell, Unsupported(probe.reason))
+                self._stages.fail(cell, Unsupported(probe.reason))
         return list(groups.values())
 
     def _in_order(self, groups: list[Group]) -> list[Group]:
@@ -117,7 +117,7 @@ class BudgetScheduler:
         due = [group for group in self._probes if group[0].cell.precision == precision]
         self._probes = [group for group in self._probes if group not in due]
         for group in due:
-            with self._steps.isolate_failures(*(each.cell for each in group)):
+            with self._stages.isolate_failures(*(each.cell for each in group)):
                 self._check_room(group[0])
                 self._take([each for each in group if self._is_worth_probing(each)], always=True)
 
@@ -126,10 +126,10 @@ class BudgetScheduler:
         if probe.case.variant != PEAK or not self._forecast.knows(probe.cell):
             return True
         if reason := self._emulated.get(pace_key(probe.cell)):
-            self._steps.fail(probe.cell, Unsupported(reason))
+            self._stages.fail(probe.cell, Unsupported(reason))
         elif self._forecast.call_s(probe) > _LONGEST_PROBE_S:
             reason = "skipped: on a machine so slow, the smaller probe gives the roof"
-            self._steps.fail(probe.cell, Skipped(reason))
+            self._stages.fail(probe.cell, Skipped(reason))
         return not reason
 
     def _take(self, rivals: Group, always: bool) -> None:
@@ -138,10 +138,10 @@ class BudgetScheduler:
             cell = each.cell
             if not built:
                 self._context.progress.step(f"checking {cell.model} {cell.shape} {cell.precision}")
-            with self._steps.isolate_failures(cell):
+            with self._stages.isolate_failures(cell):
                 built.append((each, self._builder.build(each)))
         for each, case in built:
-            with self._steps.isolate_failures(each.cell):
+            with self._stages.isolate_failures(each.cell):
                 with self._runner.start_worker(case, [rival for _, rival in built]) as worker:
                     bench = case.attach(worker)
                     found = check(case, bench, read_sensors=False)

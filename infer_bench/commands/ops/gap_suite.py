@@ -16,19 +16,19 @@ from infer_bench.commands.ops.checking import BudgetScheduler
 from infer_bench.commands.ops.gap_run import ENVIRONMENT, MODEL, RUNTIME, SUITE, SWITCH
 from infer_bench.commands.ops.planning import notes_on_threads, on_the_host, operator, planned_case
 from infer_bench.commands.ops.results import OPS
-from infer_bench.commands.request import parse
-from infer_bench.commands.sweep import planning, preflight, results, run_folder
-from infer_bench.commands.sweep.context import Context, working_on
-from infer_bench.commands.sweep.planning import EngineTarget, Planned
-from infer_bench.commands.sweep.steps import Steps, summarised
-from infer_bench.commands.sweep.timing import SharedRoundsScheduler
 from infer_bench.config.request import Request
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Operators
+from infer_bench.harness import planning, preflight, results, run_folder
+from infer_bench.harness.context import Context, working_on
+from infer_bench.harness.planning import EngineTarget, Planned
+from infer_bench.harness.request import parse
+from infer_bench.harness.stages import Stages, summarised
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.schedule import rounds_for, turn_s
+from infer_bench.measure.schedulers import SharedRoundsScheduler
 from infer_bench.measure.turns import Turns
 
 _FEWEST_BLOCKS, _MOST_BLOCKS, _USUAL_BUDGET_S = 6, 40, 60.0
@@ -69,24 +69,24 @@ def collect(request: Request) -> Result:
         budget = Budget(request.budget_s or _USUAL_BUDGET_S, time.monotonic(), _FEWEST_BLOCKS)
         run = run_folder.open_run(request, context.machine, "ops")
         with summarised(context, run, OPS), context.cache.scratch() as scratch:
-            steps, rivals = Steps(context, run), _rivals(context)
+            stages, rivals = Stages(context, run), _rivals(context)
             models, notes = _models(context, rivals)
             probes = [planned_case(Listed(MACHINE, suites.VECTOR_PROBE), r, 1) for r in rivals]
             probes.append(on_the_host(suites.SCALAR_PROBE, 1))
-            steps.record_plan([*models, *probes], notes)
+            stages.record_plan([*models, *probes], notes)
             cases = {p.cell.model_key: operator(p.cell, MACHINE, p.case) for p in probes}
             if not run.last(Operators):
                 run.append(Operators(tuple(cases.values())))
 
-            steps.prepare_models(models)
-            built = steps.build(models)
-            with steps.block_runner() as runner:
-                admitted = BudgetScheduler(steps, runner, scratch, budget).admit(probes)
-                cells = [*steps.check(built), *admitted]
+            stages.prepare_models(models)
+            built = stages.build(models)
+            with stages.block_runner() as runner:
+                admitted = BudgetScheduler(stages, runner, scratch, budget).admit(probes)
+                cells = [*stages.check(built), *admitted]
                 fewest, most = request.blocks or _FEWEST_BLOCKS, request.blocks or _MOST_BLOCKS
-                with steps.noting_the_board():
+                with stages.noting_the_board():
                     SharedRoundsScheduler(
-                        steps, runner, cells, fewest, most, budget.left_s, _GapTurns()
+                        stages, runner, cells, fewest, most, budget.left_s, _GapTurns()
                     ).time()
         return results.store(run, OPS)
 

@@ -19,9 +19,6 @@ from infer_bench.commands.ops.cases.suites import (
     Selection,
 )
 from infer_bench.commands.ops.worker_calls import survey_layers
-from infer_bench.commands.sweep import planning
-from infer_bench.commands.sweep.context import Context
-from infer_bench.commands.sweep.planning import EngineTarget, PlannedCell
 from infer_bench.config import size_limits
 from infer_bench.core.cell import Cell, EngineSpec, device_kind
 from infer_bench.core.errors import UsageError
@@ -29,6 +26,9 @@ from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Formula, Operator, Operators
 from infer_bench.engines.base import Target
+from infer_bench.harness import planning
+from infer_bench.harness.context import Context
+from infer_bench.harness.planning import EngineTarget, PlannedCell
 from infer_bench.measure.bench import Probe
 from infer_bench.models import recipes
 

@@ -6,7 +6,7 @@ from infer_bench.analysis.cautions import Caution
 from infer_bench.analysis.result import Result
 from infer_bench.commands.ops import rates, roofline_report
 from infer_bench.commands.ops.stored import operators_of
-from infer_bench.commands.sweep.results import RunKind
+from infer_bench.harness.results import RunKind
 
 
 def _with_rates(result: Result) -> Result:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from infer_bench.commands.ops.budget import Budget
 from infer_bench.commands.ops.stored import operators_of
-from infer_bench.commands.sweep.block_scheduler import BlockScheduler
-from infer_bench.commands.sweep.steps import Steps
+from infer_bench.harness.stages import Stages
 from infer_bench.measure import schedule
 from infer_bench.measure.block import BlockRunner
+from infer_bench.measure.block_scheduler import BlockScheduler
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.turns import Turns
 from infer_bench.system import machine
@@ -25,13 +25,13 @@ class _FewestRounds(Turns):
 
 class CaseScheduler(BlockScheduler):
     def __init__(
-        self, steps: Steps, runner: BlockRunner, cells: Sequence[BuiltCell], budget: Budget
+        self, stages: Stages, runner: BlockRunner, cells: Sequence[BuiltCell], budget: Budget
     ) -> None:
-        super().__init__(steps, runner, cells, _FewestRounds())
+        super().__init__(stages, runner, cells, _FewestRounds())
         self._budget = budget
 
     def _expected_with_pilot(self, index: int) -> int:
-        budget, fixed = self._budget, self._context.request.blocks
+        budget, fixed = self._budget, self._request.blocks
         if fixed:
             return fixed if index < fixed else 0
         if index >= _FEWEST_BLOCKS and self._pass_s() > budget.left_s + _OVERRUN * budget.seconds:
@@ -39,13 +39,13 @@ class CaseScheduler(BlockScheduler):
         return budget.blocks if index < budget.blocks else 0
 
     def _quota(self, pilots: int) -> dict[str, int]:
-        blocks = self._context.request.blocks or pilots + self._more_blocks(pilots)
+        blocks = self._request.blocks or pilots + self._more_blocks(pilots)
         return super()._quota(pilots) | dict.fromkeys(self._groups, blocks)
 
     def _more_blocks(self, done: int) -> int:
         """Only a budget that the user gave is spent to its end."""
         pass_s, left_s = self._pass_s(), self._budget.left_s
-        if not self._context.request.budget_s:
+        if not self._request.budget_s:
             left_s = min(left_s, schedule.usual_budget_s(0) - done * pass_s)
         wanted = max(map(self._blocks_wanted, self._alive()), default=0)
         return max(min(wanted - done, int(left_s / (pass_s or 1))), 0)

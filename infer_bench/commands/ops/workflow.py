@@ -11,11 +11,11 @@ from infer_bench.commands.ops.checking import BudgetScheduler
 from infer_bench.commands.ops.planning import Planner
 from infer_bench.commands.ops.results import OPS
 from infer_bench.commands.ops.timing import CaseScheduler
-from infer_bench.commands.sweep import results, run_folder
-from infer_bench.commands.sweep.context import working_on
-from infer_bench.commands.sweep.steps import Steps, summarised
 from infer_bench.config.request import Request
 from infer_bench.core.records import Operators
+from infer_bench.harness import results, run_folder
+from infer_bench.harness.context import working_on
+from infer_bench.harness.stages import Stages, summarised
 from infer_bench.measure.schedule import PILOT_BLOCKS
 from infer_bench.store.run import Run
 from infer_bench.system import cpus
@@ -29,20 +29,20 @@ def ops(request: Request, selection: Selection) -> Result:
         started = time.monotonic()
         run = run_folder.open_run(request, context.machine, "ops")
         with summarised(context, run, OPS), context.cache.scratch() as scratch:
-            steps, planner = Steps(context, run), Planner(context, selection)
+            stages, planner = Stages(context, run), Planner(context, selection)
             cases = planner.plan()
-            reductions = AllReduces(steps, planner.allreduces, selection)
-            steps.record_plan([*cases, *reductions.planned])
+            reductions = AllReduces(stages, planner.allreduces, selection)
+            stages.record_plan([*cases, *reductions.planned])
             if not run.last(Operators):
                 run.append(planner.record(cases, reductions.operators))
-            steps.note(*planner.notes)
+            stages.note(*planner.notes)
             budget = _budget(request, run, started)
 
             reductions.measure(scratch, request.blocks or _ALLREDUCE_BLOCKS)
-            with steps.block_runner() as runner:
-                cells = BudgetScheduler(steps, runner, scratch, budget).admit(cases)
-                with steps.noting_the_board():
-                    CaseScheduler(steps, runner, cells, budget).time()
+            with stages.block_runner() as runner:
+                cells = BudgetScheduler(stages, runner, scratch, budget).admit(cases)
+                with stages.noting_the_board():
+                    CaseScheduler(stages, runner, cells, budget).time()
         return results.store(run, OPS)
 
 

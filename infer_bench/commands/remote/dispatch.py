@@ -4,11 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from infer_bench.commands.remote.workflow import Fleet, run_on_hosts
-from infer_bench.commands.request import parse
-from infer_bench.commands.sweep.command import Command, with_module
 from infer_bench.config.flags import Given
 from infer_bench.config.request import Request
 from infer_bench.core.serialization import dumps
+from infer_bench.harness.command import Command, with_module
+from infer_bench.harness.request import parse
 from infer_bench.store.files import replace_file
 from infer_bench.store.run import HEADER_FILE, Run
 

@@ -14,8 +14,6 @@ from pathlib import Path
 from infer_bench.analysis.result import Result
 from infer_bench.commands.remote.job import RemoteRun, RemoteState
 from infer_bench.commands.remote.ssh import Unreachable
-from infer_bench.commands.request import parse
-from infer_bench.commands.sweep import results, run_folder
 from infer_bench.config.flags import BOARD, FLAGS, Given, role_of
 from infer_bench.config.host import Host
 from infer_bench.config.request import Request, as_arguments, as_command, normalise
@@ -23,6 +21,8 @@ from infer_bench.config.variant import IN_BUNDLE
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.serialization import digest
 from infer_bench.core.status import Status
+from infer_bench.harness import results, run_folder
+from infer_bench.harness.request import parse
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import DRAFT_PREFIX, ENGINES, MANIFEST_FILE, read_artifact
 from infer_bench.store.files import (

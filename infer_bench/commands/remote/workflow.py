@@ -8,10 +8,10 @@ from pathlib import Path
 from infer_bench.analysis.result import Result
 from infer_bench.commands import build
 from infer_bench.commands.remote.host_run import HostRun, scratch_in
-from infer_bench.commands.sweep import bundle, preflight, results, run_folder
-from infer_bench.commands.sweep.planning import USUAL_PRECISIONS
 from infer_bench.config.request import Request, as_command
 from infer_bench.core.errors import InferBenchError, StorageError, UsageError
+from infer_bench.harness import bundle, preflight, results, run_folder
+from infer_bench.harness.planning import USUAL_PRECISIONS
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import MODELS
 from infer_bench.store.run import HEADER_FILE

@@ -12,8 +12,8 @@ from infer_bench.commands.ops import report as ops_report
 from infer_bench.commands.ops.results import OPS
 from infer_bench.commands.ops.stored import operators_of
 from infer_bench.commands.report import changes
-from infer_bench.commands.sweep.results import PAGE_FILE
 from infer_bench.core.errors import StorageError, UsageError, unknown_name
+from infer_bench.harness.results import PAGE_FILE
 from infer_bench.reporting import formats, outcome
 from infer_bench.reporting.document import Section
 from infer_bench.reporting.formats import Format

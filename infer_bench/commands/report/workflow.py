@@ -6,9 +6,9 @@ from pathlib import Path
 
 from infer_bench.analysis.result import Result
 from infer_bench.commands.report import output, runs
-from infer_bench.commands.sweep.preflight import check_deploy_folder
 from infer_bench.config.flags import GOAL_FLAGS, Given
 from infer_bench.core.errors import InferBenchError
+from infer_bench.harness.preflight import check_deploy_folder
 from infer_bench.reporting import formats
 
 

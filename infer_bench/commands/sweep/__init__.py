@@ -1,1 +1,1 @@
-"""`sweep`, and the steps that other commands share with it. Start at workflow.py."""
+"""`sweep`: its workflow, and the stages that no other command has."""

@@ -6,10 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from infer_bench.commands.sweep import building, planning
-from infer_bench.commands.sweep.context import Context, working_on
-from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
-from infer_bench.commands.sweep.planning import Planned
 from infer_bench.config.catalogue import CATALOGUE
 from infer_bench.config.request import Request
 from infer_bench.core.cell import Cell
@@ -18,6 +14,10 @@ from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import TextEnum
 from infer_bench.data.folders import kind_of, walk
 from infer_bench.data.spec import CALIBRATION, EVALUATION
+from infer_bench.harness import building, planning
+from infer_bench.harness.context import Context, working_on
+from infer_bench.harness.model_artifacts import ModelArtifacts
+from infer_bench.harness.planning import Planned
 from infer_bench.measure import schedule
 from infer_bench.models import recipes
 

@@ -4,12 +4,12 @@ import random
 from collections.abc import Sequence
 from pathlib import Path
 
-from infer_bench.commands.sweep.context import Context
-from infer_bench.commands.sweep.planning import Planned
-from infer_bench.commands.sweep.steps import Steps
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.records import Pipeline
 from infer_bench.data.spec import EVALUATION
+from infer_bench.harness.context import Context
+from infer_bench.harness.planning import Planned
+from infer_bench.harness.stages import Stages
 from infer_bench.measure import schedule
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.input_pipeline import STAGES, PipelineBench
@@ -17,20 +17,20 @@ from infer_bench.measure.input_pipeline import STAGES, PipelineBench
 _TURN_S, _MOST_WORKERS = 0.2, 16
 
 
-def time_each(steps: Steps, cells: Sequence[BuiltCell], planned: Sequence[Planned]) -> None:
+def time_each(stages: Stages, cells: Sequence[BuiltCell], planned: Sequence[Planned]) -> None:
     # Not from the run's records, since the data may have moved before a --resume.
     models = {each.cell.model_key: each.artifacts for each in planned}
-    run, done = steps.run, {record.cell_id for record in steps.run.all(Pipeline)}
+    run, done = stages.run, {record.cell_id for record in stages.run.all(Pipeline)}
     for built in cells:
         cell = built.cell
         folder = models[cell.model_key].prepared(EVALUATION).folder
         if not folder:
-            steps.note(f"{cell.model}: it takes no pictures, so it has no --pipeline")
+            stages.note(f"{cell.model}: it takes no pictures, so it has no --pipeline")
         elif cell.id not in run.failures and cell.id not in done:
             try:
-                record = _time(steps.context, built, Path(folder))
+                record = _time(stages.context, built, Path(folder))
             except InferBenchError as error:  # the cell's own figures still stand
-                steps.note(f"{cell} has no --pipeline figures: {error}")
+                stages.note(f"{cell} has no --pipeline figures: {error}")
             else:
                 run.append(record)
 

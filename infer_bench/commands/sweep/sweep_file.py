@@ -6,7 +6,6 @@ from typing import Any
 
 import tomli
 
-from infer_bench.commands.request import parse
 from infer_bench.config import size_limits
 from infer_bench.config.flags import FLAGS, SWEEP_GROUPS, Given
 from infer_bench.config.request import normalise
@@ -14,6 +13,7 @@ from infer_bench.config.source import HF_PREFIX
 from infer_bench.config.text_files import read_user_text
 from infer_bench.config.variant import IN_BUNDLE
 from infer_bench.core.errors import UsageError, unknown_name
+from infer_bench.harness.request import parse
 
 _TABLES = ("sweep", *SWEEP_GROUPS)
 

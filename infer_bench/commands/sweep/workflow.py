@@ -1,26 +1,32 @@
 """The sweep: plan, build, check, time, store."""
 
 from infer_bench.analysis.result import Result
-from infer_bench.commands.sweep import input_pipeline, planning, results, run_folder, soak, timing
-from infer_bench.commands.sweep.context import working_on
-from infer_bench.commands.sweep.steps import Steps, summarised
+from infer_bench.commands.sweep import input_pipeline, soak
 from infer_bench.config.request import Request
+from infer_bench.harness import planning, results, run_folder
+from infer_bench.harness.command import Command
+from infer_bench.harness.context import working_on
+from infer_bench.harness.stages import Stages, summarised
+from infer_bench.measure import schedulers
 
 
 def sweep(request: Request) -> Result:
     with working_on(request) as context:
         run = run_folder.open_run(request, context.machine)
         with summarised(context, run):
-            steps = Steps(context, run)
+            stages = Stages(context, run)
             planned, notes = planning.plan(context, planning.USUAL_PRECISIONS)
-            steps.check_metric()
-            steps.record_plan(planned, notes)
-            steps.prepare_models(planned)
-            cells = steps.check(steps.build(planned))
-            with steps.noting_the_board():
-                timing.time_blocks(steps, cells)
+            stages.check_metric()
+            stages.record_plan(planned, notes)
+            stages.prepare_models(planned)
+            cells = stages.check(stages.build(planned))
+            with stages.noting_the_board():
+                schedulers.time_blocks(stages, stages.block_runner(), cells)
                 if request.pipeline:
-                    input_pipeline.time_each(steps, cells, planned)
+                    input_pipeline.time_each(stages, cells, planned)
                 if request.traffic.duration_s:
-                    soak.soak_each(steps, cells, request.traffic.duration_s)
+                    soak.soak_each(stages, cells, request.traffic.duration_s)
         return results.store(run)
+
+
+SWEEP = Command("sweep", sweep)

@@ -3,7 +3,6 @@
 from infer_bench.analysis import pairing
 from infer_bench.analysis.choice import is_wide
 from infer_bench.analysis.result import Result
-from infer_bench.commands.request import parse
 from infer_bench.config import flags
 from infer_bench.config.command_flags import names_a_module
 from infer_bench.config.flags import Given
@@ -12,6 +11,7 @@ from infer_bench.config.variant import IN_BUNDLE
 from infer_bench.core import figures
 from infer_bench.core.records import Tuning
 from infer_bench.core.row import Row, known
+from infer_bench.harness.request import parse
 from infer_bench.reporting.document import Facts, Part, Section, Statement
 from infer_bench.reporting.phrases import cell_name
 from infer_bench.reporting.progress import duration

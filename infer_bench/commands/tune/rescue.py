@@ -5,42 +5,42 @@ from pathlib import Path
 
 from infer_bench.analysis.constraints import accuracy_shortfall, floors_as_losses
 from infer_bench.analysis.summary import checked_row
-from infer_bench.commands.sweep import building
-from infer_bench.commands.sweep.planning import Planned
-from infer_bench.commands.sweep.steps import Steps
 from infer_bench.commands.tune import rescuing
 from infer_bench.commands.tune.space import Candidates
 from infer_bench.config.request import Request
 from infer_bench.config.source import Source
 from infer_bench.core.row import Row
+from infer_bench.harness import building
+from infer_bench.harness.planning import Planned
+from infer_bench.harness.stages import Stages
 from infer_bench.models import recipes
 from infer_bench.store.run import Run
 
 
-def if_needed(steps: Steps, candidates: Candidates, budget_s: float) -> Path | None:
+def if_needed(stages: Stages, candidates: Candidates, budget_s: float) -> Path | None:
     """The rescued model, if an INT8 graph misses the limits on accuracy and can be mended."""
-    context, run = steps.context, steps.run
+    context, run = stages.context, stages.run
     usual = (candidates.planned(space.usual) for space in reversed(candidates.spaces))
     by_recipe = {building.recipe_of(p): p for p in usual if building.needs_calibration(p)}
     for planned in (p for recipe, p in by_recipe.items() if recipe in recipes.INT8):
-        row, goal = _checked(steps, planned), context.request.goal
+        row, goal = _checked(stages, planned), context.request.goal
         if not row or not (fault := accuracy_shortfall(row, goal)):
             continue
-        steps.note(f"plain INT8 on {planned.cell.engine} falls short: {fault}")
+        stages.note(f"plain INT8 on {planned.cell.engine} falls short: {fault}")
         if context.request.bundle:
-            steps.note("to rescue INT8, run tune where the model is, then bring its result here")
+            stages.note("to rescue INT8, run tune where the model is, then bring its result here")
             break
         try:
             found = rescuing.rescue(
                 context, planned, floors_as_losses(row, goal), run.folder, budget_s
             )
         except rescuing.TooFewItems as error:
-            steps.note(str(error))
+            stages.note(str(error))
             break
         if found:
-            steps.note(found.summary, f"the rescued model is {found.model}")
+            stages.note(found.summary, f"the rescued model is {found.model}")
             return found.model
-        steps.note("no other calibration, and no choice of layers in float, rescued INT8")
+        stages.note("no other calibration, and no choice of layers in float, rescued INT8")
         break
     return None
 
@@ -58,8 +58,8 @@ def request_for(request: Request, run: Run, model: Path) -> Request:
     return replace(request, models=(source,), shapes={}, preprocess=preprocess)
 
 
-def _checked(steps: Steps, planned: Planned) -> Row | None:
-    cell, run = planned.cell, steps.run
-    if not steps.check(steps.build([planned])):
+def _checked(stages: Stages, planned: Planned) -> Row | None:
+    cell, run = planned.cell, stages.run
+    if not stages.check(stages.build([planned])):
         return None
     return checked_row(cell, run.models[cell.model_key], run.checks[cell.id])

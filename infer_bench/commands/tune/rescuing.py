@@ -5,15 +5,15 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from infer_bench.commands.sweep import building
-from infer_bench.commands.sweep.context import Context
-from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
-from infer_bench.commands.sweep.planning import Planned
 from infer_bench.commands.tune.rescue_report import summarise
 from infer_bench.config.objective import Goal
 from infer_bench.core.manifest import GRAPH_FILE, Manifest
 from infer_bench.core.task import HEADS, TaskKind
 from infer_bench.data.spec import CALIBRATION, EVALUATION
+from infer_bench.harness import building
+from infer_bench.harness.context import Context
+from infer_bench.harness.model_artifacts import ModelArtifacts
+from infer_bench.harness.planning import Planned
 from infer_bench.models import recipes
 from infer_bench.models.worker_calls import save_rescued
 from infer_bench.quantize.rescue_aim import Aim, Findings

@@ -13,11 +13,11 @@ import numpy as np
 
 from infer_bench.analysis import constraints, pairing
 from infer_bench.analysis.summary import checked_row
-from infer_bench.commands.sweep.steps import Steps
 from infer_bench.commands.tune.search import Point, Standings
 from infer_bench.commands.tune.space import Candidates
 from infer_bench.core.row import Row
 from infer_bench.core.status import Status
+from infer_bench.harness.stages import Stages
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.turns import Turns
 
@@ -27,11 +27,11 @@ _RUNTIME_MB, _COPIES = 600, 4  # a guess at memory, before any check has measure
 
 
 class Search:
-    def __init__(self, steps: Steps, candidates: Candidates) -> None:
-        self._steps, self._run, self._candidates = steps, steps.run, candidates
-        self._goal, self._spaces = steps.context.request.goal, candidates.spaces
+    def __init__(self, stages: Stages, candidates: Candidates) -> None:
+        self._stages, self._run, self._candidates = stages, stages.run, candidates
+        self._goal, self._spaces = stages.context.request.goal, candidates.spaces
         self._standings, self._shuffler = Standings(), random.Random(0)
-        self._runner = steps.block_runner()
+        self._runner = stages.block_runner()
         self._built: dict[Point, BuiltCell] = {}
         self._times_ms: dict[Point, list[float]] = defaultdict(list)
         self._tried: set[Point] = set()
@@ -89,7 +89,7 @@ class Search:
             self._build([point])
             planned, run = self._candidates.planned(point), self._run
             if self._can_run(point):
-                self._steps.check([self._built[point]])
+                self._stages.check([self._built[point]])
             cell, check = planned.cell, run.checks.get(planned.cell.id)
             model = run.models[cell.model_key]
             self._rows[point] = checked_row(cell, model, check) if check else None
@@ -140,9 +140,9 @@ class Search:
 
     def _build(self, points: Iterable[Point]) -> None:
         for point in (point for point in points if point not in self._built):
-            for built in self._steps.build([self._candidates.planned(point)]):
+            for built in self._stages.build([self._candidates.planned(point)]):
                 self._built[point] = built
-        self._steps.context.helper.dismiss()
+        self._stages.context.helper.dismiss()
 
     def _can_run(self, point: Point) -> bool:
         return point in self._built and self._built[point].cell.id not in self._run.failures
@@ -154,7 +154,7 @@ class Search:
         racing = {self._built[point]: point for point in points if self._can_run(point)}
         if not racing:
             return
-        self._steps.context.progress.step(f"timing {len(racing)} settings, {self.timed} so far")
+        self._stages.context.progress.step(f"timing {len(racing)} settings, {self.timed} so far")
         guessed_mb = {built: _RUNTIME_MB + _COPIES * built.artifact.size_mb for built in racing}
         needs_mb = {
             built: self._runner.gpus.needs_mb(built.cell.device, host_mb, {})

@@ -4,10 +4,6 @@ import contextlib
 from dataclasses import replace
 
 from infer_bench import engines
-from infer_bench.commands.sweep import planning
-from infer_bench.commands.sweep.context import Context
-from infer_bench.commands.sweep.model_artifacts import ModelArtifacts
-from infer_bench.commands.sweep.planning import EngineTarget, Planned
 from infer_bench.commands.tune.search import Point, Space
 from infer_bench.config.objective import Goal
 from infer_bench.config.request import Request
@@ -15,6 +11,10 @@ from infer_bench.core.cell import device_kind
 from infer_bench.core.errors import InferBenchError, Unsupported, UsageError
 from infer_bench.core.precision import Precision
 from infer_bench.core.quantizer import Quantizer
+from infer_bench.harness import planning
+from infer_bench.harness.context import Context
+from infer_bench.harness.model_artifacts import ModelArtifacts
+from infer_bench.harness.planning import EngineTarget, Planned
 from infer_bench.measure.schedule import doublings
 from infer_bench.quantize import vendors
 

@@ -4,10 +4,6 @@ import time
 from dataclasses import replace
 
 from infer_bench.analysis.result import Result
-from infer_bench.commands.sweep import planning, results, run_folder
-from infer_bench.commands.sweep.context import working_on
-from infer_bench.commands.sweep.steps import Steps, summarised
-from infer_bench.commands.sweep.timing import SharedRoundsScheduler
 from infer_bench.commands.tune import rescue
 from infer_bench.commands.tune.search import Point
 from infer_bench.commands.tune.searching import Search
@@ -17,7 +13,11 @@ from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Tuning
 from infer_bench.core.status import Status
+from infer_bench.harness import planning, results, run_folder
+from infer_bench.harness.context import working_on
+from infer_bench.harness.stages import Stages, summarised
 from infer_bench.measure.schedule import FEWEST_BLOCKS
+from infer_bench.measure.schedulers import SharedRoundsScheduler
 
 COMMAND = "tune"
 USUAL_BUDGET_S = 300.0
@@ -29,42 +29,42 @@ def tune(request: Request) -> Result:
     with working_on(request) as context:
         run = run_folder.open_run(request, context.machine, COMMAND)
         with summarised(context, run):
-            steps, budget_s = Steps(context, run), request.budget_s or USUAL_BUDGET_S
-            candidates, start = _candidates(steps), time.monotonic()
+            stages, budget_s = Stages(context, run), request.budget_s or USUAL_BUDGET_S
+            candidates, start = _candidates(stages), time.monotonic()
             if run.plan.cells:
                 rescued = rescue.stored(run, candidates.artifacts.name)
             else:
-                rescued = rescue.if_needed(steps, candidates, _RESCUE_SHARE * budget_s)
+                rescued = rescue.if_needed(stages, candidates, _RESCUE_SHARE * budget_s)
             if rescued:
-                steps = Steps(
+                stages = Stages(
                     replace(context, request=rescue.request_for(request, run, rescued)), run
                 )
-                candidates = _candidates(steps)
+                candidates = _candidates(stages)
             if not run.plan.cells:
                 search_s = _SEARCH_SHARE * (budget_s - (time.monotonic() - start))
-                _search(steps, candidates, search_s, show_int8=bool(rescued))
+                _search(stages, candidates, search_s, show_int8=bool(rescued))
             every = {(each := candidates.planned(p)).cell: each for p in candidates.points()}
             finalists = [every[cell] for cell in run.plan.cells if cell in every]
-            steps.record_plan(finalists)
-            cells = steps.check(steps.build(finalists))
+            stages.record_plan(finalists)
+            cells = stages.check(stages.build(finalists))
             left_s = budget_s - (time.monotonic() - start)
             thorough = request.budget_s or request.goal.max_p50_ms or request.goal.max_p99_ms
             most = _MOST_FINAL_BLOCKS if thorough else _FINAL_BLOCKS
-            with steps.noting_the_board(), steps.block_runner() as runner:
-                SharedRoundsScheduler(steps, runner, cells, FEWEST_BLOCKS, most, left_s).time()
+            with stages.noting_the_board(), stages.block_runner() as runner:
+                SharedRoundsScheduler(stages, runner, cells, FEWEST_BLOCKS, most, left_s).time()
         return results.store(run)
 
 
-def _candidates(steps: Steps) -> Candidates:
-    context, run = steps.context, steps.run
+def _candidates(stages: Stages) -> Candidates:
+    context, run = stages.context, stages.run
     models = planning.models_of(context)
     if len(models) > 1:
         raise UsageError("tune takes one model, and the bundle has several. Pick one with --model")
-    steps.check_metric()
+    stages.check_metric()
     asked = Candidates(context, models[0], engine_targets(context, models[0]))
     usual = [asked.planned(space.usual) for space in asked.spaces]
-    steps.prepare_models(usual)
-    built = {each.cell.id for each in steps.build(usual)}
+    stages.prepare_models(usual)
+    built = {each.cell.id for each in stages.build(usual)}
     if not built:
         raise InferBenchError(f"{usual[0].cell}: {run.failures[usual[0].cell.id].reason}")
     request = context.request
@@ -72,12 +72,12 @@ def _candidates(steps: Steps) -> Candidates:
         failure, cell = run.failures.get(each.cell.id), each.cell
         named = request.quantizers if cell.quantizer else request.engines and request.precisions
         if failure and (failure.status == Status.FAILED or named or cell.model_variant):
-            steps.note(f"{cell.engine} {cell.precision_name} was left out: {failure.reason}")
+            stages.note(f"{cell.engine} {cell.precision_name} was left out: {failure.reason}")
     return Candidates(context, models[0], [p.engine_target for p in usual if p.cell.id in built])
 
 
-def _search(steps: Steps, candidates: Candidates, budget_s: float, show_int8: bool) -> None:
-    search, run, start = Search(steps, candidates), steps.run, time.monotonic()
+def _search(stages: Stages, candidates: Candidates, budget_s: float, show_int8: bool) -> None:
+    search, run, start = Search(stages, candidates), stages.run, time.monotonic()
     search.run(budget_s)
     usual = [space.usual for space in candidates.spaces]
     own = [point for point in usual if not candidates.families[point.family].variant]
@@ -99,11 +99,11 @@ def _search(steps: Steps, candidates: Candidates, budget_s: float, show_int8: bo
 
     for point, fault in search.faults().items():
         if point not in finalists:
-            steps.note(f"ruled out in the search, {candidates.planned(point).cell}: {fault}")
+            stages.note(f"ruled out in the search, {candidates.planned(point).cell}: {fault}")
     possible, search_s = len(candidates.points()), time.monotonic() - start
     run.append(
         Tuning(
             cell_id(winner), cell_id(untuned), search.timed, possible, search_s, search.cut_short
         )
     )
-    steps.record_plan([candidates.planned(point) for point in finalists])
+    stages.record_plan([candidates.planned(point) for point in finalists])

@@ -1,0 +1,295 @@
+"""The stages that `sweep`, `tune`, `explain` and `ops` take through a run."""
+
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+from time import monotonic
+
+from infer_bench import engines
+from infer_bench.core.cell import Cell
+from infer_bench.core.errors import InferBenchError, Skipped, StorageError, Unsupported, UsageError
+from infer_bench.core.items import Items
+from infer_bench.core.records import Check, Failure, LoadedCode, LoadedFile, ModelRecord, Note
+from infer_bench.core.status import Status
+from infer_bench.core.task import TaskKind, is_function
+from infer_bench.data import function_cache
+from infer_bench.data.inputs import Inputs
+from infer_bench.data.outputs import OUTPUTS_FILE
+from infer_bench.data.spec import CALIBRATION, EVALUATION
+from infer_bench.harness import building, planning, results, reuse, run_folder
+from infer_bench.harness.context import Context
+from infer_bench.harness.model_artifacts import ModelArtifacts
+from infer_bench.harness.planning import Planned, PlannedCell
+from infer_bench.measure import own_code
+from infer_bench.measure.bench import Bench
+from infer_bench.measure.block import BlockRunner
+from infer_bench.measure.built_cell import BuiltCell
+from infer_bench.measure.check import check, fresh_benches
+from infer_bench.models import recipes
+from infer_bench.store.run import Run
+from infer_bench.system import board
+from infer_bench.system.sysfs import board_root
+from infer_bench.tasks import metric, scorers
+from infer_bench.tasks.naming import names_of_classes
+from infer_bench.tasks.scorers import SUMMARIES_FILE
+from infer_bench.workers.worker import Remote, WorkerFailure
+
+_START_IN_MACS = 5e10  # starting a worker takes about as long as this much arithmetic
+
+
+@contextlib.contextmanager
+def summarised(context: Context, run: Run, kind: results.RunKind = results.SWEEP) -> Iterator[None]:
+    """However it is stopped, leave a summary of what it had, and say how to go on."""
+    is_new = not run.plan.cells and not context.request.resume
+    try:
+        yield
+    except BaseException as error:
+        bad_input = isinstance(error, UsageError)
+        never_began = bad_input or (isinstance(error, InferBenchError) and not run.plan.cells)
+        if is_new and never_began and not run.checks:
+            run.discard()
+        elif not bad_input:
+            with contextlib.suppress(InferBenchError):
+                results.store(Run(run.folder), kind)
+            context.progress.say(f"to go on, run this again with: --out {run.folder} --resume")
+        raise
+
+
+def _runs_the_module(planned: Planned) -> bool:
+    rival = planned.engine_target
+    return engines.named(rival.engine.name).recipe(rival.target) == recipes.TORCH
+
+
+class Stages:
+    """Each skips what the run has already, which is all that resuming takes."""
+
+    def __init__(self, context: Context, run: Run) -> None:
+        self.context, self.request, self.run = context, context.request, run
+
+    def check_metric(self) -> None:
+        if function := self.request.scoring.function:
+            self.context.helper.call_afresh(metric.check, function)
+
+    def record_plan(self, planned: Sequence[PlannedCell], notes: Sequence[str] = ()) -> None:
+        plan = replace(planning.as_record(planned), left_out=self.context.left_out)
+        run_folder.record_plan(self.run, plan)
+        self.note(*notes)
+
+    def prepare_models(self, planned: list[Planned]) -> None:
+        """All models and their data first, so that bad input shows before the long work."""
+        by_model: dict[str, list[Planned]] = {}
+        for each in planned:
+            with self.isolate_failures(each.cell):
+                building.check_runnable(each)
+                if self.request.bundle and building.needs_calibration(each):
+                    each.artifacts.inputs(CALIBRATION)  # if the bundle has none, only INT8 is lost
+                by_model.setdefault(each.cell.model_key, []).append(each)
+        for cells in by_model.values():
+            with self.isolate_failures(*(each.cell for each in cells)):
+                self._record_model(cells)
+
+    def build(self, planned: list[Planned]) -> list[BuiltCell]:
+        cells = []
+        for each in planned:
+            if each.cell.id not in self.run.failures:
+                with self.isolate_failures(each.cell):
+                    built = building.build_cell(self.context, each)
+                    run_folder.check_quantizer(self.run, each.cell, built.quantizer_version)
+                    self.note(*building.notes_on(each.cell, built.artifact))
+                    self._record_head(each)
+                    cells.append(built)
+        return cells
+
+    def check(self, cells: list[BuiltCell]) -> list[BuiltCell]:
+        """Gives those that got through."""
+        context, run, start = self.context, self.run, monotonic()
+        context.helper.dismiss()
+        for built in (built for built in cells if built.cell.id not in run.checks):
+            if earlier := reuse.find_check(context, built, run.models[built.cell.model_key]):
+                self.note(reuse.NOTE)
+                run.append(earlier)
+        due = [built for built in cells if built.cell.id not in run.checks]
+        models = [run.models[built.cell.model_key] for built in due]
+        efforts = [_START_IN_MACS + m.manifest.macs * m.evaluation.count for m in models]
+        with contextlib.closing(fresh_benches(due, context.machine.usable_cores)) as benches:
+            for done, (built, bench) in enumerate(benches):
+                share_left = sum(efforts[done:]) / (sum(efforts[:done]) or 1)
+                left_s = (monotonic() - start) * share_left if done else None
+                context.progress.step(f"checking {done + 1} of {len(due)}: {built.cell}", left_s)
+                with self.isolate_failures(built.cell):
+                    if isinstance(bench, InferBenchError):
+                        raise bench
+                    run.append(found := self._check_and_score(built, bench))
+                    reuse.keep_check(context, built, models[done], found)
+        return [built for built in cells if built.cell.id in run.checks]
+
+    def show_progress(self, text: str, left_s: float | None = None) -> None:
+        self.context.progress.step(text, left_s)
+
+    def stop_other_work(self) -> None:
+        self.context.helper.dismiss()
+
+    def block_runner(self) -> BlockRunner:
+        return BlockRunner(self.context.machine.usable_cores, self.context.load_wait, self.fail)
+
+    @contextlib.contextmanager
+    def noting_the_board(self) -> Iterator[None]:
+        def blocks() -> int:
+            return sum(map(len, self.run.block_seconds.values()))
+
+        done = blocks()
+        if not done and (state := board.state(board_root())):
+            self.note(f"the board before timing: {state}")
+        yield
+        if blocks() > done and (state := board.state(board_root())):
+            self.note(f"the board after timing: {state}")
+
+    def fail(self, cell: Cell, error: InferBenchError) -> None:
+        if cell.id in self.run.failures:
+            return
+        status = Status.UNSUPPORTED if isinstance(error, Unsupported) else Status.FAILED
+        failure = Failure(cell.id, status, str(error))
+        if isinstance(error, WorkerFailure):
+            failure = replace(failure, log=error.log)
+        elif isinstance(error, Skipped):
+            failure = replace(failure, skipped=True, needs_budget_s=error.needs_budget_s)
+        self.run.append(failure)
+
+    def _check_and_score(self, built: BuiltCell, bench: Remote[Bench]) -> Check:
+        context, model, reference = self.context, built.job.model, built.reference
+        bench.worker.on_progress = context.progress.detail
+        # Outputs that mix a batch's items cannot be handed to a metric item by item.
+        by_item = model.per_item or built.cell.batch == 1
+        function = context.request.scoring.function if by_item and not model.training_mode else None
+        if not function and not reference.task:
+            return check(built, bench)
+        with context.cache.scratch() as scratch:
+            outputs, summaries = scratch / OUTPUTS_FILE, scratch / SUMMARIES_FILE
+            found = check(built, bench, outputs if function else None, summaries)
+            bench.worker.close()
+            if found.drift.fault:
+                return found
+            if function:
+                data = self.run.models[built.cell.model_key].evaluation
+                ran = context.helper.call_afresh(
+                    own_code.run_metric,
+                    function,
+                    model,
+                    data,
+                    built.inputs,
+                    reference.file,
+                    outputs,
+                )
+                self._record_code(built.cell, "metric", ran.files)
+                score = replace(ran.score, name=self.run.header.request.get("metric", function))
+            elif task := reference.task:
+                expected = reference.file.with_name(SUMMARIES_FILE)
+                score = context.helper.call(
+                    scorers.score_saved, task, model, built.inputs, expected, summaries
+                )
+            context.helper.dismiss()
+        run_folder.check_code(self.run, context.request)
+        if context.request.resume:
+            run_folder.check_reference_score(self.run, built.cell, score)
+        if reference.raw_items:
+            self.note(
+                f"{built.cell.model}: its outputs are large, so the SNR is on the first "
+                f"{reference.raw_items} items. The metric is on all"
+            )
+        return replace(found, metric=score)
+
+    def _record_model(self, cells: list[Planned]) -> None:
+        artifacts, calibrated = (
+            cells[0].artifacts.original,
+            any(map(building.needs_calibration, cells)),
+        )
+        variants = {own.label: own for p in cells if (own := p.engine_target.variant)}
+        record = ModelRecord(
+            subject=cells[0].cell.model_key,
+            hash=artifacts.hash,
+            manifest=artifacts.manifest,
+            reference=artifacts.reference_name,
+            evaluation=artifacts.prepared(EVALUATION),
+            evaluation_hash=artifacts.inputs(EVALUATION).hash,
+            calibration=artifacts.prepared(CALIBRATION) if calibrated else None,
+            calibration_hash=artifacts.inputs(CALIBRATION).hash if calibrated else None,
+            task=artifacts.task,
+            seen_twice=artifacts.seen_twice() if calibrated else 0,
+            items=self._items(artifacts),
+            variants={label: each.record() for label, each in variants.items()},
+        )
+        self._check_scoring(artifacts)
+        run_folder.record_model(self.run, record, artifacts.name)
+        for each in (artifacts, *variants.values()):
+            self.note(*each.notes(calibrated))
+        for part in (EVALUATION, CALIBRATION) if calibrated else (EVALUATION,):
+            if (files := function_cache.loaded_for(artifacts.inputs(part))) is not None:
+                self._record_code(cells[0].cell, "preprocess", files)
+        in_torch = [each.cell for each in cells if _runs_the_module(each)]
+        if artifacts.manifest.import_paths and in_torch:
+            folders = artifacts.exported.folder, artifacts.inputs(EVALUATION).folder
+            with self.isolate_failures(*in_torch):
+                call = self.context.helper.call_afresh
+                files = call(own_code.run_module, artifacts.manifest, *folders)
+                self._record_code(cells[0].cell, "model", files)
+
+    def _record_head(self, planned: Planned) -> None:
+        model, request = planned.artifacts.original, self.request
+        batch, head = planned.artifacts.reference_batch(planned.cell.batch), request.scoring.head
+        if not is_function(head) or not (model.manifest.per_item or batch == 1):
+            return
+        if request.bundle and not model.scored(batch):  # its file need not be on this machine
+            return
+        ran = model.head_run(self.context, model.reference(batch))
+        if ran.other_boxes:
+            fix = "Export it again" if request.bundle else "Have it give the same boxes each time"
+            whose = "bundle's reference" if request.bundle else "reference"
+            raise UsageError(f"--head {head} gives other boxes than the {whose} has. {fix}")
+        self._record_code(planned.cell, "head", ran.files)
+
+    def _record_code(self, cell: Cell, flag: str, files: tuple[LoadedFile, ...]) -> None:
+        record = LoadedCode(cell.model_key, flag, files)
+        if record not in self.run.all(LoadedCode):
+            self.run.append(record)
+
+    def _items(self, artifacts: ModelArtifacts) -> Items | None:
+        model = artifacts.manifest
+        classes = names_of_classes(model, artifacts.task, self.request.data.classes)
+        return Inputs(artifacts.inputs(EVALUATION).folder, model.inputs).as_record(classes)
+
+    def _check_scoring(self, artifacts: ModelArtifacts) -> None:
+        request, task = self.request, artifacts.task
+        has_metric = request.scoring.metric or (task and task.metric)
+        if request.goal.max_metric_drop is not None and not has_metric:
+            raise UsageError(
+                f"--max-metric-drop: {artifacts.name} has no metric on this data. Give boxes or "
+                "masks as labels, or --metric. For top-1 accuracy, give --max-top1-drop"
+            )
+        if (
+            task
+            and task.metric
+            and task.kind == TaskKind.DETECTION
+            and not find_spec("pycocotools")
+        ):
+            raise UsageError(
+                f"mAP needs pycocotools. Run: {sys.executable} -m pip install pycocotools"
+            )
+
+    def note(self, *notes: str) -> None:
+        for text in notes:
+            if text not in self.run.notes:
+                self.context.progress.say(f"note: {text}")
+                self.run.append(Note(text))
+
+    @contextlib.contextmanager
+    def isolate_failures(self, *cells: Cell) -> Iterator[None]:
+        """A failure costs these cells. Bad input or a full disk ends the sweep."""
+        try:
+            yield
+        except (UsageError, StorageError):
+            raise
+        except InferBenchError as error:
+            for cell in cells:
+                self.fail(cell, error)

@@ -1,0 +1,78 @@
+"""How many blocks a sweep gets, and how many a few cells get that are all to be compared."""
+
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+
+from infer_bench.measure import schedule
+from infer_bench.measure.block import BlockRunner
+from infer_bench.measure.block_scheduler import BlockScheduler, RunInProgress
+from infer_bench.measure.built_cell import BuiltCell
+from infer_bench.measure.server_scheduler import ServerScheduler
+from infer_bench.measure.turns import Turns
+
+
+def time_blocks(stages: RunInProgress, runner: BlockRunner, cells: Sequence[BuiltCell]) -> None:
+    request = stages.request
+    scheduler = ServerScheduler if request.traffic.server else SweepScheduler
+    with runner:
+        scheduler(stages, runner, cells, Turns(request.goal.max_p99_ms, has_yardstick=True)).time()
+
+
+class SweepScheduler(BlockScheduler):
+    """Each group gets as many blocks as its pilots show to be needed, within the budget."""
+
+    @property
+    def _budget_s(self) -> float:
+        return self._request.budget_s or schedule.usual_budget_s(len(self._run.plan.cells))
+
+    def _expected_with_pilot(self, index: int) -> int:
+        if self._request.blocks or index >= schedule.MOST_PILOT_BLOCKS:
+            return 0
+        done = self._run.block_seconds
+        begun = any(len(done[group]) > index for group in self._alive())
+        spent_s = sum(map(sum, done.values()))
+        if begun or schedule.affords_a_pilot(index, spent_s, self._budget_s):
+            return max(index + 1, schedule.FEWEST_BLOCKS)
+        return 0
+
+    def _quota(self, pilots: int) -> dict[str, int]:
+        if fixed := self._request.blocks:
+            return dict.fromkeys(self._groups, fixed)
+        wanted = {group: self._blocks_wanted(group) for group in self._alive()}
+        done = {group: self._run.block_seconds[group] for group in wanted}
+        # The first block alone may pay for imports that the others share.
+        block_s = {group: statistics.fmean(seconds[1:]) for group, seconds in done.items()}
+        imports_s = sum(seconds[0] - block_s[group] for group, seconds in done.items())
+        fewest = max([schedule.FEWEST_BLOCKS, *map(len, done.values())])
+        return schedule.share_budget(wanted, block_s, self._budget_s - imports_s, fewest)
+
+
+class SharedRoundsScheduler(BlockScheduler):
+    """All groups in the same rounds, so that any two cells pair closely.
+
+    The time alone says when to stop, never the results.
+    """
+
+    def __init__(
+        self,
+        stages: RunInProgress,
+        runner: BlockRunner,
+        cells: Sequence[BuiltCell],
+        fewest: int,
+        most: int,
+        budget_s: float,
+        turns: Turns | None = None,
+    ) -> None:
+        super().__init__(stages, runner, cells, turns)
+        self._fewest, self._most, self._deadline = fewest, most, time.monotonic() + budget_s
+
+    def _expected_with_pilot(self, index: int) -> int:
+        in_time = index < self._fewest or time.monotonic() <= self._deadline
+        return index + 1 if in_time and index < self._most else 0
+
+    def _sharing_rounds(self, groups: list[str]) -> list[list[str]]:
+        return [groups]
+
+    def _announce(self, cells: list[BuiltCell], index: int, expected: Mapping[str, int]) -> None:
+        self._show_progress(f"timing afresh: block {index + 1}")
