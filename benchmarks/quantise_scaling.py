@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from infer_bench.core.manifest import GRAPH_FILE
-from infer_bench.data.inputs import UNLABELLED, write_inputs
+from infer_bench.core.step import StepJob
+from infer_bench.data.inputs import UNLABELLED, Calibration, Inputs, write_inputs
 from infer_bench.models import recipes
 from infer_bench.models.onnx_file import import_file
-from infer_bench.quantize.convert import convert
+from infer_bench.quantize.steps import Quantize
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests import graphs
@@ -47,7 +48,8 @@ def seconds(nodes: int, recipe: str) -> tuple[float, float]:
         write_inputs(folder, model.inputs, (("", UNLABELLED, {"x0": item}) for item in items))
         (folder / "int8").mkdir()
         wall, cpu = time.perf_counter(), time.process_time()
-        convert(folder / GRAPH_FILE, model, recipe, folder, folder / "int8")
+        items = Calibration(Inputs(folder, model.inputs), model.fixed_batch)
+        Quantize(recipe).run(StepJob(folder / GRAPH_FILE, model, {}, items), folder / "int8")
         return time.perf_counter() - wall, time.process_time() - cpu
 
 

@@ -32,7 +32,7 @@ from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.harness import planning
 from infer_bench.harness.building import recipe_of
 from infer_bench.harness.context import working_on
-from infer_bench.harness.model_artifacts import ModelArtifacts
+from infer_bench.harness.model import Model
 from infer_bench.harness.request import parse
 from infer_bench.models.ort_session import import_runtime, session_options
 from infer_bench.reporting import terminal
@@ -118,7 +118,7 @@ def make_hostile(source: Path, case: Case, file: Path) -> None:
     onnx.save(model, file)
 
 
-def with_nncf(artifacts: ModelArtifacts, case: Case, file: Path) -> float:
+def with_nncf(artifacts: Model, case: Case, file: Path) -> float:
     """Its ONNX back end, on the same items and runtime as the rescue. Returns the seconds."""
     import nncf
 
@@ -142,7 +142,7 @@ def with_nncf(artifacts: ModelArtifacts, case: Case, file: Path) -> float:
     return time.perf_counter() - start
 
 
-def accuracy(artifacts: ModelArtifacts, file: Path) -> list[str]:
+def accuracy(artifacts: Model, file: Path) -> list[str]:
     """Against the FP32 network. A sweep would set a file that is INT8 already against itself."""
     items = Inputs(artifacts.inputs(EVALUATION).folder, artifacts.manifest.inputs)
     session = session_of(file)
@@ -167,17 +167,17 @@ def run(name: str, case: Case, options: argparse.Namespace, folder: Path) -> Non
     asked, theirs = parsed(model=hostile, **common, **data, **case.limit), None
     with working_on(asked) as context:
         planned = planning.plan(context, ["int8"])[0][0]
-        artifacts = planned.artifacts
+        artifacts = planned.model
         for part in (CALIBRATION, EVALUATION):
             artifacts.inputs(part)
         # The plain INT8 graph counts, cached or not, since NNCF has to make one too.
-        plain, plain_file = artifacts.source(recipe_of(planned))
+        plain = artifacts.made_by(recipe_of(planned))[-1]
         start = time.perf_counter()
         found = rescue(context, planned, asked.goal, folder, 300)
         ours = plain.build_s + time.perf_counter() - start
         if not found:
             sys.exit(f"{name}: the rescue found nothing")
-        rows = [["hostile, plain INT8", "", *accuracy(artifacts, plain_file), "", ""]]
+        rows = [["hostile, plain INT8", "", *accuracy(artifacts, plain.file), "", ""]]
         if importlib.util.find_spec("nncf") and not case.fenced:
             seconds = with_nncf(artifacts, case, file := folder / f"{name}-nncf.onnx")
             theirs = file, ["NNCF", f"{seconds:.0f}", *accuracy(artifacts, file)]

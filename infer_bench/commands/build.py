@@ -1,30 +1,31 @@
 """`export` and `build`: the first steps of a sweep, on their own."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
 from infer_bench import engines
 from infer_bench.config.request import Request
+from infer_bench.core.artifact import ONNX
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, UsageError
-from infer_bench.core.file_format import FileFormat
-from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.precision import Precision
 from infer_bench.core.quantizer import Quantizer
 from infer_bench.core.records import Prepared
 from infer_bench.engines.targets import check_graph, targets
-from infer_bench.harness import building, bundle, lowered, planning
+from infer_bench.harness import building, bundle_writing, planning
 from infer_bench.harness.context import Context, working_on
-from infer_bench.harness.model_artifacts import ModelArtifacts
+from infer_bench.harness.model import Model
 from infer_bench.harness.planning import Planned
-from infer_bench.harness.variant_artifacts import local_variant
+from infer_bench.harness.variants import local_variant
 from infer_bench.measure.bench import Probe
 from infer_bench.models import recipes
+from infer_bench.pipeline.recipe import Recipe, recipe_for
+from infer_bench.pipeline.registry import format_of
 from infer_bench.quantize import vendors
-from infer_bench.store.cache import Artifact
+from infer_bench.quantize.steps import GraphStep
 from infer_bench.system.privacy import PathShortener, flag_values
 
 _BUNDLED = (Precision.FP32, Precision.FP16, Precision.INT8)
@@ -37,33 +38,36 @@ class Outcome:
     what: str
     path: Path | None  # with an error too: the graph that was written on the way
     error: str | None = None
-    by_vendor: bool = False  # a bundle does without such a graph, and says why
+    optional: bool = False  # a bundle does without a vendor's or a plug-in's result, and says why
 
     @property
     def stops_a_bundle(self) -> bool:
-        return bool(self.error) and not self.by_vendor
+        return bool(self.error) and not self.optional
 
 
 def export(request: Request) -> list[Outcome]:
     if request.bundle:
-        bundle.check_target(request.bundle)
+        bundle_writing.check_target(request.bundle)
     with working_on(request) as context:
         models = planning.local_models(context)
         wanted, outcomes = _recipes(context)
         outcomes += [_export(context, model, recipe) for model in models for recipe in wanted]
-        plans = [each for each in request.variants if each.format == FileFormat.PLAN]
-        files = [each for each in request.variants if each not in plans]
+        code = [each for each in request.variants if not format_of(each.file).is_data]
+        files = [each for each in request.variants if each not in code]
         variants = {m: [local_variant(context, m, each) for each in files] for m in models}
-        outcomes += [_export(context, v, v.precision) for own in variants.values() for v in own]
-        outcomes += [Outcome(f"variant {plan.label}, as it is", plan.file) for plan in plans]
+        outcomes += [_export(context, v, Recipe()) for own in variants.values() for v in own]
+        outcomes += [Outcome(f"variant {each.label}, as it is", each.file) for each in code]
         if request.bundle and not any(outcome.stops_a_bundle for outcome in outcomes):
-            old = {m: _lower(context, [m, *own], wanted) for m, own in variants.items()}
+            for_tensorrt = list(filter(_suits_tensorrt, wanted))
             for model in (each for m, own in variants.items() for each in (m, *own)):
+                _warn_of_old_jetpacks(context, model, for_tensorrt)
                 _warn_of_refusals(context, model, wanted, request.engines or _DEFAULT_ENGINES)
+            # JetPack 4 to 6.0 need these, and have no ONNX to make them with.
+            wanted += [r.lowered(opset) for r in for_tensorrt for opset in recipes.OLD_OPSETS]
             # A host's cells keep the names that they would have here, so that the runs compare.
             shortener = None if request.hosts else PathShortener(flag_values(request.given))
-            held = bundle.write(
-                request.bundle, variants, wanted, request.batches, plans, old, shortener
+            held = bundle_writing.write(
+                request.bundle, variants, wanted, request.batches, code, shortener
             )
             if not request.hosts:
                 _tell_of_the_data(context, held)
@@ -78,58 +82,59 @@ def build(request: Request) -> list[Outcome]:
         return list(dict.fromkeys(_build(context, each) for each in planned))
 
 
-def _recipes(context: Context) -> tuple[list[str], list[Outcome]]:
-    """The graphs to write, and the pairings of an engine and a quantiser that have none."""
+def _recipes(context: Context) -> tuple[list[Recipe], list[Outcome]]:
+    """The recipes to follow, and the pairings of an engine and a quantiser that have none."""
     request, wanted, refused = context.request, [], []
     precisions = request.precisions or (_BUNDLED if request.bundle else (request.sole_precision,))
     quantizers = request.quantizers or (Quantizer.BUILTIN,)
     for spec in request.engines or [EngineSpec("ort")]:
         for target in targets(spec, request.devices, precisions, context.machine):
-            own = engines.named(spec.name).recipe(target)
-            if target.precision != Precision.INT8:
-                wanted.append(own)
-                continue
-            for quantizer in quantizers:
+            for quantizer in quantizers if target.precision == Precision.INT8 else [None]:
                 try:
-                    wanted.append(vendors.recipe_by(quantizer, own))
+                    recipe = recipe_for(spec, target, quantizer)
+                    wanted.append(recipe if recipe.start == ONNX else Recipe())
                 except Unsupported as error:
-                    what = f"{spec} int8 by {quantizer}"
+                    if request.bundle and quantizer in vendors.VENDORS:
+                        continue  # the other machine's sweep says so of those cells
+                    what = f"{spec} {target.precision}" + (f" by {quantizer}" if quantizer else "")
                     refused.append(Outcome(what, None, str(error)))
     if request.bundle and Precision.INT8 in precisions:
-        refused = []  # the other machine's sweep says so of those cells
         # Which of them the other machine needs is not known here.
-        wanted += [recipe for each in quantizers for recipe in vendors.recipes_of(each)]
-    graphs = (recipes.FP32 if each == recipes.TORCH else each for each in wanted)
-    return list(dict.fromkeys(graphs)), refused
+        wanted += [Recipe.of(name) for each in quantizers for name in vendors.recipes_of(each)]
+    return list({recipe.labels: recipe for recipe in wanted}.values()), refused
 
 
-def _export(context: Context, model: ModelArtifacts, recipe: str) -> Outcome:
+def _export(context: Context, model: Model, recipe: Recipe) -> Outcome:
     try:
-        file = model.source(recipe)[1]
+        if context.request.bundle:  # the other steps run where it is read
+            recipe = recipe.as_far_as(lambda kind: kind.is_data)
+        made = model.made_by(recipe)
     except (UsageError, StorageError):
         raise
     except InferBenchError as error:
-        return Outcome(f"{model.title} {recipe}", None, str(error), recipe in vendors.RECIPES)
-    manifest = model.manifest
-    _tell(context, model, calibrated=vendors.is_int8(recipe))
-    kept = recipe if manifest.stored_precision == Precision.FP32 else manifest.own_precision
-    return Outcome(f"{_name(model)} {kept}", file)
+        optional = not all(isinstance(step, GraphStep) for step in recipe.steps)
+        return Outcome(f"{model.title} {recipe.name}", None, str(error), optional)
+    _tell(context, model, calibrated=recipe.needs_calibration)
+    for note in (note for result in made[1:] for note in result.notes):
+        context.progress.say(f"note: {model.title}: {note}")
+    name = model.fitted(recipe).name if made[1:] else model.manifest.own_precision
+    return Outcome(f"{_name(model)} {name}", made[-1].file)
 
 
 def _build(context: Context, planned: Planned) -> Outcome:
-    cell, model = planned.cell, planned.artifacts
+    cell, model = planned.cell, planned.model
     per_batch = engines.named(planned.engine_target.engine.name).builds_per_batch
     graph, rival = None, planned.engine_target
     if rival.probe.builder:
         planned = replace(planned, engine_target=replace(rival, probe=Probe(rival.probe.builder)))
     try:
-        recipe = building.recipe_of(planned)
-        if not planned.engine_target.probe.runtime and recipe != recipes.TORCH:
-            graph = model.source(recipe)[1]  # this much can be done without the engine
+        recipe = planned.engine_target.recipe.as_far_as(lambda kind: kind == ONNX)
+        if not planned.engine_target.probe.runtime and recipe.start == ONNX:
+            graph = model.made_by(recipe)[-1].file  # this much can be done without the engine
             _warn_of_refusals(context, model, [recipe], [rival.engine])
         artifact = building.build(context, planned)
         folder, error = artifact.folder, None
-        for note in building.notes_on(cell, artifact):
+        for note in building.notes_on(planned, artifact):
             context.progress.say(f"note: {note}")
     except (UsageError, StorageError):
         raise
@@ -146,51 +151,47 @@ def _build(context: Context, planned: Planned) -> Outcome:
     )
 
 
-def _tensorrt_graphs(model: ModelArtifacts, wanted: Sequence[str]) -> dict[str, Artifact]:
-    """By recipe. A graph that could not be made has been reported already."""
+def _suits_tensorrt(recipe: Recipe) -> bool:
+    name = recipe.name
+    return name in (recipes.FP32, recipes.FP16) or name.startswith(recipes.INT8_SYMMETRIC)
+
+
+def _graphs(model: Model, wanted: Iterable[Recipe]) -> dict[Recipe, Path]:
+    """A graph that could not be made has been reported already."""
     found = {}
     for recipe in wanted:
-        if recipe in (recipes.FP32, recipes.FP16) or recipe.startswith(recipes.INT8_SYMMETRIC):
-            with contextlib.suppress(InferBenchError):
-                artifact, file = model.source(recipe)
-                if file.name == GRAPH_FILE:
-                    found[recipe] = artifact
+        with contextlib.suppress(InferBenchError):
+            if (result := model.made_by(recipe)[-1]).holds == ONNX:
+                found[recipe] = result.file
     return found
 
 
-def _lower(
-    context: Context, models: Sequence[ModelArtifacts], wanted: Sequence[str]
-) -> bundle.Lowered:
-    """For JetPack 4 to 6.0, where there is no ONNX to do it with."""
-    found: dict[str, Artifact | str] = {}
-    for model in models:
-        refused: dict[int, str] = {}
-        for recipe, opset in product(_tensorrt_graphs(model, wanted), recipes.OLD_OPSETS):
-            source = lowered.source_of(model, recipe)
-            try:
-                found[lowered.role(source, opset)] = lowered.make(context, source, opset)
-            except StorageError:
-                raise
-            except InferBenchError as error:
-                found[lowered.role(source, opset)] = refused.setdefault(opset, str(error))
-        if refused:
-            boards = "JetPack 4" if max(refused) < recipes.OLD_OPSETS[-1] else "JetPack 4 to 6.0"
-            why = refused[max(refused)]
-            context.progress.say(f"note: {model.title}: not for TensorRT on {boards}: {why}")
-    return found
+def _warn_of_old_jetpacks(context: Context, model: Model, wanted: Sequence[Recipe]) -> None:
+    refused: dict[int, str] = {}
+    for recipe, opset in product(_graphs(model, wanted), recipes.OLD_OPSETS):
+        try:
+            model.made_by(recipe.lowered(opset))
+        except StorageError:
+            raise
+        except InferBenchError as error:
+            refused.setdefault(opset, str(error))
+    if refused:
+        boards = "JetPack 4" if max(refused) < recipes.OLD_OPSETS[-1] else "JetPack 4 to 6.0"
+        why = refused[max(refused)]
+        context.progress.say(f"note: {model.title}: not for TensorRT on {boards}: {why}")
 
 
 def _warn_of_refusals(
-    context: Context, model: ModelArtifacts, wanted: Sequence[str], specs: Sequence[EngineSpec]
+    context: Context, model: Model, wanted: Sequence[Recipe], specs: Sequence[EngineSpec]
 ) -> None:
     """For an engine that builds elsewhere, so that the user need not go there to find out."""
     for name in dict.fromkeys(spec.name for spec in specs):
         if not (checker := engines.named(name).graph_checker):
             continue
         found: list[str] = []
-        for graph in {each.folder for each in _tensorrt_graphs(model, wanted).values()}:
+        for graph in set(_graphs(model, filter(_suits_tensorrt, wanted)).values()):
             with contextlib.suppress(InferBenchError):  # it is only advice
-                found += context.helper.call(check_graph, checker, graph / GRAPH_FILE)
+                found += context.helper.call(check_graph, checker, graph)
         found = sorted(set(found))
         if len(found) > _MOST_REFUSALS:
             found[_MOST_REFUSALS:] = [f"{len(found) - _MOST_REFUSALS} more nodes"]
@@ -207,11 +208,11 @@ def _tell_of_the_data(context: Context, held: Sequence[Prepared]) -> None:
         )
 
 
-def _name(model: ModelArtifacts) -> str:
+def _name(model: Model) -> str:
     return model.title + (" (untrained)" if model.manifest.untrained else "")
 
 
-def _tell(context: Context, model: ModelArtifacts, calibrated: bool) -> None:
+def _tell(context: Context, model: Model, calibrated: bool) -> None:
     notes = list(model.manifest.notes)
     if calibrated and model.manifest.stored_precision == Precision.FP32:
         notes += model.calibration_notes()

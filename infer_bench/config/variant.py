@@ -5,26 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infer_bench.core.errors import UsageError
-from infer_bench.core.file_format import FileFormat
 
 ORIGINAL = "original"  # what `compare` calls the model itself
 IN_BUNDLE = "bundle"  # in place of a file: the one that --bundle has under that label
 # A label goes into paths, pages and commands as it is.
 LABEL = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,31}"
-_SUFFIXES = {
-    ".onnx": FileFormat.ONNX,
-    ".xml": FileFormat.IR,
-    ".engine": FileFormat.PLAN,
-    ".plan": FileFormat.PLAN,
-    ".trt": FileFormat.PLAN,
-}
 
 
 @dataclass(frozen=True)
 class Variant:
     label: str
     file: Path
-    format: FileFormat
 
     def __str__(self) -> str:
         return f"--variant {self.label}={self.file}"
@@ -32,8 +23,8 @@ class Variant:
 
 def split_variants(text: str) -> list[str]:
     """At each comma that follows a file's suffix, since a file's name may hold commas too."""
-    ends = "|".join(f"(?<={re.escape(suffix)})" for suffix in (*_SUFFIXES, f"={IN_BUNDLE}"))
-    parts = re.split(f"(?:{ends}),", text, flags=re.IGNORECASE)
+    marked = re.sub(rf"(\.[a-z]+|={IN_BUNDLE}),", "\\1\0", text, flags=re.IGNORECASE)
+    parts = marked.split("\0")
     return [part.strip() for part in parts if part.strip()]
 
 
@@ -46,7 +37,9 @@ def parse_variants(texts: list[str]) -> tuple[tuple[Variant, ...], tuple[str, ..
                 f"--variant: two files are labelled '{label}'. Give each its own label"
             )
         seen.add(label.lower())
-    files = tuple(_variant(label, name) for label, name in pairs if name != IN_BUNDLE)
+    files = tuple(
+        Variant(label, Path(name).expanduser()) for label, name in pairs if name != IN_BUNDLE
+    )
     return files, tuple(label for label, name in pairs if name == IN_BUNDLE)
 
 
@@ -62,13 +55,3 @@ def _label_and_file(text: str) -> tuple[str, str]:
     if label.lower() == ORIGINAL:
         raise UsageError(f"--variant {text}: '{ORIGINAL}' names --model itself. Give another label")
     return label, name
-
-
-def _variant(label: str, name: str) -> Variant:
-    suffix = Path(name).suffix.lower()
-    if suffix not in _SUFFIXES:
-        raise UsageError(
-            f"--variant {label}={name}: give an ONNX graph (.onnx), an OpenVINO IR (its .xml) or a "
-            "TensorRT plan (.engine, .plan or .trt). `export` turns a PyTorch model into ONNX"
-        )
-    return Variant(label, Path(name).expanduser(), _SUFFIXES[suffix])

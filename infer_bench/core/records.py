@@ -12,7 +12,6 @@ from typing import Any
 from infer_bench.core.cell import Cell
 from infer_bench.core.drift import Drift
 from infer_bench.core.evidence import Evidence, Runtime
-from infer_bench.core.file_format import FileFormat
 from infer_bench.core.items import ClassCount, Items, ItemTallies
 from infer_bench.core.machine import Machine
 from infer_bench.core.manifest import Manifest
@@ -68,7 +67,7 @@ class Prepared:
 @dataclass(frozen=True)
 class VariantRecord:
     file: str
-    format: FileFormat
+    format: str  # the name of a Format
     hash: str
     manifest: Manifest
 
@@ -177,6 +176,8 @@ class Check:
     sensors: dict[str, Any] = field(default_factory=dict)
     quantizer_version: str | None = None  # of a vendor's
     self_test: SelfTest | None = None
+    # The revision and the tool's version of each step that made the artifact, by its name.
+    steps: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from infer_bench.core.artifact import SIDECAR_PREFIX, Artifact
 from infer_bench.core.records import LoadedFile, Prepared
-from infer_bench.store.cache import MODELS, Artifact, Cache
-from infer_bench.store.files import SIDECAR_PREFIX
+from infer_bench.store.cache import MODELS, Cache
 from infer_bench.workers import loaded_files
 from infer_bench.workers.loaded_files import Watch
 

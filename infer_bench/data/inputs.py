@@ -19,13 +19,14 @@ from pathlib import Path
 import numpy as np
 
 from infer_bench.config import size_limits
+from infer_bench.core.artifact import SIDECAR_PREFIX
 from infer_bench.core.errors import StorageError, UsageError
 from infer_bench.core.items import Items, pack, pack_names
 from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.data.normalising import normalise
 from infer_bench.data.spec import FINGERPRINTS_FILE
-from infer_bench.store.files import SIDECAR_PREFIX
+from infer_bench.workers.server import heartbeat
 
 Sample = dict[str, np.ndarray]
 UNLABELLED = -1
@@ -48,18 +49,18 @@ class _Layout:
 
 class Inputs:
     def __init__(self, folder: Path, specs: Sequence[Input]) -> None:
-        self._folder, self._specs = folder, specs
+        self.folder, self._specs = folder, specs
         self._layout: _Layout = from_plain(_Layout, json.loads((folder / _LAYOUT_FILE).read_text()))
         self.count = self._layout.count
         aside = folder / _CALIBRATION_LABELS_FILE
         self.labels: np.ndarray = np.load(aside if aside.exists() else folder / _LABELS_FILE)
 
     def names(self) -> list[str]:
-        return [json.loads(line) for line in (self._folder / _NAMES_FILE).read_text().splitlines()]
+        return [json.loads(line) for line in (self.folder / _NAMES_FILE).read_text().splitlines()]
 
     def keys(self) -> np.ndarray | None:
         """A hash of each item's content. None for an older bundle that left pictures out."""
-        files = (self._folder / name for name in (KEYS_FILE, FINGERPRINTS_FILE))
+        files = (self.folder / name for name in (KEYS_FILE, FINGERPRINTS_FILE))
         found = (np.load(file) for file in files if file.exists())
         return next((keys for keys in found if len(keys) == self.count), None)
 
@@ -97,16 +98,16 @@ class Inputs:
 
     @cached_property
     def _frames(self) -> np.ndarray | None:
-        file = self._folder / _FRAMES_FILE
+        file = self.folder / _FRAMES_FILE
         return np.load(file) if file.exists() else None
 
     @cached_property
     def _targets(self) -> zipfile.ZipFile:
-        return zipfile.ZipFile(self._folder / _TARGETS_FILE)
+        return zipfile.ZipFile(self.folder / _TARGETS_FILE)
 
     @cached_property
     def _with_targets(self) -> set[int]:
-        names = self._targets.namelist() if (self._folder / _TARGETS_FILE).exists() else []
+        names = self._targets.namelist() if (self.folder / _TARGETS_FILE).exists() else []
         return {int(name.removesuffix(".npy")) for name in names}
 
     def batch(self, start: int, size: int) -> Sample:
@@ -139,7 +140,7 @@ class Inputs:
         """`items` has a row of indices for each batch."""
         feeds: list[Sample] = [{} for _ in items]
         for position, spec in enumerate(self._specs):
-            with (self._folder / f"{position}.bin").open("rb") as file:
+            with (self.folder / f"{position}.bin").open("rb") as file:
                 for feed, own in zip(feeds, items.tolist(), strict=True):
                     if spec.batch_axis is None:
                         feed[spec.name] = self._read(file, spec, own[:1]).reshape(spec.shape)
@@ -157,6 +158,35 @@ class Inputs:
                 raise StorageError(f"{file.name} is cut short. Delete its folder, and try again")
         samples = rows.reshape(len(items), *spec.shape)
         return normalise(samples, spec, preprocess) if pixels and preprocess else samples
+
+
+class Calibration:
+    """The calls that calibrate a quantiser, read from disk on each pass.
+
+    It is both an iterable and the data reader that ONNX Runtime and Model Optimizer take.
+    """
+
+    def __init__(self, items: Inputs, fixed_batch: int | None) -> None:
+        self._items, self._fixed_batch = items, fixed_batch
+        self.folder = items.folder
+        self.rewind()
+
+    def __iter__(self) -> Iterator[Sample]:
+        for feed in self._items.calibration_batches(self._fixed_batch):
+            heartbeat("calibrating")
+            yield feed
+
+    def __len__(self) -> int:
+        return len(range(0, self._items.count, self._fixed_batch or 1))
+
+    def get_first(self) -> Sample:
+        return next(iter(self))
+
+    def get_next(self) -> Sample | None:
+        return next(self._unread, None)
+
+    def rewind(self) -> None:
+        self._unread = iter(self)
 
 
 def write_inputs(

@@ -13,6 +13,7 @@ import numpy as np
 from PIL.Image import Image
 
 from infer_bench.config.request import DataSpec
+from infer_bench.core.artifact import Artifact
 from infer_bench.core.errors import StorageError, UsageError, one_line
 from infer_bench.core.manifest import Input, Manifest
 from infer_bench.core.records import Prepared
@@ -27,7 +28,7 @@ from infer_bench.data.selection import Selection, select
 from infer_bench.data.spec import CALIBRATION, FINGERPRINTS_FILE, fingerprint
 from infer_bench.data.synthetic import synthetic_sample
 from infer_bench.data.text_input import Encoder
-from infer_bench.store.cache import Artifact, Cache
+from infer_bench.store.cache import Cache
 from infer_bench.workers import user_code, user_files
 from infer_bench.workers.loaded_files import Watch
 from infer_bench.workers.server import heartbeat

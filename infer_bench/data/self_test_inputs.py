@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from infer_bench.core.artifact import SIDECAR_PREFIX
 from infer_bench.core.errors import InferBenchError, StorageError
 from infer_bench.core.manifest import TOKENIZER_FILE, Manifest
 from infer_bench.core.records import MadeUpInputs
@@ -22,7 +23,6 @@ from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.data import synthetic
 from infer_bench.data.collection import Collection
 from infer_bench.data.inputs import Sample, write_inputs
-from infer_bench.store.files import SIDECAR_PREFIX
 
 FOLDER = f"{SIDECAR_PREFIX}self-test"  # within the evaluation inputs
 PICTURES, TEXTS, ARRAYS = "pictures", "texts", "arrays"

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from infer_bench.config.request import DataSpec
+from infer_bench.core.artifact import Artifact
 from infer_bench.core.manifest import Manifest
-from infer_bench.store.cache import Artifact
 from infer_bench.workers import loaded_files, user_code
 
 

@@ -12,17 +12,22 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
+from infer_bench.core.artifact import MODULE, ONNX, Format
 from infer_bench.core.errors import Unsupported, one_line, require
 from infer_bench.core.evidence import Evidence, Runtime, Work
 from infer_bench.core.manifest import Manifest
+from infer_bench.core.step import Option, Step, StepJob
 
 __all__ = [
+    "MODULE",
+    "ONNX",
     "ON_OFF",
     "Concurrent",
     "DeviceTimed",
     "Engine",
     "Evidence",
     "Feed",
+    "Format",
     "Job",
     "Lane",
     "Manifest",
@@ -30,6 +35,8 @@ __all__ = [
     "Runtime",
     "SelfTimed",
     "Session",
+    "Step",
+    "StepJob",
     "Target",
     "Unsupported",
     "Work",
@@ -40,17 +47,6 @@ __all__ = [
 Feed = dict[str, np.ndarray]
 Lane = Callable[[Feed], Sequence[np.ndarray]]
 ON_OFF = "on|off"
-
-
-@dataclass(frozen=True)
-class Option:
-    """An `:key=value` setting."""
-
-    pattern: str  # a regular expression that the whole value must match
-    default: str
-    help: str
-    worth_trying: tuple[str, ...] = ()  # other values that `tune` should time
-    devices: tuple[str, ...] = ()  # the kinds on which they are worth it; none means all
 
 
 @dataclass(frozen=True)
@@ -67,7 +63,7 @@ class Target:
 class Job:
     target: Target
     model: Manifest
-    source: Path  # the ONNX file of the engine's recipe, or the PyTorch file
+    source: Path  # what the engine's recipe made, in the format that the engine takes
     batch: int
     threads: int
     keepsakes: Path  # a folder for what outlives one artifact, such as a timing cache
@@ -124,15 +120,17 @@ class Concurrent(Protocol):
 class Engine(ABC):
     devices: ClassVar[tuple[str, ...]] = ("cpu",)  # kinds of device; the first is the default
     options: ClassVar[Mapping[str, Option]] = {}
+    takes: ClassVar[Format] = ONNX  # the format that `build` starts from
+    revision: ClassVar[int] = 1  # raise it whenever the same job would give another artifact
     builds_per_batch: ClassVar[bool] = False
     # Modules that are slow to import and are safe to fork after. See measure/fork_server.py.
     slow_imports: ClassVar[tuple[str, ...]] = ()
     # Optional abilities, by name, so that a sweep does not import them.
     profiler: ClassVar[str | None] = None  # `module:function`, for `explain`
     runner: ClassVar[str | None] = None  # a module that `--deploy` copies
-    # A format besides ONNX that `build` takes as its source, for `--variant`, and the
+    # Another format that `build` takes as its source, for `--variant`, and the
     # `module:function` that describes such a file, if only the runtime can.
-    own_format: ClassVar[str | None] = None
+    own_format: ClassVar[Format | None] = None
     file_reader: ClassVar[str | None] = None
     # A `module:function` that lists the nodes of an ONNX file that the runtime is likely to refuse.
     graph_checker: ClassVar[str | None] = None
@@ -142,8 +140,8 @@ class Engine(ABC):
         """Raise Unsupported, with the fix, if `target` cannot run here."""
 
     @abstractmethod
-    def recipe(self, target: Target) -> str:
-        """Which version of the model to build from: a name from models/recipes.py."""
+    def recipe(self, target: Target) -> str | Sequence[str | Step]:
+        """The step, or the steps in order, that lead to what `build` takes. `fp32` is none."""
 
     @abstractmethod
     def build(self, job: Job, folder: Path) -> list[str] | None:

@@ -1,4 +1,4 @@
-"""What the steps of one command share."""
+"""What the stages of one command share."""
 
 import contextlib
 import getpass
@@ -14,11 +14,13 @@ from infer_bench.config.request import Request
 from infer_bench.core.machine import Machine
 from infer_bench.harness.run_folder import machine_for
 from infer_bench.measure.load_wait import LoadWait
+from infer_bench.pipeline.runner import Pipeline
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import Cache
 from infer_bench.store.files import slug, writing
 from infer_bench.system import cpus
 from infer_bench.workers.helper import Helper
+from infer_bench.workers.worker import LONG_TASK_S
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Context:
     progress: Progress
     helper: Helper
     load_wait: LoadWait
+    pipeline: Pipeline
     installations: dict[str, str] = field(default_factory=dict)  # a hash for each engine
     left_out: dict[str, str] = field(default_factory=dict)  # as in `Plan`
 
@@ -39,7 +42,9 @@ def working_on(request: Request, look_only: bool = False) -> Iterator[Context]:
         cache, progress = Cache(request.workdir, look_only), Progress()
         machine = machine_for(request)
         load_wait = LoadWait(machine, request.max_wait_s, progress.say, progress.detail)
-        context = Context(request, machine, cache, progress, Helper(progress.detail), load_wait)
+        helper, timeout_s = Helper(progress.detail), request.timeout_s or LONG_TASK_S
+        pipeline = Pipeline(cache, helper, progress.step, progress.detail, timeout_s)
+        context = Context(request, machine, cache, progress, helper, load_wait, pipeline)
         try:
             with alone(progress):
                 try:

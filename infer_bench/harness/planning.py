@@ -9,6 +9,7 @@ from pathlib import Path
 from infer_bench import engines
 from infer_bench.config.request import unique
 from infer_bench.config.traffic import SERVER
+from infer_bench.core.artifact import MODULE, ONNX, Format
 from infer_bench.core.cell import Cell, EngineSpec, device_kind
 from infer_bench.core.errors import InferBenchError, Unsupported, UsageError
 from infer_bench.core.machine import Machine
@@ -20,11 +21,12 @@ from infer_bench.engines.base import Target
 from infer_bench.engines.targets import targets
 from infer_bench.harness import bundle, reuse
 from infer_bench.harness.context import Context
-from infer_bench.harness.model_artifacts import LocalArtifacts, ModelArtifacts
-from infer_bench.harness.variant_artifacts import VariantArtifacts, local_variant
+from infer_bench.harness.model import LocalModel, Model
+from infer_bench.harness.variants import VariantModel, local_variant, usual_reader
 from infer_bench.measure import bench
 from infer_bench.measure.bench import Probe
 from infer_bench.models import worker_calls
+from infer_bench.pipeline.recipe import Recipe, recipe_for
 from infer_bench.quantize import vendors
 from infer_bench.workers.worker import Pending, Worker, WorkerFailure
 
@@ -40,7 +42,23 @@ class EngineTarget:
     target: Target
     probe: Probe
     quantizer: Quantizer | None = None  # a vendor's
-    variant: VariantArtifacts | None = None  # that it runs in place of the model
+    variant: VariantModel | None = None  # that it runs in place of the model
+
+    @property
+    def recipe(self) -> Recipe:
+        return recipe_for(self.engine, self.target, self.quantizer)
+
+    @property
+    def runs_the_module(self) -> bool:
+        """Whether it starts from the PyTorch module, and so has no use for an ONNX file."""
+        with contextlib.suppress(Unsupported):
+            return recipe_for(self.engine, self.target).start == MODULE
+        return False
+
+    def reads(self, kind: Format) -> bool:
+        if kind == ONNX:
+            return not self.runs_the_module
+        return engines.named(self.engine.name).own_format == kind
 
 
 @dataclass(frozen=True)
@@ -53,7 +71,7 @@ class PlannedCell:
 class Planned(PlannedCell):
     """A cell of a model."""
 
-    artifacts: ModelArtifacts
+    model: Model
 
 
 def as_record(planned: Sequence[PlannedCell]) -> Plan:
@@ -98,7 +116,7 @@ def plan(
 
 
 def planned_cell(
-    model: ModelArtifacts, rival: EngineTarget, batch: int, threads: int, concurrency: int = 1
+    model: Model, rival: EngineTarget, batch: int, threads: int, concurrency: int = 1
 ) -> Planned:
     cell = Cell(
         model=model.name,
@@ -116,34 +134,32 @@ def planned_cell(
     return Planned(cell, rival, rival.variant or model)
 
 
-def models_of(context: Context) -> list[ModelArtifacts]:
+def models_of(context: Context) -> list[Model]:
     request = context.request
-    found = bundle.read(request) if request.bundle else local_models(context)
+    found = bundle.read(context) if request.bundle else local_models(context)
     if request.variants and len({model.name for model in found}) > 1:
         raise UsageError("--variant is another file of one model. Pick the original with --model")
     return _shard(found, *request.shard) if request.shard else found
 
 
-def variants_of(context: Context, model: ModelArtifacts) -> list[VariantArtifacts]:
+def variants_of(context: Context, model: Model) -> list[VariantModel]:
     given = [local_variant(context, model, variant) for variant in context.request.variants]
     return [*bundle.variants_of(context, model), *given]
 
 
-def readers_of(variant: VariantArtifacts, found: Sequence[EngineTarget]) -> list[EngineTarget]:
+def readers_of(variant: VariantModel, found: Sequence[EngineTarget]) -> list[EngineTarget]:
     """At the variant's own precision. If none reads it, one cell is left to say so."""
     at_precision = (each for each in found if each.target.precision == variant.precision)
     fitting = [replace(each, variant=variant) for each in at_precision]
-    readers = [each for each in fitting if variant.is_read_by(each.engine, each.target)]
+    readers = [each for each in fitting if each.reads(variant.format)]
     if readers:
         return readers
-    name = variant.usual_reader
+    name = usual_reader(variant.format)
     target = Target(engines.named(name).devices[0], variant.precision, {})
-    return [
-        EngineTarget(EngineSpec(name), target, Probe(None, variant.why_unread()), None, variant)
-    ]
+    return [EngineTarget(EngineSpec(name), target, Probe(None, variant.why_unread), None, variant)]
 
 
-def local_models(context: Context) -> list[ModelArtifacts]:
+def local_models(context: Context) -> list[Model]:
     request = context.request
     data = request.data.data
     arrays = data if data and kind_of(data) == "arrays" else None
@@ -159,14 +175,14 @@ def local_models(context: Context) -> list[ModelArtifacts]:
             f"--shape {others.pop()}=…: there is no such input. "
             f"The inputs are: {', '.join(sorted(in_graphs))}"
         )
-    models: list[ModelArtifacts] = []
+    models: list[Model] = []
     for source in request.models:
         survey = surveys.get(source.name)
         names = {"", *(survey.input_names if survey else others)}
         own = {name: each for name, each in request.shapes.items() if name in names}
         sizes = range(max(map(len, own.values()), default=1))
         shapes = [{name: each[n % len(each)] for name, each in own.items()} for n in sizes]
-        by_shape = {(s := LocalArtifacts(context, source, v, survey)).shape: s for v in shapes}
+        by_shape = {(s := LocalModel(context, source, v, survey)).shape: s for v in shapes}
         models += by_shape.values()
     return models
 
@@ -216,7 +232,7 @@ def _with_quantizer(context: Context, rival: EngineTarget, quantizer: Quantizer)
         return rival
     rival = replace(rival, quantizer=quantizer)
     try:
-        vendors.recipe_by(quantizer, engines.named(rival.engine.name).recipe(rival.target))
+        recipe_for(rival.engine, rival.target, quantizer)
         if not context.request.bundle:  # which holds the graphs
             vendors.version(quantizer)
     except Unsupported as error:
@@ -234,7 +250,9 @@ def probe(asked: Sequence[tuple[EngineSpec, Sequence[Target]]], cores: int) -> l
                 worker = stack.enter_context(Worker.spawn(spec.python, timeout_s=_PROBE_S))
                 path = engines.registry()[spec.name]
                 sent += [(spec, each, worker.send(bench.probe, path, each)) for each in wanted]
-            found += [EngineTarget(spec, each, _answer(probe, spec)) for spec, each, probe in sent]
+            found += [
+                EngineTarget(spec, each, _answer(probe, spec, each)) for spec, each, probe in sent
+            ]
     return found
 
 
@@ -256,9 +274,11 @@ def _probe_once(
     return [each for spec, _ in asked for each in found[str(spec)]]
 
 
-def _answer(probe: Pending[Probe], spec: EngineSpec) -> Probe:
+def _answer(probe: Pending[Probe], spec: EngineSpec, target: Target) -> Probe:
     try:
-        return probe.result()
+        if (found := probe.result()).runtime:
+            recipe_for(spec, target)  # an engine whose steps do not fit cannot run
+        return found
     except Unsupported as error:
         return Probe(None, str(error))
     except WorkerFailure as error:
@@ -274,7 +294,7 @@ def _advice(log: str, python: str) -> str:
     return f"Check that {python} can import the runtime by itself"
 
 
-def _shard(models: list[ModelArtifacts], part: int, parts: int) -> list[ModelArtifacts]:
+def _shard(models: list[Model], part: int, parts: int) -> list[Model]:
     names = list(dict.fromkeys(model.name for model in models))
     if part > len(names):
         raise UsageError(f"--shard {part}/{parts} is empty: there are {len(names)} models to share")

@@ -96,6 +96,9 @@ def _check_variants(request: Request, from_bundle: bool) -> None:
             "Give --bundle, or the file's path"
         )
     for variant in request.variants:
+        from infer_bench.pipeline.registry import format_of  # late: it imports NumPy
+
+        format_of(variant.file, str(variant))
         _check_file(f"--variant {variant.label}:", variant.file)
 
 

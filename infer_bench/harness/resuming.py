@@ -13,8 +13,8 @@ from typing import Any
 from infer_bench.config.flags import FLAGS, Given, role_of
 from infer_bench.config.request import Request, as_command
 from infer_bench.core.errors import UsageError
-from infer_bench.core.file_format import FileFormat
 from infer_bench.core.records import Header
+from infer_bench.pipeline.registry import format_of
 from infer_bench.workers.user_code import pickled_hash, shown_name
 
 _LABELLED = r"([^=]*=)(.+)()"
@@ -108,7 +108,7 @@ def _flags_with_code(request: Request) -> list[str]:
     flags = []
     if any(source.is_code for source in request.models) and not request.bundle:
         flags.append("model")
-    if request.bundled_variants or any(each.format == FileFormat.PLAN for each in request.variants):
+    if request.bundled_variants or not all(format_of(v.file).is_data for v in request.variants):
         flags.append("variant")
     if any(engine.python for engine in request.engines):
         flags.append("engine")

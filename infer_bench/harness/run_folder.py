@@ -15,6 +15,7 @@ from infer_bench.core.machine import Machine
 from infer_bench.core.records import LoadedCode, Metric, ModelRecord, Plan
 from infer_bench.harness import resuming
 from infer_bench.harness.request import parse
+from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.store.files import ignore_in_git, writing
 from infer_bench.store.run import HEADER_FILE, Run, read_header
 from infer_bench.system.machine import describe
@@ -138,11 +139,15 @@ def check_reference_score(run: Run, cell: Cell, score: Metric) -> None:
             raise _changed(run, f"score for the reference of {cell.model} ({scores})")
 
 
-def check_quantizer(run: Run, cell: Cell, version: str | None) -> None:
-    """The graph that is timed must be the one that was checked."""
-    check = run.checks.get(cell.id)
-    if check and check.quantizer_version != version:
+def check_artifact(run: Run, built: BuiltCell) -> None:
+    """The artifact that is timed must be the one that was checked, or be made in the same way."""
+    cell, check = built.cell, run.checks.get(built.cell.id)
+    if check and check.quantizer_version != built.quantizer_version:
         raise _changed(run, f"{cell.quantizer} (it was {check.quantizer_version})")
+    if check and check.artifact_hash != built.artifact.hash:
+        for name, revision in check.steps.items():
+            if built.steps.get(name) != revision:
+                raise _changed(run, f"version of the step '{name}' for {cell}")
 
 
 def _to_store(given: Given) -> Given:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from importlib.util import find_spec
 from time import monotonic
 
-from infer_bench import engines
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, Skipped, StorageError, Unsupported, UsageError
 from infer_bench.core.items import Items
@@ -20,14 +19,13 @@ from infer_bench.data.outputs import OUTPUTS_FILE
 from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.harness import building, planning, results, reuse, run_folder
 from infer_bench.harness.context import Context
-from infer_bench.harness.model_artifacts import ModelArtifacts
+from infer_bench.harness.model import Model
 from infer_bench.harness.planning import Planned, PlannedCell
 from infer_bench.measure import own_code
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.block import BlockRunner
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.check import check, fresh_benches
-from infer_bench.models import recipes
 from infer_bench.store.run import Run
 from infer_bench.system import board
 from infer_bench.system.sysfs import board_root
@@ -57,11 +55,6 @@ def summarised(context: Context, run: Run, kind: results.RunKind = results.SWEEP
         raise
 
 
-def _runs_the_module(planned: Planned) -> bool:
-    rival = planned.engine_target
-    return engines.named(rival.engine.name).recipe(rival.target) == recipes.TORCH
-
-
 class Stages:
     """Each skips what the run has already, which is all that resuming takes."""
 
@@ -84,7 +77,7 @@ class Stages:
             with self.isolate_failures(each.cell):
                 building.check_runnable(each)
                 if self.request.bundle and building.needs_calibration(each):
-                    each.artifacts.inputs(CALIBRATION)  # if the bundle has none, only INT8 is lost
+                    each.model.inputs(CALIBRATION)  # if the bundle has none, only INT8 is lost
                 by_model.setdefault(each.cell.model_key, []).append(each)
         for cells in by_model.values():
             with self.isolate_failures(*(each.cell for each in cells)):
@@ -96,8 +89,8 @@ class Stages:
             if each.cell.id not in self.run.failures:
                 with self.isolate_failures(each.cell):
                     built = building.build_cell(self.context, each)
-                    run_folder.check_quantizer(self.run, each.cell, built.quantizer_version)
-                    self.note(*building.notes_on(each.cell, built.artifact))
+                    run_folder.check_artifact(self.run, built)
+                    self.note(*building.notes_on(each, built.artifact))
                     self._record_head(each)
                     cells.append(built)
         return cells
@@ -201,48 +194,48 @@ class Stages:
         return replace(found, metric=score)
 
     def _record_model(self, cells: list[Planned]) -> None:
-        artifacts, calibrated = (
-            cells[0].artifacts.original,
+        model, calibrated = (
+            cells[0].model.original,
             any(map(building.needs_calibration, cells)),
         )
         variants = {own.label: own for p in cells if (own := p.engine_target.variant)}
         record = ModelRecord(
             subject=cells[0].cell.model_key,
-            hash=artifacts.hash,
-            manifest=artifacts.manifest,
-            reference=artifacts.reference_name,
-            evaluation=artifacts.prepared(EVALUATION),
-            evaluation_hash=artifacts.inputs(EVALUATION).hash,
-            calibration=artifacts.prepared(CALIBRATION) if calibrated else None,
-            calibration_hash=artifacts.inputs(CALIBRATION).hash if calibrated else None,
-            task=artifacts.task,
-            seen_twice=artifacts.seen_twice() if calibrated else 0,
-            items=self._items(artifacts),
+            hash=model.hash,
+            manifest=model.manifest,
+            reference=model.reference_name,
+            evaluation=model.prepared(EVALUATION),
+            evaluation_hash=model.inputs(EVALUATION).hash,
+            calibration=model.prepared(CALIBRATION) if calibrated else None,
+            calibration_hash=model.inputs(CALIBRATION).hash if calibrated else None,
+            task=model.task,
+            seen_twice=model.seen_twice() if calibrated else 0,
+            items=self._items(model),
             variants={label: each.record() for label, each in variants.items()},
         )
-        self._check_scoring(artifacts)
-        run_folder.record_model(self.run, record, artifacts.name)
-        for each in (artifacts, *variants.values()):
+        self._check_scoring(model)
+        run_folder.record_model(self.run, record, model.name)
+        for each in (model, *variants.values()):
             self.note(*each.notes(calibrated))
         for part in (EVALUATION, CALIBRATION) if calibrated else (EVALUATION,):
-            if (files := function_cache.loaded_for(artifacts.inputs(part))) is not None:
+            if (files := function_cache.loaded_for(model.inputs(part))) is not None:
                 self._record_code(cells[0].cell, "preprocess", files)
-        in_torch = [each.cell for each in cells if _runs_the_module(each)]
-        if artifacts.manifest.import_paths and in_torch:
-            folders = artifacts.exported.folder, artifacts.inputs(EVALUATION).folder
+        in_torch = [each.cell for each in cells if each.engine_target.runs_the_module]
+        if model.manifest.import_paths and in_torch:
+            folders = model.exported.folder, model.inputs(EVALUATION).folder
             with self.isolate_failures(*in_torch):
                 call = self.context.helper.call_afresh
-                files = call(own_code.run_module, artifacts.manifest, *folders)
+                files = call(own_code.run_module, model.manifest, *folders)
                 self._record_code(cells[0].cell, "model", files)
 
     def _record_head(self, planned: Planned) -> None:
-        model, request = planned.artifacts.original, self.request
-        batch, head = planned.artifacts.reference_batch(planned.cell.batch), request.scoring.head
+        model, request = planned.model.original, self.request
+        batch, head = planned.model.reference_batch(planned.cell.batch), request.scoring.head
         if not is_function(head) or not (model.manifest.per_item or batch == 1):
             return
         if request.bundle and not model.scored(batch):  # its file need not be on this machine
             return
-        ran = model.head_run(self.context, model.reference(batch))
+        ran = model.head_run(model.reference(batch))
         if ran.other_boxes:
             fix = "Export it again" if request.bundle else "Have it give the same boxes each time"
             whose = "bundle's reference" if request.bundle else "reference"
@@ -254,17 +247,16 @@ class Stages:
         if record not in self.run.all(LoadedCode):
             self.run.append(record)
 
-    def _items(self, artifacts: ModelArtifacts) -> Items | None:
-        model = artifacts.manifest
-        classes = names_of_classes(model, artifacts.task, self.request.data.classes)
-        return Inputs(artifacts.inputs(EVALUATION).folder, model.inputs).as_record(classes)
+    def _items(self, model: Model) -> Items | None:
+        classes = names_of_classes(model.manifest, model.task, self.request.data.classes)
+        return Inputs(model.inputs(EVALUATION).folder, model.manifest.inputs).as_record(classes)
 
-    def _check_scoring(self, artifacts: ModelArtifacts) -> None:
-        request, task = self.request, artifacts.task
+    def _check_scoring(self, model: Model) -> None:
+        request, task = self.request, model.task
         has_metric = request.scoring.metric or (task and task.metric)
         if request.goal.max_metric_drop is not None and not has_metric:
             raise UsageError(
-                f"--max-metric-drop: {artifacts.name} has no metric on this data. Give boxes or "
+                f"--max-metric-drop: {model.name} has no metric on this data. Give boxes or "
                 "masks as labels, or --metric. For top-1 accuracy, give --max-top1-drop"
             )
         if (

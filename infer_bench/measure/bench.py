@@ -99,12 +99,6 @@ def probe(engine: str, target: Target) -> Probe:
     return Probe(replace(runtime, details=shared | runtime.details))
 
 
-def build(engine: str, job: Job, folder: Path) -> list[str]:
-    """Gives the builder's notes."""
-    notes = engines.create(engine).build(job, folder)
-    return [str(note) for note in notes] if isinstance(notes, list) else []
-
-
 class Bench:
     def __init__(self, cell: Loadable, callers: int = 1, rate: float | None = None) -> None:
         self._callers, self._rate = callers, rate

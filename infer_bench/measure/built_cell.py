@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from infer_bench import engines
+from infer_bench.core.artifact import Artifact
 from infer_bench.core.cell import Cell, EngineSpec
 from infer_bench.engines.base import Job
 from infer_bench.measure.bench import Bench, Loadable, Reference
-from infer_bench.store.cache import Artifact
 from infer_bench.workers.worker import Remote, Worker
 
 
@@ -21,11 +21,12 @@ class BuiltCell:
     job: Job
     artifact: Artifact
     recipe: str
-    build_s: float  # of the artifact, and of the FP16 or INT8 graph that it was built from
+    build_s: float  # of the artifact, and of the steps that led to it
     inputs: Path
     reference: Reference
     timeout_s: float
     quantizer_version: str | None = field(default=None, kw_only=True)
+    steps: dict[str, str] = field(default_factory=dict, kw_only=True)  # as in `Check`
 
     # Its blocks may fork from one import of a slow runtime, even if its calls are short.
     shares_import: ClassVar[bool] = False

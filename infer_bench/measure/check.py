@@ -41,6 +41,7 @@ def check(
         sensors=sensors,
         quantizer_version=built.quantizer_version,
         self_test=self_test,
+        steps=built.steps,
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from infer_bench.core.artifact import Format
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import OPEN, Port
 from infer_bench.core.ports import OwnFile
@@ -22,10 +23,15 @@ _DTYPES = {
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
 _OLDEST_VERSION = 10
-
-
-def weights_of(file: Path) -> Path:
-    return file.with_suffix(".bin")
+IR = Format(
+    "openvino-ir",
+    "model.xml",
+    "an OpenVINO IR",
+    is_data=True,
+    suffixes=(".xml",),
+    companions=(".bin",),
+    reader=f"{__name__}:read",
+)
 
 
 def read(file: Path) -> OwnFile:
@@ -46,7 +52,7 @@ def read(file: Path) -> OwnFile:
             f"{file} is not an OpenVINO IR of version {_OLDEST_VERSION} or later, or is cut off. "
             "Convert or copy it again"
         ) from error
-    weights = weights_of(file)
+    _, weights = IR.files_of(file)
     if not weights.is_file():
         raise UsageError(f"{file}: its weights, {weights.name}, are missing. Put them beside it")
     if weights.stat().st_size < needed:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from infer_bench.core.precision import Precision
 
-TORCH = "torch"  # no graph: the PyTorch module itself
 FP32 = "fp32"
 FP16 = "fp16"
 
@@ -68,11 +67,7 @@ INT8 = {
     INT8_FUSED: Int8Recipe(signed_activations=False, fused=True),
     INT8_FUSED_NO_VNNI: Int8Recipe(signed_activations=False, seven_bit_weights=True, fused=True),
 }
-# For a bundle from a release that did not have the recipe.
-EARLIER = {INT8_FUSED: INT8_X86, INT8_FUSED_NO_VNNI: INT8_X86_NO_VNNI}
-INT8_REVISION = 3  # in the cache's key: raise it whenever a recipe gives another graph
 OLD_OPSETS = (13, 17)  # the last that TensorRT 8.2 reads, and 8.5 and 8.6
-LOWERING_REVISION = 1
 
 
 def for_precision(precision: str, int8: str) -> str:

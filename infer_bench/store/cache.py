@@ -8,12 +8,13 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
+from infer_bench.core.artifact import Artifact
 from infer_bench.core.errors import InferBenchError, NotBuilt, StorageError
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.serialization import digest, dumps, from_plain, to_plain
@@ -22,7 +23,6 @@ from infer_bench.core.version import __version__
 from infer_bench.store import keepsakes, ledger
 from infer_bench.store.files import (
     GIT_IGNORE_FILE,
-    SIDECAR_PREFIX,
     file_hash,
     ignore_in_git,
     slug,
@@ -41,27 +41,6 @@ _NEARLY_FULL_BYTES = 1 << 20
 _DATA_SUFFIXES = (".onnx", ".data", ".xml", ".bin", ".npy", ".npz", ".json", ".jsonl", ".csv")
 
 
-@dataclass(frozen=True)
-class Artifact:
-    folder: Path
-    made_from: dict[str, Any]
-    files: dict[str, str]  # name → SHA-256
-    build_s: float
-    details: Any = None
-
-    @property
-    def hash(self) -> str:
-        return artifact_hash(self.files)
-
-    @property
-    def size_mb(self) -> float:
-        return sum((self.folder / name).stat().st_size for name in self.files) / 1e6
-
-
-def artifact_hash(files: dict[str, str]) -> str:
-    return digest({k: v for k, v in files.items() if not k.startswith(SIDECAR_PREFIX)})
-
-
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
     plain = to_plain(manifest)
     (folder / MANIFEST_FILE).write_text(dumps(plain | {_OWN_HASH: _hash_of(plain)}, indent=1))
@@ -77,7 +56,7 @@ def read_artifact(folder: Path, details: Any = Any) -> Artifact | None:
         if set(manifest) != _KEYS and manifest[_OWN_HASH] != _hash_of(manifest):
             return None
         from_plain(details, manifest["details"])
-        artifact: Artifact = from_plain(Artifact, {**manifest, "folder": str(folder)})
+        artifact: Artifact = from_plain(Artifact, manifest | {"folder": str(folder), "holds": None})
         whole = manifest["format"] == FORMAT and _hash_files(folder) == artifact.files
     except (OSError, ValueError, TypeError, KeyError):
         return None

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from infer_bench.core.errors import StorageError
 
-SIDECAR_PREFIX = "about-"  # such a file describes an artifact, and is no part of its hash
 GIT_IGNORE_FILE = ".gitignore"
 _IGNORE_ALL = "# Made by infer-bench. It may hold your data.\n*\n"
 

@@ -208,14 +208,14 @@ def test_without_the_deprecated_names_fp32_is_explained(exported, later_torch):
     assert [side["status"] for side in json.loads(finished.out)["cells"]] == ["ok", "ok"]
 
 
-def test_an_int8_module_of_the_released_recipe_is_not_served(exported):
+def test_an_int8_module_is_kept_under_the_recipe_that_suits_this_cpu(exported):
     cli, _ = exported
     keys = {
         key["precision"]: key
         for file in cli.folder.glob("engines/*-torch-[fi]*/manifest.json")
         for key in [json.loads(file.read_text())["made_from"]]
     }
-    assert keys["int8"].keys() - keys["fp32"].keys() == {"int8_recipe"}
+    assert keys["int8"]["int8_recipe"].startswith("fx") and not keys["fp32"]["int8_recipe"]
 
 
 @pytest.mark.skipif(bool(find_spec("torchao")), reason="torchao is installed")

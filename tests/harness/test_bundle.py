@@ -1,12 +1,15 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from infer_bench.core.artifact import MODULE
 from infer_bench.core.errors import Unsupported, UsageError
-from infer_bench.harness.bundle import read
+from infer_bench.harness import bundle as bundles
 from infer_bench.harness.request import parse
+from infer_bench.pipeline.recipe import Recipe
 from tests import graphs
 from tests.conftest import Cli
 
@@ -36,6 +39,10 @@ def entry_of(bundle):
 
 def rewrite(bundle, entry):
     (bundle / "bundle.json").write_text(json.dumps({"format": 1, "models": [entry]}))
+
+
+def read(flags):
+    return bundles.read(SimpleNamespace(request=parse(flags)))
 
 
 def refusal(cli, bundle, *more):
@@ -81,7 +88,7 @@ def test_an_altered_part_is_refused(cli, bundle, role):
         ('{"format": 1, "mod', "is damaged"),
         ('{"format": 1, "models": [{"name": 3}]}', "is damaged"),
         ('{"format": 1, "models": []}', "holds no model"),
-        ('{"format": 2}', "later infer-bench"),
+        ('{"format": 3}', "later infer-bench"),
     ],
 )
 def test_a_bad_index_is_refused(cli, bundle, index, said):
@@ -106,10 +113,10 @@ def test_a_torch_file_is_never_taken_from_a_bundle(bundle):
     entry = entry_of(bundle)
     entry["manifest"] |= {"torch_file": "model.onnx", "import_paths": [str(bundle)]}
     rewrite(bundle, entry)
-    (artifacts,) = read(parse({"bundle": str(bundle)}))
-    assert artifacts.manifest.import_paths == ()
+    (model,) = read({"bundle": str(bundle)})
+    assert model.manifest.import_paths == ()
     with pytest.raises(Unsupported, match="only its ONNX graph"):
-        artifacts.source("torch")
+        model.made_by(Recipe(start=MODULE))
 
 
 def test_a_head_is_taken_from_wherever_the_reader_keeps_its_file(bundle):
@@ -117,7 +124,7 @@ def test_a_head_is_taken_from_wherever_the_reader_keeps_its_file(bundle):
     entry["task"] |= {"head": "own.py:head"}
     rewrite(bundle, entry)
     same, other = (
-        read(parse({"bundle": str(bundle), "head": f"/srv/code/own.py:{name}"}))[0]
+        read({"bundle": str(bundle), "head": f"/srv/code/own.py:{name}"})[0]
         for name in ("head", "tail")
     )
     assert same.task.head == "/srv/code/own.py:head"

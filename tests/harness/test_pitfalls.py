@@ -10,7 +10,8 @@ import infer_bench
 from infer_bench import engines
 from infer_bench.engines.base import Job, Target
 from infer_bench.harness import planning
-from infer_bench.models import onnx_file, recipes
+from infer_bench.models import onnx_file
+from infer_bench.quantize.steps import Quantize
 from infer_bench.system import machine
 from tests import graphs
 from tests.conftest import ROOT
@@ -88,14 +89,14 @@ def test_a_changed_recipe_is_built_again_from_the_same_export(in_folder, tiny, m
         return {folder for kind in ("models", "engines") for folder in in_folder.glob(f"{kind}/*")}
 
     before = artifacts_after_a_sweep()
-    monkeypatch.setattr(recipes, "INT8_REVISION", recipes.INT8_REVISION + 1)
+    monkeypatch.setattr(Quantize, "revision", Quantize.revision + 1)
     added = artifacts_after_a_sweep() - before
     assert added and all("int8" in folder.name for folder in added)
 
 
 def test_each_fault_in_the_docs_has_its_test():
     named = re.findall(r"\| `(test_\w+)` \|", (ROOT / "docs/method.md").read_text())
-    tests = "".join(file.read_text() for file in ROOT.glob("tests/test_*.py"))
+    tests = "".join(file.read_text() for file in ROOT.glob("tests/**/test_*.py"))
     assert len(named) == 18
     assert [name for name in named if f"def {name}(" not in tests] == []
 

@@ -15,15 +15,16 @@ from infer_bench.core import ports
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import UsageError
 from infer_bench.core.evidence import Evidence, Work
-from infer_bench.core.file_format import FileFormat
 from infer_bench.core.manifest import OPEN, Input, Manifest, Output, Port
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import ModelRecord, Prepared, VariantRecord
 from infer_bench.harness import preflight
 from infer_bench.harness.request import parse
+from infer_bench.harness.variants import _form_by_label
 from infer_bench.models import onnx_variant, openvino_ir
 from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.models.stored_form import stored_form
+from infer_bench.pipeline.registry import format_of
 from tests import graphs
 from tests.judging import drift_of
 
@@ -62,9 +63,9 @@ def test_a_variant_needs_one_original(model):
 def test_a_files_name_may_hold_commas_and_equals_signs():
     given = normalise({"variant": ["a=lr=0.1,bs=8.onnx", "b=b.XML"]})
     again = normalise({"variant": as_arguments(given)[0].removeprefix("--variant=")})
-    assert [(each.file, each.format) for each in parse(again).variants] == [
-        (Path("lr=0.1,bs=8.onnx"), FileFormat.ONNX),
-        (Path("b.XML"), FileFormat.IR),
+    assert [(each.file, format_of(each.file).name) for each in parse(again).variants] == [
+        (Path("lr=0.1,bs=8.onnx"), "onnx"),
+        (Path("b.XML"), "openvino-ir"),
     ]
 
 
@@ -200,9 +201,7 @@ def test_a_damaged_ir_is_refused(ir, suffix, kept, words):
 def test_without_answers_a_variant_is_judged_by_its_outputs(precision, change, status):
     expected = np.random.default_rng(0).standard_normal((30, 5)).astype("f4")
     manifest = Manifest((), (Output("y"),), 0, 0, "trained")
-    own = VariantRecord(
-        "a.onnx", FileFormat.ONNX, "2", replace(manifest, stored_precision=precision)
-    )
+    own = VariantRecord("a.onnx", "onnx", "2", replace(manifest, stored_precision=precision))
     model = ModelRecord("m", "1", manifest, "ort", Prepared("user", 30, 0), "", variants={"a": own})
     check = SimpleNamespace(
         drift=drift_of(manifest.outputs, [([expected], [change(expected)])]),
@@ -211,3 +210,11 @@ def test_without_answers_a_variant_is_judged_by_its_outputs(precision, change, s
     )
     cell = Cell("m", "ort", "cpu", Precision(precision), 1, 1, model_variant="a")
     assert status_of(cell, model, check)[0] == status
+
+
+@pytest.mark.parametrize(
+    ("label", "precision"),
+    [("int8-fp16", "int8"), ("FP16_INT8", "int8"), ("fp32-to-fp16", "fp16"), ("best", "fp32")],
+)
+def test_a_plan_that_does_not_tell_is_listed_at_the_narrowest_in_its_label(label, precision):
+    assert _form_by_label(label).precision == precision

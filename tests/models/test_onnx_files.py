@@ -20,9 +20,9 @@ from infer_bench.models import graphs as product_graphs
 from infer_bench.models import recipes
 from infer_bench.models.onnx_file import import_file, survey
 from infer_bench.models.ort_session import plain_session
-from infer_bench.quantize.convert import convert
 from infer_bench.quantize.float16 import to_float16
 from tests import graphs
+from tests.quantize.steps import convert
 
 W = graphs.random_weights(w=(16, 16))["w"]
 

@@ -22,10 +22,10 @@ from infer_bench.models.names import Names, name_nodes, rename
 from infer_bench.models.onnx_file import import_file
 from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.quantize import folding, harmful_roundings, sensitivity, smoothing
-from infer_bench.quantize.convert import convert
 from infer_bench.quantize.layer_map import LayerMap
 from infer_bench.quantize.stepping import Stepper
 from tests import graphs
+from tests.quantize.steps import convert
 
 # Seven bits, which no x86 CPU saturates.
 ORT, OPENVINO = recipes.INT8_X86_NO_VNNI, recipes.INT8_FUSED_NO_VNNI

@@ -16,20 +16,22 @@ import openvino
 import pytest
 from onnx import numpy_helper
 
+from infer_bench.core.cell import EngineSpec
 from infer_bench.core.drift import snr_db
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.manifest import GRAPH_FILE, Input
 from infer_bench.core.quantizer import Quantizer
-from infer_bench.data.inputs import Inputs, write_inputs
+from infer_bench.data.inputs import Calibration, Inputs, write_inputs
+from infer_bench.engines.base import Target
 from infer_bench.models import graphs as onnx_graphs
 from infer_bench.models import onnx_file, recipes
 from infer_bench.models.ort_session import plain_session
+from infer_bench.pipeline.recipe import recipe_for
 from infer_bench.quantize import vendors
 from infer_bench.quantize.vendors import architecture
-from infer_bench.quantize.vendors.convert import convert
-from infer_bench.quantize.vendors.job import Calibration
 from tests import graphs
 from tests.conftest import ROOT, Cli, rows_of
+from tests.quantize.steps import convert
 
 SOURCE = ("--model", "tiny.onnx", "--data", "x.npy")
 ONE_CALL = ("--batch", 1, "--threads", 1)
@@ -234,16 +236,16 @@ def test_an_unknown_quantiser_is_refused(cli):
 
 
 @pytest.mark.parametrize(
-    ("quantizer", "recipe", "reason"),
+    ("quantizer", "engine", "reason"),
     [
-        (Quantizer.ORT, recipes.TORCH, "PyTorch runs no ONNX graph"),
-        (Quantizer.NNCF, recipes.INT8_SYMMETRIC, "TensorRT takes only symmetric"),
-        (Quantizer.MODELOPT, recipes.INT8_X86, "for TensorRT only"),
+        (Quantizer.ORT, "torch", "PyTorch runs no ONNX graph"),
+        (Quantizer.NNCF, "trt", "TensorRT takes only symmetric"),
+        (Quantizer.MODELOPT, "ort", "for TensorRT only"),
     ],
 )
-def test_a_pairing_that_makes_no_sense_is_unsupported(quantizer, recipe, reason):
+def test_a_pairing_that_makes_no_sense_is_unsupported(quantizer, engine, reason):
     with pytest.raises(Unsupported, match=reason):
-        vendors.recipe_by(quantizer, recipe)
+        recipe_for(EngineSpec(engine), Target("cpu", "int8", {}), quantizer)
 
 
 def made_by(quantizer, form, file, items, folder):
@@ -254,7 +256,7 @@ def made_by(quantizer, form, file, items, folder):
     model = onnx_file.import_file(file, "net", {}, {}, folders["fp32"])
     name = model.inputs[0].name
     write_inputs(folders["items"], model.inputs, (("", -1, {name: item}) for item in items))
-    recipe, graph = vendors.VendorRecipe(quantizer, form), folders["fp32"] / GRAPH_FILE
+    recipe, graph = vendors.in_place_of(form, quantizer).name, folders["fp32"] / GRAPH_FILE
     settings = convert(graph, model, recipe, folders["items"], folders["int8"])
     files = (graph, folders["int8"] / GRAPH_FILE)
     outputs = [plain_session(each).run(None, {name: items})[0] for each in files]

@@ -12,6 +12,7 @@ import pytest
 from infer_bench.core.serialization import to_plain
 from infer_bench.harness import exporting
 from infer_bench.harness.request import parse
+from infer_bench.pipeline.runner import Pipeline
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import ENGINES, MODELS, Cache, write_manifest
 from infer_bench.store.files import file_hash
@@ -118,15 +119,16 @@ def test_without_a_home_each_command_makes_its_own_code(tmp_path, monkeypatch):
 def test_a_pretrained_graph_serves_where_its_pickle_cannot_be_made_again(
     tmp_path, become_another_user, monkeypatch
 ):
-    def export(task, source, shapes, weights, mnist, folder):
+    def export(limit_s, task, step, *arguments):
         for name in ("model.onnx", "module.pt"):
-            (folder / name).write_text(str(weights))
+            (arguments[-1] / name).write_text(str(step.fields["pretrained"]))
         return to_plain(runs.MANIFEST) | {"torch_file": "module.pt"}
 
     def exported(weights):
         monkeypatch.setattr(exporting, "_fetch", lambda *_: weights)
-        helper = SimpleNamespace(call=export)
-        context = SimpleNamespace(cache=Cache(tmp_path), progress=Progress(), helper=helper)
+        cache = Cache(tmp_path)
+        pipeline = Pipeline(cache, SimpleNamespace(call_within=export), print, print, 1)
+        context = SimpleNamespace(cache=cache, progress=Progress(), pipeline=pipeline)
         return exporting.export(context, parse({"model": ["resnet18"]}).models[0], {}, None, "net")
 
     theirs = exported("trained")

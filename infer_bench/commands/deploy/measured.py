@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from infer_bench import engines
+from infer_bench.core.artifact import Artifact, artifact_hash
 from infer_bench.core.cell import Cell, EngineSpec, lanes
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.manifest import GRAPH_FILE, TOKENIZER_FILE
@@ -16,15 +17,7 @@ from infer_bench.core.records import ModelRecord
 from infer_bench.core.row import Row
 from infer_bench.engines.base import Job, Target
 from infer_bench.harness.request import parse
-from infer_bench.store.cache import (
-    ENGINES,
-    MANIFEST_FILE,
-    MODELS,
-    Artifact,
-    Cache,
-    artifact_hash,
-    read_artifact,
-)
+from infer_bench.store.cache import ENGINES, MANIFEST_FILE, MODELS, Cache, read_artifact
 from infer_bench.store.run import Run
 
 

@@ -114,7 +114,7 @@ class EngineChecks:
         return rules.of_the_sensors(first.result.run.checks[first.planned.cell.id].sensors)
 
     def _beside(self, tool: type[VendorTool]) -> Judgement:
-        manifest = known(self._first).planned.artifacts.manifest
+        manifest = known(self._first).planned.model.manifest
         long_enough = min(math.ceil(_LONG_CALL_MACS / max(manifest.macs, 1)), _LARGEST_BATCH)
         planned = self._plan(self._targets[0], _BATCH if self.device == "cpu" else long_enough)
         built = building.build_cell(self._context, planned)

@@ -4,15 +4,13 @@ from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
 
-from infer_bench import engines
 from infer_bench.commands.doctor import small_model
 from infer_bench.config.flags import Given
 from infer_bench.core.errors import UsageError
 from infer_bench.harness import bundle, planning
 from infer_bench.harness.context import Context
-from infer_bench.harness.model_artifacts import ModelArtifacts
+from infer_bench.harness.model import Model
 from infer_bench.harness.request import parse
-from infer_bench.models import recipes
 
 
 class Models:
@@ -25,7 +23,7 @@ class Models:
                 "--verify makes its model with the onnx package, which is not here. On a desktop, "
                 "run: infer-bench export --model lenet5 --bundle DIR. Then add --bundle DIR here"
             )
-        bundled = bundle.read(request) if request.bundle else []
+        bundled = bundle.read(context) if request.bundle else []
         self._bundled = min(bundled, key=lambda model: model.manifest.macs, default=None)
 
     @property
@@ -33,18 +31,17 @@ class Models:
         model = self._bundled
         return tuple(filter(None, (model.name, model.short_name, model.weights))) if model else ()
 
-    def for_target(self, rival: planning.EngineTarget) -> ModelArtifacts:
+    def for_target(self, rival: planning.EngineTarget) -> Model:
         if self._bundled:
             return self._bundled
-        needs_torch = engines.named(rival.engine.name).recipe(rival.target) == recipes.TORCH
-        return self._lenet5 if needs_torch else self._small
+        return self._lenet5 if rival.runs_the_module else self._small
 
     @cached_property
-    def _lenet5(self) -> ModelArtifacts:
+    def _lenet5(self) -> Model:
         return self._local({"model": ["lenet5"]})
 
     @cached_property
-    def _small(self) -> ModelArtifacts:
+    def _small(self) -> Model:
         folder = self._context.request.workdir
         self._context.helper.call(small_model.write, folder)
         return self._local(
@@ -55,6 +52,6 @@ class Models:
             }
         )
 
-    def _local(self, given: Given) -> ModelArtifacts:
+    def _local(self, given: Given) -> Model:
         request = parse(self._context.request.given | given)
         return planning.local_models(replace(self._context, request=request))[0]

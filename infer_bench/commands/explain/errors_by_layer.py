@@ -10,6 +10,7 @@ from infer_bench.commands.explain import changed_items, flips, recording
 from infer_bench.commands.explain.changed_items import Gallery
 from infer_bench.commands.explain.layer_drift import LayerDrift
 from infer_bench.commands.explain.layer_errors import LayerErrors, Taps
+from infer_bench.core.artifact import ONNX
 from infer_bench.core.drift import worst_db
 from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, one_line
 from infer_bench.core.manifest import GRAPH_FILE, Output
@@ -24,6 +25,7 @@ from infer_bench.harness.planning import Planned
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.models import recipes
+from infer_bench.pipeline.recipe import Recipe
 from infer_bench.store.files import writing
 from infer_bench.tasks.drift import Comparison, answers_position
 from infer_bench.tasks.naming import names_of_classes
@@ -52,7 +54,7 @@ def explain_errors(
 
 
 def _why_not_by_layer(planned: Planned) -> str | None:
-    own, original = planned.artifacts.manifest, planned.artifacts.original.manifest
+    own, original = planned.model.manifest, planned.model.original.manifest
     if original.stored_precision != Precision.FP32:
         return f"the file is already {original.stored_as}. Give the FP32 original"
     if own.file_ports:
@@ -88,7 +90,7 @@ def _with_items(
     actual: Path,
     gallery: Gallery | None,
 ) -> LayerErrors:
-    model, task = built.job.model, planned.artifacts.task
+    model, task = built.job.model, planned.model.task
     if not model.per_item and built.cell.batch > 1:
         note = "its outputs have no row for each input, so no input is named. Try --batch 1"
         return replace(found, notes=(note,))
@@ -100,7 +102,7 @@ def _with_items(
         note = f"code is never taken from a bundle. To compare boxes, add: --head {task.head}"
         return replace(_with_flips(context, built, task, found, actual), notes=(note,))
     context.progress.step(f"comparing the answers of {built.cell}")
-    originals = planned.artifacts.prepared(EVALUATION).folder
+    originals = planned.model.prepared(EVALUATION).folder
     sources = changed_items.Sources(
         model, task, built.inputs, originals, built.reference.file, actual
     )
@@ -131,14 +133,14 @@ def _with_flips(
 def _by_layer(
     context: Context, planned: Planned, built: BuiltCell, found: LayerErrors, scratch: Path
 ) -> LayerErrors:
-    cell, artifacts, notes = planned.cell, planned.artifacts, list(found.notes)
+    cell, artifacts, notes = planned.cell, planned.model, list(found.notes)
     recipe = building.recipe_of(planned)
-    reads_onnx = recipe != recipes.TORCH
+    reads_onnx = recipe.start == recipe.gives == ONNX
     if not reads_onnx:
         if cell.precision == Precision.FP32:
             raise Unsupported(f"{cell.engine} runs no ONNX graph, and FP32 rounds nothing")
         int8 = recipes.cpu_int8(context.machine.cpu_features)
-        recipe = int8 if cell.precision == Precision.INT8 else recipes.FP32
+        recipe = artifacts.fitted(Recipe.of(int8) if cell.precision == Precision.INT8 else Recipe())
         notes.append(
             f"{cell.engine} runs no ONNX graph, so the figures by layer are those of the graph at "
             f"{cell.precision.upper()}, and its own rounding may differ"
@@ -147,10 +149,10 @@ def _by_layer(
         notes.append(
             "the layers that cause the drift are ranked for the built-in quantiser's graph only"
         )
-    graph, rounded = artifacts.original.exported.folder / GRAPH_FILE, artifacts.source(recipe)[1]
+    graph, rounded = artifacts.original.exported.graph().file, artifacts.made_by(recipe)[-1].file
     precision = cell.precision
     if cell.model_variant:  # its roundings are someone else's, so none is simulated
-        precision, recipe = Precision.FP32, recipes.FP32
+        precision, recipe = Precision.FP32, Recipe()
     context.progress.step(f"following the drift of {cell}")
     with Worker.spawn() as worker:
         worker.on_progress = context.progress.detail
@@ -159,7 +161,7 @@ def _by_layer(
             graph,
             rounded,
             precision,
-            recipe,
+            recipe.name,
             built.job.model,
             built.inputs,
             scratch,

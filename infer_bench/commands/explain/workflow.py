@@ -73,7 +73,7 @@ def explain(request: Request) -> tuple[Explanation, Path]:
                 run.discard()
             raise
         result = results.read(run)
-        graph = planned[0].artifacts.original.exported.folder / GRAPH_FILE
+        graph = planned[0].model.original.exported.folder / GRAPH_FILE
         nodes = context.helper.call(outline, graph)
         # One block's, so that the two profiles are of the same minutes.
         usual = sorted(blocks, key=lambda b: b[1].profile.call_ms / b[0].profile.call_ms)

@@ -20,6 +20,7 @@ from infer_bench.commands.ops.cases.suites import (
 )
 from infer_bench.commands.ops.worker_calls import survey_layers
 from infer_bench.config import size_limits
+from infer_bench.core.artifact import MODULE
 from infer_bench.core.cell import Cell, EngineSpec, device_kind
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import GRAPH_FILE
@@ -30,7 +31,6 @@ from infer_bench.harness import planning
 from infer_bench.harness.context import Context
 from infer_bench.harness.planning import EngineTarget, PlannedCell
 from infer_bench.measure.bench import Probe
-from infer_bench.models import recipes
 
 _NEARLY_ALL = 0.98  # of a model's multiply-adds
 
@@ -56,7 +56,7 @@ def notes_on_threads(asked: Sequence[int], cores: int) -> list[str]:
 
 
 def in_torch(engine_target: EngineTarget) -> bool:
-    return engines.named(engine_target.engine.name).recipe(engine_target.target) == recipes.TORCH
+    return engines.named(engine_target.engine.name).takes == MODULE
 
 
 class Planner:

@@ -106,7 +106,7 @@ def _check(request: Request) -> None:
     on_host = tuple(replace(engine, python=None) for engine in request.engines)
     preflight.check(replace(request, engines=on_host))
     if request.bundle:
-        bundle.read(request)
+        bundle.entries(request)
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from infer_bench.config.catalogue import CATALOGUE
 from infer_bench.config.request import Request
+from infer_bench.core.artifact import MODULE
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import NotBuilt, Unsupported
 from infer_bench.core.precision import Precision
@@ -16,10 +17,9 @@ from infer_bench.data.folders import kind_of, walk
 from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.harness import building, planning
 from infer_bench.harness.context import Context, working_on
-from infer_bench.harness.model_artifacts import ModelArtifacts
+from infer_bench.harness.model import Model
 from infer_bench.harness.planning import Planned
 from infer_bench.measure import schedule
-from infer_bench.models import recipes
 
 # Round figures from a 2-core x86 server, good to a factor of two or three.
 _MACS_A_CORE_S = 2e10
@@ -67,19 +67,19 @@ def forecast(request: Request) -> Forecast:
     with working_on(request, look_only=True) as context:
         planned, notes = planning.plan(context, planning.USUAL_PRECISIONS)
         sizes = {
-            s: _size(context, s.original) for s in dict.fromkeys(each.artifacts for each in planned)
+            s: _size(context, s.original) for s in dict.fromkeys(each.model for each in planned)
         }
         cells, measuring_s = [], 0.0
-        steps: dict[tuple[ModelArtifacts, str], BuildStep] = {}
+        steps: dict[tuple[Model, str], BuildStep] = {}
         for each in planned:
             try:
-                missing = _missing_steps(context, each, sizes[each.artifacts])
+                missing = _missing_steps(context, each, sizes[each.model])
             except Unsupported as error:
                 cells.append(CellState(each.cell, State.UNSUPPORTED, str(error)))
                 continue
             cells.append(CellState(each.cell, State.TO_BUILD if missing else State.READY))
-            steps |= {(each.artifacts.original, step.what): step for step in missing}
-            measuring_s += _measuring_s(each.cell, sizes[each.artifacts], request.blocks)
+            steps |= {(each.model.original, step.what): step for step in missing}
+            measuring_s += _measuring_s(each.cell, sizes[each.model], request.blocks)
     if not request.blocks:
         measuring_s = max(measuring_s, request.budget_s or schedule.usual_budget_s(len(cells)))
     runnable = sum(each.state != State.UNSUPPORTED for each in cells)
@@ -90,10 +90,10 @@ def forecast(request: Request) -> Forecast:
 
 
 def _missing_steps(context: Context, planned: Planned, size: _Size) -> list[BuildStep]:
-    cell, artifacts, recipe = planned.cell, planned.artifacts, building.recipe_of(planned)
+    cell, model, recipe = planned.cell, planned.model, planned.engine_target.recipe
     _is_there(partial(building.check_runnable, planned))
-    original = artifacts.original
-    if recipe == recipes.TORCH and cell.model.lower().endswith(".onnx"):
+    original = model.original
+    if recipe.start == MODULE and cell.model.lower().endswith(".onnx"):
         raise Unsupported("PyTorch cannot run an ONNX file")
     mb, small_mb = size.graph_mb, size.graph_mb * cell.precision.traits.bytes / 4
     build_s = _START_S + mb * _BUILD_S_A_MB
@@ -101,20 +101,21 @@ def _missing_steps(context: Context, planned: Planned, size: _Size) -> list[Buil
     wanted: list[tuple[Callable[[], object], str, float, float]] = [
         (lambda: original.exported, "export", _EXPORT_S + mb * _EXPORT_S_A_MB, 2 * mb),
         (
-            lambda: artifacts.reference(artifacts.reference_batch(cell.batch)),
+            lambda: model.reference(model.reference_batch(cell.batch)),
             "inputs and reference outputs",
             size.items * (_PREPROCESS_S + size.item_s),
             size.items * size.item_mb,
         ),
     ]
     if cell.model_variant:
-        wanted += [(lambda: artifacts.exported, f"variant {cell.model_variant}", build_s, small_mb)]
+        wanted += [(lambda: model.exported, f"variant {cell.model_variant}", build_s, small_mb)]
     elif cell.precision == Precision.INT8:
-        wanted += [
-            (lambda: artifacts.inputs(CALIBRATION), "calibration inputs", 1, 64 * size.item_mb)
-        ]
-    if recipe not in (recipes.TORCH, recipes.FP32) and not cell.model_variant:
-        wanted += [(lambda: artifacts.source(recipe), recipe, build_s + calibrating_s, small_mb)]
+        wanted += [(lambda: model.inputs(CALIBRATION), "calibration inputs", 1, 64 * size.item_mb)]
+    for so_far in recipe.stages():
+        step = so_far.steps[-1]
+        if not (step.precision and cell.model_variant):
+            seconds = build_s + (calibrating_s if step.needs_calibration else 0)
+            wanted += [(partial(model.made_by, so_far), so_far.name, seconds, small_mb)]
     artifact = f"{cell.engine} {cell.precision_name}"
     wanted += [(lambda: building.build(context, planned), artifact, build_s, small_mb)]
     return [
@@ -132,26 +133,26 @@ def _is_there(get: Callable[[], object]) -> bool:
     return True
 
 
-def _size(context: Context, artifacts: ModelArtifacts) -> _Size:
-    entry, file = CATALOGUE.get(artifacts.name), Path(artifacts.name)
+def _size(context: Context, model: Model) -> _Size:
+    entry, file = CATALOGUE.get(model.name), Path(model.name)
     if entry:
         parameters = entry.parameters_m * 1e6
     else:
         parameters = file.stat().st_size / 4 if file.is_file() else 2e7
     macs, item_bytes = parameters * _MACS_A_PARAMETER, 3 * 224 * 224
-    if _is_there(lambda: artifacts.manifest):
-        manifest = artifacts.manifest
+    if _is_there(lambda: model.manifest):
+        manifest = model.manifest
         parameters, macs = manifest.parameters, manifest.macs
         item_bytes = sum(math.prod(s.shape) * (1 if s.image_layout else 4) for s in manifest.inputs)
     elif entry:
         macs, item_bytes = entry.gmacs * 1e9, math.prod(map(int, entry.input.split("x")))
     item_s = 1e-4 + macs / (_MACS_A_CORE_S * context.machine.default_threads)
-    return _Size(parameters * 4 / 1e6, item_s, item_bytes / 1e6, _items(context, artifacts))
+    return _Size(parameters * 4 / 1e6, item_s, item_bytes / 1e6, _items(context, model))
 
 
-def _items(context: Context, artifacts: ModelArtifacts) -> int:
-    if _is_there(lambda: artifacts.inputs(EVALUATION)):
-        return artifacts.prepared(EVALUATION).count
+def _items(context: Context, model: Model) -> int:
+    if _is_there(lambda: model.inputs(EVALUATION)):
+        return model.prepared(EVALUATION).count
     data = context.request.data.data
     if data and data.is_dir():
         return 10_000 if kind_of(data) == "mnist" else sum(1 for _ in walk(data))

@@ -19,7 +19,7 @@ _TURN_S, _MOST_WORKERS = 0.2, 16
 
 def time_each(stages: Stages, cells: Sequence[BuiltCell], planned: Sequence[Planned]) -> None:
     # Not from the run's records, since the data may have moved before a --resume.
-    models = {each.cell.model_key: each.artifacts for each in planned}
+    models = {each.cell.model_key: each.model for each in planned}
     run, done = stages.run, {record.cell_id for record in stages.run.all(Pipeline)}
     for built in cells:
         cell = built.cell

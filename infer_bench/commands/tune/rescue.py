@@ -13,7 +13,6 @@ from infer_bench.core.row import Row
 from infer_bench.harness import building
 from infer_bench.harness.planning import Planned
 from infer_bench.harness.stages import Stages
-from infer_bench.models import recipes
 from infer_bench.store.run import Run
 
 
@@ -21,8 +20,8 @@ def if_needed(stages: Stages, candidates: Candidates, budget_s: float) -> Path |
     """The rescued model, if an INT8 graph misses the limits on accuracy and can be mended."""
     context, run = stages.context, stages.run
     usual = (candidates.planned(space.usual) for space in reversed(candidates.spaces))
-    by_recipe = {building.recipe_of(p): p for p in usual if building.needs_calibration(p)}
-    for planned in (p for recipe, p in by_recipe.items() if recipe in recipes.INT8):
+    by_recipe = {building.recipe_of(planned).own_int8: planned for planned in usual}
+    for planned in (each for name, each in by_recipe.items() if name):
         row, goal = _checked(stages, planned), context.request.goal
         if not row or not (fault := accuracy_shortfall(row, goal)):
             continue

@@ -7,15 +7,16 @@ from pathlib import Path
 
 from infer_bench.commands.tune.rescue_report import summarise
 from infer_bench.config.objective import Goal
-from infer_bench.core.manifest import GRAPH_FILE, Manifest
+from infer_bench.core.manifest import Manifest
 from infer_bench.core.task import HEADS, TaskKind
 from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.harness import building
 from infer_bench.harness.context import Context
-from infer_bench.harness.model_artifacts import ModelArtifacts
+from infer_bench.harness.model import Model
 from infer_bench.harness.planning import Planned
 from infer_bench.models import recipes
 from infer_bench.models.worker_calls import save_rescued
+from infer_bench.pipeline.recipe import Recipe
 from infer_bench.quantize.rescue_aim import Aim, Findings
 from infer_bench.quantize.rescue_items import Steering, too_few_left, unevaluated
 from infer_bench.quantize.worker_calls import search
@@ -43,13 +44,13 @@ def rescue(
 
     No trial starts after `budget_s`, and the best so far is then taken.
     """
-    artifacts, recipe = planned.artifacts, building.recipe_of(planned)
-    if recipe not in recipes.INT8 or not building.needs_calibration(planned):
+    model, recipe = planned.model, building.recipe_of(planned)
+    if not recipe.own_int8:
         return None
-    calibration, evaluation = artifacts.prepared(CALIBRATION), artifacts.prepared(EVALUATION)
+    calibration, evaluation = model.prepared(CALIBRATION), model.prepared(EVALUATION)
     if calibration.synthetic:
         return None  # what suits made-up inputs says nothing about real ones
-    steering = _steering(artifacts)
+    steering = _steering(model)
     if too_few_left(len(steering.items), calibration.count):
         raise TooFewItems(
             f"no rescue was tried: {calibration.count - len(steering.items)} of the "
@@ -57,17 +58,17 @@ def rescue(
             "to choose on. Give --calib other items"
         )
     aim = aim_for(goal, evaluation.count, evaluation.labelled)
-    plain, graph = artifacts.source(recipe)[1], artifacts.exported.folder / GRAPH_FILE
-    context.progress.step(f"rescuing the INT8 version of {artifacts.name}")
+    plain, graph = model.made_by(Recipe.of(recipe.own_int8))[-1].file, model.exported.graph().file
+    context.progress.step(f"rescuing the INT8 version of {model.name}")
     with context.cache.scratch() as scratch:
         findings = context.helper.call(
             search,
             graph=graph,
-            model=artifacts.manifest,
+            model=model.manifest,
             plain=plain,
-            recipe=recipe,
-            native=recipe == recipes.cpu_int8(context.machine.cpu_features),
-            calibration=artifacts.inputs(CALIBRATION).folder,
+            recipe=recipe.own_int8,
+            native=recipe.own_int8 == recipes.cpu_int8(context.machine.cpu_features),
+            calibration=model.inputs(CALIBRATION).folder,
             steering=steering,
             aim=aim,
             threads=context.machine.default_threads,
@@ -78,10 +79,10 @@ def rescue(
         return None
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        file = _free_name(folder, slug(artifacts.short_name).removesuffix("-rescued"))
-    assumed = bool(artifacts.manifest.guessed_preprocessing.keys() - {"preprocess"})
-    model = _with_its_task(artifacts)
-    context.helper.call(save_rescued, graph, model, findings.chosen.choices, assumed, file)
+        file = _free_name(folder, slug(model.short_name).removesuffix("-rescued"))
+    assumed = bool(model.manifest.guessed_preprocessing.keys() - {"preprocess"})
+    manifest = _with_its_task(model)
+    context.helper.call(save_rescued, graph, manifest, findings.chosen.choices, assumed, file)
     return Rescue(file, summarise(findings, calibration, steering), findings)
 
 
@@ -89,27 +90,27 @@ def aim_for(goal: Goal, evaluated: int, labelled: int) -> Aim:
     return Aim(goal, evaluated * _LUCK, (labelled or evaluated) * _LUCK)
 
 
-def _steering(artifacts: ModelArtifacts) -> Steering:
-    calibration, evaluation = artifacts.prepared(CALIBRATION), artifacts.prepared(EVALUATION)
-    ours, theirs = (artifacts.inputs(part).folder for part in (CALIBRATION, EVALUATION))
+def _steering(model: Model) -> Steering:
+    calibration, evaluation = model.prepared(CALIBRATION), model.prepared(EVALUATION)
+    ours, theirs = (model.inputs(part).folder for part in (CALIBRATION, EVALUATION))
     items = unevaluated(ours, calibration.count, theirs)
-    task = artifacts.task
-    if not task or (task.metric and not artifacts.scored(artifacts.manifest.fixed_batch or 1)):
+    task = model.task
+    if not task or (task.metric and not model.scored(model.manifest.fixed_batch or 1)):
         return Steering(items)
     # A classifier's labels are stored as the model's classes, and boxes and masks as their own.
     numbered_alike = calibration.classes == evaluation.classes or task.kind not in _SPATIAL
     return Steering(items, task, calibration.kind == task.kind and numbered_alike)
 
 
-def _with_its_task(artifacts: ModelArtifacts) -> Manifest:
+def _with_its_task(model: Model) -> Manifest:
     """So that the rescued file is scored alike without --head and --classes. It holds no code."""
-    model, task = artifacts.manifest, artifacts.task
+    manifest, task = model.manifest, model.task
     if not task or task.kind not in _SPATIAL:
-        return model
+        return manifest
     names = [name for name in task.classes if name]
     distinct = names and len(set(names)) == len(names)
     head = task.head if task.head in HEADS else None
-    return replace(model, head=head, labels=task.classes if distinct else model.labels)
+    return replace(manifest, head=head, labels=task.classes if distinct else manifest.labels)
 
 
 def _free_name(folder: Path, stem: str) -> Path:

@@ -13,7 +13,7 @@ from infer_bench.core.precision import Precision
 from infer_bench.core.quantizer import Quantizer
 from infer_bench.harness import planning
 from infer_bench.harness.context import Context
-from infer_bench.harness.model_artifacts import ModelArtifacts
+from infer_bench.harness.model import Model
 from infer_bench.harness.planning import EngineTarget, Planned
 from infer_bench.measure.schedule import doublings
 from infer_bench.quantize import vendors
@@ -41,7 +41,7 @@ def batches(goal: Goal, on_cpu: bool = False) -> tuple[int, ...]:
     return (1, 8, 32) if on_cpu else (1, 8, 32, 128)
 
 
-def engine_targets(context: Context, model: ModelArtifacts) -> list[EngineTarget]:
+def engine_targets(context: Context, model: Model) -> list[EngineTarget]:
     """Half precision is left out on a CPU that would only emulate it, unless it is asked for."""
     request, features = context.request, context.machine.cpu_features
     variants, precisions = planning.variants_of(context, model), request.precisions or (*Precision,)
@@ -64,10 +64,8 @@ def engine_targets(context: Context, model: ModelArtifacts) -> list[EngineTarget
 
 
 class Candidates:
-    def __init__(
-        self, context: Context, artifacts: ModelArtifacts, families: list[EngineTarget]
-    ) -> None:
-        self._context, self.artifacts, self.families = context, artifacts, families
+    def __init__(self, context: Context, model: Model, families: list[EngineTarget]) -> None:
+        self._context, self.model, self.families = context, model, families
         self.spaces = [self._space(number) for number in range(len(families))]
 
     def planned(self, point: Point) -> Planned:
@@ -78,7 +76,7 @@ class Candidates:
             target=replace(family.target, options=family.target.options | changed),
         )
         return planning.planned_cell(
-            self.artifacts, rival, point.batch, point.threads, point.concurrency
+            self.model, rival, point.batch, point.threads, point.concurrency
         )
 
     def points(self) -> list[Point]:
@@ -89,7 +87,7 @@ class Candidates:
         family = self.families[number]
         kind, for_latency = device_kind(family.target.device), request.goal.objective == "latency"
         on_cpu, usual = kind == "cpu", machine.default_threads
-        fixed = self.artifacts.manifest.fixed_batch
+        fixed = self.model.manifest.fixed_batch
         with contextlib.suppress(Unsupported):  # a plan that cannot be read here
             fixed = family.variant.manifest.fixed_batch if family.variant else fixed
         sizes = (fixed,) if fixed else batches(request.goal, on_cpu)

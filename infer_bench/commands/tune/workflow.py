@@ -32,7 +32,7 @@ def tune(request: Request) -> Result:
             stages, budget_s = Stages(context, run), request.budget_s or USUAL_BUDGET_S
             candidates, start = _candidates(stages), time.monotonic()
             if run.plan.cells:
-                rescued = rescue.stored(run, candidates.artifacts.name)
+                rescued = rescue.stored(run, candidates.model.name)
             else:
                 rescued = rescue.if_needed(stages, candidates, _RESCUE_SHARE * budget_s)
             if rescued:

@@ -8,14 +8,13 @@ import numpy as np
 
 from infer_bench.core.errors import Unsupported, require
 from infer_bench.core.evidence import Runtime
-from infer_bench.core.file_format import FileFormat
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
 from infer_bench.engines.base import Engine, Job, Target
 from infer_bench.engines.openvino.evidence import OpenVinoSession
 from infer_bench.engines.openvino.refusals import in_plain_words
 from infer_bench.engines.openvino.session import IR_FILE, TYPE_NAMES, device_name
-from infer_bench.models import recipes
+from infer_bench.models import openvino_ir, recipes
 
 
 def _import_runtime() -> ModuleType:
@@ -46,7 +45,7 @@ class OpenVino(Engine):
     slow_imports = ("openvino",)
     profiler = "infer_bench.engines.openvino.profiler:profile"
     runner = "infer_bench.engines.openvino.session"
-    own_format = FileFormat.IR
+    own_format = openvino_ir.IR
 
     def probe(self, target: Target) -> Runtime:
         runtime = _import_runtime()

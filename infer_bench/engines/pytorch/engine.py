@@ -14,19 +14,19 @@ from infer_bench.core.cell import device_index, device_kind
 from infer_bench.core.errors import Unsupported, require
 from infer_bench.core.evidence import Runtime
 from infer_bench.core.precision import Precision
-from infer_bench.engines.base import ON_OFF, Engine, Job, Option, Session, Target
+from infer_bench.engines.base import MODULE, ON_OFF, Engine, Job, Option, Session, Target
 from infer_bench.engines.capability import check_capability
 from infer_bench.engines.pytorch.session import TORCHAO_PASSES
 from infer_bench.models import recipes
 
 QUANTIZED_FILE, QUANTIZED_PROGRAM = "int8.pt", "int8.pt2"
-_FX_RECIPE = "fx 2"  # raise it when int8.py changes what it makes
 _COMPILERS = {"win32": "cl", "darwin": "clang++"}  # that Inductor looks for
 _GET_TORCHAO = "INT8 under torch.compile needs it: pip install torchao"
 
 
 class Torch(Engine):
     devices = ("cpu", "cuda")
+    takes = MODULE
     slow_imports: ClassVar[tuple[str, ...]] = ("torch",)
     profiler: ClassVar[str | None] = "infer_bench.engines.pytorch.profiler:profile"
     runner = "infer_bench.engines.pytorch.session"
@@ -53,7 +53,7 @@ class Torch(Engine):
         return Runtime(str(torch.__version__), details=details, int8_recipe=recipe)
 
     def recipe(self, target: Target) -> str:
-        return recipes.TORCH
+        return recipes.FP32  # `build` quantises, and `load` casts
 
     def build(self, job: Job, folder: Path) -> None:
         if job.target.precision == Precision.INT8 and job.model.stored_precision == Precision.FP32:
@@ -82,7 +82,7 @@ class Torch(Engine):
                 "CPU. Use --engine ort,openvino"
             )
         # Which layers get 8-bit weights depends on these.
-        return f"{_FX_RECIPE}, {sys.platform}, {'avx512_vnni' in target.cpu_features}"
+        return f"fx, {sys.platform}, {'avx512_vnni' in target.cpu_features}"
 
     def _quantize(self, job: Job, folder: Path) -> None:
         from infer_bench.engines.pytorch.int8 import quantize

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, ParamSpec, TypeVar
 
+from infer_bench.core.artifact import Format
 from infer_bench.core.cell import device_index
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.evidence import Evidence, Runtime
-from infer_bench.core.file_format import FileFormat
 from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import digest
@@ -44,7 +44,9 @@ class TensorRt(Engine):
     builds_per_batch = True
     profiler = "infer_bench.engines.trt.profiler:profile"
     runner = "infer_bench.engines.trt.session"
-    own_format = FileFormat.PLAN
+    own_format = Format(
+        "tensorrt-plan", PLAN_FILE, "a TensorRT plan", suffixes=(".engine", ".plan", ".trt")
+    )
     file_reader = "infer_bench.engines.trt.engine:describe_plan"
     graph_checker: ClassVar[str | None] = "infer_bench.engines.trt.refusals:likely_refusals"
     library: ClassVar[str] = TENSORRT

@@ -5,13 +5,17 @@ A vendor's graph is named for the recipe that it stands in for, as in `int8-u8s8
 
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 
 from infer_bench.core.errors import Unsupported
+from infer_bench.core.manifest import Manifest
+from infer_bench.core.precision import Precision
 from infer_bench.core.quantizer import Quantizer
+from infer_bench.core.step import Step, StepJob
 from infer_bench.models import recipes
+from infer_bench.models.steps import tool_versions
 
 VERSION_KEY = "quantizer_version"  # in the cache key of a vendor's graph
-REVISION = 2  # of how the vendors are called; a change must not be served from an old cache
 
 
 @dataclass(frozen=True)
@@ -24,13 +28,33 @@ class Vendor:
     why_no_other: str = ""
 
 
-@dataclass(frozen=True)
-class VendorRecipe:
+@dataclass
+class VendorQuantize(Step):
+    """It has a worker of its own: Model Optimizer patches ONNX Runtime's quantiser."""
+
     quantizer: Quantizer
     form: str  # one of recipes.INT8
 
-    def __str__(self) -> str:
-        return f"{self.form}-by-{self.quantizer}"
+    precision = Precision.INT8
+    needs_calibration = True
+
+    def __post_init__(self) -> None:
+        self.name = f"{self.form}-by-{self.quantizer}"
+
+    def version(self) -> str:
+        return tool_versions("onnx", "onnxruntime")
+
+    def depends_on(self, model: Manifest | None) -> dict[str, str]:
+        return {VERSION_KEY: version(self.quantizer)}
+
+    @property
+    def title(self) -> str:
+        return f"{VENDORS[self.quantizer].title} {version(self.quantizer)}"
+
+    def run(self, job: StepJob, folder: Path) -> dict[str, str]:
+        from infer_bench.quantize.vendors.convert import convert
+
+        return convert(job, self.quantizer, recipes.INT8[self.form], folder)
 
 
 _X86, _NO_VNNI = recipes.INT8_X86, recipes.INT8_X86_NO_VNNI
@@ -63,42 +87,25 @@ VENDORS = {
     ),
 }
 RECIPES = {
-    str(each): each
+    step.name: step
     for quantizer, vendor in VENDORS.items()
-    for each in (VendorRecipe(quantizer, form) for form in vendor.forms.values())
+    for step in (VendorQuantize(quantizer, form) for form in vendor.forms.values())
 }
 
 
-def recipe_by(quantizer: Quantizer | None, recipe: str) -> str:
-    """What a cell is built from, if its engine asks for `recipe`."""
-    if quantizer is None or quantizer not in VENDORS:
-        return recipe
-    if recipe == recipes.TORCH:
-        raise Unsupported(
-            "PyTorch runs no ONNX graph, which is what a vendor's quantiser makes. "
-            "Use --engine ort,openvino, or --quantizer builtin"
-        )
-    if recipe not in recipes.INT8:
-        raise Unsupported("this engine is given no INT8 graph. Use --quantizer builtin")
+def in_place_of(recipe: str, quantizer: Quantizer) -> VendorQuantize:
+    """The vendor's step for an engine that asks for the built-in `recipe`."""
     vendor, form = VENDORS[quantizer], _form(recipes.INT8[recipe])
     if form not in vendor.forms:
         raise Unsupported(vendor.why_no_other)
-    return str(VendorRecipe(quantizer, vendor.forms[form]))
+    return VendorQuantize(quantizer, vendor.forms[form])
 
 
 def recipes_of(quantizer: Quantizer) -> list[str]:
-    """Every INT8 graph that it can make."""
+    """Every INT8 graph that the quantiser can make."""
     if quantizer not in VENDORS:
         return list(recipes.INT8)
-    return [name for name, recipe in RECIPES.items() if recipe.quantizer == quantizer]
-
-
-def is_int8(recipe: str) -> bool:
-    return recipe in recipes.INT8 or recipe in RECIPES
-
-
-def quantizer_of(recipe: str) -> Quantizer:
-    return RECIPES[recipe].quantizer if recipe in RECIPES else Quantizer.BUILTIN
+    return [name for name, step in RECIPES.items() if step.quantizer == quantizer]
 
 
 def installed() -> dict[Quantizer, str]:

@@ -1,4 +1,4 @@
-"""The worker task that has a vendor make the INT8 version of a graph."""
+"""Has a vendor make the INT8 version of a graph."""
 
 import os
 import tempfile
@@ -6,31 +6,32 @@ from collections.abc import Callable
 from pathlib import Path
 
 from infer_bench.core.errors import require
-from infer_bench.core.manifest import Manifest
 from infer_bench.core.quantizer import Quantizer
-from infer_bench.data.inputs import Inputs
-from infer_bench.models import graphs, recipes
+from infer_bench.core.step import StepJob
+from infer_bench.data.inputs import Calibration, Inputs
+from infer_bench.models import graphs
 from infer_bench.models.names import name_nodes
 from infer_bench.models.ort_session import import_runtime
+from infer_bench.models.recipes import Int8Recipe
 from infer_bench.quantize.folding import PER_CHANNEL_OPSET
-from infer_bench.quantize.vendors import VENDORS, VendorRecipe, architecture
-from infer_bench.quantize.vendors.job import Calibration, Settings, VendorJob
+from infer_bench.quantize.vendors import VENDORS, architecture
+from infer_bench.quantize.vendors.job import Settings, VendorJob
 
 
-def convert(
-    graph: Path, model: Manifest, recipe: VendorRecipe, calibration: Path, folder: Path
-) -> Settings:
+def convert(step: StepJob, quantizer: Quantizer, recipe: Int8Recipe, folder: Path) -> Settings:
+    assert step.calibration
+    model, items = step.model, step.calibration.folder.resolve()
     import_runtime()  # every vendor calibrates on ONNX Runtime, whose telemetry this turns off
-    quantize = _quantize_of(recipe.quantizer)
-    original = graphs.raise_opset(graphs.read(graph), PER_CHANNEL_OPSET)
+    quantize = _quantize_of(quantizer)
+    original = graphs.raise_opset(graphs.read(step.source), PER_CHANNEL_OPSET)
     name_nodes(original.graph)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:  # a model can outgrow /tmp
         is_large = graphs.is_large(original)
         job = VendorJob(
             source=graphs.write(original, Path(scratch).resolve()),
             output=Path(scratch, "quantized.onnx").resolve(),
-            recipe=recipes.INT8[recipe.form],
-            calibration=Calibration(Inputs(calibration.resolve(), model.inputs), model.fixed_batch),
+            recipe=recipe,
+            calibration=Calibration(Inputs(items, model.inputs), model.fixed_batch),
             is_large=is_large,
             is_transformer=architecture.is_transformer(original.graph),
             has_other_activations=architecture.has_other_activations(original.graph),

@@ -10,8 +10,9 @@ from onnx.helper import make_node
 from trt_support import images, load, save_graph, shares, target
 
 from infer_bench.core.manifest import GRAPH_FILE
+from infer_bench.core.step import StepJob
 from infer_bench.models import recipes
-from infer_bench.quantize import convert
+from infer_bench.quantize import steps
 
 MACS = 8 * 8 * (9 * (24 + 64 + 64 + 8) + 64 + 128) + 24 + 30  # positions × weights, then the head
 
@@ -102,8 +103,9 @@ def quantise(file, manifest):
     batches = iter([{"image": images(8, seed)} for seed in range(4)])
     inputs = SimpleNamespace(calibration_batches=lambda batch: batches)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(convert, "Inputs", lambda *arguments: inputs)
-        convert.convert(file, manifest, recipes.INT8_SYMMETRIC, folder, folder)
+        patch.setattr(steps, "Inputs", lambda *arguments: inputs)
+        job = StepJob(file, manifest, {}, SimpleNamespace(folder=folder))
+        steps.Quantize(recipes.INT8_SYMMETRIC).run(job, folder)
     model = onnx.load(folder / GRAPH_FILE)
     return SimpleNamespace(
         original=(file, manifest),

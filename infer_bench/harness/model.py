@@ -4,15 +4,16 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from infer_bench.config.source import Shapes, Source, Survey
+from infer_bench.core.artifact import MODULE, Artifact, Format
 from infer_bench.core.errors import InferBenchError, NotBuilt, Unsupported, UsageError
-from infer_bench.core.manifest import GRAPH_FILE, Manifest, Preprocess
+from infer_bench.core.manifest import Manifest, Preprocess
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import digest, from_plain
@@ -23,18 +24,20 @@ from infer_bench.data.spec import CALIBRATION, EVALUATION, FINGERPRINTS_FILE
 from infer_bench.harness import exporting
 from infer_bench.harness.context import Context
 from infer_bench.measure import own_code, reference
-from infer_bench.models import recipes
-from infer_bench.quantize import vendors
-from infer_bench.quantize import worker_calls as quantize_calls
-from infer_bench.store.cache import MODELS, Artifact
+from infer_bench.models.steps import Export, tool_versions
+from infer_bench.pipeline.recipe import Recipe
+from infer_bench.pipeline.runner import Link, Results
+from infer_bench.store.cache import MODELS
 from infer_bench.tasks import scorers
-from infer_bench.workers.worker import LONG_TASK_S, Worker, WorkerFailure
 
 _FEW_FOR_CALIBRATION = 20
 
 
-class ModelArtifacts(ABC):
-    def __init__(self, name: str, weights: str | None, shape: str | None) -> None:
+class Model(ABC):
+    def __init__(
+        self, context: Context, results: Results, name: str, weights: str | None, shape: str | None
+    ) -> None:
+        self._context, self._results = context, results
         self.name, self.weights, self.shape = name, weights, shape
         self.short_name = Path(name).stem if name.lower().endswith((".onnx", ".pt2")) else name
         self.title = name  # tells a variant from its original
@@ -42,7 +45,7 @@ class ModelArtifacts(ABC):
         self._head_runs: dict[Path, own_code.HeadRun] = {}
 
     @property
-    def original(self) -> "ModelArtifacts":
+    def original(self) -> "Model":
         """The model itself, also for a variant of it."""
         return self
 
@@ -63,16 +66,12 @@ class ModelArtifacts(ABC):
     def inputs(self, part: str) -> Artifact: ...
 
     @abstractmethod
-    def converted(self, recipe: str) -> Artifact: ...
-
-    @abstractmethod
     def reference(self, batch: int) -> Artifact:
         """Outputs on the evaluation inputs, in calls of `batch`."""
 
     @property
     def hash(self) -> str:
-        files = self.exported.files
-        return digest({name: files[name] for name in files if name.startswith(GRAPH_FILE)})
+        return self.exported.graph().hash
 
     @property
     def reference_name(self) -> str:
@@ -94,30 +93,56 @@ class ModelArtifacts(ABC):
     def prepared(self, part: str) -> Prepared:
         return from_plain(Prepared, self.inputs(part).details)
 
-    def head_run(self, context: Context, recorded: Artifact) -> own_code.HeadRun:
+    def head_run(self, recorded: Artifact) -> own_code.HeadRun:
         """The user's --head, as it is now, on a reference's outputs."""
         assert self.task
         if recorded.folder not in self._head_runs:
             inputs = self.inputs(EVALUATION).folder
-            self._head_runs[recorded.folder] = context.helper.call_afresh(
+            self._head_runs[recorded.folder] = self._context.helper.call_afresh(
                 own_code.run_head, self.task, self.manifest, inputs, recorded.folder
             )
         return self._head_runs[recorded.folder]
 
-    def recipe_for(self, wanted: str) -> str:
-        """The recipe that serves an engine which asks for `wanted`."""
-        return wanted
+    def fitted(self, recipe: Recipe) -> Recipe:
+        """An engine's recipe, as it applies to this model."""
+        if self.manifest.stored_precision == Precision.FP32:
+            return recipe
+        return recipe.without_rounding(self.manifest.stored_as)
 
-    def source(self, recipe: str) -> tuple[Artifact, Path]:
-        """The artifact and the file that an engine builds from."""
-        if recipe == recipes.TORCH:
-            if not self.manifest.torch_file:
-                raise Unsupported("only its ONNX graph is here, and PyTorch cannot run that")
-            return self.exported, self.exported.folder / self.manifest.torch_file
-        # A graph that is FP16 or INT8 already is never converted again.
-        as_it_is = recipe == recipes.FP32 or self.manifest.stored_precision != Precision.FP32
-        artifact = self.exported if as_it_is else self.converted(recipe)
-        return artifact, artifact.folder / GRAPH_FILE
+    def made_by(self, recipe: Recipe, look_only: bool = False) -> list[Artifact]:
+        """What the recipe starts from, and then the result of each of its steps.
+
+        With `look_only`, a result that is not there yet raises NotBuilt.
+        """
+        recipe = self.fitted(recipe)
+        made = [self._in_format(recipe.start)]
+        for so_far in recipe.stages():
+            link = self.link(so_far, made[-1])
+            if look_only and not self._results.find(link):
+                raise NotBuilt(link.name)
+            made.append(self._once(link.identity, partial(self._results.get, link)))
+        return made
+
+    def link(self, recipe: Recipe, source: Artifact) -> Link:
+        """The recipe's last step, to be run on `source`."""
+        step, name = recipe.steps[-1], f"{self.short_name}-{recipe.name.replace('+', '-')}"
+        return Link(
+            step,
+            name,
+            f"making {name}",
+            source,
+            self.manifest,
+            recipe.options_of(step),
+            self.inputs(CALIBRATION) if step.needs_calibration else None,
+            recipe.engine_python,
+        )
+
+    def _in_format(self, start: Format) -> Artifact:
+        if start != MODULE:
+            return self.exported.graph()
+        if not self.manifest.torch_file:
+            raise Unsupported("only its ONNX graph is here, and PyTorch cannot run that")
+        return replace(self.exported, holds=replace(MODULE, file=self.manifest.torch_file))
 
     def calibration_notes(self) -> list[str]:
         calibration = self.prepared(CALIBRATION)
@@ -180,7 +205,7 @@ class ModelArtifacts(ABC):
             raise UsageError(f"{self.name}: {error}") from error
 
 
-class LocalArtifacts(ModelArtifacts):
+class LocalModel(Model):
     """Made on this machine, through the cache."""
 
     def __init__(
@@ -190,8 +215,8 @@ class LocalArtifacts(ModelArtifacts):
             f"{k}={'x'.join(map(str, v))}".lstrip("=") for k, v in sorted(shapes.items())
         )
         weights = source.weights_name or str(source.weights or "")
-        super().__init__(source.name, weights or None, text or None)
-        self._context, self._source, self._shapes, self._survey = context, source, shapes, survey
+        super().__init__(context, context.pipeline, source.name, weights or None, text or None)
+        self._source, self._shapes, self._survey = source, shapes, survey
 
     @property
     def exported(self) -> Artifact:
@@ -261,22 +286,6 @@ class LocalArtifacts(ModelArtifacts):
 
         return self._once(part, prepare)
 
-    def converted(self, recipe: str) -> Artifact:
-        if recipe in vendors.RECIPES:
-            return self._by_vendor(vendors.RECIPES[recipe])
-        calibration = self.inputs(CALIBRATION) if recipe in recipes.INT8 else None
-
-        def write(folder: Path) -> None:
-            graph = self.exported.folder / GRAPH_FILE
-            inputs = calibration.folder if calibration else None
-            self._context.helper.call(
-                quantize_calls.convert, graph, self.manifest, recipe, inputs, folder
-            )
-
-        settings = {"recipe": recipe, "calibration": calibration.hash if calibration else None}
-        revision = {"revision": recipes.INT8_REVISION} if calibration else {}
-        return self._derive(recipe, settings | revision, write)
-
     def reference(self, batch: int) -> Artifact:
         inputs, task = self.inputs(EVALUATION), self.scored(batch)
 
@@ -298,18 +307,17 @@ class LocalArtifacts(ModelArtifacts):
         if task:  # mAP and AP50 come from the same answers
             settings["task"] = replace(task, metric=None, notes=())
             settings["scorers"] = scorers.REVISION
-        stored = self._derive("reference", settings, write)
+        stored = self._recorded(settings, write)
         if not task or not is_function(task.head) or self._context.cache.look_only:
             return stored
         # A head may read anything, so only running it shows whether its boxes still hold.
-        boxes = self.head_run(self._context, stored).other_boxes
-        return self._derive("reference", settings | {"boxes": boxes}, write) if boxes else stored
+        boxes = self.head_run(stored).other_boxes
+        return self._recorded(settings | {"boxes": boxes}, write) if boxes else stored
 
-    def _derive(
-        self, what: str, settings: dict[str, Any], write: Callable[[Path], object]
-    ) -> Artifact:
-        context, name = self._context, f"{self.short_name}-{what}"
-        made_from = {"model": self.hash, **settings, "tools": exporting.tool_versions()}
+    def _recorded(self, settings: dict[str, Any], write: Callable[[Path], object]) -> Artifact:
+        context, name = self._context, f"{self.short_name}-reference"
+        tools = [tool_versions("onnx", "onnxruntime"), Export.revision]
+        made_from = {"model": self.hash, **settings, "tools": tools}
 
         def make(folder: Path) -> object:
             context.progress.step(f"making {name}")
@@ -318,29 +326,6 @@ class LocalArtifacts(ModelArtifacts):
         return self._once(
             digest(made_from), lambda: context.cache.get(MODELS, name, made_from, make)
         )
-
-    def _by_vendor(self, recipe: vendors.VendorRecipe) -> Artifact:
-        context, version = self._context, vendors.version(recipe.quantizer)
-        graph, items = self.exported.folder / GRAPH_FILE, self.inputs(CALIBRATION)
-
-        def write(folder: Path) -> dict[str, str]:
-            # Not in the helper: Model Optimizer patches ONNX Runtime's quantiser, which ours uses.
-            with Worker.spawn(timeout_s=context.request.timeout_s or LONG_TASK_S) as worker:
-                worker.on_progress = context.progress.detail
-                task = quantize_calls.convert_by_vendor
-                try:
-                    return worker.call(task, graph, self.manifest, recipe, items.folder, folder)
-                except WorkerFailure as error:
-                    who = f"{vendors.VENDORS[recipe.quantizer].title} {version}"
-                    raise WorkerFailure(f"{who} failed: {error}", error.log) from error
-
-        settings = {
-            "recipe": str(recipe),
-            "calibration": items.hash,
-            vendors.VERSION_KEY: version,
-            "revision": vendors.REVISION,
-        }
-        return self._derive(str(recipe), settings, write)
 
 
 def _overridden(own: Preprocess, flags: dict[str, Any]) -> Preprocess:

@@ -1,0 +1,144 @@
+"""Writes a bundle. See bundle.py."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from infer_bench.config.variant import Variant
+from infer_bench.core.artifact import Artifact
+from infer_bench.core.errors import InferBenchError, StorageError, UsageError
+from infer_bench.core.precision import Precision
+from infer_bench.core.records import Prepared
+from infer_bench.core.serialization import digest, dumps
+from infer_bench.data.spec import CALIBRATION, EVALUATION
+from infer_bench.harness.bundle import INDEX_FILE, MODEL, Entry, VariantEntry, code_file, role_of
+from infer_bench.harness.model import Model
+from infer_bench.harness.variants import VariantModel
+from infer_bench.models.steps import copy_with_companions
+from infer_bench.pipeline.recipe import Recipe
+from infer_bench.pipeline.registry import format_of
+from infer_bench.quantize.vendors import VERSION_KEY
+from infer_bench.store.cache import MANIFEST_FILE, drafting, write_manifest
+from infer_bench.store.files import replace_file, writing
+from infer_bench.store.migrations.bundle import FORMAT
+from infer_bench.system.privacy import PathShortener
+
+# Fields that hold names of tensors, classes and parts, which may look like paths.
+_NO_PATHS = ("inputs", "outputs", "file_ports", "labels", "classes", "folders", "files")
+
+
+def check_target(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"--bundle {folder} exists already. Give a new folder, or remove that one")
+
+
+def write(
+    folder: Path,
+    models: Mapping[Model, Sequence[VariantModel]],
+    wanted: Sequence[Recipe],
+    batches: Sequence[int],
+    code_files: Sequence[Variant],
+    shortener: PathShortener | None,
+) -> list[Prepared]:
+    """The folder appears whole or not at all. Gives the data in it."""
+    with writing(folder), drafting(folder) as draft:
+        entries = []
+        for model, variants in models.items():
+            entry = _with_results(_pack(model, wanted, batches, draft), model, wanted, draft)
+            for variant in variants:
+                entry = _with_results(_with_variant(entry, variant, draft), variant, wanted, draft)
+            for file in code_files:
+                entry = _with_code_file(entry, file, draft)
+            entries.append(entry)
+        if shortener:
+            entries = shortener.within(entries, but=_NO_PATHS)
+            for manifest in draft.glob(f"*/{MANIFEST_FILE}"):
+                shortened = shortener.within(json.loads(manifest.read_bytes()), but=_NO_PATHS)
+                write_manifest(manifest.parent, shortened)
+        replace_file(draft / INDEX_FILE, dumps({"format": FORMAT, "models": entries}, indent=1))
+        draft.rename(folder)
+    return [part for entry in entries for part in entry.data.values()]
+
+
+def _pack(model: Model, wanted: Sequence[Recipe], batches: Sequence[int], draft: Path) -> Entry:
+    manifest = model.manifest
+    artifacts = {MODEL: model.exported, EVALUATION: model.inputs(EVALUATION)}
+    if manifest.stored_precision == Precision.FP32 and any(r.needs_calibration for r in wanted):
+        artifacts[CALIBRATION] = model.inputs(CALIBRATION)
+    for batch in {model.reference_batch(manifest.fixed_batch or each) for each in batches}:
+        artifacts[f"reference-{batch}"] = model.reference(batch)
+    return Entry(
+        model.name,
+        model.weights,
+        model.shape,
+        replace(manifest, torch_file=None, import_paths=()),
+        model.reference_name,
+        {part: model.prepared(part) for part in (EVALUATION, CALIBRATION) if part in artifacts},
+        {role: _copy(each, draft, manifest.torch_file) for role, each in artifacts.items()},
+        model.task,
+    )
+
+
+def _with_results(entry: Entry, model: Model, wanted: Sequence[Recipe], draft: Path) -> Entry:
+    """Equal results, as most graphs are at two opsets, are stored once."""
+    folders, left_out, stored = dict(entry.folders), dict(entry.left_out), dict[str, str]()
+    for role, result in (each for recipe in wanted for each in _results(model, recipe)):
+        if isinstance(result, str):
+            left_out[role] = result
+            continue
+        content = digest([result.hash, result.details, result.made_from.get(VERSION_KEY)])
+        if content not in stored:
+            stored[content] = _copy(result, draft)
+        folders[role] = stored[content]
+    return replace(entry, folders=folders, left_out=left_out)
+
+
+def _results(model: Model, recipe: Recipe) -> Iterator[tuple[str, Artifact | str]]:
+    """By role, each step's result as long as that is data, or why there is none."""
+    role = None
+    try:
+        recipe = model.fitted(recipe).as_far_as(lambda kind: kind.is_data)
+        source = model.made_by(replace(recipe, steps=()))[-1]
+        for so_far in recipe.stages():
+            role = role_of(model.link(so_far, source), model.original.hash)
+            yield role, (source := model.made_by(so_far)[-1])
+    except (UsageError, StorageError):
+        raise
+    except InferBenchError as error:
+        if role:
+            yield role, str(error)
+
+
+def _with_variant(entry: Entry, variant: VariantModel, draft: Path) -> Entry:
+    listed = VariantEntry(variant.label, variant.file, variant.format.name)
+    folders = entry.folders | {f"variant-{variant.label}": _copy(variant.exported, draft)}
+    return replace(entry, folders=folders, variants=(*entry.variants, listed))
+
+
+def _with_code_file(entry: Entry, variant: Variant, draft: Path) -> Entry:
+    """It goes as it is: a plan can be read only on the machine that it was built for."""
+    kind = format_of(variant.file)
+    copy = code_file(draft, variant.label, kind)
+    copy.parent.mkdir(exist_ok=True)
+    copy_with_companions(kind, variant.file, copy)
+    listed = VariantEntry(variant.label, str(variant.file), kind.name)
+    return replace(entry, variants=(*entry.variants, listed))
+
+
+def _copy(artifact: Artifact, draft: Path, leave_out: str | None = None) -> str:
+    """Gives the name of its folder there."""
+    target = draft / artifact.folder.name
+    if target.exists():  # models of one input size share their inputs
+        return target.name
+    target.mkdir()
+    files = {name: hashed for name, hashed in artifact.files.items() if name != leave_out}
+    for name in files:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(artifact.folder / name, target / name)
+    manifest = json.loads((artifact.folder / MANIFEST_FILE).read_bytes())
+    if isinstance(manifest["details"], dict) and "torch_file" in manifest["details"]:
+        manifest["details"] |= {"torch_file": None, "import_paths": []}
+    write_manifest(target, manifest | {"files": files})
+    return target.name

@@ -1,0 +1,1 @@
+"""From a model and a target to an artifact: the formats, the steps, their order and their keys."""

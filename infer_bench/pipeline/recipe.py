@@ -1,0 +1,121 @@
+"""The steps that lead from an exported model to the file that an engine builds from."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from infer_bench import engines
+from infer_bench.core.artifact import MODULE, ONNX, Format
+from infer_bench.core.cell import EngineSpec
+from infer_bench.core.errors import Unsupported
+from infer_bench.core.precision import Precision
+from infer_bench.core.quantizer import Quantizer
+from infer_bench.core.step import Step
+from infer_bench.engines.base import Target
+from infer_bench.models import recipes
+from infer_bench.pipeline.registry import step_named
+from infer_bench.pipeline.runner import label_of
+from infer_bench.quantize import vendors
+from infer_bench.quantize.steps import LowerOpset, Quantize
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    steps: tuple[Step, ...] = ()
+    start: Format = ONNX  # the form of the exported model that the first step takes
+    engine_options: Mapping[str, str] = field(default_factory=dict)
+    engine_python: str | None = None
+
+    @classmethod
+    def of(cls, *names: str) -> "Recipe":
+        return cls(tuple(step_named(name) for name in names if name != recipes.FP32))
+
+    @property
+    def name(self) -> str:
+        return "+".join(step.name for step in self.steps) or recipes.FP32
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(label_of(step, self.options_of(step)) for step in self.steps)
+
+    @property
+    def gives(self) -> Format:
+        return self.steps[-1].gives if self.steps else self.start
+
+    @property
+    def needs_calibration(self) -> bool:
+        return any(step.needs_calibration for step in self.steps)
+
+    @property
+    def own_int8(self) -> str | None:
+        """The name of its step that is the built-in quantiser, if it has one."""
+        return next((step.name for step in self.steps if isinstance(step, Quantize)), None)
+
+    def options_of(self, step: Step) -> dict[str, str]:
+        return {key: self.engine_options.get(key, own.default) for key, own in step.options.items()}
+
+    def stages(self) -> Iterator["Recipe"]:
+        """The recipe as far as its first step, then as far as its second, and so on."""
+        return (replace(self, steps=self.steps[: n + 1]) for n in range(len(self.steps)))
+
+    def as_far_as(self, is_kept: Callable[[Format], bool]) -> "Recipe":
+        """The steps before the first whose format is not kept."""
+        kept = itertools.takewhile(lambda step: is_kept(step.gives), self.steps)
+        return replace(self, steps=tuple(kept))
+
+    def without_rounding(self, stored_as: str) -> "Recipe":
+        """For a model that is FP16 or INT8 already, and so is never converted again."""
+        for step in self.steps:
+            if step.precision and step.takes != step.gives:
+                raise Unsupported(
+                    f"the file is already {stored_as}, and '{step.name}' would round it again. "
+                    "Give the FP32 original"
+                )
+        return replace(self, steps=tuple(step for step in self.steps if not step.precision))
+
+    def lowered(self, opset: int) -> "Recipe":
+        """With its graph at an earlier opset. The runtimes that need one make FP16 themselves."""
+        graphs = self.as_far_as(lambda each: each == ONNX).steps
+        kept = (step for step in graphs if step.precision != Precision.FP16)
+        return replace(self, steps=(*kept, LowerOpset(opset), *self.steps[len(graphs) :]))
+
+
+def recipe_for(spec: EngineSpec, target: Target, quantizer: Quantizer | None = None) -> Recipe:
+    """Raises Unsupported if the engine's steps do not fit each other or the quantiser."""
+    engine = engines.named(spec.name)
+    named = engine.recipe(target)
+    listed = named if isinstance(named, (list, tuple)) else [named]
+    try:
+        steps = [
+            each if isinstance(each, Step) else step_named(str(each))
+            for each in listed
+            if each != recipes.FP32
+        ]
+        start = _first_format(steps, engine.takes)
+    except Unsupported as error:
+        raise Unsupported(f"the recipe of {spec.name} at {target.precision}: {error}") from error
+    recipe = Recipe(tuple(steps), start, target.options, spec.python)
+    return _by_vendor(recipe, quantizer) if quantizer in vendors.VENDORS else recipe
+
+
+def _first_format(steps: list[Step], built_from: Format) -> Format:
+    takers = [*((f"'{step.name}'", step.takes) for step in steps), ("its build", built_from)]
+    start = MODULE if takers[0][1] == MODULE else ONNX
+    for given, (taker, taken) in zip([start, *(s.gives for s in steps)], takers, strict=True):
+        if given != taken:
+            raise Unsupported(f"{taker} takes {taken}, and is given {given}. Add a step between")
+    return start
+
+
+def _by_vendor(recipe: Recipe, quantizer: Quantizer | None) -> Recipe:
+    if recipe.start == MODULE:
+        raise Unsupported(
+            "PyTorch runs no ONNX graph, which is what a vendor's quantiser makes. "
+            "Use --engine ort,openvino, or --quantizer builtin"
+        )
+    if not recipe.own_int8:
+        raise Unsupported("this engine is given no INT8 graph. Use --quantizer builtin")
+    assert quantizer
+    theirs = vendors.in_place_of(recipe.own_int8, quantizer)
+    steps = (theirs if isinstance(step, Quantize) else step for step in recipe.steps)
+    return replace(recipe, steps=tuple(steps))

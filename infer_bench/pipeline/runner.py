@@ -1,0 +1,147 @@
+"""Runs a step in a worker, once for everything that its result depends on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from infer_bench.core.artifact import Artifact
+from infer_bench.core.errors import InferBenchError
+from infer_bench.core.manifest import Manifest
+from infer_bench.core.serialization import digest
+from infer_bench.core.step import Step
+from infer_bench.pipeline import worker_tasks
+from infer_bench.pipeline.build import Build
+from infer_bench.pipeline.worker_tasks import SentStep
+from infer_bench.store.cache import ENGINES, MODELS, Cache
+from infer_bench.workers.helper import Helper
+from infer_bench.workers.worker import LONG_TASK_S, Worker, WorkerFailure
+
+
+def label_of(step: Step, options: dict[str, str]) -> str:
+    return ":".join([step.name, *(f"{key}={options[key]}" for key in sorted(options))])
+
+
+@dataclass(frozen=True)
+class Link:
+    """A step with all that it is given."""
+
+    step: Step
+    name: str  # of its result's folder, before the key's hash
+    doing: str  # shown while it runs
+    source: Artifact | None = None
+    model: Manifest | None = None
+    options: dict[str, str] = field(default_factory=dict)
+    calibration: Artifact | None = None
+    engine_python: str | None = None
+    threads: int | None = None
+
+    @property
+    def label(self) -> str:
+        return label_of(self.step, self.options)
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for two links of one model that give the same result."""
+        return self.label, self.source and self.source.hash, self.python
+
+    @property
+    def is_build(self) -> bool:
+        return isinstance(self.step, Build)
+
+    @property
+    def python(self) -> str | None:
+        return self.step.python(self.engine_python)
+
+
+class Results(Protocol):
+    """Where the results of steps come from: the pipeline itself, or a bundle before it."""
+
+    def find(self, link: Link) -> Artifact | None: ...
+
+    def get(self, link: Link) -> Artifact: ...
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    cache: Cache
+    helper: Helper
+    show_step: Callable[[str], None]
+    show_detail: Callable[[str], None]
+    timeout_s: float  # for a step in a worker of its own
+    _versions: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    def key(self, link: Link) -> dict[str, Any]:
+        step, model = link.step, link.model
+        ports = model and [model.inputs, model.outputs, model.file_ports, model.fixed_batch]
+        return {
+            "step": step.name,
+            "revision": step.revision,
+            "version": self._version(link),
+            "source": link.source and link.source.hash,
+            "ports": ports and digest(ports),
+            "options": link.options,
+            "calibration": link.calibration and link.calibration.hash,
+        } | step.depends_on(model)
+
+    def find(self, link: Link) -> Artifact | None:
+        found = self.cache.find(_area(link), link.name, self.key(link), **_checks(link))
+        return found and replace(found, holds=link.step.gives)
+
+    def get(self, link: Link) -> Artifact:
+        """The step's result, from the cache if it is there."""
+
+        def make(folder: Path) -> object:
+            self.show_step(link.doing)
+            details = self.run(link, folder)
+            self.cache.record_keepsakes()  # or a kill would cost what took minutes to compile
+            return details
+
+        made = self.cache.get(_area(link), link.name, self.key(link), make, **_checks(link))
+        return replace(made, holds=link.step.gives)
+
+    def run(self, link: Link, folder: Path) -> object:
+        """Without the cache. Gives the details that are kept with an artifact."""
+        step = link.step
+        arguments = (
+            SentStep.of(step),
+            link.source.file if link.source else None,
+            link.model,
+            link.options,
+            link.calibration.folder if link.calibration else None,
+            folder,
+        )
+        try:
+            if step.shares_worker and not link.python:
+                limit_s = self.timeout_s if link.is_build else LONG_TASK_S
+                details = self.helper.call_within(limit_s, worker_tasks.run, *arguments)
+            else:
+                with Worker.spawn(link.python, link.threads, self.timeout_s) as worker:
+                    worker.on_progress = self.show_detail
+                    details = worker.call(worker_tasks.run, *arguments)
+        except WorkerFailure as error:
+            if step.shares_worker or link.is_build:  # the cell's own name says whose fault it is
+                raise
+            raise WorkerFailure(f"{step.title} failed: {error}", error.log) from error
+        if not (folder / step.gives.file).exists():
+            raise InferBenchError(f"{step.title} wrote no {step.gives.file}")
+        return details
+
+    def _version(self, link: Link) -> str:
+        python = link.python
+        if not python or link.is_build:  # whose version the probe has found
+            return link.step.version()
+        if (link.step.name, python) not in self._versions:
+            with Worker.spawn(python, timeout_s=self.timeout_s) as worker:
+                found = worker.call(worker_tasks.version, SentStep.of(link.step))
+            self._versions[link.step.name, python] = found
+        return self._versions[link.step.name, python]
+
+
+def _area(link: Link) -> str:
+    return ENGINES if link.is_build else MODELS
+
+
+def _checks(link: Link) -> dict[str, Any]:
+    """What the cache must verify before it serves the result."""
+    return {"details": Any if link.source else Manifest, "opaque": not link.step.gives.is_data}

@@ -1,0 +1,88 @@
+"""The steps that turn one ONNX graph into another. Each imports ONNX only when it runs."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from infer_bench.core.precision import Precision
+from infer_bench.core.step import Step, StepJob
+from infer_bench.data.inputs import Inputs
+from infer_bench.models import recipes
+from infer_bench.models.steps import tool_versions
+
+
+class GraphStep(Step):
+    shares_worker = True
+
+    def version(self) -> str:
+        return tool_versions("onnx", "onnxruntime")
+
+
+class Fuse(GraphStep):
+    """Folds constants and batch normalisation into the layers' weights."""
+
+    name = "fuse"
+
+    def run(self, job: StepJob, folder: Path) -> None:
+        from infer_bench.models import graphs
+        from infer_bench.quantize.folding import folded
+
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            graphs.write(folded(graphs.read(job.source), None, Path(scratch)), folder)
+
+
+class ToFloat16(GraphStep):
+    name = recipes.FP16
+    precision = Precision.FP16
+
+    def run(self, job: StepJob, folder: Path) -> None:
+        from infer_bench.models import graphs
+        from infer_bench.quantize.float16 import to_float16
+
+        graphs.write(to_float16(graphs.read(job.source)), folder)
+
+
+@dataclass
+class Quantize(GraphStep):
+    """The built-in quantiser. It fuses for itself, to keep track of the original's layers."""
+
+    name: str  # one of recipes.INT8
+
+    precision = Precision.INT8
+    needs_calibration = True
+
+    def run(self, job: StepJob, folder: Path) -> None:
+        from infer_bench.models import graphs, metadata
+        from infer_bench.quantize.builtin import BuiltinQuantizer
+        from infer_bench.quantize.float16 import to_float16
+
+        assert job.calibration
+        original, int8 = graphs.read(job.source), recipes.INT8[self.name]
+        items = Inputs(job.calibration.folder, job.model.inputs)
+        choices = metadata.read(original).int8 or recipes.Int8Choices()
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:  # a model can outgrow /tmp
+            quantizer = BuiltinQuantizer(original, int8, job.model, items, Path(scratch))
+            del original  # a large model must not be held twice
+            quantised = quantizer.quantised(choices)
+        if int8.symmetric and quantizer.nodes():
+            quantised = to_float16(quantised)
+        graphs.write(quantised, folder)
+
+
+@dataclass
+class LowerOpset(GraphStep):
+    opset: int
+
+    def __post_init__(self) -> None:
+        self.name = f"opset{self.opset}"
+
+    def run(self, job: StepJob, folder: Path) -> None:
+        from infer_bench.models import graphs
+        from infer_bench.quantize.lowering import lowered
+
+        graphs.write(lowered(graphs.read(job.source), self.opset), folder)
+
+
+RECIPES: dict[str, Step] = {
+    step.name: step for step in [Fuse(), ToFloat16(), *map(Quantize, recipes.INT8)]
+}

@@ -1,0 +1,1 @@
+"""A runtime for stacks of dense layers, with a file format, a converter and a quantiser."""
