@@ -71,7 +71,7 @@ class Step(ABC):
     def version(self) -> str:
         """The version of the tool that it calls. Raise Unsupported, with the fix, if there is none.
 
-        It is asked in the step's Python, which may be the coordinator: import no runtime here.
+        A plug-in is asked in a worker. A built-in step is asked here, and so imports no runtime.
         """
         return ""
 

@@ -1,6 +1,7 @@
 """Runs a step in a worker, once for everything that its result depends on."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,6 +13,7 @@ from infer_bench.core.serialization import digest
 from infer_bench.core.step import Step
 from infer_bench.pipeline import worker_tasks
 from infer_bench.pipeline.build import Build
+from infer_bench.pipeline.registry import is_built_in
 from infer_bench.pipeline.worker_tasks import SentStep
 from infer_bench.store.cache import ENGINES, MODELS, Cache
 from infer_bench.workers.helper import Helper
@@ -43,7 +45,7 @@ class Link:
     @property
     def identity(self) -> tuple[object, ...]:
         """Equal for two links of one model that give the same result."""
-        return self.label, self.source and self.source.hash, self.python
+        return self.label, self.source and self.source.hash, self.engine_python
 
     @property
     def is_build(self) -> bool:
@@ -69,7 +71,7 @@ class Pipeline:
     show_step: Callable[[str], None]
     show_detail: Callable[[str], None]
     timeout_s: float  # for a step in a worker of its own
-    _versions: dict[tuple[str, str], str] = field(default_factory=dict)
+    _versions: dict[tuple[str, str | None], str] = field(default_factory=dict)
 
     def key(self, link: Link) -> dict[str, Any]:
         step, model = link.step, link.model
@@ -111,7 +113,7 @@ class Pipeline:
             link.calibration.folder if link.calibration else None,
             folder,
         )
-        try:
+        with _naming(link):
             if step.shares_worker and not link.python:
                 limit_s = self.timeout_s if link.is_build else LONG_TASK_S
                 details = self.helper.call_within(limit_s, worker_tasks.run, *arguments)
@@ -119,23 +121,29 @@ class Pipeline:
                 with Worker.spawn(link.python, link.threads, self.timeout_s) as worker:
                     worker.on_progress = self.show_detail
                     details = worker.call(worker_tasks.run, *arguments)
-        except WorkerFailure as error:
-            if step.shares_worker or link.is_build:  # the cell's own name says whose fault it is
-                raise
-            raise WorkerFailure(f"{step.title} failed: {error}", error.log) from error
         if not (folder / step.gives.file).exists():
             raise InferBenchError(f"{step.title} wrote no {step.gives.file}")
         return details
 
     def _version(self, link: Link) -> str:
-        python = link.python
-        if not python or link.is_build:  # whose version the probe has found
-            return link.step.version()
-        if (link.step.name, python) not in self._versions:
-            with Worker.spawn(python, timeout_s=self.timeout_s) as worker:
-                found = worker.call(worker_tasks.version, SentStep.of(link.step))
-            self._versions[link.step.name, python] = found
-        return self._versions[link.step.name, python]
+        step = link.step
+        if is_built_in(step) or type(step).version is Step.version:
+            return step.version()
+        key = step.name, link.python
+        if key not in self._versions:
+            with Worker.spawn(link.python, timeout_s=self.timeout_s) as worker, _naming(link):
+                self._versions[key] = worker.call(worker_tasks.version, SentStep.of(step))
+        return self._versions[key]
+
+
+@contextlib.contextmanager
+def _naming(link: Link) -> Iterator[None]:
+    try:
+        yield
+    except WorkerFailure as error:
+        if link.step.shares_worker or link.is_build:  # the cell's own name says whose fault it is
+            raise
+        raise WorkerFailure(f"{link.step.title} failed: {error}", error.log) from error
 
 
 def _area(link: Link) -> str:

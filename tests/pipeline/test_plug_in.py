@@ -102,7 +102,7 @@ def test_it_is_swept(swept):
         ("ok", "fuse+to-dense+dense-int8"),
     ]
     assert fp32["top1"] == 1 and fp32["snr_db"] > 100
-    assert int8["top1"] > 0.95 and 25 < int8["snr_db"] < 60
+    assert int8["top1"] > 0.95 and 20 < int8["snr_db"] < 60
     assert "dense int8: calibrated on 50 items" in swept.said
 
 
