@@ -170,8 +170,8 @@ def test_it_is_bundled_and_deployed_where_there_is_no_converter(swept, tmp_path)
 sys.modules.update(infer_bench=None, dense=None, onnx=None)
 import numpy as np
 from shipped import Model
-model = Model()
-np.save("outputs.npy", [model(item[None])[0][0] for item in np.load("items.npy")])"""
+model, samples = Model(), [{"x": item} for item in np.load("items.npy")]
+np.save("outputs.npy", [each["logits"] for each in model.predict(samples)])"""
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
     error = abs(np.load(tmp_path / "outputs.npy") - swept.logits[:20]).max()
     assert 1e-4 < error < 0.05 * abs(swept.logits).max()
