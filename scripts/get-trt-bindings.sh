@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Fetch TensorRT's real Python bindings, oldest and newest supported, and type stubs made from
 # them, for tests/engines/trt/test_trt_real_bindings.py. It needs x86-64 Linux, a C compiler and no GPU.
-# With micromamba on the PATH, it also fetches a built pycuda, and the Python 3.6 and 3.8 of
-# JetPack 4 and 5 with TensorRT 8's bindings. Those come in 1.3 GB of wheels, of which 12 MB is kept.
+# With micromamba on the PATH, it also fetches NVIDIA's stub of the CUDA driver, and the Python 3.6
+# and 3.8 of JetPack 4 and 5 with TensorRT 8's bindings. Those come in 1.3 GB of wheels, of which
+# 12 MB is kept.
 #
 #   scripts/get-trt-bindings.sh FOLDER [PYTHON]
 #   INFER_BENCH_TRT_BINDINGS=FOLDER pytest tests/engines/trt
@@ -48,11 +49,9 @@ PYTHON
     printf 'from tensorrt_bindings import *\n__version__: str\n' >"$home/stubs/tensorrt.pyi"
 done
 
-if command -v micromamba >/dev/null && [[ ! -e $folder/pycuda/driver/libcuda.so.1 ]]; then
-    micromamba create --yes --quiet --prefix "$folder/pycuda" --channel conda-forge \
-        pycuda cuda-driver-dev_linux-64
-    mkdir -p "$folder/pycuda/driver"
-    ln -s ../targets/x86_64-linux/lib/stubs/libcuda.so "$folder/pycuda/driver/libcuda.so.1"
+if command -v micromamba >/dev/null && [[ ! -e $folder/driver/targets ]]; then
+    micromamba create --yes --quiet --prefix "$folder/driver" --channel conda-forge \
+        cuda-driver-dev_linux-64
 fi
 
 old_python() { # VERSION PACKAGE...; the packages are for the stand-ins

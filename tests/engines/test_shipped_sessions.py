@@ -17,7 +17,7 @@ RUNTIMES = {
     "ort": {"onnxruntime"},
     "openvino": {"openvino"},
     "torch": {"torch"},
-    "trt": {"tensorrt", "pycuda", "cuda"},
+    "trt": {"tensorrt"},
 }
 
 

@@ -165,11 +165,6 @@ install_engines() { # NUMPY
     # One that is here already may be NVIDIA's GPU build, which pip's would hide.
     ORT_DISABLE_TELEMETRY=1 can_import onnxruntime || wanted+=('onnxruntime>=1.23')
     wanted+=('openvino>=2025.1' 'pycocotools>=2.0.8')
-    if [[ -n $is_jetson && -z $has_old_python ]] && ! can_import pycuda.driver &&
-        ! can_import cuda.bindings.driver; then
-        # Unlike pycuda it needs no compiler. Its major version must be that of JetPack's CUDA.
-        if ((l4t >= 38)); then wanted+=('cuda-bindings>=13,<14'); else wanted+=('cuda-bindings>=12.8,<13'); fi
-    fi
     for package in "${wanted[@]}"; do
         pip_install --only-binary :all: "$package" "$1" ||
             say "note: going on without ${package%%>*}. To add it: $python -m pip install '$package' '$1'"

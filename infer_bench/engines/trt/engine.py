@@ -22,6 +22,7 @@ from infer_bench.engines.hosting import Hosted, standalone_worker
 from infer_bench.engines.trt import build_notes, worker_calls
 from infer_bench.engines.trt.evidence import read_evidence
 from infer_bench.engines.trt.session import PLAN_FILE, TENSORRT
+from infer_bench.engines.trt.session.gpu import BINDING
 from infer_bench.engines.trt.settings import (
     OPTIONS,
     PlanSettings,
@@ -64,7 +65,7 @@ class TensorRt(Engine):
         return Runtime(
             version,
             gpu.hardware,
-            {"cuda_binding": gpu.binding, **details},
+            {"cuda_binding": BINDING, **details},
             tuned_for=jetson_power_state(device_index(target.device)),
             opsets=self._opsets(target, version),
         )
@@ -147,7 +148,7 @@ class TensorRt(Engine):
         version, gpu = self._open(job.target)
         plan = self._settings(job, version, gpu.hardware)
         plan.check_against_record(folder)
-        launching = {"cuda_graph": wants_cuda_graph(job.target), "cuda_binding": gpu.binding}
+        launching = {"cuda_graph": wants_cuda_graph(job.target), "cuda_binding": BINDING}
         reader = partial(read_evidence, plan=plan, model_macs=job.model.macs * job.batch)
         return deployment_of(job, asdict(plan) | launching), reader
 
@@ -157,7 +158,7 @@ class TensorRt(Engine):
     def _open(self, target: Target) -> tuple[str, FoundGpu]:
         """TensorRT's version, and the target's GPU made current."""
         version = self._version(target)
-        gpu = self._call(worker_calls.find_gpu, target.device, wants_cuda_graph(target))
+        gpu = self._call(worker_calls.find_gpu, target.device)
         self._check_gpu(target.precision, gpu)
         return version, gpu
 

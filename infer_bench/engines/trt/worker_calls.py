@@ -11,7 +11,7 @@ import numpy as np
 
 from infer_bench.core.errors import Unsupported, require
 from infer_bench.engines.trt.session import use_library
-from infer_bench.engines.trt.session.gpu import choose_binding, open_gpu
+from infer_bench.engines.trt.session.gpu import Gpu
 
 
 class FoundGpu(NamedTuple):
@@ -19,7 +19,6 @@ class FoundGpu(NamedTuple):
     hardware: str
     major: int
     minor: int
-    binding: str
 
 
 class BuildOrder(NamedTuple):
@@ -44,10 +43,10 @@ def import_library(library: str, install: str) -> str:
     return version
 
 
-def find_gpu(device: str, graphs: bool) -> FoundGpu:
+def find_gpu(device: str) -> FoundGpu:
     """Also makes it current."""
-    gpu = open_gpu(device, choose_binding(graphs))
-    return FoundGpu(gpu.name, gpu.hardware, gpu.capability[0], gpu.capability[1], gpu.binding)
+    gpu = Gpu(device)
+    return FoundGpu(gpu.name, gpu.hardware, gpu.capability[0], gpu.capability[1])
 
 
 def details() -> "dict[str, Any]":
@@ -67,5 +66,4 @@ def build(source: str, folder: str, order: "list[Any]") -> "list[str]":
 def open_session(folder: str, deployment: "dict[str, Any]") -> Any:
     from infer_bench.engines.trt.inspected import InspectedSession
 
-    gpu = open_gpu(deployment["device"], deployment["settings"]["cuda_binding"])
-    return InspectedSession(Path(folder), deployment, gpu)
+    return InspectedSession(Path(folder), deployment, Gpu(deployment["device"]))

@@ -434,7 +434,7 @@ def test_pytorch_int8_gives_each_thread_its_own_answer_in_two_lanes(own_module):
     script(own_module / "out", own_module / "photos", code=THREADS)
 
 
-@pytest.fixture(scope="module", params=["trt", "trt:cuda-graph=on"], ids=["pycuda", "cuda-python"])
+@pytest.fixture(scope="module", params=["trt", "trt:cuda-graph=on"], ids=["plain", "cuda-graph"])
 def shipped_plan(request, tmp_path_factory):
     cli, engine = Cli(tmp_path_factory.mktemp("trt")), request.param
     # Without a graph, one output's shape depends on the data.

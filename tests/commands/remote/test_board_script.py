@@ -20,12 +20,11 @@ POWER = ("--power-mode", "2", "--max-clocks")
 # itself, has no optional package, and in place of a sweep runs $SWEEP.
 STAND_IN_PYTHON = """#!/usr/bin/env bash
 echo "$*" >>"$INFER_BENCH_SYSROOT/python-calls"
-shopt -s extglob
 case $* in
 "-m venv"*) mkdir -p "${!#}/bin" && cp "$0" "${!#}/bin/python" ;;
 "-c import tensorrt"*)
     printf 'Traceback\\nImportError: libnvdla_compiler.so: not found' >&2; exit 1 ;;
-"-c import "@(onnxruntime|pycuda*|cuda*)) exit 1 ;;
+"-c import onnxruntime") exit 1 ;;
 *infer_bench.cli*) eval "${SWEEP:-}" ;;
 esac
 """
@@ -122,18 +121,15 @@ def test_a_sweep_needs_no_desktop_package_and_records_the_board(jetson, cli):
         assert f"{moment} timing: JetPack 6.2 (L4T 36.4.3); power mode MAXN_SUPER; clocks" in report
 
 
-@pytest.mark.parametrize(
-    ("make", "binding"), [(boards.orin_nano, ">=12.8,<13"), (boards.thor, ">=13,<14")]
-)
-def test_a_jetson_keeps_jetpacks_tensorrt_and_gets_no_pytorch(tmp_path, make, binding):
+@pytest.mark.parametrize("make", [boards.orin_nano, boards.thor])
+def test_a_jetson_keeps_jetpacks_tensorrt_and_gets_no_pytorch(tmp_path, make):
     jetson = Board(tmp_path, make)
     assert jetson.run() == 0, jetson.said
     calls = jetson.python_calls()
     installs = [line for line in calls.splitlines() if line.startswith("-m pip install")]
     assert "-m venv --system-site-packages" in calls
-    assert f"cuda-bindings{binding}" in installs[-1]
     assert all("numpy>=1.24,<2" in line for line in installs)
-    assert not any("torch" in line or "tensorrt" in line for line in installs)
+    assert not any(re.search("torch|tensorrt|cuda", line) for line in installs)
     assert "sudo apt install nvidia-jetpack" in jetson.said
     assert jetson.run() == 0
     assert jetson.python_calls().count("-m pip") == len(installs)

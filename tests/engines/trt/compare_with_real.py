@@ -15,16 +15,8 @@ def overloads(function, name):
     for text in re.findall(rf"\b{name}\((.*)\)(?: ->.*)?$", function.__doc__ or "", re.MULTILINE):
         if "*args" in text:
             continue
-        if "C++ signature" in function.__doc__:  # Boost.Python: `(int)a [, (int)b=0]`
-            required = len(re.findall(r"\)\w+", text.partition("[")[0]))
-            names = re.findall(r"\)(\w+)", text)
-            if names:
-                yield [(parameter, index < required) for index, parameter in enumerate(names)]
-            elif not text.strip():
-                yield []
-        else:  # pybind11's `a: int = 0`, or Cython's `int a`
-            parts = filter(None, re.sub(r"\[.*?\]+|<.*?>", "", text).split(","))
-            yield [(part.split(":")[0].split()[-1], "=" not in part) for part in parts]
+        parts = filter(None, re.sub(r"\[.*?\]+|<.*?>", "", text).split(","))  # `a: int = 0`
+        yield [(part.split(":")[0].split()[-1], "=" not in part) for part in parts]
 
 
 def accepts(real, offered):

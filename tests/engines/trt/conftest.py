@@ -33,11 +33,7 @@ def real_gpu():
         pytest.skip(f"needs TensorRT and a GPU: {reason}")
 
 
-MACHINES = {
-    "10.3-pycuda": {},
-    "10.3-libcuda": {"missing": "pycuda,cuda-python"},
-    "11-cuda-python": {"version": NEWEST, "missing": "pycuda"},
-}
+MACHINES = {"10.3": {}, "11": {"version": NEWEST}}
 
 
 @pytest.fixture(params=MACHINES)

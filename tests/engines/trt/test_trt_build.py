@@ -60,31 +60,9 @@ def test_the_second_gpu_is_the_one_probed_and_built_on(simulated, tmp_path, monk
 
 
 @pytest.mark.parametrize(
-    ("missing", "graph", "binding"),
-    [
-        ("", "off", "pycuda"),
-        ("pycuda", "off", "cuda-python"),
-        ("", "on", "cuda-python"),
-        ("pycuda,cuda-python", "off", "libcuda"),
-        ("cuda-python", "on", "libcuda"),
-    ],
-)
-def test_pycuda_is_used_unless_absent_or_graphs_are_asked_for(simulate, missing, graph, binding):
-    simulate(missing=missing)
-    assert TensorRt().probe(target(cuda_graph=graph)).details["cuda_binding"] == binding
-
-
-def test_cuda_bindings_for_a_later_driver_are_passed_over(simulate, monkeypatch):
-    simulate(missing="pycuda")
-    monkeypatch.setenv("STANDIN_DRIVER", "12060")
-    assert TensorRt().probe(target()).details["cuda_binding"] == "libcuda"
-
-
-@pytest.mark.parametrize(
     ("machine", "asked", "reason"),
     [
         ({"missing": "tensorrt"}, {}, r'tensorrt cannot be imported.*pip install "\.\[trt\]"'),
-        ({"gpus": "", "missing": "pycuda,cuda-python"}, {}, "no NVIDIA GPU.*NO_DEVICE"),
         ({"missing": "cuda-runtime"}, {}, "cannot start: CUDA initialization failure"),
         ({"version": "8.0.1.6"}, {}, "8.0.1.6 is not supported.*JetPack 4.6.1"),
         ({"version": "10.2.0"}, {}, "not supported"),
@@ -94,9 +72,7 @@ def test_cuda_bindings_for_a_later_driver_are_passed_over(simulate, monkeypatch)
         ({"gpus": "NVIDIA Tegra X2:6.2"}, {"precision": "int8"}, "X2.*has no INT8"),
         ({"gpus": "GeForce GTX 1080:6.1"}, {"precision": "fp16"}, "no fast FP16"),
         ({"gpus": ""}, {}, "no NVIDIA GPU.*NO_DEVICE"),
-        ({"gpus": "", "missing": "pycuda"}, {}, "no NVIDIA GPU.*NO_DEVICE"),
         ({}, {"device": "cuda:1"}, "no cuda:1: CUDA finds 1"),
-        ({"missing": "pycuda"}, {"device": "cuda:1"}, "no cuda:1: CUDA finds 1"),
         ({"gpus": "Tesla T4:7.5"}, {"precision": "tf32"}, "Ampere.*Tesla T4"),
         ({"gpus": "Tesla T4:7.5"}, {"precision": "bf16"}, "Ampere"),
         ({"version": NEWEST}, {"precision": "bf16"}, "no BF16 graph"),

@@ -35,12 +35,11 @@ def infer_bench(folder, *arguments, **environment):
     )
 
 
-def simulating(version=OLDEST, gpus="Orin:8.7", missing=""):
+def simulating(version=OLDEST, gpus="Orin:8.7"):
     return {
         "PYTHONPATH": str(STANDINS),
         "STANDIN_TENSORRT": version,
         "STANDIN_GPUS": gpus,
-        "STANDIN_MISSING": missing,
     }
 
 
@@ -59,9 +58,9 @@ def assert_measured_at(cell, precision):
     assert cell["p50_ms"] > 0
 
 
-@pytest.mark.parametrize(("version", "missing"), [(OLDEST, "cuda-python"), (NEWEST, "pycuda")])
-def test_a_sweep_checks_and_times_what_the_gpu_can_run(tmp_path, version, missing):
-    cells = sweep(tmp_path, "fp16,int8,tf32", **simulating(version, "Tesla T4:7.5", missing))
+@pytest.mark.parametrize("version", [OLDEST, NEWEST])
+def test_a_sweep_checks_and_times_what_the_gpu_can_run(tmp_path, version):
+    cells = sweep(tmp_path, "fp16,int8,tf32", **simulating(version, "Tesla T4:7.5"))
     for precision, least_snr_db in (("fp16", 50), ("int8", 25)):
         assert_measured_at(cells[precision], precision)
         assert cells[precision]["snr_db"] > least_snr_db
@@ -181,7 +180,7 @@ def test_int8_gets_a_second_try_and_the_builders_notes_outlive_the_build(tmp_pat
 def test_tensorrt_for_rtx_is_swept_and_deployed(tmp_path):
     """The stand-in refuses a context that would compile in the background."""
     path = os.pathsep.join(map(str, [STANDINS / "rtx", STANDINS]))
-    machine = simulating(gpus="RTX 4090:8.9", missing="pycuda") | {"PYTHONPATH": path}
+    machine = simulating(gpus="RTX 4090:8.9") | {"PYTHONPATH": path}
     flags, shipped = ("--engine=trt-rtx", "--fp16", "--batch=2"), tmp_path / "shipped"
     out = ("--blocks=1", "--out", tmp_path / "run", "--deploy", shipped)
     done = infer_bench(tmp_path, "sweep", *flags, *out, **machine)

@@ -1,6 +1,5 @@
 """The stand-ins and the engine against the real packages, which needs no GPU."""
 
-import ctypes
 import enum
 import importlib
 import importlib.metadata
@@ -130,30 +129,6 @@ def test_the_standin_of_tensorrt_for_rtx_has_the_real_names(simulate, monkeypatc
     assert differences("tensorrt_rtx", described) == {}
 
 
-def test_the_real_driver_library_has_every_function_that_the_standin_has(simulate):
-    stub = fetched("pycuda") / "driver/libcuda.so.1"
-    real, standin = ctypes.CDLL(str(stub)), ctypes.CDLL("libcuda.so.1")
-    assert "cuMemAlloc_v2" in vars(standin)
-    assert [name for name in vars(standin) if not hasattr(real, name)] == []
-
-
-def test_the_cuda_python_standin_has_the_real_names_signatures_and_values(simulate):
-    if not list(importlib.metadata.distributions(name="cuda-bindings")):
-        pytest.skip("needs cuda-bindings")
-    described = members(importlib.import_module("cuda.bindings.driver"))
-    described["CUDA_VERSION"] = {"kind": "class"}  # any value will do
-    assert described["cuMemHostAlloc"]["parameters"] == ["bytesize", "Flags"]
-    assert differences("cuda.bindings.driver", described) == {}
-
-
-def test_the_pycuda_standin_has_the_real_names_and_signatures(simulate):
-    home = fetched("pycuda")
-    described = members(importlib.import_module("pycuda.driver"))
-    assert described["memcpy_dtoh_async"]["parameters"] == ["dest", "src", "stream"]
-    python, driver = home / "bin/python", home / "driver"
-    assert differences("pycuda.driver", described, python, LD_LIBRARY_PATH=driver) == {}
-
-
 @VERSIONS
 def test_the_real_bindings_accept_the_logger_and_the_shapes(version):
     script = """
@@ -177,7 +152,6 @@ except builder.Unsupported as error:
 
 @VERSIONS
 def test_the_engine_passes_mypy_against_stubs_of_the_real_bindings(version, tmp_path):
-    """pycuda and cuda-python have no stubs, so their stand-ins' annotations serve."""
     stubs = fetched(version[:2]) / "stubs"
     typed = tmp_path / "typed.py"
     typed.write_text(
@@ -185,7 +159,7 @@ def test_the_engine_passes_mypy_against_stubs_of_the_real_bindings(version, tmp_
         "reveal_type(create_builder().create_builder_config())\n"
     )
     files = [typed, ROOT / "infer_bench/engines/trt"]
-    path = os.pathsep.join(map(str, [stubs, STANDINS, ROOT]))
+    path = os.pathsep.join(map(str, [stubs, ROOT]))
     options = ["--follow-imports=silent", f"--cache-dir={tmp_path.parent / 'trt-mypy'}"]
     output = run(sys.executable, "-m", "mypy", *options, *files, MYPYPATH=path)
     assert "tensorrt.IBuilderConfig" in output

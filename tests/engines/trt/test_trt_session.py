@@ -1,8 +1,6 @@
 import gc
 import importlib
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -27,7 +25,7 @@ from trt_support import (
 from infer_bench.core.errors import InferBenchError, Unsupported
 from infer_bench.engines.base import DeviceTimed
 from infer_bench.engines.trt.engine import TensorRt
-from infer_bench.engines.trt.session import PLAN_FILE
+from infer_bench.engines.trt.session import PLAN_FILE, Runner, requirements
 from infer_bench.engines.trt.settings import RECORD_FILE
 
 MACS = CONV_MACS + GEMM_MACS
@@ -109,7 +107,7 @@ def test_the_convolution_of_an_int8_graph_is_reported_as_int8(any_gpu, tmp_path)
 
 def test_a_cuda_graph_replays_on_new_inputs(any_gpu, tmp_path):
     session = load(convnet(tmp_path), target(cuda_graph="on"))
-    assert session.settings["cuda_graph"] and session.settings["cuda_binding"] != "pycuda"
+    assert session.settings["cuda_graph"]
     for seed in range(2):
         feed = images(2, seed)
         np.testing.assert_allclose(session({"image": feed})[0], convnet_by_numpy(feed), atol=1e-4)
@@ -213,12 +211,12 @@ def test_each_lane_has_its_own_context_stream_and_buffers(any_gpu, tmp_path):
     assert first._context is not second._context and first._gpu.stream != second._gpu.stream
 
 
-def test_a_lane_s_thread_ends_with_no_pycuda_context_on_its_stack(simulate, tmp_path):
+@pytest.mark.parametrize("binding", ["pycuda", "cuda-python"])
+def test_a_deployment_that_names_another_cuda_binding_runs_without_it(any_gpu, tmp_path, binding):
     job, folder = build(convnet(tmp_path))
-    session = TensorRt().load(replace(job, lanes=2), folder)
-    stacks = importlib.import_module("pycuda.driver")._stacks
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(session.lane).result()
-        stack = stacks[thread.submit(threading.get_ident).result()]
-        assert stack == [0]
-    assert stack == []
+    deployment, _ = TensorRt()._deployment(job, folder)
+    deployment["settings"]["cuda_binding"] = binding
+    (scores,) = Runner(folder, deployment).lane()({"image": images(2)})
+    np.testing.assert_allclose(scores, convnet_by_numpy(images(2)), atol=1e-4)
+    (needed,) = requirements(deployment | {"version": OLDEST})
+    assert needed.startswith(f"tensorrt=={OLDEST}")

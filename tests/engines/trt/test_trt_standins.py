@@ -7,7 +7,7 @@ import pytest
 from trt_support import NEWEST, build, convnet, convnet_by_numpy, images, load, target
 
 from infer_bench.engines.trt.session import PLAN_FILE
-from infer_bench.engines.trt.session.gpu import choose_binding, open_gpu
+from infer_bench.engines.trt.session.gpu import Gpu
 
 
 def deserialize(folder):
@@ -27,7 +27,7 @@ def test_a_read_before_the_stream_is_synchronised_gives_no_results(simulated, tm
 
 def test_unset_shapes_and_addresses_are_refused(any_gpu, tmp_path):
     _, folder = build(convnet(tmp_path))
-    gpu, (engine, log) = open_gpu("cuda", choose_binding(graphs=False)), deserialize(folder)
+    gpu, (engine, log) = Gpu("cuda"), deserialize(folder)
     context = engine.create_execution_context()
     assert not context.execute_async_v3(gpu.stream)
     assert not context.set_input_shape("image", (3, 3, 8, 8))

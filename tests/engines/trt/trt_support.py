@@ -22,7 +22,7 @@ OLDEST, NEWEST = "10.3.0", "11.4.0.106"  # of the API with strong typing
 JETPACK_4, JETPACK_5, JETPACK_6_0 = "8.2.1.8", "8.5.2.2", "8.6.2"
 CONV_MACS, GEMM_MACS = 8 * 8 * 4 * 3 * 3 * 3, 256 * 5
 
-_RUNTIMES = ("tensorrt", "tensorrt_rtx", "pycuda", "cuda", "simulated_gpu", "simulated_libcuda")
+_RUNTIMES = ("tensorrt", "tensorrt_rtx", "simulated_gpu", "simulated_libcuda")
 _IMPORTERS = (
     "builder",
     "inspected",
@@ -30,8 +30,6 @@ _IMPORTERS = (
     "session.library",
     "session.log",
     "session.plan",
-    "session.gpu_pycuda",
-    "session.gpu_cuda_python",
 )
 
 

@@ -12,7 +12,6 @@ from . import errors
 
 PLAN_FILE = "model.engine"
 TENSORRT, RTX = "tensorrt", "tensorrt_rtx"  # two libraries with one API
-_PACKAGES = {"pycuda": ["pycuda"], "cuda-python": ["cuda-bindings"], "libcuda": []}
 library_name = TENSORRT
 
 
@@ -25,18 +24,16 @@ def use_library(name: str) -> None:
 
 
 def requirements(deployment: "dict[str, Any]") -> "list[str]":
-    settings, version = deployment["settings"], deployment["version"]
-    own = f"tensorrt=={version}  # on a Jetson, keep JetPack's own"
-    if settings.get("library") == RTX:
-        own = f"tensorrt-rtx=={version}"
-    return [own, *_PACKAGES[settings["cuda_binding"]]]
+    version = deployment["version"]
+    if deployment["settings"].get("library") == RTX:
+        return [f"tensorrt-rtx=={version}"]
+    return [f"tensorrt=={version}  # on a Jetson, keep JetPack's own"]
 
 
 class Runner:
     def __init__(self, folder: Path, deployment: "dict[str, Any]") -> None:
         use_library(deployment["settings"].get("library", TENSORRT))
-        from .gpu import open_gpu
+        from .gpu import Gpu
         from .plan import PlanSession
 
-        gpu = open_gpu(deployment["device"], deployment["settings"]["cuda_binding"])
-        self.lane = PlanSession(folder, deployment, gpu).lane
+        self.lane = PlanSession(folder, deployment, Gpu(deployment["device"])).lane

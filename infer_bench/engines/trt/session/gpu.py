@@ -1,99 +1,124 @@
-"""The little of CUDA that a session needs, whichever binding provides it."""
+"""The little of CUDA that a session needs, straight from the driver's library."""
 
-import contextlib
-import importlib
-from abc import ABC, abstractmethod
+import ctypes
+import sys
+import weakref
 from collections.abc import Callable
-from typing import ClassVar
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from typing import Any
 
 import numpy as np
 
 from . import errors
 
+BINDING = "libcuda"  # runs record it, since it is part of every call's time
+_MAJOR, _MINOR = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
+_THREAD_LOCAL = 1  # CU_STREAM_CAPTURE_MODE_*
+
 
 class DeviceMemory:
-    """Freed when the last reference to it goes."""
+    """A block on the device, which is freed when the last reference to it goes."""
 
-    def __init__(self, address: int, size: int, owner: object = None) -> None:
-        self.address, self.size, self.owner = address, size, owner
+    def __init__(self, address: int, size: int) -> None:
+        self.address, self.size = address, size
 
 
-class Gpu(ABC):
+class Gpu:
     """One device with its primary context current, which TensorRT then shares, and one stream.
 
     Copies and launches only join the stream. Host arrays are pinned, flat and of bytes.
+    ctypes takes a bare int for 32 bits, so every address and size here is given its type.
     """
 
-    binding: "ClassVar[str]"
-    name: str
-    capability: "tuple[int, int]"
-    stream: int
+    def __init__(self, device_name: str) -> None:
+        """The device, such as `cuda` or `cuda:1`, becomes current for the calling thread."""
+        try:
+            self._driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+            self._call("cuInit", 0)
+        except (OSError, errors.Failed) as error:
+            raise errors.Unsupported(
+                f"no NVIDIA GPU can be used ({errors.one_line(error, 200)}). "
+                "Check the driver with nvidia-smi, or run this on a machine that has one"
+            ) from error
+        index = int(device_name.partition(":")[2] or 0)
+        count = self._get(c_int, "cuDeviceGetCount").value
+        if index >= count:
+            raise errors.Unsupported(
+                f"there is no cuda:{index}: CUDA finds {count}, numbered from 0"
+            )
+        device = self._get(c_int, "cuDeviceGet", index)
+        self._call("cuCtxSetCurrent", self._get(c_void_p, "cuDevicePrimaryCtxRetain", device))
+        name = ctypes.create_string_buffer(256)
+        self._call("cuDeviceGetName", name, len(name), device)
+        self.name = name.value.decode()
+        self.capability = (
+            self._get(c_int, "cuDeviceGetAttribute", _MAJOR, device).value,
+            self._get(c_int, "cuDeviceGetAttribute", _MINOR, device).value,
+        )
+        self._stream = self._get(c_void_p, "cuStreamCreate", 0)
+        self.stream = self._stream.value
+        self._start, self._end = (self._get(c_void_p, "cuEventCreate", 0) for _ in range(2))
 
     @property
     def hardware(self) -> str:
         return f"{self.name} (compute capability {self.capability[0]}.{self.capability[1]})"
 
-    @abstractmethod
-    def allocate(self, size: int) -> DeviceMemory: ...
+    def allocate(self, size: int) -> DeviceMemory:
+        address = self._get(c_uint64, "cuMemAlloc_v2", c_size_t(size))
+        memory = DeviceMemory(address.value, size)
+        weakref.finalize(memory, self._driver.cuMemFree_v2, address)
+        return memory
 
-    @abstractmethod
-    def allocate_pinned(self, size: int) -> np.ndarray: ...
+    def allocate_pinned(self, size: int) -> np.ndarray:
+        address = self._get(c_void_p, "cuMemHostAlloc", c_size_t(size), 0)
+        block = (ctypes.c_uint8 * size).from_address(address.value)
+        weakref.finalize(block, self._driver.cuMemFreeHost, address)
+        return np.frombuffer(memoryview(block), np.uint8)
 
-    @abstractmethod
-    def upload(self, device: DeviceMemory, host: np.ndarray) -> None: ...
+    def upload(self, device: DeviceMemory, host: np.ndarray) -> None:
+        ends = c_uint64(device.address), c_void_p(host.ctypes.data)
+        self._call("cuMemcpyHtoDAsync_v2", *ends, c_size_t(host.size), self._stream)
 
-    @abstractmethod
-    def download(self, host: np.ndarray, device: DeviceMemory) -> None: ...
+    def download(self, host: np.ndarray, device: DeviceMemory) -> None:
+        ends = c_void_p(host.ctypes.data), c_uint64(device.address)
+        self._call("cuMemcpyDtoHAsync_v2", *ends, c_size_t(host.size), self._stream)
 
-    @abstractmethod
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        self._call("cuStreamSynchronize", self._stream)
 
-    @abstractmethod
     def elapsed_ms(self, launch: "Callable[[], None]") -> float:
         """Wait for what `launch` puts on the stream, and give its time between two events."""
+        self._call("cuEventRecord", self._start, self._stream)
+        launch()
+        self._call("cuEventRecord", self._end, self._stream)
+        self.synchronize()
+        return self._get(ctypes.c_float, "cuEventElapsedTime", self._start, self._end).value
 
     def capture(self, launch: "Callable[[], None]") -> "Callable[[], None]":
         """Record what `launch` puts on the stream as a CUDA graph, and give its replay."""
-        raise errors.Unsupported(f"{self.binding} has no CUDA graphs")
+        graph = c_void_p()
+        self._call("cuStreamBeginCapture_v2", self._stream, _THREAD_LOCAL)
+        try:
+            launch()
+        except errors.Failed:
+            self._driver.cuStreamEndCapture(self._stream, byref(graph))  # keep the first error
+            raise
+        self._call("cuStreamEndCapture", self._stream, byref(graph))
+        # Under this name, every driver has CUDA 10's five arguments.
+        executable = self._get(c_void_p, "cuGraphInstantiate", graph, None, None, c_size_t(0))
+        return lambda: self._call("cuGraphLaunch", executable, self._stream)
 
+    def _get(self, kind: Any, function: str, *arguments: Any) -> Any:
+        """For the functions that write their result through their first argument."""
+        result = kind()
+        self._call(function, byref(result), *arguments)
+        return result
 
-def open_gpu(device: str, binding: str) -> Gpu:
-    """For the calling thread. `device` is `cuda`, or such as `cuda:1`."""
-    index = int(device.partition(":")[2] or 0)
-    if binding == "pycuda":
-        from .gpu_pycuda import PyCudaGpu
-
-        return PyCudaGpu(index)
-    if binding == "cuda-python":
-        from .gpu_cuda_python import CudaPythonGpu
-
-        return CudaPythonGpu(index)
-    from .gpu_libcuda import LibCudaGpu
-
-    return LibCudaGpu(index)
-
-
-def choose_binding(graphs: bool) -> str:
-    """A binding that is absent, broken or made for a later driver is passed over."""
-    if not graphs:
-        with contextlib.suppress(Exception):
-            importlib.import_module("pycuda.driver")
-            return "pycuda"
-    with contextlib.suppress(Exception):
-        from .gpu_cuda_python import fits_the_driver
-
-        if fits_the_driver():
-            return "cuda-python"
-    return "libcuda"
-
-
-def no_gpu(error: BaseException) -> Exception:
-    return errors.Unsupported(
-        f"no NVIDIA GPU can be used ({errors.one_line(error, 200)}). "
-        "Check the driver with nvidia-smi, or run this on a machine that has one"
-    )
-
-
-def check_index(index: int, count: int) -> None:
-    if index >= count:
-        raise errors.Unsupported(f"there is no cuda:{index}: CUDA finds {count}, numbered from 0")
+    def _call(self, function: str, *arguments: Any) -> None:
+        status = getattr(self._driver, function)(*arguments)
+        if status:
+            name = ctypes.c_char_p()
+            self._driver.cuGetErrorName(status, byref(name))
+            raise errors.Failed(
+                f"{function} failed: {name.value.decode() if name.value else status}"
+            )

@@ -9,7 +9,7 @@ import numpy as np
 from . import PLAN_FILE, errors
 from .bindings import NamedEngine
 from .buffers import Buffer, GrowingBuffer, sizes
-from .gpu import Gpu, open_gpu
+from .gpu import Gpu
 from .library import any_trt, numpy_type, trt
 from .log import error_log
 
@@ -62,7 +62,7 @@ class PlanSession:
         """A context, a stream and buffers of its own, on the same weights."""
         if self._deployment["lanes"] == 1:
             return self
-        gpu = open_gpu(self._deployment["device"], self._gpu.binding)
+        gpu = Gpu(self._deployment["device"])
         return PlanSession(self._folder, self._deployment, gpu, self._engine)
 
     def _deserialize(self) -> "trt.ICudaEngine":

@@ -1,7 +1,7 @@
 """The device behind all the stand-ins. Work waits in its stream until that is synchronised.
 
 STANDIN_GPUS lists the devices as `name:8.7,name:7.5`. STANDIN_MISSING lists the packages that
-fail to import. All but the stand-ins of the CUDA bindings run on Python 3.6.
+fail to import. All the stand-ins run on Python 3.6.
 """
 
 import os
