@@ -12,7 +12,7 @@ from infer_bench.engines.capability import BuildsOnly
 from infer_bench.engines.trt import worker_calls
 from infer_bench.engines.trt.engine import TensorRt
 from infer_bench.engines.trt.session import RTX
-from infer_bench.engines.trt.settings import OPTIONS, wants_cuda_graph
+from infer_bench.engines.trt.settings import OPTIONS
 from infer_bench.engines.trt.worker_calls import FoundGpu
 from infer_bench.models import recipes
 
@@ -51,7 +51,7 @@ class TensorRtRtx(TensorRt):
 
     def _rtx_gpu(self, target: Target) -> FoundGpu | None:
         try:
-            gpu = worker_calls.find_gpu(target.device, wants_cuda_graph(target))
+            gpu = worker_calls.find_gpu(target.device)
         except Unsupported:
             return None
         return gpu if _is_supported(gpu) else None
