@@ -11,7 +11,8 @@ from typing import Any
 
 from infer_bench.api.objects import intake
 from infer_bench.api.objects.samples import forward_of
-from infer_bench.api.signatures import Groups, by_flag
+from infer_bench.api.signatures import by_flag
+from infer_bench.config.command_flags import Groups
 from infer_bench.config.flags import FLAGS, Given, role_of
 from infer_bench.config.request import normalise
 from infer_bench.config.source import MODULE_PREFIX

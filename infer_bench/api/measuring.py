@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from infer_bench.api.arguments import as_flags
-from infer_bench.api.keywords import BuildKeywords, ExplainKeywords, SweepKeywords, TuneKeywords
 from infer_bench.api.results import Findings, Results, findings_of, results_of
 from infer_bench.api.signatures import takes
 from infer_bench.commands import build as building
@@ -21,8 +20,16 @@ from infer_bench.commands.remote.workflow import Fleet
 from infer_bench.commands.sweep.workflow import SWEEP
 from infer_bench.commands.tune import report as tune_report
 from infer_bench.commands.tune.command import TUNE
-from infer_bench.config.command_flags import EXPLAIN_GROUPS
-from infer_bench.config.flags import BUILD_GROUPS, SWEEP_GROUPS, TUNE_GROUPS
+from infer_bench.config.command_flags import (
+    BUILD_GROUPS,
+    EXPLAIN_GROUPS,
+    SWEEP_GROUPS,
+    TUNE_GROUPS,
+    BuildKeywords,
+    ExplainKeywords,
+    SweepKeywords,
+    TuneKeywords,
+)
 from infer_bench.config.request import Request
 from infer_bench.harness import preflight
 from infer_bench.harness.command import with_module

@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from infer_bench.config.flags import FLAGS, Flag
+from infer_bench.config.command_flags import Groups
+from infer_bench.config.flags import FLAGS
 from infer_bench.core.errors import UsageError, unknown_name
 from infer_bench.reporting.text import paragraph
 
-Groups = Mapping[str, Mapping[str, Flag]]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 

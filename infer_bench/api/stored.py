@@ -8,12 +8,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from infer_bench.api.keywords import CompareKeywords, PathName, ReportKeywords
 from infer_bench.api.results import Findings, Results, findings_of, results_of
-from infer_bench.api.signatures import Groups, by_flag, takes
+from infer_bench.api.signatures import by_flag, takes
 from infer_bench.commands.report import comparing, output, runs, workflow
-from infer_bench.config.command_flags import COMPARE_GROUPS, REPORT_GROUPS
-from infer_bench.config.flags import Given
+from infer_bench.config.command_flags import (
+    COMPARE_GROUPS,
+    REPORT_GROUPS,
+    CompareKeywords,
+    Groups,
+    ReportKeywords,
+)
+from infer_bench.config.flags import Given, PathName
 from infer_bench.config.request import normalise
 from infer_bench.core.errors import UsageError
 from infer_bench.reporting.progress import Progress

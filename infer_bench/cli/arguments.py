@@ -1,13 +1,13 @@
 """The flags that several commands share."""
 
 import argparse
-from collections.abc import Mapping
 
-from infer_bench.config.flags import FLAGS, Flag, Given
+from infer_bench.config.command_flags import Groups
+from infer_bench.config.flags import FLAGS, Given
 from infer_bench.config.request import normalise
 
 
-def add_flags(parser: argparse.ArgumentParser, groups: Mapping[str, Mapping[str, Flag]]) -> None:
+def add_flags(parser: argparse.ArgumentParser, groups: Groups) -> None:
     for title, flags in groups.items():
         group = parser.add_argument_group(title)
         for name, flag in flags.items():

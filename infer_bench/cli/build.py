@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.config import flags
+from infer_bench.config.command_flags import BUILD_GROUPS
 from infer_bench.config.flags import Given
 from infer_bench.config.request import as_arguments
 from infer_bench.harness import preflight
@@ -21,7 +21,7 @@ _FOR_THE_TARGET = ("engine", "precision", "quantizer", "batch", "device")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_flags(parser, flags.BUILD_GROUPS)
+    add_flags(parser, BUILD_GROUPS)
 
 
 def run(arguments: argparse.Namespace) -> int:

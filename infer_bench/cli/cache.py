@@ -3,7 +3,7 @@
 import argparse
 
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.config import flags
+from infer_bench.config.command_flags import WORKDIR_GROUP
 from infer_bench.harness.request import parse
 from infer_bench.reporting import terminal
 
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--unused-days", type=float, metavar="N", help="only entries unused for this long")
     add("--all", action="store_true", help="every entry")
-    add_flags(parser, {"places": {"workdir": flags.FLAGS["workdir"]}})
+    add_flags(parser, WORKDIR_GROUP)
 
 
 def run(arguments: argparse.Namespace) -> int:

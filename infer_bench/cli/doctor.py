@@ -3,7 +3,7 @@
 import argparse
 
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.config import flags
+from infer_bench.config.flags import Flag
 from infer_bench.config.request import Request
 from infer_bench.core.errors import UsageError
 from infer_bench.core.serialization import dumps
@@ -15,14 +15,14 @@ from infer_bench.reporting.document import Bullets, Facts, Part, Section, Statem
 from infer_bench.store.files import replace_file
 
 _SELECTION = {
-    "engine": flags.Flag("list", "NAME", "only these engines"),
-    "device": flags.Flag("list", "D", "only these devices, such as cuda:1"),
+    "engine": Flag("NAME", help="only these engines"),
+    "device": Flag("D", help="only these devices, such as cuda:1"),
 }
 _OF_VERIFY = {
-    "bundle": flags.Flag("path", "DIR", "verify with a bundle's smallest model, as on a board"),
-    "budget": flags.Flag("value", "TIME", "start no check that would end after this (default: 5m)"),
-    "timeout": flags.Flag("value", "SECONDS", "limit on each step of a check (default: 300)"),
-    "out": flags.Flag("path", "FILE", "the file for a bug report (default: a new one here)"),
+    "bundle": Flag("DIR", help="verify with a bundle's smallest model, as on a board"),
+    "budget": Flag("TIME", help="start no check that would end after this (default: 5m)"),
+    "timeout": Flag("SECONDS", help="limit on each step of a check (default: 300)"),
+    "out": Flag("FILE", help="the file for a bug report (default: a new one here)"),
 }
 
 

@@ -4,13 +4,13 @@ import argparse
 
 from infer_bench.cli.arguments import add_flags, given
 from infer_bench.cli.build import show
-from infer_bench.config import flags
+from infer_bench.config.command_flags import BUILD_GROUPS
 from infer_bench.harness import preflight
 from infer_bench.harness.request import parse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_flags(parser, flags.BUILD_GROUPS)
+    add_flags(parser, BUILD_GROUPS)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -5,53 +5,39 @@ import os
 
 from infer_bench.cli.arguments import add_flags, given
 from infer_bench.config import flags, size_limits
-from infer_bench.config.flags import FLAGS, Flag
+from infer_bench.config.command_flags import BUILD_GROUPS, reworded
+from infer_bench.config.flags import Flag
 from infer_bench.config.request import Request
 from infer_bench.core.errors import UsageError
-from infer_bench.core.precision import Precision
 from infer_bench.reporting import terminal
 
 _OWN = {
     "suite": Flag(
-        "list",
         "NAME",
-        "machine, gemm, conv, rnn, tensor-cores or allreduce (default: all); or gap, which "
+        help="machine, gemm, conv, rnn, tensor-cores or allreduce (default: all); or gap, which "
         "collects what `compare` needs to say why one machine is slower than another",
     ),
     "size": Flag(
-        "list",
         "SIZE",
-        "your own case: 1760x128x1760:TN (GEMM), 54x54x64:n=8:f=64:k=3:p=1 (convolution), "
+        help="your own case: 1760x128x1760:TN (GEMM), 54x54x64:n=8:f=64:k=3:p=1 (convolution), "
         "1024x128x25:lstm, 8192x16x1024:density=0.1 (SVM) or 16777216 (all-reduce)",
     ),
-    "backward": Flag("switch", "", "add the training passes, in PyTorch"),
-    "ranks": Flag("value", "N", "processes of an all-reduce (default: 2 to 4, or one a GPU)"),
+    "backward": Flag(form="switch", help="add the training passes, in PyTorch"),
+    "ranks": Flag("N", help="processes of an all-reduce (default: 2 to 4, or one a GPU)"),
 }
-_REWORDED = {
-    "model": Flag("list", "NAME", "take the sizes from this model's layers; named as in a sweep"),
-    "precision": Flag(
-        "list", "P", f"{', '.join(Precision)} (default: fp32, and all for tensor-cores)"
-    ),
-    "batch": Flag("list", "N", "batch sizes, in place of each case's own (a GEMM's N)"),
-    "budget": Flag(
-        "value",
-        "SECONDS",
-        "cases that would not fit in it are skipped (default: 150; 450 with a GPU)",
-    ),
-}
-_SHARED = {
-    "models": flags.MODEL_FLAGS,
-    "cells": [*flags.CELL_FLAGS, "cpus"],
-    "the run": ["budget", "blocks", "max-wait", "out", "resume", "workdir"],
-}
+_CELLS = {n: flag for n, flag in flags.of(flags.Cells, flags.Cpus).items() if n != "quantizer"}
+_RUN = flags.of(flags.Budget, flags.Blocks, flags.Running, flags.Workdir)
+_GROUPS = reworded(
+    {"cases": _OWN, "models": BUILD_GROUPS["models"], "cells": _CELLS, "the run": _RUN},
+    model="take the sizes from this model's layers; named as in a sweep",
+    precision=f"{flags.PRECISION_NAMES} (default: fp32, and all for tensor-cores)",
+    batch="batch sizes, in place of each case's own (a GEMM's N)",
+    budget="cases that would not fit in it are skipped (default: 150; 450 with a GPU)",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared = {
-        title: {name: _REWORDED.get(name, FLAGS[name]) for name in names}
-        for title, names in _SHARED.items()
-    }
-    add_flags(parser, {"cases": _OWN, **shared})
+    add_flags(parser, _GROUPS)
 
 
 def run(arguments: argparse.Namespace) -> int:

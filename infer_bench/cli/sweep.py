@@ -5,7 +5,7 @@ from pathlib import Path
 
 from infer_bench.cli.arguments import add_flags, given
 from infer_bench.commands.sweep import sweep_file
-from infer_bench.config import flags
+from infer_bench.config.command_flags import SWEEP_GROUPS
 from infer_bench.core.errors import UsageError
 from infer_bench.harness import preflight
 from infer_bench.harness.request import parse
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--dry-run", action="store_true", help="list the cells, the builds, and their time and disk"
     )
-    add_flags(parser, flags.SWEEP_GROUPS)
+    add_flags(parser, SWEEP_GROUPS)
 
 
 def run(arguments: argparse.Namespace) -> int:

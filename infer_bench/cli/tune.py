@@ -3,11 +3,11 @@
 import argparse
 
 from infer_bench.cli.arguments import add_flags, given
-from infer_bench.config import flags
+from infer_bench.config.command_flags import TUNE_GROUPS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_flags(parser, flags.TUNE_GROUPS)
+    add_flags(parser, TUNE_GROUPS)
 
 
 def run(arguments: argparse.Namespace) -> int:

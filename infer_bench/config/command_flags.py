@@ -1,27 +1,92 @@
-"""Which flags `explain`, `compare` and `report` take, on the command line and from Python."""
+"""Which flags each command takes: as keywords from Python, and in the groups of its --help."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from infer_bench.config import flags
+from infer_bench.config.flags import PRECISION_NAMES, QUANTIZER_NAMES, Flag
 from infer_bench.config.source import MODULE_PREFIX
-from infer_bench.core.precision import Precision
 
-_EXPLAIN_HELP = {
-    "model": "one model, as for sweep",
-    "engine": "torch, ort, openvino or trt; with the other flags, it must give two cells",
-    "precision": f"{', '.join(Precision)} (default: fp32; for one engine alone, fp32,int8)",
-    "batch": "batch size (default: 1)",
-    "blocks": "blocks of plain calls, on which the interval rests (default: 4 to 20, in 20 s)",
-}
-_EXPLAIN_RUN = {name: flags.FLAGS[name] for name in ("cpus", "blocks", "max-wait", "out", "resume")}
-_WORKDIR = {"workdir": flags.FLAGS["workdir"]}
+Groups = Mapping[str, Mapping[str, Flag]]  # by title, and then by name
 
-EXPLAIN_GROUPS = {
-    title: {n: replace(flag, help=_EXPLAIN_HELP.get(n, flag.help)) for n, flag in group.items()}
-    for title, group in (flags.BUILD_GROUPS | {"the run": _EXPLAIN_RUN}).items()
+
+class BuildKeywords(
+    flags.ModelFiles,
+    flags.Cells,
+    flags.Data,
+    flags.Preprocessing,
+    flags.Scores,
+    flags.Places,
+    total=False,
+):
+    batched: bool | None
+    """Whether an iterable gives batches or single samples, where its labels do not show it."""
+
+
+class ExplainKeywords(BuildKeywords, flags.Cpus, flags.Blocks, flags.Running): ...
+
+
+class TuneKeywords(
+    BuildKeywords, flags.Callers, flags.Cpus, flags.Choice, flags.Budget, flags.Running, flags.Hosts
+): ...
+
+
+class SweepKeywords(TuneKeywords, flags.Arrivals, flags.Blocks, flags.Shard): ...
+
+
+class CompareKeywords(flags.AccuracyLimits, flags.Workdir): ...
+
+
+class ReportKeywords(flags.Choice, flags.Workdir): ...
+
+
+def reworded(groups: Groups, **texts: str) -> Groups:
+    """The groups, with the help that suits another command."""
+    return {
+        title: {n: replace(flag, help=texts.get(n, flag.help)) for n, flag in group.items()}
+        for title, group in groups.items()
+    }
+
+
+BUILD_GROUPS = {
+    "models": flags.of(flags.ModelNames, flags.ModelFiles),
+    "cells": flags.of(flags.Cells),
+    "data": flags.of(flags.Data),
+    "preprocessing": flags.of(flags.Preprocessing),
+    "scoring": flags.of(flags.Scores),
+    "places": flags.of(flags.Places),
 }
-COMPARE_GROUPS = {"limits on accuracy": flags.ACCURACY_FLAGS, "places": _WORKDIR}
-REPORT_GROUPS = {"the choice": flags.GOAL_FLAGS | flags.DEPLOY_FLAGS, "places": _WORKDIR}
+SWEEP_GROUPS = BUILD_GROUPS | {
+    "traffic": flags.of(flags.Callers, flags.Cpus, flags.Arrivals),
+    "the choice": flags.of(flags.Choice),
+    "the run": flags.of(flags.Budget, flags.Blocks, flags.Running, flags.Shard),
+    "another machine": flags.of(flags.Hosts),
+}
+_TUNE_OWN = {
+    "traffic": flags.of(flags.Callers, flags.Cpus),
+    "the run": flags.of(flags.Running) | {"budget": Flag("TIME")},
+}
+TUNE_GROUPS = reworded(
+    SWEEP_GROUPS | _TUNE_OWN,
+    model="one model, as for sweep",
+    precision="the precisions to try (default: all that are native)",
+    quantizer=f"of {QUANTIZER_NAMES}, those to try (default: all present)",
+    batch="the batch sizes to try (default: 1; for throughput 1,8,32)",
+    threads="the thread counts to try (default: 1, 2, 4 and so on)",
+    concurrency="requests at once to try (for throughput: 1, 2, 4…)",
+    budget="for the search and the fresh timing (default: 5m)",
+)
+EXPLAIN_GROUPS = reworded(
+    BUILD_GROUPS | {"the run": flags.of(flags.Cpus, flags.Blocks, flags.Running)},
+    model="one model, as for sweep",
+    engine="torch, ort, openvino or trt; with the other flags, it must give two cells",
+    precision=f"{PRECISION_NAMES} (default: fp32; for one engine alone, fp32,int8)",
+    batch="batch size (default: 1)",
+    blocks="blocks of plain calls, on which the interval rests (default: 4 to 20, in 20 s)",
+)
+WORKDIR_GROUP = {"places": flags.of(flags.Workdir)}
+COMPARE_GROUPS = {"limits on accuracy": flags.of(flags.AccuracyLimits)} | WORKDIR_GROUP
+REPORT_GROUPS = {"the choice": flags.of(flags.Choice)} | WORKDIR_GROUP
 
 
 def names_a_module(given: flags.Given) -> bool:

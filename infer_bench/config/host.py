@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from infer_bench.config.flags import HOST_FLAGS
+from infer_bench.config import flags
 from infer_bench.core.errors import UsageError
 
 _USUAL_FOLDER = ".cache/infer-bench"
@@ -26,7 +26,7 @@ class Host:
 
 def parse_hosts(given: Mapping[str, Any]) -> tuple[Host, ...]:
     if "host" not in given:
-        if flag := next((flag for flag in HOST_FLAGS if flag in given), None):
+        if flag := next((flag for flag in flags.of(flags.Hosts) if flag in given), None):
             on_board = "" if flag.startswith("host") else ". On the board, use scripts/jetson.sh"
             raise UsageError(f"--{flag} needs --host{on_board}")
         return ()

@@ -4,7 +4,7 @@ import os
 import re
 
 from infer_bench import engines
-from infer_bench.config.request import one_of, unique
+from infer_bench.config.readers import one_of, unique
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import UsageError
 

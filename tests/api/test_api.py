@@ -18,7 +18,6 @@ import pytest
 from PIL import Image
 
 import infer_bench
-from infer_bench.api import keywords
 from infer_bench.api.arguments import OWN_KEYWORDS
 from infer_bench.cli import main
 from infer_bench.config import command_flags, flags
@@ -28,12 +27,12 @@ from tests import graphs
 from tests.conftest import ROOT, rows_of
 
 COMMANDS = {
-    "sweep": (keywords.SweepKeywords, flags.SWEEP_GROUPS),
-    "tune": (keywords.TuneKeywords, flags.TUNE_GROUPS),
-    "build": (keywords.BuildKeywords, flags.BUILD_GROUPS),
-    "explain": (keywords.ExplainKeywords, command_flags.EXPLAIN_GROUPS),
-    "compare": (keywords.CompareKeywords, command_flags.COMPARE_GROUPS),
-    "report": (keywords.ReportKeywords, command_flags.REPORT_GROUPS),
+    "sweep": (command_flags.SweepKeywords, command_flags.SWEEP_GROUPS),
+    "tune": (command_flags.TuneKeywords, command_flags.TUNE_GROUPS),
+    "build": (command_flags.BuildKeywords, command_flags.BUILD_GROUPS),
+    "explain": (command_flags.ExplainKeywords, command_flags.EXPLAIN_GROUPS),
+    "compare": (command_flags.CompareKeywords, command_flags.COMPARE_GROUPS),
+    "report": (command_flags.ReportKeywords, command_flags.REPORT_GROUPS),
 }
 CELL = {"engine": "ort", "batch": 1, "threads": 1}
 PIXELS = np.random.default_rng(0).integers(256, size=(12, 16, 16, 3), dtype="uint8")
@@ -102,7 +101,7 @@ def test_the_keywords_are_the_commands_flags(command):
     table = {n.replace("-", "_"): flag for group in groups.values() for n, flag in group.items()}
     own = OWN_KEYWORDS if table.pop("model", None) else ()
     hints, function = typing.get_type_hints(typed), getattr(infer_bench, command)
-    assert set(hints) == {*table, *own}
+    assert set(hints) == {*table, *own} and not typed.__required_keys__
     assert function.__annotations__["keywords"] == f"Unpack[{typed.__name__}]"
     assert set(hints) <= set(inspect.signature(function).parameters)
     for name, flag in table.items():
@@ -111,9 +110,11 @@ def test_the_keywords_are_the_commands_flags(command):
         assert f"\n  {name}: {flag.help.split()[0]}" in function.__doc__
 
 
-def test_every_keyword_has_a_docstring_for_editors():
-    for kind in ast.parse(inspect.getsource(keywords)).body:
-        body = kind.body if isinstance(kind, ast.ClassDef) else []
+@pytest.mark.parametrize("module", [flags, command_flags])
+def test_every_keyword_has_a_docstring_for_editors(module):
+    for kind in ast.parse(inspect.getsource(module)).body:
+        is_keywords = typing.is_typeddict(getattr(module, getattr(kind, "name", ""), None))
+        body = kind.body if is_keywords else []
         for statement, following in zip(body, [*body[1:], None], strict=False):
             if isinstance(statement, ast.AnnAssign):
                 assert isinstance(following, ast.Expr), statement.target.id

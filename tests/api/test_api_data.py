@@ -26,7 +26,7 @@ from torchvision.datasets import ImageFolder
 from infer_bench import UsageError
 from infer_bench.api.arguments import as_flags
 from infer_bench.api.objects import spooling
-from infer_bench.config.flags import SWEEP_GROUPS
+from infer_bench.config.command_flags import SWEEP_GROUPS
 from infer_bench.core.manifest import Input, Output
 from infer_bench.data import selection
 from infer_bench.data.labelling import label

@@ -1,3 +1,4 @@
+import dataclasses
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ from infer_bench import UsageError
 from infer_bench.commands.sweep import sweep_file
 from infer_bench.config.flags import FLAGS
 from infer_bench.config.request import normalise
+from infer_bench.core.manifest import Preprocess
 from infer_bench.harness.request import parse
 
 
@@ -42,6 +44,27 @@ def test_a_python_path_may_hold_a_colon():
 def test_a_mean_in_pixel_values_sets_the_scale():
     assert request(mean="123.7,116.3,103.5").preprocess["scale"] == 255
     assert "scale" not in request(mean=0.5).preprocess
+
+
+def test_every_flag_with_a_reader_names_a_field_of_the_request():
+    """One that named none would be taken, and then have no effect."""
+    usual = request()
+    parts = (usual, usual.data, usual.scoring, usual.traffic, usual.goal, Preprocess)
+    known = {field.name for part in parts for field in dataclasses.fields(part)}
+    unread = [name for name, flag in FLAGS.items() if flag.reader and flag.field not in known]
+    assert unread == ["scenario"]  # it sets Traffic.server
+
+
+def test_flags_are_read_into_the_fields_that_they_name():
+    typed = request(timeout="9", budget="2m", rate="30fps", **{"max-top1-drop": "1pt"})
+    assert (typed.timeout_s, typed.budget_s, typed.traffic.rates) == (9, 120, (30,))
+    assert (typed.goal.max_top1_drop, typed.batches, typed.blocks) == (0.01, (1,), None)
+
+
+def test_help_is_the_docstring_unless_the_flag_has_its_own():
+    assert FLAGS["weights"].help == "a checkpoint for the model; no code in it is run"
+    assert FLAGS["engine"].help.startswith("any that `infer-bench doctor` lists (default: torch")
+    assert FLAGS["mean"].help == "subtracted; one value, or one for each channel"
 
 
 @given(

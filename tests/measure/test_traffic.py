@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from infer_bench import UsageError
 from infer_bench.analysis import capacity
-from infer_bench.config.request import _check_cpus
+from infer_bench.config import readers
 from infer_bench.core.records import Turn
 from infer_bench.engines.openvino.session import IR_FILE, SMALL_BYTES, Request, Runner
 from infer_bench.measure import lanes
@@ -218,7 +218,7 @@ def test_a_server_that_cannot_hold_its_limit_exits_1(cli, tiny):
 def test_cpus_are_lists_ranges_or_nodes(tmp_path, monkeypatch):
     monkeypatch.setattr(cpus, "allowed", lambda: set(range(12)))
     root = tree(tmp_path, **{"sys/devices/system/node/node1/cpulist": "4-7,12-15"})
-    assert cpus.resolve(_check_cpus(["0-1", "9", "Node1"]), root) == {0, 1, 4, 5, 6, 7, 9}
+    assert cpus.resolve(readers.cpus("cpus", ["0-1", "9", "Node1"]), root) == {0, 1, 4, 5, 6, 7, 9}
     for part in ("node2", "10-12", "3-1"):
         with pytest.raises(UsageError, match="may use CPUs 0-11"):
             cpus.resolve((part,), root)

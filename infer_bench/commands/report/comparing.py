@@ -6,7 +6,7 @@ from pathlib import Path
 from infer_bench.commands.compare import gap_report, gate, report, workflow
 from infer_bench.commands.report import runs
 from infer_bench.config.flags import Given
-from infer_bench.config.objective import quantity
+from infer_bench.config.readers import quantity
 from infer_bench.core.errors import UsageError
 from infer_bench.harness.request import parse
 from infer_bench.reporting.document import Section

@@ -7,7 +7,8 @@ from typing import Any
 import tomli
 
 from infer_bench.config import size_limits
-from infer_bench.config.flags import FLAGS, SWEEP_GROUPS, Given
+from infer_bench.config.command_flags import SWEEP_GROUPS
+from infer_bench.config.flags import FLAGS, Given
 from infer_bench.config.request import normalise
 from infer_bench.config.source import HF_PREFIX
 from infer_bench.config.text_files import read_user_text
