@@ -7,9 +7,17 @@ from typing import Any
 from infer_bench.analysis import by_class, chance
 from infer_bench.config.request import parse_preprocess
 from infer_bench.core.drift import Drift, worst_db
+from infer_bench.core.findings import (
+    EvidenceGap,
+    Guessed,
+    StandInData,
+    TrainingMode,
+    Unexamined,
+    Untrained,
+)
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Check, ModelRecord, Prepared
-from infer_bench.core.row import Gap, Row, known
+from infer_bench.core.row import Row, known
 from infer_bench.core.task import TaskKind, is_function
 from infer_bench.tasks.drift import answers_position
 
@@ -41,12 +49,8 @@ def add_fields(
     manifest = model.manifest
     if manifest.stored_precision != Precision.FP32:
         row.reference_reduced = manifest.stored_as
-    own = model.for_cell(row.cell).manifest
-    if manifest.training_mode:
-        whose = "its original" if row.model_variant else "it"
-        row.training_mode = f"{whose} is in training mode ({manifest.training_mode})"
-    elif own.training_mode:
-        row.training_mode = f"it is in training mode ({own.training_mode})"
+    if layers := manifest.training_mode or model.for_cell(row.cell).manifest.training_mode:
+        row.training_mode = TrainingMode(layers, bool(manifest.training_mode and row.model_variant))
     row.is_random = bool(manifest.random_outputs)
     if model.evaluation.origin == "user" and not manifest.untrained:  # else nothing ships anyway
         scored = _scored_outputs(row, model, check)
@@ -87,30 +91,25 @@ def _scored_outputs(row: Row, model: ModelRecord, check: Check) -> set[str]:
     return scored
 
 
-def _gaps(row: Row, model: ModelRecord, tested: bool) -> Iterator[Gap]:
+def _gaps(row: Row, model: ModelRecord, tested: bool) -> Iterator[EvidenceGap]:
     manifest, data = model.manifest, model.evaluation
     if manifest.untrained:
-        yield Gap("its weights are untrained", "weights")
-    if names := ", ".join(f"'{name}'" for name in manifest.random_outputs):
-        yield Gap(
-            f"the reference's {names} differs from call to call, so no cell was checked on it"
-        )
+        yield Untrained(flag="weights")
+    if manifest.random_outputs:
+        yield Unexamined("random-outputs", tuple(manifest.random_outputs))
     checked_on_yours = data.origin == "user"
     if not checked_on_yours:
-        yield Gap(f"it was checked on {data.origin} only", "data")
+        yield StandInData(data.origin, flag="data")
     calibration = calibration_of(row, model)
     if calibration and calibration.origin != "user":
         flag = "calib" if checked_on_yours else "data"
-        yield Gap(f"its INT8 was calibrated on {calibration.origin}", flag)
+        yield StandInData(calibration.origin, for_calibration=True, flag=flag)
     if not tested:
-        yield from (Gap(f"{guess} is a guess", flag) for flag, guess in row.guesses.items())
-    if names := ", ".join(f"'{heading}'" for heading in data.unread_texts):
-        yield Gap(
-            f"the model never saw the texts under {names}. It is given one text a row, so join "
-            "them into that, or remove what it does not need"
-        )
+        yield from (Guessed(guess, flag=flag) for flag, guess in row.guesses.items())
+    if data.unread_texts:
+        yield Unexamined("texts", data.unread_texts)
     if row.reference_doubt and checked_on_yours:
-        yield Gap(row.reference_doubt)
+        yield row.reference_doubt
 
 
 def _answers_alike(row: Row) -> bool:

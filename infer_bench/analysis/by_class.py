@@ -4,14 +4,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from infer_bench.core.findings import LostClass
 from infer_bench.core.items import ClassCount, unpack
 from infer_bench.core.records import Check, ModelRecord
-from infer_bench.core.row import LostClass, known
+from infer_bench.core.row import known
 from infer_bench.data.cells import fold
 from infer_bench.tasks.proportions import proportion
 
 _FEWEST_ITEMS = 10
-MOST_LOST = 0.5  # of a class's right answers
+_MOST_LOST = 0.5  # of a class's right answers
 
 
 def reference_classes(check: Check, rivals: Iterable[Check] = ()) -> np.ndarray | None:
@@ -40,7 +41,7 @@ def counts(model: ModelRecord, check: Check, expected: np.ndarray | None) -> lis
 
 
 def most_lost(model: ModelRecord, found: list[ClassCount], calibrated: bool) -> LostClass | None:
-    """The class that is shown to lose most, if that is over `MOST_LOST`."""
+    """The class that is shown to lose most, if that is over `_MOST_LOST`."""
 
     def least_lost(count: ClassCount) -> float:
         share = 1 - count.right / count.reference_right
@@ -48,11 +49,12 @@ def most_lost(model: ModelRecord, found: list[ClassCount], calibrated: bool) -> 
 
     losing = [c for c in found if c.items >= _FEWEST_ITEMS and c.right < c.reference_right]
     worst = max(losing, key=least_lost, default=None)
-    if not worst or least_lost(worst) <= MOST_LOST:
+    if not worst or (lost := least_lost(worst)) <= _MOST_LOST:
         return None
     name = model.task.class_name(worst.index) if model.task else f"class {worst.index}"
     lacking = calibrated and _calibration_lacks(model, name)
-    return LostClass(name, worst.reference_right, worst.right, least_lost(worst), lacking)
+    distance = lost / _MOST_LOST - 1
+    return LostClass(name, worst.reference_right, worst.right, lost, lacking, distance=distance)
 
 
 def _calibration_lacks(model: ModelRecord, name: str) -> bool:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from infer_bench.analysis.backing import EXACT_DB
-from infer_bench.analysis.constraints import misses
+from infer_bench.analysis.constraints import violations
 from infer_bench.analysis.pairing import Pairs, cannot_be_told
 from infer_bench.config.objective import Goal
 from infer_bench.core.estimate import Estimate
+from infer_bench.core.findings import UnknownPrecision
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known
 from infer_bench.core.status import Status
@@ -22,7 +23,7 @@ class Choice:
     rows: list[Row]  # all of one model
     best: Row | None
     tied: list[Row]  # not shown to differ from the best, whether closely tied or undecided
-    faster: list[tuple[Row, str]]  # than the best, each with why it was ruled out
+    faster: list[Row]  # than the best, but ruled out or not `ok`
     nearest: Row | None  # if none qualifies
 
     @property
@@ -44,13 +45,11 @@ def mark(rows: Sequence[Row], pairs: Pairs, goal: Goal) -> None:
     for own in _by_model(rows):
         sound = [row for row in own if row.is_ok and row.samples]
         for row in sound:
-            missed = misses(row, goal)
-            row.ruled_out = "; ".join(miss.reason for miss in missed) or None
-            row.only_unscored = [miss.unscored for miss in missed] == [True]
+            row.violations = violations(row, goal)
         _rule_out_unknown(own, goal.objective)
         for row in (row for row in own if row.evidence):
-            row.fit_to_ship = row.is_ok and not row.ruled_out and not row.gaps
-        if fit := [row for row in sound if not row.ruled_out]:
+            row.fit_to_ship = row.is_ok and not row.violations and not row.gaps
+        if fit := [row for row in sound if not row.violations]:
             _Ranking(sound, fit, pairs).mark()
 
 
@@ -135,7 +134,7 @@ def _is_faster(row: Row, other: Row, objective: str) -> bool:
 
 def _rule_out_unknown(rows: list[Row], objective: str) -> None:
     """A runtime that does not say what ran must not gain by it over one that does."""
-    fit = [row for row in rows if row.is_ok and row.samples and not row.ruled_out]
+    fit = [row for row in rows if row.is_ok and row.samples and not row.violations]
     has_known = any(row.evidence != "unknown" for row in fit)
     for row in (row for row in fit if row.evidence == "unknown"):
         honest = (
@@ -145,33 +144,22 @@ def _rule_out_unknown(rows: list[Row], objective: str) -> None:
             if other.precision == row.precision and _is_faster(other, row, objective)
         )
         if has_known:
-            row.ruled_out = "its runtime does not say what precision ran, and another's does"
+            row.violations = [UnknownPrecision(distance=0)]
         elif faster := next(honest, None):
-            row.ruled_out = (
-                f"its runtime does not say what precision ran. {faster.rival_name} says that it "
-                "fell back, and is faster all the same"
-            )
+            row.violations = [UnknownPrecision(faster.rival_name, distance=0)]
 
 
 def _choice(rows: list[Row], goal: Goal) -> Choice:
     ranked = sorted(rows, key=lambda row: cost(row, goal.objective))
     best = next((row for row in rows if row.chosen), None)
     if not best:
-        sound = [row for row in ranked if row.is_ok and row.ruled_out]
-        nearest = min(sound, key=lambda row: _distance(row, goal), default=None)
+        sound = [row for row in ranked if row.is_ok and row.violations]
+        nearest = min(sound, key=lambda row: max(v.distance for v in row.violations), default=None)
         return Choice(goal, rows, None, [], [], nearest)
     tied = [row for row in ranked if row.tied_with_chosen and row is not best]
     ahead = [row for row in ranked if _is_faster(row, best, goal.objective)]
-    faster = [(row, why) for row in ahead if (why := _why_not(row))]
+    faster = [row for row in ahead if row.violations or not row.is_ok]
     return Choice(goal, rows, best, tied, faster, None)
-
-
-def _why_not(row: Row) -> str | None:
-    return row.ruled_out if row.is_ok else f"{row.status}: {row.reason}"
-
-
-def _distance(row: Row, goal: Goal) -> float:
-    return max((miss.distance for miss in misses(row, goal)), default=0)
 
 
 def _by_model(rows: Sequence[Row]) -> list[list[Row]]:

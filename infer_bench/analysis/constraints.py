@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from infer_bench.analysis import budget
-from infer_bench.analysis.by_class import MOST_LOST
-from infer_bench.analysis.intervals import half_width
-from infer_bench.analysis.miss import Miss, how_many_more
+from infer_bench.analysis.intervals import count_needed, half_width
 from infer_bench.analysis.scores import Score, metric_of, top1_of
 from infer_bench.config.objective import Goal
-from infer_bench.core import figures
 from infer_bench.core.drift import output_db
 from infer_bench.core.estimate import Estimate
+from infer_bench.core.findings import LimitMissed, OutputChanged, Uncheckable, Unfit, Violation
 from infer_bench.core.precision import Precision
 from infer_bench.core.row import Row, known
 from infer_bench.core.status import Status
@@ -21,48 +19,29 @@ from infer_bench.tasks.proportions import paired_difference, proportion
 _FEWEST_FOR_A_TAIL = 1500
 
 
-@dataclass(frozen=True)
-class _Bound:
-    name: str
-    beyond: str  # the word for a figure on its wrong side
+def violations(row: Row, goal: Goal) -> list[Violation]:
+    """The reasons why an `ok` cell may not be chosen, the surest first."""
+    found = [*accuracy_violations(row, goal), *_of_time(row, goal), *_of_memory(row, goal)]
+    return sorted(found, key=lambda each: each.unsure)
 
 
-def _limit(value: str) -> _Bound:
-    return _Bound(f"the limit of {value}", "past")
-
-
-def _floor(value: str) -> _Bound:
-    return _Bound(f"the floor of {value}", "under")
-
-
-def misses(row: Row, goal: Goal) -> list[Miss]:
-    """Why an `ok` cell may not be chosen, the surest reason first."""
-    found = [*accuracy_misses(row, goal), *_time_misses(row, goal), *_memory_misses(row, goal)]
-    return sorted(found, key=lambda miss: miss.unsure)
-
-
-def accuracy_misses(row: Row, goal: Goal) -> Iterator[Miss]:
+def accuracy_violations(row: Row, goal: Goal) -> Iterator[Violation]:
     if row.training_mode:
-        yield Miss(f"{row.training_mode}; export it again after model.eval()", math.inf)
+        yield row.training_mode
         return
     if row.timing_only:
-        text = "calibrated on made-up inputs, so good for timing only; give --data or --calib"
-        yield Miss(text, math.inf)
-    unchecked = (
-        row.snr_db is None and row.matched is None and not (row.metric_title and row.labelled)
-    )
-    if row.precision != Precision.FP32 and unchecked:
-        text = "its outputs were random or empty, so nothing shows that they are right"
-        yield Miss(text, math.inf)
-    yield from _lost_class(row, goal)
+        yield Unfit("timing-only")
+    checked = (row.snr_db, row.matched) != (None, None) or (row.metric_title and row.labelled)
+    if row.precision != Precision.FP32 and not checked:
+        yield Unfit("unchecked")
+    # Only a limit that would let all classes lose as much lets one do so.
+    allowed = goal.max_metric_drop if row.top1 is None else goal.max_top1_drop
+    if row.lost_class and not row.exact and row.lost_class.least_lost > (allowed or 0):
+        yield row.lost_class
     if not goal.limits_accuracy:
-        yield from budget.misses(row, goal)
+        yield from budget.violations(row, goal)
     if row.reference_reduced and (flags := _relative_flags(row, goal)):
-        text = (
-            f"{', '.join(flags)} cannot be checked: {row.model} is itself {row.reference_reduced}, "
-            "and there is no original to compare with"
-        )
-        yield Miss(text, math.inf, unsure=True)
+        yield Uncheckable(flags, "original", unsure=True)
         goal = replace(goal, max_top1_drop=None, min_agreement=None, max_metric_drop=None)
     for limit, judge in (
         (goal.max_top1_drop, _top1),
@@ -72,18 +51,17 @@ def accuracy_misses(row: Row, goal: Goal) -> Iterator[Miss]:
         (goal.min_metric, _metric_floor),
         (goal.min_snr, _snr),
     ):
-        if limit is not None and (miss := judge(row, limit)):
-            yield miss
+        if limit is not None and (found := judge(row, limit)):
+            yield found
 
 
-def accuracy_shortfall(row: Row, goal: Goal) -> str | None:
-    """How a checked cell was measured to be too inaccurate, which a rescue might mend."""
+def accuracy_shortfall(row: Row, goal: Goal) -> list[Violation] | None:
+    """The measured losses of a checked cell, which a rescue might mend."""
     if row.timing_only or any(room < 0 for room in _room_above_floors(row, goal).values()):
         return None
     if row.status == Status.WRONG:
-        return row.reason
-    measured = (miss for miss in accuracy_misses(row, goal) if miss.distance < math.inf)
-    return "; ".join(miss.reason for miss in measured) or None
+        return [Unfit("wrong")]
+    return [each for each in accuracy_violations(row, goal) if each.distance < math.inf] or None
 
 
 def floors_as_losses(row: Row, goal: Goal) -> Goal:
@@ -112,52 +90,23 @@ def _room_above_floors(row: Row, goal: Goal) -> dict[str, float]:
     return room
 
 
-def _relative_flags(row: Row, goal: Goal) -> list[str]:
+def _relative_flags(row: Row, goal: Goal) -> tuple[str, ...]:
     """The limits that are measured from the reference, and not from labels."""
     absolute = ["min-top1", "min-snr", *([] if row.metric_name == "cosine" else ["min-metric"])]
-    return [f"--{flag}" for flag in goal.accuracy_flags if flag not in absolute]
+    return tuple(flag for flag in goal.accuracy_flags if flag not in absolute)
 
 
-def _lost_class(row: Row, goal: Goal) -> Iterator[Miss]:
-    """Only a limit that would let all classes lose as much lets one do so."""
-    lost, limit = row.lost_class, goal.max_metric_drop if row.top1 is None else goal.max_top1_drop
-    if lost and not row.exact and lost.least_lost > (limit or 0):
-        yield Miss(str(lost), lost.least_lost / MOST_LOST - 1)
-
-
-def _snr(row: Row, floor: float) -> Miss | None:
-    """Of the outputs that nothing scores. If there are none, the floor still means something."""
+def _snr(row: Row, floor: float) -> Violation | None:
+    """The floor holds for the outputs that nothing scores, or for all if there are none such."""
     worst = min(row.unscored or row.outputs, key=output_db, default=None)
     if not worst or row.exact or output_db(worst) >= floor:
         return None
-    text, distance = budget.drift_in_words(worst, floor), floor - output_db(worst)
-    return _miss(text, _floor(f"{floor:g} dB"), distance / (abs(floor) or 1), None)
+    return OutputChanged(worst, floor, distance=(floor - output_db(worst)) / (abs(floor) or 1))
 
 
-def _no_top1(row: Row, flag: str) -> Miss:
-    if row.is_random:
-        return Miss(f"{flag} cannot be checked on random outputs", math.inf, unsure=True)
-    fix = "trained weights" if row.untrained else "--data with labels"
-    return Miss(f"{flag} cannot be checked without {fix}", math.inf, unsure=True)
-
-
-def _no_metric(row: Row, flag: str) -> Miss:
-    by_batch = row.task and row.task.metric
-    fix = (
-        "at this batch size; try --batch 1"
-        if by_batch
-        else "without boxes, masks, numbers as labels or --metric"
-    )
-    return Miss(f"{flag} cannot be checked {fix}", math.inf, unsure=True)
-
-
-def _changes(score: Score, most_lost: float) -> str:
-    return f"{score.title} changes by {score.change_text(score.change_for(most_lost))}"
-
-
-def _top1(row: Row, limit: float) -> Miss | None:
+def _top1(row: Row, limit: float) -> Violation | None:
     if not (score := top1_of(row)):
-        return _no_top1(row, "--max-top1-drop")
+        return Uncheckable(("max-top1-drop",), "top1", unsure=True)
     drop, (least, most) = score.loss.value, known(score.loss.interval)
     if most <= limit or row.exact:
         return None
@@ -167,154 +116,129 @@ def _top1(row: Row, limit: float) -> Miss | None:
         change = paired_difference(gained * count / items, lost * count / items, count)
         return not -(change.high or 0) <= limit < -(change.low or 0)
 
-    text, wanted = _changes(score, limit), _limit(f"{0 - 100 * limit:g} pt")
-    more = how_many_more(settled, items, "labelled items") if least <= limit else None
-    return _miss(text, wanted, (drop - limit) / (limit or 0.01), more)
+    needed = count_needed(settled, items) if least <= limit else None
+    return _missed("max-top1-drop", limit, None, (drop - limit) / (limit or 0.01), needed)
 
 
-def _agreement(row: Row, limit: float) -> Miss | None:
+def _agreement(row: Row, floor: float) -> Violation | None:
     if not row.agreeing:
-        text = "--min-agreement needs classes or detections; for other outputs give a --metric"
-        return Miss(text, math.inf, unsure=True)
-    share, (low, high) = row.agreeing.value, known(row.agreeing.interval)
-    if low >= limit or row.exact:
+        return Uncheckable(("min-agreement",), "answers", unsure=True)
+    if row.exact:
+        return None
+    return _share_floor("min-agreement", floor, row.agreeing, known(row.evaluated))
+
+
+def _top1_floor(row: Row, floor: float) -> Violation | None:
+    if row.top1 is None:
+        return Uncheckable(("min-top1",), "top1", unsure=True)
+    items = known(row.labelled)
+    return _share_floor("min-top1", floor, proportion(row.top1, items), items)
+
+
+def _share_floor(flag: str, floor: float, share: Estimate, items: int) -> Violation | None:
+    low, high = known(share.interval)
+    if low >= floor:
         return None
 
     def settled(count: int) -> bool:
-        found = proportion(share, count)
-        return not (found.low or 0) < limit <= (found.high or 1)
+        low, high = known(proportion(share.value, count).interval)
+        return not low < floor <= high
 
-    text = f"agreement is {figures.share(row.agreeing, 3, limit=limit)}"
-    more = how_many_more(settled, known(row.evaluated), "items") if high >= limit else None
-    return _miss(text, _floor(f"{limit:g}"), (limit - share) / (1 - limit or 0.01), more)
+    needed = count_needed(settled, items) if high >= floor else None
+    return _missed(flag, floor, share, (floor - share.value) / (1 - floor or 0.01), needed)
 
 
-def _metric(row: Row, limit: float) -> Miss | None:
+def _metric(row: Row, limit: float) -> Violation | None:
     if not (score := metric_of(row)):
-        return _no_metric(row, "--max-metric-drop")
-    if row.exact:
+        return Uncheckable(("max-metric-drop",), "metric", unsure=True)
+    if row.exact or known(score.loss.high) <= limit:
         return None
-    wanted = _limit(f"{score.change_for(limit):g}")
-    return _metric_loss(row, score, limit, _changes(score, limit), wanted)
+    distance = (score.loss.value - limit) / (abs(limit) or 0.01)
+    return _missed("max-metric-drop", limit, None, distance, _items_needed(row, score, limit))
 
 
-def _metric_loss(
-    row: Row, score: Score, limit: float, measured: str, wanted: _Bound
-) -> Miss | None:
+def _metric_floor(row: Row, floor: float) -> Violation | None:
+    """Only the change has an interval, so the reference's score is taken as it stands."""
+    if not (score := metric_of(row)) or score.is_error:
+        return Uncheckable(("min-metric",), "direction" if score else "metric", unsure=True)
+    (low, high), room = known(score.change.interval), score.reference - floor
+    distance = (floor - score.value) / (abs(floor) or 0.01)
+    if row.exact or low == high:
+        found = Estimate(score.value)
+        return _missed("min-metric", floor, found, distance) if score.value < floor else None
+    if known(score.loss.high) <= room:
+        return None
+    found = Estimate(score.value, score.reference + low, score.reference + high)
+    return _missed("min-metric", floor, found, distance, _items_needed(row, score, room))
+
+
+def _items_needed(row: Row, score: Score, limit: float) -> float | None:
+    """The items that would tell a metric's loss from the limit, unless it is surely past it."""
     drop, (least, most) = score.loss.value, known(score.loss.interval)
     items = known(row.labelled if row.metric_title and row.labelled else row.evaluated)
-    if most <= limit:
-        return None
     reach = most - drop if drop < limit else drop - least
 
     def settled(count: int) -> bool:
         return reach * math.sqrt(items / count) < abs(limit - drop)
 
-    more = how_many_more(settled, items, "items") if least <= limit else None
-    return _miss(measured, wanted, (drop - limit) / (abs(limit) or 0.01), more)
+    return count_needed(settled, items) if least <= limit else None
 
 
-def _top1_floor(row: Row, floor: float) -> Miss | None:
-    if not (score := top1_of(row)):
-        return _no_top1(row, "--min-top1")
-    found = proportion(score.value, items := known(row.labelled))
-    low, high = known(found.interval)
-    if low >= floor:
-        return None
-
-    def settled(count: int) -> bool:
-        low, high = known(proportion(score.value, count).interval)
-        return not low < floor <= high
-
-    more = how_many_more(settled, items, "labelled items") if high >= floor else None
-    text, wanted = f"top-1 is {score.with_interval(found, floor)}", _floor(f"{100 * floor:g}%")
-    return _miss(text, wanted, (floor - score.value) / (1 - floor or 0.01), more)
-
-
-def _metric_floor(row: Row, floor: float) -> Miss | None:
-    """Only the change has an interval, so the reference's score is taken as it stands."""
-    if not (score := metric_of(row)):
-        return _no_metric(row, "--min-metric")
-    if score.is_error:
-        text = f"--min-metric is a floor, and less {score.title} is better; give --max-metric-drop"
-        return Miss(text, math.inf, unsure=True)
-    low, high = known(score.change.interval)
-    found = Estimate(score.value, score.reference + low, score.reference + high)
-    if row.exact or low == high:
-        found = Estimate(score.value)
-    text, wanted = f"{score.title} is {score.with_interval(found, floor)}", _floor(f"{floor:g}")
-    if found.interval:
-        miss = _metric_loss(row, score, score.reference - floor, text, wanted)
-    else:
-        miss = _miss(text, wanted, 0, None) if score.value < floor else None
-    return miss and replace(miss, distance=(floor - score.value) / (abs(floor) or 0.01))
-
-
-def _time_misses(row: Row, goal: Goal) -> Iterator[Miss]:
+def _of_time(row: Row, goal: Goal) -> Iterator[Violation]:
     if row.scenario and not row.max_rate:
-        yield Miss("no rate of requests holds its p99 limit", math.inf)
+        yield Unfit("no-rate")
     if not row.samples:
         return
-    p50, p99 = (
-        (row.p50_ms, row.p50_lo_ms, row.p50_hi_ms),
-        (row.p99_ms, row.p99_lo_ms, row.p99_hi_ms),
-    )
-    if goal.max_p50_ms is not None and (miss := _latency(row, "p50", p50, goal.max_p50_ms)):
-        yield miss
-    limit = goal.max_p99_ms
+    if goal.max_p50_ms is not None:
+        p50 = row.p50_ms, row.p50_lo_ms, row.p50_hi_ms
+        yield from _latency(row, "max-p50-ms", p50, goal.max_p50_ms)
     # A server's rate was searched for under its limit, and the doubt lies in that rate.
-    searched = limit is not None and (row.server_limit_ms or math.inf) <= limit
-    if limit is not None and not searched and (miss := _latency(row, "p99", p99, limit)):
-        yield miss
+    if goal.max_p99_ms is not None and (row.server_limit_ms or math.inf) > goal.max_p99_ms:
+        p99 = row.p99_ms, row.p99_lo_ms, row.p99_hi_ms
+        yield from _latency(row, "max-p99-ms", p99, goal.max_p99_ms)
 
 
-def _latency(row: Row, name: str, times_ms: Sequence[float | None], limit: float) -> Miss | None:
+def _latency(
+    row: Row, flag: str, times_ms: Sequence[float | None], limit: float
+) -> Iterator[Violation]:
     value, low, high = times_ms  # too few calls leave a percentile with a lower end alone
     if high is not None and high <= limit:
-        return None
-    blocks, wanted = known(row.blocks), _limit(f"{limit:g} ms")
-
-    def stated(found: Estimate) -> str:
-        return f"{name} is {figures.amount(found, ' ms', limit=limit)}"
-
-    least = max(low or 0, row.p50_lo_ms or 0)
+        return
+    blocks, least = known(row.blocks), max(low or 0, row.p50_lo_ms or 0)
+    distance = (value or limit) / limit - 1
     if value is None and least > limit:
-        return _miss(f"{stated(Estimate(least))} at least", wanted, least / limit - 1, None)
-    if value is None or low is None or high is None:
-        samples = _FEWEST_FOR_A_TAIL if name == "p99" else 0
-        needed = max(math.ceil(blocks * samples / known(row.samples)), 2 * blocks, 4)
-        more = None if (low or 0) > limit else f"about {needed} blocks (--blocks) would tell"
-        text = stated(Estimate(value)) if value else f"{name} is unknown"
-        text += f", from {row.samples} calls in {blocks} {'blocks' if blocks > 1 else 'block'}"
-        return _miss(text, wanted, (value or limit) / limit - 1, more)
-    reach = math.log(high / value if value < limit else value / low)
+        yield LimitMissed(flag, limit, Estimate(least), at_least=True, distance=least / limit - 1)
+    elif value is None or low is None or high is None:
+        samples = _FEWEST_FOR_A_TAIL if flag == "max-p99-ms" else 0
+        enough = max(math.ceil(blocks * samples / known(row.samples)), 2 * blocks, 4)
+        found = Estimate(value) if value else None
+        yield _missed(flag, limit, found, distance, None if (low or 0) > limit else enough)
+    else:
+        reach = math.log(high / value if value < limit else value / low) / half_width(1, blocks)
+        apart = abs(math.log(limit / value))
+        needed = (
+            None
+            if low > limit
+            else count_needed(lambda n: reach * half_width(1, n) < apart, blocks)
+        )
+        yield _missed(flag, limit, Estimate(value, low, high), distance, needed)
 
-    def settled(count: int) -> bool:
-        return reach * half_width(1, count) / half_width(1, blocks) < abs(math.log(limit / value))
 
-    more = how_many_more(settled, blocks, "blocks (--blocks)") if low <= limit else None
-    return _miss(stated(Estimate(value, low, high)), wanted, value / limit - 1, more)
-
-
-def _memory_misses(row: Row, goal: Goal) -> Iterator[Miss]:
+def _of_memory(row: Row, goal: Goal) -> Iterator[Violation]:
     limit, host_mb = goal.max_memory_mb, row.peak_rss_mb
     if limit is None:
         return
-    if host_mb is None:
-        yield Miss("--max-memory-mb cannot be checked on this system", math.inf, unsure=True)
-        return
     own_mb = 0 if row.device == "cpu" else row.gpu_memory_mb
-    if (peak := host_mb + (own_mb or 0)) > limit:
-        text = f"memory peaks at {figures.share(Estimate(peak), 0, ' MB', limit)}"
-        text += f", {own_mb:.0f} on the GPU" if own_mb else ""
-        yield _miss(text, _limit(f"{limit:g} MB"), peak / limit - 1, None)
+    if host_mb is None:
+        yield Uncheckable(("max-memory-mb",), "memory", unsure=True)
+    elif (peak := host_mb + (own_mb or 0)) > limit:
+        yield _missed("max-memory-mb", limit, Estimate(peak), peak / limit - 1)
     elif own_mb is None and host_mb + (row.gpu_memory_all_mb or math.inf) > limit:
         # What all processes together hold there is the most that this one can.
-        text = f"--max-memory-mb cannot be checked: its share of {row.device}'s memory is unknown"
-        yield Miss(text, math.inf, unsure=True)
+        yield Uncheckable(("max-memory-mb",), "device-memory", unsure=True)
 
 
-def _miss(measured: str, bound: _Bound, distance: float, more: str | None) -> Miss:
-    if more:
-        return Miss(f"{measured}, too unsure for {bound.name}; {more}", distance, True)
-    return Miss(f"{measured}, {bound.beyond} {bound.name}", distance)
+def _missed(
+    flag: str, limit: float, found: Estimate | None, distance: float, needed: float | None = None
+) -> LimitMissed:
+    return LimitMissed(flag, limit, found, distance=distance, unsure=bool(needed), needed=needed)

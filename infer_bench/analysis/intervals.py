@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from infer_bench.core.estimate import Estimate
 _Z = statistics.NormalDist().inv_cdf(0.975)
 SAMPLES_BEYOND = 5
 _FEWEST_TO_TRIM = 8
+_MOST_NEEDED = 10**7  # items or blocks
 _WIDEST = 20  # as a logarithm; two blocks and many rivals can give a width that overflows
 
 
@@ -57,6 +58,14 @@ class LogEstimate:
 def half_width(spread: float, blocks: int) -> float:
     """That so many blocks of this spread would give."""
     return float(stdtrit(blocks - 1, 0.975)) * spread / math.sqrt(blocks)
+
+
+def count_needed(settled: Callable[[int], bool], count: int) -> float:
+    """The count that would settle a doubt, to two digits, or inf if none within reach would."""
+    while not settled(count) and count < _MOST_NEEDED:
+        count = math.ceil(count * 1.1)
+    step = 10 ** max(len(str(count)) - 2, 0)
+    return math.ceil(count / step) * step if count < _MOST_NEEDED else math.inf
 
 
 def across_blocks(logs: Sequence[float], comparisons: int = 1, trim: float = 0) -> Estimate:

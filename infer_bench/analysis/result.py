@@ -1,14 +1,25 @@
 """A stored run, with its rows and notes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
-from infer_bench.analysis.cautions import Caution, of_model
 from infer_bench.analysis.choice import Choice, choices
 from infer_bench.analysis.overall import Judged
 from infer_bench.config.objective import Goal
 from infer_bench.core.row import Row
 from infer_bench.store.run import Run
+
+
+@dataclass(frozen=True)
+class Caution:
+    text: str
+    model: str | None = None  # that it is about; None for the whole run
+    of_cell: bool = False  # its text names a cell, and with that the model
+    source: Literal["stored", "timing", "rows"] = field(default="rows", compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.model}: {self.text}" if self.model and not self.of_cell else self.text
 
 
 @dataclass(frozen=True)
@@ -19,11 +30,6 @@ class Result:
     goal: Goal
     run: Run
     has_verdict: bool = True  # false where its cells are not there to be shipped
-
-    def of_model(self, model: str) -> "Result":
-        """With that model's cells alone, and without the cautions that are about another."""
-        cautions = of_model(model, self.cautions, self.run, self.rows)
-        return replace(self, rows=[r for r in self.rows if r.model == model], cautions=cautions)
 
     @property
     def notes(self) -> list[str]:

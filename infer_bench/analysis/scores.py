@@ -86,3 +86,8 @@ def metric_of(row: Row) -> Score | None:
 
 def scores_of(row: Row) -> tuple[Score, ...]:
     return tuple(filter(None, (metric_of(row), top1_of(row))))
+
+
+def task_scores(row: Row) -> list[Score]:
+    """A cosine is left out: it compares the cell with the reference, and scores neither."""
+    return [score for score in scores_of(row) if score.name != "cosine"]

@@ -10,7 +10,6 @@ from infer_bench.core.drift import Drift
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Block, Check, ModelRecord, Pipeline
 from infer_bench.core.row import Row
-from infer_bench.core.status import Status
 from infer_bench.core.task import MATCHED, TaskKind
 from infer_bench.store.run import Run
 from infer_bench.tasks.proportions import paired_difference, proportion
@@ -49,7 +48,7 @@ def checked_row(cell: Cell, model: ModelRecord, check: Check) -> Row:
     row = Row.of(cell)
     _add_model(row, model)
     _add_check(row, model, check)
-    _add_status(row, model, check)
+    row.status, row.reason = status_of(cell, model, check)
     return row
 
 
@@ -82,14 +81,8 @@ def _row(
         if fed := [each for each in run.all(Pipeline) if each.cell_id == cell.id]:
             input_pipeline.add_fields(row, fed[-1])
         if finished:
-            _add_status(row, model, check)
+            row.status, row.reason = status_of(cell, model, check)
     return row
-
-
-def _add_status(row: Row, model: ModelRecord, check: Check) -> None:
-    row.status, row.reason = status_of(row.cell, model, check)
-    if row.status == Status.WRONG and row.lost_class and row.lost_class.not_calibrated:
-        row.reason = f"{row.reason}; {row.lost_class}"
 
 
 def _add_model(row: Row, model: ModelRecord) -> None:

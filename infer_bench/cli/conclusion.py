@@ -3,12 +3,11 @@
 import sys
 from collections.abc import Sequence
 
-from infer_bench.analysis import trust
 from infer_bench.commands.deploy.workflow import deploy_each
 from infer_bench.commands.remote import dispatch
 from infer_bench.commands.remote.workflow import Fleet
 from infer_bench.config.request import Request
-from infer_bench.reporting import next_step, outcome, terminal
+from infer_bench.reporting import next_step, outcome, terminal, trust
 from infer_bench.reporting.document import Section
 from infer_bench.reporting.text import printable
 

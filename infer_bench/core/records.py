@@ -287,7 +287,14 @@ class Quota:
 
 @dataclass(frozen=True)
 class Note:
-    text: str
+    text: str  # as it was shown, with the name of its model or cell in front
+    model: str | None = None  # that it is about; empty for the whole run
+    of_cell: bool = False
+
+    @property
+    def without_heading(self) -> str:
+        """The part that the notes of several models may share."""
+        return self.text if self.of_cell else self.text.removeprefix(f"{self.model}: ")
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from infer_bench.analysis import summary
-from infer_bench.analysis.cautions import cautions
 from infer_bench.analysis.result import Result
 from infer_bench.config.objective import parse_goal
 from infer_bench.core.errors import InferBenchError, StorageError, UsageError, one_line
 from infer_bench.reporting import formats, page
+from infer_bench.reporting.cautions import cautions
+from infer_bench.reporting.findings import worded
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.edits import may_replace
 from infer_bench.store.run import Run
@@ -35,7 +36,7 @@ def read(run: Run, goal_flags: Mapping[str, Any] | None = None, kind: RunKind = 
     """Each of `goal_flags` takes the place of the run's own."""
     try:
         goal = parse_goal({**run.header.request, **(goal_flags or {})})
-        rows = summary.rows(run, goal)
+        rows = [worded(row) for row in summary.rows(run, goal)]
         result = Result(run.folder, rows, cautions(run, rows), goal, run)
         return kind.extend(result) if kind.extend else result
     except (ArithmeticError, AttributeError, LookupError, ValueError) as error:

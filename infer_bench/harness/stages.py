@@ -97,7 +97,8 @@ class Stages:
                 with self.isolate_failures(each.cell):
                     built = building.build_cell(self.context, each)
                     run_folder.check_quantizer(self.run, each.cell, built.quantizer_version)
-                    self.note(*building.notes_on(each.cell, built.artifact))
+                    notes = building.notes_on(each.cell, built.artifact)
+                    self.note(*notes, model=each.cell.model, of_cell=True)
                     self._record_head(each)
                     cells.append(built)
         return cells
@@ -196,7 +197,8 @@ class Stages:
         if reference.raw_items:
             self.note(
                 f"{built.cell.model}: its outputs are large, so the SNR is on the first "
-                f"{reference.raw_items} items. The metric is on all"
+                f"{reference.raw_items} items. The metric is on all",
+                model=built.cell.model,
             )
         return replace(found, metric=score)
 
@@ -223,7 +225,7 @@ class Stages:
         self._check_scoring(artifacts)
         run_folder.record_model(self.run, record, artifacts.name)
         for each in (artifacts, *variants.values()):
-            self.note(*each.notes(calibrated))
+            self.note(*each.notes(calibrated), model=artifacts.name)
         for part in (EVALUATION, CALIBRATION) if calibrated else (EVALUATION,):
             if (files := function_cache.loaded_for(artifacts.inputs(part))) is not None:
                 self._record_code(cells[0].cell, "preprocess", files)
@@ -277,11 +279,12 @@ class Stages:
                 f"mAP needs pycocotools. Run: {sys.executable} -m pip install pycocotools"
             )
 
-    def note(self, *notes: str) -> None:
+    def note(self, *notes: str, model: str = "", of_cell: bool = False) -> None:
+        """A note about a model begins with `MODEL: `, and one about its cell with the cell."""
         for text in notes:
-            if text not in self.run.notes:
+            if all(text != each.text for each in self.run.notes):
                 self.context.progress.say(f"note: {text}")
-                self.run.append(Note(text))
+                self.run.append(Note(text, model, of_cell))
 
     @contextlib.contextmanager
     def isolate_failures(self, *cells: Cell) -> Iterator[None]:

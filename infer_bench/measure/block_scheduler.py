@@ -28,7 +28,7 @@ class RunInProgress(Protocol):
     run: Run
     request: Request
 
-    def note(self, *notes: str) -> None: ...
+    def note(self, *notes: str, model: str = "", of_cell: bool = False) -> None: ...
 
     def show_progress(self, text: str, left_s: float | None = None) -> None: ...
 
@@ -126,7 +126,8 @@ class BlockScheduler:
             ]
             run.append(Block(group, index, own, wall_s, load))
         for cell, fault in turns.timer_faults.items():
-            self._note(f"{cell}: the device's own timer failed, so only our clock counts: {fault}")
+            text = f"{cell}: the device's own timer failed, so only our clock counts: {fault}"
+            self._note(text, model=cell.model, of_cell=True)
 
     def _first_batch(self, groups: Collection[str]) -> int | None:
         """Each block goes on through the items, unless the run began with the first batch alone."""

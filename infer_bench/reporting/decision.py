@@ -8,16 +8,19 @@ from infer_bench.analysis.choice import CLOSE, Choice, cost, is_wide
 from infer_bench.analysis.overall import Candidate
 from infer_bench.analysis.pairing import cannot_be_told
 from infer_bench.analysis.result import Result
-from infer_bench.analysis.scores import Score, scores_of
-from infer_bench.analysis.trust import NOTABLY_BUSY
+from infer_bench.analysis.scores import Score, scores_of, task_scores
 from infer_bench.config.objective import Goal
 from infer_bench.core import figures
+from infer_bench.core.findings import OutputChanged
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known
 from infer_bench.core.status import Status
+from infer_bench.reporting import findings
 from infer_bench.reporting.document import Statement
 from infer_bench.reporting.phrases import cell_name, figure, is_unchanged, model_title
 from infer_bench.reporting.text import counted, listed
+from infer_bench.reporting.trust import NOTABLY_BUSY
+from infer_bench.tasks.budget import MIN_AGREEMENT, POSSIBLE_LOSS, SHOWN_LOSS
 
 NO_PLAN = "The run stopped before it had a plan."
 _MOST_NAMED = 8
@@ -70,13 +73,7 @@ def _speedup(choice: Choice, best: Row) -> str:
 
 def _details(choice: Choice) -> Iterator[str]:
     objective, shown = choice.goal.objective, choice.best or choice.nearest
-    gaps = choice.best.gaps if choice.best else ()
-    if mendable := [gap for gap in gaps if gap.flag]:
-        wanted = listed([*dict.fromkeys(f"--{gap.flag}" for gap in mendable)])
-        yield f"Before you rely on it, give {wanted}: {listed([gap.text for gap in mendable])}."
-    yield from (f"Do not rely on it: {gap.text}." for gap in gaps if not gap.flag)
-    if not choice.best:
-        yield from _why_none_qualifies(choice)
+    yield from _gaps(choice.best) if choice.best else _why_none_qualifies(choice)
     if shown and (shown.busy_share or 0) >= NOTABLY_BUSY:
         yield (
             f"The machine was busy for {shown.busy_share:.0%} of the timing. The times may be too "
@@ -86,12 +83,23 @@ def _details(choice: Choice) -> Iterator[str]:
         yield from _about_the_reference(shown)
     if choice.best:
         yield from _ties(choice, choice.best)
-    for row, why in choice.faster:
-        how = "not scored" if row.only_unscored else "ruled out"
-        why = why.removeprefix(f"{how}: ")
+    for row in choice.faster:
+        match row.violations:
+            case [OutputChanged(output, floor_db=None)]:
+                how, why = "not scored", findings.unscored(row, output)
+            case _:
+                how, why = "ruled out", row.ruled_out or f"{row.status}: {row.reason}"
         yield f"Faster, but {how}: {cell_name(row)}, {_performance(row, objective)}: {why}."
     if shown and not shown.untrained:
         yield from _budget(shown, choice.goal)
+
+
+def _gaps(row: Row) -> Iterator[str]:
+    if mendable := [gap for gap in row.gaps if gap.flag]:
+        wanted = listed([*dict.fromkeys(f"--{gap.flag}" for gap in mendable)])
+        texts = [findings.gap_text(row, gap) for gap in mendable]
+        yield f"Before you rely on it, give {wanted}: {listed(texts)}."
+    yield from (f"Do not rely on it: {findings.gap_text(row, g)}." for g in row.gaps if not g.flag)
 
 
 def _why_none_qualifies(choice: Choice) -> Iterator[str]:
@@ -107,12 +115,24 @@ def _budget(row: Row, goal: Goal) -> Iterator[str]:
     if goal.limits_accuracy:
         limits = ", ".join(f"--{flag} {value}" for flag, value in goal.accuracy_flags.items())
         yield f"Your budget on accuracy: {limits}."
-    elif default := budget.in_words(row, goal):
-        yield f"The default budget on accuracy: {default}."
+        return
+    parts = [
+        f"a shown loss of at most {SHOWN_LOSS:.0%} of the reference's {score.title}, and a "
+        f"possible loss of at most {POSSIBLE_LOSS:.0%}"
+        for score in task_scores(row)
+    ]
+    if budget.judged_agreement(row):
+        parts.append(f"{findings.agreement_title(row)} of at least {MIN_AGREEMENT}")
+    if goal.min_snr is not None:
+        parts.append(f"your SNR of {goal.min_snr:g} dB")
+    elif row.unscored:
+        parts.append("no change in outputs that nothing scores")
+    if parts:
+        yield f"The default budget on accuracy: {'; '.join(parts)}."
 
 
 def _about_the_reference(row: Row) -> Iterator[str]:
-    scores = [score for score in scores_of(row) if score.name != "cosine"]
+    scores = task_scores(row)
     if scores and row.guesses.keys() - {gap.flag for gap in row.gaps}:
         yield (
             f"The reference's {scores[0].title} of {scores[0].figure(scores[0].reference)} is with "
@@ -160,8 +180,7 @@ def _accuracy(row: Row) -> str:
         return ""
     scores = scores_of(row)
     if row.reference_reduced:  # to be like such a reference is no merit
-        own = [score for score in scores if score.name != "cosine"]
-        return " ".join(f"Its {score.title} is {score.figure(score.value)}." for score in own)
+        return " ".join(f"Its {s.title} is {s.figure(s.value)}." for s in task_scores(row))
     if scores:
         return " ".join(_scored(row, score) for score in scores)
     if row.exact and (not row.agreeing or row.agreeing.value == 1):
@@ -216,7 +235,7 @@ def _why_outranked(loser: Candidate, winner: Candidate) -> str:
     name, lead = model_title(winner.best), winner.lead(loser)
     objective = loser.choice.goal.objective
     if loser.best.evidence == "unknown" != winner.best.evidence:
-        return "its runtime does not say what precision ran"
+        return findings.UNKNOWN_PRECISION
     if cost(loser.best, objective) < cost(winner.best, objective):
         return f"{name} is more accurate, and within {CLOSE - 1:.0%} of it in speed"
     if cannot_be_told(lead) is False and known(lead).value > 1:

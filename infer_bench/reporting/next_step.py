@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from infer_bench.analysis.choice import Choice
-from infer_bench.analysis.constraints import accuracy_misses, misses
+from infer_bench.analysis.constraints import accuracy_violations, violations
 from infer_bench.analysis.result import Result
 from infer_bench.analysis.summary import goal_of
 from infer_bench.config import flags
@@ -82,7 +82,7 @@ def _merely_slow(choice: Choice) -> Row | None:
     row, goal = choice.nearest, choice.goal
     if not row or row.scenario or row.rate or row.model_variant:
         return None
-    return row if misses(row, goal) and not any(accuracy_misses(row, goal)) else None
+    return row if violations(row, goal) and not any(accuracy_violations(row, goal)) else None
 
 
 def _placeholder(flag: str) -> str:

@@ -6,14 +6,15 @@ from dataclasses import replace
 from infer_bench.analysis.result import Result
 from infer_bench.config.objective import Goal
 from infer_bench.core.grouping import grouped
-from infer_bench.reporting import decision, phrases, rivals
+from infer_bench.reporting import decision, rivals
+from infer_bench.reporting.cautions import merged
 from infer_bench.reporting.document import Section, listing, prose
 from infer_bench.reporting.scope import Scope
 from infer_bench.reporting.sections import hardware, input_pipeline, rescue, soak
 
 
 def sections(results: Sequence[Result]) -> Iterator[Section]:
-    notes = phrases.merged(caution for result in results for caution in result.cautions)
+    notes = merged(caution for result in results for caution in result.cautions)
     if not notes and not any(result.rows for result in results):
         yield prose(decision.NO_PLAN)
     yield from _verdicts(results)

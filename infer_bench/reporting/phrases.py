@@ -1,14 +1,12 @@
 """The words and figures that every form of a report shares."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from infer_bench.analysis.cautions import Caution
 from infer_bench.analysis.scores import Score, metric_of, top1_of
 from infer_bench.core.drift import IDENTICAL_DB
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.figures import alone, amount, ratio
-from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known
 from infer_bench.core.task import METRIC_TITLES
 from infer_bench.reporting.text import counted
@@ -45,14 +43,6 @@ def reference_name(row: Row) -> str:
 def is_unchanged(row: Row, score: Score) -> bool:
     """An exact cell's change is known without an interval."""
     return row.exact and score.figure(score.value) == score.figure(score.reference)
-
-
-def merged(cautions: Iterable[Caution]) -> list[str]:
-    """What holds for several models is said once."""
-    return [
-        str(Caution(same[0].text, ", ".join(filter(None, (each.model for each in same)))))
-        for same in grouped(dict.fromkeys(cautions), lambda caution: caution.text)
-    ]
 
 
 def remarks(row: Row) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from infer_bench.analysis.scores import scores_of
+from infer_bench.analysis.scores import task_scores
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row
 from infer_bench.reporting import phrases
@@ -44,7 +44,7 @@ def _checked_on(rivals: list[Row]) -> str:
     if not row:
         return ""
     text = f"; {counted(row.evaluated or 0, 'item')} against {phrases.reference_name(row)}"
-    scores = [f"{s.title} {s.figure(s.reference)}" for s in scores_of(row) if s.name != "cosine"]
+    scores = [f"{s.title} {s.figure(s.reference)}" for s in task_scores(row)]
     if scores and row.guesses:
         scores.append("with assumed preprocessing")
     return f"{text} ({', '.join(scores)})" if scores else text

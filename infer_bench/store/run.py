@@ -38,7 +38,7 @@ class Run:
         self.checks: dict[str, records.Check] = {}
         self.failures: dict[str, records.Failure] = {}
         self.quota: dict[str, int] | None = None
-        self.notes: list[str] = []
+        self.notes: list[records.Note] = []
         self.system_loads: list[SystemLoad] = []  # one for each block that was timed
         self.unsettled: Counter[str] = Counter()  # processes, by cell id
         self.block_seconds: dict[str, list[float]] = defaultdict(list)
@@ -119,7 +119,7 @@ class Run:
             case records.Quota():
                 self.quota = record.blocks
             case records.Note():
-                self.notes.append(record.text)
+                self.notes.append(_with_its_model(record, self.plan))
             case _:
                 self._others.append(record)
         self._end += length
@@ -159,6 +159,17 @@ class Run:
                 f"{self._file}, line {number}, cannot be read ({one_line(error, 100)}). "
                 "Copy the run again, or delete from that line on and use --resume"
             ) from error
+
+
+def _with_its_model(note: records.Note, plan: records.Plan) -> records.Note:
+    """An earlier release stored only a note's text, which begins with its model's name."""
+    if note.model is not None:
+        return note
+    models = {cell.model for cell in plan.cells}
+    if (heading := note.text.partition(": ")[0]) in models:
+        return replace(note, model=heading)
+    model = max((name for name in models if note.text.startswith(f"{name} ")), key=len, default="")
+    return replace(note, model=model, of_cell=bool(model))
 
 
 def read_header(folder: Path) -> Header:

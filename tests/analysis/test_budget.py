@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 
 from infer_bench.analysis import summary
-from infer_bench.analysis.constraints import misses
+from infer_bench.analysis.constraints import violations
 from infer_bench.config.objective import Goal, parse_goal
 from infer_bench.core.drift import OutputDrift
+from infer_bench.core.findings import Unexamined
 from infer_bench.core.items import ClassCount, Items, pack
 from infer_bench.core.manifest import Input, Output, Preprocess
 from infer_bench.core.records import Metric, ModelRecord, Prepared
 from infer_bench.core.task import MATCHED, Task, TaskKind
+from infer_bench.reporting import findings
 from infer_bench.tasks.drift import AnswerLog, Comparison
 from tests import runs
 from tests.reporting.test_verdict import chosen, next_command, printed
@@ -49,7 +51,7 @@ def row_of(outputs, expected, actual, labels=None, precision="int8", metric=None
         **fields,
     )
     check = replace(runs.check(cell), drift=comparison.result(), metric=metric)
-    return summary.checked_row(cell, record, check)
+    return findings.worded(summary.checked_row(cell, record, check))
 
 
 def classifier_row(labels, expected, actual, **more):
@@ -59,7 +61,7 @@ def classifier_row(labels, expected, actual, **more):
 
 def reasons(row, **flags):
     goal = parse_goal({flag.replace("_", "-"): str(value) for flag, value in flags.items()})
-    return "; ".join(miss.reason for miss in misses(row, goal))
+    return findings.reasons(row, violations(row, goal))
 
 
 @pytest.mark.parametrize(
@@ -254,7 +256,7 @@ THIRDS, RARE = np.arange(300) % 3, np.array([1] * 10 + [0] * 990)
 )
 def test_the_reference_must_beat_chance_or_at_least_vary(labels, answers, doubt):
     row = classifier_row(labels, answers, answers, precision="fp32")
-    assert [doubt in gap.text for gap in row.gaps] == ([True] if doubt else [])
+    assert [doubt in findings.gap_text(row, gap) for gap in row.gaps] == ([True] if doubt else [])
 
 
 @pytest.mark.parametrize(
@@ -270,7 +272,7 @@ def test_the_reference_must_beat_chance_or_at_least_vary(labels, answers, doubt)
 def test_so_must_a_detector_without_labels_and_a_users_metric(metric, doubt):
     outputs = [np.random.default_rng(0).standard_normal((40, 6, 6))]
     row = row_of([Output("y")], outputs, outputs, precision="fp32", metric=metric)
-    assert [doubt in gap.text for gap in row.gaps] == ([True] if doubt else [])
+    assert [doubt in findings.gap_text(row, gap) for gap in row.gaps] == ([True] if doubt else [])
 
 
 def test_a_reference_that_scores_nothing_gets_no_ship_and_no_command_to_deploy(tmp_path):
@@ -280,7 +282,7 @@ def test_a_reference_that_scores_nothing_gets_no_ship_and_no_command_to_deploy(t
 
 def test_outputs_that_never_change_do_not_vary():
     row = row_of([Output("y")], [np.ones((30, 4, 4))], [np.ones((30, 4, 4))], precision="fp32")
-    assert "the same answer" in row.gaps[0].text
+    assert "the same answer" in findings.gap_text(row, row.gaps[0])
 
 
 @pytest.mark.parametrize(
@@ -322,8 +324,9 @@ def test_a_bit_depth_that_does_not_fit_is_a_guess():
 
 def test_a_column_of_text_that_was_not_read_bars_ship():
     data = Prepared("user", 300, 300, unread_texts=("query",))
-    (gap,) = classifier_row(THIRDS, THIRDS, THIRDS, precision="fp32", evaluation=data).gaps
-    assert "'query'" in gap.text
+    row = classifier_row(THIRDS, THIRDS, THIRDS, precision="fp32", evaluation=data)
+    assert row.gaps == (Unexamined("texts", ("query",)),)
+    assert "'query'" in findings.gap_text(row, row.gaps[0])
 
 
 @pytest.mark.parametrize(
@@ -340,7 +343,7 @@ def test_a_column_of_text_that_was_not_read_bars_ship():
 def test_a_limit_on_memory_counts_the_devices_too(device, own_mb, all_mb, miss):
     row = classifier_row(THIRDS, THIRDS, THIRDS, precision="fp32")
     row = replace(row, device=device, gpu_memory_mb=own_mb, gpu_memory_all_mb=all_mb)
-    found = [miss in each.reason for each in misses(row, Goal(max_memory_mb=500))]
+    found = [miss in findings.reasons(row, [v]) for v in violations(row, Goal(max_memory_mb=500))]
     assert found == ([True] if miss else [])
 
 

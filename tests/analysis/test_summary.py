@@ -22,7 +22,7 @@ A, B, C = cell("a"), cell("b"), cell("c", "int8")
 
 def rows_for(folder, times, checks=(), **options):
     run = runs.write(folder, list(times), steady(times), checks, **options)
-    return summary.rows(run)
+    return results.read(run).rows
 
 
 def printed(rows):

@@ -93,7 +93,10 @@ def test_a_cut_off_last_line_is_dropped_and_written_over(run):
     whole = file.read_bytes()
     file.write_bytes(whole + b'{"type":"block","contest":"ab')
     Run(run.folder).append(Note("after"))
-    assert file.read_bytes() == whole + b'{"type":"note","text":"after"}\n'
+    assert (
+        file.read_bytes()
+        == whole + b'{"type":"note","text":"after","model":null,"of_cell":false}\n'
+    )
 
 
 def test_a_damaged_line_is_named(run):

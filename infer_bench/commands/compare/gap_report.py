@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from infer_bench.analysis import trust
 from infer_bench.analysis.result import Result
 from infer_bench.commands.compare import differences, gap
 from infer_bench.commands.compare.gap import Factor, Gap, Lacking, Side
 from infer_bench.commands.compare.report import as_fields
 from infer_bench.commands.ops import gap_run
 from infer_bench.core.estimate import Estimate
+from infer_bench.reporting import trust
 from infer_bench.reporting.document import Bullets, Line, Section, Statement, Table, listing, prose
 from infer_bench.reporting.phrases import figure, model_title
 from infer_bench.reporting.text import counted

@@ -12,6 +12,7 @@ from infer_bench.config.objective import Goal
 from infer_bench.core import figures
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row
+from infer_bench.reporting.findings import training_mode
 
 PASS, UNSURE, FAIL = "pass", "cannot tell", "fail"
 _ENOUGH_SHARED = 0.5
@@ -75,7 +76,8 @@ def of_accuracy(
         return
     for whose, row in (("the base", base), ("the new side", new)):
         if row.training_mode:
-            yield Finding(UNSURE, f"accuracy cannot be judged for {whose}: {row.training_mode}")
+            why = training_mode(row.training_mode)
+            yield Finding(UNSURE, f"accuracy cannot be judged for {whose}: {why}")
             return
     if not change:
         yield Finding(UNSURE, "the evaluation data differs; sweep both on the same --data")

@@ -25,6 +25,7 @@ from infer_bench.data.folders import ARRAY_SUFFIXES, IMAGE_SUFFIXES, TEXT_SUFFIX
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.synthetic import synthetic_sample
 from infer_bench.engines.deployment import deployment_of
+from infer_bench.reporting.findings import gap_text
 from infer_bench.store.files import file_hash
 from infer_bench.system.privacy import last_parts
 from infer_bench.tasks.naming import names_of_classes
@@ -224,7 +225,8 @@ def _classes_of_the_data(measured: Measured, width: int) -> list[str]:
 def _cautions(measured: Measured) -> list[str]:
     request = measured.run.header.request
     found = [
-        f"warning: not fit to ship, since {gap.text}" + (f". Give --{gap.flag}" if gap.flag else "")
+        f"warning: not fit to ship, since {gap_text(measured.row, gap)}"
+        + (f". Give --{gap.flag}" if gap.flag else "")
         for gap in measured.row.gaps
     ]
     manifest, data = measured.model.manifest, measured.model.evaluation

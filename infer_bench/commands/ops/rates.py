@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from infer_bench.analysis import pairing
 from infer_bench.analysis.intervals import across_blocks
+from infer_bench.analysis.result import Caution
 from infer_bench.commands.ops.cases.case import ON_THE_HOST, PEAK
 from infer_bench.commands.ops.row import OperatorRow
 from infer_bench.commands.ops.stored import operators_of, upgraded
@@ -55,11 +56,15 @@ def with_rates(run: Run, rows: Sequence[Row]) -> list[OperatorRow]:
     return [_row(run, OperatorRow(**vars(row)), limits) for row in rows]
 
 
-def warnings(rows: Sequence[OperatorRow]) -> list[str]:
+def warnings(rows: Sequence[OperatorRow]) -> list[Caution]:
     return [
-        f"{row.model} {row.shape} on {row.engine} at {row.precision} ran "
-        f"{row.peak_share - 1:.0%} above the roof, so the probes missed this machine's peak and "
-        "all shares of it are too high. Run it again when the machine is quiet"
+        Caution(
+            f"{row.model} {row.shape} on {row.engine} at {row.precision} ran "
+            f"{row.peak_share - 1:.0%} above the roof, so the probes missed this machine's peak "
+            "and all shares of it are too high. Run it again when the machine is quiet",
+            row.model,
+            of_cell=True,
+        )
         for row in rows
         if row.operator == "gemm" and row.peak_share and row.peak_share > ABOVE_THE_ROOF
     ]

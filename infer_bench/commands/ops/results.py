@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from infer_bench.analysis.cautions import Caution
 from infer_bench.analysis.result import Result
 from infer_bench.commands.ops import rates, roofline_report
 from infer_bench.commands.ops.stored import operators_of
@@ -13,7 +12,7 @@ def _with_rates(result: Result) -> Result:
     if not operators_of(result.run).cases:  # it stopped before it had its cases
         return result
     rows = rates.with_rates(result.run, result.rows)
-    cautions = [*map(Caution, rates.warnings(rows)), *result.cautions]
+    cautions = [*rates.warnings(rows), *result.cautions]
     return replace(result, rows=[*rows], cautions=cautions, has_verdict=False)
 
 

@@ -25,12 +25,14 @@ def time_each(stages: Stages, cells: Sequence[BuiltCell], planned: Sequence[Plan
         cell = built.cell
         folder = models[cell.model_key].prepared(EVALUATION).folder
         if not folder:
-            stages.note(f"{cell.model}: it takes no pictures, so it has no --pipeline")
+            text = f"{cell.model}: it takes no pictures, so it has no --pipeline"
+            stages.note(text, model=cell.model)
         elif cell.id not in run.failures and cell.id not in done:
             try:
                 record = _time(stages.context, built, Path(folder))
             except InferBenchError as error:  # the cell's own figures still stand
-                stages.note(f"{cell} has no --pipeline figures: {error}")
+                text = f"{cell} has no --pipeline figures: {error}"
+                stages.note(text, model=cell.model, of_cell=True)
             else:
                 run.append(record)
 

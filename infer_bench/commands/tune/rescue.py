@@ -14,6 +14,7 @@ from infer_bench.harness import building
 from infer_bench.harness.planning import Planned
 from infer_bench.harness.stages import Stages
 from infer_bench.models import recipes
+from infer_bench.reporting.findings import reasons, worded
 from infer_bench.store.run import Run
 
 
@@ -26,7 +27,7 @@ def if_needed(stages: Stages, candidates: Candidates, budget_s: float) -> Path |
         row, goal = _checked(stages, planned), context.request.goal
         if not row or not (fault := accuracy_shortfall(row, goal)):
             continue
-        stages.note(f"plain INT8 on {planned.cell.engine} falls short: {fault}")
+        stages.note(f"plain INT8 on {planned.cell.engine} falls short: {reasons(row, fault)}")
         if context.request.bundle:
             stages.note("to rescue INT8, run tune where the model is, then bring its result here")
             break
@@ -62,4 +63,4 @@ def _checked(stages: Stages, planned: Planned) -> Row | None:
     cell, run = planned.cell, stages.run
     if not stages.check(stages.build([planned])):
         return None
-    return checked_row(cell, run.models[cell.model_key], run.checks[cell.id])
+    return worded(checked_row(cell, run.models[cell.model_key], run.checks[cell.id]))

@@ -21,7 +21,7 @@ from infer_bench.quantize.rescue_items import Steering, too_few_left, unevaluate
 from infer_bench.quantize.worker_calls import search
 from infer_bench.store.files import slug, writing
 
-_LUCK = 0.7  # the sweep's interval is foreseen for this share of its items, to leave some room
+_ITEM_MARGIN = 0.7  # the sweep's interval is foreseen for this share of its items
 _SPATIAL = (TaskKind.DETECTION, TaskKind.SEGMENTATION)
 
 
@@ -86,7 +86,7 @@ def rescue(
 
 
 def aim_for(goal: Goal, evaluated: int, labelled: int) -> Aim:
-    return Aim(goal, evaluated * _LUCK, (labelled or evaluated) * _LUCK)
+    return Aim(goal, evaluated * _ITEM_MARGIN, (labelled or evaluated) * _ITEM_MARGIN)
 
 
 def _steering(artifacts: ModelArtifacts) -> Steering:

@@ -20,6 +20,7 @@ from infer_bench.core.status import Status
 from infer_bench.harness.stages import Stages
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.turns import Turns
+from infer_bench.reporting.findings import reasons, worded
 
 _MOST_PLAYOFFS = 12
 _HEADROOM = 0.75  # of a limit on time, for the finalist that is kept in reserve
@@ -92,7 +93,7 @@ class Search:
                 self._stages.check([self._built[point]])
             cell, check = planned.cell, run.checks.get(planned.cell.id)
             model = run.models[cell.model_key]
-            self._rows[point] = checked_row(cell, model, check) if check else None
+            self._rows[point] = worded(checked_row(cell, model, check)) if check else None
         return self._rows[point]
 
     def _worth_trying(self) -> list[Point]:
@@ -124,8 +125,8 @@ class Search:
             return None if outputs_only else failure.reason
         if row.status != Status.OK:
             return f"{row.status}: {row.reason}"
-        judge = constraints.accuracy_misses if outputs_only else constraints.misses
-        return "; ".join(miss.reason for miss in judge(row, self._goal)) or None
+        judge = constraints.accuracy_violations if outputs_only else constraints.violations
+        return reasons(row, judge(row, self._goal)) or None
 
     def _quick_enough(self, point: Point, headroom: float) -> bool:
         limits = {50: self._goal.max_p50_ms, 99: self._goal.max_p99_ms}

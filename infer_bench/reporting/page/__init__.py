@@ -21,6 +21,7 @@ from pathlib import Path
 from infer_bench.analysis.result import Result
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.version import __version__
+from infer_bench.reporting.cautions import of_model
 from infer_bench.reporting.document import Section
 from infer_bench.reporting.scope import Scope
 from infer_bench.reporting.sections import (
@@ -87,7 +88,7 @@ def render(results: Sequence[Result], more: Sequence[MakeSection] = ()) -> str:
     sections = list(made.values())
     models = dict.fromkeys(row.model for result in results for row in result.rows)
     narrowed = {
-        model: Scope(shared_results([result.of_model(model) for result in results], shortener))
+        model: Scope(shared_results([of_model(result, model) for result in results], shortener))
         for model in models
         if len(models) > 1
     }

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from infer_bench.core.row import Row
 from infer_bench.reporting import phrases
+from infer_bench.reporting.cautions import merged
 from infer_bench.reporting.document import Entry, Line, Section, Table, listing
 from infer_bench.reporting.scope import Scope, with_source
 
@@ -26,7 +27,7 @@ def warnings(scope: Scope) -> Section:
     notes = [
         with_source(note, source)
         for result, source in scope.runs
-        for note in phrases.merged(result.cautions)
+        for note in merged(result.cautions)
     ]
     return listing("Warnings", notes)
 
