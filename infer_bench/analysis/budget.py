@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from decimal import ROUND_CEILING, Context
 
-from infer_bench.analysis.backing import EXACT_DB
 from infer_bench.analysis.intervals import count_needed
 from infer_bench.analysis.scores import Score, task_scores
+from infer_bench.analysis.validation import EXACT_DB
 from infer_bench.config.objective import Goal
 from infer_bench.core.drift import output_db
 from infer_bench.core.estimate import Estimate

@@ -27,7 +27,7 @@ def reference_classes(check: Check, rivals: Iterable[Check] = ()) -> np.ndarray 
 
 
 def counts(model: ModelRecord, check: Check, expected: np.ndarray | None) -> list[ClassCount]:
-    """`expected` are the `reference_classes`. Empty without labels or stored answers."""
+    """The counts by class, where labels and answers were stored. `expected` is the reference's."""
     by_item, answers = check.drift.by_item, check.drift.answers
     if not answers or not answers.labelled:
         return list(check.metric.by_class) if check.metric else []
@@ -58,7 +58,7 @@ def most_lost(model: ModelRecord, found: list[ClassCount], calibrated: bool) -> 
 
 
 def _calibration_lacks(model: ModelRecord, name: str) -> bool:
-    """Only where the two sets of labels are known to name their classes alike."""
+    """The answer is no unless the two sets of labels are known to name their classes alike."""
     seen = model.calibration.labels_seen if model.calibration else None
     named, seen_folded = {*map(fold, model.evaluation.classes)}, {*map(fold, seen or ())}
     return bool(seen_folded & named) and fold(name) in named - seen_folded

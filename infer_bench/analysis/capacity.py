@@ -50,7 +50,7 @@ def bracket(turns: Sequence[Turn], confirming: int = _CONFIRMING) -> Bracket:
 
 
 def next_rate(turns: Sequence[Turn], limit_ms: float, lanes: int) -> float | None:
-    """After `turns`, which begin with some that were not paced. None when the search is over."""
+    """The rate to try, or None when the search is over. The first `turns` were not paced."""
     closed = [turn for turn in turns if not turn.rate]
     ceiling, left = capacity(closed), MOST_TRIALS - (len(turns) - len(closed))
     if left == MOST_TRIALS:

@@ -28,7 +28,7 @@ def doubt(
     counts: list[ClassCount],
     answers: np.ndarray | None,
 ) -> EvidenceGap | None:
-    """Why it is not shown to work, and what to check. `answers` are a classifier's reference's."""
+    """The reason to doubt the reference, if any. `answers` are its classes for the items."""
     metric, top1 = metric_of(row), top1_of(row)
     if top1 and (found := _of_top1(top1, known(row.labelled), model, counts)):
         return found

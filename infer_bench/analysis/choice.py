@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from infer_bench.analysis.backing import EXACT_DB
 from infer_bench.analysis.constraints import violations
 from infer_bench.analysis.pairing import Pairs, cannot_be_told
+from infer_bench.analysis.validation import EXACT_DB
 from infer_bench.config.objective import Goal
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.findings import UnknownPrecision
@@ -33,7 +33,7 @@ class Choice:
 
 
 def cost(row: Row, objective: str) -> float:
-    """What the objective wants small."""
+    """The figure that the objective minimises."""
     if objective == "latency":
         return row.p50_ms or math.inf
     rate = (row.max_rate or 0) * row.batch if row.scenario else row.throughput
@@ -41,7 +41,7 @@ def cost(row: Row, objective: str) -> float:
 
 
 def mark(rows: Sequence[Row], pairs: Pairs, goal: Goal) -> None:
-    """Set the fields that say which cells are ruled out, recommended, chosen and tied."""
+    """This sets the fields that say which cells are ruled out, recommended, chosen and tied."""
     for own in _by_model(rows):
         sound = [row for row in own if row.is_ok and row.samples]
         for row in sound:
@@ -58,13 +58,13 @@ def choices(rows: Sequence[Row], goal: Goal) -> list[Choice]:
 
 
 def is_wide(lead: Estimate | None) -> bool:
-    """Its interval leaves room for a difference that matters."""
+    """A wide interval leaves room for a difference that matters."""
     low, high = (lead and lead.interval) or (0, math.inf)
     return low < 1 / CLOSE or high > CLOSE
 
 
 class _Ranking:
-    """Of one model's cells. The `fit` ones keep the limits."""
+    """The ranking of one model's cells. The `fit` ones keep the limits."""
 
     def __init__(self, sound: list[Row], fit: list[Row], pairs: Pairs) -> None:
         self._sound, self._fit, self._pairs = sound, fit, pairs
@@ -74,18 +74,18 @@ class _Ranking:
         groups = grouped(self._fit, lambda row: row.cell.group)
         leaders = [min(rivals, key=lambda r: _order(r, self._objective)) for rivals in groups]
         fastest = min(leaders, key=lambda row: cost(row, self._objective))
-        best = self._most_faithful(self._fit, fastest)
+        best = self._least_drifted(self._fit, fastest)
         best.chosen, fastest.passed_over = True, fastest is not best
         for rivals, leader in zip(groups, leaders, strict=True):
             has_best = leader.cell.group == best.cell.group
-            pick = best if has_best else self._most_faithful(rivals, leader)
+            pick = best if has_best else self._least_drifted(rivals, leader)
             pick.recommended = True
             for row in rivals:
                 row.tied_with_recommended, row.undecided_with_recommended = self._tie(row, pick)
                 row.tied_with_chosen, row.undecided_with_chosen = self._tie(row, best)
 
-    def _most_faithful(self, rows: list[Row], fastest: Row) -> Row:
-        """Of those that are as good as the fastest, the one that changes the answers least."""
+    def _least_drifted(self, rows: list[Row], fastest: Row) -> Row:
+        """The cell that changes the answers least, of those that are as good as the fastest."""
 
         def is_close(row: Row) -> bool:
             lead = self._pairs.lead(fastest, row)
@@ -95,7 +95,7 @@ class _Ranking:
         return min(closer, key=lambda r: (_drift(r), cost(r, self._objective)), default=fastest)
 
     def _tie(self, row: Row, best: Row) -> tuple[bool | None, bool]:
-        """Whether they cannot be told apart, and whether that is for want of precision."""
+        """Whether the two cannot be told apart, and whether a wide interval is the cause."""
         group = best.cell.group
         others = self._fit
         if row.cell.group == group:
@@ -121,7 +121,7 @@ def _drift(row: Row) -> tuple[float, int]:
 
 
 def _order(row: Row, objective: str) -> float:
-    """Among rivals, whose times are paired by round."""
+    """The sort key among rivals, whose times are paired by round."""
     if objective == "latency" and not row.scenario:
         return -(row.speedup or 0)
     return cost(row, objective)
@@ -137,7 +137,7 @@ def _rule_out_unknown(rows: list[Row], objective: str) -> None:
     fit = [row for row in rows if row.is_ok and row.samples and not row.violations]
     has_known = any(row.evidence != "unknown" for row in fit)
     for row in (row for row in fit if row.evidence == "unknown"):
-        honest = (
+        fallbacks = (
             other
             for other in rows
             if other.status == Status.FALLBACK and other.cell.group == row.cell.group
@@ -145,7 +145,7 @@ def _rule_out_unknown(rows: list[Row], objective: str) -> None:
         )
         if has_known:
             row.violations = [UnknownPrecision(distance=0)]
-        elif faster := next(honest, None):
+        elif faster := next(fallbacks, None):
             row.violations = [UnknownPrecision(faster.rival_name, distance=0)]
 
 

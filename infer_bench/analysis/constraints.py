@@ -65,7 +65,7 @@ def accuracy_shortfall(row: Row, goal: Goal) -> list[Violation] | None:
 
 
 def floors_as_losses(row: Row, goal: Goal) -> Goal:
-    """For a rescue, which knows only losses: each floor as the loss that would reach it."""
+    """The goal with each floor as the loss that would reach it. A rescue knows only losses."""
     room = _room_above_floors(row, goal)
 
     def tighter(limit: float | None, name: str) -> float | None:
@@ -81,7 +81,7 @@ def floors_as_losses(row: Row, goal: Goal) -> Goal:
 
 
 def _room_above_floors(row: Row, goal: Goal) -> dict[str, float]:
-    """By how much the reference itself clears each floor that can be checked."""
+    """The margin by which the reference itself clears each floor that can be checked."""
     room = {}
     if goal.min_top1 is not None and row.top1_ref is not None:
         room["top1"] = known(proportion(row.top1_ref, known(row.labelled)).low) - goal.min_top1

@@ -11,7 +11,7 @@ _BUSY_CORES = 0.15
 
 
 def had_its_cpus(block: Block, turn: Turn) -> bool:
-    """With no other program busy, its threads waited for each other, which is its own doing."""
+    """If no other program was busy, the turn's threads waited only for each other."""
     load = block.surroundings
     if not turn.busy and load is not None and load.others_cpu_s < _BUSY_CORES * load.wall_s:
         return True
@@ -21,7 +21,6 @@ def had_its_cpus(block: Block, turn: Turn) -> bool:
 
 
 def are_enough(undisturbed: Collection[object], every: Collection[object]) -> bool:
-    """Both are of blocks."""
     return len(undisturbed) >= min(FEWEST_BLOCKS, len(every))
 
 

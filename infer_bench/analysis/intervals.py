@@ -33,7 +33,7 @@ class LogEstimate:
         return cls(centre, error, kept - 1)
 
     def minus(self, other: "LogEstimate") -> "LogEstimate":
-        """Of two that are independent, with Welch's degrees of freedom."""
+        """The difference of two independent estimates (Welch)."""
         value = self.value - other.value
         if self.error is None or other.error is None:
             return LogEstimate(value)
@@ -44,7 +44,7 @@ class LogEstimate:
         return LogEstimate(value, math.sqrt(variance), freedom)
 
     def half_width(self, comparisons: int = 1) -> float | None:
-        """Of Student's 95% interval, with Bonferroni's correction."""
+        """The half-width of Student's 95% interval, with Bonferroni's correction."""
         if self.error is None:
             return None
         return min(float(stdtrit(self.freedom, 1 - 0.025 / comparisons)) * self.error, _WIDEST)
@@ -56,7 +56,7 @@ class LogEstimate:
 
 
 def half_width(spread: float, blocks: int) -> float:
-    """That so many blocks of this spread would give."""
+    """The half-width of the interval that so many blocks of this spread would give."""
     return float(stdtrit(blocks - 1, 0.975)) * spread / math.sqrt(blocks)
 
 
@@ -69,7 +69,7 @@ def count_needed(settled: Callable[[int], bool], count: int) -> float:
 
 
 def across_blocks(logs: Sequence[float], comparisons: int = 1, trim: float = 0) -> Estimate:
-    """From one logarithm a block."""
+    """The geometric mean and its interval, from one logarithm a block."""
     return LogEstimate.of_blocks(logs, trim).exp(comparisons)
 
 

@@ -25,7 +25,7 @@ class ItemRange:
 
 
 def range_of(processes: Sequence[Process]) -> ItemRange | None:
-    """None unless the items are shown to differ."""
+    """The fastest and the slowest item's times, if the items are shown to differ."""
     series = [each for process in processes for each in _timed_twice(process)]
     freedom = sum(each.shape[1] - 1 for each in series) - 1
     if freedom < 1:
@@ -75,7 +75,7 @@ def _timed_twice(process: Process) -> Iterator[np.ndarray]:
 
 
 def _log_times(turn: Turn, count: int) -> np.ndarray:
-    """Of each batch: the median of its calls."""
+    """The logarithm of each batch's median call."""
     whole = len(turn.samples_ns) // count * count
     by_pass = np.reshape(turn.samples_ns[:whole], (-1, count))
     return np.log(np.maximum(np.median(by_pass, axis=0), 1))

@@ -27,7 +27,7 @@ class Candidate:
         return known(self.choice.best)
 
     def lead(self, other: "Candidate", comparisons: int = 1) -> Estimate | None:
-        """How many times better its best cell is."""
+        """The factor by which its best cell beats the other's."""
         return pairing.by_block(self.best, other.best, self.run.header.trim, comparisons)
 
 
@@ -50,7 +50,7 @@ def comparable(runs: Sequence[Judged]) -> list[list[Candidate]]:
 
 
 def mark(runs: Sequence[Judged]) -> None:
-    """Set `chosen_overall` and `outranked` anew, once each model has its chosen cell."""
+    """This sets `chosen_overall` and `outranked` anew, once each model has its chosen cell."""
     for candidates in comparable(runs):
         fit = [each for each in candidates if each.choice.best]
         winner = _winner(fit) if fit else None
@@ -61,7 +61,7 @@ def mark(runs: Sequence[Judged]) -> None:
 
 
 def _winner(fit: list[Candidate]) -> Candidate:
-    """The fastest, or a more accurate one that is as good as tied with it."""
+    """The fastest model, or a more accurate one that is as good as tied with it."""
     fit = [each for each in fit if each.best.evidence != "unknown"] or fit
     goal = fit[0].choice.goal
     fit.sort(key=lambda each: cost(each.best, goal.objective))
@@ -77,13 +77,13 @@ def _winner(fit: list[Candidate]) -> Candidate:
 
 
 def setting(run: Run, goal: Goal, row: Row) -> Hashable:
-    """Equal for models that did the same job, on the same data and machine."""
+    """A key that is equal for models that did the same job, on the same data and machine."""
     data = [Path(run.header.request.get(flag, "")) for flag in ("data", "labels", "bundle")]
     return goal, run.header.machine.name, row.rate, row.scenario, *data
 
 
 def _scoring(candidate: Candidate) -> Hashable:
-    """What the model's score is, and on how many items. None if it has none."""
+    """The name of the model's score and the count of its items, if it has a score."""
     by_top1 = candidate.choice.goal.min_top1 is not None
     for row in candidate.choice.rows:
         if by_top1 and row.top1 is not None:

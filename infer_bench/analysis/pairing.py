@@ -24,7 +24,7 @@ class Pairs:
         self.blocks = lru_cache(maxsize=2)(run.blocks)  # a run's samples may not fit in memory
 
     def speedup(self, new: Row, old: Row, comparisons: int = 1) -> Estimate | None:
-        """How many times as fast `new` is: rivals by the median call, others by the objective."""
+        """The speed-up of `new`: by the median call among rivals, and else by the objective."""
         groups = new.cell.group, old.cell.group
         if new.scenario:
             return by_block(new, old, self._trim)
@@ -38,14 +38,14 @@ class Pairs:
         return across_blocks(logs, comparisons, self._trim) if logs else None
 
     def lead(self, new: Row, old: Row, comparisons: int = 1) -> Estimate | None:
-        """What the choice goes by. For throughput, slow calls count too, even among rivals."""
+        """The ratio that the choice goes by. For throughput, slow calls count even among rivals."""
         if self.objective == "latency":
             return self.speedup(new, old, comparisons)
         return by_block(new, old, self._trim, comparisons)
 
 
 def by_block(new: Row, old: Row, trim: float, comparisons: int = 1) -> Estimate | None:
-    """How many times better `new` is. Groups take turns, so their blocks pair by index."""
+    """The factor by which `new` is better. Groups take turns, so their blocks pair by index."""
     if new.scenario:  # each was searched for a rate of its own
         held, failed = (
             known(rate) * new.batch / old.batch for rate in (new.max_rate, new.max_rate_hi)
@@ -57,7 +57,7 @@ def by_block(new: Row, old: Row, trim: float, comparisons: int = 1) -> Estimate 
 
 
 def cannot_be_told(ratio: Estimate | None) -> bool | None:
-    """None if there is too little to say."""
+    """Whether the ratio's interval includes 1, or None if it has no interval."""
     if not ratio or not ratio.interval:
         return None
     low, high = ratio.interval
@@ -76,7 +76,7 @@ def log_medians(blocks: Sequence[Block], cell: str) -> list[float]:
 
 
 def log_costs(blocks: Sequence[Block], cell: Cell, objective: str) -> dict[int, float]:
-    """By block index, what the objective wants small. Cells of any group pair by that index."""
+    """The objective's cost by block index, by which cells of any group pair."""
     by_index = {b.index: turns for b in blocks if (turns := turns_of(b, cell.id))}
     return {index: log_cost(turns, cell.batch, objective) for index, turns in by_index.items()}
 

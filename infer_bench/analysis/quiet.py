@@ -39,7 +39,7 @@ class QuietTime:
 
     @property
     def ms(self) -> Estimate:
-        """Its interval is for another run to fall in."""
+        """The time, with an interval for another run to fall in."""
         found = self.log_ns.exp().times(1e-6)
         if found.high is None:
             return found
@@ -54,7 +54,7 @@ class QuietTime:
         return _estimate(value, apart, min(len(self.kept), len(other.kept)))
 
     def _deviations(self) -> dict[int, float]:
-        """Winsorised: a block that is left out counts as the slowest that is kept."""
+        """The winsorised deviations: a block that is left out counts as the slowest kept."""
         slowest = self.kept[-1]
         capped = {index: min(log, slowest) for index, log in self.fastest.items()}
         middle = statistics.fmean(capped.values())
@@ -62,7 +62,7 @@ class QuietTime:
 
 
 def of_cell(blocks: Sequence[Block], cell: Cell) -> QuietTime | None:
-    """None under traffic, where a call's time includes its place in a queue."""
+    """A cell under traffic has no quiet time, since its calls wait in a queue."""
     if cell.concurrency or cell.rate or cell.scenario:
         return None
     every, undisturbed = {}, {}

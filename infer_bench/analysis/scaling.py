@@ -8,7 +8,7 @@ from infer_bench.core.estimate import Estimate
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row
 
-WORTH_IT = 1.1  # a gain that an interval must rule out, to say that threads do not pay
+NOTABLE_GAIN = 1.1  # a gain that an interval must rule out, to say that threads do not pay
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Crossover:
 
 
 def speedup(slow: Row, fast: Row) -> Estimate:
-    """Cells that may not have shared their rounds, so both intervals count in full."""
+    """The cells may not have shared their rounds, so both intervals count in full."""
     value = slow.p50.value / fast.p50.value
     if not slow.p50.interval or not fast.p50.interval:
         return Estimate(value)
@@ -70,14 +70,13 @@ def speedup(slow: Row, fast: Row) -> Estimate:
 
 
 def threads(rows: Sequence[Row]) -> list[Threads]:
-    """Of one run."""
     on_cpu = (row for row in rows if row.shows_scaling and row.device == "cpu")
     series = grouped(on_cpu, lambda row: replace(row.cell, threads=0))
     return [_threads(sorted(each, key=lambda r: r.threads)) for each in series if len(each) > 1]
 
 
 def crossovers(rows: Sequence[Row]) -> list[Crossover]:
-    """Of one run: a model by its batch, a kernel by its arithmetic. Times include the copies."""
+    """A model's size is its batch, and a kernel's its arithmetic. Times include the copies."""
     found = []
     for family in grouped((row for row in rows if row.shows_scaling), _family):
         pairs = []

@@ -54,7 +54,7 @@ class Score:
         return figures.share(found.times(factor), decimals, unit, factor * limit)
 
     def change_text(self, limit: float | None = None, brief: bool = False) -> str:
-        """With digits enough to tell it from `limit`, a change too. A table has it `brief`."""
+        """The change, with digits enough to tell it from `limit`. A table has it `brief`."""
         factor, decimals, unit = self._scale
         unit, to = ("", ",") if brief else (" pt" if unit else "", " to ")
         return figures.change(

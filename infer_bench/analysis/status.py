@@ -1,4 +1,4 @@
-"""From a cell's evidence and drift to its status."""
+"""A cell's status, which follows from its evidence and its drift."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -55,7 +55,7 @@ def status_of(cell: Cell, model: ModelRecord, check: Check) -> tuple[Status, str
 
 
 def drift_of(cell: Cell, model: ModelRecord, check: Check) -> Drift:
-    """As it is reported. An offset is no signal, unless labels judge that output or it is FP32."""
+    """The drift as reported. An offset is no signal, unless labels judge it or the cell is FP32."""
     stored = model.manifest.stored_precision
     if coarsest(cell.precision, stored) == Precision.FP32 and not cell.model_variant:
         return check.drift
@@ -64,7 +64,7 @@ def drift_of(cell: Cell, model: ModelRecord, check: Check) -> Drift:
     return check.drift.on_what_varies(but=model.task.outputs) if model.task else check.drift
 
 
-def left_behind(evidence: Evidence, precision: str) -> str | None:
+def other_precisions(evidence: Evidence, precision: str) -> str | None:
     """The operators whose multiply-adds did not run in `precision`, largest first."""
     kinds: Counter[str] = Counter()
     for work in evidence.work:
@@ -104,7 +104,7 @@ def _why_fallback(cell: Cell, model: ModelRecord, evidence: Evidence) -> str | N
         )
     if ran.precision and ran.precision != asked:
         if not cause:
-            layers = left_behind(evidence, asked) or "the model"
+            layers = other_precisions(evidence, asked) or "the model"
             amount = "few" if _by_precision(evidence).get(asked) else "no"
             cause = f": {amount} {asked.upper()} kernels were used here ({layers})"
         return f"{ran.share:.0%} of the arithmetic ran in {ran.precision.upper()}{cause}"

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from infer_bench.analysis import backing, choice, input_pipeline, overall, pairing, soak, times
-from infer_bench.analysis.status import drift_of, left_behind, status_of, what_ran
+from infer_bench.analysis import choice, input_pipeline, overall, pairing, times, validation
+from infer_bench.analysis.status import drift_of, other_precisions, status_of, what_ran
 from infer_bench.config.objective import Goal, parse_goal
 from infer_bench.core.cell import Cell, rival_groups
 from infer_bench.core.drift import Drift
@@ -21,11 +21,11 @@ def goal_of(run: Run) -> Goal:
 
 
 def rows(run: Run, goal: Goal | None = None) -> list[Row]:
-    """Judged by `goal`, or by the run's own."""
+    """The run's rows, judged by `goal` or by its own. reporting/ adds the text of `ruled_out`."""
     goal = goal or goal_of(run)
     pairs, found = pairing.Pairs(run, goal.objective), []
     models = {
-        k: backing.with_preprocessing_of(m, run.header.request) for k, m in run.models.items()
+        k: validation.with_preprocessing_of(m, run.header.request) for k, m in run.models.items()
     }
     for group, cells in rival_groups(run.plan.cells).items():
         blocks = pairs.blocks(group)
@@ -44,7 +44,7 @@ def rows(run: Run, goal: Goal | None = None) -> list[Row]:
 
 
 def checked_row(cell: Cell, model: ModelRecord, check: Check) -> Row:
-    """What is known of a cell before it is timed."""
+    """The row of a cell that is checked and not yet timed."""
     row = Row.of(cell)
     _add_model(row, model)
     _add_check(row, model, check)
@@ -76,8 +76,8 @@ def _row(
             row.server_limit_ms = goal_of(run).max_p99_ms
         else:
             times.add_times(row, blocks, run.header.trim, model.evaluation.count)
-        if windows := soak.windows_of(run, cell.id):
-            soak.add_fields(row, windows)
+        if windows := times.windows_of(run, cell.id):
+            times.add_soak_times(row, windows)
         if fed := [each for each in run.all(Pipeline) if each.cell_id == cell.id]:
             input_pipeline.add_fields(row, fed[-1])
         if finished:
@@ -100,9 +100,9 @@ def _add_check(row: Row, model: ModelRecord, check: Check, rivals: Sequence[Chec
     ran = what_ran(check.evidence)
     row.ran_on, row.ran_precision = ran.on, ran.precision
     row.precision_share, row.evidence = ran.share, ran.evidence
-    row.other_precisions = left_behind(check.evidence, row.precision)
+    row.other_precisions = other_precisions(check.evidence, row.precision)
     row.node_share, row.library = check.evidence.node_share, check.evidence.library
-    calibration = backing.calibration_of(row, model)
+    calibration = validation.calibration_of(row, model)
     row.timing_only = bool(calibration and calibration.synthetic)
     row.reference, row.recipe = model.reference, check.recipe
     row.quantizer_version = check.quantizer_version
@@ -126,7 +126,7 @@ def _add_check(row: Row, model: ModelRecord, check: Check, rivals: Sequence[Chec
     row.detects = row.matched is not None or (selects and (has_head or not model.manifest.per_item))
     drift = drift_of(row.cell, model, check)
     _add_drift(row, drift)
-    backing.add_fields(row, model, check, drift, rivals)
+    validation.add_fields(row, model, check, drift, rivals)
 
 
 def _add_drift(row: Row, drift: Drift) -> None:

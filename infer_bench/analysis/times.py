@@ -1,5 +1,6 @@
-"""A cell's figures of time, from its blocks."""
+"""A cell's figures of time, from its blocks and from the soak of `--duration`."""
 
+import statistics
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,12 +8,13 @@ import numpy as np
 from infer_bench.analysis import capacity, item_times, pairing, quiet
 from infer_bench.analysis.intervals import across_blocks, percentile, percentile_bounds
 from infer_bench.core.cell import Cell
-from infer_bench.core.records import Block, Process, Turn
+from infer_bench.core.records import Block, Process, Turn, Window
 from infer_bench.core.row import Row
+from infer_bench.store.run import Run
 
 
 def add_times(row: Row, blocks: Sequence[Block], trim: float, items: int) -> None:
-    """`items` is how many the evaluation data has."""
+    """`items` is the size of the evaluation data."""
     cell = row.cell
     by_block = [turns for block in blocks if (turns := pairing.turns_of(block, cell.id))]
     if not by_block:
@@ -77,5 +79,19 @@ def add_server_times(row: Row, blocks: Sequence[Block], trim: float, items: int)
 
 
 def at_rate(cell: Cell, blocks: Sequence[Block], rate: float | None) -> list[Block]:
-    """None picks the block without arrivals, which shows how long a call takes."""
+    """The blocks at this rate. None picks the block without arrivals."""
     return [b for b in blocks if any(turn.rate == rate for turn in pairing.turns_of(b, cell.id))]
+
+
+def windows_of(run: Run, cell_id: str) -> list[Window]:
+    """The windows of the cell's last soak, since one that was cut short starts again."""
+    windows = [window for window in run.all(Window) if window.cell_id == cell_id]
+    start = max((n for n, window in enumerate(windows) if not window.at_s), default=0)
+    return windows[start:]
+
+
+def add_soak_times(row: Row, windows: list[Window]) -> None:
+    fifth = max(len(windows) // 5, 1)
+    row.held_s = windows[-1].at_s + windows[-1].seconds
+    row.held_first_p50_ms = statistics.median(window.p50_ms for window in windows[:fifth])
+    row.held_last_p50_ms = statistics.median(window.p50_ms for window in windows[-fifth:])

@@ -42,7 +42,6 @@ def statements(results: Sequence[Result]) -> list[tuple[Result, Statement]]:
 
 
 def statement(choice: Choice) -> Statement:
-    """Of one model by itself."""
     tone = "failed"
     if choice.best:
         tone = "ship" if choice.best.fit_to_ship else "fastest"
@@ -175,7 +174,7 @@ def _names(rows: Sequence[Row]) -> str:
 
 
 def _accuracy(row: Row) -> str:
-    """By the labels if there are any, else by the answers, else by the raw outputs."""
+    """The sentence goes by the labels if there are any, else the answers, else the raw outputs."""
     if row.untrained:
         return ""
     scores = scores_of(row)

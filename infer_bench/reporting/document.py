@@ -84,7 +84,7 @@ class Table:
 
     @cached_property
     def columns(self) -> list[str]:
-        """Those that hold anything."""
+        """The columns that hold anything."""
         names = dict.fromkeys(name for line in self.lines for name in line.entries)
         own = (name for name in names if name not in self.repeats)
         return [name for name in own if any(line.entry(name) for line in self.lines)]
@@ -130,7 +130,7 @@ Part = Chart | Table | Statement | Bullets | Facts
 
 @dataclass(frozen=True)
 class Section:
-    """One with no parts is left out."""
+    """A section with no parts is left out."""
 
     title: str
     parts: Sequence[Part]

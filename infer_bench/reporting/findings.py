@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterable
 
 from infer_bench.analysis.scores import Score, metric_of, top1_of
-from infer_bench.core import figures
-from infer_bench.core import findings as found
+from infer_bench.core import figures, findings
 from infer_bench.core.drift import OutputDrift, output_db
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row, known
@@ -31,45 +30,45 @@ _USUAL_INPUT = {
 
 
 def worded(row: Row) -> Row:
-    """Writes the row's findings into its result fields, and returns it."""
+    """The same row, with its findings written into `ruled_out` and `reason`."""
     row.ruled_out = reasons(row, row.violations) or None
     if row.status == Status.WRONG and row.lost_class and row.lost_class.not_calibrated:
         row.reason = f"{row.reason}; {_lost_class(row.lost_class)}"
     return row
 
 
-def reasons(row: Row, violations: Iterable[found.Violation]) -> str:
+def reasons(row: Row, violations: Iterable[findings.Violation]) -> str:
     return "; ".join(_violation(row, each) for each in violations)
 
 
-def _violation(row: Row, violation: found.Violation) -> str:
+def _violation(row: Row, violation: findings.Violation) -> str:
     match violation:
-        case found.Unfit(cause):
+        case findings.Unfit(cause):
             return known(row.reason) if cause == "wrong" else _UNFIT[cause]
-        case found.TrainingMode():
+        case findings.TrainingMode():
             return f"{training_mode(violation)}; export it again after model.eval()"
-        case found.UnknownPrecision(None):
+        case findings.UnknownPrecision(None):
             return f"{UNKNOWN_PRECISION}, and another's does"
-        case found.UnknownPrecision(name):
+        case findings.UnknownPrecision(name):
             return f"{UNKNOWN_PRECISION}. {name} says that it fell back, and is faster all the same"
-        case found.LostClass():
+        case findings.LostClass():
             return _lost_class(violation)
-        case found.LimitMissed():
+        case findings.LimitMissed():
             return _limit_missed(row, violation)
-        case found.Uncheckable(flags, lacks):
+        case findings.Uncheckable(flags, lacks):
             return f"{', '.join(f'--{flag}' for flag in flags)} {_uncheckable(row, lacks)}"
-        case found.OverBudget():
+        case findings.OverBudget():
             text, flag = _over_budget(row, violation)
             is_hopeless = row.reference_reduced or row.lost_class
             return text if is_hopeless else f"{text} ({flag} accepts it)"
-        case found.OutputChanged(output, None):
+        case findings.OutputChanged(output, None):
             return f"not scored: {unscored(row, output)}"
-        case found.OutputChanged(output, floor_db):
+        case findings.OutputChanged(output, floor_db):
             return f"{_drift(output, floor_db)}, under the floor of {floor_db:g} dB"
     raise TypeError(violation)
 
 
-def training_mode(mode: found.TrainingMode) -> str:
+def training_mode(mode: findings.TrainingMode) -> str:
     return f"{'its original' if mode.in_original else 'it'} is in training mode ({mode.layers})"
 
 
@@ -92,7 +91,7 @@ def _drift(output: OutputDrift, floor_db: float | None = None) -> str:
     return f"{1 - output.matched:.1%} of output '{output.name}' changes, which counts as {shown}"
 
 
-def _lost_class(lost: found.LostClass) -> str:
+def _lost_class(lost: findings.LostClass) -> str:
     text = (
         f"in the class '{lost.name}' it keeps {lost.right} of the reference's "
         f"{lost.reference_right} right answers"
@@ -101,7 +100,7 @@ def _lost_class(lost: found.LostClass) -> str:
     return text + lack if lost.not_calibrated else text
 
 
-def _limit_missed(row: Row, missed: found.LimitMissed) -> str:
+def _limit_missed(row: Row, missed: findings.LimitMissed) -> str:
     measured, value, unit = _measured(row, missed)
     beyond, bound = ("under", "floor") if missed.flag.startswith("min") else ("past", "limit")
     if missed.needed is None:
@@ -109,7 +108,7 @@ def _limit_missed(row: Row, missed: found.LimitMissed) -> str:
     return f"{measured}, too unsure for the {bound} of {value}; {_would_tell(missed.needed, unit)}"
 
 
-def _measured(row: Row, missed: found.LimitMissed) -> tuple[str, str, str]:
+def _measured(row: Row, missed: findings.LimitMissed) -> tuple[str, str, str]:
     """The figure, the limit on it, and what it takes more of to settle a doubt."""
     figure, limit = missed.found, missed.limit
     match missed.flag:
@@ -173,7 +172,7 @@ def _uncheckable(row: Row, lacks: str) -> str:
     return f"cannot be checked{why[lacks]}"
 
 
-def _over_budget(row: Row, over: found.OverBudget) -> tuple[str, str]:
+def _over_budget(row: Row, over: findings.OverBudget) -> tuple[str, str]:
     """The sentence, and the flag with which the user would accept the loss."""
     if over.measure == "agreement":
         shown = figures.share(known(row.agreeing), 3, limit=MIN_AGREEMENT)
@@ -198,52 +197,52 @@ def _percent(share: float, limit: float) -> str:
     return figures.share(Estimate(100 * share), int(share < 0.1), "%", 100 * limit)
 
 
-def gap_text(row: Row, gap: found.EvidenceGap) -> str:
+def gap_text(row: Row, gap: findings.EvidenceGap) -> str:
     """Where no flag would close the gap, the text says what to do."""
     vary = f"Check the preprocessing, and that the items differ{_usual_input(row)}"
     match gap:
-        case found.Untrained():
+        case findings.Untrained():
             return "its weights are untrained"
-        case found.StandInData(origin, True):
+        case findings.StandInData(origin, True):
             return f"its INT8 was calibrated on {origin}"
-        case found.StandInData(origin):
+        case findings.StandInData(origin):
             return f"it was checked on {origin} only"
-        case found.Guessed(what):
+        case findings.Guessed(what):
             return f"{what} is a guess"
-        case found.Unexamined("random-outputs", names):
+        case findings.Unexamined("random-outputs", names):
             return (
                 f"the reference's {_quoted(names)} differs from call to call, so no cell was "
                 "checked on it"
             )
-        case found.Unexamined("texts", names):
+        case findings.Unexamined("texts", names):
             return (
                 f"the model never saw the texts under {_quoted(names)}. It is given one text a "
                 "row, so join them into that, or remove what it does not need"
             )
-        case found.NearChance():
+        case findings.NearChance():
             return _near_chance(row, gap)
-        case found.Uninformative("one-class"):
+        case findings.Uninformative("one-class"):
             return (
                 "all labelled items are of one class, so nothing shows that the reference tells "
                 "classes apart. Add items of another"
             )
-        case found.Uninformative("shuffled"):
+        case findings.Uninformative("shuffled"):
             score = known(metric_of(row))
             return (
                 f"the reference's {score.title} is {score.figure(score.reference)}, and its "
                 "outputs score as much on the wrong items. Check the preprocessing, and that a "
                 "higher score is better"
             )
-        case found.Uninformative("no-detections"):
+        case findings.Uninformative("no-detections"):
             return f"the reference finds nothing in any picture. {vary}"
-        case found.Uninformative("same-answer", 1):
+        case findings.Uninformative("same-answer", 1):
             return "one item cannot show that the reference's answers vary. Add more"
-        case found.Uninformative("same-answer", items):
+        case findings.Uninformative("same-answer", items):
             return f"the reference gives all {items} items the same answer. {vary}"
     raise TypeError(gap)
 
 
-def _near_chance(row: Row, gap: found.NearChance) -> str:
+def _near_chance(row: Row, gap: findings.NearChance) -> str:
     if gap.class_mean is not None:
         text, chance = f"the reference itself scores {row.top1_ref:.1%}", f" ({gap.chance:.1%})"
         if f"{gap.class_mean:.1%}" != f"{row.top1_ref:.1%}":

@@ -69,7 +69,7 @@ JSON = Format((".json",), _json)
 
 
 def write_summaries(folder: Path, rows: list[Row], notes: list[str]) -> list[Path]:
-    """They must follow the records, so edited ones are set aside. Gives their new names."""
+    """Summaries follow the records, so edited ones are set aside. The result is their new names."""
     files = folder / "summary.json", folder / "summary.csv"
     with writing(folder):
         kept = [set_aside(file) for file in _edited_summaries(*files)]
@@ -80,7 +80,7 @@ def write_summaries(folder: Path, rows: list[Row], notes: list[str]) -> list[Pat
 
 
 def _edited_summaries(as_json: Path, as_csv: Path) -> list[Path]:
-    """As we write them, each follows from the JSON's values, whichever machine wrote them."""
+    """Unedited summaries follow from the JSON's values, whichever machine wrote them."""
     files = [file for file in (as_json, as_csv) if file.is_file()]
     try:
         stored = json.loads(as_json.read_bytes())
@@ -94,7 +94,7 @@ def _edited_summaries(as_json: Path, as_csv: Path) -> list[Path]:
 
 
 def save(results: Sequence[Result], form: Format, file: Path) -> None:
-    """Takes the place of an earlier report that is as it was written, and of nothing else."""
+    """The file may replace an unedited earlier report, and nothing else."""
     text = form.render(results)
     with writing(file.parent):
         if not edits.may_replace(file, text):

@@ -81,6 +81,6 @@ def _entry(entry: Entry) -> str:
 
 
 def _text(text: str) -> str:
-    """On one line, with nothing that Markdown would act on."""
+    """The text on one line, with nothing that Markdown would act on."""
     plain = re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", printable(" ".join(text.split())))
     return re.sub(r"^(\d+(?=[.)] )|(?=[-+]))", r"\1\\", plain)

@@ -33,7 +33,7 @@ def section(results: Sequence[Result], given: Given) -> Section:
 
 
 def for_originals(results: Sequence[Result]) -> list[Facts]:
-    """For a saved report, whose verdict asks for the original of a file that is quantised."""
+    """The commands for a saved report whose verdict asks for a quantised file's original."""
     choices = [(r, choice) for r in results if r.has_verdict for choice in r.choices]
     wanting = [(result, choice) for result, choice in choices if _lacks_original(choice)]
     return _distinct([_with_original(result, choice.rows[0], {}) for result, choice in wanting])
@@ -58,7 +58,9 @@ def _to_measure(result: Result, places: Given) -> Iterator[Facts]:
         if _lacks_original(choice):
             yield _with_original(result, choice.rows[0], places)
         elif header.command == "sweep" and (row := _merely_slow(choice)):
-            yield _tuning(result, row, places)
+            title = "To search threads and engine options for a cell within the limits:"
+            given = tuning_flags(result, row) | result.goal.flags | places
+            yield Facts(title, command=as_command("tune", given))
     lacking = [
         choice.best
         for choice in choices
@@ -110,15 +112,14 @@ def _with_original(result: Result, row: Row, places: Given) -> Facts:
     return Facts(title, command=as_command("sweep", files | kept | places), model=row.model)
 
 
-def _tuning(result: Result, row: Row, places: Given) -> Facts:
+def tuning_flags(result: Result, row: Row) -> Given:
+    """The flags with which `tune` takes this cell's model and the run's data."""
     request = result.run.header.request
     given = {"model": row.model} | flags.repeated(request)
     if row.shape:  # the sweep may have had several
         given.pop("size", None)
         given["shape"] = row.shape
-    given |= {name: request[name] for name in ("engine", "device") if name in request}
-    title = "To search threads and engine options for a cell within the limits:"
-    return Facts(title, command=as_command("tune", given | result.goal.flags | places))
+    return given | {name: request[name] for name in ("engine", "device") if name in request}
 
 
 def _to_deploy(results: Sequence[Result], places: Given) -> Iterator[Facts]:
@@ -128,7 +129,7 @@ def _to_deploy(results: Sequence[Result], places: Given) -> Iterator[Facts]:
     for result in results:
         verdicts = {row.verdict for row in result.rows} - {""}
         if verdicts == {"ship"}:
-            given = _other_limits(result) | workdir | {"deploy": next(folders)}
+            given = replaced_limits(result) | workdir | {"deploy": next(folders)}
             run = str(result.folder)
             words = ["infer-bench", "report", f"./{run}" if run.startswith("-") else run]
             command = shlex.join([*words, *as_arguments(given)])
@@ -143,10 +144,10 @@ def _free_folders() -> Iterator[str]:
 def _as_judged(result: Result) -> Given:
     """The run's flags, with the limits by which it is judged now, for a new and whole run."""
     own = {name: value for name, value in result.run.header.request.items() if name != "shard"}
-    return own | _other_limits(result)
+    return own | replaced_limits(result)
 
 
-def _other_limits(result: Result) -> Given:
+def replaced_limits(result: Result) -> Given:
     own = goal_of(result.run).flags
     return {flag: text for flag, text in result.goal.flags.items() if text != own.get(flag)}
 

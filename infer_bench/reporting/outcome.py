@@ -20,9 +20,9 @@ def sections(results: Sequence[Result]) -> Iterator[Section]:
     yield from _verdicts(results)
     for_latency = all(result.goal.objective == "latency" for result in results)
     yield from rivals.sections([result.rows for result in results], for_latency)
-    yield from (section for result in results for section in hardware.listings(result.rows))
-    yield from (section for result in results for section in soak.tables(result))
-    yield from (section for result in results for section in input_pipeline.tables(result.rows))
+    yield from (each for r in results for each in hardware.terminal_sections(r.rows))
+    yield from (each for r in results for each in soak.terminal_tables(r))
+    yield from (each for r in results for each in input_pipeline.terminal_tables(r.rows))
     yield listing("Notes", notes)
     yield rescue.section(Scope(results))
 

@@ -30,12 +30,11 @@ def title(row: Row) -> str:
 
 
 def cell_name(row: Row) -> str:
-    """Tells a cell from all others of its model."""
+    """The name that tells a cell from all others of its model."""
     return f"{row.rival_name} ({settings(row)})"
 
 
 def reference_name(row: Row) -> str:
-    """Its file, and what ran it."""
     name = f"{row.weights or row.model} on {row.reference}"
     return f"{name}, itself {row.reference_reduced}" if row.reference_reduced else name
 
@@ -69,7 +68,7 @@ def figure(value: float | None) -> str:
 
 
 def with_margin(found: Estimate) -> str:
-    """With the wider side of its interval, or with both ends if it is too wide for a ±."""
+    """The figure with the wider side of its interval, or with both ends if it is too wide for ±."""
     if not found.value or not found.interval:
         return figure(found.value)
     value, (low, high) = found.value, found.interval
@@ -86,7 +85,7 @@ def standing(row: Row) -> str:
 
 
 def figures(row: Row) -> dict[str, str]:
-    """By column, in every table of cells."""
+    """The cell's figures by column, for every table of cells."""
     return {
         "p50 ms": with_margin(row.p50) if row.p50_ms else "",
         "quiet ms": with_margin(row.quiet) if row.quiet_ms else "",

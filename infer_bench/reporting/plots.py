@@ -21,12 +21,12 @@ def label(row: Row) -> str:
 
 
 def name(row: Row) -> Entry:
-    """`label`, for a table."""
+    """The cell's `label` as an entry of a table."""
     return Entry(row.rival_name, badges=badges(row))
 
 
 def badges(row: Row) -> tuple[str, ...]:
-    """Why the cell cannot be chosen, if it cannot."""
+    """The word for why the cell cannot be chosen, if it cannot."""
     if not row.is_ok:
         return (row.status,)
     return ("ruled out",) if row.ruled_out else ()
@@ -40,7 +40,7 @@ def hover(row: Row, *more: str) -> str:
 
 
 def held_rate(row: Row) -> Estimate:
-    """A server's, with a whisker to the rate that failed."""
+    """The rate that a server held, with an interval up to the rate that failed."""
     return Estimate(row.max_rate or 0, row.max_rate, row.max_rate_hi)
 
 
@@ -73,7 +73,7 @@ def series(scope: Scope, rows: Sequence[Row], x: Sequence[float], y: Sequence[fl
 
 
 def symbols(scope: Scope, rows: Sequence[Row]) -> str | list[str]:
-    """One for each point, unless they all have the same."""
+    """A symbol for each point, or a single one if they all have the same."""
     found = [
         scope.marker_and_dash(row)[0] + ("-open" if row.ruled_out else "") if row.is_ok else "x"
         for row in rows
@@ -82,7 +82,7 @@ def symbols(scope: Scope, rows: Sequence[Row]) -> str | list[str]:
 
 
 def axis(title: str, found: Sequence[Estimate]) -> Plotly:
-    """Logarithmic where the values span much. A vast interval runs off it."""
+    """The axis is logarithmic where the values span much. A vast interval runs off it."""
     low, high = min(each.value for each in found), max(each.value for each in found)
     ends = (end for each in found for end in (each.low, each.high) if end)
     reach = [low, high, *(min(max(end, low / 2), high * 2) for end in ends)]
@@ -181,7 +181,7 @@ def rule(along: str, at: float) -> Plotly:
 
 
 def _short(name: str) -> str:
-    """Loses its middle if it must, since precision and status come last."""
+    """A long name loses its middle, since precision and status come last."""
     lines = textwrap.wrap(name, _LABEL_WIDTH) or [""]
     if len(lines) > _LABEL_LINES:
         lines = [lines[0] + "…", *lines[1 - _LABEL_LINES :]]

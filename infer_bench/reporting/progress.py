@@ -25,7 +25,7 @@ class Progress:
             self._show(f"{self._step}: {text}")
 
     def say(self, text: str) -> None:
-        """A line that stays, once."""
+        """The line stays on the screen, and is said only once."""
         if text not in self._said:
             self._said.add(text)
             self.clear()

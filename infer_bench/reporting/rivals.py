@@ -1,4 +1,4 @@
-"""For the terminal: a table for each group of rivals."""
+"""The terminal's table for each group of rivals."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -40,7 +40,7 @@ class Group:
         )
 
     def choice(self, row: Row) -> str:
-        """What the verdict calls the cell, if it names it."""
+        """The verdict's word for the cell, if it names it."""
         return row.verdict if self.result.has_verdict else ""
 
 

@@ -15,7 +15,7 @@ def shortener_for(results: Sequence[Result]) -> PathShortener:
 
 
 def shared_results(results: Sequence[Result], shortener: PathShortener) -> list[Result]:
-    """Before any section is made, since a chart wraps a long name and no path is left to find."""
+    """Paths are shortened before any section is made, since a chart wraps a long name."""
 
     def shared(row: Row) -> Row:
         texts: dict[str, Any] = {k: v for k, v in vars(row).items() if type(v) is str}
@@ -28,7 +28,7 @@ def shared_results(results: Sequence[Result], shortener: PathShortener) -> list[
 
 
 def shared_sections(sections: Iterable[Section]) -> list[Section]:
-    """For sections that come without their runs."""
+    """The sections with short paths, where their runs are not at hand."""
     listed = list(sections)
     return PathShortener().told_of(listed).within(listed)
 

@@ -28,7 +28,7 @@ def listed(words: Sequence[str]) -> str:
 
 
 def end_of(name: str, width: int) -> str:
-    """On one line. The end of a name says the most."""
+    """The name on one line, cut at its start, since its end says the most."""
     name = " ".join(name.split())
     return name if len(name) <= width else "…" + name[1 - width :]
 

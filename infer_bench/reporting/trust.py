@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from infer_bench.analysis.soak import windows_of
+from infer_bench.analysis.times import windows_of
 from infer_bench.core import figures
 from infer_bench.core.cell import device_kind
 from infer_bench.core.records import SystemLoad

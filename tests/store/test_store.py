@@ -6,7 +6,7 @@ import time
 import pytest
 
 from infer_bench import InferBenchError, UsageError
-from infer_bench.analysis.soak import windows_of
+from infer_bench.analysis.times import windows_of
 from infer_bench.core.records import Note, Pipeline, Tuning, Window
 from infer_bench.store.cache import ENGINES, Cache
 from infer_bench.store.run import Run

@@ -30,7 +30,7 @@ def sections(result: Result) -> Iterator[Section]:
         if own := [row for row in cases if row.suite == suite]:
             yield Section(suite, [_table(suite, own), Bullets([*_footnotes(own)], "*")])
     yield from rivals.sections([[row for row in rows if not row.suite]])
-    yield from hardware.listings(rows)
+    yield from hardware.terminal_sections(rows)
     yield listing("Notes", result.notes)
 
 

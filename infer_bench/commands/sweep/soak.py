@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from infer_bench.analysis.soak import windows_of
+from infer_bench.analysis.times import windows_of
 from infer_bench.core.records import Window
 from infer_bench.harness.stages import Stages
 from infer_bench.measure.bench import Bench

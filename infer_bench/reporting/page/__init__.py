@@ -69,7 +69,7 @@ _MADE_FOR_EACH_MODEL = (rescue.section, caveats.not_run, caveats.unsound, caveat
 
 
 def render(results: Sequence[Result], more: Sequence[MakeSection] = ()) -> str:
-    """`more` come after the verdict. Raises Unsupported where the libraries are missing."""
+    """`more` come after the verdict. Missing libraries raise Unsupported."""
     plotly = _plotly_js()
     import jinja2
 
@@ -110,7 +110,7 @@ def render(results: Sequence[Result], more: Sequence[MakeSection] = ()) -> str:
 
 
 def _plotly_js() -> Path:
-    """Found without importing plotly, which is slow."""
+    """The file is found without importing plotly, which is slow."""
     spec = importlib.util.find_spec("plotly")
     if spec and spec.origin and importlib.util.find_spec("jinja2"):
         file = Path(spec.origin).parent / "package_data" / "plotly.min.js"

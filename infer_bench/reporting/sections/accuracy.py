@@ -27,9 +27,9 @@ class _Measure:
 
 def _metric(row: Row) -> Estimate | None:
     if not row.metric_title:  # the user's own function may have any range
-        return _whiskered(row, metric_of(row), -math.inf, math.inf)
+        return _with_interval(row, metric_of(row), -math.inf, math.inf)
     least = -1 if row.metric_name == "cosine" else 0
-    return _whiskered(row, metric_of(row), least, math.inf if _is_error(row) else 1)
+    return _with_interval(row, metric_of(row), least, math.inf if _is_error(row) else 1)
 
 
 def _is_error(row: Row) -> bool:
@@ -37,11 +37,11 @@ def _is_error(row: Row) -> bool:
 
 
 def _top1(row: Row) -> Estimate | None:
-    return _whiskered(row, top1_of(row), 0, 1)
+    return _with_interval(row, top1_of(row), 0, 1)
 
 
-def _whiskered(row: Row, score: Score | None, least: float, most: float) -> Estimate | None:
-    """With the interval on its change, which knows nothing of the score's own ends."""
+def _with_interval(row: Row, score: Score | None, least: float, most: float) -> Estimate | None:
+    """The interval is that of the change, cut to the range that the score can have."""
     if not score:
         return None
     if is_unchanged(row, score):
@@ -110,7 +110,7 @@ def section(scope: Scope) -> Section:
 
 
 def front(points: Sequence[Point], time: Time = _p50) -> list[Point]:
-    """From the fastest on, each `ok` cell that scores above all faster ones."""
+    """The `ok` cells that score above all faster ones, the fastest first."""
     found: list[Point] = []
     for point in sorted(points, key=lambda point: (time(point[0]).value, -_merit(point))):
         if point[0].is_ok and (not found or _merit(point) > _merit(found[-1])):
@@ -226,7 +226,7 @@ def _front_line(points: Sequence[Point], time: Time) -> list[Plotly]:
 def _layout(
     group: Group, points: Sequence[Point], measure: _Measure, time: Time, level: float | None
 ) -> Plotly:
-    """With a dotted line at the score `level`."""
+    """The layout has a dotted line at the score `level`."""
     levels = [] if level is None else [measure.factor * level]
     ends = [end for _, score in points for end in (score.value, *(score.interval or ()))] + levels
     low, high = min(ends), max(ends)

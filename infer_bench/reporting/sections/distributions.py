@@ -27,7 +27,7 @@ def section(scope: Scope) -> Section:
 
 
 def histogram(samples_ms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Edges and counts. Even in the logarithm, so that a long tail leaves bins for the peak."""
+    """The bins are even in the logarithm, so that a long tail leaves some for the peak."""
     low, high = np.quantile(samples_ms, _SHOWN, method="nearest")
     bins = int(np.clip(np.sqrt(len(samples_ms)), 1, _MOST_BINS))
     edges = np.geomspace(low / 1.002, high * 1.002, bins + 1)

@@ -65,8 +65,7 @@ def cpu_against_gpu(scope: Scope) -> Section:
     return Section("CPU against GPU", [*charts, *notes], lead)
 
 
-def listings(rows: Sequence[Row]) -> list[Section]:
-    """For the terminal."""
+def terminal_sections(rows: Sequence[Row]) -> list[Section]:
     crossovers = scaling.crossovers(rows)
     return [
         _listing("Threads", [*map(of_threads, _fastest_threads(rows))]),
@@ -81,7 +80,7 @@ def of_threads(found: Threads) -> str:
         text = f"threads still pay at {row.threads}, the most that was tried"
     elif found.beyond is None:
         text = "one block is too few to say how far threads pay"
-    elif found.beyond <= scaling.WORTH_IT:
+    elif found.beyond <= scaling.NOTABLE_GAIN:
         text = f"threads do not pay past {row.threads}"
     else:
         text = f"no gain is shown past {count}, though the intervals allow {figure(found.beyond)}×"
@@ -164,7 +163,7 @@ def _chart(found: Crossover, source: str) -> Chart:
 
 
 def _fastest_threads(rows: Sequence[Row]) -> list[Threads]:
-    """Of each model and batch, the fastest engine's that is not ruled out, if there is one."""
+    """The fastest engine's series for each model and batch. Ruled-out ones come last."""
     alike = grouped(scaling.threads(rows), lambda each: _workload(each.enough.row))
     return [min(engines, key=_rank) for engines in alike]
 

@@ -28,8 +28,7 @@ def section(scope: Scope) -> Section:
     return Section("Fed from files", parts, lead)
 
 
-def tables(rows: Sequence[Row]) -> Iterator[Section]:
-    """For the terminal."""
+def terminal_tables(rows: Sequence[Row]) -> Iterator[Section]:
     for rivals in grouped((row for row in rows if row.fed_pace), title):
         table = Table([*map(_short_line, rivals)], ["cell"], fit=Fit(narrowest=18))
         verdicts = Bullets([f"{row.rival_name}: {sentence(row)}" for row in rivals], "*")

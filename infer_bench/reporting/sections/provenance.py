@@ -3,10 +3,10 @@
 import shlex
 
 from infer_bench.analysis.result import Result
-from infer_bench.analysis.summary import goal_of
 from infer_bench.config.request import as_arguments, as_command
 from infer_bench.core.grouping import grouped
 from infer_bench.reporting.document import Facts, Section
+from infer_bench.reporting.next_step import replaced_limits
 from infer_bench.reporting.scope import Scope, run_name
 from infer_bench.reporting.text import counted
 
@@ -44,9 +44,8 @@ def _facts(result: Result, title: str) -> Facts:
 
 
 def _command(result: Result) -> str:
-    """With the objective and limits by which it was judged, which `report` may have replaced."""
-    header, own = result.run.header, goal_of(result.run).flags
-    replaced = {flag: text for flag, text in result.goal.flags.items() if text != own.get(flag)}
+    """The command has the goal by which the run was judged, which `report` may have replaced."""
+    header, replaced = result.run.header, replaced_limits(result)
     if not replaced or header.command in _TAKE_LIMITS:
         return as_command(header.command, header.request | replaced)
     judging = shlex.join(["infer-bench", "report", run_name(result), *as_arguments(replaced)])

@@ -2,7 +2,6 @@
 
 from infer_bench.analysis.constraints import accuracy_shortfall
 from infer_bench.analysis.result import Result
-from infer_bench.config import flags
 from infer_bench.config.command_flags import names_a_module
 from infer_bench.config.request import as_command
 from infer_bench.core.grouping import grouped
@@ -12,6 +11,7 @@ from infer_bench.core.status import Status
 from infer_bench.models import recipes
 from infer_bench.quantize.rescue_items import too_few_left
 from infer_bench.reporting.document import Facts, Section
+from infer_bench.reporting.next_step import tuning_flags
 from infer_bench.reporting.phrases import model_title
 from infer_bench.reporting.scope import Scope
 
@@ -47,13 +47,7 @@ def _may_be_rescued(row: Row, result: Result) -> bool:
 
 
 def _command(row: Row, result: Result) -> str:
-    given = result.run.header.request
-    if names_a_module(given):
+    if names_a_module(result.run.header.request):
         return 'infer_bench.tune(model, data=data, precision="fp32,int8")'
-    chosen = {"model": row.model} | flags.repeated(given)
-    if row.shape:  # the sweep may have had several
-        chosen.pop("size", None)
-        chosen["shape"] = row.shape
-    chosen |= {name: given[name] for name in ("engine", "device") if name in given}
-    chosen["precision"] = "fp32,int8"
-    return as_command("tune", chosen | result.goal.accuracy_flags)
+    given = tuning_flags(result, row) | {"precision": "fp32,int8"}
+    return as_command("tune", given | result.goal.accuracy_flags)

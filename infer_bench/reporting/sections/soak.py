@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator
 
 from infer_bench.analysis.result import Result
-from infer_bench.analysis.soak import windows_of
+from infer_bench.analysis.times import windows_of
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.records import Window
 from infer_bench.reporting import plots
@@ -37,8 +37,7 @@ def section(scope: Scope) -> Section:
     return Section("Under load", charts, lead)
 
 
-def tables(result: Result) -> Iterator[Section]:
-    """For the terminal."""
+def terminal_tables(result: Result) -> Iterator[Section]:
     for row in (row for row in result.rows if row.held_s):
         windows = windows_of(result.run, row.cell_id)
         step = math.ceil(len(windows) / _MOST_LINES)

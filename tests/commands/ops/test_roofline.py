@@ -107,7 +107,7 @@ def test_the_batch_at_which_the_gpu_starts_to_win(tmp_path, gpu_ms, said):
         times |= {net(batch): batch, net(batch, engine="slow"): 9 * batch}
         times[net(batch, device="cuda", engine="trt")] = ms
     result = gap_runs.write(tmp_path, times)
-    assert said in " ".join(terminal.render(hardware.listings(result.rows)).split())
+    assert said in " ".join(terminal.render(hardware.terminal_sections(result.rows)).split())
     assert said in hardware.cpu_against_gpu(Scope([result])).parts[-1].text
 
 

@@ -1,4 +1,4 @@
-"""What stands behind a cell's accuracy: whose data, which reference, and how close it came."""
+"""The evidence for a cell's accuracy: whose data, which reference, and how close it came."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -22,11 +22,11 @@ from infer_bench.core.task import TaskKind, is_function
 from infer_bench.tasks.drift import answers_position
 
 EXACT_DB = 90  # FP32's own rounding leaves 100 to 140 dB, and FP16's 70 at the most
-_LEVEL_SCORES = 0.005  # the share of answers, or of a metric, that such rounding may turn
+_ROUNDING_SHARE = 0.005  # the share of answers, or of a metric, that such rounding may turn
 
 
 def calibration_of(row: Row, model: ModelRecord) -> Prepared | None:
-    """None unless the cell is INT8 that was made here."""
+    """The calibration data, if the cell is INT8 that was made here."""
     made_here = row.precision == Precision.INT8 and not row.model_variant
     return model.calibration if made_here else None
 
@@ -45,7 +45,7 @@ def with_preprocessing_of(model: ModelRecord, request: Mapping[str, Any]) -> Mod
 def add_fields(
     row: Row, model: ModelRecord, check: Check, drift: Drift, rivals: Iterable[Check]
 ) -> None:
-    """Once the row has its `drift` and its metric. `rivals` are checks of the same model."""
+    """The row must already have its drift and its metric."""
     manifest = model.manifest
     if manifest.stored_precision != Precision.FP32:
         row.reference_reduced = manifest.stored_as
@@ -72,7 +72,7 @@ def add_fields(
 
 
 def _scored_outputs(row: Row, model: ModelRecord, check: Check) -> set[str]:
-    """Those that a score or an agreement is taken from, and others that say the same again."""
+    """The outputs that a score or an agreement is taken from, and those that repeat them."""
     outputs = model.manifest.outputs
     if check.metric and (is_function(check.metric.name) or not check.metric.name):
         return {output.name for output in outputs}
@@ -114,7 +114,7 @@ def _gaps(row: Row, model: ModelRecord, tested: bool) -> Iterator[EvidenceGap]:
 
 def _answers_alike(row: Row) -> bool:
     """A large offset in the outputs can hide from the SNR an error that changes the answers."""
-    allowed = max(_LEVEL_SCORES, 1.5 / (row.evaluated or 1))  # one item, in any case
+    allowed = max(_ROUNDING_SHARE, 1.5 / (row.evaluated or 1))  # one item, in any case
     if row.agreeing and 1 - row.agreeing.value > allowed:
         return False
     if row.metric is None:
