@@ -54,7 +54,7 @@ def test_the_roof_is_the_probes_fastest_turn(tmp_path):
 def test_a_product_above_the_roof_is_named_and_does_not_raise_it(tmp_path):
     rows = rated(tmp_path, {PROBE: [10, 10], PRODUCT: [4, 4]})
     assert (rows[1].peak_gflops, rows[1].peak_share) == (100, 1.25)
-    assert "25% above the roof" in rates.warnings(rows)[0]
+    assert "25% above the roof" in rates.warnings(rows)[0].text
 
 
 def test_a_gpus_rate_leaves_out_the_copies(tmp_path):
