@@ -136,7 +136,7 @@ def test_a_repeated_line_counts_once(tmp_path):
     again = Run(tmp_path)
     assert results.read(again).rows[0].as_dict() == before
     again.append(runs.records.Note("after it"))
-    assert Run(tmp_path).notes == ["after it"]
+    assert [note.text for note in Run(tmp_path).notes] == ["after it"]
 
 
 @pytest.mark.parametrize(
