@@ -90,7 +90,8 @@ class Stages:
                 with self.isolate_failures(each.cell):
                     built = building.build_cell(self.context, each)
                     run_folder.check_artifact(self.run, built)
-                    self.note(*building.notes_on(each, built.artifact))
+                    notes = building.notes_on(each, built.artifact)
+                    self.note(*notes, model=each.cell.model, of_cell=True)
                     self._record_head(each)
                     cells.append(built)
         return cells
@@ -189,7 +190,8 @@ class Stages:
         if reference.raw_items:
             self.note(
                 f"{built.cell.model}: its outputs are large, so the SNR is on the first "
-                f"{reference.raw_items} items. The metric is on all"
+                f"{reference.raw_items} items. The metric is on all",
+                model=built.cell.model,
             )
         return replace(found, metric=score)
 
@@ -216,7 +218,7 @@ class Stages:
         self._check_scoring(model)
         run_folder.record_model(self.run, record, model.name)
         for each in (model, *variants.values()):
-            self.note(*each.notes(calibrated))
+            self.note(*each.notes(calibrated), model=model.name)
         for part in (EVALUATION, CALIBRATION) if calibrated else (EVALUATION,):
             if (files := function_cache.loaded_for(model.inputs(part))) is not None:
                 self._record_code(cells[0].cell, "preprocess", files)
@@ -269,11 +271,12 @@ class Stages:
                 f"mAP needs pycocotools. Run: {sys.executable} -m pip install pycocotools"
             )
 
-    def note(self, *notes: str) -> None:
+    def note(self, *notes: str, model: str = "", of_cell: bool = False) -> None:
+        """A note about a model begins with `MODEL: `, and one about its cell with the cell."""
         for text in notes:
-            if text not in self.run.notes:
+            if all(text != each.text for each in self.run.notes):
                 self.context.progress.say(f"note: {text}")
-                self.run.append(Note(text))
+                self.run.append(Note(text, model, of_cell))
 
     @contextlib.contextmanager
     def isolate_failures(self, *cells: Cell) -> Iterator[None]:

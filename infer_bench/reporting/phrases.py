@@ -1,14 +1,12 @@
 """The words and figures that every form of a report shares."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from infer_bench.analysis.cautions import Caution
 from infer_bench.analysis.scores import Score, metric_of, top1_of
 from infer_bench.core.drift import IDENTICAL_DB
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.figures import alone, amount, ratio
-from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known
 from infer_bench.core.task import METRIC_TITLES
 from infer_bench.reporting.text import counted
@@ -32,12 +30,11 @@ def title(row: Row) -> str:
 
 
 def cell_name(row: Row) -> str:
-    """Tells a cell from all others of its model."""
+    """The name that tells a cell from all others of its model."""
     return f"{row.rival_name} ({settings(row)})"
 
 
 def reference_name(row: Row) -> str:
-    """Its file, and what ran it."""
     name = f"{row.weights or row.model} on {row.reference}"
     return f"{name}, itself {row.reference_reduced}" if row.reference_reduced else name
 
@@ -45,14 +42,6 @@ def reference_name(row: Row) -> str:
 def is_unchanged(row: Row, score: Score) -> bool:
     """An exact cell's change is known without an interval."""
     return row.exact and score.figure(score.value) == score.figure(score.reference)
-
-
-def merged(cautions: Iterable[Caution]) -> list[str]:
-    """What holds for several models is said once."""
-    return [
-        str(Caution(same[0].text, ", ".join(filter(None, (each.model for each in same)))))
-        for same in grouped(dict.fromkeys(cautions), lambda caution: caution.text)
-    ]
 
 
 def remarks(row: Row) -> Iterator[str]:
@@ -79,7 +68,7 @@ def figure(value: float | None) -> str:
 
 
 def with_margin(found: Estimate) -> str:
-    """With the wider side of its interval, or with both ends if it is too wide for a ±."""
+    """The figure with the wider side of its interval, or with both ends if it is too wide for ±."""
     if not found.value or not found.interval:
         return figure(found.value)
     value, (low, high) = found.value, found.interval
@@ -96,7 +85,7 @@ def standing(row: Row) -> str:
 
 
 def figures(row: Row) -> dict[str, str]:
-    """By column, in every table of cells."""
+    """The cell's figures by column, for every table of cells."""
     return {
         "p50 ms": with_margin(row.p50) if row.p50_ms else "",
         "quiet ms": with_margin(row.quiet) if row.quiet_ms else "",

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from infer_bench import InferBenchError, UsageError
-from infer_bench.analysis.soak import windows_of
+from infer_bench.analysis.times import windows_of
 from infer_bench.core.records import Note, Pipeline, Tuning, Window
 from infer_bench.store.cache import ENGINES, Cache
 from infer_bench.store.run import Run
@@ -93,7 +93,10 @@ def test_a_cut_off_last_line_is_dropped_and_written_over(run):
     whole = file.read_bytes()
     file.write_bytes(whole + b'{"type":"block","contest":"ab')
     Run(run.folder).append(Note("after"))
-    assert file.read_bytes() == whole + b'{"type":"note","text":"after"}\n'
+    assert (
+        file.read_bytes()
+        == whole + b'{"type":"note","text":"after","model":null,"of_cell":false}\n'
+    )
 
 
 def test_a_damaged_line_is_named(run):

@@ -21,6 +21,7 @@ from pathlib import Path
 from infer_bench.analysis.result import Result
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.version import __version__
+from infer_bench.reporting.cautions import of_model
 from infer_bench.reporting.document import Section
 from infer_bench.reporting.scope import Scope
 from infer_bench.reporting.sections import (
@@ -68,7 +69,7 @@ _MADE_FOR_EACH_MODEL = (rescue.section, caveats.not_run, caveats.unsound, caveat
 
 
 def render(results: Sequence[Result], more: Sequence[MakeSection] = ()) -> str:
-    """`more` come after the verdict. Raises Unsupported where the libraries are missing."""
+    """`more` come after the verdict. Missing libraries raise Unsupported."""
     plotly = _plotly_js()
     import jinja2
 
@@ -87,7 +88,7 @@ def render(results: Sequence[Result], more: Sequence[MakeSection] = ()) -> str:
     sections = list(made.values())
     models = dict.fromkeys(row.model for result in results for row in result.rows)
     narrowed = {
-        model: Scope(shared_results([result.of_model(model) for result in results], shortener))
+        model: Scope(shared_results([of_model(result, model) for result in results], shortener))
         for model in models
         if len(models) > 1
     }
@@ -109,7 +110,7 @@ def render(results: Sequence[Result], more: Sequence[MakeSection] = ()) -> str:
 
 
 def _plotly_js() -> Path:
-    """Found without importing plotly, which is slow."""
+    """The file is found without importing plotly, which is slow."""
     spec = importlib.util.find_spec("plotly")
     if spec and spec.origin and importlib.util.find_spec("jinja2"):
         file = Path(spec.origin).parent / "package_data" / "plotly.min.js"
