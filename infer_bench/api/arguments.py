@@ -1,14 +1,12 @@
 """From a call's arguments, which may be objects, to flags, which name files."""
 
 import contextlib
-import pickle
-import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from infer_bench.api import modules
 from infer_bench.api.objects import intake
 from infer_bench.api.objects.samples import forward_of
 from infer_bench.api.signatures import Groups, by_flag
@@ -51,7 +49,7 @@ def as_flags(
         return
     if examples is None and found.shown_by:
         examples = intake.examples_from(found.shown_by, values)
-    with _pickled(module if examples is None else (module, examples)) as file:
+    with modules.saved(module, examples, given) as file:
         yield Flags(given, file, found.notes)
 
 
@@ -100,15 +98,3 @@ def _write_objects(
     for note in found.notes:
         progress.say(f"note: {note}")
     return found
-
-
-@contextlib.contextmanager
-def _pickled(model: Any) -> Iterator[Path]:
-    import cloudpickle
-
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder) / "module.pickle"
-        with file.open("wb") as stream:
-            pickle.dump([str(Path(entry).absolute()) for entry in sys.path], stream)
-            cloudpickle.dump(model, stream)
-        yield file

@@ -18,6 +18,7 @@ from infer_bench.core.manifest import BATCH_SYMBOL, GRAPH_FILE, Manifest
 from infer_bench.core.serialization import digest, dumps
 from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.models import graphs, metadata, networks, onnx_file, randomness, torch_file
+from infer_bench.models.module_copies import exportable
 from infer_bench.models.networks import Network
 from infer_bench.models.ort_session import plain_session
 from infer_bench.models.private_text import shorten_paths
@@ -42,6 +43,7 @@ def fingerprint(source: Source, shapes: Shapes) -> str:
 def _fingerprint_of_module(source: Source, shapes: Shapes) -> str:
     network = networks.build(source, shapes, None, None)
     module, hasher = network.module, hashlib.sha256(repr(network.module).encode())
+    hasher.update("".join(network.notes).encode())
     torch.manual_seed(0)
     probes = [
         torch.randn_like(t) if t.is_floating_point() else t for t in network.examples.values()
@@ -83,13 +85,39 @@ def export_network(network: Network, source: Source, folder: Path) -> Manifest:
     if not source.is_code and source.kind != "hf":
         module = standalone(module, network.examples["input"])
     _verify(module, manifest, folder, source.name)
-    torch_file.save(module, folder / _MODULE_FILE)
+    file, notes = folder / _MODULE_FILE, tuple[str, ...]()
+    if source.is_code:
+        notes = _save_users_module(network, file)
+    else:
+        torch_file.save(module, file)
     return replace(
         manifest,
         parameters=sum(parameter.numel() for parameter in network.module.parameters()),
-        torch_file=_MODULE_FILE,
+        torch_file=file.name if file.exists() else None,
         import_paths=network.import_paths,
-        notes=(*network.notes, *manifest.notes),
+        notes=(*network.notes, *notes, *manifest.notes),
+    )
+
+
+def _save_users_module(network: Network, file: Path) -> tuple[str, ...]:
+    """Saves the first form that loads and gives the module's outputs, if any. Gives the notes."""
+
+    def save(module: Any) -> None:
+        torch_file.save(module, file)
+        networks.check_copy(torch_file.load(file), network)
+
+    try:
+        save(network.module)
+        return ()
+    except Exception as error:  # what a module holds may raise anything
+        reason = one_line(error, 200)
+    with contextlib.suppress(Exception):
+        save(networks.traced(network))
+        return (networks.TRACED_NOTE,)
+    file.unlink(missing_ok=True)
+    return (
+        f"the module cannot be saved for PyTorch ({reason}), so the torch engines cannot run it, "
+        "and its verified ONNX export is the reference",
     )
 
 
@@ -115,7 +143,7 @@ def _to_onnx(network: Network, source: Source) -> onnx.ModelProto:
     batch = {0: torch.export.Dim(BATCH_SYMBOL)} if network.any_batch else None
     try:
         program = torch.onnx.export(
-            network.module,
+            exportable(network.module),
             examples,
             dynamo=True,
             opset_version=_OPSET,

@@ -17,9 +17,19 @@ from infer_bench.data import digits, samples
 from infer_bench.data.classes import imagenet_ids
 from infer_bench.data.normalising import normalise
 from infer_bench.data.picture_input import to_pixels
-from infer_bench.models import arguments, builtin, checkpoint, hub, torch_file
+from infer_bench.models import arguments, builtin, checkpoint, hub, module_copies, torch_file
+from infer_bench.models.traceable import by_export
 from infer_bench.models.untrained import make_sane
 from infer_bench.workers import user_code
+
+TRACED_NOTE = (
+    "the module uses something that cannot be pickled, so PyTorch runs the operators that "
+    "torch.export traced from it, and its time is not that of the module's own Python"
+)
+_FIXED_WEIGHTS_NOTE = (
+    "the module computes weights on each call, as weight_norm and pruning do. They were computed "
+    "once, so no engine's time includes that"
+)
 
 
 @dataclass
@@ -149,15 +159,57 @@ def _fine_tuned(source: Source, file: Path, architecture: _Architecture, shapes:
 def _users_module(source: Source, shapes: Shapes) -> Network:
     if source.kind == "module":
         paths, made = torch_file.load_from_caller(Path(source.target))
-    else:
-        paths, make = (user_code.import_path(source.target),), user_code.load(source.target)
-        try:
-            made = make if isinstance(make, torch.nn.Module) else make()
-        except Exception as error:
-            raise UsageError(
-                f"{source.name} failed ({type(error).__name__}: {one_line(error, 200)}). "
-                "It is called without arguments"
-            ) from error
+        return replace(_callers_module(made, source, shapes), import_paths=paths)
+    make = user_code.load(source.target)
+    try:
+        made = make if isinstance(make, torch.nn.Module) else make()
+    except Exception as error:
+        raise UsageError(
+            f"{source.name} failed ({type(error).__name__}: {one_line(error, 200)}). "
+            "It is called without arguments"
+        ) from error
+    paths = (user_code.import_path(source.target),)
+    return replace(of_users_module(made, source, shapes), import_paths=paths)
+
+
+def _callers_module(made: Any, source: Source, shapes: Shapes) -> Network:
+    """A copy that lacks a part of the module must give what the caller traced from the whole."""
+    file = Path(source.target).parent / torch_file.CALLERS_TRACE
+    if not file.exists():
+        return of_users_module(made, source, shapes)
+    (left_out, trace), fault = torch_file.load(file), "its copy gives other outputs"
+    try:
+        network = of_users_module(made, source, shapes)
+        # Other weights are meant to give other outputs.
+        if not trace or source.weights or module_copies.same_outputs(network.module, *trace):
+            return network
+    except Exception as error:
+        fault = one_line(error, 300)
+    if trace and not source.weights:
+        network = of_users_module(trace, source, shapes)
+        if [t.shape for t in network.examples.values()] == [t.shape for t in trace[1]]:
+            return replace(network, notes=(TRACED_NOTE,))
+    raise UsageError(
+        f"{source.name} holds a {' and a '.join(left_out)}, which cannot be sent to another "
+        f'process ({fault}). Give a function that makes it, as "file.py:function"'
+    )
+
+
+def traced(network: Network) -> Any:
+    """The network as PyTorch's own layers and operators, which can always be pickled."""
+    module = by_export(network.module, list(network.examples.values()), network.any_batch)
+    check_copy(module, network)
+    return module
+
+
+def check_copy(module: Any, network: Network) -> None:
+    for each in [_at_batch(network, size) for size in (1, 3)] if network.any_batch else [network]:
+        if not module_copies.same_outputs(network.module, module, list(each.examples.values())):
+            raise ValueError("its copy gives other outputs")
+
+
+def of_users_module(made: Any, source: Source, shapes: Shapes) -> Network:
+    """`made` is a module, or one with its example inputs."""
     module, given = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if not isinstance(module, torch.nn.Module):
         raise UsageError(
@@ -174,13 +226,21 @@ def _users_module(source: Source, shapes: Shapes) -> Network:
         weights, labels, notes = source.weights.name, saved.classes, saved.notes
     module, given = arguments.positional(module.cpu().float().eval(), given, source.name)
     examples = _examples(module, given, shapes, source.name)
-    network = Network(module, examples, weights, labels=labels, import_paths=paths, notes=notes)
+    network = Network(module, examples, weights, labels=labels, notes=notes)
+    network = _at_a_batch_that_runs(network, source.name)
+    fixed = module_copies.with_fixed_weights(module, list(network.examples.values()))
+    if fixed is module:
+        return network
+    return replace(network, module=fixed, notes=(*notes, _FIXED_WEIGHTS_NOTE))
+
+
+def _at_a_batch_that_runs(network: Network, name: str) -> Network:
     runs = {size: _runs(_at_batch(network, size)) for size in (1, 2, 3)}
     if all(runs.values()):
         return _at_batch(network, 2)
     if not _runs(network) and any(runs.values()):
         network = _at_batch(network, next(size for size in runs if runs[size]))
-    check_runs(network, source.name)
+    check_runs(network, name)
     return replace(network, any_batch=False)
 
 

@@ -1,10 +1,13 @@
 """A PyTorch model on disk. These files are code: they are read only from the user's own cache."""
 
 import importlib
-import pickle
+import io
+import json
 import sys
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -12,12 +15,42 @@ from torch.utils._pytree import tree_leaves
 
 from infer_bench.core.moved_names import MOVED_MODULES
 
+# Beside the module that the Python API saved. The second is there if a part of it was left out.
+CALLERS_PATHS, CALLERS_TRACE = "import-paths.json", "traced.pt"
 
-def save(module: Any, file: Path) -> None:
+
+def save(module: Any, file: Path) -> set[str]:
+    """Gives the names of the types of what could not be saved, and has a stand-in."""
     # It takes classes defined in a notebook or inside a function, too.
-    from infer_bench.workers import pickling
+    from infer_bench.workers.pickling import TolerantPickler
 
-    torch.save(module, file, pickle_module=pickling)
+    left_out: set[str] = set()
+
+    class Pickler(TolerantPickler):
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+                return torch.jit.load, (_script_archive(value), "cpu")
+            return super().reducer_override(value)
+
+        def dump(self, value: Any) -> None:
+            super().dump(value)
+            left_out.update(self.left_out)
+
+    pickler: Any = SimpleNamespace(__name__="pickle", Pickler=Pickler)
+    torch.save(module, file, pickle_module=pickler)
+    return left_out
+
+
+def _script_archive(script: Any) -> io.BytesIO:
+    """TorchScript's own file, without the records that hold the paths of its source."""
+    whole, bare = io.BytesIO(), io.BytesIO()
+    torch.jit.save(script, whole)
+    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(bare, "w") as target:
+        for name in source.namelist():
+            if not name.endswith(".debug_pkl"):
+                target.writestr(zipfile.ZipInfo(name), source.read(name))
+    bare.seek(0)
+    return bare
 
 
 def load(file: Path, import_paths: Sequence[str] = ()) -> Any:
@@ -43,8 +76,6 @@ def output_tensors(result: Any) -> list[Any]:
 
 
 def load_from_caller(file: Path) -> tuple[tuple[str, ...], Any]:
-    """What the Python API pickled: the caller's import paths, then its module."""
-    with file.open("rb") as stream:
-        paths = pickle.load(stream)
-        make_importable(paths)
-        return tuple(paths), pickle.load(stream)
+    """What the Python API saved: the caller's import paths, then its module and example inputs."""
+    paths = json.loads(file.with_name(CALLERS_PATHS).read_text())
+    return tuple(paths), load(file, paths)

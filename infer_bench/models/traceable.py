@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from infer_bench.models.module_copies import exportable
+
 _ATEN = torch.ops.aten
 # The layers that the quantiser knows, by the one operator that each becomes in an export.
 _LAYERS = {
@@ -29,6 +31,7 @@ def by_export(module: Any, example: Sequence[Any], any_batch: bool) -> Any:
     if any_batch:
         example = [torch.cat([t[:1]] * 2) if t.dim() else t for t in example]
         sizes = tuple({0: torch.export.Dim.AUTO} if t.dim() else None for t in example)
+    module = exportable(module)
     exported = torch.export.export(module, tuple(example), dynamic_shapes=sizes).module()
     root, graph, copies = torch.nn.Module(), torch.fx.Graph(), dict[Any, Any]()
     for node in exported.graph.nodes:

@@ -1,5 +1,9 @@
 """Pickles users' code without the paths of its files, which hold their names and would ship."""
 
+import copyreg
+import io
+import os
+import threading
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -7,6 +11,7 @@ from typing import Any
 import cloudpickle
 
 _PLACES = ("__file__", "__path__", "__cached__", "__spec__", "__loader__")
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
 
 
 class Pickler(cloudpickle.Pickler):
@@ -25,6 +30,39 @@ class Pickler(cloudpickle.Pickler):
             for name in _PLACES:
                 shared_globals.pop(name, None)
         return reduced
+
+
+class TolerantPickler(Pickler):
+    """Takes what refuses to be pickled, too. Its pickle names none of our modules.
+
+    A lock comes back as a new one, and a log file as the null device. Whatever else has no plain
+    attributes comes back as a bare object, which fails when used, as None might not.
+    """
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.left_out: set[str] = set()  # the names of their types
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced, kind = super().reducer_override(value), type(value)
+        if reduced is not NotImplemented or isinstance(value, type | FunctionType):
+            return reduced
+        try:
+            reducer = self.dispatch_table.get(kind)
+            return reducer(value) if reducer else value.__reduce_ex__(self.proto)
+        except Exception:  # each class refuses in its own way
+            return self._stand_in(value)
+
+    def _stand_in(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _LOCKS:
+            return threading.RLock, ()
+        if isinstance(value, io.IOBase) and str(getattr(value, "mode", ""))[:1] in ("w", "a", "x"):
+            return open, (os.devnull, "w" if isinstance(value, io.TextIOBase) else "wb")
+        if kind.__new__ is object.__new__ and hasattr(value, "__dict__"):
+            return copyreg.__newobj__, (kind,), dict(vars(value))  # type: ignore[attr-defined]
+        self.left_out.add(kind.__name__)
+        return object, ()
 
 
 def _without_places(variables: dict[str, Any]) -> dict[str, Any]:
