@@ -11,7 +11,7 @@ from infer_bench.config import size_limits
 from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.data.cells import fold, is_label_heading
-from infer_bench.data.rows import SEPARATORS, rows_of
+from infer_bench.data.rows import SEPARATORS, lines_of, readings, without_comments
 
 # A Dataset's own list, which says what its labels mean. The model's own order of them holds.
 DATASET_CLASSES_FILE = "dataset-classes.json"
@@ -34,11 +34,12 @@ def read_class_list(file: Path, count: int | None = None) -> ClassList:
     text = read_user_text(file, size_limits.TEXT_FILE_BYTES)
     if file.suffix.lower() == ".json" or re.fullmatch(r"\s*(\{.*\}|\[\s*['\"].*\])\s*", text, re.S):
         return _from_value(_parsed(text.strip(), file), file)
-    for separator in (*SEPARATORS[:-1], ":", " "):
-        cells = [[cell for cell in row if cell] for _, row in rows_of(text, separator, file, True)]
+    lines = lines_of(text)
+    for separator, rows in readings(lines, (*SEPARATORS, ":", " "), number_first=True):
+        cells = [[cell for cell in row if cell] for _, row in without_comments(rows)]
         if numbered := _numbered(cells, spaced=separator == " "):
             return numbered
-    lines = [re.sub(r"^[\s,;\"]+|[\s,;\"]+$", "", line) for line in text.splitlines()]
+    lines = [re.sub(r"^[\s,;\"]+|[\s,;\"]+$", "", line) for line in "".join(lines).splitlines()]
     lines = _below_heading([n for n in lines if n and not n.startswith(("#", "sep="))], count)
     # A numbered table whose names are all missing leaves its heading, and numbers.
     is_bare_table = bool(lines) and re.fullmatch(r"(id|index|idx)([,;\t ]+name)?", fold(lines[0]))

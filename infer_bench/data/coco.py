@@ -13,10 +13,17 @@ from infer_bench.config import size_limits
 from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError
 from infer_bench.core.task import TaskKind
-from infer_bench.data.box_forms import CORNER, other_form, reach_out
 from infer_bench.data.collection import Annotations, some_of
 from infer_bench.data.file_columns import Finder
-from infer_bench.data.label_files import SIDEWAYS, shown_size, tidy_name, turn_needed
+from infer_bench.data.label_files import (
+    CORNER,
+    SIDEWAYS,
+    other_form,
+    reach_out,
+    shown_size,
+    tidy_name,
+    turn_needed,
+)
 
 _Entry = dict[str, Any]
 _ENOUGH_BOXES, _FEW_OUTSIDE = 20, 0.05

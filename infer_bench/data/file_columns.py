@@ -12,7 +12,14 @@ from infer_bench.data.cells import (
     is_label_heading,
 )
 from infer_bench.data.folders import split_named
-from infer_bench.data.rows import SEPARATORS, Row, rows_of
+from infer_bench.data.rows import (
+    SEPARATORS,
+    Row,
+    has_row_names,
+    lines_of,
+    readings,
+    without_comments,
+)
 
 # The first that heads a column says that it names the files.
 FILE_HEADINGS = (r"(file|path|image|img|picture|photo)[ -]?(name|path|id|file)?", r"id|name")
@@ -67,17 +74,17 @@ class _Column:
 
 def rows_naming_files(text: str, finder: Finder, file: Path) -> tuple[list[Row], int]:
     """The rows, and the column that names the files. A row index is blanked."""
-    readings = []
-    for separator in SEPARATORS:
-        rows = _under_their_headings(list(rows_of(text, separator, file)), finder)
+    found = []
+    for _, rows in readings(lines_of(text), (*SEPARATORS, " ")):
+        rows = _under_their_headings(without_comments(rows), finder)
         if columns := _naming_columns(rows, finder):
-            readings.append((max((c.has_suffixes, c.count) for c in columns), rows, columns))
-    if not readings:
+            found.append((max((c.has_suffixes, c.count) for c in columns), rows, columns))
+    if not found:
         raise UsageError(
             f"{file}: no row names a file of the data and gives its label. Write one "
             "`file name,label` on each line; a list of class names goes in --classes"
         )
-    _, rows, columns = max(readings, key=lambda reading: reading[0])
+    _, rows, columns = max(found, key=lambda reading: reading[0])
     chosen = _choose(columns, file)
     idle = {c.number for c in columns if c.items == chosen.items and c.has_suffixes}
     idle |= _index_columns(rows, min(chosen.items))
@@ -88,15 +95,13 @@ def rows_naming_files(text: str, finder: Finder, file: Path) -> tuple[list[Row],
 
 
 def _under_their_headings(rows: list[Row], finder: Finder) -> list[Row]:
-    """R's write.table gives its row names no heading, which leaves the others one to the left."""
     for at, (line, cells) in enumerate(rows[:5]):
-        body = [row for _, row in rows[at + 1 :]]
-        if not body or not any(re.fullmatch(each, fold(cells[0])) for each in FILE_HEADINGS):
-            continue
-        if all(len(row) == len(cells) + 1 and row[0].isdecimal() for row in body):
-            named = {row[1] for row in body if finder.find(row[1]) != -1}
+        body = rows[at + 1 :]
+        heads_files = any(re.fullmatch(each, fold(cells[0])) for each in FILE_HEADINGS)
+        if heads_files and has_row_names(cells, body):
+            named = {row[1] for _, row in body if finder.find(row[1]) != -1}
             if len(named) >= _AS_MANY * len(body):
-                return [*rows[:at], (line, ["", *cells]), *rows[at + 1 :]]
+                return [*rows[:at], (line, ["", *cells]), *body]
     return rows
 
 

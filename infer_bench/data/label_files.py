@@ -4,12 +4,18 @@ import contextlib
 import re
 from pathlib import Path
 
+import numpy as np
 from PIL import ExifTags
 
 from infer_bench.core.errors import UsageError
 from infer_bench.data import picture_input
 
 SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+CORNERS = "x1, y1, x2, y2"
+CORNER = "left, top, width, height"
+CENTRE = "centre x, centre y, width, height"
+_SLACK = 0.02  # of the picture, for rounding
+_TELLING_SHARE = 0.03  # of the boxes, and two at least
 
 
 def shown_size(picture: Path) -> tuple[int, int]:
@@ -36,6 +42,28 @@ def turn_needed(picture: Path, width: float, height: float, labels: str) -> int:
         f"{labels} is for a picture of {width:g}x{height:g}, but {picture} is "
         f"{shown[0]}x{shown[1]}. Give the pictures that were labelled"
     )
+
+
+def reach_out(corners: np.ndarray) -> np.ndarray:
+    """Whether each box, in shares of its picture, reaches past an edge."""
+    return np.asarray(((corners < -_SLACK) | (corners > 1 + _SLACK)).any(1))
+
+
+def other_form(corners: np.ndarray, read_as: str) -> str | None:
+    """A form in which all boxes would fit their pictures, if several do not as they were read."""
+    if reach_out(corners).sum() < max(2, _TELLING_SHARE * len(corners)):
+        return None
+    size = corners[:, 2:] - corners[:, :2]
+    start = corners[:, :2] + (size / 2 if read_as == CENTRE else 0)
+    readings = {
+        CORNERS: (start, size),
+        CORNER: (start, start + size),
+        CENTRE: (start - size / 2, start + size / 2),
+    }
+    for form, (low, high) in readings.items():
+        if (low <= high).all() and not reach_out(np.hstack([low, high])).any():
+            return form
+    return None
 
 
 def tidy_name(name: str) -> str:

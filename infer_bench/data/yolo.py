@@ -14,11 +14,10 @@ from infer_bench.config import size_limits
 from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.task import TaskKind
-from infer_bench.data.box_forms import CENTRE, other_form
 from infer_bench.data.collection import Annotations
 from infer_bench.data.file_pairs import Paired, files_in, loose, pair_by_folder, pair_in_folder
 from infer_bench.data.folders import IMAGE_SUFFIXES, files_of, kind_of
-from infer_bench.data.label_files import tidy_name
+from infer_bench.data.label_files import CENTRE, other_form, tidy_name
 
 _OVERHANG = 0.05  # how far past the picture's edge tools let a point lie
 _MOST_CLASSES = 100_000

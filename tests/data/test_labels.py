@@ -40,6 +40,9 @@ def saved(tmp_path):
         'IMG 1.JPG,"cat\nsub/café.png,sea lion\nx.jpg,cat"\n',
         '"IMG 1.JPG\tcat\nsub/café.png\tsea lion"\nx.jpg\t"cat\n',
         "file,label\n" + CLEAN + "file,label\nx.jpg,cat\n",
+        f"```csv\n{CLEAN}```\n",
+        CLEAN.replace("\n", "\0\n"),
+        'file,label,\nIMG 1.JPG,cat",\nsub/café.png,sea lion",\nx.jpg,cat,\n',
     ],
 )
 def test_a_label_file_reads_the_same_however_it_was_saved(saved, text):
@@ -62,6 +65,16 @@ def test_numbered_files_with_numbered_labels_are_told_apart(saved):
 def test_a_missing_value_is_no_class(saved):
     text = "IMG 1.JPG,NaN\ncafé.png,#DIV/0!\nx.jpg,1"
     assert read_labels(saved(text), NAMES).labels == [None, None, "1"]
+
+
+def test_a_padded_separator_is_no_part_of_a_label_though_one_is_missing(saved):
+    text = "IMG 1.JPG | cat\ncafé.png | \nx.jpg | dog"
+    assert read_labels(saved(text), NAMES).labels == ["cat", None, "dog"]
+
+
+def test_two_inch_marks_join_no_rows(saved):
+    text = 'file,label\nIMG 1.JPG,5" nail\ncafé.png,6" nail\nx.jpg,screw'
+    assert read_labels(saved(text), NAMES).labels == ['5" nail', '6" nail', "screw"]
 
 
 def test_rows_for_missing_files_are_counted(saved):
@@ -101,6 +114,7 @@ def test_a_name_that_fits_two_files_is_refused(saved):
         "1 dog\n2 sea lion\n3 cat\n",
         "0: dog\n1: sea lion\n2: cat\n",
         "dog, sea lion, cat\n",
+        "```\ndog\nsea lion\ncat\n```",
         '"dog\nsea lion\ncat"\n',
         '0,"dog\n1,sea lion"\n2,cat\n',
         "dog\t0\ncat\t2\nsea lion\t1\n",

@@ -28,6 +28,8 @@ def read(folder, content, name="texts.csv", with_labels=True):
         f"text,label\n{A},bad\n{B},good\n{C},good\n",
         f"\ufeffLabel;Text\r\nbad;Cold, and stale\r\n;\r\ngood;{B}\r\ngood;{C}\r\n",
         f"sep=,\nReviews,\n\ntext,label,,\n{A},bad,,\n{B},good,,\n{C},good,,",
+        f"```csv\ntext,label\n{A},bad\n{B},good\n{C},good\n```\n",
+        f'text,label"\n{A},bad\n{B},good\n{C},good\n',
         f",review,sentiment\n0,{A},bad\n1,{B},good\n2,{C},good\n",
         f'"text","label"\n"1",{A},"bad"\n"2",{B},"good"\n"3",{C},"good"\n',
         f"id,what they wrote,class\n7,{A},bad\n8,{B},good\n9,{C},good\n",

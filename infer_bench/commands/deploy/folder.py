@@ -34,7 +34,7 @@ _HERE = Path(__file__).parent
 _SCRIPT_FILES = ("run.py", "engine_lanes.py", "self_test_rules.py")
 _MAY_BE_PATHS = ("model", "weights", "engine")
 _TASK_FILES = ("__init__.py", "answers.py", "decoding.py", "drawing.py")
-_TEXT_FILES = ("__init__.py", "cells.py", "text_input.py", "text_tables.py")
+_TEXT_FILES = ("__init__.py", "cells.py", "rows.py", "text_input.py", "text_tables.py")
 
 
 def write(measured: Measured, folder: Path) -> list[str]:
