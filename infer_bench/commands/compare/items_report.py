@@ -6,8 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from infer_bench.commands.compare.accuracy_change import AccuracyChange
-from infer_bench.commands.compare.changed_items import BETTER, OTHER, WORSE, ChangedItem
-from infer_bench.commands.compare.shared_items import ItemCounts
+from infer_bench.commands.compare.shared_items import BETTER, OTHER, WORSE, ChangedItem, ItemCounts
 from infer_bench.commands.compare.workflow import Change, Comparison
 from infer_bench.core.errors import one_line
 from infer_bench.core.grouping import grouped

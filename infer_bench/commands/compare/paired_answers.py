@@ -6,9 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from infer_bench.commands.compare import accuracy_change, changed_items
+from infer_bench.commands.compare import accuracy_change
 from infer_bench.commands.compare.accuracy_change import NO_CHANGE, AccuracyChange, paired_shares
-from infer_bench.commands.compare.changed_items import ChangedItem
 from infer_bench.commands.compare.shared_items import SharedItems
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.items import unpack
@@ -16,6 +15,7 @@ from infer_bench.core.records import Check, ModelRecord
 from infer_bench.core.row import Row, known
 from infer_bench.core.task import TaskKind
 from infer_bench.tasks import bootstrap, tallies
+from infer_bench.tasks.answer_changes import Difference, of_tallies
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,14 @@ class PairedAnswers:
                 found,
                 top1=self._top1(*classes, widening),
                 agreement=self._of_shares(*known(self._stored("agreed")), widening),
-                changed=tuple(changed_items.of_classes(self._items, *classes)),
+                changed=self._items.changed(self._items.flips(*classes)),
             )
         scored = self._base.row.metric is not None and self._new.row.metric is not None
         if scored and accuracy_change.scored_alike(self._base.row, self._new.row):
             metric, changed = self._metric(widening)
             found = replace(found, metric=metric or found.metric)
             if changed is not None:
-                found = replace(found, changed=tuple(changed))
+                found = replace(found, changed=self._items.changed(changed))
         return found
 
     def _stored(self, field: str) -> tuple[np.ndarray, np.ndarray] | None:
@@ -81,7 +81,7 @@ class PairedAnswers:
             return NO_CHANGE
         return paired_shares(gained, lost, len(before), widening)
 
-    def _metric(self, widening: float) -> tuple[Estimate | None, list[ChangedItem] | None]:
+    def _metric(self, widening: float) -> tuple[Estimate | None, dict[int, Difference] | None]:
         base, new = known(self._base.check.metric), known(self._new.check.metric)
         if base.by_item and new.by_item:
             before, after = tallies.unpacked(base.by_item), tallies.unpacked(new.by_item)
@@ -100,7 +100,7 @@ class PairedAnswers:
 
     def _of_tallies(
         self, before: dict[int, np.ndarray], after: dict[int, np.ndarray], widening: float
-    ) -> tuple[Estimate | None, list[ChangedItem] | None]:
+    ) -> tuple[Estimate | None, dict[int, Difference] | None]:
         items, task = self._items, known(self._new.model.task)
         is_embedding = task.kind == TaskKind.EMBEDDING
         if is_embedding and not (self.same_outputs or self._same_reference):
@@ -123,7 +123,7 @@ class PairedAnswers:
         apart = {n: pair for n, pair in pairs.items() if not alike(*pair)}
         differing = 0 if self.same_outputs and abs(change) < 1e-6 else len(apart) / len(pairs)
         interval = tallies.change_interval(ours, theirs, name, len(pairs), differing)
-        changed = changed_items.of_tallies(items, task.kind, apart)
+        changed = {n: of_tallies(task.kind, *pair, items.base_classes) for n, pair in apart.items()}
         return _widened(change, interval, widening), changed
 
     @property

@@ -1,17 +1,21 @@
-"""Which evaluated items two sides have in common, going by their content."""
+"""Which evaluated items two sides have in common, going by their content, and which changed."""
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from infer_bench.core.items import Items, unpack, unpack_names
 from infer_bench.core.records import ModelRecord
+from infer_bench.core.row import known
 from infer_bench.core.task import TaskKind
 from infer_bench.data.classes import ClassNames
+from infer_bench.tasks.answer_changes import Difference, most_changed
+from infer_bench.tasks.answers import class_name
 
+WORSE, BETTER, OTHER = "worse", "better", "other"
 _UNKNOWN = -2  # a class that the base lacks
 
 
@@ -28,6 +32,16 @@ class ItemCounts:
     @property
     def same_items(self) -> bool:
         return self.base == self.new == self.shared and not self.relabelled
+
+
+@dataclass(frozen=True)
+class ChangedItem:
+    name: str  # on the new side
+    base_name: str
+    label: str | None
+    base: str
+    new: str
+    effect: str  # OTHER if both are wrong, or no label says
 
 
 class SharedItems:
@@ -67,6 +81,28 @@ class SharedItems:
         named = (classes >= 0) & (classes < len(self._renumbered))
         return np.where(named, self._renumbered[np.where(named, classes, 0)], classes)
 
+    def changed(self, by_item: Mapping[int, Difference]) -> tuple[ChangedItem, ...]:
+        found = []
+        for n, each in most_changed(by_item):
+            effect = WORSE if each.amount > 0 else BETTER if each.amount else OTHER
+            names = self.new_names[n], self.base_names[n]
+            found.append(ChangedItem(*names, each.label, *known(each.answers), effect))
+        return tuple(found)
+
+    def flips(self, before: np.ndarray, after: np.ndarray) -> dict[int, Difference]:
+        """The items whose classes differ, given each side's class for every shared item."""
+        was_right, is_right = before == self.base_labels, after == self.new_labels
+        losses = self.labelled * (was_right.astype(int) - (is_right & ~was_right))
+        base, new = self.base_classes, self.new_classes
+        return {
+            n: Difference(
+                losses[n],
+                answers=(class_name(base, before[n]), class_name(new, after[n])),
+                label=class_name(base, self.base_labels[n]) if self.labelled[n] else None,
+            )
+            for n in np.flatnonzero(before != self.in_base_classes(after)).tolist()
+        }
+
 
 def shared_items(base: ModelRecord, new: ModelRecord) -> SharedItems | None:
     """None if either run kept no items, or they have none in common."""
@@ -84,8 +120,8 @@ def _by_name(base: Sequence[str], new: Sequence[str]) -> np.ndarray | None:
     """The base's index for each new class, if most of the names are the same ones."""
     if not all(side and all(side) and len(set(side)) == len(side) for side in (base, new)):
         return None
-    known = ClassNames(base)
-    found = [next(iter(known.find(name)), _UNKNOWN) for name in new]
+    listed = ClassNames(base)
+    found = [next(iter(listed.find(name)), _UNKNOWN) for name in new]
     taken = set(found) - {_UNKNOWN}
     if len(taken) < min(len(base), len(new)) / 2:
         return None

@@ -1,27 +1,30 @@
-"""The worker task that ranks items by how much their answer changed, and draws the first few."""
+"""The items whose answers differ most from the reference's, and pictures of the first few."""
 
 import heapq
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from infer_bench.commands.explain import answer_changes, flips
-from infer_bench.commands.explain.answer_changes import CHANGED, GAINED, KEPT, LOST, Difference
 from infer_bench.commands.explain.layer_errors import Changes, ClassChange, Item
-from infer_bench.core.manifest import Manifest
+from infer_bench.core.drift import snr_db, worst_db
+from infer_bench.core.manifest import Manifest, Output
 from infer_bench.core.task import Task, TaskKind
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import read_calls
 from infer_bench.store.files import slug, writing
-from infer_bench.tasks import answers, decoding
+from infer_bench.tasks import answer_changes, answers, decoding
+from infer_bench.tasks.answer_changes import CHANGED, GAINED, KEPT, LOST, Difference
+from infer_bench.tasks.drift import Comparison
 from infer_bench.tasks.scorers import SUMMARIES_FILE, scorer_for
 from infer_bench.workers.server import heartbeat
 
-_PICTURES = 4
+Arrays = Sequence[np.ndarray]
+EXACT_DB = 100
+_PICTURES, _WORST_ITEMS = 4, 20
 
 
 @dataclass(frozen=True)
@@ -58,26 +61,72 @@ class _Answers:
     snr_db: float | None
 
 
+def item_pairs(model: Manifest, reference: Path, actual: Path) -> Iterator[tuple[Arrays, Arrays]]:
+    """Each item's outputs, as a batch of one: the reference's and the cell's."""
+
+    def each_item(file: Path) -> Iterator[Arrays]:
+        for call in read_calls(file, len(model.outputs)):
+            if model.per_item:
+                yield from ([rows[n : n + 1] for rows in call] for n in range(len(call[0])))
+            else:
+                yield call
+
+    return zip(each_item(reference), each_item(actual), strict=False)  # a batch may be filled up
+
+
+def flipped(
+    pairs: Iterable[tuple[np.ndarray, np.ndarray]],
+    output: Output,
+    names: Sequence[str],
+    labels: np.ndarray,
+    classes: Sequence[str],
+) -> list[Item]:
+    """`pairs` are each item's `output`: the reference's and the cell's. The clearest is first."""
+    differences, items = {}, {}
+    for n, (name, label, (expected, actual)) in enumerate(zip(names, labels, pairs, strict=False)):
+        differences[n] = found = answer_changes.of_classes(output, expected, actual, classes)
+        if found.answers:
+            db = snr_db(expected.ravel().astype("f8"), actual.ravel())
+            truth = answers.class_name(classes, label) if label >= 0 else None
+            items[n] = Item(name, db, *found.answers, truth, found.amount or None)
+    return [items[n] for n, _ in answer_changes.most_changed(differences)]
+
+
+def by_drift(
+    pairs: Iterable[tuple[Arrays, Arrays]], names: Sequence[str], outputs: Sequence[Output]
+) -> list[Item]:
+    """The worst come first, and those that hardly drift are left out."""
+    figures = [item_snr_db(outputs, expected, actual) for expected, actual in pairs]
+    ranked = sorted(zip(names, figures, strict=False), key=lambda each: each[1])
+    return [Item(name, db) for name, db in ranked[:_WORST_ITEMS] if db < EXACT_DB]
+
+
+def item_snr_db(outputs: Sequence[Output], expected: Arrays, actual: Arrays) -> float:
+    comparison = Comparison(outputs, True, False)
+    comparison.add(expected, actual, np.array([-1]))
+    return worst_db(comparison.result())
+
+
 def rank(sources: Sources, gallery: Gallery | None) -> Ranked:
+    """A worker task, for answers that are more than one class."""
     task, inputs = sources.task, Inputs(sources.inputs, sources.model.inputs)
     names, differ = inputs.names(), _comparer(sources)
     counts: Counter[tuple[str, int]] = Counter()
+    differences: dict[int, Difference] = {}
     items: dict[int, Item] = {}
     worst: list[_Answers] = []
     compared = 0
-
-    def change(index: int) -> float:
-        return items[index].change or 0
-
     for each in _answers(sources, inputs):
         heartbeat(f"{compared}/{inputs.count} compared")
-        difference = differ(each.expected, each.actual)
+        found = differ(each.expected, each.actual)
         compared += 1
-        counts.update(difference.counts)
-        if difference.amount:
-            item = Item(names[each.index], each.snr_db)
-            items[each.index] = replace(item, change=difference.amount, how=difference.text)
-            worst = heapq.nlargest(_PICTURES, [*worst, each], lambda kept: change(kept.index))
+        counts.update(found.counts)
+        if found.changed:
+            differences[each.index] = found
+            items[each.index] = Item(
+                names[each.index], each.snr_db, change=found.amount, how=found.text
+            )
+            worst = heapq.nlargest(_PICTURES, [*worst, each], lambda a: differences[a.index].amount)
     notes = []
     if gallery and task.kind in (TaskKind.DETECTION, TaskKind.SEGMENTATION):
         try:
@@ -90,7 +139,7 @@ def rank(sources: Sources, gallery: Gallery | None) -> Ranked:
     if compared < inputs.count:
         notes.append(f"the outputs are large, so answers were compared on {compared} items only")
     changes = Changes(task.kind, compared, _threshold(task), _by_class(counts, task))
-    ranked = tuple(items[index] for index in sorted(items, key=change, reverse=True))
+    ranked = tuple(items[index] for index, _ in answer_changes.most_changed(differences))
     return Ranked(changes, ranked, tuple(notes))
 
 
@@ -104,9 +153,9 @@ def _answers(sources: Sources, inputs: Inputs) -> Iterator[_Answers]:
         outputs = dict(zip(names, arrays, strict=True))
         return scorer.answer(index, decoding.item_outputs(outputs, 0, model.per_item))
 
-    for expected, actual in itertools.islice(flips.item_pairs(model, *files), inputs.count):
-        snr_db = flips.item_snr_db(model.outputs, expected, actual)
-        yield _Answers(done, answer(done, expected), answer(done, actual), snr_db)
+    for expected, actual in itertools.islice(item_pairs(model, *files), inputs.count):
+        db = item_snr_db(model.outputs, expected, actual)
+        yield _Answers(done, answer(done, expected), answer(done, actual), db)
         done += 1
     summaries = [file.with_name(SUMMARIES_FILE) for file in files]
     # A mask's summary is only its overlap with the labels. Any other is the answer itself.

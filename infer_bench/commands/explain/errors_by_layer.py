@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from infer_bench.commands.explain import changed_items, flips, recording
+from infer_bench.commands.explain import changed_items, recording
 from infer_bench.commands.explain.changed_items import Gallery
 from infer_bench.commands.explain.layer_drift import LayerDrift
 from infer_bench.commands.explain.layer_errors import LayerErrors, Taps
@@ -117,14 +117,16 @@ def _with_flips(
     """Or with the items that drift most, if the outputs name no class."""
     model = built.job.model
     inputs = Inputs(built.inputs, model.inputs)
-    pairs = flips.item_pairs(model, built.reference.file, actual)
+    pairs = changed_items.item_pairs(model, built.reference.file, actual)
     labelled = bool((inputs.labels >= 0).any())
     at = answers_position(model.outputs, labelled)
     if at is None or (task and task.kind == TaskKind.REGRESSION):
-        return replace(found, items=tuple(flips.by_drift(pairs, inputs.names(), model.outputs)))
+        return replace(
+            found, items=tuple(changed_items.by_drift(pairs, inputs.names(), model.outputs))
+        )
     classes = names_of_classes(model, task, context.request.data.classes)
     scores = ((expected[at], got[at]) for expected, got in pairs)
-    items = flips.flipped(scores, model.outputs[at], inputs.names(), inputs.labels, classes)
+    items = changed_items.flipped(scores, model.outputs[at], inputs.names(), inputs.labels, classes)
     return replace(found, flipped=len(items), items=tuple(items))
 
 
@@ -238,7 +240,7 @@ def _unlike_the_cell(
         comparison = Comparison(model.outputs, model.per_item, False)
         for expected, actual in zip(on_the_same_items(reference, taps.batch), calls, strict=True):
             comparison.add(expected, actual[:count], np.full(taps.batch, UNLABELLED))
-        figures.append(min(worst_db(comparison.result()), flips.EXACT_DB))
+        figures.append(min(worst_db(comparison.result()), changed_items.EXACT_DB))
     if abs(figures[0] - figures[1]) <= _ALIKE_DB:
         return []
     return [

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFont
 
-from infer_bench.commands.explain.answer_changes import CHANGED, GAINED, KEPT, LOST, BoxPair
 from infer_bench.tasks import drawing
+from infer_bench.tasks.answer_changes import CHANGED, GAINED, KEPT, LOST, BoxPair
 from infer_bench.tasks.answers import class_name
 
 _PANEL, _TITLE, _GAP = 640, 30, 8  # pixels

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from infer_bench.commands.explain import answer_changes, changed_items, errors_report
+from infer_bench.commands.explain import changed_items, errors_report
 from infer_bench.commands.explain.errors_by_layer import explain_errors
 from infer_bench.commands.explain.layer_errors import ClassChange, LayerErrors
 from infer_bench.config import request
@@ -22,7 +22,7 @@ from infer_bench.harness import planning
 from infer_bench.harness.context import working_on
 from infer_bench.harness.request import parse
 from infer_bench.reporting import terminal
-from infer_bench.tasks import drawing
+from infer_bench.tasks import answer_changes, drawing
 from infer_bench.tasks.scorers import SUMMARIES_FILE, scorer_for
 from tests import graphs, scenes
 from tests.conftest import Cli, rows_of

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from infer_bench.commands.explain import flips
+from infer_bench.commands.explain import changed_items
 from infer_bench.commands.explain.errors_by_layer import explain_errors
 from infer_bench.commands.explain.errors_report import sections
 from infer_bench.commands.explain.layer_errors import Item, LayerErrors, Stage
@@ -56,7 +56,9 @@ def test_an_fp16_overflow_is_traced_to_its_layer(in_folder):
 def test_flips_are_named_and_ties_are_none():
     pairs = [([3, 1], [1, 2]), ([1, 1], [0, 1]), ([0, 1], [0, 2]), ([0, 9], [1, 0])]
     arrays = [tuple(map(np.array, pair)) for pair in pairs]
-    found = flips.flipped(arrays, Output("y"), "abcd", np.array([0, 0, 0, -1]), ["cat", "dog"])
+    found = changed_items.flipped(
+        arrays, Output("y"), "abcd", np.array([0, 0, 0, -1]), ["cat", "dog"]
+    )
     assert [(i.name, i.reference, i.answer, i.label, i.margin) for i in found] == [
         ("d", "dog", "cat", None, 9),
         ("a", "cat", "dog", "cat", 2),

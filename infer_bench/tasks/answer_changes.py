@@ -1,26 +1,50 @@
-"""How one item's answer differs between the reference and a cell: boxes, a mask or labels."""
+"""How an item's answer differs between two sides, for each task, and which items changed most.
 
+`explain` has both sides' answers. `compare` has what a run keeps: a class, or a tally.
+"""
+
+import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from infer_bench.core.manifest import Output
+from infer_bench.core.task import TaskKind
 from infer_bench.tasks import decoding
 from infer_bench.tasks.answers import LABEL_THRESHOLD, class_name
+from infer_bench.tasks.drift import class_table
+from infer_bench.tasks.precision_recall import precision_by_class
 
 KEPT, LOST, GAINED, CHANGED = "kept", "lost", "gained", "changed"
 _SAME_OBJECT_IOU, _SAME_PLACE_IOU = 0.5, 0.75
 _SAME_SCORE = 0.2
 _BORDERLINE = 0.1  # a score that crosses the threshold by a step under this is not a lost box
+_NOTABLE = 0.01  # a change in one item's score
 
 
 @dataclass(frozen=True)
 class Difference:
-    amount: float  # 0 if the answer is the same
+    amount: float  # how far it moved. If labels judge it, the loss, which is negative for a gain
     text: str = ""
+    answers: tuple[str, str] | None = None  # before and after, if they differ and are short
+    label: str | None = None
     # By fate and class: how many boxes, pixels or labels. A changed box has the reference's class.
     counts: Counter[tuple[str, int]] = field(default_factory=Counter)
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.amount or self.answers)
+
+
+SAME = Difference(0)
+
+
+def most_changed(by_item: Mapping[int, Difference]) -> list[tuple[int, Difference]]:
+    """The items that changed: the largest amount first, and last those that have none."""
+    changed = [(index, each) for index, each in by_item.items() if each.changed]
+    return sorted(changed, key=lambda pair: (not pair[1].amount, -pair[1].amount))
 
 
 @dataclass(frozen=True)
@@ -80,10 +104,26 @@ def pair_boxes(expected: np.ndarray, actual: np.ndarray, threshold: float) -> li
     return sorted(pairs, key=lambda pair: (pair.fate == KEPT, -pair.amount))
 
 
+def of_classes(
+    output: Output, expected: np.ndarray, actual: np.ndarray, names: Sequence[str]
+) -> Difference:
+    """The amount is the margin by which the first side preferred its class. A tie is no change."""
+    if output.form == "index":
+        wanted, got, margin = int(expected.item()), int(actual.item()), 0.0
+    else:
+        scores = class_table(output, expected, 1)[0].astype("f8")
+        wanted, got = int(scores.argmax()), int(class_table(output, actual, 1).argmax())
+        margin = float(scores[wanted] - scores[got])
+        if np.isclose(scores[got], scores[wanted], 1e-6, 0):
+            return SAME
+    answers = class_name(names, wanted), class_name(names, got)
+    return SAME if wanted == got else Difference(margin, answers=answers)
+
+
 def of_boxes(pairs: Sequence[BoxPair], names: Sequence[str]) -> Difference:
     counts = Counter((pair.fate, int(pair.box[5])) for pair in pairs)
     amount = sum(pair.amount for pair in pairs if pair.fate != KEPT)
-    return Difference(amount, "; ".join(_by_fate(counts, names)), counts)
+    return Difference(amount, "; ".join(_by_fate(counts, names)), counts=counts)
 
 
 def of_masks(expected: np.ndarray, actual: np.ndarray, names: Sequence[str]) -> Difference:
@@ -102,7 +142,7 @@ def of_masks(expected: np.ndarray, actual: np.ndarray, names: Sequence[str]) -> 
             counts[GAINED, became] += count
             moves[f"{class_name(names, was)} -> {class_name(names, became)}"] += count
     text = ", ".join(f"{move} {count / len(before):.1%}" for move, count in moves.most_common(3))
-    return Difference(moves.total() / max(len(before), 1), text, counts)
+    return Difference(moves.total() / max(len(before), 1), text, counts=counts)
 
 
 def of_labels(expected: np.ndarray, actual: np.ndarray, names: Sequence[str]) -> Difference:
@@ -111,15 +151,72 @@ def of_labels(expected: np.ndarray, actual: np.ndarray, names: Sequence[str]) ->
     fates = {KEPT: before & after, LOST: before & ~after, GAINED: after & ~before}
     counts = Counter((fate, n) for fate in fates for n in np.flatnonzero(fates[fate]).tolist())
     amount = float(np.abs(expected - actual)[before != after].sum())
-    return Difference(amount, "; ".join(_by_fate(counts, names)), counts)
+    return Difference(amount, "; ".join(_by_fate(counts, names)), counts=counts)
 
 
 def of_embeddings(expected: np.ndarray, actual: np.ndarray) -> Difference:
     expected, actual = expected.astype("f8"), actual.astype("f8")
     if np.allclose(expected, actual, 1e-5, 1e-8):
-        return Difference(0)
+        return SAME
     cosine = expected @ actual / max(np.linalg.norm(expected) * np.linalg.norm(actual), 1e-30)
     return Difference(max(1 - float(cosine), 0), f"cosine {cosine:.4f}")
+
+
+def of_tallies(
+    kind: TaskKind, before: np.ndarray, after: np.ndarray, names: Sequence[str]
+) -> Difference:
+    """The loss in one item's own score. `tallies.py` says what a tally's rows are."""
+    if kind == TaskKind.DETECTION:
+        old, new = precision_by_class(before), precision_by_class(after)
+        return _class_that_moved_most("AP", old, new, dict.fromkeys(old, 1.0), names)
+    if kind == TaskKind.SEGMENTATION:
+        old, new = ({c: shared / union for c, shared, union in t.tolist()} for t in (before, after))
+        # By area, or a class of a few pixels would always be the one.
+        areas = {label: shared for label, shared, _ in before.tolist()}
+        for label, shared, _ in after.tolist():
+            areas[label] = max(areas.get(label, 0), shared)
+        return _class_that_moved_most("IoU", old, new, areas, names)
+    if kind == TaskKind.MULTI_LABEL:
+        return _best_labels(before, after, names)
+    was, now = before.item(), after.item()
+    if kind == TaskKind.EMBEDDING:
+        cosines = f"cosine {1 + was:.3f}", f"cosine {1 + now:.3f}"
+        return Difference(was - now, answers=cosines) if abs(was - now) >= _NOTABLE else SAME
+    if math.isclose(was, now, rel_tol=_NOTABLE):
+        return SAME
+    return Difference(now - was, answers=(f"off by {was:.3g}", f"off by {now:.3g}"))
+
+
+def _class_that_moved_most(
+    score: str,
+    old: dict[int, float],
+    new: dict[int, float],
+    weights: dict[int, float],
+    names: Sequence[str],
+) -> Difference:
+    total = sum(weights.values()) or 1
+    losses = {c: (old.get(c, 0) - new.get(c, 0)) * weights[c] / total for c in weights}
+    label = max(losses, key=lambda each: abs(losses[each]), default=None)
+    if label is None or not abs(losses[label]) >= _NOTABLE:
+        return SAME
+    was, now = (f"{score} {side.get(label, 0):.2f}" for side in (old, new))
+    return Difference(losses[label], answers=(was, now), label=class_name(names, label))
+
+
+def _best_labels(before: np.ndarray, after: np.ndarray, names: Sequence[str]) -> Difference:
+    """An item's answer is its best classes, as many as it has labels, which needs no threshold."""
+    truth = set(np.flatnonzero(before[:, 1]).tolist())
+    old, new = (
+        set(np.argsort(-tally[:, 0], kind="stable")[: len(truth)].tolist())
+        for tally in (before, after)
+    )
+    if old == new:
+        return SAME
+    label, was, now = (
+        ", ".join(class_name(names, n) for n in sorted(each)) for each in (truth, old, new)
+    )
+    loss = (len(old & truth) - len(new & truth)) / len(truth)
+    return Difference(loss, answers=(was, now), label=label)
 
 
 def _by_fate(counts: Counter[tuple[str, int]], names: Sequence[str]) -> Iterator[str]:
