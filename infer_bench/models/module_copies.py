@@ -35,7 +35,7 @@ def copy_of(module: Any) -> Any:
         elif isinstance(part, torch.nn.Module):
             copies[id(part)] = twin = object.__new__(type(part))
             for name, value in vars(part).items():
-                vars(twin)[name] = value.copy() if isinstance(value, dict | list) else value
+                vars(twin)[name] = value.copy() if isinstance(value, dict | list | set) else value
             for members in (twin._modules, twin._parameters):
                 members.update({name: copied(member) for name, member in members.items()})
         return copies.get(id(part), part)

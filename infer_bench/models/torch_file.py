@@ -17,6 +17,8 @@ from infer_bench.core.moved_names import MOVED_MODULES
 
 # Beside the module that the Python API saved. The second is there if a part of it was left out.
 CALLERS_PATHS, CALLERS_TRACE = "import-paths.json", "traced.pt"
+# The last is what FX keeps of a scripted layer.
+_SCRIPTS = (torch.jit.ScriptModule, torch.jit.ScriptFunction, torch.ScriptModule)
 
 
 def save(module: Any, file: Path) -> set[str]:
@@ -28,7 +30,7 @@ def save(module: Any, file: Path) -> set[str]:
 
     class Pickler(TolerantPickler):
         def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+            if isinstance(value, _SCRIPTS):
                 return torch.jit.load, (_script_archive(value), "cpu")
             return super().reducer_override(value)
 

@@ -161,8 +161,9 @@ def test_a_trace_serves_only_the_shape_that_it_was_made_at(in_folder):
         networks.build(Source("net", "module", str(flags.module)), {"": (3, 9, 9)}, None, None)
 
 
-def test_weight_norm_is_swept_at_int8_too_and_deployed(in_folder):
-    net = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3), nn.Flatten())
+def test_weight_norm_and_a_script_are_swept_at_int8_too_and_deployed(in_folder):
+    scripted = torch.jit.script(nn.Flatten())
+    net = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3), scripted)
     parametrizations.weight_norm(net[0])
     nn.utils.weight_norm(net[2])
     items = np.random.default_rng(0).normal(size=(32, *SHAPE)).astype("f4")
