@@ -133,6 +133,7 @@ class Manifest:
     tokenizer: str | None = None  # the hash of its TOKENIZER_FILE
     preprocess_given: tuple[str, ...] = ()  # the fields of `preprocess` that flags set
     value_dependent: tuple[str, ...] = ()  # operators whose work follows the inputs' values
+    why_no_torch_file: str | None = None  # of a module that could not be saved
 
     @property
     def why_time_may_vary(self) -> str | None:

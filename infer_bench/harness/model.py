@@ -141,7 +141,8 @@ class Model(ABC):
         if start != MODULE:
             return self.exported.graph()
         if not self.manifest.torch_file:
-            raise Unsupported("only its ONNX graph is here, and PyTorch cannot run that")
+            why = self.manifest.why_no_torch_file
+            raise Unsupported(why or "only its ONNX graph is here, and PyTorch cannot run that")
         return replace(self.exported, holds=replace(MODULE, file=self.manifest.torch_file))
 
     def calibration_notes(self) -> list[str]:

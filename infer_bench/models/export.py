@@ -85,22 +85,23 @@ def export_network(network: Network, source: Source, folder: Path) -> Manifest:
     if not source.is_code and source.kind != "hf":
         module = standalone(module, network.examples["input"])
     _verify(module, manifest, folder, source.name)
-    file, notes = folder / _MODULE_FILE, tuple[str, ...]()
+    file, notes, why_unsaved = folder / _MODULE_FILE, tuple[str, ...](), None
     if source.is_code:
-        notes = _save_users_module(network, file)
+        notes, why_unsaved = _save_users_module(network, file)
     else:
         torch_file.save(module, file)
     return replace(
         manifest,
         parameters=sum(parameter.numel() for parameter in network.module.parameters()),
-        torch_file=file.name if file.exists() else None,
+        torch_file=None if why_unsaved else file.name,
+        why_no_torch_file=why_unsaved,
         import_paths=network.import_paths,
         notes=(*network.notes, *notes, *manifest.notes),
     )
 
 
-def _save_users_module(network: Network, file: Path) -> tuple[str, ...]:
-    """Saves the first form that loads and gives the module's outputs, if any. Gives the notes."""
+def _save_users_module(network: Network, file: Path) -> tuple[tuple[str, ...], str | None]:
+    """Saves the first form that gives the module's outputs. Gives notes, and why none does."""
 
     def save(module: Any) -> None:
         torch_file.save(module, file)
@@ -108,17 +109,15 @@ def _save_users_module(network: Network, file: Path) -> tuple[str, ...]:
 
     try:
         save(network.module)
-        return ()
+        return (), None
     except Exception as error:  # what a module holds may raise anything
         reason = one_line(error, 200)
     with contextlib.suppress(Exception):
         save(networks.traced(network))
-        return (networks.TRACED_NOTE,)
+        return (networks.TRACED_NOTE,), None
     file.unlink(missing_ok=True)
-    return (
-        f"the module cannot be saved for PyTorch ({reason}), so the torch engines cannot run it, "
-        "and its verified ONNX export is the reference",
-    )
+    why = f"the module cannot be saved for PyTorch ({reason})"
+    return (f"{why}, so its verified ONNX export is the reference",), why
 
 
 def _export_program(source: Source, shapes: Shapes, folder: Path) -> Manifest:
