@@ -1,5 +1,7 @@
 """Runs written record by record, with times and outputs that the test chooses."""
 
+import json
+
 from infer_bench.core import records
 from infer_bench.core.cell import Cell
 from infer_bench.core.drift import Answers, Drift, OutputDrift
@@ -49,6 +51,17 @@ def write(folder, cells, blocks, checks=(), quota=None, request=None, machine=MA
     counts = {c.group: quota or sum(b.contest == c.group for b in blocks) for c in cells}
     run.append(records.Quota(counts))
     return run
+
+
+def as_format_1(run, **machine):
+    """The same run under the earlier number, with these fields in its machine's description."""
+    file = run.folder / "run.json"
+    header = json.loads(file.read_text())
+    file.write_text(json.dumps(header | {"format": 1, "machine": header["machine"] | machine}))
+    file = run.folder / "records.jsonl"
+    if file.exists():
+        file.write_text(file.read_text().replace(',"format":2', ""))
+    return Run(run.folder)
 
 
 def steady(times_ms, blocks=5, wobble=0.002):

@@ -1,11 +1,8 @@
 """What stands behind a cell's accuracy: whose data, which reference, and how close it came."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator
 
 from infer_bench.analysis import by_class, chance
-from infer_bench.config.request import parse_preprocess
 from infer_bench.core.drift import Drift, worst_db
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Check, ModelRecord, Prepared
@@ -23,21 +20,8 @@ def calibration_of(row: Row, model: ModelRecord) -> Prepared | None:
     return model.calibration if made_here else None
 
 
-def with_preprocessing_of(model: ModelRecord, request: Mapping[str, Any]) -> ModelRecord:
-    """An older run has only its flags to say how its pictures were prepared."""
-    data, manifest = model.evaluation, model.manifest
-    if not data.preprocessed_by:
-        arrays = str(request.get("data", "")).lower().endswith((".npy", ".npz"))
-        by = "function" if "preprocess" in request else "user" if arrays else "flags"
-        data = replace(data, preprocessed_by=by)
-    given = manifest.preprocess_given or tuple(parse_preprocess(dict(request)))
-    return replace(model, evaluation=data, manifest=replace(manifest, preprocess_given=given))
-
-
-def add_fields(
-    row: Row, model: ModelRecord, check: Check, drift: Drift, rivals: Iterable[Check]
-) -> None:
-    """Once the row has its `drift` and its metric. `rivals` are checks of the same model."""
+def add_fields(row: Row, model: ModelRecord, check: Check, drift: Drift) -> None:
+    """Once the row has its `drift` and its metric."""
     manifest = model.manifest
     if manifest.stored_precision != Precision.FP32:
         row.reference_reduced = manifest.stored_as
@@ -51,11 +35,11 @@ def add_fields(
     if model.evaluation.origin == "user" and not manifest.untrained:  # else nothing ships anyway
         scored = _scored_outputs(row, model, check)
         row.unscored = tuple(each for each in drift.outputs if each.name not in scored)
-    if model.evaluation.preprocessed_by == "flags" and model.evaluation.origin == "user":
+    if model.evaluation.preprocessed_by in ("flags", None) and model.evaluation.origin == "user":
         row.guesses = manifest.guessed_preprocessing
     row.guesses |= model.evaluation.guesses
     if not drift.fault:
-        answers = by_class.reference_classes(check, rivals)
+        answers = by_class.reference_classes(check)
         counts = by_class.counts(model, check, answers)
         row.lost_class = by_class.most_lost(model, counts, bool(calibration_of(row, model)))
         if not manifest.untrained:

@@ -1,7 +1,5 @@
 """Right answers class by class, since a rare class can be lost within any budget on the total."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from infer_bench.core.items import ClassCount, unpack
@@ -14,15 +12,10 @@ _FEWEST_ITEMS = 10
 MOST_LOST = 0.5  # of a class's right answers
 
 
-def reference_classes(check: Check, rivals: Iterable[Check] = ()) -> np.ndarray | None:
-    """A classifier's answer to each item. An older run has them only from a cell that agrees."""
-    for each in (check, *rivals):
-        by_item, answers = each.drift.by_item, each.drift.answers
-        if by_item and by_item.reference_classes:
-            return unpack(by_item.reference_classes)
-        if by_item and by_item.classes and answers and answers.agreed == answers.compared:
-            return unpack(by_item.classes)
-    return None
+def reference_classes(check: Check) -> np.ndarray | None:
+    """The reference classifier's answer to each item."""
+    by_item = check.drift.by_item
+    return unpack(by_item.reference_classes) if by_item and by_item.reference_classes else None
 
 
 def counts(model: ModelRecord, check: Check, expected: np.ndarray | None) -> list[ClassCount]:

@@ -25,15 +25,11 @@ def rows(run: Run, goal: Goal | None = None) -> list[Row]:
     """Judged by `goal`, or by the run's own."""
     goal = goal or goal_of(run)
     pairs, found = pairing.Pairs(run, goal.objective), []
-    models = {
-        k: backing.with_preprocessing_of(m, run.header.request) for k, m in run.models.items()
-    }
     for group, cells in rival_groups(run.plan.cells).items():
         blocks = pairs.blocks(group)
         finished = run.quota is not None and len(blocks) >= run.quota.get(group, 0)
-        checks = [run.checks[cell.id] for cell in cells if cell.id in run.checks]
-        model = models.get(cells[0].model_key)
-        rivals = [_row(run, cell, model, checks, blocks, finished) for cell in cells]
+        model = run.models.get(cells[0].model_key)
+        rivals = [_row(run, cell, model, blocks, finished) for cell in cells]
         for row in rivals:
             row.log_costs = pairing.log_costs(blocks, row.cell, goal.objective)
         if not cells[0].scenario:  # a server's rivals each run at a rate of their own
@@ -54,12 +50,7 @@ def checked_row(cell: Cell, model: ModelRecord, check: Check) -> Row:
 
 
 def _row(
-    run: Run,
-    cell: Cell,
-    model: ModelRecord | None,
-    rivals: Sequence[Check],
-    blocks: Sequence[Block],
-    finished: bool,
+    run: Run, cell: Cell, model: ModelRecord | None, blocks: Sequence[Block], finished: bool
 ) -> Row:
     row, machine = Row.of(cell), run.header.machine
     row.machine, row.emulated = machine.name, machine.emulated
@@ -71,7 +62,7 @@ def _row(
     if failure := run.failures.get(cell.id):
         row.status, row.reason = failure.status, failure.reason
     elif model and (check := run.checks.get(cell.id)):
-        _add_check(row, model, check, rivals)
+        _add_check(row, model, check)
         if cell.scenario:
             times.add_server_times(row, blocks, run.header.trim, model.evaluation.count)
             row.server_limit_ms = goal_of(run).max_p99_ms
@@ -102,7 +93,7 @@ def _add_model(row: Row, model: ModelRecord) -> None:
         row.quantizer = row.cell.quantizer
 
 
-def _add_check(row: Row, model: ModelRecord, check: Check, rivals: Sequence[Check] = ()) -> None:
+def _add_check(row: Row, model: ModelRecord, check: Check) -> None:
     row.add_sensors(check.sensors)
     ran = what_ran(check.evidence)
     row.ran_on, row.ran_precision = ran.on, ran.precision
@@ -133,7 +124,7 @@ def _add_check(row: Row, model: ModelRecord, check: Check, rivals: Sequence[Chec
     row.detects = row.matched is not None or (selects and (has_head or not model.manifest.per_item))
     drift = drift_of(row.cell, model, check)
     _add_drift(row, drift)
-    backing.add_fields(row, model, check, drift, rivals)
+    backing.add_fields(row, model, check, drift)
 
 
 def _add_drift(row: Row, drift: Drift) -> None:

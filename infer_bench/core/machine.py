@@ -3,8 +3,6 @@
 import re
 from dataclasses import dataclass
 
-REVISION = 2  # of how a machine is described
-
 
 @dataclass(frozen=True)
 class Machine:
@@ -23,10 +21,9 @@ class Machine:
     clocks_pinned: bool = False
     allowed_cpus: int | None = None  # in the affinity mask; a quota may leave fewer usable
     governors: tuple[str, ...] = ()
-    # Revision 1 lacks these. It also had no names for ARM's cores, and few features off Linux.
-    revision: int = 1
     performance_cores: int | None = None  # physical ones, on one socket
     jetson: bool | None = None
+    unrecorded: tuple[str, ...] = ()  # the fields that a stored run gives vaguely, or not at all
 
     @property
     def name(self) -> str:
@@ -42,18 +39,11 @@ class Machine:
 
     def is_like(self, other: "Machine") -> bool:
         """Whether times on the two are comparable. Not by host name: each container has its own."""
-        old, new = sorted((self, other), key=lambda machine: machine.revision)
-        redescribed = old.revision < new.revision
-        same_cpu = old.cpu == new.cpu or (redescribed and names_no_chip(old.cpu))
-        same_features = old.cpu_features == new.cpu_features or (
-            redescribed and not old.system.startswith("Linux")
-        )
-        return (
-            same_cpu
-            and same_features
-            and (old.architecture, old._traits) == (new.architecture, new._traits)
-            and set(old.gpus) == set(new.gpus)
-        )
+        compared = {"cpu", "cpu_features", "architecture", "_traits"}
+        if not (self.unrecorded and other.unrecorded):  # two vague descriptions do compare
+            compared -= {*self.unrecorded, *other.unrecorded}
+        same = all(getattr(self, name) == getattr(other, name) for name in compared)
+        return same and set(self.gpus) == set(other.gpus)
 
     @property
     def _traits(self) -> str:

@@ -136,7 +136,7 @@ class Manifest:
 
     @property
     def why_time_may_vary(self) -> str | None:
-        """From item to item. An earlier release's manifest shows that only by its outputs."""
+        """Why a call's time may differ from item to item."""
         if self.value_dependent:
             return f"it has {', '.join(self.value_dependent)}"
         selects = any(output.kind == "selection" for output in self.outputs)

@@ -1,6 +1,7 @@
 """The raw records of a run. Every figure in a summary is derived from these.
 
-Their fields are a stored format: add with a default, and never rename or remove.
+Their fields are a stored format. A new one has a default that means "not recorded". Any other
+change raises the format's number in `store/run.py`, and gets a step in `store/migrations/`.
 """
 
 import math
@@ -20,7 +21,7 @@ from infer_bench.core.precision import Precision
 from infer_bench.core.status import Status
 from infer_bench.core.task import Task, TaskKind
 
-TRIM = 0.2  # Header.trim of a new run
+TRIM = 0.2
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Header:
     request: dict[str, Any]  # the flags, as given
     machine: Machine
     command: str = "sweep"
-    trim: float = 0.0  # the share of blocks left out at each end of a mean
+    trim: float = TRIM  # the share of blocks left out at each end of a mean
     started_in: str | None = None  # the folder that paths in `request` start from, from the run's
     code_hashes: dict[str, str] = field(default_factory=dict)  # of the user's functions, by flag
 

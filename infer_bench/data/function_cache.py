@@ -38,5 +38,5 @@ def get(
 
 
 def loaded_for(inputs: Artifact) -> tuple[LoadedFile, ...] | None:
-    """None if no function made them, or if they are an older bundle's."""
+    """None if the artifact does not list the files that a function loaded."""
     return loaded_files.read(inputs.folder / _LOADED_FILE) if _LOADED_FILE in inputs.files else None

@@ -58,7 +58,7 @@ class Inputs:
         return [json.loads(line) for line in (self._folder / _NAMES_FILE).read_text().splitlines()]
 
     def keys(self) -> np.ndarray | None:
-        """A hash of each item's content. None for an older bundle that left pictures out."""
+        """A hash of each item's content. None if the folder lacks some items' hashes."""
         files = (self._folder / name for name in (KEYS_FILE, FINGERPRINTS_FILE))
         found = (np.load(file) for file in files if file.exists())
         return next((keys for keys in found if len(keys) == self.count), None)

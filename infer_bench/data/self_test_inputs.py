@@ -89,7 +89,7 @@ def write(
 
 
 def described(inputs: Path) -> MadeUpInputs | None:
-    """None for the inputs of an older bundle."""
+    """None if the folder has no made-up inputs."""
     with contextlib.suppress(FileNotFoundError):
         text = (inputs / FOLDER / _DESCRIPTION_FILE).read_bytes()
         return from_plain(MadeUpInputs, json.loads(text))

@@ -11,7 +11,7 @@ from infer_bench.analysis import summary
 from infer_bench.analysis.cautions import cautions
 from infer_bench.analysis.result import Result
 from infer_bench.config.objective import parse_goal
-from infer_bench.core.errors import InferBenchError, StorageError, UsageError, one_line
+from infer_bench.core.errors import NotInstalled, StorageError
 from infer_bench.reporting import formats, page
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.edits import may_replace
@@ -33,16 +33,10 @@ SWEEP = RunKind()
 
 def read(run: Run, goal_flags: Mapping[str, Any] | None = None, kind: RunKind = SWEEP) -> Result:
     """Each of `goal_flags` takes the place of the run's own."""
-    try:
-        goal = parse_goal({**run.header.request, **(goal_flags or {})})
-        rows = summary.rows(run, goal)
-        result = Result(run.folder, rows, cautions(run, rows), goal, run)
-        return kind.extend(result) if kind.extend else result
-    except (ArithmeticError, AttributeError, LookupError, ValueError) as error:
-        raise UsageError(
-            f"{run.folder}: its records do not fit together ({one_line(repr(error), 100)}). "
-            "Copy the run again"
-        ) from error
+    goal = parse_goal({**run.header.request, **(goal_flags or {})})
+    rows = summary.rows(run, goal)
+    result = Result(run.folder, rows, cautions(run, rows), goal, run)
+    return kind.extend(result) if kind.extend else result
 
 
 def store(run: Run, kind: RunKind = SWEEP) -> Result:
@@ -63,10 +57,10 @@ def store_page(found: Sequence[Result], folder: Path, kind: RunKind = SWEEP) -> 
                 file.unlink()  # a page from before --resume would pass for this one
         again = shlex.join(["infer-bench", "report", str(folder)])
         Progress().say(f"note: no {PAGE_FILE}: {error}. Then run: {again}")
-    except UsageError:
+    except formats.WouldOverwrite:
         again = shlex.join(["infer-bench", "report", str(folder), "--out", "new.html"])
         Progress().say(
             f"note: {file} may have been edited, and is left as it was. For these results: {again}"
         )
-    except InferBenchError:
+    except NotInstalled:
         pass  # a board lacks the page's libraries, and its runs are read elsewhere

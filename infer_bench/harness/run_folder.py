@@ -120,7 +120,7 @@ def record_model(run: Run, model: ModelRecord, name: str) -> None:
 
 
 def _classes_differ(was: ModelRecord, now: ModelRecord) -> bool:
-    """Their names, or which of the model's each of the labels' is. An older run may lack some."""
+    """Whether the classes' names differ, or their numbering, as far as both records give them."""
     if was.items and now.items and was.items.classes != now.items.classes:
         return True
     if not was.task or not now.task:

@@ -133,8 +133,8 @@ class BlockScheduler:
         if self._run.first_batch_only.isdisjoint(self._groups):
             return max(self._run.next_batch[group] for group in groups)
         self._note(
-            "an earlier release began this run, and timed only the first batch of items. It goes "
-            "on in that way. To time a spread of the items, start a new run"
+            "so far this run has timed only the first batch of items. It goes on in that way. "
+            "To time a spread of the items, start a new run"
         )
         return None
 

@@ -1,6 +1,5 @@
 """A PyTorch model on disk. These files are code: they are read only from the user's own cache."""
 
-import importlib
 import pickle
 import sys
 from collections.abc import Sequence
@@ -9,8 +8,6 @@ from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
-
-from infer_bench.core.moved_names import MOVED_MODULES
 
 
 def save(module: Any, file: Path) -> None:
@@ -28,11 +25,8 @@ def load(file: Path, import_paths: Sequence[str] = ()) -> Any:
 
 
 def make_importable(import_paths: Sequence[str]) -> None:
-    """The modules that a pickle may name: the user's, and our models' under a released name."""
+    """A pickle may name the user's modules."""
     sys.path.extend(path for path in import_paths if path not in sys.path)
-    for released, current in MOVED_MODULES.items():
-        if current.startswith(f"{__package__}."):
-            sys.modules[released] = importlib.import_module(current)
 
 
 def output_tensors(result: Any) -> list[Any]:

@@ -20,6 +20,10 @@ from infer_bench.store import edits
 from infer_bench.store.files import replace_file, set_aside, writing
 
 
+class WouldOverwrite(UsageError):
+    """The file is there, and is not a report as we wrote it."""
+
+
 @dataclass(frozen=True)
 class Format:
     suffixes: tuple[str, ...]
@@ -98,7 +102,7 @@ def save(results: Sequence[Result], form: Format, file: Path) -> None:
     text = form.render(results)
     with writing(file.parent):
         if not edits.may_replace(file, text):
-            raise UsageError(
+            raise WouldOverwrite(
                 f"{file} exists, and is not such a report, or may have been edited. "
                 "Delete it, or name another file with --out"
             )

@@ -9,17 +9,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from infer_bench.core import records
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.machine import Machine
-from infer_bench.core.records import TRIM, Block, Header, Record, SystemLoad
+from infer_bench.core.records import Block, Header, Record, SystemLoad
 from infer_bench.core.serialization import dumps, from_plain, to_plain
 from infer_bench.core.version import __version__
 from infer_bench.store.files import remove_if_empty, replace_file, writing
+from infer_bench.store.migrations import runs as migrations
+from infer_bench.store.validation import Validator, check_header
 
-FORMAT = 1
+FORMAT = 2
 HEADER_FILE, RECORDS_FILE = "run.json", "records.jsonl"
 R = TypeVar("R", bound=Record)
 _KIND_NAMES = {kind: name for name, kind in records.KINDS.items()}
@@ -43,7 +45,7 @@ class Run:
         self.unsettled: Counter[str] = Counter()  # processes, by cell id
         self.block_seconds: dict[str, list[float]] = defaultdict(list)
         self.next_batch: Counter[str] = Counter()  # of the shuffled items, by group
-        self.first_batch_only: set[str] = set()  # groups that an earlier release timed so
+        self.first_batch_only: set[str] = set()  # groups whose turns have no `batches`
         self._block_offsets: dict[str, list[int]] = defaultdict(list)
         self._others: list[Record] = []
         self._end = 0  # of the last whole line
@@ -53,6 +55,7 @@ class Run:
                 self._take(record, length)
             else:
                 self._end += length
+        self.checks |= migrations.with_reference_classes(self.plan, self.checks)
 
     @classmethod
     def create(
@@ -66,8 +69,8 @@ class Run:
         started = datetime.now().astimezone().isoformat(timespec="seconds")
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
-        machine = _nameless(machine)
-        header = Header(FORMAT, __version__, started, request, machine, command, TRIM)
+        machine = replace(machine, host="")  # runs are passed on, and it often names its owner
+        header = Header(FORMAT, __version__, started, request, machine, command)
         header = replace(header, code_hashes=code_hashes or {})
         with contextlib.suppress(ValueError):  # on another of Windows' drives
             header = replace(header, started_in=os.path.relpath(Path.cwd(), folder.resolve()))
@@ -75,7 +78,7 @@ class Run:
         return cls(folder)
 
     def append(self, record: Record) -> None:
-        fields = {"type": _KIND_NAMES[type(record)], **to_plain(record)}
+        fields = {"type": _KIND_NAMES[type(record)], "format": FORMAT, **to_plain(record)}
         line = json.dumps(fields, separators=(",", ":")).encode() + b"\n"
         with writing(self.folder), self._file.open("ab") as stream:
             stream.truncate(self._end)  # drops a line that a kill or a full disk cut off
@@ -83,6 +86,13 @@ class Run:
             stream.flush()
             os.fsync(stream.fileno())
         self._take(record, len(line))
+        if isinstance(record, records.Check):
+            self.checks |= migrations.with_reference_classes(self.plan, self.checks)
+
+    @property
+    def operators(self) -> records.Operators:
+        """The cases of `ops`. A run of another command has none."""
+        return self.last(records.Operators) or records.Operators(())
 
     def discard(self) -> None:
         """For a run that bad input stopped before it measured anything."""
@@ -101,8 +111,14 @@ class Run:
         for offset in self._block_offsets[group]:
             with self._file.open("rb") as stream:
                 stream.seek(offset)
-                found.append(from_plain(Block, json.loads(stream.readline())))
+                found.append(cast(Block, self._parse(stream.readline())))
         return found
+
+    def _parse(self, line: bytes) -> Record:
+        fields = json.loads(line)
+        if "format" in fields:
+            _refuse_a_later_format(self.folder, fields)
+        return from_plain(records.KINDS[fields["type"]], migrations.record(fields, self.header))
 
     def _take(self, record: Record, length: int) -> None:
         match record:
@@ -142,7 +158,7 @@ class Run:
         """With their lengths. None stands for a repeated line, as a merge or a copy may leave."""
         if not self._file.exists():
             return
-        number, seen = 0, set()
+        number, seen, validator = 0, set(), Validator()
         try:
             with self._file.open("rb") as stream:
                 for number, line in enumerate(stream, 1):  # noqa: B007
@@ -152,8 +168,8 @@ class Run:
                         yield None, len(line)
                     else:
                         seen.add(key)
-                        fields = json.loads(line)
-                        yield from_plain(records.KINDS[fields["type"]], fields), len(line)
+                        validator.check(record := self._parse(line))
+                        yield record, len(line)
         except (OSError, ValueError, TypeError, KeyError) as error:
             raise UsageError(
                 f"{self._file}, line {number}, cannot be read ({one_line(error, 100)}). "
@@ -169,14 +185,17 @@ def read_header(folder: Path) -> Header:
         raise UsageError(f"{folder} holds links, which are not followed. Copy the files in")
     try:
         header = json.loads(file.read_bytes())
-        if header["format"] > FORMAT:
-            raise UsageError(f"{folder} is from a later infer-bench. Upgrade to read it")
-        stored: Header = from_plain(Header, header)
-        return replace(stored, machine=_nameless(stored.machine))
+        _refuse_a_later_format(folder, header)
+        stored: Header = from_plain(Header, migrations.header(header))
+        check_header(stored)
+        return stored
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise UsageError(f"{file} cannot be read ({one_line(error)}). Copy it again") from error
 
 
-def _nameless(machine: Machine) -> Machine:
-    """Runs are passed on, and a host's name often holds its owner's. Earlier releases stored it."""
-    return replace(machine, host="")
+def _refuse_a_later_format(folder: Path, stored: dict[str, Any]) -> None:
+    if stored["format"] > FORMAT:
+        raise UsageError(
+            f"{folder} is from a later infer-bench: it has format {stored['format']}, and "
+            f"{__version__} reads up to {FORMAT}. Upgrade to read it"
+        )

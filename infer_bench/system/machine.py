@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from infer_bench.core.machine import REVISION, Machine
+from infer_bench.core.machine import Machine
 from infer_bench.system import board, cpus, nvml, processor
 from infer_bench.system.sysfs import board_root, read_text
 
@@ -42,7 +42,6 @@ def describe(root: Path = Path("/")) -> Machine:
         clocks_pinned=board.clocks_pinned(board_root()),
         allowed_cpus=allowed,
         governors=cpus.governors(root),
-        revision=REVISION,
         performance_cores=cpu.performance_cores,
         jetson=board.is_jetson(board_root()),
     )

@@ -297,7 +297,8 @@ def test_outputs_that_never_change_do_not_vary():
 )
 def test_without_labels_each_part_that_is_still_a_guess_bars_ship(tmp_path, flags, guessed):
     cells, request = [made("a fp32", 10)], {"data": "photos"} | flags
-    result = judge(write(tmp_path / "a", cells, labelled=False, request=request, **GUESSED))
+    run = write(tmp_path / "a", cells, labelled=False, request=request, **GUESSED)
+    result = judge(runs.as_format_1(run))  # whose flags alone say what was given
     assert [gap.flag for gap in result.rows[0].gaps] == guessed
     assert ("fastest is" in printed(result)) is bool(guessed)
     if guessed:

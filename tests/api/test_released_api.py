@@ -1,4 +1,4 @@
-"""Programs and plug-ins written against release 0.1.0 keep working. Add here; never take away."""
+"""Programs and plug-ins that follow the user docs keep working, from commit 98f3886 on."""
 
 import copy
 import dataclasses

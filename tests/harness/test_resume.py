@@ -98,8 +98,8 @@ def test_a_run_resumes_in_a_new_container(stopped):
 
 def test_a_run_keeps_the_default_threads_that_it_began_with(cli, monkeypatch):
     old = replace(runs.MACHINE, physical_cores=14, usable_cores=20)
-    Run.create(cli.folder / "run", {}, old)
-    now = replace(old, revision=2, performance_cores=6)
+    runs.as_format_1(Run.create(cli.folder / "run", {}, old))
+    now = replace(old, performance_cores=6)
     monkeypatch.setattr(run_folder, "describe", lambda: now)
     place = {"out": str(cli.folder / "run")}
     assert run_folder.machine_for(parse(place | {"resume": True})).default_threads == 14

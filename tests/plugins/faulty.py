@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 
 from infer_bench.engines.base import Option
-from infer_bench.engines.ort import Ort
+from infer_bench.engines.ort.engine import Ort
 
 FAULTS = (
     "none|kill|late-kill|kill-parent|crash|hang|nan|shape|noise|mix|numpy|one-buffer|dawdle|timer"

@@ -1,4 +1,3 @@
-import json
 import os
 import threading
 import time
@@ -93,7 +92,7 @@ def test_a_cut_off_last_line_is_dropped_and_written_over(run):
     whole = file.read_bytes()
     file.write_bytes(whole + b'{"type":"block","contest":"ab')
     Run(run.folder).append(Note("after"))
-    assert file.read_bytes() == whole + b'{"type":"note","text":"after"}\n'
+    assert file.read_bytes() == whole + b'{"type":"note","format":2,"text":"after"}\n'
 
 
 def test_a_damaged_line_is_named(run):
@@ -112,11 +111,11 @@ def test_a_damaged_record_of_one_command_is_named_before_it_is_asked_for(run):
 
 def test_other_records_are_given_by_kind_in_their_order(run):
     first, second = (Tuning(None, None, timed, 9, 1.0) for timed in (1, 2))
-    for record in (first, Pipeline("a", {}, {}), second):
+    for record in (first, Window("a", 0, 1, 1, 1, 1, 1), second):
         run.append(record)
     again = Run(run.folder)
     assert (again.all(Tuning), again.last(Tuning)) == ([first, second], second)
-    assert (again.all(Window), again.last(Window)) == ([], None)
+    assert (again.all(Pipeline), again.last(Pipeline)) == ([], None)
 
 
 def test_a_soak_that_started_again_drops_its_earlier_windows(run):
@@ -126,10 +125,13 @@ def test_a_soak_that_started_again_drops_its_earlier_windows(run):
     assert [window.at_s for window in windows_of(run, "a")] == [0, 2]
 
 
-def test_a_run_from_a_later_release_is_refused(run):
-    header = run.folder / "run.json"
-    header.write_text(json.dumps(json.loads(header.read_text()) | {"format": 2}))
-    with pytest.raises(UsageError, match="Upgrade"):
+@pytest.mark.parametrize(
+    ("file", "later"),
+    [("run.json", '{"format": 3}'), ("records.jsonl", '{"type": "novel", "format": 3}\n')],
+)
+def test_a_run_that_a_later_release_began_or_resumed_is_refused(run, file, later):
+    (run.folder / file).write_text(later)
+    with pytest.raises(UsageError, match=r"a later infer-bench: it has format 3.*Upgrade"):
         Run(run.folder)
 
 

@@ -1,6 +1,7 @@
 """What users have stored must open in every later release. Never regenerate tests/stored/.
 
-Its runs are samples of a format, cut down to a few calls. They are no measurements.
+format-1 is from commit 98f3886, and format-1-extended from a0e74f1.
+Their runs are samples of a format, cut down to a few calls. They are no measurements.
 `workdir.tar.xz` is a user's folder with its runs and caches; its weights and inputs are made up.
 """
 
@@ -19,14 +20,18 @@ from importlib import metadata
 import numpy as np
 import pytest
 
+from infer_bench.core.serialization import digest
+from infer_bench.store.cache import read_artifact
+from infer_bench.system.machine import describe
 from tests import graphs, hostile
-from tests.conftest import ROOT, Finished, rows_of
+from tests.conftest import ROOT, Finished, records_of, rows_of
 
 STORED = ROOT / "tests/stored"
-FORMATS = sorted(archive.parent for archive in STORED.glob("*/workdir.tar.xz"))
+FIRST = STORED / "format-1"
 EXTENDED = STORED / "format-1-extended"  # with tasks, variants and each item's answer
 RUNS = sorted([*STORED.glob("*/run"), *STORED.glob("*/runs/*")])
-each_format = pytest.mark.parametrize("stored", FORMATS, ids=lambda folder: folder.name)
+each_format = pytest.mark.parametrize("stored", [FIRST], ids=lambda folder: folder.name)
+each_cache = pytest.mark.parametrize("stored", [FIRST, EXTENDED], ids=lambda folder: folder.name)
 each_run = pytest.mark.parametrize("run", RUNS, ids=lambda run: str(run.relative_to(STORED)))
 
 COMPARISONS = {  # the arguments, and the exit status
@@ -45,12 +50,20 @@ ESTIMATED = ("time_ratio", "time_ratio_lo", "time_ratio_hi", "shared_time_ratio"
 ONLY_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="its weights are for x86")
 # By run: the file of its FP32 outputs, and how far off the deployed ones may be, as a share.
 CACHED = [
-    ("torch-fp32", "lenet5-outputs.npy", 1e-4),
-    pytest.param("torch-int8", "lenet5-outputs.npy", 0.2, marks=ONLY_X86),
-    ("ort-fp32", "lenet5-outputs.npy", 1e-4),
-    ("ort-int8", "lenet5-outputs.npy", 0.2),
-    ("own-module", "own-outputs.npy", 1e-4),
+    (FIRST, "torch-fp32", "lenet5-outputs.npy", 1e-4),
+    pytest.param(FIRST, "torch-int8", "lenet5-outputs.npy", 0.2, marks=ONLY_X86),
+    (FIRST, "ort-fp32", "lenet5-outputs.npy", 1e-4),
+    (FIRST, "ort-int8", "lenet5-outputs.npy", 0.2),
+    (FIRST, "own-module", "own-outputs.npy", 1e-4),
+    (EXTENDED, "own-module", "own-outputs.npy", 1e-4),
+    pytest.param(EXTENDED, "torch-int8", "own-outputs.npy", 0.2, marks=ONLY_X86),
+    (EXTENDED, "ort-fp32", "own-outputs.npy", 1e-4),
+    (EXTENDED, "ort-int8", "own-outputs.npy", 0.2),
 ]
+MODELS = {
+    FIRST: ("--model", "lenet5", "--weights", "lenet5.safetensors"),
+    EXTENDED: ("--model", "own_net:make", "--weights", "own.safetensors"),
+}
 AS_CACHED = ("--data", "inputs.npy", "--batch", 16, "--threads", 1)
 
 
@@ -75,6 +88,8 @@ def workdir(cli, stored):
         archive.extractall(cli.folder, filter="data")
     for file in [*cli.folder.glob("models/*/*.json"), *cli.folder.glob("runs/*/*.jsonl")]:
         file.write_text(file.read_text().replace('"/workdir"', json.dumps(str(cli.folder))))
+        if file.suffix == ".json" and (manifest := json.loads(file.read_text())).pop("hash", None):
+            file.write_text(json.dumps(manifest | {"hash": digest(manifest)}))
     return cli.folder
 
 
@@ -204,8 +219,11 @@ def test_a_stored_rescued_model_keeps_its_rescue(cli, stored):
     assert row["snr_db"] > 20  # about 0 without the rescue
 
 
-@each_format
-@pytest.mark.parametrize(("run", "outputs", "tolerance"), CACHED)
+@pytest.mark.parametrize(
+    ("stored", "run", "outputs", "tolerance"),
+    CACHED,
+    ids=lambda value: getattr(value, "name", None),
+)
 def test_a_stored_cache_deploys_what_was_measured(cli, workdir, run, outputs, tolerance):
     finished = cli("report", run, "--format", "json", "--deploy", "shipped")
     assert finished.status == 0, finished.err
@@ -229,12 +247,57 @@ def test_a_stored_int8_module_still_loads_for_its_self_test(cli, workdir):
     run_script(workdir / "shipped", "--self-test", "--seconds", 0)
 
 
-@each_format
-def test_the_same_sweep_succeeds_over_a_stored_cache(cli, workdir):
-    """It holds PyTorch's INT8 for x86 both with and without VNNI."""
-    model = ("--model", "lenet5", "--weights", "lenet5.safetensors")
-    rows = cli.sweep(*model, "--engine", "torch,ort", *AS_CACHED)
+@each_cache
+def test_the_same_sweep_succeeds_over_a_stored_cache(cli, workdir, stored):
+    """The first holds PyTorch's INT8 for x86 both with and without VNNI."""
+    rows = cli.sweep(*MODELS[stored], "--engine", "torch,ort", *AS_CACHED)
     assert [row["status"] for row in rows] == ["ok"] * 4, [row["reason"] for row in rows]
+    assert [row["snr_db"] > 90 for row in rows] == [row["precision"] == "fp32" for row in rows]
+
+
+@each_cache
+def test_a_stored_cache_is_whole_and_is_listed_and_pruned(command, workdir):
+    def entries():
+        return [file.parent for file in workdir.glob("*/*/manifest.json")]
+
+    assert len(entries()) >= 9
+    assert [entry.name for entry in entries() if not read_artifact(entry)] == []
+    listed = command("cache").out
+    assert [entry.name for entry in entries() if entry.name[:-13] not in listed] == []
+    assert command("cache", "--prune", "--all").status == 0
+    assert entries() == []
+    assert command("report", "ort-fp32").status == 0
+
+
+def as_if_begun_here(run):
+    """A run resumes only on the machine and the runtime that it began with."""
+    header, here = json.loads((run / "run.json").read_text()), vars(describe())
+    header["machine"] |= {key: here[key] for key in header["machine"].keys() & here}
+    (run / "run.json").write_text(json.dumps(header))
+    plan, *others = (run / "records.jsonl").read_text().splitlines(keepends=True)
+    then = records_of(run, "plan")[0]["runtimes"]["ort cpu"]["version"]
+    plan = plan.replace(f'"version":"{then}"', f'"version":"{metadata.version("onnxruntime")}"')
+    (run / "records.jsonl").write_text("".join([plan, *others]))
+
+
+@each_cache
+def test_a_stored_run_is_resumed_beside_its_cache_and_only_grows(cli, workdir, stored):
+    run = workdir / "runs/ort-fp32"
+    (then,), file = rows_of(run), run / "records.jsonl"
+    as_if_begun_here(run)
+    header, (*kept, last) = (run / "run.json").read_bytes(), file.read_bytes().splitlines(True)
+    assert json.loads(last)["type"] == "block"
+    file.write_bytes(b"".join(kept) + last[:50])  # as a kill leaves it
+    resumed = cli("sweep", *MODELS[stored][:2], "--out", run, "--resume")
+    assert resumed.status == 0, resumed.err
+    assert (run / "run.json").read_bytes() == header
+    assert file.read_bytes().startswith(b"".join(kept))
+    assert [block.get("format") for block in records_of(run, "block")][-1:] == [2]
+    (now,) = rows_of(run)
+    unchanged = ("cell_id", "status", "blocks", "model_hash", "snr_db")
+    assert [now[field] for field in unchanged] == [then[field] for field in unchanged]
+    (reported,) = json.loads(cli("report", run, "--format", "json").out)["cells"]
+    assert reported["p50_ms"] == now["p50_ms"]
 
 
 @each_format

@@ -15,7 +15,9 @@ from infer_bench.core.precision import Precision
 from infer_bench.engines.base import Target
 from infer_bench.engines.openvino.evidence import is_emulated
 from infer_bench.models import ort_session, recipes
+from infer_bench.store.run import Run
 from infer_bench.system import cpus, machine, peak_memory, processor
+from tests import runs
 from tests.runs import MACHINE
 
 
@@ -91,18 +93,22 @@ def test_an_arm_chip_is_named_by_its_cores(tmp_path, monkeypatch, files, name):
     assert machine.describe(tree(tmp_path, **files)).cpu == name
 
 
-def test_two_arm_chips_differ_and_a_run_from_before_their_names_fits_either():
-    old = replace(MACHINE, architecture="aarch64", cpu="aarch64")
-    one, other = (replace(old, cpu=f"Neoverse-{core}", revision=2) for core in ("N1", "V1"))
+def as_format_1_described(folder, **fields):
+    return runs.as_format_1(Run.create(folder, {}, MACHINE), **fields).header.machine
+
+
+def test_two_arm_chips_differ_and_a_run_from_before_their_names_fits_either(tmp_path):
+    old = as_format_1_described(tmp_path, architecture="aarch64", cpu="aarch64")
+    one, other = (replace(old, cpu=f"Neoverse-{core}", unrecorded=()) for core in ("N1", "V1"))
     assert not one.is_like(other)
     assert old.is_like(one) and other.is_like(old)
     assert not old.is_like(replace(one, cpu_features=("sve",)))
 
 
-def test_a_mac_s_run_from_before_its_features_were_read_fits_it():
-    old = replace(MACHINE, system="macOS-15", cpu="Apple M2", cpu_features=())
-    assert old.is_like(replace(old, revision=2, cpu_features=("asimdhp",)))
-    assert not old.is_like(replace(old, revision=2, cpu="Apple M3"))
+def test_a_mac_s_run_from_before_its_features_were_read_fits_it(tmp_path):
+    old = as_format_1_described(tmp_path, system="macOS-15", cpu="Apple M2", cpu_features=())
+    assert old.is_like(replace(old, unrecorded=(), cpu_features=("asimdhp",)))
+    assert not old.is_like(replace(old, unrecorded=(), cpu="Apple M3"))
 
 
 def topology(cores, nodes=1, **more):

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import subprocess
-from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -67,9 +66,7 @@ def stored(in_folder, monkeypatch, no_fsync):
         run = report_runs.write(folder, cells, request=request)
         run.append(Failure(cells[0].id, Status.FAILED, "kimlee-laptop lacks /home/kimlee/key"))
         run.append(Note(f"{models[0]}: /home/kimlee/a project/photos/1.png is unreadable"))
-        machine = replace(runs.MACHINE, host=f"kimlee-{folder.parent.name}")
-        header = json.loads((folder / "run.json").read_text())
-        (folder / "run.json").write_text(json.dumps(header | {"machine": vars(machine)}))
+        runs.as_format_1(run, host=f"kimlee-{folder.parent.name}")
     (in_folder / "elsewhere").mkdir()
     monkeypatch.chdir(in_folder / "elsewhere")
     return folders

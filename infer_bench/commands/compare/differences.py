@@ -30,8 +30,8 @@ def of_runs(base: Run, new: Run) -> Iterator[Difference]:
     before, after = dict(vars(base.header.machine)), dict(vars(new.header.machine))
     if abs(before["memory_mb"] - after["memory_mb"]) < _MEMORY_JITTER * before["memory_mb"]:
         after["memory_mb"] = before["memory_mb"]
-    if before.pop("revision") != after.pop("revision"):
-        for name in ("performance_cores", "jetson"):  # which one of them did not record
+    for name in {*before.pop("unrecorded"), *after.pop("unrecorded")}:
+        if None in (before[name], after[name]):
             del before[name], after[name]
     common = set(before["cpu_features"]) & set(after["cpu_features"])
     software = []

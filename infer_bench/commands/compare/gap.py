@@ -22,7 +22,6 @@ from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.compare.time_change import difference
 from infer_bench.commands.ops.cases.case import VECTOR
 from infer_bench.commands.ops.gap_run import RUNTIME, SWITCH
-from infer_bench.commands.ops.stored import operators_of
 from infer_bench.core.cell import Cell
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row
@@ -79,7 +78,7 @@ class Side:
         return self._one(cells, switch)
 
     def probe(self, name: str, switch: str | None = None) -> Cell:
-        cases = operators_of(self.run).by_model_key
+        cases = self.run.operators.by_model_key
         probes = [c for c in self.run.plan.cells if c.model == name and c.model_key in cases]
         return self._one(probes, switch)
 
@@ -135,7 +134,7 @@ def explained(run: Run) -> dict[tuple[str, int], Cell]:
     """By model and batch, the cell that the run is about."""
     found: dict[tuple[str, int], Cell] = {}
     for cell in run.plan.cells:
-        if cell.model_key not in operators_of(run).by_model_key:
+        if cell.model_key not in run.operators.by_model_key:
             found.setdefault((cell.model_key, cell.batch), cell)
     return found
 

@@ -1,8 +1,7 @@
 """Two runs, or two sides of one run: match their cells, measure each change, and judge it."""
 
-import contextlib
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -21,13 +20,17 @@ from infer_bench.commands.compare.selection import Selection
 from infer_bench.commands.compare.shared_items import SharedItems, shared_items
 from infer_bench.commands.compare.time_change import TimeChange, Timed
 from infer_bench.core.cell import Cell
-from infer_bench.core.errors import UsageError, one_line
+from infer_bench.core.errors import UsageError
 from infer_bench.core.grouping import grouped
 from infer_bench.core.records import ModelRecord
 from infer_bench.core.row import Row, known
 from infer_bench.core.status import Status
 
 Pair = tuple[Cell, Cell]
+
+
+class NoSharedCell(UsageError):
+    """The two sides have no cell in common."""
 
 
 @dataclass(frozen=True)
@@ -123,8 +126,7 @@ def runs(base: Result, new: Result, limits: Gate) -> Comparison:
     one_each = all(len({cell.threads for cell in side.cells}) == 1 for side in sides)
     loose = one_each and (by_default or not alike)
     method = "separate runs" if alike else "separate machines"
-    with _reading_answers(*sides):
-        files = _two_files(*sides)
+    files = _two_files(*sides)
 
     def key(cell: Cell) -> Cell:
         if files:
@@ -178,8 +180,7 @@ def _compare(
     pairs = [(old, cell) for old, cell in partners.items() if cell]
     _refuse_the_meaningless(base, new, pairs, limits)
     times, machine = _times(base, new, pairs, method)
-    with _reading_answers(base, new):
-        accuracies, looks = _accuracies(base, new, pairs)
+    accuracies, looks = _accuracies(base, new, pairs)
     changes = []
     for old, cell in partners.items():
         change = Change(
@@ -198,19 +199,6 @@ def _compare(
     return Comparison(base.name, new.name, method, limits, changes, listed, machine, other_data)
 
 
-@contextlib.contextmanager
-def _reading_answers(*sides: _Side) -> Iterator[None]:
-    """They are unpacked only here, so only here does damage show."""
-    try:
-        yield
-    except (ValueError, LookupError, TypeError) as error:
-        folders = " or ".join(dict.fromkeys(str(side.run.folder) for side in sides))
-        raise UsageError(
-            f"the answers kept in {folders} cannot be read ({one_line(error, 100)}). "
-            "Copy the run again"
-        ) from error
-
-
 def _refuse_the_unfinished(limits: Gate, *results: Result) -> None:
     """It is no doubt in the data, which a CI job may let through."""
     for result in results if limits.is_set else ():
@@ -225,7 +213,7 @@ def _refuse_the_unfinished(limits: Gate, *results: Result) -> None:
 def _refuse_the_meaningless(base: _Side, new: _Side, pairs: Sequence[Pair], limits: Gate) -> None:
     if not pairs:
         first = (f"{side.name} has {side.example()}" for side in (base, new))
-        raise UsageError(
+        raise NoSharedCell(
             f"no cell is in both: {'; '.join(first)}. Sweep both with the same models, engines, "
             "precisions, quantisers, batches and threads"
         )
@@ -275,8 +263,7 @@ def _timed_on_other_items(base: _Side, old: Cell, new: _Side, cell: Cell) -> str
                 f"its time may depend on the item, and {which} timed only the first; sweep it again"
             )
     elif before.slowest_item_ms or after.slowest_item_ms:
-        with _reading_answers(base, new):
-            items = shared_items(base.run.models[old.model_key], new.run.models[cell.model_key])
+        items = shared_items(base.run.models[old.model_key], new.run.models[cell.model_key])
         if not items or not items.counts.shared == items.counts.base == items.counts.new:
             return (
                 "its time depends on the item, and the items differ; sweep both on the same --data"

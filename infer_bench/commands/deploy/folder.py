@@ -16,7 +16,6 @@ from infer_bench.commands.deploy.own_code import OwnCode
 from infer_bench.commands.deploy.reading import as_deployed, reading_of
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.manifest import TOKENIZER_FILE, Manifest
-from infer_bench.core.moved_names import current_name
 from infer_bench.core.serialization import dumps
 from infer_bench.core.task import TaskKind
 from infer_bench.core.version import __version__
@@ -26,6 +25,7 @@ from infer_bench.data.inputs import Inputs
 from infer_bench.data.synthetic import synthetic_sample
 from infer_bench.engines.deployment import deployment_of
 from infer_bench.store.files import file_hash
+from infer_bench.store.migrations import pytorch_files
 from infer_bench.system.privacy import last_parts
 from infer_bench.tasks.naming import names_of_classes
 from infer_bench.workers.worker import OVERRIDES
@@ -42,10 +42,11 @@ def write(measured: Measured, folder: Path) -> list[str]:
     name = engines.named(measured.engine.name).runner
     if not name:
         raise InferBenchError(f"{measured.engine.name} has no runner to deploy. Sweep without it")
-    runner, artifact = importlib.import_module(current_name(name)), measured.artifact
+    runner, artifact = importlib.import_module(name), measured.artifact
     for file in artifact.files:
         copy = programs.copy_without_traces if file.lower().endswith(".pt2") else _copy
         copy(artifact.folder / file, folder / file)
+        pytorch_files.upgrade(folder / file)
     _copy_runner(Path(str(runner.__file__)), folder)
     for module in _SCRIPT_FILES:
         _copy(_HERE / module, folder / module)

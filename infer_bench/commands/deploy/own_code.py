@@ -90,7 +90,7 @@ def _add_function(code: OwnCode, measured: Measured, flag: str, function: str) -
     if (files := _recorded(measured, flag)) is not None:
         _add_loaded(code, measured, flag, files, folder_from)
         return
-    # The run is an older one, or its bundle is.
+    # The run does not say which files the function loaded.
     what, task = f"--{flag} {function}", measured.model.task
     for start in measured.start_folders:
         if sources := user_files.needs([module], [folder_from(start)], function):
@@ -100,9 +100,7 @@ def _add_function(code: OwnCode, measured: Measured, flag: str, function: str) -
             return
         raise InferBenchError(f"the sweep's {what} is not found. Deploy from the sweep's folder")
     was = task.head_hash if task and flag == "head" else measured.run.header.code_hashes.get(flag)
-    # 0.1.0 hashed a head's file alone, without what that imports.
-    now = {user_files.source_hash(function, start), *map(file_hash, sources.values())}
-    if was and was not in now:
+    if was and was != user_files.source_hash(function, start):
         raise _edited(f"{what}, or a file that it imports,")
     _add_imported(code, sources, what)
 

@@ -8,7 +8,6 @@ from pkgutil import resolve_name
 
 import numpy as np
 
-from infer_bench.core.moved_names import current_name
 from infer_bench.core.records import Turn
 from infer_bench.engines.base import Feed
 from infer_bench.engines.kernels import Profile, ProfiledSession
@@ -25,7 +24,7 @@ class ProfiledBench(Bench):
 
     def load(self) -> None:
         assert self._engine.profiler
-        open_session = resolve_name(current_name(self._engine.profiler))
+        open_session = resolve_name(self._engine.profiler)
         self._profiled: ProfiledSession = open_session(self._engine, self._job, self._artifact)
         self._caller = Caller(self._recorded_call, self._feed, self._job.target.device)
 

@@ -125,18 +125,23 @@ def _findings(found: Explanation, operators: int, layers: int) -> Iterator[Secti
 def _page_parts(result: Result, source: str, scope: Scope) -> list[Part]:
     """The answer first, and then every layer."""
     model = result.rows[0].model
-    try:
-        stored = from_plain(Explanation, json.loads((result.folder / JSON_FILE).read_bytes()))
-        found = shortener_for(scope.results).within(stored)  # while its paths are whole
-        (a, b), every = found.cells, len(found.time.layers)
-        answer = Statement(
-            why(found), [f"A: {_described(a)}", f"B: {_described(b)}"], source=source
-        )
-        rest = [*_findings(found, every, every), listing("", [*_notes(found)])]
-    except (OSError, ArithmeticError, LookupError, TypeError, ValueError):
+    if not (stored := _read(result.folder)):
         text = f"No layers: the run's {JSON_FILE} is missing or damaged. Run explain again."
         return [Statement(text, model=model, source=source)]
+    found = shortener_for(scope.results).within(stored)  # while its paths are whole
+    (a, b), every = found.cells, len(found.time.layers)
+    answer = Statement(why(found), [f"A: {_described(a)}", f"B: {_described(b)}"], source=source)
+    rest = [*_findings(found, every, every), listing("", [*_notes(found)])]
     return [_about(model, part) for part in (answer, *(p for each in rest for p in each.parts))]
+
+
+def _read(folder: Path) -> Explanation | None:
+    """None if the file is missing or damaged."""
+    try:
+        stored: Explanation = from_plain(Explanation, json.loads((folder / JSON_FILE).read_bytes()))
+    except (OSError, TypeError, ValueError):
+        return None
+    return stored if len(stored.cells) == len(stored.time.totals) == 2 else None
 
 
 def _about(model: str, part: Part) -> Part:

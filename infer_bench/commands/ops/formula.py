@@ -54,10 +54,11 @@ def of_a_gpu(device: str, capability: int, cores: int, clock_mhz: float) -> list
 
 def ask_the_gpu(device: str) -> list[Formula]:
     """A worker's task. Nothing, where PyTorch cannot say."""
-    with contextlib.suppress(Exception):
+    try:
         import torch
 
         gpu = torch.cuda.get_device_properties(torch.device(device))
         cores, clock_mhz = gpu.multi_processor_count, gpu.clock_rate / 1e3
-        return of_a_gpu(device, 10 * gpu.major + gpu.minor, cores, clock_mhz)
-    return []
+    except Exception:  # its type differs by PyTorch's version and build
+        return []
+    return of_a_gpu(device, 10 * gpu.major + gpu.minor, cores, clock_mhz)

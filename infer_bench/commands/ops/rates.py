@@ -9,7 +9,6 @@ from infer_bench.analysis import pairing
 from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.ops.cases.case import ON_THE_HOST, PEAK
 from infer_bench.commands.ops.row import OperatorRow
-from infer_bench.commands.ops.stored import operators_of, upgraded
 from infer_bench.core.cell import Cell
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.precision import Precision
@@ -30,7 +29,7 @@ class Roofs:
 
 
 def roofs(run: Run, rows: Sequence[Row]) -> Roofs:
-    found, cases = Roofs({}, {}), operators_of(run).by_model_key
+    found, cases = Roofs({}, {}), run.operators.by_model_key
     for cell in (row.cell for row in rows if row.is_ok):
         case = cases.get(cell.model_key)
         if not case or not (case.variant == PEAK or _is_memory(case)):
@@ -46,7 +45,7 @@ def roofs(run: Run, rows: Sequence[Row]) -> Roofs:
 
 
 def formula_of(run: Run, device: str, precision: Precision) -> Formula | None:
-    formulas = operators_of(run).formulas
+    formulas = run.operators.formulas
     return next((f for f in formulas if (f.device, f.precision) == (device, precision)), None)
 
 
@@ -70,13 +69,12 @@ def _row(run: Run, row: OperatorRow, limits: Roofs) -> OperatorRow:
     if row.status == Status.PENDING:
         row.reason = "the run stopped early"
     if failure := run.failures.get(row.cell_id):
-        failure = upgraded(failure)
         row.skipped, row.needs_budget_s = failure.skipped, failure.needs_budget_s
     row.peak_gflops = limits.gflops.get((row.device, precision, row.threads))
     row.peak_gbps = limits.gbps.get((row.device, row.threads))
     if formula := formula_of(run, row.device, precision):
         row.formula_gflops = formula.gflops(row.threads)
-    if case := operators_of(run).by_model_key.get(row.cell.model_key):
+    if case := run.operators.by_model_key.get(row.cell.model_key):
         _add_case(row, case, case.values * precision.traits.bytes)
         if row.samples:
             _add_rates(row, case, call_ms(run, row))

@@ -5,12 +5,11 @@ from dataclasses import replace
 from infer_bench.analysis.cautions import Caution
 from infer_bench.analysis.result import Result
 from infer_bench.commands.ops import rates, roofline_report
-from infer_bench.commands.ops.stored import operators_of
 from infer_bench.harness.results import RunKind
 
 
 def _with_rates(result: Result) -> Result:
-    if not operators_of(result.run).cases:  # it stopped before it had its cases
+    if not result.run.operators.cases:  # it stopped before it had its cases
         return result
     rows = rates.with_rates(result.run, result.rows)
     cautions = [*map(Caution, rates.warnings(rows)), *result.cautions]

@@ -4,7 +4,6 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from infer_bench.commands.ops.budget import Budget
-from infer_bench.commands.ops.stored import operators_of
 from infer_bench.harness.stages import Stages
 from infer_bench.measure import schedule
 from infer_bench.measure.block import BlockRunner
@@ -68,7 +67,7 @@ class CaseScheduler(BlockScheduler):
         together: dict[object, list[str]] = {}
         for group in groups:
             cells = [built.cell for built in self._rivals(group)]
-            case = operators_of(self._run).by_model_key.get(cells[0].model_key)
+            case = self._run.operators.by_model_key.get(cells[0].model_key)
             shares = case and case.kind == "gemm" and all(cell.device == "cpu" for cell in cells)
             together.setdefault(cells[0].threads if shares else group, []).append(group)
         return [part for each in together.values() for part in self._fitting(each)]

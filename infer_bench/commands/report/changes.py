@@ -7,7 +7,6 @@ from infer_bench.analysis.result import Result
 from infer_bench.commands.compare import differences, gate, report, workflow
 from infer_bench.commands.compare.workflow import Change, Comparison
 from infer_bench.config.objective import Goal
-from infer_bench.core.errors import UsageError
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.grouping import grouped
 from infer_bench.reporting.document import Entry, Facts, Line, Part, Section, Statement, Table
@@ -34,7 +33,7 @@ def section(scope: Scope) -> Section:
 def _parts(base: Result, new: Result, base_name: str, name: str) -> Iterator[Part]:
     try:
         comparison = workflow.runs(base, new, gate.Gate(None, Goal()))
-    except UsageError:
+    except workflow.NoSharedCell:
         yield Statement(f"Run {name} cannot be compared with run {base_name}: no cell is in both.")
         setup = [*differences.of_runs(base.run, new.run)]
     else:

@@ -10,7 +10,6 @@ from infer_bench.commands.explain import report as explain_report
 from infer_bench.commands.ops import gap_run
 from infer_bench.commands.ops import report as ops_report
 from infer_bench.commands.ops.results import OPS
-from infer_bench.commands.ops.stored import operators_of
 from infer_bench.commands.report import changes
 from infer_bench.core.errors import StorageError, UsageError, unknown_name
 from infer_bench.harness.results import PAGE_FILE
@@ -25,9 +24,9 @@ _FORMATS = {"html": HTML, "markdown": formats.MARKDOWN, "csv": formats.CSV, "jso
 
 def sections(results: Sequence[Result]) -> Iterator[Section]:
     """Runs of `ops` come last, as that command prints them."""
-    if sweeps := [result for result in results if not operators_of(result.run).cases]:
+    if sweeps := [result for result in results if not result.run.operators.cases]:
         yield from outcome.sections(sweeps)
-    for result in (result for result in results if operators_of(result.run).cases):
+    for result in (result for result in results if result.run.operators.cases):
         if gap_run.is_collected(result.run):
             yield from gap_run.sections(result)
         else:
@@ -58,7 +57,7 @@ def save_page(results: Sequence[Result], workdir: Path) -> Path:
             with contextlib.suppress(StorageError):
                 formats.save(results, HTML, own)
                 return own
-        except UsageError:
+        except formats.WouldOverwrite:
             Progress().say(f"note: {own} may have been edited, and is left as it was")
     formats.save(results, HTML, workdir / PAGE_FILE)
     return workdir / PAGE_FILE

@@ -1,5 +1,1 @@
 """ONNX Runtime and its execution providers."""
-
-from infer_bench.engines.ort.engine import Ort
-
-__all__ = ["Ort"]  # plug-ins subclass it from here

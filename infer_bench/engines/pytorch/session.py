@@ -5,8 +5,6 @@ Its model file is a pickle, and so is code.
 
 import importlib
 import os
-import pickle
-import types
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,8 +20,6 @@ TYPE_NAMES = {
     "bf16": ("bfloat16", "c10::BFloat16"),
     "int8": ("qint8", "quint8", "c10::qint8", "c10::quint8"),
 }
-# The INT8 files of infer-bench 0.1.0 name this function, for which `_revive` below stands.
-RELEASED_REVIVE = ("infer_bench.engines.pytorch_int8", "_revive")
 # Importing it teaches Inductor to turn Q/DQ pairs into INT8 kernels.
 TORCHAO_PASSES = "torchao.quantization.pt2e.quantizer.x86_inductor_quantizer"
 
@@ -126,20 +122,6 @@ def _load(file: Path) -> Any:
 
     if file.suffix.lower() == ".pt2":
         return torch.export.load(file).module()
-
-    def _revive(kind: type, state: Any) -> Any:
-        layer: Any = object.__new__(kind)
-        torch.nn.Module.__init__(layer)
-        layer.__setstate__(state)
-        return layer
-
-    class Unpickler(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> Any:
-            if (module, name) == RELEASED_REVIVE:
-                return _revive
-            return super().find_class(module, name)
-
-    reader = types.SimpleNamespace(__name__="pickle", Unpickler=Unpickler, load=pickle.load)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of deprecations in PyTorch's own quantised modules
-        return torch.load(file, "cpu", pickle_module=reader, weights_only=False)
+        return torch.load(file, "cpu", weights_only=False)

@@ -98,12 +98,12 @@ def test_an_unchanged_rerun_on_a_quiet_machine_passes(write):
 def test_a_run_from_before_the_default_threads_changed_still_gates(tmp_path):
     old = replace(runs.MACHINE, physical_cores=14, usable_cores=20)
     sides = []
-    for machine in (old, replace(old, revision=2, performance_cores=6)):
+    for machine in (old, replace(old, performance_cores=6)):
         cell = replace(ONE, threads=machine.default_threads)
-        folder = tmp_path / str(machine.revision)
-        sides.append(read(runs.write(folder, [cell], runs.steady({cell: 2}), machine=machine)))
-    found = workflow.runs(*sides, FIVE_PERCENT)
-    assert (found.verdict, len(found.changes)) == (PASS, 1)
+        folder = tmp_path / str(cell.threads)
+        sides.append(runs.write(folder, [cell], runs.steady({cell: 2}), machine=machine))
+    found = workflow.runs(read(runs.as_format_1(sides[0])), read(sides[1]), FIVE_PERCENT)
+    assert (found.verdict, len(found.changes), found.differences) == (PASS, 1, [])
 
 
 @pytest.mark.parametrize("drift", [1, 1.4])

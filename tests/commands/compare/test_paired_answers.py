@@ -196,11 +196,11 @@ def test_a_run_without_answers_is_compared_by_its_counts(store):
     assert (change.verdict, change.accuracy.changed) == (UNSURE, None)
 
 
-def test_damaged_answers_get_one_message(store, classified):
+def test_damaged_answers_get_one_message(store):
     items = items_of(KEYS, LABELS)
     cut = store({CELL: checked(CELL, np.eye(3)[ANSWERS], LABELS)}, replace(items, keys="eJw="))
     with pytest.raises(UsageError, match="Copy the run again"):
-        changed(classified(), cut)
+        Run(cut.folder)
 
 
 def test_a_quantised_file_cannot_vouch_for_its_own_agreement(store, classified):

@@ -3,11 +3,11 @@
 import pytest
 
 from infer_bench.commands.ops import report
-from infer_bench.commands.ops.stored import upgraded
 from infer_bench.commands.report.runs import read
 from infer_bench.core.records import Failure
 from infer_bench.core.status import Status
-from tests import gap_runs
+from infer_bench.store.run import Run
+from tests import gap_runs, runs
 
 
 @pytest.mark.parametrize(
@@ -19,8 +19,12 @@ from tests import gap_runs
         ("no peak at this precision", False, None),
     ],
 )
-def test_a_released_failure_gets_its_fields_from_its_sentence(reason, skipped, needs_budget_s):
-    found = upgraded(Failure("id", Status.UNSUPPORTED, reason))
+def test_a_format_1_failure_gets_its_fields_from_its_sentence(
+    tmp_path, reason, skipped, needs_budget_s
+):
+    run = Run.create(tmp_path, {}, runs.MACHINE, "ops")
+    run.append(Failure("id", Status.UNSUPPORTED, reason))
+    found = runs.as_format_1(run).failures["id"]
     assert (found.skipped, found.needs_budget_s, found.reason) == (skipped, needs_budget_s, reason)
 
 

@@ -18,7 +18,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from infer_bench.cli import main
-from infer_bench.core.errors import StorageError
+from infer_bench.commands.report import changes
+from infer_bench.core.errors import StorageError, UsageError
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.records import Failure, Pipeline
 from infer_bench.core.row import Row
@@ -231,6 +232,25 @@ def test_runs_that_stopped_early_or_ran_nothing_are_reported_without_charts(tmp_
         assert "stopped before it had a plan" in text
         assert "ort could not run it" in text
         assert len(text) < 50_000
+
+
+def test_a_programming_error_is_not_blamed_on_the_run(tmp_path, monkeypatch):
+    run = report_runs.write(tmp_path, PAIR)
+    monkeypatch.delattr("infer_bench.analysis.choice.mark")
+    with pytest.raises(AttributeError, match="mark"):
+        results.read(run)
+
+
+def test_only_runs_that_share_no_cell_are_said_to(tmp_path, monkeypatch):
+    one, other = (results.read(report_runs.write(tmp_path / c.id, [c])) for c in PAIR)
+    assert "no cell is in both" in changes.section(Scope([one, other])).parts[0].text
+
+    def refuse(*_):
+        raise UsageError("another reason")
+
+    monkeypatch.setattr(changes.workflow, "runs", refuse)
+    with pytest.raises(UsageError, match="another reason"):
+        changes.section(Scope([one, other]))
 
 
 def test_the_pareto_front_holds_the_ok_cells_that_nothing_beats():

@@ -1,6 +1,6 @@
-"""Plug-ins with a profiler and a runner, as written against release 0.1.0. Never update them."""
+"""Plug-ins with a profiler and a runner, as written against commit 98f3886."""
 
-# my_package.py is the example in the docs/adding-an-engine.md of that release, to the letter.
+# my_package.py is the example in the docs/adding-an-engine.md of that commit, to the letter.
 
 from my_package import Reference
 
@@ -11,9 +11,9 @@ class Able(Reference):
 
 
 class Borrowing(Able):
-    """Its artifact is an ONNX file, so it names the runner that the docs point to."""
+    """Its artifact is an ONNX file, so it names ONNX Runtime's runner."""
 
-    runner = "infer_bench.deploy.runners.ort"
+    runner = "infer_bench.engines.ort.session"
 
     def load(self, job, folder):
         session = super().load(job, folder)

@@ -1,4 +1,4 @@
-"""A profiler like the built-in ones of release 0.1.0. It shares each call out evenly."""
+"""A profiler like the built-in ones of commit 98f3886. It shares each call out evenly."""
 
 import onnx
 

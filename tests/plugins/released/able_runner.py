@@ -1,4 +1,4 @@
-"""A runner in the form of release 0.1.0."""
+"""A runner in the form of commit 98f3886."""
 
 import functools
 
