@@ -11,7 +11,7 @@ from infer_bench.analysis import summary
 from infer_bench.analysis.cautions import cautions
 from infer_bench.analysis.result import Result
 from infer_bench.config.objective import parse_goal
-from infer_bench.core.errors import NotInstalled, StorageError
+from infer_bench.core.errors import StorageError, Unsupported
 from infer_bench.reporting import formats, page
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.edits import may_replace
@@ -62,5 +62,5 @@ def store_page(found: Sequence[Result], folder: Path, kind: RunKind = SWEEP) -> 
         Progress().say(
             f"note: {file} may have been edited, and is left as it was. For these results: {again}"
         )
-    except NotInstalled:
+    except Unsupported:
         pass  # a board lacks the page's libraries, and its runs are read elsewhere

@@ -76,6 +76,7 @@ class Validator:
                 "more answers are right than have labels",
             )
         _require(all(0 <= share <= 1 for share in shares), "a share is not from 0 to 1")
+        _require(min(check.size_mb, check.costs.peak_rss_mb or 0) >= 0, "a size is negative")
         _require(drift.evaluated > 0 or bool(drift.fault), "it evaluated no items")
         if drift.by_item:
             _check_packed(vars(drift.by_item).values(), count)
@@ -93,7 +94,7 @@ class Validator:
             if not cell or not cell.scenario:
                 _require(bool(turns), "a process has no turns")
                 continue
-            if any(turn.rate is None for turn in turns):
+            if block.contest == cell.group and any(turn.rate is None for turn in turns):
                 self._with_capacity.add(cell_id)
             _require(cell_id in self._with_capacity, "a server's first block is missing")
 
@@ -108,7 +109,8 @@ def _check_metric(metric: Metric, count: int | None) -> None:
 def _check_pipeline(record: Pipeline) -> None:
     workers = record.throughput.keys() - {"0"}
     stages = (*_PIPELINE_STAGES, *(f"wait-{count}" for count in workers))
-    _require(all(map(record.stages_ms.get, stages)), "a stage has no times")
+    times = map(record.stages_ms.get, stages)
+    _require(all(each and min(each) >= 0 for each in times), "a stage has no times")
     _require(bool(workers) and "0" in record.throughput, "a number of workers is missing")
     rates = record.throughput.values()
     _require(all(each and min(each) > 0 for each in rates), "a throughput is missing")

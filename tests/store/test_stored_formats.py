@@ -2,7 +2,7 @@
 
 format-1 is from commit 98f3886, and format-1-extended from a0e74f1.
 Their runs are samples of a format, cut down to a few calls. They are no measurements.
-`workdir.tar.xz` is a user's folder with its runs and caches; its weights and inputs are made up.
+Each `.tar.xz` is a user's folder with its runs and caches; its weights and inputs are made up.
 """
 
 import csv
@@ -225,7 +225,7 @@ def test_a_stored_rescued_model_keeps_its_rescue(cli, stored):
     ids=lambda value: getattr(value, "name", None),
 )
 def test_a_stored_cache_deploys_what_was_measured(cli, workdir, run, outputs, tolerance):
-    finished = cli("report", run, "--format", "json", "--deploy", "shipped")
+    finished = cli("report", run, "--min-snr", 10, "--format", "json", "--deploy", "shipped")
     assert finished.status == 0, finished.err
     run_script(workdir / "shipped", "../inputs.npy", "--out", "outputs.npz")
     wanted = np.load(workdir / outputs)
@@ -281,14 +281,17 @@ def as_if_begun_here(run):
 
 
 @each_cache
-def test_a_stored_run_is_resumed_beside_its_cache_and_only_grows(cli, workdir, stored):
-    run = workdir / "runs/ort-fp32"
+def test_a_stored_run_is_resumed_beside_its_cache_and_only_grows(cli, stored):
+    """Its model is an ONNX file, since another exporter would make another model of a module."""
+    with tarfile.open(stored / "onnx-workdir.tar.xz") as archive:
+        archive.extractall(cli.folder, filter="data")
+    run = cli.folder / "runs/ort-fp32"
     (then,), file = rows_of(run), run / "records.jsonl"
     as_if_begun_here(run)
     header, (*kept, last) = (run / "run.json").read_bytes(), file.read_bytes().splitlines(True)
     assert json.loads(last)["type"] == "block"
     file.write_bytes(b"".join(kept) + last[:50])  # as a kill leaves it
-    resumed = cli("sweep", *MODELS[stored][:2], "--out", run, "--resume")
+    resumed = cli("sweep", "--out", run, "--resume")
     assert resumed.status == 0, resumed.err
     assert (run / "run.json").read_bytes() == header
     assert file.read_bytes().startswith(b"".join(kept))
@@ -296,8 +299,9 @@ def test_a_stored_run_is_resumed_beside_its_cache_and_only_grows(cli, workdir, s
     (now,) = rows_of(run)
     unchanged = ("cell_id", "status", "blocks", "model_hash", "snr_db")
     assert [now[field] for field in unchanged] == [then[field] for field in unchanged]
-    (reported,) = json.loads(cli("report", run, "--format", "json").out)["cells"]
-    assert reported["p50_ms"] == now["p50_ms"]
+    reported = cli("report", run, "--format", "json", "--deploy", "shipped")
+    assert json.loads(reported.out)["cells"][0]["p50_ms"] == now["p50_ms"]
+    run_script(cli.folder / "shipped", "--self-test", "--seconds", 0)
 
 
 @each_format
