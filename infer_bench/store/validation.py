@@ -58,8 +58,8 @@ class Validator:
                 _require(sound, "a case has arithmetic and no values")
 
     def _check_model(self, model: ModelRecord) -> None:
-        for each in (model, *model.variants.values()):
-            Precision(each.manifest.stored_precision)
+        for manifest in (model.manifest, *(each.manifest for each in model.variants.values())):
+            Precision(manifest.stored_precision)
         if items := model.items:
             count = self._items[model.subject] = len(unpack_names(items.names))
             _check_packed([items.keys, items.labels], count)

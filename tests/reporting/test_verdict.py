@@ -18,7 +18,7 @@ from infer_bench.config.request import normalise
 from infer_bench.core import figures
 from infer_bench.core.records import Metric, Quota, Tuning
 from infer_bench.reporting import decision, markdown, next_step, outcome, terminal
-from tests import graphs
+from tests import graphs, runs
 from tests.conftest import rows_of
 from tests.verdict_runs import GUESSED, judge, made, write
 
@@ -125,7 +125,7 @@ def test_anothers_int8_is_named_by_its_label_and_needs_no_calibration_of_ours(tm
 
 @pytest.mark.parametrize(("data", "named"), [("photos", True), ("arrays.npz", False)])
 def test_assumed_preprocessing_is_named_beside_the_references_score(tmp_path, data, named):
-    result = judge(write(tmp_path, PLAIN, request={"data": data}, **GUESSED))
+    result = judge(runs.as_format_1(write(tmp_path, PLAIN, request={"data": data}, **GUESSED)))
     for text in (printed(result), markdown.render([result])):
         assert (
             "80.0% is with assumed preprocessing: the resizing (centre crop 0.875)" in text
