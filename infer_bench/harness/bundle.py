@@ -39,7 +39,7 @@ from infer_bench.quantize.steps import GraphStep, LowerOpset
 from infer_bench.quantize.vendors import VendorQuantize
 from infer_bench.store.cache import read_artifact
 from infer_bench.store.files import slug
-from infer_bench.store.migrations.bundle import FORMAT, migrated
+from infer_bench.store.migrations.artifacts import BUNDLE_FORMAT, bundle_index
 
 INDEX_FILE = "bundle.json"
 MODEL = "model"  # the role of the exported graph
@@ -92,9 +92,9 @@ def entries(request: Request) -> list[Entry]:
             raise UsageError(f"--bundle {folder}: {links[0]} is a link, and is not followed")
     try:
         index = json.loads((folder / INDEX_FILE).read_bytes())
-        if index["format"] > FORMAT:
+        if index["format"] > BUNDLE_FORMAT:
             raise UsageError(f"--bundle {folder} is from a later infer-bench. Upgrade to read it")
-        held = from_plain(list[Entry], migrated(index)["models"])
+        held = from_plain(list[Entry], bundle_index(index)["models"])
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise UsageError(
             f"{folder / INDEX_FILE} is damaged ({one_line(error)}). Copy it again"

@@ -22,7 +22,7 @@ from infer_bench.pipeline.registry import format_of
 from infer_bench.quantize.vendors import VERSION_KEY
 from infer_bench.store.cache import MANIFEST_FILE, drafting, write_manifest
 from infer_bench.store.files import replace_file, writing
-from infer_bench.store.migrations.bundle import FORMAT
+from infer_bench.store.migrations.artifacts import BUNDLE_FORMAT
 from infer_bench.system.privacy import PathShortener
 
 # Fields that hold names of tensors, classes and parts, which may look like paths.
@@ -57,7 +57,9 @@ def write(
             for manifest in draft.glob(f"*/{MANIFEST_FILE}"):
                 shortened = shortener.within(json.loads(manifest.read_bytes()), but=_NO_PATHS)
                 write_manifest(manifest.parent, shortened)
-        replace_file(draft / INDEX_FILE, dumps({"format": FORMAT, "models": entries}, indent=1))
+        replace_file(
+            draft / INDEX_FILE, dumps({"format": BUNDLE_FORMAT, "models": entries}, indent=1)
+        )
         draft.rename(folder)
     return [part for entry in entries for part in entry.data.values()]
 

@@ -28,13 +28,13 @@ from infer_bench.store.files import (
     slug,
     writing,
 )
+from infer_bench.store.migrations.artifacts import has_own_hash
 from infer_bench.system.privacy import last_parts
 
 MODELS, ENGINES = "models", "engines"
 MANIFEST_FILE = "manifest.json"
 DRAFT_PREFIX, KEEPSAKES, _LOCKS = ".draft-", ".keepsakes", ".locks"
 FORMAT = 1
-_KEYS = {"format", "infer_bench", "made_from", "build_s", "files", "details"}
 _OWN_HASH = "hash"
 _NEARLY_FULL_BYTES = 1 << 20
 # Files that are only ever read as data. Any other may be a pickle, a plan or a module.
@@ -47,13 +47,10 @@ def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
 
 
 def read_artifact(folder: Path, details: Any = Any) -> Artifact | None:
-    """The artifact in `folder`, unless it is missing, cut off or altered.
-
-    A manifest of 0.1.0 has no hash of its own, so there only the type of its `details` is checked.
-    """
+    """The artifact in `folder`, unless it is missing, cut off or altered."""
     try:
         manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
-        if set(manifest) != _KEYS and manifest[_OWN_HASH] != _hash_of(manifest):
+        if has_own_hash(manifest) and manifest[_OWN_HASH] != _hash_of(manifest):
             return None
         from_plain(details, manifest["details"])
         artifact: Artifact = from_plain(Artifact, manifest | {"folder": str(folder), "holds": None})
@@ -173,7 +170,7 @@ class Cache:
     def _mark_used(self, folder: Path) -> None:
         if not self.look_only:
             with contextlib.suppress(OSError):  # a read-only cache still serves
-                ignore_in_git(folder)  # an earlier release did not
+                ignore_in_git(folder)  # a copy may have lost that file
                 os.utime(folder)  # for pruning by last use
 
     def _folder(self, area: str, name: str, made_from: dict[str, Any]) -> Path:
