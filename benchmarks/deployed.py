@@ -28,11 +28,12 @@ ROUNDS, TURN_S, LIMIT_S = 20, 0.03, 300
 SCRIPT = f"""
 import sys
 sys.modules["infer_bench"] = None
-import run
-model = run.Model()
-print(run.self_test(model, 0.1), file=sys.stderr, flush=True)
+from shipped import Model
+from shipped.self_test import p50_ms, self_test
+model = Model()
+print(self_test(model, 0.1), file=sys.stderr, flush=True)
 for line in sys.stdin:
-    print("turn", run.p50_ms(model, {TURN_S}), flush=True)
+    print("turn", p50_ms(model, {TURN_S}), flush=True)
 """
 
 
@@ -82,7 +83,7 @@ def main() -> None:
         result = read(Run(scratch / "run"))
         cells = [Measured(result.run, row, workdir) for row in result.rows if row.samples]
         for measured in cells:
-            files.write(measured, scratch / measured.cell.id)
+            files.write(measured, scratch / measured.cell.id / "shipped")
         blocks = []
         while len(blocks) < 2 or time.monotonic() < deadline:
             blocks.append([block(measured, scratch / measured.cell.id) for measured in cells])

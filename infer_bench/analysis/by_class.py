@@ -7,7 +7,7 @@ import numpy as np
 from infer_bench.core.items import ClassCount, unpack
 from infer_bench.core.records import Check, ModelRecord
 from infer_bench.core.row import LostClass, known
-from infer_bench.data.cells import fold
+from infer_bench.standalone.text_runner.cells import fold
 from infer_bench.tasks.proportions import proportion
 
 _FEWEST_ITEMS = 10

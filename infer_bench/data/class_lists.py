@@ -10,8 +10,8 @@ from typing import Any
 from infer_bench.config import size_limits
 from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError, one_line
-from infer_bench.data.cells import fold, is_label_heading
 from infer_bench.data.rows import SEPARATORS, rows_of
+from infer_bench.standalone.text_runner.cells import fold, is_label_heading
 
 # A Dataset's own list, which says what its labels mean. The model's own order of them holds.
 DATASET_CLASSES_FILE = "dataset-classes.json"

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from infer_bench.core.errors import UsageError
-from infer_bench.data.cells import (
+from infer_bench.data.folders import split_named
+from infer_bench.data.rows import SEPARATORS, Row, rows_of
+from infer_bench.standalone.text_runner.cells import (
     fold,
     is_index_heading,
     is_label_heading,
 )
-from infer_bench.data.folders import split_named
-from infer_bench.data.rows import SEPARATORS, Row, rows_of
 
 # The first that heads a column says that it names the files.
 FILE_HEADINGS = (r"(file|path|image|img|picture|photo)[ -]?(name|path|id|file)?", r"id|name")

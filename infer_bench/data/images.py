@@ -8,9 +8,9 @@ from pathlib import Path
 from PIL import Image
 
 from infer_bench.core.errors import one_line
-from infer_bench.data import picture_input
 from infer_bench.data.collection import Collection, Unreadable
 from infer_bench.data.folders import shared_prefix, split_named
+from infer_bench.standalone import picture_input
 
 _SAMPLED = 50
 

@@ -23,8 +23,8 @@ from infer_bench.core.errors import StorageError, UsageError
 from infer_bench.core.items import Items, pack, pack_names
 from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.core.serialization import dumps, from_plain
-from infer_bench.data.normalising import normalise
 from infer_bench.data.spec import FINGERPRINTS_FILE
+from infer_bench.standalone.normalising import normalise
 from infer_bench.store.files import SIDECAR_PREFIX
 
 Sample = dict[str, np.ndarray]

@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import ExifTags
 
 from infer_bench.core.errors import UsageError
-from infer_bench.data import picture_input
+from infer_bench.standalone import picture_input
 
 SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 

@@ -11,7 +11,6 @@ from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Manifest, Output
 from infer_bench.core.task import TaskKind
 from infer_bench.data import regression
-from infer_bench.data.cells import fold
 from infer_bench.data.class_lists import DATASET_CLASSES_FILE, read_classes
 from infer_bench.data.classes import NoFit, by_name, class_indices, class_names
 from infer_bench.data.collection import Annotations, Label, Quantities, some_of
@@ -19,6 +18,7 @@ from infer_bench.data.folders import is_annotations
 from infer_bench.data.inputs import UNLABELLED
 from infer_bench.data.selection import Selection
 from infer_bench.data.tables import SEVERAL_IN_A_ROW, read_labels
+from infer_bench.standalone.text_runner.cells import fold
 
 # What may stand between an item's labels in one cell, tried in turn until the classes fit.
 _BETWEEN_LABELS = (r"\s*[;|]\s*", None, r"\s*[;|,]\s*", r"[;|,\s]+")

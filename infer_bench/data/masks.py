@@ -10,10 +10,10 @@ import numpy as np
 
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.task import TaskKind
-from infer_bench.data import picture_input
 from infer_bench.data.collection import Annotations
 from infer_bench.data.file_pairs import loose
 from infer_bench.data.label_files import SIDEWAYS, turn_needed
+from infer_bench.standalone import picture_input
 
 SUFFIXES = (".png", ".bmp", ".tif", ".tiff", ".gif")  # those that keep values exactly
 _WORD = r"masks?|labels?|seg|segm|segmentations?|gt|ground.?truths?|ann|annotations?|trimaps?"

@@ -9,15 +9,15 @@ from pathlib import Path
 from infer_bench.config import size_limits
 from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError
-from infer_bench.data.cells import (
+from infer_bench.data.collection import Label, some_of
+from infer_bench.data.file_columns import FILE_HEADINGS, SUFFIX, Finder, rows_naming_files
+from infer_bench.data.rows import Row
+from infer_bench.standalone.text_runner.cells import (
     fold,
     has_value,
     is_key_heading,
     is_label_heading,
 )
-from infer_bench.data.collection import Label, some_of
-from infer_bench.data.file_columns import FILE_HEADINGS, SUFFIX, Finder, rows_naming_files
-from infer_bench.data.rows import Row
 
 _TICKS = {"0": False, "1": True, "false": False, "true": True, "-1": False}
 _MOSTLY = 0.8  # of a column's cells, which say what kind of column it is

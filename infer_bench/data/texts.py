@@ -11,8 +11,8 @@ from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError, require
 from infer_bench.core.manifest import TOKENIZER_FILE, Manifest
 from infer_bench.data.collection import Collection
-from infer_bench.data.text_input import Encoder
-from infer_bench.data.text_tables import read_texts
+from infer_bench.standalone.text_runner.text_input import Encoder
+from infer_bench.standalone.text_runner.text_tables import read_texts
 
 _LENGTH_STEP = 16
 

@@ -16,10 +16,10 @@ import numpy as np
 from infer_bench import engines
 from infer_bench.core.errors import require
 from infer_bench.data.inputs import Inputs
-from infer_bench.data.normalising import normalise
 from infer_bench.engines.base import Feed
 from infer_bench.measure import timing
 from infer_bench.measure.bench import Loadable
+from infer_bench.standalone.normalising import normalise
 from infer_bench.workers import user_code
 
 STAGES = ("read", "decode", "preprocess", "copy", "engine")
@@ -36,7 +36,7 @@ class PipelineTurn:
 class PipelineBench:
     def __init__(self, cell: Loadable, folder: Path, function: str | None) -> None:
         require("PIL", "--pipeline needs pillow beside the runtime")
-        from infer_bench.data import picture_input
+        from infer_bench.standalone import picture_input
 
         job, stored = cell.job, Inputs(cell.inputs, cell.job.model.inputs)
         self._job, self._decode = job, picture_input.decode

@@ -12,7 +12,8 @@ from infer_bench.core.serialization import digest
 from infer_bench.core.task import Task
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
-from infer_bench.tasks import decoding, metric
+from infer_bench.standalone.task_runner import decoding
+from infer_bench.tasks import metric
 from infer_bench.tasks.scorers import SUMMARIES_FILE, own_head, scorer_for
 from infer_bench.workers import user_code
 from infer_bench.workers.loaded_files import watching

@@ -10,8 +10,8 @@ from infer_bench.config.source import Shapes
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.data import samples
-from infer_bench.data.normalising import normalise
-from infer_bench.data.picture_input import to_pixels
+from infer_bench.standalone.normalising import normalise
+from infer_bench.standalone.picture_input import to_pixels
 
 INPUT = "pixel_values"
 _PROBES = ((403, 300), (300, 437))  # a crop of these has a pixel to spare on one side

@@ -10,8 +10,8 @@ from tokenizers import Tokenizer, normalizers
 
 from infer_bench.config.source import Shapes
 from infer_bench.core.errors import UsageError
-from infer_bench.data.text_input import FIELDS
 from infer_bench.models.hf_files import read_json
+from infer_bench.standalone.text_runner.text_input import FIELDS
 
 USUAL_LENGTH = 128
 _SHORTEST = 4

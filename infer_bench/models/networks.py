@@ -15,10 +15,10 @@ from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.data import digits, samples
 from infer_bench.data.classes import imagenet_ids
-from infer_bench.data.normalising import normalise
-from infer_bench.data.picture_input import to_pixels
 from infer_bench.models import arguments, builtin, checkpoint, hub, torch_file
 from infer_bench.models.untrained import make_sane
+from infer_bench.standalone.normalising import normalise
+from infer_bench.standalone.picture_input import to_pixels
 from infer_bench.workers import user_code
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from infer_bench.core.errors import UsageError
-from infer_bench.data.cells import fold
 from infer_bench.data.classes import ClassNames, by_name
 from infer_bench.data.collection import some_of
+from infer_bench.standalone.text_runner.cells import fold
 
 _OTHER_WORDS = 0.1  # the share of a list that may have other words, as `sofa` is for `couch`
 _BACKGROUND = r"back ?ground|bg|unlabell?ed|void"

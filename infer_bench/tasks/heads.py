@@ -6,8 +6,8 @@ import numpy as np
 
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.task import HEADS
-from infer_bench.tasks import decoding
-from infer_bench.tasks.decoding import Outputs, Size
+from infer_bench.standalone.task_runner import decoding
+from infer_bench.standalone.task_runner.decoding import Outputs, Size
 
 _MOST_FINAL_BOXES = 1000
 

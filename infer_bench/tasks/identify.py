@@ -14,9 +14,10 @@ from infer_bench.core.task import Scoring, Task, TaskKind, choose_metric, is_fun
 from infer_bench.data.class_lists import read_classes
 from infer_bench.data.collection import some_of
 from infer_bench.data.inputs import Inputs
-from infer_bench.tasks import decoding, heads
+from infer_bench.standalone.task_runner import decoding
+from infer_bench.standalone.task_runner.decoding import Outputs
+from infer_bench.tasks import heads
 from infer_bench.tasks.class_matching import match_classes, match_mask_values
-from infer_bench.tasks.decoding import Outputs
 from infer_bench.tasks.scorers import scorer_for
 from infer_bench.workers import user_code, user_files
 from infer_bench.workers.server import heartbeat

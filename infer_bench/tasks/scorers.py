@@ -20,10 +20,11 @@ from infer_bench.core.row import known
 from infer_bench.core.task import MATCHED, Task, TaskKind, is_function
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call, read_calls
-from infer_bench.tasks import decoding, tallies
-from infer_bench.tasks.answers import BOX_THRESHOLD
+from infer_bench.standalone.task_runner import decoding
+from infer_bench.standalone.task_runner.answers import BOX_THRESHOLD
+from infer_bench.standalone.task_runner.decoding import Outputs
+from infer_bench.tasks import tallies
 from infer_bench.tasks.bootstrap import paired_interval
-from infer_bench.tasks.decoding import Outputs
 from infer_bench.tasks.detections import Matching
 from infer_bench.tasks.precision_recall import box_tally, objects_found
 from infer_bench.workers import user_code

@@ -16,10 +16,10 @@ from infer_bench.core.manifest import Input, Manifest, Output, Preprocess
 from infer_bench.data import images
 from infer_bench.data.collection import Unreadable
 from infer_bench.data.inputs import Inputs
-from infer_bench.data.normalising import normalise
-from infer_bench.data.picture_input import to_pixels
 from infer_bench.data.prepare import prepare
 from infer_bench.data.spec import CALIBRATION, EVALUATION
+from infer_bench.standalone.normalising import normalise
+from infer_bench.standalone.picture_input import to_pixels
 
 PLAIN = Preprocess("stretch", mean=(0,), std=(1,), scale=255)
 PICTURE = Input("image", "float32", (3, 8, 8))

@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 
 from infer_bench import UsageError
 from infer_bench.data import classes
-from infer_bench.data.cells import fold
 from infer_bench.data.class_lists import read_classes
 from infer_bench.data.classes import NoFit, class_indices, class_names, imagenet_ids
 from infer_bench.data.tables import LabelTable, read_labels
+from infer_bench.standalone.text_runner.cells import fold
 from infer_bench.tasks.class_matching import match_classes, match_mask_values
 
 NAMES = ["IMG 1.JPG", "sub/café.png", "x.jpg"]

@@ -15,14 +15,14 @@ from infer_bench.config.source import parse_models
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Input
 from infer_bench.data import samples
-from infer_bench.data.normalising import normalise
-from infer_bench.data.picture_input import to_pixels
-from infer_bench.data.text_input import Encoder
 from infer_bench.harness import preflight
 from infer_bench.harness.request import parse
 from infer_bench.models import hf_files, onnx_file, worker_calls
 from infer_bench.models.recipes import Int8Choices
 from infer_bench.models.traceable import by_export
+from infer_bench.standalone.normalising import normalise
+from infer_bench.standalone.picture_input import to_pixels
+from infer_bench.standalone.text_runner.text_input import Encoder
 from tests.commands.deploy.test_deploy import script
 from tests.conftest import Cli
 

@@ -9,8 +9,8 @@ import onnx
 import pytest
 from PIL import Image
 
-from infer_bench.tasks import decoding, drawing
-from infer_bench.tasks.answers import Reader, Reading
+from infer_bench.standalone.task_runner import decoding, drawing
+from infer_bench.standalone.task_runner.answers import Reader, Reading
 from tests import graphs, scenes
 from tests.commands.deploy.test_deploy import QUICK_TEST, script
 from tests.conftest import Cli

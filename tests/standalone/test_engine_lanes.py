@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from infer_bench.commands.deploy.engine_lanes import Lanes
+from infer_bench.standalone.engine_lanes import Lanes
 
 
 class Runner:

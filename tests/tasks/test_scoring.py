@@ -10,8 +10,9 @@ from PIL import Image
 from infer_bench import UsageError
 from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.core.task import RESIZES
-from infer_bench.data.picture_input import placement, to_pixels
-from infer_bench.tasks import decoding, heads
+from infer_bench.standalone.picture_input import placement, to_pixels
+from infer_bench.standalone.task_runner import decoding
+from infer_bench.tasks import heads
 from infer_bench.tasks.precision_recall import BoxCurves, LabelCurves, box_tally
 
 SIZE, CELLS = (96, 64), 96 + 24 + 6

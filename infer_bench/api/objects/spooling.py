@@ -133,7 +133,7 @@ def _size_of(sample: Sample) -> set[tuple[int, int]]:
     """Empty for a file that cannot be read, which the sweep names and leaves out."""
     if not isinstance(sample.inputs, Path):
         return {sample.inputs.size}
-    from infer_bench.data import picture_input
+    from infer_bench.standalone import picture_input
 
     with contextlib.suppress(Exception), picture_input.opened(sample.inputs) as picture:
         return {picture.size}

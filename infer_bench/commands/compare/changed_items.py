@@ -8,7 +8,7 @@ import numpy as np
 
 from infer_bench.commands.compare.shared_items import SharedItems
 from infer_bench.core.task import TaskKind
-from infer_bench.tasks.answers import class_name
+from infer_bench.standalone.task_runner.answers import class_name
 from infer_bench.tasks.precision_recall import precision_by_class
 
 WORSE, BETTER, OTHER = "worse", "better", "other"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from infer_bench import engines
+from infer_bench import engines, standalone
 from infer_bench.commands.deploy import own_code, programs, self_test
 from infer_bench.commands.deploy.measured import Measured
 from infer_bench.commands.deploy.own_code import OwnCode
@@ -25,16 +25,13 @@ from infer_bench.data.folders import ARRAY_SUFFIXES, IMAGE_SUFFIXES, TEXT_SUFFIX
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.synthetic import synthetic_sample
 from infer_bench.engines.deployment import deployment_of
+from infer_bench.standalone.picture_samples import OTHER_INPUTS_FILE, takes_pictures
 from infer_bench.store.files import file_hash
 from infer_bench.system.privacy import last_parts
 from infer_bench.tasks.naming import names_of_classes
 from infer_bench.workers.worker import OVERRIDES
 
-_HERE = Path(__file__).parent
-_SCRIPT_FILES = ("run.py", "engine_lanes.py", "self_test_rules.py")
 _MAY_BE_PATHS = ("model", "weights", "engine")
-_TASK_FILES = ("__init__.py", "answers.py", "decoding.py", "drawing.py")
-_TEXT_FILES = ("__init__.py", "cells.py", "text_input.py", "text_tables.py")
 
 
 def write(measured: Measured, folder: Path) -> list[str]:
@@ -46,29 +43,24 @@ def write(measured: Measured, folder: Path) -> list[str]:
     for file in artifact.files:
         copy = programs.copy_without_traces if file.lower().endswith(".pt2") else _copy
         copy(artifact.folder / file, folder / file)
+    _copy_package(Path(standalone.__file__).parent, folder)
     _copy_runner(Path(str(runner.__file__)), folder)
-    for module in _SCRIPT_FILES:
-        _copy(_HERE / module, folder / module)
-    for module in _TASK_FILES:
-        _copy(_HERE.parents[1] / "tasks" / module, folder / "task_runner" / module)
     code = own_code.gather(measured)
     for place, source in code.files.items():
         _copy(source, folder / "code" / place)
     deployment = _deployment(measured, code)
-    takes_pictures = bool(deployment["preprocess"] or deployment["preprocess_function"])
-    deployment["self_test"] = self_test.write(measured, folder, takes_pictures)
+    deployment["self_test"] = self_test.write(measured, folder, takes_pictures(deployment))
     of_labels = _write_labels(measured, folder)
     deployment["answer"] = reading_of(measured, folder)
     (folder / "deployment.json").write_text(dumps(deployment, indent=1))
     details = measured.run.plan.runtimes[measured.cell.runtime].details
     needed = [*runner.requirements(deployment), f"numpy=={details['numpy']}"]
-    if takes_pictures:
+    if takes_pictures(deployment):
         _write_fillers(measured.model.manifest, folder)
-        for module in ("picture_input.py", "normalising.py"):
-            _copy(_HERE.parents[1] / "data" / module, folder / module)
         needed += map(_as_installed, ("pillow", "pillow-heif"))
     if deployment["takes_texts"]:
-        needed.append(_write_text_input(measured, folder))
+        _copy(measured.tokenizer, folder / TOKENIZER_FILE)
+        needed.append(_as_installed("tokenizers"))
     pinned = {line.partition("==")[0].lower() for line in needed}
     needed += [
         line for line in code.requirements() if line.partition("==")[0].lower() not in pinned
@@ -91,20 +83,9 @@ def _write_fillers(manifest: Manifest, folder: Path) -> None:
     main = manifest.image_input or manifest.inputs[0]
     if others := [spec for spec in manifest.inputs if spec is not main]:
         np.savez(
-            folder / "other_inputs.npz",
+            folder / OTHER_INPUTS_FILE,
             *synthetic_sample(others, np.random.default_rng(0)).values(),
         )
-
-
-def _write_text_input(measured: Measured, folder: Path) -> str:
-    """Returns the requirement that it adds."""
-    _copy(measured.tokenizer, folder / TOKENIZER_FILE)
-    for module in _TEXT_FILES:
-        _copy(_HERE.parents[1] / "data" / module, folder / "text_runner" / module)
-    try:
-        return f"tokenizers=={metadata.version('tokenizers')}"
-    except metadata.PackageNotFoundError:  # a bundle's texts are tokens already
-        return "tokenizers"
 
 
 def is_too_old_for_run_py(python: str) -> bool:
@@ -113,18 +94,22 @@ def is_too_old_for_run_py(python: str) -> bool:
 
 
 def _as_installed(package: str) -> str:
-    """A board that sweeps bundles reads no pictures, and may lack it."""
+    """A board that sweeps bundles reads no pictures or texts, and may lack it."""
     try:
         return f"{package}=={metadata.version(package)}"
     except metadata.PackageNotFoundError:
         return package
 
 
+def _copy_package(source: Path, target: Path) -> None:
+    for file in source.rglob("*.py"):
+        _copy(file, target / file.relative_to(source))
+
+
 def _copy_runner(source: Path, folder: Path) -> None:
     """A built-in session may be a package. Of a plug-in's, only the module named is taken."""
     if source.name == "__init__.py" and source.is_relative_to(Path(engines.__file__).parent):
-        for file in source.parent.glob("*.py"):
-            _copy(file, folder / "engine_runner" / file.name)
+        _copy_package(source.parent, folder / "engine_runner")
     else:
         _copy(source, folder / "engine_runner.py")
 
@@ -161,6 +146,7 @@ def _deployment(measured: Measured, code: OwnCode) -> dict[str, Any]:
         "resizing": manifest.preprocess,  # also of a --preprocess, for the way back to the picture
         "other_inputs_were_made_up": had_pictures or data.origin != "user",
         "code": {place: file_hash(source) for place, source in sorted(code.files.items())},
+        "artifact_runs_code": code.in_artifact,
         "read_from_current_folder": sorted(code.from_current_folder),
     }
 

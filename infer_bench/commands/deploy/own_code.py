@@ -28,6 +28,7 @@ class OwnCode:
     files: dict[str, Path] = field(default_factory=dict)  # by their place in code/
     packages: set[str] = field(default_factory=set)  # top-level names that they import
     from_current_folder: set[str] = field(default_factory=set)  # places
+    in_artifact: bool = False  # the runner loads some of the files
     cautions: list[str] = field(default_factory=list)
 
     def add(self, place: str, source: Path) -> None:
@@ -68,6 +69,7 @@ def gather(measured: Measured) -> OwnCode:
             _add_imported(code, user_files.needs(pickled, paths), "the model's source")
         else:
             _add_loaded(code, measured, "model", files, lambda start: paths[0])
+    code.in_artifact = bool(code.files)
     functions = {"preprocess": measured.run.header.request.get("preprocess")}
     for flag, function in (functions | {"head": task and task.head}).items():
         if function and is_function(function):

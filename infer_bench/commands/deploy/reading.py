@@ -8,7 +8,12 @@ from infer_bench.core.errors import InferBenchError
 from infer_bench.core.items import unpack
 from infer_bench.core.task import Task, TaskKind
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
-from infer_bench.tasks.answers import BOX_THRESHOLD, LABEL_THRESHOLD, Reading, are_logits
+from infer_bench.standalone.task_runner.answers import (
+    BOX_THRESHOLD,
+    LABEL_THRESHOLD,
+    Reading,
+    are_logits,
+)
 from infer_bench.tasks.drift import answers_position
 from infer_bench.workers import user_code
 

@@ -13,9 +13,10 @@ from infer_bench.core.records import Excerpts, MadeUpInputs
 from infer_bench.data import self_test_inputs
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.self_test_inputs import ARRAYS, PICTURE_SIZE, PICTURES, TEXTS
+from infer_bench.standalone.deployed_model import MADE_UP_INPUTS_FILE
+from infer_bench.standalone.self_test import RECORDED_FILE
 from infer_bench.tasks.floors import coarsest
 
-INPUTS_FILE, EXPECTED_FILE = "self_test_inputs.npz", "self_test_outputs.npz"
 NOT_RECORDED = (
     "the run did not record this cell's outputs on made-up inputs, so the self-test checks only "
     "shapes and finiteness. To have it check values, sweep again"
@@ -36,9 +37,9 @@ def write(measured: Measured, folder: Path, takes_pictures: bool) -> dict[str, A
     recorded = measured.run.checks[measured.cell.id].self_test
     inputs = _as_swept(measured, recorded.made_up, takes_pictures) if recorded else None
     if not recorded or not inputs:
-        np.savez_compressed(folder / INPUTS_FILE, **_any_inputs(measured, takes_pictures))
+        np.savez_compressed(folder / MADE_UP_INPUTS_FILE, **_any_inputs(measured, takes_pictures))
         return {"note": NOT_RECORDED}
-    np.savez_compressed(folder / INPUTS_FILE, **inputs)
+    np.savez_compressed(folder / MADE_UP_INPUTS_FILE, **inputs)
     manifest, stored = measured.model.manifest, Arrays()
     floor = coarsest(measured.cell.precision, manifest.stored_precision).traits.snr_floor_db
     fed = [
@@ -51,7 +52,7 @@ def write(measured: Measured, folder: Path, takes_pictures: bool) -> dict[str, A
         else _expected(f"output_{n}", each, _floors(each, floor), stored)
         for n, (spec, each) in enumerate(zip(manifest.outputs, recorded.outputs, strict=True))
     ]
-    np.savez_compressed(folder / EXPECTED_FILE, **stored)
+    np.savez_compressed(folder / RECORDED_FILE, **stored)
     values = (each for key, each in stored.items() if re.fullmatch("output.*values", key))
     telling = any(np.nan_to_num(each, posinf=0, neginf=0).any() for each in values)
     return {"inputs": fed, "outputs": outputs, "note": None if telling else _NOTHING_FOUND}

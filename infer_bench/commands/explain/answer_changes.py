@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from infer_bench.tasks import decoding
-from infer_bench.tasks.answers import LABEL_THRESHOLD, class_name
+from infer_bench.standalone.task_runner import decoding
+from infer_bench.standalone.task_runner.answers import LABEL_THRESHOLD, class_name
 
 KEPT, LOST, GAINED, CHANGED = "kept", "lost", "gained", "changed"
 _SAME_OBJECT_IOU, _SAME_PLACE_IOU = 0.5, 0.75

@@ -8,9 +8,9 @@ from PIL import Image
 
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.row import known
-from infer_bench.data import picture_input
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.spec import FINGERPRINTS_FILE, fingerprint
+from infer_bench.standalone import picture_input
 
 
 def original(folder: str | None, inputs: Path, name: str) -> Image.Image | None:

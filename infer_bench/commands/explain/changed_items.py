@@ -16,8 +16,8 @@ from infer_bench.core.manifest import Manifest
 from infer_bench.core.task import Task, TaskKind
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import read_calls
+from infer_bench.standalone.task_runner import answers, decoding
 from infer_bench.store.files import slug, writing
-from infer_bench.tasks import answers, decoding
 from infer_bench.tasks.scorers import SUMMARIES_FILE, scorer_for
 from infer_bench.workers.server import heartbeat
 

@@ -9,7 +9,7 @@ from infer_bench.commands.explain.layer_errors import Item
 from infer_bench.core.drift import snr_db, worst_db
 from infer_bench.core.manifest import Manifest, Output
 from infer_bench.data.outputs import read_calls
-from infer_bench.tasks.answers import class_name
+from infer_bench.standalone.task_runner.answers import class_name
 from infer_bench.tasks.drift import Comparison, class_table
 
 Arrays = Sequence[np.ndarray]

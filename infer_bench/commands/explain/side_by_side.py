@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFont
 
 from infer_bench.commands.explain.answer_changes import CHANGED, GAINED, KEPT, LOST, BoxPair
-from infer_bench.tasks import drawing
-from infer_bench.tasks.answers import class_name
+from infer_bench.standalone.task_runner import drawing
+from infer_bench.standalone.task_runner.answers import class_name
 
 _PANEL, _TITLE, _GAP = 640, 30, 8  # pixels
 _SATURATION = 0.3  # of the picture, so that the boxes stand out

@@ -65,8 +65,12 @@ class Runner:
                     weight.data = weight.data.contiguous(memory_format=torch.channels_last)
         if options := settings.get("inductor"):  # the first call compiles, and needs a compiler
             os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(folder / "inductor-cache"))
+            from torch._dynamo import symbolic_convert
             from torch._inductor import config
 
+            # Dynamo keeps modules by name, and would use another deployed folder's of that name.
+            if cached := getattr(symbolic_convert, "_import_module", None):
+                cached.cache_clear()
             # Dynamo reads only the global switch, and without it keeps the weights as inputs.
             config.freezing = options["freezing"]
             self.module = torch.compile(self._eager, dynamic=False, options=options)

@@ -23,15 +23,16 @@ from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.manifest import Input, Output, Preprocess
 from infer_bench.core.records import Costs, Prepared
-from infer_bench.data import images, inputs, picture_input
+from infer_bench.data import images, inputs
 from infer_bench.data.folders import IMAGE_SUFFIXES
-from infer_bench.data.normalising import normalise
 from infer_bench.engines.base import Job, Target
 from infer_bench.engines.pytorch.engine import Torch
 from infer_bench.harness.preflight import DEPLOY_MOVES_FILE, check_deploy_folder
 from infer_bench.harness.results import read
 from infer_bench.measure.own_code import run_module
 from infer_bench.models.ort_session import plain_session
+from infer_bench.standalone import picture_input
+from infer_bench.standalone.normalising import normalise
 from infer_bench.store.cache import Cache
 from infer_bench.store.run import Run
 from infer_bench.system.machine import describe

@@ -22,7 +22,7 @@ from infer_bench.harness import planning
 from infer_bench.harness.context import working_on
 from infer_bench.harness.request import parse
 from infer_bench.reporting import terminal
-from infer_bench.tasks import drawing
+from infer_bench.standalone.task_runner import drawing
 from infer_bench.tasks.scorers import SUMMARIES_FILE, scorer_for
 from tests import graphs, scenes
 from tests.conftest import Cli, rows_of

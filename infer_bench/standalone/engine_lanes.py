@@ -1,4 +1,4 @@
-"""Shares a runner's lanes among any number of calling threads. `--deploy` copies this file."""
+"""Shares a runner's lanes among any number of calling threads."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""From a text to a model's inputs. `--deploy` copies this file, so it stands alone."""
+"""From a text to a model's inputs."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Boxes, masks and legends on pictures. `--deploy` copies this file, and answers.py too."""
+"""Boxes, masks and legends on pictures."""
 
 import colorsys
 from collections.abc import Sequence

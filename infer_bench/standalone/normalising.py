@@ -1,4 +1,4 @@
-"""From 8-bit pixels to a model's numbers. `--deploy` copies this file, so it stands alone."""
+"""From 8-bit pixels to a model's numbers."""
 
 from typing import Any
 

@@ -1,9 +1,8 @@
 """From a model's outputs to boxes or a mask on the picture.
 
-`--deploy` copies this file, so it stands alone and needs only NumPy. Outputs are one item's, by
-name, without the batch axis. Sizes are (width, height). Boxes are rows of x1, y1, x2, y2, score
-and class. A placement is where the whole picture lies on the model's input, as (left, top, width,
-height) in the input's pixels: `picture_input.placement` gives it.
+Outputs are one item's, by name, without the batch axis. Sizes are (width, height). Boxes are rows
+of x1, y1, x2, y2, score and class. A placement is where the whole picture lies on the model's
+input, as (left, top, width, height) in the input's pixels: `picture_input.placement` gives it.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""A self-test's arrays against what the sweep recorded. `--deploy` copies this file."""
+"""A self-test's arrays against what the sweep recorded."""
 
 import math
 from collections.abc import Mapping, Sequence

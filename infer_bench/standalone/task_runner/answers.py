@@ -1,7 +1,4 @@
-"""What one item's outputs say, for a person or a program: classes, boxes or a mask.
-
-`--deploy` copies this file beside decoding.py, so it needs only that and NumPy.
-"""
+"""What one item's outputs say, for a person or a program: classes, boxes or a mask."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

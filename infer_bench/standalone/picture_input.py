@@ -1,4 +1,4 @@
-"""From a picture file to a model's pixels. `--deploy` copies this file, so it stands alone."""
+"""From a picture file to a model's pixels."""
 
 import contextlib
 import math

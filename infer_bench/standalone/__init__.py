@@ -1,0 +1,21 @@
+"""A deployed model, which runs without infer-bench. Its `Model` is in deployed_model.py.
+
+`--deploy` copies this package as it is, and adds the engine's runner as `engine_runner`. So its
+modules import each other by relative imports, and nothing else of infer-bench. Their names are
+unlike a program's own, which they would hide once the folder is on `sys.path`.
+"""
+
+from typing import TYPE_CHECKING
+
+__all__ = ["Model"]
+
+if TYPE_CHECKING:
+    from .deployed_model import Model
+else:
+    # On first use, since Python 3.6 can import `engine_runner` from here, but not `Model`.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+        from .deployed_model import Model
+
+        return Model

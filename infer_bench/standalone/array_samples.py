@@ -1,0 +1,53 @@
+"""From a .npy or .npz file to samples, and from samples to the feed of one call."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]  # by the name of an input or an output
+
+
+def holds_arrays(file: str | Path) -> bool:
+    return Path(file).suffix.lower() in (".npy", ".npz")
+
+
+def read_samples(
+    file: str | Path, specs: Sequence[Any], label_keys: Collection[str]
+) -> list[Arrays]:
+    loaded, names = np.load(file), [spec.name for spec in specs]
+    arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    if not set(names) <= set(arrays):
+        given = [key for key in arrays if key.lower() not in label_keys]
+        in_order = len(names) == 1 or all(key.startswith("arr_") for key in given)
+        if len(given) != len(names) or not in_order:
+            raise ValueError(f"it needs an array named after each input: {', '.join(names)}")
+        arrays = {name: arrays[key] for name, key in zip(names, given, strict=True)}
+    stacks = {spec.name: _as_stack(arrays[spec.name], spec) for spec in specs}
+    counts = {len(stacks[spec.name]) for spec in specs if spec.batch_axis is not None} or {1}
+    if len(counts) > 1:
+        raise ValueError("its arrays differ in their number of samples")
+    return [{k: v[n % len(v)] for k, v in stacks.items()} for n in range(counts.pop())]
+
+
+def feed_of(samples: Sequence[Arrays], specs: Sequence[Any], batch: int) -> Arrays:
+    """The batch size is fixed, so the last sample fills up a short batch."""
+    filled = [*samples, *[samples[-1]] * (batch - len(samples))]
+    feed = {}
+    for spec in specs:
+        values = [sample[spec.name] for sample in filled]
+        shared = spec.batch_axis is None
+        joined = values[0] if shared else np.stack(values, spec.batch_axis)
+        feed[spec.name] = np.array(joined, spec.dtype, order="C")
+    return feed
+
+
+def _as_stack(array: np.ndarray, spec: Any) -> np.ndarray:
+    wanted = [size for size in spec.shape if size != 1]
+    shapes = ([size for size in shape if size != 1] for shape in (array.shape, array.shape[1:]))
+    if wanted not in shapes or not array.size:
+        raise ValueError(f"it has the shape {array.shape}; '{spec.name}' takes N of {spec.shape}")
+    if array.dtype.kind == "f" and np.dtype(spec.dtype).kind != "f":
+        raise ValueError(f"it is {array.dtype}, but '{spec.name}' takes {spec.dtype}")
+    return array.reshape(-1, *spec.shape).astype(spec.dtype)

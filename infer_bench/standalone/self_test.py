@@ -1,0 +1,71 @@
+"""`run.py --self-test`: whether this machine computes what was measured, and how fast."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from .array_samples import Arrays
+from .deployed_model import FOLDER, Model
+from .engine_lanes import Lane
+from .own_code import file_hash
+from .self_test_rules import Finding, against_the_record, without_a_record
+
+RECORDED_FILE = "self_test_outputs.npz"
+
+
+def self_test(model: Model, seconds: float) -> bool:
+    deployment, passed = model.deployment, True
+    for name, (fine, finding) in _findings(model):
+        print(f"{name}: {finding}")
+        passed &= fine
+    if note := deployment["self_test"].get("note"):
+        print(f"note: {note}")
+    report = f"the report has {deployment['p50_ms']:.3g} ms on {deployment['machine']}"
+    paced = ", paced" if deployment["paced"] else ""
+    print(f"p50 {p50_ms(model, seconds):.4g} ms; {report}{paced}")
+    print(f"self-test {'passed' if passed else 'FAILED'}")
+    return passed
+
+
+def p50_ms(model: Model, seconds: float) -> float:
+    def timed(lane: Lane, feed: Arrays) -> list[float]:
+        times: list[float] = []
+        deadline = time.perf_counter() + seconds
+        while (start := time.perf_counter()) < deadline or len(times) < 3:
+            lane(feed)
+            times.append(time.perf_counter() - start)
+        return times[len(times) // 4 :]  # the others warm up
+
+    lanes, callers = model.deployment["lanes"], model.deployment["concurrency"] or 1
+    with model.engine_turn():
+        times = [each for own in model.lanes.each(timed, model.example) for each in own]
+    return 1e3 * statistics.median(times) * callers / lanes  # the callers wait for a lane
+
+
+def _findings(model: Model) -> Iterator[tuple[str, Finding]]:
+    deployment = model.deployment
+    test, batch, samples = deployment["self_test"], deployment["batch"], [*model.made_up_samples()]
+    endless = itertools.cycle(samples)  # as the sweep filled its last batch
+    feeds = [model.feed([*itertools.islice(endless, batch)]) for _ in samples[::batch]]
+    calls, rows = model.call(feeds), batch if deployment["per_item"] else None
+    stored = dict(np.load(FOLDER / RECORDED_FILE)) if "outputs" in test else {}
+    for spec, expected in zip(model.inputs, test.get("inputs", ()), strict=False):
+        fed = [feed[spec.name] for feed in feeds]
+        fine, finding = against_the_record(fed, expected, stored, "what was measured")
+        if not fine:
+            yield f"input '{spec.name}'", (fine, f"{finding}. The preprocessing has changed")
+    for n, spec in enumerate(deployment["outputs"]):
+        got = [call[n] for call in calls]
+        if expected := stored and test["outputs"][n]:
+            measured = "the measured engine's output"
+            yield spec["name"], against_the_record(got, expected, stored, measured)
+        else:
+            yield spec["name"], without_a_record(got, rows, spec["width"])
+    for place, hashed in deployment["code"].items():
+        if file_hash(model.code.folder / place) != hashed:
+            yield f"code/{place}", (False, "it is not the file that was measured")
+    if ":" in model.reading.head:  # a user's head must find all that it loads
+        model.interpret(model.predict(samples[:1])[0])

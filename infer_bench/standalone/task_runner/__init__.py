@@ -1,0 +1,1 @@
+"""From outputs to classes, boxes or a mask, and their drawing."""

@@ -1,0 +1,1 @@
+"""From CSV and JSON Lines to texts, and from a text to tokens."""
