@@ -53,7 +53,7 @@ class Model:
         self.encoder: Any = None
         if deployment["takes_texts"]:
             self.encoder = Encoder(FOLDER / "tokenizer.json", self.inputs)
-        with self.engine_turn():  # one for loading and the first call, which may compile
+        with self.code.turn():  # one for loading and the first call, which may compile
             self.lanes = _open_lanes(deployment)
             self.runner = self.lanes.runner
             own_head = self.code.function(reading.head, _copied) if ":" in reading.head else None

@@ -39,17 +39,14 @@ class OwnCode:
 
     @classmethod
     def of(cls, folder: Path, deployment: dict[str, Any]) -> "OwnCode":
-        """Raises if another file would stand in for one that was measured."""
+        """Raises if the current folder lacks a file that the code opens there."""
         for name in deployment["read_from_current_folder"]:
             if file_hash(Path(name)) != deployment["code"][name]:
                 raise RuntimeError(
                     f"this model's code opens {name} from the current folder, which lacks the one "
                     f"that was measured. Run it from {folder}"
                 )
-        code = _process.codes.setdefault((folder, *deployment["code"].values()), cls(folder))
-        with code.turn():
-            code._check_names()
-        return code
+        return _process.codes.setdefault((folder, *deployment["code"].values()), cls(folder))
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
@@ -95,6 +92,7 @@ class OwnCode:
         for other in [*_process.codes.values()]:
             if other._importable and self._clashes_with(other):
                 other._give_up_names()
+        self._check_names()
         sys.modules.update(self._modules)
         sys.path = [*self._paths, *sys.path]  # a new list, since an import may be walking the old
         self._importable = True

@@ -122,6 +122,14 @@ def test_the_deployed_folder_tests_itself_on_its_own_texts_and_says_what_it_cuts
     assert "equal to the measured" in said and "[False, False, True]" in said
 
 
+def test_the_tokenizer_is_found_in_a_relative_bundle_from_another_folder(swept, cli):
+    started_in = swept[0]
+    done = cli("report", started_in.run, "--workdir", started_in.folder, "--deploy", "again")
+    assert done.status == 0, done.err
+    first, again = started_in.folder / "shipped", cli.folder / "again"
+    assert (again / "tokenizer.json").read_bytes() == (first / "tokenizer.json").read_bytes()
+
+
 def test_a_rescued_file_keeps_the_tokenizer(swept, tmp_path):
     (graph,) = (f.with_name("model.onnx") for f in swept[0].folder.glob("bundle/*/tokenizer.json"))
     (tmp_path / "a").mkdir()

@@ -9,6 +9,7 @@ import onnx
 import pytest
 from PIL import Image
 
+from infer_bench import standalone
 from infer_bench.standalone.task_runner import decoding, drawing
 from infer_bench.standalone.task_runner.answers import Reader, Reading
 from tests import graphs, scenes
@@ -64,9 +65,14 @@ def test_a_turned_photo_s_boxes_are_on_the_upright_picture(detector, tmp_path):
     assert sorted(json.loads(script(detector, code=code))) == SQUARES
 
 
-def test_the_scored_decoding_is_shipped_byte_for_byte(detector):
-    shipped = detector / "task_runner" / "decoding.py"
-    assert shipped.read_bytes() == Path(decoding.__file__).read_bytes()
+def test_the_package_that_scored_is_shipped_byte_for_byte(detector):
+    def sources(folder):
+        return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*.py")}
+
+    shipped = sources(detector)
+    del shipped[Path("engine_runner.py")]
+    assert shipped == sources(Path(standalone.__file__).parent)
+    assert shipped[Path("task_runner/decoding.py")] == Path(decoding.__file__).read_bytes()
 
 
 def test_python_gets_the_same_boxes(detector):

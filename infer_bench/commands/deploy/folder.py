@@ -121,7 +121,7 @@ def _deployment(measured: Measured, code: OwnCode) -> dict[str, Any]:
     other_files = TEXT_SUFFIXES if manifest.tokenizer else ARRAY_SUFFIXES
     settings, data = measured.run.checks[cell.id].costs.settings, measured.model.evaluation
     had_pictures = data.preprocessed_by in ("flags", "function") or bool(data.folder)
-    private = [Path.home(), *measured.start_folders]
+    private = [Path.home(), *measured.project_folders]
     return {
         **vars(cell),
         **{key: last_parts(name) for key in _MAY_BE_PATHS if (name := vars(cell)[key])},
@@ -181,7 +181,7 @@ def _write_labels(measured: Measured, folder: Path) -> list[str]:
     names = list(items.classes) if items else []  # as the sweep read them
     if not items:
         with contextlib.suppress(InferBenchError):
-            names = names_of_classes(manifest, task, listed and Path(listed).expanduser())
+            names = names_of_classes(manifest, task, listed and measured.file_of(listed))
         if listed and names and not (task and any(task.classes)):
             notes.append(
                 f"the run lacks its classes' names, so labels.txt has those in {listed} now"

@@ -2,7 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -55,11 +56,11 @@ class Measured:
     @cached_property
     def artifact(self) -> Artifact:
         wanted = self.run.checks[self.cell.id].artifact_hash
-        places = (self.run.folder / ENGINES, self.workdir / ENGINES)
+        places = [each / ENGINES for each in (self.run.folder, *self._workdirs)]
         if found := next(_artifacts(places, _hashed(wanted)), None):
             return found
         raise InferBenchError(
-            f"the artifact that was measured for {self.cell} is not in {places[1]}. "
+            f"the artifact that was measured for {self.cell} is not in {self.workdir / ENGINES}. "
             "Give the sweep's --workdir, or sweep again"
         )
 
@@ -72,11 +73,23 @@ class Measured:
         return _artifacts(self._model_places, _hashed(self.model.evaluation_hash))
 
     @cached_property
+    def project_folders(self) -> list[Path]:
+        """The folders that the user works in: the sweep's, the current one and the workdir."""
+        return [*dict.fromkeys([*self._stored_start, Path.cwd(), self.workdir.resolve()])]
+
+    @cached_property
     def start_folders(self) -> list[Path]:
-        """Where the paths in the request may start from. After --host, the run's is the host's."""
-        started_in = self.run.header.started_in
-        stored = [self.run.folder.resolve() / started_in] if started_in else []
-        return [*dict.fromkeys(each.resolve() for each in (*stored, Path(), self.workdir))]
+        """Where a relative path of the sweep's may start from, the likeliest first."""
+        # A sweep keeps its cache where it is started, unless it is given a --workdir.
+        by_cache = (f for f in self._nearby if self.artifact.folder.is_relative_to(f / ENGINES))
+        return [*dict.fromkeys([*self._stored_start, *by_cache, *self._nearby])]
+
+    def places_of(self, path: str | Path) -> list[Path]:
+        """Where a path that the sweep was given may lead, the likeliest first."""
+        return [*dict.fromkeys(start / Path(path).expanduser() for start in self.start_folders)]
+
+    def file_of(self, path: str) -> Path:
+        return next(filter(os.path.isfile, self.places_of(path)), Path(path))
 
     @cached_property
     def tokenizer(self) -> Path:
@@ -86,7 +99,7 @@ class Measured:
         if found := next(_artifacts(self._model_places, has_it), None):
             return found.folder / TOKENIZER_FILE
         raise InferBenchError(
-            f"the tokenizer of {self.cell.model} is not in {self._model_places[0]}. "
+            f"the tokenizer of {self.cell.model} is not in {self.workdir / MODELS}. "
             "Give the sweep's --workdir, or sweep again"
         )
 
@@ -111,16 +124,34 @@ class Measured:
         )
 
     @property
-    def _model_places(self) -> tuple[Path, ...]:
+    def _stored_start(self) -> list[Path]:
+        """Empty if the run does not say. After --host, it is the host's."""
+        started_in = self.run.header.started_in
+        return [(self.run.folder.resolve() / started_in).resolve()] if started_in else []
+
+    @cached_property
+    def _nearby(self) -> list[Path]:
+        """A run may have been moved, but most lie somewhere under their sweep's folder."""
+        return [*self.project_folders, *self.run.folder.resolve().parents]
+
+    @cached_property
+    def _workdirs(self) -> list[Path]:
+        """The default one is the current folder, which was another during the sweep."""
+        given = Path() if self.workdir.resolve() == Path.cwd() else self.workdir
+        return [*dict.fromkeys(start / given for start in (Path.cwd(), *self._nearby))]
+
+    @property
+    def _model_places(self) -> list[Path]:
         bundle = self.run.header.request.get("bundle")
-        return (self.workdir / MODELS, *([Path(bundle).expanduser()] if bundle else []))
+        caches = [workdir / MODELS for workdir in self._workdirs]
+        return [*caches, *(self.places_of(bundle) if bundle else [])]
 
 
 def _hashed(wanted: str) -> Callable[[Any], bool]:
     return lambda manifest: artifact_hash(manifest["files"]) == wanted
 
 
-def _artifacts(places: tuple[Path, ...], fits: Callable[[Any], bool]) -> Iterator[Artifact]:
+def _artifacts(places: Sequence[Path], fits: Callable[[Any], bool]) -> Iterator[Artifact]:
     """Only what fits is hashed, to see that it is whole."""
     for file in (file for place in places for file in sorted(place.glob(f"*/{MANIFEST_FILE}"))):
         try:

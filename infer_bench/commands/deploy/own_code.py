@@ -1,5 +1,6 @@
 """The user's files that a deployment needs: those that were loaded in the sweep, and unchanged."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -94,19 +95,20 @@ def _add_function(code: OwnCode, measured: Measured, flag: str, function: str) -
         return
     # The run is an older one, or its bundle is.
     what, task = f"--{flag} {function}", measured.model.task
+    was = task.head_hash if task and flag == "head" else measured.run.header.code_hashes.get(flag)
+    found = False
     for start in measured.start_folders:
         if sources := user_files.needs([module], [folder_from(start)], function):
-            break
-    else:
-        if module.partition(".")[0] in metadata.packages_distributions():
-            return
-        raise InferBenchError(f"the sweep's {what} is not found. Deploy from the sweep's folder")
-    was = task.head_hash if task and flag == "head" else measured.run.header.code_hashes.get(flag)
-    # 0.1.0 hashed a head's file alone, without what that imports.
-    now = {user_files.source_hash(function, start), *map(file_hash, sources.values())}
-    if was and was not in now:
+            # 0.1.0 hashed a head's file alone, without what that imports.
+            now = {user_files.source_hash(function, start), *map(file_hash, sources.values())}
+            if not was or was in now:
+                _add_imported(code, sources, what)
+                return
+            found = True
+    if found:
         raise _edited(f"{what}, or a file that it imports,")
-    _add_imported(code, sources, what)
+    if module.partition(".")[0] not in metadata.packages_distributions():
+        raise InferBenchError(f"the sweep's {what} is not found. Deploy from the sweep's folder")
 
 
 def _add_imported(code: OwnCode, sources: dict[Path, Path], what: str) -> None:
@@ -130,7 +132,7 @@ def _add_loaded(
     for file in files:
         places = [loaded_files.locate(file, folder_from(s), s) for s in measured.start_folders]
         source = next((each for each in places if loaded_files.hash_of(each) == file.hash), None)
-        if not source and any(place.exists() for place in places):
+        if not source and any(map(os.path.exists, places)):
             raise _edited(f"{file.path}, which --{flag} loaded,")
         if not source:
             raise InferBenchError(
@@ -167,12 +169,11 @@ def _is_inside(place: str | None) -> bool:
 def _is_private(file: Path, measured: Measured) -> bool:
     """It is among the user's data, is an evaluated item, or names some, as labels do."""
     request, items = measured.run.header.request, measured.model.items
-    given = [
-        Path(request[flag]).expanduser() for flag in ("data", "calib", "labels") if flag in request
-    ]
-    data = [(start / path).resolve() for start in measured.start_folders for path in given]
-    if any(map(file.resolve().is_relative_to, data)):
-        return True
+    for flag in request.keys() & {"data", "calib", "labels"}:
+        nearest = [*filter(os.path.exists, measured.places_of(request[flag]))][:1]
+        given = (start / Path(request[flag]).expanduser() for start in measured.project_folders)
+        if any(file.resolve().is_relative_to(data.resolve()) for data in (*nearest, *given)):
+            return True
     if not items:
         return False
     with file.open("rb") as stream:

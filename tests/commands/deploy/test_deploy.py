@@ -512,6 +512,17 @@ def test_nothing_is_overwritten(tmp_path, folder, reason):
         deploy([], tmp_path / folder, tmp_path)
 
 
+def test_an_earlier_deployment_is_neither_mixed_with_a_new_one_nor_harmed(swept, tmp_path):
+    earlier = {"run.py": "old", "engine_runner/__init__.py": "old", "serve.py": "the user's"}
+    (tmp_path / "engine_runner").mkdir()
+    for name, text in earlier.items():
+        (tmp_path / name).write_text(text)
+    with pytest.raises(UsageError, match="has files in it already"):
+        deploy([choosing(swept.run, engine="mine", precision="fp32")], tmp_path, swept.folder)
+    files = (file for file in tmp_path.rglob("*") if file.is_file())
+    assert {file.relative_to(tmp_path).as_posix(): file.read_text() for file in files} == earlier
+
+
 def test_the_run_is_not_put_inside_the_deployment(tmp_path):
     with pytest.raises(UsageError, match="of its own"):
         check_deploy_folder(tmp_path / "out", tmp_path / "out" / "run")
