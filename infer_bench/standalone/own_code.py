@@ -65,7 +65,8 @@ class OwnCode:
             with _process.changed:
                 turns[ticket] = self
                 _process.changed.wait_for(is_due)
-                if not self._importable:
+                # The calling program may have put `sys.path` back as it was.
+                if not (self._importable and all(each in sys.path for each in self._paths)):
                     self._take_names()
             yield
         finally:
@@ -101,7 +102,8 @@ class OwnCode:
         names = [name for name in [*sys.modules] if name.partition(".")[0] in self._top_names]
         self._modules = {name: sys.modules.pop(name) for name in names}
         # The code may have added folders of its own.
-        self._paths = [each for each in sys.path if Path(each).is_relative_to(self.folder)]
+        added = (each for each in sys.path if Path(each).is_relative_to(self.folder))
+        self._paths = [*dict.fromkeys([*added, *self._paths])]
         sys.path = [each for each in sys.path if each not in self._paths]
         self._importable = False
 

@@ -8,6 +8,7 @@ import hashlib
 import importlib.util
 import os
 import sys
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 
@@ -16,11 +17,9 @@ def _import_folder(folder: Path) -> str:
     # A folder may be replaced while the process lives, so its path alone does not identify it.
     identity = os.fsencode(folder) + (folder / "deployment.json").read_bytes()
     name = f"deployed_{hashlib.sha256(identity).hexdigest()[:12]}"
-    spec = importlib.util.spec_from_file_location(name, folder / "__init__.py")
-    assert spec and spec.loader
-    package = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(package)
-    sys.modules.setdefault(name, package)
+    spec = ModuleSpec(name, loader=None, is_package=True)
+    spec.submodule_search_locations = [str(folder)]
+    sys.modules.setdefault(name, importlib.util.module_from_spec(spec))
     return name
 
 

@@ -177,6 +177,18 @@ def test_compiled_modules_keep_their_own_imports(folder, torch_folders):
     assert got == [WANTED[name] for name in torch_folders] * 2
 
 
+def test_the_program_may_put_its_import_path_back(folder, graph_folders):
+    code = """
+before, models = [*sys.path], []
+for name in names:
+    models.append(model_class(name)())
+    sys.path[:] = before
+print(json.dumps([result(model) for model in models[::-1]]))
+"""
+    wanted = [WANTED[name] for name in graph_folders[::-1]]
+    assert run(folder, BY_FORGETTING + code, graph_folders) == wanted
+
+
 def test_a_folder_that_is_replaced_is_loaded_afresh(folder, graph_folders):
     code = """
 import shutil

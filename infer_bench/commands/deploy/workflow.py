@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from infer_bench.analysis.result import Result
@@ -45,6 +46,12 @@ def deploy(results: Sequence[Result], folder: Path, workdir: Path) -> str:
         with drafted(folder) as draft:
             for measured, name in zip(winners, names, strict=True):
                 cautions, row = files.write(measured, draft / name), measured.row
+                if hidden := _module_hidden_by((folder / name).resolve()):
+                    (draft / name / "__init__.py").unlink()
+                    cautions.append(
+                        f"the folder has no __init__.py, since as a package it would hide "
+                        f"{hidden}. Import `Model` from its run.py, or deploy under another name"
+                    )
                 lines += [
                     paragraph(f"Deployed {model_title(row)}, {cell_name(row)}. To check it:"),
                     f"  pip install -r {shlex.quote(str(folder / name / 'requirements.txt'))}",
@@ -57,6 +64,17 @@ def deploy(results: Sequence[Result], folder: Path, workdir: Path) -> str:
             f"--deploy {folder}: {error}. The run is kept: try again with `report RUN --deploy DIR`"
         ) from error
     return printable("\n".join(lines))
+
+
+def _module_hidden_by(package: Path) -> str | None:
+    """What a program in its parent folder could not import any more."""
+    name = package.name
+    if (package.parent / f"{name}.py").is_file():
+        return f"{name}.py"
+    spec = find_spec(name) if name.isidentifier() else None
+    if spec and spec.origin and not (Path(spec.origin).parent / "deployment.json").exists():
+        return f"the module {name}"
+    return None
 
 
 def _how_to_use(measured: Measured, script: Path) -> list[str]:

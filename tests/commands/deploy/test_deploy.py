@@ -523,6 +523,15 @@ def test_an_earlier_deployment_is_neither_mixed_with_a_new_one_nor_harmed(swept,
     assert {file.relative_to(tmp_path).as_posix(): file.read_text() for file in files} == earlier
 
 
+@pytest.mark.parametrize("name", ["net", "onnxruntime", "json"])
+def test_a_folder_hides_no_module_of_its_name(swept, tmp_path, name):
+    (tmp_path / "net.py").touch()
+    chosen = choosing(swept.run, engine="mine", precision="fp32")
+    assert "would hide" in " ".join(deploy([chosen], tmp_path / name, swept.folder).split())
+    code = f"sys.path.insert(0, '..'); import {name}; assert not hasattr({name}, 'Model'); {RUN}"
+    assert "self-test passed" in script(tmp_path / name, *QUICK_TEST, code=code)
+
+
 def test_the_run_is_not_put_inside_the_deployment(tmp_path):
     with pytest.raises(UsageError, match="of its own"):
         check_deploy_folder(tmp_path / "out", tmp_path / "out" / "run")
