@@ -12,8 +12,8 @@ import numpy as np
 
 from infer_bench.core.manifest import Output
 from infer_bench.core.task import TaskKind
-from infer_bench.tasks import decoding
-from infer_bench.tasks.answers import LABEL_THRESHOLD, class_name
+from infer_bench.standalone.task_runner import decoding
+from infer_bench.standalone.task_runner.answers import LABEL_THRESHOLD, class_name
 from infer_bench.tasks.drift import class_table
 from infer_bench.tasks.precision_recall import precision_by_class
 

@@ -15,15 +15,15 @@ from infer_bench.config.source import parse_models
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Input
 from infer_bench.data import samples
-from infer_bench.data.normalising import normalise
-from infer_bench.data.picture_input import to_pixels
-from infer_bench.data.text_input import Encoder
 from infer_bench.harness import preflight
 from infer_bench.harness.request import parse
 from infer_bench.models import hf_files, onnx_file, worker_calls
 from infer_bench.models.recipes import Int8Choices
 from infer_bench.models.steps import ExportHuggingFace
 from infer_bench.models.traceable import by_export
+from infer_bench.standalone.normalising import normalise
+from infer_bench.standalone.picture_input import to_pixels
+from infer_bench.standalone.text_runner.text_input import Encoder
 from tests.commands.deploy.test_deploy import script
 from tests.conftest import Cli
 
@@ -121,6 +121,14 @@ def test_the_deployed_folder_tests_itself_on_its_own_texts_and_says_what_it_cuts
     )
     said = script(shipped, code=code)
     assert "equal to the measured" in said and "[False, False, True]" in said
+
+
+def test_the_tokenizer_is_found_in_a_relative_bundle_from_another_folder(swept, cli):
+    started_in = swept[0]
+    done = cli("report", started_in.run, "--workdir", started_in.folder, "--deploy", "again")
+    assert done.status == 0, done.err
+    first, again = started_in.folder / "shipped", cli.folder / "again"
+    assert (again / "tokenizer.json").read_bytes() == (first / "tokenizer.json").read_bytes()
 
 
 def test_a_rescued_file_keeps_the_tokenizer(swept, tmp_path):

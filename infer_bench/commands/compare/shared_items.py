@@ -12,8 +12,8 @@ from infer_bench.core.records import ModelRecord
 from infer_bench.core.row import known
 from infer_bench.core.task import TaskKind
 from infer_bench.data.classes import ClassNames
+from infer_bench.standalone.task_runner.answers import class_name
 from infer_bench.tasks.answer_changes import Difference, most_changed
-from infer_bench.tasks.answers import class_name
 
 WORSE, BETTER, OTHER = "worse", "better", "other"
 _UNKNOWN = -2  # a class that the base lacks

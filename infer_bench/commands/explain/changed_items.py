@@ -15,8 +15,9 @@ from infer_bench.core.manifest import Manifest, Output
 from infer_bench.core.task import Task, TaskKind
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import read_calls
+from infer_bench.standalone.task_runner import answers, decoding
 from infer_bench.store.files import slug, writing
-from infer_bench.tasks import answer_changes, answers, decoding
+from infer_bench.tasks import answer_changes
 from infer_bench.tasks.answer_changes import CHANGED, GAINED, KEPT, LOST, Difference
 from infer_bench.tasks.drift import Comparison
 from infer_bench.tasks.scorers import SUMMARIES_FILE, scorer_for

@@ -23,15 +23,16 @@ from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.manifest import Input, Output, Preprocess
 from infer_bench.core.records import Costs, Prepared
-from infer_bench.data import images, inputs, picture_input
+from infer_bench.data import images, inputs
 from infer_bench.data.folders import IMAGE_SUFFIXES
-from infer_bench.data.normalising import normalise
 from infer_bench.engines.base import Job, Target
 from infer_bench.engines.pytorch.engine import Torch
 from infer_bench.harness.preflight import DEPLOY_MOVES_FILE, check_deploy_folder
 from infer_bench.harness.results import read
 from infer_bench.measure.own_code import run_module
 from infer_bench.models.ort_session import plain_session
+from infer_bench.standalone import picture_input
+from infer_bench.standalone.normalising import normalise
 from infer_bench.store.cache import Cache
 from infer_bench.store.run import Run
 from infer_bench.system.machine import describe
@@ -509,6 +510,26 @@ def test_nothing_is_overwritten(tmp_path, folder, reason):
     (tmp_path / ".mine").write_text("kept")
     with pytest.raises(UsageError, match=reason):
         deploy([], tmp_path / folder, tmp_path)
+
+
+def test_an_earlier_deployment_is_neither_mixed_with_a_new_one_nor_harmed(swept, tmp_path):
+    earlier = {"run.py": "old", "engine_runner/__init__.py": "old", "serve.py": "the user's"}
+    (tmp_path / "engine_runner").mkdir()
+    for name, text in earlier.items():
+        (tmp_path / name).write_text(text)
+    with pytest.raises(UsageError, match="has files in it already"):
+        deploy([choosing(swept.run, engine="mine", precision="fp32")], tmp_path, swept.folder)
+    files = (file for file in tmp_path.rglob("*") if file.is_file())
+    assert {file.relative_to(tmp_path).as_posix(): file.read_text() for file in files} == earlier
+
+
+@pytest.mark.parametrize("name", ["net", "onnxruntime", "json"])
+def test_a_folder_hides_no_module_of_its_name(swept, tmp_path, name):
+    (tmp_path / "net.py").touch()
+    chosen = choosing(swept.run, engine="mine", precision="fp32")
+    assert "would hide" in " ".join(deploy([chosen], tmp_path / name, swept.folder).split())
+    code = f"sys.path.insert(0, '..'); import {name}; assert not hasattr({name}, 'Model'); {RUN}"
+    assert "self-test passed" in script(tmp_path / name, *QUICK_TEST, code=code)
 
 
 def test_the_run_is_not_put_inside_the_deployment(tmp_path):
