@@ -29,7 +29,7 @@ from tests.conftest import Cli
 hf = pytest.importorskip("transformers", reason='needs pip install ".[hf]"')
 
 from infer_bench.models import hf_network, hf_pictures  # noqa: E402
-from tests import hf_models  # noqa: E402
+from tests.models import hf_models  # noqa: E402
 
 LENGTH = 16
 WITHOUT = (

@@ -21,8 +21,8 @@ from infer_bench.store.cache import read_artifact
 from infer_bench.store.run import Run
 from infer_bench.system import machine
 from tests import graphs
+from tests.commands.remote.sshd import SSHD, Server
 from tests.conftest import Cli, records_of, rows_of
-from tests.sshd import SSHD, Server
 
 CELL = ("--engine=ort", "--fp32", "--batch=1", "--threads=1")
 AWKWARD = "a b'c\"$(touch ran);`touch ran`&*"
