@@ -1,10 +1,12 @@
 """Fixtures that run the product as a user does."""
 
+import compileall
 import json
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from tests import graphs
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None
 os.environ["OMP_WAIT_POLICY"] = "passive"  # tests run side by side, and none asserts a time
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"  # or its threads spin whenever NumPy is imported
 os.environ["INFER_BENCH_MAX_WAIT"] = "0"  # or each would wait for the other
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -24,6 +27,23 @@ settings.load_profile("quick")
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED_DATA = ROOT.parent / "shared" / "data"
+PLUGINS = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests/plugins'}"}
+FAKE_CLOCK = ROOT / "tests/plugins/fake_clock"
+ON_A_FAKE_CLOCK = {"PYTHONPATH": f"{PLUGINS['PYTHONPATH']}{os.pathsep}{FAKE_CLOCK}"}
+HUNG_S = 600  # ends a test that would never pass, and is far beyond what a busy machine needs
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would leave long files of few tests to the end
+    if not hasattr(config, "workerinput"):
+        # Under PYTHONDONTWRITEBYTECODE, each of thousands of processes would compile the package.
+        compileall.compile_dir(ROOT / "infer_bench", quiet=2)
+
+
+def pytest_collection_modifyitems(items):
+    """Files that run the command go first, so that the short ones even out the workers' ends."""
+    long = {each.path for each in items if "cli" in each.fixturenames or "Cli" in vars(each.module)}
+    items.sort(key=lambda each: each.path not in long)
 
 
 @dataclass
@@ -79,6 +99,15 @@ def records_of(run, kind):
     lines = (run / "records.jsonl").read_text().splitlines(keepends=True)
     records = (json.loads(line) for line in lines if line.endswith("\n"))
     return [record for record in records if record["type"] == kind]
+
+
+def wait_until(condition, process=None):
+    """Fails if `process` ends first."""
+    deadline = time.monotonic() + HUNG_S
+    while not condition():
+        assert time.monotonic() < deadline
+        assert process is None or process.poll() is None, process.communicate()
+        time.sleep(0.05)
 
 
 @pytest.fixture(scope="session", autouse=True)

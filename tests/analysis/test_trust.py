@@ -1,8 +1,8 @@
 """Each reason not to trust a run is named, with what to do, and a clean run has none."""
 
-import subprocess
-import sys
+import os
 from dataclasses import replace
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -10,6 +10,7 @@ import pytest
 from infer_bench.core.records import Process, SystemLoad, Window
 from infer_bench.harness import results
 from infer_bench.measure.system_load import LoadMeter
+from infer_bench.system import cpus
 from tests import runs
 from tests.runs import MACHINE, cell, steady
 
@@ -76,19 +77,18 @@ def test_a_hold_that_slows_down_and_one_begun_again(tmp_path):
 
 
 def test_another_process_is_counted_and_a_worker_is_not(monkeypatch):
-    code = "import time\nfor _ in 1, 2:\n input()\n end = time.process_time() + 0.3\n"
-    code += " while time.process_time() < end: pass\n print(flush=True)\ninput()"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    with subprocess.Popen([sys.executable, "-c", code], **pipes) as busy:
-        seen = []
-        for workers in ([], [busy.pid]):
-            meter = LoadMeter(workers)
-            busy.stdin.write(b"\n")
-            busy.stdout.readline()
-            seen.append(meter.read())
-            # With the machine's total standing still, what is taken off for a worker shows.
-            totals = psutil.cpu_times(percpu=True)
-            monkeypatch.setattr(psutil, "cpu_times", lambda percpu, totals=totals: totals)
-        busy.kill()
-    assert seen[0].others_cpu_s > 0.2
-    assert seen[1].others_cpu_s < -0.2
+    ours, worker, other = os.getpid(), -1, -2
+    used_s = dict.fromkeys((ours, worker, other), 100.0)  # both in user mode and in the kernel
+
+    def each_cpu(percpu):
+        return [SimpleNamespace(user=sum(used_s.values()), system=sum(used_s.values()))]
+
+    def process(pid):
+        return SimpleNamespace(cpu_times=lambda: (used_s[pid], used_s[pid]))
+
+    monkeypatch.setattr(cpus, "allowed", lambda: {0})
+    monkeypatch.setattr(psutil, "cpu_times", each_cpu)
+    monkeypatch.setattr(psutil, "Process", process)
+    meters = [LoadMeter(workers) for workers in ([], [worker], [worker, other])]
+    used_s.update({ours: 101, worker: 102, other: 104})
+    assert [meter.read().others_cpu_s for meter in meters] == [2 * (2 + 4), 2 * 4, 0]

@@ -21,7 +21,7 @@ COMMANDS = {
     "explain": (("--blocks", 1, "--threads", 1), "layout conversions"),
     "tune": (("--fp32", "--threads", 1, "--engine", "ort", "--budget", "1s"), "To repeat the pick"),
     "compare": ((), "PASS"),
-    "ops": (("--blocks", 1, "--threads", 1), "1760x128x1760"),
+    "ops": (("--blocks", 1, "--threads", 1, "--budget", "1h"), "1760x128x1760"),
 }
 
 

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -16,23 +17,14 @@ import pytest
 from filelock import FileLock
 
 from tests import graphs
-from tests.conftest import ROOT, Cli, records_of, rows_of
+from tests.conftest import ON_A_FAKE_CLOCK, PLUGINS, Cli, records_of, rows_of, wait_until
 
-PLUGIN = {"PYTHONPATH": str(ROOT / "tests/plugins")}
 QUICK = ("--precision", "fp32", "--batch", "2")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
 def faulty(*faults):
     return ",".join(f"faulty:fault={fault}:label={fault}" for fault in faults)
-
-
-def wait_until(condition, process=None):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        assert process is None or process.poll() is None, process.communicate()
-        time.sleep(0.02)
 
 
 def blocks_in(run):
@@ -52,15 +44,15 @@ def test_each_fault_costs_its_own_cell_alone(cli, tiny):
         "kill": ("failed", "killed"),
         "late-kill": ("failed", "killed"),
         "crash": ("failed", "Segmentation fault"),
-        "hang": ("failed", "timed out"),
+        "hang": ("failed", "timed out: no answer in 900 s"),
         "numpy": ("unsupported", "compiled using NumPy 1.x"),
         "nan": ("wrong", "NaN"),
         "shape": ("wrong", "shape (2, 5), not (2, 10)"),
         "noise": ("wrong", "SNR of 20.0 dB"),
         "mix": ("wrong", "SNR"),
     }
-    arguments = ("--model", tiny, "--engine", faulty(*expected, "none"), "--timeout", 8, *QUICK)
-    *faults, sound = cli.sweep(*arguments, blocks=2, env=PLUGIN)
+    arguments = ("--model", tiny, "--engine", faulty(*expected, "none"), "--timeout", 900, *QUICK)
+    *faults, sound = cli.sweep(*arguments, blocks=2, env=ON_A_FAKE_CLOCK)
     for row, (status, words) in zip(faults, expected.values(), strict=True):
         assert (row["status"], words in row["reason"]) == (status, True), row["reason"]
         assert (row["p50_ms"] is not None) == (status == "wrong")
@@ -71,12 +63,12 @@ def test_each_fault_costs_its_own_cell_alone(cli, tiny):
 
 @linux_only
 def test_losing_the_process_that_workers_fork_from_costs_no_cell(cli, tiny):
-    rows = cli.sweep("--model", tiny, "--engine", faulty("kill-parent"), "--batch", 1, env=PLUGIN)
+    rows = cli.sweep("--model", tiny, "--engine", faulty("kill-parent"), "--batch", 1, env=PLUGINS)
     assert [(row["status"], row["processes"]) for row in rows] == [("ok", 1)] * 2
 
 
 def test_a_sweep_with_no_sound_cell_exits_1(cli, tiny):
-    (row,) = cli.sweep("--model", tiny, "--engine", faulty("nan"), *QUICK, status=1, env=PLUGIN)
+    (row,) = cli.sweep("--model", tiny, "--engine", faulty("nan"), *QUICK, status=1, env=PLUGINS)
     assert not row["recommended"]
     assert cli("report", cli.run).status == 1
 
@@ -88,7 +80,7 @@ def test_stopping_the_sweep_leaves_no_worker_even_a_stuck_or_frozen_one(cli, tin
     flags = ("--model", tiny, "--engine", engines, *QUICK, "--out", "run")
     # A shell's background job, as these tests may be, inherits a SIGINT that is ignored.
     heeding = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    sweep = cli.start("sweep", *flags, env=PLUGIN, preexec_fn=heeding)
+    sweep = cli.start("sweep", *flags, env=PLUGINS, preexec_fn=heeding)
     wait_until((cli.folder / "hanging").exists, sweep)
     assert workers_in(cli.folder)
     sweep.send_signal(stop)
@@ -102,23 +94,14 @@ def test_stopping_the_sweep_leaves_no_worker_even_a_stuck_or_frozen_one(cli, tin
 
 @linux_only
 def test_each_rival_has_its_own_process_and_only_one_is_awake(cli, tiny):
-    arguments = ("--model", tiny, "--engine", "ort,ort:label=b,ort:label=c", "--blocks", 4, *QUICK)
-    sweep, seen = cli.start("sweep", *arguments, "--out", "run"), []
-    wait_until(lambda: blocks_in(cli.folder / "run"), sweep)
-    coordinator = psutil.Process(sweep.pid)
-    runtimes = ("onnxruntime", "libtorch", "libopenvino")
-    assert not [m.path for m in coordinator.memory_maps() if any(r in m.path for r in runtimes)]
-    while sweep.poll() is None:
-        try:
-            forked = (worker for parent in coordinator.children() for worker in parent.children())
-            seen.append({worker.pid: worker.status() for worker in forked})
-        except psutil.NoSuchProcess:
-            continue
-    sweep.communicate()
-    full = [statuses for statuses in seen if len(statuses) == 3]
-    awake = sorted(sum(s != psutil.STATUS_STOPPED for s in statuses.values()) for statuses in full)
-    assert awake[len(awake) // 2] == 1  # a look can fall between two turns
-    assert len({pid for statuses in full for pid in statuses}) >= 6  # fresh ones for each block
+    engines = ",".join(f"faulty:fault=watch:label={label}" for label in "abc")
+    cli.sweep("--model", tiny, "--engine", engines, *QUICK, blocks=2, env=ON_A_FAKE_CLOCK)
+    seen = [set(file.read_text().splitlines()) for file in cli.folder.glob("rivals-*")]
+    # Each is checked alone. Each block has fresh ones, whose every call finds both rivals at rest.
+    assert sorted(seen, key=str) == [{"[]"}] * 3 + [{"[true, true]"}] * 6
+    in_the_coordinator = "".join(file.read_text() for file in cli.folder.glob("maps-*"))
+    assert "numpy" in in_the_coordinator
+    assert not re.search("onnxruntime|libtorch|libopenvino", in_the_coordinator)
 
 
 def test_twenty_kills_at_random_moments_lose_no_finished_block(cli, tiny):
@@ -274,7 +257,7 @@ def test_threads_are_cut_to_the_usable_cores_with_a_warning(cli, tiny):
 
 
 def test_a_device_timer_that_fails_costs_only_its_own_figure(cli, tiny):
-    (row,) = cli.sweep("--model", tiny, "--engine", faulty("timer"), *QUICK, env=PLUGIN)
+    (row,) = cli.sweep("--model", tiny, "--engine", faulty("timer"), *QUICK, env=PLUGINS)
     assert (row["status"], row["device_p50_ms"]) == ("ok", None)
     assert "cuEventElapsedTime failed" in cli.last.out
 

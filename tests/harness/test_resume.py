@@ -110,7 +110,7 @@ def test_a_run_keeps_the_default_threads_that_it_began_with(cli, monkeypatch):
     ("command", "flags"),
     [
         ("explain", ("--model=tiny.onnx", *CELLS)),
-        ("ops", ("--size=32x32x32", "--engine=ort", "--threads=1")),
+        ("ops", ("--size=32x32x32", "--engine=ort", "--threads=1", "--budget=1h")),
     ],
 )
 def test_other_commands_resume_as_a_sweep_advises(cli, tiny, command, flags):

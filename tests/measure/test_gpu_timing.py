@@ -2,7 +2,6 @@
 
 import itertools
 import sys
-import time
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -14,6 +13,7 @@ from infer_bench.harness import results
 from infer_bench.measure import fork_server, lanes, schedule, timing
 from infer_bench.measure.gpu_monitor import GpuMonitor
 from tests import boards, runs
+from tests.conftest import wait_until
 from tests.measure.test_timing import MS, FakeEngine
 
 ON_GPU = replace(runs.cell("trt"), device="cuda")
@@ -44,9 +44,7 @@ def test_a_gpu_is_timed_only_once_its_clock_has_risen():
 
 def test_a_jetsons_clock_is_read_during_a_turn(orin):
     with GpuMonitor().reading_the_clock("cuda", after_s=0) as clocks:
-        deadline = time.monotonic() + 60
-        while not clocks and time.monotonic() < deadline:
-            time.sleep(0.01)
+        wait_until(lambda: clocks)
     assert set(clocks) == {306}
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import random
 from collections import Counter
 from dataclasses import replace
@@ -25,11 +24,10 @@ from infer_bench.measure.item_schedule import Pace, Rival
 from infer_bench.measure.timing import take_turn
 from infer_bench.models import value_dependence
 from tests import graphs, runs
-from tests.conftest import ROOT, Cli, records_of
+from tests.conftest import ON_A_FAKE_CLOCK, Cli, records_of
 from tests.measure.test_timing import MS, FakeEngine
 
 ORT, ITEMS = runs.cell("ort"), 100
-PLUGINS = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests/plugins'}"}
 
 
 def timed_by_item(times_ms):
@@ -245,7 +243,7 @@ class Witnessed:
         engines = "faulty:fault=tell,faulty:fault=tell:label=twin"
         usual = ("--model", "tiny.onnx", "--data", "items.npy", "--fp32", "--threads", 1)
         self.flags = (*usual, "--engine", engines, "--batch", 1, *flags)
-        return self.cli.sweep(*self.flags, blocks=blocks, env=PLUGINS)
+        return self.cli.sweep(*self.flags, blocks=blocks, env=ON_A_FAKE_CLOCK)
 
     def seen(self):
         """By process, from the first to end. Each is given once."""
@@ -299,7 +297,7 @@ def resume_without_its_last_block(cli, flags, change):
     lines = file.read_text().splitlines(keepends=True)
     assert json.loads(lines[-1])["type"] == "block"
     file.write_text(change("".join(lines[:-1])))
-    resumed = cli("sweep", *flags, "--out", cli.run, "--resume", env=PLUGINS)
+    resumed = cli("sweep", *flags, "--out", cli.run, "--resume", env=ON_A_FAKE_CLOCK)
     assert resumed.status == 0, resumed.err
     return resumed
 

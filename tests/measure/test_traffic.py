@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import sys
 import threading
 
@@ -20,7 +19,7 @@ from infer_bench.measure import lanes
 from infer_bench.measure.sensors.cpu import Cpu
 from infer_bench.system import cpus, machine
 from tests import graphs
-from tests.conftest import ROOT, Cli, records_of, rows_of
+from tests.conftest import ON_A_FAKE_CLOCK, PLUGINS, Cli, records_of, rows_of
 from tests.measure.test_timing import MS, FakeEngine
 from tests.system.test_machine import tree
 
@@ -130,9 +129,8 @@ def test_lanes_work_at_once_each_in_its_own_thread():
 @two_cores
 def test_each_engine_shares_its_threads_between_its_requests(cli, tiny):
     flags = ("--engine", "ort,openvino,faulty:fault=one-buffer", "--fp32", "--batch", 1)
-    plugins = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests/plugins'}"}
     ort, openvino, unsafe = cli.sweep(
-        "--model", tiny, *flags, "--threads", 2, "--concurrency", 2, env=plugins
+        "--model", tiny, *flags, "--threads", 2, "--concurrency", 2, env=PLUGINS
     )
     assert [(row["status"], row["concurrency"]) for row in (ort, openvino)] == [("ok", 2)] * 2
     settings = [check["costs"]["settings"] for check in records_of(cli.run, "check")]
@@ -189,8 +187,7 @@ def test_openvino_takes_each_calls_own_inputs_copied_or_shared(tmp_path, asynchr
 
 def test_slow_calls_still_give_a_p99_when_a_limit_needs_one(cli, tiny):
     flags = ("--engine", "faulty:fault=dawdle", "--fp32", "--batch", 1, "--max-p99-ms", 5000)
-    plugins = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests/plugins'}"}
-    cli("sweep", "--model", tiny, *flags, "--blocks", 1, "--out", "run", env=plugins)
+    cli("sweep", "--model", tiny, *flags, "--blocks", 1, "--out", "run", env=ON_A_FAKE_CLOCK)
     ((part,),) = (block["parts"] for block in records_of(cli.folder / "run", "block"))
     ((*short, tail),) = (process["turns"] for process in part.values())
     assert len(tail["samples_ns"]) > sum(len(turn["samples_ns"]) for turn in short)
@@ -198,7 +195,7 @@ def test_slow_calls_still_give_a_p99_when_a_limit_needs_one(cli, tiny):
 
 def test_a_server_tries_each_rate_in_one_turn_of_its_own_block(cli, tiny):
     flags = ("--engine", "ort", "--fp32", "--threads", 1, "--scenario", "server")
-    cli("sweep", "--model", tiny, *flags, "--max-p99-ms", 20, "--out", "run")
+    cli("sweep", "--model", tiny, *flags, "--max-p99-ms", 20, "--out", "run", env=ON_A_FAKE_CLOCK)
     blocks = records_of(cli.folder / "run", "block")
     unpaced, *trials = (p["turns"] for b in blocks for p in b["parts"][0].values())
     assert {turn["rate"] for turn in unpaced} == {None}

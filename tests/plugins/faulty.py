@@ -1,6 +1,10 @@
 """A plug-in engine: the real ONNX Runtime, with a fault planted on request."""
 
+import contextlib
+import json
 import os
+import re
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -14,7 +18,7 @@ from infer_bench.engines.ort import Ort
 
 FAULTS = (
     "none|kill|late-kill|kill-parent|crash|hang|nan|shape|noise|mix|numpy|one-buffer|dawdle|timer"
-    "|tell"
+    "|tell|watch"
 )
 
 
@@ -40,7 +44,23 @@ class Faulty(Ort):
             os.kill(os.getppid(), signal.SIGKILL)
         if fault == "dawdle" and job.target.options["hurry"] == "on":
             fault = "none"
+        if fault == "watch":
+            coordinator = next(p for p in psutil.Process().parents() if "sweep" in p.cmdline())
+            shutil.copyfile(f"/proc/{coordinator.pid}/maps", f"maps-{os.getpid()}")
         return Session(session, fault)
+
+
+def rivals_at_rest():
+    """For each other live worker that has loaded a "watch" cell, whether it is stopped."""
+    found = []
+    for pid in {int(file.name[5:]) for file in Path().glob("maps-*")} - {os.getpid()}:
+        with contextlib.suppress(FileNotFoundError):
+            # One that has had no CPU since it was told to stop has the signal still pending.
+            pending = re.search(r"ShdPnd:\s+(\w+)", Path(f"/proc/{pid}/status").read_text())[1]
+            threads = [file.read_text() for file in Path(f"/proc/{pid}").glob("task/*/status")]
+            will_stop = bool(int(pending, 16) >> (signal.SIGSTOP - 1) & 1)
+            found.append(will_stop or any("(stopped)" in thread for thread in threads))
+    return found
 
 
 class Session:
@@ -74,12 +94,15 @@ class Session:
                 output = output * 1.1
             case "mix":
                 output = output[::-1]
-            case "dawdle":
-                time.sleep(0.005)
+            case "dawdle":  # this and "tell" need the clock in fake_clock/
+                time.perf_counter_ns.advance(0.005)
             case "tell":  # which item it got. The call outlasts a turn, so a turn has one
                 with Path(f"seen-{os.getpid()}").open("a") as seen:
                     print(int(next(iter(feed.values())).flat[0]), file=seen)
-                time.sleep(0.031)
+                time.perf_counter_ns.advance(0.031)
+            case "watch":
+                with Path(f"rivals-{os.getpid()}").open("a") as seen:
+                    print(json.dumps(rivals_at_rest()), file=seen)
             case "one-buffer":
                 self.buffer = output if self.buffer is None else self.buffer
                 self.buffer[:] = output

@@ -120,6 +120,7 @@ def test_the_suite_refuses_what_it_cannot_explain(flags):
 
 def test_the_two_commands(cli, tiny):
     collect = ("ops", "--suite", "gap", "--model", tiny, "--engine", "ort", "--blocks", 2)
+    collect += ("--budget", "1h")
     done = cli(*collect, "--threads", 1, "--out", "a", env={"ONEDNN_MAX_CPU_ISA": "SSE41"})
     assert done.status == 0 and "vector probe" in done.out, done.err
     details = Run(cli.folder / "a").plan.runtimes["ort cpu"].details

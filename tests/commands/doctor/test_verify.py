@@ -48,7 +48,9 @@ def by_check(report, engine):
 def sound(tmp_path_factory):
     cli = Cli(tmp_path_factory.mktemp("sound"))
     env = with_site(cli, without("torch"))
-    done = cli("doctor", "--verify", "--engine", "openvino", "--device", "cpu", env=env)
+    done = cli(
+        "doctor", "--verify", "--engine", "openvino", "--device", "cpu", "--budget=1h", env=env
+    )
     (file,) = cli.folder.glob("infer-bench-verify-*.json")
     return cli, done, json.loads(file.read_text())
 
@@ -91,7 +93,7 @@ def faulty(tmp_path_factory):
     (cli.folder / "site" / "openvino.py").write_text(OPENVINO_FAULT)
     engines = ",".join(f"faulty:fault={f}:label={f}" for f in ("noise", "crash", "timer"))
     arguments = ("--bundle", "bundle", "--engine", f"{engines},openvino", "--out", "report.json")
-    done = cli("doctor", "--verify", *arguments, env=env)
+    done = cli("doctor", "--verify", *arguments, "--budget=1h", env=env)
     return cli, env, done, (cli.folder / "report.json").read_text()
 
 

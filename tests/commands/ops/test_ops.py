@@ -19,7 +19,7 @@ from infer_bench.core.records import Block, Operators, Plan, Process, Quota, Tur
 from infer_bench.store.cache import Cache
 from infer_bench.store.run import Run
 from tests import runs
-from tests.conftest import ROOT, Cli, records_of, rows_of
+from tests.conftest import HUNG_S, ROOT, Cli, records_of, rows_of
 
 PROBE, PRODUCT = Case("gemm", "1000x1000x500", PEAK), Case("gemm", "1000x500x500")  # 1, 0.5 GFLOP
 
@@ -66,7 +66,7 @@ def test_a_gpus_rate_leaves_out_the_copies(tmp_path):
 
 
 SMALL, CONV, VAST = "24x8x16:TN", "8x8x8:n=1:f=8:k=3", "900000x900000x900000"
-LONG = "256x256x16:n=1:f=16:k=255:p=127"  # 2 TFLOP a call, on little data
+LONG = "2048x2048x1:n=1:f=1:k=2047:p=1023"  # 35 TFLOP a call, on little data
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +75,7 @@ def ran(tmp_path_factory):
     cli = Cli(tmp_path_factory.mktemp("ops"))
     finished = cli(
         *("ops", "--size", f"{SMALL},{CONV},{VAST},{LONG}", "--threads", 1, "--blocks", 1),
-        *("--engine", "ort,faulty:fault=noise:label=noisy", "--out", "run", "--budget", 200),
+        *("--engine", "ort,faulty:fault=noise:label=noisy", "--out", "run", "--budget", 2000),
         env={"PYTHONPATH": f"{ROOT / 'tests/plugins'}:{ROOT}"},
     )
     assert finished.status == 0, finished.err
@@ -113,7 +113,7 @@ def test_a_case_too_large_for_memory_is_skipped(ran):
 
 def test_a_case_too_long_is_skipped_with_the_budget_that_it_needs(ran):
     failure = ran.run.failures[ran.rows[LONG, "ort"]["cell_id"]]
-    assert failure.skipped and failure.needs_budget_s > 200
+    assert failure.skipped and failure.needs_budget_s > 2000
     assert failure.reason == f"skipped for time: it needs about --budget {failure.needs_budget_s}"
 
 
@@ -134,7 +134,7 @@ def test_allreduce_under_torchrun_leaves_one_run_with_checked_sums(cli):
     )
     ours = "-m infer_bench ops --suite allreduce --size 1000 --blocks 2"
     command, env = [sys.executable, *launcher.split(), *ours.split()], {"GLOO_SOCKET_IFNAME": "lo"}
-    subprocess.run(command, cwd=cli.folder, env=cli.env | env, check=True, timeout=300)
+    subprocess.run(command, cwd=cli.folder, env=cli.env | env, check=True, timeout=HUNG_S)
     (run,) = (cli.folder / "runs").iterdir()
     (row,) = rows_of(run)
     assert (row["status"], row["ranks"], row["blocks"], row["max_abs_err"]) == ("ok", 2, 2, 0)

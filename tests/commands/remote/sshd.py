@@ -14,6 +14,19 @@ from pathlib import Path
 import psutil
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+# Once it has stored a block, a sweep waits until this file is gone.
+HOLD = """
+import os, pathlib, time
+
+def fsync(descriptor, real=os.fsync):
+    real(descriptor)
+    file = pathlib.Path(f"/proc/self/fd/{descriptor}").resolve()
+    if file.name == "records.jsonl" and '"type":"block"' in file.read_text().splitlines()[-1]:
+        while os.path.exists(__file__):
+            time.sleep(0.05)
+
+os.fsync = fsync
+"""
 
 
 class Server:
@@ -32,7 +45,8 @@ class Server:
             f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nPidFile none\nUsePAM no\n"
             f"AuthorizedKeysFile {folder}/user.pub\nStrictModes no\nPasswordAuthentication no\n"
             "KexAlgorithms curve25519-sha256\n"  # the default takes far longer
-            f"SetEnv TMPDIR={folder} HOME={folder} INFER_BENCH_MAX_WAIT=0\n"
+            f"SetEnv TMPDIR={folder} HOME={folder} PYTHONPATH={folder}/site "
+            "INFER_BENCH_MAX_WAIT=0 OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4\n"
             # As a talkative login script does.
             'ForceCommand printf welcome; eval "$SSH_ORIGINAL_COMMAND"\n'
         )
@@ -59,6 +73,17 @@ class Server:
             assert self._process.poll() is None, log.read_text()
             time.sleep(0.02)
 
+    @contextlib.contextmanager
+    def holding_sweeps(self):
+        """Until this ends, a sweep that starts within it gets no further than its first block."""
+        file = self._folder / "site/sitecustomize.py"
+        file.parent.mkdir()
+        file.write_text(HOLD)
+        try:
+            yield
+        finally:
+            file.unlink()
+
     def drop_connections(self):
         for child in psutil.Process(self._process.pid).children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -66,6 +91,8 @@ class Server:
                     child.kill()
 
     def stop(self):
+        if self._process.poll() is not None:
+            return
         self._process.send_signal(signal.SIGSTOP)  # so that no new connection slips in
         self.drop_connections()
         self._process.kill()

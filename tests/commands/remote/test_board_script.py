@@ -11,7 +11,7 @@ import pytest
 import tomli
 
 from tests import boards, graphs
-from tests.conftest import ROOT, Cli, rows_of
+from tests.conftest import FAKE_CLOCK, HUNG_S, ROOT, Cli, rows_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the script is for Linux")
 
@@ -70,7 +70,7 @@ class Board:
 
     def run(self, *arguments, **options):
         with self.start(*arguments, **options) as process:
-            self.said = process.communicate(timeout=120)[0]
+            self.said = process.communicate(timeout=HUNG_S)[0]
         return process.returncode
 
     def power(self):
@@ -109,7 +109,8 @@ def test_a_sweep_needs_no_desktop_package_and_records_the_board(jetson, cli):
     planted = {f"real/{name}.py": "raise SystemExit('ran')" for name in ("numpy", "infer_bench")}
     boards.tree(cli.folder, hidden | planted)
     flags = ["--engine", "ort", "--fp32", "--batch", "2", "--blocks", "1", "--out", "../run"]
-    where = {"bundle": ".", "cwd": cli.folder / "real", "PYTHONPATH": str(cli.folder / "hidden")}
+    path = f"{cli.folder / 'hidden'}:{FAKE_CLOCK}"
+    where = {"bundle": ".", "cwd": cli.folder / "real", "PYTHONPATH": path}
 
     assert jetson.run("--python", sys.executable, *POWER, *flags, **where) == 0, jetson.said
     (row,) = rows_of(cli.folder / "run")
@@ -225,7 +226,7 @@ def test_power_is_restored_after_a_failed_sweep(jetson, who):
     [(os.killpg, "SIGINT"), (os.killpg, "SIGHUP"), (os.kill, "SIGTERM"), (os.kill, "SIGKILL")],
 )
 def test_power_is_restored_after_a_signal(jetson, send, number):
-    with jetson.start(*POWER, SWEEP="echo sweeping $$; exec sleep 60") as process:
+    with jetson.start(*POWER, SWEEP=f"echo sweeping $$; exec sleep {2 * HUNG_S}") as process:
         sweeper = next(line for line in process.stdout if line.startswith("sweeping")).split()[1]
         assert jetson.power() == CHANGED
         send(process.pid, getattr(signal, number))
@@ -234,7 +235,7 @@ def test_power_is_restored_after_a_signal(jetson, send, number):
             assert jetson.power() == CHANGED, "the clocks changed under a running sweep"
             os.kill(int(sweeper), signal.SIGKILL)
         try:
-            process.communicate(timeout=30)
+            process.communicate(timeout=HUNG_S)
         finally:
             process.kill()
     assert process.returncode != 0

@@ -7,7 +7,6 @@ import shutil
 import signal
 import sys
 import tarfile
-import time
 from pathlib import Path
 
 import pytest
@@ -22,7 +21,7 @@ from infer_bench.store.run import Run
 from infer_bench.system import machine
 from tests import graphs
 from tests.commands.remote.sshd import SSHD, Server
-from tests.conftest import Cli, records_of, rows_of
+from tests.conftest import Cli, records_of, rows_of, wait_until
 
 CELL = ("--engine=ort", "--fp32", "--batch=1", "--threads=1")
 AWKWARD = "a b'c\"$(touch ran);`touch ran`&*"
@@ -73,12 +72,14 @@ def blocks_on(there):
     ]
 
 
-def wait_for(condition, process=None):
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline
-        assert not process or process.poll() is None, process.communicate()
-        time.sleep(0.05)
+@contextlib.contextmanager
+def held_sweep(server, cli, there, *flags):
+    """A sweep whose log is being followed, and which waits on the host after its first block."""
+    with server.holding_sweeps():
+        sweep = cli.start("sweep", *flags, *CELL, "--out=run")
+        assert any("block 1 of" in line for line in sweep.stderr)
+        wait_until(lambda: blocks_on(there), sweep)
+        yield sweep
 
 
 @pytest.fixture(scope="module")
@@ -154,27 +155,25 @@ def test_the_python_api_takes_a_host(server, in_folder, bundle, there, monkeypat
 
 
 def test_a_dropped_connection_is_made_again(server, cli, host, bundle, there):
-    with cli.start("sweep", *host, "--bundle", bundle, *CELL, "--blocks=2", "--out=run") as sweep:
-        wait_for(lambda: blocks_on(there), sweep)
+    with held_sweep(server, cli, there, *host, "--bundle", bundle, "--blocks=2") as sweep:
         server.drop_connections()
-        err = sweep.communicate()[1]
+    err = sweep.communicate()[1]
     assert sweep.returncode == 0, err
     assert "lost board; connecting again" in err
-    assert [err.count(f"block {number} of 2") for number in (1, 2)] == [1, 1]
+    assert [err.count(f"block {number} of 2") for number in (1, 2)] == [0, 1]  # the first was read
 
 
 def test_a_host_out_of_reach_goes_on_and_loses_no_block(server, cli, host, bundle, there):
-    with cli.start("sweep", *host, "--bundle", bundle, *CELL, "--blocks=3", "--out=run") as sweep:
-        wait_for(lambda: blocks_on(there), sweep)
+    with held_sweep(server, cli, there, *host, "--bundle", bundle, "--blocks=3") as sweep:
         server.stop()
         at_the_drop = blocks_on(there)
         message = sweep.communicate()[1].splitlines()[-1]
     server.start()
     assert sweep.returncode == 1
     assert "cannot reach board" in message and message.endswith("--out=run --resume")
-    wait_for(lambda: len(blocks_on(there)) == 3)
+    wait_until(lambda: len(blocks_on(there)) == 3)
     on_the_host = blocks_on(there)
-    assert len(at_the_drop) < 3
+    assert len(at_the_drop) == 1
 
     assert "holds no run" in cli.refuses("sweep", "--out=run", "--resume")
     assert "had --batch=1" in cli.refuses("sweep", *host, "--out=run", "--resume", "--batch=2")
@@ -182,10 +181,9 @@ def test_a_host_out_of_reach_goes_on_and_loses_no_block(server, cli, host, bundl
     assert records_of(cli.folder / "run", "block") == on_the_host
 
 
-def test_an_interrupt_stops_the_host_and_resume_goes_on(cli, host, bundle, there):
+def test_an_interrupt_stops_the_host_and_resume_goes_on(server, cli, host, bundle, there):
     run = cli.folder / "run"
-    with cli.start("sweep", *host, "--bundle", bundle, *CELL, "--blocks=3", "--out=run") as sweep:
-        wait_for(lambda: blocks_on(there), sweep)
+    with held_sweep(server, cli, there, *host, "--bundle", bundle, "--blocks=3") as sweep:
         sweep.send_signal(signal.SIGTERM)
         err = sweep.communicate()[1]
     assert sweep.returncode == 130, err
@@ -293,7 +291,7 @@ def test_a_lost_host_costs_its_own_run_alone(cli, fleet):
 
 def test_all_hosts_are_started_before_any_is_waited_for_and_ctrl_c_stops_all(cli, fleet, there):
     with cli.start(*fleet[:-1], "--blocks=1000", "--out=all") as sweep:
-        wait_for(lambda: len(list(there.glob("jobs/*/log"))) == 3 and blocks_on(there), sweep)
+        wait_until(lambda: len(list(there.glob("jobs/*/log"))) == 3 and blocks_on(there), sweep)
         sweep.terminate()  # acts as Ctrl-C, which a job in the background ignores
         err = sweep.communicate()[1]
     assert (sweep.returncode, err.count("stopping the sweep on")) == (130, 3)

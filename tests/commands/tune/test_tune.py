@@ -7,7 +7,7 @@ import pytest
 from infer_bench.commands.tune.search import Point, Space, Standings
 from infer_bench.measure.schedule import doublings
 from tests import graphs, hostile
-from tests.conftest import ROOT, Cli, records_of, rows_of
+from tests.conftest import ON_A_FAKE_CLOCK, Cli, records_of, rows_of
 
 SPACE = Space(Point(0, 1, 4, 1), [1, 8], [1, 2, 4], [1, 2, 4], {"layout": ["on"]}, on_cpu=True)
 A, B, C, D = (Point(family, 1, 1, 1) for family in range(4))
@@ -45,7 +45,7 @@ def test_a_race_in_a_slow_spell_does_not_count_against_its_newcomers():
 def tuned(tmp_path_factory):
     """Of two engines, one is quicker with an option on, and the other is wrong."""
     cli = Cli(tmp_path_factory.mktemp("tune"))
-    cli.env["PYTHONPATH"] = f"{ROOT}:{ROOT / 'tests/plugins'}"
+    cli.env |= ON_A_FAKE_CLOCK
     model = graphs.classifier(cli.folder / "tiny.onnx").name
     engines = "faulty:optimize=all:fault=dawdle,faulty:optimize=all:hurry=on:fault=noise"
     flags = ("--model", model, "--engine", engines, "--fp32", "--threads", 1)

@@ -61,7 +61,7 @@ def test_tensorrt_is_verified_and_set_beside_trtexec(cli, jetpack, in_folder, mo
     monkeypatch.setenv("STANDIN_GPUS", "Xavier:7.2")
     monkeypatch.setenv("STANDIN_TRTEXEC_MS", "1.25")  # a launch takes 2.5 ms on the stand-in
     monkeypatch.setattr(vendor_time, "_PAIRS", 2)
-    verified = workflow.verify(parse({"bundle": "bundle", "engine": ["trt"]}))
+    verified = workflow.verify(parse({"bundle": "bundle", "engine": ["trt"], "budget": "1h"}))
     found = {each.check: each for each in verified.findings}
     for check in ("fp32", "concurrency", "profiler", "deployed"):
         assert found[check].outcome == "ok", found[check]
