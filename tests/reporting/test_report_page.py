@@ -24,9 +24,11 @@ from infer_bench.reporting.scope import Scope
 from infer_bench.reporting.sections import accuracy
 from infer_bench.store.run import Run
 from tests import gap_runs, noisy_runs, report_runs, runs, verdict_runs
-from tests.conftest import ROOT
+from tests.conftest import HUNG_S, ROOT
 from tests.noisy_runs import Conditions
 from tests.verdict_runs import made
+
+pytestmark = pytest.mark.slow  # they drive a browser
 
 PHONE = 375
 MODEL, ENGINE, FOLDER = "</script><script>alert(1)</script>", "<b>%{x}&lt;", "<img src=x>"
@@ -57,6 +59,7 @@ def opened(browser, stored, width=1200, scheme="light", limits=None):
     with browser.new_context(
         viewport=size, color_scheme=scheme, offline=True, has_touch=phone
     ) as context:
+        context.set_default_timeout(1000 * HUNG_S)
         tab = context.new_page()
         for kind in ("console", "pageerror", "request"):
             tab.on(kind, lambda event: events.append(getattr(event, "url", event)))

@@ -170,6 +170,7 @@ def test_markdown_keeps_a_runs_name_as_text(markdown):
     assert r"\<b\>\*new\*" in markdown.out
 
 
+@pytest.mark.slow
 def test_the_ci_recipes_run_as_the_docs_give_them(cli):
     """Only their length is cut, so the limit on time may be undecided; it is never bad input."""
     graphs.classifier(cli.folder / "model.onnx")
