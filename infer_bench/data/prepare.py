@@ -26,6 +26,7 @@ from infer_bench.data.labelling import label, labels_seen
 from infer_bench.data.selection import Selection, select
 from infer_bench.data.spec import CALIBRATION, FINGERPRINTS_FILE, fingerprint
 from infer_bench.data.synthetic import synthetic_sample
+from infer_bench.standalone.picture_input import placement, to_pixels
 from infer_bench.standalone.text_runner.text_input import Encoder
 from infer_bench.store.cache import Cache
 from infer_bench.workers import user_code, user_files
