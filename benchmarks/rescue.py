@@ -26,9 +26,8 @@ from infer_bench.commands import build
 from infer_bench.commands.tune.rescuing import rescue
 from infer_bench.config import request
 from infer_bench.core.manifest import GRAPH_FILE
-from infer_bench.data.inputs import Inputs
+from infer_bench.data.inputs import CALIBRATION, EVALUATION, Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
-from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.harness import planning
 from infer_bench.harness.building import recipe_of
 from infer_bench.harness.context import working_on

@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from infer_bench.core import records
-from infer_bench.core.cell import Cell, rival_groups
+from infer_bench.core.cell import Cell, Status, rival_groups
 from infer_bench.core.drift import Answers
 from infer_bench.core.evidence import Runtime, Work
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Prepared, Turn
-from infer_bench.core.status import Status
 from infer_bench.store.run import Run
 from tests import runs
 

@@ -13,7 +13,7 @@ from infer_bench.core.drift import output_db
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.findings import OutputChanged, OverBudget, Violation
 from infer_bench.core.row import Row, known
-from infer_bench.tasks.budget import MIN_AGREEMENT, SHOWN_LOSS, allows_too_much, shows_too_much
+from infer_bench.tasks.floors import MIN_AGREEMENT, SHOWN_LOSS, allows_too_much, shows_too_much
 from infer_bench.tasks.proportions import paired_difference
 
 

@@ -4,13 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from infer_bench.core.cell import Cell
+from infer_bench.core.cell import Cell, Status
 from infer_bench.core.drift import Drift, OutputDrift
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Check, ModelRecord
 from infer_bench.core.row import known
-from infer_bench.core.status import Status
 from infer_bench.core.task import is_function
 from infer_bench.tasks.floors import (
     AGREEMENT_FLOOR,

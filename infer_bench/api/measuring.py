@@ -19,7 +19,7 @@ from infer_bench.commands.remote import dispatch
 from infer_bench.commands.remote.workflow import Fleet
 from infer_bench.commands.sweep.workflow import SWEEP
 from infer_bench.commands.tune import report as tune_report
-from infer_bench.commands.tune.command import TUNE
+from infer_bench.commands.tune.workflow import TUNE
 from infer_bench.config.command_flags import (
     BUILD_GROUPS,
     EXPLAIN_GROUPS,

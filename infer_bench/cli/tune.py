@@ -14,7 +14,7 @@ def run(arguments: argparse.Namespace) -> int:
     from infer_bench.cli.conclusion import conclude
     from infer_bench.commands.remote import dispatch
     from infer_bench.commands.tune import report
-    from infer_bench.commands.tune.command import TUNE
+    from infer_bench.commands.tune.workflow import TUNE
 
     fleet, request = dispatch.run(TUNE, given(arguments))
     return conclude(fleet, request, [report.section(each, request.given) for each in fleet.results])

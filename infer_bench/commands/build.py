@@ -11,8 +11,7 @@ from infer_bench.config.request import Request
 from infer_bench.core.artifact import ONNX
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, UsageError
-from infer_bench.core.precision import Precision
-from infer_bench.core.quantizer import Quantizer
+from infer_bench.core.precision import Precision, Quantizer
 from infer_bench.core.records import Prepared
 from infer_bench.engines.targets import check_graph, targets
 from infer_bench.harness import building, bundle_writing, planning

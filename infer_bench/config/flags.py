@@ -19,8 +19,7 @@ from typing import Annotated, Any, Literal, Protocol, TypedDict, TypeVar, is_typ
 from infer_bench.config import readers
 from infer_bench.config.readers import Reader, choice, each, positive
 from infer_bench.core.errors import UsageError
-from infer_bench.core.precision import Precision
-from infer_bench.core.quantizer import Quantizer
+from infer_bench.core.precision import Precision, Quantizer
 from infer_bench.core.task import HEADS, METRIC_TITLES, RESIZES
 
 _Filled = TypeVar("_Filled")

@@ -8,8 +8,7 @@ from typing import Any
 
 from infer_bench.config import size_limits
 from infer_bench.core.errors import UsageError, unknown_name
-from infer_bench.core.precision import Precision
-from infer_bench.core.quantizer import Quantizer
+from infer_bench.core.precision import Precision, Quantizer
 
 Reader = Callable[[str, Any], Any]  # it takes the flag's name, and its text or list of texts
 

@@ -15,8 +15,7 @@ from infer_bench.config.traffic import Traffic
 from infer_bench.config.variant import Variant, split_variants
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import UsageError, unknown_name
-from infer_bench.core.precision import Precision
-from infer_bench.core.quantizer import Quantizer
+from infer_bench.core.precision import Precision, Quantizer
 from infer_bench.core.task import Scoring
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from infer_bench.config.catalogue import ALIASES, CATALOGUE
 from infer_bench.core.errors import UsageError, unknown_name
-from infer_bench.core.stored_form import StoredForm
+from infer_bench.core.precision import StoredForm
 
 Shapes = dict[str, tuple[int, ...]]  # one sample's, by input name; "" is the first input
 MODULE_PREFIX = "python:"  # names a module object that was handed to the Python API

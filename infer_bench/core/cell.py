@@ -1,12 +1,11 @@
-"""Frozen values that name what is measured."""
+"""Frozen values that name what is measured, and what became of it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 
-from infer_bench.core.precision import Precision
-from infer_bench.core.quantizer import Quantizer
-from infer_bench.core.serialization import digest
+from infer_bench.core.precision import Precision, Quantizer
+from infer_bench.core.serialization import TextEnum, digest
 
 
 @dataclass(frozen=True)
@@ -99,3 +98,21 @@ def device_kind(device: str) -> str:
 
 def device_index(device: str) -> int:
     return int(device.partition(":")[2] or 0)
+
+
+class Status(TextEnum):
+    OK = "ok"
+    FALLBACK = "fallback"  # it ran elsewhere, or at another precision, than was asked
+    WRONG = "wrong"  # it failed the output check
+    UNSUPPORTED = "unsupported"
+    FAILED = "failed"
+    PENDING = "pending"  # the run stopped first
+
+    @property
+    def is_correct(self) -> bool:
+        """It ran, and its outputs passed the check."""
+        return self in (Status.OK, Status.FALLBACK)
+
+    @property
+    def is_timed(self) -> bool:
+        return self.is_correct or self is Status.WRONG

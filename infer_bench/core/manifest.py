@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from infer_bench.core.precision import Precision
-from infer_bench.core.stored_form import StoredForm
+from infer_bench.core.precision import Precision, StoredForm
 
 if TYPE_CHECKING:
     import numpy as np

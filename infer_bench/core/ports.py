@@ -7,7 +7,7 @@ import numpy as np
 
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import OPEN, Input, Port
-from infer_bench.core.stored_form import StoredForm
+from infer_bench.core.precision import StoredForm
 
 
 @dataclass(frozen=True)

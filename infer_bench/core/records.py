@@ -10,14 +10,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from infer_bench.core.cell import Cell
+from infer_bench.core.cell import Cell, Status
 from infer_bench.core.drift import Drift
 from infer_bench.core.evidence import Evidence, Runtime
 from infer_bench.core.items import ClassCount, Items, ItemTallies
 from infer_bench.core.machine import Machine
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
-from infer_bench.core.status import Status
 from infer_bench.core.task import Task, TaskKind
 
 TRIM = 0.2

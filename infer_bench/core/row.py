@@ -3,14 +3,12 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
-from infer_bench.core.cell import Cell
+from infer_bench.core.cell import Cell, Status
 from infer_bench.core.drift import OutputDrift
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.findings import EvidenceGap, LostClass, TrainingMode, Violation
-from infer_bench.core.precision import Precision
-from infer_bench.core.quantizer import Quantizer
+from infer_bench.core.precision import Precision, Quantizer
 from infer_bench.core.serialization import TextEnum
-from infer_bench.core.status import Status
 from infer_bench.core.task import METRIC_TITLES, Task
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from pathlib import Path
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.data.class_lists import read_class_list, read_classes
 from infer_bench.data.collection import some_of
-from infer_bench.data.shipped import shipped_file
+from infer_bench.data.folders import shipped_file
 from infer_bench.standalone.text_runner.cells import fold
 
 _WORDNET_ID = r"n\d{8}"

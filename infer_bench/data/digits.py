@@ -11,8 +11,7 @@ from PIL import Image
 from infer_bench.config import size_limits
 from infer_bench.core.errors import UsageError
 from infer_bench.data.collection import Collection
-from infer_bench.data.folders import mnist_files
-from infer_bench.data.shipped import shipped_file
+from infer_bench.data.folders import mnist_files, shipped_file
 
 Digits = tuple[np.ndarray, np.ndarray]  # 8-bit pictures, and their labels
 TRAIN, TEST = "train", "t10k"

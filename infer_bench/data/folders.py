@@ -5,9 +5,10 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
-from infer_bench.core.errors import UsageError
+from infer_bench.core.errors import InferBenchError, UsageError
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"),
@@ -184,3 +185,11 @@ def unknown_files(path: Path, within: str = "") -> list[str]:
         and ("/" in name or "" in places)
         and os.path.exists(path / name)  # noqa: PTH110  (a broken link has a note of its own)
     ]
+
+
+def shipped_file(package: str, name: str) -> Path:
+    """Found without importing the package, which would take seconds."""
+    spec = find_spec(package)
+    if not spec or not spec.origin:
+        raise InferBenchError(f"{package}, which has the sample data, is missing. Give --data")
+    return Path(spec.origin).parent / name

@@ -7,6 +7,7 @@ towards a worker's memory.
 
 import array
 import contextlib
+import hashlib
 import io
 import json
 import math
@@ -24,10 +25,11 @@ from infer_bench.core.errors import StorageError, UsageError
 from infer_bench.core.items import Items, pack, pack_names
 from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.core.serialization import dumps, from_plain
-from infer_bench.data.spec import FINGERPRINTS_FILE
 from infer_bench.standalone.normalising import normalise
 from infer_bench.workers.server import heartbeat
 
+EVALUATION, CALIBRATION = "evaluation", "calibration"
+FINGERPRINTS_FILE = "fingerprints.npy"
 Sample = dict[str, np.ndarray]
 UNLABELLED = -1
 _LAYOUT_FILE, _LABELS_FILE, _NAMES_FILE = "layout.json", "labels.npy", "names.jsonl"
@@ -38,6 +40,10 @@ _FRAMES_FILE, _CALIBRATION_LABELS_FILE = (
     f"{SIDECAR_PREFIX}labels.npy",
 )
 KEYS_FILE = f"{SIDECAR_PREFIX}keys.npy"  # the fingerprints, without those of unreadable pictures
+
+
+def fingerprint(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], "big")
 
 
 @dataclass(frozen=True)

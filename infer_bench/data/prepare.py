@@ -21,10 +21,18 @@ from infer_bench.core.serialization import from_plain
 from infer_bench.core.task import TaskKind
 from infer_bench.data import function_cache, self_test_inputs, texts
 from infer_bench.data.collection import Annotations, Collection, Unreadable, some_of
-from infer_bench.data.inputs import KEYS_FILE, Extras, Sample, set_labels_aside, write_inputs
+from infer_bench.data.inputs import (
+    CALIBRATION,
+    FINGERPRINTS_FILE,
+    KEYS_FILE,
+    Extras,
+    Sample,
+    fingerprint,
+    set_labels_aside,
+    write_inputs,
+)
 from infer_bench.data.labelling import label, labels_seen
 from infer_bench.data.selection import Selection, select
-from infer_bench.data.spec import CALIBRATION, FINGERPRINTS_FILE, fingerprint
 from infer_bench.data.synthetic import synthetic_sample
 from infer_bench.standalone.picture_input import placement, to_pixels
 from infer_bench.standalone.text_runner.text_input import Encoder

@@ -7,8 +7,8 @@ from PIL import Image, ImageOps
 
 from infer_bench.core.manifest import Input
 from infer_bench.data.collection import Collection
+from infer_bench.data.folders import shipped_file
 from infer_bench.data.images import decode
-from infer_bench.data.shipped import shipped_file
 from infer_bench.data.synthetic import synthetic_sample
 
 _PHOTOS = (

@@ -21,8 +21,8 @@ from infer_bench.data.folders import (
     splits_of,
 )
 from infer_bench.data.images import use_bit_depth
+from infer_bench.data.inputs import CALIBRATION
 from infer_bench.data.pictures import open_pictures
-from infer_bench.data.spec import CALIBRATION
 
 _HELD_OUT = 64  # of --data, and a fifth of it at most
 _MOST_FOR_CALIBRATION = 512

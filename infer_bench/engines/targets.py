@@ -1,4 +1,4 @@
-"""The devices and precisions that an engine is asked for, and its own files read for one."""
+"""The devices and precisions that an engine is asked for, and what a GPU allows of them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,6 +6,8 @@ from pkgutil import resolve_name
 
 from infer_bench import engines
 from infer_bench.core.cell import EngineSpec, device_kind
+from infer_bench.core.errors import Unsupported
+from infer_bench.core.evidence import Runtime
 from infer_bench.core.machine import Machine
 from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import Precision
@@ -34,3 +36,21 @@ def read_own_file(reader: str, file: Path, target: Target) -> OwnFile:
 def check_graph(checker: str, graph: Path) -> list[str]:
     """The worker task for an engine's `graph_checker`."""
     return resolve_name(checker)(graph)
+
+
+class BuildsOnly(Unsupported):
+    """From a probe: the target cannot run here, but `runtime` can build its artifact."""
+
+    def __init__(self, message: str, runtime: Runtime) -> None:
+        super().__init__(message)
+        self.runtime = runtime
+
+
+def architecture(capability: tuple[int, int]) -> str:
+    return {(8, 0): "Ampere"}.get(capability, f"sm_{capability[0]}{capability[1]}")
+
+
+def check_capability(precision: str, capability: tuple[int, ...]) -> None:
+    needed = Precision(precision).traits.cuda_capability
+    if capability < needed:
+        raise Unsupported(f"{precision.upper()} needs an {architecture(needed)} GPU or a later one")

@@ -17,9 +17,8 @@ from infer_bench.core.errors import (
 )
 from infer_bench.core.precision import Precision
 from infer_bench.core.row import known
-from infer_bench.data.inputs import check_size
+from infer_bench.data.inputs import CALIBRATION, EVALUATION, check_size
 from infer_bench.data.outputs import OUTPUTS_FILE
-from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.engines.base import Job
 from infer_bench.harness.context import Context
 from infer_bench.harness.planning import Planned

@@ -12,7 +12,7 @@ from infer_bench.core.errors import InferBenchError, StorageError, UsageError
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import digest, dumps
-from infer_bench.data.spec import CALIBRATION, EVALUATION
+from infer_bench.data.inputs import CALIBRATION, EVALUATION
 from infer_bench.harness.bundle import INDEX_FILE, MODEL, Entry, VariantEntry, code_file, role_of
 from infer_bench.harness.model import Model
 from infer_bench.harness.variants import VariantModel

@@ -20,7 +20,7 @@ from infer_bench.core.serialization import digest, from_plain
 from infer_bench.core.task import Scoring, Task, TaskKind, is_function
 from infer_bench.data import self_test_inputs
 from infer_bench.data import worker_calls as data_calls
-from infer_bench.data.spec import CALIBRATION, EVALUATION, FINGERPRINTS_FILE
+from infer_bench.data.inputs import CALIBRATION, EVALUATION, FINGERPRINTS_FILE
 from infer_bench.harness import exporting
 from infer_bench.harness.context import Context
 from infer_bench.measure import own_code, reference

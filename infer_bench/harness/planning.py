@@ -13,8 +13,7 @@ from infer_bench.core.artifact import MODULE, ONNX, Format
 from infer_bench.core.cell import Cell, EngineSpec, device_kind
 from infer_bench.core.errors import InferBenchError, Unsupported, UsageError
 from infer_bench.core.machine import Machine
-from infer_bench.core.precision import Precision
-from infer_bench.core.quantizer import Quantizer
+from infer_bench.core.precision import Precision, Quantizer
 from infer_bench.core.records import Plan
 from infer_bench.data.folders import kind_of
 from infer_bench.engines.base import Target

@@ -7,16 +7,14 @@ from dataclasses import replace
 from importlib.util import find_spec
 from time import monotonic
 
-from infer_bench.core.cell import Cell
+from infer_bench.core.cell import Cell, Status
 from infer_bench.core.errors import InferBenchError, Skipped, StorageError, Unsupported, UsageError
 from infer_bench.core.items import Items
 from infer_bench.core.records import Check, Failure, LoadedCode, LoadedFile, ModelRecord, Note
-from infer_bench.core.status import Status
 from infer_bench.core.task import TaskKind, is_function
 from infer_bench.data import function_cache
-from infer_bench.data.inputs import Inputs
+from infer_bench.data.inputs import CALIBRATION, EVALUATION, Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE
-from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.harness import building, planning, results, reuse, run_folder
 from infer_bench.harness.context import Context
 from infer_bench.harness.model import Model
@@ -30,7 +28,7 @@ from infer_bench.store.run import Run
 from infer_bench.system import board
 from infer_bench.system.sysfs import board_root
 from infer_bench.tasks import metric, scorers
-from infer_bench.tasks.naming import names_of_classes
+from infer_bench.tasks.class_matching import names_of_classes
 from infer_bench.tasks.scorers import SUMMARIES_FILE
 from infer_bench.workers.worker import Remote, WorkerFailure
 

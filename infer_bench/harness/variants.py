@@ -14,10 +14,9 @@ from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import InferBenchError, Unsupported, UsageError
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.ports import OwnFile
-from infer_bench.core.precision import Precision
+from infer_bench.core.precision import Precision, StoredForm
 from infer_bench.core.records import Prepared, VariantRecord
 from infer_bench.core.serialization import digest, from_plain
-from infer_bench.core.stored_form import StoredForm
 from infer_bench.core.task import Task
 from infer_bench.engines.targets import read_own_file, targets
 from infer_bench.harness.context import Context

@@ -22,8 +22,8 @@ from infer_bench.data import self_test_inputs
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call, read_calls
 from infer_bench.engines.base import Job, Session, Target
-from infer_bench.engines.capability import BuildsOnly
 from infer_bench.engines.hosting import MayBeHosted
+from infer_bench.engines.targets import BuildsOnly
 from infer_bench.measure import item_schedule, self_test, timing
 from infer_bench.measure.caller import Caller
 from infer_bench.measure.hosted_caller import HostedCaller

@@ -12,9 +12,8 @@ from typing import Protocol
 
 from infer_bench.analysis import pairing, status
 from infer_bench.config.request import Request
-from infer_bench.core.cell import rival_groups
+from infer_bench.core.cell import Status, rival_groups
 from infer_bench.core.records import Block, Quota
-from infer_bench.core.status import Status
 from infer_bench.measure import schedule, system_load
 from infer_bench.measure.block import BlockRunner
 from infer_bench.measure.built_cell import BuiltCell

@@ -18,11 +18,11 @@ from infer_bench.core.manifest import BATCH_SYMBOL, GRAPH_FILE, Manifest
 from infer_bench.core.serialization import digest, dumps
 from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.models import graphs, metadata, networks, onnx_file, randomness, torch_file
+from infer_bench.models.metadata import shorten_paths
 from infer_bench.models.module_copies import exportable
 from infer_bench.models.networks import Network
 from infer_bench.models.ort_session import plain_session
-from infer_bench.models.private_text import shorten_paths
-from infer_bench.models.standalone import standalone
+from infer_bench.models.traceable import without_its_library
 from infer_bench.system.privacy import last_parts
 from infer_bench.workers import loaded_files, user_code
 
@@ -83,7 +83,7 @@ def export_network(network: Network, source: Source, folder: Path) -> Manifest:
     manifest = onnx_file.adopt(graph, source.name, {}, {}, folder, may_open=network.any_batch)
     module = network.module
     if not source.is_code and source.kind != "hf":
-        module = standalone(module, network.examples["input"])
+        module = without_its_library(module, network.examples["input"])
     _verify(module, manifest, folder, source.name)
     file, notes, why_unsaved = folder / _MODULE_FILE, tuple[str, ...](), None
     if source.is_code:

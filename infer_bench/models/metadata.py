@@ -3,8 +3,10 @@
 import json
 import math
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx
 from PIL import Image
@@ -16,6 +18,7 @@ from infer_bench.core.task import HEADS, RESIZES
 from infer_bench.models import graphs
 from infer_bench.models.recipes import METHODS, Int8Choices
 from infer_bench.store.files import file_hash
+from infer_bench.system.privacy import PathShortener
 
 KEY = "infer_bench"
 TOKENIZER_KEY = "infer_bench.tokenizer"
@@ -100,3 +103,23 @@ def _check_choices(choices: Int8Choices, graph: onnx.GraphProto) -> None:
         raise ValueError(f"the calibration method '{choices.method}' is unknown")
     if missing := set(choices.in_float) - graphs.made(graph):
         raise ValueError(f"it keeps '{min(missing)}' in float, and the graph has no such tensor")
+
+
+def shorten_paths(model: onnx.ModelProto) -> bool:
+    """Whether it had any. A graph that has none keeps its bytes, and so its hash."""
+    shortener, changed = PathShortener(relative=False), False
+    for part in _described(model):
+        entries = (entry for entry in part.metadata_props if entry.key != TOKENIZER_KEY)
+        for holder, field in [(part, "doc_string"), *((entry, "value") for entry in entries)]:
+            text = getattr(holder, field)  # bytes, if it is no UTF-8
+            if isinstance(text, str) and (short := shortener.text(text)) != text:
+                setattr(holder, field, short)
+                changed = True
+    return changed
+
+
+def _described(model: onnx.ModelProto) -> Iterator[Any]:
+    nodes = [node for body in (model.graph, *model.functions) for node in graphs.all_nodes(body)]
+    yield from (model, *model.functions, *nodes)
+    for graph in (model.graph, *(inner for node in nodes for inner in graphs.subgraphs(node))):
+        yield from (graph, *graph.input, *graph.output, *graph.value_info, *graph.initializer)

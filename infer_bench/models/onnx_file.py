@@ -24,9 +24,9 @@ from infer_bench.models import (
     signature,
     value_dependence,
 )
+from infer_bench.models.metadata import shorten_paths
 from infer_bench.models.names import name_nodes
 from infer_bench.models.ort_session import plain_session, session_options
-from infer_bench.models.private_text import shorten_paths
 from infer_bench.models.stored_form import stored_form
 from infer_bench.store.files import file_hash
 

@@ -11,8 +11,7 @@ from infer_bench.core.artifact import Format
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import OPEN, Port
 from infer_bench.core.ports import OwnFile
-from infer_bench.core.precision import Precision
-from infer_bench.core.stored_form import StoredForm
+from infer_bench.core.precision import Precision, StoredForm
 
 _DTYPES = {
     "FP16": "float16",

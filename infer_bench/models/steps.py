@@ -13,8 +13,8 @@ from infer_bench.config.source import Shapes, Source
 from infer_bench.core.artifact import Format
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.ports import OwnFile
+from infer_bench.core.precision import StoredForm
 from infer_bench.core.step import Step, StepJob
-from infer_bench.core.stored_form import StoredForm
 from infer_bench.models.hf_files import Files
 
 _EXPORTERS = ("torch", "timm", "torchvision", "onnxscript")

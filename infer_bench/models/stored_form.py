@@ -6,8 +6,7 @@ from collections import Counter
 
 import onnx
 
-from infer_bench.core.precision import Precision
-from infer_bench.core.stored_form import StoredForm
+from infer_bench.core.precision import Precision, StoredForm
 from infer_bench.models import graphs
 
 _QUANTISED = (

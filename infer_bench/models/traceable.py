@@ -1,4 +1,4 @@
-"""A module in a form that FX can trace, for PyTorch's quantiser, which takes no other."""
+"""A module in traced forms: for PyTorch's quantiser, and to load without its library."""
 
 import contextlib
 import operator
@@ -64,3 +64,33 @@ def _layer_of(node: Any, module: Any) -> Any:
 
 def _is_check(node: Any) -> bool:
     return not node.users and (node.op == "call_module" or "assert" in str(node.target))
+
+
+class _Tracer(torch.fx.Tracer):
+    """Takes one side of every branch. In these libraries branches test sizes, which are fixed."""
+
+    def __init__(self, side: bool) -> None:
+        super().__init__()
+        self._side = side
+
+    def to_bool(self, obj: Any) -> bool:
+        return self._side
+
+
+def without_its_library(module: Any, example: Any) -> Any:
+    """A library's model, traced so that no worker spends seconds on importing that library.
+
+    It has the same layers, called in the same order. A model that cannot be traced, or that then
+    gives other outputs, stays as it is.
+    """
+    for side in (False, True):
+        with contextlib.suppress(Exception), torch.no_grad():
+            graph = _Tracer(side).trace(module)
+            # Loading would import the tracer, and every class that an annotation names.
+            graph._tracer_cls = None
+            for node in graph.nodes:
+                node.type = None
+            traced = torch.fx.GraphModule(module, graph)
+            if torch.equal(traced(example), module(example)):
+                return traced
+    return module

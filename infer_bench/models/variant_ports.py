@@ -8,7 +8,7 @@ from infer_bench.core import ports
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import GRAPH_FILE, OPEN, Manifest, Port
 from infer_bench.core.ports import OwnFile
-from infer_bench.core.stored_form import StoredForm
+from infer_bench.core.precision import StoredForm
 from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.models.ort_session import plain_session, session_options
 

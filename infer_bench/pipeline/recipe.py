@@ -8,8 +8,7 @@ from infer_bench import engines
 from infer_bench.core.artifact import MODULE, ONNX, Format
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import Unsupported
-from infer_bench.core.precision import Precision
-from infer_bench.core.quantizer import Quantizer
+from infer_bench.core.precision import Precision, Quantizer
 from infer_bench.core.step import Step
 from infer_bench.engines.base import Target
 from infer_bench.models import recipes

@@ -10,8 +10,7 @@ from infer_bench.core.drift import Answers
 from infer_bench.core.records import Metric
 from infer_bench.core.task import ERROR_METRICS
 from infer_bench.models.recipes import Int8Choices
-from infer_bench.tasks.budget import MIN_AGREEMENT, POSSIBLE_LOSS, SHOWN_LOSS
-from infer_bench.tasks.floors import TaskScore
+from infer_bench.tasks.floors import MIN_AGREEMENT, POSSIBLE_LOSS, SHOWN_LOSS, TaskScore
 from infer_bench.tasks.proportions import paired_difference, proportion
 
 _PLAIN_DB, _METRIC_DB = 20, 25  # for outputs without answers; and for a metric that cannot be run

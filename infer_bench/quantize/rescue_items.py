@@ -8,8 +8,7 @@ import numpy as np
 
 from infer_bench.core.manifest import Input
 from infer_bench.core.task import Task
-from infer_bench.data.inputs import Inputs, Sample
-from infer_bench.data.spec import FINGERPRINTS_FILE
+from infer_bench.data.inputs import FINGERPRINTS_FILE, Inputs, Sample
 
 FEWEST_LEFT = 8
 

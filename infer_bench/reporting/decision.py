@@ -11,16 +11,16 @@ from infer_bench.analysis.result import Result
 from infer_bench.analysis.scores import Score, scores_of, task_scores
 from infer_bench.config.objective import Goal
 from infer_bench.core import figures
+from infer_bench.core.cell import Status
 from infer_bench.core.findings import OutputChanged
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known
-from infer_bench.core.status import Status
 from infer_bench.reporting import findings
 from infer_bench.reporting.document import Statement
 from infer_bench.reporting.phrases import cell_name, figure, is_unchanged, model_title
 from infer_bench.reporting.text import counted, listed
 from infer_bench.reporting.trust import NOTABLY_BUSY
-from infer_bench.tasks.budget import MIN_AGREEMENT, POSSIBLE_LOSS, SHOWN_LOSS
+from infer_bench.tasks.floors import MIN_AGREEMENT, POSSIBLE_LOSS, SHOWN_LOSS
 
 NO_PLAN = "The run stopped before it had a plan."
 _MOST_NAMED = 8

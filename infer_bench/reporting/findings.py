@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from infer_bench.analysis.scores import Score, metric_of, top1_of
 from infer_bench.core import figures, findings
+from infer_bench.core.cell import Status
 from infer_bench.core.drift import OutputDrift, output_db
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row, known
-from infer_bench.core.status import Status
 from infer_bench.core.task import TaskKind
 from infer_bench.reporting.text import counted
-from infer_bench.tasks.budget import MIN_AGREEMENT, POSSIBLE_LOSS, SHOWN_LOSS
+from infer_bench.tasks.floors import MIN_AGREEMENT, POSSIBLE_LOSS, SHOWN_LOSS
 
 UNKNOWN_PRECISION = "its runtime does not say what precision ran"
 _UNFIT = {

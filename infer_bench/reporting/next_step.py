@@ -13,9 +13,9 @@ from infer_bench.config import flags
 from infer_bench.config.command_flags import names_a_module
 from infer_bench.config.flags import Given
 from infer_bench.config.request import as_arguments, as_command
+from infer_bench.core.cell import Status
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row
-from infer_bench.core.status import Status
 from infer_bench.reporting.document import Facts, Section
 from infer_bench.reporting.text import listed
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from infer_bench.analysis.result import Result
+from infer_bench.core.cell import Status
 from infer_bench.core.grouping import grouped
-from infer_bench.core.quantizer import DASHES, MARKERS
+from infer_bench.core.precision import DASHES, MARKERS
 from infer_bench.core.row import Row
-from infer_bench.core.status import Status
 from infer_bench.reporting.document import Caption
 from infer_bench.reporting.phrases import model_title, settings
 from infer_bench.reporting.sharing import shortener_for

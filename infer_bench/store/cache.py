@@ -20,7 +20,7 @@ from infer_bench.core.manifest import Manifest
 from infer_bench.core.serialization import digest, dumps, from_plain, to_plain
 from infer_bench.core.task import HEADS
 from infer_bench.core.version import __version__
-from infer_bench.store import keepsakes, ledger
+from infer_bench.store import ledger
 from infer_bench.store.files import (
     GIT_IGNORE_FILE,
     file_hash,
@@ -138,13 +138,13 @@ class Cache:
         folder = self._beside_the_entries(name)
         if not self.look_only and folder not in self._keepsakes:
             with writing(folder):
-                keepsakes.remove_unrecorded(folder)
+                ledger.remove_unrecorded(folder)
             self._keepsakes.add(folder)
         return folder
 
     def record_keepsakes(self) -> None:
         for folder in self._keepsakes:
-            keepsakes.record(folder)
+            ledger.record_files(folder)
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:

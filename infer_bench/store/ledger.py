@@ -6,10 +6,11 @@ A workdir may be a clone of someone else's, so nothing in it can vouch for itsel
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from infer_bench.core.serialization import dumps
+from infer_bench.store.files import file_hash
 
 _FILE = "infer-bench/made.sha256"
 
@@ -44,3 +45,27 @@ def _file() -> Path:
     if not state.is_absolute():
         raise RuntimeError("no home")
     return state / _FILE
+
+
+def remove_unrecorded(folder: Path) -> None:
+    """A runtime loads its keepsakes unasked, so only files that we saw it write may stay."""
+    known = recorded()
+    for file, hashed in _hashes(folder):
+        if hashed not in known:
+            file.unlink(missing_ok=True)
+
+
+def record_files(folder: Path) -> None:
+    record(hashed for _, hashed in _hashes(folder) if hashed)
+
+
+def _hashes(folder: Path) -> Iterator[tuple[Path, str | None]]:
+    """None for a link, which is not followed, and for a file that cannot be read."""
+    for parent, folders, files in os.walk(folder):
+        links = [name for name in folders if Path(parent, name).is_symlink()]
+        for file in (Path(parent, name) for name in files + links):
+            hashed = None
+            if file.is_file() and not file.is_symlink():
+                with contextlib.suppress(OSError):
+                    hashed = hash_of(file.relative_to(folder), file_hash(file))
+            yield file, hashed

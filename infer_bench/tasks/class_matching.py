@@ -1,11 +1,15 @@
-"""Which of a detector's or a segmenter's classes each class of the labels is."""
+"""The names of a model's classes, and which of them each class of the labels is."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from infer_bench.core.errors import UsageError
-from infer_bench.data.classes import ClassNames, by_name
+from infer_bench.core.manifest import Manifest
+from infer_bench.core.task import Task
+from infer_bench.data.class_lists import read_classes
+from infer_bench.data.classes import ClassNames, by_name, class_names
 from infer_bench.data.collection import some_of
 from infer_bench.standalone.text_runner.cells import fold
 
@@ -78,3 +82,15 @@ def match_mask_values(
             return None
         labels = [spare[0] if len(spare) == 1 else "", *labels]
     return match_classes(labels, values, names, listed)
+
+
+def names_of_classes(model: Manifest, task: Task | None, class_list: Path | None) -> list[str]:
+    """By the model's class index. Empty if nothing names them."""
+    if task and any(task.classes):
+        return [task.class_name(index) for index in range(len(task.classes))]
+    output = model.class_output
+    if not output:
+        return []
+    if output.form == "index" and not output.index_of:
+        return read_classes(class_list) if class_list else list(model.labels)
+    return class_names(output.width or output.index_of or 2, model.labels, class_list)

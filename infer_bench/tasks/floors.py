@@ -1,10 +1,12 @@
-"""The floors under which outputs are wrong, and not merely rounded."""
+"""The floors under which outputs are wrong, and the default budget for what a cell may lose."""
 
 from dataclasses import dataclass
 
 from infer_bench.core.drift import Answers, OutputDrift
+from infer_bench.core.estimate import Estimate
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Check, Metric
+from infer_bench.core.row import known
 from infer_bench.core.task import ERROR_METRICS, Task, TaskKind
 
 SCORE_ALLOWANCE_DB = 4  # a sigmoid magnifies errors, so sound scores are noisier than logits
@@ -13,6 +15,9 @@ SELECTION_FLOOR_DB = 30
 _ROUNDING = 1e-6  # an output that is all but zero has a poor SNR from this alone
 AGREEMENT_FLOOR, ENOUGH_ITEMS = 0.5, 20
 NEAR_CHANCE = 0.05  # a reference that beats chance by less has too little to lose
+# The budget if the user sets no limit on accuracy: MLPerf's 1%, allowing for noise.
+SHOWN_LOSS, POSSIBLE_LOSS = 0.01, 0.05  # shares of the reference's absolute score
+MIN_AGREEMENT = 0.95  # without labels
 
 
 @dataclass(frozen=True)
@@ -101,3 +106,11 @@ def past_floor(output: OutputDrift, selection: bool, precision: Precision) -> st
         f"the scores (0 to 1) in {name} are lost beside its larger values: {loss}. "
         "Export boxes and scores from separate layers"
     )
+
+
+def shows_too_much(loss: Estimate, reference: float) -> bool:
+    return known(loss.low) > 0 and loss.value > SHOWN_LOSS * abs(reference)
+
+
+def allows_too_much(loss: Estimate, reference: float) -> bool:
+    return known(loss.high) > POSSIBLE_LOSS * abs(reference)

@@ -7,11 +7,10 @@ import pytest
 
 from infer_bench.analysis import pairing, summary
 from infer_bench.analysis.intervals import across_blocks
-from infer_bench.core.cell import Cell
+from infer_bench.core.cell import Cell, Status
 from infer_bench.core.drift import Answers
 from infer_bench.core.evidence import Work
 from infer_bench.core.records import Failure, Note
-from infer_bench.core.status import Status
 from infer_bench.harness import results
 from infer_bench.reporting import decision, outcome, rivals, terminal
 from tests import runs

@@ -29,8 +29,8 @@ from infer_bench.api.objects import spooling
 from infer_bench.config.command_flags import SWEEP_GROUPS
 from infer_bench.core.manifest import Input, Output
 from infer_bench.data import selection
+from infer_bench.data.inputs import EVALUATION
 from infer_bench.data.labelling import label
-from infer_bench.data.spec import EVALUATION
 from infer_bench.harness.request import parse
 from infer_bench.models.torch_file import load_from_caller
 from infer_bench.workers import user_code

@@ -11,9 +11,8 @@ from PIL import Image
 from infer_bench import UsageError
 from infer_bench.config.request import DataSpec
 from infer_bench.core.manifest import Input, Manifest, Output, Preprocess
-from infer_bench.data.inputs import Inputs
+from infer_bench.data.inputs import CALIBRATION, EVALUATION, Inputs
 from infer_bench.data.prepare import prepare
-from infer_bench.data.spec import CALIBRATION, EVALUATION
 from tests import scenes
 
 INPUTS = (Input("image", "float32", (3, 64, 64)),)

@@ -15,9 +15,8 @@ from infer_bench.config.request import DataSpec
 from infer_bench.core.manifest import Input, Manifest, Output, Preprocess
 from infer_bench.data import images
 from infer_bench.data.collection import Unreadable
-from infer_bench.data.inputs import Inputs
+from infer_bench.data.inputs import CALIBRATION, EVALUATION, Inputs
 from infer_bench.data.prepare import prepare
-from infer_bench.data.spec import CALIBRATION, EVALUATION
 from infer_bench.standalone.normalising import normalise
 from infer_bench.standalone.picture_input import to_pixels
 

@@ -14,7 +14,7 @@ from torch import nn
 from infer_bench import UsageError
 from infer_bench.config.source import Source, parse_models
 from infer_bench.core.errors import Unsupported
-from infer_bench.engines.openvino.refusals import in_plain_words
+from infer_bench.engines.openvino.engine import in_plain_words
 from infer_bench.models import arguments, checkpoint, export, hub, networks, onnx_file, torch_file
 from tests import graphs
 

@@ -17,7 +17,7 @@ from infer_bench.config.catalogue import CATALOGUE
 from infer_bench.config.source import Source, parse_models
 from infer_bench.models import export, networks
 from infer_bench.models.builtin import LeNet5
-from infer_bench.models.standalone import standalone
+from infer_bench.models.traceable import without_its_library
 
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "no-cache"}
 
@@ -218,6 +218,6 @@ def test_a_librarys_model_is_traced_through_its_size_checks():
     module = nn.Sequential(Branching(3, 4, 3))
     for size in (1, 8):
         example = torch.randn(2, 3, size, size)
-        traced = standalone(module, example)
+        traced = without_its_library(module, example)
         assert isinstance(traced, torch.fx.GraphModule)
         assert torch.equal(traced(example), module(example))

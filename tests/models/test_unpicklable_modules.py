@@ -17,8 +17,8 @@ from torch.nn.utils import parametrizations, prune
 
 import infer_bench
 from infer_bench.api.arguments import as_flags
-from infer_bench.commands.deploy.pickles import pickled_modules
-from infer_bench.config.flags import SWEEP_GROUPS
+from infer_bench.commands.deploy.torch_files import pickled_modules
+from infer_bench.config.command_flags import SWEEP_GROUPS
 from infer_bench.config.source import Source
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.models import export, networks, torch_file

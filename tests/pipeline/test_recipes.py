@@ -9,7 +9,7 @@ from infer_bench import engines
 from infer_bench.core.artifact import MODULE, ONNX, Format
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import Unsupported, UsageError
-from infer_bench.core.quantizer import Quantizer
+from infer_bench.core.precision import Quantizer
 from infer_bench.engines.base import Step, Target
 from infer_bench.engines.ort.engine import Ort
 from infer_bench.pipeline import registry

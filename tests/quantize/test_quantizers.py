@@ -20,7 +20,7 @@ from infer_bench.core.cell import EngineSpec
 from infer_bench.core.drift import snr_db
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.manifest import GRAPH_FILE, Input
-from infer_bench.core.quantizer import Quantizer
+from infer_bench.core.precision import Quantizer
 from infer_bench.data.inputs import Calibration, Inputs, write_inputs
 from infer_bench.engines.base import Target
 from infer_bench.models import graphs as onnx_graphs
@@ -28,7 +28,7 @@ from infer_bench.models import onnx_file, recipes
 from infer_bench.models.ort_session import plain_session
 from infer_bench.pipeline.recipe import recipe_for
 from infer_bench.quantize import vendors
-from infer_bench.quantize.vendors import architecture
+from infer_bench.quantize.vendors.convert import has_other_activations, is_transformer
 from tests import graphs
 from tests.conftest import ROOT, Cli, rows_of
 from tests.quantize.steps import convert
@@ -383,8 +383,8 @@ def test_nncf_is_told_of_a_transformer(tmp_path):
 def test_the_mixed_preset_is_for_other_activations_between_layers(between, last, other):
     body = f"a = Conv (x, w) {between} c = Conv (b, w) y = {last} (c)"
     graph = onnx.parser.parse_graph(f"net (float[1,1,4,4] x) => (float[1,1,4,4] y) {{ {body} }}")
-    assert architecture.has_other_activations(graph) == other
-    assert not architecture.is_transformer(graph)
+    assert has_other_activations(graph) == other
+    assert not is_transformer(graph)
 
 
 def test_the_reader_gives_every_item_on_each_pass(tmp_path):

@@ -15,8 +15,7 @@ from infer_bench.core.drift import Answers, snr_db
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.records import Metric
-from infer_bench.data.inputs import Inputs, write_inputs
-from infer_bench.data.spec import FINGERPRINTS_FILE
+from infer_bench.data.inputs import FINGERPRINTS_FILE, Inputs, write_inputs
 from infer_bench.harness import planning
 from infer_bench.harness.context import working_on
 from infer_bench.harness.request import parse

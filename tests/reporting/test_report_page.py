@@ -15,10 +15,10 @@ from infer_bench.commands.explain.workflow import Explanation
 from infer_bench.commands.report.output import HTML
 from infer_bench.commands.report.runs import read
 from infer_bench.core import records
+from infer_bench.core.cell import Status
 from infer_bench.core.drift import Answers
 from infer_bench.core.figures import alone, ratio
 from infer_bench.core.serialization import from_plain
-from infer_bench.core.status import Status
 from infer_bench.reporting.document import Table
 from infer_bench.reporting.scope import Scope
 from infer_bench.reporting.sections import accuracy

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from infer_bench.analysis.by_class import reference_classes
+from infer_bench.core.cell import Status
 from infer_bench.core.drift import Answers
 from infer_bench.core.items import ItemAnswers, pack
 from infer_bench.core.records import Failure, Note
-from infer_bench.core.status import Status
 from infer_bench.harness import results
 from infer_bench.store.run import Run
 from tests import runs

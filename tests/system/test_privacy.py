@@ -12,8 +12,8 @@ from PIL import Image
 
 import infer_bench
 from infer_bench.commands.report import comparing, output
+from infer_bench.core.cell import Status
 from infer_bench.core.records import Failure, Note
-from infer_bench.core.status import Status
 from infer_bench.harness import results
 from infer_bench.reporting import markdown
 from infer_bench.store.run import Run

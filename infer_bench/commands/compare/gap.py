@@ -22,10 +22,9 @@ from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.compare.time_change import difference
 from infer_bench.commands.ops.cases.case import VECTOR
 from infer_bench.commands.ops.gap_run import RUNTIME, SWITCH
-from infer_bench.core.cell import Cell
+from infer_bench.core.cell import Cell, Status
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import Row
-from infer_bench.core.status import Status
 from infer_bench.store.run import Run
 
 CORE, WIDTH, THREADS = "core speed", "vector width", "thread scaling"

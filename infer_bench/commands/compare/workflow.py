@@ -19,12 +19,11 @@ from infer_bench.commands.compare.reruns import MachineChange, Rerun
 from infer_bench.commands.compare.selection import Selection
 from infer_bench.commands.compare.shared_items import SharedItems, shared_items
 from infer_bench.commands.compare.time_change import TimeChange, Timed
-from infer_bench.core.cell import Cell
+from infer_bench.core.cell import Cell, Status
 from infer_bench.core.errors import UsageError
 from infer_bench.core.grouping import grouped
 from infer_bench.core.records import ModelRecord
 from infer_bench.core.row import Row, known
-from infer_bench.core.status import Status
 
 Pair = tuple[Cell, Cell]
 

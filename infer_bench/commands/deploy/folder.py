@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from infer_bench import engines, standalone
-from infer_bench.commands.deploy import own_code, programs, self_test
+from infer_bench.commands.deploy import own_code, self_test, torch_files
 from infer_bench.commands.deploy.measured import Measured
 from infer_bench.commands.deploy.own_code import OwnCode
 from infer_bench.commands.deploy.reading import as_deployed, reading_of
@@ -29,7 +29,7 @@ from infer_bench.standalone.picture_samples import OTHER_INPUTS_FILE, takes_pict
 from infer_bench.store.files import file_hash
 from infer_bench.store.migrations import pytorch_files
 from infer_bench.system.privacy import last_parts
-from infer_bench.tasks.naming import names_of_classes
+from infer_bench.tasks.class_matching import names_of_classes
 from infer_bench.workers.worker import OVERRIDES
 
 _MAY_BE_PATHS = ("model", "weights", "engine")
@@ -42,7 +42,7 @@ def write(measured: Measured, folder: Path) -> list[str]:
         raise InferBenchError(f"{measured.engine.name} has no runner to deploy. Sweep without it")
     runner, artifact = importlib.import_module(name), measured.artifact
     for file in artifact.files:
-        copy = programs.copy_without_traces if file.lower().endswith(".pt2") else _copy
+        copy = torch_files.copy_without_traces if file.lower().endswith(".pt2") else _copy
         copy(artifact.folder / file, folder / file)
         pytorch_files.upgrade(folder / file)
     _copy_package(Path(standalone.__file__).parent, folder)

@@ -8,12 +8,11 @@ from typing import Any
 from infer_bench import engines
 from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.doctor.finding import Judgement, Outcome
-from infer_bench.core.cell import device_kind
+from infer_bench.core.cell import Status, device_kind
 from infer_bench.core.evidence import Evidence
 from infer_bench.core.machine import Machine
 from infer_bench.core.precision import Precision
 from infer_bench.core.row import Row, known
-from infer_bench.core.status import Status
 from infer_bench.harness.planning import EngineTarget
 
 _TOLERANCE, _TOLERANCE_MS = 0.10, 0.02  # between our time and a vendor's: whichever is more

@@ -8,8 +8,7 @@ from PIL import Image
 
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.row import known
-from infer_bench.data.inputs import Inputs
-from infer_bench.data.spec import FINGERPRINTS_FILE, fingerprint
+from infer_bench.data.inputs import FINGERPRINTS_FILE, Inputs, fingerprint
 from infer_bench.standalone import picture_input
 
 

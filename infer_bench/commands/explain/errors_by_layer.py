@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from infer_bench.commands.explain import changed_items, recording
+from infer_bench.commands.explain import changed_items, profiled_bench
 from infer_bench.commands.explain.changed_items import Gallery
 from infer_bench.commands.explain.layer_drift import LayerDrift
 from infer_bench.commands.explain.layer_errors import LayerErrors, Taps
@@ -16,9 +16,8 @@ from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, 
 from infer_bench.core.manifest import GRAPH_FILE, Output
 from infer_bench.core.precision import Precision
 from infer_bench.core.task import Task, TaskKind, is_function
-from infer_bench.data.inputs import UNLABELLED, Inputs
+from infer_bench.data.inputs import EVALUATION, UNLABELLED, Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
-from infer_bench.data.spec import EVALUATION
 from infer_bench.harness import building
 from infer_bench.harness.context import Context
 from infer_bench.harness.planning import Planned
@@ -27,8 +26,8 @@ from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.models import recipes
 from infer_bench.pipeline.recipe import Recipe
 from infer_bench.store.files import writing
+from infer_bench.tasks.class_matching import names_of_classes
 from infer_bench.tasks.drift import Comparison, answers_position
-from infer_bench.tasks.naming import names_of_classes
 from infer_bench.tasks.scorers import SUMMARIES_FILE
 from infer_bench.workers.worker import LONG_TASK_S, Worker, WorkerFailure
 
@@ -211,7 +210,7 @@ def _record(built: BuiltCell, taps: Taps, scratch: Path, notes: list[str]) -> Pa
     try:
         with built.spawn() as worker:
             tapped = replace(built.loadable, job=job, artifact=scratch / "engine")
-            worker.call(recording.record, tapped, taps.starts, file)
+            worker.call(profiled_bench.record, tapped, taps.starts, file)
     except StorageError:
         raise
     except InferBenchError as error:

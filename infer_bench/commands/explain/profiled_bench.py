@@ -1,4 +1,4 @@
-"""The worker's task that holds one cell under its runtime's profiler."""
+"""The worker tasks of `explain`: a cell under its runtime's profiler, and a graph's outputs."""
 
 import tempfile
 import time
@@ -8,7 +8,10 @@ from pkgutil import resolve_name
 
 import numpy as np
 
+from infer_bench import engines
 from infer_bench.core.records import Turn
+from infer_bench.data.inputs import Inputs
+from infer_bench.data.outputs import append_call
 from infer_bench.engines.base import Feed
 from infer_bench.engines.kernels import Profile, ProfiledSession
 from infer_bench.measure.bench import Bench, Loadable
@@ -45,3 +48,16 @@ class ProfiledBench(Bench):
         outputs = self._profiled(feed)
         self._calls_ms.append((time.perf_counter_ns() - start) / 1e6)
         return outputs
+
+
+def record(cell: Loadable, starts: tuple[int, ...], file: Path) -> None:
+    """The artifact's folder is still empty."""
+    job, folder = cell.job, cell.artifact
+    runtime, items = engines.create(cell.engine), Inputs(cell.inputs, job.model.inputs)
+    runtime.build(job, folder)
+    session = runtime.load(job, folder)
+    with file.open("wb") as stream:
+        for start in starts:
+            append_call(
+                stream, [np.asarray(each) for each in session(items.batch(start, job.batch))]
+            )

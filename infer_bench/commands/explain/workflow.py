@@ -10,19 +10,18 @@ from infer_bench.analysis import pairing
 from infer_bench.analysis.scores import Score, scores_of
 from infer_bench.commands.explain.changed_items import Gallery
 from infer_bench.commands.explain.errors_by_layer import explain_errors
+from infer_bench.commands.explain.kernel_mapping import outline
 from infer_bench.commands.explain.layer_errors import LayerErrors
 from infer_bench.commands.explain.layer_times import LayerTimes, layer_times
-from infer_bench.commands.explain.outline import outline
 from infer_bench.commands.explain.profiled import Profiled, profile
 from infer_bench.config.request import Request
-from infer_bench.core.cell import Cell
+from infer_bench.core.cell import Cell, Status
 from infer_bench.core.errors import InferBenchError, StorageError, UsageError
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Block
 from infer_bench.core.row import Row, known
-from infer_bench.core.status import Status
 from infer_bench.engines.kernels import has_profiler
 from infer_bench.harness import building, planning, results, run_folder
 from infer_bench.harness.context import Context, working_on

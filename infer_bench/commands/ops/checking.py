@@ -13,10 +13,9 @@ from infer_bench.commands.ops.building import BuiltCase, CaseBuilder, model_reco
 from infer_bench.commands.ops.cases.case import PEAK
 from infer_bench.commands.ops.cases.suites import MACHINE
 from infer_bench.commands.ops.planning import PlannedCase
-from infer_bench.core.cell import Cell
+from infer_bench.core.cell import Cell, Status
 from infer_bench.core.errors import Skipped, Unsupported
 from infer_bench.core.precision import Precision
-from infer_bench.core.status import Status
 from infer_bench.harness.stages import Stages
 from infer_bench.measure.block import BlockRunner
 from infer_bench.measure.built_cell import BuiltCell

@@ -15,7 +15,7 @@ from infer_bench.commands.ops.cases.suites import MACHINE, Listed
 from infer_bench.commands.ops.checking import BudgetScheduler
 from infer_bench.commands.ops.gap_run import ENVIRONMENT, MODEL, RUNTIME, SUITE, SWITCH
 from infer_bench.commands.ops.planning import notes_on_threads, on_the_host, operator, planned_case
-from infer_bench.commands.ops.results import OPS
+from infer_bench.commands.ops.report import OPS
 from infer_bench.config.request import Request
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import InferBenchError, UsageError

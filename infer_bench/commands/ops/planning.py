@@ -10,6 +10,7 @@ from infer_bench import engines
 from infer_bench.commands.ops import formula
 from infer_bench.commands.ops.cases import host_engine, suites
 from infer_bench.commands.ops.cases.case import ON_THE_HOST, Case
+from infer_bench.commands.ops.cases.making import survey_layers
 from infer_bench.commands.ops.cases.shapes import Conv, Count
 from infer_bench.commands.ops.cases.suites import (
     ALLREDUCE,
@@ -18,7 +19,6 @@ from infer_bench.commands.ops.cases.suites import (
     Listed,
     Selection,
 )
-from infer_bench.commands.ops.worker_calls import survey_layers
 from infer_bench.config import size_limits
 from infer_bench.core.artifact import MODULE
 from infer_bench.core.cell import Cell, EngineSpec, device_kind

@@ -10,12 +10,11 @@ from infer_bench.analysis.intervals import across_blocks
 from infer_bench.analysis.result import Caution
 from infer_bench.commands.ops.cases.case import ON_THE_HOST, PEAK
 from infer_bench.commands.ops.row import OperatorRow
-from infer_bench.core.cell import Cell
+from infer_bench.core.cell import Cell, Status
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Block, Formula, Operator
 from infer_bench.core.row import Row, known
-from infer_bench.core.status import Status
 from infer_bench.store.run import Run
 
 ABOVE_THE_ROOF = 1.05

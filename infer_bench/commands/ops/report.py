@@ -1,22 +1,23 @@
-"""An `ops` run for the terminal: the machine's limits, then a table for each suite."""
+"""An `ops` run's rates, and its tables: the machine's limits, then one for each suite."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from infer_bench.analysis.result import Result
-from infer_bench.commands.ops import rates
+from infer_bench.commands.ops import rates, roofline_report
 from infer_bench.commands.ops.cases.case import PEAK
 from infer_bench.commands.ops.cases.suites import MACHINE, SUITES, Selection
 from infer_bench.commands.ops.row import OperatorRow, operator_rows
+from infer_bench.core.cell import Status
 from infer_bench.core.grouping import grouped
 from infer_bench.core.precision import Precision
-from infer_bench.core.status import Status
+from infer_bench.harness.results import RunKind
 from infer_bench.reporting import rivals
 from infer_bench.reporting.document import Bullets, Fit, Line, Section, Table, listing
 from infer_bench.reporting.phrases import figure
 from infer_bench.reporting.sections import hardware
 from infer_bench.reporting.text import counted
 
-EFFECTIVE = "~: effective. The direct method's operations are counted, and fewer may have been done"
 _BOOSTED = "above the formula: the clock that the system reports may be the base, not the boost"
 _MOST_NAMED = 4
 
@@ -112,7 +113,7 @@ def _case(row: OperatorRow) -> str:
 
 def _footnotes(rows: Sequence[OperatorRow]) -> Iterator[str]:
     if any(row.effective and row.samples for row in rows):
-        yield EFFECTIVE
+        yield roofline_report.EFFECTIVE
     if any(row.device_p50_ms for row in rows):
         yield "an accelerator's times are without the copies; p50_ms in summary.json has them"
     remarked = (row for row in rows if row.reason and row.needs_budget_s is None)
@@ -151,3 +152,14 @@ def _half_width(row: OperatorRow) -> str:
     if not low or not high:
         return ""
     return f"{(high / low) ** 0.5 - 1:.0%}" if high / low < 4 else ">100%"
+
+
+def _with_rates(result: Result) -> Result:
+    if not result.run.operators.cases:  # it stopped before it had its cases
+        return result
+    rows = rates.with_rates(result.run, result.rows)
+    cautions = [*rates.warnings(rows), *result.cautions]
+    return replace(result, rows=[*rows], cautions=cautions, has_verdict=False)
+
+
+OPS = RunKind(_with_rates, (roofline_report.section, roofline_report.table_of_operators))

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from infer_bench.commands.ops import roofline
 from infer_bench.commands.ops.cases.case import PEAK
-from infer_bench.commands.ops.report import EFFECTIVE
 from infer_bench.commands.ops.roofline import COMPUTE, MEMORY, NEITHER, Point
 from infer_bench.commands.ops.row import OperatorRow, operator_rows
 from infer_bench.core.estimate import Estimate
@@ -16,6 +15,7 @@ from infer_bench.reporting.phrases import cell_name, figure, model_title, settin
 from infer_bench.reporting.scope import Scope
 from infer_bench.reporting.text import counted
 
+EFFECTIVE = "~: effective. The direct method's operations are counted, and fewer may have been done"
 _LEAD = (
     "Each cell's speed against its operations for each byte, under the roofs that were measured "
     "on the same machine at the same precision and threads. Left of the dotted line it is bound by "

@@ -9,7 +9,7 @@ from infer_bench.commands.ops.budget import Budget
 from infer_bench.commands.ops.cases.suites import Selection
 from infer_bench.commands.ops.checking import BudgetScheduler
 from infer_bench.commands.ops.planning import Planner
-from infer_bench.commands.ops.results import OPS
+from infer_bench.commands.ops.report import OPS
 from infer_bench.commands.ops.timing import CaseScheduler
 from infer_bench.config.request import Request
 from infer_bench.core.records import Operators

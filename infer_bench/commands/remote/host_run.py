@@ -18,9 +18,9 @@ from infer_bench.config.flags import BOARD, FLAGS, Given, role_of
 from infer_bench.config.host import Host
 from infer_bench.config.request import Request, as_arguments, as_command, normalise
 from infer_bench.config.variant import IN_BUNDLE
+from infer_bench.core.cell import Status
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.serialization import digest
-from infer_bench.core.status import Status
 from infer_bench.harness import results, run_folder
 from infer_bench.harness.request import parse
 from infer_bench.reporting.progress import Progress

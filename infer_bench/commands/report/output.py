@@ -9,7 +9,7 @@ from infer_bench.analysis.result import Result
 from infer_bench.commands.explain import report as explain_report
 from infer_bench.commands.ops import gap_run
 from infer_bench.commands.ops import report as ops_report
-from infer_bench.commands.ops.results import OPS
+from infer_bench.commands.ops.report import OPS
 from infer_bench.commands.report import changes
 from infer_bench.core.errors import StorageError, UsageError, unknown_name
 from infer_bench.harness.results import PAGE_FILE

@@ -6,7 +6,7 @@ from typing import Any
 
 from infer_bench.analysis import overall
 from infer_bench.analysis.result import Result
-from infer_bench.commands.ops.results import OPS
+from infer_bench.commands.ops.report import OPS
 from infer_bench.harness import results
 from infer_bench.store.run import HEADER_FILE, Run
 

@@ -14,7 +14,7 @@ from infer_bench.core.errors import NotBuilt, Unsupported
 from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import TextEnum
 from infer_bench.data.folders import kind_of, walk
-from infer_bench.data.spec import CALIBRATION, EVALUATION
+from infer_bench.data.inputs import CALIBRATION, EVALUATION
 from infer_bench.harness import building, planning
 from infer_bench.harness.context import Context, working_on
 from infer_bench.harness.model import Model

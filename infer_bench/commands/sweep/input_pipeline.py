@@ -6,7 +6,7 @@ from pathlib import Path
 
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.records import Pipeline
-from infer_bench.data.spec import EVALUATION
+from infer_bench.data.inputs import EVALUATION
 from infer_bench.harness.context import Context
 from infer_bench.harness.planning import Planned
 from infer_bench.harness.stages import Stages

@@ -9,7 +9,7 @@ from infer_bench.commands.tune.rescue_report import summarise
 from infer_bench.config.objective import Goal
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.task import HEADS, TaskKind
-from infer_bench.data.spec import CALIBRATION, EVALUATION
+from infer_bench.data.inputs import CALIBRATION, EVALUATION
 from infer_bench.harness import building
 from infer_bench.harness.context import Context
 from infer_bench.harness.model import Model

@@ -15,8 +15,8 @@ from infer_bench.analysis import constraints, pairing
 from infer_bench.analysis.summary import checked_row
 from infer_bench.commands.tune.search import Point, Standings
 from infer_bench.commands.tune.space import Candidates
+from infer_bench.core.cell import Status
 from infer_bench.core.row import Row
-from infer_bench.core.status import Status
 from infer_bench.harness.stages import Stages
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.turns import Turns

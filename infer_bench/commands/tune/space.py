@@ -9,8 +9,7 @@ from infer_bench.config.objective import Goal
 from infer_bench.config.request import Request
 from infer_bench.core.cell import device_kind
 from infer_bench.core.errors import InferBenchError, Unsupported, UsageError
-from infer_bench.core.precision import Precision
-from infer_bench.core.quantizer import Quantizer
+from infer_bench.core.precision import Precision, Quantizer
 from infer_bench.harness import planning
 from infer_bench.harness.context import Context
 from infer_bench.harness.model import Model

@@ -4,16 +4,17 @@ import time
 from dataclasses import replace
 
 from infer_bench.analysis.result import Result
-from infer_bench.commands.tune import rescue
+from infer_bench.commands.tune import rescue, space
 from infer_bench.commands.tune.search import Point
 from infer_bench.commands.tune.searching import Search
 from infer_bench.commands.tune.space import Candidates, engine_targets
 from infer_bench.config.request import Request
+from infer_bench.core.cell import Status
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Tuning
-from infer_bench.core.status import Status
 from infer_bench.harness import planning, results, run_folder
+from infer_bench.harness.command import Command
 from infer_bench.harness.context import working_on
 from infer_bench.harness.stages import Stages, summarised
 from infer_bench.measure.schedule import FEWEST_BLOCKS
@@ -107,3 +108,6 @@ def _search(stages: Stages, candidates: Candidates, budget_s: float, show_int8: 
         )
     )
     stages.record_plan([candidates.planned(point) for point in finalists])
+
+
+TUNE = Command(COMMAND, tune, space.check, space.for_a_bundle)

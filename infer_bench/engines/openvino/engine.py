@@ -1,20 +1,25 @@
 """OpenVINO, on a CPU, an Intel GPU or an NPU."""
 
+import contextlib
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from infer_bench.core.errors import Unsupported, require
+from infer_bench.core.errors import InferBenchError, Unsupported, one_line, require
 from infer_bench.core.evidence import Runtime
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
 from infer_bench.engines.base import Engine, Job, Target
 from infer_bench.engines.openvino.evidence import OpenVinoSession
-from infer_bench.engines.openvino.refusals import in_plain_words
 from infer_bench.engines.openvino.session import IR_FILE, TYPE_NAMES, device_name
 from infer_bench.models import openvino_ir, recipes
+
+_FIX = "Use --engine ort, or export the model with other operators"
+_WHERE = r"Exception from \S+|Check '.*' failed at \S+|\w+ failed:?|\[(CPU|ONNX Frontend)\]"
 
 
 def _import_runtime() -> ModuleType:
@@ -82,3 +87,28 @@ class OpenVino(Engine):
     def load(self, job: Job, folder: Path) -> OpenVinoSession:
         with in_plain_words():
             return OpenVinoSession(job, folder)
+
+
+@contextlib.contextmanager
+def in_plain_words() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise _reworded(str(error)) from error
+
+
+def _reworded(text: str) -> InferBenchError:
+    if lacking := re.search("No conversion rule found for operations: (.*)", text):
+        return Unsupported(f"OpenVINO has no {lacking[1]}. {_FIX}")
+    lines = (
+        re.sub(_WHERE, "", line).strip() for line in text.partition("\nSummary:")[0].splitlines()
+    )
+    cause = one_line(next(reversed([*filter(None, lines)]), text), 300).rstrip(".")
+    named = (
+        r"Conversion is failed for: (.*)|Unsupported operation of type: (\w+)|(\w+) node with name"
+    )
+    if operator := re.search(named, text):
+        return Unsupported(
+            f"OpenVINO cannot take this {operator[operator.lastindex or 0]} ({cause}). {_FIX}"
+        )
+    return InferBenchError(f"OpenVINO failed on this model ({cause}). Try --engine ort")

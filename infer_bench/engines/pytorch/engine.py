@@ -15,8 +15,8 @@ from infer_bench.core.errors import Unsupported, require
 from infer_bench.core.evidence import Runtime
 from infer_bench.core.precision import Precision
 from infer_bench.engines.base import MODULE, ON_OFF, Engine, Job, Option, Session, Target
-from infer_bench.engines.capability import check_capability
 from infer_bench.engines.pytorch.session import TORCHAO_PASSES
+from infer_bench.engines.targets import check_capability
 from infer_bench.models import recipes
 
 QUANTIZED_FILE, QUANTIZED_PROGRAM = "int8.pt", "int8.pt2"

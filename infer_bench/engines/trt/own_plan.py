@@ -6,8 +6,7 @@ from typing import Any
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.manifest import OPEN, Port
 from infer_bench.core.ports import OwnFile
-from infer_bench.core.precision import Precision
-from infer_bench.core.stored_form import StoredForm
+from infer_bench.core.precision import Precision, StoredForm
 from infer_bench.engines.trt import evidence
 from infer_bench.engines.trt.session.buffers import sizes
 from infer_bench.engines.trt.session.library import numpy_type, trt

@@ -8,7 +8,7 @@ from infer_bench.core.evidence import Runtime
 from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import Precision
 from infer_bench.engines.base import Job, Option, Target
-from infer_bench.engines.capability import BuildsOnly
+from infer_bench.engines.targets import BuildsOnly
 from infer_bench.engines.trt import worker_calls
 from infer_bench.engines.trt.engine import TensorRt
 from infer_bench.engines.trt.session import RTX

@@ -11,10 +11,9 @@ from infer_bench.core.cell import device_index, device_kind
 from infer_bench.measure import timing
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.sensors.base import Reading, Sensor
-from infer_bench.measure.sensors.cpu import Cpu
+from infer_bench.measure.sensors.cpu import Cpu, Rapl
 from infer_bench.measure.sensors.jetson import Jetson
 from infer_bench.measure.sensors.nvml import NvmlGpu
-from infer_bench.measure.sensors.rapl import Rapl
 from infer_bench.system import board, nvml
 from infer_bench.system.gpus import cuda_device
 from infer_bench.system.sysfs import board_root

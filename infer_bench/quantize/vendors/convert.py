@@ -2,11 +2,14 @@
 
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+import onnx
+
 from infer_bench.core.errors import require
-from infer_bench.core.quantizer import Quantizer
+from infer_bench.core.precision import Quantizer
 from infer_bench.core.step import StepJob
 from infer_bench.data.inputs import Calibration, Inputs
 from infer_bench.models import graphs
@@ -14,8 +17,15 @@ from infer_bench.models.names import name_nodes
 from infer_bench.models.ort_session import import_runtime
 from infer_bench.models.recipes import Int8Recipe
 from infer_bench.quantize.folding import PER_CHANNEL_OPSET
-from infer_bench.quantize.vendors import VENDORS, architecture
+from infer_bench.quantize.vendors import VENDORS
 from infer_bench.quantize.vendors.job import Settings, VendorJob
+
+_ATTENTION = ("Softmax", "Attention", "MultiHeadAttention")
+# Exporters spell SiLU with Sigmoid, GELU with Erf or Tanh, and Mish with Softplus.
+_NOT_RELU = (
+    *("Celu", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu"),
+    *("Selu", "Sigmoid", "Softplus", "Swish", "Tanh"),
+)
 
 
 def convert(step: StepJob, quantizer: Quantizer, recipe: Int8Recipe, folder: Path) -> Settings:
@@ -33,8 +43,8 @@ def convert(step: StepJob, quantizer: Quantizer, recipe: Int8Recipe, folder: Pat
             recipe=recipe,
             calibration=Calibration(Inputs(items, model.inputs), model.fixed_batch),
             is_large=is_large,
-            is_transformer=architecture.is_transformer(original.graph),
-            has_other_activations=architecture.has_other_activations(original.graph),
+            is_transformer=is_transformer(original.graph),
+            has_other_activations=has_other_activations(original.graph),
         )
         del original  # a large model must not be held twice
         settings = _in_its_own_folder(quantize, job)
@@ -65,3 +75,27 @@ def _quantize_of(quantizer: Quantizer) -> Callable[[VendorJob], Settings]:
     else:
         from infer_bench.quantize.vendors.ort import quantize
     return quantize
+
+
+def is_transformer(graph: onnx.GraphProto) -> bool:
+    """A convolutional network with one block of attention is none."""
+    count = Counter(node.op_type for node in graph.node)
+    attended = graphs.downstream(graph, lambda node: node.op_type in _ATTENTION)
+    return count["MatMul"] + count["Gemm"] > count["Conv"] and _feed_a_layer(graph, attended)
+
+
+def has_other_activations(graph: onnx.GraphProto) -> bool:
+    """Than ReLU and ReLU6, between its layers. A sigmoid on the outputs does not count."""
+    clipped = {node.output[0] for node in graph.node if node.op_type == "Clip"}
+
+    def activates(node: onnx.NodeProto) -> bool:
+        if node.op_type in ("Mul", "Div"):  # hard-swish, before ONNX had an operator for it
+            return not clipped.isdisjoint(node.input)
+        return node.op_type in _NOT_RELU
+
+    return _feed_a_layer(graph, graphs.downstream(graph, activates))
+
+
+def _feed_a_layer(graph: onnx.GraphProto, tensors: set[str]) -> bool:
+    layers = (node for node in graph.node if node.op_type in graphs.MULTIPLYING)
+    return any(tensors.intersection(layer.input) for layer in layers)

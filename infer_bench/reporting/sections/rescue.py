@@ -4,10 +4,10 @@ from infer_bench.analysis.constraints import accuracy_shortfall
 from infer_bench.analysis.result import Result
 from infer_bench.config.command_flags import names_a_module
 from infer_bench.config.request import as_command
+from infer_bench.core.cell import Status
 from infer_bench.core.grouping import grouped
 from infer_bench.core.precision import Precision
 from infer_bench.core.row import Row
-from infer_bench.core.status import Status
 from infer_bench.models import recipes
 from infer_bench.quantize.rescue_items import too_few_left
 from infer_bench.reporting.document import Facts, Section

@@ -15,13 +15,12 @@ from infer_bench.commands.compare.gate import FAIL, PASS, UNSURE, Gate
 from infer_bench.commands.compare.report import as_json, sections
 from infer_bench.config.objective import Goal
 from infer_bench.core import records
-from infer_bench.core.cell import rival_groups
+from infer_bench.core.cell import Status, rival_groups
 from infer_bench.core.drift import Answers
 from infer_bench.core.errors import UsageError
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.evidence import Runtime
 from infer_bench.core.records import Prepared, Turn
-from infer_bench.core.status import Status
 from infer_bench.harness.results import read
 from infer_bench.reporting import terminal
 from infer_bench.store.run import Run

@@ -20,9 +20,8 @@ from infer_bench.core.errors import UsageError
 from infer_bench.core.items import Items, pack, pack_names
 from infer_bench.core.manifest import Output
 from infer_bench.core.task import Task, TaskKind
-from infer_bench.data.inputs import Extras, Inputs, write_inputs
+from infer_bench.data.inputs import FINGERPRINTS_FILE, Extras, Inputs, write_inputs
 from infer_bench.data.outputs import append_call
-from infer_bench.data.spec import FINGERPRINTS_FILE
 from infer_bench.harness.results import read
 from infer_bench.reporting import terminal
 from infer_bench.store.run import Run

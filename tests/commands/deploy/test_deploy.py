@@ -15,7 +15,7 @@ import onnx
 import pytest
 from PIL import Image
 
-from infer_bench.commands.deploy import pickles, programs
+from infer_bench.commands.deploy import torch_files
 from infer_bench.commands.deploy.draft import drafted
 from infer_bench.commands.deploy.workflow import deploy
 from infer_bench.core import records
@@ -291,7 +291,7 @@ def test_a_pytorch_program_ships_without_its_example_or_its_paths(tmp_path):
 
     item, module = torch.full((1, 64), 1234.5), torch.nn.Linear(64, 2)
     torch.export.save(torch.export.export(module, (item,)), tmp_path / "own.pt2")
-    programs.copy_without_traces(tmp_path / "own.pt2", tmp_path / "shipped.pt2")
+    torch_files.copy_without_traces(tmp_path / "own.pt2", tmp_path / "shipped.pt2")
     for private in (item.numpy().tobytes(), os.fsencode(Path(torch.__file__).parent.parent.name)):
         assert private in (tmp_path / "own.pt2").read_bytes()
         assert private not in (tmp_path / "shipped.pt2").read_bytes()
@@ -404,7 +404,7 @@ def test_an_older_run_s_code_goes_along_with_what_it_imports_as_a_library(own_mo
 
 
 def test_a_pickle_s_modules_are_read_without_running_it(own_module):
-    assert "mine" in pickles.pickled_modules(own_module / "module.pt")
+    assert "mine" in torch_files.pickled_modules(own_module / "module.pt")
 
 
 def test_a_saved_module_needs_what_it_imports_as_it_runs(own_module, tmp_path):

@@ -10,12 +10,11 @@ import pytest
 from infer_bench.commands.doctor import rules, vendor_time
 from infer_bench.commands.doctor.finding import Finding, Outcome, Verification
 from infer_bench.commands.doctor.redaction import Redactor
-from infer_bench.core.cell import Cell
+from infer_bench.core.cell import Cell, Status
 from infer_bench.core.evidence import Evidence
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import SystemLoad, Turn
 from infer_bench.core.row import Row
-from infer_bench.core.status import Status
 from infer_bench.system.machine import describe
 from tests import graphs
 from tests.conftest import ROOT, Cli

@@ -12,9 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_bench import engines
-from infer_bench.commands.explain.kernel_mapping import Node
+from infer_bench.commands.explain.kernel_mapping import Node, outline
 from infer_bench.commands.explain.layer_times import layer_times
-from infer_bench.commands.explain.outline import outline
 from infer_bench.commands.explain.report import sections, why
 from infer_bench.commands.explain.workflow import Explanation, Side
 from infer_bench.core.cell import Cell

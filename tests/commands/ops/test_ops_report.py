@@ -4,8 +4,8 @@ import pytest
 
 from infer_bench.commands.ops import report
 from infer_bench.commands.report.runs import read
+from infer_bench.core.cell import Status
 from infer_bench.core.records import Failure
-from infer_bench.core.status import Status
 from infer_bench.store.run import Run
 from tests import gap_runs, runs
 

@@ -5,8 +5,8 @@ import importlib
 import pytest
 from trt_support import OLDEST, STANDINS, build, convnet, images, target
 
+from infer_bench.commands.explain.kernel_mapping import outline
 from infer_bench.commands.explain.layer_times import layer_times
-from infer_bench.commands.explain.outline import outline
 from infer_bench.engines.base import Job
 from infer_bench.engines.kernels import has_profiler
 from infer_bench.engines.trt import profiler

@@ -1,12 +1,13 @@
-"""Worker tasks that write a case's files. Each imports only the library that it needs."""
+"""Worker tasks that find cases and write their files. Each imports only what it needs."""
 
 from pathlib import Path
 
 import numpy as np
 
 from infer_bench.commands.ops.cases import expected
-from infer_bench.commands.ops.cases.case import INPUT, TORCH_FILE, Case
+from infer_bench.commands.ops.cases.case import INPUT, TORCH_FILE, Case, Layers
 from infer_bench.commands.ops.cases.operands import operands
+from infer_bench.core.manifest import Manifest
 from infer_bench.data.inputs import UNLABELLED, write_inputs
 
 EXPECTED_FILE = "expected.npz"
@@ -33,3 +34,9 @@ def model(case: Case, form: str, folder: Path) -> None:
 
     forms = {TORCH_LINEAR: modules.Linear, TORCH_INTEGER: modules.IntegerProduct}
     torch_file.save(forms.get(form, modules.one_operator)(case), folder / TORCH_FILE)
+
+
+def survey_layers(graph: Path, model: Manifest, batch: int) -> list[Layers]:
+    from infer_bench.commands.ops.cases import layers
+
+    return layers.survey(graph, model, batch)

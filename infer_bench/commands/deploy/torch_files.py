@@ -1,9 +1,26 @@
-"""A PyTorch program holds the inputs that it was exported with, and the paths of its source."""
+"""What a PyTorch file needs beside its runtime, and a copy without its traces. It is never run."""
 
 import json
+import pickletools
 import zipfile
 from pathlib import Path, PurePosixPath
 from typing import Any
+
+from infer_bench.core.errors import InferBenchError
+from infer_bench.store.migrations.pytorch_files import pickles_in
+
+
+def pickled_modules(file: Path) -> set[str]:
+    """Those that a PyTorch file names. Its pickle has protocol 2, which spells each one out."""
+    pickles = pickles_in(file).values()
+    steps = (step for each in pickles for step in pickletools.genops(each))
+    names = {str(name) for code, name, _ in steps if code.name == "GLOBAL"}
+    if own := [name for name in names if name.startswith("infer_bench.")]:
+        raise InferBenchError(
+            f"{file} needs {own[0].replace(' ', '.')}, so it cannot run without infer-bench. "
+            "Deploy another engine's cell"
+        )
+    return {name.split()[0] for name in names} - {"__builtin__", "copy_reg"}
 
 
 def copy_without_traces(source: Path, target: Path) -> None:
