@@ -13,6 +13,8 @@ from infer_bench.store.run import Run
 from infer_bench.workers import fork
 from infer_bench.workers.worker import Worker, WorkerFailure
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture(scope="module")
 def worker():

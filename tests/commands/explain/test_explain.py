@@ -88,6 +88,7 @@ def totals(found):
     return found["time"]["totals"]
 
 
+@pytest.mark.quick
 def test_int8_is_placed_on_a_users_graph_with_its_conversions_and_errors(cli, tiny):
     found = explained(cli, "--model", tiny, "--engine", "ort", "--json")
     assert json.loads(cli.last.out) == found
