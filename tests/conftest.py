@@ -3,6 +3,7 @@
 import compileall
 import json
 import os
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,7 @@ SHARED_DATA = ROOT.parent / "shared" / "data"
 PLUGINS = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests/plugins'}"}
 FAKE_CLOCK = ROOT / "tests/plugins/fake_clock"
 ON_A_FAKE_CLOCK = {"PYTHONPATH": f"{PLUGINS['PYTHONPATH']}{os.pathsep}{FAKE_CLOCK}"}
+QUICK_START = ROOT / "tests/plugins/quick_start"
 HUNG_S = 600  # ends a test that would never pass, and is far beyond what a busy machine needs
 
 
@@ -38,6 +40,9 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         # Under PYTHONDONTWRITEBYTECODE, each of thousands of processes would compile the package.
         compileall.compile_dir(ROOT / "infer_bench", quiet=2)
+        paths = filter(None, [os.getenv("PYTHONPATH"), str(QUICK_START)])
+        os.environ["PYTHONPATH"] = os.pathsep.join(paths)
+    runpy.run_path(QUICK_START / "sitecustomize.py")
 
 
 def pytest_collection_modifyitems(items):
