@@ -1,1 +1,1 @@
-"""The values that every other package speaks in. It needs only NumPy."""
+"""The value types that all other packages share. They need only NumPy."""

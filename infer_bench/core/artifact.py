@@ -7,7 +7,7 @@ from typing import Any
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.serialization import digest
 
-SIDECAR_PREFIX = "about-"  # of a file that describes an artifact, and is no part of its hash
+SIDECAR_PREFIX = "about-"  # such a file describes an artifact, and is no part of its hash
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Artifact:
 
     @property
     def notes(self) -> list[str]:
-        """What its step told the user, however long ago."""
+        """The notes that its step returned for the user."""
         return self.details.get("notes", []) if isinstance(self.details, dict) else []
 
     def graph(self) -> "Artifact":

@@ -46,12 +46,12 @@ class Cell:
 
     @property
     def model_key(self) -> str:
-        """Equal for cells of the same exported model."""
+        """A key that is equal for cells of the same exported model."""
         return digest([self.model, self.weights, self.shape])
 
     @property
     def group(self) -> str:
-        """Equal for rivals: they differ only in engine, device, precision, quantiser or file."""
+        """The key of its rivals, which differ in engine, device, precision, quantiser or file."""
         traffic = [self.concurrency, self.scenario, self.rate]
         axes = [self.model_key, self.batch, self.threads]
         return digest([*axes, *traffic] if any(traffic) else axes)
@@ -62,7 +62,7 @@ class Cell:
 
     @property
     def precision_name(self) -> str:
-        """`int8`; `int8 by nncf` for a vendor's graph; `int8 of pruned` for a variant."""
+        """A name such as `int8`, `int8 by nncf` (a vendor) or `int8 of pruned` (a variant)."""
         if self.model_variant:
             return f"{self.precision} of {self.model_variant}"
         return f"{self.precision} by {self.quantizer}" if self.quantizer else str(self.precision)
@@ -87,12 +87,11 @@ def rival_groups(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
 
 
 def lanes(device: str, threads: int, concurrency: int | None) -> int:
-    """Requests that are worked on at once. On a CPU each needs a thread, and the others wait."""
+    """The number of requests in work at once. On a CPU each needs a thread, and others wait."""
     return min(concurrency or 1, threads) if device == "cpu" else concurrency or 1
 
 
 def device_kind(device: str) -> str:
-    """`cuda` for `cuda:1`."""
     return device.partition(":")[0]
 
 
@@ -110,7 +109,7 @@ class Status(TextEnum):
 
     @property
     def is_correct(self) -> bool:
-        """It ran, and its outputs passed the check."""
+        """The cell ran, and its outputs passed the check."""
         return self in (Status.OK, Status.FALLBACK)
 
     @property

@@ -44,7 +44,7 @@ class Drift:
     by_item: ItemAnswers | None = None
 
     def on_what_varies(self, but: Collection[str] = ()) -> "Drift":
-        """With SNRs to which an offset is no signal, where an output varies at all."""
+        """The drift with SNRs that count only what varies between items as the signal."""
         outputs = (
             each
             if each.varying_snr_db is None or each.name in but
@@ -72,7 +72,6 @@ def signal_and_error(expected: np.ndarray, actual: np.ndarray) -> tuple[np.ndarr
 
 
 def worst_db(drift: Drift) -> float:
-    """One figure for all outputs."""
     if drift.fault:
         return -IDENTICAL_DB
     scores_db = [output.score_snr_db for output in drift.outputs if output.score_snr_db is not None]
@@ -80,7 +79,7 @@ def worst_db(drift: Drift) -> float:
 
 
 def output_db(output: OutputDrift) -> float:
-    """Its SNR. The share of values or rows that do not match counts as noise."""
+    """The output's SNR. The share of values or rows that do not match counts as noise."""
     matched_db = None if output.matched is None else as_db(1 - output.matched)
     return min((db for db in (output.snr_db, matched_db) if db is not None), default=IDENTICAL_DB)
 
@@ -100,7 +99,7 @@ def together_db(parts: Sequence[float]) -> float:
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """The SNR of the model's outputs when one layer alone is rounded. None: that part is not."""
+    """The outputs' SNR when one layer alone is rounded. None marks a part that is not rounded."""
 
     layer: str
     operator: str

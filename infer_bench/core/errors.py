@@ -23,7 +23,7 @@ class NotInstalled(Unsupported):
 
 
 class Skipped(Unsupported):
-    """It could run here, but `ops` left it out, for time or for room."""
+    """The case could run here, but `ops` left it out to save time or memory."""
 
     def __init__(self, message: str, needs_budget_s: "float | None" = None) -> None:
         super().__init__(message)

@@ -23,7 +23,7 @@ class Estimate:
         return Estimate(amount / self.value, low, high)
 
     def reaching(self, value: float) -> "Estimate":
-        """With `value` for its own, and its interval widened to hold that."""
+        """An estimate of `value`, with this interval widened to hold it."""
         if not self.interval:
             return Estimate(value)
         low, high = self.interval

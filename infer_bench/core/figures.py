@@ -10,44 +10,44 @@ _FEWEST_DIGITS = 2  # however wide the interval: 34.3 as "30" would read as anot
 
 
 def amount(found: Estimate, unit: str = "", to: str = " to ", limit: float | None = None) -> str:
-    """A time or a rate: `4.4 ms (4.1 to 5.1)`."""
-    value, *ends = _positive(found, _decimals(found.value, 3), limit)
+    """Write a time or a rate, as in `4.4 ms (4.1 to 5.1)`."""
+    value, *ends = _positive_parts(found, _decimals(found.value, 3), limit)
     return _joined(value + unit, ends, to)
 
 
 def ratio(found: Estimate, unit: str = "×", to: str = " to ") -> str:
-    """`1.94× (1.88 to 2.01)`."""
+    """Write a ratio, as in `1.94× (1.88 to 2.01)`."""
     value, *ends = ratio_parts(found)
     return _joined(value + unit, ends, to)
 
 
 def ratio_parts(found: Estimate) -> list[str]:
     """The estimate, then the ends of its interval if it has one."""
-    return _positive(found, min(_decimals(found.value, 3), 2))
+    return _positive_parts(found, min(_decimals(found.value, 3), 2))
 
 
 def alone(found: Estimate) -> str:
-    """A time or a rate whose interval is shown in another way, or not at all."""
-    return _positive(found, _decimals(found.value, 3))[0]
+    """Write a time or a rate without its interval."""
+    return _positive_parts(found, _decimals(found.value, 3))[0]
 
 
 def change(
     found: Estimate, decimals: int, unit: str = "", to: str = " to ", limit: float | None = None
 ) -> str:
-    """New minus old, so a loss is negative in all three figures: `-3.8 pt (-5.9 to -1.9)`."""
+    """Write new minus old, so that a loss is negative, as in `-3.8 pt (-5.9 to -1.9)`."""
     if half := _half_width(found):
         decimals = min(decimals, _decimals(half, 2))
 
     def text(value: float, wanted: int) -> str:
         return fixed(value, max(wanted, min(_decimals(value, _FEWEST_DIGITS), 0)), "+")
 
-    value, *ends = _apart(found, decimals, limit, text)
+    value, *ends = _parts(found, decimals, limit, text)
     return _joined(value + unit, ends, to)
 
 
 def share(found: Estimate, decimals: int, unit: str = "", limit: float | None = None) -> str:
-    """A score that was counted on the user's items: `91.8% (89.9 to 93.4)`."""
-    value, *ends = _apart(found, decimals, limit, fixed)
+    """Write a score that was counted on the user's items, as in `91.8% (89.9 to 93.4)`."""
+    value, *ends = _parts(found, decimals, limit, fixed)
     return _joined(value + unit, ends, " to ")
 
 
@@ -57,7 +57,7 @@ def fixed(value: float, decimals: int, sign: str = "") -> str:
     return f"{rounded:{sign if rounded else ''}.{max(decimals, 0)}f}"
 
 
-def _positive(found: Estimate, decimals: int, limit: float | None = None) -> list[str]:
+def _positive_parts(found: Estimate, decimals: int, limit: float | None = None) -> list[str]:
     if doubt := min(_half_width(found), found.value):
         # The doubt keeps two digits if it begins with 1 or 2, and otherwise one.
         decimals = min(decimals, _decimals(doubt / 3, 2) - 1)
@@ -66,13 +66,13 @@ def _positive(found: Estimate, decimals: int, limit: float | None = None) -> lis
         fewest = _decimals(max(value, found.value), _FEWEST_DIGITS)
         return fixed(value, max(wanted, fewest, _decimals(value, 1)))
 
-    return _apart(found, decimals, limit, text)
+    return _parts(found, decimals, limit, text)
 
 
-def _apart(
+def _parts(
     found: Estimate, decimals: int, limit: float | None, text: Callable[[float, int], str]
 ) -> list[str]:
-    """With more digits where rounding would move a figure onto or over the `limit`."""
+    """Use more digits where rounding would move a figure onto or over the `limit`."""
     values = [found.value, *(found.interval or ())]
 
     def side(value: float) -> int:
@@ -97,5 +97,5 @@ def _half_width(found: Estimate) -> float:
 
 
 def _decimals(value: float, digits: int) -> int:
-    """That show this many significant digits."""
+    """The number of decimals that shows this many significant digits."""
     return digits - 1 - math.floor(math.log10(abs(value))) if value else 0

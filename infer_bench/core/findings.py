@@ -25,7 +25,7 @@ class Unfit(Violation):
 @dataclass(frozen=True)
 class TrainingMode(Violation):
     layers: str
-    in_original: bool  # and not in the variant that the cell runs
+    in_original: bool  # it is the original that is in that mode, and the cell runs a variant
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class OutputChanged(Violation):
 class EvidenceGap:
     """A reason why a cell may be chosen and yet is not fit to ship."""
 
-    flag: str | None = None  # that would close it
+    flag: str | None = None  # the flag that would close the gap
 
 
 class Untrained(EvidenceGap):
@@ -103,7 +103,7 @@ class NearChance(EvidenceGap):
     """The reference's score is not shown to beat chance."""
 
     chance: float
-    too_few_items: bool  # the estimate itself does
+    too_few_items: bool  # the estimate beats chance, but its interval does not
     class_mean: float | None = None  # of top-1; None for a metric
 
 

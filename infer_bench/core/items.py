@@ -1,4 +1,4 @@
-"""What a run keeps of each evaluated item, so that two runs can be paired. A stored format.
+"""The stored format of what a run keeps of each evaluated item, by which two runs are paired.
 
 Every text field here is an array that `pack` made. Its entries are in the order of `Items`.
 """
@@ -27,7 +27,7 @@ class Items:
 
 @dataclass(frozen=True)
 class ItemAnswers:
-    """What one cell made of them."""
+    """One cell's answers to the items."""
 
     checksums: str  # of each item's outputs
     classes: str | None = None  # a classifier's answers
@@ -39,7 +39,7 @@ class ItemAnswers:
 class ItemTallies:
     """What a built-in metric needs of each item: see `tasks/tallies.py`."""
 
-    rows: str  # of one item after another
+    rows: str  # the rows of one item after another
     lengths: str  # how many rows each item has; -1 if it is not scored
 
 
@@ -47,21 +47,21 @@ class ItemTallies:
 class ClassCount:
     """The right answers in one class. A detector's are the objects that it finds."""
 
-    index: int  # the model's
-    items: int  # whose labels have it
+    index: int  # the model's class index
+    items: int  # how many items have the class in their labels
     reference_right: int
     right: int
 
 
 def pack(array: np.ndarray) -> str:
-    """A `.npy` file, deflated, in base64. A table goes by column, which deflates better."""
+    """Encode a `.npy` file, deflated, in base64. A table goes by column, which deflates better."""
     stream = io.BytesIO()
     np.save(stream, np.asfortranarray(array), allow_pickle=False)
     return base64.b64encode(zlib.compress(stream.getvalue())).decode()
 
 
 def unpack(text: str) -> np.ndarray:
-    """Raises ValueError if it is damaged."""
+    """Raise ValueError if the text is damaged."""
     try:
         content = zlib.decompressobj().decompress(base64.b64decode(text), _MOST_BYTES)
         return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)

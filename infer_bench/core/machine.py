@@ -38,7 +38,7 @@ class Machine:
         return bool(self.gpus or self.jetson)
 
     def is_like(self, other: "Machine") -> bool:
-        """Whether times on the two are comparable. Not by host name: each container has its own."""
+        """Whether times on the two compare. Host names are ignored: each container has its own."""
         compared = {"cpu", "cpu_features", "architecture", "_traits"}
         if not (self.unrecorded and other.unrecorded):  # two vague descriptions do compare
             compared -= {*self.unrecorded, *other.unrecorded}
@@ -57,5 +57,5 @@ class Machine:
 
 
 def names_no_chip(cpu: str) -> bool:
-    """As `aarch64` and `ARMv8 Processor rev 1 (v8l)` do not."""
+    """Whether the name is generic, such as `aarch64` or `ARMv8 Processor rev 1 (v8l)`."""
     return bool(re.fullmatch(r"|aarch64|arm64|armv\d+l|ARMv\d+ Processor.*", cpu))

@@ -19,7 +19,7 @@ def matrix_product(output: Shape, depth: int) -> int:
 
 
 def contraction(left: Shape, right: Shape, output: Shape) -> int:
-    """An Einsum whose equation is unknown. Every axis is in two tensors, or leads all three."""
+    """Count an Einsum of unknown equation. Every axis is in two tensors, or leads all three."""
     batch = 1
     for a, b, c in zip(left[:-2], right[:-2], output[:-2], strict=False):
         if not a == b == c:
@@ -29,5 +29,5 @@ def contraction(left: Shape, right: Shape, output: Shape) -> int:
 
 
 def projections(sequence: Shape, weights: Sequence[Shape]) -> int:
-    """Recurrent and attention layers, which apply each matrix once to each step."""
+    """Count a recurrent or attention layer, which applies each matrix once to each step."""
     return prod(sequence[:-1]) * sum(prod(weight) for weight in weights)

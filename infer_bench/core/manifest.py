@@ -1,4 +1,4 @@
-"""What is known about an exported model. Plain values, so that any process can read them."""
+"""What is known about an exported model, as plain values that any process can read."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -31,7 +31,7 @@ class Input:
 
     @property
     def image_layout(self) -> str | None:
-        """`chw` or `hwc` if a sample looks like a picture."""
+        """The layout, `chw` or `hwc`, if a sample looks like a picture."""
         if len(self.shape) != 3 or self.dtype not in ("float16", "float32", "float64", "uint8"):
             return None
         for layout, channels in (("chw", 0), ("hwc", 2)):
@@ -77,7 +77,7 @@ class Port:
 
 @dataclass(frozen=True)
 class Preprocess:
-    """Picture to tensor: resize, then (pixel / 255 × scale − mean) / std."""
+    """A picture is resized, and each value becomes (pixel / 255 × scale − mean) / std."""
 
     resize: str = "crop"  # one of task.RESIZES
     crop: float = 0.875
@@ -132,11 +132,10 @@ class Manifest:
     tokenizer: str | None = None  # the hash of its TOKENIZER_FILE
     preprocess_given: tuple[str, ...] = ()  # the fields of `preprocess` that flags set
     value_dependent: tuple[str, ...] = ()  # operators whose work follows the inputs' values
-    why_no_torch_file: str | None = None  # of a module that could not be saved
+    why_no_torch_file: str | None = None  # why a module could not be saved
 
     @property
     def why_time_may_vary(self) -> str | None:
-        """Why a call's time may differ from item to item."""
         if self.value_dependent:
             return f"it has {', '.join(self.value_dependent)}"
         selects = any(output.kind == "selection" for output in self.outputs)
@@ -144,12 +143,12 @@ class Manifest:
 
     @property
     def own_precision(self) -> str:
-        """That its file computes in, as it is."""
+        """The precision in which the file computes, unconverted."""
         return self.computes_in or self.stored_precision
 
     @property
     def stored_as(self) -> str:
-        """Goes on from "the file is already"."""
+        """The words that complete "the file is already"."""
         return self.compression or self.stored_precision.upper()
 
     @property
@@ -158,7 +157,7 @@ class Manifest:
 
     @property
     def guessed_preprocessing(self) -> dict[str, str]:
-        """By the flag that would settle it, what neither the model nor the user has said."""
+        """The settings that neither the model nor the user gave, by the flag that sets each."""
         how, image, given = self.preprocess, self.image_input, self.preprocess_given
         if not how or not image:
             return {}
@@ -190,7 +189,7 @@ class Manifest:
         )
 
     def zeros(self, batch: int) -> dict[str, "np.ndarray"]:
-        """Inputs for an engine that compiles on its first call."""
+        """Make inputs for an engine that compiles on its first call."""
         import numpy as np  # the command line imports this module, and must start quickly
 
         return {spec.name: np.zeros(spec.shape_at(batch), spec.dtype) for spec in self.inputs}
@@ -216,7 +215,7 @@ class Manifest:
 
     @property
     def may_detect(self) -> bool:
-        """It takes pictures, and some output is more than a vector."""
+        """The model takes pictures, and some output is more than a vector."""
         tables = [output for output in self.outputs if not output.width and not output.form]
         scores = [output for output in self.outputs if output.kind == "classes"]
         return bool(self.image_input and tables and not scores)

@@ -31,7 +31,7 @@ class Header:
     machine: Machine
     command: str = "sweep"
     trim: float = TRIM  # the share of blocks left out at each end of a mean
-    started_in: str | None = None  # the folder that paths in `request` start from, from the run's
+    started_in: str | None = None  # the working directory, relative to the run's folder
     code_hashes: dict[str, str] = field(default_factory=dict)  # of the user's functions, by flag
 
 
@@ -49,7 +49,7 @@ class Prepared:
     labelled: int
     unreadable: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    kind: TaskKind | None = None  # that the labels call for
+    kind: TaskKind | None = None  # the task that the labels call for
     classes: tuple[str, ...] = ()  # names, by the labels' class index
     class_ids: tuple[int, ...] = ()  # COCO's category ids, likewise
     folder: str | None = None  # where the items are, if they are picture files
@@ -57,7 +57,9 @@ class Prepared:
     preprocessed_by: str | None = None  # `flags`, `function`, or `user` for arrays
     unread_texts: tuple[str, ...] = ()  # the headings of columns of text that the model never saw
     labels_seen: tuple[str, ...] | None = None  # the classes of calibration items, by name
-    guesses: dict[str, str] = field(default_factory=dict)  # as in `Collection`
+    guesses: dict[str, str] = field(
+        default_factory=dict
+    )  # guesses about the data, by the flag that settles each
 
     @property
     def synthetic(self) -> bool:
@@ -88,7 +90,7 @@ class ModelRecord:
     variants: dict[str, VariantRecord] = field(default_factory=dict)  # by label
 
     def for_cell(self, cell: Cell) -> "ModelRecord":
-        """With the hash and manifest of the file that the cell runs. We calibrate no variant."""
+        """The record for the file that the cell runs. A variant has no calibration."""
         own = self.variants.get(cell.model_variant or "")
         if not own:
             return self
@@ -107,7 +109,7 @@ class Metric:
     delta_lo: float
     delta_hi: float
     name: str | None = None  # built in, or module:function
-    items: int | None = None  # that it was taken over
+    items: int | None = None  # how many items were scored
     map50: float | None = None
     map50_reference: float | None = None
     same_neighbours: float | None = None  # the share of embeddings whose nearest is the reference's
@@ -174,7 +176,7 @@ class Check:
     drift: Drift
     metric: Metric | None = None
     sensors: dict[str, Any] = field(default_factory=dict)
-    quantizer_version: str | None = None  # of a vendor's
+    quantizer_version: str | None = None  # the version of a vendor's quantiser
     self_test: SelfTest | None = None
     # The revision and the tool's version of each step that made the artifact, by its name.
     steps: dict[str, str] = field(default_factory=dict)
@@ -217,7 +219,7 @@ class Batches:
     backwards: bool = False
 
     def numbers(self, total: int) -> list[int]:
-        """In the order of the calls, where the items make `total` batches."""
+        """The batch numbers in the order of the calls, where the items make `total` batches."""
         numbers = [(self.first + offset) % total for offset in range(self.count)]
         return numbers[::-1] if self.backwards else numbers
 
@@ -232,9 +234,9 @@ class Turn:
     dropped: int = 0  # frames that were never started
     waited_ns: int | None = None  # for a CPU, summed over the worker's threads; Linux only
     runtime_ns: int | None = None  # a typical call, by the runtime's own timer
-    yardstick_ns: int | None = None  # the yardstick's fastest call, before this turn's round
-    yardstick_waited: bool = False  # for a CPU, so that its time says nothing of the machine
-    batches: Batches | None = None  # that its calls went round. None: the first of the data alone
+    yardstick_ns: int | None = None  # a fixed workload's fastest call, before this turn's round
+    yardstick_waited: bool = False  # it waited for a CPU, so its time says nothing of the machine
+    batches: Batches | None = None  # those that its calls cycled through. None: only the first
     busy: bool = False  # other programs took the CPUs during its round
 
     @cached_property
@@ -257,7 +259,7 @@ Part = dict[str, Process]  # rivals that were in memory together, by cell id
 
 @dataclass(frozen=True)
 class SystemLoad:
-    """During the rounds that count, but for `lost_s` and `repeated_rounds`."""
+    """The load in the rounds that count. `lost_s` and `repeated_rounds` cover the others."""
 
     wall_s: float = 0.0
     others_cpu_s: float = 0.0  # of other processes, on the CPUs that the workers may use
@@ -281,7 +283,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Quota:
-    """How many blocks each group gets. Fixed once, after the pilot blocks."""
+    """The number of blocks that each group gets. It is fixed once, after the pilot blocks."""
 
     blocks: dict[str, int]
 
@@ -289,7 +291,7 @@ class Quota:
 @dataclass(frozen=True)
 class Note:
     text: str  # as it was shown, with the name of its model or cell in front
-    model: str | None = None  # that it is about; empty for the whole run
+    model: str | None = None  # the model that it is about; empty for the whole run
     of_cell: bool = False
 
     @property

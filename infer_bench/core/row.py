@@ -64,7 +64,9 @@ class _Identity:
     timing_only: bool | None = None
     task: Task | None = field(default=None, metadata=INTERNAL)
     training_mode: TrainingMode | None = field(default=None, metadata=INTERNAL)
-    is_random: bool = field(default=False, metadata=INTERNAL)  # in some output
+    is_random: bool = field(
+        default=False, metadata=INTERNAL
+    )  # some output differs from call to call
 
     @property
     def rival_name(self) -> str:
@@ -154,8 +156,10 @@ class _Speed:
     timed_items: int | None = None
     fastest_item_ms: float | None = None
     slowest_item_ms: float | None = None
-    why_time_may_vary: str | None = field(default=None, metadata=INTERNAL)  # from item to item
-    first_batch_only: bool = field(default=False, metadata=INTERNAL)  # though there were more
+    why_time_may_vary: str | None = field(default=None, metadata=INTERNAL)  # between items
+    first_batch_only: bool = field(
+        default=False, metadata=INTERNAL
+    )  # only one of several was timed
     log_costs: dict[int, float] = field(default_factory=dict, metadata=INTERNAL)  # by block
 
     @property
@@ -218,7 +222,7 @@ class _FedFromFiles:
 @dataclass(kw_only=True)
 class _Accuracy:
     reference: str | None = None
-    reference_reduced: str | None = field(default=None, metadata=INTERNAL)  # to what, as in INT8
+    reference_reduced: str | None = field(default=None, metadata=INTERNAL)  # its form, such as INT8
     reference_doubt: EvidenceGap | None = field(default=None, metadata=INTERNAL)
     evaluated: int | None = None
     labelled: int | None = None
@@ -243,10 +247,10 @@ class _Accuracy:
     matched: float | None = None
     snr_db: float | None = None
     max_abs_err: float | None = None
-    exact: bool = field(default=False, metadata=INTERNAL)  # but for FP32's rounding
+    exact: bool = field(default=False, metadata=INTERNAL)  # equal, but for FP32's rounding
     detects: bool = field(default=False, metadata=INTERNAL)  # `matched` is of detections
     outputs: tuple[OutputDrift, ...] = field(default=(), metadata=INTERNAL)
-    unscored: tuple[OutputDrift, ...] = field(default=(), metadata=INTERNAL)  # of `outputs`
+    unscored: tuple[OutputDrift, ...] = field(default=(), metadata=INTERNAL)  # some of `outputs`
     guesses: dict[str, str] = field(default_factory=dict, metadata=INTERNAL)  # in preprocessing
     lost_class: LostClass | None = field(default=None, metadata=INTERNAL)
 
@@ -360,7 +364,7 @@ def as_dicts(rows: list[Row]) -> list[dict[str, Any]]:
 
 
 def known(value: T | None) -> T:
-    """A figure that must have been measured, going by what else its row holds."""
+    """Return a value that cannot be None here, and raise ValueError if it is."""
     if value is None:
         raise ValueError("a figure is missing")
     return value

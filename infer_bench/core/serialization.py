@@ -1,4 +1,4 @@
-"""Dataclasses to and from JSON values.
+"""The conversion of dataclasses to and from JSON values.
 
 A worker may live in an environment that has only NumPy and its runtime, so this cannot come from
 a validation library. Unknown keys are ignored and missing ones take their default, which lets
@@ -17,7 +17,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 
 class TextEnum(str, enum.Enum):
-    """Is its text wherever one is compared, printed or stored, as Python 3.11's StrEnum is."""
+    """An enum that compares, prints and is stored as its text, like Python 3.11's StrEnum."""
 
     def __str__(self) -> str:
         return self.value
@@ -49,13 +49,13 @@ def digest(value: Any) -> str:
 
 
 def from_plain(kind: Any, value: Any) -> Any:
-    """Rebuild a value of the annotated type `kind`; TypeError or ValueError if it is not one."""
+    """Rebuild a value of the annotated type `kind`, or raise TypeError or ValueError."""
     return value if type(value) is kind else _reader(kind)(value)
 
 
 @cache
 def _reader(kind: Any) -> Callable[[Any], Any]:
-    """Worked out once for each type, since a run holds turns by the ten thousand."""
+    """A reader is made once for each type, since a run holds turns by the ten thousand."""
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, types.UnionType):
         optional, first = type(None) in arguments, next(a for a in arguments if a is not type(None))

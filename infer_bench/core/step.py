@@ -54,14 +54,14 @@ class Step(ABC):
     gives: Format = ONNX
     revision: int = 1  # raise it whenever the same job would give another result
     options: Mapping[str, Option] = MappingProxyType({})
-    precision: str | None = None  # that it rounds an FP32 model to, if it does
+    precision: str | None = None  # the precision to which it rounds an FP32 model, if any
     needs_calibration: bool = False
     # It leaves nothing behind in its process, so it may run in the one that has PyTorch loaded.
     shares_worker: bool = False
 
     @property
     def title(self) -> str:
-        """Who is named when it fails."""
+        """The name by which an error calls the step."""
         return f"the step '{self.name}'"
 
     def python(self, engine_python: str | None) -> str | None:

@@ -1,4 +1,4 @@
-"""What a model's outputs mean on this data, and how they are scored. A stored format."""
+"""What a model's outputs mean on this data, and how they are scored. This is a stored format."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -32,7 +32,7 @@ _NEEDS = {
     "mae": "numbers as labels, and trained weights",
 }
 METRIC_TITLES = {"map": "mAP", "map50": "AP50", "miou": "mIoU", "cosine": "cosine", "mae": "MAE"}
-ERROR_METRICS = ("mae",)  # of which less is better
+ERROR_METRICS = ("mae",)  # for these, less is better
 MATCHED = "matched"  # names the share of a detector's boxes that are the reference's
 
 
@@ -55,7 +55,7 @@ def choose_metric(kind: TaskKind | None, asked: str | None) -> str | None:
 
 @dataclass(frozen=True)
 class Scoring:
-    """The flags on scoring. None was not given."""
+    """The flags on scoring. None means that a flag was not given."""
 
     metric: str | None = None
     head: str | None = None
@@ -70,14 +70,14 @@ class Scoring:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those that were given and decide the answers, by their field of `Task`."""
+        """The given flags that decide the answers, by their field of `Task`."""
         return {k: v for k, v in vars(self).items() if v is not None and k != "metric"}
 
 
 @dataclass(frozen=True)
 class Task:
     kind: TaskKind
-    outputs: tuple[str, ...]  # those that the answers are read from
+    outputs: tuple[str, ...]  # the outputs that the answers are read from
     metric: str | None = None  # None: top-1, a user's function, or no labels to score against
     classes: tuple[str, ...] = ()  # names, by the model's class index; empty where unnamed
     label_classes: tuple[int, ...] = ()  # the model's class for each of the labels'; empty: same
@@ -90,7 +90,7 @@ class Task:
     max_detections: int = 100
     ignore_class: int | None = 255
     notes: tuple[str, ...] = ()
-    matches_boxes: bool = False  # for want of labels, with the reference's
+    matches_boxes: bool = False  # without labels, boxes are matched with the reference's
 
     @property
     def has_scorer(self) -> bool:

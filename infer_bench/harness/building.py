@@ -1,4 +1,4 @@
-"""From a planned cell to its engine's artifact in the cache."""
+"""The build of a planned cell's artifact, through the cache."""
 
 import contextlib
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ STEP_S = 300.0  # for each task of a worker that checks or times, unless --timeo
 
 
 def recipe_of(planned: Planned) -> Recipe:
-    """Raises Unsupported if the cell's quantiser makes no graph for its engine."""
+    """Raise Unsupported if the cell's quantiser makes no graph for its engine."""
     return planned.model.fitted(planned.engine_target.recipe)
 
 
@@ -66,7 +66,6 @@ def check_runnable(planned: Planned) -> None:
 
 
 def build_cell(context: Context, planned: Planned) -> BuiltCell:
-    """Its artifact, with the inputs and the reference outputs that it is checked on."""
     cell, model, recipe = planned.cell, planned.model, recipe_of(planned)
     batch = model.reference_batch(cell.batch)
     recorded = model.reference(batch)
@@ -92,7 +91,7 @@ def build_cell(context: Context, planned: Planned) -> BuiltCell:
 
 
 def build(context: Context, planned: Planned) -> Artifact:
-    """From the first of the runtime's opsets that serves."""
+    """Try each of the runtime's opsets in turn, until one builds."""
     check_runnable(planned)
     recipe, failures = recipe_of(planned), list[InferBenchError]()
     opsets = known(planned.engine_target.probe.runtime).opsets if recipe.start == ONNX else (0,)
@@ -112,11 +111,11 @@ def build(context: Context, planned: Planned) -> Artifact:
             raise
         except InferBenchError as error:
             failures.append(error)
-    raise _first_real(failures) or failures[0]
+    raise _first_failed_build(failures) or failures[0]
 
 
 def notes_on(planned: Planned, artifact: Artifact) -> list[str]:
-    """What the steps and the builder told the user."""
+    """The notes for the user from the cell's steps and its builder."""
     cell, made = planned.cell, planned.model.made_by(recipe_of(planned))
     notes = [note for each in (*made[1:], artifact) for note in each.notes]
     return [f"{cell.model} {cell.engine} {cell.precision_name}: {note}" for note in notes]
@@ -127,8 +126,8 @@ def _step_and_revision(result: Artifact) -> tuple[str, str] | None:
     return (key["step"], f"{key['revision']} {key['version']}") if "step" in key else None
 
 
-def _first_real(failures: Sequence[InferBenchError]) -> InferBenchError | None:
-    """A build that failed, as against one that had no graph to start from."""
+def _first_failed_build(failures: Sequence[InferBenchError]) -> InferBenchError | None:
+    """A build that had no graph to start from does not count as failed."""
     return next((each for each in failures if not isinstance(each, Unsupported)), None)
 
 
@@ -144,7 +143,7 @@ def _source_at(planned: Planned, recipe: Recipe, opset: int) -> Artifact:
 def _second_try(
     planned: Planned, opset: int, failures: Sequence[InferBenchError]
 ) -> tuple[str, ...]:
-    if not (failure := _first_real(failures)):
+    if not (failure := _first_failed_build(failures)):
         return ()
     scales = " with FP32 scales" if planned.cell.precision == Precision.INT8 else ""
     first = one_line(failure, 300)

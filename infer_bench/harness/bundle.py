@@ -64,7 +64,9 @@ class Entry:
     task: Task | None = None
     left_out: dict[str, str] = field(default_factory=dict)  # why there is no such result, by role
     variants: tuple[VariantEntry, ...] = ()
-    substitutes: dict[str, str] = field(default_factory=dict)  # for recipes that it lacks
+    substitutes: dict[str, str] = field(
+        default_factory=dict
+    )  # the step to use for each that it lacks
 
 
 def role_of(link: Link, graph_hash: str) -> str:
@@ -82,7 +84,7 @@ def read(context: Context) -> list[Model]:
 
 
 def entries(request: Request) -> list[Entry]:
-    """Those of the models that the request asks for."""
+    """The index's entries for the models that the request asks for."""
     folder = request.bundle
     assert folder
     if not (folder / INDEX_FILE).is_file():
@@ -110,13 +112,13 @@ def entries(request: Request) -> list[Entry]:
 
 
 def _as_named(typed: str, names: Sequence[str]) -> str:
-    """A path that was given at export, as the bundle has it."""
+    """The bundle's name for a model that was given by its path at export."""
     endings = [name for name in names if typed.endswith(f"/{name.removeprefix(HF_PREFIX)}")]
     return typed if typed in names else max(endings, key=len, default=typed)
 
 
 def variants_of(context: Context, model: Model) -> list[VariantModel]:
-    """Those that the bundle has of `model`, but for the labels that the request gives a file."""
+    """The bundle's variants of `model`, but for the labels that the request gives a file."""
     if not isinstance(model, BundledModel):
         return []
     request, held = context.request, {each.label: each for each in model.variants}
@@ -148,12 +150,12 @@ def variants_of(context: Context, model: Model) -> list[VariantModel]:
 
 
 def _same_function(bundled: str, given: str) -> bool:
-    """Its file is wherever the reader keeps it."""
+    """Folders are ignored, since the reader may keep the function's file anywhere."""
     return PureWindowsPath(bundled).name == PureWindowsPath(given).name
 
 
 class BundledModel(Model):
-    """It is its own source of the steps' results."""
+    """A model that takes the steps' results from its bundle, where that has them."""
 
     def __init__(self, context: Context, entry: Entry) -> None:
         super().__init__(context, self, entry.name, entry.weights, entry.shape)

@@ -1,4 +1,4 @@
-"""Writes a bundle. See bundle.py."""
+"""The writer of bundles. See bundle.py."""
 
 import json
 import shutil
@@ -42,7 +42,7 @@ def write(
     code_files: Sequence[Variant],
     shortener: PathShortener | None,
 ) -> list[Prepared]:
-    """The folder appears whole or not at all. Gives the data in it."""
+    """The folder appears whole or not at all. The result describes the data in it."""
     with writing(folder), drafting(folder) as draft:
         entries = []
         for model, variants in models.items():
@@ -98,7 +98,7 @@ def _with_results(entry: Entry, model: Model, wanted: Sequence[Recipe], draft: P
 
 
 def _results(model: Model, recipe: Recipe) -> Iterator[tuple[str, Artifact | str]]:
-    """By role, each step's result as long as that is data, or why there is none."""
+    """Yield each step's role with its result, or with why it has none, while those are data."""
     role = None
     try:
         recipe = model.fitted(recipe).as_far_as(lambda kind: kind.is_data)
@@ -120,7 +120,7 @@ def _with_variant(entry: Entry, variant: VariantModel, draft: Path) -> Entry:
 
 
 def _with_code_file(entry: Entry, variant: Variant, draft: Path) -> Entry:
-    """It goes as it is: a plan can be read only on the machine that it was built for."""
+    """Copy the file as it is: a plan can be read only on the machine that it was built for."""
     kind = format_of(variant.file)
     copy = code_file(draft, variant.label, kind)
     copy.parent.mkdir(exist_ok=True)
@@ -130,7 +130,7 @@ def _with_code_file(entry: Entry, variant: Variant, draft: Path) -> Entry:
 
 
 def _copy(artifact: Artifact, draft: Path, leave_out: str | None = None) -> str:
-    """Gives the name of its folder there."""
+    """Return the name of the copy's folder."""
     target = draft / artifact.folder.name
     if target.exists():  # models of one input size share their inputs
         return target.name

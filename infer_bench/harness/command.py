@@ -1,4 +1,4 @@
-"""From flags to the request of a command that makes a run."""
+"""The commands that make a run, and how their flags become a request."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from infer_bench.harness import preflight, run_folder
 
 @dataclass(frozen=True)
 class Command:
-    """One that can run on this machine or on hosts."""
+    """A command that can run on this machine or on hosts."""
 
     name: str
     run: Callable[[Request], Result]
@@ -21,7 +21,7 @@ class Command:
     for_a_bundle: Callable[[Request], Request] | None = None  # widens what is sent to a host
 
     def request(self, given: Given, module: Path | None = None) -> Request:
-        """For this machine."""
+        """The checked request for a run on this machine."""
         request = run_folder.resolve(given, self.name)
         if self.check:
             self.check(request)

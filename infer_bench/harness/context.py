@@ -33,7 +33,7 @@ class Context:
     load_wait: LoadWait
     pipeline: Pipeline
     installations: dict[str, str] = field(default_factory=dict)  # a hash for each engine
-    left_out: dict[str, str] = field(default_factory=dict)  # as in `Plan`
+    left_out: dict[str, str] = field(default_factory=dict)  # why a usual engine could not run
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""From what `--model` names to its exported artifact in the cache."""
+"""The export of what `--model` names, through the cache."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from infer_bench.pipeline.runner import Link
 from infer_bench.store.files import file_hash
 from infer_bench.workers.worker import WorkerFailure
 
-_HUB_PATIENCE_S = 15
+_HUB_TIMEOUT_S = 15
 
 
 def export(
@@ -84,7 +84,7 @@ def _fetch(context: Context, source: Source) -> Path | None:
     context.progress.step(f"fetching the weights of {source.name}")
     address = context.helper.call(hub.locate, source)
     try:
-        if context.helper.call_within(_HUB_PATIENCE_S, hub.reachable, address):
+        if context.helper.call_within(_HUB_TIMEOUT_S, hub.reachable, address):
             return context.helper.call(hub.download, address)
         reason = "none are published"
     except WorkerFailure as error:

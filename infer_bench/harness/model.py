@@ -60,14 +60,14 @@ class Model(ABC):
     @property
     @abstractmethod
     def task(self) -> Task | None:
-        """None if nothing says what the outputs mean."""
+        """The task, or None if nothing says what the outputs mean."""
 
     @abstractmethod
     def inputs(self, part: str) -> Artifact: ...
 
     @abstractmethod
     def reference(self, batch: int) -> Artifact:
-        """Outputs on the evaluation inputs, in calls of `batch`."""
+        """The reference's outputs on the evaluation inputs, in calls of `batch`."""
 
     @property
     def hash(self) -> str:
@@ -79,7 +79,7 @@ class Model(ABC):
         return "torch fp32" if in_torch else "ort unoptimised"
 
     def reference_batch(self, batch: int) -> int:
-        """One item at a time where possible, so that the check also catches samples that mix."""
+        """Use one item at a time where possible, so that the check catches samples that mix."""
         singly = self.manifest.per_item and not self.manifest.batch_alters_outputs
         return (self.manifest.fixed_batch or 1) if singly else batch
 
@@ -94,7 +94,7 @@ class Model(ABC):
         return from_plain(Prepared, self.inputs(part).details)
 
     def head_run(self, recorded: Artifact) -> own_code.HeadRun:
-        """The user's --head, as it is now, on a reference's outputs."""
+        """Run the user's --head, as it is now, on a reference's outputs."""
         assert self.task
         if recorded.folder not in self._head_runs:
             inputs = self.inputs(EVALUATION).folder
@@ -159,7 +159,7 @@ class Model(ABC):
         return found
 
     def seen_twice(self) -> int:
-        """How many of the evaluated items are in the calibration data too."""
+        """The number of evaluated items that are in the calibration data too."""
         seen = (self.inputs(part).folder / FINGERPRINTS_FILE for part in (EVALUATION, CALIBRATION))
         return int(np.isin(*map(np.load, seen)).sum())
 
@@ -207,7 +207,7 @@ class Model(ABC):
 
 
 class LocalModel(Model):
-    """Made on this machine, through the cache."""
+    """A model that is exported on this machine, through the cache."""
 
     def __init__(
         self, context: Context, source: Source, shapes: Shapes, survey: Survey | None

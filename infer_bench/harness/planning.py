@@ -1,4 +1,4 @@
-"""From a request to its cells, and to which of them can run here."""
+"""A request's cells, and which of them can run here."""
 
 import contextlib
 import itertools
@@ -40,8 +40,8 @@ class EngineTarget:
     engine: EngineSpec
     target: Target
     probe: Probe
-    quantizer: Quantizer | None = None  # a vendor's
-    variant: VariantModel | None = None  # that it runs in place of the model
+    quantizer: Quantizer | None = None  # set only for a vendor's quantiser
+    variant: VariantModel | None = None  # the file that it runs in place of the model
 
     @property
     def recipe(self) -> Recipe:
@@ -68,8 +68,6 @@ class PlannedCell:
 
 @dataclass(frozen=True)
 class Planned(PlannedCell):
-    """A cell of a model."""
-
     model: Model
 
 
@@ -147,7 +145,7 @@ def variants_of(context: Context, model: Model) -> list[VariantModel]:
 
 
 def readers_of(variant: VariantModel, found: Sequence[EngineTarget]) -> list[EngineTarget]:
-    """At the variant's own precision. If none reads it, one cell is left to say so."""
+    """The engines that read it, at its own precision. If none does, one cell is left to say so."""
     at_precision = (each for each in found if each.target.precision == variant.precision)
     fitting = [replace(each, variant=variant) for each in at_precision]
     readers = [each for each in fitting if each.reads(variant.format)]
@@ -216,7 +214,7 @@ def _is_missed(rival: EngineTarget, machine: Machine, present: set[tuple[str, st
 def by_quantizer(
     context: Context, rivals: Sequence[EngineTarget], quantizers: Sequence[Quantizer]
 ) -> list[EngineTarget]:
-    """Each INT8 rival once for each quantiser."""
+    """Repeat each INT8 rival once for each quantiser."""
     found = []
     for rival in rivals:
         if rival.target.precision == Precision.INT8 and quantizers:
@@ -240,7 +238,7 @@ def _with_quantizer(context: Context, rival: EngineTarget, quantizer: Quantizer)
 
 
 def probe(asked: Sequence[tuple[EngineSpec, Sequence[Target]]], cores: int) -> list[EngineTarget]:
-    """A worker for each engine, several at a time."""
+    """Probe each engine in a worker of its own, several at a time."""
     found = []
     for first in range(0, len(asked), 2 * cores):
         with contextlib.ExitStack() as stack:
@@ -285,7 +283,7 @@ def _answer(probe: Pending[Probe], spec: EngineSpec, target: Target) -> Probe:
 
 
 def _advice(log: str, python: str) -> str:
-    """For a worker that ended while it imported a runtime."""
+    """The advice for a worker that ended while it imported a runtime."""
     if "numpy" in log.lower():
         return f"Check that {python} has a NumPy that fits the runtime"
     if "Traceback" in log or "SyntaxError" in log:

@@ -124,7 +124,7 @@ def _check_count(request: Request) -> None:
 
 
 def check_deploy_folder(folder: Path, *in_use: Path | None) -> None:
-    """Quick, for before a sweep. `in_use` are folders that the sweep will write in."""
+    """This is quick enough to precede a sweep, which will write in the folders `in_use`."""
     for other in filter(None, in_use):
         if other.resolve().is_relative_to(folder.resolve()):
             raise UsageError(f"--deploy {folder} would hold {other}. Give it a folder of its own")

@@ -1,4 +1,4 @@
-"""From flags to a checked request, with the engines that are installed. It reads no file."""
+"""The parser of flags into a checked request. It knows the engines, and reads no file."""
 
 import math
 import os

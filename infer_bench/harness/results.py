@@ -26,7 +26,7 @@ class RunKind:
     """What a command's runs have besides a sweep's."""
 
     extend: Callable[[Result], Result] | None = None  # adds its fields and notes
-    sections: tuple[page.MakeSection, ...] = ()  # of the page, after the verdict
+    sections: tuple[page.MakeSection, ...] = ()  # these follow the page's verdict
 
 
 SWEEP = RunKind()

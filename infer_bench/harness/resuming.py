@@ -92,7 +92,7 @@ def _with_paths(flag: str, value: Any, change: Callable[[str], str]) -> Any:
 
 
 def _patterns(flag: str) -> tuple[str, ...]:
-    """Each gives what comes before a path, the path, and what follows it."""
+    """Each pattern's groups are what comes before a path, the path, and what follows it."""
     by_flag = {"model": (_HF_FOLDER, _MODEL_FILE, _FUNCTION), "variant": (_LABELLED,)}
     by_form = {"path": (_PATH,), "code": (_FUNCTION,)}
     return by_flag.get(flag) or (by_form.get(FLAGS[flag].form, ()) if flag in FLAGS else ())

@@ -105,7 +105,7 @@ def _place(area: str, key: Key) -> tuple[str, str, dict[str, Any]]:
 
 
 def _installation(engine: str) -> str:
-    """Changes when any package is installed or removed, or a file of ours or the runtime's does."""
+    """A hash of the installed packages' names, and of our own and the runtime's files."""
     packages = {"infer_bench", *(n.partition(".")[0] for n in engines.named(engine).slow_imports)}
     specs = filter(None, map(find_spec, sorted(packages)))
     folders = [folder for spec in specs for folder in spec.submodule_search_locations or ()]

@@ -1,4 +1,4 @@
-"""Starting a run, or going on with one only if nothing that it rests on has changed."""
+"""The start of a run, and the checks that a resumed run's inputs have not changed."""
 
 import contextlib
 import math
@@ -130,7 +130,7 @@ def _classes_differ(was: ModelRecord, now: ModelRecord) -> bool:
 
 
 def check_reference_score(run: Run, cell: Cell, score: Metric) -> None:
-    """For what decides a score and is in no file that we see, such as an environment variable."""
+    """Catch a change that is in no file that we see, such as in an environment variable."""
     for other in run.plan.cells:
         alike = (other.model_key, other.batch) == (cell.model_key, cell.batch)
         was = run.checks[other.id].metric if alike and other.id in run.checks else None

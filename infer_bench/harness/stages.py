@@ -32,7 +32,7 @@ from infer_bench.tasks.class_matching import names_of_classes
 from infer_bench.tasks.scorers import SUMMARIES_FILE
 from infer_bench.workers.worker import Remote, WorkerFailure
 
-_START_IN_MACS = 5e10  # starting a worker takes about as long as this much arithmetic
+_WORKER_START_MACS = 5e10  # starting a worker takes about as long as this much arithmetic
 
 
 @contextlib.contextmanager
@@ -54,7 +54,7 @@ def summarised(context: Context, run: Run, kind: results.RunKind = results.SWEEP
 
 
 class Stages:
-    """Each skips what the run has already, which is all that resuming takes."""
+    """Each stage skips what the run has already, which is all that resuming takes."""
 
     def __init__(self, context: Context, run: Run) -> None:
         self.context, self.request, self.run = context, context.request, run
@@ -69,7 +69,7 @@ class Stages:
         self.note(*notes)
 
     def prepare_models(self, planned: list[Planned]) -> None:
-        """All models and their data first, so that bad input shows before the long work."""
+        """Prepare all models and their data first, so that bad input shows before long work."""
         by_model: dict[str, list[Planned]] = {}
         for each in planned:
             with self.isolate_failures(each.cell):
@@ -95,7 +95,7 @@ class Stages:
         return cells
 
     def check(self, cells: list[BuiltCell]) -> list[BuiltCell]:
-        """Gives those that got through."""
+        """Check each cell's outputs, and return the cells whose check could be run."""
         context, run, start = self.context, self.run, monotonic()
         context.helper.dismiss()
         for built in (built for built in cells if built.cell.id not in run.checks):
@@ -104,7 +104,7 @@ class Stages:
                 run.append(earlier)
         due = [built for built in cells if built.cell.id not in run.checks]
         models = [run.models[built.cell.model_key] for built in due]
-        efforts = [_START_IN_MACS + m.manifest.macs * m.evaluation.count for m in models]
+        efforts = [_WORKER_START_MACS + m.manifest.macs * m.evaluation.count for m in models]
         with contextlib.closing(fresh_benches(due, context.machine.usable_cores)) as benches:
             for done, (built, bench) in enumerate(benches):
                 share_left = sum(efforts[done:]) / (sum(efforts[:done]) or 1)

@@ -49,7 +49,7 @@ class VariantModel(Model):
         self.format, self.precision = kind, precision
         self.short_name = f"{original.short_name}-{self.label}"
         self.title = f"{original.name}: variant {self.label}"
-        self.why_unread = _no_reader(self.file, kind)  # for when no engine of the sweep reads it
+        self.why_unread = _no_reader(self.file, kind)  # shown if no engine of the sweep reads it
 
     @property
     def original(self) -> Model:
@@ -104,7 +104,7 @@ class VariantModel(Model):
 
 
 def local_variant(context: Context, original: Model, variant: Variant) -> VariantModel:
-    """It is read from the user's file, through the cache."""
+    """A variant that is read from the user's file, through the cache."""
     kind, own_file = format_of(variant.file), None
     with _naming(variant):
         if kind == ONNX:

@@ -1,1 +1,1 @@
-"""From a model and a target to an artifact: the formats, the steps, their order and their keys."""
+"""The formats, steps and cache keys that lead from a model and a target to an artifact."""

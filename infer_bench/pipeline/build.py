@@ -15,14 +15,14 @@ from infer_bench.models import recipes
 
 @dataclass(kw_only=True)
 class Build(Step):
-    name: str  # the engine's
+    name: str  # the engine's name
     engine: str  # its `module:Class`, since another Python does not see our entry points
     job: Job
     runtime: Runtime
     revision: int
     gives: Format
     per_batch: bool
-    notes: tuple[str, ...] = ()  # that come before the builder's own
+    notes: tuple[str, ...] = ()  # these come before the builder's own notes
 
     @classmethod
     def by(cls, name: str, job: Job, runtime: Runtime) -> "Build":

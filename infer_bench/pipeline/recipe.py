@@ -47,7 +47,7 @@ class Recipe:
 
     @property
     def own_int8(self) -> str | None:
-        """The name of its step that is the built-in quantiser, if it has one."""
+        """The name of the step that runs the built-in quantiser, if there is one."""
         return next((step.name for step in self.steps if isinstance(step, Quantize)), None)
 
     def options_of(self, step: Step) -> dict[str, str]:
@@ -63,7 +63,7 @@ class Recipe:
         return replace(self, steps=tuple(kept))
 
     def without_rounding(self, stored_as: str) -> "Recipe":
-        """For a model that is FP16 or INT8 already, and so is never converted again."""
+        """Drop the steps that round, since a model that is FP16 or INT8 is not rounded again."""
         for step in self.steps:
             if step.precision and step.takes != step.gives:
                 raise Unsupported(
@@ -73,14 +73,14 @@ class Recipe:
         return replace(self, steps=tuple(step for step in self.steps if not step.precision))
 
     def lowered(self, opset: int) -> "Recipe":
-        """With its graph at an earlier opset. The runtimes that need one make FP16 themselves."""
+        """Lower the last graph's opset. The runtimes that need this make FP16 themselves."""
         graphs = self.as_far_as(lambda each: each == ONNX).steps
         kept = (step for step in graphs if step.precision != Precision.FP16)
         return replace(self, steps=(*kept, LowerOpset(opset), *self.steps[len(graphs) :]))
 
 
 def recipe_for(spec: EngineSpec, target: Target, quantizer: Quantizer | None = None) -> Recipe:
-    """Raises Unsupported if the engine's steps do not fit each other or the quantiser."""
+    """Raise Unsupported if the engine's steps do not fit each other or the quantiser."""
     engine = engines.named(spec.name)
     named = engine.recipe(target)
     listed = named if isinstance(named, (list, tuple)) else [named]

@@ -1,4 +1,4 @@
-"""Runs a step in a worker, once for everything that its result depends on."""
+"""The runner, which runs each step in a worker and caches its result."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -29,7 +29,7 @@ class Link:
     """A step with all that it is given."""
 
     step: Step
-    name: str  # of its result's folder, before the key's hash
+    name: str  # the name of its result's folder, before the key's hash
     doing: str  # shown while it runs
     source: Artifact | None = None
     model: Manifest | None = None
@@ -44,7 +44,7 @@ class Link:
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """Equal for two links of one model that give the same result."""
+        """A key that is equal for two links of one model that give the same result."""
         return self.label, self.source and self.source.hash, self.engine_python
 
     @property
@@ -57,7 +57,7 @@ class Link:
 
 
 class Results(Protocol):
-    """Where the results of steps come from: the pipeline itself, or a bundle before it."""
+    """A source of the steps' results: the pipeline itself, or a bundle in front of it."""
 
     def find(self, link: Link) -> Artifact | None: ...
 
@@ -91,7 +91,6 @@ class Pipeline:
         return found and replace(found, holds=link.step.gives)
 
     def get(self, link: Link) -> Artifact:
-        """The step's result, from the cache if it is there."""
 
         def make(folder: Path) -> object:
             self.show_step(link.doing)
@@ -103,7 +102,7 @@ class Pipeline:
         return replace(made, holds=link.step.gives)
 
     def run(self, link: Link, folder: Path) -> object:
-        """Without the cache. Gives the details that are kept with an artifact."""
+        """Run the step without the cache, and return the details to keep with its artifact."""
         step = link.step
         arguments = (
             SentStep.of(step),

@@ -15,8 +15,6 @@ from infer_bench.data.inputs import Calibration, Inputs
 
 @dataclass(frozen=True)
 class SentStep:
-    """A step as plain data."""
-
     path: str  # a `module:Class`
     fields: dict[str, Any] | None
     name: str

@@ -134,8 +134,8 @@ class Cache:
         return made
 
     def keepsakes(self, name: str) -> Path:
-        """An engine's. It holds only files that `record_keepsakes` has seen, or that are new."""
-        folder = self._beside_the_entries(name)
+        """An engine's folder. It holds only files that `record_keepsakes` has seen, or new ones."""
+        folder = self._side_folder(name)
         if not self.look_only and folder not in self._keepsakes:
             with writing(folder):
                 ledger.remove_unrecorded(folder)
@@ -148,14 +148,14 @@ class Cache:
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
-        """On the workdir's disk, for large files. `cache` lists one that a kill left."""
-        place = self._beside_the_entries("scratch")
+        """A folder for large files, on the workdir's disk. `cache` lists one that a kill left."""
+        place = self._side_folder("scratch")
         with writing(place):
             folder = tempfile.TemporaryDirectory(dir=place.resolve())
         with folder:
             yield Path(folder.name)
 
-    def _beside_the_entries(self, name: str) -> Path:
+    def _side_folder(self, name: str) -> Path:
         folder = self.workdir / ENGINES / KEEPSAKES / slug(name)
         if not self.look_only:
             with writing(folder):
@@ -241,7 +241,7 @@ def _may_hold_code(artifact: Artifact) -> bool:
 
 
 def _embeds_a_plan(graph: Path) -> bool:
-    """In an EPContext node, which ONNX Runtime would load. The coordinator cannot parse a graph."""
+    """ONNX Runtime loads the plan in an EPContext node. The coordinator cannot parse a graph."""
     if not graph.stat().st_size:
         return False
     with graph.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:

@@ -1,4 +1,4 @@
-"""Telling a file that is as we wrote it from one that the user has edited, or that is not ours."""
+"""The check that a file is as we wrote it, and not edited or someone else's."""
 
 import hashlib
 import re
@@ -15,7 +15,7 @@ def sealed(text: str) -> str:
 
 
 def remember(text: str) -> None:
-    """For a format that has no place for a seal."""
+    """Record the text's hash in the ledger, if its format has no place for one."""
     if not _is_sealed(text):
         ledger.record([_hash(text)])
 

@@ -1,4 +1,4 @@
-"""Writing so that a kill or a full disk leaves the old file or the new, never half of one."""
+"""File helpers. A kill or a full disk leaves the old file or the new, never half of one."""
 
 import contextlib
 import hashlib
@@ -37,7 +37,7 @@ def replace_file(file: Path, text: str) -> None:
 
 
 def set_aside(file: Path) -> Path:
-    """Renames it, to a name that is free."""
+    """Rename the file to a name that is free, and return that."""
     names = (file.with_stem(f"{file.stem}-edited-{n}") for n in itertools.count(1))
     return file.rename(next(name for name in names if not os.path.lexists(name)))
 
@@ -51,12 +51,12 @@ def file_hash(file: Path) -> str:
 
 
 def slug(text: str) -> str:
-    """Any name as one harmless part of a file name."""
+    """Turn any name into one harmless part of a file name."""
     return re.sub(r"[^A-Za-z0-9_.]+", "-", text).strip("-.")[:60] or "model"
 
 
 def ignore_in_git(folder: Path) -> None:
-    """For a folder of our own that holds the user's data, so that `git add .` leaves it out."""
+    """Keep `git add .` from adding a folder of ours that may hold the user's data."""
     # One that is there stays: it may be the user's own, or a link.
     with contextlib.suppress(FileExistsError), (folder / GIT_IGNORE_FILE).open("x") as stream:
         stream.write(_IGNORE_ALL)

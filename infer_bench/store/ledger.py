@@ -38,7 +38,7 @@ def record(hashes: Iterable[str]) -> None:
 
 
 def _file() -> Path:
-    """Raises RuntimeError for a user who has no home. A relative path would be in the workdir."""
+    """Raise RuntimeError for a user who has no home. A relative path would be in the workdir."""
     state = Path(os.environ.get("XDG_STATE_HOME", ""))
     if not state.is_absolute():
         state = Path.home() / ".local/state"
@@ -60,7 +60,7 @@ def record_files(folder: Path) -> None:
 
 
 def _hashes(folder: Path) -> Iterator[tuple[Path, str | None]]:
-    """None for a link, which is not followed, and for a file that cannot be read."""
+    """The hash is None for a link, which is not followed, and for a file that cannot be read."""
     for parent, folders, files in os.walk(folder):
         links = [name for name in folders if Path(parent, name).is_symlink()]
         for file in (Path(parent, name) for name in files + links):

@@ -28,7 +28,7 @@ _KIND_NAMES = {kind: name for name, kind in records.KINDS.items()}
 
 
 class Run:
-    """Holds all but the samples, which stay on disk until one group's are asked for.
+    """A run in memory, but for its samples, which stay on disk until a group's are asked for.
 
     What every run has is in its attributes. `all` and `last` give the other records.
     """
@@ -95,7 +95,7 @@ class Run:
         return self.last(records.Operators) or records.Operators(())
 
     def discard(self) -> None:
-        """For a run that bad input stopped before it measured anything."""
+        """Remove a run that bad input stopped before it measured anything."""
         self._file.unlink(missing_ok=True)
         (self.folder / HEADER_FILE).unlink()
         remove_if_empty(self.folder)
@@ -155,7 +155,7 @@ class Run:
                 self.first_batch_only.add(group)
 
     def _read_records(self) -> Iterator[tuple[Record | None, int]]:
-        """With their lengths. None stands for a repeated line, as a merge or a copy may leave."""
+        """Yield each record and its length. None is a repeated line, as a merge may leave."""
         if not self._file.exists():
             return
         number, seen, validator = 0, set(), Validator()

@@ -22,7 +22,7 @@ _PIPELINE_STAGES = ("read", "decode", "preprocess", "copy", "engine")
 
 
 def check_header(header: Header) -> None:
-    """Raises ValueError, as `Validator.check` does."""
+    """Raise ValueError if the header is damaged."""
     _require(0 <= header.trim < 0.5, "its trim is not from 0 to 0.5")
     for flag, value in header.request.items():
         is_the_sweeps = flag in FLAGS and (header.command, flag) != ("ops", "size")
@@ -33,7 +33,7 @@ def check_header(header: Header) -> None:
 
 
 class Validator:
-    """Is given a run's records in their order."""
+    """It must be given a run's records in their order."""
 
     def __init__(self) -> None:
         self._cells: Mapping[str, Cell] = {}
@@ -41,7 +41,7 @@ class Validator:
         self._with_capacity: set[str] = set()  # the cells that were timed without arrivals
 
     def check(self, record: Record) -> None:
-        """Raises ValueError if it is damaged, or does not fit those before it."""
+        """Raise ValueError if the record is damaged, or does not fit those before it."""
         match record:
             case Plan():
                 self._cells = {cell.id: cell for cell in record.cells}

@@ -25,7 +25,7 @@ def pickles_in(file: Path) -> dict[str, bytes]:
 
 
 def upgrade(copy: Path) -> None:
-    """Rewrites a deployed copy of an artifact's file, if it needs that."""
+    """Rewrite a deployed copy of an artifact's file, if it needs that."""
     if not (pickles := pickles_in(copy)):
         return
     with zipfile.ZipFile(copy) as old:

@@ -1,4 +1,4 @@
-"""A run's header and records, from format 1 to format 2.
+"""The migration of a run's header and records from format 1 to format 2.
 
 Format 1 gained fields under one number, so each step fills in only what is absent.
 """
@@ -37,7 +37,7 @@ def record(stored: Plain, run: Header) -> Plain:
 
 
 def manifest(stored: Plain, flags: Plain) -> Plain:
-    """A model's manifest. `flags` are those that it was made with, as far as they are known."""
+    """`flags` are those that the model was made with, as far as they are known."""
     if {**stored}.get("preprocess_given"):
         return stored
     return stored | {"preprocess_given": sorted(parse_preprocess(flags))}
