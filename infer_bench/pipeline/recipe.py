@@ -1,14 +1,16 @@
 """The steps that lead from an exported model to the file that an engine builds from."""
 
+import inspect
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, is_dataclass, replace
 
 from infer_bench import engines
 from infer_bench.core.artifact import MODULE, ONNX, Format
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.precision import Precision, Quantizer
+from infer_bench.core.serialization import to_plain
 from infer_bench.core.step import Step
 from infer_bench.engines.base import Target
 from infer_bench.models import recipes
@@ -26,8 +28,8 @@ class Recipe:
     engine_python: str | None = None
 
     @classmethod
-    def of(cls, *names: str) -> "Recipe":
-        return cls(tuple(step_named(name) for name in names if name != recipes.FP32))
+    def of(cls, *steps: str | Step) -> "Recipe":
+        return cls(tuple(_step(each) for each in steps if each != recipes.FP32))
 
     @property
     def name(self) -> str:
@@ -85,19 +87,31 @@ def recipe_for(spec: EngineSpec, target: Target, quantizer: Quantizer | None = N
     named = engine.recipe(target)
     listed = named if isinstance(named, (list, tuple)) else [named]
     try:
-        steps = [
-            each if isinstance(each, Step) else step_named(str(each))
-            for each in listed
-            if each != recipes.FP32
-        ]
+        steps = Recipe.of(*listed).steps
         start = _first_format(steps, engine.takes)
     except Unsupported as error:
         raise Unsupported(f"the recipe of {spec.name} at {target.precision}: {error}") from error
-    recipe = Recipe(tuple(steps), start, target.options, spec.python)
+    recipe = Recipe(steps, start, target.options, spec.python)
     return _by_vendor(recipe, quantizer) if quantizer in vendors.VENDORS else recipe
 
 
-def _first_format(steps: list[Step], built_from: Format) -> Format:
+def _step(given: str | Step) -> Step:
+    """A worker makes the step again from its fields, and would lose any other argument."""
+    step = given if isinstance(given, Step) else step_named(str(given))
+    try:
+        if is_dataclass(step):
+            to_plain(step)
+        elif step is given and inspect.signature(type(step)).parameters:
+            raise TypeError("it is no dataclass")
+    except TypeError as error:
+        raise Unsupported(
+            f"the arguments of the step '{step.name}' cannot be sent to a worker: {error}. "
+            "Make it a dataclass of plain values"
+        ) from error
+    return step
+
+
+def _first_format(steps: tuple[Step, ...], built_from: Format) -> Format:
     takers = [*((f"'{step.name}'", step.takes) for step in steps), ("its build", built_from)]
     start = MODULE if takers[0][1] == MODULE else ONNX
     for given, (taker, taken) in zip([start, *(s.gives for s in steps)], takers, strict=True):

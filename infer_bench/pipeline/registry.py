@@ -34,7 +34,7 @@ def step_named(name: str) -> Step:
         ) from error
     if not isinstance(step, Step):
         raise Unsupported(f"the step '{name}' ({points[name].value}) must be a subclass of Step")
-    step.name = name
+    object.__setattr__(step, "name", name)  # it may be a frozen dataclass
     return step
 
 

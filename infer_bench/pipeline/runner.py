@@ -21,7 +21,16 @@ from infer_bench.workers.worker import LONG_TASK_S, Worker, WorkerFailure
 
 
 def label_of(step: Step, options: dict[str, str]) -> str:
-    return ":".join([step.name, *(f"{key}={options[key]}" for key in sorted(options))])
+    settings = (f"{key}={options[key]}" for key in sorted(options))
+    return ":".join(filter(None, [step.name, _definition(step), *settings]))
+
+
+def _definition(step: Step) -> str:
+    """A hash of a plug-in's class and arguments, since two of its steps may share a name."""
+    if is_built_in(step):
+        return ""
+    sent = SentStep.of(step)
+    return digest([sent.path, sent.fields])
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,10 @@ class Link:
         return isinstance(self.step, Build)
 
     @property
+    def area(self) -> str:
+        return ENGINES if self.is_build else MODELS
+
+    @property
     def python(self) -> str | None:
         return self.step.python(self.engine_python)
 
@@ -78,6 +91,7 @@ class Pipeline:
         ports = model and [model.inputs, model.outputs, model.file_ports, model.fixed_batch]
         return {
             "step": step.name,
+            "definition": _definition(step),
             "revision": step.revision,
             "version": self._version(link),
             "source": link.source and link.source.hash,
@@ -87,7 +101,7 @@ class Pipeline:
         } | step.depends_on(model)
 
     def find(self, link: Link) -> Artifact | None:
-        found = self.cache.find(_area(link), link.name, self.key(link), **_checks(link))
+        found = self.cache.find(link.area, link.name, self.key(link), **_checks(link))
         return found and replace(found, holds=link.step.gives)
 
     def get(self, link: Link) -> Artifact:
@@ -98,7 +112,7 @@ class Pipeline:
             self.cache.record_keepsakes()  # or a kill would cost what took minutes to compile
             return details
 
-        made = self.cache.get(_area(link), link.name, self.key(link), make, **_checks(link))
+        made = self.cache.get(link.area, link.name, self.key(link), make, **_checks(link))
         return replace(made, holds=link.step.gives)
 
     def run(self, link: Link, folder: Path) -> object:
@@ -128,7 +142,7 @@ class Pipeline:
         step = link.step
         if is_built_in(step) or type(step).version is Step.version:
             return step.version()
-        key = step.name, link.python
+        key = link.label, link.python
         if key not in self._versions:
             with Worker.spawn(link.python, timeout_s=self.timeout_s) as worker, _naming(link):
                 self._versions[key] = worker.call(worker_tasks.version, SentStep.of(step))
@@ -143,10 +157,6 @@ def _naming(link: Link) -> Iterator[None]:
         if link.step.shares_worker or link.is_build:  # the cell's own name says whose fault it is
             raise
         raise WorkerFailure(f"{link.step.title} failed: {error}", error.log) from error
-
-
-def _area(link: Link) -> str:
-    return ENGINES if link.is_build else MODELS
 
 
 def _checks(link: Link) -> dict[str, Any]:

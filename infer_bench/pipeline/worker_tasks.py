@@ -36,7 +36,7 @@ class SentStep:
             spec.loader.exec_module(sys.modules[package])
         kind = resolve_name(self.path)
         step = kind() if self.fields is None else from_plain(kind, self.fields)
-        step.name = self.name
+        object.__setattr__(step, "name", self.name)  # it may be a frozen dataclass
         return step
 
 

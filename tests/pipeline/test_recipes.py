@@ -1,5 +1,6 @@
 """From what an engine names to a chain of steps that fit together."""
 
+from dataclasses import dataclass
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from infer_bench.engines.base import Step, Target
 from infer_bench.engines.ort.engine import Ort
 from infer_bench.pipeline import registry
 from infer_bench.pipeline.recipe import Recipe, recipe_for
+from infer_bench.pipeline.runner import Link, Pipeline
+from infer_bench.pipeline.worker_tasks import SentStep
 
 OWN = Format("own", "model.own", suffixes=(".own",))
 INT8 = Target("cpu", "int8", {}, ("sse2", "avx_vnni"))
@@ -28,6 +31,20 @@ class Convert(Step):
 
 class ConvertAndRound(Convert):
     precision = "int8"
+
+
+@dataclass(frozen=True)
+class Prune(Step):
+    share: object = 0.5
+    name = "prune"
+
+    def run(self, job, folder):
+        raise NotImplementedError
+
+
+class ConvertTo(Convert):
+    def __init__(self, bits=8):
+        self.bits = bits
 
 
 @pytest.fixture
@@ -77,6 +94,24 @@ def test_a_broken_entry_point_is_named(asking_for, monkeypatch, value, said):
     monkeypatch.setattr(registry, "entry_points", lambda group: [point])
     with pytest.raises(Unsupported, match=f"'broken' .*{said}"):
         asking_for("broken")
+
+
+@pytest.mark.parametrize("pair", [(Prune(0.5), Prune(0.9)), (Convert(), ConvertAndRound())])
+def test_two_steps_of_one_name_do_not_share_a_result(pair):
+    first, second = (Link(step, "net", "") for step in pair)
+    pipeline = Pipeline(None, None, print, print, 1)
+    assert first.identity != second.identity
+    assert pipeline.key(first) != pipeline.key(second)
+
+
+def test_a_frozen_step_reaches_its_worker_with_its_arguments():
+    assert SentStep.of(Prune(0.9)).received() == Prune(0.9)
+
+
+@pytest.mark.parametrize("step", [ConvertTo(4), Prune({0.5})])
+def test_a_step_whose_arguments_a_worker_would_lose_is_refused(asking_for, step):
+    with pytest.raises(Unsupported, match="Make it a dataclass of plain values"):
+        asking_for([step], step.gives)
 
 
 def test_a_vendor_takes_the_place_of_our_quantiser_before_a_converter(asking_for):
