@@ -70,6 +70,14 @@ class Artifact:
         files = {name: each for name, each in self.files.items() if name.startswith(GRAPH_FILE)}
         return replace(self, files=files, holds=ONNX)
 
+    def without_module(self) -> "Artifact":
+        """An export as if it had no PyTorch file, which is code. Other artifacts are unchanged."""
+        if not isinstance(self.details, dict) or "torch_file" not in self.details:
+            return self
+        files = {k: v for k, v in self.files.items() if k != self.details["torch_file"]}
+        details: dict[str, Any] = self.details | {"torch_file": None, "import_paths": []}
+        return replace(self, files=files, details=details)
+
 
 def artifact_hash(files: dict[str, str]) -> str:
     return digest({k: v for k, v in files.items() if not k.startswith(SIDECAR_PREFIX)})

@@ -16,12 +16,7 @@ from infer_bench.config.request import Request
 from infer_bench.config.source import HF_PREFIX
 from infer_bench.config.variant import IN_BUNDLE, LABEL, Variant
 from infer_bench.core.artifact import Artifact, Format
-from infer_bench.core.errors import (
-    Unsupported,
-    UsageError,
-    one_line,
-    unknown_name,
-)
+from infer_bench.core.errors import Unsupported, UsageError, one_line, unknown_name
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Prepared
@@ -37,9 +32,9 @@ from infer_bench.pipeline.registry import format_named, step_named
 from infer_bench.pipeline.runner import Link
 from infer_bench.quantize.steps import GraphStep, LowerOpset
 from infer_bench.quantize.vendors import VendorQuantize
-from infer_bench.store.cache import read_artifact
+from infer_bench.store.cache import embeds_a_plan, read_artifact
 from infer_bench.store.files import slug
-from infer_bench.store.migrations.artifacts import BUNDLE_FORMAT, bundle_index
+from infer_bench.store.migrations.artifacts import BUNDLE_FORMAT, with_substitutes
 
 INDEX_FILE = "bundle.json"
 MODEL = "model"  # the role of the exported graph
@@ -85,8 +80,7 @@ def read(context: Context) -> list[Model]:
 
 def entries(request: Request) -> list[Entry]:
     """The index's entries for the models that the request asks for."""
-    folder = request.bundle
-    assert folder
+    folder = known(request.bundle)
     if not (folder / INDEX_FILE).is_file():
         raise UsageError(f"--bundle {folder} is not a bundle. Make one with: export --bundle DIR")
     for parent, folders, files in os.walk(folder):
@@ -96,7 +90,8 @@ def entries(request: Request) -> list[Entry]:
         index = json.loads((folder / INDEX_FILE).read_bytes())
         if index["format"] > BUNDLE_FORMAT:
             raise UsageError(f"--bundle {folder} is from a later infer-bench. Upgrade to read it")
-        held = from_plain(list[Entry], bundle_index(index)["models"])
+        models = [with_substitutes(entry, index["format"]) for entry in index["models"]]
+        held = from_plain(list[Entry], models)
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise UsageError(
             f"{folder / INDEX_FILE} is damaged ({one_line(error)}). Copy it again"
@@ -247,6 +242,11 @@ class BundledModel(Model):
             artifact = read_artifact(self._folder / name) if inside else None
             if not artifact:
                 raise self._damaged(name)
+            if embeds_a_plan(artifact):
+                raise UsageError(
+                    f"--bundle {self._folder}: {slug(name)} holds a compiled engine, which is "
+                    "code. Export the bundle again, from the original graph"
+                )
             self._opened[name] = artifact
         return self._opened[name]
 

@@ -78,7 +78,7 @@ def _pack(model: Model, wanted: Sequence[Recipe], batches: Sequence[int], draft:
         replace(manifest, torch_file=None, import_paths=()),
         model.reference_name,
         {part: model.prepared(part) for part in (EVALUATION, CALIBRATION) if part in artifacts},
-        {role: _copy(each, draft, manifest.torch_file) for role, each in artifacts.items()},
+        {role: _copy(each, draft) for role, each in artifacts.items()},
         model.task,
     )
 
@@ -129,18 +129,16 @@ def _with_code_file(entry: Entry, variant: Variant, draft: Path) -> Entry:
     return replace(entry, variants=(*entry.variants, listed))
 
 
-def _copy(artifact: Artifact, draft: Path, leave_out: str | None = None) -> str:
+def _copy(artifact: Artifact, draft: Path) -> str:
     """Return the name of the copy's folder."""
     target = draft / artifact.folder.name
     if target.exists():  # models of one input size share their inputs
         return target.name
     target.mkdir()
-    files = {name: hashed for name, hashed in artifact.files.items() if name != leave_out}
-    for name in files:
+    artifact = artifact.without_module()
+    for name in artifact.files:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(artifact.folder / name, target / name)
     manifest = json.loads((artifact.folder / MANIFEST_FILE).read_bytes())
-    if isinstance(manifest["details"], dict) and "torch_file" in manifest["details"]:
-        manifest["details"] |= {"torch_file": None, "import_paths": []}
-    write_manifest(target, manifest | {"files": files})
+    write_manifest(target, manifest | {"files": artifact.files, "details": artifact.details})
     return target.name

@@ -21,13 +21,7 @@ from infer_bench.core.serialization import digest, dumps, from_plain, to_plain
 from infer_bench.core.task import HEADS
 from infer_bench.core.version import __version__
 from infer_bench.store import ledger
-from infer_bench.store.files import (
-    GIT_IGNORE_FILE,
-    file_hash,
-    ignore_in_git,
-    slug,
-    writing,
-)
+from infer_bench.store.files import GIT_IGNORE_FILE, file_hash, ignore_in_git, slug, writing
 from infer_bench.store.migrations.artifacts import has_own_hash
 from infer_bench.system.privacy import last_parts
 
@@ -81,9 +75,8 @@ class Cache:
     ) -> Artifact | None:
         folder = self._folder(area, name, made_from)
         if folder not in self._verified and (artifact := read_artifact(folder, details)):
-            if (opaque or _may_hold_code(artifact)) and _fingerprint(
-                artifact
-            ) not in ledger.recorded():
+            is_code = opaque or _may_hold_code(artifact)
+            if is_code and _fingerprint(artifact) not in ledger.recorded():
                 return None
             self._verified[folder] = artifact
             self._mark_used(folder)
@@ -95,13 +88,7 @@ class Cache:
         if not artifact:
             return None
         self._mark_used(artifact.folder)
-        graph = replace(
-            artifact,
-            files={
-                k: v for k, v in artifact.files.items() if k != artifact.details.get("torch_file")
-            },
-            details=artifact.details | {"torch_file": None, "import_paths": []},
-        )
+        graph = artifact.without_module()
         return None if _may_hold_code(graph) else graph
 
     def get(
@@ -230,18 +217,22 @@ def _noticing_a_full_disk(place: Path) -> Iterator[None]:
 def _may_hold_code(artifact: Artifact) -> bool:
     """A manifest can add to what counts as code, by naming some, and can take nothing away."""
     details = artifact.details if isinstance(artifact.details, dict) else {}
-    graphs = (artifact.folder / name for name in artifact.files if name.endswith(".onnx"))
     return bool(
         any(Path(name).suffix.lower() not in _DATA_SUFFIXES for name in artifact.files)
         or details.get("torch_file")
         or details.get("import_paths")
         or details.get("head") not in (None, *HEADS)
-        or any(map(_embeds_a_plan, graphs))
+        or embeds_a_plan(artifact)
     )
 
 
-def _embeds_a_plan(graph: Path) -> bool:
+def embeds_a_plan(artifact: Artifact) -> bool:
     """ONNX Runtime loads the plan in an EPContext node. The coordinator cannot parse a graph."""
+    graphs = (artifact.folder / name for name in artifact.files if name.endswith(".onnx"))
+    return any(map(_names_ep_context, graphs))
+
+
+def _names_ep_context(graph: Path) -> bool:
     if not graph.stat().st_size:
         return False
     with graph.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:

@@ -3,6 +3,7 @@ import shutil
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 
 from infer_bench.core.artifact import MODULE
@@ -12,6 +13,7 @@ from infer_bench.harness.request import parse
 from infer_bench.pipeline.recipe import Recipe
 from tests import graphs
 from tests.conftest import Cli
+from tests.store.test_foreign_cache import forge
 
 CELLS = ("--engine", "ort", "--batch", "3", "--threads", "1")
 SOURCE = ("--model", "tiny.onnx", "--data", "data.npz")
@@ -117,6 +119,21 @@ def test_a_torch_file_is_never_taken_from_a_bundle(bundle):
     assert model.manifest.import_paths == ()
     with pytest.raises(Unsupported, match="only its ONNX graph"):
         model.made_by(Recipe(start=MODULE))
+
+
+def test_a_graph_that_embeds_a_compiled_engine_is_refused(bundle):
+    graph = bundle / entry_of(bundle)["folders"]["model"] / "model.onnx"
+    forge(graph, onnx.helper.make_node("EPContext", ["x"], ["y"]).SerializeToString())
+    (model,) = read({"bundle": str(bundle)})
+    with pytest.raises(UsageError, match="holds a compiled engine, which is code"):
+        model.made_by(Recipe())
+
+
+def test_a_bundle_cannot_name_the_steps_that_run(bundle):
+    entry = entry_of(bundle) | {"substitutes": {"fp16": "fuse"}}
+    (bundle / "bundle.json").write_text(json.dumps({"format": 2, "models": [entry]}))
+    (model,) = read({"bundle": str(bundle)})
+    assert model.fitted(Recipe.of("fp16")).name == "fp16"
 
 
 def test_a_head_is_taken_from_wherever_the_reader_keeps_its_file(bundle):

@@ -12,12 +12,7 @@ def has_own_hash(manifest: dict[str, Any]) -> bool:
     return set(manifest) != {"format", "infer_bench", "made_from", "build_s", "files", "details"}
 
 
-def bundle_index(index: dict[str, Any]) -> dict[str, Any]:
-    if index["format"] >= BUNDLE_FORMAT:
-        return index
-    return {"format": BUNDLE_FORMAT, "models": [_from_format_1(entry) for entry in index["models"]]}
-
-
-def _from_format_1(entry: dict[str, Any]) -> dict[str, Any]:
+def with_substitutes(entry: dict[str, Any], bundle_format: int) -> dict[str, Any]:
+    """The substitutes are never the bundle's own, or it could name any installed step."""
     lacking = {new: old for new, old in _SUBSTITUTES.items() if new not in entry["folders"]}
-    return entry | {"substitutes": lacking}
+    return entry | {"substitutes": lacking if bundle_format < 2 else {}}
