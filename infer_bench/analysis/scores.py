@@ -20,7 +20,7 @@ class Score:
 
     @property
     def title(self) -> str:
-        return "top-1" if self.name == _TOP1 else METRIC_TITLES.get(self.name, self.name)
+        return "top-1" if self.is_top1 else METRIC_TITLES.get(self.name, self.name)
 
     @property
     def is_top1(self) -> bool:
@@ -64,7 +64,7 @@ class Score:
     @property
     def _scale(self) -> tuple[int, int, str]:
         """The factor, the decimals and the unit with which it is shown."""
-        if self.name == _TOP1:
+        if self.is_top1:
             return 100, 1, "%"
         if self.name in METRIC_TITLES and not self.is_error:
             return 1, 4 if self.name == "cosine" else 3, ""

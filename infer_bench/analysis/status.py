@@ -44,8 +44,7 @@ def what_ran(evidence: Evidence) -> Ran:
 
 
 def status_of(cell: Cell, model: ModelRecord, check: Check) -> tuple[Status, str | None]:
-    if cell.model_variant:
-        model = model.for_cell(cell)
+    model = model.for_cell(cell)
     if reason := _why_wrong(cell, model, check) or _ignores_its_input(cell, model, check):
         return Status.WRONG, reason
     if reason := _why_fallback(cell, model, check.evidence):
@@ -149,9 +148,7 @@ def _why_another_model(precision: Precision, model: ModelRecord, check: Check) -
     """A variant is judged by its answers where it can be, and by its outputs only failing that."""
     floor, score = known(_VARIANT_FLOORS.traits.metric_floor), task_score(model.task, check)
     if score:
-        if score.kept < floor:
-            return f"{score}; a variant's {score.bound(floor)}"
-        return None
+        return f"{score}; a variant's {score.bound(floor)}" if score.kept < floor else None
     if (agreement := _agreement(model, check)) is not None:
         return _too_few_agree(agreement)
     if check.metric and is_function(check.metric.name):  # the budget judges it

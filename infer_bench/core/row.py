@@ -179,10 +179,6 @@ class _Speed:
         return Estimate(known(self.speedup), self.speedup_lo, self.speedup_hi)
 
     @property
-    def quiet_over_baseline(self) -> Estimate:
-        return Estimate(known(self.quiet_speedup), self.quiet_speedup_lo, self.quiet_speedup_hi)
-
-    @property
     def time_may_vary(self) -> bool:
         """Its time is shown to depend on the item, or the graph gives a reason why it might."""
         return bool(self.slowest_item_ms or self.why_time_may_vary)

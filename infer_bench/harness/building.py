@@ -74,7 +74,8 @@ def build_cell(context: Context, planned: Planned) -> BuiltCell:
     )
     artifact, made = build(context, planned), model.made_by(recipe)
     results = [*made[1:], artifact]
-    versions = (each.made_from.get(vendors.VERSION_KEY) for each in results)
+    keys = [each.made_from for each in results]
+    versions = (key.get(vendors.VERSION_KEY) for key in keys)
     return BuiltCell(
         cell=cell,
         engine=planned.engine_target.engine,
@@ -86,7 +87,7 @@ def build_cell(context: Context, planned: Planned) -> BuiltCell:
         reference=reference,
         timeout_s=context.request.timeout_s or STEP_S,
         quantizer_version=next(filter(None, versions), None),
-        steps=dict(filter(None, map(_step_and_revision, results))),
+        steps={key["step"]: f"{key['revision']} {key['version']}" for key in keys if "step" in key},
     )
 
 
@@ -102,10 +103,8 @@ def build(context: Context, planned: Planned) -> Artifact:
                 return earlier
     for opset in opsets:
         try:
-            source, notes = (
-                _source_at(planned, recipe, opset),
-                _second_try(planned, opset, failures),
-            )
+            source = _source_at(planned, recipe, opset)
+            notes = _second_try(planned, opset, failures)
             return context.pipeline.get(_link(context, planned, source, notes))
         except (UsageError, StorageError):
             raise
@@ -119,11 +118,6 @@ def notes_on(planned: Planned, artifact: Artifact) -> list[str]:
     cell, made = planned.cell, planned.model.made_by(recipe_of(planned))
     notes = [note for each in (*made[1:], artifact) for note in each.notes]
     return [f"{cell.model} {cell.engine} {cell.precision_name}: {note}" for note in notes]
-
-
-def _step_and_revision(result: Artifact) -> tuple[str, str] | None:
-    key = result.made_from
-    return (key["step"], f"{key['revision']} {key['version']}") if "step" in key else None
 
 
 def _first_failed_build(failures: Sequence[InferBenchError]) -> InferBenchError | None:

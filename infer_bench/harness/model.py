@@ -288,45 +288,38 @@ class LocalModel(Model):
         return self._once(part, prepare)
 
     def reference(self, batch: int) -> Artifact:
-        inputs, task = self.inputs(EVALUATION), self.scored(batch)
+        stored, task = self._recorded(batch), self.scored(batch)
+        if not task or not is_function(task.head) or self._context.cache.look_only:
+            return stored
+        # A head may read anything, so only running it shows whether its boxes still hold.
+        boxes = self.head_run(stored).other_boxes
+        return self._recorded(batch, boxes=boxes) if boxes else stored
 
-        def write(folder: Path) -> int | None:
-            return self._context.helper.call(
+    def _recorded(self, batch: int, **more_of_the_key: object) -> Artifact:
+        context, name = self._context, f"{self.short_name}-reference"
+        inputs, task = self.inputs(EVALUATION), self.scored(batch)
+        made_up = [v for k, v in inputs.files.items() if k.startswith(self_test_inputs.FOLDER)]
+        key = {"model": self.hash, "inputs": inputs.hash, "batch": batch, **more_of_the_key}
+        key |= {"by": self.reference_name, "self_test": digest(made_up)}
+        key["tools"] = [tool_versions("onnx", "onnxruntime"), Export.revision]
+        if task:  # mAP and AP50 come from the same answers
+            key["task"] = replace(task, metric=None, notes=())
+            key["scorers"] = scorers.REVISION
+
+        def make(folder: Path) -> int | None:
+            context.progress.step(f"making {name}")
+            return context.helper.call(
                 reference.record,
                 model=self.manifest,
                 exported=self.exported.folder,
                 inputs=inputs.folder,
                 batch=batch,
-                threads=self._context.machine.default_threads,
+                threads=context.machine.default_threads,
                 task=task,
                 folder=folder,
             )
 
-        settings = {"inputs": inputs.hash, "batch": batch, "by": self.reference_name}
-        made_up = [v for k, v in inputs.files.items() if k.startswith(self_test_inputs.FOLDER)]
-        settings["self_test"] = digest(made_up)
-        if task:  # mAP and AP50 come from the same answers
-            settings["task"] = replace(task, metric=None, notes=())
-            settings["scorers"] = scorers.REVISION
-        stored = self._recorded(settings, write)
-        if not task or not is_function(task.head) or self._context.cache.look_only:
-            return stored
-        # A head may read anything, so only running it shows whether its boxes still hold.
-        boxes = self.head_run(stored).other_boxes
-        return self._recorded(settings | {"boxes": boxes}, write) if boxes else stored
-
-    def _recorded(self, settings: dict[str, Any], write: Callable[[Path], object]) -> Artifact:
-        context, name = self._context, f"{self.short_name}-reference"
-        tools = [tool_versions("onnx", "onnxruntime"), Export.revision]
-        made_from = {"model": self.hash, **settings, "tools": tools}
-
-        def make(folder: Path) -> object:
-            context.progress.step(f"making {name}")
-            return write(folder)
-
-        return self._once(
-            digest(made_from), lambda: context.cache.get(MODELS, name, made_from, make)
-        )
+        return self._once(digest(key), lambda: context.cache.get(MODELS, name, key, make))
 
 
 def _overridden(own: Preprocess, flags: dict[str, Any]) -> Preprocess:

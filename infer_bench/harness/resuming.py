@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from infer_bench.config.flags import FLAGS, Given, role_of
-from infer_bench.config.request import Request, as_command
+from infer_bench.config.request import Request
 from infer_bench.core.errors import UsageError
 from infer_bench.core.records import Header
 from infer_bench.pipeline.registry import format_of
@@ -62,11 +62,6 @@ def resumed(
         for source, was in zip(now.models, before.models, strict=True)
     )
     return replace(now, models=tuple(models))
-
-
-def other_command(header: Header, out: Path) -> UsageError:
-    again = as_command(header.command, {"out": str(out), "resume": True})
-    return UsageError(f"--resume: `{header.command}` made the run in {out}. Run: {again}")
 
 
 def _means_the_same(

@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 
 from infer_bench.config.flags import Given, role_of
-from infer_bench.config.request import Request, normalise
+from infer_bench.config.request import Request, as_command, normalise
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import UsageError
 from infer_bench.core.machine import Machine
@@ -46,7 +46,8 @@ def resolve(given: Given, command: str = "sweep", own_flags: Collection[str] = (
         raise UsageError(f"--out {out} holds a run already. Give another folder, or add --resume")
     header = read_header(out)
     if header.command != command:
-        raise resuming.other_command(header, out)
+        again = as_command(header.command, {"out": str(out), "resume": True})
+        raise UsageError(f"--resume: `{header.command}` made the run in {out}. Run: {again}")
     own = {name: value for name, value in header.request.items() if name in own_flags}
     stored = _to_store(normalise(shared(header.request))) | own
     return resuming.resumed(header, stored, given, out, parse_all, own_flags)

@@ -194,10 +194,8 @@ class Stages:
         return replace(found, metric=score)
 
     def _record_model(self, cells: list[Planned]) -> None:
-        model, calibrated = (
-            cells[0].model.original,
-            any(map(building.needs_calibration, cells)),
-        )
+        model = cells[0].model.original
+        calibrated = any(map(building.needs_calibration, cells))
         variants = {own.label: own for p in cells if (own := p.engine_target.variant)}
         record = ModelRecord(
             subject=cells[0].cell.model_key,
@@ -259,12 +257,8 @@ class Stages:
                 f"--max-metric-drop: {model.name} has no metric on this data. Give boxes or "
                 "masks as labels, or --metric. For top-1 accuracy, give --max-top1-drop"
             )
-        if (
-            task
-            and task.metric
-            and task.kind == TaskKind.DETECTION
-            and not find_spec("pycocotools")
-        ):
+        needs_coco = task and task.metric and task.kind == TaskKind.DETECTION
+        if needs_coco and not find_spec("pycocotools"):
             raise UsageError(
                 f"mAP needs pycocotools. Run: {sys.executable} -m pip install pycocotools"
             )

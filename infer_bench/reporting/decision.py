@@ -186,7 +186,8 @@ def _accuracy(row: Row) -> str:
         return "Its outputs are the reference's, but for rounding."
     if row.agreeing:
         agreement = figures.share(row.agreeing, 3)
-        return f"Its agreement with the reference is {agreement}, on {_items(row.evaluated)}."
+        items = counted(row.evaluated or 0, "item")
+        return f"Its agreement with the reference is {agreement}, on {items}."
     if row.snr_db is not None:
         return f"Its outputs have an SNR of {row.snr_db:.0f} dB against the reference's."
     return "Its outputs could not be compared with the reference's."
@@ -243,10 +244,6 @@ def _why_outranked(loser: Candidate, winner: Candidate) -> str:
     return (
         f"{name} measured {measured}, though {'that is undecided' if is_wide(lead) else 'they tie'}"
     )
-
-
-def _items(count: int | None) -> str:
-    return counted(count or 0, "item")
 
 
 def _performance(row: Row, objective: str) -> str:

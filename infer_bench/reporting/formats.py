@@ -1,7 +1,4 @@
-"""The forms that a report can be saved in, and a run's `summary.json` and `summary.csv`.
-
-A figure with its interval is written by core/figures.py, which the analysis needs too.
-"""
+"""The forms that a report can be saved in, and a run's `summary.json` and `summary.csv`."""
 
 import csv
 import io
@@ -107,8 +104,5 @@ def save(results: Sequence[Result], form: Format, file: Path) -> None:
                 "Delete it, or name another file with --out"
             )
         file.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            replace_file(file, text)
-        finally:  # half a page would keep a nearly full disk full
-            file.with_name(f".{file.name}.tmp").unlink(missing_ok=True)
+        replace_file(file, text)
     edits.remember(text)

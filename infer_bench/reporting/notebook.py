@@ -19,7 +19,8 @@ def render(sections: Iterable[Section]) -> str:
 
 
 def _section(section: Section) -> str:
-    return _heading(section.title) + "".join(map(_part, section.parts))
+    heading = f"<p><strong>{_text(section.title)}</strong></p>" if section.title else ""
+    return heading + "".join(map(_part, section.parts))
 
 
 def _part(part: Part) -> str:
@@ -52,10 +53,6 @@ def _table(table: Table) -> str:
         row("td", (line.entry(name).text for name in table.columns)) for line in table.lines
     )
     return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
-
-
-def _heading(title: str) -> str:
-    return f"<p><strong>{_text(title)}</strong></p>" if title else ""
 
 
 def _list(items: Iterable[str]) -> str:

@@ -29,11 +29,14 @@ def replace_file(file: Path, text: str) -> None:
     draft = file.with_name(f".{file.name}.tmp")
     with writing(file.parent):
         draft.unlink(missing_ok=True)  # never write through a link that someone left
-        with draft.open("x", encoding="utf-8", errors="replace", newline="") as stream:
-            stream.write(text)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(file)
+        try:
+            with draft.open("x", encoding="utf-8", errors="replace", newline="") as stream:
+                stream.write(text)
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.replace(file)
+        finally:  # half a file would keep a nearly full disk full
+            draft.unlink(missing_ok=True)
 
 
 def set_aside(file: Path) -> Path:

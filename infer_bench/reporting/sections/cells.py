@@ -1,5 +1,6 @@
 """Every cell that was timed, in one table."""
 
+from infer_bench.core.estimate import Estimate
 from infer_bench.core.figures import ratio
 from infer_bench.core.row import Row
 from infer_bench.reporting.document import Entry, Line, Section, Table
@@ -75,7 +76,7 @@ def _measure(row: Row) -> str:
 def _quiet_speedup(row: Row) -> str:
     if row.is_baseline or not row.quiet_speedup:
         return ""
-    return ratio(row.quiet_over_baseline, "", "-")
+    return ratio(Estimate(row.quiet_speedup, row.quiet_speedup_lo, row.quiet_speedup_hi), "", "-")
 
 
 def _badges(row: Row, has_verdict: bool) -> tuple[str, ...]:
