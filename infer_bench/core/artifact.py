@@ -7,7 +7,7 @@ from typing import Any
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.serialization import digest
 
-SIDECAR_PREFIX = "about-"  # of a file that describes an artifact, and is no part of its hash
+SIDECAR_PREFIX = "about-"  # such a file describes an artifact, and is no part of its hash
 
 
 @dataclass(frozen=True)
@@ -62,13 +62,21 @@ class Artifact:
 
     @property
     def notes(self) -> list[str]:
-        """What its step told the user, however long ago."""
+        """The notes that its step returned for the user."""
         return self.details.get("notes", []) if isinstance(self.details, dict) else []
 
     def graph(self) -> "Artifact":
         """The ONNX graph alone, without the PyTorch file and the tokenizer of an export."""
         files = {name: each for name, each in self.files.items() if name.startswith(GRAPH_FILE)}
         return replace(self, files=files, holds=ONNX)
+
+    def without_module(self) -> "Artifact":
+        """An export as if it had no PyTorch file, which is code. Other artifacts are unchanged."""
+        if not isinstance(self.details, dict) or "torch_file" not in self.details:
+            return self
+        files = {k: v for k, v in self.files.items() if k != self.details["torch_file"]}
+        details: dict[str, Any] = self.details | {"torch_file": None, "import_paths": []}
+        return replace(self, files=files, details=details)
 
 
 def artifact_hash(files: dict[str, str]) -> str:

@@ -1,4 +1,4 @@
-"""From a planned cell to its engine's artifact in the cache."""
+"""The build of a planned cell's artifact, through the cache."""
 
 import contextlib
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ STEP_S = 300.0  # for each task of a worker that checks or times, unless --timeo
 
 
 def recipe_of(planned: Planned) -> Recipe:
-    """Raises Unsupported if the cell's quantiser makes no graph for its engine."""
+    """Raise Unsupported if the cell's quantiser makes no graph for its engine."""
     return planned.model.fitted(planned.engine_target.recipe)
 
 
@@ -66,7 +66,6 @@ def check_runnable(planned: Planned) -> None:
 
 
 def build_cell(context: Context, planned: Planned) -> BuiltCell:
-    """Its artifact, with the inputs and the reference outputs that it is checked on."""
     cell, model, recipe = planned.cell, planned.model, recipe_of(planned)
     batch = model.reference_batch(cell.batch)
     recorded = model.reference(batch)
@@ -75,7 +74,8 @@ def build_cell(context: Context, planned: Planned) -> BuiltCell:
     )
     artifact, made = build(context, planned), model.made_by(recipe)
     results = [*made[1:], artifact]
-    versions = (each.made_from.get(vendors.VERSION_KEY) for each in results)
+    keys = [each.made_from for each in results]
+    versions = (key.get(vendors.VERSION_KEY) for key in keys)
     return BuiltCell(
         cell=cell,
         engine=planned.engine_target.engine,
@@ -87,12 +87,12 @@ def build_cell(context: Context, planned: Planned) -> BuiltCell:
         reference=reference,
         timeout_s=context.request.timeout_s or STEP_S,
         quantizer_version=next(filter(None, versions), None),
-        steps=dict(filter(None, map(_step_and_revision, results))),
+        steps={key["step"]: f"{key['revision']} {key['version']}" for key in keys if "step" in key},
     )
 
 
 def build(context: Context, planned: Planned) -> Artifact:
-    """From the first of the runtime's opsets that serves."""
+    """Try each of the runtime's opsets in turn, until one builds."""
     check_runnable(planned)
     recipe, failures = recipe_of(planned), list[InferBenchError]()
     opsets = known(planned.engine_target.probe.runtime).opsets if recipe.start == ONNX else (0,)
@@ -103,32 +103,25 @@ def build(context: Context, planned: Planned) -> Artifact:
                 return earlier
     for opset in opsets:
         try:
-            source, notes = (
-                _source_at(planned, recipe, opset),
-                _second_try(planned, opset, failures),
-            )
+            source = _source_at(planned, recipe, opset)
+            notes = _second_try(planned, opset, failures)
             return context.pipeline.get(_link(context, planned, source, notes))
         except (UsageError, StorageError):
             raise
         except InferBenchError as error:
             failures.append(error)
-    raise _first_real(failures) or failures[0]
+    raise _first_failed_build(failures) or failures[0]
 
 
 def notes_on(planned: Planned, artifact: Artifact) -> list[str]:
-    """What the steps and the builder told the user."""
+    """The notes for the user from the cell's steps and its builder."""
     cell, made = planned.cell, planned.model.made_by(recipe_of(planned))
     notes = [note for each in (*made[1:], artifact) for note in each.notes]
     return [f"{cell.model} {cell.engine} {cell.precision_name}: {note}" for note in notes]
 
 
-def _step_and_revision(result: Artifact) -> tuple[str, str] | None:
-    key = result.made_from
-    return (key["step"], f"{key['revision']} {key['version']}") if "step" in key else None
-
-
-def _first_real(failures: Sequence[InferBenchError]) -> InferBenchError | None:
-    """A build that failed, as against one that had no graph to start from."""
+def _first_failed_build(failures: Sequence[InferBenchError]) -> InferBenchError | None:
+    """A build that had no graph to start from does not count as failed."""
     return next((each for each in failures if not isinstance(each, Unsupported)), None)
 
 
@@ -144,7 +137,7 @@ def _source_at(planned: Planned, recipe: Recipe, opset: int) -> Artifact:
 def _second_try(
     planned: Planned, opset: int, failures: Sequence[InferBenchError]
 ) -> tuple[str, ...]:
-    if not (failure := _first_real(failures)):
+    if not (failure := _first_failed_build(failures)):
         return ()
     scales = " with FP32 scales" if planned.cell.precision == Precision.INT8 else ""
     first = one_line(failure, 300)

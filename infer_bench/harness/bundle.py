@@ -16,12 +16,7 @@ from infer_bench.config.request import Request
 from infer_bench.config.source import HF_PREFIX
 from infer_bench.config.variant import IN_BUNDLE, LABEL, Variant
 from infer_bench.core.artifact import Artifact, Format
-from infer_bench.core.errors import (
-    Unsupported,
-    UsageError,
-    one_line,
-    unknown_name,
-)
+from infer_bench.core.errors import Unsupported, UsageError, one_line, unknown_name
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Prepared
@@ -37,9 +32,9 @@ from infer_bench.pipeline.registry import format_named, step_named
 from infer_bench.pipeline.runner import Link
 from infer_bench.quantize.steps import GraphStep, LowerOpset
 from infer_bench.quantize.vendors import VendorQuantize
-from infer_bench.store.cache import read_artifact
+from infer_bench.store.cache import embeds_a_plan, read_artifact
 from infer_bench.store.files import slug
-from infer_bench.store.migrations.artifacts import BUNDLE_FORMAT, bundle_index
+from infer_bench.store.migrations.artifacts import BUNDLE_FORMAT, with_substitutes
 
 INDEX_FILE = "bundle.json"
 MODEL = "model"  # the role of the exported graph
@@ -64,7 +59,9 @@ class Entry:
     task: Task | None = None
     left_out: dict[str, str] = field(default_factory=dict)  # why there is no such result, by role
     variants: tuple[VariantEntry, ...] = ()
-    substitutes: dict[str, str] = field(default_factory=dict)  # for recipes that it lacks
+    substitutes: dict[str, str] = field(
+        default_factory=dict
+    )  # the step to use for each that it lacks
 
 
 def role_of(link: Link, graph_hash: str) -> str:
@@ -82,9 +79,8 @@ def read(context: Context) -> list[Model]:
 
 
 def entries(request: Request) -> list[Entry]:
-    """Those of the models that the request asks for."""
-    folder = request.bundle
-    assert folder
+    """The index's entries for the models that the request asks for."""
+    folder = known(request.bundle)
     if not (folder / INDEX_FILE).is_file():
         raise UsageError(f"--bundle {folder} is not a bundle. Make one with: export --bundle DIR")
     for parent, folders, files in os.walk(folder):
@@ -94,7 +90,8 @@ def entries(request: Request) -> list[Entry]:
         index = json.loads((folder / INDEX_FILE).read_bytes())
         if index["format"] > BUNDLE_FORMAT:
             raise UsageError(f"--bundle {folder} is from a later infer-bench. Upgrade to read it")
-        held = from_plain(list[Entry], bundle_index(index)["models"])
+        models = [with_substitutes(entry, index["format"]) for entry in index["models"]]
+        held = from_plain(list[Entry], models)
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise UsageError(
             f"{folder / INDEX_FILE} is damaged ({one_line(error)}). Copy it again"
@@ -110,13 +107,13 @@ def entries(request: Request) -> list[Entry]:
 
 
 def _as_named(typed: str, names: Sequence[str]) -> str:
-    """A path that was given at export, as the bundle has it."""
+    """The bundle's name for a model that was given by its path at export."""
     endings = [name for name in names if typed.endswith(f"/{name.removeprefix(HF_PREFIX)}")]
     return typed if typed in names else max(endings, key=len, default=typed)
 
 
 def variants_of(context: Context, model: Model) -> list[VariantModel]:
-    """Those that the bundle has of `model`, but for the labels that the request gives a file."""
+    """The bundle's variants of `model`, but for the labels that the request gives a file."""
     if not isinstance(model, BundledModel):
         return []
     request, held = context.request, {each.label: each for each in model.variants}
@@ -148,12 +145,12 @@ def variants_of(context: Context, model: Model) -> list[VariantModel]:
 
 
 def _same_function(bundled: str, given: str) -> bool:
-    """Its file is wherever the reader keeps it."""
+    """Folders are ignored, since the reader may keep the function's file anywhere."""
     return PureWindowsPath(bundled).name == PureWindowsPath(given).name
 
 
 class BundledModel(Model):
-    """It is its own source of the steps' results."""
+    """A model that takes the steps' results from its bundle, where that has them."""
 
     def __init__(self, context: Context, entry: Entry) -> None:
         super().__init__(context, self, entry.name, entry.weights, entry.shape)
@@ -245,6 +242,11 @@ class BundledModel(Model):
             artifact = read_artifact(self._folder / name) if inside else None
             if not artifact:
                 raise self._damaged(name)
+            if embeds_a_plan(artifact):
+                raise UsageError(
+                    f"--bundle {self._folder}: {slug(name)} holds a compiled engine, which is "
+                    "code. Export the bundle again, from the original graph"
+                )
             self._opened[name] = artifact
         return self._opened[name]
 

@@ -1,4 +1,4 @@
-"""Writes a bundle. See bundle.py."""
+"""The writer of bundles. See bundle.py."""
 
 import json
 import shutil
@@ -42,7 +42,7 @@ def write(
     code_files: Sequence[Variant],
     shortener: PathShortener | None,
 ) -> list[Prepared]:
-    """The folder appears whole or not at all. Gives the data in it."""
+    """The folder appears whole or not at all. The result describes the data in it."""
     with writing(folder), drafting(folder) as draft:
         entries = []
         for model, variants in models.items():
@@ -78,7 +78,7 @@ def _pack(model: Model, wanted: Sequence[Recipe], batches: Sequence[int], draft:
         replace(manifest, torch_file=None, import_paths=()),
         model.reference_name,
         {part: model.prepared(part) for part in (EVALUATION, CALIBRATION) if part in artifacts},
-        {role: _copy(each, draft, manifest.torch_file) for role, each in artifacts.items()},
+        {role: _copy(each, draft) for role, each in artifacts.items()},
         model.task,
     )
 
@@ -98,7 +98,7 @@ def _with_results(entry: Entry, model: Model, wanted: Sequence[Recipe], draft: P
 
 
 def _results(model: Model, recipe: Recipe) -> Iterator[tuple[str, Artifact | str]]:
-    """By role, each step's result as long as that is data, or why there is none."""
+    """Yield each step's role with its result, or with why it has none, while those are data."""
     role = None
     try:
         recipe = model.fitted(recipe).as_far_as(lambda kind: kind.is_data)
@@ -120,7 +120,7 @@ def _with_variant(entry: Entry, variant: VariantModel, draft: Path) -> Entry:
 
 
 def _with_code_file(entry: Entry, variant: Variant, draft: Path) -> Entry:
-    """It goes as it is: a plan can be read only on the machine that it was built for."""
+    """Copy the file as it is: a plan can be read only on the machine that it was built for."""
     kind = format_of(variant.file)
     copy = code_file(draft, variant.label, kind)
     copy.parent.mkdir(exist_ok=True)
@@ -129,18 +129,16 @@ def _with_code_file(entry: Entry, variant: Variant, draft: Path) -> Entry:
     return replace(entry, variants=(*entry.variants, listed))
 
 
-def _copy(artifact: Artifact, draft: Path, leave_out: str | None = None) -> str:
-    """Gives the name of its folder there."""
+def _copy(artifact: Artifact, draft: Path) -> str:
+    """Return the name of the copy's folder."""
     target = draft / artifact.folder.name
     if target.exists():  # models of one input size share their inputs
         return target.name
     target.mkdir()
-    files = {name: hashed for name, hashed in artifact.files.items() if name != leave_out}
-    for name in files:
+    artifact = artifact.without_module()
+    for name in artifact.files:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(artifact.folder / name, target / name)
     manifest = json.loads((artifact.folder / MANIFEST_FILE).read_bytes())
-    if isinstance(manifest["details"], dict) and "torch_file" in manifest["details"]:
-        manifest["details"] |= {"torch_file": None, "import_paths": []}
-    write_manifest(target, manifest | {"files": files})
+    write_manifest(target, manifest | {"files": artifact.files, "details": artifact.details})
     return target.name

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from infer_bench.config.flags import FLAGS, Given, role_of
-from infer_bench.config.request import Request, as_command
+from infer_bench.config.request import Request
 from infer_bench.core.errors import UsageError
 from infer_bench.core.records import Header
 from infer_bench.pipeline.registry import format_of
@@ -64,11 +64,6 @@ def resumed(
     return replace(now, models=tuple(models))
 
 
-def other_command(header: Header, out: Path) -> UsageError:
-    again = as_command(header.command, {"out": str(out), "resume": True})
-    return UsageError(f"--resume: `{header.command}` made the run in {out}. Run: {again}")
-
-
 def _means_the_same(
     flag: str, stored: Given, value: Any, parse: Callable[[Given], Request]
 ) -> bool:
@@ -92,7 +87,7 @@ def _with_paths(flag: str, value: Any, change: Callable[[str], str]) -> Any:
 
 
 def _patterns(flag: str) -> tuple[str, ...]:
-    """Each gives what comes before a path, the path, and what follows it."""
+    """Each pattern's groups are what comes before a path, the path, and what follows it."""
     by_flag = {"model": (_HF_FOLDER, _MODEL_FILE, _FUNCTION), "variant": (_LABELLED,)}
     by_form = {"path": (_PATH,), "code": (_FUNCTION,)}
     return by_flag.get(flag) or (by_form.get(FLAGS[flag].form, ()) if flag in FLAGS else ())

@@ -1,4 +1,4 @@
-"""Starting a run, or going on with one only if nothing that it rests on has changed."""
+"""The start of a run, and the checks that a resumed run's inputs have not changed."""
 
 import contextlib
 import math
@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 
 from infer_bench.config.flags import Given, role_of
-from infer_bench.config.request import Request, normalise
+from infer_bench.config.request import Request, as_command, normalise
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import UsageError
 from infer_bench.core.machine import Machine
@@ -46,7 +46,8 @@ def resolve(given: Given, command: str = "sweep", own_flags: Collection[str] = (
         raise UsageError(f"--out {out} holds a run already. Give another folder, or add --resume")
     header = read_header(out)
     if header.command != command:
-        raise resuming.other_command(header, out)
+        again = as_command(header.command, {"out": str(out), "resume": True})
+        raise UsageError(f"--resume: `{header.command}` made the run in {out}. Run: {again}")
     own = {name: value for name, value in header.request.items() if name in own_flags}
     stored = _to_store(normalise(shared(header.request))) | own
     return resuming.resumed(header, stored, given, out, parse_all, own_flags)
@@ -130,7 +131,7 @@ def _classes_differ(was: ModelRecord, now: ModelRecord) -> bool:
 
 
 def check_reference_score(run: Run, cell: Cell, score: Metric) -> None:
-    """For what decides a score and is in no file that we see, such as an environment variable."""
+    """Catch a change that is in no file that we see, such as in an environment variable."""
     for other in run.plan.cells:
         alike = (other.model_key, other.batch) == (cell.model_key, cell.batch)
         was = run.checks[other.id].metric if alike and other.id in run.checks else None

@@ -1,4 +1,4 @@
-"""Runs a step in a worker, once for everything that its result depends on."""
+"""The runner, which runs each step in a worker and caches its result."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -21,7 +21,16 @@ from infer_bench.workers.worker import LONG_TASK_S, Worker, WorkerFailure
 
 
 def label_of(step: Step, options: dict[str, str]) -> str:
-    return ":".join([step.name, *(f"{key}={options[key]}" for key in sorted(options))])
+    settings = (f"{key}={options[key]}" for key in sorted(options))
+    return ":".join(filter(None, [step.name, _definition(step), *settings]))
+
+
+def _definition(step: Step) -> str:
+    """A hash of a plug-in's class and arguments, since two of its steps may share a name."""
+    if is_built_in(step):
+        return ""
+    sent = SentStep.of(step)
+    return digest([sent.path, sent.fields])
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,7 @@ class Link:
     """A step with all that it is given."""
 
     step: Step
-    name: str  # of its result's folder, before the key's hash
+    name: str  # the name of its result's folder, before the key's hash
     doing: str  # shown while it runs
     source: Artifact | None = None
     model: Manifest | None = None
@@ -44,7 +53,7 @@ class Link:
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """Equal for two links of one model that give the same result."""
+        """A key that is equal for two links of one model that give the same result."""
         return self.label, self.source and self.source.hash, self.engine_python
 
     @property
@@ -52,12 +61,16 @@ class Link:
         return isinstance(self.step, Build)
 
     @property
+    def area(self) -> str:
+        return ENGINES if self.is_build else MODELS
+
+    @property
     def python(self) -> str | None:
         return self.step.python(self.engine_python)
 
 
 class Results(Protocol):
-    """Where the results of steps come from: the pipeline itself, or a bundle before it."""
+    """A source of the steps' results: the pipeline itself, or a bundle in front of it."""
 
     def find(self, link: Link) -> Artifact | None: ...
 
@@ -78,6 +91,7 @@ class Pipeline:
         ports = model and [model.inputs, model.outputs, model.file_ports, model.fixed_batch]
         return {
             "step": step.name,
+            "definition": _definition(step),
             "revision": step.revision,
             "version": self._version(link),
             "source": link.source and link.source.hash,
@@ -87,11 +101,10 @@ class Pipeline:
         } | step.depends_on(model)
 
     def find(self, link: Link) -> Artifact | None:
-        found = self.cache.find(_area(link), link.name, self.key(link), **_checks(link))
+        found = self.cache.find(link.area, link.name, self.key(link), **_checks(link))
         return found and replace(found, holds=link.step.gives)
 
     def get(self, link: Link) -> Artifact:
-        """The step's result, from the cache if it is there."""
 
         def make(folder: Path) -> object:
             self.show_step(link.doing)
@@ -99,11 +112,11 @@ class Pipeline:
             self.cache.record_keepsakes()  # or a kill would cost what took minutes to compile
             return details
 
-        made = self.cache.get(_area(link), link.name, self.key(link), make, **_checks(link))
+        made = self.cache.get(link.area, link.name, self.key(link), make, **_checks(link))
         return replace(made, holds=link.step.gives)
 
     def run(self, link: Link, folder: Path) -> object:
-        """Without the cache. Gives the details that are kept with an artifact."""
+        """Run the step without the cache, and return the details to keep with its artifact."""
         step = link.step
         arguments = (
             SentStep.of(step),
@@ -129,7 +142,7 @@ class Pipeline:
         step = link.step
         if is_built_in(step) or type(step).version is Step.version:
             return step.version()
-        key = step.name, link.python
+        key = link.label, link.python
         if key not in self._versions:
             with Worker.spawn(link.python, timeout_s=self.timeout_s) as worker, _naming(link):
                 self._versions[key] = worker.call(worker_tasks.version, SentStep.of(step))
@@ -144,10 +157,6 @@ def _naming(link: Link) -> Iterator[None]:
         if link.step.shares_worker or link.is_build:  # the cell's own name says whose fault it is
             raise
         raise WorkerFailure(f"{link.step.title} failed: {error}", error.log) from error
-
-
-def _area(link: Link) -> str:
-    return ENGINES if link.is_build else MODELS
 
 
 def _checks(link: Link) -> dict[str, Any]:

@@ -15,8 +15,6 @@ from infer_bench.data.inputs import Calibration, Inputs
 
 @dataclass(frozen=True)
 class SentStep:
-    """A step as plain data."""
-
     path: str  # a `module:Class`
     fields: dict[str, Any] | None
     name: str
@@ -38,7 +36,7 @@ class SentStep:
             spec.loader.exec_module(sys.modules[package])
         kind = resolve_name(self.path)
         step = kind() if self.fields is None else from_plain(kind, self.fields)
-        step.name = self.name
+        object.__setattr__(step, "name", self.name)  # it may be a frozen dataclass
         return step
 
 
