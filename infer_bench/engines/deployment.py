@@ -1,4 +1,4 @@
-"""The plain data that configures a standalone session, in a sweep and in deployment.json alike."""
+"""The plain data that configures an engine's runner, in a sweep and in deployment.json alike."""
 
 from typing import Any
 

@@ -17,7 +17,7 @@ _NO_LIMIT_S = 1e6  # the coordinator's limit on the parent covers the child
 
 @dataclass(frozen=True)
 class Hosted:
-    """A session that is yet to be opened in a standalone worker."""
+    """A session that is yet to be opened in a legacy worker."""
 
     worker: "Worker"
     opener: str  # a `module:function` that gives the session, which has a `report()`
@@ -33,8 +33,8 @@ class MayBeHosted(Protocol):
 
 
 @cache
-def standalone_worker(python: str) -> "Worker":
+def legacy_worker(python: str) -> "Worker":
     """One for this process, which it does not outlive."""
     from infer_bench.workers.worker import Worker  # it needs psutil, which other workers may lack
 
-    return Worker.spawn(python, timeout_s=_NO_LIMIT_S, standalone=True)
+    return Worker.spawn(python, timeout_s=_NO_LIMIT_S, legacy=True)

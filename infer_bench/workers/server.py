@@ -19,8 +19,8 @@ from typing import Any, NoReturn, TextIO, get_type_hints
 
 from infer_bench.core.errors import InferBenchError, NotBuilt, StorageError, one_line
 
-_IS_STANDALONE = "--standalone" in sys.argv  # then tasks take and give JSON values as they are
-if _IS_STANDALONE:
+_IS_LEGACY = "--legacy" in sys.argv  # then tasks take and give JSON values as they are
+if _IS_LEGACY:
     from json import dumps
 else:
     from infer_bench.core.serialization import dumps, from_plain  # type: ignore[assignment]
@@ -69,7 +69,7 @@ def find_task(path: str) -> Any:
 
 
 def _arguments(task: Any, given: "dict[str, Any]") -> "dict[str, Any]":
-    if _IS_STANDALONE:
+    if _IS_LEGACY:
         return given
     hints = get_type_hints(task.__init__ if inspect.isclass(task) else task)
     return {name: from_plain(hints[name], value) for name, value in given.items()}

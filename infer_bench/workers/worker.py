@@ -122,11 +122,11 @@ class Worker:
         threads: int | None = None,
         timeout_s: float = LONG_TASK_S,
         spins: bool = True,
-        standalone: bool = False,
+        legacy: bool = False,
     ) -> "Worker":
         """Without `threads`, it is never timed, and so its idle threads never spin.
 
-        A `standalone` one (see boot.py) is a worker's child, and is stopped and woken with it.
+        A `legacy` one (see boot.py) is a worker's child, and is stopped and woken with it.
         """
         environment = {k: v for k, v in os.environ.items() if k not in OVERRIDES} | _ENVIRONMENT
         if threads:
@@ -134,8 +134,8 @@ class Worker:
         if not (threads and spins):  # on a busy machine, spinning makes PyTorch ten times slower
             environment["OMP_WAIT_POLICY"] = "passive"
         command = [python or sys.executable, str(Path(__file__).with_name("boot.py"))]
-        if standalone:
-            command.append("--standalone")
+        if legacy:
+            command.append("--legacy")
             environment["LC_ALL"] = "C.UTF-8"  # or Python 3.6 may take file names for ASCII
         log = new_log()
         try:
@@ -145,7 +145,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 env=environment,
-                start_new_session=not standalone,  # Ctrl-C is the coordinator's to handle
+                start_new_session=not legacy,  # Ctrl-C is the coordinator's to handle
             )
         except OSError as error:
             raise WorkerFailure(f"cannot start {python or 'a worker'}: {error}", "") from error

@@ -215,7 +215,7 @@ wait_for_turn
 # The OpenBLAS in NumPy 1.19.5 dies of an illegal instruction on JetPack 4's kernel.
 ((l4t != 32)) || export OPENBLAS_CORETYPE=${OPENBLAS_CORETYPE:-ARMV8}
 if [[ -n $python ]]; then use_ready_python; else make_venv; fi
-# JetPack's TensorRT exists for its own Python alone, so a standalone worker runs it there.
+# JetPack's TensorRT exists for its own Python alone, so a legacy worker runs it there.
 [[ -z $has_old_python ]] || export INFER_BENCH_TRT_PYTHON=${INFER_BENCH_TRT_PYTHON:-$root/usr/bin/python3}
 trt_python=${INFER_BENCH_TRT_PYTHON:-$python}
 if [[ -n $is_jetson ]] && ! complaint=$(elsewhere "$trt_python" -c 'import tensorrt, numpy' 2>&1); then

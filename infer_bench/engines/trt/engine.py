@@ -17,7 +17,7 @@ from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import digest
 from infer_bench.engines.base import Engine, Job, Session, Target
 from infer_bench.engines.deployment import deployment_of
-from infer_bench.engines.hosting import Hosted, standalone_worker
+from infer_bench.engines.hosting import Hosted, legacy_worker
 from infer_bench.engines.targets import architecture
 from infer_bench.engines.trt import build_notes, worker_calls
 from infer_bench.engines.trt.evidence import read_evidence
@@ -98,7 +98,7 @@ class TensorRt(Engine):
             return None
         deployment, reader = self._deployment(job, folder)
         return Hosted(
-            standalone_worker(python),
+            legacy_worker(python),
             f"{worker_calls.__name__}:open_session",
             {"folder": str(folder), "deployment": deployment},
             deployment["settings"],
@@ -213,7 +213,7 @@ class TensorRt(Engine):
 
     def _call(self, task: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         if python := self._other_python():
-            return standalone_worker(python).call(task, *args, **kwargs)
+            return legacy_worker(python).call(task, *args, **kwargs)
         return task(*args, **kwargs)
 
 

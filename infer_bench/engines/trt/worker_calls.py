@@ -1,6 +1,6 @@
 """All that a sweep asks of TensorRT, in JSON values. Runs on Python 3.6.
 
-These are called directly, or in a standalone worker where TensorRT is in another Python.
+These are called directly, or in a legacy worker where TensorRT is in another Python.
 """
 
 import sys

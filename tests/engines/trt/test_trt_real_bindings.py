@@ -106,13 +106,11 @@ def test_the_standin_of_version_8_has_the_real_names_and_lacks_the_later_ones(
 
 
 @OLD_BINDINGS
-def test_the_standalone_worker_loads_the_real_bindings_on_their_python(
-    version, python, monkeypatch
-):
+def test_the_legacy_worker_loads_the_real_bindings_on_their_python(version, python, monkeypatch):
     python, environment = with_old_bindings(version, python)
     for name, value in environment.items():
         monkeypatch.setenv(name, str(value))
-    with Worker.spawn(str(python), standalone=True) as worker:
+    with Worker.spawn(str(python), legacy=True) as worker:
         assert worker.call(worker_calls.import_library, "tensorrt", "") == version
         # Their libraries are hollow, so this is as far as they go.
         with pytest.raises(Unsupported, match=f"TensorRT {version} cannot start"):

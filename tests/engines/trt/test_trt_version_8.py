@@ -1,4 +1,4 @@
-"""TensorRT 8 on JetPack 4, 5 and 6.0, and the standalone worker on those boards' own Python."""
+"""TensorRT 8 on JetPack 4, 5 and 6.0, and the legacy worker on those boards' own Python."""
 
 import json
 import os
@@ -128,9 +128,7 @@ def test_a_xavier_is_swept_through_python_3_8_with_requests_at_once(tmp_path, bu
     assert row["snr_db"] > 25
 
 
-def test_the_standalone_worker_paces_calls_and_is_the_process_that_is_watched(
-    tmp_path, monkeypatch
-):
+def test_the_legacy_worker_paces_calls_and_is_the_process_that_is_watched(tmp_path, monkeypatch):
     python = fetched("python3.6") / "bin/python"
     for name, value in (simulating(JETPACK_4) | {PYTHON_VARIABLE: str(python)}).items():
         monkeypatch.setenv(name, value)

@@ -1,4 +1,4 @@
-"""The task that holds one session in a standalone worker. Runs on Python 3.6.
+"""The task that holds one session in a legacy worker. Runs on Python 3.6.
 
 Arrays come and go in files, and never while anything is timed.
 """
@@ -26,7 +26,7 @@ def read_arrays(file: str) -> "list[np.ndarray]":
     return arrays
 
 
-class StandaloneCaller(Caller):
+class LegacyCaller(Caller):
     def __init__(
         self,
         opener: str,
