@@ -13,7 +13,7 @@ import pytest
 from onnx.helper import make_node
 from test_trt_commands import simulating
 from test_trt_int8_graph import awkward_net, quantise, residual_net
-from trt_support import convnet, save_graph, target
+from trt_support import build_in, convnet, save_graph, target
 
 from infer_bench import engines
 from infer_bench.core.errors import InferBenchError, Unsupported
@@ -53,7 +53,7 @@ def without_a_gpu(worker):
 def build(worker, model, folder, precision="fp32", batch=2):
     """Gives the builder's notes."""
     job = Job(target(precision), model[1], model[0], batch, 1, folder)
-    notes = worker.call(bench.build, RTX, job, folder)
+    notes = build_in(worker, "trt-rtx", job, folder)
     assert (folder / PLAN_FILE).read_bytes().startswith(MAGIC)
     return notes
 
@@ -183,7 +183,7 @@ def test_on_a_gpu_the_plan_is_built_for_its_architecture(tmp_path, monkeypatch):
         with pytest.raises(InferBenchError, match=r"for Turing \(SM75\)"):
             build(worker, (file, manifest), tmp_path)
         job = Job(target(device="cuda:1"), manifest, file, 2, 1, tmp_path)
-        worker.call(bench.build, RTX, job, tmp_path)
+        build_in(worker, "trt-rtx", job, tmp_path)
         assert "RTX 4090" in (tmp_path / RECORD_FILE).read_text()
         assert "has no INT8" in worker.call(bench.probe, RTX, target("int8")).reason
         elsewhere = worker.call(bench.probe, RTX, target(device="cuda:2"))

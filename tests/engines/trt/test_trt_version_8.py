@@ -16,6 +16,7 @@ from trt_support import (
     JETPACK_6_0,
     as_version_8_takes_it,
     build,
+    build_in,
     convnet,
     convnet_by_numpy,
     fetched,
@@ -137,7 +138,7 @@ def test_the_legacy_worker_paces_calls_and_is_the_process_that_is_watched(tmp_pa
     job = Job(target(cuda_graph="on"), manifest, file, 1, 1, tmp_path)
     cell = bench.Loadable(engines.registry()["trt"], job, tmp_path, tmp_path)
     with Worker.spawn() as worker:
-        worker.call(bench.build, cell.engine, job, tmp_path)
+        build_in(worker, "trt", job, tmp_path)
         paced = worker.create(bench.Bench, cell, rate=200)
         paced.call(bench.Bench.load)
         turn = paced.call(bench.Bench.turn, 0.1)

@@ -11,10 +11,14 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from infer_bench.core.evidence import Runtime
 from infer_bench.core.manifest import Input, Manifest, Output
 from infer_bench.engines.base import Job, Target
 from infer_bench.engines.trt.engine import TensorRt
 from infer_bench.engines.trt.session import PLAN_FILE
+from infer_bench.pipeline import worker_tasks
+from infer_bench.pipeline.build import Build
+from infer_bench.pipeline.worker_tasks import SentStep
 from infer_bench.quantize.lowering import lowered
 
 STANDINS = Path(__file__).with_name("standins")
@@ -28,7 +32,6 @@ _IMPORTERS = (
     "inspected",
     "session.buffers",
     "session.library",
-    "session.log",
     "session.plan",
 )
 
@@ -129,6 +132,13 @@ def build(model, where=None, batch=2):
     folder.mkdir()
     TensorRt().build(job, folder)
     return job, folder
+
+
+def build_in(worker, engine, job, folder):
+    """Have `worker` build, as the pipeline would. Returns the builder's notes."""
+    step = SentStep.of(Build.by(engine, job, Runtime("")))
+    details = worker.call(worker_tasks.run, step, job.source, job.model, {}, None, folder)
+    return details["notes"] if details else []
 
 
 def load(model, where=None, batch=2):
