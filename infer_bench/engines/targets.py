@@ -1,8 +1,9 @@
-"""The devices and precisions that an engine is asked for, and what a GPU allows of them."""
+"""What an engine is asked for: its targets, what a GPU allows of them, and its runner's data."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 from infer_bench import engines
 from infer_bench.core.cell import EngineSpec, device_kind
@@ -11,7 +12,8 @@ from infer_bench.core.evidence import Runtime
 from infer_bench.core.machine import Machine
 from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import Precision
-from infer_bench.engines.base import Target
+from infer_bench.core.serialization import to_plain
+from infer_bench.engines.base import Job, Target
 
 
 def targets(
@@ -54,3 +56,24 @@ def check_capability(precision: str, capability: tuple[int, ...]) -> None:
     needed = Precision(precision).traits.cuda_capability
     if capability < needed:
         raise Unsupported(f"{precision.upper()} needs an {architecture(needed)} GPU or a later one")
+
+
+def deployment_of(job: Job, settings: dict[str, Any]) -> dict[str, Any]:
+    """The plain data that configures a runner, in a sweep and in deployment.json alike."""
+    inputs = [
+        vars(spec) | {"call_shape": spec.shape_at(job.batch), "image_layout": spec.image_layout}
+        for spec in job.model.inputs
+    ]
+    outputs = [dict(vars(spec)) for spec in job.model.outputs]
+    for spec, port in zip([*inputs, *outputs], job.model.file_ports, strict=False):
+        spec["name_in_file"] = port.name
+    return {
+        "device": job.target.device,
+        "precision": job.target.precision,
+        "batch": job.batch,
+        "threads": job.threads,
+        "lanes": job.lanes,
+        "settings": settings,
+        "inputs": to_plain(inputs),
+        "outputs": to_plain(outputs),
+    }

@@ -73,7 +73,7 @@ class RateTrial:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class TurnSummary:
     """A turn summed up, since hours of samples would be too many to keep."""
 
     calls: int
@@ -102,14 +102,12 @@ def probe(engine: str, target: Target) -> Probe:
 class Bench:
     def __init__(self, cell: Loadable, callers: int = 1, rate: float | None = None) -> None:
         self._callers, self._rate = callers, rate
-        self._engine, self._job, self._artifact = (
-            engines.create(cell.engine),
-            cell.job,
-            cell.artifact,
-        )
+        self._engine = engines.create(cell.engine)
+        self._job, self._artifact = cell.job, cell.artifact
         self._inputs = Inputs(cell.inputs, cell.job.model.inputs)
         self._feed = self._inputs.batch(0, cell.job.batch)
         self._batches = math.ceil(self._inputs.count / cell.job.batch)
+        self._batch_bytes = sum(array.nbytes for array in self._feed.values())
         self._in_use: Batches | None = None
 
     def import_runtime(self) -> None:
@@ -159,10 +157,10 @@ class Bench:
     def turn(self, seconds: float, most_calls: int | None = None) -> Turn:
         return Turn(**self._caller.turn(seconds, most_calls)._asdict(), batches=self._in_use)
 
-    def stretch(self, seconds: float) -> Stretch:
+    def stretch(self, seconds: float) -> TurnSummary:
         turn = self.turn(seconds)
         times_ms, calls = np.array(turn.samples_ns) / 1e6, len(turn.samples_ns)
-        return Stretch(
+        return TurnSummary(
             calls, float(np.median(times_ms)), times_ms.max(), calls / turn.wall_ns * 1e9
         )
 
@@ -213,8 +211,8 @@ class Bench:
         calls = [[np.array(each) for each in self._caller.outputs([feed])[0]] for feed in feeds]
         recorded = itertools.cycle(read_calls(file, len(model.outputs)))  # as batches are filled
         expected = [_next_call(recorded, reference.batch, batch) for _ in feeds]
-        fed = self_test.of_inputs([list(feed.values()) for feed in feeds])
-        return SelfTest(made_up, fed, self_test.of_outputs(calls, expected))
+        fed = self_test.excerpts([list(feed.values()) for feed in feeds])
+        return SelfTest(made_up, fed, self_test.excerpts(calls, expected))
 
     def evidence(self) -> Evidence:
         found = self._session.evidence(self._feed)
@@ -224,10 +222,6 @@ class Bench:
             kind = replace(work, macs=0)
             totals[kind] = totals.get(kind, 0) + work.macs
         return replace(found, work=tuple(replace(k, macs=macs) for k, macs in totals.items()))
-
-    @property
-    def _batch_bytes(self) -> int:
-        return sum(array.nbytes for array in self._feed.values())
 
     def _outputs(self) -> Iterator[tuple[int, list[np.ndarray]]]:
         """By first item. All lanes work at once, on different items, as they do when timed."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from infer_bench.measure.gpu_monitor import GpuMonitor
 from infer_bench.measure.item_schedule import Pace
 from infer_bench.measure.load_wait import WATCHED_S, LoadWait
 from infer_bench.measure.system_load import LoadMeter
+from infer_bench.measure.timing import ACCELERATOR_REWARM_S
 from infer_bench.measure.turns import Round, Turns
 from infer_bench.measure.yardstick import Reading, Yardstick
 from infer_bench.workers.worker import Remote, Worker, WorkerFailure
@@ -42,28 +44,28 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
     def __init__(
         self, cores: int, load_wait: LoadWait, on_failure: Callable[[Cell, InferBenchError], None]
     ) -> None:
-        self._cores, self._load_wait, self._on_failure = cores, load_wait, on_failure
-        self._fork_server = ForkServer()
+        self.cores, self.load_wait, self._on_failure = cores, load_wait, on_failure
+        self.fork_server = ForkServer()
         self.gpus = GpuMonitor()
         self._failed: set[BuiltCell] = set()
         self._yardsticks: dict[int, Worker] = {}  # by their number of threads
 
     def __exit__(self, *exception: object) -> None:
-        self._fork_server.close()
+        self.fork_server.close()
         self.gpus.close()
         for worker in self._yardsticks.values():
             worker.close()
 
     def renew(self) -> None:
-        """Between two blocks of the same cells, so that they do not share an import's luck."""
-        self._fork_server.renew()
+        """Call it between two blocks, so that they do not share an import's memory layout."""
+        self.fork_server.renew()
 
     def start_worker(self, built: BuiltCell, beside: Sequence[BuiltCell]) -> Worker:
         """For work outside a block. The runtimes of `beside` are imported side by side."""
-        if self._fork_server.lost:
-            self._fork_server.renew()
-        self._fork_server.expect(beside)
-        return self._fork_server.start(built)
+        if self.fork_server.lost:
+            self.fork_server.renew()
+        self.fork_server.expect(beside)
+        return self.fork_server.start(built)
 
     def time_in_parts(
         self,
@@ -91,10 +93,10 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
         while True:  # twice at most, since workers start without a parent once one is lost
             alive = [built for built in cells if built not in self._failed]
             yardstick = self._yardstick(cells[0].cell.threads) if turns.has_yardstick else None
-            self._fork_server.expect(alive)
-            block = _Block(self._fork_server, self.gpus, self._load_wait, shuffler, self._fail)
+            self.fork_server.expect(alive)
+            block = _Block(self, shuffler)
             with contextlib.closing(block), contextlib.suppress(_ParentLost):
-                block.load(alive, self._cores, yardstick)
+                block.load(alive, yardstick)
                 timed = block.time(turns, first_batch)
                 kept = {built: timed[built] for built in alive if built not in self._failed}
                 return TimedPart(kept, system_load.total(block.loads))
@@ -106,7 +108,7 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
         self._yardsticks[threads].wake()
         return self._yardsticks[threads].create(Yardstick, threads)
 
-    def _fail(self, built: BuiltCell, error: InferBenchError) -> None:
+    def fail(self, built: BuiltCell, error: InferBenchError) -> None:
         self._failed.add(built)
         self._on_failure(built.cell, error)
 
@@ -114,17 +116,10 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
 class _Block:
     """Workers that are in memory together, of which one at a time is awake."""
 
-    def __init__(
-        self,
-        fork_server: ForkServer,
-        gpus: GpuMonitor,
-        load_wait: LoadWait,
-        shuffler: random.Random,
-        on_failure: Callable[[BuiltCell, InferBenchError], None],
-    ) -> None:
-        self._fork_server, self._gpus, self._load_wait = fork_server, gpus, load_wait
-        self._shuffler, self._on_failure = shuffler, on_failure
-        self._was_lost = fork_server.lost
+    def __init__(self, runner: BlockRunner, shuffler: random.Random) -> None:
+        self._runner, self._shuffler = runner, shuffler
+        self._fork_server, self._load_wait = runner.fork_server, runner.load_wait
+        self._was_lost = runner.fork_server.lost
         self._benches: dict[BuiltCell, Remote[Bench]] = {}
         self._pids: dict[BuiltCell, list[int]] = {}
         self._start = time.monotonic()
@@ -134,15 +129,13 @@ class _Block:
         for bench in self._benches.values():
             bench.worker.close()
 
-    def load(
-        self, cells: Sequence[BuiltCell], cores: int, yardstick: Remote[Yardstick] | None
-    ) -> None:
+    def load(self, cells: Sequence[BuiltCell], yardstick: Remote[Yardstick] | None) -> None:
         self._yardstick = yardstick
         self._read_yardstick()  # which warms it up, and puts it to rest
         # Which process starts first decides, among other things, where its memory lies.
         order = self._shuffler.sample(cells, len(cells))
-        for first in range(0, len(order), cores):
-            wave = order[first : first + cores]  # nothing is timed yet, so they load side by side
+        for first in range(0, len(order), self._runner.cores):
+            wave = order[first : first + self._runner.cores]  # untimed, so they load side by side
             for built in wave:
                 self._benches[built] = built.attach(self._fork_server.start(built))
                 self._benches[built].send(Bench.load)
@@ -156,7 +149,7 @@ class _Block:
         timed = {built: Process([], pace.settled) for built, pace in paces.items()}
         rounds = turns.plan(paces, time.monotonic() - self._start, first_batch)
         while rounds and self._benches:
-            rounds = rounds[self._take_some(rounds, turns, timed) :]
+            rounds = rounds[self._take_rounds(rounds, turns, timed) :]
         for built in self._shuffled():
             with self._awake(built) as bench:
                 timed[built].device_ms.extend(turns.finish(built, bench))
@@ -169,13 +162,13 @@ class _Block:
             for built in self._shuffled():
                 with self._awake(built) as bench:
                     paces[built] = bench.call(Bench.find_pace)
-                    self._fork_server.saw(built, paces[built].call_s)
+                    self._fork_server.record_call_time(built, paces[built].call_s)
             if not (lost_s := self._load_wait.wait_out(meter.read(), self._threads())):
                 return paces
             self.loads.append(SystemLoad(lost_s=lost_s))
             self._start = time.monotonic()
 
-    def _take_some(
+    def _take_rounds(
         self, rounds: Sequence[Round], turns: Turns, timed: Mapping[BuiltCell, Process]
     ) -> int:
         """The first of `rounds`, and more until the load can be told. Gives how many count."""
@@ -204,8 +197,12 @@ class _Block:
             with self._awake(built) as bench:
                 if batches := plans[built].batches:
                     bench.call(Bench.use, batches)
-                with system_load.noting_the_gpus_clock(self._gpus, built.cell, clocks):
+                # Under paced or Poisson traffic the GPU idles between calls, as it will in service.
+                device = "cpu" if built.cell.rate or built.cell.scenario else built.cell.device
+                with self._runner.gpus.reading_the_clock(device, ACCELERATOR_REWARM_S) as mhz:
                     turn = turns.take(built, bench, plans[built])
+                if mhz:
+                    clocks.setdefault(built.cell.id, []).append(statistics.median(mhz))
                 if reading:
                     turn = replace(turn, yardstick_ns=reading.ns, yardstick_waited=reading.waited)
                 taken[built] = turn
@@ -251,4 +248,4 @@ class _Block:
             self._benches.pop(built).worker.close()
             if self._fork_server.lost and not self._was_lost:
                 raise _ParentLost from error
-            self._on_failure(built, error)
+            self._runner.fail(built, error)

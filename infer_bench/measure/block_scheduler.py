@@ -105,7 +105,7 @@ class BlockScheduler:
     def _time_block(self, index: int, cells: list[BuiltCell], turns: Turns) -> None:
         """Time these together, and store a block for each of their groups."""
         run, start, gpus = self._run, time.monotonic(), self._runner.gpus
-        on_the_gpus = system_load.on_the_gpus(gpus, {built.cell.device for built in cells})
+        on_the_gpus = gpus.load({built.cell.device for built in cells})
         checks = {built: run.checks[built.cell.id] for built in cells}
         needs_mb = {
             built: gpus.needs_mb(built.cell.device, check.costs.peak_rss_mb or 0, check.sensors)
@@ -148,10 +148,8 @@ class BlockScheduler:
         run = self._run
         for built in cells:
             cell = built.cell
-            if (
-                status.status_of(cell, run.models[cell.model_key], run.checks[cell.id])[0]
-                == Status.OK
-            ):
+            found, _ = status.status_of(cell, run.models[cell.model_key], run.checks[cell.id])
+            if found == Status.OK:
                 return built
         return cells[0]
 
@@ -166,5 +164,5 @@ class BlockScheduler:
             [ns for turn in pairing.turns_of(blocks[-1], key) for ns in turn.samples_ns]
             for key in keys
         )
-        hopeful = [each for each in calls if each and statistics.median(each) <= limit_ns]
-        return max([wanted, *(schedule.blocks_for_the_tail(len(each)) for each in hopeful)])
+        within_limit = [each for each in calls if each and statistics.median(each) <= limit_ns]
+        return max([wanted, *(schedule.blocks_for_the_tail(len(each)) for each in within_limit)])

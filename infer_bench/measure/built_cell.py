@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
@@ -41,9 +41,6 @@ class BuiltCell:
 
     def spawn(self) -> Worker:
         return Worker.spawn(self.engine.python, self.cell.threads, self.timeout_s, self.job.spins)
-
-    def spinning(self, spins: bool) -> "BuiltCell":
-        return replace(self, job=replace(self.job, spins=spins))
 
     def attach(self, worker: Worker) -> Remote[Bench]:
         return worker.create(Bench, self.loadable, self.cell.concurrency or 1, self.cell.rate)

@@ -96,7 +96,7 @@ class Caller:
         if not device_ms or device_ms(self._feeds[0]) is None:
             return []
         timing.take_turn(self._calls(self._session), self._rewarm_s, rewarm_s=0)
-        return list(filter(None, map(device_ms, self._in_turn(_DEVICE_CALLS))))
+        return list(filter(None, map(device_ms, self._cycled_feeds(_DEVICE_CALLS))))
 
     def _runtime_ns(self, turn: Timed) -> "int | None":
         """Reading the runtime's timer would slow the timed calls, so short ones are made again."""
@@ -104,12 +104,12 @@ class Caller:
         if not own_timer:
             return None
         times_ms = [own_timer()]
-        for feed in self._in_turn(len(turn.samples_ns) // _TIMED_TO_SELF_TIMED):
+        for feed in self._cycled_feeds(len(turn.samples_ns) // _TIMED_TO_SELF_TIMED):
             self._session(feed)
             times_ms.append(own_timer())
         return round(statistics.median(times_ms) * 1e6)
 
-    def _in_turn(self, count: int) -> "list[dict[str, np.ndarray]]":
+    def _cycled_feeds(self, count: int) -> "list[dict[str, np.ndarray]]":
         return list(itertools.islice(itertools.cycle(self._feeds), count))
 
     def _calls(self, lane: Any) -> Calls:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from infer_bench.core.errors import InferBenchError
@@ -55,7 +56,8 @@ def fresh_benches(
             benches = {}
             for built in wave:
                 # Power is read in the same worker, and spinning threads are part of what it costs.
-                checked = built.spinning(sampling.may_have_sensors(built.cell.device))
+                spins = sampling.may_have_sensors(built.cell.device)
+                checked = replace(built, job=replace(built.job, spins=spins))
                 benches[built] = checked.attach(stack.enter_context(checked.spawn()))
             for bench in benches.values():
                 bench.send(Bench.import_runtime)

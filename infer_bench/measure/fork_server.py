@@ -29,21 +29,21 @@ class ForkServer:
     def __init__(self) -> None:
         self.lost = False  # for the rest of the block, workers start without a parent
         self._parents: dict[tuple[str, int], Worker] = {}
-        self._spent: set[tuple[str, int]] = set()
+        self._stale: set[tuple[str, int]] = set()
 
     def close(self) -> None:
-        self._spent.update(self._parents)
+        self._stale.update(self._parents)
         self.renew()
 
-    def saw(self, built: BuiltCell, call_s: float) -> None:
+    def record_call_time(self, built: BuiltCell, call_s: float) -> None:
         if call_s < _LONG_CALL_S and not built.shares_import:
-            self._spent.add(_key(built))
+            self._stale.add(_key(built))
 
     def renew(self) -> None:
         """Between blocks: end the parents that may not serve another."""
-        for key in [key for key in self._parents if self.lost or key in self._spent]:
+        for key in [key for key in self._parents if self.lost or key in self._stale]:
             self._parents.pop(key).close()
-        self._spent.clear()
+        self._stale.clear()
         self.lost = False
 
     def expect(self, cells: Iterable[BuiltCell]) -> None:
@@ -61,17 +61,17 @@ class ForkServer:
             for each in loading:
                 each.result()
         except InferBenchError:
-            self._lose()
+            self._mark_lost()
 
     def start(self, built: BuiltCell) -> Worker:
         if not self.lost and _key(built) in self._parents:
             try:
-                return fork_worker(self._parents[_key(built)], built.timeout_s, self._lose)
+                return fork_worker(self._parents[_key(built)], built.timeout_s, self._mark_lost)
             except InferBenchError:
-                self._lose()
+                self._mark_lost()
         return built.spawn()
 
-    def _lose(self) -> None:
+    def _mark_lost(self) -> None:
         self.lost = True
 
 

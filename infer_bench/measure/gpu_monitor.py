@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from infer_bench.core.cell import device_index, device_kind
+from infer_bench.core.records import SystemLoad
 from infer_bench.system import board, machine, nvml
 from infer_bench.system.gpus import cuda_device
 from infer_bench.system.sysfs import board_root
@@ -26,8 +27,10 @@ class GpuMonitor:
     def close(self) -> None:
         self._stack.close()
 
-    def processes(self, device: str) -> int:
-        return len(self._ask("nvmlDeviceGetComputeRunningProcesses", device) or ())
+    def load(self, devices: set[str]) -> SystemLoad:
+        """Ask before any worker starts: in a container NVML cannot say which processes are ours."""
+        found = (self._ask("nvmlDeviceGetComputeRunningProcesses", device) for device in devices)
+        return SystemLoad(gpu_processes=sum(len(processes or ()) for processes in found))
 
     def free_mb(self, devices: set[str]) -> dict[str, float]:
         """In the host's memory, and in that of each GPU that has its own."""

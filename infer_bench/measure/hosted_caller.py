@@ -9,7 +9,7 @@ import numpy as np
 from infer_bench.core.evidence import Evidence
 from infer_bench.engines.base import Feed, Job
 from infer_bench.engines.hosting import Hosted
-from infer_bench.measure.legacy_caller import LegacyCaller, read_arrays, save_arrays
+from infer_bench.measure.legacy_caller import LegacyCaller, read_arrays
 from infer_bench.measure.timing import Timed, WarmUp
 from infer_bench.workers.server import report_pid
 
@@ -61,7 +61,7 @@ class HostedCaller:
         return self._hosted.read_evidence(self._there.call(LegacyCaller.report))
 
     def _save(self, feeds: Sequence[Feed], folder: str) -> list[str]:
-        files = [str(Path(folder, f"{number}.npy")) for number in range(len(feeds))]
+        files = [str(Path(folder, f"{number}.npz")) for number in range(len(feeds))]
         for file, feed in zip(files, feeds, strict=True):
-            save_arrays(file, [feed[name] for name in self._names])
+            np.savez(file, *(feed[name] for name in self._names))
         return files

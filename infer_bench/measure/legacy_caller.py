@@ -3,7 +3,6 @@
 Arrays come and go in files, and never while anything is timed.
 """
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,18 +11,9 @@ from infer_bench.measure.caller import Caller
 from infer_bench.workers.server import find_task
 
 
-def save_arrays(file: str, arrays: "list[np.ndarray]") -> None:
-    with Path(file).open("wb") as stream:
-        for array in arrays:
-            np.save(stream, array, allow_pickle=False)
-
-
 def read_arrays(file: str) -> "list[np.ndarray]":
-    arrays = []
-    with Path(file).open("rb") as stream:
-        while stream.peek(1):
-            arrays.append(np.lib.format.read_array(stream, allow_pickle=False))
-    return arrays
+    with np.load(file) as stored:
+        return [stored[name] for name in stored.files]
 
 
 class LegacyCaller(Caller):
@@ -49,7 +39,7 @@ class LegacyCaller(Caller):
         """Each file holds a feed, and is given that feed's outputs instead."""
         results = self.outputs([self._read_feed(file) for file in files])
         for number, outputs in enumerate(results):
-            save_arrays(files[number], list(outputs))
+            np.savez(files[number], *outputs)
 
     def report(self) -> str:
         return self._session.report()

@@ -8,7 +8,7 @@ from infer_bench.core.records import SystemLoad
 from infer_bench.measure import system_load
 
 WATCHED_S = 0.25  # the kernel counts CPU time in ticks, so a shorter look says little
-_TICKS_S = 0.04  # by which a count may err
+_COUNT_ERROR_S = 0.04  # the most by which the kernel's count may err
 _BACKGROUND_CORES = 0.3
 _SHARE_OF_A_SIBLING = 0.1  # work on a core's second hyper-thread slows the first
 
@@ -33,7 +33,7 @@ class LoadWait:
         cores = self._machine.physical_cores
         siblings = max((self._machine.allowed_cpus or 0) - cores, 0)
         room = max(cores - threads, 0) + _BACKGROUND_CORES + _SHARE_OF_A_SIBLING * siblings
-        return load.others_cpu_s + load.stolen_cpu_s > room * load.wall_s + _TICKS_S
+        return load.others_cpu_s + load.stolen_cpu_s > room * load.wall_s + _COUNT_ERROR_S
 
     def wait_out(self, load: SystemLoad, threads: int) -> float | None:
         """If the work that ran under `load` is to be done again, wait, and give the time lost."""

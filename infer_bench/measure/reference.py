@@ -69,17 +69,12 @@ def record(
         scorer.save(folder / SUMMARIES_FILE)
     made_up = Inputs(inputs / self_test_inputs.FOLDER, model.inputs)
     with contextlib.suppress(UsageError):  # it refuses them, so no cell is given them either
-        _record_self_test(calls_on(loaded, made_up, batch), range(0, made_up.count, batch), folder)
+        run, starts = calls_on(loaded, made_up, batch), range(0, made_up.count, batch)
+        calls = [[np.array(output) for output in run(start)] for start in starts]
+        with (folder / self_test.REFERENCE_FILE).open("wb") as stream:
+            for outputs in calls:
+                append_call(stream, outputs)
     return kept if kept < items.count else None
-
-
-def _record_self_test(
-    run: Callable[[int], Sequence[np.ndarray]], starts: range, folder: Path
-) -> None:
-    calls = [[np.array(output) for output in run(start)] for start in starts]
-    with (folder / self_test.REFERENCE_FILE).open("wb") as stream:
-        for outputs in calls:
-            append_call(stream, outputs)
 
 
 def _check_against_itself(

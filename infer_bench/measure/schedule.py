@@ -16,7 +16,7 @@ _PILOT_SHARE = 1 / 3  # of the budget; three blocks say little about the spread
 _TAIL_SAMPLES = 1500  # for an interval on p99 that a few slow calls do not undo
 TARGET_HALF_WIDTH = 0.02
 _TAIL_CALLS_A_BLOCK, _LONGEST_TAIL_TURN_S = 200, 5.0
-_HOPELESS = 1.5  # times the limit; a warm-up is a rough guide
+_LIMIT_MARGIN = 1.5  # a factor on the p99 limit, since a warm-up is only a rough guide
 FEWEST_ROUNDS, _MOST_ROUNDS = 2, 30
 _RIVAL_S_A_BLOCK, _ROUNDS_TO_SET_UP = 0.2, 1.6
 _MEMORY_SHARE = 0.8
@@ -72,7 +72,7 @@ def blocks_wanted(pilots: Sequence[Sequence[float]]) -> int:
 
 def tail_turn_s(call_s: float, rate: float | None, limit_ms: float | None) -> float:
     """One long turn a block, for a p99 that short turns would take hundreds of blocks to reach."""
-    if limit_ms is None or call_s > _HOPELESS * limit_ms / 1e3:
+    if limit_ms is None or call_s > _LIMIT_MARGIN * limit_ms / 1e3:
         return 0.0
     return min(_TAIL_CALLS_A_BLOCK * max(call_s, 1 / rate if rate else 0), _LONGEST_TAIL_TURN_S)
 

@@ -15,15 +15,9 @@ _LARGE = 8  # beside such values, an SNR does not notice scores of 0 to 1
 Calls = Sequence[Sequence[np.ndarray]]
 
 
-def of_inputs(calls: Calls) -> tuple[Excerpts, ...]:
-    return _excerpts(calls, None, _INPUT_VALUES)
-
-
-def of_outputs(calls: Calls, reference: Calls) -> tuple[Excerpts, ...]:
-    return _excerpts(calls, reference, _OUTPUT_VALUES)
-
-
-def _excerpts(calls: Calls, reference: Calls | None, budget: int) -> tuple[Excerpts, ...]:
+def excerpts(calls: Calls, reference: Calls | None = None) -> tuple[Excerpts, ...]:
+    """Sample each array of the calls. Outputs come with a `reference`, and inputs without."""
+    budget = _INPUT_VALUES if reference is None else _OUTPUT_VALUES
     count, found = max(budget // len(calls[0]), _FEWEST_VALUES), []
     for n in range(len(calls[0])):
         shapes = tuple(call[n].shape for call in calls)

@@ -2,16 +2,12 @@
 
 import contextlib
 import os
-import statistics
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 import psutil
 
-from infer_bench.core.cell import Cell
 from infer_bench.core.records import SystemLoad
-from infer_bench.measure.gpu_monitor import GpuMonitor
-from infer_bench.measure.timing import ACCELERATOR_REWARM_S
 from infer_bench.system import cpus
 from infer_bench.system.sysfs import board_root
 
@@ -28,23 +24,6 @@ class LoadMeter:
             return SystemLoad()
         wall_s, others_s, stolen_s, heat = (b - a for a, b in zip(before, after, strict=True))
         return SystemLoad(wall_s, others_s, stolen_s, int(heat))
-
-
-def on_the_gpus(gpus: GpuMonitor, devices: Iterable[str]) -> SystemLoad:
-    """To be read before any worker starts: in a container NVML cannot say which are ours."""
-    return SystemLoad(gpu_processes=sum(map(gpus.processes, devices)))
-
-
-@contextlib.contextmanager
-def noting_the_gpus_clock(
-    gpus: GpuMonitor, cell: Cell, by_cell: dict[str, list[float]]
-) -> Iterator[None]:
-    # Under paced or Poisson traffic the GPU idles between calls, as it will in service.
-    device = "cpu" if cell.rate or cell.scenario else cell.device
-    with gpus.reading_the_clock(device, ACCELERATOR_REWARM_S) as clocks:
-        yield
-    if clocks:
-        by_cell.setdefault(cell.id, []).append(statistics.median(clocks))
 
 
 def total(loads: Sequence[SystemLoad]) -> SystemLoad:

@@ -30,7 +30,7 @@ def shared_results(results: Sequence[Result], shortener: PathShortener) -> list[
 def shared_sections(sections: Iterable[Section]) -> list[Section]:
     """The sections with short paths, where their runs are not at hand."""
     listed = list(sections)
-    return PathShortener().told_of(listed).within(listed)
+    return PathShortener().with_paths_in(listed).within(listed)
 
 
 def _typed(result: Result) -> Iterator[str]:

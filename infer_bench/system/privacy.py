@@ -64,7 +64,7 @@ class PathShortener:
         """Every text in nested dataclasses and collections, except in the fields named `but`."""
         return _with_texts(value, self.text, but)
 
-    def told_of(self, value: object) -> "PathShortener":
+    def with_paths_in(self, value: object) -> "PathShortener":
         """Of the paths in every text of `value`, too."""
 
         def note(text: str) -> str:

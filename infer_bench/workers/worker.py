@@ -191,7 +191,7 @@ class Worker:
         while True:
             reply = json.loads(self._next_line(self.timeout_s + extra_s))
             if "pid" in reply:
-                self._follow_launcher(reply["pid"])
+                self._track_child(reply["pid"])
             if "progress" in reply:
                 if reply["progress"]:
                     self.on_progress(reply["progress"])
@@ -225,7 +225,7 @@ class Worker:
             self._requests.close()
         self._log.close()
 
-    def _follow_launcher(self, pid: int) -> None:
+    def _track_child(self, pid: int) -> None:
         """A venv's python.exe on Windows, like a wrapper script, runs Python as its child."""
         # One in a container has a number that means another process here.
         with contextlib.suppress(psutil.Error):
@@ -239,7 +239,7 @@ class Worker:
                 if line := self._inbox.get(timeout=wait_s):
                     return line
                 self._inbox.put(line)  # for whoever asks next
-                raise WorkerDied(self._cause_of_death(), self._log_tail())
+                raise WorkerDied(self._exit_reason(), self._log_tail())
         self._kill()
         raise self._failure(
             f"timed out: no answer in {timeout_s:g} s. If it is only slow, raise --timeout"
@@ -268,14 +268,14 @@ class Worker:
             self._exit_code = self._wait()
         return self._exit_code
 
-    def _cause_of_death(self) -> str:
+    def _exit_reason(self) -> str:
         time.sleep(0.2)  # the channel closes a moment before the exit status is set
         code = self._kill()
         if code == -9:
             return "the worker was killed (SIGKILL), perhaps for memory. Try a smaller --batch"
         how = f"crashed ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
-        last_words = self._log_tail().strip().splitlines()[-1:]
-        return ": ".join([f"the worker {how}", *map(one_line, last_words)])
+        last_line = self._log_tail().strip().splitlines()[-1:]
+        return ": ".join([f"the worker {how}", *map(one_line, last_line)])
 
     def _failure(self, message: str) -> WorkerFailure:
         return WorkerFailure(message, self._log_tail())

@@ -14,7 +14,7 @@ from torch import nn
 from infer_bench import UsageError
 from infer_bench.config.source import Source, parse_models
 from infer_bench.core.errors import Unsupported
-from infer_bench.engines.openvino.engine import in_plain_words
+from infer_bench.engines.openvino.engine import rewording_errors
 from infer_bench.models import arguments, checkpoint, export, hub, networks, onnx_file, torch_file
 from tests import graphs
 
@@ -146,7 +146,7 @@ def test_an_operator_that_openvino_cannot_take_is_named_without_the_cpp(tmp_path
 
     text = """g (float[1,1,4,4] x, float[4] scales) => (float[1,1,8,8] y) {
         y = Resize <coordinate_transformation_mode = "tf_crop_and_resize"> (x, , scales) }"""
-    with pytest.raises(Unsupported) as refusal, in_plain_words():
+    with pytest.raises(Unsupported) as refusal, rewording_errors():
         openvino.Core().read_model(graphs.save(tmp_path / "g.onnx", text))
     said = str(refusal.value)
     assert "Resize" in said and "tf_crop_and_resize" in said and "--engine ort" in said

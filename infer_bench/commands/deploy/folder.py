@@ -23,7 +23,7 @@ from infer_bench.data.arrays import LABEL_KEYS
 from infer_bench.data.folders import ARRAY_SUFFIXES, IMAGE_SUFFIXES, TEXT_SUFFIXES
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.synthetic import synthetic_sample
-from infer_bench.engines.deployment import deployment_of
+from infer_bench.engines.targets import deployment_of
 from infer_bench.reporting.findings import gap_text
 from infer_bench.standalone.picture_samples import OTHER_INPUTS_FILE, takes_pictures
 from infer_bench.store.files import file_hash

@@ -27,7 +27,7 @@ def compare(built: BuiltCell, kind: type[VendorTool], machine: Machine) -> Judge
     tool = kind(built.job, built.artifact.folder, built.engine.python)
     ours_ms, theirs_ms, turns = [], [], []
     with contextlib.closing(GpuMonitor()) as gpus:
-        loads = [system_load.on_the_gpus(gpus, [built.cell.device])]
+        loads = [gpus.load({built.cell.device})]
         for _ in range(_PAIRS):
             with built.loaded() as bench:
                 bench.call(Bench.warm_up)

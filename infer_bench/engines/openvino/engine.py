@@ -26,7 +26,7 @@ def _import_runtime() -> ModuleType:
     return require("openvino", "Install it: pip install openvino")
 
 
-def _with_the_models_ports(runtime: ModuleType, ir: Any, model: Manifest) -> Any:
+def _with_ports_of(runtime: ModuleType, ir: Any, model: Manifest) -> Any:
     """A user's IR, with the original's inputs, and its outputs in the original's order."""
 
     def find(ports: list[Any], name: str) -> Any:
@@ -48,7 +48,7 @@ def _with_the_models_ports(runtime: ModuleType, ir: Any, model: Manifest) -> Any
 class OpenVino(Engine):
     devices = ("cpu", "gpu", "npu")
     slow_imports = ("openvino",)
-    profiler = "infer_bench.engines.openvino.profiler:profile"
+    profiler = "infer_bench.engines.openvino.profiler:ProfiledOpenVino"
     runner = "infer_bench.engines.openvino.session"
     own_format = openvino_ir.IR
 
@@ -78,19 +78,19 @@ class OpenVino(Engine):
 
     def build(self, job: Job, folder: Path) -> None:
         runtime = _import_runtime()
-        with in_plain_words():
+        with rewording_errors():
             model = runtime.Core().read_model(job.source)
         if job.model.file_ports:
-            model = _with_the_models_ports(runtime, model, job.model)
+            model = _with_ports_of(runtime, model, job.model)
         runtime.save_model(model, folder / IR_FILE, compress_to_fp16=False)
 
     def load(self, job: Job, folder: Path) -> OpenVinoSession:
-        with in_plain_words():
+        with rewording_errors():
             return OpenVinoSession(job, folder)
 
 
 @contextlib.contextmanager
-def in_plain_words() -> Iterator[None]:
+def rewording_errors() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:

@@ -11,13 +11,13 @@ from infer_bench.core import macs
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.precision import Precision
 from infer_bench.engines.base import Feed, Job, Target
-from infer_bench.engines.deployment import deployment_of
 from infer_bench.engines.openvino.session import DYNAMIC_QUANTIZATION, TYPE_NAMES, Runner
+from infer_bench.engines.targets import deployment_of
 
 _PRECISIONS = {name: precision for precision, names in TYPE_NAMES.items() for name in names}
 # An asynchronous request waits in the model's queue for a stream's own thread. A shorter call is
 # over sooner in the caller's.
-_WORTH_A_QUEUE_MACS = 2e7
+_ASYNCHRONOUS_MACS = 2e7
 # A reorder or a quantiser can carry a convolution's name too; only these kinds of node do its
 # arithmetic. The earlier wins.
 _ARITHMETIC = (
@@ -32,7 +32,7 @@ _CONTROL_FLOW = ("if", "loop", "tensoriterator")
 class OpenVinoSession(Runner):
     def __init__(self, job: Job, folder: Path) -> None:
         self._job = job
-        is_long = job.model.macs * job.batch >= _WORTH_A_QUEUE_MACS
+        is_long = job.model.macs * job.batch >= _ASYNCHRONOUS_MACS
         asked: dict[str, Any] = {"asynchronous": is_long} if job.lanes > 1 else {}
         if job.model.computes_in and job.target.device == "cpu":
             # Left alone, it may round the activations beside narrow weights, and does not say so.

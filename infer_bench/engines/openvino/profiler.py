@@ -19,14 +19,12 @@ _NO_LAYER = ("input", "output", "const", "constant", "parameter", "result")
 _QUANTISER = re.compile(r"(Q|Deq)uantizeLinear|FakeQuantize|^(Multiply|Subtract|Convert)_\d+$")
 
 
-def profile(engine: Engine, job: Job, folder: Path) -> "ProfiledOpenVino":
-    if job.target.device.startswith("npu"):
-        raise Unsupported("OpenVINO does not say which layers an NPU's kernels hold")
-    return ProfiledOpenVino(job, folder)
-
-
 class ProfiledOpenVino(OpenVinoSession, ProfiledSession):
-    _calls = 0
+    def __init__(self, engine: Engine, job: Job, folder: Path) -> None:
+        if job.target.device.startswith("npu"):
+            raise Unsupported("OpenVINO does not say which layers an NPU's kernels hold")
+        super().__init__(job, folder)
+        self._calls = 0
 
     def __call__(self, feed: Feed) -> Sequence[np.ndarray]:
         self._calls += 1

@@ -18,7 +18,7 @@ from infer_bench.models.ort_session import LEVELS, import_runtime
 class Ort(Engine):
     provider: ClassVar[str] = CPU
     slow_imports: ClassVar[tuple[str, ...]] = ("onnxruntime",)
-    profiler: ClassVar[str | None] = "infer_bench.engines.ort.profiler:profile"
+    profiler: ClassVar[str | None] = "infer_bench.engines.ort.profiler:ProfiledOrt"
     runner = "infer_bench.engines.ort.session"
     precisions: ClassVar[tuple[Precision, ...]] = (Precision.FP32, Precision.FP16, Precision.INT8)
     how_to_get: ClassVar[str] = "Install it: pip install onnxruntime"

@@ -11,8 +11,8 @@ from infer_bench.core.cell import device_index
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.precision import Precision
 from infer_bench.engines.base import Feed, Job
-from infer_bench.engines.deployment import deployment_of
 from infer_bench.engines.ort.session import CUDA, Runner
+from infer_bench.engines.targets import deployment_of
 from infer_bench.models import ort_profile
 from infer_bench.models.ort_session import NO_SPINNING, plain_session, session_options
 

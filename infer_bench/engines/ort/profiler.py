@@ -22,17 +22,13 @@ _CONVERSIONS = {
 }
 
 
-def profile(engine: Ort, job: Job, folder: Path) -> "ProfiledOrt":
-    if job.target.device != "cpu":
-        raise Unsupported(
-            "on a GPU, ONNX Runtime's profiler times the launches and not the layers. "
-            "Use --engine trt or torch"
-        )
-    return ProfiledOrt(engine, job, folder)
-
-
 class ProfiledOrt(OrtSession, ProfiledSession):
     def __init__(self, engine: Ort, job: Job, folder: Path) -> None:
+        if job.target.device != "cpu":
+            raise Unsupported(
+                "on a GPU, ONNX Runtime's profiler times the launches and not the layers. "
+                "Use --engine trt or torch"
+            )
         # Inside a folder that the coordinator clears away, even if this process is killed.
         self._scratch = Path(tempfile.mkdtemp())
         super().__init__(engine, job, folder)

@@ -28,7 +28,7 @@ class Torch(Engine):
     devices = ("cpu", "cuda")
     takes = MODULE
     slow_imports: ClassVar[tuple[str, ...]] = ("torch",)
-    profiler: ClassVar[str | None] = "infer_bench.engines.pytorch.profiler:profile"
+    profiler: ClassVar[str | None] = "infer_bench.engines.pytorch.profiler:ProfiledTorch"
     runner = "infer_bench.engines.pytorch.session"
     options: ClassVar[dict[str, Option]] = {
         "mkldnn": Option(ON_OFF, "on", "use oneDNN (MKL-DNN) on a CPU", ("off",), ("cpu",)),
@@ -64,9 +64,8 @@ class Torch(Engine):
     def load(self, job: Job, folder: Path) -> Session:
         from infer_bench.engines.pytorch.evidence import TorchSession
 
-        return TorchSession(
-            job, model_file(job, folder), settings_for(job.target, job.lane_threads)
-        )
+        settings = settings_for(job.target, job.lane_threads)
+        return TorchSession(job, model_file(job, folder), settings)
 
     def _int8_recipe(self, torch: ModuleType, target: Target) -> str:
         has_types = all(hasattr(torch, name) for name in ("qint8", "quint8"))

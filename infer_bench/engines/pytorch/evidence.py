@@ -12,8 +12,8 @@ from infer_bench.core.cell import device_kind
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.precision import Precision
 from infer_bench.engines.base import Feed, Job, Target
-from infer_bench.engines.deployment import deployment_of
 from infer_bench.engines.pytorch.session import TYPE_NAMES, Runner
+from infer_bench.engines.targets import deployment_of
 from infer_bench.models import torch_file
 
 PRECISIONS = {name: precision for precision, names in TYPE_NAMES.items() for name in names}

@@ -29,12 +29,8 @@ _BOOKKEEPING = ("lift_fresh", "detach", "resolve_conj", "resolve_neg", "item", "
 _mark = getattr(torch._C._profiler, "_RecordFunctionFast", profiler.record_function)
 
 
-def profile(engine: Torch, job: Job, folder: Path) -> "ProfiledTorch":
-    return ProfiledTorch(job, folder)
-
-
 class ProfiledTorch(TorchSession, ProfiledSession):
-    def __init__(self, job: Job, folder: Path) -> None:
+    def __init__(self, engine: Torch, job: Job, folder: Path) -> None:
         super().__init__(job, model_file(job, folder), settings_for(job.target, job.lane_threads))
         self._on_gpu = self._device.type == "cuda"
         self._classes = {}

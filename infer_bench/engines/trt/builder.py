@@ -7,8 +7,7 @@ from typing import Any
 from infer_bench.core.errors import InferBenchError, Unsupported, one_line
 from infer_bench.engines.trt.session import PLAN_FILE
 from infer_bench.engines.trt.session.buffers import sizes
-from infer_bench.engines.trt.session.library import any_trt, trt
-from infer_bench.engines.trt.session.log import error_log
+from infer_bench.engines.trt.session.library import any_trt, error_log, trt
 from infer_bench.engines.trt.worker_calls import BuildOrder
 
 _MAJOR = int(trt.__version__.split(".")[0])

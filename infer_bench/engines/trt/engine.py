@@ -16,9 +16,8 @@ from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import digest
 from infer_bench.engines.base import Engine, Job, Session, Target
-from infer_bench.engines.deployment import deployment_of
 from infer_bench.engines.hosting import Hosted, legacy_worker
-from infer_bench.engines.targets import architecture
+from infer_bench.engines.targets import architecture, deployment_of
 from infer_bench.engines.trt import build_notes, worker_calls
 from infer_bench.engines.trt.evidence import read_evidence
 from infer_bench.engines.trt.session import PLAN_FILE, TENSORRT
@@ -43,7 +42,7 @@ class TensorRt(Engine):
     devices = ("cuda",)
     options = OPTIONS
     builds_per_batch = True
-    profiler = "infer_bench.engines.trt.profiler:profile"
+    profiler = "infer_bench.engines.trt.profiler:ProfiledPlan"
     runner = "infer_bench.engines.trt.session"
     own_format = Format(
         "tensorrt-plan", PLAN_FILE, "a TensorRT plan", suffixes=(".engine", ".plan", ".trt")

@@ -13,14 +13,16 @@ from typing import Any
 
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.precision import Precision
-from infer_bench.engines.trt.settings import SPELLINGS, PlanSettings
+from infer_bench.engines.trt.settings import PlanSettings
 
 Layer = dict[str, Any]
 UNKNOWN = "unknown"
 
 _TYPES = {
-    precision: re.compile(rf"\b({spelling.tensor_type})\b", re.IGNORECASE)
-    for precision, spelling in SPELLINGS.items()
+    Precision.BF16: re.compile(r"\b(bfloat16|bf16)\b", re.IGNORECASE),
+    Precision.FP16: re.compile(r"\b(half|fp16)\b", re.IGNORECASE),
+    Precision.FP32: re.compile(r"\b(float|fp32)\b", re.IGNORECASE),
+    Precision.INT8: re.compile(r"\b(int8)\b", re.IGNORECASE),
 }
 # FP32 and TF32 kernels read the same tensors, so only their names tell them apart.
 _TF32_KERNEL = re.compile(r"tf32|s1688(gemm|fprop|cudnn)")

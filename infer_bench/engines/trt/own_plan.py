@@ -9,8 +9,7 @@ from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import Precision, StoredForm
 from infer_bench.engines.trt import evidence
 from infer_bench.engines.trt.session.buffers import sizes
-from infer_bench.engines.trt.session.library import numpy_type, trt
-from infer_bench.engines.trt.session.log import error_log
+from infer_bench.engines.trt.session.library import error_log, numpy_type, trt
 from infer_bench.engines.trt.settings import PlanSettings
 
 

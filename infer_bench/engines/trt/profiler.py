@@ -37,17 +37,13 @@ def _recorder() -> Any:
     return Recorder()
 
 
-def profile(engine: Engine, job: Job, folder: Path) -> "ProfiledPlan":
-    # A captured CUDA graph reports no layers. The plan is the same without one.
-    target = replace(job.target, options=job.target.options | {"cuda-graph": "off"})
-    session = engine.load(replace(job, target=target), folder)
-    return ProfiledPlan(cast("InspectedSession", session))
-
-
 class ProfiledPlan(ProfiledSession):
-    def __init__(self, session: "InspectedSession") -> None:
-        self._session, self._recorder = session, _recorder()
-        session.context.profiler = self._recorder  # each launch now waits, and then reports
+    def __init__(self, engine: Engine, job: Job, folder: Path) -> None:
+        # A captured CUDA graph reports no layers. The plan is the same without one.
+        target = replace(job.target, options=job.target.options | {"cuda-graph": "off"})
+        self._session = cast("InspectedSession", engine.load(replace(job, target=target), folder))
+        self._recorder = _recorder()
+        self._session.context.profiler = self._recorder  # each launch waits, and then reports
 
     def __call__(self, feed: Feed) -> Sequence[np.ndarray]:
         self._recorder.calls.append([])
@@ -77,7 +73,7 @@ def read_kernel(name: str, ms: float, layer: evidence.Layer, plan: PlanSettings)
         precision = evidence.product_precision(layer, kind, plan)
         return Kernel(name, kind, precision, ms, None, tuple(nodes))
     operator, converts = layer.get("LayerType", "unknown"), None
-    if name.startswith("Reformatting CopyNode"):  # it bears the names of the layer that it serves
+    if name.startswith("Reformatting CopyNode"):  # it has the names of the layer that it feeds
         return Kernel(name, operator, read, ms, LAYOUT if read == written else PRECISION)
     if all(map(_QUANTISER.search, nodes)):
         converts = PRECISION

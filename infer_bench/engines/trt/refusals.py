@@ -19,8 +19,7 @@ def likely_refusals(graph: Path) -> list[str]:
         return []
     use_library(RTX)
     from infer_bench.engines.trt.builder import create_builder
-    from infer_bench.engines.trt.session.library import any_trt
-    from infer_bench.engines.trt.session.log import error_log
+    from infer_bench.engines.trt.session.library import any_trt, error_log
 
     builder = create_builder()
     network = builder.create_network(0)

@@ -19,19 +19,11 @@ OPTIONS = {
     "dla": Option(r"off|\d", "off", "the DLA core to run on, with the GPU for what it cannot do"),
     "cuda-graph": Option(ON_OFF, "off", "launch the kernels as one CUDA graph", ("on",)),
 }
-
-
-@dataclass(frozen=True)
-class Spelling:
-    tensor_type: str  # a pattern for the inspector's words
-    builder_flags: tuple[str, ...] = ()  # by name, since 11 has none of them
-
-
-SPELLINGS: dict[str, Spelling] = {
-    Precision.BF16: Spelling("bfloat16|bf16", ("BF16",)),
-    Precision.FP16: Spelling("half|fp16", ("FP16",)),
-    Precision.FP32: Spelling("float|fp32"),
-    Precision.INT8: Spelling("int8", ("INT8", "FP16")),  # what is left unquantised is FP16
+# By name, since TensorRT 11 has none of them.
+_BUILDER_FLAGS: dict[str, tuple[str, ...]] = {
+    Precision.BF16: ("BF16",),
+    Precision.FP16: ("FP16",),
+    Precision.INT8: ("INT8", "FP16"),  # what is left unquantised is FP16
 }
 
 
@@ -86,8 +78,8 @@ class PlanSettings:
         flags = {"TF32"} if self.precision == Precision.TF32 else set()
         if not self.strongly_typed:
             # A graph that came in a lower precision does not build without that precision's flag.
-            for precision in {self.precision, stored_precision} & SPELLINGS.keys():
-                flags.update(SPELLINGS[precision].builder_flags)
+            for precision in (self.precision, stored_precision):
+                flags.update(_BUILDER_FLAGS.get(precision, ()))
         return sorted(flags)
 
     def record(self, folder: Path) -> None:

@@ -75,13 +75,13 @@ def watching(worker: Worker, device: str) -> Iterator[Callable[[], dict[str, Any
         def read() -> dict[str, Any]:
             fields: dict[str, Any] = {}
             for number, sensor in enumerate(sensors):
-                (then, old), now = before[number], (time.perf_counter(), sensor.read())
-                before[number] = now
-                found = _levels([now])
-                if old.joules is not None and (now[1].joules or 0) > old.joules:
-                    found["watts"] = ((now[1].joules or 0) - old.joules) / (now[0] - then)
-                elif now[1].watts:
-                    found["watts"] = now[1].watts
+                then, old = before[number]
+                now, new = before[number] = time.perf_counter(), sensor.read()
+                found = _levels([(now, new)])
+                if old.joules is not None and new.joules and new.joules > old.joules:
+                    found["watts"] = (new.joules - old.joules) / (now - then)
+                elif new.watts:
+                    found["watts"] = new.watts
                 fields = found | fields
             return fields
 

@@ -24,7 +24,7 @@ def test_a_plan_reports_each_layer_even_where_the_cell_has_a_cuda_graph(any_gpu,
     name_nodes(model.graph)
     file = graphs.write(model, tmp_path)
     job, folder = build((file, manifest), target(cuda_graph="on"))
-    session, feed = profiler.profile(TensorRt(), job, folder), {"image": images(2)}
+    session, feed = profiler.ProfiledPlan(TensorRt(), job, folder), {"image": images(2)}
     session(feed)
     session.start_profile()
     for _ in range(2):
@@ -68,6 +68,6 @@ def test_tensorrt_for_rtx_is_profiled_as_tensorrt_is(simulate, tmp_path, monkeyp
     job, feed = Job(target(), manifest, file, 2, 1, tmp_path), {"image": images(2)}
     engine.build(job, tmp_path)
     assert has_profiler(engine)
-    profiled = profiler.profile(engine, job, tmp_path)
+    profiled = profiler.ProfiledPlan(engine, job, tmp_path)
     profiled(feed)
     assert sum(kernel.ms for kernel in profiled.end_profile(feed, [1.0]).kernels) > 0

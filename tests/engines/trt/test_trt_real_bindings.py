@@ -133,8 +133,8 @@ def test_the_real_bindings_accept_the_logger_and_the_shapes(version):
 import sys, tensorrt_bindings as trt
 sys.modules.update(tensorrt=trt, onnx=None, onnxruntime=None, torch=None)  # as on a Jetson
 from infer_bench.engines.trt import builder, engine, inspected
-from infer_bench.engines.trt.session import buffers, log
-errors = log.error_log()
+from infer_bench.engines.trt.session import buffers, library
+errors = library.error_log()
 for severity in trt.ILogger.Severity.__members__.values():
     trt.ILogger.log(errors, severity, severity.name)
 print(errors.take(), buffers.sizes(trt.Dims([-1, 3])), buffers.sizes(trt.Dims([])))

@@ -11,7 +11,7 @@ from infer_bench.engines.trt.session.gpu import Gpu
 
 
 def deserialize(folder):
-    log = importlib.import_module("infer_bench.engines.trt.session.log").error_log()
+    log = importlib.import_module("infer_bench.engines.trt.session.library").error_log()
     runtime = importlib.import_module("tensorrt").Runtime(log)
     return runtime.deserialize_cuda_engine((folder / PLAN_FILE).read_bytes()), log
 

@@ -10,8 +10,7 @@ from . import PLAN_FILE, errors
 from .bindings import NamedEngine
 from .buffers import Buffer, GrowingBuffer, sizes
 from .gpu import Gpu
-from .library import any_trt, numpy_type, trt
-from .log import error_log
+from .library import any_trt, error_log, numpy_type, trt
 
 
 def _name_in_plan(spec: "dict[str, Any]") -> str:
