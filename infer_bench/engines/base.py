@@ -51,7 +51,7 @@ ON_OFF = "on|off"
 
 @dataclass(frozen=True)
 class Target:
-    """Where and how to run, whatever the model."""
+    """Where and how a model is to run. It does not depend on the model."""
 
     device: str
     precision: str  # such as "fp32": plain text, which a plug-in may hand to its runtime
@@ -73,7 +73,7 @@ class Job:
 
     @property
     def lane_threads(self) -> int:
-        """`threads` is the cell's total."""
+        """The threads of one lane, since `threads` is the cell's total."""
         return max(self.threads // self.lanes, 1)
 
 

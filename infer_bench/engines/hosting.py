@@ -1,4 +1,4 @@
-"""For a runtime that exists only for a Python too old for this package, as on JetPack 4 and 5."""
+"""Sessions whose runtime needs a Python too old for this package, as on JetPack 4 and 5."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,18 +23,18 @@ class Hosted:
     opener: str  # a `module:function` that gives the session, which has a `report()`
     arguments: dict[str, Any]
     settings: dict[str, Any]
-    read_evidence: Callable[[str], Evidence]  # from that report
+    read_evidence: Callable[[str], Evidence]  # reads that report
 
 
 @runtime_checkable
 class MayBeHosted(Protocol):
     def hosted(self, job: Job, folder: Path) -> Hosted | None:
-        """In place of `load`. None if the runtime is in this Python."""
+        """Call this in place of `load`. It gives None if the runtime is in this Python."""
 
 
 @cache
 def legacy_worker(python: str) -> "Worker":
-    """One for this process, which it does not outlive."""
+    """The one legacy worker of this process, which ends with it."""
     from infer_bench.workers.worker import Worker  # it needs psutil, which other workers may lack
 
     return Worker.spawn(python, timeout_s=_NO_LIMIT_S, legacy=True)

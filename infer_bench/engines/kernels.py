@@ -25,7 +25,7 @@ class Kernel:
     ms: float
     converts: str | None = None  # LAYOUT or PRECISION, if that is all that it seems to do
     nodes: tuple[str, ...] = ()  # names that it has from the graph, perhaps with suffixes
-    outputs: tuple[str, ...] = ()  # likewise of the tensors that it writes
+    outputs: tuple[str, ...] = ()  # the graph's names for the tensors that it writes
     module: str | None = None  # in an eager runtime, the path of the module that ran it
     is_module: bool = False  # it is the whole of that module, and not one function in it
 
@@ -41,10 +41,10 @@ class ProfiledSession(ABC):
     def __call__(self, feed: Feed) -> Sequence[np.ndarray]: ...
 
     def start_profile(self) -> None:  # noqa: B027
-        """The warm-up is over."""
+        """Begin recording, since the warm-up is over."""
 
     def end_turn(self) -> None:  # noqa: B027
-        """A moment between calls that is not timed."""
+        """Do any work that must not be timed, between two turns."""
 
     @abstractmethod
     def end_profile(self, feed: Feed, calls_ms: Sequence[float]) -> Profile:
@@ -58,7 +58,7 @@ def has_profiler(engine: Engine) -> bool:
 
 
 def typical(calls_ms: Sequence[float], calls: Sequence[Sequence[Kernel]]) -> Profile:
-    """The mean of the middle half: deaf to outliers, and unlike medians its parts add up."""
+    """The mean of the middle half. It ignores outliers, and unlike medians its parts add up."""
     if len(calls) != len(calls_ms) or not all(calls):
         raise InferBenchError(
             f"the runtime's profiler recorded {sum(map(bool, calls))} of {len(calls_ms)} calls"

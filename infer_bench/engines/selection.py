@@ -1,4 +1,4 @@
-"""From the text of `--engine` and `--device` to the engines and devices that it names."""
+"""The parsing of `--engine` and `--device`."""
 
 import os
 import re

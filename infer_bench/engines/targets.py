@@ -41,7 +41,7 @@ def check_graph(checker: str, graph: Path) -> list[str]:
 
 
 class BuildsOnly(Unsupported):
-    """From a probe: the target cannot run here, but `runtime` can build its artifact."""
+    """A probe raises this if the target cannot run here, but `runtime` can build its artifact."""
 
     def __init__(self, message: str, runtime: Runtime) -> None:
         super().__init__(message)

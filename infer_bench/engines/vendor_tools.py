@@ -13,7 +13,7 @@ from infer_bench.core.errors import InferBenchError, one_line
 from infer_bench.engines.base import Job
 from infer_bench.workers.worker import OVERRIDES, WorkerFailure
 
-SECONDS = 1  # that a tool times for; benchmark_app takes only whole ones
+SECONDS = 1  # how long a tool times; benchmark_app takes only whole seconds
 _TIMEOUT_S = 300.0
 _BY_ENGINE = {
     "openvino": "infer_bench.engines.openvino.benchmark_app:BenchmarkApp",
@@ -37,10 +37,10 @@ class VendorTool(ABC):
 
     @abstractmethod
     def time(self) -> VendorTime:
-        """With the job's settings. Raises NotInstalled if the tool is not here."""
+        """Run the tool with the job's settings. Raise NotInstalled if it is not here."""
 
     def output_of(self, command: Sequence[object]) -> str:
-        """Both streams, whatever its exit status."""
+        """The command's stdout and stderr together, whatever its exit status."""
         try:
             return subprocess.run(
                 [str(word) for word in command],

@@ -39,7 +39,7 @@ class Probe:
     runtime: Runtime | None
     reason: str | None = None
     installed: bool = True
-    builder: Runtime | None = None  # if it can build here what it cannot run
+    builder: Runtime | None = None  # set if it can build here what it cannot run
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ class Reference:
     """The outputs that a cell is checked against."""
 
     file: Path
-    batch: int  # of the calls that gave them
-    task: Task | None = None  # if they were scored, by a built-in metric
-    raw_items: int | None = None  # if `file` has only the first so many
+    batch: int  # the batch size of the calls that gave them
+    task: Task | None = None  # set if a built-in metric scored them
+    raw_items: int | None = None  # set if `file` holds only this many items
 
 
 @dataclass(frozen=True)
 class RateTrial:
-    """Poisson arrivals, to see whether 99% of them end within the limit."""
+    """A trial of whether 99% of Poisson arrivals end within the limit."""
 
     rate: float
     requests: int
@@ -74,7 +74,7 @@ class RateTrial:
 
 @dataclass(frozen=True)
 class TurnSummary:
-    """A turn summed up, since hours of samples would be too many to keep."""
+    """A turn's figures without its samples, of which hours would be too many to keep."""
 
     calls: int
     p50_ms: float
@@ -111,7 +111,7 @@ class Bench:
         self._in_use: Batches | None = None
 
     def import_runtime(self) -> None:
-        """So that the import does not count as loading."""
+        """Call this before `load`, so that the import does not count as loading."""
         self._engine.probe(self._job.target)
 
     def load(self) -> None:
@@ -143,11 +143,11 @@ class Bench:
         self._in_use = batches
 
     def use_a_sample(self, seconds: float) -> None:
-        """For turns of this length that are compared with no rival's."""
+        """Read a sample of the inputs, for turns of this length that no rival shares."""
         self.use(Batches(0, item_schedule.most_held(self._batches, self._batch_bytes, seconds)))
 
     def find_pace(self) -> Pace:
-        """Warm up. Its one item may be far quicker than the others, so some of those are tried."""
+        """Warm up, then try other items too, since the first may be far quicker than they are."""
         call_s, settled = self.warm_up()
         if self._batches > 1 and call_s < timing.timed_s(self._job.target.device):
             self.use_a_sample(timing.TURN_S)
@@ -201,7 +201,7 @@ class Bench:
         return comparison.result()
 
     def self_test(self, inputs: Path, reference: Reference) -> SelfTest | None:
-        """None if the made-up inputs were not prepared, or the reference refused them."""
+        """It gives None if the made-up inputs were not prepared, or the reference refused them."""
         model, batch = self._job.model, self._job.batch
         file = reference.file.with_name(self_test.REFERENCE_FILE)
         if not file.exists() or not (made_up := self_test_inputs.described(inputs)):
@@ -224,7 +224,7 @@ class Bench:
         return replace(found, work=tuple(replace(k, macs=macs) for k, macs in totals.items()))
 
     def _outputs(self) -> Iterator[tuple[int, list[np.ndarray]]]:
-        """By first item. All lanes work at once, on different items, as they do when timed."""
+        """Yield each batch's first index and outputs. Lanes work at once, as when timed."""
         batch, inputs = self._job.batch, self._inputs
         for first in range(0, inputs.count, batch * self._job.lanes):
             heartbeat(f"{first}/{inputs.count}")
@@ -235,7 +235,7 @@ class Bench:
 
 
 def _next_call(calls: Iterator[list[np.ndarray]], recorded: int, batch: int) -> list[np.ndarray]:
-    """The reference's outputs for a call of `batch`, from calls of `recorded`: as many, or one."""
+    """The reference's outputs for a call of `batch`. `recorded` is its own batch: that, or 1."""
     if recorded == batch:
         return next(calls)
     items = list(itertools.islice(calls, batch))

@@ -61,7 +61,7 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
         self.fork_server.renew()
 
     def start_worker(self, built: BuiltCell, beside: Sequence[BuiltCell]) -> Worker:
-        """For work outside a block. The runtimes of `beside` are imported side by side."""
+        """Start a worker outside a block. The runtimes of `beside` are imported side by side."""
         if self.fork_server.lost:
             self.fork_server.renew()
         self.fork_server.expect(beside)
@@ -75,7 +75,7 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
         shuffler: random.Random,
         first_batch: int | None = 0,
     ) -> list[TimedPart]:
-        """As many together as fit in memory. `needs_mb` are as `GpuMonitor` gives them."""
+        """Time as many cells together as fit in memory. `needs_mb` come from `GpuMonitor`."""
         free_mb = self.gpus.free_mb({built.cell.device for built in needs_mb})
         parts = schedule.split_by_memory(needs_mb, baseline, free_mb)
         if not turns.paired:
@@ -102,7 +102,7 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
                 return TimedPart(kept, system_load.total(block.loads))
 
     def _yardstick(self, threads: int) -> Remote[Yardstick]:
-        """Its worker serves every block, with new arrays for each."""
+        """One worker serves every block, with new arrays for each."""
         if threads not in self._yardsticks or self._yardsticks[threads].has_ended:
             self._yardsticks[threads] = Worker.spawn(threads=threads)
         self._yardsticks[threads].wake()
@@ -156,7 +156,7 @@ class _Block:
         return timed
 
     def _warm_up(self) -> dict[BuiltCell, Pace]:
-        """Turns are planned by it, so it too must be undisturbed."""
+        """Turns are planned from the warm-up, so a disturbed one is repeated."""
         while True:
             meter, paces = self._meter(), {}
             for built in self._shuffled():
@@ -171,7 +171,7 @@ class _Block:
     def _take_rounds(
         self, rounds: Sequence[Round], turns: Turns, timed: Mapping[BuiltCell, Process]
     ) -> int:
-        """The first of `rounds`, and more until the load can be told. Gives how many count."""
+        """Take rounds until the system's load can be measured, and return how many are kept."""
         meter, start, threads = self._meter(), time.monotonic(), self._threads()
         taken: list[dict[BuiltCell, Turn]] = []
         clocks: dict[str, list[float]] = {}
@@ -228,7 +228,7 @@ class _Block:
         return LoadMeter(pids + ([self._yardstick.worker.pid] if self._yardstick else []))
 
     def _threads(self) -> int:
-        """That need a core each. One thread feeds an accelerator."""
+        """The number of threads that need a core each. One thread feeds an accelerator."""
         cells = [built.cell for built in self._benches]
         return max((cell.threads for cell in cells if cell.device == "cpu"), default=1)
 

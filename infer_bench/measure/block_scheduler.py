@@ -154,7 +154,7 @@ class BlockScheduler:
         return cells[0]
 
     def _blocks_wanted(self, group: str) -> int:
-        """For the target width on its ratios, and for the p99 of cells that may keep a limit."""
+        """The blocks needed for the target width, and for each p99 that may keep a limit."""
         blocks, rivals = self._run.blocks(group), self._rivals(group)
         keys, baseline = [built.cell.id for built in rivals], self._baseline(rivals).cell.id
         ratios = [pairing.log_ratios(blocks, baseline, key) for key in keys if key != baseline]

@@ -21,7 +21,7 @@ class BuiltCell:
     job: Job
     artifact: Artifact
     recipe: str
-    build_s: float  # of the artifact, and of the steps that led to it
+    build_s: float  # includes the steps that led to the artifact
     inputs: Path
     reference: Reference
     timeout_s: float
@@ -47,7 +47,7 @@ class BuiltCell:
 
     @contextlib.contextmanager
     def loaded(self) -> Iterator[Remote[Bench]]:
-        """In a fresh worker."""
+        """Load the cell in a fresh worker."""
         with self.spawn() as worker:
             bench = self.attach(worker)
             bench.call(Bench.load)

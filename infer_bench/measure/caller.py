@@ -1,4 +1,4 @@
-"""Calls one loaded session as its cell asks, and times it. Runs on Python 3.6."""
+"""The caller, which calls and times one loaded session as its cell asks. Runs on Python 3.6."""
 
 import functools
 import itertools
@@ -15,8 +15,8 @@ from infer_bench.measure.timing import Calls, Timed
 
 T = TypeVar("T")
 _DEVICE_CALLS = 20
-_TIMED_TO_SELF_TIMED = 8
-_FRAMES, _FRAMES_WITHIN_S = 10, 2  # the fewest in a paced turn, where they come quickly enough
+_TIMED_TO_SELF_TIMED = 8  # timed calls for each call that reads the runtime's own timer
+_FRAMES, _FRAMES_WITHIN_S = 10, 2  # a paced turn has this many frames, if they come in this time
 
 
 class Caller:
@@ -39,18 +39,18 @@ class Caller:
         self._lanes = lanes.Lanes(session.lane, lane_count) if lane_count > 1 else None
 
     def use(self, feeds: "list[dict[str, np.ndarray]]") -> None:
-        """The inputs that calls go through from now on. Each turn begins with the first."""
+        """Set the inputs that calls go through. Each turn begins with the first."""
         self._feeds = feeds
 
     def first_calls(self) -> None:
-        """One lane after another, since a first call may compile, which must happen alone."""
+        """Call one lane after another, since a first call may compile, and must do so alone."""
         if self._lanes:
             self._lanes.in_turn(lambda lane: lane(self._feeds[0]))
         else:
             self._session(self._feeds[0])
 
     def outputs(self, feeds: "Sequence[dict[str, np.ndarray]]") -> "list[Sequence[np.ndarray]]":
-        """A feed for each lane, or fewer, all at once."""
+        """Run the feeds at once. There is at most one for each lane."""
         return self._lanes.map(feeds) if self._lanes else [self._session(feeds[0])]
 
     def warm_up(self) -> timing.WarmUp:

@@ -1,4 +1,4 @@
-"""Before any timing: what a cell costs to load, what really runs, and whether it is right."""
+"""The check before timing: what a cell costs to load, what really runs, and whether it is right."""
 
 import contextlib
 from collections.abc import Generator, Sequence
@@ -49,7 +49,7 @@ def check(
 def fresh_benches(
     cells: Sequence[BuiltCell], cores: int
 ) -> Generator[tuple[BuiltCell, Remote[Bench] | InferBenchError], None, None]:
-    """A fresh worker for each in turn, with its runtime imported and all others at rest."""
+    """Yield a fresh worker for each cell, with its runtime imported and all others at rest."""
     for first in range(0, len(cells), cores):
         wave = cells[first : first + cores]  # imports are not measured, so they run side by side
         with contextlib.ExitStack() as stack:

@@ -1,9 +1,9 @@
-"""Starts the workers that are timed.
+"""The fork server, which starts the workers that are timed.
 
 Importing a runtime takes longer than timing a block does. So on Linux an engine is imported
 in a process that loads no model and starts no thread pool, and workers are forked from it. No two
-engines share that process. How the import lay in memory is luck that the intervals should
-see, so blocks share one only where the calls are long.
+engines share that process. An import's memory layout is a source of variance that the intervals
+should include, so blocks share one import only where the calls are long.
 
 A driver does not survive a fork, and some versions of Inductor start CUDA's on import. So only CPU
 cells are forked, from a process that sees no GPU.
@@ -27,7 +27,7 @@ _LONG_CALL_S = 0.002
 
 class ForkServer:
     def __init__(self) -> None:
-        self.lost = False  # for the rest of the block, workers start without a parent
+        self.lost = False  # a parent died, so the block's other workers start without one
         self._parents: dict[tuple[str, int], Worker] = {}
         self._stale: set[tuple[str, int]] = set()
 
@@ -40,7 +40,7 @@ class ForkServer:
             self._stale.add(_key(built))
 
     def renew(self) -> None:
-        """Between blocks: end the parents that may not serve another."""
+        """End the parents that may not serve another block."""
         for key in [key for key in self._parents if self.lost or key in self._stale]:
             self._parents.pop(key).close()
         self._stale.clear()

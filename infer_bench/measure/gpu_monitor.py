@@ -33,13 +33,13 @@ class GpuMonitor:
         return SystemLoad(gpu_processes=sum(len(processes or ()) for processes in found))
 
     def free_mb(self, devices: set[str]) -> dict[str, float]:
-        """In the host's memory, and in that of each GPU that has its own."""
+        """The free memory of the host, and of each GPU that has its own."""
         own = {device: self._ask("nvmlDeviceGetMemoryInfo", device) for device in devices}
         free = {device: memory.free / 1e6 for device, memory in own.items() if memory}
         return {_HOST: machine.free_memory_mb(), **free}
 
     def needs_mb(self, device: str, host_mb: float, sensors: Mapping[str, Any]) -> dict[str, float]:
-        """Of a cell's worker, by memory. Ask while no worker runs; `sensors` are its check's."""
+        """A cell's need in each memory. Ask while no worker runs. `sensors` are its check's."""
         if device_kind(device) != "cuda":
             return {_HOST: host_mb}
         gpu_mb, in_all_mb = sensors.get("gpu_memory_mb"), sensors.get("gpu_memory_all_mb")
@@ -51,7 +51,7 @@ class GpuMonitor:
 
     @contextlib.contextmanager
     def reading_the_clock(self, device: str, after_s: float) -> Iterator[list[float]]:
-        """Gives a list that fills with MHz, from `after_s` on."""
+        """Yield a list that fills with readings in MHz, from `after_s` on."""
         readings: list[float] = []
         if not self._clock_mhz(device):
             yield readings

@@ -15,7 +15,7 @@ from infer_bench.core.records import Batches
 T = TypeVar("T")
 
 _MOST_BATCHES, _MOST_BYTES = 256, 2**28
-_BYTES_A_SECOND = 2**27  # of a turn. A short one's inputs then stay cached, as a fresh input is
+_BYTES_A_SECOND = 2**27  # so that a short turn's inputs stay cached, as a fresh input is
 _OVERRUN_S = 0.5  # beside other programs, a turn's calls can take a hundred times as long
 
 
@@ -25,19 +25,19 @@ class Pace:
 
     call_s: float
     settled: bool
-    batches: int  # that the items make
+    batches: int  # the number that the items fill
     batch_bytes: int
 
 
 @dataclass(frozen=True)
 class Rival:
     pace: Pace
-    seconds: float  # that its turn should last
-    rate: float | None = None  # of its frames, if it is paced
+    seconds: float  # the wanted length of its turn
+    rate: float | None = None  # frames a second, if it is paced
 
     @property
     def calls(self) -> float:
-        """That fit in its turn."""
+        """The number of calls that fit in its turn."""
         return self.seconds * self.rate if self.rate else self.seconds / max(self.pace.call_s, 1e-9)
 
 
@@ -57,7 +57,7 @@ def most_held(batches: int, batch_bytes: int, seconds: float) -> int:
 def plan(
     rivals: Mapping[T, Rival], rounds: int, in_the_last: Mapping[T, Rival], first: int | None
 ) -> list[dict[T, TurnPlan]]:
-    """So many rounds for rivals that have the same batches, and then one more for `in_the_last`.
+    """Plan `rounds` for rivals that have the same batches, and one more for `in_the_last`.
 
     They go on from batch `first`. Without one, a turn gets the batch that its worker began with.
     The second half of the rounds is the first backwards, to tell a slow item from a slow moment.
@@ -80,7 +80,7 @@ def _round(rivals: Mapping[T, Rival], first: int, backwards: bool = False) -> di
 
 
 def _batches_a_round(rivals: Mapping[T, Rival]) -> int:
-    """As many as the slowest gets through."""
+    """A round has as many batches as the slowest rival gets through."""
     return min(map(_batches_a_turn, rivals.values()), default=0)
 
 

@@ -22,7 +22,7 @@ _WAKE_EARLY_NS = 300_000  # sleep overshoots, and that would count against the e
 
 
 class Lanes:
-    """Each keeps its thread, since runtimes hang thread pools and GPU contexts on the caller."""
+    """Each lane keeps its thread, since runtimes tie thread pools and GPU contexts to one."""
 
     def __init__(self, open_lane: "Callable[[], Any]", count: int) -> None:
         threads = [ThreadPoolExecutor(1) for _ in range(count)]
@@ -36,7 +36,7 @@ class Lanes:
         return [thread.submit(work, lane).result() for thread, lane in self._lanes]
 
     def map(self, feeds: "Sequence[Any]") -> "list[Any]":
-        """A feed for each lane, or fewer, all at once."""
+        """Run the feeds at once. There is at most one for each lane."""
         pairs = zip(self._lanes, feeds)  # noqa: B905
         started = [thread.submit(lane, feed) for (thread, lane), feed in pairs]
         return [future.result() for future in started]
@@ -46,7 +46,7 @@ Each = Callable[[Callable[[Calls], T]], Sequence[T]]  # runs work(calls) in each
 
 
 class Poisson:
-    """Independent users. Gives up once more than `most_late` requests have passed the limit."""
+    """Arrivals from independent users. They stop once over `most_late` have passed the limit."""
 
     def __init__(
         self, start: int, rate: float, count: int, seed: int, limit_ns: float, most_late: int

@@ -1,4 +1,4 @@
-"""Waiting for other programs to leave the CPUs. It goes by their load, never by any result."""
+"""The wait for other programs to leave the CPUs. It goes by their load, never by any result."""
 
 import time
 from collections.abc import Callable

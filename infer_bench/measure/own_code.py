@@ -33,7 +33,7 @@ class MetricRun:
 
 
 def run_head(task: Task, model: Manifest, inputs: Path, reference: Path) -> HeadRun:
-    """On the stored outputs of the reference, in the folder `reference`."""
+    """Run the task's head on the stored outputs in the folder `reference`."""
     assert task.head
     items, stored = Inputs(inputs, model.inputs), reference / SUMMARIES_FILE
     outputs = _by_item(model, reference / OUTPUTS_FILE, items.count)
@@ -59,7 +59,7 @@ def run_metric(
 
 
 def run_module(model: Manifest, exported: Path, inputs: Path) -> tuple[LoadedFile, ...]:
-    """What the saved module needs to load and run, which may be less than making it took."""
+    """The files that the saved module needs to run, which may be fewer than its export needed."""
     from infer_bench.models.reference import runner
 
     items = Inputs(inputs, model.inputs)
@@ -79,5 +79,5 @@ def _by_item(model: Manifest, file: Path, count: int) -> Iterator[decoding.Outpu
 
 
 def _are_close(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    """A bundle's were made on another machine, which rounds differently."""
+    """A bundle's boxes were made on another machine, which rounds differently."""
     return ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-5, 1e-4, equal_nan=True)

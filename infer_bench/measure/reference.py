@@ -49,7 +49,7 @@ def record(
     task: Task | None,
     folder: Path,
 ) -> int | None:
-    """Gives how many items' raw outputs were kept, if that is not all."""
+    """Record the outputs. Return how many items' raw outputs were kept, or None for all."""
     from infer_bench.models.reference import calls_on, load
 
     items, loaded = Inputs(inputs, model.inputs), load(model, exported, threads)
@@ -84,7 +84,7 @@ def _check_against_itself(
     batch: int,
     run: Callable[[int], Sequence[np.ndarray]],
 ) -> None:
-    """For randomness that the graph does not show, such as a Dropout that an input turns on."""
+    """Catch randomness that the graph does not show, such as a Dropout that an input turns on."""
     from infer_bench.models import randomness
 
     for start in items.spread(batch, _REPEATED_CALLS):

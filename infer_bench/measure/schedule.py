@@ -29,7 +29,7 @@ def turn_s(call_s: float, device: str = "cpu") -> float:
 
 
 def rounds_for(turns_s: Sequence[float], set_up_s: float = 0) -> int:
-    """Enough to be worth the `set_up_s` that the block's workers took to load and warm up.
+    """The rounds that justify the `set_up_s` that the block's workers took to load and warm up.
 
     The number is even, since the second half goes through the items of the first again.
     """
@@ -41,7 +41,7 @@ def rounds_for(turns_s: Sequence[float], set_up_s: float = 0) -> int:
 def split_by_memory(
     needs_mb: Mapping[T, Mapping[str, float]], baseline: T, free_mb: Mapping[str, float]
 ) -> list[list[T]]:
-    """Rivals in parts that fit in each memory, each with the baseline and at least one other."""
+    """Split rivals into parts that fit each memory, each with the baseline and another."""
 
     def fits(part: list[T]) -> bool:
         return all(
@@ -63,7 +63,7 @@ def affords_a_pilot(done: int, spent_s: float, budget_s: float) -> bool:
 
 
 def blocks_wanted(pilots: Sequence[Sequence[float]]) -> int:
-    """Enough for the target width, if the noisiest series of pilot logarithms is typical."""
+    """The blocks needed for the target width, if the noisiest pilot logarithms are typical."""
     spreads = (trimmed_mean(x, TRIM)[1] * math.sqrt(len(x)) for x in pilots if len(x) > 1)
     spread = max(spreads, default=0.0)
     counts = range(FEWEST_BLOCKS, MOST_BLOCKS)
@@ -71,7 +71,7 @@ def blocks_wanted(pilots: Sequence[Sequence[float]]) -> int:
 
 
 def tail_turn_s(call_s: float, rate: float | None, limit_ms: float | None) -> float:
-    """One long turn a block, for a p99 that short turns would take hundreds of blocks to reach."""
+    """The length of a block's one long turn. Short ones would take hundreds of blocks for a p99."""
     if limit_ms is None or call_s > _LIMIT_MARGIN * limit_ms / 1e3:
         return 0.0
     return min(_TAIL_CALLS_A_BLOCK * max(call_s, 1 / rate if rate else 0), _LONGEST_TAIL_TURN_S)
@@ -91,7 +91,7 @@ def share_budget(
     budget_s: float,
     fewest: int = FEWEST_BLOCKS,
 ) -> dict[str, int]:
-    """The fewest blocks for every group; then one more each in turn, while the budget lasts."""
+    """Give each group the fewest blocks, then one more each in turn while the budget lasts."""
     quota = dict.fromkeys(wanted, fewest)
     left_s = budget_s - fewest * sum(block_s.values())
     for count in range(fewest, MOST_BLOCKS):
@@ -103,5 +103,5 @@ def share_budget(
 
 
 def doublings(*ends: int) -> list[int]:
-    """1, 2, 4 and so on, with each of `ends`, up to the highest."""
+    """The powers of two up to the highest of `ends`, and `ends` themselves."""
     return sorted({*(2**power for power in range(max(ends).bit_length())), *ends})

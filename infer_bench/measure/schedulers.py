@@ -53,7 +53,7 @@ class SweepScheduler(BlockScheduler):
 
 
 class SharedRoundsScheduler(BlockScheduler):
-    """All groups in the same rounds, so that any two cells pair closely.
+    """All groups are timed in the same rounds, so that any two cells pair closely.
 
     The time alone says when to stop, never the results.
     """

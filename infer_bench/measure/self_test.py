@@ -41,7 +41,7 @@ def _joined(calls: Calls, position: int) -> np.ndarray:
 
 
 def _places(values: np.ndarray, count: int, with_scores: bool) -> Iterator[np.ndarray]:
-    """Among all values, and then among the scores that lie beside a detector's pixels."""
+    """Choose places among all values, then among the scores beside a detector's pixels."""
     sizes = np.nan_to_num(np.abs(values.astype("f4")))
     yield _chosen(sizes, count)
     if with_scores and values.dtype.kind == "f" and sizes.max(initial=0) > _LARGE:
@@ -51,7 +51,7 @@ def _places(values: np.ndarray, count: int, with_scores: bool) -> Iterator[np.nd
 
 
 def _chosen(sizes: np.ndarray, count: int) -> np.ndarray:
-    """From all over, and the largest too, since most of an array may be zero."""
+    """Choose evenly spread places, and the largest values too, since most may be zero."""
     if len(sizes) <= count:
         return np.arange(len(sizes))
     largest = np.argpartition(sizes, -(count // 4))[-(count // 4) :]

@@ -13,7 +13,7 @@ from infer_bench.system.sysfs import board_root
 
 
 class LoadMeter:
-    """Counts, from when it is made, the CPU time of all but this process and `workers`."""
+    """A meter of the CPU time that all but this process and `workers` use once it is made."""
 
     def __init__(self, workers: Sequence[int]) -> None:
         self._workers, self._start = workers, _totals(workers)

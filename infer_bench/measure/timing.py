@@ -77,7 +77,7 @@ def waited_ns() -> "int | None":
 
 
 def timed_s(device: str) -> float:
-    """Of a turn. An accelerator's is longer, to be worth its long warming."""
+    """The timed length of a turn. An accelerator's is longer, to justify its long warming."""
     return TURN_S if device == "cpu" else ACCELERATOR_TURN_S
 
 

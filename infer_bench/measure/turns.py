@@ -17,7 +17,7 @@ Round = dict[BuiltCell, TurnPlan]
 
 
 class Turns:
-    paired = True  # with the baseline's, which must then be in each part that memory calls for
+    paired = True  # cells pair with the baseline, so it joins each part that fits in memory
 
     def __init__(self, p99_limit_ms: float | None = None, has_yardstick: bool = False) -> None:
         self.has_yardstick = has_yardstick
@@ -25,14 +25,14 @@ class Turns:
         self.timer_faults: dict[Cell, str] = {}  # why a cell has no time on the accelerator alone
 
     def rounds(self, calls_s: Mapping[BuiltCell, float], set_up_s: float) -> int:
-        """Given how long a call of each cell took, and how long all took to load and warm up."""
+        """The number of rounds, given each cell's call time and all their loading and warming."""
         if any(built.cell.rate for built in calls_s):
             return schedule.PACED_ROUNDS
         turns_s = [schedule.turn_s(call_s, built.cell.device) for built, call_s in calls_s.items()]
         return schedule.rounds_for(turns_s, set_up_s)
 
     def seconds(self, built: BuiltCell) -> float:
-        """For which a turn should make timed calls."""
+        """The time for which a turn should make timed calls."""
         return schedule.PACED_TURN_S if built.cell.rate else timing.timed_s(built.cell.device)
 
     def plan(
@@ -57,7 +57,7 @@ class Turns:
         return bench.send(Bench.turn, plan.seconds, plan.most_calls).result(plan.seconds)
 
     def finish(self, built: BuiltCell, bench: Remote[Bench]) -> list[float]:
-        """The last that is asked of a worker. Gives its times on the accelerator alone, in ms."""
+        """Ask a worker its last task, and return its times on the accelerator alone, in ms."""
         try:
             return bench.call(Bench.device_times)
         except InferBenchError as error:  # the times on our own clock hold without it

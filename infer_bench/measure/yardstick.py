@@ -12,13 +12,13 @@ from infer_bench.measure import timing
 
 _ROWS_A_THREAD, _SIDE = 128, 384  # small enough for a core's own cache
 _TURN_S, _REWARM_S = 0.002, 0.001
-_MOST_WAITED = 0.5  # of the turn
+_MOST_WAITED_SHARE = 0.5
 
 
 @dataclass(frozen=True)
 class Reading:
     ns: int  # the fastest call, since the first ones pay for waking its threads
-    waited: bool  # for a CPU
+    waited: bool  # whether it had to wait for a CPU
 
 
 class Yardstick:
@@ -32,5 +32,5 @@ class Yardstick:
 
     def read(self) -> Reading:
         turn = timing.take_turn([self._call], _TURN_S, rewarm_s=_REWARM_S)
-        waited = (turn.waited_ns or 0) > _MOST_WAITED * turn.wall_ns
+        waited = (turn.waited_ns or 0) > _MOST_WAITED_SHARE * turn.wall_ns
         return Reading(min(turn.samples_ns), waited)

@@ -36,7 +36,7 @@ def release(root: Path) -> str | None:
 
 
 def power_mode(root: Path) -> str | None:
-    """From nvpmodel's files, since the command may need root."""
+    """Read the mode from nvpmodel's files, since its command may need root."""
     mode = re.search(r"pmode:0*(\d+)", read_text(root / "var/lib/nvpmodel/status"))
     if not mode:
         return None
@@ -57,7 +57,7 @@ def gpu_clock_mhz(root: Path) -> float | None:
 
 
 def used_memory_mb(root: Path) -> float | None:
-    """Of the one memory that a Jetson's CPU and GPU share."""
+    """The use of the one memory that a Jetson's CPU and GPU share."""
     sizes = dict(re.findall(r"(MemTotal|MemAvailable): +(\d+)", read_text(root / "proc/meminfo")))
     if len(sizes) < 2:
         return None
@@ -65,7 +65,7 @@ def used_memory_mb(root: Path) -> float | None:
 
 
 def clocks_pinned(root: Path) -> bool:
-    """As jetson_clocks leaves them: each clock's floor raised to its ceiling."""
+    """Whether each clock's floor is raised to its ceiling, as jetson_clocks leaves it."""
     gpu = gpu_devfreq(root)
     if not gpu or not is_jetson(root):
         return False

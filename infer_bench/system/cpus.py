@@ -57,13 +57,13 @@ def pinned(parts: tuple[str, ...]) -> Iterator[None]:
 
 
 def physical_cores(root: Path) -> int | None:
-    """Among the allowed CPUs; hyper-threads of one core count once."""
+    """The number of cores among the allowed CPUs. Hyper-threads of one core count once."""
     siblings = {_about(root, cpu, "topology/thread_siblings_list") for cpu in allowed()}
     return None if "" in siblings else len(siblings)
 
 
 def performance_cores(root: Path) -> int | None:
-    """Among the allowed CPUs, on the socket that has the most."""
+    """The number of fast cores among the allowed CPUs, on the socket that has the most."""
     # Intel lists its performance cores, and ARM gives each core a capacity.
     strong = allowed() & _numbers(read_text(root / "sys/devices/cpu_core/cpus")) or allowed()
     capacities = {cpu: int(_about(root, cpu, "cpu_capacity") or 1) for cpu in strong}
@@ -93,7 +93,7 @@ def performance_cores_on_windows() -> int | None:
 
 
 def performance_cores_among(records: bytes) -> int:
-    """Of Windows' SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX. A higher class is a faster core."""
+    """Read Windows' SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX. A higher class is a faster core."""
     classes, sockets, offset = [], 0, 0
     while offset < len(records):
         relationship, size, _, efficiency_class = struct.unpack_from("<IIBB", records, offset)

@@ -23,7 +23,7 @@ class CudaDevice:
 
 
 def cuda_device(index: int) -> CudaDevice | None:
-    """Starts the driver, so call it in a worker only."""
+    """This starts the driver, so call it only in a worker."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
@@ -47,7 +47,7 @@ def cuda_device(index: int) -> CudaDevice | None:
 
 
 def jetson_power_state(index: int) -> str:
-    """What kernels are chosen for, besides the GPU's name. Empty on any other machine.
+    """The Jetson's state that kernels are chosen for. It is empty on any other machine.
 
     A power mode caps the clocks and switches multiprocessors off. A container may show only those.
     """

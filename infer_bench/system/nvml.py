@@ -12,7 +12,7 @@ class Nvml:
         self.library = library
 
     def ask(self, function: str, *arguments: Any) -> Any:
-        """None where this GPU, driver or binding does not have the answer."""
+        """The function's answer, or None where this GPU, driver or binding has none."""
         try:
             call = getattr(self.library, function, None)
             return call(*arguments) if call else None

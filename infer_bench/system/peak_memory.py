@@ -1,4 +1,4 @@
-"""The most memory that this process has held. For workers, so it needs no psutil."""
+"""The most memory that this process has held. Workers import this, so it needs no psutil."""
 
 import ctypes
 import re
@@ -16,7 +16,7 @@ class _WindowsCounters(ctypes.Structure):  # PROCESS_MEMORY_COUNTERS
 
 
 def peak_rss_mb(pid: int | None = None) -> float | None:
-    """Only Linux gives that of another process."""
+    """Only Linux gives the peak of another process."""
     if sys.platform == "linux":
         # getrusage would give the coordinator's peak, which a child inherits.
         peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid or 'self'}/status").read_text())

@@ -1,4 +1,4 @@
-"""Text that is to be passed on: its paths relative or by their last part, and no host's name."""
+"""The shortening of paths, and the removal of the host's name, in text that is passed on."""
 
 import contextlib
 import dataclasses
@@ -33,7 +33,7 @@ _ORDINARY_WORDS = ("cuda", "torch", "model", "data", "server", "batch", "machine
 
 
 class PathShortener:
-    """Two paths that it is told of never get the same name."""
+    """Two paths that it knows of never get the same short name."""
 
     def __init__(self, typed: Iterable[str] = (), relative: bool = True) -> None:
         """`typed` are values of flags. Only by them is a path with spaces known for one."""
@@ -61,11 +61,11 @@ class PathShortener:
         return self._hosts.sub("<host>", text)
 
     def within(self, value: T, but: Collection[str] = ()) -> T:
-        """Every text in nested dataclasses and collections, except in the fields named `but`."""
+        """Shorten every text in nested dataclasses and collections, except in the fields `but`."""
         return _with_texts(value, self.text, but)
 
     def with_paths_in(self, value: object) -> "PathShortener":
-        """Of the paths in every text of `value`, too."""
+        """Take note of the paths in every text of `value`, too."""
 
         def note(text: str) -> str:
             self._seen.update(map(_parts, filter(self._is_path, self._paths.findall(text))))
@@ -118,7 +118,7 @@ def flag_values(given: Mapping[str, Any]) -> Iterator[str]:
 
 
 def last_parts(text: str) -> str:
-    """A name as it was typed, such as `/nets/own.py:make`. It is the same from any folder."""
+    """Shorten a typed name, such as `/nets/own.py:make`, to the same from any folder."""
     return PathShortener([text], relative=False).text(text)
 
 
@@ -139,12 +139,12 @@ def home() -> Path:
 
 
 def _parts(path: str) -> tuple[str, ...]:
-    """With either separator, since a run may come from another system."""
+    """Split at either separator, since a run may come from another system."""
     return PureWindowsPath(path).parts
 
 
 def _with_parents(path: str) -> Iterator[str]:
-    """As they are spelt in `path`, and without the root."""
+    """The path and its parents, as they are spelt in `path`, without the root."""
     ends = [found.start() for found in re.finditer(r"(?<=[^\\/:.])[\\/]", path)]
     whole = path.rstrip("\\/")
     return (path[:end] for end in (*ends, len(whole)) if len(_parts(path[:end])) > 1)

@@ -31,7 +31,7 @@ class Helper:
         return attempt()
 
     def call_afresh(self, task: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """In a worker of its own, which has imported none of the user's modules."""
+        """Run the task in a worker of its own, which has imported none of the user's modules."""
         other = Helper(self._on_progress)
         try:
             return other.call(task, *args, **kwargs)

@@ -32,7 +32,6 @@ class Watch:
         self._written: set[Path] = set()
 
     def files(self) -> tuple[LoadedFile, ...]:
-        """Those loaded so far."""
         places, roots = {}, {self.folder}
         for name in set(sys.modules) - self._known_modules:
             source = _source_of(sys.modules[name])
@@ -71,7 +70,7 @@ class Watch:
             self._read[file] = hash_of(file)
 
     def _name(self, file: Path) -> str:
-        """Without the user's name, since runs and bundles are passed on."""
+        """The file's path without the user's name, since runs and bundles are passed on."""
         if not file.is_absolute():
             return file.as_posix()
         if not file.is_relative_to(self.folder) and file.is_relative_to(Path.home()):
@@ -92,7 +91,7 @@ def watching(folder: str) -> Iterator[Watch]:
 
 
 def hash_of(file: Path) -> str | None:
-    """None if it is no file that can be read."""
+    """The file's hash, or None if it is not a file that can be read."""
     if not os.path.isfile(file):  # noqa: PTH113  (Path's raises where a folder is closed to us)
         return None
     if fingerprint := pickled_hash(f"{file.name}:name"):  # its bytes differ each time it is written
@@ -113,7 +112,7 @@ def locate(file: LoadedFile, folder: Path, current: Path) -> Path:
 
 
 def changes(files: Sequence[LoadedFile], folder: str) -> dict[str, str | None]:
-    """Those that are no longer as they were loaded, each with its hash now."""
+    """The files that have changed since they were loaded, each with its present hash."""
     now = ((file, hash_of(locate(file, Path(folder), Path.cwd()))) for file in files)
     return {file.path: hashed for file, hashed in now if hashed != file.hash}
 
@@ -141,7 +140,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _source_of(module: object) -> str | None:
-    """Read from its dict, since a lazy module would load on being asked."""
+    """Read `__file__` from the module's dict, since a lazy module would load on being asked."""
     with contextlib.suppress(AttributeError):
         source = object.__getattribute__(module, "__dict__").get("__file__")
         return source if isinstance(source, str) else None
@@ -156,7 +155,7 @@ def _is_own(path: str) -> bool:
 
 
 def _is_for_users_code(frame: FrameType | None) -> bool:
-    """Not what a library reads as it is imported, nor what this module opens to hash it."""
+    """Reads by a library that is being imported do not count, nor do this module's own."""
     while frame:
         if _is_own(frame.f_code.co_filename):
             return True
@@ -167,7 +166,7 @@ def _is_for_users_code(frame: FrameType | None) -> bool:
 
 
 def _reads_source(path: str, opener: FrameType) -> bool:
-    """To import it, which `on_exec` sees, or to quote a line in a warning."""
+    """Whether the file is read for an import, which `on_exec` sees, or for a warning's quote."""
     reader = opener.f_globals.get("__name__", "")
     return reader == "tokenize" or ("importlib" in reader and ".py" in Path(path).name)
 

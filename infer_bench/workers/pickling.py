@@ -1,4 +1,4 @@
-"""Pickles users' code without the paths of its files, which hold their names and would ship."""
+"""Picklers of users' code that omit its files' paths, which hold users' names and would ship."""
 
 import copyreg
 import io
@@ -33,7 +33,7 @@ class Pickler(cloudpickle.Pickler):
 
 
 class TolerantPickler(Pickler):
-    """Takes what refuses to be pickled, too. Its pickle names none of our modules.
+    """A pickler that also takes what refuses to be pickled. It names none of our modules.
 
     A lock comes back as a new one, and a log file as the null device. Whatever else has no plain
     attributes comes back as a bare object, which fails when used, as None might not.

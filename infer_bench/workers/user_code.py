@@ -20,7 +20,7 @@ def pickled_file_name(fingerprint: str) -> str:
 
 
 def pickled_hash(reference: str) -> str | None:
-    """None unless it names a callable that the Python API was handed."""
+    """The hash of a callable that the Python API was handed, or None for any other reference."""
     parts = _PICKLED.fullmatch(reference)
     return parts["hash"] if parts else None
 

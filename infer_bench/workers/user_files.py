@@ -13,7 +13,7 @@ _Walk = Callable[[ast.Module], Iterator[ast.AST]]
 
 
 def source_text(reference: str, current: Path = Path()) -> bytes:
-    """Of the module of `module:function`, and then of the user's own modules that it imports."""
+    """The source of the module of `module:function`, then of the user's modules that it imports."""
     if fingerprint := pickled_hash(reference):  # its bytes differ each time that it is written
         return fingerprint.encode()
     module = module_name(reference.rpartition(":")[0])
@@ -59,7 +59,7 @@ def _followed(modules: Iterable[str], folders: Sequence[Path], walk: _Walk) -> d
 
 
 def _as_a_library(tree: ast.Module, entry: str = "") -> Iterator[ast.AST]:
-    """Its nodes, without what runs only as a script: the main block, and what that calls."""
+    """A module's nodes, without what runs only as a script: the main block and what it calls."""
     main = [s for s in tree.body if isinstance(s, ast.If) and "__main__" in ast.unparse(s.test)]
     rest = [statement for statement in tree.body if statement not in main]
 

@@ -68,7 +68,7 @@ class Pending(Generic[R]):
     returns: type[R]
 
     def result(self, extra_s: float = 0.0) -> R:
-        """`extra_s` is allowed beyond the worker's limit. An earlier task's failure is raised."""
+        """Wait up to `extra_s` beyond the worker's limit. An earlier task's failure is raised."""
         return from_plain(self.returns, self.worker.receive(self.number, extra_s))
 
 
@@ -124,7 +124,7 @@ class Worker:
         spins: bool = True,
         legacy: bool = False,
     ) -> "Worker":
-        """Without `threads`, it is never timed, and so its idle threads never spin.
+        """A worker without `threads` is never timed, and so its idle threads never spin.
 
         A `legacy` one (see boot.py) is a worker's child, and is stopped and woken with it.
         """

@@ -27,7 +27,7 @@ def _import_runtime() -> ModuleType:
 
 
 def _with_ports_of(runtime: ModuleType, ir: Any, model: Manifest) -> Any:
-    """A user's IR, with the original's inputs, and its outputs in the original's order."""
+    """Give a user's IR the original's inputs, and put its outputs in the original's order."""
 
     def find(ports: list[Any], name: str) -> Any:
         by_layer = {port.get_node().get_friendly_name(): port for port in ports}

@@ -130,7 +130,7 @@ def describe(node: Any) -> dict[str, str]:
 
 
 def _executed_macs(family: str, kind: str, node: Any) -> int:
-    """From a node's own shapes: a layer fused with its bias or normalisation loses its name."""
+    """Count by a node's shapes, since a layer fused with a bias or normalisation loses its name."""
     ports = [port.get_partial_shape() for port in (*node.inputs()[:2], node.output(0))]
     if len(ports) < 3 or any(port.is_dynamic for port in ports):
         return 0

@@ -14,7 +14,7 @@ from infer_bench.engines.base import Engine, Feed, Job
 from infer_bench.engines.kernels import LAYOUT, PRECISION, Kernel, Profile, ProfiledSession
 from infer_bench.engines.openvino.evidence import OpenVinoSession, describe, precision_of
 
-_DISTURBED = 1.1  # of the usual turn
+_DISTURBED = 1.1  # a turn that is slower than the median by this factor is left out
 _NO_LAYER = ("input", "output", "const", "constant", "parameter", "result")
 _QUANTISER = re.compile(r"(Q|Deq)uantizeLinear|FakeQuantize|^(Multiply|Subtract|Convert)_\d+$")
 

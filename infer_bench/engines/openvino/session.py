@@ -22,7 +22,7 @@ def any_thread(deployment: dict[str, Any]) -> bool:
 
 
 def device_name(device: str) -> str:
-    """`GPU.1` for `gpu:1`."""
+    """OpenVINO's name for a device, such as `GPU.1` for `gpu:1`."""
     return device.upper().replace(":", ".")
 
 

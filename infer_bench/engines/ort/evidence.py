@@ -68,7 +68,7 @@ class OrtSession(Runner):
         return options
 
     def _count_nodes(self, feed: Feed) -> int | None:
-        """Of the graph as providers are offered it. This environment may have no `onnx` to ask."""
+        """Count the nodes that providers are offered. This environment may have no `onnx`."""
         # A graph made for a GPU need not run on the CPU.
         with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(Exception):
             options = ort_profile.profiled(session_options("basic"), Path(scratch))
@@ -81,7 +81,7 @@ class GpuSession(OrtSession):
     _binding: Any = None
 
     def device_ms(self, feed: Feed) -> float | None:
-        """With inputs and outputs left on the GPU. The runtime offers no CUDA events."""
+        """Time a call whose tensors stay on the GPU. The runtime offers no CUDA events."""
         if CUDA not in self.session.get_providers():
             return None
         index = device_index(self._job.target.device)

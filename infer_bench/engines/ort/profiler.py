@@ -50,7 +50,7 @@ class ProfiledOrt(OrtSession, ProfiledSession):
         return options
 
     def _outputs(self, kernels: Sequence[Kernel]) -> dict[str, tuple[str, ...]]:
-        """By kernel. A fusion often gets a new name, but keeps the tensor that it ends in."""
+        """Each kernel's output tensors. A fusion often gets a new name, but keeps its outputs."""
         try:
             import onnx
         except ImportError:  # another environment; the names alone place most kernels

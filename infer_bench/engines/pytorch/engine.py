@@ -20,7 +20,7 @@ from infer_bench.engines.targets import check_capability
 from infer_bench.models import recipes
 
 QUANTIZED_FILE, QUANTIZED_PROGRAM = "int8.pt", "int8.pt2"
-_COMPILERS = {"win32": "cl", "darwin": "clang++"}  # that Inductor looks for
+_INDUCTOR_COMPILERS = {"win32": "cl", "darwin": "clang++"}
 _GET_TORCHAO = "INT8 under torch.compile needs it: pip install torchao"
 
 
@@ -95,7 +95,7 @@ class TorchCompile(Torch):
 
     def probe(self, target: Target) -> Runtime:
         runtime = super().probe(target)
-        compiler = os.environ.get("CXX") or _COMPILERS.get(sys.platform, "g++")
+        compiler = os.environ.get("CXX") or _INDUCTOR_COMPILERS.get(sys.platform, "g++")
         if target.device == "cpu" and not shutil.which(compiler):
             raise Unsupported(
                 f"torch.compile needs a C++ compiler. Put {compiler} on PATH, or set CXX"
@@ -153,7 +153,7 @@ def settings_for(target: Target, threads: int) -> dict[str, Any]:
 def _has_fx_quantizer() -> bool:
     try:
         return find_spec("torch.ao.quantization.quantize_fx") is not None
-    except ImportError:  # of a package above it
+    except ImportError:  # a parent package is missing
         return False
 
 

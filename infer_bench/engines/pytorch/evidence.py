@@ -79,7 +79,7 @@ class _Recorder(TorchDispatchMode):
 
 
 class _CompiledRecorder(_Recorder):
-    """Sees the library kernels that compiled code calls, which do all its multiplying."""
+    """A recorder of the library kernels that compiled code calls, which do all its multiplying."""
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:

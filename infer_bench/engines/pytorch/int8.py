@@ -18,7 +18,7 @@ from infer_bench.engines.pytorch.session import configure
 from infer_bench.models import rounding, torch_file
 from infer_bench.models.traceable import by_export
 
-_HEAD_SHARE = 0.01  # of the multiply-adds
+_HEAD_SHARE = 0.01  # a head with less than this share of the multiply-adds stays in float
 _EIGHT_BITS, _SEVEN_BITS = 127, 64  # the highest weight
 _MOST_ONEDNN_GROUPS = 100
 _CONVOLUTIONS = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
@@ -141,7 +141,7 @@ def _small_head(module: Any, job: Job) -> str | None:
 
 
 def _reduce_convolution(layer: Any) -> tuple[Any, ...]:
-    """Unpickles as the smallest layer of its class, whose whole state is then replaced.
+    """Pickle it as the smallest layer of its class, whose whole state is then replaced.
 
     PyTorch's own way skips the constructor, and with it the fields that every module needs.
     """

@@ -95,7 +95,7 @@ class ProfiledTorch(TorchSession, ProfiledSession):
         return sum(each.device_time_total for each in operators) / 1e3
 
     def _precision(self, event: Any) -> str:
-        """That of the first tensor to be worked on."""
+        """The precision of the first tensor that the event works on."""
         operators = event.cpu_children if event.name.startswith(_MODULE) else [event]
         for operator in filter(_is_work, operators):
             for each in _descendants(operator):  # a list of tensors has no type, but its parts do
@@ -125,7 +125,7 @@ def _descendants(event: Any) -> Iterator[Any]:
 
 
 def _is_work(event: Any) -> bool:
-    """Not a cast that changes nothing, nor a copy to or from the GPU, which is in no layer."""
+    """A cast that changes nothing is no work, and a copy to or from the GPU is in no layer."""
     operator = event.name.partition("::")[2]
     if operator != "to":
         return bool(operator) and operator.strip("_") not in _BOOKKEEPING

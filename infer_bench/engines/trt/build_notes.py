@@ -1,4 +1,4 @@
-"""From the builder's warnings, which come by the hundred, to a few notes."""
+"""A few notes that sum up the builder's warnings, which come by the hundred."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""ONNX to a serialized plan."""
+"""The building of a serialized plan from ONNX."""
 
 import os
 from pathlib import Path
@@ -26,7 +26,7 @@ def create_builder() -> "trt.Builder":
 
 
 def build_plan(source: Path, order: BuildOrder, folder: Path) -> "list[str]":
-    """Gives the parser's and the builder's warnings."""
+    """Write the plan into `folder`, and return the parser's and the builder's warnings."""
     builder, log = create_builder(), error_log()
     log.warnings.clear()
     network = builder.create_network(_network_flags(order))
@@ -129,7 +129,7 @@ def _add_profile(
 
 
 def _attach_timing_cache(config: "trt.IBuilderConfig", file: Path) -> "trt.ITimingCache":
-    """Earlier builds' kernel timings, unless they are damaged or from another kind of device."""
+    """Attach earlier kernel timings, unless they are damaged or from another kind of device."""
     for stored in (file.read_bytes() if file.exists() else b"", b""):
         timings = config.create_timing_cache(stored)
         if timings is not None and config.set_timing_cache(timings, ignore_mismatch=False):

@@ -1,4 +1,4 @@
-"""Whether TensorRT can run a target, and the way in to its builder and session."""
+"""The TensorRT engine, which checks a target and then calls the builder or opens a session."""
 
 import os
 import shutil
@@ -145,7 +145,7 @@ class TensorRt(Engine):
     def _deployment(
         self, job: Job, folder: Path
     ) -> tuple[dict[str, Any], Callable[[str], Evidence]]:
-        """What opens the session, and what reads its inspector's report."""
+        """The session's configuration, and the function that reads its inspector's report."""
         version, gpu = self._open(job.target)
         plan = self._settings(job, version, gpu.hardware)
         plan.check_against_record(folder)
@@ -157,7 +157,7 @@ class TensorRt(Engine):
         return PlanSettings.choose(job.target, job.batch, version, gpu, self.library)
 
     def _open(self, target: Target) -> tuple[str, FoundGpu]:
-        """TensorRT's version, and the target's GPU made current."""
+        """Make the target's GPU current, and return it with TensorRT's version."""
         version = self._version(target)
         gpu = self._call(worker_calls.find_gpu, target.device)
         self._check_gpu(target.precision, gpu)

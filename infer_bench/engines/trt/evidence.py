@@ -98,7 +98,7 @@ def _cause(work: list[Work], plan: PlanSettings) -> str | None:
 
 
 def product_kind(layer: Layer) -> str | None:
-    """What sort of multiply-adds the layer does, if any."""
+    """The kind of multiply-adds that the layer does, or None if it does none."""
     layer_type = layer.get("LayerType", "")
     described = f"{layer_type} {layer.get('ParameterType', '')}".lower()
     if layer_type in ("DLA", "Myelin"):
@@ -145,7 +145,7 @@ def product_precision(layer: Layer, kind: str, plan: PlanSettings) -> str:
 
 
 def _shapes(layer: Layer, key: str) -> list[list[int]]:
-    """Nothing if any size is open."""
+    """The list is empty if any size is open."""
     shapes = [tensor.get("Dimensions", [-1]) for tensor in layer.get(key, [])]
     return shapes if all(size > 0 for shape in shapes for size in shape) else []
 
@@ -181,7 +181,7 @@ def _matmul_macs(left: list[int], outputs: list[list[int]]) -> int | None:
 def _compiled_conv_macs(
     inputs: list[list[int]], constants: list[list[int]], output: list[int]
 ) -> int | None:
-    """Only if exactly one constant has a filter's shape; a bias or a scale has a 1 in front."""
+    """Exactly one constant must have a filter's shape. A bias or a scale has a 1 in front."""
     if len(output) < 3 or len(inputs[0]) != len(output):
         return None
     filters = [

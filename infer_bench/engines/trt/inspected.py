@@ -18,7 +18,7 @@ class InspectedSession(PlanSession):
 
     @property
     def context(self) -> Any:
-        """TensorRT's own, in every version."""
+        """TensorRT's own execution context, without the adapter for old versions."""
         return getattr(self._context, "native", self._context)
 
     def device_ms(self, feed: "dict[str, np.ndarray]") -> float:

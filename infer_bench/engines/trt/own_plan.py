@@ -48,7 +48,7 @@ def _port(engine: Any, name: str) -> Port:
 
 
 def _narrowest(engine: Any, context: Any, settings: PlanSettings) -> Precision | None:
-    """Of the layers that multiply. Only a plan built with detailed profiling lists them."""
+    """The narrowest type that a layer multiplies in. Only detailed profiling lists the layers."""
     inspector = engine.create_engine_inspector()
     inspector.execution_context = context
     layers = evidence.read_layers(inspector.get_engine_information(trt.LayerInformationFormat.JSON))

@@ -23,7 +23,7 @@ _QUANTISER = re.compile(r"(Q|Deq)uantizeLinear|^graph_(in|out)put_cast")
 
 
 def _recorder() -> Any:
-    """Made late, since which library it belongs to is settled only when a plan is loaded."""
+    """The class is defined late, since only loading a plan settles which library is in use."""
     from infer_bench.engines.trt.session.library import trt
 
     class Recorder(trt.IProfiler):

@@ -14,7 +14,7 @@ _ONLY_IN_TENSORRT = ("NonZero", "RoiAlign", "ScatterElements", "DeformConv")
 
 
 def likely_refusals(graph: Path) -> list[str]:
-    """Nothing where TensorRT for RTX is not installed."""
+    """The list is empty where TensorRT for RTX is not installed."""
     if not find_spec(RTX):
         return []
     use_library(RTX)

@@ -28,7 +28,7 @@ _BUILDER_FLAGS: dict[str, tuple[str, ...]] = {
 
 
 def release(version: str) -> tuple[int, ...]:
-    """(10, 3) for `10.3.0.30`."""
+    """The major and minor numbers, such as (10, 3) for `10.3.0.30`."""
     return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
 
 

@@ -22,7 +22,7 @@ class FoundGpu(NamedTuple):
 
 
 class BuildOrder(NamedTuple):
-    shapes: "dict[str, list[int]]"  # of the inputs
+    shapes: "dict[str, list[int]]"  # by the input's name
     batch: int
     strongly_typed: bool
     flags: "list[str]"  # names of BuilderFlag
@@ -30,11 +30,11 @@ class BuildOrder(NamedTuple):
     workspace_mib: "int | None"
     dla_core: "int | None"
     timing_cache: "str | None"  # a file
-    compute_capability: "str | None"  # of TensorRT for RTX, which without one builds for several
+    compute_capability: "str | None"  # without one, TensorRT for RTX builds for several
 
 
 def import_library(library: str, install: str) -> str:
-    """Gives its version."""
+    """Import the library, and return its version."""
     # A leftover folder named `tensorrt` imports as an empty package.
     version = getattr(require(library, install), "__version__", None)
     if version is None:
@@ -44,7 +44,7 @@ def import_library(library: str, install: str) -> str:
 
 
 def find_gpu(device: str) -> FoundGpu:
-    """Also makes it current."""
+    """Describe the GPU, and make it current."""
     gpu = Gpu(device)
     return FoundGpu(gpu.name, gpu.hardware, gpu.capability[0], gpu.capability[1])
 
@@ -57,7 +57,7 @@ def details() -> "dict[str, Any]":
 
 
 def build(source: str, folder: str, order: "list[Any]") -> "list[str]":
-    """`order` is a BuildOrder. Gives the builder's warnings."""
+    """Build by `order`, which is a BuildOrder's fields, and return the builder's warnings."""
     from infer_bench.engines.trt.builder import build_plan
 
     return build_plan(Path(source), BuildOrder(*order), Path(folder))

@@ -6,7 +6,7 @@ from typing import Protocol
 
 @dataclass(frozen=True)
 class Reading:
-    """One instant. What the sensor does not know is None."""
+    """A sensor's values at one instant. What it does not know is None."""
 
     joules: float | None = None  # a running total, from any starting point
     watts: float | None = None

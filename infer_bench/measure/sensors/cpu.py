@@ -49,7 +49,7 @@ class Rapl:
 
 
 class _Counter:
-    """Must be read more often than it wraps, which can be every few minutes."""
+    """An energy counter. It must be read more often than it wraps, which can take only minutes."""
 
     def __init__(self, zone: Path) -> None:
         self._file = zone / "energy_uj"

@@ -67,7 +67,7 @@ def measure(
 
 @contextlib.contextmanager
 def watching(worker: Worker, device: str) -> Iterator[Callable[[], dict[str, Any]]]:
-    """Gives a function that reads every sensor once, for a soak."""
+    """Yield a function that reads every sensor once, for a soak."""
     with _sensors_of(device, worker) as own:
         sensors = [*own, Cpu(board_root())]
         before = [(time.perf_counter(), sensor.read()) for sensor in sensors]

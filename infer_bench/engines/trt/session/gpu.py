@@ -109,7 +109,7 @@ class Gpu:
         return lambda: self._call("cuGraphLaunch", executable, self._stream)
 
     def _get(self, kind: Any, function: str, *arguments: Any) -> Any:
-        """For the functions that write their result through their first argument."""
+        """Call a function that writes its result through its first argument."""
         result = kind()
         self._call(function, byref(result), *arguments)
         return result

@@ -50,7 +50,7 @@ class ErrorLog(trt.ILogger):
 
 @lru_cache(maxsize=None)  # noqa: UP033
 def error_log() -> ErrorLog:
-    """One for the process: TensorRT goes on using the first logger that it was given."""
+    """The process has one log, since TensorRT keeps the first logger that it was given."""
     log = ErrorLog()
     # Some ONNX operators are parsed into NVIDIA's plug-ins, which a plan then needs to load.
     as_pointer: Any = log

@@ -58,7 +58,7 @@ class PlanSession:
         return outputs
 
     def lane(self) -> "PlanSession":
-        """A context, a stream and buffers of its own, on the same weights."""
+        """A lane has its own context, stream and buffers, and shares the weights."""
         if self._deployment["lanes"] == 1:
             return self
         gpu = Gpu(self._deployment["device"])
@@ -111,7 +111,7 @@ class PlanSession:
         return buffer
 
     def _dtype(self, name: str) -> np.dtype:
-        """Also refuses a tensor that is not a plain array on the device."""
+        """The tensor's NumPy type. A tensor that is not a plain array on the device is refused."""
         if self._engine.get_tensor_location(name) != trt.TensorLocation.DEVICE:
             raise errors.Unsupported(
                 f"'{name}' is a shape tensor, which TensorRT keeps on the host"
