@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from infer_bench.measure.sensors.base import Reading
+from infer_bench.measure.sensors import Reading
 from infer_bench.system import cpus
 from infer_bench.system.sysfs import read_number, read_text
 

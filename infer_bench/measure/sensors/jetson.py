@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from infer_bench.measure.sensors.base import Reading
+from infer_bench.measure.sensors import Reading
 from infer_bench.system import board
 from infer_bench.system.sysfs import read_number, read_text
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from infer_bench.measure.sensors.base import Reading
+from infer_bench.measure.sensors import Reading
 from infer_bench.system.nvml import Nvml
 
 # Bits of the clock event mask. Idling, and clocks that the user has set, are not throttling.

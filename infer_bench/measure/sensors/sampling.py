@@ -10,7 +10,7 @@ from typing import Any
 from infer_bench.core.cell import device_index, device_kind
 from infer_bench.measure import timing
 from infer_bench.measure.bench import Bench
-from infer_bench.measure.sensors.base import Reading, Sensor
+from infer_bench.measure.sensors import Reading, Sensor
 from infer_bench.measure.sensors.cpu import Cpu, Rapl
 from infer_bench.measure.sensors.jetson import Jetson
 from infer_bench.measure.sensors.nvml import NvmlGpu
