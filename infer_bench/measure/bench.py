@@ -39,7 +39,7 @@ class Probe:
     runtime: Runtime | None
     reason: str | None = None
     installed: bool = True
-    builder: Runtime | None = None  # if it can build here what it cannot run
+    builder: Runtime | None = None  # set if it can build here what it cannot run
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ class Reference:
     """The outputs that a cell is checked against."""
 
     file: Path
-    batch: int  # of the calls that gave them
-    task: Task | None = None  # if they were scored, by a built-in metric
-    raw_items: int | None = None  # if `file` has only the first so many
+    batch: int  # the batch size of the calls that gave them
+    task: Task | None = None  # set if a built-in metric scored them
+    raw_items: int | None = None  # set if `file` holds only this many items
 
 
 @dataclass(frozen=True)
 class RateTrial:
-    """Poisson arrivals, to see whether 99% of them end within the limit."""
+    """A trial of whether 99% of Poisson arrivals end within the limit."""
 
     rate: float
     requests: int
@@ -73,8 +73,8 @@ class RateTrial:
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """A turn summed up, since hours of samples would be too many to keep."""
+class TurnSummary:
+    """A turn's figures without its samples, of which hours would be too many to keep."""
 
     calls: int
     p50_ms: float
@@ -102,18 +102,16 @@ def probe(engine: str, target: Target) -> Probe:
 class Bench:
     def __init__(self, cell: Loadable, callers: int = 1, rate: float | None = None) -> None:
         self._callers, self._rate = callers, rate
-        self._engine, self._job, self._artifact = (
-            engines.create(cell.engine),
-            cell.job,
-            cell.artifact,
-        )
+        self._engine = engines.create(cell.engine)
+        self._job, self._artifact = cell.job, cell.artifact
         self._inputs = Inputs(cell.inputs, cell.job.model.inputs)
         self._feed = self._inputs.batch(0, cell.job.batch)
         self._batches = math.ceil(self._inputs.count / cell.job.batch)
+        self._batch_bytes = sum(array.nbytes for array in self._feed.values())
         self._in_use: Batches | None = None
 
     def import_runtime(self) -> None:
-        """So that the import does not count as loading."""
+        """Call this before `load`, so that the import does not count as loading."""
         self._engine.probe(self._job.target)
 
     def load(self) -> None:
@@ -145,11 +143,11 @@ class Bench:
         self._in_use = batches
 
     def use_a_sample(self, seconds: float) -> None:
-        """For turns of this length that are compared with no rival's."""
+        """Read a sample of the inputs, for turns of this length that no rival shares."""
         self.use(Batches(0, item_schedule.most_held(self._batches, self._batch_bytes, seconds)))
 
     def find_pace(self) -> Pace:
-        """Warm up. Its one item may be far quicker than the others, so some of those are tried."""
+        """Warm up, then try other items too, since the first may be far quicker than they are."""
         call_s, settled = self.warm_up()
         if self._batches > 1 and call_s < timing.timed_s(self._job.target.device):
             self.use_a_sample(timing.TURN_S)
@@ -159,10 +157,10 @@ class Bench:
     def turn(self, seconds: float, most_calls: int | None = None) -> Turn:
         return Turn(**self._caller.turn(seconds, most_calls)._asdict(), batches=self._in_use)
 
-    def stretch(self, seconds: float) -> Stretch:
+    def stretch(self, seconds: float) -> TurnSummary:
         turn = self.turn(seconds)
         times_ms, calls = np.array(turn.samples_ns) / 1e6, len(turn.samples_ns)
-        return Stretch(
+        return TurnSummary(
             calls, float(np.median(times_ms)), times_ms.max(), calls / turn.wall_ns * 1e9
         )
 
@@ -203,7 +201,7 @@ class Bench:
         return comparison.result()
 
     def self_test(self, inputs: Path, reference: Reference) -> SelfTest | None:
-        """None if the made-up inputs were not prepared, or the reference refused them."""
+        """It gives None if the made-up inputs were not prepared, or the reference refused them."""
         model, batch = self._job.model, self._job.batch
         file = reference.file.with_name(self_test.REFERENCE_FILE)
         if not file.exists() or not (made_up := self_test_inputs.described(inputs)):
@@ -213,8 +211,8 @@ class Bench:
         calls = [[np.array(each) for each in self._caller.outputs([feed])[0]] for feed in feeds]
         recorded = itertools.cycle(read_calls(file, len(model.outputs)))  # as batches are filled
         expected = [_next_call(recorded, reference.batch, batch) for _ in feeds]
-        fed = self_test.of_inputs([list(feed.values()) for feed in feeds])
-        return SelfTest(made_up, fed, self_test.of_outputs(calls, expected))
+        fed = self_test.excerpts([list(feed.values()) for feed in feeds])
+        return SelfTest(made_up, fed, self_test.excerpts(calls, expected))
 
     def evidence(self) -> Evidence:
         found = self._session.evidence(self._feed)
@@ -225,12 +223,8 @@ class Bench:
             totals[kind] = totals.get(kind, 0) + work.macs
         return replace(found, work=tuple(replace(k, macs=macs) for k, macs in totals.items()))
 
-    @property
-    def _batch_bytes(self) -> int:
-        return sum(array.nbytes for array in self._feed.values())
-
     def _outputs(self) -> Iterator[tuple[int, list[np.ndarray]]]:
-        """By first item. All lanes work at once, on different items, as they do when timed."""
+        """Yield each batch's first index and outputs. Lanes work at once, as when timed."""
         batch, inputs = self._job.batch, self._inputs
         for first in range(0, inputs.count, batch * self._job.lanes):
             heartbeat(f"{first}/{inputs.count}")
@@ -241,7 +235,7 @@ class Bench:
 
 
 def _next_call(calls: Iterator[list[np.ndarray]], recorded: int, batch: int) -> list[np.ndarray]:
-    """The reference's outputs for a call of `batch`, from calls of `recorded`: as many, or one."""
+    """The reference's outputs for a call of `batch`. `recorded` is its own batch: that, or 1."""
     if recorded == batch:
         return next(calls)
     items = list(itertools.islice(calls, batch))

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
@@ -21,7 +21,7 @@ class BuiltCell:
     job: Job
     artifact: Artifact
     recipe: str
-    build_s: float  # of the artifact, and of the steps that led to it
+    build_s: float  # includes the steps that led to the artifact
     inputs: Path
     reference: Reference
     timeout_s: float
@@ -42,15 +42,12 @@ class BuiltCell:
     def spawn(self) -> Worker:
         return Worker.spawn(self.engine.python, self.cell.threads, self.timeout_s, self.job.spins)
 
-    def spinning(self, spins: bool) -> "BuiltCell":
-        return replace(self, job=replace(self.job, spins=spins))
-
     def attach(self, worker: Worker) -> Remote[Bench]:
         return worker.create(Bench, self.loadable, self.cell.concurrency or 1, self.cell.rate)
 
     @contextlib.contextmanager
     def loaded(self) -> Iterator[Remote[Bench]]:
-        """In a fresh worker."""
+        """Load the cell in a fresh worker."""
         with self.spawn() as worker:
             bench = self.attach(worker)
             bench.call(Bench.load)

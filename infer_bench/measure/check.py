@@ -1,7 +1,8 @@
-"""Before any timing: what a cell costs to load, what really runs, and whether it is right."""
+"""The check before timing: what a cell costs to load, what really runs, and whether it is right."""
 
 import contextlib
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from infer_bench.core.errors import InferBenchError
@@ -48,14 +49,15 @@ def check(
 def fresh_benches(
     cells: Sequence[BuiltCell], cores: int
 ) -> Generator[tuple[BuiltCell, Remote[Bench] | InferBenchError], None, None]:
-    """A fresh worker for each in turn, with its runtime imported and all others at rest."""
+    """Yield a fresh worker for each cell, with its runtime imported and all others at rest."""
     for first in range(0, len(cells), cores):
         wave = cells[first : first + cores]  # imports are not measured, so they run side by side
         with contextlib.ExitStack() as stack:
             benches = {}
             for built in wave:
                 # Power is read in the same worker, and spinning threads are part of what it costs.
-                checked = built.spinning(sampling.may_have_sensors(built.cell.device))
+                spins = sampling.may_have_sensors(built.cell.device)
+                checked = replace(built, job=replace(built.job, spins=spins))
                 benches[built] = checked.attach(stack.enter_context(checked.spawn()))
             for bench in benches.values():
                 bench.send(Bench.import_runtime)

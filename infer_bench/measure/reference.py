@@ -49,7 +49,7 @@ def record(
     task: Task | None,
     folder: Path,
 ) -> int | None:
-    """Gives how many items' raw outputs were kept, if that is not all."""
+    """Record the outputs. Return how many items' raw outputs were kept, or None for all."""
     from infer_bench.models.reference import calls_on, load
 
     items, loaded = Inputs(inputs, model.inputs), load(model, exported, threads)
@@ -69,17 +69,12 @@ def record(
         scorer.save(folder / SUMMARIES_FILE)
     made_up = Inputs(inputs / self_test_inputs.FOLDER, model.inputs)
     with contextlib.suppress(UsageError):  # it refuses them, so no cell is given them either
-        _record_self_test(calls_on(loaded, made_up, batch), range(0, made_up.count, batch), folder)
+        run, starts = calls_on(loaded, made_up, batch), range(0, made_up.count, batch)
+        calls = [[np.array(output) for output in run(start)] for start in starts]
+        with (folder / self_test.REFERENCE_FILE).open("wb") as stream:
+            for outputs in calls:
+                append_call(stream, outputs)
     return kept if kept < items.count else None
-
-
-def _record_self_test(
-    run: Callable[[int], Sequence[np.ndarray]], starts: range, folder: Path
-) -> None:
-    calls = [[np.array(output) for output in run(start)] for start in starts]
-    with (folder / self_test.REFERENCE_FILE).open("wb") as stream:
-        for outputs in calls:
-            append_call(stream, outputs)
 
 
 def _check_against_itself(
@@ -89,7 +84,7 @@ def _check_against_itself(
     batch: int,
     run: Callable[[int], Sequence[np.ndarray]],
 ) -> None:
-    """For randomness that the graph does not show, such as a Dropout that an input turns on."""
+    """Catch randomness that the graph does not show, such as a Dropout that an input turns on."""
     from infer_bench.models import randomness
 
     for start in items.spread(batch, _REPEATED_CALLS):

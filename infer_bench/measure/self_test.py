@@ -15,15 +15,9 @@ _LARGE = 8  # beside such values, an SNR does not notice scores of 0 to 1
 Calls = Sequence[Sequence[np.ndarray]]
 
 
-def of_inputs(calls: Calls) -> tuple[Excerpts, ...]:
-    return _excerpts(calls, None, _INPUT_VALUES)
-
-
-def of_outputs(calls: Calls, reference: Calls) -> tuple[Excerpts, ...]:
-    return _excerpts(calls, reference, _OUTPUT_VALUES)
-
-
-def _excerpts(calls: Calls, reference: Calls | None, budget: int) -> tuple[Excerpts, ...]:
+def excerpts(calls: Calls, reference: Calls | None = None) -> tuple[Excerpts, ...]:
+    """Sample each array of the calls. Outputs come with a `reference`, and inputs without."""
+    budget = _INPUT_VALUES if reference is None else _OUTPUT_VALUES
     count, found = max(budget // len(calls[0]), _FEWEST_VALUES), []
     for n in range(len(calls[0])):
         shapes = tuple(call[n].shape for call in calls)
@@ -47,7 +41,7 @@ def _joined(calls: Calls, position: int) -> np.ndarray:
 
 
 def _places(values: np.ndarray, count: int, with_scores: bool) -> Iterator[np.ndarray]:
-    """Among all values, and then among the scores that lie beside a detector's pixels."""
+    """Choose places among all values, then among the scores beside a detector's pixels."""
     sizes = np.nan_to_num(np.abs(values.astype("f4")))
     yield _chosen(sizes, count)
     if with_scores and values.dtype.kind == "f" and sizes.max(initial=0) > _LARGE:
@@ -57,7 +51,7 @@ def _places(values: np.ndarray, count: int, with_scores: bool) -> Iterator[np.nd
 
 
 def _chosen(sizes: np.ndarray, count: int) -> np.ndarray:
-    """From all over, and the largest too, since most of an array may be zero."""
+    """Choose evenly spread places, and the largest values too, since most may be zero."""
     if len(sizes) <= count:
         return np.arange(len(sizes))
     largest = np.argpartition(sizes, -(count // 4))[-(count // 4) :]

@@ -14,19 +14,17 @@ from infer_bench.engines.base import Engine, Feed, Job
 from infer_bench.engines.kernels import LAYOUT, PRECISION, Kernel, Profile, ProfiledSession
 from infer_bench.engines.openvino.evidence import OpenVinoSession, describe, precision_of
 
-_DISTURBED = 1.1  # of the usual turn
+_DISTURBED = 1.1  # a turn that is slower than the median by this factor is left out
 _NO_LAYER = ("input", "output", "const", "constant", "parameter", "result")
 _QUANTISER = re.compile(r"(Q|Deq)uantizeLinear|FakeQuantize|^(Multiply|Subtract|Convert)_\d+$")
 
 
-def profile(engine: Engine, job: Job, folder: Path) -> "ProfiledOpenVino":
-    if job.target.device.startswith("npu"):
-        raise Unsupported("OpenVINO does not say which layers an NPU's kernels hold")
-    return ProfiledOpenVino(job, folder)
-
-
 class ProfiledOpenVino(OpenVinoSession, ProfiledSession):
-    _calls = 0
+    def __init__(self, engine: Engine, job: Job, folder: Path) -> None:
+        if job.target.device.startswith("npu"):
+            raise Unsupported("OpenVINO does not say which layers an NPU's kernels hold")
+        super().__init__(job, folder)
+        self._calls = 0
 
     def __call__(self, feed: Feed) -> Sequence[np.ndarray]:
         self._calls += 1

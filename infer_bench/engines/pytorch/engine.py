@@ -20,7 +20,7 @@ from infer_bench.engines.targets import check_capability
 from infer_bench.models import recipes
 
 QUANTIZED_FILE, QUANTIZED_PROGRAM = "int8.pt", "int8.pt2"
-_COMPILERS = {"win32": "cl", "darwin": "clang++"}  # that Inductor looks for
+_INDUCTOR_COMPILERS = {"win32": "cl", "darwin": "clang++"}
 _GET_TORCHAO = "INT8 under torch.compile needs it: pip install torchao"
 
 
@@ -28,7 +28,7 @@ class Torch(Engine):
     devices = ("cpu", "cuda")
     takes = MODULE
     slow_imports: ClassVar[tuple[str, ...]] = ("torch",)
-    profiler: ClassVar[str | None] = "infer_bench.engines.pytorch.profiler:profile"
+    profiler: ClassVar[str | None] = "infer_bench.engines.pytorch.profiler:ProfiledTorch"
     runner = "infer_bench.engines.pytorch.session"
     options: ClassVar[dict[str, Option]] = {
         "mkldnn": Option(ON_OFF, "on", "use oneDNN (MKL-DNN) on a CPU", ("off",), ("cpu",)),
@@ -64,9 +64,8 @@ class Torch(Engine):
     def load(self, job: Job, folder: Path) -> Session:
         from infer_bench.engines.pytorch.evidence import TorchSession
 
-        return TorchSession(
-            job, model_file(job, folder), settings_for(job.target, job.lane_threads)
-        )
+        settings = settings_for(job.target, job.lane_threads)
+        return TorchSession(job, model_file(job, folder), settings)
 
     def _int8_recipe(self, torch: ModuleType, target: Target) -> str:
         has_types = all(hasattr(torch, name) for name in ("qint8", "quint8"))
@@ -96,7 +95,7 @@ class TorchCompile(Torch):
 
     def probe(self, target: Target) -> Runtime:
         runtime = super().probe(target)
-        compiler = os.environ.get("CXX") or _COMPILERS.get(sys.platform, "g++")
+        compiler = os.environ.get("CXX") or _INDUCTOR_COMPILERS.get(sys.platform, "g++")
         if target.device == "cpu" and not shutil.which(compiler):
             raise Unsupported(
                 f"torch.compile needs a C++ compiler. Put {compiler} on PATH, or set CXX"
@@ -154,7 +153,7 @@ def settings_for(target: Target, threads: int) -> dict[str, Any]:
 def _has_fx_quantizer() -> bool:
     try:
         return find_spec("torch.ao.quantization.quantize_fx") is not None
-    except ImportError:  # of a package above it
+    except ImportError:  # a parent package is missing
         return False
 
 

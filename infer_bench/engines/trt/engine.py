@@ -1,4 +1,4 @@
-"""Whether TensorRT can run a target, and the way in to its builder and session."""
+"""The TensorRT engine, which checks a target and then calls the builder or opens a session."""
 
 import os
 import shutil
@@ -16,9 +16,8 @@ from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import digest
 from infer_bench.engines.base import Engine, Job, Session, Target
-from infer_bench.engines.deployment import deployment_of
-from infer_bench.engines.hosting import Hosted, standalone_worker
-from infer_bench.engines.targets import architecture
+from infer_bench.engines.hosting import Hosted, legacy_worker
+from infer_bench.engines.targets import architecture, deployment_of
 from infer_bench.engines.trt import build_notes, worker_calls
 from infer_bench.engines.trt.evidence import read_evidence
 from infer_bench.engines.trt.session import PLAN_FILE, TENSORRT
@@ -43,7 +42,7 @@ class TensorRt(Engine):
     devices = ("cuda",)
     options = OPTIONS
     builds_per_batch = True
-    profiler = "infer_bench.engines.trt.profiler:profile"
+    profiler = "infer_bench.engines.trt.profiler:ProfiledPlan"
     runner = "infer_bench.engines.trt.session"
     own_format = Format(
         "tensorrt-plan", PLAN_FILE, "a TensorRT plan", suffixes=(".engine", ".plan", ".trt")
@@ -98,7 +97,7 @@ class TensorRt(Engine):
             return None
         deployment, reader = self._deployment(job, folder)
         return Hosted(
-            standalone_worker(python),
+            legacy_worker(python),
             f"{worker_calls.__name__}:open_session",
             {"folder": str(folder), "deployment": deployment},
             deployment["settings"],
@@ -146,7 +145,7 @@ class TensorRt(Engine):
     def _deployment(
         self, job: Job, folder: Path
     ) -> tuple[dict[str, Any], Callable[[str], Evidence]]:
-        """What opens the session, and what reads its inspector's report."""
+        """The session's configuration, and the function that reads its inspector's report."""
         version, gpu = self._open(job.target)
         plan = self._settings(job, version, gpu.hardware)
         plan.check_against_record(folder)
@@ -158,7 +157,7 @@ class TensorRt(Engine):
         return PlanSettings.choose(job.target, job.batch, version, gpu, self.library)
 
     def _open(self, target: Target) -> tuple[str, FoundGpu]:
-        """TensorRT's version, and the target's GPU made current."""
+        """Make the target's GPU current, and return it with TensorRT's version."""
         version = self._version(target)
         gpu = self._call(worker_calls.find_gpu, target.device)
         self._check_gpu(target.precision, gpu)
@@ -213,7 +212,7 @@ class TensorRt(Engine):
 
     def _call(self, task: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         if python := self._other_python():
-            return standalone_worker(python).call(task, *args, **kwargs)
+            return legacy_worker(python).call(task, *args, **kwargs)
         return task(*args, **kwargs)
 
 

@@ -13,14 +13,16 @@ from typing import Any
 
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.precision import Precision
-from infer_bench.engines.trt.settings import SPELLINGS, PlanSettings
+from infer_bench.engines.trt.settings import PlanSettings
 
 Layer = dict[str, Any]
 UNKNOWN = "unknown"
 
 _TYPES = {
-    precision: re.compile(rf"\b({spelling.tensor_type})\b", re.IGNORECASE)
-    for precision, spelling in SPELLINGS.items()
+    Precision.BF16: re.compile(r"\b(bfloat16|bf16)\b", re.IGNORECASE),
+    Precision.FP16: re.compile(r"\b(half|fp16)\b", re.IGNORECASE),
+    Precision.FP32: re.compile(r"\b(float|fp32)\b", re.IGNORECASE),
+    Precision.INT8: re.compile(r"\b(int8)\b", re.IGNORECASE),
 }
 # FP32 and TF32 kernels read the same tensors, so only their names tell them apart.
 _TF32_KERNEL = re.compile(r"tf32|s1688(gemm|fprop|cudnn)")
@@ -96,7 +98,7 @@ def _cause(work: list[Work], plan: PlanSettings) -> str | None:
 
 
 def product_kind(layer: Layer) -> str | None:
-    """What sort of multiply-adds the layer does, if any."""
+    """The kind of multiply-adds that the layer does, or None if it does none."""
     layer_type = layer.get("LayerType", "")
     described = f"{layer_type} {layer.get('ParameterType', '')}".lower()
     if layer_type in ("DLA", "Myelin"):
@@ -143,7 +145,7 @@ def product_precision(layer: Layer, kind: str, plan: PlanSettings) -> str:
 
 
 def _shapes(layer: Layer, key: str) -> list[list[int]]:
-    """Nothing if any size is open."""
+    """The list is empty if any size is open."""
     shapes = [tensor.get("Dimensions", [-1]) for tensor in layer.get(key, [])]
     return shapes if all(size > 0 for shape in shapes for size in shape) else []
 
@@ -179,7 +181,7 @@ def _matmul_macs(left: list[int], outputs: list[list[int]]) -> int | None:
 def _compiled_conv_macs(
     inputs: list[list[int]], constants: list[list[int]], output: list[int]
 ) -> int | None:
-    """Only if exactly one constant has a filter's shape; a bias or a scale has a 1 in front."""
+    """Exactly one constant must have a filter's shape. A bias or a scale has a 1 in front."""
     if len(output) < 3 or len(inputs[0]) != len(output):
         return None
     filters = [

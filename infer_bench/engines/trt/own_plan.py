@@ -9,8 +9,7 @@ from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import Precision, StoredForm
 from infer_bench.engines.trt import evidence
 from infer_bench.engines.trt.session.buffers import sizes
-from infer_bench.engines.trt.session.library import numpy_type, trt
-from infer_bench.engines.trt.session.log import error_log
+from infer_bench.engines.trt.session.library import error_log, numpy_type, trt
 from infer_bench.engines.trt.settings import PlanSettings
 
 
@@ -49,7 +48,7 @@ def _port(engine: Any, name: str) -> Port:
 
 
 def _narrowest(engine: Any, context: Any, settings: PlanSettings) -> Precision | None:
-    """Of the layers that multiply. Only a plan built with detailed profiling lists them."""
+    """The narrowest type that a layer multiplies in. Only detailed profiling lists the layers."""
     inspector = engine.create_engine_inspector()
     inspector.execution_context = context
     layers = evidence.read_layers(inspector.get_engine_information(trt.LayerInformationFormat.JSON))

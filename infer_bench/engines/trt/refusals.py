@@ -14,13 +14,12 @@ _ONLY_IN_TENSORRT = ("NonZero", "RoiAlign", "ScatterElements", "DeformConv")
 
 
 def likely_refusals(graph: Path) -> list[str]:
-    """Nothing where TensorRT for RTX is not installed."""
+    """The list is empty where TensorRT for RTX is not installed."""
     if not find_spec(RTX):
         return []
     use_library(RTX)
     from infer_bench.engines.trt.builder import create_builder
-    from infer_bench.engines.trt.session.library import any_trt
-    from infer_bench.engines.trt.session.log import error_log
+    from infer_bench.engines.trt.session.library import any_trt, error_log
 
     builder = create_builder()
     network = builder.create_network(0)

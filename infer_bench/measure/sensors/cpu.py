@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from infer_bench.measure.sensors.base import Reading
+from infer_bench.measure.sensors import Reading
 from infer_bench.system import cpus
 from infer_bench.system.sysfs import read_number, read_text
 
@@ -49,7 +49,7 @@ class Rapl:
 
 
 class _Counter:
-    """Must be read more often than it wraps, which can be every few minutes."""
+    """An energy counter. It must be read more often than it wraps, which can take only minutes."""
 
     def __init__(self, zone: Path) -> None:
         self._file = zone / "energy_uj"

@@ -10,7 +10,7 @@ from typing import Any
 from infer_bench.core.cell import device_index, device_kind
 from infer_bench.measure import timing
 from infer_bench.measure.bench import Bench
-from infer_bench.measure.sensors.base import Reading, Sensor
+from infer_bench.measure.sensors import Reading, Sensor
 from infer_bench.measure.sensors.cpu import Cpu, Rapl
 from infer_bench.measure.sensors.jetson import Jetson
 from infer_bench.measure.sensors.nvml import NvmlGpu
@@ -67,7 +67,7 @@ def measure(
 
 @contextlib.contextmanager
 def watching(worker: Worker, device: str) -> Iterator[Callable[[], dict[str, Any]]]:
-    """Gives a function that reads every sensor once, for a soak."""
+    """Yield a function that reads every sensor once, for a soak."""
     with _sensors_of(device, worker) as own:
         sensors = [*own, Cpu(board_root())]
         before = [(time.perf_counter(), sensor.read()) for sensor in sensors]
@@ -75,13 +75,13 @@ def watching(worker: Worker, device: str) -> Iterator[Callable[[], dict[str, Any
         def read() -> dict[str, Any]:
             fields: dict[str, Any] = {}
             for number, sensor in enumerate(sensors):
-                (then, old), now = before[number], (time.perf_counter(), sensor.read())
-                before[number] = now
-                found = _levels([now])
-                if old.joules is not None and (now[1].joules or 0) > old.joules:
-                    found["watts"] = ((now[1].joules or 0) - old.joules) / (now[0] - then)
-                elif now[1].watts:
-                    found["watts"] = now[1].watts
+                then, old = before[number]
+                now, new = before[number] = time.perf_counter(), sensor.read()
+                found = _levels([(now, new)])
+                if old.joules is not None and new.joules and new.joules > old.joules:
+                    found["watts"] = (new.joules - old.joules) / (now - then)
+                elif new.watts:
+                    found["watts"] = new.watts
                 fields = found | fields
             return fields
 
