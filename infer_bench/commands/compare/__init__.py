@@ -1,1 +1,1 @@
-"""`compare`. Start at workflow.py."""
+"""The `compare` command. Start at workflow.py."""

@@ -19,7 +19,7 @@ NO_CHANGE = Estimate(0.0, 0.0, 0.0)
 
 @dataclass(frozen=True)
 class AccuracyChange:
-    """New less base. A figure that was not measured, or not on the same data, is None."""
+    """Each figure is new less base, or None if it was not measured on the same data."""
 
     same_outputs: bool = False
     top1: Estimate | None = None
@@ -27,7 +27,7 @@ class AccuracyChange:
     metric: Estimate | None = None
     items: ItemCounts | None = None  # if the answers were paired
     changed: tuple[ChangedItem, ...] | None = None  # if the task has answers to list
-    same_reference: bool = True  # that each side's agreement is with
+    same_reference: bool = True  # both sides' agreement is with one reference
 
 
 def agreement_of(row: Row, comparisons: int = 1) -> Estimate | None:
@@ -37,7 +37,7 @@ def agreement_of(row: Row, comparisons: int = 1) -> Estimate | None:
 
 
 def same_outputs(base: Row, new: Row) -> bool:
-    """On the same data. Equal sums of errors, to the last bit, come from equal outputs."""
+    """Both cells must have had the same data. Equal sums of errors come from equal outputs."""
     if base.model_hash != new.model_hash or _counts(base) != _counts(new):
         return False
     if base.snr_db is None or new.snr_db is None:
@@ -100,12 +100,12 @@ def _metric(base: Row, new: Row, same: bool, same_model: bool, widening: float) 
         return Estimate(change)
     if same:
         return Estimate(change, change, change)
-    (base_below, base_above), (new_below, new_above) = _reach(base), _reach(new)
+    (base_below, base_above), (new_below, new_above) = _margins(base), _margins(new)
     below, above = widening * (new_below + base_above), widening * (new_above + base_below)
     return Estimate(change, change - below, change + above)
 
 
-def _reach(row: Row) -> tuple[float, float]:
+def _margins(row: Row) -> tuple[float, float]:
     change, (low, high) = row.metric_change.value, known(row.metric_change.interval)
     return change - low, high - change
 

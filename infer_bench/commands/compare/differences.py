@@ -1,4 +1,4 @@
-"""What differs between the two sides of a comparison, other than their results."""
+"""The differences between the two sides of a comparison, other than in their results."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -75,7 +75,7 @@ def has_other_data(base: Run, old: Cell, new: Run, cell: Cell) -> bool:
 
 
 def is_control(base: Run, old: Cell, new: Run, cell: Cell) -> bool:
-    """Whether nothing that is recorded could have changed this cell's time."""
+    """A control is a cell whose time nothing that is recorded could have changed."""
     same_artifact = base.checks[old.id].artifact_hash == new.checks[cell.id].artifact_hash
     return same_artifact and not any(of_cells(base, old, new, cell))
 

@@ -19,12 +19,12 @@ from typing import Any
 
 from infer_bench.analysis import pairing
 from infer_bench.analysis.intervals import across_blocks
+from infer_bench.analysis.result import Result
 from infer_bench.commands.compare.time_change import difference
 from infer_bench.commands.ops.cases.case import VECTOR
 from infer_bench.commands.ops.gap_run import RUNTIME, SWITCH
 from infer_bench.core.cell import Cell, Status
 from infer_bench.core.estimate import Estimate
-from infer_bench.core.row import Row
 from infer_bench.store.run import Run
 
 CORE, WIDTH, THREADS = "core speed", "vector width", "thread scaling"
@@ -33,43 +33,32 @@ LIBRARY, BUILD = "acceleration library", "runtime's build"
 Link = Sequence[tuple[Cell, Cell | None]]  # ratios of times, to be multiplied
 
 
-class Lacking(Exception):
-    """Says what keeps two runs from being split."""
+class CannotSplit(Exception):
+    """The gap between two runs cannot be split into factors. The message says why."""
 
 
 @dataclass(frozen=True)
 class Factor:
     name: str
     ratio: Estimate  # above 1, it makes the new machine slower
-    measured: bool = True  # else it is the remainder
+    measured: bool = True  # False for the remainder
 
 
 class Side:
     """One machine's cells for one model and batch."""
 
-    def __init__(self, run: Run, rows: Sequence[Row], asked: Cell) -> None:
-        self.run, self.asked = run, asked
-        self.rows = {row.cell_id: row for row in rows}
-        runtime = run.plan.runtimes.get(asked.runtime)
+    def __init__(self, result: Result, asked: Cell) -> None:
+        self.run, self.asked = result.run, asked
+        self.rows = {row.cell_id: row for row in result.rows}
+        runtime = self.run.plan.runtimes.get(asked.runtime)
         self.details: dict[str, Any] = runtime.details if runtime else {}
-        self._sound(asked)
-
-    @property
-    def switch(self) -> str | None:
-        return self._switch(self.asked)
+        self.switch = self._switch(self._require_timed(asked))
+        self.has_library = any("DNN" in build for build in self.details.get("builds", ()))
 
     @property
     def time_ms(self) -> float:
         """The centre of the blocks' medians, from which the gap's ratio is taken."""
         return across_blocks(self.logs([(self.asked, None)]), trim=self.run.header.trim).value / 1e6
-
-    @property
-    def has_library(self) -> bool:
-        return any("DNN" in build for build in self.details.get("builds", ()))
-
-    @property
-    def uses_library(self) -> bool:
-        return self.switch == "on" and self.has_library
 
     def model(self, threads: int, switch: str | None) -> Cell:
         key = (self.asked.model_key, self.asked.batch, threads)
@@ -82,30 +71,30 @@ class Side:
         return self._one(probes, switch)
 
     def logs(self, link: Link) -> list[float]:
-        """One for each block that has all the link's cells."""
+        """The link's logarithm in each block that has all its cells."""
         costs = {
             cell: pairing.log_costs(self.run.blocks(cell.group), cell, "latency")
             for cell in {cell for pair in link for cell in pair if cell}
         }
         shared = set.intersection(*map(set, costs.values()))
         if not shared:
-            raise Lacking(f"{self.run.folder} has no block with all its cells")
+            raise CannotSplit(f"{self.run.folder} has no block with all its cells")
         return [
             sum(costs[above][n] - (costs[below][n] if below else 0) for above, below in link)
             for n in sorted(shared)
         ]
 
     def _one(self, cells: Sequence[Cell], switch: str | None) -> Cell:
-        found = next((c for c in map(self._sound, cells) if self._switch(c) == switch), None)
-        if not found:
-            raise Lacking(f"{self.run.folder} lacks some of the suite's cells")
-        return found
+        for cell in map(self._require_timed, cells):
+            if self._switch(cell) == switch:
+                return cell
+        raise CannotSplit(f"{self.run.folder} lacks some of the suite's cells")
 
-    def _sound(self, cell: Cell) -> Cell:
+    def _require_timed(self, cell: Cell) -> Cell:
         row = self.rows[cell.id]
         if not row.is_ok or not row.samples:
             why = "the run stopped early" if row.status == Status.PENDING else row.reason
-            raise Lacking(f"in {self.run.folder}, {cell} is {row.status} ({why})")
+            raise CannotSplit(f"in {self.run.folder}, {cell} is {row.status} ({why})")
         return cell
 
     def _switch(self, cell: Cell) -> str | None:
@@ -121,16 +110,12 @@ class Gap:
 
     @property
     def ranked(self) -> list[Factor]:
-        """By how much each widens the gap, whichever machine is the slower."""
+        """The factors, by how much each widens the gap, whichever machine is the slower."""
         return sorted(self.factors, key=lambda f: f.ratio.value, reverse=self.ratio.value >= 1)
-
-    @property
-    def slower(self) -> Side:
-        return self.new if self.ratio.value >= 1 else self.base
 
 
 def explained(run: Run) -> dict[tuple[str, int], Cell]:
-    """By model and batch, the cell that the run is about."""
+    """The cells that the run is about, by model and batch."""
     found: dict[tuple[str, int], Cell] = {}
     for cell in run.plan.cells:
         if cell.model_key not in run.operators.by_model_key:
@@ -142,7 +127,7 @@ def split(base: Side, new: Side) -> Gap:
     sides = base, new
     names = [side.details.get(RUNTIME) for side in sides]
     if names[0] != names[1]:
-        raise Lacking(f"the runs are of different engines, {names[0]} and {names[1]}")
+        raise CannotSplit(f"the runs are of different engines, {names[0]} and {names[1]}")
 
     def between(before: Link, after: Link) -> Estimate:
         return difference(base.logs(before), new.logs(after), new.run.header.trim).exp()
@@ -156,7 +141,7 @@ def split(base: Side, new: Side) -> Gap:
 
 def _links(side: Side, sides: Sequence[Side]) -> dict[str, Link]:
     has_switch = all(each.switch for each in sides)
-    used = [each.uses_library for each in sides]
+    used = [each.switch == "on" and each.has_library for each in sides]
     # A library that only one side uses must show in its own factor alone. So the probes then both
     # go without it, and the threads of both are tried with it.
     probed = ("on" if all(used) else "off") if has_switch else None

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from infer_bench.analysis.pairing import cannot_be_told
 from infer_bench.analysis.result import Result
 from infer_bench.commands.compare import differences, gap
-from infer_bench.commands.compare.gap import Factor, Gap, Lacking, Side
+from infer_bench.commands.compare.gap import CannotSplit, Factor, Gap, Side
 from infer_bench.commands.compare.report import as_fields
 from infer_bench.commands.ops import gap_run
 from infer_bench.core.estimate import Estimate
@@ -16,7 +17,7 @@ from infer_bench.reporting.document import Bullets, Line, Section, Statement, Ta
 from infer_bench.reporting.phrases import figure, model_title
 from infer_bench.reporting.text import counted
 
-_FROM = {
+_MEASURED_BY = {
     gap.CORE: "a scalar probe on one core",
     gap.WIDTH: "a convolution on one core, less core speed",
     gap.THREADS: "the model on all its threads against one",
@@ -35,22 +36,20 @@ class Findings:
 
 def find(base: Result, new: Result) -> Findings:
     """Two plain runs of one machine have no gap to speak of, and get no note."""
-    both = base, new
-    collected = [gap_run.is_collected(each.run) for each in both]
+    collected = [gap_run.is_collected(each.run) for each in (base, new)]
     if not all(collected):
         if not any(collected) and base.run.header.machine.is_like(new.run.header.machine):
             return Findings([], [])
-        return Findings([], [f"To split the gap into factors, {_how(base)}"])
-    before, after = (gap.explained(each.run) for each in both)
+        return Findings([], [f"To split the gap into factors, {_how_to(base)}"])
+    before, after = gap.explained(base.run), gap.explained(new.run)
     found = Findings([], [])
     for key in (key for key in before if key in after):
         try:
-            sides = Side(base.run, base.rows, before[key]), Side(new.run, new.rows, after[key])
-            found.gaps.append(gap.split(*sides))
-        except Lacking as error:
+            found.gaps.append(gap.split(Side(base, before[key]), Side(new, after[key])))
+        except CannotSplit as error:
             found.notes.append(f"The gap of {before[key].model} is not split: {error}.")
     if not before.keys() & after.keys():
-        found.notes.append(f"The runs share no model and batch. To split the gap, {_how(base)}")
+        found.notes.append(f"The runs share no model and batch. To split the gap, {_how_to(base)}")
     return found
 
 
@@ -77,7 +76,7 @@ def as_plain(found: Findings) -> list[dict[str, Any]]:
     ]
 
 
-def _how(result: Result) -> str:
+def _how_to(result: Result) -> str:
     asked = result.run.header.request.get("model")
     model = shlex.quote(str(asked[0])) if asked and asked != ["all"] else gap_run.MODEL
     command = f"infer-bench ops --suite {gap_run.SUITE} --model {model}"
@@ -91,7 +90,7 @@ def _gap(found: Gap) -> Iterator[Section]:
         f"{model_title(after)}, batch {after.batch}, takes {found.ratio.value:.2f}× as long in "
         f"{new.run.folder} as in {base.run.folder}. {_largest(found)}"
     )
-    lines = [_line(factor, _FROM[factor.name]) for factor in found.factors]
+    lines = [_line(factor, _MEASURED_BY[factor.name]) for factor in found.factors]
     times = f"{figure(new.time_ms)} ms against {figure(base.time_ms)} ms"
     lines.append(_line(Factor("their product", found.ratio), times))
     table = Table(lines, ("factor", "95%", "how", "from"), headers={"how": ""})
@@ -122,17 +121,13 @@ def _interval(ratio: Estimate) -> str:
     return f"{ratio.low:.2f}-{ratio.high:.2f}" if ratio.high < 1000 else "any"
 
 
-def _spans_one(ratio: Estimate) -> bool:
-    return ratio.low is not None and ratio.high is not None and ratio.low <= 1 <= ratio.high
-
-
 def _is_shown(found: Gap) -> bool:
     """A paired factor can be sure while drift leaves the whole in doubt."""
-    return not _spans_one(found.ratio) or _is_notable(found.ranked[0])
+    return not cannot_be_told(found.ratio) or _is_notable(found.ranked[0])
 
 
 def _is_notable(factor: Factor) -> bool:
-    sure = factor.measured and not _spans_one(factor.ratio)
+    sure = factor.measured and not cannot_be_told(factor.ratio)
     return sure and not 1 / _NOTABLE < factor.ratio.value < _NOTABLE
 
 
@@ -143,10 +138,11 @@ def _largest(found: Gap) -> str:
     text = f"The largest factor is {first.name}, {first.ratio.value:.2f}×"
     if found.ratio.low is None:
         return f"{text}; one block is too few to be sure."
-    return f"{text}, though {second.name} may be as large." if _meet(first, second) else f"{text}."
+    rival = f", though {second.name} may be as large" if _intervals_overlap(first, second) else ""
+    return f"{text}{rival}."
 
 
-def _meet(*factors: Factor) -> bool:
+def _intervals_overlap(*factors: Factor) -> bool:
     lows = [f.ratio.low or f.ratio.value for f in factors]
     return max(lows) <= min(f.ratio.high or f.ratio.value for f in factors)
 
@@ -154,7 +150,7 @@ def _meet(*factors: Factor) -> bool:
 def _footnotes(found: Gap) -> Iterator[str]:
     if all(factor.name != gap.LIBRARY for factor in found.factors):
         yield "this engine has no library to switch off, so a library's part is in the others"
-    if _spans_one(found.ratio) and _is_shown(found):
+    if cannot_be_told(found.ratio) and _is_shown(found):
         yield "the interval on the whole ratio includes 1. A larger --budget narrows it"
     for factor in filter(_is_notable, found.factors):
         if factor.ratio.low and (factor.ratio.value > 1) != (found.ratio.value > 1):
@@ -166,8 +162,7 @@ def _footnotes(found: Gap) -> Iterator[str]:
 
 
 def _advice(found: Gap) -> str:
-    slow = found.slower
-    fast = found.base if slow is found.new else found.new
+    slow, fast = (found.new, found.base) if found.ratio.value >= 1 else (found.base, found.new)
     by_factor = {
         gap.CORE: "each core is slower, or was shared. Check the governor, the power mode, the "
         "temperature and other load; after that, only less work helps, such as INT8 or a smaller "

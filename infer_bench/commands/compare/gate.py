@@ -1,6 +1,5 @@
-"""Whether a change keeps the user's limits: it passes, it fails, or the data cannot tell."""
+"""The verdict on a change, by the user's limits: it passes, it fails, or the data cannot tell."""
 
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -41,15 +40,6 @@ def worst(verdicts: Iterable[str | None]) -> str | None:
     return max(filter(None, verdicts), key=(PASS, UNSURE, FAIL).index, default=None)
 
 
-def of_status(base: Row, new: Row | None) -> Iterator[Finding]:
-    if not base.is_ok:
-        return
-    if not new:
-        yield Finding(FAIL, "was ok, and is missing")
-    elif not new.is_ok:
-        yield Finding(FAIL, f"was ok, and is now {new.status}: {new.reason}")
-
-
 def of_time(change: TimeChange | None, base: Row, limit: float) -> Iterator[Finding]:
     if not change and base.scenario:
         yield Finding(UNSURE, "a server needs a rate that held in the base, at the same p99 limit")
@@ -58,7 +48,7 @@ def of_time(change: TimeChange | None, base: Row, limit: float) -> Iterator[Find
         yield Finding(UNSURE, "one block gives no interval on time; sweep with --blocks 4 or more")
         return
     low, high = change.adjusted.interval
-    which = "undisturbed time" if change.leaves_out_rounds else "time"
+    which = "undisturbed time" if change.omits_disturbed_rounds else "time"
     text = f"its {which} is {percents(change.adjusted, limit)}"
     allowed = f"the limit of {100 * limit:g}%"
     if change.doubt:
@@ -117,7 +107,7 @@ def metric_change(change: AccuracyChange, new: Row) -> Score | None:
 def percents(ratio: Estimate, limit: float | None = None) -> str:
     def percent(value: float) -> str:
         if value >= _MANY_TIMES:
-            return "any" if value >= 1e4 or math.isinf(value) else f"{value:.0f}×"
+            return "any" if value >= 1e4 else f"{value:.0f}×"
         return f"{figures.fixed(100 * (value - 1), 0, '+')}%"
 
     ends = ratio.interval or ()
@@ -159,7 +149,7 @@ def _drop(
 
 
 def _agreement(before: Estimate | None, after: Estimate | None, floor: float) -> Iterator[Finding]:
-    """A floor and not a drop, so it binds only a cell whose agreement fell."""
+    """The limit is a floor and not a drop, so it binds only a cell whose agreement fell."""
     if not before or not after:
         yield Finding(UNSURE, "--min-agreement needs classes or detections; else give a --metric")
     elif after.value >= before.value:

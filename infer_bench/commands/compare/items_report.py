@@ -2,10 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from typing import Any
 
-from infer_bench.commands.compare.accuracy_change import AccuracyChange
 from infer_bench.commands.compare.shared_items import BETTER, OTHER, WORSE, ChangedItem, ItemCounts
 from infer_bench.commands.compare.workflow import Change, Comparison
 from infer_bench.core.errors import one_line
@@ -46,14 +43,6 @@ def notes(comparison: Comparison) -> Iterator[str]:
             "against the other, sweep them together: --model BASE --variant LABEL=NEW."
         )
     yield from dict.fromkeys(found)
-
-
-def as_fields(accuracy: AccuracyChange) -> dict[str, Any]:
-    changed = accuracy.changed
-    return {
-        "items": asdict(accuracy.items) if accuracy.items else None,
-        "changed_items": None if changed is None else [asdict(item) for item in changed],
-    }
 
 
 def _items(change: Change) -> tuple[ChangedItem, ...]:

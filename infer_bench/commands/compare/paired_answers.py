@@ -62,7 +62,7 @@ class PairedAnswers:
         return found
 
     def _stored(self, field: str) -> tuple[np.ndarray, np.ndarray] | None:
-        """One field of each side's answers, on the shared items."""
+        """One field of each side's answers on the shared items, or None if a side lacks it."""
         base, new = (getattr(side.check.drift.by_item, field) for side in (self._base, self._new))
         if base is None or new is None:
             return None

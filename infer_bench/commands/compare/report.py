@@ -1,10 +1,8 @@
 """A comparison for the terminal, with the verdict first, and as JSON."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from infer_bench.analysis.choice import is_wide
@@ -16,6 +14,7 @@ from infer_bench.core import figures
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row
+from infer_bench.core.serialization import dumps
 from infer_bench.reporting.document import Bullets, Fit, Line, Section, Table, listing
 from infer_bench.reporting.phrases import title
 from infer_bench.reporting.text import counted
@@ -50,10 +49,10 @@ def as_json(comparison: Comparison, gaps: Sequence[dict[str, Any]] = ()) -> str:
         "shared_time_ratio": machine.of_all_cells if machine else None,
         "yardstick_ratio": machine.of_the_yardstick if machine else None,
         "cells": [_plain(change) for change in comparison.changes],
-        "differences": [asdict(each) for each in comparison.differences],
+        "differences": comparison.differences,
         "gaps": list(gaps),
     }
-    return json.dumps(fields, indent=1)
+    return dumps(fields, indent=1)
 
 
 def _plain(change: Change) -> dict[str, Any]:
@@ -68,7 +67,8 @@ def _plain(change: Change) -> dict[str, Any]:
     fields |= as_fields("agreement_change", accuracy.agreement)
     fields |= as_fields("metric_change", accuracy.metric)
     fields["same_outputs"] = accuracy.same_outputs if change.accuracy else None
-    fields |= items_report.as_fields(accuracy)
+    fields["items"] = accuracy.items
+    fields["changed_items"] = accuracy.changed
     return fields | {"verdict": change.verdict, "reasons": [f.reason for f in change.findings]}
 
 
@@ -123,7 +123,6 @@ def _trend(change: Change) -> str:
 
 
 def _accuracy_trend(changes: Sequence[Change]) -> str:
-    """Of the cells whose score is shown to have moved."""
     losses = [
         [
             score.loss.interval
@@ -179,9 +178,9 @@ def _line(change: Change) -> Line:
 
 
 def time_entries(time: TimeChange | None) -> dict[str, str]:
-    """By heading. The measured change comes first, and any other is named."""
+    """A table's entries by heading: the measured change, and then the undisturbed one."""
     measured = undisturbed = ""
-    if time and not time.doubt and not time.leaves_out_rounds:
+    if time and not time.doubt and not time.omits_disturbed_rounds:
         measured = gate.percents(time.adjusted)
     elif time:
         measured = gate.percents(Estimate(time.measured))

@@ -2,20 +2,22 @@
 
 The machine's own speed has moved too, and nothing says by how much for a given cell. So the change
 stays as it was measured, and each sign that the machine moved only widens its interval.
+
+One such sign is the yardstick. It shows well when a host's speed changes, but some models change
+by a tenth as much as it does, and some by nearly twice as much. So it never corrects a time.
 """
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from infer_bench.analysis import pairing
 from infer_bench.analysis.intervals import LogEstimate
 from infer_bench.analysis.quiet import with_drift
-from infer_bench.commands.compare import machine_speed
-from infer_bench.commands.compare.machine_speed import MachineMove
 from infer_bench.commands.compare.time_change import (
-    UNMEASURED_MACHINE,
+    MAX_MACHINE_SLOWDOWN,
     TimeChange,
     Timed,
     as_measured,
@@ -26,7 +28,9 @@ from infer_bench.commands.compare.time_change import (
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.row import known
 
-_FEWEST_CONTROLS = 2  # to show how unevenly a neighbour slows the cells
+_FEWEST_CONTROLS = 2  # fewer cannot show how unevenly a neighbour slows the cells
+_MAX_YARDSTICK_FACTOR = 2  # the machine changes a cell by at most this many times the yardstick
+_SAME_SPEED = math.log(1.04)  # two readings of the yardstick this close count as one speed
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class Rerun:
     @cached_property
     def undisturbed(self) -> LogEstimate:
         """The change in the median call, in the rounds that had their CPUs."""
-        before, after = self._calmest
+        before, after = self._least_disturbed
         return difference(before.costs().values(), after.costs().values(), self.new.trim)
 
     @cached_property
@@ -46,25 +50,46 @@ class Rerun:
         return quiet_change(self.base, self.new)
 
     @cached_property
-    def machine(self) -> MachineMove | None:
-        return machine_speed.between(*self._calmest)
+    def yardstick_change(self) -> float | None:
+        """The log of its ratio of times, new ÷ base, or None if a run did not time it."""
+        if not all(self._readings):
+            return None
+        before, after = (statistics.median(y for y, _ in side) for side in self._readings)
+        return after - before
+
+    def machine_share(self, change: float) -> float:
+        """The part of a change in the cell's log time that the machine may have caused."""
+        before, after = self._readings
+        at_the_same_speed = [
+            later - earlier
+            for reading, earlier in before
+            for other, later in after
+            if abs(other - reading) <= _SAME_SPEED
+        ]
+        if at_the_same_speed:
+            return change - statistics.median(at_the_same_speed)
+        return _MAX_YARDSTICK_FACTOR * (self.yardstick_change or 0)
+
+    @cached_property
+    def _readings(self) -> list[list[tuple[float, float]]]:
+        return [[*_yardstick_and_cell(side)] for side in self._least_disturbed]
 
     @property
-    def _calmest(self) -> tuple[Timed, Timed]:
+    def _least_disturbed(self) -> tuple[Timed, Timed]:
         return self.base.undisturbed or self.base, self.new.undisturbed or self.new
 
 
 @dataclass(frozen=True)
 class MachineChange:
-    """Ratios of times, new ÷ base."""
+    """The ratios of times, new ÷ base, that show how the machine's speed changed."""
 
-    of_all_cells: float  # their medians, together
+    of_all_cells: float  # the median of the cells' ratios
     of_the_yardstick: float | None  # None if a run lacks it
 
 
 def machine_change(reruns: Sequence[Rerun], found: Sequence[TimeChange]) -> MachineChange:
     shared = statistics.median(math.log(each.median.value) for each in found)
-    moves = [rerun.machine.of_the_yardstick for rerun in reruns if rerun.machine]
+    moves = [each.yardstick_change for each in reruns if each.yardstick_change is not None]
     return MachineChange(math.exp(shared), math.exp(statistics.median(moves)) if moves else None)
 
 
@@ -112,16 +137,23 @@ def _widened(
 
 
 def _allowing_for(moves: Sequence[float], rerun: Rerun, ratio: Estimate) -> Estimate:
-    """The cell may have felt all or none of what moved other cells, the yardstick or a GPU."""
-    felt = [0.0, *([statistics.median(moves)] if moves else [])]
-    if rerun.machine:
-        felt.append(rerun.machine.most_felt(math.log(ratio.value)))
-    factors = [min(math.exp(each), UNMEASURED_MACHINE) for each in felt]
+    """Widen the interval by as much as other cells, the yardstick or a GPU's clock changed."""
+    shares = [0.0, statistics.median(moves or [0]), rerun.machine_share(math.log(ratio.value))]
+    factors = [min(math.exp(each), MAX_MACHINE_SLOWDOWN) for each in shares]
     if rerun.base.gpu_clock_mhz and rerun.new.gpu_clock_mhz:
         factors.append(rerun.base.gpu_clock_mhz / rerun.new.gpu_clock_mhz)
     value = ratio.value
     below, above = with_drift(value / known(ratio.low)), with_drift(known(ratio.high) / value)
     return Estimate(value, value / below / max(factors), value * above / min(factors))
+
+
+def _yardstick_and_cell(timed: Timed) -> Iterator[tuple[float, float]]:
+    """The logarithms of the yardstick's time and of the cell's, for each block that has both."""
+    costs = timed.costs()
+    for block in timed.blocks:
+        turns = pairing.turns_of(block, timed.cell.id)
+        if readings := [t.yardstick_ns for t in turns if t.yardstick_ns and not t.yardstick_waited]:
+            yield math.log(statistics.median(readings)), costs[block.index]
 
 
 def _crowded(rerun: Rerun) -> str | None:

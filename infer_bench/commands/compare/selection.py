@@ -1,4 +1,4 @@
-"""Which cells of one run `--base` and `--new` name, and how those are matched."""
+"""The cells of one run that `--base` and `--new` name, and the matching of them."""
 
 import itertools
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _Names = dict[str, str]  # by axis
 
 @dataclass(frozen=True)
 class Selection:
-    """None is any."""
+    """The cells of one side. An axis that is None matches any value."""
 
     name: str
     variant: str | None = None
@@ -61,7 +61,7 @@ def select(rows: Sequence[Row], base: str, new: str) -> tuple[Selection, Selecti
 
 
 def match_key(cell: Cell, base: Selection, new: Selection, any_device: bool) -> Cell:
-    """Equal for two cells that differ only in what tells the sides apart."""
+    """A key that is equal for two cells that differ only in what tells the sides apart."""
     if base.engine != new.engine:
         cell = replace(cell, engine="", device="" if any_device else cell.device)
     if base.quantizer != new.quantizer:

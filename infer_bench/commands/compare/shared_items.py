@@ -1,4 +1,4 @@
-"""Which evaluated items two sides have in common, going by their content, and which changed."""
+"""The evaluated items that two sides have in common by content, and those that changed."""
 
 import math
 from collections import defaultdict, deque
@@ -24,9 +24,9 @@ class ItemCounts:
     base: int
     new: int
     shared: int
-    relabelled: int  # of the shared, those whose labels differ
-    repeated: int  # of the shared, the copies of an earlier one
-    labelled: int  # of the shared, those that have the same labels on both sides
+    relabelled: int  # shared items whose labels differ
+    repeated: int  # shared items that are copies of an earlier one
+    labelled: int  # shared items that have the same labels on both sides
     labelled_in_base: int
 
     @property
@@ -105,7 +105,7 @@ class SharedItems:
 
 
 def shared_items(base: ModelRecord, new: ModelRecord) -> SharedItems | None:
-    """None if either run kept no items, or they have none in common."""
+    """The items in common, or None if there are none or either run kept no items."""
     if not base.items or not new.items:
         return None
     made_up = base.evaluation.synthetic or new.evaluation.synthetic
@@ -136,7 +136,7 @@ def _by_name(base: Sequence[str], new: Sequence[str]) -> np.ndarray | None:
 def _match(
     base_keys: np.ndarray, base_labels: np.ndarray, new_keys: np.ndarray, new_labels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Positions on each side. An item is paired once, with a copy of the same label if any."""
+    """Each pair's positions. An item is paired once, with a copy of the same label if any."""
     partners: dict[int, int] = {}
 
     def pair_up(base: Sequence[Hashable], new: Sequence[Hashable]) -> None:

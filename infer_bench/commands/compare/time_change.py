@@ -1,4 +1,4 @@
-"""How many times as long a cell takes as another: in one run, on two machines, or as a server."""
+"""The ratio of two cells' times: in one run, on two machines, or as servers."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -14,27 +14,26 @@ from infer_bench.core.records import Block
 from infer_bench.core.row import Row, known
 
 # The most that a machine is taken to slow by itself between two runs.
-UNMEASURED_MACHINE = 1.75
+MAX_MACHINE_SLOWDOWN = 1.75
 
 
 @dataclass(frozen=True)
 class TimeChange:
-    """Ratios of times, new ÷ base."""
+    """The ratios of times, new ÷ base."""
 
-    median: Estimate  # as the machine gave it, from each block's
-    adjusted: Estimate  # allowing for what the machine did. A gate goes by this
+    median: Estimate  # from each block's median call, as measured
+    adjusted: Estimate  # allows for changes in the machine's speed. A gate goes by this
     quiet: Estimate | None = None
     doubt: str | None = None  # why the two times cannot be compared, and what to do
-    of_the_tables: float | None = None  # of two runs' times, which pool their blocks
+    pooled: float | None = None  # of the times in two runs' tables, which pool their blocks
 
     @property
     def measured(self) -> float:
-        """As it is shown: beside two times, it must agree with them."""
-        return self.of_the_tables or self.median.value
+        """The ratio that is shown, which must agree with the two times beside it."""
+        return self.pooled or self.median.value
 
     @property
-    def leaves_out_rounds(self) -> bool:
-        """`adjusted` does, since other programs disturbed them."""
+    def omits_disturbed_rounds(self) -> bool:
         return self.adjusted.value != self.measured
 
     def in_doubt(self, why: str) -> "TimeChange":
@@ -44,9 +43,9 @@ class TimeChange:
 @dataclass(frozen=True)
 class Timed:
     row: Row
-    blocks: Sequence[Block]  # of its group of rivals
+    blocks: Sequence[Block]  # of the cell's group of rivals
     trim: float
-    gpu_clock_mhz: float | None = None  # the median of its turns
+    gpu_clock_mhz: float | None = None  # the median over the cell's turns
 
     @property
     def cell(self) -> Cell:
@@ -63,7 +62,7 @@ class Timed:
 
     @cached_property
     def undisturbed(self) -> "Timed | None":
-        """With only the rounds in which it had its processors. None if too few are left."""
+        """The cell with only the rounds in which it had its processors, or None if too few did."""
         on_a_gpu = self.cell.device != "cpu"
         alone = [
             block
@@ -77,15 +76,15 @@ class Timed:
 
     @property
     def shown_time(self) -> float:
-        """In proportion to the figure that tables give for it."""
+        """A time that is in proportion to the cell's figure in the tables."""
         row = self.row
         return known(row.p50_ms) if self.objective == "latency" else 1 / known(row.throughput)
 
     def costs(self) -> dict[int, float]:
         return pairing.log_costs(self.blocks, self.cell, self.objective)
 
-    def against(self, rival: "Timed") -> list[float]:
-        """log(own time ÷ the rival's), by block."""
+    def log_ratios_to(self, rival: "Timed") -> list[float]:
+        """There is one for each block that has both cells."""
         if self.objective == "latency":
             return pairing.log_ratios(self.blocks, self.cell.id, rival.cell.id)
         theirs = rival.costs()
@@ -93,14 +92,14 @@ class Timed:
 
 
 def in_one_run(base: Timed, new: Timed, comparisons: int) -> TimeChange | None:
-    if not (logs := new.against(base)):
+    if not (logs := new.log_ratios_to(base)):
         return None
     cells = base.cell.id, new.cell.id
     calm_base, calm_new = (
         replace(side, blocks=disturbance.undisturbed_rounds(side.blocks, cells))
         for side in (base, new)
     )
-    calm = calm_new.against(calm_base)
+    calm = calm_new.log_ratios_to(calm_base)
     adjusted = LogEstimate.of_blocks(calm if disturbance.are_enough(calm, logs) else logs, new.trim)
     return TimeChange(
         across_blocks(logs, comparisons, new.trim),
@@ -110,11 +109,11 @@ def in_one_run(base: Timed, new: Timed, comparisons: int) -> TimeChange | None:
 
 
 def as_measured(base: Timed, new: Timed, comparisons: int) -> TimeChange:
-    """Between two runs."""
+    """The change between two runs, with no allowance for the machine."""
     median = difference(base.costs().values(), new.costs().values(), new.trim).exp(comparisons)
     shown, change = new.shown_time / base.shown_time, quiet_change(base, new)
     quiet = change.exp(comparisons) if change else None
-    return TimeChange(median, median.reaching(shown), quiet, of_the_tables=shown)
+    return TimeChange(median, median.reaching(shown), quiet, pooled=shown)
 
 
 def quiet_change(base: Timed, new: Timed) -> LogEstimate | None:
@@ -126,7 +125,7 @@ def of_a_server(base: Row, new: Row, separate: bool) -> TimeChange | None:
     if not base.max_rate or base.server_limit_ms != new.server_limit_ms:
         return None
     least = base.max_rate / known(new.max_rate_hi)
-    low = least / UNMEASURED_MACHINE if separate else least
+    low = least / MAX_MACHINE_SLOWDOWN if separate else least
     if new.max_rate:
         ratio = Estimate(base.max_rate / new.max_rate, low, known(base.max_rate_hi) / new.max_rate)
     else:
@@ -135,7 +134,7 @@ def of_a_server(base: Row, new: Row, separate: bool) -> TimeChange | None:
 
 
 def difference(base: Iterable[float], new: Iterable[float], trim: float) -> LogEstimate:
-    """Of two independent series of logarithms, one a block."""
+    """The difference of two independent series of logarithms, each with one value a block."""
     before, after = (LogEstimate.of_blocks([*side] or [0], trim) for side in (base, new))
     return after.minus(before)
 

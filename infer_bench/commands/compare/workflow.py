@@ -1,4 +1,4 @@
-"""Two runs, or two sides of one run: match their cells, measure each change, and judge it."""
+"""Compare two runs, or two sides of one: match their cells, measure each change, and judge it."""
 
 import statistics
 from collections.abc import Callable, Sequence
@@ -47,14 +47,11 @@ class Change:
 
     @property
     def name(self) -> str:
-        """With the base's precision too, where one engine runs two."""
-        if (
-            self.base
-            and self.base.engine == self.row.engine
-            and self.base.precision != self.row.precision
-        ):
-            return f"{self.base.rival_name} -> {self.row.cell.precision_name}"
-        return self.row.rival_name
+        """The cell's name, with the base's precision too where one engine runs two."""
+        base, row = self.base, self.row
+        if base and base.engine == row.engine and base.precision != row.precision:
+            return f"{base.rival_name} -> {row.cell.precision_name}"
+        return row.rival_name
 
 
 @dataclass(frozen=True)
@@ -95,7 +92,7 @@ class _Side:
         return self.run.models.get(keys.pop()) if len(keys) == 1 else None
 
     def keep_one_for_each(self, key: Callable[[Cell], Cell]) -> None:
-        """Of cells that differ only in precision, the one that runs the file as it is."""
+        """Among cells that differ only in precision, keep the one that runs the file as it is."""
 
         def distance(cell: Cell) -> tuple[bool, bool]:
             model = self.run.models.get(cell.model_key)
@@ -109,7 +106,7 @@ class _Side:
 
 
 def runs(base: Result, new: Result, limits: Gate) -> Comparison:
-    _refuse_the_unfinished(limits, base, new)
+    _require_finished(limits, base, new)
     sides = _Side(base), _Side(new)
     before, after = (side.run.header.machine for side in sides)
     alike = before.is_like(after)
@@ -140,8 +137,8 @@ def runs(base: Result, new: Result, limits: Gate) -> Comparison:
 
 
 def within(result: Result, base: str, new: str, limits: Gate) -> Comparison:
-    """Two engines, quantisers, precisions or variants of one run."""
-    _refuse_the_unfinished(limits, result)
+    """Compare two engines, quantisers, precisions or variants of one run."""
+    _require_finished(limits, result)
     chosen = selection.select(result.rows, base, new)
     sides = _Side(result, chosen[0]), _Side(result, chosen[1])
     loose = all(len({cell.device for cell in side.cells}) == 1 for side in sides)
@@ -177,15 +174,15 @@ def _compare(
     unmatched = {key(cell): cell for cell in new.cells}
     partners = {old: unmatched.pop(key(old), None) for old in base.cells}
     pairs = [(old, cell) for old, cell in partners.items() if cell]
-    _refuse_the_meaningless(base, new, pairs, limits)
+    _require_comparable(base, new, pairs, limits)
     times, machine = _times(base, new, pairs, method)
-    accuracies, looks = _accuracies(base, new, pairs)
+    accuracies, comparisons = _accuracies(base, new, pairs)
     changes = []
     for old, cell in partners.items():
         change = Change(
             base.rows[old], new.rows[cell] if cell else None, times.get(old), accuracies.get(old)
         )
-        changes.append(_judged(change, limits, looks) if limits.is_set else change)
+        changes.append(_judged(change, limits, comparisons) if limits.is_set else change)
     changes += [Change(None, new.rows[cell]) for cell in unmatched.values()]
     found = [*differences.of_runs(base.run, new.run)]
     found += [d for old, cell in pairs for d in differences.of_cells(base.run, old, new.run, cell)]
@@ -198,8 +195,8 @@ def _compare(
     return Comparison(base.name, new.name, method, limits, changes, listed, machine, other_data)
 
 
-def _refuse_the_unfinished(limits: Gate, *results: Result) -> None:
-    """It is no doubt in the data, which a CI job may let through."""
+def _require_finished(limits: Gate, *results: Result) -> None:
+    """Raise, since a CI job may let a verdict of "cannot tell" through."""
     for result in results if limits.is_set else ():
         if not result.rows or any(row.status == Status.PENDING for row in result.rows):
             command = result.run.header.command
@@ -209,7 +206,7 @@ def _refuse_the_unfinished(limits: Gate, *results: Result) -> None:
             )
 
 
-def _refuse_the_meaningless(base: _Side, new: _Side, pairs: Sequence[Pair], limits: Gate) -> None:
+def _require_comparable(base: _Side, new: _Side, pairs: Sequence[Pair], limits: Gate) -> None:
     if not pairs:
         first = (f"{side.name} has {side.example()}" for side in (base, new))
         raise NoSharedCell(
@@ -253,7 +250,7 @@ def _times(
 
 
 def _timed_on_other_items(base: _Side, old: Cell, new: _Side, cell: Cell) -> str | None:
-    """Where that may be all that changed the time."""
+    """The reason for doubt, if a difference in the items could explain the change in time."""
     before, after = base.rows[old], new.rows[cell]
     if before.first_batch_only != after.first_batch_only:
         if before.time_may_vary or after.time_may_vary:
@@ -273,7 +270,7 @@ def _timed_on_other_items(base: _Side, old: Cell, new: _Side, cell: Cell) -> str
 def _accuracies(
     base: _Side, new: _Side, pairs: Sequence[Pair]
 ) -> tuple[dict[Cell, AccuracyChange], int]:
-    """Of the cells checked on the same items, and how many intervals that makes."""
+    """The changes of the cells checked on the same items, and the number of intervals in them."""
 
     @cache
     def items_of(before: str, after: str) -> SharedItems | None:
@@ -292,17 +289,22 @@ def _accuracies(
             counted[old] = before.row, after.row
     same = [each.same_outputs for each in paired.values()]
     same += [same_outputs(*both) for both in counted.values()]
-    looks = max(same.count(False), 1)
-    found = {old: accuracy_change(*both, looks) for old, both in counted.items()}
-    return found | {old: each.change(looks) for old, each in paired.items()}, looks
+    comparisons = max(same.count(False), 1)
+    found = {old: accuracy_change(*both, comparisons) for old, both in counted.items()}
+    return found | {old: each.change(comparisons) for old, each in paired.items()}, comparisons
 
 
-def _judged(change: Change, limits: Gate, looks: int) -> Change:
-    base, new = known(change.base), change.new
-    findings = [*gate.of_status(base, new)]
-    if base.is_ok and new and new.is_ok:
+def _judged(change: Change, limits: Gate, comparisons: int) -> Change:
+    base, new, findings = known(change.base), change.new, []
+    if not base.is_ok:
+        return change
+    if not new:
+        findings.append(Finding(gate.FAIL, "was ok, and is missing"))
+    elif not new.is_ok:
+        findings.append(Finding(gate.FAIL, f"was ok, and is now {new.status}: {new.reason}"))
+    else:
         if limits.slower is not None:
             findings += gate.of_time(change.time, base, limits.slower)
-        findings += gate.of_accuracy(change.accuracy, base, new, limits.accuracy, looks)
-    verdict = gate.worst([gate.PASS if base.is_ok else None, *(each.verdict for each in findings)])
+        findings += gate.of_accuracy(change.accuracy, base, new, limits.accuracy, comparisons)
+    verdict = gate.worst(each.verdict for each in findings) or gate.PASS
     return replace(change, findings=tuple(findings), verdict=verdict)
