@@ -1,1 +1,1 @@
-"""`explain`. Start at workflow.py."""
+"""The `explain` command. Start at workflow.py."""

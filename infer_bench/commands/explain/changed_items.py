@@ -30,8 +30,6 @@ _PICTURES, _WORST_ITEMS = 4, 20
 
 @dataclass(frozen=True)
 class Gallery:
-    """Where one cell's pictures go."""
-
     run: Path
     subfolder: str
     cell_name: str
@@ -96,7 +94,7 @@ def flipped(
 def by_drift(
     pairs: Iterable[tuple[Arrays, Arrays]], names: Sequence[str], outputs: Sequence[Output]
 ) -> list[Item]:
-    """The worst come first, and those that hardly drift are left out."""
+    """The items that drift most, the worst first. Those that hardly drift are left out."""
     figures = [item_snr_db(outputs, expected, actual) for expected, actual in pairs]
     ranked = sorted(zip(names, figures, strict=False), key=lambda each: each[1])
     return [Item(name, db) for name, db in ranked[:_WORST_ITEMS] if db < EXACT_DB]
@@ -109,7 +107,7 @@ def item_snr_db(outputs: Sequence[Output], expected: Arrays, actual: Arrays) -> 
 
 
 def rank(sources: Sources, gallery: Gallery | None) -> Ranked:
-    """A worker task, for answers that are more than one class."""
+    """Rank the items of a task whose answers are more than one class. It runs in a worker."""
     task, inputs = sources.task, Inputs(sources.inputs, sources.model.inputs)
     names, differ = inputs.names(), _comparer(sources)
     counts: Counter[tuple[str, int]] = Counter()
@@ -145,7 +143,7 @@ def rank(sources: Sources, gallery: Gallery | None) -> Ranked:
 
 
 def _answers(sources: Sources, inputs: Inputs) -> Iterator[_Answers]:
-    """From the raw outputs, as far as they were kept, and then from what was scored."""
+    """Each item's answers: from the raw outputs while they last, and then from the summaries."""
     model, files = sources.model, (sources.expected, sources.actual)
     scorer, done = scorer_for(sources.task, model, inputs), 0
     names = [output.name for output in model.outputs]
@@ -206,11 +204,11 @@ def _by_class(counts: Counter[tuple[str, int]], task: Task) -> tuple[ClassChange
 
 
 def _draw(sources: Sources, inputs: Inputs, each: _Answers, gallery: Gallery, file: str) -> None:
-    from infer_bench.commands.explain import backdrop, side_by_side
+    from infer_bench.commands.explain import side_by_side
 
     task, model = sources.task, sources.model
-    picture = backdrop.original(sources.originals, sources.inputs, inputs.names()[each.index])
-    picture = picture or backdrop.from_input(model, inputs, each.index)
+    picture = side_by_side.original_picture(sources.originals, inputs, inputs.names()[each.index])
+    picture = picture or side_by_side.picture_from_input(model, inputs, each.index)
     if task.kind == TaskKind.DETECTION:
         pairs = answer_changes.pair_boxes(each.expected, each.actual, _threshold(task) or 0)
         drawn = side_by_side.boxes(picture, pairs, task.classes, gallery.cell_name)

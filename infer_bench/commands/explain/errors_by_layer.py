@@ -42,7 +42,7 @@ def explain_errors(
     timeout_s = context.request.timeout_s or LONG_TASK_S
     built = replace(building.build_cell(context, planned), timeout_s=timeout_s)
     with context.cache.scratch() as scratch, writing(scratch):
-        found = _at_the_outputs(context, built, scratch / OUTPUTS_FILE)
+        found = _output_errors(context, built, scratch / OUTPUTS_FILE)
         found = _with_items(context, planned, built, found, scratch / OUTPUTS_FILE, gallery)
         if not (why := _why_not_by_layer(planned)):
             try:
@@ -63,8 +63,7 @@ def _why_not_by_layer(planned: Planned) -> str | None:
     return None
 
 
-def _at_the_outputs(context: Context, built: BuiltCell, keep: Path) -> LayerErrors:
-    """The cell itself on every item, as a sweep checks it."""
+def _output_errors(context: Context, built: BuiltCell, keep: Path) -> LayerErrors:
     cell = built.cell
     context.progress.step(f"checking {cell}")
     with built.loaded() as bench:
@@ -115,16 +114,15 @@ def _with_items(
 def _with_flips(
     context: Context, built: BuiltCell, task: Task | None, found: LayerErrors, actual: Path
 ) -> LayerErrors:
-    """Or with the items that drift most, if the outputs name no class."""
+    """Add the flipped items, or the items that drift most if the outputs name no class."""
     model = built.job.model
     inputs = Inputs(built.inputs, model.inputs)
     pairs = changed_items.item_pairs(model, built.reference.file, actual)
     labelled = bool((inputs.labels >= 0).any())
     at = answers_position(model.outputs, labelled)
     if at is None or (task and task.kind == TaskKind.REGRESSION):
-        return replace(
-            found, items=tuple(changed_items.by_drift(pairs, inputs.names(), model.outputs))
-        )
+        items = changed_items.by_drift(pairs, inputs.names(), model.outputs)
+        return replace(found, items=tuple(items))
     classes = names_of_classes(model, task, context.request.data.classes)
     scores = ((expected[at], got[at]) for expected, got in pairs)
     items = changed_items.flipped(scores, model.outputs[at], inputs.names(), inputs.labels, classes)
@@ -170,13 +168,13 @@ def _by_layer(
         (scratch / "tapped").mkdir()
         taps = drift.call(LayerDrift.tap, scratch / "tapped")
         if cell.model_variant:
-            if drift.call(LayerDrift.tapped_share) < _ENOUGH_PAIRED:
+            if taps.share_of_layers < _ENOUGH_PAIRED:
                 raise Unsupported("too few of the variant's tensors have the original's names")
             notes.append("its layers are paired with the original's by the names of their outputs")
         file = _record(built, taps, scratch, notes) if reads_onnx else None
         if file:
             stages = drift.call(LayerDrift.recorded_stages, file)
-            notes += _unlike_the_cell(built, taps, file, scratch / OUTPUTS_FILE, found)
+            notes += _notes_on_tapping(built, taps, file, scratch / OUTPUTS_FILE, found)
         else:
             stages = drift.call(LayerDrift.simulated_stages)
         ranking = drift.call(LayerDrift.sensitivities, context.machine.default_threads)
@@ -197,7 +195,7 @@ def _by_layer(
 
 
 def _record(built: BuiltCell, taps: Taps, scratch: Path, notes: list[str]) -> Path | None:
-    """What the cell's engine gives for the graph with more outputs, if it can run that."""
+    """Save the engine's outputs for the tapped graph. Return None if it cannot run that."""
     spec, model, file = built.engine, built.job.model, scratch / "taps.npy"
     job = replace(
         built.job,
@@ -219,7 +217,7 @@ def _record(built: BuiltCell, taps: Taps, scratch: Path, notes: list[str]) -> Pa
     return file
 
 
-def _unlike_the_cell(
+def _notes_on_tapping(
     built: BuiltCell, taps: Taps, tapped: Path, own: Path, found: LayerErrors
 ) -> list[str]:
     """More outputs can undo an engine's fusions, and so change the very drift that is looked at."""

@@ -38,11 +38,13 @@ _RANKED_BY = {
 
 
 def sections(found: LayerErrors, title: str, scores: Sequence[Score] = ()) -> list[Section]:
+    changes = found.changes
+    answers = [_classes(changes), _changed_items(found, changes)] if changes else [_items(found)]
     return [
         prose(f"{title}: {_answer(found, scores)}"),
         _sensitive(found),
         _stages(found),
-        *_answers(found),
+        *answers,
         listing("", found.notes, "note:"),
     ]
 
@@ -137,12 +139,6 @@ def _stages(found: LayerErrors) -> Section:
     how = "simulated" if found.stages_simulated else "computed by the engine"
     heading = f"Along the network: SNR in dB after each layer ({how}, {found.stage_items} items)"
     return _section(heading, lines, len(stages), "layers, where it falls less")
-
-
-def _answers(found: LayerErrors) -> list[Section]:
-    if not found.changes:
-        return [_items(found)]
-    return [_classes(found.changes), _changed_items(found, found.changes)]
 
 
 def _classes(changes: Changes) -> Section:

@@ -1,4 +1,4 @@
-"""Which of the model's nodes each executed kernel stands for, through fusions and renamings."""
+"""The model's nodes that each executed kernel stands for, through fusions and renamings."""
 
 import re
 from collections import Counter
@@ -50,7 +50,7 @@ class Node:
 
     @property
     def type(self) -> str:
-        """`Gelu`, and not the `Div` with which its export begins."""
+        """The operator's type: `Gelu`, and not the `Div` with which its export begins."""
         return operator_type(self.operator if self.alone else self.function.capitalize())
 
     @property
@@ -127,7 +127,7 @@ def _by_name(kernels: Sequence[Kernel], nodes: Sequence[Node]) -> list[set[int]]
 
 
 def _look_up(name: str, known: dict[str, int]) -> int | None:
-    """The longest known start of `name`. A number alone is no suffix: it makes another name."""
+    """Look up the longest known start of `name`. A number alone is not a suffix to cut."""
     cuts = [match.start() for match in re.finditer(r"[_/.: ](?!\d+(?:$|[_/]))", name)]
     starts = (name, *(name[:cut] for cut in reversed(cuts)))
     return next((known[start] for start in starts if start in known), None)

@@ -20,7 +20,7 @@ _STAGE_CALLS = 8
 
 @dataclass
 class _Energies:
-    """Of the signal and the noise in each channel of one tensor."""
+    """The energies of the signal and the noise in each channel of one tensor."""
 
     channels_first: bool
     sums: np.ndarray = field(default_factory=lambda: np.zeros((2, 1)))
@@ -41,7 +41,7 @@ class _Energies:
 
 
 class LayerDrift:
-    """Holds the FP32 graph, and the roundings that `rounded`, its version at `precision`, has."""
+    """The FP32 graph, and the roundings that `rounded`, its version at `precision`, has."""
 
     def __init__(
         self,
@@ -77,8 +77,8 @@ class LayerDrift:
             self._changes = sensitivity.int8_changes(quantised, layers, self._stepper)
         elif precision not in (Precision.FP32, Precision.INT8):
             self._sites = sensitivity.float_sites(precision, layers, self._stepper)
-        batch = model.fixed_batch or 1
-        self._taps = Taps((), batch, tuple(self._items.spread(batch, _STAGE_CALLS)))
+        self._batch = batch = model.fixed_batch or 1
+        self._starts = tuple(self._items.spread(batch, _STAGE_CALLS))
         values, picked = self._stepper.run(self._items.batch(0, batch)), selected(folded.graph)
         self._watched = {
             layer: tensor
@@ -109,14 +109,11 @@ class LayerDrift:
             graph.node.append(helper.make_node("Cast", [present[tensor]], [name], name, to=float32))
             graph.output.append(helper.make_tensor_value_info(name, float32, None))
         graphs.write(model, folder)
-        return Taps(tuple(names), self._taps.batch, self._taps.starts)
-
-    def tapped_share(self) -> float:
-        """Of the layers, those whose results `tap` found in the rounded graph."""
-        return len(self._tapped) / max(len(self._watched), 1)
+        share = len(self._tapped) / max(len(self._watched), 1)
+        return Taps(tuple(names), self._batch, self._starts, share)
 
     def recorded_stages(self, file: Path) -> list[Stage]:
-        """From the outputs that an engine gave for the graph of `tap`."""
+        """The stages, from the outputs that an engine gave for the graph that `tap` wrote."""
         own = len(self._model.outputs)
         calls = (call[own:] for call in read_calls(file, own + len(self._tapped)))
         return self._stages(self._tapped, zip(self._exact(), calls, strict=True))
@@ -157,9 +154,9 @@ class LayerDrift:
         return Ranking(tuple(sorted(found, key=lambda s: (s.snr_db, order[s.layer]))), used)
 
     def _exact(self) -> Iterator[dict[str, np.ndarray]]:
-        for start in self._taps.starts:
+        for start in self._starts:
             heartbeat()
-            yield self._stepper.run(self._items.batch(start, self._taps.batch))
+            yield self._stepper.run(self._items.batch(start, self._batch))
 
     def _stages(
         self,

@@ -1,4 +1,4 @@
-"""What is known about where a cell's error comes from. Plain values, which any process can read."""
+"""The findings on where a cell's error comes from, as plain values that any process can read."""
 
 from dataclasses import dataclass
 
@@ -36,6 +36,7 @@ class Taps:
     names: tuple[str, ...]
     batch: int
     starts: tuple[int, ...]
+    share_of_layers: float  # the others' results were not found in the graph
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class ClassChange:
 
 @dataclass(frozen=True)
 class Changes:
-    """Of answers that are more than one class."""
+    """A summary of the changes in answers that are more than one class."""
 
     kind: TaskKind
     compared: int  # items
@@ -96,7 +97,7 @@ class LayerErrors:
 
     @property
     def falls_db(self) -> list[float]:
-        """For each stage, how far it lies under the worst SNR before it."""
+        """The distance by which each stage lies under the worst SNR before it."""
         falls, worst = [], float(self.precision.traits.one_layer_db)
         for stage in self.stages:
             now = max(stage.worst_db, 0)  # below 0 dB all is lost already
@@ -106,7 +107,7 @@ class LayerErrors:
 
     @property
     def entry(self) -> Stage | None:
-        """Where the drift enters, unless it builds up little by little."""
+        """The stage at which the drift enters, or None if it builds up little by little."""
         falls = self.falls_db
         sharpest = max(falls, default=0)
         return self.stages[falls.index(sharpest)] if sharpest >= _SHARP_DB else None

@@ -16,7 +16,7 @@ class Share:
     """One cell's part of a row."""
 
     ms: float
-    precision: str  # in which most of that time was spent
+    precision: str  # the one in which most of that time was spent
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,6 @@ class LayerRow:
 
 @dataclass(frozen=True)
 class KernelCall:
-    """A kernel, on the model's names."""
-
     layer: str | None  # None for a conversion
     operator: str
     kernel: str
@@ -45,7 +43,7 @@ class KernelCall:
 
 @dataclass(frozen=True)
 class Totals:
-    """The first four add up to `call_ms`."""
+    """The first four fields add up to `call_ms`."""
 
     layers_ms: float
     layout_ms: float
@@ -86,7 +84,7 @@ def layer_times(profiles: Sequence[Profile], nodes: Sequence[Node]) -> LayerTime
     by_operator = _shares(totals, lambda step: step.operator)
     layers = [LayerRow(name, *labels[name], cells) for name, cells in by_layer.items()]
     operators = [LayerRow(name, name, (), cells) for name, cells in by_operator.items()]
-    return LayerTimes(_ranked(layers), _ranked(operators), tuple(totals))
+    return LayerTimes(_slowest_first(layers), _slowest_first(operators), tuple(totals))
 
 
 def _groups(kernels: Sequence[Placed], nodes: Sequence[Node]) -> list[list[Node]]:
@@ -139,5 +137,5 @@ def _shares(
     }
 
 
-def _ranked(rows: list[LayerRow]) -> tuple[LayerRow, ...]:
+def _slowest_first(rows: list[LayerRow]) -> tuple[LayerRow, ...]:
     return tuple(sorted(rows, key=lambda row: -max(row.times_ms)))

@@ -1,4 +1,4 @@
-"""A cell under its runtime's profiler, taking turns with its rival and with its plain twin."""
+"""A cell under its runtime's profiler, taking turns with its rival and with its unprofiled copy."""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -25,11 +25,11 @@ _ROUNDS, _TURN_S = 6, 0.005  # short, since every call leaves hundreds of events
 class Profiled:
     profile: Profile
     process: Process
-    plain: Process  # of the twin, in the same rounds
+    plain: Process  # the cell without the profiler, in the same rounds
 
 
 def profile(context: Context, cells: Sequence[BuiltCell]) -> list[list[Profiled]]:
-    """By block. Each has two fresh processes for each cell, of which one is profiled."""
+    """Each block's profiles. A block has two fresh processes a cell, and one is profiled."""
     count, blocks = min(context.request.blocks or _BLOCKS, _BLOCKS), []
     with BlockRunner(context.machine.usable_cores, context.load_wait, _give_up) as runner:
         for index in range(count):

@@ -51,7 +51,7 @@ class ProfiledBench(Bench):
 
 
 def record(cell: Loadable, starts: tuple[int, ...], file: Path) -> None:
-    """The artifact's folder is still empty."""
+    """Build the cell in its empty artifact folder, and save its outputs for each of `starts`."""
     job, folder = cell.job, cell.artifact
     runtime, items = engines.create(cell.engine), Inputs(cell.inputs, job.model.inputs)
     runtime.build(job, folder)

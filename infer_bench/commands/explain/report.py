@@ -5,12 +5,12 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from infer_bench.analysis.choice import is_wide
 from infer_bench.analysis.result import Result
 from infer_bench.commands.explain import errors_report
-from infer_bench.commands.explain.layer_times import LayerRow
-from infer_bench.commands.explain.trace import trace
+from infer_bench.commands.explain.layer_times import LayerRow, Totals
 from infer_bench.commands.explain.workflow import Explanation, Side
 from infer_bench.core import figures
 from infer_bench.core.estimate import Estimate
@@ -40,7 +40,7 @@ JSON_FILE, TRACE_FILE = "explain.json", "trace.json"
 _LAYERS, _OPERATORS, _NAME_WIDTH = 12, 8, 44
 _HEADERS = {"A share": "", "B share": "", "A in": "in", "B in": "in"}
 _TIMES = ("A ms", "A in", "B ms", "B in", "B-A ms")
-_TRUSTED = 0.15  # how far the kernels may be from the call, and the profiled call from the plain
+_TOLERANCE = 0.15  # how far the kernels may be from the call, and the profiled call from the plain
 _WORTH_NAMING = 0.15  # of the gap
 
 
@@ -64,10 +64,10 @@ def page_section(scope: Scope) -> Section:
 
 
 def save(found: Explanation, folder: Path) -> str:
-    """Gives the text of its JSON. The page is written again, since only now has it the layers."""
+    """Save the JSON, the trace and the page with its layers, and return the JSON's text."""
     text = dumps({"format": 1, "why": why(found), **to_plain(found)}, indent=1)
     replace_file(folder / JSON_FILE, text)
-    replace_file(folder / TRACE_FILE, dumps(trace(found)))
+    replace_file(folder / TRACE_FILE, dumps(_trace(found)))
     results.store_page([results.read(Run(folder))], folder, RunKind(sections=(page_section,)))
     return text
 
@@ -111,7 +111,7 @@ def why(found: Explanation) -> str:
 
 
 def _findings(found: Explanation, operators: int, layers: int) -> Iterator[Section]:
-    """With at most about so many `operators` and `layers`."""
+    """The tables and errors. `operators` and `layers` limit the tables' rows, roughly."""
     yield Section("", [_totals(found)])
     yield Section("", [_rows("operator type", found.time.operators, operators, typed=False)])
     yield Section("", [_rows("layer", found.time.layers, layers, typed=True)])
@@ -123,7 +123,6 @@ def _findings(found: Explanation, operators: int, layers: int) -> Iterator[Secti
 
 
 def _page_parts(result: Result, source: str, scope: Scope) -> list[Part]:
-    """The answer first, and then every layer."""
     model = result.rows[0].model
     if not (stored := _read(result.folder)):
         text = f"No layers: the run's {JSON_FILE} is missing or damaged. Run explain again."
@@ -132,11 +131,11 @@ def _page_parts(result: Result, source: str, scope: Scope) -> list[Part]:
     (a, b), every = found.cells, len(found.time.layers)
     answer = Statement(why(found), [f"A: {_described(a)}", f"B: {_described(b)}"], source=source)
     rest = [*_findings(found, every, every), listing("", [*_notes(found)])]
-    return [_about(model, part) for part in (answer, *(p for each in rest for p in each.parts))]
+    return [_tagged(model, part) for part in (answer, *(p for each in rest for p in each.parts))]
 
 
 def _read(folder: Path) -> Explanation | None:
-    """None if the file is missing or damaged."""
+    """The stored explanation, or None if its file is missing or damaged."""
     try:
         stored: Explanation = from_plain(Explanation, json.loads((folder / JSON_FILE).read_bytes()))
     except (OSError, TypeError, ValueError):
@@ -144,8 +143,8 @@ def _read(folder: Path) -> Explanation | None:
     return stored if len(stored.cells) == len(stored.time.totals) == 2 else None
 
 
-def _about(model: str, part: Part) -> Part:
-    """So that the page's menu filters it."""
+def _tagged(model: str, part: Part) -> Part:
+    """Tag the part with its model, by which the page's menu filters."""
     if isinstance(part, Table):
         return replace(part, lines=[replace(line, model=model) for line in part.lines])
     return part if isinstance(part, Chart) else replace(part, model=model)
@@ -176,7 +175,7 @@ def _causes(found: Explanation, slow: int) -> Iterator[tuple[float, str]]:
 
 
 def _own_outside_ms(found: Explanation, cell: int) -> float:
-    """Less the profiler's bookkeeping, which is done between the layers."""
+    """The time outside any layer, less the profiler's bookkeeping between the layers."""
     totals, overhead = found.time.totals[cell], max(found.cells[cell].overhead, 1)
     return max(totals.outside_ms - totals.call_ms * (1 - 1 / overhead), 0)
 
@@ -235,7 +234,6 @@ def _times(
 
 
 def _label(row: LayerRow) -> str:
-    """`layer1.0.conv2 +add +act2`, as far as there is room."""
     name = row.name.replace("\n", " ")
     prefix = os.path.commonprefix([name, *row.fused])  # noqa: RUF071
     shared = max(prefix.rfind("."), prefix.rfind("/")) + 1
@@ -248,13 +246,13 @@ def _label(row: LayerRow) -> str:
 def _notes(found: Explanation) -> Iterator[str]:
     for side, totals in zip(found.cells, found.time.totals, strict=True):
         outside = totals.outside_ms / totals.call_ms
-        if outside > _TRUSTED:
+        if outside > _TOLERANCE:
             causes = "copies, and the GPU waiting for launches"
             causes = "Python, the runtime and the profiler" if side.cell.device == "cpu" else causes
             yield f"{side.name} spends {outside:.0%} of its call outside any layer: {causes}"
-        elif outside < -_TRUSTED:
+        elif outside < -_TOLERANCE:
             yield f"the kernels of {side.name} overlap, and add up to {1 - outside:.0%} of its call"
-        if side.overhead > 1 + _TRUSTED:
+        if side.overhead > 1 + _TOLERANCE:
             yield (
                 f"the profiler slows {side.name} by {side.overhead - 1:.0%}, so its short layers "
                 "look longer than they are. A larger --batch lessens that"
@@ -269,3 +267,32 @@ def _ms(value: float) -> str:
 
 def _change(ms: float) -> str:
     return f"+{_ms(ms)}" if ms >= 0.0005 else _ms(ms)
+
+
+def _trace(found: Explanation) -> dict[str, Any]:
+    """Both cells' typical calls in Chrome's trace format, which Perfetto opens."""
+    cells = enumerate(zip(found.cells, found.time.totals, strict=True), 1)
+    events = [event for pid, (side, totals) in cells for event in _track(pid, side.name, totals)]
+    return {"traceEvents": events, "displayTimeUnit": "ms"}
+
+
+def _track(pid: int, name: str, totals: Totals) -> Iterator[dict[str, Any]]:
+    """Lay the kernels end to end, in order, since not every profiler says when each began."""
+
+    def span(label: str, category: str, start_ns: int, ns: int, **args: str) -> dict[str, Any]:
+        times = {"ts": start_ns / 1e3, "dur": ns / 1e3}
+        return {"name": label, "cat": category, "ph": "X", **where, **times, "args": args}
+
+    where = {"pid": pid, "tid": pid}
+    lengths_ns = [round(step.ms * 1e6) for step in totals.steps]
+    call_ns, at_ns = max(round(totals.call_ms * 1e6), sum(lengths_ns)), 0
+    yield {"name": "process_name", "ph": "M", **where, "args": {"name": name}}
+    yield {"name": "thread_name", "ph": "M", **where, "args": {"name": "a typical call"}}
+    yield span("call", "call", 0, call_ns)
+    for step, ns in zip(totals.steps, lengths_ns, strict=True):
+        label = step.layer or f"{step.converts} conversion"
+        about = {"kernel": step.kernel, "operator": step.operator, "precision": step.precision}
+        yield span(label, step.converts or "layer", at_ns, ns, **about)
+        at_ns += ns
+    if call_ns > at_ns:
+        yield span("outside any layer", "outside", at_ns, call_ns - at_ns)

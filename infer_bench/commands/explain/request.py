@@ -1,4 +1,4 @@
-"""From flags to the request of `explain`."""
+"""The request of `explain`, made from its flags."""
 
 from dataclasses import replace
 from pathlib import Path

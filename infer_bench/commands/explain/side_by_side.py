@@ -1,10 +1,16 @@
-"""The reference's answer beside a cell's, as one picture. Workers only, since it needs Pillow."""
+"""The reference's answer beside a cell's, as one picture. It needs Pillow, so a worker runs it."""
 
+import contextlib
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFont
 
+from infer_bench.core.manifest import Manifest
+from infer_bench.core.row import known
+from infer_bench.data.inputs import FINGERPRINTS_FILE, Inputs, fingerprint
+from infer_bench.standalone import picture_input
 from infer_bench.standalone.task_runner import drawing
 from infer_bench.standalone.task_runner.answers import class_name
 from infer_bench.tasks.answer_changes import CHANGED, GAINED, KEPT, LOST, BoxPair
@@ -20,6 +26,36 @@ _LEGEND = {
     CHANGED: "changed class, place or score",
     KEPT: "the same",
 }
+
+
+def original_picture(folder: str | None, inputs: Inputs, name: str) -> Image.Image | None:
+    """The picture as it was read, or None unless the very file that was evaluated is there."""
+    if not folder:
+        return None
+    file = Path(folder, name)
+    with contextlib.suppress(OSError):
+        evaluated = np.load(inputs.folder / FINGERPRINTS_FILE).tolist()
+        if file.is_file() and fingerprint(file.read_bytes()) in evaluated:
+            return picture_input.decode(file)
+    return None
+
+
+def picture_from_input(model: Manifest, inputs: Inputs, index: int) -> Image.Image:
+    """The picture that the model saw, brought back to its own size."""
+    spec, steps = known(model.image_input), known(model.preprocess)
+    values = inputs.batch(index, 1)[spec.name].reshape(spec.shape).astype("f4")
+    if spec.image_layout == "chw":
+        values = values.transpose(1, 2, 0)
+    if spec.dtype != "uint8":
+        values = (values * steps.std + steps.mean) * 255 / steps.scale
+    if values.min() < -1 or values.max() > 256:  # the user's --preprocess has another range
+        values = 255 * (values - values.min()) / max(np.ptp(values), 1e-9)
+    if steps.channels == "bgr":
+        values = values[..., ::-1]
+    seen = Image.fromarray(values.round().clip(0, 255).astype("u1").squeeze()).convert("RGB")
+    left, top, width, height = inputs.placement(index) or (0, 0, *seen.size)
+    whole = seen.crop((left, top, left + width, top + height))
+    return whole.resize(inputs.size(index) or seen.size, Image.Resampling.BICUBIC)
 
 
 def boxes(

@@ -1,8 +1,8 @@
-"""`explain`: a sweep of two cells, and then their profiles and their errors, layer by layer."""
+"""Sweep two cells, and then find their times and their errors, layer by layer."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from infer_bench import engines
@@ -59,9 +59,9 @@ class Explanation:
 
 
 def explain(request: Request) -> tuple[Explanation, Path]:
-    """Also gives the folder, which is a run of the two cells."""
+    """Return the explanation and its folder, which is a run of the two cells."""
     with working_on(request) as context:
-        named = "variant" in request.given  # a bundle's count only then
+        named = "variant" in request.given  # only then are a bundle's variants used
         planned, notes = planning.plan(context, _usual_precisions(request), with_variants=named)
         _check_pair(planned)
         run = run_folder.open_run(request, context.machine, "explain")
@@ -89,7 +89,7 @@ def explain(request: Request) -> tuple[Explanation, Path]:
 
 
 def _usual_precisions(request: Request) -> Sequence[Precision]:
-    """One engine alone is compared with its INT8 self, or with a variant; or two variants are."""
+    """One engine alone compares FP32 with INT8, the model with a variant, or two variants."""
     if variants := len(request.variants) + len(request.bundled_variants):
         return (request.sole_precision,) if variants == 1 else ()
     axes = (request.engines, request.batches, request.threads, request.devices, request.quantizers)
@@ -162,23 +162,14 @@ def _side(
     parts = [{"profiled": p.process, "plain": p.plain} for p in own]
     logs = pairing.log_ratios([Block("", 0, [part], 0) for part in parts], "profiled", "plain")
     overhead = math.exp(sorted(logs)[len(logs) // 2])
-    errors, why_not = _errors(
-        context, planned, row, Gallery(folder, f"pictures/{'AB'[index]}", name)
-    )
-    assert row.p50_ms is not None  # both cells were timed
-    return Side(
-        name, cell, row.status, row.reason, row.p50_ms, overhead, errors, why_not, scores_of(row)
-    )
-
-
-def _errors(
-    context: Context, planned: Planned, row: Row, gallery: Gallery
-) -> tuple[LayerErrors | None, str | None]:
+    p50_ms = known(row.p50_ms)  # both cells were timed
+    side = Side(name, cell, row.status, row.reason, p50_ms, overhead, scores=scores_of(row))
     floor = Precision.FP32.traits.snr_floor_db
     drifts = row.status == Status.WRONG or (row.snr_db or math.inf) < floor
-    if planned.cell.precision == Precision.FP32 and not drifts:
-        return None, None
+    if cell.precision == Precision.FP32 and not drifts:
+        return side
+    gallery = Gallery(folder, f"pictures/{'AB'[index]}", name)
     try:
-        return explain_errors(context, planned, gallery), None
+        return replace(side, errors=explain_errors(context, planned, gallery))
     except InferBenchError as error:  # the times are still worth having
-        return None, str(error)
+        return replace(side, why_no_errors=str(error))
