@@ -25,7 +25,7 @@ from infer_bench.core.errors import StorageError, UsageError
 from infer_bench.core.items import Items, pack, pack_names
 from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.core.serialization import dumps, from_plain
-from infer_bench.standalone.normalising import normalise
+from infer_bench.standalone.array_samples import normalise
 from infer_bench.workers.server import heartbeat
 
 EVALUATION, CALIBRATION = "evaluation", "calibration"

@@ -19,7 +19,7 @@ from infer_bench.data.inputs import Inputs
 from infer_bench.engines.base import Feed
 from infer_bench.measure import timing
 from infer_bench.measure.bench import Loadable
-from infer_bench.standalone.normalising import normalise
+from infer_bench.standalone.array_samples import normalise
 from infer_bench.workers import user_code
 
 STAGES = ("read", "decode", "preprocess", "copy", "engine")

@@ -10,7 +10,7 @@ from infer_bench.config.source import Shapes
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.data import samples
-from infer_bench.standalone.normalising import normalise
+from infer_bench.standalone.array_samples import normalise
 from infer_bench.standalone.picture_input import to_pixels
 
 INPUT = "pixel_values"

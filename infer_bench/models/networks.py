@@ -18,7 +18,7 @@ from infer_bench.data.classes import imagenet_ids
 from infer_bench.models import arguments, builtin, checkpoint, hub, module_copies, torch_file
 from infer_bench.models.traceable import by_export
 from infer_bench.models.untrained import make_sane
-from infer_bench.standalone.normalising import normalise
+from infer_bench.standalone.array_samples import normalise
 from infer_bench.standalone.picture_input import to_pixels
 from infer_bench.workers import user_code
 

@@ -12,7 +12,7 @@ __all__ = ["Model"]
 if TYPE_CHECKING:
     from .deployed_model import Model
 else:
-    # On first use, since Python 3.6 can import `engine_runner` from here, but not `Model`.
+    # It is imported on first use, since Python 3.6 can import `engine_runner` but not `Model`.
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

@@ -1,4 +1,4 @@
-"""From a .npy or .npz file to samples, and from samples to the feed of one call."""
+"""Samples as arrays: reading .npy and .npz, normalising pixels, and making the feed of a call."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -51,3 +51,12 @@ def _as_stack(array: np.ndarray, spec: Any) -> np.ndarray:
     if array.dtype.kind == "f" and np.dtype(spec.dtype).kind != "f":
         raise ValueError(f"it is {array.dtype}, but '{spec.name}' takes {spec.dtype}")
     return array.reshape(-1, *spec.shape).astype(spec.dtype)
+
+
+def normalise(pixels: np.ndarray, spec: Any, preprocess: Any) -> np.ndarray:
+    if spec.dtype == "uint8":
+        return pixels
+    per_channel = (-1, 1, 1) if spec.image_layout == "chw" else (-1,)
+    mean, std = (np.array(v, "f4").reshape(per_channel) for v in (preprocess.mean, preprocess.std))
+    values = pixels.astype("f4") / np.float32(255 / preprocess.scale)
+    return ((values - mean) / std).astype(spec.dtype, copy=False)

@@ -53,7 +53,7 @@ class Model:
         self.encoder: Any = None
         if deployment["takes_texts"]:
             self.encoder = Encoder(FOLDER / "tokenizer.json", self.inputs)
-        with self.code.turn():  # one for loading and the first call, which may compile
+        with self.code.turn():  # one turn covers loading and the first call, which may compile
             self.lanes = _open_lanes(deployment)
             self.runner = self.lanes.runner
             own_head = self.code.function(reading.head, _copied) if ":" in reading.head else None
@@ -63,7 +63,7 @@ class Model:
             self.lanes.warm_up(self.example)
 
     def answer(self, picture: "str | Path | Image", threshold: float | None = None) -> Answer:
-        """Its `classes`, `boxes` or `mask`, in the picture's pixels. A model of texts takes one."""
+        """The `classes`, `boxes` or `mask`, in the picture's pixels. A text model takes a text."""
         if self.encoder:
             if not isinstance(picture, str):
                 raise ValueError("this model takes a text, as a string")
@@ -77,7 +77,7 @@ class Model:
     def interpret(
         self, outputs: Arrays, size: tuple[int, int] | None = None, threshold: float | None = None
     ) -> Answer:
-        """One of `predict`'s results. `size` is its picture's; without it, the input's is used."""
+        """Read one of `predict`'s results. `size` is its picture's, or by default the input's."""
         frame = None
         if size and self.reading.input_size:
             from .picture_input import placement
@@ -95,7 +95,7 @@ class Model:
         return with_answer(self.picture(picture), answer)
 
     def picture(self, picture: "str | Path | Image") -> "Image":
-        """Upright and in RGB, as in the sweep."""
+        """The picture upright and in RGB, as in the sweep."""
         if not takes_pictures(self.deployment):
             forms = ".csv, .jsonl or --text" if self.encoder else ".npy or .npz"
             raise ValueError(f"this model takes no pictures. Give it {forms}")
@@ -109,7 +109,7 @@ class Model:
         return bool(self.encoder) and Path(file).suffix.lower() in self.deployment["file_suffixes"]
 
     def texts(self, file: str | Path) -> dict[int, str]:
-        """Those of a CSV or JSON Lines file, by line."""
+        """The texts of a CSV or JSON Lines file, by line."""
         try:
             content = Path(file).read_text(encoding="utf-8-sig")
         except UnicodeDecodeError:
@@ -144,7 +144,7 @@ class Model:
         return results
 
     def call(self, feeds: Sequence[Arrays]) -> list[list[np.ndarray]]:
-        """Whole batches. A runtime reuses its arrays, so they are copied while the lane is held."""
+        """Run whole batches. A runtime reuses its arrays, so they are copied while on the lane."""
         with self.engine_turn():
             return self.lanes.map(lambda lane, feed: [*map(np.array, lane(feed))], feeds)
 
@@ -152,7 +152,7 @@ class Model:
         return feed_of(samples, self.inputs, self.deployment["batch"])
 
     def made_up_samples(self) -> Iterator[Arrays]:
-        """The self-test's, from raw pictures or texts if the model takes them."""
+        """The self-test's samples, made from raw pictures or texts if the model takes them."""
         with np.load(FOLDER / MADE_UP_INPUTS_FILE) as stored:
             raw = dict(stored)
         if "texts" in raw:

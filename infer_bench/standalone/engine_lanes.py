@@ -1,4 +1,4 @@
-"""Shares a runner's lanes among any number of calling threads."""
+"""The sharing of a runner's lanes among any number of calling threads."""
 
 import contextlib
 import os
@@ -35,7 +35,7 @@ class Lanes:
         return self._runners[-1]
 
     def map(self, work: Work, feeds: Sequence[Any]) -> list[Any]:
-        """`work(lane, feed)` for each, on whichever lanes are free. It has the lane to itself."""
+        """Call `work(lane, feed)` for each feed, on any free lane, which it has to itself."""
         if self._lent:
             with self._lock:
                 return [work(self._lent, feed) for feed in feeds]
@@ -48,7 +48,7 @@ class Lanes:
         return [job.result() for job in jobs]
 
     def each(self, work: Work, feed: Any) -> list[Any]:
-        """Once on every lane, all at the same time."""
+        """Call `work` once on every lane, all at the same time."""
         gathered = threading.Barrier(self.count)
 
         def together(lane: Lane, feed: Any) -> Any:
@@ -58,7 +58,7 @@ class Lanes:
         return self.map(together, [feed] * self.count)
 
     def warm_up(self, feed: Any) -> None:
-        """One lane after another, since a first call may compile, which must happen alone."""
+        """Call the lanes one after another, since a first call may compile and must run alone."""
         alone = threading.Lock()
 
         def call(lane: Lane, feed: Any) -> None:

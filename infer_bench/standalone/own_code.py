@@ -39,7 +39,7 @@ class OwnCode:
 
     @classmethod
     def of(cls, folder: Path, deployment: dict[str, Any]) -> "OwnCode":
-        """Raises if the current folder lacks a file that the code opens there."""
+        """The folder's shared instance. Raise if the current folder lacks a file that it opens."""
         for name in deployment["read_from_current_folder"]:
             if file_hash(Path(name)) != deployment["code"][name]:
                 raise RuntimeError(
@@ -50,7 +50,7 @@ class OwnCode:
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
-        """Inside it, these modules have their names. Any number of threads may be inside."""
+        """Make these modules importable by their names. Any number of threads may be inside."""
         turns = _process.turns  # running or waiting, in order of arrival
         ticket = (threading.current_thread(), self)
         if ticket in turns:
@@ -75,7 +75,7 @@ class OwnCode:
                 _process.changed.notify_all()
 
     def function(self, reference: str, copy: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """`module:function`, for any thread. It may keep state, and reuse what it returns."""
+        """Wrap `module:function` for any thread. It may keep state, and reuse what it returns."""
         module, _, name = reference.rpartition(":")
         with self.turn():
             own = operator.attrgetter(name)(importlib.import_module(module))
@@ -123,7 +123,6 @@ def file_hash(file: Path) -> str | None:
 
 
 def _module_files(folder: Path) -> Iterator[tuple[str, Path]]:
-    """Sources and compiled extensions, by their dotted names."""
     for file in folder.rglob("*"):
         if file.suffix != ".pyc" and (stem := inspect.getmodulename(file)):
             name = ".".join([*file.parent.relative_to(folder).parts, stem])

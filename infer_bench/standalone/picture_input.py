@@ -1,4 +1,4 @@
-"""From a picture file to a model's pixels."""
+"""The decoding and resizing of a picture file into a model's pixels."""
 
 import contextlib
 import math
@@ -20,12 +20,12 @@ _LETTERBOX_GREY = 114
 
 
 def opened(file: Any) -> ImageFile.ImageFile:
-    """As it is stored. Only its header has been read."""
+    """Open the picture as it is stored. Only its header is read."""
     return Image.open(file, formats=_FORMATS)
 
 
 def deep_values(file: Any) -> np.ndarray | None:
-    """The pixels of a 16-bit picture as they are stored, without transparency. Else None."""
+    """The stored pixels of a 16-bit picture, without transparency, or None for any other."""
     with opened(file) as image:
         if image.mode.startswith("I"):
             return np.asarray(image)
@@ -62,7 +62,7 @@ def decode(file: Any, bit_depth: int | None = None) -> Image.Image:
 
 
 def as_seen(image: Image.Image) -> Image.Image:
-    """Upright by its EXIF tag, and on white where it is transparent."""
+    """Turn the picture upright by its EXIF tag, and put it on white where it is transparent."""
     image = ImageOps.exif_transpose(image) or image
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
@@ -84,7 +84,7 @@ def to_pixels(image: Image.Image, spec: Any, preprocess: Any) -> np.ndarray:
 def placement(
     picture: tuple[int, int], size: tuple[int, int], preprocess: Any
 ) -> tuple[int, int, int, int]:
-    """Where the whole picture lies on an input of `size`: left, top, width and height."""
+    """The left, top, width and height of the whole picture on an input of `size`."""
     width, height = size
     if preprocess.resize == "stretch":
         return 0, 0, width, height

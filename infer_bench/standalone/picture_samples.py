@@ -1,4 +1,4 @@
-"""From a picture to a sample, by the sweep's flags or by the user's function."""
+"""The preprocessing of a picture, by the sweep's flags or by the user's function."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .array_samples import Arrays
-from .normalising import normalise
+from .array_samples import Arrays, normalise
 from .own_code import OwnCode
 
 if TYPE_CHECKING:
@@ -48,7 +47,7 @@ class Preprocessor:
         return {name: self._others[name].copy() for name in lacking} | sample
 
     def made_up_sample(self, pixels: np.ndarray) -> Arrays:
-        """One of the self-test's, whose other inputs are made up whatever the sweep's data had."""
+        """A self-test sample. Its other inputs are made up, whatever the sweep's data had."""
         from PIL.Image import fromarray
 
         return self._others | self._filled_by(fromarray(pixels))

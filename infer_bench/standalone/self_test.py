@@ -1,9 +1,11 @@
-"""`run.py --self-test`: whether this machine computes what was measured, and how fast."""
+"""The self-test, which checks that this machine computes what was measured, and times it."""
 
 import itertools
+import math
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +13,9 @@ from .array_samples import Arrays
 from .deployed_model import FOLDER, Model
 from .engine_lanes import Lane
 from .own_code import file_hash
-from .self_test_rules import Finding, against_the_record, without_a_record
 
 RECORDED_FILE = "self_test_outputs.npz"
+Finding = tuple[bool, str]  # whether it passed, and in words
 
 
 def self_test(model: Model, seconds: float) -> bool:
@@ -54,18 +56,56 @@ def _findings(model: Model) -> Iterator[tuple[str, Finding]]:
     stored = dict(np.load(FOLDER / RECORDED_FILE)) if "outputs" in test else {}
     for spec, expected in zip(model.inputs, test.get("inputs", ()), strict=False):
         fed = [feed[spec.name] for feed in feeds]
-        fine, finding = against_the_record(fed, expected, stored, "what was measured")
+        fine, finding = _against_the_record(fed, expected, stored, "what was measured")
         if not fine:
             yield f"input '{spec.name}'", (fine, f"{finding}. The preprocessing has changed")
     for n, spec in enumerate(deployment["outputs"]):
         got = [call[n] for call in calls]
         if expected := stored and test["outputs"][n]:
             measured = "the measured engine's output"
-            yield spec["name"], against_the_record(got, expected, stored, measured)
+            yield spec["name"], _against_the_record(got, expected, stored, measured)
         else:
-            yield spec["name"], without_a_record(got, rows, spec["width"])
+            yield spec["name"], _without_a_record(got, rows, spec["width"])
     for place, hashed in deployment["code"].items():
         if file_hash(model.code.folder / place) != hashed:
             yield f"code/{place}", (False, "it is not the file that was measured")
     if ":" in model.reading.head:  # a user's head must find all that it loads
         model.interpret(model.predict(samples[:1])[0])
+
+
+def _against_the_record(
+    calls: Sequence[np.ndarray], expected: dict[str, Any], stored: Mapping[str, np.ndarray], of: str
+) -> Finding:
+    """`calls` has one input or output of each call. `expected` names its parts in `stored`."""
+    for got, shape in zip(calls, expected["shapes"], strict=True):
+        if list(got.shape) != shape:
+            return False, f"the shape {got.shape}, not {tuple(shape)}"
+    values = np.concatenate([got.ravel() for got in calls])
+    margins = []
+    for name, needed_db in expected["snr_db"].items():
+        wanted, got = stored[f"{name}/values"], values[stored[f"{name}/places"]]
+        if not np.array_equal(wanted, got, wanted.dtype.kind == "f"):
+            margins.append((_snr_db(wanted, got) - needed_db, needed_db))
+    if not margins:
+        return True, f"equal to {of}" if values.size else f"empty, as was {of}"
+    margin, needed_db = min(margins)
+    return margin >= 0, f"SNR {needed_db + margin:.0f} dB against {of}; {needed_db:g} is needed"
+
+
+def _without_a_record(calls: Sequence[np.ndarray], rows: int | None, width: int | None) -> Finding:
+    """`rows` is the batch size, if each item has a row, and `width` that of a vector."""
+    for got in calls:
+        if (rows and got.shape[:1] != (rows,)) or (rows and width and got.size != rows * width):
+            return False, f"the shape {got.shape} does not fit a batch of {rows}"
+        if not np.isfinite(got).all():
+            return False, "it has NaN or infinite values"
+    return True, f"finite, with the shape {calls[0].shape}; its values are not compared"
+
+
+def _snr_db(wanted: np.ndarray, got: np.ndarray) -> float:
+    finite = np.isfinite(wanted)
+    wanted, got = wanted[finite].astype("f8"), got[finite].astype("f8")
+    if not np.isfinite(got).all():
+        return -math.inf
+    signal, noise = max(np.sum(wanted**2), 1e-6), max(np.sum((got - wanted) ** 2), 1e-30)
+    return 10 * (math.log10(signal) - math.log10(noise))

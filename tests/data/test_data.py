@@ -17,7 +17,7 @@ from infer_bench.data import images
 from infer_bench.data.collection import Unreadable
 from infer_bench.data.inputs import CALIBRATION, EVALUATION, Inputs
 from infer_bench.data.prepare import prepare
-from infer_bench.standalone.normalising import normalise
+from infer_bench.standalone.array_samples import normalise
 from infer_bench.standalone.picture_input import to_pixels
 
 PLAIN = Preprocess("stretch", mean=(0,), std=(1,), scale=255)

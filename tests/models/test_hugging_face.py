@@ -21,7 +21,7 @@ from infer_bench.models import hf_files, onnx_file, worker_calls
 from infer_bench.models.recipes import Int8Choices
 from infer_bench.models.steps import ExportHuggingFace
 from infer_bench.models.traceable import by_export
-from infer_bench.standalone.normalising import normalise
+from infer_bench.standalone.array_samples import normalise
 from infer_bench.standalone.picture_input import to_pixels
 from infer_bench.standalone.text_runner.text_input import Encoder
 from tests.commands.deploy.test_deploy import script

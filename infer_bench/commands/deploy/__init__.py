@@ -1,1 +1,1 @@
-"""`--deploy`. Start at workflow.py."""
+"""The work of `--deploy`. Start at workflow.py."""

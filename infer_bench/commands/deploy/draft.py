@@ -1,4 +1,4 @@
-"""Fills the deployed folder all at once, so that a killed deploy does not block the next."""
+"""Fill the deployed folder all at once, so that a killed deploy does not block the next."""
 
 import contextlib
 import json

@@ -28,7 +28,7 @@ from infer_bench.reporting.findings import gap_text
 from infer_bench.standalone.picture_samples import OTHER_INPUTS_FILE, takes_pictures
 from infer_bench.store.files import file_hash
 from infer_bench.store.migrations import pytorch_files
-from infer_bench.system.privacy import last_parts
+from infer_bench.system.privacy import home, last_parts
 from infer_bench.tasks.class_matching import names_of_classes
 from infer_bench.workers.worker import OVERRIDES
 
@@ -36,7 +36,7 @@ _MAY_BE_PATHS = ("model", "weights", "engine")
 
 
 def write(measured: Measured, folder: Path) -> list[str]:
-    """Fills the empty `folder`, and returns what the user should know."""
+    """Fill the empty `folder`, and return what the user should know."""
     name = engines.named(measured.engine.name).runner
     if not name:
         raise InferBenchError(f"{measured.engine.name} has no runner to deploy. Sweep without it")
@@ -58,45 +58,39 @@ def write(measured: Measured, folder: Path) -> list[str]:
     details = measured.run.plan.runtimes[measured.cell.runtime].details
     needed = [*runner.requirements(deployment), f"numpy=={details['numpy']}"]
     if takes_pictures(deployment):
-        _write_fillers(measured.model.manifest, folder)
+        _write_other_inputs(measured.model.manifest, folder)
         needed += map(_as_installed, ("pillow", "pillow-heif"))
     if deployment["takes_texts"]:
         _copy(measured.tokenizer, folder / TOKENIZER_FILE)
         needed.append(_as_installed("tokenizers"))
-    pinned = {line.partition("==")[0].lower() for line in needed}
-    needed += [
-        line for line in code.requirements() if line.partition("==")[0].lower() not in pinned
-    ]
-    _write_lines(
-        folder / "requirements.txt", [f"# measured on Python {details['python']}", *needed]
-    )
+    needed += code.requirements(pinned={line.partition("==")[0].lower() for line in needed})
+    heading = f"# measured on Python {details['python']}"
+    _write_lines(folder / "requirements.txt", [heading, *needed])
     untested = filter(None, [deployment["self_test"].get("note")])
     return [
         *of_labels,
         *_cautions(measured),
-        *_of_the_code(code),
-        *_of_the_detector(measured),
+        *_code_cautions(code),
+        *_detector_cautions(measured),
         *untested,
     ]
 
 
-def _write_fillers(manifest: Manifest, folder: Path) -> None:
-    """The made-up values that a sweep gives the inputs that a picture does not fill."""
+def _write_other_inputs(manifest: Manifest, folder: Path) -> None:
+    """Save the made-up values that a sweep gives the inputs that a picture does not fill."""
     main = manifest.image_input or manifest.inputs[0]
     if others := [spec for spec in manifest.inputs if spec is not main]:
-        np.savez(
-            folder / OTHER_INPUTS_FILE,
-            *synthetic_sample(others, np.random.default_rng(0)).values(),
-        )
+        sample = synthetic_sample(others, np.random.default_rng(0))
+        np.savez(folder / OTHER_INPUTS_FILE, *sample.values())
 
 
 def is_too_old_for_run_py(python: str) -> bool:
-    """As the Python of JetPack 4 and 5 is."""
+    """The Pythons of JetPack 4 and 5 are too old."""
     return tuple(map(int, python.split(".")[:2])) < (3, 10)
 
 
 def _as_installed(package: str) -> str:
-    """A board that sweeps bundles reads no pictures or texts, and may lack it."""
+    """Pin the package if it is installed. A board that only sweeps bundles may lack it."""
     try:
         return f"{package}=={metadata.version(package)}"
     except metadata.PackageNotFoundError:
@@ -123,11 +117,11 @@ def _deployment(measured: Measured, code: OwnCode) -> dict[str, Any]:
     other_files = TEXT_SUFFIXES if manifest.tokenizer else ARRAY_SUFFIXES
     settings, data = measured.run.checks[cell.id].costs.settings, measured.model.evaluation
     had_pictures = data.preprocessed_by in ("flags", "function") or bool(data.folder)
-    private = [Path.home(), *measured.project_folders]
+    private = [home(), *measured.project_folders]
     return {
         **vars(cell),
         **{key: last_parts(name) for key in _MAY_BE_PATHS if (name := vars(cell)[key])},
-        **deployment_of(measured.job(), _without(private, settings)),
+        **deployment_of(measured.job(), _shortened_paths(private, settings)),
         "quantizer": row.quantizer,
         "quantizer_version": row.quantizer_version,
         "infer_bench": __version__,
@@ -153,15 +147,15 @@ def _deployment(measured: Measured, code: OwnCode) -> dict[str, Any]:
     }
 
 
-def _without(folders: list[Path], value: Any) -> Any:
+def _shortened_paths(folders: list[Path], value: Any) -> Any:
     """Plain data, with each path in one of `folders` cut to its last part.
 
     Other paths stay, since a plug-in's runner may need one, such as a library's.
     """
     if isinstance(value, dict):
-        return {key: _without(folders, each) for key, each in value.items()}
+        return {key: _shortened_paths(folders, each) for key, each in value.items()}
     if isinstance(value, list):
-        return [_without(folders, each) for each in value]
+        return [_shortened_paths(folders, each) for each in value]
     inside = isinstance(value, str) and any(
         Path(value).is_relative_to(folder) for folder in folders if folder.name
     )
@@ -235,7 +229,7 @@ def _cautions(measured: Measured) -> list[str]:
     return found
 
 
-def _of_the_code(code: OwnCode) -> list[str]:
+def _code_cautions(code: OwnCode) -> list[str]:
     found = [f"copied to code/: {', '.join(sorted(code.files))}"] if code.files else []
     if lacking := code.never_loaded():
         found.append(
@@ -250,7 +244,7 @@ def _of_the_code(code: OwnCode) -> list[str]:
     return [*found, *code.cautions]
 
 
-def _of_the_detector(measured: Measured) -> list[str]:
+def _detector_cautions(measured: Measured) -> list[str]:
     manifest, task, found = measured.model.manifest, measured.model.task, []
     if not task or task.kind != TaskKind.DETECTION:
         return []

@@ -50,19 +50,15 @@ class Measured:
     def artifact(self) -> Artifact:
         wanted = self.run.checks[self.cell.id].artifact_hash
         places = [each / ENGINES for each in (self.run.folder, *self._workdirs)]
-        if found := next(_artifacts(places, _hashed(wanted)), None):
-            return found
-        raise InferBenchError(
-            f"the artifact that was measured for {self.cell} is not in {self.workdir / ENGINES}. "
-            "Give the sweep's --workdir, or sweep again"
-        )
+        found = _artifacts(places, _hashed(wanted))
+        return self._first(found, f"the artifact that was measured for {self.cell}", ENGINES)
 
     @cached_property
     def evaluation(self) -> Artifact | None:
         return next(self.evaluations(), None)
 
     def evaluations(self) -> Iterator[Artifact]:
-        """Each holds the evaluated items. They may differ in what they hold beside them."""
+        """The artifacts that hold the evaluated items. They may differ in their other files."""
         return _artifacts(self._model_places, _hashed(self.model.evaluation_hash))
 
     @cached_property
@@ -72,13 +68,13 @@ class Measured:
 
     @cached_property
     def start_folders(self) -> list[Path]:
-        """Where a relative path of the sweep's may start from, the likeliest first."""
+        """The folders that the sweep's relative paths may start from, the likeliest first."""
         # A sweep keeps its cache where it is started, unless it is given a --workdir.
         by_cache = (f for f in self._nearby if self.artifact.folder.is_relative_to(f / ENGINES))
         return [*dict.fromkeys([*self._stored_start, *by_cache, *self._nearby])]
 
     def places_of(self, path: str | Path) -> list[Path]:
-        """Where a path that the sweep was given may lead, the likeliest first."""
+        """The places that a path given to the sweep may lead to, the likeliest first."""
         return [*dict.fromkeys(start / Path(path).expanduser() for start in self.start_folders)]
 
     def file_of(self, path: str) -> Path:
@@ -89,15 +85,11 @@ class Measured:
         def has_it(manifest: Any) -> bool:
             return manifest["files"][TOKENIZER_FILE] == self.model.manifest.tokenizer
 
-        if found := next(_artifacts(self._model_places, has_it), None):
-            return found.folder / TOKENIZER_FILE
-        raise InferBenchError(
-            f"the tokenizer of {self.cell.model} is not in {self.workdir / MODELS}. "
-            "Give the sweep's --workdir, or sweep again"
-        )
+        found, what = _artifacts(self._model_places, has_it), f"the tokenizer of {self.cell.model}"
+        return self._first(found, what, MODELS).folder / TOKENIZER_FILE
 
     def references(self) -> Iterator[Artifact]:
-        """Each holds the reference's outputs on the evaluation inputs, in calls of some size."""
+        """The artifacts with the reference's outputs on the evaluated items, at any batch size."""
         original = self.run.models[self.cell.model_key]
         key = {"model": original.hash, "inputs": original.evaluation_hash}
         return _artifacts(self._model_places, lambda m: key.items() <= m["made_from"].items())
@@ -116,9 +108,16 @@ class Measured:
             lanes=lanes(cell.device, cell.threads, cell.concurrency),
         )
 
+    def _first(self, found: Iterator[Artifact], what: str, area: str) -> Artifact:
+        if artifact := next(found, None):
+            return artifact
+        raise InferBenchError(
+            f"{what} is not in {self.workdir / area}. Give the sweep's --workdir, or sweep again"
+        )
+
     @property
     def _stored_start(self) -> list[Path]:
-        """Empty if the run does not say. After --host, it is the host's."""
+        """The folder that the sweep started in, if recorded. After --host, it is the host's."""
         started_in = self.run.header.started_in
         return [(self.run.folder.resolve() / started_in).resolve()] if started_in else []
 
@@ -129,7 +128,7 @@ class Measured:
 
     @cached_property
     def _workdirs(self) -> list[Path]:
-        """The default one is the current folder, which was another during the sweep."""
+        """The default workdir is the current folder, which may have changed since the sweep."""
         given = Path() if self.workdir.resolve() == Path.cwd() else self.workdir
         return [*dict.fromkeys(start / given for start in (Path.cwd(), *self._nearby))]
 
@@ -145,7 +144,7 @@ def _hashed(wanted: str) -> Callable[[Any], bool]:
 
 
 def _artifacts(places: Sequence[Path], fits: Callable[[Any], bool]) -> Iterator[Artifact]:
-    """Only what fits is hashed, to see that it is whole."""
+    """The undamaged artifacts whose manifests fit. Only those that fit are hashed."""
     for file in (file for place in places for file in sorted(place.glob(f"*/{MANIFEST_FILE}"))):
         try:
             wanted = fits(json.loads(file.read_bytes()))

@@ -28,7 +28,7 @@ _SEARCHED_BYTES = 16 * 2**20
 class OwnCode:
     files: dict[str, Path] = field(default_factory=dict)  # by their place in code/
     packages: set[str] = field(default_factory=set)  # top-level names that they import
-    from_current_folder: set[str] = field(default_factory=set)  # places
+    from_current_folder: set[str] = field(default_factory=set)  # the places of files opened there
     in_artifact: bool = False  # the runner loads some of the files
     cautions: list[str] = field(default_factory=list)
 
@@ -42,13 +42,13 @@ class OwnCode:
         if source.suffix == ".py":
             self.packages |= user_files.imported_packages(source)
 
-    def requirements(self) -> Iterator[str]:
+    def requirements(self, pinned: set[str]) -> Iterator[str]:
         for owners in self._distributions.values():
-            for owner in owners[:1]:
-                yield f"{owner}=={metadata.version(owner).partition('+')[0]}"
+            if owners and owners[0].lower() not in pinned:
+                yield f"{owners[0]}=={metadata.version(owners[0]).partition('+')[0]}"
 
     def never_loaded(self) -> list[str]:
-        """Imports in lines that did not run, of what is neither copied nor installed."""
+        """The packages that are neither copied nor installed, since their imports never ran."""
         return [package for package, owners in self._distributions.items() if not owners]
 
     @cached_property
@@ -60,7 +60,7 @@ class OwnCode:
 
 
 def gather(measured: Measured) -> OwnCode:
-    """Raises if a file is not what was measured. Nothing is run."""
+    """Collect the files without running any. Raise if one is not what was measured."""
     code, artifact, task = OwnCode(), measured.artifact, measured.model.task
     pickled = {m for name in artifact.files for m in pickled_modules(artifact.folder / name)}
     code.packages |= {module.partition(".")[0] for module in pickled}
@@ -159,13 +159,13 @@ def _edited(what: str) -> InferBenchError:
 
 
 def _is_inside(place: str | None) -> bool:
-    """Not hidden, as `.env` is, and not out of code/, whatever a stored run says."""
+    """Whether a stored place stays within code/ and is not hidden, as `.env` is."""
     parts = re.split(r"[/\\]", place or "")
     return all(part and not part.startswith(".") and ":" not in part for part in parts)
 
 
 def _is_private(file: Path, measured: Measured) -> bool:
-    """It is among the user's data, is an evaluated item, or names some, as labels do."""
+    """Whether the file is among the user's data, is an item, or names some, as labels do."""
     request, items = measured.run.header.request, measured.model.items
     for flag in request.keys() & {"data", "calib", "labels"}:
         nearest = [*filter(os.path.exists, measured.places_of(request[flag]))][:1]

@@ -1,4 +1,4 @@
-"""Settles how a deployment reads its outputs, from what the sweep knew of the task."""
+"""The way that a deployment reads its outputs, from what the sweep knew of the task."""
 
 import itertools
 from pathlib import Path
@@ -21,7 +21,7 @@ _SAMPLED_CALLS = 100
 
 
 def reading_of(measured: Measured, folder: Path) -> Reading:
-    """`folder` has its labels.txt already."""
+    """`folder` must have its labels.txt already."""
     model, task = measured.model.manifest, measured.model.task
     if not model.per_item and measured.cell.batch > 1:
         return Reading("shapes")

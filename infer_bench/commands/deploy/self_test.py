@@ -26,14 +26,14 @@ _NOTHING_FOUND = (
     "engine could pass. Try it on an item of yours too"
 )
 _SAME_ENGINE_DB = 15  # above the output check's floor; another CPU's kernels round differently
-# Those may err as much as the measured ones did, and in the other direction.
+# Another CPU's kernels may err as much as the measured ones did, and in the other direction.
 _OTHER_KERNELS_DB = 10
 _MOST_DB, _MOST_FOR_SCORES_DB, _INPUTS_DB = 65, 30, 50
 Arrays = dict[str, Any]
 
 
 def write(measured: Measured, folder: Path, takes_pictures: bool) -> dict[str, Any]:
-    """Returns how the script is to judge what it computes."""
+    """Write the self-test's files, and return how run.py is to judge what it computes."""
     recorded = measured.run.checks[measured.cell.id].self_test
     inputs = _as_swept(measured, recorded.made_up, takes_pictures) if recorded else None
     if not recorded or not inputs:
@@ -54,8 +54,8 @@ def write(measured: Measured, folder: Path, takes_pictures: bool) -> dict[str, A
     ]
     np.savez_compressed(folder / RECORDED_FILE, **stored)
     values = (each for key, each in stored.items() if re.fullmatch("output.*values", key))
-    telling = any(np.nan_to_num(each, posinf=0, neginf=0).any() for each in values)
-    return {"inputs": fed, "outputs": outputs, "note": None if telling else _NOTHING_FOUND}
+    informative = any(np.nan_to_num(each, posinf=0, neginf=0).any() for each in values)
+    return {"inputs": fed, "outputs": outputs, "note": None if informative else _NOTHING_FOUND}
 
 
 def _expected(
@@ -70,7 +70,7 @@ def _expected(
 
 
 def _floors(excerpts: Excerpts, floor_db: int) -> list[float]:
-    """Higher where the cell kept close to the reference, since a large offset flatters any SNR."""
+    """A floor is higher where the cell kept close to the reference: an offset flatters any SNR."""
     whole, *scores = (round(part.snr_db or 0) - _OTHER_KERNELS_DB for part in excerpts.parts)
     of_whole = max(floor_db + _SAME_ENGINE_DB, min(whole, _MOST_DB))
     return [of_whole, *(min(each, _MOST_FOR_SCORES_DB) for each in scores if each > 0)]
@@ -86,7 +86,7 @@ def _as_swept(measured: Measured, made_up: MadeUpInputs, takes_pictures: bool) -
 
 
 def _preprocessed(measured: Measured, made_up: MadeUpInputs) -> Arrays | None:
-    """As the cache has them, where they cannot be made again: a bundle lacks its function."""
+    """The cached inputs, for when they cannot be made again, as a bundle's function is absent."""
     specs = measured.model.manifest.inputs
     for evaluation in measured.evaluations():
         if self_test_inputs.described(evaluation.folder) == made_up:

@@ -1,4 +1,4 @@
-"""What a PyTorch file needs beside its runtime, and a copy without its traces. It is never run."""
+"""The modules that a PyTorch file needs, and a copy without its traces. It is never run."""
 
 import json
 import pickletools
@@ -11,7 +11,7 @@ from infer_bench.store.migrations.pytorch_files import pickles_in
 
 
 def pickled_modules(file: Path) -> set[str]:
-    """Those that a PyTorch file names. Its pickle has protocol 2, which spells each one out."""
+    """The modules that the file names. Its pickle has protocol 2, which spells each one out."""
     pickles = pickles_in(file).values()
     steps = (step for each in pickles for step in pickletools.genops(each))
     names = {str(name) for code, name, _ in steps if code.name == "GLOBAL"}

@@ -1,4 +1,4 @@
-"""`--deploy`: each model's chosen cell, in a folder that runs without infer-bench."""
+"""Put each model's chosen cell in a folder that runs without infer-bench."""
 
 import shlex
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from infer_bench.store.files import slug
 
 
 def deploy_each(results: Sequence[Result], request: Request) -> str:
-    """Just measured. With several hosts, each gets a folder that is named as its run is."""
+    """Deploy runs that were just measured. Each of several hosts gets a folder of its own."""
     assert request.deploy
     names = [result.folder.name if len(request.hosts) > 1 else "" for result in results]
     return "\n".join(
@@ -30,7 +30,7 @@ def deploy_each(results: Sequence[Result], request: Request) -> str:
 
 
 def deploy(results: Sequence[Result], folder: Path, workdir: Path) -> str:
-    """Writes all or nothing, and returns the text to print."""
+    """Write all or nothing, and return the text to print."""
     check_deploy_folder(folder)
     choices = [(result, c) for result in results for c in result.choices if not c.outranked]
     lines = [
@@ -67,7 +67,7 @@ def deploy(results: Sequence[Result], folder: Path, workdir: Path) -> str:
 
 
 def _module_hidden_by(package: Path) -> str | None:
-    """What a program in its parent folder could not import any more."""
+    """The module that this package would hide from a program in its parent folder."""
     name = package.name
     if (package.parent / f"{name}.py").is_file():
         return f"{name}.py"

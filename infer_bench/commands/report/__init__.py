@@ -1,1 +1,1 @@
-"""`report`: stored runs of any command, read again and shown."""
+"""The `report` command, which reads and shows stored runs of any command."""

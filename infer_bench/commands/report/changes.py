@@ -1,4 +1,4 @@
-"""Whether each later run differs from the first, and in what, by the method of `compare`."""
+"""The page's section on how each later run differs from the first, by the method of `compare`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -98,7 +98,7 @@ def _found(change: Change) -> dict[str, str]:
 
 
 def _sign(change: Estimate, unchanged: float) -> int:
-    """0 unless the whole interval lies to one side, by more than rounding."""
+    """The side on which the whole interval lies, by more than rounding, or else 0."""
     low, high = change.interval or (unchanged, unchanged)
     if low > unchanged + 1e-6:
         return 1

@@ -1,4 +1,4 @@
-"""`compare` on stored runs of any command."""
+"""The `compare` command, on stored runs of any command."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -34,7 +34,6 @@ def sections(results: Sequence[Result]) -> Iterator[Section]:
 
 
 def format_of(name: str | None, file: Path | None) -> Format | None:
-    """From --format, or else from the ending of --out."""
     if name is not None:
         for known, form in _FORMATS.items():
             if name.lower() == known or f".{name.lower()}" in form.suffixes:
@@ -49,7 +48,7 @@ def format_of(name: str | None, file: Path | None) -> Format | None:
 
 
 def save_page(results: Sequence[Result], workdir: Path) -> Path:
-    """In the run if it can be. A run's page shows that run alone, by its own objective."""
+    """Save it in the run if possible. A run's page shows that run alone, by its own objective."""
     first = results[0]
     if len(results) == 1 and first.goal == summary.goal_of(first.run):
         own = first.folder / PAGE_FILE

@@ -1,4 +1,4 @@
-"""Stored runs of any command, found and read."""
+"""The finding and reading of stored runs of any command."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ from infer_bench.store.run import HEADER_FILE, Run
 
 
 def find(path: Path, workdir: Path) -> Run:
-    """By its folder, a file in that, or its name in runs/."""
+    """Find a run by its folder, by a file in that folder, or by its name in runs/."""
     if not path.exists() and (workdir / "runs" / path).is_dir():
         path = workdir / "runs" / path
     return Run(path.parent if path.is_file() else path)
@@ -39,6 +39,5 @@ def _of_a_fleet(path: Path, workdir: Path) -> list[Path]:
 
 
 def all_succeeded(found: Sequence[Result]) -> bool:
-    """Something ran, and no run missed its limits."""
     within_limits = all(result.succeeded for result in found if result.goal.has_limits)
     return within_limits and any(result.succeeded for result in found)

@@ -1,4 +1,4 @@
-"""`report`: stored runs, judged by the limits given now, then saved and deployed."""
+"""Judge stored runs by the limits that `report` was given, then save and deploy them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Report:
     deploy_to: Path | None
 
     def save(self) -> str:
-        """Writes the file that was asked for, or else the page. Returns the line to print."""
+        """Write the file that was asked for, or else the page, and return the line to print."""
         if self.form and self.file:
             formats.save(self.results, self.form, self.file)
             return f"Wrote {self.file}"
@@ -31,7 +31,6 @@ class Report:
             return f"note: no page: {error}"
 
     def deploy(self) -> str:
-        """Returns the text to print."""
         from infer_bench.commands.deploy.workflow import deploy
 
         assert self.deploy_to
@@ -41,7 +40,7 @@ class Report:
 def read(
     paths: Sequence[Path], given: Given, form_name: str | None = None, file: Path | None = None
 ) -> Report:
-    """Writes nothing."""
+    """Read the runs and check the flags. Nothing is written."""
     workdir = Path(given.get("workdir", ".")).expanduser()
     form = output.format_of(form_name, file)
     deploy_to = Path(given["deploy"]).expanduser() if "deploy" in given else None

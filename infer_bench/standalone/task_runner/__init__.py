@@ -1,1 +1,1 @@
-"""From outputs to classes, boxes or a mask, and their drawing."""
+"""The reading of outputs as classes, boxes or a mask, and their drawing."""

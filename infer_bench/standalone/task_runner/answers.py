@@ -1,4 +1,4 @@
-"""What one item's outputs say, for a person or a program: classes, boxes or a mask."""
+"""The answer in one item's outputs, for a person or a program: classes, boxes or a mask."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from . import decoding
 from .decoding import Outputs, Size
 
-# Fit for use. Scoring keeps far weaker boxes, to draw the whole curve of precision and recall.
+# These suit a user. Scoring keeps far weaker boxes, for the whole curve of precision and recall.
 BOX_THRESHOLD, LABEL_THRESHOLD = 0.25, 0.5
 _BEST_CLASSES, _SHOWN_VALUES = 3, 4
 
@@ -35,14 +35,14 @@ class Box:
 class Answer:
     text: str
     classes: tuple[Class, ...] = ()  # the best first
-    boxes: tuple[Box, ...] = ()  # likewise
+    boxes: tuple[Box, ...] = ()  # the best first
     mask: np.ndarray | None = None  # each pixel's class, or -1 where the model did not see it
     cut: bool = False  # the text was longer than the model takes, and part of it was left out
 
 
 @dataclass(frozen=True)
 class Reading:
-    """How a deployed model's outputs are read. It is `answer` in deployment.json."""
+    """The way that a deployed model's outputs are read. It is `answer` in deployment.json."""
 
     kind: str  # boxes, mask, scores, labels, probability, logit, index, number, embedding or shapes
     output: str = ""

@@ -1,4 +1,4 @@
-"""From a model's outputs to boxes or a mask on the picture.
+"""The decoding of a model's outputs into boxes or a mask on the picture.
 
 Outputs are one item's, by name, without the batch axis. Sizes are (width, height). Boxes are rows
 of x1, y1, x2, y2, score and class. A placement is where the whole picture lies on the model's
@@ -29,14 +29,14 @@ def item_outputs(outputs: Outputs, position: int, per_item: bool) -> dict[str, n
 
 
 def yolov5(outputs: Outputs, size: Size, classes: int) -> np.ndarray:
-    """Rows of centre, size, objectness and class scores."""
+    """Decode rows of centre, size, objectness and class scores."""
     table = main_table(outputs)
     scores = table[:, 4:5] * table[:, 5 : 5 + classes]
     return _best_class(_corners(_in_pixels(table[:, :4], size)), scores)
 
 
 def yolov8(outputs: Outputs, size: Size, classes: int) -> np.ndarray:
-    """Columns of centre, size and class scores."""
+    """Decode columns of centre, size and class scores."""
     table = main_table(outputs)
     if len(table) == 4 + classes + mask_coefficients(outputs):
         table = table.T
@@ -44,7 +44,7 @@ def yolov8(outputs: Outputs, size: Size, classes: int) -> np.ndarray:
 
 
 def yolox(outputs: Outputs, size: Size, classes: int) -> np.ndarray:
-    """As yolov5, but centres are offsets from a grid's cells, and sizes are logarithms."""
+    """Decode yolov5's rows, with centres as offsets from grid cells, and sizes as logarithms."""
     table = main_table(outputs)
     cells = grid(size, len(table))
     if cells is None:
@@ -56,7 +56,7 @@ def yolox(outputs: Outputs, size: Size, classes: int) -> np.ndarray:
 
 
 def detr(outputs: Outputs, size: Size, classes: int) -> np.ndarray:
-    """Logits, and boxes as centre and size in shares of the input."""
+    """Decode logits, and boxes given as centre and size in shares of the input."""
     logits, shares = logits_and_boxes(outputs)
     if logits.shape[1] > classes:  # the last stands for no object
         odds = np.exp(logits - logits.max(1, keepdims=True))
@@ -67,7 +67,7 @@ def detr(outputs: Outputs, size: Size, classes: int) -> np.ndarray:
 
 
 def boxes(outputs: Outputs, size: Size, classes: int) -> np.ndarray:
-    """Corners, scores and classes, in one table or in separate outputs."""
+    """Decode corners, scores and classes, given in one table or in separate outputs."""
     tables = [array for array in outputs.values() if array.ndim == 2]
     table = next((each for each in tables if each.shape[1] in (4, 5, 6)), None)
     if table is None:
@@ -110,7 +110,7 @@ def select(rows: np.ndarray, threshold: float, nms_iou: float | None, most: int)
 
 
 def overlaps(box: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Intersection over union."""
+    """The intersection over union of `box` with each of `others`."""
     sides = np.minimum(box[2:4], others[:, 2:4]) - np.maximum(box[:2], others[:, :2])
     shared = sides.clip(0).prod(1)
     union = (box[2:4] - box[:2]).prod() + (others[:, 2:4] - others[:, :2]).prod(1) - shared
@@ -120,7 +120,7 @@ def overlaps(box: np.ndarray, others: np.ndarray) -> np.ndarray:
 def boxes_on_picture(
     rows: np.ndarray, resize: str, size: Size, placement: Sequence[float], picture: Size
 ) -> np.ndarray:
-    """From the input's pixels to the picture's. A box may reach past its edge."""
+    """Convert from the input's pixels to the picture's. A box may reach past its edge."""
     scales = np.divide(placement[2:], picture)
     if resize.startswith("letterbox"):  # the YOLOs' own code undoes the scale before rounding
         scales[:] = np.divide(size, picture).min()
@@ -169,7 +169,7 @@ def main_table(outputs: Outputs) -> np.ndarray:
 
 
 def mask_coefficients(outputs: Outputs) -> int:
-    """How many numbers follow the class scores, in a YOLO that also gives instance masks."""
+    """The count of numbers after the class scores, in a YOLO that also gives instance masks."""
     prototypes = [array for array in outputs.values() if array.ndim == 3]
     return len(prototypes[0]) if len(outputs) == 2 and prototypes else 0
 

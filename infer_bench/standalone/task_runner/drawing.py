@@ -24,7 +24,7 @@ class Outline:
 
 
 def class_colour(index: int) -> Colour:
-    """The same in every picture."""
+    """A class has the same colour in every picture."""
     shades = colorsys.hsv_to_rgb(index * _GOLDEN_RATIO % 1, 0.85, (1.0, 0.85, 0.7)[index % 3])
     return tuple(round(255 * shade) for shade in shades)
 
@@ -67,7 +67,7 @@ def with_boxes(picture: Image.Image, outlines: Sequence[Outline]) -> Image.Image
 
 
 def with_mask(picture: Image.Image, mask: np.ndarray) -> Image.Image:
-    """On the picture in grey, so that each colour is a class's. Negative pixels stay bare."""
+    """Draw on the picture in grey, so that each colour is a class's. Negative pixels stay bare."""
     mask = np.asarray(
         Image.fromarray(mask.astype("i4")).resize(picture.size, Image.Resampling.NEAREST)
     )
@@ -79,7 +79,6 @@ def with_mask(picture: Image.Image, mask: np.ndarray) -> Image.Image:
 
 
 def with_legend(picture: Image.Image, entries: Sequence[tuple[str, Colour]]) -> Image.Image:
-    """In a strip below the picture."""
     height = _text_height(picture)
     font, line = ImageFont.load_default(height), 2 * height
     places: list[tuple[int, int]] = []
@@ -118,7 +117,7 @@ def _free_place(
     picture: tuple[int, int],
     taken: Sequence[tuple[float, ...]],
 ) -> tuple[float, ...]:
-    """At the box's top or bottom edge, wherever it covers least of the other texts."""
+    """The place at the box's top or bottom edge that covers least of the other texts."""
     (x1, y1, x2, y2), (width, height) = corners, size
     places: list[tuple[float, ...]] = []
     for x in (x1, x2 - width):

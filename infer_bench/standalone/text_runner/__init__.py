@@ -1,1 +1,1 @@
-"""From CSV and JSON Lines to texts, and from a text to tokens."""
+"""The reading of texts from CSV and JSON Lines, and their tokenising."""

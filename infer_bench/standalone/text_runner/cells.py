@@ -1,4 +1,4 @@
-"""What a table's cells and headings mean. `--deploy` copies this file, so it stands alone."""
+"""The meanings of a table's cells and headings."""
 
 import re
 import unicodedata
@@ -20,7 +20,7 @@ _MOST_WORDS_OF_A_NAME = 3
 
 
 def fold(text: str) -> str:
-    """Equal for names that differ in letter case, spacing or Unicode form only."""
+    """A key that is equal for names that differ only in letter case, spacing or Unicode form."""
     folded = " ".join(unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split())
     # The class 3 may be saved as 3.0, 3,00 or 3.0e+00, and its folder may be called 03.
     if re.fullmatch(r"\d(\.\d*)?e[+-]\d\d", folded):
@@ -46,7 +46,7 @@ def has_value(cell: str) -> bool:
 
 
 def is_text_column(heading: str, cells: Sequence[str]) -> bool:
-    """As against one of ids, numbers, dates or short categories."""
+    """Whether it holds texts, and not ids, numbers, dates or short categories."""
     values = [cell for cell in cells if has_value(cell)]
     if not values or (heading and is_key_heading(heading)):
         return False
@@ -61,12 +61,11 @@ def is_text_column(heading: str, cells: Sequence[str]) -> bool:
 
 
 def _words(value: str) -> list[str]:
-    """Without their punctuation and accents."""
     return [word for part in value.split() if (word := re.sub(r"[\W_]", "", part))]
 
 
 def _word_count(value: str) -> int:
-    """0 for a date or a code. Chinese, Japanese and Thai have no spaces between their words."""
+    """A date or a code counts as 0. Chinese, Japanese and Thai have no spaces between words."""
     unspaced = len(re.findall(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]", value))
     words = _words(value)
     plain = sum(word.isalpha() for word in words)

@@ -1,7 +1,7 @@
 """The reader of tables, as people type them and spreadsheets save them.
 
 A file does not say its separator, so `readings` offers each, and the caller takes the one that
-holds what it looks for. `--deploy` copies this file, so it stands alone. A fault is a ValueError.
+holds what it looks for. A fault is a ValueError.
 """
 
 import csv
@@ -24,7 +24,7 @@ class _StrayQuote(ValueError):
 
 
 def lines_of(text: str) -> list[str]:
-    """Without NULs, and with an empty line for the fence of a table pasted from Markdown."""
+    """The lines without NULs. The fence of a table pasted from Markdown becomes an empty line."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     fenced = re.fullmatch(r"```\w*(\n.*\n)```\s*", text, re.S)
     return io.StringIO((fenced[1] if fenced else text).replace("\0", "")).readlines()
@@ -155,7 +155,7 @@ def _refuse_merged_rows(rows: list[Row], separator: str, width: int) -> None:
 
 
 def _cells_at_breaks(cell: str, separator: str, before: int, after: int) -> list[set[_Cell]]:
-    """At each line break, the cells that would end one row and begin the next, if there is room."""
+    """The cells that would end one row and begin the next at each line break, if there is room."""
     lines = [line.split(separator) for line in cell.split("\n") if line.strip()]
     return [
         {*enumerate(upper[len(upper) - after :], before + 1), *enumerate(lower[:before])}

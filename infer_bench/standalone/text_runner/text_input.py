@@ -1,4 +1,4 @@
-"""From a text to a model's inputs."""
+"""The tokenising of a text into a model's inputs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,12 +27,12 @@ class Encoder:
         return {s.name: np.array(getattr(tokens, FIELDS[s.name]), s.dtype) for s in self._specs}
 
     def cuts(self, text: str, sample: dict[str, np.ndarray]) -> bool:
-        """Whether its `sample` lacks some of it. One that was padded needs no counting."""
+        """Whether `sample` lacks some of the text. A padded sample needs no counting."""
         padded = "attention_mask" in sample and not sample["attention_mask"].all()
         return not padded and self.count(text) > self.length
 
     def count(self, text: str) -> int:
-        """Its tokens, if none were cut."""
+        """The number of the text's tokens before any are cut."""
         return len(self._whole.encode(_encodable(text)))
 
 

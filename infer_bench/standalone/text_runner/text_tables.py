@@ -1,8 +1,4 @@
-"""Texts and their labels, from CSV or JSON Lines.
-
-`--deploy` copies this file with cells.py and rows.py, and it needs no other. A fault is a
-ValueError.
-"""
+"""Texts and their labels, from CSV or JSON Lines. A fault is a ValueError."""
 
 import itertools
 import json
@@ -35,7 +31,7 @@ class Texts:
 
 def read_texts(content: str, file: Path, with_labels: bool) -> Texts:
     is_json = file.suffix.lower() in (".jsonl", ".ndjson")
-    headings, rows, on_the_form = (_json_lines if is_json else _table)(content, file)
+    headings, rows, format_notes = (_json_lines if is_json else _table)(content, file)
     column = _text_column(headings, rows, file)
     label_column = _label_column(headings, column, file) if with_labels else None
     kept, empty = [], []
@@ -50,16 +46,16 @@ def read_texts(content: str, file: Path, with_labels: bool) -> Texts:
         raise ValueError(f"{file} holds no texts under '{headings[column]}'. Add some")
     labels = None if label_column is None else [_label(row[label_column]) for _, _, row in kept]
     unread = _unread_columns(headings, rows, (column, label_column))
-    notes = _on_the_columns(headings, column, label_column, with_labels, unread)
+    notes = _column_notes(headings, column, label_column, with_labels, unread)
     if empty:
         notes.append(f"{len(empty)} rows with no text were left out, the first on line {empty[0]}")
     lines, texts = [line for line, _, _ in kept], [text for _, text, _ in kept]
-    notes += [*on_the_form, *_on_contradictions(lines, texts, labels or [])]
+    notes += [*format_notes, *_contradiction_notes(lines, texts, labels or [])]
     unread_texts = tuple(name for name, is_text in unread.items() if is_text)
     return Texts(lines, texts, labels, [f"{file}: {note}" for note in notes], unread_texts)
 
 
-def _on_contradictions(lines: list[int], texts: list[str], labels: list[Any]) -> Iterator[str]:
+def _contradiction_notes(lines: list[int], texts: list[str], labels: list[Any]) -> Iterator[str]:
     seen: dict[str, dict[str, int]] = defaultdict(dict)
     for line, text, label in zip(lines, texts, labels):  # noqa: B905  (there may be no labels)
         if label is not None:
@@ -164,7 +160,7 @@ def _label_column(headings: list[str], text_column: int, file: Path) -> int | No
 def _unread_columns(
     headings: list[str], rows: list[Row], used: tuple[int | None, ...]
 ) -> dict[str, bool]:
-    """By its heading, whether each holds text. A row index and an empty column are no loss."""
+    """Whether each unread column holds text, by heading. A row index or empty one is left out."""
     found = {}
     for n, heading in enumerate(headings):
         filled = filter(None, (_flat(cells[n]) for _, cells in rows))
@@ -183,7 +179,7 @@ def _flat(value: Any) -> str:
     return _text(value)
 
 
-def _on_the_columns(
+def _column_notes(
     headings: list[str],
     column: int,
     label_column: int | None,

@@ -32,7 +32,7 @@ from infer_bench.harness.results import read
 from infer_bench.measure.own_code import run_module
 from infer_bench.models.ort_session import plain_session
 from infer_bench.standalone import picture_input
-from infer_bench.standalone.normalising import normalise
+from infer_bench.standalone.array_samples import normalise
 from infer_bench.store.cache import Cache
 from infer_bench.store.run import Run
 from infer_bench.system.machine import describe
