@@ -60,7 +60,7 @@ def test_several_causes_multiply_to_the_ratio(tmp_path):
 def test_the_advice_is_for_the_slower_machine_whichever_comes_first(tmp_path):
     found, text = split(tmp_path, {}, base={"off": True})
     assert found.ranked[0].name == LIBRARY and found.ratio.value < 1
-    assert "oneDNN is off" in flat(text) and found.slower is found.base
+    assert f"in {found.base.run.folder}, oneDNN is off".replace(" ", "") in "".join(text.split())
 
 
 def test_drift_between_blocks_cancels_in_all_but_core_speed(tmp_path):
