@@ -1,4 +1,4 @@
-"""Build each engine's artifact, in engines/, exporting first where needed."""
+"""`build` and `export`."""
 
 import argparse
 import shlex
@@ -6,8 +6,6 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from infer_bench.cli.arguments import add_flags, given
-from infer_bench.config.command_flags import BUILD_GROUPS
 from infer_bench.config.flags import Given
 from infer_bench.config.request import as_arguments
 from infer_bench.harness import preflight
@@ -20,24 +18,21 @@ if TYPE_CHECKING:
 _FOR_THE_TARGET = ("engine", "precision", "quantizer", "batch", "device")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_flags(parser, BUILD_GROUPS)
-
-
-def run(arguments: argparse.Namespace) -> int:
-    request = parse(given(arguments))
+def build(arguments: argparse.Namespace, asked: Given) -> int:
+    """Build each engine's artifact, in engines/, exporting first where needed."""
+    request = parse(asked)
     preflight.check(request)
 
-    from infer_bench.commands import build
+    from infer_bench.commands import build as building
 
-    outcomes = build.build(request)
-    status = show(outcomes)
+    outcomes = building.build(request)
+    status = _show(outcomes)
     if any(outcome.error and outcome.path for outcome in outcomes) and not request.bundle:
         print(printable(_how_to_finish(request.given)), file=sys.stderr)
     return status
 
 
-def show(outcomes: Sequence["Outcome"]) -> int:
+def _show(outcomes: Sequence["Outcome"]) -> int:
     for outcome in outcomes:
         if outcome.path:
             graph_only = " (the graph only)" if outcome.error else ""
@@ -54,3 +49,13 @@ def _how_to_finish(asked: Given) -> str:
         f"  infer-bench export {shlex.join(as_arguments(asked))} --bundle bundle\n"
         f"  infer-bench build {shlex.join(as_arguments(there))} --bundle bundle"
     )
+
+
+def export(arguments: argparse.Namespace, asked: Given) -> int:
+    """Export models to ONNX, in models/; with --bundle, pack them for another machine."""
+    request = parse(asked)
+    preflight.check(request, reads_bundle=False)
+
+    from infer_bench.commands import build as building
+
+    return _show(building.export(request))

@@ -1,9 +1,8 @@
-"""Show the machine and each engine, with the fix for what cannot run; --verify tests the rest."""
+"""`doctor`: its flags, and the list of engines."""
 
 import argparse
 
-from infer_bench.cli.arguments import add_flags, given
-from infer_bench.config.flags import Flag
+from infer_bench.config.flags import Flag, Given
 from infer_bench.config.request import Request
 from infer_bench.core.errors import UsageError
 from infer_bench.core.serialization import dumps
@@ -24,20 +23,22 @@ _OF_VERIFY = {
     "timeout": Flag("SECONDS", help="limit on each step of a check (default: 300)"),
     "out": Flag("FILE", help="the file for a bug report (default: a new one here)"),
 }
+GROUPS = {"engines": _SELECTION, "with --verify": _OF_VERIFY}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_doctor_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(
         "--verify",
         action="store_true",
         help="run a small model on every engine, device and precision, and check the results",
     )
-    add_flags(parser, {"engines": _SELECTION, "with --verify": _OF_VERIFY})
 
 
-def run(arguments: argparse.Namespace) -> int:
-    request = parse(given(arguments))
+def doctor(arguments: argparse.Namespace, asked: Given) -> int:
+    """Show the machine and each engine, with the fix for what cannot run;
+    --verify tests the rest."""
+    request = parse(asked)
     preflight.check(request)
     if arguments.verify:
         return _verify(request, arguments.json)

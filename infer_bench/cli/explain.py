@@ -1,22 +1,20 @@
-"""Show where two cells of one model spend their time and gain their error, layer by layer."""
+"""`explain`: its own flag, and what it prints."""
 
 import argparse
 
-from infer_bench.cli.arguments import add_flags, given
 from infer_bench.commands.explain import request
-from infer_bench.config.command_flags import EXPLAIN_GROUPS
+from infer_bench.config.flags import Given
 from infer_bench.harness.request import parse
 from infer_bench.reporting import terminal
 from infer_bench.reporting.text import printable
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_explain_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print explain.json, not the tables")
-    add_flags(parser, EXPLAIN_GROUPS)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    asked = given(arguments)
+def explain(arguments: argparse.Namespace, asked: Given) -> int:
+    """Show where two cells of one model spend their time and gain their error, layer by layer."""
     if "resume" not in asked:
         request.check(parse(asked))  # before the slower imports
 

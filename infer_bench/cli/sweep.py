@@ -1,28 +1,35 @@
-"""Build what is missing, check and time every cell, write a run and print the table."""
+"""`sweep` and `tune`, which end in the same way."""
 
 import argparse
+import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from infer_bench.cli.arguments import add_flags, given
 from infer_bench.commands.sweep import sweep_file
-from infer_bench.config.command_flags import SWEEP_GROUPS
+from infer_bench.config.flags import Given
+from infer_bench.config.request import Request
 from infer_bench.core.errors import UsageError
 from infer_bench.harness import preflight
 from infer_bench.harness.request import parse
 from infer_bench.reporting import terminal
+from infer_bench.reporting.document import Section
+from infer_bench.reporting.text import printable
+
+if TYPE_CHECKING:
+    from infer_bench.commands.remote.workflow import Fleet
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", nargs="?", type=Path, metavar="FILE.toml", help="settings; flags override them")
     add(
         "--dry-run", action="store_true", help="list the cells, the builds, and their time and disk"
     )
-    add_flags(parser, SWEEP_GROUPS)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    asked = given(arguments)
+def sweep(arguments: argparse.Namespace, asked: Given) -> int:
+    """Build what is missing, check and time every cell, write a run and print the table."""
     if arguments.file:
         if arguments.file.suffix.lower() != ".toml":
             raise UsageError(
@@ -34,7 +41,6 @@ def run(arguments: argparse.Namespace) -> int:
     if "resume" not in asked and "host" not in asked:
         preflight.check(parse(asked))  # before the slower imports
 
-    from infer_bench.cli.conclusion import conclude
     from infer_bench.commands.remote import dispatch
     from infer_bench.commands.sweep import dry_run, dry_run_report
     from infer_bench.commands.sweep.workflow import SWEEP
@@ -42,4 +48,35 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.dry_run:
         print(terminal.render(dry_run_report.sections(dry_run.forecast(SWEEP.request(asked)))))
         return 0
-    return conclude(*dispatch.run(SWEEP, asked))
+    return _conclude(*dispatch.run(SWEEP, asked))
+
+
+def tune(arguments: argparse.Namespace, asked: Given) -> int:
+    """Search engines and their settings for the best within your limits, and measure it afresh."""
+    from infer_bench.commands.remote import dispatch
+    from infer_bench.commands.tune import report
+    from infer_bench.commands.tune.workflow import TUNE
+
+    fleet, request = dispatch.run(TUNE, asked)
+    searches = [report.section(each, request.given) for each in fleet.results]
+    return _conclude(fleet, request, searches)
+
+
+def _conclude(fleet: "Fleet", request: Request, more: Sequence[Section] = ()) -> int:
+    from infer_bench.commands.deploy.workflow import deploy_each
+    from infer_bench.commands.remote import dispatch
+    from infer_bench.reporting import next_step, outcome, trust
+
+    results, several = fleet.results, len(request.hosts) > 1
+    for result in results:
+        whose = f"{result.folder.name}: " if several else ""
+        for warning in trust.warnings(result.run, result.rows):
+            print(printable(f"warning: {whose}{warning}"), file=sys.stderr)
+    after = next_step.section(results, request.given)
+    print(terminal.render([*outcome.sections(results), *more, after]))
+    print(printable(f"\n{'Runs' if several else 'Run'}: {fleet.folder}"), flush=True)
+    if request.deploy:
+        print(f"\n{deploy_each(results, request)}")
+    for fault in fleet.faults:
+        print(printable(f"infer-bench: {fault}"), file=sys.stderr)
+    return 0 if dispatch.succeeded(fleet) else 1
