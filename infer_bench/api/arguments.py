@@ -1,20 +1,22 @@
 """From a call's arguments, which may be objects, to flags, which name files."""
 
 import contextlib
+import json
+import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from infer_bench.api import modules
 from infer_bench.api.objects import intake
 from infer_bench.api.objects.samples import forward_of
 from infer_bench.api.signatures import by_flag
 from infer_bench.config.command_flags import Groups
 from infer_bench.config.flags import FLAGS, Given, role_of
 from infer_bench.config.request import normalise
-from infer_bench.config.source import MODULE_PREFIX
-from infer_bench.core.errors import UsageError
+from infer_bench.config.source import MODULE_PREFIX, Source
+from infer_bench.core.errors import UsageError, require
 from infer_bench.harness import preflight
 from infer_bench.harness.context import alone
 from infer_bench.harness.request import parse
@@ -41,16 +43,14 @@ def as_flags(
         module = examples = None
     values["model"] = model if module is None else f"{MODULE_PREFIX}{type(module).__name__}"
     objects = [name for name, value in values.items() if _is_object(name, value)]
-    found = intake.Intake()
-    if objects:
-        found = _write_objects(values, objects, module, examples)
+    found = _write_objects(values, objects, module, examples) if objects else intake.Intake()
     given = normalise(_flags_among(values) | found.flags)
     if module is None:
         yield Flags(given, None, found.notes)
         return
     if examples is None and found.shown_by:
         examples = intake.examples_from(found.shown_by, values)
-    with modules.saved(module, examples, given) as file:
+    with _module_saved(module, examples, given) as file:
         yield Flags(given, file, found.notes)
 
 
@@ -99,3 +99,31 @@ def _write_objects(
     for note in found.notes:
         progress.say(f"note: {note}")
     return found
+
+
+@contextlib.contextmanager
+def _module_saved(module: Any, examples: Any, given: Given) -> Iterator[Path]:
+    """Write the caller's nn.Module as files that a worker can load, and leave it as it is."""
+    require("torch", "Install it: pip install torch")
+    from infer_bench.models import torch_file
+
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "module.pt"
+        paths = [str(Path(entry).absolute()) for entry in sys.path]
+        file.with_name(torch_file.CALLERS_PATHS).write_text(json.dumps(paths))
+        if left_out := torch_file.save((module, examples), file):
+            traced = _traced(module, examples, given)
+            torch_file.save((sorted(left_out), traced), file.with_name(torch_file.CALLERS_TRACE))
+        yield file
+
+
+def _traced(module: Any, examples: Any, given: Given) -> tuple[Any, list[Any]] | None:
+    """What the whole module computes, and on which inputs. Only this process has all of it."""
+    from infer_bench.models import module_copies, networks
+
+    shapes = {name: each[0] for name, each in parse(given).shapes.items()}
+    with contextlib.suppress(Exception):  # the worker says what is wrong, if the copy fails too
+        made = module_copies.copy_of(module), examples
+        network = networks.of_users_module(made, Source("", "module", ""), shapes)
+        return networks.traced(network), list(network.examples.values())
+    return None

@@ -74,16 +74,13 @@ class _Pickler(pickling.Pickler):
         reduced = super().reducer_override(value)
         if isinstance(value, CodeType):
             self.has_bytecode = True
-            self.imported_when_called.update(_imports(value))
+            imports = (each for each in dis.get_instructions(value) if each.opname == "IMPORT_NAME")
+            self.imported_when_called.update(each.argval for each in imports)
         elif isinstance(value, ModuleType):
             self.modules.add(value.__name__)
         elif reduced is NotImplemented and callable(value) and hasattr(value, "__name__"):
             self.modules.add(getattr(value, "__module__", None) or type(value).__module__)
         return reduced
-
-
-def _imports(code: CodeType) -> Iterator[str]:
-    return (step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
 
 
 @contextlib.contextmanager

@@ -2,8 +2,8 @@
 
 import argparse
 
-from infer_bench.config.catalogue import CATALOGUE
 from infer_bench.config.flags import Given
+from infer_bench.config.source import CATALOGUE
 from infer_bench.harness.request import parse
 from infer_bench.reporting import terminal
 from infer_bench.reporting.document import Line, Section, Statement, Table

@@ -178,7 +178,7 @@ class Preprocessing(TypedDict, total=False):
     size: Annotated[Count, Flag("HxW", MODEL)]
     """The picture's size, where the model leaves it open."""
     resize: Annotated[Text, Flag("HOW", MODEL, choice(*RESIZES), help=", ".join(RESIZES))]
-    """One of "crop", "letterbox", "letterbox-corner" and "stretch"."""
+    """How a picture is fitted to the input, such as "crop", "letterbox" or "stretch"."""
     crop: Annotated[Number, Flag("SHARE", MODEL, positive(float, 1), help=_CROP)]
     """The share of the shorter side that a centre crop keeps, such as 0.875."""
     interpolation: Annotated[

@@ -97,11 +97,8 @@ metric_drop = _quantity({"": 1}, "a number in the metric's own unit", zero=True)
 metric_value = _quantity({"": 1}, "a number in the metric's own unit, such as 0.3", signed=True)
 bit_depth = _integer(r"[89]|1[0-6]", "the bits that are in use, from 8 to 16")
 mask_value = _integer(r"-1|[0-9]{1,5}", "a value in the masks, or -1 for none")
-
-
-def rate(flag: str, text: str) -> float:
-    wanted = f"calls a second, above 0 and up to {size_limits.RATE:,}"
-    return quantity(flag, text, {"": 1, "fps": 1, "hz": 1}, wanted, size_limits.RATE)
+_RATES = f"calls a second, above 0 and up to {size_limits.RATE:,}"
+rate = _quantity({"": 1, "fps": 1, "hz": 1}, _RATES, most=size_limits.RATE)
 
 
 def seconds(flag: str, text: str, zero: bool = False) -> float:

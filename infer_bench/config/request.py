@@ -7,16 +7,45 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from infer_bench.config.flags import FLAGS, PREPROCESS_FLAGS, Given
+from infer_bench.config.flags import FLAGS, PREPROCESS_FLAGS, Given, filled
 from infer_bench.config.host import Host
 from infer_bench.config.objective import Goal
 from infer_bench.config.source import Source
-from infer_bench.config.traffic import Traffic
 from infer_bench.config.variant import Variant, split_variants
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import UsageError, unknown_name
 from infer_bench.core.precision import Precision, Quantizer
 from infer_bench.core.task import Scoring
+
+SERVER = "server"
+
+
+@dataclass(frozen=True)
+class Traffic:
+    server: bool = False
+    rates: tuple[float, ...] = ()
+    duration_s: float | None = None
+
+
+def parse_traffic(given: Mapping[str, Any]) -> Traffic:
+    scenario = FLAGS["scenario"].read("scenario", given.get("scenario", "closed"))
+    if scenario == SERVER:
+        if "max-p99-ms" not in given:
+            raise UsageError("--scenario server needs the limit to hold, as in --max-p99-ms 50")
+        for flag in ("rate", "duration", "blocks", "budget"):
+            if flag in given:
+                raise UsageError(
+                    f"--scenario server searches for a rate by itself, so drop --{flag}"
+                )
+    if "pipeline" in given:
+        for flag in ("host", "bundle"):
+            if flag in given:
+                raise UsageError(
+                    f"--pipeline reads your image files, which --{flag} does not carry"
+                )
+        if scenario == SERVER or "rate" in given or given.get("concurrency", ["1"]) != ["1"]:
+            raise UsageError("--pipeline has one caller. Drop --concurrency, --rate and --scenario")
+    return filled(Traffic, given, server=scenario == SERVER)
 
 
 @dataclass(frozen=True)
@@ -88,10 +117,8 @@ def normalise(values: Mapping[str, Any]) -> Given:
             continue
         if name == "variant" and isinstance(value, Mapping):  # of labels to files
             value = [f"{label}={file}" for label, file in value.items()]
-        form, items = (
-            FLAGS[name].form,
-            value if isinstance(value, (list, tuple, range)) else [value],
-        )
+        form = FLAGS[name].form
+        items = value if isinstance(value, (list, tuple, range)) else [value]
         if form == "switch":
             if value is not True:
                 raise UsageError(f"--{name} is true or false, not '{value}'")
@@ -140,7 +167,8 @@ def parse_preprocess(given: Given) -> dict[str, Any]:
     if "crop" in found:
         found.setdefault("resize", "crop")
     # For boxes and masks, these two say how the user's function resizes.
-    spatial = {"labels", "head"} & set(given) or given.get("data", "").endswith((".yaml", ".yml"))
+    is_yaml = given.get("data", "").lower().endswith((".yaml", ".yml"))
+    spatial = is_yaml or {"labels", "head"} & set(given)
     needless = [name for name in found if not (spatial and name in ("resize", "crop"))]
     if needless and "preprocess" in given:
         raise UsageError(f"--preprocess does all the preprocessing, so drop --{needless[0]}")

@@ -6,7 +6,6 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from infer_bench.config.catalogue import ALIASES, CATALOGUE
 from infer_bench.core.errors import UsageError, unknown_name
 from infer_bench.core.precision import StoredForm
 
@@ -15,7 +14,40 @@ MODULE_PREFIX = "python:"  # names a module object that was handed to the Python
 HF_PREFIX = "hf:"
 HUB_ID = r"([\w-][\w.-]*/)?[\w-][\w.-]*(@[\w./-]+)?"
 GET_HF = 'Hugging Face models need an extra. In the checkout, run: pip install ".[hf]"'
+_PRETRAINED = ("config.json", "model.safetensors", "pytorch_model.bin")  # from save_pretrained
 _HUB_PAGE = r"(https?://)?(www\.)?(huggingface|hf)\.co/"
+
+
+@dataclass(frozen=True)
+class Entry:
+    library: str  # timm, torchvision, or `own` for the two defined in this package
+    architecture: str
+    input: str
+    parameters_m: float
+    gmacs: float
+    twin: str | None = None  # torchvision's version, whose checkpoints name the layers otherwise
+
+
+CATALOGUE = {
+    "lenet5": Entry("own", "lenet5", "1x28x28", 0.06, 0.0004),
+    "resnet18": Entry("timm", "resnet18.a1_in1k", "3x224x224", 11.69, 1.82),
+    "resnet50": Entry("timm", "resnet50.a1_in1k", "3x224x224", 25.56, 4.11),
+    "resnetv2_50": Entry("timm", "resnetv2_50.a1h_in1k", "3x224x224", 25.55, 4.11),
+    "inception_v1": Entry("torchvision", "googlenet", "3x224x224", 6.62, 1.5),
+    "inception_v3": Entry("timm", "inception_v3.tv_in1k", "3x299x299", 23.83, 5.73),
+    "inception_v4": Entry("timm", "inception_v4.tf_in1k", "3x299x299", 42.68, 12.28),
+    "inception_resnet_v2": Entry("timm", "inception_resnet_v2.tf_in1k", "3x299x299", 55.84, 13.18),
+    "mobilenet_v1": Entry("timm", "mobilenetv1_100.ra4_e3600_r224_in1k", "3x224x224", 4.23, 0.58),
+    "mobilenet_v2": Entry(
+        "timm", "mobilenetv2_100.ra_in1k", "3x224x224", 3.50, 0.31, "mobilenet_v2"
+    ),
+    "mobilenet_v3": Entry(
+        "timm", "mobilenetv3_large_100.ra_in1k", "3x224x224", 5.48, 0.23, "mobilenet_v3_large"
+    ),
+    "vgg16": Entry("timm", "vgg16.tv_in1k", "3x224x224", 138.36, 15.47, "vgg16"),
+    "lstm": Entry("own", "lstm", "32x128", 0.92, 0.03),
+}
+ALIASES = {"lenet": "lenet5", "googlenet": "inception_v1"}
 
 
 @dataclass(frozen=True)
@@ -62,7 +94,7 @@ def parse_models(text: str) -> list[Source]:
     path = Path(text).expanduser()
     if (path / "config.json").is_file():
         return [_hugging_face(text)]
-    if path.is_file() and path.with_name("config.json").is_file() and _is_saved_pretrained(path):
+    if path.name in _PRETRAINED and path.is_file() and path.with_name("config.json").is_file():
         raise UsageError(f"--model {text} is a part of a model. Give --model hf:{path.parent}")
     if is_torchscript(path):
         raise UsageError(f"--model {text} is TorchScript. {how_to_export_torchscript(text)}")
@@ -98,10 +130,6 @@ def _hugging_face(text: str) -> Source:
     if not text:
         raise UsageError("--model hf: needs a hub id or a folder, as in hf:microsoft/resnet-50")
     return Source(HF_PREFIX + text, "hf", os.path.expanduser(text))  # noqa: PTH111  (keeps ./)
-
-
-def _is_saved_pretrained(file: Path) -> bool:
-    return file.name in ("config.json", "model.safetensors", "pytorch_model.bin")
 
 
 def is_torchscript(file: Path) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Input
-from infer_bench.data.collection import Collection, Label, Quantities
+from infer_bench.data.collection import ARRAYS, Collection, Label, Quantities
 from infer_bench.data.folders import ARRAY_SUFFIXES, files_of
 
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
@@ -102,7 +102,7 @@ def array_files(path: Path, specs: Sequence[Input], within: str = "") -> Collect
         return b"".join(array.tobytes() for array in read(index).values())
 
     labelled = any(label is not None for label in labels)
-    return Collection(names, read, content, False, labels if labelled else None)
+    return Collection(names, read, content, ARRAYS, labels if labelled else None)
 
 
 def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:

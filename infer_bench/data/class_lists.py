@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from infer_bench.config import size_limits
-from infer_bench.config.text_files import read_user_text
+from infer_bench.config.size_limits import read_user_text
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.standalone.text_runner.cells import fold, is_label_heading
 from infer_bench.standalone.text_runner.rows import SEPARATORS, lines_of, readings, without_comments
@@ -31,7 +30,7 @@ def read_classes(file: Path, count: int | None = None) -> list[str]:
 
 def read_class_list(file: Path, count: int | None = None) -> ClassList:
     """`count` is how many the model has, which tells a heading from a class of the same name."""
-    text = read_user_text(file, size_limits.TEXT_FILE_BYTES)
+    text = read_user_text(file)
     if file.suffix.lower() == ".json" or re.fullmatch(r"\s*(\{.*\}|\[\s*['\"].*\])\s*", text, re.S):
         return _from_value(_parsed(text.strip(), file), file)
     lines = lines_of(text)

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from infer_bench.config import size_limits
-from infer_bench.config.text_files import read_user_text
+from infer_bench.config.size_limits import read_user_text
 from infer_bench.core.errors import UsageError
 from infer_bench.core.task import TaskKind
 from infer_bench.data.collection import Annotations, some_of
@@ -117,7 +116,7 @@ def _sections(file: Path) -> list[list[_Entry]]:
         return entry
 
     try:
-        text = read_user_text(file, size_limits.TEXT_FILE_BYTES)
+        text = read_user_text(file)
         content = json.loads(text, object_hook=without_outlines)
     except json.JSONDecodeError as error:
         raise UsageError(
@@ -166,14 +165,8 @@ def _box(entry: _Entry, positions: dict[str, int]) -> list[float]:
             "Multiply it by the picture's width and height"
         )
     crowd = _key(entry.get("iscrowd")).lower() in ("1", "true")
-    return [
-        x,
-        y,
-        x + width,
-        y + height,
-        _look_up(positions, entry, "category_id", "categories"),
-        crowd,
-    ]
+    category = _look_up(positions, entry, "category_id", "categories")
+    return [x, y, x + width, y + height, category, crowd]
 
 
 def _by_picture(

@@ -9,6 +9,8 @@ import numpy as np
 
 from infer_bench.core.task import TaskKind
 
+PICTURES, TEXTS, ARRAYS = "pictures", "texts", "arrays"
+
 
 @dataclass(frozen=True)
 class Quantities:
@@ -44,13 +46,12 @@ class Collection:
     names: Sequence[str]
     read: Callable[[int], Any]  # a PIL image, a text, or arrays by input name
     content: Callable[[int], bytes]  # what identifies an item
-    pictures: bool
+    kind: str  # PICTURES, TEXTS or ARRAYS
     labels: Sequence[Label] | None = None
     class_count: int | None = None  # where the data set itself fixes it
     notes: list[str] = field(default_factory=list)
     annotations: Annotations | None = None
     folder: Path | None = None  # where `names` are, if they are picture files
-    texts: bool = False
     unread_texts: tuple[str, ...] = ()  # the headings of further columns of text
     guesses: dict[str, str] = field(default_factory=dict)  # by the flag that settles each
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from infer_bench.config import size_limits
 from infer_bench.core.errors import UsageError
-from infer_bench.data.collection import Collection
+from infer_bench.data.collection import PICTURES, Collection
 from infer_bench.data.folders import mnist_files, shipped_file
 
 Digits = tuple[np.ndarray, np.ndarray]  # 8-bit pictures, and their labels
@@ -45,7 +45,7 @@ def as_collection(digits: Digits, part: str) -> Collection:
         names=[f"{part}[{index}]" for index in range(len(labels))],
         read=lambda index: Image.fromarray(pictures[index]).convert("RGB"),
         content=lambda index: pictures[index].tobytes(),
-        pictures=True,
+        kind=PICTURES,
         labels=[str(label) for label in labels],
         class_count=10 if labels.max() < 10 else None,
     )

@@ -7,11 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from infer_bench.core.errors import UsageError
 from infer_bench.data.folders import split_named
-from infer_bench.standalone.text_runner.cells import (
-    fold,
-    is_index_heading,
-    is_label_heading,
-)
+from infer_bench.standalone.text_runner.cells import fold, is_index_heading, is_label_heading
 from infer_bench.standalone.text_runner.rows import (
     SEPARATORS,
     Row,

@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from infer_bench.core.errors import one_line
-from infer_bench.data.collection import Collection, Unreadable
+from infer_bench.data.collection import PICTURES, Collection, Unreadable
 from infer_bench.data.folders import shared_prefix, split_named
 from infer_bench.standalone import picture_input
 
@@ -21,7 +21,7 @@ def image_files(folder: Path, names: list[str]) -> Collection:
             return (folder / names[index]).read_bytes()
         return b""
 
-    collection = Collection(names, lambda i: decode(folder / names[i]), content, pictures=True)
+    collection = Collection(names, lambda i: decode(folder / names[i]), content, PICTURES)
     collection.folder = folder
     # A wrapper such as `val/` above the class folders is no class.
     prefix = shared_prefix(names)

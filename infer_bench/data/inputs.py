@@ -29,16 +29,15 @@ from infer_bench.standalone.normalising import normalise
 from infer_bench.workers.server import heartbeat
 
 EVALUATION, CALIBRATION = "evaluation", "calibration"
+MOST_FOR_CALIBRATION = 512  # items
 FINGERPRINTS_FILE = "fingerprints.npy"
 Sample = dict[str, np.ndarray]
 UNLABELLED = -1
 _LAYOUT_FILE, _LABELS_FILE, _NAMES_FILE = "layout.json", "labels.npy", "names.jsonl"
 _TARGETS_FILE = "targets.npz"
 # Runs are compared by the hashes of their data, which these must not change.
-_FRAMES_FILE, _CALIBRATION_LABELS_FILE = (
-    f"{SIDECAR_PREFIX}frames.npy",
-    f"{SIDECAR_PREFIX}labels.npy",
-)
+_FRAMES_FILE = f"{SIDECAR_PREFIX}frames.npy"
+_CALIBRATION_LABELS_FILE = f"{SIDECAR_PREFIX}labels.npy"
 KEYS_FILE = f"{SIDECAR_PREFIX}keys.npy"  # the fingerprints, without those of unreadable pictures
 
 

@@ -13,7 +13,7 @@ from infer_bench.core.task import TaskKind
 from infer_bench.data import regression
 from infer_bench.data.class_lists import DATASET_CLASSES_FILE, read_classes
 from infer_bench.data.classes import NoFit, by_name, class_indices, class_names
-from infer_bench.data.collection import Annotations, Label, Quantities, some_of
+from infer_bench.data.collection import TEXTS, Annotations, Label, Quantities, some_of
 from infer_bench.data.folders import is_annotations
 from infer_bench.data.inputs import UNLABELLED
 from infer_bench.data.selection import Selection
@@ -116,7 +116,7 @@ def _classes(
         class_list = None
     by_position = {position: name for name, position in positions.items()}
     names = class_names(width, known, class_list) or [by_position.get(n, "") for n in range(width)]
-    if collection.texts and known and all(fold(each).isdecimal() for each in distinct):
+    if collection.kind == TEXTS and known and all(fold(each).isdecimal() for each in distinct):
         meanings = [f"{n} is '{names[n]}'" for n in sorted(set(positions.values()))]
         notes.append(f"the labels are numbers, and to the model {some_of(meanings, 3)}")
     odd = [n for n, each in enumerate(written) if each is not None and len(each) != 1]

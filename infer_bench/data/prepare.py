@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import math
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import from_plain
 from infer_bench.core.task import TaskKind
 from infer_bench.data import function_cache, self_test_inputs, texts
-from infer_bench.data.collection import Annotations, Collection, Unreadable, some_of
+from infer_bench.data.collection import PICTURES, TEXTS, Annotations, Unreadable, some_of
 from infer_bench.data.inputs import (
     CALIBRATION,
     FINGERPRINTS_FILE,
@@ -33,6 +33,7 @@ from infer_bench.data.inputs import (
 )
 from infer_bench.data.labelling import label, labels_seen
 from infer_bench.data.selection import Selection, select
+from infer_bench.data.self_test_inputs import Convert
 from infer_bench.data.synthetic import synthetic_sample
 from infer_bench.standalone.picture_input import placement, to_pixels
 from infer_bench.standalone.text_runner.text_input import Encoder
@@ -43,7 +44,6 @@ from infer_bench.workers.server import heartbeat
 
 _REVISION = 3  # of what the same files and settings turn into
 _Size = tuple[int, int] | None  # of an item that is a picture
-_Convert = Callable[[int, Any], Sample]  # from an item's index, and what its collection read
 
 
 def prepare(
@@ -58,10 +58,10 @@ def prepare(
     """`exported` is the model's folder, which has its tokenizer. `watch` is on --preprocess."""
     selection = select(spec, model, part)
     collection = selection.collection
-    notes = collection.notes
+    notes, has_pictures = collection.notes, collection.kind == PICTURES
     labelling = label(selection, spec, model, calibrating=part == CALIBRATION)
     labels, annotations = labelling.indices, labelling.annotations
-    function = spec.preprocess if collection.pictures else None
+    function = spec.preprocess if has_pictures else None
     fingerprints = np.fromiter(_fingerprints(selection), np.uint64, len(selection.indices))
     identity = hashlib.sha256(fingerprints.tobytes() + labels[selection.indices].tobytes())
     for index in selection.indices:
@@ -69,18 +69,18 @@ def prepare(
         if annotations and (target := annotations.read(index)) is not None:
             heartbeat()
             identity.update(repr(target.shape).encode() + target.tobytes())
-    encoder = texts.encoder_of(model, exported) if collection.texts and exported else None
-    convert = _converter(selection, model, function, encoder, notes)
+    encoder = texts.encoder_of(model, exported) if collection.kind == TEXTS and exported else None
+    convert = _converter(collection.kind, model, function, encoder, notes)
     if function:
         # Its source file may not be all that it depends on, so its first results count too.
         identity.update(user_files.source_text(function))
         for _, _, sample in _samples(replace(selection, indices=selection.indices[:2]), convert):
             identity.update(b"".join(array.tobytes() for array in sample.values()))
-    image = model.image_input if collection.pictures and not function else None
+    image = model.image_input if has_pictures and not function else None
 
-    def for_self_test(own: Collection) -> _Convert:
-        tokens = texts.encoder_of(model, exported) if own.texts and exported else None
-        return _converter(replace(selection, collection=own), model, spec.preprocess, tokens, [])
+    def for_self_test(kind: str) -> Convert:
+        tokens = texts.encoder_of(model, exported) if kind == TEXTS and exported else None
+        return _converter(kind, model, spec.preprocess, tokens, [])
 
     def make(folder: Path) -> Prepared:
         _check_space(folder, len(selection.indices), model.inputs, image)
@@ -143,7 +143,7 @@ def prepare(
         class_ids=annotations.class_ids if annotations else (),
         folder=str(collection.folder.absolute()) if collection.folder else None,
         bit_depth=spec.bit_depth,
-        preprocessed_by="function" if function else "flags" if collection.pictures else "user",
+        preprocessed_by="function" if function else "flags" if has_pictures else "user",
         guesses=collection.guesses,
         unread_texts=collection.unread_texts,
         labels_seen=labels_seen(selection, labelling) if part == CALIBRATION else None,
@@ -172,31 +172,27 @@ def _fingerprints(selection: Selection) -> Iterator[int]:
 
 
 def _samples(
-    selection: Selection, convert: _Convert, unreadable: list[str] | None = None
+    selection: Selection, convert: Convert, unreadable: list[str] | None = None
 ) -> Iterator[tuple[int, _Size, Sample]]:
     collection = selection.collection
     for done, index in enumerate(selection.indices):
         if done % 100 == 0:
             heartbeat(f"{done}/{len(selection.indices)} preprocessed")
+        name = collection.names[index]
         try:
             item = collection.read(index)
-            yield index, item.size if collection.pictures else None, convert(index, item)
+            yield index, item.size if collection.kind == PICTURES else None, convert(name, item)
         except Unreadable as error:
             if unreadable is not None:
-                unreadable.append(f"{collection.names[index]} ({error})")
+                unreadable.append(f"{name} ({error})")
 
 
 def _converter(
-    selection: Selection,
-    model: Manifest,
-    function: str | None,
-    encoder: Encoder | None,
-    notes: list[str],
-) -> _Convert:
-    collection = selection.collection
+    kind: str, model: Manifest, function: str | None, encoder: Encoder | None, notes: list[str]
+) -> Convert:
     if encoder:
         return lambda _, text: encoder.sample(text)
-    if not collection.pictures:
+    if kind != PICTURES:
         return lambda _, arrays: arrays
     main = model.image_input or model.inputs[0]
     others = [spec for spec in model.inputs if spec is not main]
@@ -212,7 +208,7 @@ def _converter(
         return lambda _, image: {**filler, main.name: to_pixels(image, main, preprocess)}
     own = user_code.load(function)
 
-    def convert(index: int, image: Image) -> Sample:
+    def convert(item: str, image: Image) -> Sample:
         try:
             result = own(image)
             given = result if isinstance(result, dict) else {main.name: result}
@@ -220,7 +216,7 @@ def _converter(
             return filler | {name: _fit(given[name], specs[name]) for name in {main.name, *given}}
         except Exception as error:
             raise UsageError(
-                f"--preprocess {function} failed on {collection.names[index]} "
+                f"--preprocess {function} failed on {item} "
                 f"({type(error).__name__}: {one_line(error, 200)}). It gets a PIL image, and "
                 "returns one sample as an array, or a dict of them by input name"
             ) from error

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from infer_bench.core.manifest import Input
-from infer_bench.data.collection import Collection
+from infer_bench.data.collection import ARRAYS, PICTURES, Collection
 from infer_bench.data.folders import shipped_file
 from infer_bench.data.images import decode
 from infer_bench.data.synthetic import synthetic_sample
@@ -38,7 +38,7 @@ def sample_photos(seed: int) -> Collection:
         return ImageOps.mirror(image.crop(box)) if random.integers(2) else image.crop(box)
 
     names = [f"{files[index % len(files)].name}#{seed}.{index}" for index in range(_COUNT)]
-    return Collection(names, view, lambda index: names[index].encode(), pictures=True)
+    return Collection(names, view, lambda index: names[index].encode(), PICTURES)
 
 
 def synthetic(specs: tuple[Input, ...], seed: int) -> Collection:
@@ -47,5 +47,5 @@ def synthetic(specs: tuple[Input, ...], seed: int) -> Collection:
         names,
         read=lambda index: synthetic_sample(specs, np.random.default_rng([seed, index])),
         content=lambda index: names[index].encode(),
-        pictures=False,
+        kind=ARRAYS,
     )

@@ -21,11 +21,10 @@ from infer_bench.data.folders import (
     splits_of,
 )
 from infer_bench.data.images import use_bit_depth
-from infer_bench.data.inputs import CALIBRATION
+from infer_bench.data.inputs import CALIBRATION, MOST_FOR_CALIBRATION
 from infer_bench.data.pictures import open_pictures
 
 _HELD_OUT = 64  # of --data, and a fifth of it at most
-_MOST_FOR_CALIBRATION = 512
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ def select(spec: DataSpec, model: Manifest, part: str) -> Selection:
         )
     shuffled = np.random.default_rng(0).permutation(count)
     if spec.calib or has_both:
-        chosen = shuffled[:_MOST_FOR_CALIBRATION] if calibrating else shuffled
+        chosen = shuffled[:MOST_FOR_CALIBRATION] if calibrating else shuffled
     else:
         # With too few items to spare one, both parts have them all, and the overlap is reported.
         held = min(_HELD_OUT, count // 5)
@@ -115,4 +114,4 @@ def _shipped(model: Manifest, calibrating: bool) -> Selection:
             collection.labels = None
     else:
         origin, collection = "sample photos", samples.sample_photos(seed)
-    return Selection(origin, collection, np.arange(len(collection.names))[:_MOST_FOR_CALIBRATION])
+    return Selection(origin, collection, np.arange(len(collection.names))[:MOST_FOR_CALIBRATION])

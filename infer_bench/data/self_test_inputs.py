@@ -21,16 +21,14 @@ from infer_bench.core.manifest import TOKENIZER_FILE, Manifest
 from infer_bench.core.records import MadeUpInputs
 from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.data import synthetic
-from infer_bench.data.collection import Collection
-from infer_bench.data.inputs import Sample, write_inputs
+from infer_bench.data.collection import ARRAYS, PICTURES, TEXTS
+from infer_bench.data.inputs import UNLABELLED, Sample, write_inputs
 
 FOLDER = f"{SIDECAR_PREFIX}self-test"  # within the evaluation inputs
-PICTURES, TEXTS, ARRAYS = "pictures", "texts", "arrays"
 PICTURE_SIZE = (320, 240)  # not square, so that the way of resizing counts
 _DESCRIPTION_FILE = "made-up.json"
 _FEWEST, _MOST, _BYTES = 2, 8, 16 * 2**20
-# Gives the preprocessing of a collection's items, which takes an index and what was read.
-Converter = Callable[[Collection], Callable[[int, Any], Sample]]
+Convert = Callable[[str, Any], Sample]  # preprocesses an item, given its name and its content
 
 
 def item_count(model: Manifest) -> int:
@@ -46,8 +44,7 @@ def make(made_up: MadeUpInputs, model: Manifest, tokenizer: Path | None) -> dict
     if made_up.kind == TEXTS:
         assert tokenizer
         return {TEXTS: np.array(synthetic.texts(_vocabulary(tokenizer), count))}
-    samples = [synthetic.positive_sample(model.inputs, n) for n in range(count)]
-    return stacked(samples)
+    return stacked([synthetic.positive_sample(model.inputs, n) for n in range(count)])
 
 
 def stacked(samples: list[Sample]) -> dict[str, np.ndarray]:
@@ -64,7 +61,7 @@ def write(
     exported: Path | None,
     has_function: bool,
     data_size: tuple[int, ...] | None,
-    converter: Converter,
+    converter_for: Callable[[str], Convert],
 ) -> None:
     """In the rawest form that can be preprocessed. `data_size` is that of a user's picture."""
     folder = inputs / FOLDER
@@ -73,12 +70,12 @@ def write(
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         arrays = make(made_up, model, tokenizer)
-        items = _collection(made_up, arrays, model)
+        items = {f"self-test#{n}": item for n, item in enumerate(_items(made_up, arrays, model))}
         image = model.image_input
-        pixels = image.name if image and items.pictures and not has_function else None
+        pixels = image.name if image and made_up.kind == PICTURES and not has_function else None
         try:
-            convert = converter(items)
-            samples = ((name, -1, convert(n, items.read(n))) for n, name in enumerate(items.names))
+            convert = converter_for(made_up.kind)
+            samples = ((name, UNLABELLED, convert(name, item)) for name, item in items.items())
             write_inputs(folder, model.inputs, samples, pixels, model.preprocess)
         except StorageError:
             raise
@@ -108,20 +105,15 @@ def _forms(
     yield MadeUpInputs(ARRAYS, count)
 
 
-def _collection(
-    made_up: MadeUpInputs, arrays: dict[str, np.ndarray], model: Manifest
-) -> Collection:
-    def read(index: int) -> Any:
-        from PIL import Image  # a timing worker imports this module, and may lack it
+def _items(made_up: MadeUpInputs, arrays: dict[str, np.ndarray], model: Manifest) -> list[Any]:
+    from PIL import Image  # a timing worker imports this module, and may lack it
 
-        parts = [array[index] for array in arrays.values()]
-        if made_up.kind == ARRAYS:
-            return {spec.name: part for spec, part in zip(model.inputs, parts, strict=True)}
-        return Image.fromarray(parts[0]) if made_up.kind == PICTURES else str(parts[0])
-
-    names = [f"self-test#{n}" for n in range(made_up.count)]
-    pictures, texts = made_up.kind == PICTURES, made_up.kind == TEXTS
-    return Collection(names, read, lambda n: names[n].encode(), pictures=pictures, texts=texts)
+    if made_up.kind == PICTURES:
+        return [*map(Image.fromarray, arrays[PICTURES])]
+    if made_up.kind == TEXTS:
+        return arrays[TEXTS].tolist()
+    named = dict(zip((spec.name for spec in model.inputs), arrays.values(), strict=True))
+    return [{name: array[n] for name, array in named.items()} for n in range(made_up.count)]
 
 
 def _vocabulary(tokenizer: Path) -> list[str]:

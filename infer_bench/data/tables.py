@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from infer_bench.config import size_limits
-from infer_bench.config.text_files import read_user_text
+from infer_bench.config.size_limits import read_user_text
 from infer_bench.core.errors import UsageError
 from infer_bench.data.collection import Label, some_of
 from infer_bench.data.file_columns import FILE_HEADINGS, SUFFIX, Finder, rows_naming_files
@@ -34,12 +33,13 @@ class LabelTable:
 
 def read_labels(file: Path, names: Sequence[str], several: bool = False) -> LabelTable:
     """With `several`, or where many items have several rows, an item gets all their labels."""
-    text, finder = read_user_text(file, size_limits.TEXT_FILE_BYTES), Finder(names)
+    text, finder = read_user_text(file), Finder(names)
     rows, column = rows_naming_files(text, finder, file)
     first = next(n for n, (_, cells) in enumerate(rows) if finder.find(cells[column]) != -1)
     above = _down_to_the_headings(rows[:first], column)
     body = [row for row in rows if finder.find(row[1][column]) != -1]
-    ticked = _class_columns(above, body, column, file)
+    header = above[-1][1] if above else []
+    ticked = _class_columns(header, body, column, file)
     columns = list(ticked) or _label_columns(above, body, column, file)
     found: dict[int, list[_Labelled]] = defaultdict(list)
     strangers = []
@@ -52,7 +52,7 @@ def read_labels(file: Path, names: Sequence[str], several: bool = False) -> Labe
                 "Give each file's path inside the data folder"
             )
         if index == -1:
-            if above and cells == above[-1][1]:  # joined files repeat the headings
+            if cells == header:  # joined files repeat the headings
                 continue
             if position > first or (filled and re.search(SUFFIX, cells[column])):
                 strangers.append(cells[column] or f"line {line}")
@@ -67,7 +67,7 @@ def read_labels(file: Path, names: Sequence[str], several: bool = False) -> Labe
     for index, own in found.items():
         written = _labels_of(own)
         each[index] = written[0] if len(written) == 1 else written
-    notes = _on_the_columns(above, body, {column, *columns})
+    notes = _on_the_columns(header, body, {column, *columns})
     if strangers:
         notes.insert(0, f"{len(strangers)} rows name no file in the data ({some_of(strangers)})")
     return LabelTable(each, [f"{file}: {note}" for note in notes], tuple(ticked.values()))
@@ -126,23 +126,21 @@ def _refuse_slips(items: list[list[_Labelled]], file: Path) -> None:
     )
 
 
-def _on_the_columns(above: list[Row], rows: list[Row], used: set[int]) -> list[str]:
+def _on_the_columns(header: list[str], rows: list[Row], used: set[int]) -> list[str]:
     filled = {n for _, cells in rows for n, cell in enumerate(cells) if has_value(cell)}
-    keys = {n for _, header in above[-1:] for n, cell in enumerate(header) if is_key_heading(cell)}
-    unread = [_heading(above, n) for n in sorted(filled - used - keys)]
+    keys = {n for n, cell in enumerate(header) if is_key_heading(cell)}
+    unread = [_heading(header, n) for n in sorted(filled - used - keys)]
     return [f"columns that are not read: {some_of(unread, 8)}"] if unread else []
 
 
-def _heading(above: list[Row], column: int) -> str:
-    header = above[-1][1] if above else []
+def _heading(header: list[str], column: int) -> str:
     return f"'{header[column]}'" if any(header[column : column + 1]) else f"column {column + 1}"
 
 
 def _class_columns(
-    above: list[Row], rows: list[Row], name_column: int, file: Path
+    header: list[str], rows: list[Row], name_column: int, file: Path
 ) -> dict[int, str]:
     """By column, its class, if the table has a column of 0 and 1 for each."""
-    header = above[-1][1] if above else []
     values: dict[int, dict[int, str]] = defaultdict(dict)  # by column and line
     for line, cells in rows:
         for n, cell in enumerate(cells):
@@ -159,15 +157,15 @@ def _class_columns(
     for n in sorted(set(values) - set(ticks)):
         is_key = n < len(header) and is_key_heading(header[n])
         if len(values[n]) > len(rows) / 2 and len({*values[n].values()}) > 1 and not is_key:
-            flags = some_of([_heading(above, each) for each in ticks], 3)
+            flags = some_of([_heading(header, each) for each in ticks], 3)
             raise UsageError(
-                f"{file}: are the labels in {_heading(above, n)}, or in the columns of 0 and 1 "
+                f"{file}: are the labels in {_heading(header, n)}, or in the columns of 0 and 1 "
                 f"({flags})? Head that column `label` if they are in it, and remove it if not"
             )
     for n in (n for n in ticks if untidy[n]):
         line = untidy[n][0]
         raise UsageError(
-            f"{file}, line {line}: {_heading(above, n)} has '{values[n][line]}'. Write 0 or 1, "
+            f"{file}, line {line}: {_heading(header, n)} has '{values[n][line]}'. Write 0 or 1, "
             "or head the column of the labels `label`"
         )
     if len(header) <= ticks[-1]:

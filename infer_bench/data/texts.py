@@ -5,12 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from infer_bench.config import size_limits
+from infer_bench.config.size_limits import read_user_text
 from infer_bench.config.source import GET_HF
-from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError, require
 from infer_bench.core.manifest import TOKENIZER_FILE, Manifest
-from infer_bench.data.collection import Collection
+from infer_bench.data.collection import TEXTS, Collection
 from infer_bench.standalone.text_runner.text_input import Encoder
 from infer_bench.standalone.text_runner.text_tables import read_texts
 
@@ -18,7 +17,7 @@ _LENGTH_STEP = 16
 
 
 def text_file(file: Path, with_labels: bool) -> Collection:
-    content = read_user_text(file, size_limits.TEXT_FILE_BYTES)
+    content = read_user_text(file)
     try:
         found = read_texts(content, file, with_labels)
     except ValueError as error:
@@ -27,10 +26,9 @@ def text_file(file: Path, with_labels: bool) -> Collection:
         names=[f"{file.name}:{line}" for line in found.lines],
         read=found.texts.__getitem__,
         content=lambda index: found.texts[index].encode(errors="replace"),
-        pictures=False,
+        kind=TEXTS,
         labels=found.labels if any(found.labels or ()) else None,
         notes=found.notes,
-        texts=True,
         unread_texts=found.unread_texts,
     )
 

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from infer_bench.config import size_limits
-from infer_bench.config.text_files import read_user_text
+from infer_bench.config.size_limits import SWEEP_FILE_BYTES, read_user_text
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.task import TaskKind
 from infer_bench.data.collection import Annotations
@@ -37,7 +36,7 @@ class DataYaml:
 def read_data_yaml(file: Path) -> DataYaml:
     try:
         # Everything is read as text, so that a class called `no` or `1.0` keeps its name.
-        keys = yaml.load(read_user_text(file, size_limits.SWEEP_FILE_BYTES), yaml.BaseLoader)
+        keys = yaml.load(read_user_text(file, SWEEP_FILE_BYTES), yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UsageError(f"{file}{line}: {error.problem}. Use plain spaces, and no tabs") from error
@@ -125,7 +124,7 @@ def boxes(
     def read(index: int) -> np.ndarray:
         rows = []
         file = files[index]
-        text = read_user_text(file, size_limits.TEXT_FILE_BYTES) if file else ""
+        text = read_user_text(file) if file else ""
         for number, line in enumerate(text.splitlines(), 1):
             if words := line.partition("#")[0].split():
                 try:
@@ -187,7 +186,7 @@ def _locate(root: Path, entry: str) -> Path:
 
 def _listed(file: Path) -> list[Path]:
     found = []
-    lines = read_user_text(file, size_limits.TEXT_FILE_BYTES).splitlines()
+    lines = read_user_text(file).splitlines()
     for number, line in enumerate(lines, 1):
         name = line.strip().replace("\\", "/")
         if name and not name.startswith("#"):

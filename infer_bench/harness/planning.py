@@ -8,7 +8,7 @@ from pathlib import Path
 
 from infer_bench import engines
 from infer_bench.config.readers import unique
-from infer_bench.config.traffic import SERVER
+from infer_bench.config.request import SERVER
 from infer_bench.core.artifact import MODULE, ONNX, Format
 from infer_bench.core.cell import Cell, EngineSpec, device_kind
 from infer_bench.core.errors import InferBenchError, Unsupported, UsageError

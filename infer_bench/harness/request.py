@@ -11,9 +11,15 @@ from infer_bench.config.flags import FLAGS, Given, filled
 from infer_bench.config.host import parse_hosts
 from infer_bench.config.objective import parse_goal
 from infer_bench.config.readers import seconds, unique
-from infer_bench.config.request import DataSpec, Request, parse_preprocess, split_list
+from infer_bench.config.request import (
+    DataSpec,
+    Request,
+    Traffic,
+    parse_preprocess,
+    parse_traffic,
+    split_list,
+)
 from infer_bench.config.source import Source, parse_models, with_prefix
-from infer_bench.config.traffic import Traffic, parse_traffic
 from infer_bench.config.variant import parse_variants
 from infer_bench.core.errors import UsageError
 from infer_bench.core.task import Scoring

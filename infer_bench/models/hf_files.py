@@ -7,9 +7,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from infer_bench.config import size_limits
+from infer_bench.config.size_limits import read_user_text
 from infer_bench.config.source import Source
-from infer_bench.config.text_files import read_user_text
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.serialization import digest
 from infer_bench.store.files import file_hash
@@ -57,7 +56,7 @@ def read_json(file: Path, kind: type = dict) -> Any:
     if not file.is_file():
         return kind()
     try:
-        value = json.loads(read_user_text(file, size_limits.TEXT_FILE_BYTES))
+        value = json.loads(read_user_text(file))
         if not isinstance(value, kind):
             raise ValueError(f"it holds no {kind.__name__}")
     except (ValueError, RecursionError) as error:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from infer_bench.config.catalogue import CATALOGUE
-from infer_bench.config.source import Source
+from infer_bench.config.source import CATALOGUE, Source
 from infer_bench.core.errors import unknown_name
 
 _FILE = "model.safetensors"

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from infer_bench.config.catalogue import CATALOGUE
-from infer_bench.config.source import Shapes, Source, how_to_export_torchscript
+from infer_bench.config.source import CATALOGUE, Shapes, Source, how_to_export_torchscript
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.data import digits, samples

@@ -13,11 +13,7 @@ _Z_SQUARED = 1.96**2
 
 
 def paired_interval(
-    change_on: Callable[[np.ndarray], float],
-    items: int,
-    change: float,
-    differing: float,
-    scale: float = 1.0,
+    change_on: Callable[[np.ndarray], float], items: int, change: float, differing: float
 ) -> tuple[float, float]:
     """95%. `change_on` scores both sides on the same drawn items, so the luck of the draw cancels.
 
@@ -25,8 +21,7 @@ def paired_interval(
     """
     if not differing:
         return change, change
-    changes = [change_on(drawn) for drawn in resamples(items)]
-    return interval_of(changes, items, change, differing, scale)
+    return interval_of(map(change_on, resamples(items)), items, change, differing, scale=1.0)
 
 
 def resamples(items: int) -> Iterator[np.ndarray]:

@@ -261,11 +261,9 @@ class Comparison:
         if len(expected) != len(actual):
             return f"it gives {len(actual)} outputs, not {len(expected)}"
         for output, wanted, got in zip(self._outputs, expected, actual, strict=True):
-            if output.kind == "selection" and wanted.ndim == got.ndim:
+            if output.kind in ("selection", "random") and wanted.ndim == got.ndim:
                 differing = sum(a != b for a, b in zip(wanted.shape, got.shape, strict=True))
-                same_form, spoilt = differing <= 1, np.isfinite(wanted).all() and ~np.isfinite(got)
-            elif output.kind == "random":
-                same_form = wanted.ndim == got.ndim
+                same_form = differing <= 1 or output.kind == "random"
                 spoilt = np.isfinite(wanted).all() and ~np.isfinite(got)
             else:
                 same_form = wanted.shape == got.shape

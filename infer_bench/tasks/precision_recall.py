@@ -104,13 +104,16 @@ class BoxCurves:
     def __init__(self, tallies: Sequence[np.ndarray]) -> None:
         found = [tally[tally[:, 2] != _OBJECT] for tally in tallies]
         boxes, objects = np.vstack(found), [*map(_objects, tallies)]
-        self._object_items, self._object_classes = _owners(objects), np.concatenate(objects)
+        self._object_items, self._object_classes = (
+            item_of_each_row(objects),
+            np.concatenate(objects),
+        )
         self._classes = self._object_classes.max(initial=-1) + 1
         classes, scores, outcomes = boxes[:, 0], boxes[:, 1], _outcomes(boxes)
         ranked = np.lexsort((-scores, classes))
         ranked = ranked[np.isin(classes[ranked], self._object_classes)]
         outcomes, classes = outcomes[ranked], classes[ranked].astype(int)
-        self._items = _owners(found)[ranked]
+        self._items = item_of_each_row(found)[ranked]
 
         # Precision peaks at hits, so only those are kept, in order of curve and then of rank.
         thresholds, self._hits = np.nonzero(outcomes.T == _HIT)
@@ -154,9 +157,9 @@ class LabelCurves:
     def __init__(self, scores: np.ndarray, truth: np.ndarray) -> None:
         """Both have a row for each item and a column for each class."""
         self._ranked = np.argsort(-scores.T, axis=1, kind="stable")
-        self._classes, ranks = np.nonzero(np.take_along_axis(truth.T, self._ranked, 1))
-        self._items = self._ranked[self._classes, ranks]
         self._truth = np.take_along_axis(truth.T, self._ranked, 1)
+        self._classes, ranks = np.nonzero(self._truth)
+        self._items = self._ranked[self._classes, ranks]
         # Items with the same score are taken or left together.
         descending = np.take_along_axis(-scores.T, self._ranked, 1)
         ends = np.array([np.searchsorted(each, each, "right") - 1 for each in descending])
@@ -184,7 +187,7 @@ def _corner_and_size(rows: np.ndarray) -> np.ndarray:
     return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
 
 
-def _owners(parts: Sequence[np.ndarray]) -> np.ndarray:
+def item_of_each_row(parts: Sequence[np.ndarray]) -> np.ndarray:
     return np.repeat(np.arange(len(parts)), [len(part) for part in parts])
 
 

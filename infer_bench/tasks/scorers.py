@@ -67,15 +67,13 @@ class Scorer(ABC):
 
     def score(self) -> float:
         """The task's metric on the items added so far. NaN if their labels hold nothing to find."""
-        return self._score(sorted(self._summaries))
-
-    def item_scores(self) -> dict[int, float]:
-        """The metric of each item by itself."""
-        return {index: self._score([index]) for index in self._summaries}
+        if not (items := sorted(self._summaries)):
+            return np.nan
+        return self._statistic(items)(np.ones(len(items), int))[known(self.task.metric)]
 
     def against(self, reference: "Scorer") -> Metric:
         """Both scores, and the paired interval on their difference. Both have the same items."""
-        items, name = sorted(self._summaries), self._name
+        items, name = sorted(self._summaries), known(self.task.metric)
         ours, theirs = self._statistic(items), reference._statistic(items)
         value, expected = (side(np.ones(len(items), int)) for side in (ours, theirs))
         same = [tallies.alike(self._summaries[n], reference._summaries[n]) for n in items]
@@ -109,14 +107,6 @@ class Scorer(ABC):
         self._summaries = {int(index): summary for index, summary in read_calls(file, 2)}
         self._tallies = {}
         return self
-
-    @property
-    def _name(self) -> str:
-        assert self.task.metric
-        return self.task.metric
-
-    def _score(self, items: list[int]) -> float:
-        return self._statistic(items)(np.ones(len(items), int))[self._name] if items else np.nan
 
     def _counts(self, index: int) -> bool:
         return self._inputs.has_target(index)
@@ -182,7 +172,8 @@ class BoxMatchScorer(DetectionScorer):
         matching, items = Matching(["detections"]), 0
         for index, ours in self._summaries.items():
             heartbeat("matching boxes")
-            wanted, got = _confident(reference._summaries[index], ours)
+            sides = reference._summaries[index], ours
+            wanted, got = (rows[rows[:, 4] > BOX_THRESHOLD] for rows in sides)  # as deployed
             list(matching.add([wanted], [got]))
             items += bool(len(wanted))
         share = 1.0 if matching.share is None else matching.share
@@ -238,9 +229,6 @@ class _VectorScorer(Scorer):
     def answer(self, index: int, outputs: Outputs) -> np.ndarray:
         return outputs[self.task.outputs[0]].ravel()
 
-    def _table(self, items: Sequence[int]) -> np.ndarray:
-        return np.stack([self._summaries[index] for index in items])
-
 
 class MultiLabelScorer(_VectorScorer):
     def _tally(self, index: int) -> np.ndarray:
@@ -268,9 +256,8 @@ class EmbeddingScorer(_VectorScorer):
     """It has no labels, so it has a score only `against` the reference."""
 
     def against(self, reference: Scorer) -> Metric:
-        assert isinstance(reference, EmbeddingScorer)
         items = sorted(self._summaries)
-        ours, theirs = (_unit_rows(side._table(items)) for side in (self, reference))
+        ours, theirs = (_unit_rows([s._summaries[n] for n in items]) for s in (self, reference))
         losses = np.einsum("ij,ij->i", ours, theirs, dtype="f8").clip(-1, 1) - 1
         losses[np.abs(ours - theirs).max(1) < 1e-6] = 0  # rounding, or zeros on both sides
         self._tallies = dict(zip(items, losses.astype("f4").reshape(-1, 1, 1), strict=True))
@@ -279,14 +266,11 @@ class EmbeddingScorer(_VectorScorer):
             lambda drawn: losses[drawn].mean(), len(items), change, float(np.mean(losses < 0))
         )
         agreement = _same_neighbours(ours, theirs) if len(items) > 2 else None
-        metric = Metric(1 + change, 1.0, low, min(high, 0), self._name, len(items))
+        metric = Metric(1 + change, 1.0, low, min(high, 0), known(self.task.metric), len(items))
         return replace(metric, same_neighbours=agreement)
 
     def _counts(self, index: int) -> bool:
         return True
-
-    def _statistic(self, items: list[int]) -> tallies.Statistic:
-        return lambda weights: {self._name: np.nan}
 
 
 _SCORERS: dict[TaskKind, Callable[[Task, Manifest, Inputs], Scorer]] = {
@@ -328,13 +312,8 @@ def own_head(function: str) -> Callable[[Outputs], np.ndarray]:
     return head
 
 
-def _confident(*sides: np.ndarray) -> list[np.ndarray]:
-    """The boxes that a deployment would give."""
-    return [rows[rows[:, 4] > BOX_THRESHOLD] for rows in sides]
-
-
-def _unit_rows(table: np.ndarray) -> np.ndarray:
-    table = np.nan_to_num(table)
+def _unit_rows(rows: Sequence[np.ndarray]) -> np.ndarray:
+    table = np.nan_to_num(np.stack(rows))
     return table / np.maximum(np.linalg.norm(table, axis=1, keepdims=True), 1e-30)
 
 

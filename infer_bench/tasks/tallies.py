@@ -16,7 +16,7 @@ import numpy as np
 from infer_bench.core.items import ItemTallies, pack, unpack
 from infer_bench.core.task import TaskKind
 from infer_bench.tasks.bootstrap import paired_interval
-from infer_bench.tasks.precision_recall import BoxCurves, LabelCurves
+from infer_bench.tasks.precision_recall import BoxCurves, LabelCurves, item_of_each_row
 
 # By metric, the score of some items when each counts as often as its weight says.
 Statistic = Callable[[np.ndarray], dict[str, float]]
@@ -25,7 +25,16 @@ _MOST_KEPT = 2**23  # numbers, for one cell
 
 
 def statistic(kind: TaskKind, tallies: Tallies) -> Statistic:
-    return _STATISTICS[kind](tallies)
+    if kind == TaskKind.DETECTION:
+        return _of_boxes(tallies)
+    if kind == TaskKind.SEGMENTATION:
+        return _of_masks(tallies)
+    if kind == TaskKind.MULTI_LABEL:
+        return _of_labels(tallies)
+    values = np.vstack(tallies).ravel().astype("f8")
+    if kind == TaskKind.EMBEDDING:
+        return lambda weights: {"cosine": 1 + float(np.average(values, weights=weights))}
+    return lambda weights: {"mae": float(np.average(values, weights=weights))}
 
 
 def change_interval(
@@ -75,7 +84,7 @@ def _of_boxes(tallies: Tallies) -> Statistic:
 
 
 def _of_masks(tallies: Tallies) -> Statistic:
-    owners = np.repeat(np.arange(len(tallies)), [len(tally) for tally in tallies])
+    owners = item_of_each_row(tallies)
     classes, shared, union = np.vstack(tallies).T
 
     def scores(weights: np.ndarray) -> dict[str, float]:
@@ -90,22 +99,3 @@ def _of_labels(tallies: Tallies) -> Statistic:
     table = np.stack(tallies)
     curves = LabelCurves(table[..., 0], table[..., 1] > 0)
     return lambda weights: {"map": curves.mean_average_precision(weights)}
-
-
-def _of_embeddings(tallies: Tallies) -> Statistic:
-    losses = np.vstack(tallies).ravel().astype("f8")
-    return lambda weights: {"cosine": 1 + float(np.average(losses, weights=weights))}
-
-
-def _of_errors(tallies: Tallies) -> Statistic:
-    errors = np.vstack(tallies).ravel().astype("f8")
-    return lambda weights: {"mae": float(np.average(errors, weights=weights))}
-
-
-_STATISTICS: dict[TaskKind, Callable[[Tallies], Statistic]] = {
-    TaskKind.DETECTION: _of_boxes,
-    TaskKind.SEGMENTATION: _of_masks,
-    TaskKind.MULTI_LABEL: _of_labels,
-    TaskKind.EMBEDDING: _of_embeddings,
-    TaskKind.REGRESSION: _of_errors,
-}

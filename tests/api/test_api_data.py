@@ -286,7 +286,6 @@ def test_texts_become_json_lines(data):
 
 
 def test_calibration_is_drawn_from_all_over_a_sorted_dataset():
-    assert spooling.CALIBRATED == selection._MOST_FOR_CALIBRATION
     dataset = TensorDataset(torch.arange(5000.0)[:, None], torch.rand(5000))
     for calib in (dataset, DataLoader(dataset, 64, shuffle=True), list(DataLoader(dataset, 8))):
         values = arrays_of(flag="calib", calib=calib)["arr_0"]

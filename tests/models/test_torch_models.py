@@ -13,8 +13,7 @@ from torch import nn
 
 import infer_bench
 from infer_bench import UsageError
-from infer_bench.config.catalogue import CATALOGUE
-from infer_bench.config.source import Source, parse_models
+from infer_bench.config.source import CATALOGUE, Source, parse_models
 from infer_bench.models import export, networks
 from infer_bench.models.builtin import LeNet5
 from infer_bench.models.traceable import without_its_library

@@ -16,6 +16,7 @@ from infer_bench.config.flags import PREPROCESS_FLAGS
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.data.class_lists import DATASET_CLASSES_FILE, read_classes
 from infer_bench.data.collection import some_of
+from infer_bench.data.inputs import MOST_FOR_CALIBRATION
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import Cache
 
@@ -73,8 +74,8 @@ def take_in(
         found.flags["calib"], found.shown_by = spooled.path, found.shown_by or spooled
         if spooled.stopped_early and spooled.source.dataset is None:
             found.notes.append(
-                f"calib: only its first {spooling.CALIBRATED} samples are used. If they are sorted "
-                "by class, shuffle them"
+                f"calib: only its first {MOST_FOR_CALIBRATION} samples are used. If they are "
+                "sorted by class, shuffle them"
             )
     return found
 

@@ -15,12 +15,12 @@ from infer_bench.api.objects.samples import Forward, Sample, Splitter
 from infer_bench.api.objects.sources import Source, source_of
 from infer_bench.api.objects.values import Label, Misfit, Ticks, as_label
 from infer_bench.core.errors import UsageError
-from infer_bench.data.collection import Quantities
+from infer_bench.data.collection import Quantities, Unreadable
+from infer_bench.data.inputs import MOST_FOR_CALIBRATION
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import MODELS, Cache
 from infer_bench.store.files import file_hash, writing
 
-CALIBRATED = 512  # no more are used, so no more are read
 # What has no length may have no end.
 MOST_ITEMS, MOST_BYTES = 100_000, 8 * 2**30
 
@@ -57,7 +57,7 @@ class Spooler:
         return replace(found, path=folder / found.path.name, labels_file=labels_file)
 
     def _read(self, flag: str, data: Any, given: Iterable[Any] | None, scratch: Path) -> Spooled:
-        most = CALIBRATED if flag == "calib" else None
+        most = MOST_FOR_CALIBRATION if flag == "calib" else None  # no more would be used
         source = source_of(data, most)
         splitter = Splitter(self.forward, source.batched, self.batched, needs_labels=not most)
         samples: Iterable[Sample] = chain.from_iterable(map(splitter.samples, source.elements))
@@ -67,7 +67,7 @@ class Spooler:
         sizes: set[tuple[int, int]] = set()
         writer = first = None
         stopped_early = False
-        with _counting(labels):
+        try:
             for sample in samples:
                 if stopped_early := len(labels) == most:
                     break
@@ -86,6 +86,8 @@ class Spooler:
                     )
                 if len(labels) % 100 == 0:
                     self.progress.detail(f"{len(labels)} samples")
+        except Misfit as error:
+            raise Misfit(f"sample {len(labels)}: {error}") from None
         if not writer or not first:
             raise Misfit("it gave no samples. A generator can be read once only, so make a new one")
         if len({*map(_label_kind, labels)}) > 1:  # in calibration data, which does without
@@ -121,7 +123,6 @@ def picture_of(sample: Sample) -> Any:
     if not isinstance(sample.inputs, Path):
         return sample.inputs
     from infer_bench.data import images  # a board may have no Pillow
-    from infer_bench.data.collection import Unreadable
 
     try:
         return images.decode(sample.inputs)
@@ -138,14 +139,6 @@ def _size_of(sample: Sample) -> set[tuple[int, int]]:
     with contextlib.suppress(Exception), picture_input.opened(sample.inputs) as picture:
         return {picture.size}
     return set()
-
-
-@contextlib.contextmanager
-def _counting(done: Sequence[Label]) -> Iterator[None]:
-    try:
-        yield
-    except Misfit as error:
-        raise Misfit(f"sample {len(done)}: {error}") from None
 
 
 def _with_labels(

@@ -1,5 +1,6 @@
 """One input or one label, whichever library made it."""
 
+import contextlib
 import os
 import sys
 from dataclasses import dataclass
@@ -71,18 +72,15 @@ def as_file_or_text(value: str | os.PathLike[str]) -> Path | str:
 def as_label(value: Any) -> Label:
     if value is None or isinstance(value, str):
         return value and str(value)
-    try:
-        array = as_array(value).squeeze()
-    except Misfit:
-        array = None
-    if array is not None and array.ndim == 0:
-        return int(array) if float(array).is_integer() else float(array)
-    if array is not None and array.ndim == 1 and np.isin(array, (0, 1)).all():
-        return Ticks(len(array), tuple(np.flatnonzero(array).tolist()))
-    if array is not None and array.ndim == 1 and array.dtype.kind == "f" and array.size:
-        return Quantities(tuple(array.tolist()))
     what = f"a {type(value).__name__}"
-    if array is not None:
+    with contextlib.suppress(Misfit):
+        array = as_array(value).squeeze()
+        if array.ndim == 0:
+            return int(array) if float(array).is_integer() else float(array)
+        if array.ndim == 1 and np.isin(array, (0, 1)).all():
+            return Ticks(len(array), tuple(np.flatnonzero(array).tolist()))
+        if array.ndim == 1 and array.dtype.kind == "f":
+            return Quantities(tuple(array.tolist()))
         what = f"an array of {size_of(array)}"
     raise Misfit(
         f"its label is {what}, which is no class. Give numbers, a name, or a 0 or 1 for "

@@ -60,7 +60,7 @@ class Arrays(Writer):
                     f"it is {size_of(array)}, and the first was {'x'.join(map(str, shape))}. "
                     "Resize or pad all to one shape"
                 )
-            if array.dtype != dtype and not _holds(dtype, array):
+            if array.dtype != dtype and not np.array_equal(array.astype(dtype), array):
                 raise Misfit(f"it is {array.dtype}, and the first was {dtype}. Give one type")
             self._append(f"{position}.bin", array.astype(dtype, copy=False).tobytes())
 
@@ -133,10 +133,6 @@ class Texts(Writer):
                 row = {"text": json.loads(text)} | ({} if label is None else {"label": label})
                 stream.write(json.dumps(row).encode() + b"\n")
         draft.unlink()
-
-
-def _holds(dtype: np.dtype, array: np.ndarray) -> bool:
-    return np.array_equal(array.astype(dtype), array)
 
 
 def _as_row(label: Label) -> Any:

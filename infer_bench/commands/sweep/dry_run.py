@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from infer_bench.config.catalogue import CATALOGUE
 from infer_bench.config.request import Request
+from infer_bench.config.source import CATALOGUE
 from infer_bench.core.artifact import MODULE
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import NotBuilt, Unsupported

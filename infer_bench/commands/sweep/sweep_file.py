@@ -6,12 +6,11 @@ from typing import Any
 
 import tomli
 
-from infer_bench.config import size_limits
 from infer_bench.config.command_flags import SWEEP_GROUPS
 from infer_bench.config.flags import FLAGS, Given
 from infer_bench.config.request import normalise
+from infer_bench.config.size_limits import SWEEP_FILE_BYTES, read_user_text
 from infer_bench.config.source import HF_PREFIX
-from infer_bench.config.text_files import read_user_text
 from infer_bench.config.variant import IN_BUNDLE
 from infer_bench.core.errors import UsageError, unknown_name
 from infer_bench.harness.request import parse
@@ -21,7 +20,7 @@ _TABLES = ("sweep", *SWEEP_GROUPS)
 
 def read(file: Path, flags: Given) -> Given:
     """The file's settings, with `flags` in place of those that they repeat."""
-    text = read_user_text(file, size_limits.SWEEP_FILE_BYTES)
+    text = read_user_text(file, SWEEP_FILE_BYTES)
     try:
         own = normalise(_flat(tomli.loads(text)))
         merged = {key: _beside(file.parent, key, value) for key, value in own.items()} | flags

@@ -10,7 +10,7 @@ from infer_bench.commands.ops.cases import expected, sizes, suites
 from infer_bench.commands.ops.cases.case import BACKWARD_DATA, BACKWARD_WEIGHTS, TRAINING, Case
 from infer_bench.commands.ops.cases.operands import INT8_STEPS, held_bound, operands
 from infer_bench.commands.ops.cases.shapes import Conv, Gemm, Rnn
-from infer_bench.config.catalogue import CATALOGUE
+from infer_bench.config.source import CATALOGUE
 from infer_bench.core.drift import snr_db
 from infer_bench.core.errors import UsageError
 from tests import graphs
