@@ -1,4 +1,4 @@
-"""From a call's arguments, which may be objects, to flags, which name files."""
+"""Turns a call's arguments, which may be objects, into flags, which name files."""
 
 import contextlib
 import json
@@ -48,8 +48,8 @@ def as_flags(
     if module is None:
         yield Flags(given, None, found.notes)
         return
-    if examples is None and found.shown_by:
-        examples = intake.examples_from(found.shown_by, values)
+    if examples is None and found.example_data:
+        examples = intake.examples_from(found.example_data, values)
     with _module_saved(module, examples, given) as file:
         yield Flags(given, file, found.notes)
 
@@ -118,7 +118,7 @@ def _module_saved(module: Any, examples: Any, given: Given) -> Iterator[Path]:
 
 
 def _traced(module: Any, examples: Any, given: Given) -> tuple[Any, list[Any]] | None:
-    """What the whole module computes, and on which inputs. Only this process has all of it."""
+    """Trace the module in this process, which alone has all of it. Return the inputs too."""
     from infer_bench.models import module_copies, networks
 
     shapes = {name: each[0] for name, each in parse(given).shapes.items()}

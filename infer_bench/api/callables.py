@@ -1,4 +1,4 @@
-"""A callable as a small module that unpickles it, so that it goes wherever `file.py:name` does."""
+"""Writes a callable as a module that unpickles it, so that it goes wherever `file.py:name` does."""
 
 import base64
 import contextlib
@@ -34,7 +34,7 @@ if sys.version_info[:2] != ({0}, {1}):
 
 
 def write(function: Callable[..., Any], flag: str, cache: Cache) -> str:
-    """Returns its `file.py:name`."""
+    """Write the function into the cache, and return its `file.py:name`."""
     name = _name(function, flag)
     try:
         with _pickled(function) as pickler:
@@ -59,7 +59,7 @@ def write(function: Callable[..., Any], flag: str, cache: Cache) -> str:
 
 
 class _Pickler(pickling.Pickler):
-    """Notes the modules that the pickle, and the code in it, will import."""
+    """A pickler that notes the modules that the pickle, and the code in it, will import."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         stream = io.BytesIO()
@@ -85,7 +85,7 @@ class _Pickler(pickling.Pickler):
 
 @contextlib.contextmanager
 def _pickled(function: Callable[..., Any]) -> Iterator[_Pickler]:
-    """What it uses of the user's own modules goes into the pickle, which then stands alone."""
+    """Pickle the user's own modules by value, so that the pickle stands alone."""
     registered: list[str] = []
     try:
         while True:

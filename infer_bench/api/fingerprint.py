@@ -23,12 +23,12 @@ _CLASS_ID = r"[0-9a-f]{32}"
 
 def fingerprint(value: Any) -> str:
     hasher = hashlib.sha256()
-    _Steady(SimpleNamespace(write=hasher.update)).dump(value)
+    _StablePickler(SimpleNamespace(write=hasher.update)).dump(value)
     return hasher.hexdigest()
 
 
-class _Steady(cloudpickle.Pickler):
-    """Its output is hashed, and never loaded."""
+class _StablePickler(cloudpickle.Pickler):
+    """A pickler whose output is the same in every process. It is hashed, and never loaded."""
 
     def persistent_id(self, value: Any) -> Any:
         if type(value) is str:  # a pickle tells whether equal texts are one object

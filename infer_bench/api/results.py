@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pandas
 
 
-class _Shown:
+class _Displayed:
     _sections: Sequence[Section] = ()
 
     @property
@@ -30,7 +30,7 @@ class _Shown:
         printer.text(terminal.render(shared_sections(self._sections)))  # a notebook stores it
 
 
-class Results(_Shown, list[dict[str, Any]]):
+class Results(_Displayed, list[dict[str, Any]]):
     """A list with a dict for each cell, as in the run's `summary.json`."""
 
     path: Path
@@ -53,7 +53,7 @@ class Results(_Shown, list[dict[str, Any]]):
         return pandas.DataFrame(list(self))
 
 
-class Findings(_Shown, dict[str, Any]):
+class Findings(_Displayed, dict[str, Any]):
     """What `explain --json` or `compare --json` prints, as a dict."""
 
     verdict: str | None
@@ -72,7 +72,6 @@ def results_of(
     notes: Sequence[str] = (),
     faults: Sequence[str] = (),
 ) -> Results:
-    """The rows of several runs say which they are from, as those of `report` do."""
     alone = [result.folder for result in found] == [folder]
     results = Results(as_dicts(found[0].rows) if alone else formats.rows_with_runs(found))
     results.path, results.succeeded = folder.absolute(), succeeded

@@ -1,4 +1,4 @@
-"""Which keywords a function takes: checked when it is called, and shown by `help` and Jupyter."""
+"""Checks a function's keywords when it is called, and shows them to `help` and Jupyter."""
 
 import inspect
 from collections.abc import Callable, Mapping

@@ -83,7 +83,7 @@ def compare(
 
 
 def _given(command: str, groups: Groups, keywords: Mapping[str, Any], runs: Sequence[Any]) -> Given:
-    """A result knows the workdir that holds its artifacts."""
+    """The workdir defaults to that of a result, since it holds the artifacts."""
     workdir = next((run._workdir for run in runs if isinstance(run, Results)), None)
     return normalise({"workdir": workdir}) | normalise(by_flag(command, groups, keywords))
 

@@ -1,4 +1,4 @@
-"""Which flags each command takes: as keywords from Python, and in the groups of its --help."""
+"""The flags that each command takes: as keywords from Python, and in the groups of its --help."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -41,7 +41,6 @@ class ReportKeywords(flags.Choice, flags.Workdir): ...
 
 
 def reworded(groups: Groups, **texts: str) -> Groups:
-    """The groups, with the help that suits another command."""
     return {
         title: {n: replace(flag, help=texts.get(n, flag.help)) for n, flag in group.items()}
         for title, group in groups.items()

@@ -55,7 +55,7 @@ class Flag:
     example: str = ""
     role: Role = SETTING
     reader: Reader | None = None
-    field: str = ""  # that it fills, in `Request` or a part of it; by default, its own name
+    field: str = ""  # the field that it fills, in `Request` or a part of it; by default, its name
     _: KW_ONLY
     help: str = ""
     form: Literal["list", "value", "path", "code", "switch"] = "value"  # code is `module:function`
@@ -354,7 +354,6 @@ FLAGS = _declared()
 
 
 def of(*kinds: type) -> dict[str, Flag]:
-    """The flags that these classes declare, by name."""
     names = (key.replace("_", "-") for kind in kinds for key in kind.__annotations__)
     return {name: FLAGS[name] for name in names}
 

@@ -20,7 +20,7 @@ class Host:
 
     @property
     def short_name(self) -> str:
-        """Of its run's folder, among several."""
+        """The name of this host's run folder, where there are several hosts."""
         return re.sub(r"[^\w.@-]+", "-", self.name.removeprefix("ssh://")).strip("-")
 
 

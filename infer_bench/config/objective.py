@@ -32,7 +32,7 @@ class Goal:
 
     @property
     def limits_accuracy(self) -> bool:
-        """In place of the default budget. A floor on SNR says nothing of a task's score."""
+        """Whether limits replace the default budget. A floor on SNR says nothing of a score."""
         return bool(self.accuracy_flags.keys() - {"min-snr"})
 
     @property
@@ -47,7 +47,6 @@ class Goal:
 
     @property
     def accuracy_flags(self) -> dict[str, str]:
-        """The flags that set its limits on accuracy."""
         names = flags.of(flags.AccuracyLimits, flags.Floors)
         return {name: text for name, text in self.flags.items() if name in names}
 

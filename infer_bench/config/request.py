@@ -139,7 +139,6 @@ def normalise(values: Mapping[str, Any]) -> Given:
 
 
 def as_arguments(given: Given) -> list[str]:
-    """The command-line words that say the same."""
     words = []
     for name, value in given.items():
         text = ",".join(value) if isinstance(value, list) else value
@@ -148,7 +147,6 @@ def as_arguments(given: Given) -> list[str]:
 
 
 def as_command(command: str, given: Given) -> str:
-    """A line to paste into a shell."""
     return shlex.join(["infer-bench", command, *as_arguments(given)])
 
 

@@ -66,7 +66,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Survey:
-    """A quick look at an ONNX file."""
+    """What an ONNX file shows without being run."""
 
     hash: str  # of the file and its external weights
     input_names: tuple[str, ...]
@@ -120,7 +120,7 @@ def parse_models(text: str) -> list[Source]:
 
 
 def with_prefix(text: str) -> str:
-    """`hf:FOLDER` for a bare folder, and any other model as it is."""
+    """Write a bare folder as `hf:FOLDER`, and leave any other model as it is."""
     first = parse_models(text)[0]
     return first.name if first.kind == "hf" else text
 

@@ -22,7 +22,7 @@ class Variant:
 
 
 def split_variants(text: str) -> list[str]:
-    """At each comma that follows a file's suffix, since a file's name may hold commas too."""
+    """Split only at a comma that follows a suffix, since a file's name may hold commas too."""
     marked = re.sub(rf"(\.[a-z]+|={IN_BUNDLE}),", "\\1\0", text, flags=re.IGNORECASE)
     parts = marked.split("\0")
     return [part.strip() for part in parts if part.strip()]

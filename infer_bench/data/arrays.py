@@ -35,7 +35,7 @@ class _Array:
         self._whole: np.ndarray | None = None
 
     def values(self, start: int, count: int) -> np.ndarray:
-        """`count` elements from element `start`, in C order."""
+        """Read `count` elements from the element `start` on, in C order."""
         if not self._fortran:
             return self._read(start, count)
         if self._whole is None:  # its samples are not stored one after another

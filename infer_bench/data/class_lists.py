@@ -29,7 +29,7 @@ def read_classes(file: Path, count: int | None = None) -> list[str]:
 
 
 def read_class_list(file: Path, count: int | None = None) -> ClassList:
-    """`count` is how many the model has, which tells a heading from a class of the same name."""
+    """`count` is the model's number of classes, which tells a heading from a class so named."""
     text = read_user_text(file)
     if file.suffix.lower() == ".json" or re.fullmatch(r"\s*(\{.*\}|\[\s*['\"].*\])\s*", text, re.S):
         return _from_value(_parsed(text.strip(), file), file)
@@ -76,7 +76,7 @@ def _numbered(rows: list[list[str]], spaced: bool) -> ClassList | None:
 
 
 def _number_and_name(rows: list[list[str]]) -> list[list[str]]:
-    """Without the row index that pandas and R put before the class's own number."""
+    """Drop the row index that pandas and R put before the class's own number."""
     has_index = all(fold(cell).isdecimal() for cell in rows[-1][:2])
     return [row[1:] if has_index and len(row) > 2 else row for row in rows]
 
@@ -89,7 +89,7 @@ def _in_order(numbers: list[int], names: list[str]) -> ClassList | None:
 
 
 def _parsed(text: str, file: Path) -> Any:
-    """JSON, or a list or dict as Python prints it."""
+    """Parse JSON, or a list or dict as Python prints it."""
     try:
         return ast.literal_eval(text) if re.match(r"[\[{]\s*['\d]", text) else json.loads(text)
     except (ValueError, SyntaxError, TypeError, RecursionError) as error:

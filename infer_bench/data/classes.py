@@ -1,4 +1,4 @@
-"""From labels as the user wrote them to the positions of a model's outputs."""
+"""Matches labels, as the user wrote them, to the positions of a model's outputs."""
 
 import contextlib
 import re
@@ -18,12 +18,12 @@ _WORDNET_ID = r"n\d{8}"
 _MOST_HINTS, _FEW_CLASSES = 5, 50
 
 
-class NoFit(Exception):
+class ClassMismatch(Exception):
     """The labels are not this model's classes."""
 
 
 class ClassNames:
-    """Finds a label by its closest spelling, so that `A` and `a` may be two classes."""
+    """An index that finds a label by its closest spelling, so `A` and `a` may be two classes."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
@@ -46,7 +46,7 @@ class ClassNames:
         return [label for label in labels if not self.find(label)]
 
     def with_hints(self, lacking: Sequence[str]) -> str:
-        """For a message: the first few, each with the name that may have been meant."""
+        """List the first few for a message, each with the name that may have been meant."""
         shown = [
             label if (at := self.nearest(label)) is None else f"{label} ('{self._names[at]}'?)"
             for label in lacking[:_MOST_HINTS]
@@ -59,7 +59,7 @@ def imagenet_ids() -> tuple[str, ...]:
 
 
 def class_names(width: int, model_classes: Sequence[str], class_list: Path | None) -> list[str]:
-    """For people to read, in the order of the outputs. Empty if nothing names them."""
+    """Readable names in the order of the outputs. The list is empty if nothing names them."""
     names = read_classes(class_list, width) if class_list else list(model_classes)
     if len(names) != width:
         return []
@@ -97,7 +97,7 @@ def class_indices(
         ids = ("background",) * (width - 1000) + imagenet_ids()
         if found := by_name(labels, ids):
             return found, []
-        _refuse_a_few_strangers(labels, ids)
+        _refuse_unknown_labels(labels, ids)
     elif found := _by_number(labels, width):
         as_text = sorted(found, key=found.__getitem__) != sorted(labels) and len(labels) == width
         note = (
@@ -111,17 +111,17 @@ def class_indices(
             f"classes were numbered in sorted order, as torchvision does ({some_of(order)}). "
             "If training had another order, give --classes"
         ]
-    _refuse_a_few_strangers(labels, model_classes)
+    _refuse_unknown_labels(labels, model_classes)
     named = f" ({some_of(model_classes, 3)})" if model_classes else ""
-    raise NoFit(
+    raise ClassMismatch(
         f"the data's {len(labels)} classes ({some_of(sorted(labels), 3)}) cannot be matched to the "
         f"model's {width} outputs{named}. Give their order with --classes FILE"
-        + (_on_lookalikes(labels) if len(labels) > width else "")
+        + (_spelling_hint(labels) if len(labels) > width else "")
     )
 
 
-def _on_lookalikes(labels: Sequence[str]) -> str:
-    """A slip in spelling makes one class more. It sorts near the right one, or is one of few."""
+def _spelling_hint(labels: Sequence[str]) -> str:
+    """A misspelt label makes one class more. It sorts near the right one, or is one of few."""
     order = sorted(labels, key=fold)
     pairs = combinations(order, 2) if len(order) <= _FEW_CLASSES else pairwise(order)
     likeness, first, second = max(
@@ -133,19 +133,19 @@ def _on_lookalikes(labels: Sequence[str]) -> str:
     )
 
 
-def _refuse_a_few_strangers(labels: Sequence[str], classes: Sequence[str]) -> None:
-    """Where the others are found by name, no rule of order may place them."""
+def _refuse_unknown_labels(labels: Sequence[str], classes: Sequence[str]) -> None:
+    """Where most labels are found by name, the rest must not be placed by their order."""
     names = ClassNames(classes)
     missing = names.lacking(labels)
     if 0 < len(missing) <= len(labels) / 2:
-        raise NoFit(
+        raise ClassMismatch(
             f"the model has no class called {names.with_hints(missing)}. Spell the labels as the "
             "model does, or give its classes in order with --classes FILE"
         )
 
 
 def by_name(labels: Sequence[str], classes: Sequence[str]) -> dict[str, int] | None:
-    """None unless every label is one of the classes."""
+    """Each label's position among the classes, or None if one of them is missing."""
     names = ClassNames(classes)
     found = {label: names.find(label) for label in labels}
     if not all(found.values()):
@@ -160,7 +160,7 @@ def by_name(labels: Sequence[str], classes: Sequence[str]) -> dict[str, int] | N
 
 
 def _spellings(name: str) -> tuple[str, ...]:
-    """From the closest to the loosest. `n01440764 tench, Tinca tinca` is n01440764, and tench."""
+    """A name's spellings, the closest first. `n01440764 tench, Tinca` is n01440764, and tench."""
     folded = fold(name)
     wordnet = re.match(rf"{_WORDNET_ID}\b", folded)
     words = folded[wordnet.end() :].strip(" ,:") if wordnet else folded
@@ -178,7 +178,7 @@ def _in_sorted_order(labels: Sequence[str], width: int) -> dict[str, int] | None
     apart = all(unicodedata.is_normalized("NFD", label) for label in labels)
     spelt = {label: label if apart else _composed(label) for label in labels}
     order = sorted(set(spelt.values()))
-    # `A` beside `a` makes two classes only where it is the rule. One `Cat` among `cat` is a slip.
+    # `A` beside `a` makes two classes only where it is the rule. One `Cat` among `cat` is a typo.
     alike = len(order) - len({*map(fold, order)})
     if len(order) == width and (not alike or alike > 1 or all(len(each) == 1 for each in order)):
         return {label: order.index(spelt[label]) for label in labels}

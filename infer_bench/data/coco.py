@@ -92,7 +92,7 @@ def _size(file: Path, image: _Entry, picture: Path) -> tuple[float, float]:
 
 
 def _check_form(file: Path, pixels: np.ndarray, shares: np.ndarray, notes: list[str]) -> None:
-    """Of the corners of all boxes, which would otherwise be missed by a sound model."""
+    """Refuse boxes that are written in another form, since a sound model would miss them."""
     write = "Write each bbox as [x, y, width, height], in pixels"
     if form := other_form(shares, CORNER):
         raise UsageError(

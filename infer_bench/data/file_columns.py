@@ -1,4 +1,4 @@
-"""Which column of a table names the files, and which item each of its cells names."""
+"""Finds the column of a table that names the files, and the item that each of its cells names."""
 
 import re
 from collections.abc import Sequence
@@ -17,14 +17,14 @@ from infer_bench.standalone.text_runner.rows import (
     without_comments,
 )
 
-# The first that heads a column says that it names the files.
+# Headings of a column that names the files, the surest first.
 FILE_HEADINGS = (r"(file|path|image|img|picture|photo)[ -]?(name|path|id|file)?", r"id|name")
-_AS_MANY = 0.75  # of the best column's files, from which another could name them too
+_RIVAL_SHARE = 0.75  # a column that names this share of the best one's files could be meant
 SUFFIX = r"\.[A-Za-z]{3,4}$"
 
 
 class Finder:
-    """Finds the item that a cell names: by its path, the end of its path, or without its suffix."""
+    """An index of items by their path, the end of their path, or their name without its suffix."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
@@ -50,7 +50,7 @@ class Finder:
 
 
 def _in_another_split(folders: list[str], name: str) -> bool:
-    """As train/1.png is, for val/1.png."""
+    """Whether the folders name another split than the item's, as train/1.png for val/1.png."""
     if not folders:
         return False
     written, own = ({*map(split_named, each)} - {None} for each in (folders, name.split("/")[:-1]))
@@ -58,9 +58,7 @@ def _in_another_split(folders: list[str], name: str) -> bool:
 
 
 @dataclass(frozen=True)
-class _Column:
-    """One that names files."""
-
+class _FileColumn:
     number: int
     heading: str
     items: dict[int, int | None]  # by line
@@ -72,7 +70,7 @@ def rows_naming_files(text: str, finder: Finder, file: Path) -> tuple[list[Row],
     """The rows, and the column that names the files. A row index is blanked."""
     found = []
     for _, rows in readings(lines_of(text), (*SEPARATORS, " ")):
-        rows = _under_their_headings(without_comments(rows), finder)
+        rows = _with_aligned_headings(without_comments(rows), finder)
         if columns := _naming_columns(rows, finder):
             found.append((max((c.has_suffixes, c.count) for c in columns), rows, columns))
     if not found:
@@ -82,26 +80,28 @@ def rows_naming_files(text: str, finder: Finder, file: Path) -> tuple[list[Row],
         )
     _, rows, columns = max(found, key=lambda reading: reading[0])
     chosen = _choose(columns, file)
-    idle = {c.number for c in columns if c.items == chosen.items and c.has_suffixes}
-    idle |= _index_columns(rows, min(chosen.items))
-    idle.discard(chosen.number)
-    blanked = [(line, ["" if n in idle else c for n, c in enumerate(row)]) for line, row in rows]
+    redundant = {c.number for c in columns if c.items == chosen.items and c.has_suffixes}
+    redundant |= _index_columns(rows, min(chosen.items))
+    redundant.discard(chosen.number)
+    blanked = [
+        (line, ["" if n in redundant else c for n, c in enumerate(row)]) for line, row in rows
+    ]
     whole = [(line, row + [""] * (chosen.number + 1 - len(row))) for line, row in blanked]
     return whole, chosen.number
 
 
-def _under_their_headings(rows: list[Row], finder: Finder) -> list[Row]:
+def _with_aligned_headings(rows: list[Row], finder: Finder) -> list[Row]:
     for at, (line, cells) in enumerate(rows[:5]):
         body = rows[at + 1 :]
         heads_files = any(re.fullmatch(each, fold(cells[0])) for each in FILE_HEADINGS)
         if heads_files and has_row_names(cells, body):
             named = {row[1] for _, row in body if finder.find(row[1]) != -1}
-            if len(named) >= _AS_MANY * len(body):
+            if len(named) >= _RIVAL_SHARE * len(body):
                 return [*rows[:at], (line, ["", *cells]), *body]
     return rows
 
 
-def _naming_columns(rows: list[Row], finder: Finder) -> list[_Column]:
+def _naming_columns(rows: list[Row], finder: Finder) -> list[_FileColumn]:
     found: dict[int, dict[int, str]] = {}
     headings: dict[int, str] = {}
     for line, cells in (row for row in rows if sum(map(bool, row[1])) >= 2):
@@ -111,7 +111,7 @@ def _naming_columns(rows: list[Row], finder: Finder) -> list[_Column]:
         if not found and not any(fold(cell).isdecimal() for cell in cells):
             headings = dict(enumerate(map(fold, cells)))
     return [
-        _Column(
+        _FileColumn(
             number,
             headings.get(number, ""),
             {line: finder.find(cell) for line, cell in cells.items()},
@@ -123,7 +123,7 @@ def _naming_columns(rows: list[Row], finder: Finder) -> list[_Column]:
     ]
 
 
-def _choose(columns: list[_Column], file: Path) -> _Column:
+def _choose(columns: list[_FileColumn], file: Path) -> _FileColumn:
     # Where files are called 1.png, the label 1 names one too, and so does the row index.
     columns = [column for column in columns if column.has_suffixes] or columns
     for heading in FILE_HEADINGS:
@@ -132,7 +132,7 @@ def _choose(columns: list[_Column], file: Path) -> _Column:
             break
     best = max(columns, key=lambda column: column.count)
     for other in columns:
-        if other.count >= _AS_MANY * best.count and other.items != best.items:
+        if other.count >= _RIVAL_SHARE * best.count and other.items != best.items:
             first, second = sorted((best.number + 1, other.number + 1))
             raise UsageError(
                 f"{file}, line {min(best.items)}: both column {first} and column {second} could "

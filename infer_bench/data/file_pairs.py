@@ -1,4 +1,4 @@
-"""Finding each picture's file of boxes or its mask, by name."""
+"""Finds each picture's file of boxes or its mask, by name."""
 
 import contextlib
 import re
@@ -20,7 +20,7 @@ class Paired:
 
 
 def loose(name: str) -> str:
-    """Equal for file names that differ in letter case, Unicode form, spacing or leading zeros."""
+    """A key that ignores letter case, Unicode form, spacing and leading zeros."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"[\s_-]+", " ", folded).strip())
 
@@ -28,20 +28,22 @@ def loose(name: str) -> str:
 def pair_in_folder(
     pictures: Sequence[Path], files: Sequence[Path], stem_of: Callable[[str], str] = str
 ) -> Paired:
-    """Of one folder each. The closest spelling wins, so that a.jpg never takes A.jpg's A.txt."""
+    """Pair one folder's pictures by the closest spelling, so a.jpg never takes A.jpg's A.txt."""
     # The folder's other pictures have a claim on their files too, though they are not evaluated.
     beside = (
-        file for file in files_in(pictures[0].parent) if file.suffix.lower() in IMAGE_SUFFIXES
+        file
+        for file in visible_entries(pictures[0].parent)
+        if file.suffix.lower() in IMAGE_SUFFIXES
     )
     together = files and files[0].parent.resolve() == pictures[0].parent.resolve()
     own = {file.name for file in files if together}
-    everyone = dict.fromkeys([*pictures, *(file for file in beside if file.name not in own)])
+    all_pictures = dict.fromkeys([*pictures, *(file for file in beside if file.name not in own)])
     found: dict[Path, Path] = {}
     for spelling in (str, stem_of, lambda stem: loose(stem_of(stem))):
         taken, free = set(found.values()), defaultdict(list)
         for file in (file for file in files if file not in taken):
             free[spelling(file.stem)].append(file)
-        for picture in (picture for picture in everyone if picture not in found):
+        for picture in (picture for picture in all_pictures if picture not in found):
             if fitting := free.get(spelling(picture.stem)) or free.get(spelling(picture.name)):
                 if len({file.stem for file in fitting}) > 1:
                     raise UsageError(
@@ -53,8 +55,7 @@ def pair_in_folder(
     return Paired([*map(found.get, pictures)], [file for file in files if file not in taken])
 
 
-def files_in(folder: Path) -> list[Path]:
-    """And its folders. None that is hidden."""
+def visible_entries(folder: Path) -> list[Path]:
     with contextlib.suppress(OSError):
         return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     return []
@@ -92,7 +93,9 @@ def pair_files(
         fitting = places[loose(stem_of(picture.stem))] or places[loose(picture.name)]
         matches[picture.parent].update(sorted(fitting))
     ranks = {
-        own: {other: (_likeness(own.absolute(), other), count) for other, count in found.items()}
+        own: {
+            other: (_shared_depth(own.absolute(), other), count) for other, count in found.items()
+        }
         for own, found in matches.items()
     }
     mirrored = mirrored_only or any(rank[0] for each in ranks.values() for rank in each.values())
@@ -112,8 +115,8 @@ def pair_files(
     )
 
 
-def _likeness(pictures: Path, labels: Path) -> int:
-    """How many folders the two paths have in common after they part, as in a/x/val and a/y/val."""
+def _shared_depth(pictures: Path, labels: Path) -> int:
+    """The number of last folders that two paths share: one for a/x/val and a/y/val."""
     if pictures == labels:
         return len(pictures.parts)
     pairs = zip(reversed(pictures.parts), reversed(labels.parts), strict=False)

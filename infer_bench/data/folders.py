@@ -1,4 +1,4 @@
-"""What a `--data` path holds. Light enough for the coordinator to ask before any work."""
+"""Tells what a `--data` path holds. It is light, so the coordinator can ask before any work."""
 
 import os
 import posixpath
@@ -26,12 +26,12 @@ _SPLITS = {
     "val": r"(\w+_)?(val|valid|validation|dev)([_ -]?(set|data|images|\d{4}))?",
     "test": r"(\w+_)?test(ing)?([_ -]?(set|data|images|\d{4}))?",
 }
-_LITTER = ("__MACOSX", "@eaDir", "__pycache__")
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "__pycache__")
 
 
 @dataclass(frozen=True)
 class Splits:
-    """How the paths of each part begin, in a folder that holds several."""
+    """The prefix of each part's paths, in a folder that holds several splits."""
 
     evaluated: str
     training: str | None
@@ -45,15 +45,16 @@ def walk(folder: Path) -> Iterator[str]:
 
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         inside = Path(parent).relative_to(folder)
-        shown = (name for name in folders if not name.startswith(".") and name not in _LITTER)
-        folders[:] = sorted(name for name in shown if not _leads_back(folder, inside / name))
+        shown = (
+            name for name in folders if not name.startswith(".") and name not in _SYSTEM_FOLDERS
+        )
+        folders[:] = sorted(name for name in shown if not _is_link_cycle(folder, inside / name))
         for name in sorted(files):
             if not name.startswith("."):
                 yield (inside / name).as_posix()
 
 
-def _leads_back(root: Path, inside: Path) -> bool:
-    """Whether it is a link to a folder that it was reached through, or to one above that."""
+def _is_link_cycle(root: Path, inside: Path) -> bool:
     if not (root / inside).is_symlink():
         return False
     target = (root / inside).resolve()
@@ -66,12 +67,12 @@ def shared_prefix(names: list[str]) -> str:
 
 
 def split_named(name: str) -> str | None:
-    """`val` for a folder called `Validation` or `val2017`."""
+    """The split that a folder's name means, such as `val` for `Validation` or `val2017`."""
     return next((s for s, names in _SPLITS.items() if re.fullmatch(names, name.lower())), None)
 
 
 def splits_of(path: Path, kind: str) -> Splits | None:
-    """Only if it holds nothing else, since `train` may be a class beside `car`."""
+    """A folder has splits only if it holds nothing else, since `train` may be a class."""
     if not path.is_dir() or kind == "mnist":
         return None
     suffixes = IMAGE_SUFFIXES if kind == "images" else ARRAY_SUFFIXES
@@ -117,12 +118,12 @@ def is_yaml(path: Path | None) -> bool:
 
 
 def is_annotations(labels: Path | None) -> bool:
-    """Boxes or masks, and not a table of classes."""
+    """Whether `--labels` names boxes or masks, and not a table of classes."""
     return bool(labels and (labels.is_dir() or labels.suffix.lower() == ".json"))
 
 
 def kind_of(path: Path, flag: str = "--data") -> str:
-    """`images`, `texts`, `arrays` or `mnist`."""
+    """Return `images`, `texts`, `arrays` or `mnist`."""
     wanted = (
         "Give a folder of images or of MNIST files, a data.yaml, a .npy or .npz file, "
         "or one .csv or .jsonl file of texts"
@@ -175,7 +176,7 @@ def files_of(
 
 
 def unknown_files(path: Path, within: str = "") -> list[str]:
-    """Those among a folder's pictures that may be pictures too, of a type that is not read."""
+    """The files among a folder's pictures that may be pictures of a type that is not read."""
     names = [name for name in walk(path) if name.startswith(within)] if path.is_dir() else []
     places = {posixpath.dirname(name) for name in names if name.lower().endswith(IMAGE_SUFFIXES)}
     return [
@@ -188,7 +189,7 @@ def unknown_files(path: Path, within: str = "") -> list[str]:
 
 
 def shipped_file(package: str, name: str) -> Path:
-    """Found without importing the package, which would take seconds."""
+    """Find a package's file without importing the package, which would take seconds."""
     spec = find_spec(package)
     if not spec or not spec.origin:
         raise InferBenchError(f"{package}, which has the sample data, is missing. Give --data")

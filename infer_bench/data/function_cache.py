@@ -38,5 +38,5 @@ def get(
 
 
 def loaded_for(inputs: Artifact) -> tuple[LoadedFile, ...] | None:
-    """None if the artifact does not list the files that a function loaded."""
+    """The files that --preprocess loaded, or None if the artifact does not list them."""
     return loaded_files.read(inputs.folder / _LOADED_FILE) if _LOADED_FILE in inputs.files else None

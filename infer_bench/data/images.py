@@ -38,7 +38,7 @@ def image_files(folder: Path, names: list[str]) -> Collection:
 
 
 def use_bit_depth(collection: Collection, bits: int | None) -> None:
-    """Read its 16-bit pictures so, and note it if a sample of them has another depth."""
+    """Read 16-bit pictures at this depth, and note it if a sample of them has another."""
     folder, names = collection.folder, collection.names
     assert folder
     collection.read = lambda index: decode(folder / names[index], bits)

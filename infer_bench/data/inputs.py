@@ -64,7 +64,7 @@ class Inputs:
         return [json.loads(line) for line in (self.folder / _NAMES_FILE).read_text().splitlines()]
 
     def keys(self) -> np.ndarray | None:
-        """A hash of each item's content. None if the folder lacks some items' hashes."""
+        """A hash of each item's content, or None if the folder lacks some of them."""
         files = (self.folder / name for name in (KEYS_FILE, FINGERPRINTS_FILE))
         found = (np.load(file) for file in files if file.exists())
         return next((keys for keys in found if len(keys) == self.count), None)
@@ -83,11 +83,11 @@ class Inputs:
         return Items(pack(keys), pack_names(self.names()), pack(self.label_keys()), tuple(classes))
 
     def size(self, index: int) -> tuple[int, int] | None:
-        """The width and height of an item's upright picture. None if it is no picture."""
+        """The width and height of an item's upright picture, or None if it is no picture."""
         return None if self._frames is None else tuple(self._frames[index, :2].tolist())
 
     def placement(self, index: int) -> tuple[int, ...]:
-        """Where that picture lies on the model's input: left, top, width and height."""
+        """The picture's place on the model's input: left, top, width and height."""
         return () if self._frames is None else tuple(self._frames[index, 2:].tolist())
 
     def has_target(self, index: int) -> bool:
@@ -136,7 +136,7 @@ class Inputs:
         return (self.batch(start, size) for start in range(0, self.count, size))
 
     def spread(self, size: int, most: int) -> list[int]:
-        """Where up to `most` batches start, from all over the items, which may be sorted."""
+        """The starts of up to `most` batches, from all over the items, which may be sorted."""
         starts = range(0, self.count, size)
         taken = min(most, len(starts))
         return [starts[n * len(starts) // taken] for n in range(taken)]
@@ -219,7 +219,7 @@ def write_inputs(
 
 
 class Extras:
-    """Writes what `write_inputs` does not: each item's picture size, and its boxes or mask."""
+    """A writer of what `write_inputs` leaves out: each item's picture size, boxes or mask."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

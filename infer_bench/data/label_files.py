@@ -15,12 +15,12 @@ CORNERS = "x1, y1, x2, y2"
 CORNER = "left, top, width, height"
 CENTRE = "centre x, centre y, width, height"
 _SLACK = 0.02  # of the picture, for rounding
-_TELLING_SHARE = 0.03  # of the boxes, and two at least
+_SUSPECT_SHARE = 0.03  # from this share of boxes outside, and two at least, another form is tried
 
 
 def shown_size(picture: Path) -> tuple[int, int]:
-    """Of the upright picture. Any size will do for one that cannot be read, as it is left out."""
-    stored, orientation = _header(picture)
+    """The upright size. Any size will do for an unreadable picture, since it is left out."""
+    stored, orientation = _stored_size_and_orientation(picture)
     width, height = stored or (1, 1)
     return (height, width) if orientation in SIDEWAYS else (width, height)
 
@@ -30,7 +30,7 @@ def turn_needed(picture: Path, width: float, height: float, labels: str) -> int:
 
     Some tools label a photo as it is stored, and some as it is shown. Only their size tells which.
     """
-    stored, orientation = _header(picture)
+    stored, orientation = _stored_size_and_orientation(picture)
     if not stored:
         return 1
     shown = stored[::-1] if orientation in SIDEWAYS else stored
@@ -51,7 +51,7 @@ def reach_out(corners: np.ndarray) -> np.ndarray:
 
 def other_form(corners: np.ndarray, read_as: str) -> str | None:
     """A form in which all boxes would fit their pictures, if several do not as they were read."""
-    if reach_out(corners).sum() < max(2, _TELLING_SHARE * len(corners)):
+    if reach_out(corners).sum() < max(2, _SUSPECT_SHARE * len(corners)):
         return None
     size = corners[:, 2:] - corners[:, :2]
     start = corners[:, :2] + (size / 2 if read_as == CENTRE else 0)
@@ -67,12 +67,10 @@ def other_form(corners: np.ndarray, read_as: str) -> str | None:
 
 
 def tidy_name(name: str) -> str:
-    """A class's name, without odd spaces or control characters."""
     return " ".join(re.sub(r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f]", " ", name).split())
 
 
-def _header(picture: Path) -> tuple[tuple[int, int] | None, int]:
-    """Its size as it is stored, and its EXIF orientation."""
+def _stored_size_and_orientation(picture: Path) -> tuple[tuple[int, int] | None, int]:
     with contextlib.suppress(Exception), picture_input.opened(picture) as image:  # named later
         return image.size, image.getexif().get(ExifTags.Base.Orientation, 1)
     return None, 1

@@ -1,4 +1,4 @@
-"""From a collection's labels, as the user wrote them, to the model's classes."""
+"""Turns a collection's labels, as the user wrote them, into the model's classes."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from infer_bench.core.manifest import Manifest, Output
 from infer_bench.core.task import TaskKind
 from infer_bench.data import regression
 from infer_bench.data.class_lists import DATASET_CLASSES_FILE, read_classes
-from infer_bench.data.classes import NoFit, by_name, class_indices, class_names
+from infer_bench.data.classes import ClassMismatch, by_name, class_indices, class_names
 from infer_bench.data.collection import TEXTS, Annotations, Label, Quantities, some_of
 from infer_bench.data.folders import is_annotations
 from infer_bench.data.inputs import UNLABELLED
@@ -34,7 +34,7 @@ class Labelling:
 
 
 def label(selection: Selection, spec: DataSpec, model: Manifest, calibrating: bool) -> Labelling:
-    """Notes go to the collection. Calibration needs no labels, so none of its own is an error."""
+    """Notes go to the collection. Calibration needs no labels, so their faults are ignored."""
     collection = selection.collection
     nothing = Labelling(np.full(len(collection.names), UNLABELLED))
     if annotations := collection.annotations:
@@ -43,7 +43,7 @@ def label(selection: Selection, spec: DataSpec, model: Manifest, calibrating: bo
         return Labelling(nothing.indices, annotations.kind, annotations.classes, annotations)
     try:
         return _classes(selection, spec, model, [] if calibrating else collection.notes) or nothing
-    except NoFit as error:
+    except ClassMismatch as error:
         if not calibrating and not model.training_mode:  # that has a note of its own
             collection.notes.append(f"no accuracy, only drift: {error}")
     except UsageError:
@@ -53,7 +53,7 @@ def label(selection: Selection, spec: DataSpec, model: Manifest, calibrating: bo
 
 
 def labels_seen(selection: Selection, labelling: Labelling) -> tuple[str, ...] | None:
-    """The names of the classes that the selected items have. None if that is not known."""
+    """The names of the classes that the selected items have, or None if they are not known."""
     annotations, written = labelling.annotations, selection.collection.labels
     if annotations and labelling.classes:
         targets = (annotations.read(index) for index in selection.indices)
@@ -82,21 +82,23 @@ def _classes(
     if not labels or model.untrained:
         return None
     if not output and model.random_outputs:
-        raise NoFit("the model does not give one answer for each input")
+        raise ClassMismatch("the model does not give one answer for each input")
     may_be_quantities = own and not spec.classes and not spec.several_labels
     if may_be_quantities and (
         targets := regression.targets_of(labels, collection.names, model, spec.quantities)
     ):
         return Labelling(np.full(len(labels), UNLABELLED), targets.kind, annotations=targets)
     if not output:
-        raise NoFit("the model's output is not class scores")
+        raise ClassMismatch("the model's output is not class scores")
     class_list = spec.classes if own else None
     listed = read_classes(class_list) if class_list else known
     width = _width(output, listed, labels)
     if collection.class_count not in (None, width):
-        raise NoFit(f"the data has {collection.class_count} classes, the model {width}")
+        raise ClassMismatch(f"the data has {collection.class_count} classes, the model {width}")
     if len(known) != width and known != model.labels:
-        raise NoFit(f"the labels have columns for {len(known)} classes, the model has {width}")
+        raise ClassMismatch(
+            f"the labels have columns for {len(known)} classes, the model has {width}"
+        )
 
     errors: list[Exception] = []
     for between in _BETWEEN_LABELS if output.width else (None,):
@@ -105,7 +107,7 @@ def _classes(
         try:
             positions, assumed = class_indices(distinct, width, known, class_list)
             break
-        except (NoFit, UsageError) as error:
+        except (ClassMismatch, UsageError) as error:
             errors.append(error)
     else:
         raise errors[0]
@@ -121,10 +123,10 @@ def _classes(
         notes.append(f"the labels are numbers, and to the model {some_of(meanings, 3)}")
     odd = [n for n, each in enumerate(written) if each is not None and len(each) != 1]
     if odd and not spec.several_labels and output.width:
-        _refuse_slips(odd, written, collection.names)
+        _refuse_stray_labels(odd, written, collection.names)
     if spec.several_labels or odd:
         if not output.width:
-            raise NoFit("items have several labels, but the model names one class")
+            raise ClassMismatch("items have several labels, but the model names one class")
         return _several(written, positions, tuple(names))
     if output.form in ("probability", "logit"):
         over = 0.5 if output.form == "probability" else 0
@@ -137,7 +139,7 @@ def _classes(
     return Labelling(indices, TaskKind.CLASSIFICATION, tuple(names))
 
 
-def _refuse_slips(odd: list[int], written: _Written, names: Sequence[str]) -> None:
+def _refuse_stray_labels(odd: list[int], written: _Written, names: Sequence[str]) -> None:
     """A few items with no class or a second one would change the metric of them all."""
     labelled = sum(each is not None for each in written)
     if len(odd) < SEVERAL_IN_A_ROW * labelled:

@@ -24,7 +24,7 @@ def read_calls(file: Path, outputs: int) -> Iterator[list[np.ndarray]]:
 
 
 class MappedCalls:
-    """Such a file's arrays without reading them in. Changes to an array stay out of the file."""
+    """The arrays of such a file, mapped into memory. Changes to them stay out of the file."""
 
     def __init__(self, file: Path, outputs: int, per_item: bool) -> None:
         """With `per_item`, an entry is one row of a call."""

@@ -20,13 +20,13 @@ from infer_bench.data.folders import (
 )
 from infer_bench.data.images import image_files
 
-_FEW_UNPAIRED = 0.05  # of the pictures, or two: as many as Ultralytics' own coco128 has
+_FEW_UNPAIRED = 0.05  # this share may be unpaired, or two, as in Ultralytics' own coco128
 
 
 def open_pictures(
     path: Path, labels: Path | None, training: bool, apart: bool, within: str = ""
 ) -> Collection:
-    """`training` asks for a data.yaml's `train`. `apart`: `labels` is for other pictures."""
+    """`training` asks for a data.yaml's `train`. With `apart`, `labels` is for other pictures."""
     described = yolo.read_data_yaml(path) if is_yaml(path) else None
     if described:
         files = yolo.pictures_in((training and described.train) or described.val)
@@ -41,7 +41,7 @@ def open_pictures(
                 f"left out ({some_of(unknown, 3)})"
             )
     labels = labels if labels and is_annotations(labels) else None
-    left_out = masks.among(folder, names) | _inside(labels, folder, names)
+    left_out = masks.among(folder, names) | _label_files_inside(labels, folder, names)
     if left_out and not labels:
         notes.append(
             f"{len(left_out)} masks beside the pictures were left out "
@@ -73,8 +73,7 @@ def _boxes_nearby(pictures: list[Path]) -> Path | None:
     return None
 
 
-def _inside(labels: Path | None, folder: Path, names: list[str]) -> set[str]:
-    """The files in a --labels folder that lies within the pictures' own."""
+def _label_files_inside(labels: Path | None, folder: Path, names: list[str]) -> set[str]:
     if not labels or folder.resolve() not in labels.resolve().parents:
         return set()
     start = labels.resolve().relative_to(folder.resolve()).as_posix() + "/"
@@ -83,7 +82,7 @@ def _inside(labels: Path | None, folder: Path, names: list[str]) -> set[str]:
 
 
 def _place(file: Path) -> Path:
-    """Not where its own link leads: a cache links equal files to one."""
+    """Resolve the folder and not the file itself, since a cache links equal files to one."""
     return file.parent.resolve() / file.name
 
 
@@ -92,7 +91,7 @@ def _described(
 ) -> Annotations | None:
     paired = yolo.label_files(pictures)
     if any(paired.files):
-        notes += [] if apart else _on_unpaired_boxes(paired, pictures)
+        notes += [] if apart else _unpaired_notes(paired, pictures)
         return yolo.boxes(paired.files, described.classes, described.has_keypoints)
     if apart:
         return None
@@ -102,10 +101,10 @@ def _described(
     )
 
 
-def _on_unpaired_boxes(paired: Paired, pictures: list[Path]) -> list[str]:
+def _unpaired_notes(paired: Paired, pictures: list[Path]) -> list[str]:
     """A picture whose file was missed would count against every box that is found on it."""
     bare = [picture.name for picture, file in zip(pictures, paired.files, strict=True) if not file]
-    notes = _on_spare_files(paired, "label files")
+    notes = _spare_file_notes(paired, "label files")
     if bare:
         notes.append(
             f"{len(bare)} pictures have no label file, and so count as having no objects "
@@ -118,7 +117,7 @@ def _on_unpaired_boxes(paired: Paired, pictures: list[Path]) -> list[str]:
     return notes
 
 
-def _on_spare_files(paired: Paired, what: str) -> list[str]:
+def _spare_file_notes(paired: Paired, what: str) -> list[str]:
     if not paired.spare:
         return []
     names = some_of([file.name for file in paired.spare], 3)
@@ -144,11 +143,11 @@ def _from_folder(
     if any(boxed.files) and any(masked.files):
         raise UsageError(f"--labels {folder} holds both boxes and masks. Give the folder of one")
     if any(masked.files):
-        notes += _on_spare_files(masked, "masks")
+        notes += _spare_file_notes(masked, "masks")
         found = masks.masks(pictures, masked.files)
         return replace(found, classes=described.classes) if described else found
     if any(boxed.files):
-        notes += [] if apart else _on_unpaired_boxes(boxed, pictures)
+        notes += [] if apart else _unpaired_notes(boxed, pictures)
         if described:
             return yolo.boxes(boxed.files, described.classes, described.has_keypoints)
         listed = next((folder / name for name in names if name.lower() == yolo.CLASS_LIST), None)

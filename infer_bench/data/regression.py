@@ -9,7 +9,7 @@ import numpy as np
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.task import TaskKind
-from infer_bench.data.classes import NoFit
+from infer_bench.data.classes import ClassMismatch
 from infer_bench.data.collection import Annotations, Label, Quantities
 
 _THOUSANDS_OR_DECIMALS = r"[-+]?[1-9]\d{0,2},\d{3}"
@@ -18,7 +18,7 @@ _THOUSANDS_OR_DECIMALS = r"[-+]?[1-9]\d{0,2},\d{3}"
 def targets_of(
     labels: Sequence[Label], names: Sequence[str], model: Manifest, asked: bool
 ) -> Annotations | None:
-    """None if the labels are classes. `asked`: the metric that was asked for is a regression's."""
+    """Return None if the labels are classes. With `asked`, --metric calls for a regression."""
     if any(isinstance(label, Quantities) for label in labels):
         if not asked and any(output.kind == "classes" for output in model.outputs):
             raise UsageError(
@@ -61,7 +61,7 @@ def _are_quantities(numbers: set[float], model: Manifest) -> bool:
     if output.width and len(values) <= output.width:  # such as the grades 0.5, 1 and 1.5
         return False
     if not any(each.names_a_class for each in model.outputs):
-        raise NoFit("the labels are quantities, but no output is one number for each item")
+        raise ClassMismatch("the labels are quantities, but no output is one number for each item")
     return True
 
 

@@ -63,7 +63,7 @@ def write(
     data_size: tuple[int, ...] | None,
     converter_for: Callable[[str], Convert],
 ) -> None:
-    """In the rawest form that can be preprocessed. `data_size` is that of a user's picture."""
+    """Write the rawest form that can be preprocessed. `data_size` is that of a user's picture."""
     folder = inputs / FOLDER
     tokenizer = exported / TOKENIZER_FILE if exported and model.tokenizer else None
     for made_up in _forms(model, bool(tokenizer), has_function, data_size):
@@ -86,7 +86,6 @@ def write(
 
 
 def described(inputs: Path) -> MadeUpInputs | None:
-    """None if the folder has no made-up inputs."""
     with contextlib.suppress(FileNotFoundError):
         text = (inputs / FOLDER / _DESCRIPTION_FILE).read_bytes()
         return from_plain(MadeUpInputs, json.loads(text))

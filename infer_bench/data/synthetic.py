@@ -29,7 +29,7 @@ def _values(spec: Input, shape: tuple[int, ...], random: np.random.Generator) ->
 
 
 def positive_sample(specs: Sequence[Input], seed: int) -> dict[str, np.ndarray]:
-    """As logarithms, roots and indices need, where no range is known."""
+    """Where no range is known the values are positive, as logarithms, roots and indices need."""
     sample = synthetic_sample(specs, np.random.default_rng([seed, 1]))
     return {s.name: sample[s.name] if s.valid_range else np.abs(sample[s.name]) for s in specs}
 
@@ -49,7 +49,7 @@ def picture(size: Sequence[int], seed: int) -> np.ndarray:
 
 
 def texts(vocabulary: Sequence[str], count: int) -> list[str]:
-    """Ever longer, and of the model's own words, so that they differ in any language."""
+    """Ever longer texts of the model's own words, so that they differ in any language."""
     random, words = np.random.RandomState(0), vocabulary or _SENTENCE.split()
     drawn = ([words[n] for n in random.randint(len(words), size=4 + 3 * k)] for k in range(count))
     return [" ".join([*each, _SENTENCE]) for each in drawn]

@@ -18,9 +18,9 @@ from infer_bench.standalone.text_runner.cells import (
 )
 from infer_bench.standalone.text_runner.rows import Row
 
-_TICKS = {"0": False, "1": True, "false": False, "true": True, "-1": False}
-_MOSTLY = 0.8  # of a column's cells, which say what kind of column it is
-# Under these shares of the items, second labels are taken for slips or corrections.
+_BOOLEANS = {"0": False, "1": True, "false": False, "true": True, "-1": False}
+_BOOLEAN_SHARE = 0.8  # from this share of 0 and 1, a column is one class's
+# Under these shares of the items, second labels are taken for mistakes or corrections.
 SEVERAL_IN_A_ROW, _SEVERAL_IN_ADJACENT_ROWS, _SEVERAL_IN_ANY_ROWS = 0.1, 0.25, 0.5
 
 
@@ -36,13 +36,13 @@ def read_labels(file: Path, names: Sequence[str], several: bool = False) -> Labe
     text, finder = read_user_text(file), Finder(names)
     rows, column = rows_naming_files(text, finder, file)
     first = next(n for n, (_, cells) in enumerate(rows) if finder.find(cells[column]) != -1)
-    above = _down_to_the_headings(rows[:first], column)
+    above = _heading_rows(rows[:first], column)
     body = [row for row in rows if finder.find(row[1][column]) != -1]
     header = above[-1][1] if above else []
-    ticked = _class_columns(header, body, column, file)
-    columns = list(ticked) or _label_columns(above, body, column, file)
-    found: dict[int, list[_Labelled]] = defaultdict(list)
-    strangers = []
+    classes = _class_columns(header, body, column, file)
+    columns = list(classes) or _label_columns(above, body, column, file)
+    found: dict[int, list[_LabelledRow]] = defaultdict(list)
+    unmatched = []
     for position, (line, cells) in enumerate(rows):
         index = finder.find(cells[column])
         filled = {n: cells[n] for n in columns if n < len(cells) and has_value(cells[n])}
@@ -55,26 +55,26 @@ def read_labels(file: Path, names: Sequence[str], several: bool = False) -> Labe
             if cells == header:  # joined files repeat the headings
                 continue
             if position > first or (filled and re.search(SUFFIX, cells[column])):
-                strangers.append(cells[column] or f"line {line}")
+                unmatched.append(cells[column] or f"line {line}")
         elif filled:
-            if ticked:
-                filled = {n: ticked[n] for n, cell in filled.items() if _TICKS[fold(cell)]}
+            if classes:
+                filled = {n: classes[n] for n, cell in filled.items() if _BOOLEANS[fold(cell)]}
             labels = {fold(label): label for label in filled.values()}
-            found[index].append(_Labelled(position, line, cells[column], labels))
+            found[index].append(_LabelledRow(position, line, cells[column], labels))
     if not several:
-        _refuse_slips(list(found.values()), file)
+        _refuse_stray_labels(list(found.values()), file)
     each: list[Label] = [None] * len(names)
     for index, own in found.items():
         written = _labels_of(own)
         each[index] = written[0] if len(written) == 1 else written
-    notes = _on_the_columns(header, body, {column, *columns})
-    if strangers:
-        notes.insert(0, f"{len(strangers)} rows name no file in the data ({some_of(strangers)})")
-    return LabelTable(each, [f"{file}: {note}" for note in notes], tuple(ticked.values()))
+    notes = _unread_column_notes(header, body, {column, *columns})
+    if unmatched:
+        notes.insert(0, f"{len(unmatched)} rows name no file in the data ({some_of(unmatched)})")
+    return LabelTable(each, [f"{file}: {note}" for note in notes], tuple(classes.values()))
 
 
-def _down_to_the_headings(above: list[Row], name_column: int) -> list[Row]:
-    """Below them may be a row of units, or rows for files that are not in the data."""
+def _heading_rows(above: list[Row], name_column: int) -> list[Row]:
+    """Keep the rows down to the headings. Below may be units, or files that the data lacks."""
     for at, (_, cells) in reversed([*enumerate(above)]):
         names_files = any(re.fullmatch(each, fold(cells[name_column])) for each in FILE_HEADINGS)
         if names_files and sum(map(bool, cells)) > 1:
@@ -84,16 +84,14 @@ def _down_to_the_headings(above: list[Row], name_column: int) -> list[Row]:
 
 
 @dataclass(frozen=True)
-class _Labelled:
-    """A row that labels an item."""
-
+class _LabelledRow:
     position: int
     line: int
     name: str
     labels: dict[str, str]  # by their folded form
 
 
-def _labels_of(rows: list[_Labelled]) -> tuple[str, ...]:
+def _labels_of(rows: list[_LabelledRow]) -> tuple[str, ...]:
     labels: dict[str, str] = {}
     for row in rows:
         for key, label in row.labels.items():
@@ -101,7 +99,7 @@ def _labels_of(rows: list[_Labelled]) -> tuple[str, ...]:
     return tuple(labels.values())
 
 
-def _refuse_slips(items: list[list[_Labelled]], file: Path) -> None:
+def _refuse_stray_labels(items: list[list[_LabelledRow]], file: Path) -> None:
     """A few items with no class or a second one would change the metric of them all."""
     at_odds = [r for r in items if any(row.labels.keys() != r[0].labels.keys() for row in r)]
     odd = at_odds or [rows for rows in items if len(rows[0].labels) != 1]
@@ -126,7 +124,7 @@ def _refuse_slips(items: list[list[_Labelled]], file: Path) -> None:
     )
 
 
-def _on_the_columns(header: list[str], rows: list[Row], used: set[int]) -> list[str]:
+def _unread_column_notes(header: list[str], rows: list[Row], used: set[int]) -> list[str]:
     filled = {n for _, cells in rows for n, cell in enumerate(cells) if has_value(cell)}
     keys = {n for n, cell in enumerate(header) if is_key_heading(cell)}
     unread = [_heading(header, n) for n in sorted(filled - used - keys)]
@@ -140,37 +138,37 @@ def _heading(header: list[str], column: int) -> str:
 def _class_columns(
     header: list[str], rows: list[Row], name_column: int, file: Path
 ) -> dict[int, str]:
-    """By column, its class, if the table has a column of 0 and 1 for each."""
+    """The class of each column, if the table has a column of 0 and 1 for each class."""
     values: dict[int, dict[int, str]] = defaultdict(dict)  # by column and line
     for line, cells in rows:
         for n, cell in enumerate(cells):
             if n != name_column and has_value(cell):
                 values[n][line] = fold(cell)
-    untidy = {
-        n: [at for at, cell in each.items() if cell not in _TICKS] for n, each in values.items()
+    others = {
+        n: [at for at, cell in each.items() if cell not in _BOOLEANS] for n, each in values.items()
     }
-    ticks = sorted(n for n in values if len(untidy[n]) <= (1 - _MOSTLY) * len(values[n]))
-    if len(ticks) < 2 or any(is_label_heading(header[n]) for n in values if n < len(header)):
+    boolean = sorted(n for n in values if len(others[n]) <= (1 - _BOOLEAN_SHARE) * len(values[n]))
+    if len(boolean) < 2 or any(is_label_heading(header[n]) for n in values if n < len(header)):
         return {}
-    if len(header) <= ticks[-1] and len(ticks) < len(values):
+    if len(header) <= boolean[-1] and len(boolean) < len(values):
         return {}
-    for n in sorted(set(values) - set(ticks)):
+    for n in sorted(set(values) - set(boolean)):
         is_key = n < len(header) and is_key_heading(header[n])
         if len(values[n]) > len(rows) / 2 and len({*values[n].values()}) > 1 and not is_key:
-            flags = some_of([_heading(header, each) for each in ticks], 3)
+            flags = some_of([_heading(header, each) for each in boolean], 3)
             raise UsageError(
                 f"{file}: are the labels in {_heading(header, n)}, or in the columns of 0 and 1 "
                 f"({flags})? Head that column `label` if they are in it, and remove it if not"
             )
-    for n in (n for n in ticks if untidy[n]):
-        line = untidy[n][0]
+    for n in (n for n in boolean if others[n]):
+        line = others[n][0]
         raise UsageError(
             f"{file}, line {line}: {_heading(header, n)} has '{values[n][line]}'. Write 0 or 1, "
             "or head the column of the labels `label`"
         )
-    if len(header) <= ticks[-1]:
-        return {n: str(at) for at, n in enumerate(ticks)}
-    return {n: header[n] for n in ticks}
+    if len(header) <= boolean[-1]:
+        return {n: str(at) for at, n in enumerate(boolean)}
+    return {n: header[n] for n in boolean}
 
 
 def _label_columns(above: list[Row], rows: list[Row], name_column: int, file: Path) -> list[int]:

@@ -14,7 +14,13 @@ from infer_bench.config.size_limits import SWEEP_FILE_BYTES, read_user_text
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.task import TaskKind
 from infer_bench.data.collection import Annotations
-from infer_bench.data.file_pairs import Paired, files_in, loose, pair_by_folder, pair_in_folder
+from infer_bench.data.file_pairs import (
+    Paired,
+    loose,
+    pair_by_folder,
+    pair_in_folder,
+    visible_entries,
+)
 from infer_bench.data.folders import IMAGE_SUFFIXES, files_of, kind_of
 from infer_bench.data.label_files import CENTRE, other_form, tidy_name
 
@@ -83,13 +89,13 @@ def pictures_in(entries: Sequence[Path]) -> list[Path]:
 
 
 def label_files(pictures: Sequence[Path]) -> Paired:
-    """In `labels` where a picture is in `images`, or else beside it."""
+    """Look in `labels` for a picture that is in `images`, and otherwise beside the picture."""
 
     def pair(group: list[Path]) -> Paired:
         own = group[0].absolute().parent
         found = Paired([None] * len(group), [])
         for folder in (*_label_folders(own), own):
-            if texts := [file for file in files_in(folder) if is_label_file(file.name)]:
+            if texts := [file for file in visible_entries(folder) if is_label_file(file.name)]:
                 more = pair_in_folder(group, texts)
                 files = [a or b for a, b in zip(found.files, more.files, strict=True)]
                 if folder != own or files != found.files:
@@ -104,12 +110,12 @@ def is_label_file(name: str) -> bool:
 
 
 def _label_folders(pictures: Path) -> Iterator[Path]:
-    """In any letter case, as they are to Windows and macOS."""
+    """Folder names match in any letter case, as they do on Windows and macOS."""
     parts = pictures.parts
     for position in reversed([n for n, part in enumerate(parts) if part.lower() == "images"]):
         folder = Path(*parts[:position])
         for name in ("labels", *parts[position + 1 :]):
-            others = [] if (folder / name).is_dir() else files_in(folder)
+            others = [] if (folder / name).is_dir() else visible_entries(folder)
             folder = next(
                 (each for each in others if loose(each.name) == loose(name)), folder / name
             )

@@ -49,7 +49,7 @@ def most_changed(by_item: Mapping[int, Difference]) -> list[tuple[int, Differenc
 
 @dataclass(frozen=True)
 class BoxPair:
-    """Rows of x1, y1, x2, y2, score and class. None: that side has no such box."""
+    """Two rows of x1, y1, x2, y2, score and class. A side that has no such box is None."""
 
     expected: np.ndarray | None
     actual: np.ndarray | None
@@ -146,7 +146,7 @@ def of_masks(expected: np.ndarray, actual: np.ndarray, names: Sequence[str]) -> 
 
 
 def of_labels(expected: np.ndarray, actual: np.ndarray, names: Sequence[str]) -> Difference:
-    """From each label's probability."""
+    """Both arrays hold each label's probability."""
     before, after = expected > LABEL_THRESHOLD, actual > LABEL_THRESHOLD
     fates = {KEPT: before & after, LOST: before & ~after, GAINED: after & ~before}
     counts = Counter((fate, n) for fate in fates for n in np.flatnonzero(fates[fate]).tolist())

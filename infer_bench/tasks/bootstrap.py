@@ -15,7 +15,7 @@ _Z_SQUARED = 1.96**2
 def paired_interval(
     change_on: Callable[[np.ndarray], float], items: int, change: float, differing: float
 ) -> tuple[float, float]:
-    """95%. `change_on` scores both sides on the same drawn items, so the luck of the draw cancels.
+    """The 95% interval. `change_on` scores both sides on the same drawn items, which pairs them.
 
     `differing` is the share of items on which the two sides differ at all.
     """
@@ -37,7 +37,6 @@ def resamples(items: int) -> Iterator[np.ndarray]:
 def interval_of(
     changes: Iterable[float], items: int, change: float, differing: float, scale: float
 ) -> tuple[float, float]:
-    """From the change on each resample."""
     changes = [each for each in changes if math.isfinite(each)]
     low, high = np.percentile(changes or [change], [2.5, 97.5]).tolist()
     if high - low <= 1e-12 * scale:

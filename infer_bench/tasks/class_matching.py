@@ -13,21 +13,21 @@ from infer_bench.data.classes import ClassNames, by_name, class_names
 from infer_bench.data.collection import some_of
 from infer_bench.standalone.text_runner.cells import fold
 
-_OTHER_WORDS = 0.1  # the share of a list that may have other words, as `sofa` is for `couch`
+_SYNONYM_SHARE = 0.1  # the share of a list that may have other words, as `sofa` is for `couch`
 _BACKGROUND = r"back ?ground|bg|unlabell?ed|void"
 _MOST_SEARCHED = 50  # names whose nearest is looked for, which takes a pass over all classes
 
 
 @dataclass(frozen=True)
 class Match:
-    numbering: list[int]  # the model's class for each of the labels'; -1 for an unused stranger
+    numbering: list[int]  # the model's class for each of the labels'; -1 if unused and unknown
     notes: tuple[str, ...] = ()
 
 
 def match_classes(
     labels: Sequence[str], used: Sequence[int], names: Sequence[str], listed: bool
 ) -> Match:
-    """By name; by position only where no name speaks against it. `listed`: from --classes."""
+    """Match by name, or by position if no name contradicts it. `listed` names are --classes'."""
     known = ClassNames(names)
     wanted = [labels[index] for index in used]
     missing = known.lacking(wanted)
@@ -56,18 +56,18 @@ def _in_the_same_order(labels: Sequence[str], known: ClassNames) -> bool:
     found = [known.find(label) for label in labels]
     if any(places and index not in places for index, places in enumerate(found)):
         return False
-    strangers = [index for index, places in enumerate(found) if not places]
-    nearest = {index: known.nearest(labels[index]) for index in strangers[:_MOST_SEARCHED]}
-    if max(1, _OTHER_WORDS * len(labels)) < len(strangers) < len(labels):
+    unmatched = [index for index, places in enumerate(found) if not places]
+    nearest = {index: known.nearest(labels[index]) for index in unmatched[:_MOST_SEARCHED]}
+    if max(1, _SYNONYM_SHARE * len(labels)) < len(unmatched) < len(labels):
         return all(at == index for index, at in nearest.items())
-    # One that looks like the name in another stranger's place may have swapped with it.
+    # One that looks like the name in another unmatched label's place may have swapped with it.
     return all(at is None or at == index or found[at] for index, at in nearest.items())
 
 
 def match_mask_values(
     labels: Sequence[str], values: Sequence[int], names: Sequence[str], listed: bool
 ) -> Match | None:
-    """The model's class for each value of the masks. None if `labels` do not name the values."""
+    """The model's class for each value of the masks, or None if `labels` do not name them."""
     if not labels or not names or max(values) > len(labels):
         return None
     if len(labels) != len(names) and len(ClassNames(names).lacking(labels)) == len(labels):
@@ -85,7 +85,7 @@ def match_mask_values(
 
 
 def names_of_classes(model: Manifest, task: Task | None, class_list: Path | None) -> list[str]:
-    """By the model's class index. Empty if nothing names them."""
+    """The names, by the model's class index. The list is empty if nothing names them."""
     if task and any(task.classes):
         return [task.class_name(index) for index in range(len(task.classes))]
     output = model.class_output

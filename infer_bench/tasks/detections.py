@@ -16,7 +16,7 @@ _Pair = tuple[np.ndarray, np.ndarray]
 
 
 class Matching:
-    """Counts rows that both sides found, weighted by squared score.
+    """A count of the rows that both sides found, weighted by squared score.
 
     Rows near the detector's threshold come and go with any rounding, and so count for little.
     """
@@ -104,7 +104,6 @@ def _as_rows(wanted: np.ndarray, got: np.ndarray) -> _Pair:
 
 
 def _tolerances(rows: np.ndarray, integers: bool) -> np.ndarray:
-    """How far each value may be from its partner's."""
     peak, whole = np.abs(rows).max(0), (rows == np.round(rows)).all(0)
     spread = np.where(peak <= 1, _SCORE_TOLERANCE, _OTHER_TOLERANCE * peak.max())
     tolerance = np.tile(np.where(whole & (len(peak) <= _WIDE), _EXACT, spread), (len(rows), 1))
@@ -126,7 +125,7 @@ def _tolerances(rows: np.ndarray, integers: bool) -> np.ndarray:
 
 
 def _scores(both: np.ndarray, count: int, tolerance: np.ndarray, names: list[str]) -> np.ndarray:
-    """Of each row, or ones if no column looks like a score. The first `count` are one side's."""
+    """Each row's score, or 1 if no column looks like one. The first `count` are one side's."""
 
     def likeness(column: int) -> tuple[bool, bool, int]:
         descending = all((np.diff(side) <= 0).all() for side in np.split(both[:, column], [count]))

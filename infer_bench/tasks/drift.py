@@ -94,7 +94,7 @@ class _Sums:
                     seen.update(np.unique(values.compress(unit, axis))[:_MANY_LEVELS].tolist())
 
     def _add_columns(self, axis: int, signal: np.ndarray, error: np.ndarray) -> np.ndarray:
-        """Returns which columns have been within 0 to 1 so far."""
+        """Add to each column's sums, and return which columns have stayed within 0 to 1."""
         rest = tuple(n for n in range(signal.ndim) if n != axis)
         now = np.stack(
             [(signal**2).sum(rest), (error**2).sum(rest), signal.min(rest), signal.max(rest)]
@@ -136,7 +136,7 @@ def _is_unit(low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 
 def _score_columns(unit: np.ndarray, large: np.ndarray, constant: np.ndarray) -> list[int]:
-    """Those within 0 to 1, if the columns are a detector's and not a feature map's."""
+    """The columns within 0 to 1, if the columns are a detector's and not a feature map's."""
     # Mask coefficients may follow a box and its scores, and lie between the two in size.
     box_then_score = len(unit) > 4 and large[:4].all() and unit[4]
     two_kinds = large.any() and np.mean(unit | large | constant) > 0.6
@@ -150,7 +150,7 @@ def scores_position(outputs: Sequence[Output], labelled: bool) -> int | None:
 
 
 def answers_position(outputs: Sequence[Output], labelled: bool) -> int | None:
-    """Of class scores, or else of one number that is a class. An unlabelled logit may be none."""
+    """The output with class scores, or else with one class. An unlabelled logit may be neither."""
     scores = scores_position(outputs, labelled)
     if scores is not None or not (labelled or [o.form for o in outputs] in _PLAIN_CLASSES):
         return scores
@@ -214,7 +214,7 @@ class Comparison:
     def add(
         self, expected: Sequence[np.ndarray], actual: Sequence[np.ndarray], labels: np.ndarray
     ) -> None:
-        """One call's outputs. Rows past the number of `labels` only filled up the batch."""
+        """Add one call's outputs. Rows past the number of `labels` only filled up the batch."""
         self.fault = self.fault or self._find_fault(expected, actual)
         if self.fault:
             return
@@ -234,7 +234,7 @@ class Comparison:
                 self._sums[self._selections[position]].add(theirs, ours)
 
     def add_alone(self, actual: Sequence[np.ndarray], count: int) -> None:
-        """For items whose reference outputs were not kept: only a fault can show."""
+        """Add items whose reference outputs were not kept, in which only a fault can show."""
         self.fault = self.fault or self._find_fault(self._last_expected, actual)
         if not self.fault:
             self._count(actual, count)

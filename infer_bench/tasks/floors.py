@@ -77,7 +77,7 @@ def lead_over_chance(task: Task, score: float) -> float:
 
 
 def coarsest(*precisions: str) -> Precision:
-    """The one whose floors apply, as when a file that is already FP16 runs as FP32."""
+    """The precision whose floors apply, as when a file that is already FP16 runs as FP32."""
     return min(map(Precision, precisions), key=lambda precision: precision.traits.snr_floor_db)
 
 

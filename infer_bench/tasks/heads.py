@@ -1,4 +1,4 @@
-"""Which built-in head fits a detector's outputs, and how many classes it then has."""
+"""Finds the built-in head that fits a detector's outputs, and its number of classes."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ _MOST_FINAL_BOXES = 1000
 
 
 def guess(items: Sequence[Outputs], size: Size, classes: int) -> str:
-    """From a few items' outputs. `classes` is how many the labels name, or 0."""
+    """Guess the head from a few items' outputs. `classes` is how many the labels name, or 0."""
     outputs = items[0]
     tables = [array for array in outputs.values() if array.ndim == 2]
     head = None
@@ -32,7 +32,7 @@ def guess(items: Sequence[Outputs], size: Size, classes: int) -> str:
 
 
 def class_count(head: str, items: Sequence[Outputs], size: Size, classes: int) -> int | None:
-    """None if the head gives class numbers, and not a score for each class."""
+    """Return None if the head gives class numbers, and not a score for each class."""
     try:
         count = _class_count(head, items, size, classes)
         if count is not None and count < 1:

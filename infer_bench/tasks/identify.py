@@ -1,4 +1,4 @@
-"""From the labels, the flags and a few items' outputs to a `Task`."""
+"""Makes a `Task` from the labels, the flags and a few items' outputs."""
 
 import contextlib
 from collections.abc import Callable, Sequence

@@ -18,7 +18,7 @@ from infer_bench.tasks.bootstrap import interval_of, resamples
 from infer_bench.workers import user_code
 from infer_bench.workers.server import heartbeat
 
-_SHUFFLES = 39  # which outputs that ignore their items all beat once in 40 times
+_SHUFFLES = 39  # outputs that ignore their items beat all of these once in 40 times
 _ROUNDING = 1e-4  # of a score, by which the order of an FP32 sum may move it
 
 
@@ -40,7 +40,7 @@ def score(
         )
 
     def one(side: MappedCalls, chosen: Sequence[int], of: Sequence[int] | None = None) -> float:
-        """The outputs of the `chosen` items, as answers to those or to the items `of`."""
+        """Score the outputs of the `chosen` items, as answers to those or to the items `of`."""
         outputs = [dict(zip(names, each, strict=True)) for each in side.take(chosen)]
         try:
             return float(own(outputs, items.take(of or chosen)))

@@ -79,13 +79,13 @@ def box_tally(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 
 def objects_found(tally: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
-    """Of one picture: the class of each object, and of each that a box over `threshold` hits."""
+    """The class of each object of one picture, and of each that a box over `threshold` hits."""
     boxes = tally[(tally[:, 2] != _OBJECT) & (tally[:, 1] > threshold)]
     return _objects(tally), boxes[_outcomes(boxes)[:, 0] == _HIT, 0].astype(int)
 
 
 def precision_by_class(tally: np.ndarray) -> dict[int, float]:
-    """Of one picture: the area under each class's curves, in the mean over the IoU thresholds."""
+    """The area under each class's curves for one picture, averaged over the IoU thresholds."""
     boxes = tally[tally[:, 2] != _OBJECT]
     boxes = boxes[np.argsort(-boxes[:, 1], kind="stable")]
     areas = {}
@@ -104,10 +104,8 @@ class BoxCurves:
     def __init__(self, tallies: Sequence[np.ndarray]) -> None:
         found = [tally[tally[:, 2] != _OBJECT] for tally in tallies]
         boxes, objects = np.vstack(found), [*map(_objects, tallies)]
-        self._object_items, self._object_classes = (
-            item_of_each_row(objects),
-            np.concatenate(objects),
-        )
+        self._object_items = item_of_each_row(objects)
+        self._object_classes = np.concatenate(objects)
         self._classes = self._object_classes.max(initial=-1) + 1
         classes, scores, outcomes = boxes[:, 0], boxes[:, 1], _outcomes(boxes)
         ranked = np.lexsort((-scores, classes))
@@ -155,7 +153,7 @@ class LabelCurves:
     """The average precision of each class of a multi-label classifier, as scikit-learn has it."""
 
     def __init__(self, scores: np.ndarray, truth: np.ndarray) -> None:
-        """Both have a row for each item and a column for each class."""
+        """Both arrays have a row for each item and a column for each class."""
         self._ranked = np.argsort(-scores.T, axis=1, kind="stable")
         self._truth = np.take_along_axis(truth.T, self._ranked, 1)
         self._classes, ranks = np.nonzero(self._truth)
@@ -192,5 +190,5 @@ def item_of_each_row(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _running_sum(values: np.ndarray) -> np.ndarray:
-    """Starts with 0, so that the sum of `values[a:b]` is the difference of two entries."""
+    """The sums start with 0, so that `values[a:b].sum()` is the difference of two of them."""
     return np.concatenate([[0], values.cumsum()])

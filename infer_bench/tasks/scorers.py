@@ -33,7 +33,7 @@ from infer_bench.workers.server import heartbeat
 SUMMARIES_FILE = "summaries.npy"
 REVISION = 1  # of what the same outputs turn into. The reference's summaries are cached under it
 _SIMILARITIES_AT_ONCE = 2**24
-_RIGHT_IOU = 0.5  # from which a class of a mask counts as found
+_RIGHT_IOU = 0.5  # a class of a mask counts as found from this IoU on
 
 
 class Scorer(ABC):
@@ -51,7 +51,7 @@ class Scorer(ABC):
         return self._inputs.target(index)
 
     def add(self, start: int, outputs: Sequence[np.ndarray]) -> None:
-        """One call's outputs, for the items from `start` on. A batch's filler is left out."""
+        """Add one call's outputs, for the items from `start` on. A batch's filler is left out."""
         named = dict(zip((output.name for output in self._model.outputs), outputs, strict=True))
         batch = len(outputs[0]) if self._model.per_item else 1
         for index in range(start, min(start + batch, self._inputs.count)):
@@ -62,17 +62,16 @@ class Scorer(ABC):
 
     @property
     def count(self) -> int:
-        """Of the items added so far, those that are scored."""
         return len(self._summaries)
 
     def score(self) -> float:
-        """The task's metric on the items added so far. NaN if their labels hold nothing to find."""
+        """The metric on the items added so far, or NaN if their labels hold nothing to find."""
         if not (items := sorted(self._summaries)):
             return np.nan
         return self._statistic(items)(np.ones(len(items), int))[known(self.task.metric)]
 
     def against(self, reference: "Scorer") -> Metric:
-        """Both scores, and the paired interval on their difference. Both have the same items."""
+        """Both sides' scores on the same items, and the paired interval on their difference."""
         items, name = sorted(self._summaries), known(self.task.metric)
         ours, theirs = self._statistic(items), reference._statistic(items)
         value, expected = (side(np.ones(len(items), int)) for side in (ours, theirs))
@@ -84,11 +83,11 @@ class Scorer(ABC):
         return replace(metric, map50=value.get("map50"), map50_reference=expected.get("map50"))
 
     def packed_tallies(self) -> ItemTallies | None:
-        """Once it has been scored `against` the reference."""
+        """Call `against` first."""
         return tallies.packed(self._tallies, self._inputs.count)
 
     def by_class(self, reference: "Scorer") -> tuple[ClassCount, ...]:
-        """Once it has been scored `against` the reference."""
+        """Call `against` first."""
         items: Counter[int] = Counter()
         ours, theirs = items.copy(), items.copy()
         for index, tally in reference._tallies.items():
@@ -165,7 +164,7 @@ class DetectionScorer(Scorer):
 
 
 class BoxMatchScorer(DetectionScorer):
-    """It has no labels, so it has a score only `against` the reference."""
+    """A scorer without labels, which has a score only `against` the reference."""
 
     def against(self, reference: Scorer) -> Metric:
         """`items` are the pictures in which the reference finds something."""
@@ -238,7 +237,7 @@ class MultiLabelScorer(_VectorScorer):
         return np.column_stack([scores, truth])
 
     def _right_answers(self, index: int, tally: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Among its best classes, as many as it has labels, which needs no threshold."""
+        """An item's answer is its best classes, as many as it has labels, with no threshold."""
         labelled = np.flatnonzero(tally[:, 1])
         best = np.argsort(-tally[:, 0], kind="stable")[: len(labelled)]
         return labelled, np.intersect1d(labelled, best)
@@ -253,7 +252,7 @@ class RegressionScorer(_VectorScorer):
 
 
 class EmbeddingScorer(_VectorScorer):
-    """It has no labels, so it has a score only `against` the reference."""
+    """A scorer without labels, which has a score only `against` the reference."""
 
     def against(self, reference: Scorer) -> Metric:
         items = sorted(self._summaries)
@@ -283,7 +282,7 @@ _SCORERS: dict[TaskKind, Callable[[Task, Manifest, Inputs], Scorer]] = {
 
 
 def scorer_for(task: Task, model: Manifest, inputs: Inputs) -> Scorer:
-    """Of any task but plain classification, whose answers `drift.Comparison` counts."""
+    """Plain classification has no scorer, since `drift.Comparison` counts its answers."""
     return (BoxMatchScorer if task.matches_boxes else _SCORERS[task.kind])(task, model, inputs)
 
 

@@ -40,7 +40,7 @@ def statistic(kind: TaskKind, tallies: Tallies) -> Statistic:
 def change_interval(
     ours: Statistic, theirs: Statistic, name: str, items: int, differing: float
 ) -> tuple[float, float]:
-    """Of our score less theirs. `differing` is the share of the items that they answer apart."""
+    """The interval on our score less theirs. `differing` is the share of items that differ."""
 
     def change_on(drawn: np.ndarray) -> float:
         weights = np.bincount(drawn, minlength=items)
@@ -50,7 +50,7 @@ def change_interval(
 
 
 def alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    """Up to the order in which FP32 sums were taken, which may swap two boxes of one score."""
+    """Whether they are equal but for FP32's rounding, which may swap two boxes of one score."""
     if ours.shape != theirs.shape:
         return False
     if ours.ndim > 1:
@@ -59,7 +59,7 @@ def alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
 
 
 def packed(tallies: Mapping[int, np.ndarray], items: int) -> ItemTallies | None:
-    """`tallies` are by item. None if they are too large to keep in a run."""
+    """Pack the tallies, which are by item, or return None if they are too large for a run."""
     if not tallies or sum(tally.size for tally in tallies.values()) > _MOST_KEPT:
         return None
     lengths = np.array([len(tallies[n]) if n in tallies else -1 for n in range(items)], "i4")

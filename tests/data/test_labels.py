@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from infer_bench import UsageError
 from infer_bench.data import classes
 from infer_bench.data.class_lists import read_classes
-from infer_bench.data.classes import NoFit, class_indices, class_names, imagenet_ids
+from infer_bench.data.classes import ClassMismatch, class_indices, class_names, imagenet_ids
 from infer_bench.data.tables import LabelTable, read_labels
 from infer_bench.standalone.text_runner.cells import fold
 from infer_bench.tasks.class_matching import match_classes, match_mask_values
@@ -161,7 +161,7 @@ def test_folder_names_are_sorted_as_torchvision_sorts_them_and_that_is_said():
 
 
 def test_too_few_named_classes_give_no_accuracy():
-    with pytest.raises(NoFit, match="--classes"):
+    with pytest.raises(ClassMismatch, match="--classes"):
         class_indices(["cat", "dog"], 1000, (), None)
 
 
@@ -297,16 +297,16 @@ def test_a_remark_may_run_over_lines(saved):
 
 
 def test_a_class_that_the_model_spells_otherwise_is_named():
-    with pytest.raises(NoFit, match=r"no class called kow \('cow'\?\)"):
+    with pytest.raises(ClassMismatch, match=r"no class called kow \('cow'\?\)"):
         class_indices(["ant", "bee", "kow"], 3, ("cow", "bee", "ant"), None)
-    with pytest.raises(NoFit, match="If 'cow' and 'kow' are one class"):
+    with pytest.raises(ClassMismatch, match="If 'cow' and 'kow' are one class"):
         class_indices(["ant", "bee", "cow", "kow"], 3, (), None)
     found, _ = class_indices(["hot-dog", "icecream"], 2, ("Ice cream", "hot dog"), None)
     assert found == {"hot-dog": 1, "icecream": 0}
 
 
 def test_one_mistyped_wordnet_id_does_not_shift_the_others():
-    with pytest.raises(NoFit, match=r"no class called x01440764 \('n01440764'"):
+    with pytest.raises(ClassMismatch, match=r"no class called x01440764 \('n01440764'"):
         class_indices(["x01440764", *imagenet_ids()[1:]], 1000, (), None)
 
 

@@ -13,7 +13,7 @@ from infer_bench.config.objective import Goal
 from infer_bench.core.errors import UsageError
 from infer_bench.core.estimate import Estimate
 from infer_bench.core.manifest import Output
-from infer_bench.data.classes import NoFit
+from infer_bench.data.classes import ClassMismatch
 from infer_bench.data.collection import Quantities
 from infer_bench.data.regression import targets_of
 from infer_bench.harness import results
@@ -61,7 +61,7 @@ def test_numbers_for_one_output_are_quantities_unless_they_are_two_classes(label
 
 def test_a_classifiers_numbers_stay_classes():
     assert targets(["0", "3", "7"], SCORES) is targets(["0.5", "1", "1.5"], SCORES) is None
-    with pytest.raises(NoFit, match="quantities"):
+    with pytest.raises(ClassMismatch, match="quantities"):
         targets([f"{n}.5" for n in range(30)], SCORES)
     with pytest.raises(UsageError, match="--metric mae"):
         targets([Quantities((0.9, 0.1))], SCORES)

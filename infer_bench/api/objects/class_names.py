@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from infer_bench.api.objects.sources import is_torch
-from infer_bench.api.objects.values import Label, Ticks
+from infer_bench.api.objects.values import Label, MultiHot
 from infer_bench.data.arrays import LABEL_KEYS
 from infer_bench.data.classes import ClassNames
 from infer_bench.tasks.class_matching import match_classes
 
 
 def names_of(dataset: Any) -> list[str]:
-    """As torchvision and Hugging Face keep them. Empty where its labels may not index them."""
+    """The class names, as torchvision and Hugging Face keep them, if the labels index them."""
     while is_torch(dataset, "Subset"):
         dataset = dataset.dataset
     if getattr(dataset, "target_transform", None):
@@ -26,7 +26,7 @@ def names_of(dataset: Any) -> list[str]:
 
 
 def are_wordnet_ids(names: Sequence[str]) -> bool:
-    """Such a Dataset may have only some of the model's classes, which are then found by name."""
+    """A Dataset of WordNet ids may have only some of the model's classes, so they go by name."""
     ids = all(re.fullmatch(r"n\d{8}", name) for name in names)
     return bool(names) and ids and [*names] == sorted(names)
 
@@ -36,8 +36,8 @@ def as_written(labels: list[Label], own: Sequence[str], given: Sequence[str]) ->
 
     A number is an output's position, unless it indexes `own` and those can be found by name.
     """
-    if all(isinstance(label, Ticks) and len(label.classes) == 1 for label in labels):
-        labels = [label.classes[0] for label in labels if isinstance(label, Ticks)]
+    if all(isinstance(label, MultiHot) and len(label.classes) == 1 for label in labels):
+        labels = [label.classes[0] for label in labels if isinstance(label, MultiHot)]
     by_name = len(ClassNames(given).lacking(own)) < len(own) if given else are_wordnet_ids(own)
     names = own if by_name else given or own
     numbers = [label for label in labels if isinstance(label, int) and 0 <= label < len(names)]

@@ -1,4 +1,4 @@
-"""`data`, `calib`, `labels` and `classes` as paths, and what the data tells of the model."""
+"""Turns `data`, `calib`, `labels` and `classes` into paths, and finds example inputs in them."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -31,12 +31,11 @@ UNKNOWN_PREPROCESSING = (
 class Intake:
     flags: dict[str, Any] = field(default_factory=dict)  # to take the place of the objects
     notes: list[str] = field(default_factory=list)
-    shown_by: Spooled | None = None  # the data from which a module's input is taken
+    example_data: Spooled | None = None  # the data from which a module's input is taken
     transform: Any = None  # the Dataset's own, for a deployed folder
 
 
 def is_object(value: Any) -> bool:
-    """Not a path, which may also come alone in a list."""
     if isinstance(value, list | tuple) and len(value) == 1:
         return not isinstance(value[0], str | os.PathLike)
     return not (value is None or value is False or isinstance(value, str | os.PathLike))
@@ -45,7 +44,6 @@ def is_object(value: Any) -> bool:
 def take_in(
     values: Mapping[str, Any], forward: Forward, cache: Cache, progress: Progress
 ) -> Intake:
-    """`values` are by flag."""
     data, calib, labels, classes = (values.get(flag) for flag in DATA_FLAGS)
     _check_pairing(values)
     found, names = Intake(), _names(classes)
@@ -53,7 +51,7 @@ def take_in(
     if is_object(classes):
         found.flags["classes"] = spooling.write_classes(names, cache)
     if is_object(data):
-        found.shown_by = spooled = spooler.write(
+        found.example_data = spooled = spooler.write(
             "data", data, labels if is_object(labels) else None
         )
         found.flags |= {"data": spooled.path, "labels": spooled.labels_file}
@@ -71,7 +69,7 @@ def take_in(
             _settle_preprocessing(found, spooled, values)
     if is_object(calib):
         spooled = spooler.write("calib", calib)
-        found.flags["calib"], found.shown_by = spooled.path, found.shown_by or spooled
+        found.flags["calib"], found.example_data = spooled.path, found.example_data or spooled
         if spooled.stopped_early and spooled.source.dataset is None:
             found.notes.append(
                 f"calib: only its first {MOST_FOR_CALIBRATION} samples are used. If they are "
@@ -81,7 +79,7 @@ def take_in(
 
 
 def examples_from(spooled: Spooled, values: Mapping[str, Any]) -> Any:
-    """Example inputs for a module, as a batch of one. None if the data does not show them."""
+    """Example inputs for a module, as a batch of one, or None if the data does not show them."""
     inputs, preprocess = spooled.first.inputs, values.get("preprocess")
     if isinstance(inputs, str):
         raise UsageError("a module takes tensors, and the data gives texts. Tokenise them first")

@@ -1,4 +1,4 @@
-"""From what an iterable gives, a sample or a batch in any of the usual shapes, to samples."""
+"""Splits what an iterable gives, a sample or a batch in any of the usual shapes, into samples."""
 
 import inspect
 from collections.abc import Iterator, Mapping
@@ -9,14 +9,14 @@ import numpy as np
 
 from infer_bench.api.objects.values import (
     Label,
-    Misfit,
-    Ticks,
+    MultiHot,
+    UnusableData,
     as_array,
     as_file_or_text,
     as_label,
     is_array,
     is_picture,
-    is_whole,
+    is_picture_or_text,
     size_of,
 )
 from infer_bench.data.arrays import LABEL_KEYS
@@ -33,7 +33,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Forward:
-    """What is known of a model's inputs. Of a file or a name, nothing is."""
+    """The names of a model's inputs, and how many it needs. Only a module has them."""
 
     names: tuple[str, ...] = ()
     needed: int = 0
@@ -56,7 +56,7 @@ class Splitter:
     def __init__(
         self, forward: Forward, batched: bool | None, hint: bool | None, needs_labels: bool
     ) -> None:
-        """`batched` is None if the source does not say. `hint` is the user's word on that."""
+        """`batched` is None if the source does not say. `hint` is the user's `batched=`."""
         self._forward, self._batched, self._hint = forward, batched, hint
         self._needs_labels = needs_labels
 
@@ -71,7 +71,7 @@ class Splitter:
         counts = {len(rows) for rows in columns.values()}
         labelled = _length(label) in counts
         if len(counts) > 1 or (label is not None and not labelled and self._needs_labels):
-            raise Misfit("the parts of a batch differ in length. Put the batch first in each")
+            raise UnusableData("the parts of a batch differ in length. Put the batch first in each")
         for n in range(counts.pop()):
             row = {name: rows[n] for name, rows in columns.items()}
             yield self._sample(row, label[n] if labelled else None)
@@ -79,19 +79,25 @@ class Splitter:
     def _sample(self, inputs: dict[str, Any], written: Any) -> Sample:
         try:
             label = as_label(written)
-        except Misfit:
+        except UnusableData:
             if self._needs_labels:
                 raise
             label = None
         first, *others = inputs.values()
-        if is_whole(first) and not others:
+        if is_picture_or_text(first) and not others:
             return Sample(first if is_picture(first) else as_file_or_text(first), label)
-        if any(map(is_whole, inputs.values())):
-            raise Misfit("it has a picture or a text beside other inputs. Give them all as arrays")
+        if any(map(is_picture_or_text, inputs.values())):
+            raise UnusableData(
+                "it has a picture or a text beside other inputs. Give them all as arrays"
+            )
         arrays = {name: as_array(value) for name, value in inputs.items()}
         array = next(iter(arrays.values()))
-        if isinstance(label, Ticks) and array.shape == (label.width,) and array.dtype.kind != "f":
-            raise Misfit(
+        if (
+            isinstance(label, MultiHot)
+            and array.shape == (label.width,)
+            and array.dtype.kind != "f"
+        ):
+            raise UnusableData(
                 "its last part could be a label, or an input such as a mask. Give dicts, by input "
                 "name and with `label`"
             )
@@ -109,7 +115,7 @@ class Splitter:
             return _in_order(first), element[1]
         if len(element) in (needed, needed + 1):
             return _in_order(element[:needed]), element[needed] if element[needed:] else None
-        raise Misfit(
+        raise UnusableData(
             f"it has {len(element)} parts, and which of them are inputs is not known. Give "
             "(input, label), ((input, input), label), or dicts by input name and with `label`"
         )
@@ -118,7 +124,7 @@ class Splitter:
         needed = self._forward.names[: self._forward.needed]
         labels = [key for key in row if str(key).lower() in LABEL_KEYS and key not in needed]
         if len(labels) > 1:
-            raise Misfit(f"both '{labels[0]}' and '{labels[1]}' could be the label. Keep one")
+            raise UnusableData(f"both '{labels[0]}' and '{labels[1]}' could be the label. Keep one")
         rest = {str(key): value for key, value in row.items() if key not in labels}
         return self._inputs_among(rest), row[labels[0]] if labels else None
 
@@ -127,14 +133,14 @@ class Splitter:
         names = self._forward.names
         if taken := {name: row[name] for name in names if name in row}:
             return taken
-        entries = {name: _entry(value) for name, value in row.items()}
+        entries = {name: _first_or_itself(value) for name, value in row.items()}
         pictures = [name for name in row if is_picture(entries[name])]
-        texts = [name for name in row if is_whole(entries[name]) and name not in pictures]
+        texts = [name for name in row if is_picture_or_text(entries[name]) and name not in pictures]
         arrays = [
             name
             for name, value in row.items()
             if (is_array(value) or isinstance(value, tuple | list))
-            and not is_whole(entries[name])
+            and not is_picture_or_text(entries[name])
             and not (self._batched and is_array(value) and len(value.shape) == 1)
         ]
         processed = any(name in _PROCESSED for name in arrays)
@@ -144,11 +150,13 @@ class Splitter:
         if len(found or texts) == 1:
             return {FIRST: row[(found or texts)[0]]}
         wanted = f"Name them as forward's arguments: {', '.join(names)}" if names else "Keep one"
-        raise Misfit(f"which of its keys ({', '.join(row)}) are inputs is not known. {wanted}")
+        raise UnusableData(
+            f"which of its keys ({', '.join(row)}) are inputs is not known. {wanted}"
+        )
 
     def _is_batch(self, first: Any, label: Any) -> bool:
-        if is_whole(_entry(first)):
-            return not is_whole(first)
+        if is_picture_or_text(_first_or_itself(first)):
+            return not is_picture_or_text(first)
         array, count = as_array(first), _length(label)
         if array.ndim == 0 or (label is not None and count != len(array) and count != 1):
             return False
@@ -162,15 +170,15 @@ class Splitter:
             return False
         if array.ndim == 4 and {1, 3} & {array.shape[1], array.shape[3]}:
             return True
-        raise Misfit(
+        raise UnusableData(
             f"its array of {size_of(array)} could be one sample, or a batch of {len(array)}. "
             "Say which, with batched=False or batched=True"
         )
 
 
 def _is_one_input(parts: Any) -> bool:
-    """Numbers in a list, or a batch of pictures or of texts; not an input beside its label."""
-    if all(map(is_picture, parts)) or (len(parts) > 2 and all(map(is_whole, parts))):
+    """Whether the parts are numbers, pictures or texts, and not an input beside its label."""
+    if all(map(is_picture, parts)) or (len(parts) > 2 and all(map(is_picture_or_text, parts))):
         return True
     return all(isinstance(part, int | float | np.number) for part in parts)
 
@@ -183,8 +191,7 @@ def _in_order(values: Any) -> dict[str, Any]:
     return {f"arr_{n}": value for n, value in enumerate(values)}
 
 
-def _entry(value: Any) -> Any:
-    """Itself, or the first in a list."""
+def _first_or_itself(value: Any) -> Any:
     return value[0] if isinstance(value, tuple | list) and value else value
 
 
@@ -193,13 +200,13 @@ def _length(value: Any) -> int | None:
 
 
 def _rows(batch: Any) -> Any:
-    if is_whole(_entry(batch)) and not is_whole(batch):
+    if is_picture_or_text(_first_or_itself(batch)) and not is_picture_or_text(batch):
         return batch
     if isinstance(batch, tuple | list) and _are_arrays(batch):
-        raise Misfit(
+        raise UnusableData(
             "an input of a batch is a list of tensors, as a DataLoader makes from lists. "
             'Give the Dataset itself, or have it give tensors: with_format("torch")'
         )
-    if is_whole(batch) or not (array := as_array(batch)).ndim:
-        raise Misfit("it is one sample, among batches. Give all of one kind")
+    if is_picture_or_text(batch) or not (array := as_array(batch)).ndim:
+        raise UnusableData("it is one sample, among batches. Give all of one kind")
     return array

@@ -1,4 +1,4 @@
-"""Going once through a Dataset, a DataLoader, arrays or any iterable, in a repeatable order."""
+"""Reads a Dataset, a DataLoader, arrays or any iterable once, in a repeatable order."""
 
 import itertools
 import sys
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from infer_bench.api.objects.values import Misfit, is_array
+from infer_bench.api.objects.values import UnusableData, is_array
 from infer_bench.config import size_limits
 
 
@@ -20,15 +20,15 @@ class Source:
     has_length: bool = True
     dataset: Any = None  # what its samples come from, if that can be indexed
     first_index: int = 0  # in `dataset`
-    in_order: bool = True  # as iterating over it gives them
+    in_order: bool = True  # the samples come in the order that iterating over the data gives
 
 
 def source_of(data: Any, most: int | None = None) -> Source:
-    """Of more than `most` samples, those are drawn from all over it, where it can be indexed."""
+    """Where the data can be indexed, `most` samples are drawn from all over it."""
     if is_torch(data, "DataLoader"):
         return _of_a_loader(data, most)
     if hasattr(data, "iloc") and hasattr(data, "columns"):
-        raise Misfit(
+        raise UnusableData(
             "which of a DataFrame's columns are inputs is not known. "
             "Give (frame[inputs], frame[label])"
         )
@@ -44,7 +44,7 @@ def source_of(data: Any, most: int | None = None) -> Source:
             indices = np.random.default_rng(0).permutation(indices).tolist()
         return Source(map(data.__getitem__, indices), False if singly else None, dataset=data)
     if not isinstance(data, Iterable) and not hasattr(data, "__getitem__"):
-        raise Misfit(
+        raise UnusableData(
             f"it is a {type(data).__name__}. Give a path, a Dataset, a DataLoader, arrays or an "
             "iterable"
         )
@@ -57,7 +57,7 @@ def is_torch(value: Any, kind: str) -> bool:
 
 
 def _of_a_loader(loader: Any, most: int | None) -> Source:
-    """Its samples in the Dataset's order, so that shuffling and drop_last change nothing."""
+    """Read in the Dataset's order, so that shuffling and drop_last change nothing."""
     plain = sys.modules["torch.utils.data"].DataLoader
     batched = True if loader.batch_sampler is not None else None
     as_it_is = type(loader).__iter__ is not plain.__iter__ or not batched
@@ -91,7 +91,7 @@ def _drawn(indices: Sequence[Any], most: int | None) -> Sequence[Any]:
 
 def _check_count(count: int) -> None:
     if count > size_limits.ITEMS:
-        raise Misfit(f"it has more than {size_limits.ITEMS:,} items, the limit. Give a part")
+        raise UnusableData(f"it has more than {size_limits.ITEMS:,} items, the limit. Give a part")
 
 
 def _has_length(data: Any) -> bool:
@@ -114,7 +114,7 @@ def _is_plain_image_folder(data: Any) -> bool:
 
 
 def _is_one_batch(data: Any) -> bool:
-    """[inputs, labels], as `next(iter(loader))` gives them."""
+    """Whether it is [inputs, labels], as `next(iter(loader))` gives them."""
     if not (isinstance(data, list) and len(data) == 2 and all(map(is_array, data))):
         return False
     return len(data[0]) == len(data[1]) and len(data[0].shape) > len(data[1].shape)
@@ -127,7 +127,7 @@ class _Columns:
         self._lengths: list[int] = []
         self._columns = self._read(tuple(data) if isinstance(data, list) else data, top=True)
         if len(set(self._lengths)) != 1:
-            raise Misfit(
+            raise UnusableData(
                 f"its parts have {', '.join(map(str, self._lengths)) or 'no'} samples. "
                 "Give (inputs, labels) of one length, or a list of samples"
             )
@@ -149,7 +149,7 @@ class _Columns:
         if isinstance(part, tuple) and (top or all(map(is_array, part))):
             return tuple(map(self._read, part))
         if isinstance(part, str) or not isinstance(part, Sized) or not _can_be_indexed(part):
-            raise Misfit(
+            raise UnusableData(
                 f"a part of it is a {type(part).__name__}. Give (inputs, labels) as arrays or "
                 "lists; for an iterable, give its labels as labels="
             )

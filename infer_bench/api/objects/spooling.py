@@ -13,7 +13,7 @@ from typing import Any
 from infer_bench.api.objects import class_names, writers
 from infer_bench.api.objects.samples import Forward, Sample, Splitter
 from infer_bench.api.objects.sources import Source, source_of
-from infer_bench.api.objects.values import Label, Misfit, Ticks, as_label
+from infer_bench.api.objects.values import Label, MultiHot, UnusableData, as_label
 from infer_bench.core.errors import UsageError
 from infer_bench.data.collection import Quantities, Unreadable
 from infer_bench.data.inputs import MOST_FOR_CALIBRATION
@@ -45,12 +45,11 @@ class Spooler:
     classes: Sequence[str]
 
     def write(self, flag: str, data: Any, labels: Iterable[Any] | None = None) -> Spooled:
-        """`flag` is `data` or `calib`."""
         self.progress.step(f"reading {flag}")
         with self.cache.scratch() as scratch:
             try:
                 found = self._read(flag, data, labels, scratch)
-            except Misfit as error:
+            except UnusableData as error:
                 raise UsageError(f"{flag}: {error}") from None
             folder = self._store(flag, scratch)
         labels_file = found.labels_file and folder / found.labels_file.name
@@ -80,20 +79,22 @@ class Spooler:
                 if len(sizes) < 2 and isinstance(writer, writers.Pictures):
                     sizes |= _size_of(sample)
                 if not source.has_length and (len(labels) > MOST_ITEMS or writer.size > MOST_BYTES):
-                    raise Misfit(
+                    raise UnusableData(
                         f"it has no length, and is past the limit of {MOST_ITEMS:,} samples or "
                         f"{MOST_BYTES >> 30} GiB. End it with itertools.islice, or give a Dataset"
                     )
                 if len(labels) % 100 == 0:
                     self.progress.detail(f"{len(labels)} samples")
-        except Misfit as error:
-            raise Misfit(f"sample {len(labels)}: {error}") from None
+        except UnusableData as error:
+            raise UnusableData(f"sample {len(labels)}: {error}") from None
         if not writer or not first:
-            raise Misfit("it gave no samples. A generator can be read once only, so make a new one")
+            raise UnusableData(
+                "it gave no samples. A generator can be read once only, so make a new one"
+            )
         if len({*map(_label_kind, labels)}) > 1:  # in calibration data, which does without
             labels = [None] * len(labels)
         own = class_names.names_of(source.dataset) if given is None else []
-        own = own if isinstance(labels[0], int | Ticks) else []
+        own = own if isinstance(labels[0], int | MultiHot) else []
         with writing(scratch):
             writer.finish(class_names.as_written(labels, own, self.classes))
         table = scratch / writers.LABELS_FILE
@@ -131,7 +132,7 @@ def picture_of(sample: Sample) -> Any:
 
 
 def _size_of(sample: Sample) -> set[tuple[int, int]]:
-    """Empty for a file that cannot be read, which the sweep names and leaves out."""
+    """The set is empty for an unreadable file, which the sweep names and leaves out."""
     if not isinstance(sample.inputs, Path):
         return {sample.inputs.size}
     from infer_bench.standalone import picture_input
@@ -145,30 +146,34 @@ def _with_labels(
     samples: Iterable[Sample], labels: Iterable[Any], source: Source
 ) -> Iterator[Sample]:
     if not source.in_order:
-        raise Misfit("labels= cannot follow a loader that may shuffle. Have its Dataset give them")
+        raise UnusableData(
+            "labels= cannot follow a loader that may shuffle. Have its Dataset give them"
+        )
     missing, waiting = object(), iter(labels)
     for sample in samples:
         if sample.label is not None:
-            raise Misfit("it has a label of its own. Drop labels=")
+            raise UnusableData("it has a label of its own. Drop labels=")
         if (label := next(waiting, missing)) is missing:
-            raise Misfit("labels= ends before it. Give one for each sample")
+            raise UnusableData("labels= ends before it. Give one for each sample")
         yield replace(sample, label=as_label(label))
     if next(waiting, missing) is not missing:
-        raise Misfit("the data ends here, and labels= goes on. Give one for each sample")
+        raise UnusableData("the data ends here, and labels= goes on. Give one for each sample")
 
 
 def _check_alike(sample: Sample, first: Sample, labels_too: bool) -> None:
     if writers.kind_of(sample.inputs) != writers.kind_of(first.inputs):
-        raise Misfit("it is not of the first sample's kind. Give arrays, pictures or texts alone")
+        raise UnusableData(
+            "it is not of the first sample's kind. Give arrays, pictures or texts alone"
+        )
     if labels_too and _label_kind(sample.label) != _label_kind(first.label):
-        raise Misfit(
+        raise UnusableData(
             f"it has {_label_kind(sample.label)}, and the first had {_label_kind(first.label)}. "
             "Label all alike"
         )
 
 
 def _label_kind(label: Label) -> str:
-    if isinstance(label, Ticks):  # or numbers to predict that happen to be 0 and 1
+    if isinstance(label, MultiHot):  # or numbers to predict that happen to be 0 and 1
         return f"a row of {label.width} values"
     if isinstance(label, Quantities):
         return f"a row of {len(label.values)} values"

@@ -13,11 +13,11 @@ _TRIES = 12  # a random flip passes for none once in 4,096 times
 
 
 class RandomTransform(Exception):
-    """It gives another tensor each time."""
+    """The transform gives another tensor each time."""
 
 
 def transform_of(source: Source, first: np.ndarray) -> Callable[[Any], Any] | None:
-    """Only if it is seen to make `first`, the first sample, from an RGB picture."""
+    """The Dataset's transform, if it is seen to make the `first` sample from an RGB picture."""
     dataset, index = source.dataset, source.first_index
     while is_torch(dataset, "Subset"):
         dataset, index = dataset.dataset, dataset.indices[index]

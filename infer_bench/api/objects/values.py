@@ -13,19 +13,19 @@ from infer_bench.data.collection import Quantities
 from infer_bench.data.folders import IMAGE_SUFFIXES
 
 
-class Misfit(Exception):
+class UnusableData(Exception):
     """The data cannot be read, or could be read in two ways. The caller says which data."""
 
 
 @dataclass(frozen=True)
-class Ticks:
+class MultiHot:
     """A label that has a 0 or a 1 for each class."""
 
     width: int
     classes: tuple[int, ...]
 
 
-Label = int | float | str | Ticks | Quantities | None
+Label = int | float | str | MultiHot | Quantities | None
 
 
 def is_array(value: Any) -> bool:
@@ -37,8 +37,7 @@ def is_picture(value: Any) -> bool:
     return bool(pillow) and isinstance(value, pillow.Image)  # type: ignore[union-attr]
 
 
-def is_whole(value: Any) -> bool:
-    """A picture, a file's name or a text: an input that is not an array."""
+def is_picture_or_text(value: Any) -> bool:
     return is_picture(value) or isinstance(value, str | os.PathLike)
 
 
@@ -52,7 +51,7 @@ def as_array(value: Any) -> np.ndarray:
     except ValueError:  # its rows differ in length
         array = np.empty(0, object)
     if array.dtype.kind not in "biuf":
-        raise Misfit(
+        raise UnusableData(
             f"it holds a {type(value).__name__} that is not an array of numbers, a PIL picture or "
             "a text. Give one of those"
         )
@@ -65,7 +64,7 @@ def as_file_or_text(value: str | os.PathLike[str]) -> Path | str:
         return Path(named)
     one_word = len(named.split()) == 1
     if not isinstance(value, str) or (one_word and named.lower().endswith(IMAGE_SUFFIXES)):
-        raise Misfit(f"{named} is not a picture file. Check the path")
+        raise UnusableData(f"{named} is not a picture file. Check the path")
     return str(value)
 
 
@@ -73,16 +72,16 @@ def as_label(value: Any) -> Label:
     if value is None or isinstance(value, str):
         return value and str(value)
     what = f"a {type(value).__name__}"
-    with contextlib.suppress(Misfit):
+    with contextlib.suppress(UnusableData):
         array = as_array(value).squeeze()
         if array.ndim == 0:
             return int(array) if float(array).is_integer() else float(array)
         if array.ndim == 1 and np.isin(array, (0, 1)).all():
-            return Ticks(len(array), tuple(np.flatnonzero(array).tolist()))
+            return MultiHot(len(array), tuple(np.flatnonzero(array).tolist()))
         if array.ndim == 1 and array.dtype.kind == "f":
             return Quantities(tuple(array.tolist()))
         what = f"an array of {size_of(array)}"
-    raise Misfit(
+    raise UnusableData(
         f"its label is {what}, which is no class. Give numbers, a name, or a 0 or 1 for "
         "each class; or give the inputs alone. Boxes and masks are read from files, with labels="
     )

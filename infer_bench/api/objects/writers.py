@@ -1,4 +1,4 @@
-"""Samples to files, one at a time: an .npz, pictures with a table of labels, or JSON Lines."""
+"""Writes samples one at a time, as an .npz, pictures with a table of labels, or JSON Lines."""
 
 import csv
 import json
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from infer_bench.api.objects.values import Label, Misfit, Ticks, is_picture, size_of
+from infer_bench.api.objects.values import Label, MultiHot, UnusableData, is_picture, size_of
 from infer_bench.data.collection import Quantities
 
 LABELS_FILE = "labels.csv"
@@ -29,7 +29,7 @@ class Writer(ABC):
 
     @abstractmethod
     def finish(self, labels: Sequence[Label]) -> None:
-        """Leaves only finished files in the folder."""
+        """Write the labels, and leave only finished files in the folder."""
 
     def _append(self, name: str, content: bytes) -> None:
         with (self.folder / name).open("ab") as stream:
@@ -52,16 +52,16 @@ class Arrays(Writer):
     def add(self, inputs: dict[str, np.ndarray]) -> None:
         self._forms = self._forms or {name: (a.shape, a.dtype) for name, a in inputs.items()}
         if inputs.keys() != self._forms.keys():
-            raise Misfit("it has other inputs than the first sample. Give all the same ones")
+            raise UnusableData("it has other inputs than the first sample. Give all the same ones")
         for position, (name, (shape, dtype)) in enumerate(self._forms.items()):
             array = inputs[name]
             if array.shape != shape:
-                raise Misfit(
+                raise UnusableData(
                     f"it is {size_of(array)}, and the first was {'x'.join(map(str, shape))}. "
                     "Resize or pad all to one shape"
                 )
             if array.dtype != dtype and not np.array_equal(array.astype(dtype), array):
-                raise Misfit(f"it is {array.dtype}, and the first was {dtype}. Give one type")
+                raise UnusableData(f"it is {array.dtype}, and the first was {dtype}. Give one type")
             self._append(f"{position}.bin", array.astype(dtype, copy=False).tobytes())
 
     def finish(self, labels: Sequence[Label]) -> None:
@@ -95,7 +95,9 @@ class Pictures(Writer):
         if not is_picture(inputs):
             shutil.copyfile(inputs, file)
         elif inputs.mode in ("I", "F"):
-            raise Misfit(f"a picture of mode {inputs.mode} has no fixed white. Give it as an array")
+            raise UnusableData(
+                f"a picture of mode {inputs.mode} has no fixed white. Give it as an array"
+            )
         else:
             picture = inputs if inputs.mode in _PNG_MODES else inputs.convert("RGB")
             picture.save(file, compress_level=1)
@@ -107,11 +109,11 @@ class Pictures(Writer):
         if first is None:
             return
         if isinstance(first, Quantities):
-            raise Misfit("a picture can have one number to predict. For several, give arrays")
+            raise UnusableData("a picture can have one number to predict. For several, give arrays")
         with (self.folder / LABELS_FILE).open("w", encoding="utf-8", newline="") as stream:
             table = csv.writer(stream)
             table.writerow(
-                ["file", *(range(first.width) if isinstance(first, Ticks) else ["label"])]
+                ["file", *(range(first.width) if isinstance(first, MultiHot) else ["label"])]
             )
             for name, label in zip(self._names, labels, strict=True):
                 table.writerow([name, *np.ravel(_as_row(label)).tolist()])
@@ -125,8 +127,10 @@ class Texts(Writer):
         self._append(self._DRAFT, json.dumps(inputs).encode() + b"\n")
 
     def finish(self, labels: Sequence[Label]) -> None:
-        if isinstance(labels[0], Ticks | Quantities):
-            raise Misfit("a text can have one label only. Give a number or a name as its label")
+        if isinstance(labels[0], MultiHot | Quantities):
+            raise UnusableData(
+                "a text can have one label only. Give a number or a name as its label"
+            )
         draft = self.folder / self._DRAFT
         with draft.open("rb") as texts, (self.folder / self.name).open("wb") as stream:
             for text, label in zip(texts, labels, strict=True):
@@ -138,7 +142,7 @@ class Texts(Writer):
 def _as_row(label: Label) -> Any:
     if isinstance(label, Quantities):
         return label.values
-    if not isinstance(label, Ticks):
+    if not isinstance(label, MultiHot):
         return label
     row = np.zeros(label.width, np.uint8)
     row[list(label.classes)] = 1
