@@ -20,12 +20,14 @@ from pathlib import Path
 import numpy as np
 
 from infer_bench.config import size_limits
-from infer_bench.core.artifact import SIDECAR_PREFIX
+from infer_bench.core.artifact import SIDECAR_PREFIX, Artifact
 from infer_bench.core.errors import StorageError, UsageError
 from infer_bench.core.items import Items, pack, pack_names
 from infer_bench.core.manifest import Input, Preprocess
+from infer_bench.core.records import LoadedFile
 from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.standalone.normalising import normalise
+from infer_bench.workers import loaded_files
 from infer_bench.workers.server import heartbeat
 
 EVALUATION, CALIBRATION = "evaluation", "calibration"
@@ -38,6 +40,7 @@ _TARGETS_FILE = "targets.npz"
 # Runs are compared by the hashes of their data, which these must not change.
 _FRAMES_FILE = f"{SIDECAR_PREFIX}frames.npy"
 _CALIBRATION_LABELS_FILE = f"{SIDECAR_PREFIX}labels.npy"
+LOADED_FILE = f"{SIDECAR_PREFIX}loaded.json"
 KEYS_FILE = f"{SIDECAR_PREFIX}keys.npy"  # the fingerprints, without those of unreadable pictures
 
 
@@ -251,6 +254,11 @@ def set_labels_aside(folder: Path) -> None:
     labels = np.load(folder / _LABELS_FILE)
     np.save(folder / _CALIBRATION_LABELS_FILE, labels)
     np.save(folder / _LABELS_FILE, np.full_like(labels, UNLABELLED))
+
+
+def loaded_for(inputs: Artifact) -> tuple[LoadedFile, ...] | None:
+    """The files that --preprocess loaded, or None if the artifact does not list them."""
+    return loaded_files.read(inputs.folder / LOADED_FILE) if LOADED_FILE in inputs.files else None
 
 
 def check_size(specs: Sequence[Input], batch: int, name: str) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,15 +19,17 @@ from infer_bench.core.manifest import Input, Manifest
 from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import from_plain
 from infer_bench.core.task import TaskKind
-from infer_bench.data import function_cache, self_test_inputs, texts
+from infer_bench.data import self_test_inputs, texts
 from infer_bench.data.collection import PICTURES, TEXTS, Annotations, Unreadable, some_of
 from infer_bench.data.inputs import (
     CALIBRATION,
     FINGERPRINTS_FILE,
     KEYS_FILE,
+    LOADED_FILE,
     Extras,
     Sample,
     fingerprint,
+    loaded_for,
     set_labels_aside,
     write_inputs,
 )
@@ -37,8 +39,8 @@ from infer_bench.data.self_test_inputs import Convert
 from infer_bench.data.synthetic import synthetic_sample
 from infer_bench.standalone.picture_input import placement, to_pixels
 from infer_bench.standalone.text_runner.text_input import Encoder
-from infer_bench.store.cache import Cache
-from infer_bench.workers import user_code, user_files
+from infer_bench.store.cache import MODELS, Cache
+from infer_bench.workers import loaded_files, user_code, user_files
 from infer_bench.workers.loaded_files import Watch
 from infer_bench.workers.server import heartbeat
 
@@ -128,7 +130,7 @@ def prepare(
     if part != CALIBRATION:  # its inputs are raw, whatever the data is
         made_from["self_test"] = [spec.preprocess, model.preprocess, model.tokenizer]
     cache = Cache(workdir, look_only)
-    artifact = function_cache.get(cache, f"inputs-{part}", made_from, make, watch)
+    artifact = _cached(cache, f"inputs-{part}", made_from, make, watch)
     prepared = from_plain(Prepared, artifact.details)
     if prepared.unreadable:
         count = len(prepared.unreadable)
@@ -149,6 +151,33 @@ def prepare(
         labels_seen=labels_seen(selection, labelling) if part == CALIBRATION else None,
     )
     return replace(artifact, details=prepared)
+
+
+def _cached(
+    cache: Cache,
+    name: str,
+    made_from: dict[str, Any],
+    make: Callable[[Path], Prepared],
+    watch: Watch | None,
+) -> Artifact:
+    """Reuse what --preprocess made only while the files that it loaded are unchanged.
+
+    Which files count is known only afterwards, so a stale entry leads to the next one's key.
+    """
+    if not watch:
+        return cache.get(MODELS, name, made_from, make, Prepared)
+
+    def make_and_list(folder: Path) -> Prepared:
+        prepared = make(folder)
+        loaded_files.save(watch.files(), folder / LOADED_FILE)
+        return prepared
+
+    key: dict[str, Any] = made_from | {"changed": []}
+    while found := cache.find(MODELS, name, key, Prepared):
+        if not (changed := loaded_files.changes(loaded_for(found) or (), str(watch.folder))):
+            return found
+        key = key | {"changed": [*key["changed"], changed]}
+    return cache.get(MODELS, name, key, make_and_list, Prepared)
 
 
 def _frame(size: _Size, model: Manifest) -> tuple[int, ...]:

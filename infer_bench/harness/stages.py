@@ -12,8 +12,7 @@ from infer_bench.core.errors import InferBenchError, Skipped, StorageError, Unsu
 from infer_bench.core.items import Items
 from infer_bench.core.records import Check, Failure, LoadedCode, LoadedFile, ModelRecord, Note
 from infer_bench.core.task import TaskKind, is_function
-from infer_bench.data import function_cache
-from infer_bench.data.inputs import CALIBRATION, EVALUATION, Inputs
+from infer_bench.data.inputs import CALIBRATION, EVALUATION, Inputs, loaded_for
 from infer_bench.data.outputs import OUTPUTS_FILE
 from infer_bench.harness import building, planning, results, reuse, run_folder
 from infer_bench.harness.context import Context
@@ -218,7 +217,7 @@ class Stages:
         for each in (model, *variants.values()):
             self.note(*each.notes(calibrated), model=model.name)
         for part in (EVALUATION, CALIBRATION) if calibrated else (EVALUATION,):
-            if (files := function_cache.loaded_for(model.inputs(part))) is not None:
+            if (files := loaded_for(model.inputs(part))) is not None:
                 self._record_code(cells[0].cell, "preprocess", files)
         in_torch = [each.cell for each in cells if each.engine_target.runs_the_module]
         if model.manifest.import_paths and in_torch:

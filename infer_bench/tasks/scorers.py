@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from infer_bench.core.errors import UsageError, one_line
-from infer_bench.core.items import ClassCount, ItemTallies
+from infer_bench.core.items import ClassCount
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.records import Metric
 from infer_bench.core.row import known
@@ -82,12 +82,8 @@ class Scorer(ABC):
         metric = Metric(value[name], expected[name], low, high, name, len(items))
         return replace(metric, map50=value.get("map50"), map50_reference=expected.get("map50"))
 
-    def packed_tallies(self) -> ItemTallies | None:
-        """Call `against` first."""
-        return tallies.packed(self._tallies, self._inputs.count)
-
     def by_class(self, reference: "Scorer") -> tuple[ClassCount, ...]:
-        """Call `against` first."""
+        """The right answers of each class, on both sides. Call `against` first."""
         items: Counter[int] = Counter()
         ours, theirs = items.copy(), items.copy()
         for index, tally in reference._tallies.items():
@@ -290,7 +286,8 @@ def score_saved(task: Task, model: Manifest, inputs: Path, reference: Path, actu
     stored = Inputs(inputs, model.inputs)
     ours, theirs = (scorer_for(task, model, stored).load(file) for file in (actual, reference))
     metric = ours.against(theirs)
-    return replace(metric, by_item=ours.packed_tallies(), by_class=ours.by_class(theirs))
+    by_item = tallies.packed(ours._tallies, stored.count)
+    return replace(metric, by_item=by_item, by_class=ours.by_class(theirs))
 
 
 def own_head(function: str) -> Callable[[Outputs], np.ndarray]:

@@ -23,6 +23,11 @@ def test_models_take_any_case_but_files_keep_theirs():
     assert [m.name for m in typed.models] == ["resnet18", "lenet5", "Nets/My.ONNX"]
 
 
+def test_a_data_yaml_in_capitals_lets_a_function_say_how_it_resizes():
+    typed = request(data="DATA.YAML", preprocess="own:prepare", resize="letterbox")
+    assert typed.preprocess == {"resize": "letterbox"}
+
+
 def test_engines_take_any_case_or_alias_and_count_once():
     typed = request(engine="PyTorch:MKLDNN=Off,onnxruntime:label=Again,OV,ov")
     assert [str(e) for e in typed.engines] == ["torch:mkldnn=off", "Again", "openvino"]

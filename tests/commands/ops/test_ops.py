@@ -161,6 +161,7 @@ def test_allreduce_starts_its_own_ranks(cli):
         ("--suite gemm --size 8x8x8:lstm", "not in --suite gemm"),
         ("--suite allreduce --model lenet5", "takes no sizes from --model"),
         ("--ranks 1", "from 2"),
+        ("--ranks 00000000299999", "from 2"),
         ("--out .", "nor an empty folder"),
     ],
 )
