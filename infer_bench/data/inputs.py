@@ -20,25 +20,27 @@ from pathlib import Path
 import numpy as np
 
 from infer_bench.config import size_limits
-from infer_bench.core.artifact import SIDECAR_PREFIX
+from infer_bench.core.artifact import SIDECAR_PREFIX, Artifact
 from infer_bench.core.errors import StorageError, UsageError
 from infer_bench.core.items import Items, pack, pack_names
 from infer_bench.core.manifest import Input, Preprocess
+from infer_bench.core.records import LoadedFile
 from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.standalone.array_samples import normalise
+from infer_bench.workers import loaded_files
 from infer_bench.workers.server import heartbeat
 
 EVALUATION, CALIBRATION = "evaluation", "calibration"
+MOST_FOR_CALIBRATION = 512  # items
 FINGERPRINTS_FILE = "fingerprints.npy"
 Sample = dict[str, np.ndarray]
 UNLABELLED = -1
 _LAYOUT_FILE, _LABELS_FILE, _NAMES_FILE = "layout.json", "labels.npy", "names.jsonl"
 _TARGETS_FILE = "targets.npz"
 # Runs are compared by the hashes of their data, which these must not change.
-_FRAMES_FILE, _CALIBRATION_LABELS_FILE = (
-    f"{SIDECAR_PREFIX}frames.npy",
-    f"{SIDECAR_PREFIX}labels.npy",
-)
+_FRAMES_FILE = f"{SIDECAR_PREFIX}frames.npy"
+_CALIBRATION_LABELS_FILE = f"{SIDECAR_PREFIX}labels.npy"
+LOADED_FILE = f"{SIDECAR_PREFIX}loaded.json"
 KEYS_FILE = f"{SIDECAR_PREFIX}keys.npy"  # the fingerprints, without those of unreadable pictures
 
 
@@ -65,7 +67,7 @@ class Inputs:
         return [json.loads(line) for line in (self.folder / _NAMES_FILE).read_text().splitlines()]
 
     def keys(self) -> np.ndarray | None:
-        """A hash of each item's content. None if the folder lacks some items' hashes."""
+        """A hash of each item's content, or None if the folder lacks some of them."""
         files = (self.folder / name for name in (KEYS_FILE, FINGERPRINTS_FILE))
         found = (np.load(file) for file in files if file.exists())
         return next((keys for keys in found if len(keys) == self.count), None)
@@ -84,11 +86,11 @@ class Inputs:
         return Items(pack(keys), pack_names(self.names()), pack(self.label_keys()), tuple(classes))
 
     def size(self, index: int) -> tuple[int, int] | None:
-        """The width and height of an item's upright picture. None if it is no picture."""
+        """The width and height of an item's upright picture, or None if it is no picture."""
         return None if self._frames is None else tuple(self._frames[index, :2].tolist())
 
     def placement(self, index: int) -> tuple[int, ...]:
-        """Where that picture lies on the model's input: left, top, width and height."""
+        """The picture's place on the model's input: left, top, width and height."""
         return () if self._frames is None else tuple(self._frames[index, 2:].tolist())
 
     def has_target(self, index: int) -> bool:
@@ -137,7 +139,7 @@ class Inputs:
         return (self.batch(start, size) for start in range(0, self.count, size))
 
     def spread(self, size: int, most: int) -> list[int]:
-        """Where up to `most` batches start, from all over the items, which may be sorted."""
+        """The starts of up to `most` batches, from all over the items, which may be sorted."""
         starts = range(0, self.count, size)
         taken = min(most, len(starts))
         return [starts[n * len(starts) // taken] for n in range(taken)]
@@ -220,7 +222,7 @@ def write_inputs(
 
 
 class Extras:
-    """Writes what `write_inputs` does not: each item's picture size, and its boxes or mask."""
+    """A writer of what `write_inputs` leaves out: each item's picture size, boxes or mask."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -252,6 +254,11 @@ def set_labels_aside(folder: Path) -> None:
     labels = np.load(folder / _LABELS_FILE)
     np.save(folder / _CALIBRATION_LABELS_FILE, labels)
     np.save(folder / _LABELS_FILE, np.full_like(labels, UNLABELLED))
+
+
+def loaded_for(inputs: Artifact) -> tuple[LoadedFile, ...] | None:
+    """The files that --preprocess loaded, or None if the artifact does not list them."""
+    return loaded_files.read(inputs.folder / LOADED_FILE) if LOADED_FILE in inputs.files else None
 
 
 def check_size(specs: Sequence[Input], batch: int, name: str) -> None:

@@ -10,12 +10,17 @@ from typing import Any
 import numpy as np
 import yaml
 
-from infer_bench.config import size_limits
-from infer_bench.config.text_files import read_user_text
+from infer_bench.config.size_limits import SWEEP_FILE_BYTES, read_user_text
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.task import TaskKind
 from infer_bench.data.collection import Annotations
-from infer_bench.data.file_pairs import Paired, files_in, loose, pair_by_folder, pair_in_folder
+from infer_bench.data.file_pairs import (
+    Paired,
+    loose,
+    pair_by_folder,
+    pair_in_folder,
+    visible_entries,
+)
 from infer_bench.data.folders import IMAGE_SUFFIXES, files_of, kind_of
 from infer_bench.data.label_files import CENTRE, other_form, tidy_name
 
@@ -37,7 +42,7 @@ class DataYaml:
 def read_data_yaml(file: Path) -> DataYaml:
     try:
         # Everything is read as text, so that a class called `no` or `1.0` keeps its name.
-        keys = yaml.load(read_user_text(file, size_limits.SWEEP_FILE_BYTES), yaml.BaseLoader)
+        keys = yaml.load(read_user_text(file, SWEEP_FILE_BYTES), yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UsageError(f"{file}{line}: {error.problem}. Use plain spaces, and no tabs") from error
@@ -84,13 +89,13 @@ def pictures_in(entries: Sequence[Path]) -> list[Path]:
 
 
 def label_files(pictures: Sequence[Path]) -> Paired:
-    """In `labels` where a picture is in `images`, or else beside it."""
+    """Look in `labels` for a picture that is in `images`, and otherwise beside the picture."""
 
     def pair(group: list[Path]) -> Paired:
         own = group[0].absolute().parent
         found = Paired([None] * len(group), [])
         for folder in (*_label_folders(own), own):
-            if texts := [file for file in files_in(folder) if is_label_file(file.name)]:
+            if texts := [file for file in visible_entries(folder) if is_label_file(file.name)]:
                 more = pair_in_folder(group, texts)
                 files = [a or b for a, b in zip(found.files, more.files, strict=True)]
                 if folder != own or files != found.files:
@@ -105,12 +110,12 @@ def is_label_file(name: str) -> bool:
 
 
 def _label_folders(pictures: Path) -> Iterator[Path]:
-    """In any letter case, as they are to Windows and macOS."""
+    """Folder names match in any letter case, as they do on Windows and macOS."""
     parts = pictures.parts
     for position in reversed([n for n, part in enumerate(parts) if part.lower() == "images"]):
         folder = Path(*parts[:position])
         for name in ("labels", *parts[position + 1 :]):
-            others = [] if (folder / name).is_dir() else files_in(folder)
+            others = [] if (folder / name).is_dir() else visible_entries(folder)
             folder = next(
                 (each for each in others if loose(each.name) == loose(name)), folder / name
             )
@@ -125,7 +130,7 @@ def boxes(
     def read(index: int) -> np.ndarray:
         rows = []
         file = files[index]
-        text = read_user_text(file, size_limits.TEXT_FILE_BYTES) if file else ""
+        text = read_user_text(file) if file else ""
         for number, line in enumerate(text.splitlines(), 1):
             if words := line.partition("#")[0].split():
                 try:
@@ -187,7 +192,7 @@ def _locate(root: Path, entry: str) -> Path:
 
 def _listed(file: Path) -> list[Path]:
     found = []
-    lines = read_user_text(file, size_limits.TEXT_FILE_BYTES).splitlines()
+    lines = read_user_text(file).splitlines()
     for number, line in enumerate(lines, 1):
         name = line.strip().replace("\\", "/")
         if name and not name.startswith("#"):

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from infer_bench.core.errors import UsageError, one_line
-from infer_bench.core.items import ClassCount, ItemTallies
+from infer_bench.core.items import ClassCount
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.records import Metric
 from infer_bench.core.row import known
@@ -33,7 +33,7 @@ from infer_bench.workers.server import heartbeat
 SUMMARIES_FILE = "summaries.npy"
 REVISION = 1  # of what the same outputs turn into. The reference's summaries are cached under it
 _SIMILARITIES_AT_ONCE = 2**24
-_RIGHT_IOU = 0.5  # from which a class of a mask counts as found
+_RIGHT_IOU = 0.5  # a class of a mask counts as found from this IoU on
 
 
 class Scorer(ABC):
@@ -51,7 +51,7 @@ class Scorer(ABC):
         return self._inputs.target(index)
 
     def add(self, start: int, outputs: Sequence[np.ndarray]) -> None:
-        """One call's outputs, for the items from `start` on. A batch's filler is left out."""
+        """Add one call's outputs, for the items from `start` on. A batch's filler is left out."""
         named = dict(zip((output.name for output in self._model.outputs), outputs, strict=True))
         batch = len(outputs[0]) if self._model.per_item else 1
         for index in range(start, min(start + batch, self._inputs.count)):
@@ -62,20 +62,17 @@ class Scorer(ABC):
 
     @property
     def count(self) -> int:
-        """Of the items added so far, those that are scored."""
         return len(self._summaries)
 
     def score(self) -> float:
-        """The task's metric on the items added so far. NaN if their labels hold nothing to find."""
-        return self._score(sorted(self._summaries))
-
-    def item_scores(self) -> dict[int, float]:
-        """The metric of each item by itself."""
-        return {index: self._score([index]) for index in self._summaries}
+        """The metric on the items added so far, or NaN if their labels hold nothing to find."""
+        if not (items := sorted(self._summaries)):
+            return np.nan
+        return self._statistic(items)(np.ones(len(items), int))[known(self.task.metric)]
 
     def against(self, reference: "Scorer") -> Metric:
-        """Both scores, and the paired interval on their difference. Both have the same items."""
-        items, name = sorted(self._summaries), self._name
+        """Both sides' scores on the same items, and the paired interval on their difference."""
+        items, name = sorted(self._summaries), known(self.task.metric)
         ours, theirs = self._statistic(items), reference._statistic(items)
         value, expected = (side(np.ones(len(items), int)) for side in (ours, theirs))
         same = [tallies.alike(self._summaries[n], reference._summaries[n]) for n in items]
@@ -85,12 +82,8 @@ class Scorer(ABC):
         metric = Metric(value[name], expected[name], low, high, name, len(items))
         return replace(metric, map50=value.get("map50"), map50_reference=expected.get("map50"))
 
-    def packed_tallies(self) -> ItemTallies | None:
-        """Once it has been scored `against` the reference."""
-        return tallies.packed(self._tallies, self._inputs.count)
-
     def by_class(self, reference: "Scorer") -> tuple[ClassCount, ...]:
-        """Once it has been scored `against` the reference."""
+        """The right answers of each class, on both sides. Call `against` first."""
         items: Counter[int] = Counter()
         ours, theirs = items.copy(), items.copy()
         for index, tally in reference._tallies.items():
@@ -109,14 +102,6 @@ class Scorer(ABC):
         self._summaries = {int(index): summary for index, summary in read_calls(file, 2)}
         self._tallies = {}
         return self
-
-    @property
-    def _name(self) -> str:
-        assert self.task.metric
-        return self.task.metric
-
-    def _score(self, items: list[int]) -> float:
-        return self._statistic(items)(np.ones(len(items), int))[self._name] if items else np.nan
 
     def _counts(self, index: int) -> bool:
         return self._inputs.has_target(index)
@@ -175,14 +160,15 @@ class DetectionScorer(Scorer):
 
 
 class BoxMatchScorer(DetectionScorer):
-    """It has no labels, so it has a score only `against` the reference."""
+    """A scorer without labels, which has a score only `against` the reference."""
 
     def against(self, reference: Scorer) -> Metric:
         """`items` are the pictures in which the reference finds something."""
         matching, items = Matching(["detections"]), 0
         for index, ours in self._summaries.items():
             heartbeat("matching boxes")
-            wanted, got = _confident(reference._summaries[index], ours)
+            sides = reference._summaries[index], ours
+            wanted, got = (rows[rows[:, 4] > BOX_THRESHOLD] for rows in sides)  # as deployed
             list(matching.add([wanted], [got]))
             items += bool(len(wanted))
         share = 1.0 if matching.share is None else matching.share
@@ -238,9 +224,6 @@ class _VectorScorer(Scorer):
     def answer(self, index: int, outputs: Outputs) -> np.ndarray:
         return outputs[self.task.outputs[0]].ravel()
 
-    def _table(self, items: Sequence[int]) -> np.ndarray:
-        return np.stack([self._summaries[index] for index in items])
-
 
 class MultiLabelScorer(_VectorScorer):
     def _tally(self, index: int) -> np.ndarray:
@@ -250,7 +233,7 @@ class MultiLabelScorer(_VectorScorer):
         return np.column_stack([scores, truth])
 
     def _right_answers(self, index: int, tally: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Among its best classes, as many as it has labels, which needs no threshold."""
+        """An item's answer is its best classes, as many as it has labels, with no threshold."""
         labelled = np.flatnonzero(tally[:, 1])
         best = np.argsort(-tally[:, 0], kind="stable")[: len(labelled)]
         return labelled, np.intersect1d(labelled, best)
@@ -265,12 +248,11 @@ class RegressionScorer(_VectorScorer):
 
 
 class EmbeddingScorer(_VectorScorer):
-    """It has no labels, so it has a score only `against` the reference."""
+    """A scorer without labels, which has a score only `against` the reference."""
 
     def against(self, reference: Scorer) -> Metric:
-        assert isinstance(reference, EmbeddingScorer)
         items = sorted(self._summaries)
-        ours, theirs = (_unit_rows(side._table(items)) for side in (self, reference))
+        ours, theirs = (_unit_rows([s._summaries[n] for n in items]) for s in (self, reference))
         losses = np.einsum("ij,ij->i", ours, theirs, dtype="f8").clip(-1, 1) - 1
         losses[np.abs(ours - theirs).max(1) < 1e-6] = 0  # rounding, or zeros on both sides
         self._tallies = dict(zip(items, losses.astype("f4").reshape(-1, 1, 1), strict=True))
@@ -279,14 +261,11 @@ class EmbeddingScorer(_VectorScorer):
             lambda drawn: losses[drawn].mean(), len(items), change, float(np.mean(losses < 0))
         )
         agreement = _same_neighbours(ours, theirs) if len(items) > 2 else None
-        metric = Metric(1 + change, 1.0, low, min(high, 0), self._name, len(items))
+        metric = Metric(1 + change, 1.0, low, min(high, 0), known(self.task.metric), len(items))
         return replace(metric, same_neighbours=agreement)
 
     def _counts(self, index: int) -> bool:
         return True
-
-    def _statistic(self, items: list[int]) -> tallies.Statistic:
-        return lambda weights: {self._name: np.nan}
 
 
 _SCORERS: dict[TaskKind, Callable[[Task, Manifest, Inputs], Scorer]] = {
@@ -299,7 +278,7 @@ _SCORERS: dict[TaskKind, Callable[[Task, Manifest, Inputs], Scorer]] = {
 
 
 def scorer_for(task: Task, model: Manifest, inputs: Inputs) -> Scorer:
-    """Of any task but plain classification, whose answers `drift.Comparison` counts."""
+    """Plain classification has no scorer, since `drift.Comparison` counts its answers."""
     return (BoxMatchScorer if task.matches_boxes else _SCORERS[task.kind])(task, model, inputs)
 
 
@@ -307,7 +286,8 @@ def score_saved(task: Task, model: Manifest, inputs: Path, reference: Path, actu
     stored = Inputs(inputs, model.inputs)
     ours, theirs = (scorer_for(task, model, stored).load(file) for file in (actual, reference))
     metric = ours.against(theirs)
-    return replace(metric, by_item=ours.packed_tallies(), by_class=ours.by_class(theirs))
+    by_item = tallies.packed(ours._tallies, stored.count)
+    return replace(metric, by_item=by_item, by_class=ours.by_class(theirs))
 
 
 def own_head(function: str) -> Callable[[Outputs], np.ndarray]:
@@ -328,13 +308,8 @@ def own_head(function: str) -> Callable[[Outputs], np.ndarray]:
     return head
 
 
-def _confident(*sides: np.ndarray) -> list[np.ndarray]:
-    """The boxes that a deployment would give."""
-    return [rows[rows[:, 4] > BOX_THRESHOLD] for rows in sides]
-
-
-def _unit_rows(table: np.ndarray) -> np.ndarray:
-    table = np.nan_to_num(table)
+def _unit_rows(rows: Sequence[np.ndarray]) -> np.ndarray:
+    table = np.nan_to_num(np.stack(rows))
     return table / np.maximum(np.linalg.norm(table, axis=1, keepdims=True), 1e-30)
 
 
