@@ -75,9 +75,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     from infer_bench.commands.ops import allreduce, report, workflow
 
-    place = allreduce.launched(selection)
+    place = allreduce.torchrun_place(selection)
     if place and place.rank:
-        workflow.follow(request, selection, place)
+        allreduce.follow(request, selection, place)
         return 0
     result = workflow.ops(request, selection)
     print(terminal.render(report.sections(result)))

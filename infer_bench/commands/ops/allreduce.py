@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 
@@ -26,28 +26,20 @@ from infer_bench.harness.planning import EngineTarget, PlannedCell
 from infer_bench.harness.stages import Stages
 from infer_bench.measure.bench import Probe
 from infer_bench.measure.fork_server import fork_worker
-from infer_bench.system import machine
+from infer_bench.system import cpus, machine
 from infer_bench.workers import fork
 from infer_bench.workers.worker import Worker
 
-_MOST_USUAL_RANKS = 4
+_MOST_USUAL_RANKS, _USUAL_BLOCKS = 4, 3
 _BYTES_A_FLOAT, _RANK_MB = 16, 100  # with the copies that the check makes
 
 
-@dataclass(frozen=True)
-class Launched:
-    """This process's place among those that torchrun started."""
-
-    rank: int
-    ranks: int
-    local_rank: int
-
-
-def launched(selection: Selection) -> Launched | None:
+def torchrun_place(selection: Selection) -> Place | None:
+    """This process's place among those that torchrun started, if it started several."""
     names = ("RANK", "WORLD_SIZE", "LOCAL_RANK")
     if "MASTER_ADDR" not in os.environ or not all(os.getenv(n, "").isdecimal() for n in names):
         return None
-    place = Launched(*(int(os.environ[name]) for name in names))
+    place = Place(*(int(os.environ[name]) for name in names))
     if place.ranks == 1:
         return None
     if selection.suites != (ALLREDUCE,) or selection.ranks:
@@ -55,19 +47,21 @@ def launched(selection: Selection) -> Launched | None:
     return place
 
 
-def follow(request: Request, cases: Sequence[Case], blocks: int, place: Launched) -> None:
-    """All that a rank after the first does. The first keeps the run."""
-    for kind in _kinds(request):
-        with _Launcher(kind, request.timeout_s or STEP_S) as launcher:
-            launcher.probe()
-            for block in range(blocks):
-                list(launcher.block(cases, [_own_place(launcher, block, place)]))
+def follow(request: Request, selection: Selection, place: Place) -> None:
+    """Under torchrun, take part in the all-reduces of the first rank's run."""
+    cases = list(dict.fromkeys(each.case for each in selection.listed(False, False)))
+    with cpus.pinned(request.cpus):
+        for kind in _kinds(request):
+            with _Launcher(kind, request) as launcher:
+                launcher.probe()
+                for block in range(request.blocks or _USUAL_BLOCKS):
+                    list(launcher.block(block, cases, [place], None))
 
 
 class AllReduces:
     def __init__(self, stages: Stages, cases: Sequence[Case], selection: Selection) -> None:
         self._context, self._run, self._stages = stages.context, stages.run, stages
-        self._launched, self._asked = launched(selection), selection.ranks
+        self._torchrun, self._asked = torchrun_place(selection), selection.ranks
         self._launchers: dict[str, _Launcher] = {}
         self._cells: dict[Cell, Case] = {}
         self._ranks: dict[str, int] = {}
@@ -78,7 +72,7 @@ class AllReduces:
                 self._plan(kind, cases)
 
     def _plan(self, kind: str, cases: Sequence[Case]) -> None:
-        self._launchers[kind] = _Launcher(kind, self._context.request.timeout_s or STEP_S)
+        self._launchers[kind] = _Launcher(kind, self._context.request)
         runtime = None
         try:
             runtime = self._launchers[kind].probe()
@@ -101,7 +95,8 @@ class AllReduces:
             for cell, case in self._cells.items()
         ]
 
-    def measure(self, scratch: Path, blocks: int) -> None:
+    def measure(self, scratch: Path) -> None:
+        blocks = self._context.request.blocks or _USUAL_BLOCKS
         for kind, launcher in self._launchers.items():
             cells = [cell for cell in self._cells if cell.device == kind]
             with launcher, self._stages.isolate_failures(*cells):
@@ -112,16 +107,20 @@ class AllReduces:
                     continue
                 done = min(len(self._run.block_seconds[cell.group]) for cell in cells)
                 # Under torchrun the other ranks do not know what is done, and take every block.
-                for block in range(0 if self._launched else done, blocks):
+                for block in range(0 if self._torchrun else done, blocks):
                     self._context.progress.step(f"timing allreduce: block {block + 1} of {blocks}")
-                    places = self._places(launcher, block, scratch / f"{kind}-{block}")
-                    results = launcher.block([self._cells[c] for c in cells], places)
+                    cases, count = [self._cells[cell] for cell in cells], self._ranks[kind]
+                    if self._torchrun:
+                        results = launcher.block(block, cases, [self._torchrun], None)
+                    else:
+                        places = [Place(rank, count, rank) for rank in range(count)]
+                        results = launcher.block(block, cases, places, scratch / f"{kind}-{block}")
                     for cell, (reduced, wall_s) in zip(cells, results, strict=True):
-                        self._keep(cell, block, reduced, launcher.join_s, wall_s)
+                        self._record(cell, block, reduced, launcher.join_s, wall_s)
 
     def _count_ranks(self, kind: str, gpus: int) -> int:
-        if self._launched:
-            return self._launched.ranks
+        if self._torchrun:
+            return self._torchrun.ranks
         if kind == "cpu":
             usual = min(max(self._context.machine.default_threads, 2), _MOST_USUAL_RANKS)
             return self._asked or usual
@@ -135,23 +134,14 @@ class AllReduces:
     def _fits(self, cell: Cell) -> bool:
         """Under torchrun the ranks must agree on the sizes, so none is left out."""
         rank_mb = _RANK_MB + _BYTES_A_FLOAT * int(self._cells[cell].size) / 1e6
-        if not self._launched:
+        if not self._torchrun:
             with self._stages.isolate_failures(cell):
                 needed_mb = self._ranks[cell.device] * rank_mb
                 fix = "Give a smaller --size, or fewer --ranks"
                 check_room("memory", needed_mb, machine.free_memory_mb(), fix)
         return cell.id not in self._run.failures
 
-    def _places(self, launcher: "_Launcher", block: int, meeting: Path) -> list[Place]:
-        if self._launched:
-            return [_own_place(launcher, block, self._launched)]
-        ranks = self._ranks[launcher.kind]
-        return [
-            Place(rank, ranks, launcher.device(rank), block, meeting, launcher.limit_s)
-            for rank in range(ranks)
-        ]
-
-    def _keep(self, cell: Cell, block: int, got: Reduced, join_s: float, wall_s: float) -> None:
+    def _record(self, cell: Cell, block: int, got: Reduced, join_s: float, wall_s: float) -> None:
         run = self._run
         if len(run.block_seconds[cell.group]) > block:  # from before --resume
             return
@@ -164,31 +154,31 @@ class AllReduces:
 
 
 class _Launcher(contextlib.AbstractContextManager):
-    """Starts fresh ranks for each block: on Linux, by forking a process that imported PyTorch."""
+    """Each block gets fresh ranks. On Linux they are forks of a process that imported PyTorch."""
 
-    def __init__(self, kind: str, limit_s: float) -> None:
-        self.kind, self.limit_s, self.join_s = kind, limit_s, 0.0
-        self._parent = Worker.spawn(threads=1, timeout_s=limit_s)
+    def __init__(self, kind: str, request: Request) -> None:
+        self._kind, self._limit_s, self.join_s = kind, request.timeout_s or STEP_S, 0.0
+        self._parent = Worker.spawn(threads=1, timeout_s=self._limit_s)
 
     def __exit__(self, *exception: object) -> None:
         self._parent.close()
-
-    def device(self, local_rank: int) -> str:
-        return "cpu" if self.kind == "cpu" else f"{self.kind}:{local_rank}"
 
     def probe(self) -> Runtime:
         with contextlib.suppress(InferBenchError):  # the probe then says why
             self._parent.call(fork.preload, (Rank.__module__, "torch"))
         with self._start() as worker:
-            return worker.call(probe, self.kind)
+            return worker.call(probe, self._kind)
 
     def block(
-        self, cases: Sequence[Case], places: Sequence[Place]
+        self, block: int, cases: Sequence[Case], places: Sequence[Place], rendezvous: Path | None
     ) -> Iterator[tuple[Reduced, float]]:
         with contextlib.ExitStack() as stack:
             workers = [stack.enter_context(self._start()) for _ in places]
             start = monotonic()
-            ranks = [each.create(Rank, place) for each, place in zip(workers, places, strict=True)]
+            ranks = [
+                each.create(Rank, place, self._kind, block, rendezvous, self._limit_s)
+                for each, place in zip(workers, places, strict=True)
+            ]
             for worker in workers:
                 worker.finish_tasks()
             self.join_s = monotonic() - start
@@ -202,15 +192,10 @@ class _Launcher(contextlib.AbstractContextManager):
 
     def _start(self) -> Worker:
         if sys.platform == "linux":
-            return fork_worker(self._parent, self.limit_s, on_loss=lambda: None)
-        return Worker.spawn(threads=1, timeout_s=self.limit_s)
+            return fork_worker(self._parent, self._limit_s, on_loss=lambda: None)
+        return Worker.spawn(threads=1, timeout_s=self._limit_s)
 
 
 def _kinds(request: Request) -> list[str]:
     asked = dict.fromkeys(map(device_kind, request.devices))
     return [kind for kind in asked if kind in BACKENDS] or ["cpu"]
-
-
-def _own_place(launcher: _Launcher, block: int, place: Launched) -> Place:
-    device = launcher.device(place.local_rank)
-    return Place(place.rank, place.ranks, device, block, None, launcher.limit_s)

@@ -1,4 +1,4 @@
-"""One rank of an all-reduce through torch.distributed. These are a worker's tasks."""
+"""One rank of an all-reduce through torch.distributed. It runs in a worker."""
 
 import os
 import socket
@@ -25,10 +25,7 @@ _PATTERN = 251  # small whole numbers, so that every sum is exact
 class Place:
     rank: int
     ranks: int
-    device: str
-    block: int
-    meeting: Path | None  # a file on this machine; None under torchrun
-    timeout_s: float
+    local_rank: int
 
 
 @dataclass(frozen=True)
@@ -51,19 +48,20 @@ def probe(kind: str) -> Runtime:
 
 
 class Rank:
-    def __init__(self, place: Place) -> None:
+    def __init__(
+        self, place: Place, kind: str, block: int, rendezvous: Path | None, timeout_s: float
+    ) -> None:
+        """`rendezvous` is the file through which local ranks meet. It is None under torchrun."""
         self._torch = torch = require("torch", "Install it: pip install torch")
         self._place, self._group = place, torch.distributed
-        self._device = torch.device(place.device)
+        self._device = torch.device("cpu" if kind == "cpu" else f"{kind}:{place.local_rank}")
         torch.set_num_threads(1)
-        if self._device.type == "cuda":
+        if kind == "cuda":
             torch.cuda.set_device(self._device)
-        timeout = timedelta(seconds=place.timeout_s)
+        timeout = timedelta(seconds=timeout_s)
         self._group.init_process_group(
-            BACKENDS[self._device.type],
-            store=self._group.PrefixStore(
-                f"{self._device.type}-{place.block}", self._store(timeout)
-            ),
+            BACKENDS[kind],
+            store=self._group.PrefixStore(f"{kind}-{block}", self._store(rendezvous, timeout)),
             rank=place.rank,
             world_size=place.ranks,
             timeout=timeout,
@@ -85,41 +83,41 @@ class Rank:
         return Reduced(turn, first_ns / 1e6, drift, evidence)
 
     def leave(self) -> None:
-        self._meet()
+        self._barrier()
         self._group.destroy_process_group()
 
-    def _store(self, timeout: timedelta) -> Any:
-        if not self._place.meeting:
+    def _store(self, rendezvous: Path | None, timeout: timedelta) -> Any:
+        if not rendezvous:
             return next(self._group.rendezvous("env://", timeout=timeout))[0]
         names = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
         if names and sys.platform != "win32":  # nothing listens beyond this machine
             os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = names[0]
-        return self._group.FileStore(str(self._place.meeting), self._place.ranks)
+        return self._group.FileStore(str(rendezvous), self._place.ranks)
 
     def _calls(self, values: Any, count: int) -> Turn:
         samples, cpu_ns = [], 0
         for _ in range(count):
-            self._meet()
+            self._barrier()
             cpu_start, start = time.process_time_ns(), time.perf_counter_ns()
             self._group.all_reduce(values)
             if values.is_cuda:
                 self._torch.cuda.synchronize()
             samples.append(time.perf_counter_ns() - start)
             cpu_ns += time.process_time_ns() - cpu_start
-        slowest = [round(ns) for ns in self._largest(samples)]
+        slowest = [round(ns) for ns in self._max_over_ranks(samples)]
         return Turn(slowest, sum(slowest), cpu_ns)
 
     def _drift(self, expected: Any, actual: Any) -> Drift:
         error = (actual - expected).abs_().nan_to_num_(nan=1e30, posinf=1e30)
-        (worst,) = self._largest([float(error.max())])
+        (worst,) = self._max_over_ranks([float(error.max())])
         if worst:
             return Drift(1, f"a sum is off by {worst:g}")
         return Drift(1, outputs=(OutputDrift(OUTPUT, decibels(1, 0), 0.0),))
 
-    def _largest(self, own: list[Any]) -> list[float]:
+    def _max_over_ranks(self, own: list[Any]) -> list[float]:
         found = self._torch.tensor(own, dtype=self._torch.float64, device=self._device)
         self._group.all_reduce(found, self._group.ReduceOp.MAX)
         return found.tolist()
 
-    def _meet(self) -> None:
-        self._largest([0])
+    def _barrier(self) -> None:
+        self._max_over_ranks([0])

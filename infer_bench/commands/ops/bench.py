@@ -29,7 +29,7 @@ class OperatorBench(Bench):
     def compare(
         self, reference: Reference, keep: Path | None, summaries: Path | None = None
     ) -> Drift:
-        """One call, at the places that the reference has."""
+        """Make one call, and compare its output at the places that the reference has."""
         start = time.perf_counter()
         (outputs,) = self._caller.outputs([self._feed])
         self._compared_call_s = time.perf_counter() - start

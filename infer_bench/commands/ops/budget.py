@@ -12,11 +12,11 @@ from infer_bench.core.records import Costs
 from infer_bench.measure import schedule
 from infer_bench.reporting.text import megabytes
 
-_CALLS_A_BLOCK = 6  # after the first: warming up, and two turns
-_DEVICE_CALLS = 10  # an accelerator's twenty more, which copy nothing back
-_PROCESS_S = 0.12  # to start one, and the least that its warm-up and turns take
+_CALLS_A_BLOCK = 6  # besides the first call: the warm-up, and two turns
+_DEVICE_CALLS = 10  # for an accelerator's twenty extra calls, which copy nothing back
+_PROCESS_S = 0.12  # a process's start, and the least that its warm-up and turns take
 _USUAL_SHARE = 0.7  # of the best speed seen so far
-_SLOW_FLOPS = 1e9  # a second, where the probes failed
+_SLOW_FLOPS = 1e9  # the operations a second that are assumed where the probes failed
 _VALUES_A_SECOND = 2e8  # through a file and into an engine's own layout
 
 
@@ -24,7 +24,7 @@ _VALUES_A_SECOND = 2e8  # through a file and into an engine's own layout
 class Budget:
     seconds: float
     started: float
-    blocks: int  # for which each case must have time
+    blocks: int  # each case must have time for this many
 
     @property
     def left_s(self) -> float:
@@ -46,7 +46,7 @@ class CostForecast:
         return pace_key(cell) in self._paces
 
     def learn(self, planned: PlannedCase, costs: Costs, call_s: float) -> float:
-        """From a check. Gives the seconds that a block of that cell will take."""
+        """Learn from a cell's check, and return the seconds that a block of it will take."""
         start_s, key = _PROCESS_S + costs.load_s + costs.first_call_ms / 1e3, pace_key(planned.cell)
         best = self._paces.get(key, _Pace(start_s))
         speed = max(best.flops_a_second, planned.case.flops / call_s)
@@ -67,7 +67,7 @@ class CostForecast:
         return planned.case.flops / (speed or _SLOW_FLOPS)
 
     def _pace(self, cell: Cell) -> _Pace:
-        """FP32's, until its own is known."""
+        """FP32's pace stands in until the cell's own is known."""
         keys = (pace_key(cell), pace_key(replace(cell, precision=Precision.FP32)))
         return next((self._paces[key] for key in keys if key in self._paces), _Pace())
 

@@ -1,4 +1,4 @@
-"""From a planned case to a built one. Its files are seeded and quick to make, so none is cached."""
+"""The build of a planned case. Its files are seeded and quick to make, so none is cached."""
 
 import tempfile
 import time
@@ -76,7 +76,7 @@ class CaseBuilder:
         folder, start = self._folder(), time.perf_counter()
         if source:
             step = Build.by(spec.name, job, known(rival.probe.runtime))
-            # In the helper where that is safe: starting a process takes longer than most builds.
+            # Starting a process takes longer than most builds, so the helper builds where safe.
             step.shares_worker = not step.per_batch
             link = Link(step, "", "", source, model, {}, None, spec.python, cell.threads)
             context.pipeline.run(link, folder)

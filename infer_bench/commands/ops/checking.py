@@ -1,4 +1,4 @@
-"""Builds and checks cases, cheapest first, for as long as their timing will fit in the budget."""
+"""Building and checking cases, cheapest first, while their timing still fits in the budget."""
 
 import math
 import shutil
@@ -30,16 +30,13 @@ Group = list[PlannedCase]  # the rivals on one device at one precision
 class BudgetScheduler:
     def __init__(self, stages: Stages, runner: BlockRunner, scratch: Path, budget: Budget) -> None:
         self._context, self._run, self._stages = stages.context, stages.run, stages
-        self._builder, self._runner, self._budget = (
-            CaseBuilder(stages.context, scratch),
-            runner,
-            budget,
-        )
+        self._builder = CaseBuilder(stages.context, scratch)
+        self._runner, self._budget = runner, budget
         self._forecast = CostForecast(budget.blocks)
         self._emulated: dict[tuple[str, str, int], str] = {}
-        self._probes: list[Group] = []  # those not yet taken
+        self._probes: list[Group] = []  # those that have not been checked yet
         self._admitted: dict[str, BuiltCell] = {}
-        self._promised_s = 0.0  # for timing those that are in
+        self._reserved_s = 0.0  # the time set aside for timing the admitted cases
         self._refused_s = 0.0
 
     def admit(self, planned: Sequence[PlannedCase]) -> list[BuiltCell]:
@@ -52,40 +49,39 @@ class BudgetScheduler:
         probes = [group for group in groups if group[0].listed.suite == MACHINE]
         self._probes = sorted(probes, key=lambda group: group[0].case.flops)
         for precision in (Precision.FP32, *self._context.request.precisions):
-            self._probe(precision)
+            self._admit_probes(precision)
         begun: set[str] = set()
         last: Group = []
         for group in self._in_order([g for g in groups if g[0].listed.suite != MACHINE]):
             # However slow the machine or small the budget, each suite shows something.
             listed = group[0].listed
-            last += self._consider(group, owed=listed.by_hand or listed.suite not in begun)
+            last += self._consider(group, required=listed.by_hand or listed.suite not in begun)
             begun.add(listed.suite)
         for each in last:
             with self._stages.isolate_failures(each.cell):
                 self._check_time(self._forecast.seconds([each]))
-                self._take([each], always=False)
+                self._check_and_admit([each], always=False)
         for each in (each for group in self._probes for each in group):
             self._stages.fail(each.cell, Skipped("skipped: no case ran at this precision"))
         return [self._admitted[p.cell.id] for p in planned if p.cell.id in self._admitted]
 
-    def _consider(self, rivals: Group, owed: bool) -> Group:
-        """Gives back those that emulate their precision so slowly that they should come last."""
-        always = owed and max(map(self._forecast.call_s, rivals)) < _SHORT_CALL_S
+    def _consider(self, rivals: Group, required: bool) -> Group:
+        """Admit the rivals if they fit. Return those whose slow emulation should come last."""
+        always = required and max(map(self._forecast.call_s, rivals)) < _SHORT_CALL_S
         with self._stages.isolate_failures(*(each.cell for each in rivals)):
             self._check_room(rivals[0])
             if not always:
-                self._check_time(self._forecast.seconds([r for r in rivals if not self._crawls(r)]))
-            self._probe(rivals[0].cell.precision)
-            slow = [each for each in rivals if self._crawls(each)]
-            self._take([each for each in rivals if each not in slow], always)
+                quick = [each for each in rivals if not self._is_too_slow(each)]
+                self._check_time(self._forecast.seconds(quick))
+            self._admit_probes(rivals[0].cell.precision)
+            slow = [each for each in rivals if self._is_too_slow(each)]
+            self._check_and_admit([each for each in rivals if each not in slow], always)
             return slow
         return []
 
-    def _crawls(self, planned: PlannedCase) -> bool:
-        return (
-            pace_key(planned.cell) in self._emulated
-            and self._forecast.call_s(planned) > _SHORT_CALL_S
-        )
+    def _is_too_slow(self, planned: PlannedCase) -> bool:
+        is_emulated = pace_key(planned.cell) in self._emulated
+        return is_emulated and self._forecast.call_s(planned) > _SHORT_CALL_S
 
     def _runnable(self, planned: Sequence[PlannedCase]) -> list[Group]:
         groups: dict[tuple[str, str, str], Group] = {}
@@ -100,7 +96,7 @@ class BudgetScheduler:
         return list(groups.values())
 
     def _in_order(self, groups: list[Group]) -> list[Group]:
-        """Cheapest first in each suite, and the suites with equal shares of the time."""
+        """Each suite's cheapest cases come first, and the suites get equal shares of the time."""
         spent_s: dict[str, float] = defaultdict(float)
         turns = []
         by_cost = sorted(groups, key=self._forecast.seconds)
@@ -111,14 +107,13 @@ class BudgetScheduler:
             turns.append((spent_s[group[0].listed.suite], group))
         return [group for _, group in sorted(turns, key=lambda turn: turn[0])]
 
-    def _probe(self, precision: Precision) -> None:
-        """Take those probes of `precision` that still wait."""
+    def _admit_probes(self, precision: Precision) -> None:
         due = [group for group in self._probes if group[0].cell.precision == precision]
         self._probes = [group for group in self._probes if group not in due]
         for group in due:
             with self._stages.isolate_failures(*(each.cell for each in group)):
                 self._check_room(group[0])
-                self._take([each for each in group if self._is_worth_probing(each)], always=True)
+                self._check_and_admit(list(filter(self._is_worth_probing, group)), always=True)
 
     def _is_worth_probing(self, probe: PlannedCase) -> bool:
         """An emulated precision has no roof, and a slow machine is filled by a small product."""
@@ -131,7 +126,7 @@ class BudgetScheduler:
             self._stages.fail(probe.cell, Skipped(reason))
         return not reason
 
-    def _take(self, rivals: Group, always: bool) -> None:
+    def _check_and_admit(self, rivals: Group, always: bool) -> None:
         built: list[tuple[PlannedCase, BuiltCase]] = []
         for each in rivals:
             cell = each.cell
@@ -151,18 +146,17 @@ class BudgetScheduler:
                     self._check_native(each.cell)
                 if not always:  # it may have proved far slower than foreseen
                     self._check_time(timing_s)
-                self._promised_s += timing_s
+                self._reserved_s += timing_s
                 self._admitted[each.cell.id] = case
 
     def _check_native(self, cell: Cell) -> None:
-        run = self._run
-        status, why = status_of(cell, run.models[cell.model_key], run.checks[cell.id])
+        status, why = status_of(cell, self._run.models[cell.model_key], self._run.checks[cell.id])
         if status == Status.FALLBACK:
             reason = self._emulated[pace_key(cell)] = f"no peak at this precision: {why}"
             raise Unsupported(reason)
 
     def _check_time(self, cost_s: float) -> None:
-        over_s = cost_s + self._promised_s - self._budget.left_s
+        over_s = cost_s + self._reserved_s - self._budget.left_s
         if over_s > 0:
             # A larger budget would go to the cheaper cases that were refused, first.
             enough_s = 1.3 * (self._budget.seconds + over_s + self._refused_s)

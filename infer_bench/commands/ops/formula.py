@@ -33,7 +33,7 @@ def of_the_cpu(features: Sequence[str], cores: int, clock_mhz: float | None) -> 
 
 
 def cpu_clock_mhz() -> float | None:
-    """The highest that the system admits to. A virtual machine often runs above it."""
+    """The highest clock that the system reports. A virtual machine often runs above it."""
     with contextlib.suppress(Exception):  # psutil raises all sorts where there is no such file
         if clock := psutil.cpu_freq():
             return clock.max or clock.current or None
@@ -53,7 +53,7 @@ def of_a_gpu(device: str, capability: int, cores: int, clock_mhz: float) -> list
 
 
 def ask_the_gpu(device: str) -> list[Formula]:
-    """A worker's task. Nothing, where PyTorch cannot say."""
+    """This runs in a worker. The list is empty where PyTorch cannot describe the GPU."""
     try:
         import torch
 

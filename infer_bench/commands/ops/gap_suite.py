@@ -33,8 +33,8 @@ from infer_bench.measure.turns import Turns
 
 _FEWEST_BLOCKS, _MOST_BLOCKS, _USUAL_BUDGET_S = 6, 40, 60.0
 _PROBE_CALL_S = 0.05
-# Those that choose a library's kernels or place its threads. They are named, since runs are shared.
-_STEERING = re.compile(
+# The variables that choose a library's kernels or place its threads. No others: runs are shared.
+_VARIABLES = re.compile(
     r"(ONEDNN|DNNL)_(MAX_CPU_ISA|CPU_ISA_HINTS)|MKL_(ENABLE_INSTRUCTIONS|CBWR)|ATEN_CPU_CAPABILITY"
     r"|OPENBLAS_CORETYPE|OMP_(PROC_BIND|PLACES|WAIT_POLICY)|GOMP_CPU_AFFINITY|KMP_AFFINITY"
 )
@@ -103,19 +103,19 @@ def _rivals(context: Context) -> list[EngineTarget]:
     wanted = [
         (spec, planning.targets(spec, ["cpu"], [Precision.FP32], context.machine)) for spec in specs
     ]
-    return [_described(each) for each in planning.probe(wanted, context.machine.usable_cores)]
+    return list(map(_with_environment, planning.probe(wanted, context.machine.usable_cores)))
 
 
-def _described(rival: EngineTarget) -> EngineTarget:
+def _with_environment(rival: EngineTarget) -> EngineTarget:
     if not (runtime := rival.probe.runtime):
         raise InferBenchError(f"{rival.engine} cannot run here: {rival.probe.reason}")
-    steering = {name: value for name, value in os.environ.items() if _STEERING.fullmatch(name)}
-    details = runtime.details | {RUNTIME: rival.engine.name, ENVIRONMENT: steering}
+    variables = {name: value for name, value in os.environ.items() if _VARIABLES.fullmatch(name)}
+    details = runtime.details | {RUNTIME: rival.engine.name, ENVIRONMENT: variables}
     return replace(rival, probe=replace(rival.probe, runtime=replace(runtime, details=details)))
 
 
 def _models(context: Context, rivals: list[EngineTarget]) -> tuple[list[Planned], list[str]]:
-    """Of each model and batch, the cell that is to be explained comes first."""
+    """For each model and batch, the cell that is to be explained comes first."""
     request, cores = context.request, context.machine.usable_cores
     (asked,) = request.threads or (context.machine.default_threads,)
     planned = [

@@ -1,8 +1,8 @@
-"""From the flags of `ops` to its cells."""
+"""The cells that the flags of `ops` ask for."""
 
 import itertools
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
@@ -20,6 +20,7 @@ from infer_bench.commands.ops.cases.suites import (
     Selection,
 )
 from infer_bench.config import size_limits
+from infer_bench.config.readers import unique
 from infer_bench.core.artifact import MODULE
 from infer_bench.core.cell import Cell, EngineSpec, device_kind
 from infer_bench.core.errors import UsageError
@@ -70,15 +71,11 @@ class Planner:
         self.notes = notes_on_threads(asked, machine.usable_cores)
 
     def plan(self) -> list[PlannedCase]:
-        """All but the all-reduces, which no engine runs."""
-        request, selection = self._context.request, self._selection
-        if selection.suites == (ALLREDUCE,):
+        """Every cell but the all-reduces, which no engine runs."""
+        if self._selection.suites == (ALLREDUCE,):
             self._list(on_gpu=False)
             return []
-        every = selection.wants(TENSOR_CORES, self._has_models)
-        rivals = self._engine_targets(
-            request.precisions or (tuple(Precision) if every else (Precision.FP32,))
-        )
+        rivals = self._engine_targets()
         self._list(on_gpu=any(device_kind(each.target.device) == "cuda" for each in rivals))
         planned = list(self._machine(rivals))
         for listed, threads in itertools.product(self._listed, self._threads):
@@ -95,16 +92,14 @@ class Planner:
         return list(dict.fromkeys(each.case for each in self._listed if each.suite == ALLREDUCE))
 
     def record(self, planned: Sequence[PlannedCase], more: Sequence[Operator]) -> Operators:
-        layers: dict[Case, Counter[str]] = {}
+        layers: dict[Case, Counter[str]] = defaultdict(Counter)
         for each in self._listed:
-            if each.source and each.layers:
-                layers.setdefault(each.case, Counter())[each.source] += each.layers
+            if each.source:
+                layers[each.case][each.source] += each.layers
         cases = {
-            each.cell.model_key: operator(each.cell, each.listed.suite, each.case)
-            for each in planned
+            p.cell.model_key: operator(p.cell, p.listed.suite, p.case, layers[p.case])
+            for p in planned
         }
-        for key, case in {p.cell.model_key: p.case for p in planned if p.case in layers}.items():
-            cases[key] = replace(cases[key], layers=dict(layers[case]))
         devices = {each.cell.device for each in planned if each.engine_target.probe.runtime}
         return Operators((*cases.values(), *more), tuple(self._formulas(devices)))
 
@@ -114,35 +109,38 @@ class Planner:
         own = selection.listed(self._has_models, on_gpu)
         self._listed = suites.expanded(own, batches, selection.backward)
         if self._has_models:
-            self._listed += suites.expanded(
-                [*self._layers(batches or (1,))], (), selection.backward
-            )
+            self._listed += suites.expanded(self._layers(batches or (1,)), (), selection.backward)
 
     def _layers(self, batches: Sequence[int]) -> Iterator[Listed]:
         context, kinds = self._context, set(self._selection.suites) - {MACHINE}
-        for artifacts in planning.local_models(context):
-            model, graph = artifacts.manifest, artifacts.exported.folder / GRAPH_FILE
-            name = f"{artifacts.name} ({artifacts.shape})" if artifacts.shape else artifacts.name
+        for local in planning.local_models(context):
+            model, graph = local.manifest, local.exported.folder / GRAPH_FILE
+            name = f"{local.name} ({local.shape})" if local.shape else local.name
             for batch in [model.fixed_batch] if model.fixed_batch else batches:
                 found = context.helper.call(survey_layers, graph, model, batch)
-                covered = sum(each.case.flops / 2 * each.count for each in found) / batch
+                covered = sum(each.case.flops / 2 * each.layers for each in found) / batch
                 if not found or covered < _NEARLY_ALL * model.macs:
                     self.notes.append(
                         f"{name}: its cases hold {covered / (model.macs or 1):.0%} of its "
                         "multiply-adds. For its other layers, see `infer-bench explain`"
                     )
                 source = f"{name}, batch {batch}" if len(batches) > 1 else name
-                for each in (each for each in found if not kinds or each.case.kind in kinds):
-                    yield Listed(each.case.kind, each.case, layers=each.count, source=source)
+                for each in found:
+                    if not kinds or each.suite in kinds:
+                        yield replace(each, source=source)
 
-    def _engine_targets(self, precisions: Sequence[Precision]) -> list[EngineTarget]:
+    def _precisions(self, for_tensor_cores: bool) -> Sequence[Precision]:
+        usual = tuple(Precision) if for_tensor_cores else (Precision.FP32,)
+        return self._context.request.precisions or usual
+
+    def _engine_targets(self) -> list[EngineTarget]:
         """FP32 is always among them, since a cell that falls back to it needs that roof."""
-        precisions = list(dict.fromkeys([Precision.FP32, *precisions]))
-        found = planning.engine_targets(self._context, precisions)
+        asked = self._precisions(self._selection.wants(TENSOR_CORES, self._has_models))
+        found = planning.engine_targets(self._context, unique([Precision.FP32, *asked]))
         floats = {
-            (str(c.engine), c.target.device): c
-            for c in found
-            if c.target.precision == Precision.FP32
+            (str(each.engine), each.target.device): each
+            for each in found
+            if each.target.precision == Precision.FP32
         }
         return [
             # PyTorch cannot quantise a model for CUDA, but it has an integer product there.
@@ -153,10 +151,7 @@ class Planner:
         ]
 
     def _rivals(self, listed: Listed, rivals: Sequence[EngineTarget]) -> list[EngineTarget]:
-        case, asked = listed.case, self._context.request.precisions
-        precisions = asked or (
-            tuple(Precision) if listed.suite == TENSOR_CORES else (Precision.FP32,)
-        )
+        case, precisions = listed.case, self._precisions(listed.suite == TENSOR_CORES)
         if case.kind == "svm" or case.variant == "fft":
             precisions = (Precision.FP32,)
         elif case.needs_torch:
@@ -175,11 +170,7 @@ class Planner:
         used = {r.target.precision for each in self._listed for r in self._rivals(each, rivals)}
         used |= {Precision.FP32, *self._context.request.precisions}
         wanted = [each for each in rivals if each.target.precision in used]
-        floats = [
-            each
-            for each in wanted
-            if each.target.precision == Precision.FP32 and each.probe.runtime
-        ]
+        floats = [r for r in rivals if r.target.precision == Precision.FP32 and r.probe.runtime]
         gpus = {
             r.target.device: r for r in floats[::-1] if in_torch(r) and r.target.device != "cpu"
         }
@@ -197,7 +188,7 @@ class Planner:
             yield planned_case(Listed(MACHINE, suites.VECTOR_PROBE), self._plain_torch(floats), 1)
 
     def _plain_torch(self, floats: Sequence[EngineTarget]) -> EngineTarget:
-        """With oneDNN on, whatever --engine says."""
+        """PyTorch on the CPU with oneDNN on, whatever --engine says."""
         spec, machine = EngineSpec("torch"), self._context.machine
         found = [each for each in floats if each.engine == spec and each.target.device == "cpu"]
         targets = planning.targets(spec, ["cpu"], [Precision.FP32], machine)
@@ -212,7 +203,7 @@ class Planner:
             yield from self._context.helper.call(formula.ask_the_gpu, device)
 
 
-def operator(cell: Cell, suite: str, case: Case) -> Operator:
+def operator(cell: Cell, suite: str, case: Case, layers: Counter[str] | None = None) -> Operator:
     shape = case.shape
     return Operator(
         subject=cell.model_key,
@@ -222,6 +213,7 @@ def operator(cell: Cell, suite: str, case: Case) -> Operator:
         flops=case.flops,
         values=case.values,
         steps=shape.count if isinstance(shape, Count) and case.kind == "scalar" else None,
+        layers=dict(layers or {}),
         has_shortcuts=isinstance(shape, Conv)
         and max(shape.kernel) > 1
         and case.variant != "im2col",

@@ -26,7 +26,7 @@ def sections(result: Result) -> Iterator[Section]:
     rows = operator_rows(result.rows)
     yield _limits(result)
     # A probe of the peak is in the first table, unless it went wrong.
-    cases = [row for row in rows if row.variant != PEAK or _is_amiss(row, result)]
+    cases = [row for row in rows if row.variant != PEAK or _went_wrong(row, result)]
     for suite in SUITES:
         if own := [row for row in cases if row.suite == suite]:
             yield Section(suite, [_table(suite, own), Bullets([*_footnotes(own)], "*")])
@@ -36,14 +36,14 @@ def sections(result: Result) -> Iterator[Section]:
 
 
 def succeeded(result: Result, selection: Selection, has_models: bool) -> bool:
-    """Something ran of what was asked for. The machine's probes come unasked."""
+    """Whether any case that was asked for ran. The probes that every run has do not count."""
     wanted = [row for row in operator_rows(result.rows) if row.suite != MACHINE]
     if not wanted and selection.wants(MACHINE, has_models):
         wanted = operator_rows(result.rows)
     return any(row.status.is_correct for row in wanted)
 
 
-def _is_amiss(probe: OperatorRow, result: Result) -> bool:
+def _went_wrong(probe: OperatorRow, result: Result) -> bool:
     asked = {name.lower() for name in result.run.header.request.get("precision", [])}
     if probe.status == Status.UNSUPPORTED and not probe.skipped:
         return probe.precision in asked | {Precision.FP32}

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from infer_bench.analysis.result import Result
 from infer_bench.commands.ops import rates
 from infer_bench.commands.ops.row import OperatorRow
 from infer_bench.core.estimate import Estimate
@@ -17,7 +18,7 @@ _NEAR_THE_ROOF = 1 / 3  # further below, the time goes on something else, such a
 
 @dataclass(frozen=True)
 class Roof:
-    run: Run  # that measured it
+    run: Run  # the run that measured it
     device: str
     precision: Precision
     threads: int
@@ -47,26 +48,25 @@ class Point:
 
     @property
     def bound(self) -> str:
-        if self.share < _NEAR_THE_ROOF:
+        if self.roof_share < _NEAR_THE_ROOF:
             return NEITHER
         return MEMORY if self.intensity < self.roof.ridge else COMPUTE
 
     @property
-    def share(self) -> float:
-        """Of the roof above it."""
+    def roof_share(self) -> float:
         return self.gflops.value / self.roof.at(self.intensity)
 
 
-def points(runs: Sequence[tuple[Run, list[Row]]]) -> list[Point]:
+def points(results: Sequence[Result]) -> list[Point]:
     """Each cell goes under its own run's roof, else under the last given of a like machine."""
-    roofs = [roof for run, rows in runs for roof in _roofs(run, rows)]
+    roofs = [roof for result in results for roof in _roofs(result.run, result.rows)]
     found = []
-    for run, rows in runs:
-        machine = run.header.machine
+    for result in results:
+        run, machine = result.run, result.run.header.machine
         near = [roof for roof in roofs if roof.run.header.machine.is_like(machine)]
         near.sort(key=lambda roof: roof.run is run)
         by_place = {(roof.device, roof.precision, roof.threads): roof for roof in near}
-        for row in rows:
+        for row in result.rows:
             roof = by_place.get((row.device, row.precision, row.threads))
             without_copies = row.device == "cpu" or row.device_p50_ms
             # A variant may be pruned, and a run holds the arithmetic of the original alone.

@@ -29,7 +29,7 @@ _SYMBOLS = {COMPUTE: "circle", MEMORY: "triangle-down", NEITHER: "square"}
 
 
 def section(scope: Scope) -> Section:
-    points = _points(scope)
+    points = roofline.points(scope.results)
     sources = {result.run: source for result, source in scope.runs}
     by_roof = grouped(points, lambda point: point.roof)
     parts: list[Part] = [_chart(scope, own, sources[own[0].roof.run]) for own in by_roof]
@@ -42,7 +42,8 @@ def section(scope: Scope) -> Section:
 
 
 def table_of_operators(scope: Scope) -> Section:
-    bounds = {(point.run, point.row.cell_id): point.bound for point in _points(scope)}
+    points = roofline.points(scope.results)
+    bounds = {(point.run, point.row.cell_id): point.bound for point in points}
     cases = [
         (row, source, bounds.get((result.run, row.cell_id), ""))
         for result, source in scope.runs
@@ -59,10 +60,6 @@ def table_of_operators(scope: Scope) -> Section:
     return Section("Operators", [table] if lines else [], lead)
 
 
-def _points(scope: Scope) -> list[Point]:
-    return roofline.points([(result.run, result.rows) for result in scope.results])
-
-
 def _model_line(point: Point, source: str) -> Line:
     entries: dict[str, str | Entry] = {
         "model": model_title(point.row),
@@ -71,7 +68,7 @@ def _model_line(point: Point, source: str) -> Line:
         "bound by": point.bound,
         "FLOP/B": figure(point.intensity),
         "GFLOP/s": with_margin(point.gflops),
-        "of its roof": f"{point.share:.0%}",
+        "of its roof": f"{point.roof_share:.0%}",
     }
     return Line(entries, point.row.model)
 
@@ -152,6 +149,6 @@ def _hover(point: Point) -> str:
             model_title(point.row),
             f"{plots.label(point.row)}, {settings(point.row)}",
             f"{rate} G a second, {figure(point.intensity)} a byte",
-            f"bound by {point.bound}: {point.share:.0%} of its roof",
+            f"bound by {point.bound}: {point.roof_share:.0%} of its roof",
         ]
     )

@@ -13,7 +13,7 @@ from infer_bench.measure.turns import Turns
 from infer_bench.system import machine
 
 _FEWEST_BLOCKS = 2
-_OVERRUN = 0.12  # of the budget, which the last pilot block may take besides
+_OVERRUN = 0.12  # the share of the budget by which the last pilot block may exceed it
 _MEMORY_SHARE = 0.75
 
 
@@ -50,7 +50,7 @@ class CaseScheduler(BlockScheduler):
         return max(min(wanted - done, int(left_s / (pass_s or 1))), 0)
 
     def _pass_s(self) -> float:
-        """For one more block of every case."""
+        """The seconds that one more block of every case would take."""
         return sum(statistics.fmean(self._run.block_seconds[group]) for group in self._alive())
 
     def _title(self, cells: list[BuiltCell]) -> str:
@@ -73,7 +73,7 @@ class CaseScheduler(BlockScheduler):
         return [part for each in together.values() for part in self._fitting(each)]
 
     def _fitting(self, groups: list[str]) -> list[list[str]]:
-        """In parts that fit in memory, so that no group's rivals are parted."""
+        """Split the groups into parts that fit in memory. A group's rivals stay together."""
         parts: list[list[str]] = [[]]
         room_mb = left_mb = _MEMORY_SHARE * machine.free_memory_mb()
         for group in groups:

@@ -3,7 +3,6 @@
 import time
 
 from infer_bench.analysis.result import Result
-from infer_bench.commands.ops import allreduce
 from infer_bench.commands.ops.allreduce import AllReduces
 from infer_bench.commands.ops.budget import Budget
 from infer_bench.commands.ops.cases.suites import Selection
@@ -18,10 +17,8 @@ from infer_bench.harness.context import working_on
 from infer_bench.harness.stages import Stages, summarised
 from infer_bench.measure.schedule import PILOT_BLOCKS
 from infer_bench.store.run import Run
-from infer_bench.system import cpus
 
 _USUAL_BUDGET_S = 150.0
-_ALLREDUCE_BLOCKS = 3
 
 
 def ops(request: Request, selection: Selection) -> Result:
@@ -38,7 +35,7 @@ def ops(request: Request, selection: Selection) -> Result:
             stages.note(*planner.notes)
             budget = _budget(request, run, started)
 
-            reductions.measure(scratch, request.blocks or _ALLREDUCE_BLOCKS)
+            reductions.measure(scratch)
             with stages.block_runner() as runner:
                 cells = BudgetScheduler(stages, runner, scratch, budget).admit(cases)
                 with stages.noting_the_board():
@@ -46,16 +43,9 @@ def ops(request: Request, selection: Selection) -> Result:
         return results.store(run, OPS)
 
 
-def follow(request: Request, selection: Selection, place: allreduce.Launched) -> None:
-    """Under torchrun, take part in the all-reduces of the first rank's run."""
-    cases = list(dict.fromkeys(each.case for each in selection.listed(False, False)))
-    with cpus.pinned(request.cpus):
-        allreduce.follow(request, cases, request.blocks or _ALLREDUCE_BLOCKS, place)
-
-
 def _budget(request: Request, run: Run, started: float) -> Budget:
     on_gpu = any(cell.device != "cpu" for cell in run.plan.cells)
     usual_s = _USUAL_BUDGET_S * (3 if on_gpu else 1)  # each process then has a driver to start
     blocks = min(request.blocks or PILOT_BLOCKS, PILOT_BLOCKS)
-    spent_s = sum(map(sum, run.block_seconds.values()))  # before --resume
+    spent_s = sum(map(sum, run.block_seconds.values()))  # by the blocks from before --resume
     return Budget(request.budget_s or usual_s, started - spent_s, blocks)

@@ -13,6 +13,7 @@ from infer_bench.commands.ops.cases.shapes import Conv, Gemm, Rnn
 from infer_bench.config.catalogue import CATALOGUE
 from infer_bench.core.drift import snr_db
 from infer_bench.core.errors import UsageError
+from infer_bench.core.manifest import GRAPH_FILE
 from tests import graphs
 
 PASSES = ("", BACKWARD_DATA, BACKWARD_WEIGHTS)
@@ -111,7 +112,8 @@ def test_each_module_and_graph_computes_the_definition(case, tmp_path):
     assert decibels(case, actual) > 100
     assert decibels(case, np.roll(actual, 1)) < 35  # the check can fail
     if not case.needs_torch:
-        graph = making.model(case, "fp32", tmp_path, None, tmp_path)
+        making.model(case, making.GRAPH, tmp_path)
+        graph = tmp_path / GRAPH_FILE
         assert decibels(case, plain_session(graph).run(None, {"x": fed})[0]) > 90
 
 
@@ -143,7 +145,7 @@ def test_a_models_layers_become_cases_with_the_same_work(tmp_path):
     model = Manifest((Input("x", "float32", (3, 16, 12)),), (), 0, 0, "untrained")
     first, twice, last = survey(file, model, batch=2)
     assert (first.case.shape.output, first.case.flops) == ((2, 4, 8, 6), 2 * 2 * 4 * 48 * 27)
-    assert (twice.case.size, twice.count) == ("6x8x4:n=2:f=4:k=3:p=1:g=4", 2)
+    assert (twice.case.size, twice.layers) == ("6x8x4:n=2:f=4:k=3:p=1:g=4", 2)
     assert last.case == Case("gemm", "5x2x192:TN")
 
 

@@ -28,22 +28,24 @@ def texts(table):
 
 
 def points(*results):
-    return roofline.points([(each.run, each.rows) for each in results])
+    return roofline.points(results)
 
 
 def test_operators_lie_under_the_roof_that_binds_them(tmp_path):
     square, thin = points(gap_runs.operators(tmp_path))
     assert (square.roof.gflops, square.roof.gbps) == pytest.approx((100, 10))
     assert (square.bound, thin.bound) == ("compute", "memory")
-    assert (square.intensity, square.share, thin.share) == pytest.approx((100, 0.5, 0.8), rel=1e-3)
+    assert (square.intensity, square.roof_share, thin.roof_share) == pytest.approx(
+        (100, 0.5, 0.8), rel=1e-3
+    )
 
 
 def test_a_batch_moves_a_model_from_the_memory_to_the_arithmetic(tmp_path):
     sweep = gap_runs.write(tmp_path / "s", {net(1): 0.8, net(32): 3.2}, noise=0)
     ops = gap_runs.operators(tmp_path / "o")
     one, many = (point for point in points(sweep, ops) if point.is_model)
-    assert (one.intensity, one.gflops.value, one.share) == pytest.approx((1, 5, 0.5))
-    assert (one.bound, many.bound, many.share) == ("memory", "compute", pytest.approx(0.4))
+    assert (one.intensity, one.gflops.value, one.roof_share) == pytest.approx((1, 5, 0.5))
+    assert (one.bound, many.bound, many.roof_share) == ("memory", "compute", pytest.approx(0.4))
     chart, table = page.section(Scope([sweep, ops])).parts
     assert sum(len(trace["x"]) for trace in chart.traces[1:]) == 4 and len(table.lines) == 2
 

@@ -12,7 +12,7 @@ INPUT, OUTPUT, TORCH_FILE = "x", "y", "module.pt"
 BACKWARD_DATA, BACKWARD_WEIGHTS, TRAINING = "backward-data", "backward-weights", "training"
 PEAK, VECTOR = "peak", "vector"  # probes of the machine, which are named by their variant alone
 ON_THE_HOST = ("memory", "scalar")  # kinds that NumPy runs
-_COPIES_WITHIN = ("copy", "on-device")  # which read and write the same memory
+_COPIES_WITHIN = ("copy", "on-device")  # the variants that read and write the same memory
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Case:
 
     @property
     def needs_torch(self) -> bool:
-        """ONNX has no graph for it."""
+        """Whether ONNX has no graph for it."""
         return self.kind not in ON_THE_HOST and self.variant not in ("", PEAK)
 
     @property
@@ -48,7 +48,7 @@ class Case:
 
     @property
     def flops(self) -> int:
-        """Two for each multiply-add. An FFT is credited with those of the direct method."""
+        """A multiply-add counts as two. An FFT is credited with those of the direct method."""
         shape = self.shape
         if isinstance(shape, Svm) and self.variant == "sparse":
             return 2 * shape.nonzeros * shape.batch
@@ -56,7 +56,7 @@ class Case:
 
     @property
     def values(self) -> int:
-        """The fewest that a call can read and write: each operand once."""
+        """The fewest values that a call can read and write: each operand once."""
         shape = self.shape
         if isinstance(shape, Count):
             if self.kind == "scalar":
@@ -79,11 +79,3 @@ class Case:
             per_item=False,
             torch_file=TORCH_FILE,
         )
-
-
-@dataclass(frozen=True)
-class Layers:
-    """Those of a model that are one case."""
-
-    case: Case
-    count: int

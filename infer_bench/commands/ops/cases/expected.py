@@ -21,7 +21,7 @@ def sampled(case: Case) -> tuple[np.ndarray, np.ndarray]:
         return np.arange(prod(dims)), host_engine.expected(case)
     given, held = operands(case)
     if isinstance(shape, Rnn):
-        rows = sorted({0, shape.batch - 1})  # every step hangs on all before it
+        rows = sorted({0, shape.batch - 1})  # whole rows, since each step needs the earlier ones
         places = np.arange(prod(dims)).reshape(dims)[:, rows]
         return places.ravel(), _recurrent(case, shape, given[:, rows], held).ravel()
     if isinstance(shape, Gemm):

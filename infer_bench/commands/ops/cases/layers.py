@@ -7,14 +7,15 @@ from typing import Any
 
 import onnx
 
-from infer_bench.commands.ops.cases.case import Case, Layers
+from infer_bench.commands.ops.cases.case import Case
 from infer_bench.commands.ops.cases.shapes import Conv, Dims, Gemm, Rnn, Shape
+from infer_bench.commands.ops.cases.suites import Listed
 from infer_bench.core.manifest import Manifest
 from infer_bench.models import graphs
 
 
-def survey(graph: Path, model: Manifest, batch: int) -> list[Layers]:
-    """In the graph's order. A layer whose sizes cannot be inferred is left out."""
+def survey(graph: Path, model: Manifest, batch: int) -> list[Listed]:
+    """The cases in the graph's order. A layer whose sizes cannot be inferred is left out."""
     loaded = graphs.read(graph)
     specs = {spec.name: spec for spec in model.inputs}
     for value in (value for value in loaded.graph.input if value.name in specs):
@@ -37,7 +38,7 @@ def survey(graph: Path, model: Manifest, batch: int) -> list[Layers]:
         if known and (layer := _layer(node, *dims_of)):
             shape, count = layer
             counts[Case(type(shape).__name__.lower(), str(shape))] += count
-    return [Layers(case, count) for case, count in counts.items()]
+    return [Listed(case.kind, case, layers=count) for case, count in counts.items()]
 
 
 def _layer(node: onnx.NodeProto, x: Dims, w: Dims, y: Dims) -> tuple[Shape, int] | None:

@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from infer_bench.commands.ops.cases import expected
-from infer_bench.commands.ops.cases.case import INPUT, TORCH_FILE, Case, Layers
+from infer_bench.commands.ops.cases.case import INPUT, TORCH_FILE, Case
 from infer_bench.commands.ops.cases.operands import operands
+from infer_bench.commands.ops.cases.suites import Listed
 from infer_bench.core.manifest import Manifest
 from infer_bench.data.inputs import UNLABELLED, write_inputs
 
@@ -36,7 +37,7 @@ def model(case: Case, form: str, folder: Path) -> None:
     torch_file.save(forms.get(form, modules.one_operator)(case), folder / TORCH_FILE)
 
 
-def survey_layers(graph: Path, model: Manifest, batch: int) -> list[Layers]:
+def survey_layers(graph: Path, model: Manifest, batch: int) -> list[Listed]:
     from infer_bench.commands.ops.cases import layers
 
     return layers.survey(graph, model, batch)

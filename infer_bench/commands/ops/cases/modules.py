@@ -67,7 +67,7 @@ class Linear(torch.nn.Module):
 
 
 class IntegerProduct(Linear):
-    """INT8 in, INT32 out, with the weights in the one layout for which cuBLAS has fast kernels."""
+    """A product from INT8 to INT32, with the weights in the one layout that is fast in cuBLAS."""
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
@@ -126,7 +126,7 @@ class Im2col(torch.nn.Module):
 
 
 class Fourier(torch.nn.Module):
-    """For a stride of 1. The filters are transformed beforehand, as other methods pack theirs."""
+    """The stride must be 1. The filters are transformed beforehand, as others pack theirs."""
 
     def __init__(self, shape: Conv, held: Any) -> None:
         super().__init__()
@@ -169,7 +169,7 @@ class KernelRows(torch.nn.Module):
         self.gamma = gamma(shape)
         self.register_buffer("norms", held.square().sum(1, keepdim=True))
         if sparse:
-            with warnings.catch_warnings():  # that sparse tensors are in beta
+            with warnings.catch_warnings():  # PyTorch warns that sparse tensors are in beta
                 warnings.simplefilter("ignore")
                 rows = held.to_sparse_csr()
             indices = (rows.crow_indices().int(), rows.col_indices().int())
@@ -184,7 +184,7 @@ class KernelRows(torch.nn.Module):
 
 
 class Copy(torch.nn.Module):
-    """To, from or within the device that its input is on."""
+    """A copy to, from or within the device that its input is on."""
 
     def __init__(self, shape: Count, way: str) -> None:
         super().__init__()

@@ -27,7 +27,7 @@ def operands(case: Case) -> tuple[np.ndarray, np.ndarray]:
 
 
 def held_bound(case: Case) -> float:
-    """Keeps sums near 1, so that FP16 does not overflow and a recurrence does not grow."""
+    """This bound keeps sums near 1, so that FP16 does not overflow nor a recurrence grow."""
     shape = case.shape
     if isinstance(shape, Svm):
         return 1.0
@@ -36,5 +36,5 @@ def held_bound(case: Case) -> float:
 
 
 def gamma(shape: Svm) -> float:
-    """Wide enough that an error in the product shows in the kernel's value."""
+    """The RBF kernel is wide enough that an error in the product shows in its value."""
     return 1 / sqrt(shape.features * shape.density) / sqrt(max(shape.features / 256, 1)) / 4

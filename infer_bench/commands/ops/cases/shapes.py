@@ -14,7 +14,7 @@ def _joined(dims: Dims) -> str:
 
 
 def _pair(dims: Dims) -> str:
-    """Held as height and width, and written as DeepBench does: the width first."""
+    """`dims` is the height and the width. DeepBench writes the width first, and so does this."""
     return str(dims[0]) if dims[0] == dims[1] else _joined(dims[::-1])
 
 
@@ -165,7 +165,7 @@ class Svm:
 
 @dataclass(frozen=True)
 class Count:
-    """So many floats, or steps. The call makes its own data, and gives back a few values."""
+    """A number of floats, or of steps. The call makes its own data, and gives back a few values."""
 
     count: int
     batch: int = 1

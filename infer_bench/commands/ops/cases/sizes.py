@@ -1,4 +1,4 @@
-"""From the text of `--size`, which is also a row's `shape`, to an operator's sizes."""
+"""The parser of `--size`, whose text is also a row's `shape`."""
 
 import re
 
@@ -48,7 +48,7 @@ def parse(kind: str, text: str) -> Shape:
 
 
 def _shape(kind: str, first: str, options: dict[str, str]) -> Shape:
-    """Takes from `options` those that it understands."""
+    """Each option that is understood is removed from `options`."""
 
     def one(key: str, usual: str = "") -> int:
         (value,) = _dims(options.pop(key, usual))

@@ -4,7 +4,7 @@ https://github.com/baidu-research/DeepBench, by Baidu Research.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from infer_bench.commands.ops.cases import sizes
@@ -39,7 +39,7 @@ _INFERENCE_SIZES = {
 _ALGORITHMS, _KERNELS = ("direct", "im2col", "fft"), (3, 7, 15)
 _DENSITIES = (0.01, 0.1, 0.5)
 _ALIGNED_SIDES = {"cpu": (640,), "cuda": (640, 4096)}
-_PEAK_SIDES = ((4, 1280), (32, 2560), (math.inf, 5120))  # by the most threads that each fills
+_PEAK_SIDES = ((4, 1280), (32, 2560), (math.inf, 5120))  # the most threads, and their side
 _MEGA = 2**20
 SCALAR_PROBE = Case("scalar", str(_MEGA))
 VECTOR_PROBE = Case("conv", "28x28x128:n=2:f=128:k=3:p=1", VECTOR)
@@ -54,8 +54,8 @@ COPIES = [
 class Listed:
     suite: str
     case: Case
-    spare: bool = False  # gives way first when time is short
-    layers: int | None = None  # of this shape, in `source`
+    spare: bool = False  # it is the first to be dropped when time is short
+    layers: int = 0  # how many layers of `source` have this shape
     source: str | None = None  # the model that it was taken from
     by_hand: bool = False  # given as --size
 
@@ -74,7 +74,7 @@ class Selection:
             if suite not in SUITES:
                 raise unknown_name("suite", suite, (*SUITES, GAP))
         for size in self.sizes:
-            self._own(size)
+            self._given_by_hand(size)
 
     def wants(self, suite: str, has_models: bool) -> bool:
         return suite in self.suites if self.suites or self.sizes or has_models else True
@@ -82,10 +82,10 @@ class Selection:
     def listed(self, has_models: bool, on_gpu: bool) -> list[Listed]:
         """Sizes of the user's own, or a model's, take the place of the suites' sizes."""
         if self.sizes or has_models:
-            return [self._own(size) for size in self.sizes]
+            return [self._given_by_hand(size) for size in self.sizes]
         return [each for suite in self.suites or SUITES for each in _suite(suite, on_gpu)]
 
-    def _own(self, size: str) -> Listed:
+    def _given_by_hand(self, size: str) -> Listed:
         suites = [suite for suite in self.suites if suite != MACHINE]
         kind = sizes.kind_of(size, _kinds(suites[0])[0] if len(suites) == 1 else None)
         suite = next((each for each in suites or SUITES if kind in _kinds(each)), None)
@@ -98,8 +98,8 @@ class Selection:
         return Listed(suite, Case(kind, text, "sparse" if kind == "svm" else ""), by_hand=True)
 
 
-def expanded(listed: Sequence[Listed], batches: Sequence[int], backward: bool) -> list[Listed]:
-    """Each at every batch size, with its training passes, and a sparse case with its dense twin."""
+def expanded(listed: Iterable[Listed], batches: Sequence[int], backward: bool) -> list[Listed]:
+    """Every case at each batch size, with its training passes. A sparse one is also run dense."""
     found = []
     for each in listed:
         for case in [each.case.at_batch(batch) for batch in batches] or [each.case]:
@@ -118,7 +118,7 @@ def peak_probes(device: str, threads: int) -> list[Case]:
 
 
 def memory_probes(device: str, threads: int) -> list[Case]:
-    """Far larger than the caches."""
+    """The probes' buffers are far larger than the caches."""
     if device != "cpu":
         return [Case("copy", str(128 * _MEGA), "on-device")]
     floats = max(64, 4 * threads) * _MEGA
