@@ -18,9 +18,9 @@ from infer_bench.config.flags import BOARD, FLAGS, Given, role_of
 from infer_bench.config.host import Host
 from infer_bench.config.request import Request, as_arguments, as_command, normalise
 from infer_bench.config.variant import IN_BUNDLE
+from infer_bench.core.artifact import artifact_hash
 from infer_bench.core.cell import Status
 from infer_bench.core.errors import InferBenchError, UsageError
-from infer_bench.core.serialization import digest
 from infer_bench.harness import results, run_folder
 from infer_bench.harness.request import parse
 from infer_bench.reporting.progress import Progress
@@ -34,7 +34,7 @@ from infer_bench.store.files import (
 )
 from infer_bench.store.run import HEADER_FILE, RECORDS_FILE, Run
 
-JOB_FILE = ".host-job"  # in the run's folder while the host has the job; its id, and nothing else
+JOB_FILE = ".host-job"  # it holds the job's id, in the run's folder, while the host has the job
 _ERROR_MARK = "infer-bench: "
 
 
@@ -46,20 +46,21 @@ class HostRun:
         self._state: RemoteState | None = None  # None until the host has the job
         self._started = False
         out = request.out
-        self._is_there = bool(out and (out / JOB_FILE).exists())
-        is_here = bool(out and request.resume and (out / HEADER_FILE).exists())
-        self._result = _fetched_already(out) if out and is_here and not self._is_there else None
-        if self._is_there and not request.resume:
+        self._is_on_host = bool(out and (out / JOB_FILE).exists())
+        self._result: Result | None = None
+        if out and request.resume and not self._is_on_host and (out / HEADER_FILE).exists():
+            self._result = _fetched_already(out)
+        if self._is_on_host and not request.resume:
             raise UsageError(f"--out {out} holds a run already. Give another, or add --resume")
         if self.is_new:
             run_folder.resolve(request.given, command)  # for its checks of --out
 
     @property
     def is_new(self) -> bool:
-        return not self._is_there and not self._result
+        return not self._is_on_host and not self._result
 
     def connect(self) -> None:
-        if self._is_there:
+        if self._is_on_host:
             self._job = RemoteRun(self.host, _stored_identity(self._out))
             self._state = _state_to_resume(self._job, self._request)
         elif self.is_new:
@@ -83,18 +84,18 @@ class HostRun:
         self._state = RemoteState(False, None, request.given)
 
     def start(self) -> None:
-        """It then runs there by itself."""
+        """Once started, the job runs on the host by itself."""
         if state := self._state:
             self._started = True
             if not state.running and state.status != 0:
-                with self._saying_how_to_return():
+                with self._with_resume_hint():
                     self._job.start([f"--command={self._command}", *_arguments(state.flags)])
 
     def finish(self) -> Result:
         if self._result:
             return self._result
         job, out = self._job, self._out
-        with self._saying_how_to_return():
+        with self._with_resume_hint():
             complaint = _follow(job, self._progress)
             ended, result = job.state(), _fetch(job, out, self._progress)
         self._started = False
@@ -109,12 +110,12 @@ class HostRun:
         if ended and ended.status == 2 and not result:
             _forget(job, out)
             raise UsageError(message)
-        raise InferBenchError(f"{message}. To go on: {self._again}")
+        raise InferBenchError(f"{message}. To go on: {self._resume}")
 
     def stop(self) -> None:
-        """Keeps what it has measured."""
+        """Stop the job, and fetch what it has measured."""
         if self._started:
-            self._progress.say(f"stopping the sweep on {self.host.name}; to go on: {self._again}")
+            self._progress.say(f"stopping the sweep on {self.host.name}; to go on: {self._resume}")
             with contextlib.suppress(Unreachable):
                 self._job.stop()
                 _fetch(self._job, self._out, self._progress)
@@ -125,18 +126,19 @@ class HostRun:
         return self._request.out
 
     @property
-    def _again(self) -> str:
+    def _resume(self) -> str:
+        """The command that goes on with this run."""
         given = self._request.given
         place = {flag: given[flag] for flag in ("host", "host-dir") if flag in given}
         return as_command(self._command, place | {"out": str(self._out), "resume": True})
 
     @contextlib.contextmanager
-    def _saying_how_to_return(self) -> Iterator[None]:
+    def _with_resume_hint(self) -> Iterator[None]:
         try:
             yield
         except Unreachable as error:
             raise Unreachable(
-                f"{error}. The sweep goes on there; to return to it: {self._again}"
+                f"{error}. The sweep goes on there; to return to it: {self._resume}"
             ) from error
 
 
@@ -177,7 +179,7 @@ def _fetched_already(out: Path) -> Result:
 
 
 def _arguments(flags: Given) -> list[str]:
-    """For board.sh. The model and data flags have gone into the bundle."""
+    """The arguments of board.sh. The model and data flags have gone into the bundle."""
     chosen = {flag: value for flag, value in flags.items() if role_of(flag).on_host}
     if "bundle" in flags and "model" in flags:  # it picks among the bundle's models
         chosen["model"] = flags["model"]
@@ -235,8 +237,8 @@ def _fetch(job: RemoteRun, out: Path, progress: Progress) -> Result | None:
 def _engines_of(run: Run, manifests: Path) -> Iterator[str]:
     checked = {check.artifact_hash for check in run.checks.values()}
     for file in sorted(manifests.glob(f"*/{MANIFEST_FILE}")):
-        with contextlib.suppress(ValueError, TypeError, KeyError):
-            if digest(json.loads(file.read_bytes())["files"]) in checked:
+        with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
+            if artifact_hash(json.loads(file.read_bytes())["files"]) in checked:
                 yield file.parent.name
 
 
@@ -253,7 +255,7 @@ def _forget(job: RemoteRun, out: Path) -> None:
 
 @contextlib.contextmanager
 def scratch_in(parent: Path) -> Iterator[Path]:
-    """On the disk of `parent`, since the system's temporary folder may be small."""
+    """A temporary folder on the disk of `parent`, since the system's own may be small."""
     with writing(parent):
         parent.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=DRAFT_PREFIX, dir=parent))

@@ -7,19 +7,21 @@ import shutil
 import signal
 import sys
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import infer_bench
-from infer_bench.commands.remote import archive
+from infer_bench.commands.remote import archive, host_run
+from infer_bench.core.artifact import SIDECAR_PREFIX, Artifact
 from infer_bench.core.errors import InferBenchError
 from infer_bench.harness import run_folder
 from infer_bench.harness.request import parse
-from infer_bench.store.cache import read_artifact
+from infer_bench.store.cache import MANIFEST_FILE, read_artifact
 from infer_bench.store.run import Run
 from infer_bench.system import machine
-from tests import graphs
+from tests import graphs, runs
 from tests.commands.remote.sshd import SSHD, Server
 from tests.conftest import Cli, records_of, rows_of, wait_until
 
@@ -253,6 +255,16 @@ def test_a_fetched_archive_cannot_write_outside_its_folder(tmp_path, name, kind)
     with pytest.raises(InferBenchError, match="not a plain file within"):
         archive.unpack(io.BytesIO(stream.getvalue()), tmp_path / "inside")
     assert not list(tmp_path.iterdir())
+
+
+def test_an_engine_with_a_sidecar_file_is_known_as_the_runs_own(tmp_path):
+    files = {"model.bin": "1", f"{SIDECAR_PREFIX}layers.json": "2"}
+    for name, listed in {"ours": files, "other": {"model.bin": "3"}, "damaged": []}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / MANIFEST_FILE).write_text(json.dumps({"files": listed}))
+    run, measured = Run.create(tmp_path / "run", {}, runs.MACHINE), Artifact(tmp_path, {}, files, 0)
+    run.append(replace(runs.check(runs.cell("ort")), artifact_hash=measured.hash))
+    assert list(host_run._engines_of(run, tmp_path)) == ["ours"]
 
 
 def test_an_archive_that_is_cut_off_is_noticed(tmp_path):
