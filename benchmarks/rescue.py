@@ -23,7 +23,7 @@ from onnx import numpy_helper
 
 import infer_bench
 from infer_bench.commands import build
-from infer_bench.commands.tune.rescuing import rescue
+from infer_bench.commands.tune.rescue import rescue
 from infer_bench.config import request
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.data.inputs import CALIBRATION, EVALUATION, Inputs

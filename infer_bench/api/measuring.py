@@ -15,8 +15,7 @@ from infer_bench.commands.deploy.workflow import deploy_each
 from infer_bench.commands.explain import report as explain_report
 from infer_bench.commands.explain import request as explain_request
 from infer_bench.commands.explain import workflow as explain_workflow
-from infer_bench.commands.remote import dispatch
-from infer_bench.commands.remote.workflow import Fleet
+from infer_bench.commands.remote.workflow import Fleet, dispatch
 from infer_bench.commands.sweep.workflow import SWEEP
 from infer_bench.commands.tune import report as tune_report
 from infer_bench.commands.tune.workflow import TUNE
@@ -51,7 +50,7 @@ def sweep(model: Any = None, **keywords: Unpack[SweepKeywords]) -> Results:
     Raises UsageError for bad input, and InferBenchError if the work cannot be done.
     """
     with as_flags("sweep", SWEEP_GROUPS, model, keywords) as flags:
-        fleet, request = dispatch.run(SWEEP, flags.given, flags.module)
+        fleet, request = dispatch(SWEEP, flags.given, flags.module)
     return _conclude(fleet, request, flags.notes)
 
 
@@ -62,7 +61,7 @@ def tune(model: Any = None, **keywords: Unpack[TuneKeywords]) -> Results:
     It takes one model, in the forms that `sweep` does.
     """
     with as_flags("tune", TUNE_GROUPS, model, keywords) as flags:
-        fleet, request = dispatch.run(TUNE, flags.given, flags.module)
+        fleet, request = dispatch(TUNE, flags.given, flags.module)
     searches = [tune_report.section(each, request.given) for each in fleet.results]
     return _conclude(fleet, request, flags.notes, searches)
 
@@ -116,7 +115,7 @@ def _conclude(
         fleet.folder,
         request.workdir,
         sections,
-        succeeded=dispatch.succeeded(fleet),
+        succeeded=fleet.succeeded,
         notes=notes,
         faults=fleet.faults,
     )

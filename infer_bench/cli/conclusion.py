@@ -4,7 +4,6 @@ import sys
 from collections.abc import Sequence
 
 from infer_bench.commands.deploy.workflow import deploy_each
-from infer_bench.commands.remote import dispatch
 from infer_bench.commands.remote.workflow import Fleet
 from infer_bench.config.request import Request
 from infer_bench.reporting import next_step, outcome, terminal, trust
@@ -25,4 +24,4 @@ def conclude(fleet: Fleet, request: Request, more: Sequence[Section] = ()) -> in
         print(f"\n{deploy_each(results, request)}")
     for fault in fleet.faults:
         print(printable(f"infer-bench: {fault}"), file=sys.stderr)
-    return 0 if dispatch.succeeded(fleet) else 1
+    return 0 if fleet.succeeded else 1

@@ -35,11 +35,11 @@ def run(arguments: argparse.Namespace) -> int:
         preflight.check(parse(asked))  # before the slower imports
 
     from infer_bench.cli.conclusion import conclude
-    from infer_bench.commands.remote import dispatch
+    from infer_bench.commands.remote.workflow import dispatch
     from infer_bench.commands.sweep import dry_run, dry_run_report
     from infer_bench.commands.sweep.workflow import SWEEP
 
     if arguments.dry_run:
         print(terminal.render(dry_run_report.sections(dry_run.forecast(SWEEP.request(asked)))))
         return 0
-    return conclude(*dispatch.run(SWEEP, asked))
+    return conclude(*dispatch(SWEEP, asked))

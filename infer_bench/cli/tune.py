@@ -12,9 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from infer_bench.cli.conclusion import conclude
-    from infer_bench.commands.remote import dispatch
+    from infer_bench.commands.remote.workflow import dispatch
     from infer_bench.commands.tune import report
     from infer_bench.commands.tune.workflow import TUNE
 
-    fleet, request = dispatch.run(TUNE, given(arguments))
+    fleet, request = dispatch(TUNE, given(arguments))
     return conclude(fleet, request, [report.section(each, request.given) for each in fleet.results])

@@ -35,7 +35,7 @@ _MOST_REFUSALS = 5
 @dataclass(frozen=True)
 class Outcome:
     what: str
-    path: Path | None  # with an error too: the graph that was written on the way
+    path: Path | None  # beside an error, it is the graph that was written on the way
     error: str | None = None
     optional: bool = False  # a bundle does without a vendor's or a plug-in's result, and says why
 
@@ -69,7 +69,7 @@ def export(request: Request) -> list[Outcome]:
                 request.bundle, variants, wanted, request.batches, code, shortener
             )
             if not request.hosts:
-                _tell_of_the_data(context, held)
+                _warn_of_user_data(context, held)
             outcomes.append(Outcome("bundle", request.bundle))
         return outcomes
 
@@ -113,7 +113,7 @@ def _export(context: Context, model: Model, recipe: Recipe) -> Outcome:
     except InferBenchError as error:
         optional = not all(isinstance(step, GraphStep) for step in recipe.steps)
         return Outcome(f"{model.title} {recipe.name}", None, str(error), optional)
-    _tell(context, model, calibrated=recipe.needs_calibration)
+    _say_notes(context, model, calibrated=recipe.needs_calibration)
     for note in (note for result in made[1:] for note in result.notes):
         context.progress.say(f"note: {model.title}: {note}")
     name = model.fitted(recipe).name if made[1:] else model.manifest.own_precision
@@ -141,7 +141,7 @@ def _build(context: Context, planned: Planned) -> Outcome:
         folder, error = None, str(failure)
     if not folder and not graph:
         return Outcome(f"{cell.model} {cell.engine} {cell.precision_name}", None, error)
-    _tell(context, model, calibrated=cell.precision == Precision.INT8)
+    _say_notes(context, model, calibrated=cell.precision == Precision.INT8)
     batch = f" batch {cell.batch}" if per_batch and folder else ""
     return Outcome(
         f"{_name(model.original)} {cell.engine} {cell.precision_name}{batch}",
@@ -183,7 +183,7 @@ def _warn_of_old_jetpacks(context: Context, model: Model, wanted: Sequence[Recip
 def _warn_of_refusals(
     context: Context, model: Model, wanted: Sequence[Recipe], specs: Sequence[EngineSpec]
 ) -> None:
-    """For an engine that builds elsewhere, so that the user need not go there to find out."""
+    """Name the nodes that an engine on another machine is likely to refuse, to save the trip."""
     for name in dict.fromkeys(spec.name for spec in specs):
         if not (checker := engines.named(name).graph_checker):
             continue
@@ -198,7 +198,7 @@ def _warn_of_refusals(
             context.progress.say(f"note: {model.title}: {name} is likely to refuse {node}")
 
 
-def _tell_of_the_data(context: Context, held: Sequence[Prepared]) -> None:
+def _warn_of_user_data(context: Context, held: Sequence[Prepared]) -> None:
     if own := [part for part in held if part.origin == "user"]:
         what = "pictures" if any(part.folder for part in own) else "data"
         context.progress.say(
@@ -211,7 +211,7 @@ def _name(model: Model) -> str:
     return model.title + (" (untrained)" if model.manifest.untrained else "")
 
 
-def _tell(context: Context, model: Model, calibrated: bool) -> None:
+def _say_notes(context: Context, model: Model, calibrated: bool) -> None:
     notes = list(model.manifest.notes)
     if calibrated and model.manifest.stored_precision == Precision.FP32:
         notes += model.calibration_notes()

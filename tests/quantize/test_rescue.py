@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_bench.commands.tune.rescuing import aim_for, rescue
+from infer_bench.commands.tune.rescue import aim_for, rescue
 from infer_bench.config import request
 from infer_bench.config.objective import Goal
 from infer_bench.core.drift import Answers, snr_db

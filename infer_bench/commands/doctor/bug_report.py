@@ -14,7 +14,7 @@ from infer_bench.core.version import __version__
 
 
 def new_file(asked: Path | None) -> Path:
-    """Checked before the work, so that five minutes are not lost."""
+    """The file is checked before the work, so that five minutes are not lost."""
     file = asked or Path(f"infer-bench-verify-{datetime.now():%Y%m%d-%H%M%S}.json")
     if os.path.lexists(file):
         raise UsageError(f"--out {file} exists already. Give a new file")

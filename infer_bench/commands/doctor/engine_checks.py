@@ -32,14 +32,9 @@ from infer_bench.measure.turns import Turns
 from infer_bench.reporting.text import counted
 
 _MOST_THREADS = 4  # a small model keeps no more busy
-_BATCH = 2  # one would hide a mix-up of items
+_BATCH = 2  # a batch of one would hide a mix-up of items
 _LONG_CALL_MACS, _LARGEST_BATCH = 4e9, 64  # so that an accelerator's call outlasts its launch
-
-
-@dataclass(frozen=True)
-class Task:
-    check: str
-    run: Callable[[], Judgement | None]  # None if it turns out not to apply
+Task = Callable[[], Judgement | None]  # it gives None if the check turns out not to apply
 
 
 @dataclass(frozen=True)
@@ -50,7 +45,7 @@ class _Swept:
 
 
 class EngineChecks:
-    """`first` is the widest precision. The other abilities are tried at that one, if it works."""
+    """The first target has the widest precision. Timers and abilities are checked at that one."""
 
     def __init__(self, context: Context, models: Models, targets: list[EngineTarget]) -> None:
         self._context, self._models, self._targets = context, models, targets
@@ -58,28 +53,28 @@ class EngineChecks:
         self.cell_s = 0.0  # how long the last cell took, as a guide to the next check
         self._first: _Swept | None = None
 
-    def first(self) -> list[Task]:
-        return [Task(self._targets[0].target.precision, self._first_precision)]
+    def first(self) -> dict[str, Task]:
+        return {self._targets[0].target.precision: self._first_precision}
 
-    def timers(self) -> list[Task]:
+    def timers(self) -> dict[str, Task]:
         if not self._first:
-            return []
-        tasks = [Task("device timer", self._device_timer), Task("sensors", self._sensors)]
+            return {}
+        tasks: dict[str, Task] = {"device timer": self._device_timer, "sensors": self._sensors}
         if tool := vendor_tool(self.spec.name):
-            tasks.append(Task(tool.name, partial(self._beside, tool)))
+            tasks[tool.name] = partial(self._against_vendor_tool, tool)
         return tasks
 
-    def precisions(self) -> list[Task]:
-        return [Task(t.target.precision, partial(self._precision, t)) for t in self._targets[1:]]
-
-    def abilities(self) -> list[Task]:
-        engine = engines.named(self.spec.name)
-        offered = [
-            (True, Task("concurrency", self._concurrency)),
-            (has_profiler(engine), Task("profiler", self._profiler)),
-            (engine.runner, Task("deployed", self._deployed)),
-        ]
-        return [task for has, task in offered if has and self._first]
+    def others(self) -> dict[str, Task]:
+        """The other precisions, and the engine's abilities if the first precision worked."""
+        engine, (first, *rest) = engines.named(self.spec.name), self._targets
+        tasks: dict[str, Task] = {t.target.precision: partial(self._cell, t) for t in rest}
+        if self._first:
+            tasks["concurrency"] = partial(self._cell, first, concurrency=2)
+            if has_profiler(engine):
+                tasks["profiler"] = self._profiler
+            if engine.runner:
+                tasks["deployed"] = self._deployed
+        return tasks
 
     def _first_precision(self) -> Judgement:
         swept = self._sweep(self._plan(self._targets[0]))
@@ -87,15 +82,12 @@ class EngineChecks:
         if swept.result.rows[0].status.is_correct:
             self._first = swept
         elif found.outcome == Outcome.NOT_HERE and not self._context.request.bundle:
-            # It said that it could, and our model is plain.
+            # The engine claimed this precision, and our own model needs nothing unusual.
             return replace(found, outcome=Outcome.FAULT)
         return found
 
-    def _precision(self, target: EngineTarget) -> Judgement:
-        return self._judge(self._sweep(self._plan(target)))
-
-    def _concurrency(self) -> Judgement:
-        return self._judge(self._sweep(self._plan(self._targets[0], concurrency=2)))
+    def _cell(self, target: EngineTarget, concurrency: int = 1) -> Judgement:
+        return self._judge(self._sweep(self._plan(target, concurrency=concurrency)))
 
     def _device_timer(self) -> Judgement | None:
         first = known(self._first)
@@ -113,7 +105,7 @@ class EngineChecks:
             return None
         return rules.of_the_sensors(first.result.run.checks[first.planned.cell.id].sensors)
 
-    def _beside(self, tool: type[VendorTool]) -> Judgement:
+    def _against_vendor_tool(self, tool: type[VendorTool]) -> Judgement:
         manifest = known(self._first).planned.model.manifest
         long_enough = min(math.ceil(_LONG_CALL_MACS / max(manifest.macs, 1)), _LARGEST_BATCH)
         planned = self._plan(self._targets[0], _BATCH if self.device == "cpu" else long_enough)
@@ -163,7 +155,7 @@ class EngineChecks:
         return planning.planned_cell(model, target, batch, threads, concurrency)
 
     def _sweep(self, planned: Planned) -> _Swept:
-        """A run for each cell, so that the budget can end the work between any two."""
+        """Each cell is a run of its own, so that the budget can stop between any two."""
         context, turns = self._context, Turns()
         stages = Stages(context, run_folder.open_run(context.request, context.machine))
         stages.record_plan([planned])

@@ -10,10 +10,10 @@ from infer_bench.core.serialization import TextEnum
 
 class Outcome(TextEnum):
     OK = "ok"
-    FALLBACK = "fallback"  # one that the hardware or the runtime explains
+    FALLBACK = "fallback"  # the hardware or the runtime explains it
     FAULT = "fault"
     CANNOT_TELL = "cannot tell"
-    NOT_REACHED = "not reached"  # within the budget
+    NOT_REACHED = "not reached"  # the budget ran out, or the user interrupted
     NOT_HERE = "not here"  # this machine lacks what the check needs
 
 
@@ -40,7 +40,7 @@ class Verification:
     engines: list[EngineHealth]
     findings: list[Finding]
     seconds: float
-    private_names: tuple[str, ...] = ()  # of the user's model and its weights
+    private_names: tuple[str, ...] = ()  # the names of the user's model and its weights
     interrupted: bool = False
 
     def having(self, *outcomes: Outcome) -> list[Finding]:
@@ -55,6 +55,6 @@ class Verification:
 
     @property
     def exit_status(self) -> int:
-        return (
-            130 if self.interrupted else {"passed": 0, "failed": 1, "incomplete": 3}[self.verdict]
-        )
+        if self.interrupted:
+            return 130
+        return {"passed": 0, "failed": 1, "incomplete": 3}[self.verdict]

@@ -6,6 +6,7 @@ from typing import Any
 from infer_bench import engines
 from infer_bench.config.request import Request
 from infer_bench.core.cell import EngineSpec
+from infer_bench.core.grouping import grouped
 from infer_bench.core.machine import Machine
 from infer_bench.core.precision import Precision
 from infer_bench.harness import planning
@@ -18,7 +19,7 @@ class EngineHealth:
     device: str
     available: bool
     version: str | None
-    precisions: list[str]  # that it accepts; a sweep shows which of them this hardware has
+    precisions: list[str]  # those that it accepts; a sweep shows which this hardware has
     reason: str | None
     details: dict[str, Any]
 
@@ -29,15 +30,13 @@ def examine(request: Request) -> tuple[Machine, list[EngineHealth]]:
 
 
 def probe_all(request: Request, here: Machine) -> list[list[planning.EngineTarget]]:
-    """For each engine on each of its devices, every precision."""
+    """A group for each engine on each of its devices, with a target for every precision."""
     asked = []
     for spec in request.engines or [EngineSpec(name) for name in engines.registry()]:
         devices = request.devices or engines.named(spec.name).devices
         asked.append((spec, planning.targets(spec, devices, tuple(Precision), here)))
-    groups: dict[tuple[str, str], list[planning.EngineTarget]] = {}
-    for found in planning.probe(asked, here.usable_cores):
-        groups.setdefault((str(found.engine), found.target.device), []).append(found)
-    return list(groups.values())
+    found = planning.probe(asked, here.usable_cores)
+    return grouped(found, lambda each: (str(each.engine), each.target.device))
 
 
 def health_of(group: list[planning.EngineTarget]) -> EngineHealth:

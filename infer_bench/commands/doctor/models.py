@@ -14,7 +14,7 @@ from infer_bench.harness.request import parse
 
 
 class Models:
-    """Each is made when it is first needed, so that a broken PyTorch costs only its own engines."""
+    """Each model is made when first needed, so that a broken PyTorch costs only its own engines."""
 
     def __init__(self, context: Context) -> None:
         self._context, request = context, context.request

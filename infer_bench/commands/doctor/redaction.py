@@ -1,4 +1,4 @@
-"""For a bug report, which goes to strangers: no part of a path stays, nor a model's name."""
+"""Redaction for a bug report, which goes to strangers: no path stays, nor a model's name."""
 
 import platform
 import re
@@ -47,7 +47,7 @@ class Redactor:
         return text
 
     def plain(self, value: Any) -> Any:
-        """Every text in JSON values. Keys are names of fields and settings, and stay."""
+        """Redact every text in JSON values. Keys are names of fields and settings, and stay."""
         if isinstance(value, dict):
             return {key: self.plain(each) for key, each in value.items()}
         if isinstance(value, list):

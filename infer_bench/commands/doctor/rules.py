@@ -1,4 +1,4 @@
-"""What counts as a fault. Pure functions; docs/verify.md states the same rules."""
+"""What counts as a fault. docs/verify.md states the same rules."""
 
 import math
 import statistics
@@ -15,8 +15,8 @@ from infer_bench.core.precision import Precision
 from infer_bench.core.row import Row, known
 from infer_bench.harness.planning import EngineTarget
 
-_TOLERANCE, _TOLERANCE_MS = 0.10, 0.02  # between our time and a vendor's: whichever is more
-_LONGEST_PART = 1.5  # times the whole call; the two are not timed at the same moment
+_TOLERANCE, _TOLERANCE_MS = 0.10, 0.02  # our time may differ from a vendor's by the larger
+_MOST_DEVICE_RATIO = 1.5  # of device time to call time, which are not taken at the same moment
 _PLAUSIBLE = {
     "watts": (0.1, 2000),
     "temperature_c": (-40, 125),
@@ -26,7 +26,7 @@ _PLAUSIBLE = {
 
 
 def of_a_missing_engine(rival: EngineTarget, machine: Machine, named: bool) -> Judgement:
-    """For one that runs on none of its devices."""
+    """Judge an engine that runs on none of its devices."""
     kind = device_kind(rival.target.device)
     has_device = kind == "cpu" or (kind == "cuda" and machine.has_nvidia_gpu)
     usual = (
@@ -54,7 +54,7 @@ def of_a_cell(row: Row, evidence: Evidence | None, machine: Machine) -> Judgemen
 
 def _of_a_fallback(row: Row, evidence: Evidence, machine: Machine) -> Judgement:
     reason, elsewhere = row.reason or "", row.ran_on != evidence.asked_for
-    if elsewhere and row.precision == Precision.FP32:  # which every provider has kernels for
+    if elsewhere and row.precision == Precision.FP32:  # every provider has FP32 kernels
         return Judgement(Outcome.FAULT, reason)
     if row.device == "cpu" and not row.precision.is_native(machine.cpu_features):
         return Judgement(Outcome.FALLBACK, f"this CPU has no {row.precision.upper()} arithmetic")
@@ -64,7 +64,7 @@ def _of_a_fallback(row: Row, evidence: Evidence, machine: Machine) -> Judgement:
 
 def of_the_device_timer(device_ms: Sequence[float], call_ms: float) -> Judgement:
     text = f"{statistics.median(device_ms):.3g} ms on the device, in a call of {call_ms:.3g} ms"
-    if min(device_ms) > _LONGEST_PART * call_ms + _TOLERANCE_MS:
+    if min(device_ms) > _MOST_DEVICE_RATIO * call_ms + _TOLERANCE_MS:
         return Judgement(Outcome.FAULT, f"{text}: a part cannot take longer than the whole")
     return Judgement(Outcome.OK, text)
 

@@ -19,7 +19,7 @@ from infer_bench.workers.worker import Remote
 
 _PAIRS = 8  # fixed: going on until the interval gives an answer would make it lie
 _TURNS = {"runtime": 10, "device": 1}  # on each side of the tool's run
-_MOST_DISTURBED = 0.25  # of our turns
+_MOST_DISTURBED = 0.25  # as a share of our turns
 
 
 def compare(built: BuiltCell, kind: type[VendorTool], machine: Machine) -> Judgement:
@@ -48,7 +48,7 @@ def compare(built: BuiltCell, kind: type[VendorTool], machine: Machine) -> Judge
 def _time_ours(
     built: BuiltCell, bench: Remote[Bench], tool: VendorTool, loads: list[SystemLoad]
 ) -> tuple[list[Turn], list[float]]:
-    """Leaves the worker at rest, so that its threads do not spin beside the tool."""
+    """The worker is left at rest, so that its threads do not spin beside the tool."""
     bench.worker.wake()
     meter, seconds = system_load.LoadMeter([bench.worker.pid]), timing.timed_s(built.cell.device)
     turns = [bench.call(Bench.turn, seconds) for _ in range(_TURNS[tool.timer])]

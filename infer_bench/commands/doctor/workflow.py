@@ -50,35 +50,35 @@ def _verify(context: Context, progress: Progress) -> Verification:
     groups = probe_all(context.request, context.machine)
     available = [usable for group in groups if (usable := [t for t in group if t.probe.runtime])]
     findings, interrupted = list(_missing(context, groups, available)), False
-    for checks, task in _in_order([EngineChecks(context, models, each) for each in available]):
+    for checks, name, task in _in_order([EngineChecks(context, models, t) for t in available]):
         found: Judgement | None = Judgement(Outcome.NOT_REACHED, "")
         if not interrupted and time.monotonic() + checks.cell_s < deadline:
-            progress.step(f"verifying {checks.spec} on {checks.device}: {task.check}")
+            progress.step(f"verifying {checks.spec} on {checks.device}: {name}")
             try:
                 found = _attempt(task)
             except KeyboardInterrupt:  # what was found before a hang is still worth a report
                 interrupted = True
         if found:
-            findings.append(Finding(str(checks.spec), checks.device, task.check, **vars(found)))
+            findings.append(Finding(str(checks.spec), checks.device, name, **vars(found)))
     health, seconds = [health_of(group) for group in groups], time.monotonic() - start
     return Verification(
         context.machine, health, findings, seconds, models.private_names, interrupted
     )
 
 
-def _in_order(every: list[EngineChecks]) -> Iterator[tuple[EngineChecks, Task]]:
-    """Lazy, since what is due, and when, depends on how each engine's first cell went."""
+def _in_order(every: list[EngineChecks]) -> Iterator[tuple[EngineChecks, str, Task]]:
+    """This is lazy, since what is due, and when, depends on each engine's first cell."""
     every.sort(key=lambda each: (each.spec.name not in engines.DEFAULTS, each.device == "cpu"))
     for checks in every:
         for tasks in (checks.first, checks.timers):
-            yield from ((checks, task) for task in tasks())
+            yield from ((checks, name, task) for name, task in tasks().items())
     for checks in sorted(every, key=lambda each: each.cell_s):
-        yield from ((checks, task) for task in (*checks.precisions(), *checks.abilities()))
+        yield from ((checks, name, task) for name, task in checks.others().items())
 
 
 def _attempt(task: Task) -> Judgement | None:
     try:
-        return task.run()
+        return task()
     except (UsageError, StorageError):
         raise
     except Unsupported as error:

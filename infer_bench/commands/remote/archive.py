@@ -36,7 +36,7 @@ def pack(
 
 
 def unpack(stream: IO[bytes], folder: Path) -> None:
-    """Plain files only, into a new folder. Raises EOFError if the stream is cut off."""
+    """Unpack only plain files, into a new folder. Raise EOFError if the stream is cut off."""
     try:
         with tarfile.open(fileobj=stream, mode="r|") as archive:
             for member in archive:

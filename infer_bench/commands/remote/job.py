@@ -21,7 +21,7 @@ _RETRY_AFTER_S = (1, 2, 4)
 class RemoteState:
     running: bool
     status: int | None  # None while it runs, and after a kill or a power cut
-    flags: dict[str, Any]  # as it was first asked for
+    flags: dict[str, Any]  # those that it was first started with
 
 
 class RemoteRun:
@@ -30,7 +30,7 @@ class RemoteRun:
         self._ssh = Ssh(host.name)
 
     def state(self) -> RemoteState | None:
-        """None if the host has no such job."""
+        """The result is None if the host has no such job."""
         word, _, flags = self._call("state").partition("\n")
         if word == "absent":
             return None
@@ -79,7 +79,7 @@ class RemoteRun:
         self._call("stop")
 
     def fetch_results(self, folder: Path) -> tuple[Path, Path]:
-        """Folders within `folder`: the run, and the manifests of all the host's engines."""
+        """Return two folders within `folder`: the run, and the manifests of the host's engines."""
         with self._stream("results") as stream:
             archive.unpack(stream, folder)
         return folder / "jobs" / self.identity / "run", folder / "engines"

@@ -13,7 +13,7 @@ from infer_bench.core.errors import InferBenchError, one_line
 _SSH_FAILED = 255
 _BEGIN = "infer-bench-begins"  # a login script may print before we do
 # Without these, a dead link hangs for hours. Each applies only where the user has set none.
-_PATIENCE = {"serveraliveinterval": ("0", "10"), "connecttimeout": ("none", "20")}
+_TIMEOUTS = {"serveraliveinterval": ("0", "10"), "connecttimeout": ("none", "20")}
 
 
 class Unreachable(InferBenchError):
@@ -31,7 +31,7 @@ class Ssh:
         settings = shown.stdout.decode(errors="replace").splitlines()
         options = [
             f"-o{name}={ours}"
-            for name, (unset, ours) in _PATIENCE.items()
+            for name, (unset, ours) in _TIMEOUTS.items()
             if f"{name} {unset}" in settings
         ]
         # The login shell, whichever it is, sees only these two words. All else goes by stdin.
@@ -44,7 +44,7 @@ class Ssh:
         arguments: Sequence[str],
         send: Callable[[IO[bytes]], None] | None = None,
     ) -> Iterator[IO[bytes]]:
-        """Gives the script's output. `send` writes its input."""
+        """Yield the script's output. `send` writes its input."""
         # bash reads a whole group before it runs any, which leaves the rest of stdin to the script.
         text = f"{{ echo; echo {_BEGIN}; set -- {shlex.join(arguments)}\n{script}\nexit; }}\n"
         with tempfile.TemporaryFile() as errors:

@@ -8,27 +8,58 @@ from pathlib import Path
 from infer_bench.analysis.result import Result
 from infer_bench.commands import build
 from infer_bench.commands.remote.host_run import HostRun, scratch_in
+from infer_bench.config.flags import Given
 from infer_bench.config.request import Request, as_command
 from infer_bench.core.errors import InferBenchError, StorageError, UsageError
+from infer_bench.core.serialization import dumps
 from infer_bench.harness import bundle, preflight, results, run_folder
+from infer_bench.harness.command import Command, with_module
 from infer_bench.harness.planning import USUAL_PRECISIONS
+from infer_bench.harness.request import parse
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import MODELS
-from infer_bench.store.run import HEADER_FILE
+from infer_bench.store.files import replace_file
+from infer_bench.store.run import HEADER_FILE, Run
 
 
 @dataclass(frozen=True)
 class Fleet:
     folder: Path  # the run of a single host; for several, it holds a run for each
     results: list[Result]
-    faults: list[str]  # of the hosts that gave no whole run, and then how to try those again
+    faults: list[str]  # why each host that failed did so, and last how to try those again
 
     @classmethod
     def of_one(cls, result: Result) -> "Fleet":
         return cls(result.folder, [result], [])
 
+    @property
+    def succeeded(self) -> bool:
+        return all(result.succeeded for result in self.results) and not self.faults
 
-def run_on_hosts(request: Request, command: str = "sweep") -> Fleet:
+
+def dispatch(command: Command, given: Given, module: Path | None = None) -> tuple[Fleet, Request]:
+    """Run the command where its flags say: on this machine, or on each `--host`."""
+    if "host" not in given:
+        request = command.request(given, module)
+        return Fleet.of_one(command.run(request)), request
+    request = with_module(parse(given), module)
+    if command.check and not request.resume:
+        command.check(request)
+    sent = command.for_a_bundle(request) if command.for_a_bundle else request
+    fleet = _run_on_hosts(sent, command.name)
+    if request.data.preprocess:
+        for result in fleet.results:
+            _record_preprocess(result.run, request.data.preprocess)
+    return fleet, request
+
+
+def _record_preprocess(run: Run, function: str) -> None:
+    """The host was sent only the function's results. A deployed folder needs the function."""
+    run.header = replace(run.header, request=run.header.request | {"preprocess": function})
+    replace_file(run.folder / HEADER_FILE, dumps(run.header, indent=1))
+
+
+def _run_on_hosts(request: Request, command: str) -> Fleet:
     """The hosts work at the same time. Among several, a host's failure costs its own run alone."""
     progress, several = Progress(), len(request.hosts) > 1
     if several:

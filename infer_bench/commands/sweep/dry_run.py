@@ -1,5 +1,6 @@
 """What a sweep would build and measure, and a rough idea of its time and disk."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -91,7 +92,8 @@ def forecast(request: Request) -> Forecast:
 
 def _missing_steps(context: Context, planned: Planned, size: _Size) -> list[BuildStep]:
     cell, model, recipe = planned.cell, planned.model, planned.engine_target.recipe
-    _is_there(partial(building.check_runnable, planned))
+    with contextlib.suppress(NotBuilt):
+        building.check_runnable(planned)
     original = model.original
     if recipe.start == MODULE and cell.model.lower().endswith(".onnx"):
         raise Unsupported("PyTorch cannot run an ONNX file")
@@ -121,11 +123,11 @@ def _missing_steps(context: Context, planned: Planned, size: _Size) -> list[Buil
     return [
         BuildStep(f"{cell.model}: {what}", seconds, disk_mb)
         for get, what, seconds, disk_mb in wanted
-        if not _is_there(get)
+        if not _is_cached(get)
     ]
 
 
-def _is_there(get: Callable[[], object]) -> bool:
+def _is_cached(get: Callable[[], object]) -> bool:
     try:
         get()
     except NotBuilt:
@@ -140,7 +142,7 @@ def _size(context: Context, model: Model) -> _Size:
     else:
         parameters = file.stat().st_size / 4 if file.is_file() else 2e7
     macs, item_bytes = parameters * _MACS_A_PARAMETER, 3 * 224 * 224
-    if _is_there(lambda: model.manifest):
+    if _is_cached(lambda: model.manifest):
         manifest = model.manifest
         parameters, macs = manifest.parameters, manifest.macs
         item_bytes = sum(math.prod(s.shape) * (1 if s.image_layout else 4) for s in manifest.inputs)
@@ -151,7 +153,7 @@ def _size(context: Context, model: Model) -> _Size:
 
 
 def _items(context: Context, model: Model) -> int:
-    if _is_there(lambda: model.inputs(EVALUATION)):
+    if _is_cached(lambda: model.inputs(EVALUATION)):
         return model.prepared(EVALUATION).count
     data = context.request.data.data
     if data and data.is_dir():

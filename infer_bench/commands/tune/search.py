@@ -10,7 +10,7 @@ import numpy as np
 
 # Settings seldom make up more than this, once an engine has been tried at both ends of its range.
 _WORTH_TUNING, _MOST_FAMILIES = 1.35, 3
-_CLOSE, _MOST_IN_A_PLAYOFF = 0.15, 4  # at first; both narrow as blocks add up
+_CLOSE, _MOST_IN_A_PLAYOFF = 0.15, 4  # both shrink as blocks add up
 
 
 @dataclass(frozen=True)
@@ -30,40 +30,38 @@ class Space:
     batches: Sequence[int]
     threads: Sequence[int]
     concurrencies: Sequence[int]
-    options: Mapping[str, Sequence[str]]  # the values beside the default
+    options: Mapping[str, Sequence[str]]  # the values other than the default
     on_cpu: bool
 
     def points(self) -> Iterator[Point]:
-        choices = ([None, *((key, value) for value in values)] for key, values in self._options())
+        options = sorted(self.options.items())
+        choices = ([None, *((key, value) for value in values)] for key, values in options)
         axes = (self.batches, self.threads, self.concurrencies, itertools.product(*choices))
-        for batch, threads, at_once, options in itertools.product(*axes):
-            point = Point(self.usual.family, batch, threads, at_once, tuple(filter(None, options)))
+        for batch, threads, at_once, chosen in itertools.product(*axes):
+            point = Point(self.usual.family, batch, threads, at_once, tuple(filter(None, chosen)))
             if self._makes_sense(point):
                 yield point
 
     def far_end(self, objective: str) -> Point:
-        """Where a family may shine that is poor at its usual settings."""
+        """The settings at which a family may be fast although it is slow at its usual ones."""
         usual = self.usual
         if objective == "latency":
             return replace(usual, threads=self.threads[0])
         if not self.on_cpu:
             return replace(usual, batch=self.batches[-1])
-        crowded = (replace(usual, concurrency=count) for count in reversed(self.concurrencies))
-        return next(filter(self._makes_sense, crowded), usual)
+        busiest = (replace(usual, concurrency=count) for count in reversed(self.concurrencies))
+        return next(filter(self._makes_sense, busiest), usual)
 
     def neighbours(self, point: Point) -> list[Point]:
-        found = [replace(point, batch=n) for n in _beside(self.batches, point.batch)]
-        found += [replace(point, threads=n) for n in _beside(self.threads, point.threads)]
-        counts = _beside(self.concurrencies, point.concurrency)
+        found = [replace(point, batch=n) for n in _adjacent(self.batches, point.batch)]
+        found += [replace(point, threads=n) for n in _adjacent(self.threads, point.threads)]
+        counts = _adjacent(self.concurrencies, point.concurrency)
         found += [replace(point, concurrency=n) for n in counts]
-        for key, values in self._options():
+        for key, values in sorted(self.options.items()):
             rest = [pair for pair in point.options if pair[0] != key]
             changes = [rest, *([*rest, (key, value)] for value in values)]
             found += [replace(point, options=tuple(sorted(each))) for each in changes]
         return [each for each in found if each != point and self._makes_sense(each)]
-
-    def _options(self) -> list[tuple[str, Sequence[str]]]:
-        return sorted(self.options.items())
 
     def _makes_sense(self, point: Point) -> bool:
         """Requests beyond a CPU's threads only wait."""
@@ -78,7 +76,7 @@ class Standings:
         self.scores: dict[Point, float] = {}  # logarithms of cost, up to a constant
 
     def add(self, rounds: Mapping[Point, Sequence[float]]) -> None:
-        """Each point's logarithm of cost, round by round."""
+        """Add a race. `rounds` has the logarithm of each point's cost, round by round."""
         if not rounds:
             return
         levels = [statistics.fmean(costs) for costs in zip(*rounds.values(), strict=True)]
@@ -112,6 +110,6 @@ class Standings:
         return [point for point in ranked if self.scores[point] - self.scores[ranked[0]] <= gap]
 
 
-def _beside(values: Sequence[int], value: int) -> list[int]:
+def _adjacent(values: Sequence[int], value: int) -> list[int]:
     place = values.index(value)
     return [*values[max(place - 1, 0) : place], *values[place + 1 : place + 2]]

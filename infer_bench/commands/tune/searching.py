@@ -27,6 +27,14 @@ _HEADROOM = 0.75  # of a limit on time, for the finalist that is kept in reserve
 _RUNTIME_MB, _COPIES = 600, 4  # a guess at memory, before any check has measured it
 
 
+def check_one(stages: Stages, built: BuiltCell) -> Row | None:
+    """The cell's row before any timing, or None if its check failed."""
+    cell, run = built.cell, stages.run
+    if not stages.check([built]):
+        return None
+    return worded(checked_row(cell, run.models[cell.model_key], run.checks[cell.id]))
+
+
 class Search:
     def __init__(self, stages: Stages, candidates: Candidates) -> None:
         self._stages, self._run, self._candidates = stages, stages.run, candidates
@@ -36,7 +44,7 @@ class Search:
         self._built: dict[Point, BuiltCell] = {}
         self._times_ms: dict[Point, list[float]] = defaultdict(list)
         self._tried: set[Point] = set()
-        self._rows: dict[Point, Row | None] = {}  # of those checked
+        self._rows: dict[Point, Row | None] = {}  # the points that have been checked
         self.cut_short = False
 
     @property
@@ -67,15 +75,15 @@ class Search:
         while running := [p for p in self._in_the_running(headroom) if p in allowed]:
             if (leader := running[0]) in self._rows:
                 return leader
-            self.checked(leader)
+            self._check(leader)
         return None
 
     def reserve(self) -> Point | None:
-        """In case the winner's interval, measured afresh, does not keep a limit on time."""
+        """A spare finalist, in case the winner misses a limit on time when measured afresh."""
         return self.best(headroom=_HEADROOM)
 
     def nearest(self) -> list[Point]:
-        """For when nothing qualifies: each checked family's quickest call."""
+        """Each checked family's quickest point, which is shown when nothing qualifies."""
         checked = [point for point, row in self._rows.items() if row and point in self._times_ms]
         families = {point.family for point in checked}
         timed = sorted((p for p in self._times_ms if p.family in families), key=self._p50_ms)
@@ -85,16 +93,9 @@ class Search:
         found = {point: self._fault(point) for point in self._rows}
         return {point: fault for point, fault in found.items() if fault}
 
-    def checked(self, point: Point) -> Row | None:
-        if point not in self._rows:
-            self._build([point])
-            planned, run = self._candidates.planned(point), self._run
-            if self._can_run(point):
-                self._stages.check([self._built[point]])
-            cell, check = planned.cell, run.checks.get(planned.cell.id)
-            model = run.models[cell.model_key]
-            self._rows[point] = worded(checked_row(cell, model, check)) if check else None
-        return self._rows[point]
+    def _check(self, point: Point) -> None:
+        """`point` is in the running, so it is built and has not failed."""
+        self._rows[point] = check_one(self._stages, self._built[point])
 
     def _worth_trying(self) -> list[Point]:
         while True:
@@ -105,10 +106,10 @@ class Search:
             if not unchecked:
                 near = (n for p in leaders for n in self._spaces[p.family].neighbours(p))
                 return [point for point in dict.fromkeys(near) if point not in self._tried]
-            self.checked(unchecked[0])
+            self._check(unchecked[0])
 
     def _in_the_running(self, headroom: float = 1) -> list[Point]:
-        """Best first. Poor outputs rule out a whole family; the rest, one point."""
+        """The best comes first. Poor outputs rule out a family, and other faults one point."""
         faulty = self.faults()
         families = {point.family for point in faulty if self._fault(point, outputs_only=True)}
         out = [p for p in self._times_ms if p in faulty or p.family in families]

@@ -48,7 +48,7 @@ def engine_targets(context: Context, model: Model) -> list[EngineTarget]:
     found = planning.engine_targets(context, [*dict.fromkeys([*precisions, *held])])
     # Settings name a cell here, so that the name is a flag too.
     unlabelled = (replace(each, engine=replace(each.engine, label=None)) for each in found)
-    unique = {(str(c.engine), c.target.device, c.target.precision): c for c in unlabelled}
+    unique = {(str(t.engine), t.target.device, t.target.precision): t for t in unlabelled}
     if not any(each.probe.runtime for each in found):
         raise InferBenchError(f"no engine can run that here: {found[0].probe.reason}")
     worth_trying = [
@@ -93,8 +93,8 @@ class Candidates:
         sizes = request.batches if "batch" in request.given else sizes
         threads = sorted({min(count, machine.usable_cores) for count in request.threads})
         threads = threads or (doublings(usual, machine.usable_cores) if on_cpu else [usual])
-        crowds = doublings(*threads) if on_cpu else _GPU_CONCURRENCIES
-        at_once = sorted(request.concurrencies or ((1,) if for_latency else crowds))
+        usual_at_once = doublings(*threads) if on_cpu else _GPU_CONCURRENCIES
+        at_once = sorted(request.concurrencies or ((1,) if for_latency else usual_at_once))
         options = {
             key: option.worth_trying
             for key, option in engines.named(family.engine.name).options.items()

@@ -20,17 +20,16 @@ from infer_bench.harness.stages import Stages, summarised
 from infer_bench.measure.schedule import FEWEST_BLOCKS
 from infer_bench.measure.schedulers import SharedRoundsScheduler
 
-COMMAND = "tune"
-USUAL_BUDGET_S = 300.0
-_RESCUE_SHARE, _SEARCH_SHARE = 0.5, 0.7  # of what is left of the budget
+_USUAL_BUDGET_S = 300.0
+_RESCUE_SHARE, _SEARCH_SHARE = 0.5, 0.7  # shares of what is left of the budget
 _FINAL_BLOCKS, _MOST_FINAL_BLOCKS = 5, 30
 
 
 def tune(request: Request) -> Result:
     with working_on(request) as context:
-        run = run_folder.open_run(request, context.machine, COMMAND)
+        run = run_folder.open_run(request, context.machine, TUNE.name)
         with summarised(context, run):
-            stages, budget_s = Stages(context, run), request.budget_s or USUAL_BUDGET_S
+            stages, budget_s = Stages(context, run), request.budget_s or _USUAL_BUDGET_S
             candidates, start = _candidates(stages), time.monotonic()
             if run.plan.cells:
                 rescued = rescue.stored(run, candidates.model.name)
@@ -110,4 +109,4 @@ def _search(stages: Stages, candidates: Candidates, budget_s: float, show_int8: 
     stages.record_plan([candidates.planned(point) for point in finalists])
 
 
-TUNE = Command(COMMAND, tune, space.check, space.for_a_bundle)
+TUNE = Command("tune", tune, space.check, space.for_a_bundle)

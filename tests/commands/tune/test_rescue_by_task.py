@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
-from infer_bench.commands.tune.rescuing import TooFewItems, rescue
+from infer_bench.commands.tune.rescue import TooFewItems, rescue
 from infer_bench.config import request
 from infer_bench.config.objective import Goal
 from infer_bench.harness import planning
