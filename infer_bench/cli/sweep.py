@@ -41,30 +41,29 @@ def sweep(arguments: argparse.Namespace, asked: Given) -> int:
     if "resume" not in asked and "host" not in asked:
         preflight.check(parse(asked))  # before the slower imports
 
-    from infer_bench.commands.remote import dispatch
+    from infer_bench.commands.remote.workflow import dispatch
     from infer_bench.commands.sweep import dry_run, dry_run_report
     from infer_bench.commands.sweep.workflow import SWEEP
 
     if arguments.dry_run:
         print(terminal.render(dry_run_report.sections(dry_run.forecast(SWEEP.request(asked)))))
         return 0
-    return _conclude(*dispatch.run(SWEEP, asked))
+    return _conclude(*dispatch(SWEEP, asked))
 
 
 def tune(arguments: argparse.Namespace, asked: Given) -> int:
     """Search engines and their settings for the best within your limits, and measure it afresh."""
-    from infer_bench.commands.remote import dispatch
+    from infer_bench.commands.remote.workflow import dispatch
     from infer_bench.commands.tune import report
     from infer_bench.commands.tune.workflow import TUNE
 
-    fleet, request = dispatch.run(TUNE, asked)
+    fleet, request = dispatch(TUNE, asked)
     searches = [report.section(each, request.given) for each in fleet.results]
     return _conclude(fleet, request, searches)
 
 
 def _conclude(fleet: "Fleet", request: Request, more: Sequence[Section] = ()) -> int:
     from infer_bench.commands.deploy.workflow import deploy_each
-    from infer_bench.commands.remote import dispatch
     from infer_bench.reporting import next_step, outcome, trust
 
     results, several = fleet.results, len(request.hosts) > 1
@@ -79,4 +78,4 @@ def _conclude(fleet: "Fleet", request: Request, more: Sequence[Section] = ()) ->
         print(f"\n{deploy_each(results, request)}")
     for fault in fleet.faults:
         print(printable(f"infer-bench: {fault}"), file=sys.stderr)
-    return 0 if dispatch.succeeded(fleet) else 1
+    return 0 if fleet.succeeded else 1
