@@ -39,18 +39,7 @@ class Checkpoint:
     file: Path
     tensors: dict[str, Any]
     classes: tuple[str, ...]
-    key: str | None = None  # of these weights in the file
-    other_keys: tuple[str, ...] = ()  # of the sets that were passed over
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        if not self.other_keys:
-            return ()
-        averaged = "the averaged weights" if re.search(_AVERAGED, self.key or "") else "the weights"
-        return (
-            f"{self.file.name}: {averaged} '{self.key}' were taken. For the others, give "
-            f"--weights-key {' or '.join(self.other_keys)}",
-        )
+    notes: tuple[str, ...]
 
 
 def read(file: Path, key: str | None = None) -> Checkpoint:
@@ -81,8 +70,14 @@ def read(file: Path, key: str | None = None) -> Checkpoint:
     averaged = [name for name in whole if re.search(_AVERAGED, name)]
     usual = [name for name in _WRAPPERS if name in sets]
     taken = key or next(iter([*averaged, *usual]), max(whole, key=lambda name: len(sets[name])))
-    others = () if key else tuple(name for name in whole if name and name != taken)
-    return Checkpoint(file, sets[taken], _class_names(saved), taken, others)
+    notes = []
+    if not key and (others := [name for name in whole if name and name != taken]):
+        which = "the averaged weights" if re.search(_AVERAGED, taken) else "the weights"
+        notes.append(
+            f"{file.name}: {which} '{taken}' were taken. For the others, give "
+            f"--weights-key {' or '.join(others)}"
+        )
+    return Checkpoint(file, sets[taken], _class_names(saved), tuple(notes))
 
 
 def matched_to(checkpoint: Checkpoint, model: Any, name: str) -> dict[str, Any]:

@@ -26,9 +26,8 @@ def to_scores(model: onnx.ModelProto, name: str) -> None:
             f"{name}: its output '{texts[0].name}' is text, which cannot be scored. Export it with "
             "its probabilities too"
         )
-    for value in texts:
-        graph.output.remove(value)
     if texts:
+        graphs.remove_where(graph.output, lambda value: value in texts)
         _drop_unused_nodes(graph)
 
 
@@ -41,9 +40,8 @@ def _names_in(graph: onnx.GraphProto) -> list[str]:
     constants = {tensor.name: tensor for tensor in graph.initializer}
     for node in (node for node in graph.node if node.domain == "ai.onnx.ml"):
         for each in (each for each in node.attribute if each.name.startswith("classlabels_")):
-            return [text.decode(errors="replace") for text in each.strings] or [
-                *map(str, each.ints)
-            ]
+            texts = [text.decode(errors="replace") for text in each.strings]
+            return texts or [*map(str, each.ints)]
         if node.op_type == "ArrayFeatureExtractor" and node.input[0] == "classes" in constants:
             return [*map(str, numpy_helper.to_array(constants["classes"]).ravel())]
     return []
@@ -56,9 +54,8 @@ def _drop_unused_nodes(graph: onnx.GraphProto) -> None:
         if needed.isdisjoint(node.output):
             graph.node.remove(node)
         else:
-            needed.update(name for each in graphs.nested(node) for name in each.input)
-    for tensor in [tensor for tensor in graph.initializer if tensor.name not in needed]:
-        graph.initializer.remove(tensor)
+            needed.update(graphs.reads(node))
+    graphs.remove_where(graph.initializer, lambda tensor: tensor.name not in needed)
 
 
 def _unzip_maps(graph: onnx.GraphProto) -> None:

@@ -18,7 +18,6 @@ from infer_bench.core.manifest import BATCH_SYMBOL, GRAPH_FILE, Manifest
 from infer_bench.core.serialization import digest, dumps
 from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.models import graphs, metadata, networks, onnx_file, randomness, torch_file
-from infer_bench.models.metadata import shorten_paths
 from infer_bench.models.module_copies import exportable
 from infer_bench.models.networks import Network
 from infer_bench.models.ort_session import plain_session
@@ -48,8 +47,7 @@ def _fingerprint_of_module(source: Source, shapes: Shapes) -> str:
     probes = [
         torch.randn_like(t) if t.is_floating_point() else t for t in network.examples.values()
     ]
-    with torch.no_grad():
-        outputs = torch_file.output_tensors(module(*probes))
+    outputs = torch_file.run(module, probes)
     for tensor in filter(torch.is_tensor, [*module.state_dict().values(), *probes, *outputs]):
         hasher.update(f"{tensor.shape}".encode() + tensor.detach().numpy().tobytes())
     for kind in dict.fromkeys(type(layer) for layer in module.modules()):
@@ -163,9 +161,7 @@ def _tidy(model: onnx.ModelProto) -> onnx.ModelProto:
     ranks = {v.name: len(v.type.tensor_type.shape.dim) for v in (*graph.value_info, *graph.input)}
     for node in graphs.all_nodes(graph):
         # Stack traces hold this machine's paths, which would change the model's hash.
-        kept = [entry for entry in node.metadata_props if "stack_trace" not in entry.key]
-        node.ClearField("metadata_props")
-        node.metadata_props.extend(kept)
+        graphs.remove_where(node.metadata_props, lambda entry: "stack_trace" in entry.key)
         # Runtimes have INT8 kernels for the pooling operator, but not for the mean it becomes.
         if (
             node.op_type == "ReduceMean"
@@ -177,7 +173,7 @@ def _tidy(model: onnx.ModelProto) -> onnx.ModelProto:
                 node.op_type = "GlobalAveragePool"
                 node.ClearField("attribute")
                 del node.input[1:]
-    shorten_paths(model)
+    metadata.shorten_paths(model)
     return model
 
 
@@ -186,14 +182,8 @@ def _verify(module: Any, manifest: Manifest, folder: Path, name: str) -> None:
     for batch in [manifest.fixed_batch] if manifest.fixed_batch else [1, 3]:
         feed = synthetic_batch(manifest.inputs, batch)
         actual = session.run(None, feed)
-        with torch.no_grad():
-            expected, again = (
-                [
-                    t.clone()
-                    for t in torch_file.output_tensors(module(*map(torch.tensor, feed.values())))
-                ]
-                for _ in range(2)
-            )
+        expected = torch_file.run(module, map(torch.tensor, feed.values()))
+        again = torch_file.run(module, map(torch.tensor, feed.values()))
         for output, wanted, repeated, got in zip(
             manifest.outputs, expected, again, actual, strict=True
         ):

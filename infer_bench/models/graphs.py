@@ -2,10 +2,10 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from graphlib import TopologicalSorter
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
@@ -14,6 +14,7 @@ from onnx import external_data_helper, version_converter
 from infer_bench.core.errors import Unsupported, UsageError, one_line
 from infer_bench.core.manifest import GRAPH_FILE
 
+ONNX_DOMAINS = ("", "ai.onnx")
 MULTIPLYING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 # Protobuf cannot hold 2 GB, and the tools need some room.
 LARGE_BYTES = 1_500_000_000
@@ -150,28 +151,26 @@ def rewritten(
     """Apply a tool that serialises the model. It sees a large model's weights as inputs."""
     if not is_large(model):
         return tool(model)
-    graph, listed = model.graph, {value.name for value in model.graph.input}
-    weights = [tensor for tensor in graph.initializer if _size(tensor) >= _WEIGHT_BYTES]
-    added = {tensor.name for tensor in weights} - listed
-    for index in reversed(range(len(graph.initializer))):
-        if _size(graph.initializer[index]) >= _WEIGHT_BYTES:
-            del graph.initializer[index]
-    graph.input.extend(
-        onnx.helper.make_tensor_value_info(t.name, t.data_type, t.dims)
-        for t in weights
-        if t.name in added
-    )
+    weights = [tensor for tensor in model.graph.initializer if _size(tensor) >= _WEIGHT_BYTES]
+    remove_where(model.graph.initializer, lambda tensor: _size(tensor) >= _WEIGHT_BYTES)
+    added = declare_as_inputs(model.graph, weights)
     result = tool(model)
-    inputs = [value for value in result.graph.input if value.name not in added]
-    result.graph.ClearField("input")
-    result.graph.input.extend(inputs)
+    remove_where(result.graph.input, lambda value: value.name in added)
     for tensor in weights:
         result.graph.initializer.add().CopyFrom(tensor)
     return result
 
 
+def declare_as_inputs(graph: onnx.GraphProto, weights: Iterable[onnx.TensorProto]) -> set[str]:
+    """Add each weight that is not yet an input, without its values. Return the names added."""
+    listed, declare = {value.name for value in graph.input}, onnx.helper.make_tensor_value_info
+    added = [declare(t.name, t.data_type, t.dims) for t in weights if t.name not in listed]
+    graph.input.extend(added)
+    return {value.name for value in added}
+
+
 def opset(model: onnx.ModelProto) -> int:
-    return next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), 0)
+    return next((o.version for o in model.opset_import if o.domain in ONNX_DOMAINS), 0)
 
 
 def raise_opset(model: onnx.ModelProto, version: int) -> onnx.ModelProto:
@@ -193,7 +192,7 @@ def raise_opset(model: onnx.ModelProto, version: int) -> onnx.ModelProto:
 
 
 def _dropped_operators(graph: onnx.GraphProto, version: int) -> set[str]:
-    used = {node.op_type for node in all_nodes(graph) if node.domain in ("", "ai.onnx")}
+    used = {node.op_type for node in all_nodes(graph) if node.domain in ONNX_DOMAINS}
     defs = onnx.defs
     return {n for n in used if not defs.has(n, version) or defs.get_schema(n, version).deprecated}
 
@@ -215,6 +214,11 @@ def nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
     yield node
     for graph in subgraphs(node):
         yield from all_nodes(graph)
+
+
+def reads(node: onnx.NodeProto) -> list[str]:
+    """The tensors that a node reads. A branch or a loop reads what the nodes inside it read."""
+    return [name for inner in nested(node) for name in inner.input]
 
 
 def constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
@@ -249,10 +253,9 @@ def output_axis(layer: onnx.NodeProto) -> int:
 
 
 def readers(graph: onnx.GraphProto) -> dict[str, list[onnx.NodeProto]]:
-    """By tensor. A branch or a loop reads what the nodes inside it read."""
     found: dict[str, list[onnx.NodeProto]] = {}
     for node in graph.node:
-        for name in {name for inner in nested(node) for name in inner.input}:
+        for name in set(reads(node)):
             found.setdefault(name, []).append(node)
     return found
 
@@ -270,10 +273,7 @@ def sort_nodes(graph: onnx.GraphProto) -> None:
     """Put each node after those that it reads, as the format demands and some tools neglect."""
     nodes = list(graph.node)
     maker = {name: n for n, node in enumerate(nodes) for name in node.output if name}
-    needs = {
-        n: {maker[name] for inner in nested(node) for name in inner.input if name in maker} - {n}
-        for n, node in enumerate(nodes)
-    }
+    needs = {n: {maker[t] for t in reads(node) if t in maker} - {n} for n, node in enumerate(nodes)}
     if any(need > n for n in needs for need in needs[n]):
         set_nodes(graph, [nodes[n] for n in TopologicalSorter(needs).static_order()])
 
@@ -291,7 +291,13 @@ def assign(tensor: onnx.TensorProto, values: np.ndarray) -> None:
 def drop_unread(graph: onnx.GraphProto) -> None:
     """Weights that nothing reads, and the declared types of what no node gives."""
     needed = readers(graph).keys() | {value.name for value in (*graph.input, *graph.output)}
-    for entries, kept in ((graph.initializer, needed), (graph.value_info, made(graph))):
-        for index in reversed(range(len(entries))):
-            if entries[index].name not in kept:
-                del entries[index]
+    remove_where(graph.initializer, lambda tensor: tensor.name not in needed)
+    given = made(graph)
+    remove_where(graph.value_info, lambda value: value.name not in given)
+
+
+def remove_where(entries: Any, unwanted: Callable[[Any], bool]) -> None:
+    """Delete from a repeated field in place, which copies none of the other entries."""
+    for index in reversed(range(len(entries))):
+        if unwanted(entries[index]):
+            del entries[index]

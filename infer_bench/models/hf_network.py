@@ -151,8 +151,8 @@ def _of_pictures(network: Network, folder: Path, name: str, shapes: Shapes) -> N
 def _of_texts(network: Network, folder: Path, name: str, shapes: Shapes) -> Network:
     with _loading(name, "tokenizer"):
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **_LOCAL_DATA)
-        tokens = hf_texts.from_tokenizer(tokenizer, network.module, folder, shapes, name)
-    graph, inputs, result = _calling(list(tokens.examples))
+        as_json, examples = hf_texts.from_tokenizer(tokenizer, network.module, folder, shapes, name)
+    graph, inputs, result = _calling(list(examples))
     layers, notes = {"model": network.module}, network.notes
     if network.output_names == ("logits",):
         answer = result.logits
@@ -170,9 +170,7 @@ def _of_texts(network: Network, folder: Path, name: str, shapes: Shapes) -> Netw
                 answer = answer.tracer.create_proxy("call_module", f"dense{number}", (answer,), {})
         notes += pooling.notes
     module = _module(graph, layers, (answer,))
-    return replace(
-        network, module=module, examples=tokens.examples, tokenizer=tokens.tokenizer, notes=notes
-    )
+    return replace(network, module=module, examples=examples, tokenizer=as_json, notes=notes)
 
 
 def _calling(names: Sequence[str]) -> tuple[Any, dict[str, Any], Any]:

@@ -1,7 +1,6 @@
 """A Hugging Face tokenizer, as one file that needs only the `tokenizers` package."""
 
 import inspect
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +12,14 @@ from infer_bench.core.errors import UsageError
 from infer_bench.models.hf_files import read_json
 from infer_bench.standalone.text_runner.text_input import FIELDS
 
-USUAL_LENGTH = 128
+_USUAL_LENGTH = 128
 _SHORTEST = 4
 
 
-@dataclass(frozen=True)
-class Tokens:
-    tokenizer: str  # as JSON
-    examples: dict[str, Any]
-
-
-def from_tokenizer(tokenizer: Any, model: Any, folder: Path, shapes: Shapes, name: str) -> Tokens:
+def from_tokenizer(
+    tokenizer: Any, model: Any, folder: Path, shapes: Shapes, name: str
+) -> tuple[str, dict[str, Any]]:
+    """The tokenizer as JSON, and an example of each of the model's inputs."""
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise UsageError(
             f"{name}: its {type(tokenizer).__name__} has no tokenizer.json form. Give the model "
@@ -61,13 +57,13 @@ def from_tokenizer(tokenizer: Any, model: Any, folder: Path, shapes: Shapes, nam
         for key, field in FIELDS.items()
         if key in given and key in taken
     }
-    return Tokens(own.to_str(), examples)
+    return own.to_str(), examples
 
 
 def _length(shapes: Shapes, most: int, name: str) -> int:
     asked = {shape for key, shape in shapes.items() if key in ("", *FIELDS)}
     if not asked:
-        return min(USUAL_LENGTH, most)
+        return min(_USUAL_LENGTH, most)
     shape = asked.pop()
     if asked or shape[:-1] not in ((), (1,)):
         raise UsageError(f"{name} takes texts. Give their length in tokens, as in --shape 128")

@@ -16,7 +16,7 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
 from infer_bench.core.drift import snr_db
-from infer_bench.models.torch_file import output_tensors
+from infer_bench.models import torch_file
 
 _WEIGHT_HOOKS = (WeightNorm, SpectralNorm, prune.BasePruningMethod)
 _SAME_DB = 60
@@ -49,9 +49,8 @@ def same_outputs(original: Any, other: Any, examples: Sequence[Any]) -> bool:
     probes = [draw(each.shape) if each.is_floating_point() else each for each in examples]
 
     def outputs(module: Any) -> list[Any]:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):  # so both draw the same noise
-            result = module(*(probe.clone() for probe in probes))
-        return [tensor.clone().numpy() for tensor in output_tensors(result)]
+        with torch.random.fork_rng(devices=[]):  # so both draw the same noise
+            return [each.numpy() for each in torch_file.run(module, map(torch.clone, probes))]
 
     wanted, got = outputs(original), outputs(other)
     return [each.shape for each in wanted] == [each.shape for each in got] and all(

@@ -277,8 +277,7 @@ def _examples(module: Any, given: Any, shapes: Shapes, name: str) -> dict[str, A
 
 
 def _first_output(network: Network) -> Any:
-    with torch.no_grad():
-        return torch_file.output_tensors(network.module(*network.examples.values()))[0]
+    return torch_file.run(network.module, network.examples.values())[0]
 
 
 def check_runs(network: Network, name: str) -> None:

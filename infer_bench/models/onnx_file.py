@@ -24,7 +24,6 @@ from infer_bench.models import (
     signature,
     value_dependence,
 )
-from infer_bench.models.metadata import shorten_paths
 from infer_bench.models.names import name_nodes
 from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.models.stored_form import stored_form
@@ -38,7 +37,7 @@ def survey(file: Path, arrays: Path | None) -> Survey:
     model = graphs.read_structure(file)
     weights = sorted({target for _, target in graphs.external_weights(model, file)})
     hashes = [file_hash(each) for each in (file, *weights)]
-    if shorten_paths(model):  # so that a cached copy which still has them is not used
+    if metadata.shorten_paths(model):  # so that a cached copy which still has them is not used
         hashes.append("short paths")
     return Survey(
         hash=digest(hashes),
@@ -62,9 +61,9 @@ def read_clean(file: Path) -> onnx.ModelProto:
         except Unsupported:  # ONNX Runtime has some older operators too, and names what it lacks
             model = graphs.read(file)
             graphs.sort_nodes(model.graph)
-    shorten_paths(model)
+    metadata.shorten_paths(model)
     class_outputs.to_scores(model, str(file))
-    if not any(each.domain in ("", "ai.onnx") for each in model.opset_import):
+    if not any(each.domain in graphs.ONNX_DOMAINS for each in model.opset_import):
         model.opset_import.append(onnx.helper.make_opsetid("", 13))
     # The sizes that the exporter noted down may not hold at another batch or shape.
     model.graph.ClearField("value_info")

@@ -66,14 +66,14 @@ def read_kernel(event: dict[str, Any]) -> Kernel:
         for side in ("input_type_shape", "output_type_shape")
     )
     precision = _PRECISIONS.get(inputs[0][0], "unknown") if inputs else "unknown"
-    count = _macs(operator, [s for _, s in inputs], outputs[0][1]) if inputs and outputs else 0
+    count = macs_of(operator, [s for _, s in inputs], outputs[0][1]) if inputs and outputs else 0
     if operator in _DYNAMIC_INT8:
         precision = Precision.INT8
     work = Work(details["provider"], precision, count, operator)
     return Kernel(event["name"], work, operator.startswith(_COMPILED_PREFIXES))
 
 
-def _macs(operator: str, inputs: list[list[int]], output: list[int]) -> int:
+def macs_of(operator: str, inputs: list[macs.Shape], output: macs.Shape) -> int:
     first = inputs[0]
     matrices = [shape for shape in inputs[1:] if len(shape) >= 2]
     if "Conv" in operator and matrices:

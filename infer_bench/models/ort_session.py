@@ -52,7 +52,8 @@ def session_options(level: str, threads: int = 0) -> Any:
     return options
 
 
-def plain_session(graph: Path, options: Any = None) -> Any:
+def plain_session(graph: Path | bytes, options: Any = None) -> Any:
     """The graph as written, on the CPU: the reference for a model that PyTorch does not have."""
     options = options or session_options("off")
-    return import_runtime().InferenceSession(str(graph), options, providers=[CPU_PROVIDER])
+    source = graph if isinstance(graph, bytes) else str(graph)
+    return import_runtime().InferenceSession(source, options, providers=[CPU_PROVIDER])

@@ -42,7 +42,8 @@ def describe(
     def one(name: str, array: np.ndarray) -> Output:
         if name in drawn or name in picked:
             return Output(name, "random" if name in drawn else "selection")
-        operator = _last_operator(name, makers)
+        last = _source(name, makers, _KEEPS_VALUES)
+        operator = last.op_type if last else ""
         levels = array.dtype.kind in "iu" and name not in indices
         levels = levels and (operator in _ROUNDS or operator.startswith(("QLinear", "QGemm")))
         sizes = [size for size in array.shape[1:] if size > 1]
@@ -72,11 +73,6 @@ def _source(
     return node
 
 
-def _last_operator(name: str, makers: dict[str, onnx.NodeProto]) -> str:
-    node = _source(name, makers, _KEEPS_VALUES)
-    return node.op_type if node else ""
-
-
 def _one_number(name: str, operator: str, array: np.ndarray) -> str:
     if array.dtype.kind != "f" or operator.startswith(("Greater", "Less", "Round")):
         return "index"
@@ -87,7 +83,7 @@ def _one_number(name: str, operator: str, array: np.ndarray) -> str:
 
 
 def _choices(model: onnx.ModelProto, arg_max: onnx.NodeProto) -> int | None:
-    axis = next((each.i for each in arg_max.attribute if each.name == "axis"), 0)
+    axis = graphs.setting(arg_max, "axis")
     with contextlib.suppress(Exception):  # then the labels say how many classes there are
         graph = onnx.shape_inference.infer_shapes(model).graph
         for value in (*graph.value_info, *graph.input, *graph.output):

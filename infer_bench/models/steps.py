@@ -1,7 +1,6 @@
 """The steps that bring a user's model into the pipeline. Each imports ONNX only when it runs."""
 
 import shutil
-from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
@@ -43,12 +42,6 @@ class Export(Step):
     def depends_on(self, model: Manifest | None) -> dict[str, Any]:
         return self.identity
 
-    def run(self, job: StepJob, folder: Path) -> Manifest:
-        return self.export(folder)
-
-    @abstractmethod
-    def export(self, folder: Path) -> Manifest: ...
-
 
 @dataclass
 class ImportOnnx(Export):
@@ -56,7 +49,7 @@ class ImportOnnx(Export):
     shapes: Shapes
     hints: Shapes
 
-    def export(self, folder: Path) -> Manifest:
+    def run(self, job: StepJob, folder: Path) -> Manifest:
         from infer_bench.models.onnx_file import import_file
 
         file = Path(self.source.target)
@@ -73,7 +66,7 @@ class ExportModule(Export):
     def version(self) -> str:
         return tool_versions(*_EXPORTERS)
 
-    def export(self, folder: Path) -> Manifest:
+    def run(self, job: StepJob, folder: Path) -> Manifest:
         from infer_bench.models.export import export
 
         return export(self.source, self.shapes, self.pretrained, self.mnist, folder)
@@ -88,7 +81,7 @@ class ExportHuggingFace(Export):
     def version(self) -> str:
         return tool_versions(*_EXPORTERS, "transformers", "tokenizers")
 
-    def export(self, folder: Path) -> Manifest:
+    def run(self, job: StepJob, folder: Path) -> Manifest:
         from infer_bench.models import export, hf_network
 
         network = hf_network.build(self.files, self.source.name, self.shapes)
@@ -108,7 +101,7 @@ class ImportVariant(Export):
 
     name = "variant"
 
-    def export(self, folder: Path) -> Manifest:
+    def run(self, job: StepJob, folder: Path) -> Manifest:
         from infer_bench.models import variant_ports
 
         outputs = variant_ports.original_outputs(self.original, self.original_folder)

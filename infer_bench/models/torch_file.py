@@ -4,7 +4,7 @@ import io
 import json
 import sys
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -69,6 +69,12 @@ def output_tensors(result: Any) -> list[Any]:
     if isinstance(result, torch.Tensor):
         return [result]
     return [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+
+
+def run(module: Any, inputs: Iterable[Any]) -> list[Any]:
+    """Copies of a module's outputs, since it may reuse their memory on the next call."""
+    with torch.no_grad():
+        return [tensor.clone() for tensor in output_tensors(module(*inputs))]
 
 
 def load_from_caller(file: Path) -> tuple[tuple[str, ...], Any]:

@@ -18,8 +18,7 @@ def _within(graph: onnx.GraphProto, varying: set[str]) -> list[str]:
     """Adds to `varying` the tensors that follow from those in it."""
     found = []
     for node in graph.node:
-        reads = {name for inner in graphs.nested(node) for name in inner.input}
-        if node.op_type in _READS_ONLY_SIZES or varying.isdisjoint(reads):
+        if node.op_type in _READS_ONLY_SIZES or varying.isdisjoint(graphs.reads(node)):
             continue
         for body in graphs.subgraphs(node):
             counters = 2 if node.op_type == "Loop" else 0

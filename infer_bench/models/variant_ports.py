@@ -10,12 +10,12 @@ from infer_bench.core.manifest import GRAPH_FILE, OPEN, Manifest, Port
 from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import StoredForm
 from infer_bench.data.synthetic import synthetic_batch
-from infer_bench.models.ort_session import plain_session, session_options
+from infer_bench.models.ort_session import plain_session
 
 
 def original_outputs(model: Manifest, exported: Path) -> list[Port]:
     """From one call, since exporters seldom declare them. Sizes that may vary are open."""
-    session = plain_session(exported / GRAPH_FILE, session_options("off"))
+    session = plain_session(exported / GRAPH_FILE)
     values = session.run(None, synthetic_batch(model.inputs, model.fixed_batch or 1))
     found = []
     for output, value in zip(model.outputs, values, strict=True):

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -12,11 +11,10 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from infer_bench.core import macs
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.manifest import Manifest
 from infer_bench.data.inputs import Inputs
-from infer_bench.models import graphs, recipes
+from infer_bench.models import graphs, ort_profile, recipes
 from infer_bench.models.names import Names
 from infer_bench.models.recipes import Int8Choices, Int8Recipe
 from infer_bench.quantize import (
@@ -59,8 +57,9 @@ class BuiltinQuantizer:
         self.layers = LayerMap(original.graph, self._folded.graph)
         self._feeding = feeding_layers(self._folded.graph)
         self._usual = place(self._folded.graph, recipe)
+        self.int8_nodes = self._usual.nodes  # where none is kept in float
         weights = graphs.constants(self._folded.graph)
-        self._weighted = [node for node in self.nodes() if layers.has_int8_kernel(node, weights)]
+        self._weighted = [node for node in self.int8_nodes if layers.has_int8_kernel(node, weights)]
         self._has_depthwise = any(
             layers.is_depthwise(node, weights[node.input[1]]) for node in self._weighted
         )
@@ -78,15 +77,11 @@ class BuiltinQuantizer:
             self._models[True] = self._smoothed(model) if moved else self._folded
         return self._models[equalise]
 
-    def placement(self, in_float: tuple[str, ...] = ()) -> Placement:
+    def _placement(self, in_float: tuple[str, ...]) -> Placement:
         if not in_float:
             return self._usual
         graph, keys = self._folded.graph, set(in_float)
         return place(graph, self.recipe, {n.name for n in graph.node if self.layers.key(n) in keys})
-
-    def nodes(self, in_float: tuple[str, ...] = ()) -> list[onnx.NodeProto]:
-        """Those that are then in INT8."""
-        return self.placement(in_float).nodes
 
     def quantised(self, choices: Int8Choices) -> onnx.ModelProto:
         """With FP32 between its INT8 layers, whatever the recipe."""
@@ -135,7 +130,7 @@ class BuiltinQuantizer:
             return any(self.layers.owners.get(name) == site.layer for name in tensors)
 
         # A node that folding made has no name to be stored under, and follows its neighbours.
-        keys = (self.layers.key(node) for node in self.nodes() if rounds_it(node))
+        keys = (self.layers.key(node) for node in self.int8_nodes if rounds_it(node))
         return frozenset(filter(self.layers.is_original, keys))
 
     def share(self, kept: Kept) -> float:
@@ -149,7 +144,12 @@ class BuiltinQuantizer:
         ends = {name for node in self._weighted for name in (node.input[0], node.output[0])}
         shapes = self._calibrator.shapes(self._folded, ends)
         shapes |= {name: tuple(t.dims) for name, t in graphs.constants(self._folded.graph).items()}
-        return {self.layers.key(node): _macs(node, shapes) for node in self._weighted}
+        return {
+            self.layers.key(node): ort_profile.macs_of(
+                node.op_type, [shapes[name] for name in node.input[:2]], shapes[node.output[0]]
+            )
+            for node in self._weighted
+        }
 
     def _smoothed(self, model: onnx.ModelProto) -> onnx.ModelProto:
         peaks = self._calibrator.peaks(model)
@@ -166,14 +166,14 @@ class BuiltinQuantizer:
         return offsets.measure(stepper, roundings, feeds)
 
     def _rounded(self, choices: Int8Choices, measured: Mapping[str, np.ndarray]) -> onnx.ModelProto:
-        exact, placement = self.float_model(choices.equalise), self.placement(choices.in_float)
+        exact, placement = self.float_model(choices.equalise), self._placement(choices.in_float)
         statistics = self._calibrated(exact, placement.rounded)
         ranges = self._ranges(placement, statistics, choices.method)
-        model = qdq.with_qdq(
+        model = qdq.Writer(
             exact, self.recipe, placement, ranges, statistics.means, measured, choices.per_channel
-        )
+        ).write()
         if choices.in_float:
-            left_out = {n.name for n in self.nodes()} - {n.name for n in placement.nodes}
+            left_out = {n.name for n in self.int8_nodes} - {n.name for n in placement.nodes}
             _keep_in_float(model.graph, left_out)
         return model
 
@@ -204,13 +204,6 @@ class BuiltinQuantizer:
         return {name: hulls[placement.leader(name)] for name in placement.rounded}
 
 
-def _macs(node: onnx.NodeProto, shapes: dict[str, tuple[int, ...]]) -> int:
-    given, weight, result = (shapes[name] for name in (*node.input[:2], node.output[0]))
-    if "Conv" in node.op_type:
-        return macs.convolution((result if node.op_type == "Conv" else given), weight)
-    return macs.matrix_product(result, math.prod(weight) // result[-1])
-
-
 def _keep_in_float(graph: onnx.GraphProto, kept: set[str]) -> None:
     """ONNX Runtime quantises a float layer that it finds between DQ and Q. A copy stops that."""
     makers, names, nodes = graphs.makers(graph), Names(graph), []
@@ -220,10 +213,8 @@ def _keep_in_float(graph: onnx.GraphProto, kept: set[str]) -> None:
             while source and source.op_type in layers.MOVING:  # it moves Q and DQ through these
                 source = makers.get(source.input[0])
             if source and source.op_type == "DequantizeLinear":
-                result, name = (
-                    names.new(f"{node.output[0]}/in_float"),
-                    names.new(f"{node.name}/copy"),
-                )
+                result = names.new(f"{node.output[0]}/in_float")
+                name = names.new(f"{node.name}/copy")
                 nodes.append(helper.make_node("Sum", [node.input[0]], [result], name))
                 node.input[0] = result
         nodes.append(node)

@@ -39,7 +39,7 @@ class Calibrator:
     def peaks(self, model: onnx.ModelProto) -> dict[str, np.ndarray]:
         """The largest magnitude in each channel of the tensors that smoothing can even out."""
         found = smoothing.multipliers(model.graph)
-        axes = {each.node.output[0]: layers.channel_axis(each.readers[0]) for each in found}
+        axes = {node.output[0]: layers.channel_axis(readers[0]) for node, readers in found}
         if not axes:
             return {}
         size, peaks = self.fixed_batch or 1, dict[str, np.ndarray]()

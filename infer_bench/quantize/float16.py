@@ -12,8 +12,7 @@ def to_float16(model: onnx.ModelProto) -> onnx.ModelProto:
     # The converter would define an input that is also an output twice.
     inputs = {value.name for value in model.graph.input}
     passed = [(n, value) for n, value in enumerate(model.graph.output) if value.name in inputs]
-    for position, _ in reversed(passed):
-        del model.graph.output[position]
+    graphs.remove_where(model.graph.output, lambda value: value.name in inputs)
     half = _convert(model)
     for position, value in passed:
         half.graph.output.insert(position, value)
@@ -43,9 +42,5 @@ def _constants_as_weights(graph: onnx.GraphProto) -> None:
         graph.initializer.append(node.attribute[0].t)
         graph.initializer[-1].name = node.output[0]
     weights = {tensor.name for tensor in graph.initializer}
-    for position in reversed(range(len(graph.node))):
-        if graph.node[position].output[0] in weights:
-            del graph.node[position]
-    for position in reversed(range(len(graph.value_info))):
-        if graph.value_info[position].name in weights:
-            del graph.value_info[position]
+    graphs.remove_where(graph.node, lambda node: node.output[0] in weights)
+    graphs.remove_where(graph.value_info, lambda value: value.name in weights)

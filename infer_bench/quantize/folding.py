@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.models import graphs
 from infer_bench.models.names import Names, name_nodes
 from infer_bench.models.ort_session import plain_session, session_options
@@ -51,14 +50,11 @@ def _fold(model: onnx.ModelProto, left_out: str, scratch: Path) -> onnx.ModelPro
     )
     options.add_session_config_entry("session.disable_prepacking", "1")  # it is never run
     options.add_session_config_entry("optimization.disable_specified_optimizers", left_out)
-    graphs.write(model, scratch)
-    plain_session(scratch / GRAPH_FILE, options)
+    plain_session(graphs.write(model, scratch), options)
     onnx.shape_inference.infer_shapes_path(scratch / "basic.onnx")
     result = graphs.read(scratch / "basic.onnx")
-    used = {"", "ai.onnx", *(node.domain for node in graphs.all_nodes(result.graph))}
-    imports = [each for each in result.opset_import if each.domain in used]
-    result.ClearField("opset_import")
-    result.opset_import.extend(imports)
+    used = {*graphs.ONNX_DOMAINS, *(node.domain for node in graphs.all_nodes(result.graph))}
+    graphs.remove_where(result.opset_import, lambda each: each.domain not in used)
     return result
 
 

@@ -15,16 +15,15 @@ from infer_bench.quantize.expansions import EXPANSIONS, Expansion
 
 _IR_VERSION = 8
 _QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
-_ONNX = ("", "ai.onnx")
 
 
 def lowered(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     """Changes `model`. One that gains nothing from `opset` gets the oldest, and serves both."""
     _widen_scales(model)
-    if graphs.opset(model) <= recipes.OLD_OPSETS[0]:
-        return model
     present, oldest = graphs.opset(model), recipes.OLD_OPSETS[0]
-    nodes = [node for node in graphs.all_nodes(model.graph) if node.domain in _ONNX]
+    if present <= oldest:
+        return model
+    nodes = [node for node in graphs.all_nodes(model.graph) if node.domain in graphs.ONNX_DOMAINS]
     later = {node.op_type for node in nodes if not _schema(node, oldest)}
     if later <= {"Gelu", "Mish"} and not any(_has_later_attributes(n) for n in nodes):
         opset = oldest
@@ -32,9 +31,8 @@ def lowered(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     # TensorRT 8.5 lacks LayerNormalization, and needs this opset only for what cannot be expanded.
     expand = {"LayerNormalization"} if later - EXPANSIONS.keys() else set()
     _Lowering(model, opset, expand).rewrite(model.graph)
-    others = [each for each in model.opset_import if each.domain not in _ONNX]
-    model.ClearField("opset_import")
-    model.opset_import.extend([helper.make_opsetid("", opset), *others])
+    graphs.remove_where(model.opset_import, lambda each: each.domain in graphs.ONNX_DOMAINS)
+    model.opset_import.insert(0, helper.make_opsetid("", opset))
     model.ir_version = min(model.ir_version, _IR_VERSION)
     graphs.drop_unread(model.graph)
     if not graphs.is_large(model):
@@ -86,12 +84,7 @@ class _Lowering:
         self._names, self._constants = Names(model.graph), graphs.all_constants(model.graph)
         self._tensors: dict[str, onnx.TypeProto.Tensor] = {}
         declared = graphs.without_weights(model)
-        inputs = {value.name for value in model.graph.input}
-        declared.graph.input.extend(
-            helper.make_tensor_value_info(each.name, each.data_type, each.dims)
-            for each in model.graph.initializer
-            if each.name not in inputs
-        )
+        graphs.declare_as_inputs(declared.graph, model.graph.initializer)
         for body in graphs.all_graphs(onnx.shape_inference.infer_shapes(declared).graph):
             for value in (*body.input, *body.output, *body.value_info):
                 self._tensors[value.name] = value.type.tensor_type
@@ -101,7 +94,7 @@ class _Lowering:
         for node in graph.node:
             for body in graphs.subgraphs(node):
                 self.rewrite(body)
-            nodes += self._lowered(node) if node.domain in _ONNX else [node]
+            nodes += self._lowered(node) if node.domain in graphs.ONNX_DOMAINS else [node]
         graphs.set_nodes(graph, nodes)
 
     def _lowered(self, node: onnx.NodeProto) -> list[onnx.NodeProto]:
@@ -175,5 +168,4 @@ def _has(node: onnx.NodeProto, attribute: str) -> bool:
 
 
 def _remove(node: onnx.NodeProto, attribute: str) -> None:
-    for each in [each for each in node.attribute if each.name == attribute]:
-        node.attribute.remove(each)
+    graphs.remove_where(node.attribute, lambda each: each.name == attribute)

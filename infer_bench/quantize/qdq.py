@@ -38,28 +38,6 @@ def _activation_grid(low: float, high: float, centred: bool, signed: bool) -> Gr
     return Grid(np.array(scale, "f4"), np.array(zero, "u1"))
 
 
-def with_qdq(
-    exact: onnx.ModelProto,
-    recipe: Int8Recipe,
-    placement: Placement,
-    ranges: Mapping[str, Interval],
-    means: Mapping[tuple[str, int], np.ndarray],
-    offsets: Mapping[str, np.ndarray],
-    per_channel: bool,
-) -> onnx.ModelProto:
-    """A new model. `ranges` are those of the rounded tensors, and `means` of the layers' inputs.
-
-    `offsets` are taken off the biases, by node.
-    """
-    model = graphs.without_weights(exact)
-    grids = {
-        name: _activation_grid(*ranges[name], name in placement.centred, recipe.signed_activations)
-        for name in placement.rounded
-    }
-    _Writer(exact.graph, model.graph, recipe, placement, grids, means, offsets, per_channel).write()
-    return model
-
-
 @dataclass(frozen=True)
 class Rounding:
     quantise: onnx.NodeProto
@@ -81,31 +59,40 @@ def roundings(graph: onnx.GraphProto, known: Container[str]) -> dict[str, Roundi
     return found
 
 
-class _Writer:
+class Writer:
+    """`ranges` are those of the rounded tensors, and `means` those of the layers' inputs.
+
+    `offsets` holds what to take off each node's bias.
+    """
+
     def __init__(
         self,
-        exact: onnx.GraphProto,
-        graph: onnx.GraphProto,
+        exact: onnx.ModelProto,
         recipe: Int8Recipe,
         placement: Placement,
-        grids: Mapping[str, Grid],
+        ranges: Mapping[str, Interval],
         means: Mapping[tuple[str, int], np.ndarray],
         offsets: Mapping[str, np.ndarray],
         per_channel: bool,
     ) -> None:
-        self._exact, self._graph, self._recipe, self._placement = exact, graph, recipe, placement
-        self._grids, self._means, self._offsets = grids, means, offsets
-        self._per_channel = per_channel
-        self._constants, self._names = graphs.constants(exact), Names(graph)
+        self._exact, self._model = exact.graph, graphs.without_weights(exact)
+        self._recipe, self._placement, self._per_channel = recipe, placement, per_channel
+        self._means, self._offsets = means, offsets
+        self._grids = {
+            t: _activation_grid(*ranges[t], t in placement.centred, recipe.signed_activations)
+            for t in placement.rounded
+        }
+        self._constants, self._names = graphs.constants(exact.graph), Names(self._model.graph)
         self._names.taken.update(self._constants)
-        self._outputs = {value.name for value in graph.output}
+        self._outputs = {value.name for value in exact.graph.output}
         self._nodes: list[onnx.NodeProto] = []
         self._read_as: dict[str, str] = {}  # a rounded tensor → the output of its DQ
         self._integers: dict[str, tuple[str, str]] = {}  # → that of its Q, and its zero point
         self._weights: dict[tuple[str, int | None, bytes], str] = {}
 
-    def write(self) -> None:
-        graph, placement = self._graph, self._placement
+    def write(self) -> onnx.ModelProto:
+        """Return a new model. The exact one stays as it is."""
+        graph, placement = self._model.graph, self._placement
         in_int8 = {node.name for node in placement.nodes}
         absorbed = {n.input[0]: n.output[0] for n in graph.node if placement.absorbed & {*n.output}}
         for value in graph.input:
@@ -114,11 +101,8 @@ class _Writer:
         for node in graph.node:
             if not placement.absorbed.isdisjoint(node.output):
                 continue
-            if (
-                node.name in in_int8
-                and node.op_type in graphs.MULTIPLYING
-                and node.input[1] in self._constants
-            ):
+            multiplies = node.name in in_int8 and node.op_type in graphs.MULTIPLYING
+            if multiplies and node.input[1] in self._constants:
                 self._round_weights(node)
             given = node.input[0] if node.input else ""
             node.input[:] = [self._read_as.get(name, name) for name in node.input]
@@ -138,6 +122,7 @@ class _Writer:
             if tensor.name in read:
                 graph.initializer.add().CopyFrom(tensor)
         graphs.drop_unread(graph)
+        return self._model
 
     def _add(self, node: onnx.NodeProto) -> None:
         self._nodes.append(node)
@@ -204,9 +189,8 @@ class _Writer:
         node.input[1] = self._weights[key]
         if bias is not None:
             means = self._means[source, layers.channel_axis(node)]
-            self._set_bias(
-                node, bias - weights.mean_shift(node, steps * sizes - weight, means), scale
-            )
+            shift = weights.mean_shift(node, steps * sizes - weight, means)
+            self._set_bias(node, bias - shift, scale)
 
     def _set_bias(self, node: onnx.NodeProto, bias: np.ndarray, weight_scale: np.ndarray) -> None:
         if self._recipe.rounds_outputs:

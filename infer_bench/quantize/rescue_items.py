@@ -62,10 +62,4 @@ class Subset(Inputs):
         return self._all.target(self._kept[index])
 
     def batch(self, start: int, size: int) -> Sample:
-        feeds = [self._all.batch(self._kept[n % self.count], 1) for n in range(start, start + size)]
-        joined = dict(feeds[0])
-        for spec in self._specs:
-            if spec.batch_axis is not None:
-                parts = [feed[spec.name] for feed in feeds]
-                joined[spec.name] = np.concatenate(parts, spec.batch_axis)
-        return joined
+        return self._batches_of(np.take(self._kept, [range(start, start + size)], mode="wrap"))[0]

@@ -2,20 +2,19 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 
-from infer_bench.core.manifest import Manifest
 from infer_bench.data.inputs import Inputs
 from infer_bench.models import graphs, metadata, recipes
 from infer_bench.models.recipes import Int8Choices
 from infer_bench.quantize import sensitivity
 from infer_bench.quantize.builtin import BuiltinQuantizer, Kept
 from infer_bench.quantize.rescue_aim import Aim, Findings, Trial
-from infer_bench.quantize.rescue_items import Steering, Subset
+from infer_bench.quantize.rescue_items import Subset
 from infer_bench.quantize.rescue_trials import TrialRunner
 from infer_bench.quantize.stepping import Stepper
+from infer_bench.quantize.worker_calls import RescueJob
 
 _BETTER_DB = 1  # less than this, on so few items, may be chance
 _NEARLY_AS_GOOD_DB = 2
@@ -24,34 +23,21 @@ _WORST, _MOST_FOR_WORST = 3, 0.9  # the few worst roundings may take more
 _MOST_TO_PRUNE = 6
 
 
-def search(
-    graph: Path,
-    model: Manifest,
-    plain: Path,
-    recipe: str,
-    native: bool,
-    calibration: Path,
-    steering: Steering,
-    aim: Aim,
-    threads: int,
-    budget_s: float,
-    scratch: Path,
-) -> Findings | None:
-    """`plain` is the INT8 graph that missed. All items calibrate, as in a sweep; some steer."""
-    deadline, original = time.monotonic() + budget_s, graphs.read(graph)
-    items, int8 = Inputs(calibration, model.inputs), recipes.INT8[recipe]
-    unseen = Subset(calibration, model.inputs, steering.items)
-    is_near = partial(aim.met, safely=False)
-    runner = TrialRunner(graph, model, unseen, steering, is_near, native, threads, scratch)
-    missed = runner.of_file(plain, metadata.read(original).int8 or Int8Choices())
-    quantizer = BuiltinQuantizer(original, int8, model, items, scratch, threads)
-    if not quantizer.nodes():
+def search(job: RescueJob) -> Findings | None:
+    deadline, original = time.monotonic() + job.budget_s, graphs.read(job.graph)
+    model, threads = job.model, job.threads
+    items, int8 = Inputs(job.calibration, model.inputs), recipes.INT8[job.recipe]
+    unseen = Subset(job.calibration, model.inputs, job.steering.items)
+    runner = TrialRunner(job, unseen)
+    missed = runner.of_file(job.plain, metadata.read(original).int8 or Int8Choices())
+    quantizer = BuiltinQuantizer(original, int8, model, items, job.scratch, threads)
+    if not quantizer.int8_nodes:
         return None
-    trials = _Trials(quantizer, runner, aim, missed, deadline)
+    trials = _Trials(quantizer, runner, job.aim, missed, deadline)
     try:
         base = trials.without_floats()
         if not trials.passes(base):
-            trials.in_time()
+            trials.check_deadline()
             stepper = Stepper(quantizer.float_model(base.choices.equalise))
             # Under min-max ranges, since clipping can hide the layer that is to blame.
             choices = Int8Choices(equalise=base.choices.equalise)
@@ -70,29 +56,25 @@ class _OutOfTime(Exception):
     pass
 
 
+@dataclass
 class _Trials:
-    def __init__(
-        self,
-        quantizer: BuiltinQuantizer,
-        runner: TrialRunner,
-        aim: Aim,
-        missed: Trial,
-        deadline: float,
-    ) -> None:
-        self._quantizer, self._runner, self._aim = quantizer, runner, aim
-        self._missed, self._deadline = missed, deadline
-        self._done: dict[Int8Choices, Trial] = {}
+    quantizer: BuiltinQuantizer
+    runner: TrialRunner
+    aim: Aim
+    missed: Trial
+    deadline: float
+    done: dict[Int8Choices, Trial] = field(default_factory=dict)
 
-    def in_time(self) -> None:
-        if time.monotonic() > self._deadline:
+    def check_deadline(self) -> None:
+        if time.monotonic() > self.deadline:
             raise _OutOfTime
 
     def passes(self, trial: Trial, safely: bool = True) -> bool:
-        return self._helps(trial) and self._aim.met(trial, safely)
+        return self._helps(trial) and self.aim.met(trial, safely)
 
     def without_floats(self) -> Trial:
         """The first that passes, or else the one to go on from."""
-        quantizer, best = self._quantizer, self._try(Int8Choices())
+        quantizer, best = self.quantizer, self._try(Int8Choices())
         if quantizer.float_model(True) is not quantizer.float_model(False):
             trial = self._try(Int8Choices(equalise=True))
             # While something else spoils the outputs, what equalising gains cannot show.
@@ -114,13 +96,11 @@ class _Trials:
     def with_floats(self, base: Trial, groups: Sequence[Kept]) -> None:
         """Each group of nodes, in float, takes away one rounding. The most harmful is first."""
         taken: list[Kept] = []
-        always_float = self._quantizer.always_float
+        always_float = self.quantizer.always_float
         for rank, group in enumerate(groups):
             most = _MOST_FOR_WORST if rank < _WORST else _MOST_IN_FLOAT
-            if (
-                group.difference(always_float, *taken)
-                and self._quantizer.share(group.union(always_float, *taken)) < most
-            ):
+            kept = always_float.union(*taken)
+            if group - kept and self.quantizer.share(group | kept) < most:
                 taken.append(group)
 
         def under(choices: Int8Choices, some: Sequence[Kept]) -> Trial:
@@ -150,7 +130,7 @@ class _Trials:
 
     def findings(self, out_of_time: bool) -> Findings | None:
         """The least float that meets the aim, or else that comes close to the best."""
-        tried = tuple(self._done.values())
+        tried = tuple(self.done.values())
         helping = [trial for trial in tried if self._helps(trial)]
         near_db = max((trial.closeness_db for trial in helping), default=0) - _NEARLY_AS_GOOD_DB
         tiers = {
@@ -161,28 +141,26 @@ class _Trials:
         for met, trials in tiers.items():
             if trials:
                 chosen = min(trials, key=lambda trial: (trial.float_share, -trial.closeness_db))
-                return Findings(self._missed, chosen, tried, met, self._runner.count, out_of_time)
+                return Findings(self.missed, chosen, tried, met, self.runner.count, out_of_time)
         return None
 
     def _helps(self, trial: Trial) -> bool:
         """The plain graph is known to miss, even if it looks good enough on these few items."""
-        gain_db = trial.gain_db(self._missed)
-        return trial.sound and (gain_db > _BETTER_DB or not self._missed.sound)
+        gain_db = trial.gain_db(self.missed)
+        return trial.sound and (gain_db > _BETTER_DB or not self.missed.sound)
 
     def _try(self, choices: Int8Choices) -> Trial:
-        if choices == self._missed.choices and not choices.in_float:
-            return self._missed
-        if choices not in self._done:
-            self.in_time()
-            quantizer, kept = self._quantizer, self._quantizer.always_float.union(choices.in_float)
-            trial = self._runner.of_model(quantizer.quantised(choices), choices)
-            left = [node for node in quantizer.nodes() if quantizer.layers.key(node) in kept]
+        if choices == self.missed.choices and not choices.in_float:
+            return self.missed
+        if choices not in self.done:
+            self.check_deadline()
+            quantizer, kept = self.quantizer, self.quantizer.always_float.union(choices.in_float)
+            trial = self.runner.of_model(quantizer.quantised(choices), choices)
+            left = [node for node in quantizer.int8_nodes if quantizer.layers.key(node) in kept]
             own = (node.output[0] for node in left if quantizer.layers.owns(node))
             names = tuple(dict.fromkeys(map(quantizer.layers.name, own)))
-            self._done[choices] = replace(
-                trial, in_float=names, float_share=self._quantizer.share(kept)
-            )
-        return self._done[choices]
+            self.done[choices] = replace(trial, in_float=names, float_share=quantizer.share(kept))
+        return self.done[choices]
 
 
 def _fewest(most: int, enough: Callable[[int], bool]) -> int | None:

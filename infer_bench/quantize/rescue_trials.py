@@ -1,7 +1,7 @@
 """Builds a candidate of the INT8 rescue, and judges it against FP32 on the calibration items."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 
 from infer_bench.core.drift import Drift, worst_db
-from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
 from infer_bench.core.row import known
 from infer_bench.core.task import TaskKind
@@ -19,8 +18,8 @@ from infer_bench.models import graphs
 from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.models.recipes import Int8Choices
 from infer_bench.quantize.rescue_aim import Trial, expected_flips
-from infer_bench.quantize.rescue_items import Steering
 from infer_bench.quantize.rescue_scoring import Scores
+from infer_bench.quantize.worker_calls import RescueJob
 from infer_bench.tasks.drift import Comparison, scores_position
 from infer_bench.tasks.floors import AGREEMENT_FLOOR, ENOUGH_ITEMS, TaskScore, past_floor, score_of
 from infer_bench.workers.server import heartbeat
@@ -30,25 +29,10 @@ _HOPELESS_DB = 5  # a candidate this bad on the first items is not run further
 
 
 class TrialRunner:
-    """`native`: this CPU has kernels for the recipe. If not, its Q/DQ nodes are run as written.
-
-    A trial's metric gets its interval only if the trial `is_near` the aim.
-    """
-
-    def __init__(
-        self,
-        graph: Path,
-        model: Manifest,
-        items: Inputs,
-        steering: Steering,
-        is_near: Callable[[Trial], bool],
-        native: bool,
-        threads: int,
-        scratch: Path,
-    ) -> None:
-        self._model, self._items, self._threads, self._scratch = model, items, threads, scratch
-        self._level, self._batch = "all" if native else "off", model.fixed_batch or 1
-        self._steering, self._is_near, task = steering, is_near, steering.task
+    def __init__(self, job: RescueJob, items: Inputs) -> None:
+        model, steering, task = job.model, job.steering, job.steering.task
+        self._job, self._model, self._items, self._steering = job, model, items, steering
+        self._level, self._batch = "all" if job.native else "off", model.fixed_batch or 1
         self._classifies = task is not None and task.kind == TaskKind.CLASSIFICATION
         self._scores = scores_position(model.outputs, self._classifies)
         affordable = max(round(_MACS_TO_SPEND / (model.macs + 1)), _FEWEST_ITEMS)
@@ -56,13 +40,13 @@ class TrialRunner:
         self._starts = np.random.default_rng(0).permutation(starts).tolist()
         self.count = min(len(starts) * self._batch, items.count)
         self._reference = Scores(steering, model, items)
-        with (scratch / OUTPUTS_FILE).open("wb") as stream:
-            for start, outputs in zip(self._starts, self._run(graph, "all"), strict=True):
+        with (job.scratch / OUTPUTS_FILE).open("wb") as stream:
+            for start, outputs in zip(self._starts, self._run(job.graph, "all"), strict=True):
                 append_call(stream, outputs)
                 self._reference.add(start, outputs)
 
     def of_model(self, model: onnx.ModelProto, choices: Int8Choices) -> Trial:
-        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+        with tempfile.TemporaryDirectory(dir=self._job.scratch) as folder:
             return self.of_file(graphs.write(model, Path(folder)), choices)
 
     def of_file(self, file: Path, choices: Int8Choices) -> Trial:
@@ -76,7 +60,7 @@ class TrialRunner:
         closeness_db = snr_db if boxes_db is None else boxes_db
         sound = self._is_sound(drift, score)
         trial = Trial(choices, sound, snr_db, closeness_db, flips, drift.answers, metric, score)
-        if metric and score and self._is_near(trial):
+        if metric and score and self._job.aim.met(trial, safely=False):  # an interval is slow
             return replace(trial, metric=scores.metric(with_interval=True))
         return trial
 
@@ -86,7 +70,7 @@ class TrialRunner:
         """The drift, and the expected share of answers or detections that differ."""
         outputs, at, batch = self._model.outputs, self._scores, self._batch
         comparison, tables = Comparison(outputs, self._model.per_item, self._classifies), []
-        reference = read_calls(self._scratch / OUTPUTS_FILE, len(outputs))
+        reference = read_calls(self._job.scratch / OUTPUTS_FILE, len(outputs))
         calls = zip(self._starts, reference, self._run(file, self._level), strict=True)
         for done, (start, expected, actual) in enumerate(calls, 1):
             heartbeat(f"trying {choices}")
@@ -132,7 +116,7 @@ class TrialRunner:
         return lost or bool(drift.fault) or min(figures, default=_HOPELESS_DB) < _HOPELESS_DB
 
     def _run(self, file: Path, level: str) -> Iterator[list[np.ndarray]]:
-        session = plain_session(file, session_options(level, self._threads))
+        session = plain_session(file, session_options(level, self._job.threads))
         for start in self._starts:
             heartbeat()
             yield session.run(None, self._items.batch(start, self._batch))

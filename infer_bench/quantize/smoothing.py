@@ -6,7 +6,6 @@ This is SmoothQuant (Xiao et al., 2023).
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 import onnx
@@ -20,12 +19,6 @@ from infer_bench.quantize import layers
 _MARK = "infer_bench: evens out channels"  # in a node's doc_string
 _WORTH_IT = 2  # times the median channel, which the largest must be
 _SMALLEST = 1 / 32  # of the largest channel
-
-
-@dataclass(frozen=True)
-class Multiplier:
-    node: onnx.NodeProto
-    readers: list[onnx.NodeProto]
 
 
 def is_multiplier(node: onnx.NodeProto) -> bool:
@@ -72,9 +65,10 @@ def add_multipliers(graph: onnx.GraphProto, recipe: Int8Recipe, names: Names) ->
     graphs.set_nodes(graph, nodes)
 
 
-def multipliers(graph: onnx.GraphProto) -> Iterator[Multiplier]:
+def multipliers(graph: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, list[onnx.NodeProto]]]:
+    """Each multiplier, with the layers that read it."""
     readers = graphs.readers(graph)
-    return (Multiplier(n, readers[n.output[0]]) for n in graph.node if is_multiplier(n))
+    return ((n, readers[n.output[0]]) for n in graph.node if is_multiplier(n))
 
 
 def choose_factors(
@@ -82,11 +76,11 @@ def choose_factors(
 ) -> dict[str, np.ndarray]:
     """From the largest magnitude in each channel of each multiplier's output."""
     weights, found = graphs.constants(graph), {}
-    for each in multipliers(graph):
-        peak = peaks[each.node.output[0]]
+    for multiplier, readers in multipliers(graph):
+        peak = peaks[multiplier.output[0]]
         matrices = [
             layers.by_input_channel(node, numpy_helper.to_array(weights[node.input[1]]))
-            for node in each.readers
+            for node in readers
         ]
         taken = np.max([np.abs(matrix).max((1, 3)).ravel() for matrix in matrices], 0)
         if not (peak.any() and taken.any()):
@@ -94,10 +88,10 @@ def choose_factors(
         # A channel that was quiet on these items may not be so on others.
         peak, taken = (np.maximum(side, side.max() * _SMALLEST) for side in (peak, taken))
         # A depthwise filter has a scale of its own, so its weights lose nothing by any factor.
-        factors = 1 / peak if each.readers[0].op_type == "Conv" else np.sqrt(taken / peak)
+        factors = 1 / peak if readers[0].op_type == "Conv" else np.sqrt(taken / peak)
         factors /= np.median(factors)
         if factors.min() < 1 / _WORTH_IT:
-            found[each.node.input[1]] = factors.astype("f4")
+            found[multiplier.input[1]] = factors.astype("f4")
     return found
 
 
@@ -110,14 +104,14 @@ def factors_in(quantised: onnx.GraphProto) -> dict[str, np.ndarray]:
 def set_factors(graph: onnx.GraphProto, factors: Mapping[str, np.ndarray]) -> None:
     """They are known by the names of their constants. Those that are not given become 1."""
     tensors = graphs.constants(graph)
-    for each in multipliers(graph):
-        constant = tensors[each.node.input[1]]
+    for multiplier, readers in multipliers(graph):
+        constant = tensors[multiplier.input[1]]
         old = numpy_helper.to_array(constant).ravel()
         new = factors.get(constant.name, np.ones_like(old))
         if (new == old).all():
             continue
         graphs.assign(constant, new.reshape(constant.dims))
-        for node in each.readers:
+        for node in readers:
             weight = numpy_helper.to_array(tensors[node.input[1]]).copy()
             view = layers.by_input_channel(node, weight)
             view *= (old / new).reshape(len(view), 1, -1, 1)

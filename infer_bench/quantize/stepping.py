@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from infer_bench.core.errors import Unsupported, one_line
 from infer_bench.data.inputs import Sample
 from infer_bench.models import graphs
-from infer_bench.models.ort_session import CPU_PROVIDER, import_runtime, session_options
+from infer_bench.models.ort_session import plain_session, session_options
 
 Values = dict[str, Any]
 Changes = Mapping[str, Callable[[np.ndarray], np.ndarray]]  # by tensor
@@ -22,8 +22,7 @@ class Stepper:
         self.weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
         known = {*self.weights, *(v.name for v in graph.input), *graphs.made(graph)}
         self._nodes = list(graph.node)
-        # A branch or a loop reads from around it too.
-        reads = ((name for inner in graphs.nested(n) for name in inner.input) for n in self._nodes)
+        reads = map(graphs.reads, self._nodes)
         self._reads = [[name for name in dict.fromkeys(each) if name in known] for each in reads]
         self._sessions: dict[int, Any] = {}
 
@@ -92,6 +91,4 @@ class Stepper:
         )
         options = session_options("off", threads=1)
         options.enable_cpu_mem_arena = False  # each of the many sessions would keep its own
-        return import_runtime().InferenceSession(
-            alone.SerializeToString(), options, providers=[CPU_PROVIDER]
-        )
+        return plain_session(alone.SerializeToString(), options)

@@ -64,7 +64,7 @@ class Quantize(GraphStep):
             quantizer = BuiltinQuantizer(original, int8, job.model, items, Path(scratch))
             del original  # a large model must not be held twice
             quantised = quantizer.quantised(choices)
-        if int8.symmetric and quantizer.nodes():
+        if int8.symmetric and quantizer.int8_nodes:
             quantised = to_float16(quantised)
         graphs.write(quantised, folder)
 

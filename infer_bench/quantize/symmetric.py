@@ -14,7 +14,10 @@ _LONGEST_SHAPE_CONSTANT = 64
 def choose_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """The layers with weights, and the residual additions, which fuse only with an INT8 input."""
     weights = graphs.constants(graph)
-    weighted = [node for node in graph.node if _has_int8_kernel(node, weights)]
+    # TensorRT wants one scale for each output channel, which some weights have no axis for.
+    weighted = [
+        n for n in graph.node if layers.has_int8_kernel(n, weights) and layers.has_channel_axis(n)
+    ]
     convolved = {node.output[0] for node in weighted if node.op_type == "Conv"}
     shapes = _shapes(graph)
     residuals = [
@@ -28,22 +31,13 @@ def choose_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     return weighted + residuals
 
 
-def _has_int8_kernel(node: onnx.NodeProto, weights: dict[str, onnx.TensorProto]) -> bool:
-    """TensorRT wants one scale for each output channel, which some weights have no axis for."""
-    return layers.has_int8_kernel(node, weights) and layers.has_channel_axis(node)
-
-
 def _shapes(graph: onnx.GraphProto) -> dict[str, list[int]]:
     """Inferred on a copy without the weights' values, which may not fit in one message."""
     helper = onnx.helper
     small = [each for each in graph.initializer if math.prod(each.dims) <= _LONGEST_SHAPE_CONSTANT]
-    declared = {each.name for each in (*small, *graph.input)}
-    large = [
-        helper.make_tensor_value_info(each.name, each.data_type, each.dims)
-        for each in graph.initializer
-        if each.name not in declared
-    ]
-    outline = helper.make_graph(graph.node, "outline", [*graph.input, *large], [], small)
+    outline = helper.make_graph(graph.node, "outline", graph.input, [], small)
+    large = (each for each in graph.initializer if math.prod(each.dims) > _LONGEST_SHAPE_CONSTANT)
+    graphs.declare_as_inputs(outline, large)
     # The graph's own opset may be later, and the newest knows every operator.
     versions = {node.domain: 1 for node in graphs.all_nodes(graph)}
     versions[""] = onnx.defs.onnx_opset_version()

@@ -183,7 +183,7 @@ def test_an_embedder_is_pooled_as_its_files_say(tmp_path, side, config, wanted):
 
 def test_an_embedder_is_exported_with_one_vector_for_each_text(tmp_path):
     (source,) = parse_models(f"hf:{hf_models.embedder(tmp_path / 'saved')}")
-    model = ExportHuggingFace({}, source, {}, hf_files.locate(source, True)).export(tmp_path)
+    model = ExportHuggingFace({}, source, {}, hf_files.locate(source, True)).run(None, tmp_path)
     assert (model.embedding_output.name, model.class_output) == ("embeddings", None)
     assert [spec.shape for spec in model.inputs] == [(64,)] * 3  # the most that it takes
 
@@ -236,7 +236,7 @@ def test_a_processor_that_cannot_be_followed_exactly_is_noted():
 def test_picture_models_bring_their_classes_and_a_detector_its_head(tmp_path):
     assert network_of(hf_models.image_classifier(tmp_path / "vit")).labels == ("dog", "cat", "ant")
     (source,) = parse_models(f"hf:{hf_models.detector(tmp_path / 'yolos')}")
-    model = ExportHuggingFace({}, source, {}, hf_files.locate(source, True)).export(tmp_path)
+    model = ExportHuggingFace({}, source, {}, hf_files.locate(source, True)).run(None, tmp_path)
     assert (model.head, model.labels) == ("detr", ("N/A", "disc", "square"))
     assert [output.name for output in model.outputs] == ["logits", "pred_boxes"]
     assert model.fixed_batch is None

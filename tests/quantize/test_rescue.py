@@ -26,6 +26,7 @@ from infer_bench.quantize import equalising, rescue_search
 from infer_bench.quantize.ranges import Histogram
 from infer_bench.quantize.rescue_aim import Trial, drop_per_flip, expected_flips
 from infer_bench.quantize.rescue_items import Steering, unevaluated
+from infer_bench.quantize.worker_calls import RescueJob
 from infer_bench.tasks.floors import TaskScore
 from infer_bench.tasks.proportions import proportion
 from tests import graphs, hostile
@@ -58,7 +59,7 @@ class Imported:
         plain, scratch = self.converted(recipe), self.folder / "scratch"
         scratch.mkdir()
         native, aim = recipes.INT8[recipe].rounds_outputs, aim_for(Goal(), 10_000, 0)
-        return rescue_search.search(
+        job = RescueJob(
             self.graph,
             self.model,
             plain,
@@ -71,6 +72,7 @@ class Imported:
             budget_s,
             scratch,
         )
+        return rescue_search.search(job)
 
     def snr_db(self, file, level="off"):
         feed = Inputs(self.folder, self.model.inputs).batch(0, 64)

@@ -19,7 +19,7 @@ from infer_bench.models.worker_calls import save_rescued
 from infer_bench.pipeline.recipe import Recipe
 from infer_bench.quantize.rescue_aim import Aim, Findings
 from infer_bench.quantize.rescue_items import Steering, too_few_left, unevaluated
-from infer_bench.quantize.worker_calls import search
+from infer_bench.quantize.worker_calls import RescueJob, search
 from infer_bench.store.files import slug, writing
 
 _ITEM_MARGIN = 0.7  # the sweep's interval is foreseen for this share of its items
@@ -61,8 +61,7 @@ def rescue(
     plain, graph = model.made_by(Recipe.of(recipe.own_int8))[-1].file, model.exported.graph().file
     context.progress.step(f"rescuing the INT8 version of {model.name}")
     with context.cache.scratch() as scratch:
-        findings = context.helper.call(
-            search,
+        job = RescueJob(
             graph=graph,
             model=model.manifest,
             plain=plain,
@@ -75,6 +74,7 @@ def rescue(
             budget_s=budget_s,
             scratch=scratch,
         )
+        findings = context.helper.call(search, job)
     if not findings:
         return None
     with writing(folder):

@@ -3,6 +3,7 @@
 A vendor's graph is named for the recipe that it stands in for, as in `int8-u8s8-by-nncf`.
 """
 
+import contextlib
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -11,10 +12,23 @@ from infer_bench.core.errors import Unsupported
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision, Quantizer
 from infer_bench.core.step import Step, StepJob
+from infer_bench.data.inputs import Calibration
 from infer_bench.models import recipes
 from infer_bench.models.steps import tool_versions
 
 VERSION_KEY = "quantizer_version"  # in the cache key of a vendor's graph
+Settings = dict[str, str]  # the arguments that depend on the engine, the CPU or the model
+
+
+@dataclass(frozen=True)
+class VendorJob:
+    source: Path  # a copy of the FP32 graph, in a folder that the vendor may litter
+    output: Path  # in that folder too
+    recipe: recipes.Int8Recipe
+    calibration: Calibration
+    is_large: bool  # its weights are in a second file, and the result's must be
+    is_transformer: bool
+    has_other_activations: bool  # than ReLU and ReLU6
 
 
 @dataclass(frozen=True)
@@ -111,10 +125,8 @@ def installed() -> dict[Quantizer, str]:
     """Each vendor that is here, with its version. None is imported."""
     found = {}
     for quantizer, vendor in VENDORS.items():
-        try:
+        with contextlib.suppress(metadata.PackageNotFoundError):
             found[quantizer] = metadata.version(vendor.package)
-        except metadata.PackageNotFoundError:
-            continue
     return found
 
 

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
 import onnx
@@ -17,8 +18,7 @@ from infer_bench.models.names import name_nodes
 from infer_bench.models.ort_session import import_runtime
 from infer_bench.models.recipes import Int8Recipe
 from infer_bench.quantize.folding import PER_CHANNEL_OPSET
-from infer_bench.quantize.vendors import VENDORS
-from infer_bench.quantize.vendors.job import Settings, VendorJob
+from infer_bench.quantize.vendors import VENDORS, Settings, VendorJob
 
 _ATTENTION = ("Softmax", "Attention", "MultiHeadAttention")
 # Exporters spell SiLU with Sigmoid, GELU with Erf or Tanh, and Mish with Softplus.
@@ -32,7 +32,8 @@ def convert(step: StepJob, quantizer: Quantizer, recipe: Int8Recipe, folder: Pat
     assert step.calibration
     model, items = step.model, step.calibration.folder.resolve()
     import_runtime()  # every vendor calibrates on ONNX Runtime, whose telemetry this turns off
-    quantize = _quantize_of(quantizer)
+    require(VENDORS[quantizer].module, VENDORS[quantizer].install)
+    quantize = import_module(f"{__package__}.{quantizer}").quantize
     original = graphs.raise_opset(graphs.read(step.source), PER_CHANNEL_OPSET)
     name_nodes(original.graph)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:  # a model can outgrow /tmp
@@ -63,18 +64,6 @@ def _in_its_own_folder(quantize: Callable[[VendorJob], Settings], job: VendorJob
         return quantize(job)
     finally:
         os.chdir(users_folder)
-
-
-def _quantize_of(quantizer: Quantizer) -> Callable[[VendorJob], Settings]:
-    vendor = VENDORS[quantizer]
-    require(vendor.module, vendor.install)
-    if quantizer == Quantizer.NNCF:
-        from infer_bench.quantize.vendors.nncf import quantize
-    elif quantizer == Quantizer.MODELOPT:
-        from infer_bench.quantize.vendors.modelopt import quantize
-    else:
-        from infer_bench.quantize.vendors.ort import quantize
-    return quantize
 
 
 def is_transformer(graph: onnx.GraphProto) -> bool:

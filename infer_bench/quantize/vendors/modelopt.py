@@ -2,7 +2,7 @@
 
 from modelopt.onnx import quantization
 
-from infer_bench.quantize.vendors.job import Settings, VendorJob
+from infer_bench.quantize.vendors import Settings, VendorJob
 
 
 def quantize(job: VendorJob) -> Settings:

@@ -7,13 +7,13 @@ from nncf.onnx.quantization.backend_parameters import BackendParameters
 from onnx import numpy_helper
 
 from infer_bench.models import graphs
-from infer_bench.quantize.vendors.job import Settings, VendorJob
+from infer_bench.quantize.vendors import Settings, VendorJob
 
 
 def quantize(job: VendorJob) -> Settings:
     model = onnx.load(job.source, load_external_data=False)
     # It takes the first opset for ONNX's own.
-    model.opset_import.sort(key=lambda opset: opset.domain not in ("", "ai.onnx"))
+    model.opset_import.sort(key=lambda opset: opset.domain not in graphs.ONNX_DOMAINS)
     presets, fixes = nncf.QuantizationPreset, nncf.OverflowFix
     mixed = job.is_transformer or job.has_other_activations
     preset = presets.MIXED if mixed else presets.PERFORMANCE
@@ -51,8 +51,7 @@ def _unsign_asymmetric(graph: onnx.GraphProto) -> None:
             tensor = constants[node.input[2]]
             zero = numpy_helper.to_array(tensor)
             if zero.dtype == np.int8 and zero.any():
-                unsigned = (zero.astype(np.int16) + 128).astype(np.uint8)
-                tensor.CopyFrom(numpy_helper.from_array(unsigned, tensor.name))
+                graphs.assign(tensor, (zero.astype(np.int16) + 128).astype(np.uint8))
             if tensor.data_type == onnx.TensorProto.UINT8:
                 shifted.add(node.output[0])
     for value in graph.value_info:

@@ -7,7 +7,7 @@ from onnxruntime.quantization import QuantFormat, QuantType, quant_pre_process, 
 from infer_bench.models import graphs
 from infer_bench.models.names import Names
 from infer_bench.quantize.folding import give_layers_their_own_biases
-from infer_bench.quantize.vendors.job import Settings, VendorJob
+from infer_bench.quantize.vendors import Settings, VendorJob
 
 # TensorRT takes zero points of 0 only, and no integer bias.
 _FOR_TENSORRT = {"ActivationSymmetric": True, "QuantizeBias": False}
