@@ -15,7 +15,7 @@ def positional_names(module: Any) -> list[str]:
 
 
 def positional(module: Any, given: Any, name: str) -> tuple[Any, Any]:
-    """A module that takes just what is given, in order; and that, as a list if it had names."""
+    """A module that takes exactly the given inputs in order, and those inputs by position."""
     names = positional_names(module)
     if isinstance(given, tuple | list) and any(value is None for value in given):
         given = dict(zip(names, given, strict=False))
@@ -37,7 +37,7 @@ def positional(module: Any, given: Any, name: str) -> tuple[Any, Any]:
 
 
 def _passing_by_name(module: Any, passed: Sequence[str], empty: Sequence[str]) -> Any:
-    """Of PyTorch's own class, so that a deployed copy needs none of ours."""
+    """The wrapper is of PyTorch's own class, so that a deployed copy needs none of ours."""
     graph = torch.fx.Graph()
     by_name = {key: graph.placeholder(key) for key in passed} | dict.fromkeys(empty)
     graph.output(graph.call_module("model", kwargs=by_name))

@@ -28,7 +28,7 @@ _SAME_DYNAMIC_DB = 10
 class Batching:
     fixed: int | None
     per_item: bool
-    outputs: list[np.ndarray]  # of one call at the smallest batch
+    outputs: list[np.ndarray]  # from one call at the smallest batch
     note: str | None = None
     why_fixed: str | None = None
 
@@ -43,22 +43,22 @@ def settle(
 ) -> Batching:
     """Write the graph into `folder`, with an open batch size where that is shown to work."""
     signature.declare(model.graph, specs, declared)
-    session, judge = _open(graphs.write(model, folder), name), _Judge(model.graph, specs)
+    session, check = _open(graphs.write(model, folder), name), _BatchCheck(model.graph, specs)
     fixed = declared or _smallest_batch(session, model.graph, specs, name)
-    why = None if declared else judge.fault(session)
+    why = None if declared else check.fault(session)
     if declared is None and not why:
         one, three = (_run(session, synthetic_batch(specs, n), name) for n in (1, 3))
         return Batching(None, _has_rows(one, 1) and _has_rows(three, 3), one)
     outputs = _run(session, synthetic_batch(specs, fixed), name)
     del session
     # At a batch of 1, one detection looks like one row for each sample.
-    per_item = _has_rows(outputs, fixed) and not (fixed == 1 and judge.sizes_vary)
+    per_item = _has_rows(outputs, fixed) and not (fixed == 1 and check.sizes_vary)
     if all(spec.batch_axis is None for spec in specs):
         why = "its inputs have no batch axis"
     elif not per_item:
         why = why or "its outputs do not have one row for each sample"
     elif may_open:
-        why = _open_up(model, judge, fixed, folder, outputs)
+        why = _open_up(model, check, fixed, folder, outputs)
         if not why:
             opened = f"its fixed batch of {fixed} was opened up, and verified at 1 and 3"
             return Batching(None, True, [output[:1] for output in outputs], opened)
@@ -68,8 +68,8 @@ def settle(
     return Batching(fixed, per_item, outputs, note, why)
 
 
-class _Judge:
-    """Holds a batch of three against its samples run one at a time."""
+class _BatchCheck:
+    """A comparison of a batch of three with its samples run one at a time."""
 
     def __init__(self, graph: onnx.GraphProto, specs: tuple[Input, ...]) -> None:
         self.specs = specs
@@ -125,7 +125,7 @@ class _Judge:
 def _smallest_batch(
     session: Any, graph: onnx.GraphProto, specs: tuple[Input, ...], name: str
 ) -> int:
-    """At which a graph that declares an open batch runs. Its Reshapes may spell that out."""
+    """Find where a graph that declares an open batch runs. Its Reshapes may spell that size out."""
     spelt = {int(shape[0]) for _, shape in _reshapes(graph) if 1 < shape[0] <= 64}
     errors = []
     for batch in sorted({1, 2, *spelt}):
@@ -138,20 +138,20 @@ def _smallest_batch(
 
 
 def _open_up(
-    model: onnx.ModelProto, judge: _Judge, fixed: int, folder: Path, expected: list[np.ndarray]
+    model: onnx.ModelProto, check: _BatchCheck, fixed: int, folder: Path, expected: list[np.ndarray]
 ) -> str | None:
-    """Why the batch cannot be opened up, if it cannot. The nodes are then as they were."""
+    """Open the batch size. If that fails, restore the nodes and return the reason."""
     graph = model.graph
     undo = _free_reshapes(graph, fixed)
-    signature.declare(graph, judge.specs, None)
+    signature.declare(graph, check.specs, None)
     file = graphs.write(model, folder)
     try:
         session = plain_session(file, _quiet())
-        why = judge.fault(session)
-        as_before = session.run(None, synthetic_batch(judge.specs, fixed))
+        why = check.fault(session)
+        as_before = session.run(None, synthetic_batch(check.specs, fixed))
         if not why:
-            three = session.run(None, synthetic_batch(judge.specs, 3))
-            if not _has_rows(three, 3) or not judge.same(expected, as_before):
+            three = session.run(None, synthetic_batch(check.specs, 3))
+            if not _has_rows(three, 3) or not check.same(expected, as_before):
                 why = "its outputs then lose their shape"
     except Exception as error:  # the batch size is baked in somewhere else
         why = one_line(str(error).replace(str(file), "the graph"), 160)
@@ -163,7 +163,7 @@ def _open_up(
 
 
 def _reshapes(graph: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, np.ndarray]]:
-    """Those that give data a constant shape, with that shape."""
+    """The Reshape nodes that give data a constant shape, each with that shape."""
     known, names = graphs.constants(graph), {value.name for value in graph.input}
     from_input = names | graphs.downstream(graph, lambda node: bool(names & set(node.input)))
     for node in graph.node:

@@ -29,7 +29,7 @@ class LeNet5(nn.Module):
 
 
 class Lstm(nn.Module):
-    """Classifies a sequence of 128 features a step."""
+    """A classifier of sequences with 128 features a step."""
 
     def __init__(self, num_classes: int = 10) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class Lstm(nn.Module):
 
 
 def train(model: LeNet5, pictures: np.ndarray, labels: np.ndarray) -> None:
-    """A fixed number of steps, so that the time does not depend on the amount of data."""
+    """Train for a fixed number of steps, so that the time does not depend on the amount of data."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # as fast for so small a model, and the same result on any core count
     padded = torch.from_numpy(np.pad(pictures, ((0, 0), (2, 2), (2, 2))))

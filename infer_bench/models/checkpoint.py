@@ -121,7 +121,7 @@ def load_into(model: Any, tensors: dict[str, Any], file: Path, name: str) -> Non
 
 
 def _sets_of_weights(saved: Any) -> dict[str, dict[str, Any]]:
-    """By key; "" for tensors that lie in the file itself."""
+    """The file's state dicts by key. Tensors at its top level have the key ""."""
     if not isinstance(saved, Mapping):
         return {}
     sets = {"": {k: v for k, v in saved.items() if isinstance(k, str) and torch.is_tensor(v)}}
@@ -133,7 +133,7 @@ def _sets_of_weights(saved: Any) -> dict[str, dict[str, Any]]:
 
 
 def _side_by_side(tensors: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """By prefix, where one state dict has a model and its average, as Lightning saves them."""
+    """Split by prefix a state dict that holds a model and its average, as Lightning saves them."""
     groups: dict[str, dict[str, Any]] = {}
     for key, tensor in tensors.items():
         groups.setdefault(key.partition(".")[0], {})[key] = tensor

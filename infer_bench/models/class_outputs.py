@@ -42,13 +42,14 @@ def _names_in(graph: onnx.GraphProto) -> list[str]:
         for each in (each for each in node.attribute if each.name.startswith("classlabels_")):
             texts = [text.decode(errors="replace") for text in each.strings]
             return texts or [*map(str, each.ints)]
-        if node.op_type == "ArrayFeatureExtractor" and node.input[0] == "classes" in constants:
+        picks_classes = node.op_type == "ArrayFeatureExtractor" and node.input[0] == "classes"
+        if picks_classes and "classes" in constants:
             return [*map(str, numpy_helper.to_array(constants["classes"]).ravel())]
     return []
 
 
 def _drop_unused_nodes(graph: onnx.GraphProto) -> None:
-    """Those that only the text needed, and that other runtimes lack. The nodes are sorted."""
+    """Drop the nodes that only the text needed, which other runtimes lack. They must be sorted."""
     needed = {value.name for value in graph.output}
     for node in reversed(list(graph.node)):
         if needed.isdisjoint(node.output):

@@ -26,12 +26,12 @@ from infer_bench.system.privacy import last_parts
 from infer_bench.workers import loaded_files, user_code
 
 _OPSET = 18
-_FAITHFUL_DB = 60
+_SAME_DB = 60
 _MODULE_FILE, _PROGRAM_FILE = "module.pt", "program.pt2"
 
 
 def fingerprint(source: Source, shapes: Shapes) -> str:
-    """Changes when a user's module does: its weights, its files, or what it computes."""
+    """A hash of a user's module: its weights, its files and what it computes."""
     folder = user_code.import_path(source.target)
     with loaded_files.watching(folder) as watch:
         computed = _fingerprint_of_module(source, shapes)
@@ -99,7 +99,7 @@ def export_network(network: Network, source: Source, folder: Path) -> Manifest:
 
 
 def _save_users_module(network: Network, file: Path) -> tuple[tuple[str, ...], str | None]:
-    """Saves the first form that gives the module's outputs. Gives notes, and why none does."""
+    """Save the first form that gives the module's outputs. Return notes, and why if none does."""
 
     def save(module: Any) -> None:
         torch_file.save(module, file)
@@ -135,7 +135,7 @@ def _export_program(source: Source, shapes: Shapes, folder: Path) -> Manifest:
 
 
 def _to_onnx(network: Network, source: Source) -> onnx.ModelProto:
-    """Exported at batch 2, since at 1 the exporter takes the size for a constant."""
+    """Export at batch 2, since at 1 the exporter takes the size for a constant."""
     examples = tuple(network.examples.values())
     batch = {0: torch.export.Dim(BATCH_SYMBOL)} if network.any_batch else None
     try:
@@ -196,7 +196,7 @@ def _verify(module: Any, manifest: Manifest, folder: Path, name: str) -> None:
                     "Python's or NumPy's random numbers, or for state that it keeps between calls"
                 )
             same_shape = tuple(wanted.shape) == got.shape
-            faithful = same_shape and snr_db(wanted.numpy(), got) > _FAITHFUL_DB
+            faithful = same_shape and snr_db(wanted.numpy(), got) > _SAME_DB
             if not faithful and output.kind != "selection":
                 raise InferBenchError(
                     f"the export of {name} differs from PyTorch at batch {batch}, in output "

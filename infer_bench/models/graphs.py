@@ -74,7 +74,7 @@ def _extent(tensor: onnx.TensorProto) -> tuple[int, int]:
 
 
 def _size(tensor: onnx.TensorProto) -> int:
-    """In bytes. Asking protobuf would copy the tensor."""
+    """The size in bytes. Asking protobuf would copy the tensor."""
     count = math.prod(tensor.dims)
     if "4" in (name := onnx.TensorProto.DataType.Name(tensor.data_type)) and "64" not in name:
         return math.ceil(count / 2)
@@ -115,7 +115,7 @@ def write(model: onnx.ModelProto, folder: Path, name: str = GRAPH_FILE) -> Path:
 
 
 def write_copy(model: onnx.ModelProto, folder: Path) -> Path:
-    """For a runtime to read. `model` stays as it is, and its weights are never held twice."""
+    """Write a copy for a runtime. `model` stays as it is, and its weights are never held twice."""
     outline, location = without_weights(model), f"{GRAPH_FILE}.data"
     with (folder / location).open("wb") as stream:
         for tensor in model.graph.initializer:
@@ -138,7 +138,6 @@ def _store(data: bytes, tensor: onnx.TensorProto, stream: BinaryIO, location: st
 
 
 def without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy of all but the initializers."""
     parts = {field.name: value for field, value in model.graph.ListFields()}
     parts.pop("initializer", None)
     whole = {field.name: value for field, value in model.ListFields()}
@@ -230,7 +229,7 @@ def constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
 
 
 def all_constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
-    """Those of branches and loops too."""
+    """The constants of the graph, and of its branches and loops."""
     return {name: t for body in all_graphs(graph) for name, t in constants(body).items()}
 
 
@@ -242,8 +241,18 @@ def makers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
     return {name: node for node in graph.node for name in node.output if name}
 
 
+def source_of(
+    tensor: str, makers: dict[str, onnx.NodeProto], through: tuple[str, ...]
+) -> onnx.NodeProto | None:
+    """The node that gives a tensor, looking back past the operators in `through`."""
+    node = makers.get(tensor)
+    while node and node.op_type in through:
+        node = makers.get(node.input[0])
+    return node
+
+
 def setting(node: onnx.NodeProto, name: str, default: int = 0) -> int:
-    """An integer attribute."""
+    """The value of an integer attribute."""
     return next((each.i for each in node.attribute if each.name == name), default)
 
 
@@ -289,7 +298,7 @@ def assign(tensor: onnx.TensorProto, values: np.ndarray) -> None:
 
 
 def drop_unread(graph: onnx.GraphProto) -> None:
-    """Weights that nothing reads, and the declared types of what no node gives."""
+    """Drop the weights that nothing reads, and the declared types of what no node gives."""
     needed = readers(graph).keys() | {value.name for value in (*graph.input, *graph.output)}
     remove_where(graph.initializer, lambda tensor: tensor.name not in needed)
     given = made(graph)

@@ -30,7 +30,7 @@ class Files:
 
 
 def locate(source: Source, download: bool) -> Files | None:
-    """A worker task. None if the model is on the hub only, and may not be downloaded."""
+    """A worker task. It returns None if the model is only on the hub, and may not be downloaded."""
     folder, weights = Path(source.target), source.name
     if folder.is_dir():
         read_config(folder, source.name)
@@ -53,7 +53,7 @@ def locate(source: Source, download: bool) -> Files | None:
 
 
 def read_json(file: Path, kind: type = dict) -> Any:
-    """Empty if there is no such file."""
+    """A missing file reads as empty."""
     if not file.is_file():
         return kind()
     try:

@@ -18,7 +18,7 @@ from infer_bench.models import hf_files, hf_pictures, hf_pooling, hf_texts
 from infer_bench.models.networks import Network, check_runs
 
 _EMBEDDING = ("embeddings",)  # the exporter gives the name `embedding` to a tensor of its own
-# By how the name of a model's class ends, its outputs.
+# A model's outputs, by the ending of its class's name.
 _OUTPUTS = {
     r"ForImageClassification(WithTeacher)?|ForSequenceClassification": ("logits",),
     r"ForObjectDetection": ("logits", "pred_boxes"),

@@ -38,7 +38,7 @@ def from_processor(processor: Any, shapes: Shapes) -> Pictures:
     else:
         side = _processed(processor, photo.resize((300, 300))).shape[-1]
         shape, candidates = (len(wanted[0]), side, side), [_stretching(processor)]
-    errors = {each: _levels_apart(each, probes, wanted) for each in candidates}
+    errors = {each: _pixel_error(each, probes, wanted) for each in candidates}
     best = min(errors, key=errors.__getitem__)
     asked = shapes.get(INPUT, shapes.get("", shape))
     if len(asked) < 2:
@@ -94,7 +94,7 @@ def _candidates(processor: Any, side: int) -> list[Preprocess]:
     ]
 
 
-def _levels_apart(
+def _pixel_error(
     preprocess: Preprocess, probes: list[Image.Image], wanted: list[np.ndarray]
 ) -> float:
     errors = []

@@ -1,4 +1,4 @@
-"""From tokens' vectors to one embedding, as a model's sentence-transformers files say."""
+"""The pooling of tokens' vectors into one embedding, as sentence-transformers files describe it."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from infer_bench.core.errors import UsageError
 from infer_bench.models import checkpoint
 from infer_bench.models.hf_files import CONFIG_FILE, read_json
 
-# By each one's name, its older key. Several are joined in this order.
+# The older key of each mode. Several modes are joined in this order.
 _MODES = {
     "cls": "pooling_mode_cls_token",
     "max": "pooling_mode_max_tokens",
@@ -20,7 +20,7 @@ _MODES = {
     "lasttoken": "pooling_mode_lasttoken",
 }
 _ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "Sigmoid")
-_HIDDEN = -6e4  # below any real value, and within FP16
+_MASKED = -6e4  # below any real value, and within FP16
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def pool(mode: str, tokens: Any, attention_mask: Any) -> Any:
     mask = attention_mask.unsqueeze(-1)
     positions = mask.cumsum(1) * mask  # from 1
     if mode == "max":
-        return tokens.masked_fill(mask == 0, _HIDDEN).amax(1)
+        return tokens.masked_fill(mask == 0, _MASKED).amax(1)
     if mode in ("cls", "lasttoken"):
         mask = positions == (1 if mode == "cls" else mask.sum(1, keepdim=True))
     weights = (positions if mode == "weightedmean" else mask).to(tokens.dtype)

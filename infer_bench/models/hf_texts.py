@@ -25,7 +25,7 @@ def from_tokenizer(
             f"{name}: its {type(tokenizer).__name__} has no tokenizer.json form. Give the model "
             "as --model file.py:function, and its tokens as an .npz file"
         )
-    if len(tokenizer) <= len(tokenizer.all_special_ids):  # what is made where the files lack
+    if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers makes this from no files
         raise UsageError(f"{name} has no vocabulary. Add it: tokenizer.save_pretrained(FOLDER)")
     if tokenizer.pad_token is None:
         raise UsageError(f"{name}: its tokenizer has no pad_token. Set one, and save it again")

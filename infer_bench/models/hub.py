@@ -10,18 +10,18 @@ from infer_bench.config.source import Source
 from infer_bench.core.errors import unknown_name
 
 _FILE = "model.safetensors"
-_PATIENCE_S = 5
+_TIMEOUT_S = 5
 
 
 @dataclass(frozen=True)
 class Address:
     repository: str | None = None  # on Hugging Face
     url: str | None = None
-    files: tuple[str, ...] = (_FILE,)  # in the repository: the first that it has
+    files: tuple[str, ...] = (_FILE,)  # the first of these that the repository has is taken
 
 
 def locate(source: Source) -> Address:
-    """Also checks that the library knows this architecture."""
+    """This also checks that the library knows this architecture."""
     if source.kind == "torchvision":
         return Address(url=torchvision_weights(source.target).url)
     if source.name in CATALOGUE:  # spares importing timm
@@ -60,7 +60,7 @@ def torchvision_weights(architecture: str) -> Any:
 def reachable(address: Address) -> bool:
     if address.url:
         if not _torch_hub_file(address.url).exists():
-            urllib.request.urlopen(address.url, timeout=_PATIENCE_S).close()
+            urllib.request.urlopen(address.url, timeout=_TIMEOUT_S).close()
     elif address.repository and not _cached(address):
         _published_file(address)
     return bool(address.url or address.repository)
@@ -87,7 +87,7 @@ def _published_file(address: Address) -> str:
     for file in address.files:
         try:
             url = huggingface_hub.hf_hub_url(address.repository, file)
-            huggingface_hub.get_hf_file_metadata(url, timeout=_PATIENCE_S)
+            huggingface_hub.get_hf_file_metadata(url, timeout=_TIMEOUT_S)
             break
         except EntryNotFoundError:
             if file == address.files[-1]:

@@ -10,7 +10,7 @@ _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
 
 
 def layer_names(graph: onnx.GraphProto) -> dict[str, str]:
-    """Each node's outputs → the layer that computes them. A layer may have several nodes.
+    """The name of the layer that computes each tensor. A layer may have several nodes.
 
     A PyTorch layer is its module's path, `layer1.0.conv1`, or else the function that a module calls
     between its children, `layer1.0.add`. A second call is `layer1.0.relu#2`. In any other graph a
@@ -40,7 +40,7 @@ def layer_names(graph: onnx.GraphProto) -> dict[str, str]:
             by_call[call], previous = layer, base
         names |= dict.fromkeys(outputs, by_call[call])
     if by_call:
-        _adopt_orphans(graph, scopes, names, weights)
+        _name_unscoped_nodes(graph, scopes, names, weights)
     return names
 
 
@@ -72,7 +72,7 @@ def _folded_into(node: onnx.NodeProto, call: str, weights: set[str]) -> str | No
     return _weight_owner(node, weights) if folded else None
 
 
-def _adopt_orphans(
+def _name_unscoped_nodes(
     graph: onnx.GraphProto, scopes: list[list[str]], names: dict[str, str], weights: set[str]
 ) -> None:
     """A node that the exporter's optimiser made has no scope, but its weights have a name."""

@@ -32,7 +32,7 @@ class OnnxMetadata:
     preprocess_assumed: bool = True
     labels: tuple[str, ...] = ()
     int8: Int8Choices | None = None  # what a rescue chose
-    head: str | None = None  # a detector's, and never a function
+    head: str | None = None  # the name of a detector's head, never a function to call
 
 
 def read(model: onnx.ModelProto) -> OnnxMetadata:
@@ -54,7 +54,7 @@ def read(model: onnx.ModelProto) -> OnnxMetadata:
 
 
 def move_tokenizer(model: onnx.ModelProto, folder: Path) -> str | None:
-    """From the graph into a file, so that no engine's size counts it. Gives its hash."""
+    """Move it from the graph into a file, so that no engine's size counts it. Return its hash."""
     for entry in model.metadata_props:
         if entry.key == TOKENIZER_KEY:
             (folder / TOKENIZER_FILE).write_text(entry.value, encoding="utf-8")
@@ -106,7 +106,7 @@ def _check_choices(choices: Int8Choices, graph: onnx.GraphProto) -> None:
 
 
 def shorten_paths(model: onnx.ModelProto) -> bool:
-    """Whether it had any. A graph that has none keeps its bytes, and so its hash."""
+    """Return whether it had any. A graph that has none keeps its bytes, and so its hash."""
     shortener, changed = PathShortener(relative=False), False
     for part in _described(model):
         entries = (entry for entry in part.metadata_props if entry.key != TOKENIZER_KEY)

@@ -17,7 +17,7 @@ from infer_bench.data import digits, samples
 from infer_bench.data.classes import imagenet_ids
 from infer_bench.models import arguments, builtin, checkpoint, hub, module_copies, torch_file
 from infer_bench.models.traceable import by_export
-from infer_bench.models.untrained import make_sane
+from infer_bench.models.untrained import normalise_activations
 from infer_bench.standalone.normalising import normalise
 from infer_bench.standalone.picture_input import to_pixels
 from infer_bench.workers import user_code
@@ -43,7 +43,7 @@ class Network:
     import_paths: tuple[str, ...] = ()
     any_batch: bool = True  # else it runs only at the size of its examples
     notes: tuple[str, ...] = ()
-    output_names: tuple[str, ...] = ("logits",)  # of a library's model
+    output_names: tuple[str, ...] = ("logits",)  # only a library's model uses them
     head: str | None = None
     tokenizer: str | None = None  # as JSON
 
@@ -75,7 +75,7 @@ def build(source: Source, shapes: Shapes, pretrained: Path | None, mnist: Path |
         network.module.eval()
         weights = "trained on " + ("MNIST" if training else "scikit-learn's digits")
         return replace(network, weights=weights, labels=tuple("0123456789"))
-    make_sane(network.module, _realistic_batch(network))
+    normalise_activations(network.module, _realistic_batch(network))
     return network
 
 
@@ -209,7 +209,7 @@ def check_copy(module: Any, network: Network) -> None:
 
 
 def of_users_module(made: Any, source: Source, shapes: Shapes) -> Network:
-    """`made` is a module, or one with its example inputs."""
+    """`made` is a module, or a pair of a module and its example inputs."""
     module, given = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if not isinstance(module, torch.nn.Module):
         raise UsageError(

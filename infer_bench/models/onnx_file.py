@@ -52,7 +52,7 @@ def import_file(file: Path, name: str, shapes: Shapes, hints: Shapes, folder: Pa
 
 
 def read_clean(file: Path) -> onnx.ModelProto:
-    """Without the habits of its exporter that would keep it from running at other sizes."""
+    """Read a graph, and undo its exporter's habits that would keep it from other sizes."""
     model = graphs.read(file)
     graphs.sort_nodes(model.graph)
     if graphs.opset(model) < _OLDEST_OPSET:

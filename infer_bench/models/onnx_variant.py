@@ -57,7 +57,7 @@ def _declared(value: onnx.ValueInfoProto) -> Port:
 def _adapt(
     graph: onnx.GraphProto, wanted: Sequence[Port], own: Sequence[Port], are_inputs: bool
 ) -> None:
-    """Gives each of `own` its partner's name, and a Cast where their types differ."""
+    """Give each of `own` its partner's name, and a Cast where their types differ."""
     fresh, pairs = names.Names(graph), list(zip(wanted, own, strict=True))
     clashes = {port.name for port in wanted} & (fresh.taken - {port.name for port in own})
     fresh.taken.update(port.name for port in wanted)

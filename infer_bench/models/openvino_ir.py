@@ -60,7 +60,7 @@ def read(file: Path) -> OwnFile:
 
 
 def _ports(net: Element) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
-    """Each by a name of its tensor, or else by its layer's."""
+    """The inputs and outputs, each named for its tensor, or else for its layer."""
     layers = net.findall("layers/layer")
     made = {
         (layer.get("id"), port.get("id")): port

@@ -51,7 +51,7 @@ def run(session: Any, feed: dict[str, np.ndarray]) -> list[Kernel]:
 
 
 def node_share(kernels: list[Kernel], provider: str, offered: int | None) -> float | None:
-    """A compiled part hides how many nodes it took, so then `offered` is needed: the graph's."""
+    """A compiled part hides how many nodes it took, so `offered`, the graph's count, stands in."""
     placed = {kernel.name: kernel.work.where for kernel in kernels}
     left = sum(where != provider for where in placed.values())
     total = offered if any(kernel.compiled for kernel in kernels) else len(placed)

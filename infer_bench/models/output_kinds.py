@@ -42,7 +42,7 @@ def describe(
     def one(name: str, array: np.ndarray) -> Output:
         if name in drawn or name in picked:
             return Output(name, "random" if name in drawn else "selection")
-        last = _source(name, makers, _KEEPS_VALUES)
+        last = graphs.source_of(name, makers, _KEEPS_VALUES)
         operator = last.op_type if last else ""
         levels = array.dtype.kind in "iu" and name not in indices
         levels = levels and (operator in _ROUNDS or operator.startswith(("QLinear", "QGemm")))
@@ -52,7 +52,7 @@ def describe(
             form = "embedding" if _may_embed(name, kind, operator, sizes[0]) else None
             return Output(name, kind, None if kind == "tensor" else sizes[0], levels, form)
         if per_item and not sizes and not levels:
-            source = _source(name, makers, _KEEPS_VALUES + _PICKS_VALUES)
+            source = graphs.source_of(name, makers, _KEEPS_VALUES + _PICKS_VALUES)
             if operator in ("ArgMax", "ArgMin") and source:
                 return Output(name, form="index", index_of=_choices(model, source))
             return Output(name, form=_one_number(name, source.op_type if source else "", array))
@@ -62,15 +62,6 @@ def describe(
     if any(output.kind == "classes" for output in outputs):  # then labels belong to that one
         return tuple(Output(o.name, levels=o.levels) if o.kind == "vector" else o for o in outputs)
     return tuple(outputs)
-
-
-def _source(
-    name: str, makers: dict[str, onnx.NodeProto], through: tuple[str, ...]
-) -> onnx.NodeProto | None:
-    node = makers.get(name)
-    while node and node.op_type in through:
-        node = makers.get(node.input[0])
-    return node
 
 
 def _one_number(name: str, operator: str, array: np.ndarray) -> str:

@@ -10,7 +10,7 @@ from infer_bench.core.drift import snr_db
 from infer_bench.models import graphs
 
 _DRAWS = ("Random", "Multinomial", "Bernoulli")
-_SAME_DB = 60  # threads may add in another order, which leaves far more
+_SAME_DB = 60  # sums that threads add in another order still agree far better
 
 
 def unsteady(graph: onnx.GraphProto) -> set[str]:
@@ -20,7 +20,7 @@ def unsteady(graph: onnx.GraphProto) -> set[str]:
 
 
 def in_training_mode(graph: onnx.GraphProto) -> str | None:
-    """The layers that are, in words."""
+    """The layers that are in training mode, in words."""
     constants = graphs.all_constants(graph)
     return _named([node for node in graphs.all_nodes(graph) if _trains(node, constants)])
 
@@ -61,7 +61,7 @@ def _trains(node: onnx.NodeProto, constants: Mapping[str, onnx.TensorProto]) -> 
 
 
 def _named(nodes: Sequence[onnx.NodeProto]) -> str | None:
-    """The first of each operator."""
+    """Name the first node of each operator, and count the others."""
     firsts = {node.op_type: node for node in reversed(nodes)}
     names = [f"{kind} '{node.name or node.output[0]}'" for kind, node in sorted(firsts.items())]
     more = f" and {len(nodes) - len(names)} more" if len(nodes) > len(names) else ""

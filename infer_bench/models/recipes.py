@@ -71,13 +71,13 @@ OLD_OPSETS = (13, 17)  # the last that TensorRT 8.2 reads, and 8.5 and 8.6
 
 
 def for_precision(precision: str, int8: str) -> str:
-    """The usual choice. TF32 and BF16 are modes of a runtime, so they read the FP32 graph."""
+    """TF32 and BF16 are modes of a runtime, so they read the FP32 graph."""
     by_precision: dict[str, str] = {Precision.FP16: FP16, Precision.INT8: int8}
     return by_precision.get(precision, FP32)
 
 
 def with_second_try(precision: str) -> tuple[int, ...]:
-    """For TensorRT, which on some GPUs cannot compile FP16 scales. A lowered graph's are FP32."""
+    """The opsets to try. On some GPUs TensorRT needs the FP32 scales of a lowered graph."""
     return (0, OLD_OPSETS[-1]) if precision == Precision.INT8 else (0,)
 
 
@@ -88,6 +88,6 @@ def cpu_int8(cpu_features: tuple[str, ...]) -> str:
 
 
 def fused_cpu_int8(cpu_features: tuple[str, ...]) -> str:
-    """OpenVINO's. Its ARM kernels give integers, as ONNX Runtime's do, and take the same graph."""
+    """OpenVINO's recipe. Its ARM kernels give integers, as ONNX Runtime's do, and share a graph."""
     usual = cpu_int8(cpu_features)
     return {INT8_X86: INT8_FUSED, INT8_X86_NO_VNNI: INT8_FUSED_NO_VNNI}.get(usual, usual)

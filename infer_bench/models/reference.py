@@ -14,7 +14,7 @@ from infer_bench.models.ort_session import plain_session, session_options
 def runner(
     model: Manifest, exported: Path, items: Inputs, batch: int, threads: int = 0
 ) -> Callable[[int], Sequence[np.ndarray]]:
-    """Gives the outputs of the call that starts at an item."""
+    """A function that gives the outputs of the call that starts at an item."""
     return calls_on(load(model, exported, threads), items, batch)
 
 

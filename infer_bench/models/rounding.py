@@ -1,4 +1,4 @@
-"""Rounds weights so that their errors cancel. It needs no data, and costs nothing at run time.
+"""A rounding of weights whose errors cancel. It needs no data, and costs nothing at run time.
 
 Neighbouring pixels of a feature map are alike, and after a ReLU all channels are positive. So much
 of what rounding adds to an output is the sum of the errors in a kernel. Rounding a few weights the
@@ -29,7 +29,7 @@ def balanced_steps(weight: np.ndarray) -> np.ndarray:
 
 
 def _cancel(exact: np.ndarray, rounded: np.ndarray) -> np.ndarray:
-    """Along the last axis, flip the roundings that were closest calls."""
+    """Along the last axis, flip the roundings that were nearest to a tie."""
     error = rounded - exact
     excess = np.round(error.sum(-1, keepdims=True))
     rank = np.argsort(np.argsort(-error * np.sign(excess), axis=-1), axis=-1)

@@ -164,7 +164,7 @@ def _show(sizes: list[Size]) -> str:
 def _open_sizes(
     name: str, declared: dict[str, list[Size]], samples: dict[str, list[Size]]
 ) -> UsageError:
-    """Names every flag that is needed. Inputs that share their symbols need only one."""
+    """The error names every flag that is needed. Inputs that share their symbols need only one."""
     flags, covered = {}, set[Size]()
     for key, sample in samples.items():
         if any(isinstance(size, str) and size not in covered for size in sample):
@@ -182,7 +182,7 @@ def _open_sizes(
 
 
 def _valid_range(graph: onnx.GraphProto, spec: Input, specs: list[Input]) -> tuple[int, int] | None:
-    """From how the graph uses the input or, failing that, from the field's naming habits."""
+    """Infer it from how the graph uses the input or, failing that, from the input's name."""
     name, kind = spec.name.lower(), np.dtype(spec.dtype).kind
     largest = max(specs, key=lambda other: math.prod(other.shape))
     few = math.prod(spec.shape) <= 4 and spec is not largest

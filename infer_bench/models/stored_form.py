@@ -19,7 +19,7 @@ _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 
 
 def stored_form(graph: onnx.GraphProto) -> StoredForm:
-    """Needs the weights' sizes and types, and not their values."""
+    """Only the weights' sizes and types are read, and not their values."""
     tensors = graphs.all_constants(graph)
     half = sum(
         math.prod(t.dims) for t in tensors.values() if t.data_type == onnx.TensorProto.FLOAT16
@@ -36,7 +36,7 @@ def stored_form(graph: onnx.GraphProto) -> StoredForm:
 
 
 def _weight_bits(nodes: list[onnx.NodeProto], tensors: dict[str, onnx.TensorProto]) -> int | None:
-    """The commonest width of the quantised weights. None if some activation is quantised too."""
+    """The commonest width of the quantised weights, or None if an activation is quantised too."""
     rounded = {n.output[0] for n in nodes if n.op_type in _ROUNDING and n.input[0] in tensors}
     widths: Counter[int] = Counter()
     for node in nodes:

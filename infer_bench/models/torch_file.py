@@ -12,14 +12,14 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-# Beside the module that the Python API saved. The second is there if a part of it was left out.
+# These lie beside the module that the Python API saved; the trace only if a part was left out.
 CALLERS_PATHS, CALLERS_TRACE = "import-paths.json", "traced.pt"
 # The last is what FX keeps of a scripted layer.
 _SCRIPTS = (torch.jit.ScriptModule, torch.jit.ScriptFunction, torch.ScriptModule)
 
 
 def save(module: Any, file: Path) -> set[str]:
-    """Gives the names of the types of what could not be saved, and has a stand-in."""
+    """Return the names of the types that could not be saved, and have stand-ins."""
     # It takes classes defined in a notebook or inside a function, too.
     from infer_bench.workers.pickling import TolerantPickler
 

@@ -67,7 +67,7 @@ def _is_check(node: Any) -> bool:
 
 
 class _Tracer(torch.fx.Tracer):
-    """Takes one side of every branch. In these libraries branches test sizes, which are fixed."""
+    """It takes one side of each branch. In these libraries branches test sizes, which are fixed."""
 
     def __init__(self, side: bool) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Seeded weights whose activations are sane, for a model whose real weights cannot be had."""
+"""Seeded weights that keep activations in range, for a model whose real weights cannot be had."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from torch import nn
 _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
-def make_sane(model: Any, batch: Any) -> None:
+def normalise_activations(model: Any, batch: Any) -> None:
     """Scale each layer to unit variance on `batch`, and take BatchNorm's statistics from it.
 
     Fresh weights otherwise give logits of 1e12, or the same output for every input.

@@ -15,7 +15,7 @@ def operators(graph: onnx.GraphProto) -> tuple[str, ...]:
 
 
 def _within(graph: onnx.GraphProto, varying: set[str]) -> list[str]:
-    """Adds to `varying` the tensors that follow from those in it."""
+    """The tensors that follow from those in `varying` are added to it."""
     found = []
     for node in graph.node:
         if node.op_type in _READS_ONLY_SIZES or varying.isdisjoint(graphs.reads(node)):

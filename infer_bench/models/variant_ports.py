@@ -14,7 +14,7 @@ from infer_bench.models.ort_session import plain_session
 
 
 def original_outputs(model: Manifest, exported: Path) -> list[Port]:
-    """From one call, since exporters seldom declare them. Sizes that may vary are open."""
+    """Find them by one call, since exporters seldom declare them. Sizes that may vary are open."""
     session = plain_session(exported / GRAPH_FILE)
     values = session.run(None, synthetic_batch(model.inputs, model.fixed_batch or 1))
     found = []
@@ -29,7 +29,7 @@ def original_outputs(model: Manifest, exported: Path) -> list[Port]:
 def variant_manifest(
     original: Manifest, form: StoredForm, fixed_batch: int | None, notes: Sequence[str]
 ) -> Manifest:
-    """It is fed and read as the original is, whatever its own file says of that."""
+    """A variant is fed and read as the original is, whatever its own file says."""
     if fixed_batch and original.fixed_batch not in (None, fixed_batch):
         raise UsageError(
             f"its batch size is fixed at {fixed_batch}, and the original's at "
@@ -50,7 +50,7 @@ def variant_manifest(
 def native_manifest(
     original: Manifest, wanted: Sequence[Port], file: OwnFile, form: StoredForm
 ) -> Manifest:
-    """Of a file in an engine's own format. It stays as it is, so the engine is told the names."""
+    """A file in an engine's own format stays as it is, so the manifest holds its ports' names."""
     takes = ports.pair("input", ports.input_ports(original.inputs), file.inputs)
     gives = ports.pair("output", wanted, file.outputs)
     fixed = ports.declared_batch(original.inputs, takes.ports)

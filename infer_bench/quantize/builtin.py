@@ -35,9 +35,9 @@ from infer_bench.quantize.sensitivity import Site
 from infer_bench.quantize.stepping import Stepper
 
 Kept = frozenset[str]  # nodes in float, as LayerMap's keys
-# Of the arithmetic. More is a trade of speed for accuracy, which `tune` makes.
+# A share of the multiply-adds. More is a trade of speed for accuracy, which `tune` makes.
 _MOST_ALWAYS_FLOAT = 0.2
-_FEWEST_LAYERS = 10  # of a model in which any is left in float unasked
+_FEWEST_LAYERS = 10  # in a model with fewer, none is left in float unasked
 _OFFSET_MACS, _FEWEST_OFFSET_ITEMS, _MOST_OFFSET_ITEMS = 2e10, 4, 16  # all are in memory at once
 
 
@@ -67,7 +67,7 @@ class BuiltinQuantizer:
         self._statistics: dict[bool, Statistics] = {}
 
     def float_model(self, equalise: bool) -> onnx.ModelProto:
-        """The graph that is rounded. The same object either way, if nothing can be equalised."""
+        """The graph that is rounded. With nothing to equalise, it is one object either way."""
         if not self._models:
             self._models[False] = self._smoothed(self._folded)
         if equalise not in self._models:
@@ -84,7 +84,7 @@ class BuiltinQuantizer:
         return place(graph, self.recipe, {n.name for n in graph.node if self.layers.key(n) in keys})
 
     def quantised(self, choices: Int8Choices) -> onnx.ModelProto:
-        """With FP32 between its INT8 layers, whatever the recipe."""
+        """The graph has FP32 between its INT8 layers, whatever the recipe."""
         choices = replace(choices, in_float=(*self.always_float, *choices.in_float))
         model = self._rounded(choices, {})
         if self._has_depthwise and self.recipe.rounds_outputs:
@@ -134,7 +134,7 @@ class BuiltinQuantizer:
         return frozenset(filter(self.layers.is_original, keys))
 
     def share(self, kept: Kept) -> float:
-        """Of the multiply-adds that can be in INT8."""
+        """The share of the multiply-adds that can be in INT8 which these nodes do."""
         if not kept:
             return 0
         return sum(self._macs.get(key, 0) for key in kept) / (sum(self._macs.values()) or 1)
@@ -209,9 +209,8 @@ def _keep_in_float(graph: onnx.GraphProto, kept: set[str]) -> None:
     makers, names, nodes = graphs.makers(graph), Names(graph), []
     for node in graph.node:
         if node.name in kept and node.op_type in graphs.MULTIPLYING:
-            source = makers.get(node.input[0])
-            while source and source.op_type in layers.MOVING:  # it moves Q and DQ through these
-                source = makers.get(source.input[0])
+            # It moves Q and DQ through these operators.
+            source = graphs.source_of(node.input[0], makers, layers.MOVING)
             if source and source.op_type == "DequantizeLinear":
                 result = names.new(f"{node.output[0]}/in_float")
                 name = names.new(f"{node.name}/copy")

@@ -1,4 +1,4 @@
-"""Runs the calibration items through a float graph, and gathers what its tensors hold."""
+"""The statistics of a float graph's tensors on the calibration items."""
 
 import math
 import tempfile
@@ -39,7 +39,7 @@ class Calibrator:
     def peaks(self, model: onnx.ModelProto) -> dict[str, np.ndarray]:
         """The largest magnitude in each channel of the tensors that smoothing can even out."""
         found = smoothing.multipliers(model.graph)
-        axes = {node.output[0]: layers.channel_axis(readers[0]) for node, readers in found}
+        axes = {node.output[0]: layers.input_channel_axis(readers[0]) for node, readers in found}
         if not axes:
             return {}
         size, peaks = self.fixed_batch or 1, dict[str, np.ndarray]()
@@ -60,7 +60,8 @@ class Calibrator:
             nodes = readers.get(name, [])
             ends = _effective_range(name, nodes, constants, feeding)
             histograms[name] = Histogram() if name in outputs else Histogram(*ends)
-            axes[name] = {layers.channel_axis(n) for n in nodes if n.op_type in ("Conv", "Gemm")}
+            biased = (node for node in nodes if node.op_type in ("Conv", "Gemm"))
+            axes[name] = set(map(layers.input_channel_axis, biased))
         sums: dict[tuple[str, int], np.ndarray] = {}
         counts: dict[tuple[str, int], int] = {}
         feeds = self.items.calibration_batches(self.fixed_batch)
@@ -98,7 +99,7 @@ class Calibrator:
 
 
 def _by_channel(values: np.ndarray, axis: int) -> np.ndarray:
-    """With three axes, the channels being the second."""
+    """The values on three axes, of which the channels are the second."""
     axis %= values.ndim
     before, after = math.prod(values.shape[:axis]), math.prod(values.shape[axis + 1 :])
     return values.reshape(before, values.shape[axis], after)

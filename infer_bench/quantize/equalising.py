@@ -1,4 +1,4 @@
-"""Moves the scale of outsize channels into the next layer's weights. The function stays the same.
+"""Move the scale of outsize channels into the next layer's weights. The function stays the same.
 
 An INT8 activation has one scale for all its channels, so one huge channel leaves the others no
 levels. ReLU and pooling commute with a positive factor, so a layer can divide a channel by what the
@@ -21,7 +21,7 @@ _OUTSIZE = 4  # times the median channel, or that much under it
 
 
 def equalise(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """Returns the layers whose channels were moved."""
+    """Return the layers whose channels were moved."""
     tensors, moved = {tensor.name: tensor for tensor in graph.initializer}, []
     for first, second in _pairs(graph):
         gives, takes = (numpy_helper.to_array(tensors[n.input[1]]).copy() for n in (first, second))
@@ -45,7 +45,7 @@ def equalise(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
 
 
 def _factors(given: np.ndarray, taken: np.ndarray) -> np.ndarray:
-    """From each channel's energy in the two layers. Powers of two, which change no digit."""
+    """A factor for each channel, from its energy in both layers. Powers of two change no digit."""
     live = (given > 0) & (taken > 0) & np.isfinite(given + taken)
     factors = np.ones(len(given), "f4")
     if live.any():

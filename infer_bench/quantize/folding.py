@@ -1,4 +1,4 @@
-"""Brings a graph into the form that is quantised. What it computes stays the same."""
+"""Bring a graph into the form that is quantised. What it computes stays the same."""
 
 import math
 from pathlib import Path
@@ -17,7 +17,7 @@ PER_CHANNEL_OPSET, _HARD_SWISH_OPSET = 13, 14
 
 
 def folded(model: onnx.ModelProto, recipe: Int8Recipe | None, scratch: Path) -> onnx.ModelProto:
-    """With no recipe, it is folded and no more."""
+    """With no recipe, the graph is only folded."""
     # ONNX Runtime moves transposes to where its own kernels like them, and OpenVINO's do not.
     left_out = "TransposeOptimizer" if recipe and recipe.fused else ""
     result = _fold(graphs.raise_opset(model, _opset(recipe)), left_out, scratch)
@@ -42,7 +42,7 @@ def _opset(recipe: Int8Recipe | None) -> int:
 
 
 def _fold(model: onnx.ModelProto, left_out: str, scratch: Path) -> onnx.ModelProto:
-    """Constants and batch normalisation folded in, so that each layer's weights are one tensor."""
+    """Fold constants and batch normalisation in, so that each layer's weights are one tensor."""
     options = session_options("basic")
     options.optimized_model_filepath = str(scratch / "basic.onnx")
     options.add_session_config_entry(
@@ -59,7 +59,7 @@ def _fold(model: onnx.ModelProto, left_out: str, scratch: Path) -> onnx.ModelPro
 
 
 def give_layers_their_own_biases(graph: onnx.GraphProto, names: Names) -> None:
-    """With one value for each channel, since each gets a scale and a correction of its own."""
+    """Each bias gets one value for each channel, which has a scale and a correction of its own."""
     constants, readers = graphs.constants(graph), graphs.readers(graph)
     for node in graph.node:
         if node.op_type not in ("Conv", "Gemm") or len(node.input) < 3:

@@ -1,4 +1,4 @@
-"""Finds the few roundings that each spoil a model's outputs alone, in few runs.
+"""Find the few roundings that each spoil a model's outputs alone, in few runs.
 
 The noise of roundings adds up, so a group that does little harm together holds no such one. Only
 the most harmful groups are split further.
@@ -15,7 +15,7 @@ _PARTS, _MOST_SUSPECTS = 3, 4
 
 
 def find(sites: Sequence[Site], snr_db: Callable[[list[Site]], list[float]]) -> list[Site]:
-    """The worst first. `sites` are in the graph's order, and `snr_db` tries each of some alone."""
+    """The worst comes first. `sites` are in the graph's order, and `snr_db` tries each alone."""
     found, groups = [], _split(sites)
     while groups:
         figures = snr_db([_together(group) for group in groups])
@@ -31,7 +31,7 @@ def find(sites: Sequence[Site], snr_db: Callable[[list[Site]], list[float]]) -> 
 
 
 def _is_noisy_by_width(width: int, snr_db: float, best_db: float) -> bool:
-    """No worse than the groups beside it, nor than so many sound roundings may be."""
+    """Whether a group is no worse than its neighbours, nor than so many sound roundings may be."""
     least_db = max(best_db - _STANDS_OUT_DB, _SOUND_DB - 10 * math.log10(width))
     return width > _NARROW and snr_db >= least_db
 

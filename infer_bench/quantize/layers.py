@@ -49,7 +49,7 @@ def moves_values(node: onnx.NodeProto) -> bool:
 
 
 def clip_bounds(node: onnx.NodeProto, constants: Constants) -> Interval | None:
-    """Of a Relu or a Clip, if they are constant and have 0 between them, as any INT8 range has."""
+    """A Relu's or a Clip's bounds, if they are constant and hold 0, as any INT8 range does."""
     if node.op_type == "Relu":
         return 0, math.inf
     if node.op_type != "Clip" or not constants.keys() >= {*filter(None, node.input[1:])}:
@@ -62,13 +62,12 @@ def clip_bounds(node: onnx.NodeProto, constants: Constants) -> Interval | None:
 
 
 def hard_sigmoid(node: onnx.NodeProto) -> tuple[float, float]:
-    """Its slope and offset."""
+    """The node's slope and offset."""
     given = {each.name: each.f for each in node.attribute}
     return given.get("alpha", 0.2), given.get("beta", 0.5)
 
 
-def channel_axis(node: onnx.NodeProto) -> int:
-    """Of a layer's input."""
+def input_channel_axis(node: onnx.NodeProto) -> int:
     if node.op_type in PRODUCTS:
         return 0 if graphs.setting(node, "transA") else -1
     return 1

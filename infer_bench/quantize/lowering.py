@@ -18,7 +18,7 @@ _QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 
 
 def lowered(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
-    """Changes `model`. One that gains nothing from `opset` gets the oldest, and serves both."""
+    """Change `model` in place. If it gains nothing from `opset`, it gets the oldest one."""
     _widen_scales(model)
     present, oldest = graphs.opset(model), recipes.OLD_OPSETS[0]
     if present <= oldest:
@@ -73,7 +73,7 @@ def _schema(node: onnx.NodeProto, opset: int) -> defs.OpSchema | None:
 
 
 def _has_later_attributes(node: onnx.NodeProto) -> bool:
-    """Those of opset 16 that change what a node computes."""
+    """Whether the node has an attribute of opset 16 that changes what it computes."""
     reduces = any(each.name == "reduction" and each.s != b"none" for each in node.attribute)
     return node.op_type == "RoiAlign" or (node.op_type.startswith("Scatter") and reduces)
 

@@ -1,4 +1,4 @@
-"""Measures the offset that the roundings before a convolution leave in each of its channels.
+"""Measure the offset that the roundings before a convolution leave in each of its channels.
 
 A nearly constant channel is always rounded the same way, and a depthwise filter can magnify that.
 Each offset is taken off before the next is measured, so that none is corrected twice. This is
@@ -15,7 +15,7 @@ from infer_bench.workers.server import heartbeat
 
 
 def measure(stepper: Stepper, roundings: Changes, feeds: Sequence[Sample]) -> dict[str, np.ndarray]:
-    """By node, for the INT8 convolutions that have a bias."""
+    """The offsets of each INT8 convolution that has a bias, by the node's name."""
 
     def rounded(values: Sample) -> Sample:
         return {name: roundings[name](x) if name in roundings else x for name, x in values.items()}

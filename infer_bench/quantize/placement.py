@@ -33,7 +33,7 @@ class Placement:
         self._leaders |= {other: first for other in others if other != first}
 
     def leader(self, tensor: str) -> str:
-        """The same for all tensors that share a scale."""
+        """The tensor that stands for all those that share a scale with this one."""
         path = []
         while tensor in self._leaders:
             path.append(tensor)
@@ -116,7 +116,7 @@ def _is_integer_activation(node: onnx.NodeProto) -> bool:
 
 
 def _around_kernels(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> Placement:
-    """For a runtime whose integer kernels each take and give integers."""
+    """The placement for a runtime whose integer kernels each take and give integers."""
     constants, readers = graphs.constants(graph), graphs.readers(graph)
     placement = Placement(nodes, set())
     settled = {value.name for value in graph.output}  # tensors whose scale no reader may choose
@@ -155,7 +155,7 @@ def _around_kernels(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> Plac
 def _before_layers(
     graph: onnx.GraphProto, nodes: list[onnx.NodeProto], weighted: set[str]
 ) -> Placement:
-    """For a runtime that runs a layer, its activation and the next rounding as one kernel."""
+    """The placement for a runtime that fuses a layer, its activation and the next rounding."""
     convolved: set[str] = set()  # from an INT8 convolution, by way of light nodes alone
     for node in nodes:
         convolves = node.name in weighted and node.op_type not in PRODUCTS
@@ -196,7 +196,7 @@ def _scoring(graph: onnx.GraphProto) -> set[str]:
 
 
 def _passes_integers(node: onnx.NodeProto) -> bool:
-    """In OpenVINO, which would run the next layer in float after any other."""
+    """Whether OpenVINO keeps integers through it. After other nodes, a layer runs in float."""
     if node.op_type in ("Concat", "Split"):
         return graphs.setting(node, "axis") == 1
     return node.op_type in ("MaxPool", "Resize") and layers.moves_values(node)

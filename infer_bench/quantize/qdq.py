@@ -1,4 +1,4 @@
-"""Writes QuantizeLinear and DequantizeLinear nodes into a graph, in one pass over it."""
+"""Write QuantizeLinear and DequantizeLinear nodes into a graph, in one pass over it."""
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class Rounding:
 
 
 def roundings(graph: onnx.GraphProto, known: Container[str]) -> dict[str, Rounding]:
-    """Of each rounded tensor, by the name among `known` that it had in float."""
+    """Each rounded tensor's rounding, by the name among `known` that the tensor had in float."""
     makers, found = graphs.makers(graph), dict[str, Rounding]()
     for node in graph.node:
         if node.op_type == "DequantizeLinear" and (quantise := makers.get(node.input[0])):
@@ -87,7 +87,7 @@ class Writer:
         self._outputs = {value.name for value in exact.graph.output}
         self._nodes: list[onnx.NodeProto] = []
         self._read_as: dict[str, str] = {}  # a rounded tensor → the output of its DQ
-        self._integers: dict[str, tuple[str, str]] = {}  # → that of its Q, and its zero point
+        self._integers: dict[str, tuple[str, str]] = {}  # → its Q's output and zero point
         self._weights: dict[tuple[str, int | None, bytes], str] = {}
 
     def write(self) -> onnx.ModelProto:
@@ -144,7 +144,7 @@ class Writer:
             self._read_as[result] = source
 
     def _add_hard_sigmoid(self, node: onnx.NodeProto, given: str) -> None:
-        """As a sum of integers: the input's scale takes the slope, and rounding does the clip."""
+        """Write it as a sum of integers: the input's scale takes the slope, and rounding clips."""
         slope, offset = layers.hard_sigmoid(node)
         names, (integers, zero) = self._names, self._integers[given]
         scale = names.constant(f"{node.name}_scale", self._grids[given].scale * np.float32(slope))
@@ -188,7 +188,7 @@ class Writer:
             self._weights[key] = self._weight(name, steps, sizes, grid)
         node.input[1] = self._weights[key]
         if bias is not None:
-            means = self._means[source, layers.channel_axis(node)]
+            means = self._means[source, layers.input_channel_axis(node)]
             shift = weights.mean_shift(node, steps * sizes - weight, means)
             self._set_bias(node, bias - shift, scale)
 
@@ -201,7 +201,7 @@ class Writer:
             node.input[2] = self._names.constant(f"{node.input[2]}_corrected", bias.astype("f4"))
 
     def _bias(self, node: onnx.NodeProto, width: int) -> np.ndarray | None:
-        """If it is a constant that is simply added to each output channel."""
+        """The layer's bias, if it is a constant that is simply added to each output channel."""
         bias = self._constants.get(node.input[2]) if len(node.input) > 2 else None
         scaled = any(each.f != 1 for each in node.attribute if each.name in ("alpha", "beta"))
         if bias is None or list(bias.dims) != [width] or scaled or node.op_type == "ConvTranspose":

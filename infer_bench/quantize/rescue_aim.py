@@ -14,15 +14,15 @@ from infer_bench.tasks.floors import MIN_AGREEMENT, POSSIBLE_LOSS, SHOWN_LOSS, T
 from infer_bench.tasks.proportions import paired_difference, proportion
 
 _PLAIN_DB, _METRIC_DB = 20, 25  # for outputs without answers; and for a metric that cannot be run
-_RIVALS = 8
+_TOP_CLASSES = 8
 _DROP_PER_FLIP = 2 / 3  # not every flip spoils a right answer, and some mend a wrong one
-_WORTH_IN_FLIPS = 6  # of that guess, beside the labelled flips that were seen
-_ERRORS_IN_REACH = 1.96  # standard errors, from an estimate to the end of its interval
+_PRIOR_FLIPS = 6  # that guess weighs as much as this many labelled flips
+_Z_95 = 1.96  # standard errors, from an estimate to the end of its interval
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One set of choices, on the calibration items."""
+    """The result of one set of choices on the calibration items."""
 
     choices: Int8Choices
     sound: bool  # within the floors of the output check
@@ -52,7 +52,7 @@ class Aim:
         if not trial.sound or (goal.min_snr is not None and trial.snr_db < goal.min_snr):
             return False
         if not goal.limits_accuracy:
-            return self._keeps_the_usual(trial, safely)
+            return self._keeps_default_limits(trial, safely)
         limits = (
             (goal.min_agreement, self._keeps_agreement),
             (goal.max_top1_drop, self._keeps_top1),
@@ -60,16 +60,16 @@ class Aim:
         )
         return all(keeps(trial, limit, safely) for limit, keeps in limits if limit is not None)
 
-    def _keeps_the_usual(self, trial: Trial, safely: bool) -> bool:
+    def _keeps_default_limits(self, trial: Trial, safely: bool) -> bool:
         if not trial.score:
             by_snr = trial.flips is None and self.goal.min_snr is not None
             return by_snr or self._keeps_agreement(trial, MIN_AGREEMENT, safely)
         if trial.metric:
-            drop, error = _drop(trial.metric), _error(trial.metric) if safely else 0
+            drop, error = _drop(trial.metric), _standard_error(trial.metric) if safely else 0
         else:
             drop, error = (trial.flips or 0) * drop_per_flip(trial.answers), 0
         size = trial.score.reference
-        return drop <= SHOWN_LOSS * size and drop + _ERRORS_IN_REACH * error <= POSSIBLE_LOSS * size
+        return drop <= SHOWN_LOSS * size and drop + _Z_95 * error <= POSSIBLE_LOSS * size
 
     def _keeps_agreement(self, trial: Trial, limit: float, safely: bool) -> bool:
         if trial.flips is None:
@@ -94,20 +94,19 @@ class Aim:
             return close and self._keeps_agreement(trial, MIN_AGREEMENT, safely)
         if not safely:
             return _drop(metric) <= limit
-        error = _error(metric)
-        reach = _ERRORS_IN_REACH * error * math.sqrt((metric.items or 0) / self.labelled)
-        return _drop(metric) + error + reach <= limit
+        error = _standard_error(metric)
+        half_width = _Z_95 * error * math.sqrt((metric.items or 0) / self.labelled)
+        return _drop(metric) + error + half_width <= limit
 
 
 def _drop(metric: Metric) -> float:
-    """A gain over FP32 is luck."""
+    """A gain over FP32 is chance, and counts as no drop."""
     change = metric.value - metric.reference
     return max(change if metric.name in ERROR_METRICS else -change, 0)
 
 
-def _error(metric: Metric) -> float:
-    """The standard error of the change."""
-    return (metric.delta_hi - metric.delta_lo) / (2 * _ERRORS_IN_REACH)
+def _standard_error(metric: Metric) -> float:
+    return (metric.delta_hi - metric.delta_lo) / (2 * _Z_95)
 
 
 def drop_per_flip(answers: Answers | None) -> float:
@@ -116,8 +115,8 @@ def drop_per_flip(answers: Answers | None) -> float:
         return _DROP_PER_FLIP
     lost, gained = answers.only_reference_right, answers.only_cell_right
     flipped = (answers.compared - answers.agreed) * answers.labelled / answers.compared
-    net = max(lost - gained, 0) + _WORTH_IN_FLIPS * _DROP_PER_FLIP
-    return net / (max(flipped, lost + gained) + _WORTH_IN_FLIPS)
+    net = max(lost - gained, 0) + _PRIOR_FLIPS * _DROP_PER_FLIP
+    return net / (max(flipped, lost + gained) + _PRIOR_FLIPS)
 
 
 @dataclass(frozen=True)
@@ -140,7 +139,7 @@ def expected_flips(expected: np.ndarray, actual: np.ndarray) -> float:
     expected, actual = expected.astype("f8"), actual.astype("f8")
     if expected.min() >= 0 and np.allclose(expected.sum(1), 1, atol=1e-3):  # back to logits
         expected, actual = (np.log(np.maximum(each, 1e-30)) for each in (expected, actual))
-    ranks = np.argsort(-expected, axis=1)[:, :_RIVALS]
+    ranks = np.argsort(-expected, axis=1)[:, :_TOP_CLASSES]
     scores, errors = (np.take_along_axis(each, ranks, 1) for each in (expected, actual - expected))
     margins, pushes = scores[:, :1] - scores[:, 1:], errors[:, 1:] - errors[:, :1]
     crossed = float(np.mean((pushes[None] > margins[:, None]).any(2)))

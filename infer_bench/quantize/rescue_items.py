@@ -15,13 +15,13 @@ FEWEST_LEFT = 8
 
 @dataclass(frozen=True)
 class Steering:
-    items: tuple[int, ...]  # of the calibration items
+    items: tuple[int, ...]  # positions among the calibration items
     task: Task | None = None  # as the sweep scores it
     labelled: bool = False  # they have labels for that task, numbered as the evaluation's are
 
 
 def unevaluated(calibration: Path, count: int, evaluation: Path) -> tuple[int, ...]:
-    """Which of the `count` stored calibration items are not among the evaluated ones."""
+    """The numbers of the `count` stored calibration items that are not evaluated."""
     ours, theirs = (np.load(folder / FINGERPRINTS_FILE) for folder in (calibration, evaluation))
     evaluated = np.isin(ours, theirs)
     # An unreadable picture has a fingerprint and is not stored, so an item's may lie further on.
@@ -30,7 +30,7 @@ def unevaluated(calibration: Path, count: int, evaluation: Path) -> tuple[int, .
 
 
 def too_few_left(left: int, count: int) -> bool:
-    """Of `count` calibration items, once the evaluated ones are left out."""
+    """`left` of the `count` calibration items remain once the evaluated ones are left out."""
     return left < min(FEWEST_LEFT, count)
 
 

@@ -1,4 +1,4 @@
-"""A rescue's candidate by the task's metric: against labels, and against FP32's own boxes."""
+"""The task's metric for a rescue's candidate: against labels, and against FP32's own boxes."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _CONFIDENT = 0.25  # FP32's boxes from this score on stand in for labels
 
 
 class Scores:
-    """Of one graph. Those of FP32 come first, and are the `reference` of the others."""
+    """One graph's scores. Those of FP32 come first, and are the `reference` of the others."""
 
     def __init__(
         self, steering: Steering, model: Manifest, items: Inputs, reference: "Scores | None" = None
@@ -53,7 +53,7 @@ class Scores:
         return Metric(value, expected, -math.inf, math.inf, ours.task.metric, ours.count)
 
     def closeness_db(self) -> float | None:
-        """The mAP against FP32's own boxes, on the scale of an SNR. None if there are none."""
+        """The mAP against FP32's own boxes, on the scale of an SNR, or None if it has no boxes."""
         score = self._boxes.score() if self._boxes else math.nan
         # What is lost of it grows with the errors' size, where noise grows with their square.
         return None if math.isnan(score) else as_db((1 - score) ** 2)

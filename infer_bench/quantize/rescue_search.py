@@ -18,7 +18,7 @@ from infer_bench.quantize.worker_calls import RescueJob
 
 _BETTER_DB = 1  # less than this, on so few items, may be chance
 _NEARLY_AS_GOOD_DB = 2
-_MOST_IN_FLOAT = 0.5  # of the arithmetic. Past it a sweep calls the cell a fallback
+_MOST_IN_FLOAT = 0.5  # a share of the multiply-adds. Past it a sweep calls the cell a fallback
 _WORST, _MOST_FOR_WORST = 3, 0.9  # the few worst roundings may take more
 _MOST_TO_PRUNE = 6
 
@@ -73,7 +73,7 @@ class _Trials:
         return self._helps(trial) and self.aim.met(trial, safely)
 
     def without_floats(self) -> Trial:
-        """The first that passes, or else the one to go on from."""
+        """The first trial that passes, or else the best one to go on from."""
         quantizer, best = self.quantizer, self._try(Int8Choices())
         if quantizer.float_model(True) is not quantizer.float_model(False):
             trial = self._try(Int8Choices(equalise=True))
@@ -129,7 +129,7 @@ class _Trials:
                 return
 
     def findings(self, out_of_time: bool) -> Findings | None:
-        """The least float that meets the aim, or else that comes close to the best."""
+        """Choose the least float that meets the aim, or else that comes close to the best."""
         tried = tuple(self.done.values())
         helping = [trial for trial in tried if self._helps(trial)]
         near_db = max((trial.closeness_db for trial in helping), default=0) - _NEARLY_AS_GOOD_DB
@@ -164,7 +164,7 @@ class _Trials:
 
 
 def _fewest(most: int, enough: Callable[[int], bool]) -> int | None:
-    """By doubling and then halving, since one or two is the usual answer."""
+    """Search by doubling and then halving, since one or two is the usual answer."""
     low, high = 0, min(1, most)
     while high and not enough(high):
         if high == most:

@@ -1,4 +1,4 @@
-"""Builds a candidate of the INT8 rescue, and judges it against FP32 on the calibration items."""
+"""Build a candidate of the INT8 rescue, and judge it against FP32 on the calibration items."""
 
 import tempfile
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ from infer_bench.tasks.floors import AGREEMENT_FLOOR, ENOUGH_ITEMS, TaskScore, p
 from infer_bench.workers.server import heartbeat
 
 _MACS_TO_SPEND, _FEWEST_ITEMS = 2e11, 64
-_HOPELESS_DB = 5  # a candidate this bad on the first items is not run further
+_ABANDON_DB = 5  # a candidate this bad on the first items is not run further
 
 
 class TrialRunner:
@@ -80,7 +80,7 @@ class TrialRunner:
             scores.add(start, actual)
             if at is not None:
                 tables.append([side[at].reshape(batch, -1) for side in (expected, actual)])
-            if done == ENOUGH_ITEMS and not scores.are_kept and self._hopeless(comparison.result()):
+            if done == ENOUGH_ITEMS and not scores.are_kept and self._is_wrong(comparison.result()):
                 break
         drift = comparison.result()
         flips = [1 - each.matched for each in drift.outputs if each.matched is not None]
@@ -91,7 +91,7 @@ class TrialRunner:
         return drift, max(flips, default=None)
 
     def _labels(self, start: int) -> np.ndarray:
-        """Of one call's items, without a batch's filler."""
+        """The labels of one call's items, without a batch's filler."""
         labels = self._items.labels[start : start + self._batch]
         return labels if self._steering.labelled else np.full_like(labels, UNLABELLED)
 
@@ -101,19 +101,19 @@ class TrialRunner:
             sound = score.kept >= known(Precision.INT8.traits.metric_floor)
             scored = known(self._steering.task).outputs
         else:
-            sound, scored = not self._hopeless(drift), ()
+            sound, scored = not self._is_wrong(drift), ()
         return sound and not any(
             past_floor(each, output.kind == "selection", Precision.INT8)
             for each, output in zip(drift.outputs, self._model.outputs, strict=True)
             if output.name not in scored
         )
 
-    def _hopeless(self, drift: Drift) -> bool:
+    def _is_wrong(self, drift: Drift) -> bool:
         """Logits with a large common offset keep a fair SNR after the answers are lost."""
         answers = None if self._model.untrained else drift.answers
         lost = answers is not None and answers.agreed < AGREEMENT_FLOOR * answers.compared
         figures = (each.snr_db for each in drift.outputs if each.snr_db is not None)
-        return lost or bool(drift.fault) or min(figures, default=_HOPELESS_DB) < _HOPELESS_DB
+        return lost or bool(drift.fault) or min(figures, default=_ABANDON_DB) < _ABANDON_DB
 
     def _run(self, file: Path, level: str) -> Iterator[list[np.ndarray]]:
         session = plain_session(file, session_options(level, self._job.threads))

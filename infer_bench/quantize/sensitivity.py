@@ -47,7 +47,7 @@ def int8_sites(quantized: onnx.GraphProto, layers: LayerMap, stepper: Stepper) -
 
 
 def int8_changes(quantized: onnx.GraphProto, layers: LayerMap, stepper: Stepper) -> Changes:
-    """With the very scales, integers and corrected biases of a Q/DQ graph."""
+    """Functions that round each tensor with the scales, integers and biases of a Q/DQ graph."""
     constants, makers = graphs.constants(quantized), graphs.makers(quantized)
     changes = {}
     for tensor, rounding in qdq.roundings(quantized, layers.owners.keys()).items():

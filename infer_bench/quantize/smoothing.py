@@ -1,4 +1,4 @@
-"""Evens out the channels of a layer's input, where the engine can do that at little cost.
+"""Even out the channels of a layer's input, where the engine can do that at little cost.
 
 An INT8 tensor has one scale, so a few large channels leave the others no levels. Each channel is
 multiplied by a factor before it is rounded, and the weights that read it are divided by the same.
@@ -17,7 +17,7 @@ from infer_bench.models.recipes import Int8Recipe
 from infer_bench.quantize import layers
 
 _MARK = "infer_bench: evens out channels"  # in a node's doc_string
-_WORTH_IT = 2  # times the median channel, which the largest must be
+_LEAST_PEAK_RATIO = 2  # times the median channel, which the largest must be
 _SMALLEST = 1 / 32  # of the largest channel
 
 
@@ -26,7 +26,7 @@ def is_multiplier(node: onnx.NodeProto) -> bool:
 
 
 def add_multipliers(graph: onnx.GraphProto, recipe: Int8Recipe, names: Names) -> None:
-    """With factors of 1, before the layers that can take others into their weights."""
+    """Add multipliers of 1 before the layers that can take other factors into their weights."""
     if recipe.symmetric:
         return
     weights, readers, makers = graphs.constants(graph), graphs.readers(graph), graphs.makers(graph)
@@ -74,7 +74,7 @@ def multipliers(graph: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, list[o
 def choose_factors(
     graph: onnx.GraphProto, peaks: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """From the largest magnitude in each channel of each multiplier's output."""
+    """`peaks` holds the largest magnitude in each channel of each multiplier's output."""
     weights, found = graphs.constants(graph), {}
     for multiplier, readers in multipliers(graph):
         peak = peaks[multiplier.output[0]]
@@ -90,7 +90,7 @@ def choose_factors(
         # A depthwise filter has a scale of its own, so its weights lose nothing by any factor.
         factors = 1 / peak if readers[0].op_type == "Conv" else np.sqrt(taken / peak)
         factors /= np.median(factors)
-        if factors.min() < 1 / _WORTH_IT:
+        if factors.min() < 1 / _LEAST_PEAK_RATIO:
             found[multiplier.input[1]] = factors.astype("f4")
     return found
 
@@ -102,7 +102,7 @@ def factors_in(quantised: onnx.GraphProto) -> dict[str, np.ndarray]:
 
 
 def set_factors(graph: onnx.GraphProto, factors: Mapping[str, np.ndarray]) -> None:
-    """They are known by the names of their constants. Those that are not given become 1."""
+    """`factors` are keyed by the names of their constants. Those that are not given become 1."""
     tensors = graphs.constants(graph)
     for multiplier, readers in multipliers(graph):
         constant = tensors[multiplier.input[1]]

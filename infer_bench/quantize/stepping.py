@@ -1,4 +1,4 @@
-"""Runs a graph node by node, so that a value can be changed and only what follows run again."""
+"""Run a graph node by node, so that a value can be changed and only what follows run again."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -47,7 +47,7 @@ class Stepper:
         return values
 
     def run_together(self, runs: Sequence[Values]) -> Iterator[onnx.NodeProto]:
-        """Gives each node once every run holds its outputs, which the caller may then change.
+        """Yield each node once every run holds its outputs, which the caller may then change.
 
         A run starts with the weights and one call's inputs, and loses what no later node reads.
         """

@@ -19,7 +19,7 @@ class GraphStep(Step):
 
 
 class Fuse(GraphStep):
-    """Folds constants and batch normalisation into the layers' weights."""
+    """A step that folds constants and batch normalisation into the layers' weights."""
 
     name = "fuse"
 

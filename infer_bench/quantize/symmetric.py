@@ -32,7 +32,7 @@ def choose_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
 
 
 def _shapes(graph: onnx.GraphProto) -> dict[str, list[int]]:
-    """Inferred on a copy without the weights' values, which may not fit in one message."""
+    """Infer them on a copy without the weights' values, which may not fit in one message."""
     helper = onnx.helper
     small = [each for each in graph.initializer if math.prod(each.dims) <= _LONGEST_SHAPE_CONSTANT]
     outline = helper.make_graph(graph.node, "outline", graph.input, [], small)

@@ -1,4 +1,4 @@
-"""Rounds one layer's weights, and corrects its bias for that."""
+"""Round one layer's weights, and correct its bias for that."""
 
 import numpy as np
 import onnx
@@ -13,7 +13,7 @@ _LARGEST_BIAS = 2**30  # in steps, which leaves half of an int32 to the products
 def step_sizes(
     node: onnx.NodeProto, weight: np.ndarray, highest: int, per_channel: bool
 ) -> np.ndarray:
-    """In a shape that broadcasts over the weight."""
+    """The size of an INT8 step, in a shape that broadcasts over the weight."""
     axis = graphs.output_axis(node) if per_channel else None
     largest = np.abs(weight).max(tuple(n for n in range(weight.ndim) if n != axis), keepdims=True)
     # Whole numbers stay exact. A detector's head weighs its box sizes with such.

@@ -28,7 +28,7 @@ class VendorJob:
     calibration: Calibration
     is_large: bool  # its weights are in a second file, and the result's must be
     is_transformer: bool
-    has_other_activations: bool  # than ReLU and ReLU6
+    has_other_activations: bool  # it has some besides ReLU and ReLU6
 
 
 @dataclass(frozen=True)
@@ -115,14 +115,13 @@ def in_place_of(recipe: str, quantizer: Quantizer) -> VendorQuantize:
 
 
 def recipes_of(quantizer: Quantizer) -> list[str]:
-    """Every INT8 graph that the quantiser can make."""
     if quantizer not in VENDORS:
         return list(recipes.INT8)
     return [name for name, step in RECIPES.items() if step.quantizer == quantizer]
 
 
 def installed() -> dict[Quantizer, str]:
-    """Each vendor that is here, with its version. None is imported."""
+    """The version of each installed vendor. None of them is imported."""
     found = {}
     for quantizer, vendor in VENDORS.items():
         with contextlib.suppress(metadata.PackageNotFoundError):

@@ -1,4 +1,4 @@
-"""Has a vendor make the INT8 version of a graph."""
+"""Have a vendor make the INT8 version of a graph."""
 
 import os
 import tempfile
@@ -67,14 +67,14 @@ def _in_its_own_folder(quantize: Callable[[VendorJob], Settings], job: VendorJob
 
 
 def is_transformer(graph: onnx.GraphProto) -> bool:
-    """A convolutional network with one block of attention is none."""
+    """A convolutional network with one block of attention does not count."""
     count = Counter(node.op_type for node in graph.node)
     attended = graphs.downstream(graph, lambda node: node.op_type in _ATTENTION)
     return count["MatMul"] + count["Gemm"] > count["Conv"] and _feed_a_layer(graph, attended)
 
 
 def has_other_activations(graph: onnx.GraphProto) -> bool:
-    """Than ReLU and ReLU6, between its layers. A sigmoid on the outputs does not count."""
+    """Whether any but ReLU and ReLU6 lie between its layers. One on the outputs does not count."""
     clipped = {node.output[0] for node in graph.node if node.op_type == "Clip"}
 
     def activates(node: onnx.NodeProto) -> bool:

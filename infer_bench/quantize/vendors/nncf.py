@@ -40,7 +40,7 @@ def quantize(job: VendorJob) -> Settings:
 
 
 def _unsign_asymmetric(graph: onnx.GraphProto) -> None:
-    """The same values as uint8, whose zero point is 128 higher.
+    """Store the same values as uint8, whose zero point is 128 higher.
 
     NNCF's ONNX backend writes an asymmetric activation as int8. OpenVINO 2026.5 computes a
     concatenation of those wrongly, which takes YOLOX-Nano's mAP to 0.
