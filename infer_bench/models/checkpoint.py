@@ -39,18 +39,7 @@ class Checkpoint:
     file: Path
     tensors: dict[str, Any]
     classes: tuple[str, ...]
-    key: str | None = None  # of these weights in the file
-    other_keys: tuple[str, ...] = ()  # of the sets that were passed over
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        if not self.other_keys:
-            return ()
-        averaged = "the averaged weights" if re.search(_AVERAGED, self.key or "") else "the weights"
-        return (
-            f"{self.file.name}: {averaged} '{self.key}' were taken. For the others, give "
-            f"--weights-key {' or '.join(self.other_keys)}",
-        )
+    notes: tuple[str, ...]
 
 
 def read(file: Path, key: str | None = None) -> Checkpoint:
@@ -81,8 +70,14 @@ def read(file: Path, key: str | None = None) -> Checkpoint:
     averaged = [name for name in whole if re.search(_AVERAGED, name)]
     usual = [name for name in _WRAPPERS if name in sets]
     taken = key or next(iter([*averaged, *usual]), max(whole, key=lambda name: len(sets[name])))
-    others = () if key else tuple(name for name in whole if name and name != taken)
-    return Checkpoint(file, sets[taken], _class_names(saved), taken, others)
+    notes = []
+    if not key and (others := [name for name in whole if name and name != taken]):
+        which = "the averaged weights" if re.search(_AVERAGED, taken) else "the weights"
+        notes.append(
+            f"{file.name}: {which} '{taken}' were taken. For the others, give "
+            f"--weights-key {' or '.join(others)}"
+        )
+    return Checkpoint(file, sets[taken], _class_names(saved), tuple(notes))
 
 
 def matched_to(checkpoint: Checkpoint, model: Any, name: str) -> dict[str, Any]:
@@ -126,7 +121,7 @@ def load_into(model: Any, tensors: dict[str, Any], file: Path, name: str) -> Non
 
 
 def _sets_of_weights(saved: Any) -> dict[str, dict[str, Any]]:
-    """By key; "" for tensors that lie in the file itself."""
+    """The file's state dicts by key. Tensors at its top level have the key ""."""
     if not isinstance(saved, Mapping):
         return {}
     sets = {"": {k: v for k, v in saved.items() if isinstance(k, str) and torch.is_tensor(v)}}
@@ -138,7 +133,7 @@ def _sets_of_weights(saved: Any) -> dict[str, dict[str, Any]]:
 
 
 def _side_by_side(tensors: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """By prefix, where one state dict has a model and its average, as Lightning saves them."""
+    """Split by prefix a state dict that holds a model and its average, as Lightning saves them."""
     groups: dict[str, dict[str, Any]] = {}
     for key, tensor in tensors.items():
         groups.setdefault(key.partition(".")[0], {})[key] = tensor

@@ -4,7 +4,7 @@ import io
 import json
 import sys
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -12,14 +12,14 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-# Beside the module that the Python API saved. The second is there if a part of it was left out.
+# These lie beside the module that the Python API saved; the trace only if a part was left out.
 CALLERS_PATHS, CALLERS_TRACE = "import-paths.json", "traced.pt"
 # The last is what FX keeps of a scripted layer.
 _SCRIPTS = (torch.jit.ScriptModule, torch.jit.ScriptFunction, torch.ScriptModule)
 
 
 def save(module: Any, file: Path) -> set[str]:
-    """Gives the names of the types of what could not be saved, and has a stand-in."""
+    """Return the names of the types that could not be saved, and have stand-ins."""
     # It takes classes defined in a notebook or inside a function, too.
     from infer_bench.workers.pickling import TolerantPickler
 
@@ -69,6 +69,12 @@ def output_tensors(result: Any) -> list[Any]:
     if isinstance(result, torch.Tensor):
         return [result]
     return [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+
+
+def run(module: Any, inputs: Iterable[Any]) -> list[Any]:
+    """Copies of a module's outputs, since it may reuse their memory on the next call."""
+    with torch.no_grad():
+        return [tensor.clone() for tensor in output_tensors(module(*inputs))]
 
 
 def load_from_caller(file: Path) -> tuple[tuple[str, ...], Any]:

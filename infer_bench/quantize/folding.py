@@ -1,4 +1,4 @@
-"""Brings a graph into the form that is quantised. What it computes stays the same."""
+"""Bring a graph into the form that is quantised. What it computes stays the same."""
 
 import math
 from pathlib import Path
@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.models import graphs
 from infer_bench.models.names import Names, name_nodes
 from infer_bench.models.ort_session import plain_session, session_options
@@ -18,7 +17,7 @@ PER_CHANNEL_OPSET, _HARD_SWISH_OPSET = 13, 14
 
 
 def folded(model: onnx.ModelProto, recipe: Int8Recipe | None, scratch: Path) -> onnx.ModelProto:
-    """With no recipe, it is folded and no more."""
+    """With no recipe, the graph is only folded."""
     # ONNX Runtime moves transposes to where its own kernels like them, and OpenVINO's do not.
     left_out = "TransposeOptimizer" if recipe and recipe.fused else ""
     result = _fold(graphs.raise_opset(model, _opset(recipe)), left_out, scratch)
@@ -43,7 +42,7 @@ def _opset(recipe: Int8Recipe | None) -> int:
 
 
 def _fold(model: onnx.ModelProto, left_out: str, scratch: Path) -> onnx.ModelProto:
-    """Constants and batch normalisation folded in, so that each layer's weights are one tensor."""
+    """Fold constants and batch normalisation in, so that each layer's weights are one tensor."""
     options = session_options("basic")
     options.optimized_model_filepath = str(scratch / "basic.onnx")
     options.add_session_config_entry(
@@ -51,19 +50,16 @@ def _fold(model: onnx.ModelProto, left_out: str, scratch: Path) -> onnx.ModelPro
     )
     options.add_session_config_entry("session.disable_prepacking", "1")  # it is never run
     options.add_session_config_entry("optimization.disable_specified_optimizers", left_out)
-    graphs.write(model, scratch)
-    plain_session(scratch / GRAPH_FILE, options)
+    plain_session(graphs.write(model, scratch), options)
     onnx.shape_inference.infer_shapes_path(scratch / "basic.onnx")
     result = graphs.read(scratch / "basic.onnx")
-    used = {"", "ai.onnx", *(node.domain for node in graphs.all_nodes(result.graph))}
-    imports = [each for each in result.opset_import if each.domain in used]
-    result.ClearField("opset_import")
-    result.opset_import.extend(imports)
+    used = {*graphs.ONNX_DOMAINS, *(node.domain for node in graphs.all_nodes(result.graph))}
+    graphs.remove_where(result.opset_import, lambda each: each.domain not in used)
     return result
 
 
 def give_layers_their_own_biases(graph: onnx.GraphProto, names: Names) -> None:
-    """With one value for each channel, since each gets a scale and a correction of its own."""
+    """Each bias gets one value for each channel, which has a scale and a correction of its own."""
     constants, readers = graphs.constants(graph), graphs.readers(graph)
     for node in graph.node:
         if node.op_type not in ("Conv", "Gemm") or len(node.input) < 3:

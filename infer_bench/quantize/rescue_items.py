@@ -15,13 +15,13 @@ FEWEST_LEFT = 8
 
 @dataclass(frozen=True)
 class Steering:
-    items: tuple[int, ...]  # of the calibration items
+    items: tuple[int, ...]  # positions among the calibration items
     task: Task | None = None  # as the sweep scores it
     labelled: bool = False  # they have labels for that task, numbered as the evaluation's are
 
 
 def unevaluated(calibration: Path, count: int, evaluation: Path) -> tuple[int, ...]:
-    """Which of the `count` stored calibration items are not among the evaluated ones."""
+    """The numbers of the `count` stored calibration items that are not evaluated."""
     ours, theirs = (np.load(folder / FINGERPRINTS_FILE) for folder in (calibration, evaluation))
     evaluated = np.isin(ours, theirs)
     # An unreadable picture has a fingerprint and is not stored, so an item's may lie further on.
@@ -30,7 +30,7 @@ def unevaluated(calibration: Path, count: int, evaluation: Path) -> tuple[int, .
 
 
 def too_few_left(left: int, count: int) -> bool:
-    """Of `count` calibration items, once the evaluated ones are left out."""
+    """`left` of the `count` calibration items remain once the evaluated ones are left out."""
     return left < min(FEWEST_LEFT, count)
 
 
@@ -62,10 +62,4 @@ class Subset(Inputs):
         return self._all.target(self._kept[index])
 
     def batch(self, start: int, size: int) -> Sample:
-        feeds = [self._all.batch(self._kept[n % self.count], 1) for n in range(start, start + size)]
-        joined = dict(feeds[0])
-        for spec in self._specs:
-            if spec.batch_axis is not None:
-                parts = [feed[spec.name] for feed in feeds]
-                joined[spec.name] = np.concatenate(parts, spec.batch_axis)
-        return joined
+        return self._batches_of(np.take(self._kept, [range(start, start + size)], mode="wrap"))[0]

@@ -19,7 +19,7 @@ class GraphStep(Step):
 
 
 class Fuse(GraphStep):
-    """Folds constants and batch normalisation into the layers' weights."""
+    """A step that folds constants and batch normalisation into the layers' weights."""
 
     name = "fuse"
 
@@ -64,7 +64,7 @@ class Quantize(GraphStep):
             quantizer = BuiltinQuantizer(original, int8, job.model, items, Path(scratch))
             del original  # a large model must not be held twice
             quantised = quantizer.quantised(choices)
-        if int8.symmetric and quantizer.nodes():
+        if int8.symmetric and quantizer.int8_nodes:
             quantised = to_float16(quantised)
         graphs.write(quantised, folder)
 
