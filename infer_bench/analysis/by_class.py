@@ -14,7 +14,6 @@ _MOST_LOST = 0.5  # of a class's right answers
 
 
 def reference_classes(check: Check) -> np.ndarray | None:
-    """The reference classifier's answer to each item."""
     by_item = check.drift.by_item
     return unpack(by_item.reference_classes) if by_item and by_item.reference_classes else None
 

@@ -29,7 +29,6 @@ class Bracket:
 
 
 def capacity(closed: Sequence[Turn]) -> float:
-    """Calls a second with no pause between them."""
     return sum(len(t.samples_ns) for t in closed) / sum(t.wall_ns for t in closed) * 1e9
 
 

@@ -33,7 +33,6 @@ class Choice:
 
 
 def cost(row: Row, objective: str) -> float:
-    """The figure that the objective minimises."""
     if objective == "latency":
         return row.p50_ms or math.inf
     rate = (row.max_rate or 0) * row.batch if row.scenario else row.throughput
@@ -64,8 +63,6 @@ def is_wide(lead: Estimate | None) -> bool:
 
 
 class _Ranking:
-    """The ranking of one model's cells. The `fit` ones keep the limits."""
-
     def __init__(self, sound: list[Row], fit: list[Row], pairs: Pairs) -> None:
         self._sound, self._fit, self._pairs = sound, fit, pairs
         self._objective = pairs.objective

@@ -75,7 +75,6 @@ def _timed_twice(process: Process) -> Iterator[np.ndarray]:
 
 
 def _log_times(turn: Turn, count: int) -> np.ndarray:
-    """The logarithm of each batch's median call."""
     whole = len(turn.samples_ns) // count * count
     by_pass = np.reshape(turn.samples_ns[:whole], (-1, count))
     return np.log(np.maximum(np.median(by_pass, axis=0), 1))

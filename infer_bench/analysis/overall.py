@@ -17,8 +17,6 @@ Judged = tuple[Run, Sequence[Row], Goal]
 
 @dataclass(frozen=True)
 class Candidate:
-    """A model in a run."""
-
     run: Run
     choice: Choice
 

@@ -36,7 +36,6 @@ class Score:
 
     @property
     def loss(self) -> Estimate:
-        """The change for the worse."""
         if self.is_error:
             return self.change
         low, high = (None if end is None else -end for end in (self.change.high, self.change.low))
@@ -63,7 +62,6 @@ class Score:
 
     @property
     def _scale(self) -> tuple[int, int, str]:
-        """The factor, the decimals and the unit with which it is shown."""
         if self.is_top1:
             return 100, 1, "%"
         if self.name in METRIC_TITLES and not self.is_error:

@@ -40,7 +40,6 @@ def rows(run: Run, goal: Goal | None = None) -> list[Row]:
 
 
 def checked_row(cell: Cell, model: ModelRecord, check: Check) -> Row:
-    """The row of a cell that is checked and not yet timed."""
     row = Row.of(cell)
     _add_model(row, model)
     _add_check(row, model, check)

@@ -66,8 +66,6 @@ class Source:
 
 @dataclass(frozen=True)
 class Survey:
-    """What an ONNX file shows without being run."""
-
     hash: str  # of the file and its external weights
     input_names: tuple[str, ...]
     hints: Shapes  # the shapes of the arrays in --data, which settle open sizes

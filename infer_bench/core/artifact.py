@@ -62,7 +62,6 @@ class Artifact:
 
     @property
     def notes(self) -> list[str]:
-        """The notes that its step returned for the user."""
         return self.details.get("notes", []) if isinstance(self.details, dict) else []
 
     def graph(self) -> "Artifact":

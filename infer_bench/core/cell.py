@@ -109,7 +109,6 @@ class Status(TextEnum):
 
     @property
     def is_correct(self) -> bool:
-        """The cell ran, and its outputs passed the check."""
         return self in (Status.OK, Status.FALLBACK)
 
     @property

@@ -18,7 +18,6 @@ class Estimate:
         return Estimate(factor * self.value, low, high)
 
     def rate(self, amount: float) -> "Estimate":
-        """`amount` divided by this time."""
         low, high = (amount / end if end else None for end in (self.high, self.low))
         return Estimate(amount / self.value, low, high)
 

@@ -10,8 +10,6 @@ from infer_bench.core.estimate import Estimate
 
 @dataclass(frozen=True, kw_only=True)
 class Violation:
-    """A reason why an `ok` cell may not be chosen."""
-
     distance: float = math.inf  # past the limit, as a share of it; inf if unmeasured
     unsure: bool = False  # the interval straddles the limit, or there is none
     needed: float | None = None  # items or blocks that would settle that; inf if none would
@@ -58,8 +56,6 @@ class Uncheckable(Violation):
 
 @dataclass(frozen=True)
 class OverBudget(Violation):
-    """A miss of the default budget on accuracy."""
-
     measure: Literal["top1", "metric", "agreement"]
     accepted_at: float  # the strictest limit of the user's that it would keep
 
@@ -72,8 +68,6 @@ class OutputChanged(Violation):
 
 @dataclass(frozen=True, kw_only=True)
 class EvidenceGap:
-    """A reason why a cell may be chosen and yet is not fit to ship."""
-
     flag: str | None = None  # the flag that would close the gap
 
 

@@ -17,8 +17,6 @@ _MOST_BYTES = 2**30  # of one array
 
 @dataclass(frozen=True)
 class Items:
-    """A model's evaluation data."""
-
     keys: str  # a hash of each item's content, before any preprocessing
     names: str
     labels: str  # each one's class, or the checksum of its boxes, mask or classes; -1 for none
@@ -27,8 +25,6 @@ class Items:
 
 @dataclass(frozen=True)
 class ItemAnswers:
-    """One cell's answers to the items."""
-
     checksums: str  # of each item's outputs
     classes: str | None = None  # a classifier's answers
     agreed: str | None = None  # whether each is the reference's

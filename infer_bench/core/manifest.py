@@ -62,8 +62,6 @@ class Output:
 
 @dataclass(frozen=True)
 class Port:
-    """An input or an output, as a file declares it."""
-
     name: str
     dtype: str
     shape: tuple[int, ...] | None  # with the batch axis; None if even the rank is open
@@ -143,7 +141,6 @@ class Manifest:
 
     @property
     def own_precision(self) -> str:
-        """The precision in which the file computes, unconverted."""
         return self.computes_in or self.stored_precision
 
     @property
@@ -200,7 +197,6 @@ class Manifest:
 
     @property
     def picture_size(self) -> tuple[int, int]:
-        """The width and height of `image_input`."""
         image = self.image_input
         assert image
         height, width = image.shape[1:] if image.image_layout == "chw" else image.shape[:2]
@@ -208,7 +204,6 @@ class Manifest:
 
     @property
     def class_output(self) -> Output | None:
-        """The output that class labels are for."""
         scores = [output for output in self.outputs if output.width]
         numbers = [output for output in self.outputs if output.names_a_class]
         return next(iter(scores + numbers), None)

@@ -12,8 +12,6 @@ from infer_bench.core.precision import StoredForm
 
 @dataclass(frozen=True)
 class OwnFile:
-    """What a file in an engine's own format says of itself."""
-
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     form: StoredForm | None  # None if it does not say
@@ -22,8 +20,6 @@ class OwnFile:
 
 @dataclass(frozen=True)
 class Pairing:
-    """The variant's inputs or outputs, in the order of the original's."""
-
     ports: tuple[Port, ...]
     notes: tuple[str, ...]
 

@@ -157,8 +157,6 @@ class Excerpts:
 
 @dataclass(frozen=True)
 class SelfTest:
-    """What a cell was fed from made-up inputs, and what it gave."""
-
     made_up: MadeUpInputs
     inputs: tuple[Excerpts, ...]
     outputs: tuple[Excerpts, ...]
@@ -246,8 +244,6 @@ class Turn:
 
 @dataclass(frozen=True)
 class Process:
-    """What one worker gave in one block."""
-
     turns: list[Turn]  # one a round
     settled: bool = True
     device_ms: list[float] = field(default_factory=list)
@@ -316,8 +312,6 @@ class Window:
 
 @dataclass(frozen=True)
 class Tuning:
-    """What a search found, before it was measured afresh."""
-
     winner: str | None  # a cell id
     untuned: str | None  # the best cell at its engine's usual settings
     timed: int
@@ -338,8 +332,6 @@ class Pipeline:
 
 @dataclass(frozen=True)
 class Operator:
-    """What one call of a case of `ops` does."""
-
     subject: str  # Cell.model_key
     suite: str
     kind: str

@@ -70,7 +70,6 @@ class _Identity:
 
     @property
     def rival_name(self) -> str:
-        """The name that tells the cell from its rivals."""
         device = [] if self.device == "cpu" else [self.device]
         return " ".join([self.engine, *device, self.cell.precision_name])
 

@@ -42,7 +42,6 @@ def is_function(name: str | None) -> bool:
 
 
 def choose_metric(kind: TaskKind | None, asked: str | None) -> str | None:
-    """The built-in metric to use, if any."""
     fitting = METRICS.get(kind, ()) if kind else ()
     if is_function(asked) or not (asked or fitting):
         return None

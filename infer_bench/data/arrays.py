@@ -49,8 +49,6 @@ class _Array:
 
 
 class _File:
-    """One file's arrays, matched to a model's inputs."""
-
     def __init__(self, file: Path, specs: Sequence[Input]) -> None:
         self._specs = specs
         arrays = _open(file)

@@ -14,8 +14,6 @@ PICTURES, TEXTS, ARRAYS = "pictures", "texts", "arrays"
 
 @dataclass(frozen=True)
 class Quantities:
-    """A label of several numbers to predict."""
-
     values: tuple[float, ...]
 
 

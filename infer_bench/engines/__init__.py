@@ -37,7 +37,6 @@ DEFAULTS = ("torch", "ort", "openvino", "trt")
 
 @cache
 def registry() -> dict[str, str]:
-    """The `module:Class` of each engine, by its name."""
     plugins = {point.name.lower(): point.value for point in entry_points(group=__name__)}
     return {**_BUILT_IN, **{name: path for name, path in plugins.items() if name not in _BUILT_IN}}
 

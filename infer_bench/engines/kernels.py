@@ -17,8 +17,6 @@ LAYOUT, PRECISION = "layout", "precision"
 
 @dataclass(frozen=True)
 class Kernel:
-    """One executed step, in the runtime's own terms."""
-
     name: str
     operator: str
     precision: str

@@ -31,12 +31,10 @@ def targets(
 
 
 def read_own_file(reader: str, file: Path, target: Target) -> OwnFile:
-    """The worker task for an engine's `file_reader`."""
     return resolve_name(reader)(file, target)
 
 
 def check_graph(checker: str, graph: Path) -> list[str]:
-    """The worker task for an engine's `graph_checker`."""
     return resolve_name(checker)(graph)
 
 

@@ -114,7 +114,6 @@ def build(context: Context, planned: Planned) -> Artifact:
 
 
 def notes_on(planned: Planned, artifact: Artifact) -> list[str]:
-    """The notes for the user from the cell's steps and its builder."""
     cell, made = planned.cell, planned.model.made_by(recipe_of(planned))
     notes = [note for each in (*made[1:], artifact) for note in each.notes]
     return [f"{cell.model} {cell.engine} {cell.precision_name}: {note}" for note in notes]

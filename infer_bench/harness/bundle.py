@@ -79,7 +79,6 @@ def read(context: Context) -> list[Model]:
 
 
 def entries(request: Request) -> list[Entry]:
-    """The index's entries for the models that the request asks for."""
     folder = known(request.bundle)
     if not (folder / INDEX_FILE).is_file():
         raise UsageError(f"--bundle {folder} is not a bundle. Make one with: export --bundle DIR")

@@ -130,7 +130,6 @@ def _with_code_file(entry: Entry, variant: Variant, draft: Path) -> Entry:
 
 
 def _copy(artifact: Artifact, draft: Path) -> str:
-    """Return the name of the copy's folder."""
     target = draft / artifact.folder.name
     if target.exists():  # models of one input size share their inputs
         return target.name

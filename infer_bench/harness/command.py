@@ -13,15 +13,12 @@ from infer_bench.harness import preflight, run_folder
 
 @dataclass(frozen=True)
 class Command:
-    """A command that can run on this machine or on hosts."""
-
     name: str
     run: Callable[[Request], Result]
     check: Callable[[Request], None] | None = None
     for_a_bundle: Callable[[Request], Request] | None = None  # widens what is sent to a host
 
     def request(self, given: Given, module: Path | None = None) -> Request:
-        """The checked request for a run on this machine."""
         request = run_folder.resolve(given, self.name)
         if self.check:
             self.check(request)

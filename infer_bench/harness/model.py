@@ -46,7 +46,6 @@ class Model(ABC):
 
     @property
     def original(self) -> "Model":
-        """The model itself, also for a variant of it."""
         return self
 
     @property
@@ -159,7 +158,6 @@ class Model(ABC):
         return found
 
     def seen_twice(self) -> int:
-        """The number of evaluated items that are in the calibration data too."""
         seen = (self.inputs(part).folder / FINGERPRINTS_FILE for part in (EVALUATION, CALIBRATION))
         return int(np.isin(*map(np.load, seen)).sum())
 
@@ -207,8 +205,6 @@ class Model(ABC):
 
 
 class LocalModel(Model):
-    """A model that is exported on this machine, through the cache."""
-
     def __init__(
         self, context: Context, source: Source, shapes: Shapes, survey: Survey | None
     ) -> None:

@@ -35,8 +35,6 @@ _PROBE_S = 300.0
 
 @dataclass(frozen=True)
 class EngineTarget:
-    """An engine on a device at a precision."""
-
     engine: EngineSpec
     target: Target
     probe: Probe
@@ -214,7 +212,6 @@ def _is_missed(rival: EngineTarget, machine: Machine, present: set[tuple[str, st
 def by_quantizer(
     context: Context, rivals: Sequence[EngineTarget], quantizers: Sequence[Quantizer]
 ) -> list[EngineTarget]:
-    """Repeat each INT8 rival once for each quantiser."""
     found = []
     for rival in rivals:
         if rival.target.precision == Precision.INT8 and quantizers:
@@ -283,7 +280,6 @@ def _answer(probe: Pending[Probe], spec: EngineSpec, target: Target) -> Probe:
 
 
 def _advice(log: str, python: str) -> str:
-    """The advice for a worker that ended while it imported a runtime."""
     if "numpy" in log.lower():
         return f"Check that {python} has a NumPy that fits the runtime"
     if "Traceback" in log or "SyntaxError" in log:

@@ -23,8 +23,6 @@ PAGE_FILE = "report.html"
 
 @dataclass(frozen=True)
 class RunKind:
-    """What a command's runs have besides a sweep's."""
-
     extend: Callable[[Result], Result] | None = None  # adds its fields and notes
     sections: tuple[page.MakeSection, ...] = ()  # these follow the page's verdict
 

@@ -104,7 +104,6 @@ class VariantModel(Model):
 
 
 def local_variant(context: Context, original: Model, variant: Variant) -> VariantModel:
-    """A variant that is read from the user's file, through the cache."""
     kind, own_file = format_of(variant.file), None
     with _naming(variant):
         if kind == ONNX:

@@ -44,8 +44,6 @@ class Probe:
 
 @dataclass(frozen=True)
 class Loadable:
-    """What a worker needs to load a cell and call it."""
-
     engine: str  # a `module:Class`
     job: Job
     artifact: Path
@@ -54,8 +52,6 @@ class Loadable:
 
 @dataclass(frozen=True)
 class Reference:
-    """The outputs that a cell is checked against."""
-
     file: Path
     batch: int  # the batch size of the calls that gave them
     task: Task | None = None  # set if a built-in metric scored them

@@ -28,8 +28,6 @@ from infer_bench.workers.worker import Remote, Worker, WorkerFailure
 
 @dataclass(frozen=True)
 class TimedPart:
-    """Cells that were in memory together."""
-
     processes: dict[BuiltCell, Process]
     load: SystemLoad
 

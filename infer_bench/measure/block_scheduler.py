@@ -22,8 +22,6 @@ from infer_bench.store.run import Run
 
 
 class RunInProgress(Protocol):
-    """What a scheduler needs from the command that makes the run."""
-
     run: Run
     request: Request
 

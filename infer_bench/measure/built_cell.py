@@ -47,7 +47,6 @@ class BuiltCell:
 
     @contextlib.contextmanager
     def loaded(self) -> Iterator[Remote[Bench]]:
-        """Load the cell in a fresh worker."""
         with self.spawn() as worker:
             bench = self.attach(worker)
             bench.call(Bench.load)

@@ -21,8 +21,6 @@ _OVERRUN_S = 0.5  # beside other programs, a turn's calls can take a hundred tim
 
 @dataclass(frozen=True)
 class Pace:
-    """What a worker found after its warm-up."""
-
     call_s: float
     settled: bool
     batches: int  # the number that the items fill
@@ -37,7 +35,6 @@ class Rival:
 
     @property
     def calls(self) -> float:
-        """The number of calls that fit in its turn."""
         return self.seconds * self.rate if self.rate else self.seconds / max(self.pace.call_s, 1e-9)
 
 

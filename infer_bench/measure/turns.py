@@ -32,7 +32,6 @@ class Turns:
         return schedule.rounds_for(turns_s, set_up_s)
 
     def seconds(self, built: BuiltCell) -> float:
-        """The time for which a turn should make timed calls."""
         return schedule.PACED_TURN_S if built.cell.rate else timing.timed_s(built.cell.device)
 
     def plan(

@@ -69,8 +69,6 @@ def settle(
 
 
 class _BatchCheck:
-    """A comparison of a batch of three with its samples run one at a time."""
-
     def __init__(self, graph: onnx.GraphProto, specs: tuple[Input, ...]) -> None:
         self.specs = specs
         names = [value.name for value in graph.output]

@@ -252,7 +252,6 @@ def source_of(
 
 
 def setting(node: onnx.NodeProto, name: str, default: int = 0) -> int:
-    """The value of an integer attribute."""
     return next((each.i for each in node.attribute if each.name == name), default)
 
 

@@ -29,7 +29,6 @@ class Names:
         return name
 
     def constant(self, wanted: str, values: np.ndarray) -> str:
-        """Add a weight to the graph, and return the name that it got."""
         name = self.new(wanted)
         self._graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(values), name))
         return name
@@ -45,7 +44,6 @@ def name_nodes(graph: onnx.GraphProto) -> None:
 
 
 def rename(graph: onnx.GraphProto, changes: Mapping[str, str]) -> None:
-    """Rename nodes and tensors alike, wherever they are named."""
     for body in graphs.all_graphs(graph):
         for each in (*body.input, *body.output, *body.value_info, *body.initializer, *body.node):
             each.name = changes.get(each.name, each.name)

@@ -20,7 +20,6 @@ def balanced(weight: np.ndarray, highest: int) -> np.ndarray:
 
 
 def balanced_steps(weight: np.ndarray) -> np.ndarray:
-    """A convolution's weight, given in steps, rounded to whole ones."""
     exact = weight.reshape(len(weight), weight.shape[1], -1)
     steps = _cancel(exact, np.round(exact))
     if exact.shape[2] == 1:  # a 1 × 1 kernel has nothing to cancel within it

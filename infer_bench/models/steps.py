@@ -90,8 +90,6 @@ class ExportHuggingFace(Export):
 
 @dataclass
 class ImportVariant(Export):
-    """Another file of a model, in ONNX or in an engine's own format."""
-
     file: Path
     original: Manifest
     original_folder: Path

@@ -35,8 +35,6 @@ def _definition(step: Step) -> str:
 
 @dataclass(frozen=True)
 class Link:
-    """A step with all that it is given."""
-
     step: Step
     name: str  # the name of its result's folder, before the key's hash
     doing: str  # shown while it runs
@@ -53,7 +51,6 @@ class Link:
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """A key that is equal for two links of one model that give the same result."""
         return self.label, self.source and self.source.hash, self.engine_python
 
     @property
@@ -70,8 +67,6 @@ class Link:
 
 
 class Results(Protocol):
-    """A source of the steps' results: the pipeline itself, or a bundle in front of it."""
-
     def find(self, link: Link) -> Artifact | None: ...
 
     def get(self, link: Link) -> Artifact: ...
@@ -160,5 +155,4 @@ def _naming(link: Link) -> Iterator[None]:
 
 
 def _checks(link: Link) -> dict[str, Any]:
-    """What the cache must verify before it serves the result."""
     return {"details": Any if link.source else Manifest, "opaque": not link.step.gives.is_data}

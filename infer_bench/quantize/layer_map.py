@@ -35,7 +35,6 @@ class LayerMap:
         return list(dict.fromkeys(self.owners.values()))
 
     def owns(self, node: onnx.NodeProto) -> bool:
-        """Whether the node is a layer of its own."""
         return self.owners.get(node.output[0]) == node.output[0]
 
     def key(self, node: onnx.NodeProto) -> str:

@@ -22,8 +22,6 @@ _Z_95 = 1.96  # standard errors, from an estimate to the end of its interval
 
 @dataclass(frozen=True)
 class Trial:
-    """The result of one set of choices on the calibration items."""
-
     choices: Int8Choices
     sound: bool  # within the floors of the output check
     snr_db: float

@@ -35,8 +35,6 @@ def too_few_left(left: int, count: int) -> bool:
 
 
 class Subset(Inputs):
-    """Some of the items in a folder, counted from 0."""
-
     def __init__(self, folder: Path, specs: Sequence[Input], kept: Sequence[int]) -> None:
         super().__init__(folder, specs)
         self._all, self._kept = Inputs(folder, specs), list(kept)

@@ -31,8 +31,6 @@ _DROPPED_BITS: dict[str, int] = {Precision.BF16: 16, Precision.TF32: 13}
 
 @dataclass(frozen=True)
 class Site:
-    """The rounding of one layer's weights, or of what it gives."""
-
     layer: str  # as LayerMap knows it
     part: str
     changes: Changes

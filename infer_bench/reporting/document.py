@@ -84,7 +84,6 @@ class Table:
 
     @cached_property
     def columns(self) -> list[str]:
-        """The columns that hold anything."""
         names = dict.fromkeys(name for line in self.lines for name in line.entries)
         own = (name for name in names if name not in self.repeats)
         return [name for name in own if any(line.entry(name) for line in self.lines)]

@@ -30,7 +30,6 @@ def title(row: Row) -> str:
 
 
 def cell_name(row: Row) -> str:
-    """The name that tells a cell from all others of its model."""
     return f"{row.rival_name} ({settings(row)})"
 
 

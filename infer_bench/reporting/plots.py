@@ -21,7 +21,6 @@ def label(row: Row) -> str:
 
 
 def name(row: Row) -> Entry:
-    """The cell's `label` as an entry of a table."""
     return Entry(row.rival_name, badges=badges(row))
 
 

@@ -21,8 +21,6 @@ _VARIANT_DASHES = ("1px,3px", "9px,2px", "9px,2px,2px,2px,2px,2px", "4px,8px", "
 
 @dataclass(frozen=True)
 class Group:
-    """Cells of one model in one run."""
-
     result: Result
     source: str  # names the run, if the report has several
     rows: list[Row]

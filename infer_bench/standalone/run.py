@@ -13,7 +13,6 @@ from pathlib import Path
 
 
 def _import_folder(folder: Path) -> str:
-    """Register the folder as a package, and return the package's name."""
     # A folder may be replaced while the process lives, so its path alone does not identify it.
     identity = os.fsencode(folder) + (folder / "deployment.json").read_bytes()
     name = f"deployed_{hashlib.sha256(identity).hexdigest()[:12]}"

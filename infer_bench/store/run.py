@@ -91,7 +91,6 @@ class Run:
 
     @property
     def operators(self) -> records.Operators:
-        """The cases of `ops`. A run of another command has none."""
         return self.last(records.Operators) or records.Operators(())
 
     def discard(self) -> None:

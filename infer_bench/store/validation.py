@@ -22,7 +22,6 @@ _PIPELINE_STAGES = ("read", "decode", "preprocess", "copy", "engine")
 
 
 def check_header(header: Header) -> None:
-    """Raise ValueError if the header is damaged."""
     _require(0 <= header.trim < 0.5, "its trim is not from 0 to 0.5")
     for flag, value in header.request.items():
         is_the_sweeps = flag in FLAGS and (header.command, flag) != ("ops", "size")

@@ -166,8 +166,6 @@ def class_table(output: Output, values: np.ndarray, items: int) -> np.ndarray:
 
 
 class AnswerLog:
-    """Each item's answer, for the run to keep."""
-
     def __init__(self) -> None:
         self._checksums, self._agreed = array.array("H"), array.array("B")
         self._classes, self._wanted = array.array("q"), array.array("q")

@@ -91,7 +91,6 @@ def watching(folder: str) -> Iterator[Watch]:
 
 
 def hash_of(file: Path) -> str | None:
-    """The file's hash, or None if it is not a file that can be read."""
     if not os.path.isfile(file):  # noqa: PTH113  (Path's raises where a folder is closed to us)
         return None
     if fingerprint := pickled_hash(f"{file.name}:name"):  # its bytes differ each time it is written

@@ -48,8 +48,6 @@ OVERRIDES = (
 
 
 class WorkerFailure(InferBenchError):
-    """A task crashed, hung or raised something unforeseen."""
-
     def __init__(self, message: str, log: str) -> None:
         super().__init__(message)
         self.log = log
@@ -174,7 +172,6 @@ class Worker:
         return Remote(self)
 
     def finish_tasks(self, extra_s: float = 0.0) -> None:
-        """Wait for all that was sent."""
         self.receive(self._sent, extra_s)
 
     def post(self, task: str, arguments: Mapping[str, object]) -> int:

@@ -45,8 +45,6 @@ class Factor:
 
 
 class Side:
-    """One machine's cells for one model and batch."""
-
     def __init__(self, result: Result, asked: Cell) -> None:
         self.run, self.asked = result.run, asked
         self.rows = {row.cell_id: row for row in result.rows}
@@ -115,7 +113,6 @@ class Gap:
 
 
 def explained(run: Run) -> dict[tuple[str, int], Cell]:
-    """The cells that the run is about, by model and batch."""
     found: dict[tuple[str, int], Cell] = {}
     for cell in run.plan.cells:
         if cell.model_key not in run.operators.by_model_key:

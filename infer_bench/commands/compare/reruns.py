@@ -81,8 +81,6 @@ class Rerun:
 
 @dataclass(frozen=True)
 class MachineChange:
-    """The ratios of times, new ÷ base, that show how the machine's speed changed."""
-
     of_all_cells: float  # the median of the cells' ratios
     of_the_yardstick: float | None  # None if a run lacks it
 

@@ -19,8 +19,6 @@ MAX_MACHINE_SLOWDOWN = 1.75
 
 @dataclass(frozen=True)
 class TimeChange:
-    """The ratios of times, new ÷ base."""
-
     median: Estimate  # from each block's median call, as measured
     adjusted: Estimate  # allows for changes in the machine's speed. A gate goes by this
     quiet: Estimate | None = None
@@ -109,7 +107,6 @@ def in_one_run(base: Timed, new: Timed, comparisons: int) -> TimeChange | None:
 
 
 def as_measured(base: Timed, new: Timed, comparisons: int) -> TimeChange:
-    """The change between two runs, with no allowance for the machine."""
     median = difference(base.costs().values(), new.costs().values(), new.trim).exp(comparisons)
     shown, change = new.shown_time / base.shown_time, quiet_change(base, new)
     quiet = change.exp(comparisons) if change else None

@@ -31,8 +31,6 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Taps:
-    """The outputs added to a graph, and the calls on which to record them."""
-
     names: tuple[str, ...]
     batch: int
     starts: tuple[int, ...]
@@ -71,8 +69,6 @@ class ClassChange:
 
 @dataclass(frozen=True)
 class Changes:
-    """A summary of the changes in answers that are more than one class."""
-
     kind: TaskKind
     compared: int  # items
     threshold: float | None  # the score over which a box or a label counts

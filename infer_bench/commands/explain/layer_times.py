@@ -13,8 +13,6 @@ from infer_bench.engines.kernels import LAYOUT, PRECISION, Profile
 
 @dataclass(frozen=True)
 class Share:
-    """One cell's part of a row."""
-
     ms: float
     precision: str  # the one in which most of that time was spent
 

@@ -50,7 +50,6 @@ class CaseScheduler(BlockScheduler):
         return max(min(wanted - done, int(left_s / (pass_s or 1))), 0)
 
     def _pass_s(self) -> float:
-        """The seconds that one more block of every case would take."""
         return sum(statistics.fmean(self._run.block_seconds[group]) for group in self._alive())
 
     def _title(self, cells: list[BuiltCell]) -> str:

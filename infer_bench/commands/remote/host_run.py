@@ -127,7 +127,6 @@ class HostRun:
 
     @property
     def _resume(self) -> str:
-        """The command that goes on with this run."""
         given = self._request.given
         place = {flag: given[flag] for flag in ("host", "host-dir") if flag in given}
         return as_command(self._command, place | {"out": str(self._out), "resume": True})

@@ -34,7 +34,6 @@ class BuildOrder(NamedTuple):
 
 
 def import_library(library: str, install: str) -> str:
-    """Import the library, and return its version."""
     # A leftover folder named `tensorrt` imports as an empty package.
     version = getattr(require(library, install), "__version__", None)
     if version is None:

@@ -68,7 +68,6 @@ def _line(row: Row, group: Group, settings_vary: bool, measures_vary: bool) -> L
 
 
 def _measure(row: Row) -> str:
-    """The column that says most of the cell's accuracy, if any does."""
     shown, columns = figures(row), (metric_column(row), "top-1 % (change)", "agree", "SNR dB")
     return next((name for name in columns if shown[name]), "")
 

@@ -56,7 +56,6 @@ def _stages_ms(row: Row) -> dict[str, float]:
 
 
 def _rates(row: Row) -> tuple[str, str]:
-    """Items a second with the stages in turn, and prefetched."""
     fed = Estimate(known(row.fed_throughput), row.fed_throughput_lo, row.fed_throughput_hi)
     low, high = row.prefetched_throughput_lo, row.prefetched_throughput_hi
     return with_margin(fed), with_margin(Estimate(known(row.prefetched_throughput), low, high))

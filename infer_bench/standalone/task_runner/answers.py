@@ -57,8 +57,6 @@ class Reading:
 
 @dataclass(frozen=True)
 class Frame:
-    """A picture's size, and how it was fitted into the model's input."""
-
     size: Size
     resize: str
     placement: Sequence[float]

@@ -110,7 +110,6 @@ def select(rows: np.ndarray, threshold: float, nms_iou: float | None, most: int)
 
 
 def overlaps(box: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The intersection over union of `box` with each of `others`."""
     sides = np.minimum(box[2:4], others[:, 2:4]) - np.maximum(box[:2], others[:, :2])
     shared = sides.clip(0).prod(1)
     union = (box[2:4] - box[:2]).prod() + (others[:, 2:4] - others[:, :2]).prod(1) - shared

@@ -32,7 +32,6 @@ class Encoder:
         return not padded and self.count(text) > self.length
 
     def count(self, text: str) -> int:
-        """The number of the text's tokens before any are cut."""
         return len(self._whole.encode(_encodable(text)))
 
 

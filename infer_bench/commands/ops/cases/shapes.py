@@ -81,7 +81,6 @@ class Conv:
 
     @property
     def positions(self) -> Dims:
-        """The output's height and width."""
         axes = ((self.height, self.width), self.kernel, self.stride, self.pad, self.dilation)
         return tuple(
             (side + 2 * pad - dilation * (kernel - 1) - 1) // stride + 1

@@ -62,8 +62,6 @@ class Listed:
 
 @dataclass(frozen=True)
 class Selection:
-    """The flags that `ops` alone has."""
-
     suites: tuple[str, ...] = ()
     sizes: tuple[str, ...] = ()
     backward: bool = False

@@ -22,8 +22,6 @@ def _count(shape: "tuple[int, ...]") -> int:
 
 
 class Buffer:
-    """A tensor of known shape, on the device and in pinned host memory."""
-
     def __init__(self, gpu: Gpu, shape: "tuple[int, ...]", dtype: np.dtype) -> None:
         size = _count(shape) * dtype.itemsize
         self._gpu = gpu
