@@ -173,8 +173,10 @@ from shipped import Model
 model, samples = Model(), [{"x": item} for item in np.load("items.npy")]
 np.save("outputs.npy", [each["logits"] for each in model.predict(samples)])"""
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
-    error = abs(np.load(tmp_path / "outputs.npy") - swept.logits[:20]).max()
-    assert 1e-4 < error < 0.05 * abs(swept.logits).max()
+    outputs, exact = np.load(tmp_path / "outputs.npy"), swept.logits[:20]
+    # The median, since a few items lie outside the calibrated range, and are clipped.
+    assert 1e-4 < np.median(abs(outputs - exact)) < 0.02 * abs(exact).mean()
+    assert (outputs.argmax(1) == exact.argmax(1)).all()
 
 
 def test_what_may_be_code_stays_out_of_a_bundle_and_is_made_where_that_is_read(again):
