@@ -14,8 +14,8 @@ from _watch import infer_bench
 
 from infer_bench.analysis import pairing
 from infer_bench.measure.block import BlockRunner
-from infer_bench.measure.load_wait import LoadWait
 from infer_bench.measure.schedule import doublings
+from infer_bench.measure.system_load import LoadWait
 from infer_bench.measure.turns import Turns
 from infer_bench.system import machine
 

@@ -22,7 +22,7 @@ from infer_bench.analysis.intervals import across_blocks
 from infer_bench.analysis.result import Result
 from infer_bench.commands.compare.accuracy_change import accuracy_change
 from infer_bench.core.cell import Status
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.row import Row
 from infer_bench.harness import results, run_folder
 from infer_bench.store.run import Run

@@ -10,7 +10,7 @@ from infer_bench.analysis.scores import Score, task_scores
 from infer_bench.analysis.validation import EXACT_DB
 from infer_bench.config.objective import Goal
 from infer_bench.core.drift import output_db
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.findings import OutputChanged, OverBudget, Violation
 from infer_bench.core.row import Row, known
 from infer_bench.tasks.floors import MIN_AGREEMENT, SHOWN_LOSS, allows_too_much, shows_too_much

@@ -9,7 +9,7 @@ from infer_bench.analysis.pairing import Pairs, cannot_be_told
 from infer_bench.analysis.validation import EXACT_DB
 from infer_bench.config.objective import Goal
 from infer_bench.core.cell import Status
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.findings import UnknownPrecision
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known

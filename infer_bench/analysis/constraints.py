@@ -10,7 +10,7 @@ from infer_bench.analysis.scores import Score, metric_of, top1_of
 from infer_bench.config.objective import Goal
 from infer_bench.core.cell import Status
 from infer_bench.core.drift import output_db
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.findings import LimitMissed, OutputChanged, Uncheckable, Unfit, Violation
 from infer_bench.core.precision import Precision
 from infer_bench.core.row import Row, known

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 
 _Z = statistics.NormalDist().inv_cdf(0.975)
 SAMPLES_BEYOND = 5

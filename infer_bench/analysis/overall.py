@@ -7,7 +7,7 @@ from pathlib import Path
 from infer_bench.analysis import pairing
 from infer_bench.analysis.choice import CLOSE, Choice, choices, cost
 from infer_bench.config.objective import Goal
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known
 from infer_bench.store.run import Run

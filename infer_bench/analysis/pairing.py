@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from infer_bench.analysis.intervals import across_blocks
 from infer_bench.core.cell import Cell
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.records import Block, Part, Turn
 from infer_bench.core.row import Row, known
 from infer_bench.store.run import Run

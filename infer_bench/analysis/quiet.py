@@ -1,24 +1,28 @@
-"""What a call costs when nothing disturbs it. Neighbours only add time, so fast turns show that."""
+"""What a call costs undisturbed, and which turns other programs disturbed."""
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from infer_bench.analysis import pairing
-from infer_bench.analysis.disturbance import are_enough, had_its_cpus
 from infer_bench.analysis.intervals import LogEstimate, yuen_error
 from infer_bench.core.cell import Cell
-from infer_bench.core.estimate import Estimate
-from infer_bench.core.records import Block
+from infer_bench.core.figures import Estimate
+from infer_bench.core.records import Block, Part, Turn
 
 _FEWEST_KEPT = 3
 _MOST_APART = math.log(1.10)  # two times of the same work, if the machine was quiet for both
 _BETWEEN_RUNS = math.log(1.04)  # a machine's quiet speed drifts, which no one run can see
+FEWEST_BLOCKS = 3  # with undisturbed turns, for a figure that rests on those alone
+_MOST_WAITED = 0.15  # of a turn; waking its threads can take a tenth
+_BUSY_CORES = 0.15
 
 
 @dataclass(frozen=True)
 class QuietTime:
+    """Neighbours only add time, so the fast turns show the undisturbed cost."""
+
     fastest: dict[int, float]  # by block: the median of its fastest turn, as log(ns)
     had_its_cpus: bool  # some turns did not wait for a CPU, as far as the system tells
 
@@ -86,3 +90,41 @@ def _estimate(value: float, deviations: Mapping[int, float], kept: int) -> LogEs
     if kept < 2:
         return LogEstimate(value)
     return LogEstimate(value, yuen_error(deviations.values(), kept), kept - 1)
+
+
+def had_its_cpus(block: Block, turn: Turn) -> bool:
+    """If no other program was busy, the turn's threads waited only for each other."""
+    load = block.surroundings
+    if not turn.busy and load is not None and load.others_cpu_s < _BUSY_CORES * load.wall_s:
+        return True
+    if turn.waited_ns is None:  # turns with a queue do not count their waits
+        return not turn.busy and not turn.yardstick_waited
+    return turn.waited_ns <= _MOST_WAITED * turn.wall_ns
+
+
+def are_enough(undisturbed: Collection[object], every: Collection[object]) -> bool:
+    return len(undisturbed) >= min(FEWEST_BLOCKS, len(every))
+
+
+def undisturbed_rounds(blocks: Sequence[Block], cells: Collection[str]) -> list[Block]:
+    """The blocks with only the rounds in which each of `cells` had its CPUs. Some have none."""
+    found = []
+    for block in blocks:
+        parts = [_undisturbed(block, part, cells) for part in block.parts]
+        if all(process.turns for part in parts for process in part.values()):
+            found.append(replace(block, parts=parts))
+    return found
+
+
+def _undisturbed(block: Block, part: Part, cells: Collection[str]) -> Part:
+    disturbed = {
+        index
+        for cell in cells
+        if cell in part
+        for index, turn in enumerate(part[cell].turns)
+        if not had_its_cpus(block, turn)
+    }
+    return {
+        cell: replace(own, turns=[t for n, t in enumerate(own.turns) if n not in disturbed])
+        for cell, own in part.items()
+    }

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from infer_bench.core import figures
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.row import Row, known
 from infer_bench.core.task import ERROR_METRICS, METRIC_TITLES
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from infer_bench.core.drift import OutputDrift
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from infer_bench.core.cell import Cell, Status
 from infer_bench.core.drift import OutputDrift
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.findings import EvidenceGap, LostClass, TrainingMode, Violation
 from infer_bench.core.precision import Precision, Quantizer
 from infer_bench.core.serialization import TextEnum

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from infer_bench.config.request import Request
 from infer_bench.core.machine import Machine
 from infer_bench.harness.run_folder import machine_for
-from infer_bench.measure.load_wait import LoadWait
+from infer_bench.measure.system_load import LoadWait
 from infer_bench.pipeline.runner import Pipeline
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import Cache

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from infer_bench.config import size_limits
 from infer_bench.config.flags import FLAGS, Given, filled
-from infer_bench.config.host import parse_hosts
 from infer_bench.config.objective import parse_goal
 from infer_bench.config.readers import seconds, unique
 from infer_bench.config.request import (
     DataSpec,
     Request,
     Traffic,
+    parse_hosts,
     parse_preprocess,
     parse_traffic,
     split_list,

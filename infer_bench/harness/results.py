@@ -15,7 +15,7 @@ from infer_bench.reporting import formats, page
 from infer_bench.reporting.cautions import cautions
 from infer_bench.reporting.findings import worded
 from infer_bench.reporting.progress import Progress
-from infer_bench.store.edits import may_replace
+from infer_bench.store.ledger import may_replace
 from infer_bench.store.run import Run
 
 PAGE_FILE = "report.html"

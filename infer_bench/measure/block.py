@@ -18,8 +18,7 @@ from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.fork_server import ForkServer
 from infer_bench.measure.gpu_monitor import GpuMonitor
 from infer_bench.measure.item_schedule import Pace
-from infer_bench.measure.load_wait import WATCHED_S, LoadWait
-from infer_bench.measure.system_load import LoadMeter
+from infer_bench.measure.system_load import WATCHED_S, LoadMeter, LoadWait
 from infer_bench.measure.timing import ACCELERATOR_REWARM_S
 from infer_bench.measure.turns import Round, Turns
 from infer_bench.measure.yardstick import Reading, Yardstick
@@ -42,7 +41,7 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
     def __init__(
         self, cores: int, load_wait: LoadWait, on_failure: Callable[[Cell, InferBenchError], None]
     ) -> None:
-        self.cores, self.load_wait, self._on_failure = cores, load_wait, on_failure
+        self.cores, self.load_wait, self._on_failure = cores, system_load, on_failure
         self.fork_server = ForkServer()
         self.gpus = GpuMonitor()
         self._failed: set[BuiltCell] = set()

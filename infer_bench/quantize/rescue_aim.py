@@ -1,15 +1,18 @@
-"""What a rescue aims at, and how a few items foretell whether a candidate will keep it."""
+"""What a rescue is given and aims at, and how a few items foretell whether that will be kept."""
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from infer_bench.config.objective import Goal
 from infer_bench.core.drift import Answers
+from infer_bench.core.manifest import Manifest
 from infer_bench.core.records import Metric
 from infer_bench.core.task import ERROR_METRICS
 from infer_bench.models.recipes import Int8Choices
+from infer_bench.quantize.rescue_items import Steering
 from infer_bench.tasks.floors import MIN_AGREEMENT, POSSIBLE_LOSS, SHOWN_LOSS, TaskScore
 from infer_bench.tasks.proportions import paired_difference, proportion
 
@@ -142,3 +145,24 @@ def expected_flips(expected: np.ndarray, actual: np.ndarray) -> float:
     margins, pushes = scores[:, :1] - scores[:, 1:], errors[:, 1:] - errors[:, :1]
     crossed = float(np.mean((pushes[None] > margins[:, None]).any(2)))
     return max(crossed, proportion(counted, len(expected)).low or 0)
+
+
+@dataclass(frozen=True)
+class RescueJob:
+    graph: Path
+    model: Manifest
+    plain: Path  # the INT8 graph that missed the aim
+    recipe: str
+    native: bool  # whether this CPU has kernels for the recipe. If not, Q/DQ nodes run as written
+    calibration: Path  # all of these items calibrate, as in a sweep, and some of them steer
+    steering: Steering
+    aim: Aim
+    threads: int
+    budget_s: float
+    scratch: Path
+
+
+def search(job: RescueJob) -> Findings | None:
+    from infer_bench.quantize.rescue_search import search
+
+    return search(job)

@@ -10,11 +10,10 @@ from infer_bench.models import graphs, metadata, recipes
 from infer_bench.models.recipes import Int8Choices
 from infer_bench.quantize import sensitivity
 from infer_bench.quantize.builtin import BuiltinQuantizer, Kept
-from infer_bench.quantize.rescue_aim import Aim, Findings, Trial
+from infer_bench.quantize.rescue_aim import Aim, Findings, RescueJob, Trial
 from infer_bench.quantize.rescue_items import Subset
 from infer_bench.quantize.rescue_trials import TrialRunner
 from infer_bench.quantize.stepping import Stepper
-from infer_bench.quantize.worker_calls import RescueJob
 
 _BETTER_DB = 1  # less than this, on so few items, may be chance
 _NEARLY_AS_GOOD_DB = 2

@@ -17,9 +17,8 @@ from infer_bench.data.outputs import OUTPUTS_FILE, append_call, read_calls
 from infer_bench.models import graphs
 from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.models.recipes import Int8Choices
-from infer_bench.quantize.rescue_aim import Trial, expected_flips
+from infer_bench.quantize.rescue_aim import RescueJob, Trial, expected_flips
 from infer_bench.quantize.rescue_scoring import Scores
-from infer_bench.quantize.worker_calls import RescueJob
 from infer_bench.tasks.drift import Comparison, scores_position
 from infer_bench.tasks.floors import AGREEMENT_FLOOR, ENOUGH_ITEMS, TaskScore, past_floor, score_of
 from infer_bench.workers.server import heartbeat

@@ -7,7 +7,7 @@ from infer_bench.analysis.scores import Score, metric_of, top1_of
 from infer_bench.core import figures, findings
 from infer_bench.core.cell import Status
 from infer_bench.core.drift import OutputDrift, output_db
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.row import Row, known
 from infer_bench.core.task import TaskKind
 from infer_bench.reporting.text import counted

@@ -13,7 +13,7 @@ from infer_bench.core.errors import UsageError
 from infer_bench.core.row import Row, as_dicts
 from infer_bench.reporting import markdown, page
 from infer_bench.reporting.sharing import shortener_for
-from infer_bench.store import edits
+from infer_bench.store import ledger
 from infer_bench.store.files import replace_file, set_aside, writing
 
 
@@ -91,18 +91,18 @@ def _edited_summaries(as_json: Path, as_csv: Path) -> list[Path]:
         }
     except (OSError, ValueError, TypeError, LookupError, AttributeError):
         return files
-    return [] if all(edits.may_replace(file, ours[file]) for file in files) else files
+    return [] if all(ledger.may_replace(file, ours[file]) for file in files) else files
 
 
 def save(results: Sequence[Result], form: Format, file: Path) -> None:
     """The file may replace an unedited earlier report, and nothing else."""
     text = form.render(results)
     with writing(file.parent):
-        if not edits.may_replace(file, text):
+        if not ledger.may_replace(file, text):
             raise WouldOverwrite(
                 f"{file} exists, and is not such a report, or may have been edited. "
                 "Delete it, or name another file with --out"
             )
         file.parent.mkdir(parents=True, exist_ok=True)
         replace_file(file, text)
-    edits.remember(text)
+    ledger.remember(text)

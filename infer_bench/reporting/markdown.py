@@ -10,7 +10,7 @@ from infer_bench.reporting.scope import Scope
 from infer_bench.reporting.sections import caveats, cells, provenance, rescue, verdict
 from infer_bench.reporting.sharing import shared_results, shared_sections, shortener_for
 from infer_bench.reporting.text import printable
-from infer_bench.store.edits import sealed
+from infer_bench.store.ledger import sealed
 
 OPENING = "<!-- infer-bench report -->"
 _MOST_LINES_IN_VIEW = 30

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from infer_bench.analysis.scores import Score, metric_of, top1_of
 from infer_bench.core.drift import IDENTICAL_DB
-from infer_bench.core.estimate import Estimate
-from infer_bench.core.figures import alone, amount, ratio
+from infer_bench.core.figures import Estimate, alone, amount, ratio
 from infer_bench.core.row import Row, known
 from infer_bench.core.task import METRIC_TITLES
 from infer_bench.reporting.text import counted

@@ -4,8 +4,7 @@ import math
 import textwrap
 from collections.abc import Callable, Sequence
 
-from infer_bench.core.estimate import Estimate
-from infer_bench.core.figures import alone
+from infer_bench.core.figures import Estimate, alone
 from infer_bench.core.row import Row
 from infer_bench.reporting.document import Caption, Chart, Entry, Plotly
 from infer_bench.reporting.phrases import figures, settings, standing

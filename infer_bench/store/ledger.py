@@ -6,6 +6,7 @@ A workdir may be a clone of someone else's, so nothing in it can vouch for itsel
 import contextlib
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from infer_bench.core.serialization import dumps
 from infer_bench.store.files import file_hash
 
 _FILE = "infer-bench/made.sha256"
+_SEALED = re.compile(r"(.*)<!-- sha256 ([0-9a-f]{64}) -->\s*", re.DOTALL)
 
 
 def hash_of(*facts: object) -> str:
@@ -69,3 +71,32 @@ def _hashes(folder: Path) -> Iterator[tuple[Path, str | None]]:
                 with contextlib.suppress(OSError):
                     hashed = hash_of(file.relative_to(folder), file_hash(file))
             yield file, hashed
+
+
+def sealed(text: str) -> str:
+    """HTML or Markdown that ends in its own hash, and so is known on any machine."""
+    return f"{text}<!-- sha256 {_hash(text)} -->\n"
+
+
+def remember(text: str) -> None:
+    """Record the text's hash in the ledger, if its format has no place for one."""
+    if not _is_sealed(text):
+        record([_hash(text)])
+
+
+def may_replace(file: Path, text: str) -> bool:
+    """Whether nothing is lost if `text` takes the file's place."""
+    if file.is_symlink() or not file.is_file():
+        return not file.is_symlink() and not file.exists()
+    held = file.read_bytes().decode(errors="replace")
+    return not held or _is_sealed(held) or _hash(held) in {_hash(text), *recorded()}
+
+
+def _is_sealed(text: str) -> bool:
+    parts = _SEALED.fullmatch(text)
+    return bool(parts and _hash(parts[1]) == parts[2])
+
+
+def _hash(text: str) -> str:
+    """Git may change the ends of lines."""
+    return hashlib.sha256(text.replace("\r\n", "\n").encode(errors="replace")).hexdigest()

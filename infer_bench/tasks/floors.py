@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from infer_bench.core.drift import Answers, OutputDrift
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Check, Metric
 from infer_bench.core.row import known

@@ -3,7 +3,7 @@
 import math
 import statistics
 
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 
 _Z = statistics.NormalDist().inv_cdf(0.975)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from infer_bench.core import figures
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.reporting.phrases import with_margin
 
 

@@ -8,8 +8,7 @@ import pytest
 import infer_bench
 from infer_bench.core.records import SystemLoad
 from infer_bench.harness.results import read
-from infer_bench.measure.load_wait import WATCHED_S, LoadWait
-from infer_bench.measure.system_load import LoadMeter
+from infer_bench.measure.system_load import WATCHED_S, LoadMeter, LoadWait
 from infer_bench.reporting.decision import statement
 from infer_bench.store.run import Run
 from tests import runs

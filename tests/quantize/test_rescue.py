@@ -24,9 +24,8 @@ from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.models.recipes import Int8Choices
 from infer_bench.quantize import equalising, rescue_search
 from infer_bench.quantize.ranges import Histogram
-from infer_bench.quantize.rescue_aim import Trial, drop_per_flip, expected_flips
+from infer_bench.quantize.rescue_aim import RescueJob, Trial, drop_per_flip, expected_flips
 from infer_bench.quantize.rescue_items import Steering, unevaluated
-from infer_bench.quantize.worker_calls import RescueJob
 from infer_bench.tasks.floors import TaskScore
 from infer_bench.tasks.proportions import proportion
 from tests import graphs, hostile

@@ -11,7 +11,7 @@ from infer_bench.commands.compare import gate
 from infer_bench.commands.compare.accuracy_change import AccuracyChange
 from infer_bench.config.objective import Goal
 from infer_bench.core.errors import UsageError
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.manifest import Output
 from infer_bench.data.classes import ClassMismatch
 from infer_bench.data.collection import Quantities

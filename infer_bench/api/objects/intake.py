@@ -1,15 +1,17 @@
 """Turns `data`, `calib`, `labels` and `classes` into paths, and finds example inputs in them."""
 
+import copy
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from infer_bench.api.objects import class_names, spooling, transforms
+from infer_bench.api.objects import class_names, spooling
 from infer_bench.api.objects.samples import FIRST, Forward
+from infer_bench.api.objects.sources import Source, is_torch
 from infer_bench.api.objects.spooling import Spooled, Spooler
 from infer_bench.api.objects.values import as_array, is_picture
 from infer_bench.config.flags import PREPROCESS_FLAGS
@@ -25,6 +27,7 @@ UNKNOWN_PREPROCESSING = (
     "data gives tensors, and how they were made from pictures is not known. Give a deployed run.py "
     "arrays; for it to take pictures, give pictures as data, and your transform as preprocess="
 )
+_TRIES = 12  # a random flip passes for none once in 4,096 times
 
 
 @dataclass
@@ -148,8 +151,8 @@ def _settle_preprocessing(found: Intake, spooled: Spooled, values: Mapping[str, 
     first, *others = spooled.first.inputs.values()
     transform = None
     try:
-        transform = None if others else transforms.transform_of(spooled.source, first)
-    except transforms.RandomTransform:
+        transform = None if others else transform_of(spooled.source, first)
+    except RandomTransform:
         found.notes.append(
             "the Dataset's transform is random, so accuracy is on augmented pictures, and the run "
             "cannot be resumed. Give the transform that you validate with"
@@ -167,3 +170,36 @@ def _settle_preprocessing(found: Intake, spooled: Spooled, values: Mapping[str, 
         found.transform = transform
     elif first.ndim == 3 and {1, 3} & {first.shape[0], first.shape[2]}:
         found.notes.append(UNKNOWN_PREPROCESSING)
+
+
+class RandomTransform(Exception):
+    """The transform gives another tensor each time."""
+
+
+def transform_of(source: Source, first: np.ndarray) -> Callable[[Any], Any] | None:
+    """The Dataset's transform, if it is seen to make the `first` sample from an RGB picture."""
+    dataset, index = source.dataset, source.first_index
+    while is_torch(dataset, "Subset"):
+        dataset, index = dataset.dataset, dataset.indices[index]
+    if not callable(transform := getattr(dataset, "transform", None)):
+        return None
+    try:
+        bare = copy.copy(dataset)
+        bare.transform = None
+        picture = bare[index][0]
+        if not is_picture(picture):
+            return None
+        function = transform if picture.mode == "RGB" else _converting(transform, picture.mode)
+        made = [as_array(function(picture.convert("RGB"))) for _ in range(_TRIES)]
+    except Exception:  # a Dataset of the user's own need not work without its transform
+        return None
+    if not all(np.array_equal(each, made[0]) for each in made):
+        raise RandomTransform
+    return function if np.array_equal(made[0], first) else None
+
+
+def _converting(own: Callable[[Any], Any], mode: str) -> Callable[[Any], Any]:
+    def transform(picture: Any) -> Any:
+        return own(picture.convert(mode))
+
+    return transform

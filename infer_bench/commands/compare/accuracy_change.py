@@ -9,7 +9,7 @@ import statistics
 from dataclasses import dataclass
 
 from infer_bench.commands.compare.shared_items import ChangedItem, ItemCounts
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.row import Row, known
 from infer_bench.tasks.proportions import paired_difference, proportion
 

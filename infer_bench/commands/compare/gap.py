@@ -24,7 +24,7 @@ from infer_bench.commands.compare.time_change import difference
 from infer_bench.commands.ops.cases.case import VECTOR
 from infer_bench.commands.ops.gap_run import RUNTIME, SWITCH
 from infer_bench.core.cell import Cell, Status
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.store.run import Run
 
 CORE, WIDTH, THREADS = "core speed", "vector width", "thread scaling"

@@ -11,7 +11,7 @@ from infer_bench.commands.compare import differences, gap
 from infer_bench.commands.compare.gap import CannotSplit, Factor, Gap, Side
 from infer_bench.commands.compare.report import as_fields
 from infer_bench.commands.ops import gap_run
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.reporting import trust
 from infer_bench.reporting.document import Bullets, Line, Section, Statement, Table, listing, prose
 from infer_bench.reporting.phrases import figure, model_title

@@ -9,7 +9,7 @@ from infer_bench.commands.compare.shared_items import ItemCounts
 from infer_bench.commands.compare.time_change import TimeChange
 from infer_bench.config.objective import Goal
 from infer_bench.core import figures
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.row import Row
 from infer_bench.reporting.findings import training_mode
 

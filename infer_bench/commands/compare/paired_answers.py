@@ -9,7 +9,7 @@ import numpy as np
 from infer_bench.commands.compare import accuracy_change
 from infer_bench.commands.compare.accuracy_change import NO_CHANGE, AccuracyChange, paired_shares
 from infer_bench.commands.compare.shared_items import SharedItems
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.items import unpack
 from infer_bench.core.records import Check, ModelRecord
 from infer_bench.core.row import Row, known

@@ -11,7 +11,7 @@ from infer_bench.commands.compare.accuracy_change import AccuracyChange
 from infer_bench.commands.compare.time_change import TimeChange
 from infer_bench.commands.compare.workflow import Change, Comparison
 from infer_bench.core import figures
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row
 from infer_bench.core.serialization import dumps

@@ -25,7 +25,7 @@ from infer_bench.commands.compare.time_change import (
     for_a_gate,
     quiet_change,
 )
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.row import known
 
 _FEWEST_CONTROLS = 2  # fewer cannot show how unevenly a neighbour slows the cells

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from infer_bench.analysis import disturbance, pairing, quiet
+from infer_bench.analysis import pairing, quiet
 from infer_bench.analysis.intervals import LogEstimate, across_blocks
 from infer_bench.analysis.quiet import QuietTime
 from infer_bench.core.cell import Cell
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.records import Block
 from infer_bench.core.row import Row, known
 
@@ -67,8 +67,8 @@ class Timed:
             for block in self.blocks
             if not (on_a_gpu and block.surroundings and block.surroundings.gpu_processes)
         ]
-        calm = disturbance.undisturbed_rounds(alone, [self.cell.id])
-        if not disturbance.are_enough(calm, self.blocks):
+        calm = quiet.undisturbed_rounds(alone, [self.cell.id])
+        if not quiet.are_enough(calm, self.blocks):
             return None
         return self if calm == self.blocks else replace(self, blocks=calm)
 
@@ -94,11 +94,10 @@ def in_one_run(base: Timed, new: Timed, comparisons: int) -> TimeChange | None:
         return None
     cells = base.cell.id, new.cell.id
     calm_base, calm_new = (
-        replace(side, blocks=disturbance.undisturbed_rounds(side.blocks, cells))
-        for side in (base, new)
+        replace(side, blocks=quiet.undisturbed_rounds(side.blocks, cells)) for side in (base, new)
     )
     calm = calm_new.log_ratios_to(calm_base)
-    adjusted = LogEstimate.of_blocks(calm if disturbance.are_enough(calm, logs) else logs, new.trim)
+    adjusted = LogEstimate.of_blocks(calm if quiet.are_enough(calm, logs) else logs, new.trim)
     return TimeChange(
         across_blocks(logs, comparisons, new.trim),
         for_a_gate(adjusted, comparisons),

@@ -1,22 +1,30 @@
 """Put each model's chosen cell in a folder that runs without infer-bench."""
 
+import contextlib
+import json
 import shlex
-from collections.abc import Sequence
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from infer_bench.analysis.result import Result
 from infer_bench.commands.deploy import folder as files
-from infer_bench.commands.deploy.draft import drafted
 from infer_bench.commands.deploy.measured import Measured
 from infer_bench.config.request import Request
-from infer_bench.core.errors import StorageError
+from infer_bench.core.errors import StorageError, UsageError
 from infer_bench.core.row import Row
 from infer_bench.core.task import TaskKind
-from infer_bench.harness.preflight import check_deploy_folder
+from infer_bench.harness.preflight import DEPLOY_MOVES_FILE, check_deploy_folder, deploy_leftovers
 from infer_bench.reporting.phrases import cell_name, model_title
 from infer_bench.reporting.text import paragraph, printable
+from infer_bench.store.cache import DRAFT_PREFIX
 from infer_bench.store.files import slug
+
+_LOCK_FILE = "lock"
 
 
 def deploy_each(results: Sequence[Result], request: Request) -> str:
@@ -95,3 +103,37 @@ def _names(rows: Sequence[Row]) -> list[str]:
         options = (f"{name}-{n}" if n > 1 else name for n in range(1, len(rows) + 1))
         names.append(next(each for each in options if each.lower() not in map(str.lower, names)))
     return names
+
+
+@contextlib.contextmanager
+def drafted(folder: Path) -> Iterator[Path]:
+    """A killed deploy must not block the next. The draft is inside, as `folder` may be a mount."""
+    folder.mkdir(parents=True, exist_ok=True)
+    _clear_leftovers(folder)
+    with (
+        tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=folder) as draft,
+        FileLock(Path(draft, _LOCK_FILE)),
+    ):
+        (files := Path(draft, "files")).mkdir()
+        yield files
+        names = [entry.name for entry in files.iterdir()]
+        Path(draft, DEPLOY_MOVES_FILE).write_text(json.dumps(names))
+        for name in names:
+            (files / name).rename(folder / name)
+
+
+def _clear_leftovers(folder: Path) -> None:
+    leftovers = deploy_leftovers(folder)
+    for draft in (each for each in leftovers if each.name.startswith(DRAFT_PREFIX)):
+        try:
+            with FileLock(draft / _LOCK_FILE, blocking=False):
+                pass
+        except Timeout:
+            raise UsageError(
+                f"--deploy {folder}: another command is writing there. Give another folder"
+            ) from None
+    for entry in leftovers:
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink()

@@ -3,7 +3,7 @@
 import contextlib
 import statistics
 
-from infer_bench.analysis.disturbance import had_its_cpus
+from infer_bench.analysis.quiet import had_its_cpus
 from infer_bench.commands.doctor import rules
 from infer_bench.commands.doctor.finding import Judgement, Outcome
 from infer_bench.core.errors import InferBenchError, NotInstalled

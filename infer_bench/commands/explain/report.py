@@ -13,7 +13,7 @@ from infer_bench.commands.explain import errors_report
 from infer_bench.commands.explain.layer_times import LayerRow, Totals
 from infer_bench.commands.explain.workflow import Explanation, Side
 from infer_bench.core import figures
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.grouping import grouped
 from infer_bench.core.serialization import dumps, from_plain, to_plain
 from infer_bench.harness import results

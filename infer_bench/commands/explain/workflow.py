@@ -17,7 +17,7 @@ from infer_bench.commands.explain.profiled import Profiled, profile
 from infer_bench.config.request import Request
 from infer_bench.core.cell import Cell, Status
 from infer_bench.core.errors import InferBenchError, StorageError, UsageError
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Block

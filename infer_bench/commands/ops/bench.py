@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from infer_bench.commands.ops.cases.case import INPUT, OUTPUT, Case
-from infer_bench.commands.ops.cases.operands import INT8_STEPS, held_bound
+from infer_bench.commands.ops.cases.expected import INT8_STEPS, held_bound
 from infer_bench.core.drift import Drift
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.precision import Precision

@@ -11,7 +11,7 @@ from infer_bench.analysis.result import Caution
 from infer_bench.commands.ops.cases.case import ON_THE_HOST, PEAK
 from infer_bench.commands.ops.row import OperatorRow
 from infer_bench.core.cell import Cell, Status
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Block, Formula, Operator
 from infer_bench.core.row import Row, known

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from infer_bench.analysis.result import Result
 from infer_bench.commands.ops import rates
 from infer_bench.commands.ops.row import OperatorRow
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.precision import Precision
 from infer_bench.core.row import Row
 from infer_bench.store.run import Run

@@ -6,7 +6,7 @@ from infer_bench.commands.ops import roofline
 from infer_bench.commands.ops.cases.case import PEAK
 from infer_bench.commands.ops.roofline import COMPUTE, MEMORY, NEITHER, Point
 from infer_bench.commands.ops.row import OperatorRow, operator_rows
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.grouping import grouped
 from infer_bench.core.precision import Precision
 from infer_bench.reporting import plots

@@ -15,8 +15,7 @@ from infer_bench.analysis.result import Result
 from infer_bench.commands.remote.job import RemoteRun, RemoteState
 from infer_bench.commands.remote.ssh import Unreachable
 from infer_bench.config.flags import BOARD, FLAGS, Given, role_of
-from infer_bench.config.host import Host
-from infer_bench.config.request import Request, as_arguments, as_command, normalise
+from infer_bench.config.request import Host, Request, as_arguments, as_command, normalise
 from infer_bench.config.variant import IN_BUNDLE
 from infer_bench.core.artifact import artifact_hash
 from infer_bench.core.cell import Status

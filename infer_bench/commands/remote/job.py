@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from infer_bench.commands.remote import archive
 from infer_bench.commands.remote.ssh import Ssh, Unreachable
-from infer_bench.config.host import Host
+from infer_bench.config.request import Host
 from infer_bench.core.errors import InferBenchError
 
 _HERE = Path(__file__).parent

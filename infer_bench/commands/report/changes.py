@@ -7,7 +7,7 @@ from infer_bench.analysis.result import Result
 from infer_bench.commands.compare import differences, gate, report, workflow
 from infer_bench.commands.compare.workflow import Change, Comparison
 from infer_bench.config.objective import Goal
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.grouping import grouped
 from infer_bench.reporting.document import Entry, Facts, Line, Part, Section, Statement, Table
 from infer_bench.reporting.phrases import title

@@ -23,9 +23,8 @@ from infer_bench.harness.stages import Stages
 from infer_bench.models import recipes
 from infer_bench.models.worker_calls import save_rescued
 from infer_bench.pipeline.recipe import Recipe
-from infer_bench.quantize.rescue_aim import Aim, Findings
+from infer_bench.quantize.rescue_aim import Aim, Findings, RescueJob, search
 from infer_bench.quantize.rescue_items import Steering, too_few_left, unevaluated
-from infer_bench.quantize.worker_calls import RescueJob, search
 from infer_bench.reporting.findings import reasons
 from infer_bench.store.files import slug, writing
 from infer_bench.store.run import Run

@@ -40,7 +40,7 @@ from infer_bench.reporting.sections import (
     verdict,
 )
 from infer_bench.reporting.sharing import shared_results, shortener_for
-from infer_bench.store.edits import sealed
+from infer_bench.store.ledger import sealed
 
 OPENING = "<!doctype html>\n<!-- infer-bench report -->"
 MakeSection = Callable[[Scope], Section]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from infer_bench.analysis import overall
 from infer_bench.analysis.scores import Score, metric_of, top1_of
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known
 from infer_bench.core.task import ERROR_METRICS

@@ -1,7 +1,6 @@
 """Every cell that was timed, in one table."""
 
-from infer_bench.core.estimate import Estimate
-from infer_bench.core.figures import ratio
+from infer_bench.core.figures import Estimate, ratio
 from infer_bench.core.row import Row
 from infer_bench.reporting.document import Entry, Line, Section, Table
 from infer_bench.reporting.phrases import (

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row
 from infer_bench.reporting import plots

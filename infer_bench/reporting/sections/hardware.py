@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from infer_bench.analysis import scaling
 from infer_bench.analysis.scaling import CpuGpuPair, Crossover, Threads
-from infer_bench.core.estimate import Estimate
-from infer_bench.core.figures import alone, ratio
+from infer_bench.core.figures import Estimate, alone, ratio
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known
 from infer_bench.reporting import plots

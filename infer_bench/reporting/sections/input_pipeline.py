@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from infer_bench.analysis.input_pipeline import input_stages_ms
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known
 from infer_bench.reporting import plots

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from infer_bench.analysis.result import Result
 from infer_bench.analysis.times import windows_of
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.records import Window
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Chart, Line, Section, Table

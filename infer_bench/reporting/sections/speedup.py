@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from infer_bench.core.estimate import Estimate
-from infer_bench.core.figures import ratio_parts
+from infer_bench.core.figures import Estimate, ratio_parts
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known
 from infer_bench.reporting import plots

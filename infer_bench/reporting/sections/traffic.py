@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.row import Row, known
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Section

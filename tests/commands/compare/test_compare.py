@@ -18,8 +18,8 @@ from infer_bench.core import records
 from infer_bench.core.cell import Status, rival_groups
 from infer_bench.core.drift import Answers
 from infer_bench.core.errors import UsageError
-from infer_bench.core.estimate import Estimate
 from infer_bench.core.evidence import Runtime
+from infer_bench.core.figures import Estimate
 from infer_bench.core.records import Prepared, Turn
 from infer_bench.harness.results import read
 from infer_bench.reporting import terminal

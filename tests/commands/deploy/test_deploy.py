@@ -16,8 +16,7 @@ import pytest
 from PIL import Image
 
 from infer_bench.commands.deploy import torch_files
-from infer_bench.commands.deploy.draft import drafted
-from infer_bench.commands.deploy.workflow import deploy
+from infer_bench.commands.deploy.workflow import deploy, drafted
 from infer_bench.core import records
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, UsageError

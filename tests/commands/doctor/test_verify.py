@@ -8,8 +8,8 @@ from dataclasses import replace
 import pytest
 
 from infer_bench.commands.doctor import rules, vendor_time
+from infer_bench.commands.doctor.bug_report import Redactor
 from infer_bench.commands.doctor.finding import Finding, Outcome, Verification
-from infer_bench.commands.doctor.redaction import Redactor
 from infer_bench.core.cell import Cell, Status
 from infer_bench.core.evidence import Evidence
 from infer_bench.core.precision import Precision

@@ -17,7 +17,7 @@ from infer_bench.commands.explain.layer_times import layer_times
 from infer_bench.commands.explain.report import sections, why
 from infer_bench.commands.explain.workflow import Explanation, Side
 from infer_bench.core.cell import Cell
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.manifest import Input, Manifest, Output
 from infer_bench.engines.base import Job, Target
 from infer_bench.engines.kernels import LAYOUT, Kernel, Profile, typical

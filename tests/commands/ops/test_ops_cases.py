@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from infer_bench.commands.ops import formula
 from infer_bench.commands.ops.cases import expected, sizes, suites
 from infer_bench.commands.ops.cases.case import BACKWARD_DATA, BACKWARD_WEIGHTS, TRAINING, Case
-from infer_bench.commands.ops.cases.operands import INT8_STEPS, held_bound, operands
+from infer_bench.commands.ops.cases.expected import INT8_STEPS, held_bound, operands
 from infer_bench.commands.ops.cases.shapes import Conv, Gemm, Rnn
 from infer_bench.config.source import CATALOGUE
 from infer_bench.core.drift import snr_db

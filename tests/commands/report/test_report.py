@@ -21,7 +21,7 @@ from infer_bench.cli import main
 from infer_bench.commands.report import changes
 from infer_bench.core.cell import Status
 from infer_bench.core.errors import StorageError, UsageError
-from infer_bench.core.estimate import Estimate
+from infer_bench.core.figures import Estimate
 from infer_bench.core.records import Failure, Pipeline
 from infer_bench.core.row import Row
 from infer_bench.harness import results

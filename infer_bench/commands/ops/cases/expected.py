@@ -1,17 +1,47 @@
-"""What a case should give, at a sample of places, from its definition in float64."""
+"""A case's seeded data, and what it should give at a sample of places, computed in float64."""
 
 from collections.abc import Callable
-from math import prod
+from functools import lru_cache
+from math import prod, sqrt
 
 import numpy as np
 
 from infer_bench.commands.ops.cases import host_engine
 from infer_bench.commands.ops.cases.case import BACKWARD_DATA, BACKWARD_WEIGHTS, TRAINING, Case
-from infer_bench.commands.ops.cases.operands import gamma, operands
 from infer_bench.commands.ops.cases.shapes import Conv, Count, Gemm, Rnn, Svm
 
+INT8_STEPS = 127
 _PLACES = 512
 Entry = Callable[..., float]  # takes an index along each axis of the result
+
+
+@lru_cache(maxsize=1)
+def operands(case: Case) -> tuple[np.ndarray, np.ndarray]:
+    """What a call is given, within ±1, and what the operator holds, within ±`held_bound`."""
+    random, shape = np.random.default_rng(0), case.shape
+    given, held = (random.random(dims, np.float32) for dims in case.operands[:2])
+    for array, bound in ((given, 1.0), (held, held_bound(case))):
+        array -= 0.5
+        array *= 2 * bound
+    if isinstance(shape, Svm):
+        kept = np.zeros(held.size, bool)
+        kept[random.choice(held.size, shape.nonzeros, replace=False, shuffle=False)] = True
+        held *= kept.reshape(held.shape)
+    return given, held
+
+
+def held_bound(case: Case) -> float:
+    """This bound keeps sums near 1, so that FP16 does not overflow nor a recurrence grow."""
+    shape = case.shape
+    if isinstance(shape, Svm):
+        return 1.0
+    terms = shape.weights[1] if isinstance(shape, Rnn) else shape.macs / prod(case.operands[2])
+    return 1 / sqrt(max(terms, 1))
+
+
+def gamma(shape: Svm) -> float:
+    """The RBF kernel is wide enough that an error in the product shows in its value."""
+    return 1 / sqrt(shape.features * shape.density) / sqrt(max(shape.features / 256, 1)) / 4
 
 
 def sampled(case: Case) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from infer_bench.commands.ops.cases.case import INPUT, OUTPUT, Case
-from infer_bench.commands.ops.cases.operands import operands
+from infer_bench.commands.ops.cases.expected import operands
 from infer_bench.commands.ops.cases.shapes import Conv, Gemm, Rnn
 from infer_bench.models.names import name_nodes
 

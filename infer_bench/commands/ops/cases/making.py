@@ -6,7 +6,7 @@ import numpy as np
 
 from infer_bench.commands.ops.cases import expected
 from infer_bench.commands.ops.cases.case import INPUT, TORCH_FILE, Case
-from infer_bench.commands.ops.cases.operands import operands
+from infer_bench.commands.ops.cases.expected import operands
 from infer_bench.commands.ops.cases.suites import Listed
 from infer_bench.core.manifest import Manifest
 from infer_bench.data.inputs import UNLABELLED, write_inputs

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from infer_bench.commands.ops.cases.case import BACKWARD_DATA, BACKWARD_WEIGHTS, TRAINING, Case
-from infer_bench.commands.ops.cases.operands import INT8_STEPS, gamma, held_bound, operands
+from infer_bench.commands.ops.cases.expected import INT8_STEPS, gamma, held_bound, operands
 from infer_bench.commands.ops.cases.shapes import Conv, Count, Gemm, Rnn, Svm
 
 
