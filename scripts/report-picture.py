@@ -9,7 +9,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from infer_bench.commands.report.output import HTML
-from infer_bench.commands.report.workflow import read_all
+from infer_bench.commands.report.runs import read_all
 from infer_bench.core.errors import InferBenchError
 
 parser = argparse.ArgumentParser(description=__doc__)
