@@ -8,11 +8,13 @@ import random
 import statistics
 import time
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from infer_bench.analysis import pairing, status
 from infer_bench.config.request import Request
 from infer_bench.core.cell import Status, rival_groups
+from infer_bench.core.grouping import grouped
 from infer_bench.core.records import Block, Quota
 from infer_bench.measure import schedule, system_load
 from infer_bench.measure.block import BlockRunner
@@ -32,24 +34,22 @@ class RunInProgress(Protocol):
     def stop_other_work(self) -> None: ...
 
 
+@dataclass
 class BlockScheduler:
-    def __init__(
-        self,
-        stages: RunInProgress,
-        runner: BlockRunner,
-        cells: Sequence[BuiltCell],
-        turns: Turns | None = None,
-    ) -> None:
-        self._request, self._run, self._runner = stages.request, stages.run, runner
-        self._groups: dict[str, list[BuiltCell]] = {}
-        for built in cells:
-            self._groups.setdefault(built.cell.group, []).append(built)
-        self._note, self._show_progress = stages.note, stages.show_progress
-        stages.stop_other_work()
-        self._turns = turns or Turns(self._request.goal.max_p99_ms)
+    stages: RunInProgress
+    runner: BlockRunner
+    cells: Sequence[BuiltCell]
+    turns: Turns
+
+    def __post_init__(self) -> None:
+        self._request, self._run = self.stages.request, self.stages.run
+        self._groups = {
+            own[0].cell.group: own for own in grouped(self.cells, lambda b: b.cell.group)
+        }
 
     def time(self) -> None:
         """Blocks that the run has already are not timed again."""
+        self.stages.stop_other_work()
         quota = self._run.quota
         if quota is None:
             # Fixed now, once: stopping as soon as an interval looks narrow would make it lie.
@@ -78,7 +78,8 @@ class BlockScheduler:
                 for group, own in done.items()
             )
         count = expected[cells[0].cell.group]
-        self._show_progress(f"timing {self._title(cells)}: block {index + 1} of {count}", left_s)
+        text = f"timing {self._title(cells)}: block {index + 1} of {count}"
+        self.stages.show_progress(text, left_s)
 
     def _title(self, cells: list[BuiltCell]) -> str:
         return f"{cells[0].cell.model}, batch {cells[0].cell.batch}"
@@ -92,17 +93,17 @@ class BlockScheduler:
 
     def _time_each_group(self, index: int, expected: Mapping[str, int]) -> None:
         """Groups take turns too, which spreads each one's blocks over the whole run."""
-        self._runner.renew()
+        self.runner.renew()
         done = self._run.block_seconds
         due = [group for group in self._alive() if len(done[group]) == index < expected[group]]
         for groups in self._sharing_rounds(due):
             if cells := [built for group in groups for built in self._rivals(group)]:
                 self._announce(cells, index, expected)
-                self._time_block(index, cells, self._turns)
+                self._time_block(index, cells, self.turns)
 
     def _time_block(self, index: int, cells: list[BuiltCell], turns: Turns) -> None:
         """Time these together, and store a block for each of their groups."""
-        run, start, gpus = self._run, time.monotonic(), self._runner.gpus
+        run, start, gpus = self._run, time.monotonic(), self.runner.gpus
         on_the_gpus = gpus.load({built.cell.device for built in cells})
         checks = {built: run.checks[built.cell.id] for built in cells}
         needs_mb = {
@@ -111,7 +112,7 @@ class BlockScheduler:
         }
         shuffler = random.Random(f"{run.header.started} {cells[0].cell.group} {index}")
         groups = rival_groups(built.cell for built in cells)
-        parts = self._runner.time_in_parts(
+        parts = self.runner.time_in_parts(
             needs_mb, self._baseline(cells), turns, shuffler, self._first_batch(groups)
         )
         seen = system_load.total([on_the_gpus, *(part.load for part in parts)])
@@ -124,13 +125,13 @@ class BlockScheduler:
             run.append(Block(group, index, own, wall_s, load))
         for cell, fault in turns.timer_faults.items():
             text = f"{cell}: the device's own timer failed, so only our clock counts: {fault}"
-            self._note(text, model=cell.model, of_cell=True)
+            self.stages.note(text, model=cell.model, of_cell=True)
 
     def _first_batch(self, groups: Collection[str]) -> int | None:
         """Each block goes on through the items, unless the run began with the first batch alone."""
         if self._run.first_batch_only.isdisjoint(self._groups):
             return max(self._run.next_batch[group] for group in groups)
-        self._note(
+        self.stages.note(
             "so far this run has timed only the first batch of items. It goes on in that way. "
             "To time a spread of the items, start a new run"
         )
@@ -154,10 +155,11 @@ class BlockScheduler:
     def _blocks_wanted(self, group: str) -> int:
         """The blocks needed for the target width, and for each p99 that may keep a limit."""
         blocks, rivals = self._run.blocks(group), self._rivals(group)
-        keys, baseline = [built.cell.id for built in rivals], self._baseline(rivals).cell.id
-        ratios = [pairing.log_ratios(blocks, baseline, key) for key in keys if key != baseline]
-        wanted = schedule.blocks_wanted(ratios or [pairing.log_medians(blocks, baseline)])
-        limit_ns = 1e6 * (self._turns.p99_limit_ms or 0)
+        keys, base = [built.cell.id for built in rivals], self._baseline(rivals).cell
+        ratios = [pairing.log_ratios(blocks, base.id, key) for key in keys if key != base.id]
+        alone = [*pairing.log_costs(blocks, base, "latency").values()]
+        wanted = schedule.blocks_wanted(ratios or [alone])
+        limit_ns = 1e6 * (self.turns.p99_limit_ms or 0)
         calls = (
             [ns for turn in pairing.turns_of(blocks[-1], key) for ns in turn.samples_ns]
             for key in keys

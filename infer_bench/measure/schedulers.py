@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from infer_bench.analysis import capacity, pairing
 from infer_bench.core.records import Turn
@@ -52,34 +53,27 @@ class SweepScheduler(BlockScheduler):
         return schedule.share_budget(wanted, block_s, self._budget_s - imports_s, fewest)
 
 
+@dataclass
 class SharedRoundsScheduler(BlockScheduler):
     """All groups are timed in the same rounds, so that any two cells pair closely.
 
     The time alone says when to stop, never the results.
     """
 
-    def __init__(
-        self,
-        stages: RunInProgress,
-        runner: BlockRunner,
-        cells: Sequence[BuiltCell],
-        fewest: int,
-        most: int,
-        budget_s: float,
-        turns: Turns | None = None,
-    ) -> None:
-        super().__init__(stages, runner, cells, turns)
-        self._fewest, self._most, self._deadline = fewest, most, time.monotonic() + budget_s
+    fewest: int
+    most: int
+    deadline: float  # by `time.monotonic`
 
     def _expected_with_pilot(self, index: int) -> int:
-        in_time = index < self._fewest or time.monotonic() <= self._deadline
-        return index + 1 if in_time and index < self._most else 0
+        fewest, most = (self._request.blocks or count for count in (self.fewest, self.most))
+        in_time = index < fewest or time.monotonic() <= self.deadline
+        return index + 1 if in_time and index < most else 0
 
     def _sharing_rounds(self, groups: list[str]) -> list[list[str]]:
         return [groups]
 
     def _announce(self, cells: list[BuiltCell], index: int, expected: Mapping[str, int]) -> None:
-        self._show_progress(f"timing afresh: block {index + 1}")
+        self.stages.show_progress(f"timing afresh: block {index + 1}")
 
 
 class ServerScheduler(BlockScheduler):
@@ -90,17 +84,17 @@ class ServerScheduler(BlockScheduler):
         for group in self._alive():
             done, title = self._run.block_seconds[group], self._title(self._rivals(group))
             if not done:
-                self._show_progress(f"timing {title}: capacity")
+                self.stages.show_progress(f"timing {title}: capacity")
                 self._time_block(0, self._rivals(group), Turns())
             while trials := self._next_trials(group):
                 rates = ", ".join(f"{trial.rate:g}" for trial in trials.values())
                 left_s = sum(trial.requests / trial.rate for trial in trials.values())
-                self._show_progress(f"timing {title}: {rates} requests a second", left_s)
+                self.stages.show_progress(f"timing {title}: {rates} requests a second", left_s)
                 self._time_block(len(done), list(trials), _Trials(trials))
         return 0
 
     def _next_trials(self, group: str) -> dict[BuiltCell, RateTrial]:
-        limit_ms, blocks, trials = self._turns.p99_limit_ms, self._run.blocks(group), {}
+        limit_ms, blocks, trials = self.turns.p99_limit_ms, self._run.blocks(group), {}
         assert limit_ms
         for built in self._rivals(group):
             turns = [turn for block in blocks for turn in pairing.turns_of(block, built.cell.id)]
@@ -112,14 +106,10 @@ class ServerScheduler(BlockScheduler):
 
 
 class _Trials(Turns):
-    paired = False
-
     def __init__(self, trials: Mapping[BuiltCell, RateTrial]) -> None:
-        super().__init__()
+        # One round, since a queue that is emptied halfway never grows as it would in service.
+        super().__init__(fixed_rounds=1, paired=False)
         self._trials = trials
-
-    def rounds(self, calls_s: Mapping[BuiltCell, float], set_up_s: float) -> int:
-        return 1  # a queue that is emptied halfway never grows as it would in service
 
     def seconds(self, built: BuiltCell) -> float:
         return self._trials[built].requests / self._trials[built].rate

@@ -1,7 +1,7 @@
 """What the workers of a block are asked to do. A command that wants other turns overrides it."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError
@@ -16,13 +16,14 @@ from infer_bench.workers.worker import Remote
 Round = dict[BuiltCell, TurnPlan]
 
 
+@dataclass(eq=False)
 class Turns:
-    paired = True  # cells pair with the baseline, so it joins each part that fits in memory
-
-    def __init__(self, p99_limit_ms: float | None = None, has_yardstick: bool = False) -> None:
-        self.has_yardstick = has_yardstick
-        self.p99_limit_ms = p99_limit_ms  # if set, more calls are timed, to judge it by
-        self.timer_faults: dict[Cell, str] = {}  # why a cell has no time on the accelerator alone
+    p99_limit_ms: float | None = None  # if set, more calls are timed, to judge it by
+    has_yardstick: bool = False
+    fixed_rounds: int | None = None
+    paired: bool = True  # cells pair with the baseline, so it joins each part that fits in memory
+    # Why a cell has no time on the accelerator alone.
+    timer_faults: dict[Cell, str] = field(default_factory=dict)
 
     def rounds(self, calls_s: Mapping[BuiltCell, float], set_up_s: float) -> int:
         """The number of rounds, given each cell's call time and all their loading and warming."""
@@ -38,7 +39,8 @@ class Turns:
         self, paces: Mapping[BuiltCell, Pace], set_up_s: float, first_batch: int | None
     ) -> list[Round]:
         """The usual rounds, and then one of long turns for the cells whose p99 is to be judged."""
-        count = self.rounds({built: pace.call_s for built, pace in paces.items()}, set_up_s)
+        calls_s = {built: pace.call_s for built, pace in paces.items()}
+        count = self.fixed_rounds or self.rounds(calls_s, set_up_s)
         rounds: list[Round] = [{} for _ in range(count + 1)]
         for alike in grouped(paces, lambda built: (built.cell.model_key, built.cell.batch)):
             usual = {each: Rival(paces[each], self.seconds(each), each.cell.rate) for each in alike}

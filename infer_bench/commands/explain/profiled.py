@@ -1,7 +1,7 @@
 """A cell under its runtime's profiler, taking turns with its rival and with its unprofiled copy."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,11 +61,8 @@ class _ProfiledCell(BuiltCell):
 
 class _ProfiledTurns(Turns):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(fixed_rounds=_ROUNDS)
         self.profiles: dict[BuiltCell, Profile] = {}
-
-    def rounds(self, calls_s: Mapping[BuiltCell, float], set_up_s: float) -> int:
-        return _ROUNDS
 
     def seconds(self, built: BuiltCell) -> float:
         return _TURN_S

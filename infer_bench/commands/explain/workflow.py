@@ -1,6 +1,7 @@
 """Sweep two cells, and then find their times and their errors, layer by layer."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -30,6 +31,7 @@ from infer_bench.harness.stages import Stages
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.schedule import FEWEST_BLOCKS
 from infer_bench.measure.schedulers import SharedRoundsScheduler
+from infer_bench.measure.turns import Turns
 
 _MOST_BLOCKS, _BUDGET_S = 20, 20.0
 _EXAMPLES = "as in --engine ort,openvino --fp32, or --engine ort --precision fp32,int8"
@@ -137,9 +139,9 @@ def _sweep(stages: Stages, planned: list[Planned], notes: list[str]) -> list[Bui
     need_both()
     stages.check(cells)
     need_both()
-    fewest, most = (stages.context.request.blocks or n for n in (FEWEST_BLOCKS, _MOST_BLOCKS))
+    limits = FEWEST_BLOCKS, _MOST_BLOCKS, time.monotonic() + _BUDGET_S
     with stages.block_runner() as runner:
-        SharedRoundsScheduler(stages, runner, cells, fewest, most, _BUDGET_S).time()
+        SharedRoundsScheduler(stages, runner, cells, Turns(), *limits).time()
     results.store(stages.run)
     need_both()
     return cells

@@ -23,12 +23,12 @@ _VALUES_A_SECOND = 2e8  # through a file and into an engine's own layout
 @dataclass(frozen=True)
 class Budget:
     seconds: float
-    started: float
+    deadline: float  # by `time.monotonic`
     blocks: int  # each case must have time for this many
 
     @property
     def left_s(self) -> float:
-        return self.seconds - (time.monotonic() - self.started)
+        return self.deadline - time.monotonic()
 
 
 @dataclass(frozen=True)

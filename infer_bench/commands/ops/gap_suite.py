@@ -66,7 +66,8 @@ def with_defaults(request: Request) -> Request:
 def collect(request: Request) -> Result:
     """All cells share their rounds, so a machine's drift cancels in every ratio between them."""
     with working_on(request) as context:
-        budget = Budget(request.budget_s or _USUAL_BUDGET_S, time.monotonic(), _FEWEST_BLOCKS)
+        seconds = request.budget_s or _USUAL_BUDGET_S
+        budget = Budget(seconds, time.monotonic() + seconds, _FEWEST_BLOCKS)
         run = run_folder.open_run(request, context.machine, "ops")
         with summarised(context, run, OPS), context.cache.scratch() as scratch:
             stages, rivals = Stages(context, run), _rivals(context)
@@ -83,11 +84,9 @@ def collect(request: Request) -> Result:
             with stages.block_runner() as runner:
                 admitted = BudgetScheduler(stages, runner, scratch, budget).admit(probes)
                 cells = [*stages.check(built), *admitted]
-                fewest, most = request.blocks or _FEWEST_BLOCKS, request.blocks or _MOST_BLOCKS
+                limits = _FEWEST_BLOCKS, _MOST_BLOCKS, budget.deadline
                 with stages.noting_the_board():
-                    SharedRoundsScheduler(
-                        stages, runner, cells, fewest, most, budget.left_s, _GapTurns()
-                    ).time()
+                    SharedRoundsScheduler(stages, runner, cells, _GapTurns(), *limits).time()
         return results.store(run, OPS)
 
 

@@ -1,15 +1,12 @@
 """The blocks of `ops`, in which the dense products share their rounds with their roof's probes."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from infer_bench.commands.ops.budget import Budget
-from infer_bench.harness.stages import Stages
 from infer_bench.measure import schedule
-from infer_bench.measure.block import BlockRunner
 from infer_bench.measure.block_scheduler import BlockScheduler
 from infer_bench.measure.built_cell import BuiltCell
-from infer_bench.measure.turns import Turns
 from infer_bench.system import machine
 
 _FEWEST_BLOCKS = 2
@@ -17,20 +14,12 @@ _OVERRUN = 0.12  # the share of the budget by which the last pilot block may exc
 _MEMORY_SHARE = 0.75
 
 
-class _FewestRounds(Turns):
-    def rounds(self, calls_s: Mapping[BuiltCell, float], set_up_s: float) -> int:
-        return schedule.FEWEST_ROUNDS  # cases are many
-
-
+@dataclass
 class CaseScheduler(BlockScheduler):
-    def __init__(
-        self, stages: Stages, runner: BlockRunner, cells: Sequence[BuiltCell], budget: Budget
-    ) -> None:
-        super().__init__(stages, runner, cells, _FewestRounds())
-        self._budget = budget
+    budget: Budget
 
     def _expected_with_pilot(self, index: int) -> int:
-        budget, fixed = self._budget, self._request.blocks
+        budget, fixed = self.budget, self._request.blocks
         if fixed:
             return fixed if index < fixed else 0
         if index >= _FEWEST_BLOCKS and self._pass_s() > budget.left_s + _OVERRUN * budget.seconds:
@@ -43,7 +32,7 @@ class CaseScheduler(BlockScheduler):
 
     def _more_blocks(self, done: int) -> int:
         """Only a budget that the user gave is spent to its end."""
-        pass_s, left_s = self._pass_s(), self._budget.left_s
+        pass_s, left_s = self._pass_s(), self.budget.left_s
         if not self._request.budget_s:
             left_s = min(left_s, schedule.usual_budget_s(0) - done * pass_s)
         wanted = max(map(self._blocks_wanted, self._alive()), default=0)

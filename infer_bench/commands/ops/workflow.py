@@ -15,7 +15,8 @@ from infer_bench.core.records import Operators
 from infer_bench.harness import results, run_folder
 from infer_bench.harness.context import working_on
 from infer_bench.harness.stages import Stages, summarised
-from infer_bench.measure.schedule import PILOT_BLOCKS
+from infer_bench.measure.schedule import FEWEST_ROUNDS, PILOT_BLOCKS
+from infer_bench.measure.turns import Turns
 from infer_bench.store.run import Run
 
 _USUAL_BUDGET_S = 150.0
@@ -38,8 +39,9 @@ def ops(request: Request, selection: Selection) -> Result:
             reductions.measure(scratch)
             with stages.block_runner() as runner:
                 cells = BudgetScheduler(stages, runner, scratch, budget).admit(cases)
+                turns = Turns(fixed_rounds=FEWEST_ROUNDS)  # cases are many
                 with stages.noting_the_board():
-                    CaseScheduler(stages, runner, cells, budget).time()
+                    CaseScheduler(stages, runner, cells, turns, budget).time()
         return results.store(run, OPS)
 
 
@@ -48,4 +50,5 @@ def _budget(request: Request, run: Run, started: float) -> Budget:
     usual_s = _USUAL_BUDGET_S * (3 if on_gpu else 1)  # each process then has a driver to start
     blocks = min(request.blocks or PILOT_BLOCKS, PILOT_BLOCKS)
     spent_s = sum(map(sum, run.block_seconds.values()))  # by the blocks from before --resume
-    return Budget(request.budget_s or usual_s, started - spent_s, blocks)
+    seconds = request.budget_s or usual_s
+    return Budget(seconds, started + seconds - spent_s, blocks)

@@ -19,6 +19,7 @@ from infer_bench.harness.context import working_on
 from infer_bench.harness.stages import Stages, summarised
 from infer_bench.measure.schedule import FEWEST_BLOCKS
 from infer_bench.measure.schedulers import SharedRoundsScheduler
+from infer_bench.measure.turns import Turns
 
 _USUAL_BUDGET_S = 300.0
 _RESCUE_SHARE, _SEARCH_SHARE = 0.5, 0.7  # shares of what is left of the budget
@@ -47,11 +48,13 @@ def tune(request: Request) -> Result:
             finalists = [every[cell] for cell in run.plan.cells if cell in every]
             stages.record_plan(finalists)
             cells = stages.check(stages.build(finalists))
-            left_s = budget_s - (time.monotonic() - start)
             thorough = request.budget_s or request.goal.max_p50_ms or request.goal.max_p99_ms
             most = _MOST_FINAL_BLOCKS if thorough else _FINAL_BLOCKS
+            turns, deadline = Turns(request.goal.max_p99_ms), start + budget_s
             with stages.noting_the_board(), stages.block_runner() as runner:
-                SharedRoundsScheduler(stages, runner, cells, FEWEST_BLOCKS, most, left_s).time()
+                SharedRoundsScheduler(
+                    stages, runner, cells, turns, FEWEST_BLOCKS, most, deadline
+                ).time()
         return results.store(run)
 
 
