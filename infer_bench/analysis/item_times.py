@@ -6,7 +6,6 @@ and a slow item is slow in both.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import stdtr
@@ -18,14 +17,8 @@ _LEAST_CORRELATION = 0.5  # or one pause that hit the same item twice would do
 _CHANCE = 0.001
 
 
-@dataclass(frozen=True)
-class ItemRange:
-    fastest_ms: float
-    slowest_ms: float
-
-
-def range_of(processes: Sequence[Process]) -> ItemRange | None:
-    """The fastest and the slowest item's times, if the items are shown to differ."""
+def range_of(processes: Sequence[Process]) -> tuple[float, float] | None:
+    """The fastest and the slowest item's times in ms, if the items are shown to differ."""
     series = [each for process in processes for each in _timed_twice(process)]
     freedom = sum(each.shape[1] - 1 for each in series) - 1
     if freedom < 1:
@@ -38,7 +31,7 @@ def range_of(processes: Sequence[Process]) -> ItemRange | None:
     if correlation < _LEAST_CORRELATION or stdtr(freedom, -t) > _CHANCE:
         return None
     times_ms = np.exp(np.hstack(series).min(axis=0)) / 1e6
-    return ItemRange(float(times_ms.min()), float(times_ms.max()))
+    return float(times_ms.min()), float(times_ms.max())
 
 
 def items_timed(turns: Sequence[Turn], batch: int, items: int) -> int:

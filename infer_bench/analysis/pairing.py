@@ -8,7 +8,7 @@ from functools import lru_cache
 from infer_bench.analysis.intervals import across_blocks
 from infer_bench.core.cell import Cell
 from infer_bench.core.figures import Estimate
-from infer_bench.core.records import Block, Part, Turn
+from infer_bench.core.records import Block, Process, Turn
 from infer_bench.core.row import Row, known
 from infer_bench.store.run import Run
 
@@ -66,13 +66,7 @@ def cannot_be_told(ratio: Estimate | None) -> bool | None:
 
 def log_ratios(blocks: Sequence[Block], above: str, below: str) -> list[float]:
     """log(time of `above` ÷ time of `below`), one for each block that has both cells."""
-    return [ratio for b in blocks if (ratio := _log_ratio(b, above, below)) is not None]
-
-
-def log_medians(blocks: Sequence[Block], cell: str) -> list[float]:
-    """log(median time in ns), one for each block that has the cell."""
-    by_block = ([ns for turn in turns_of(b, cell) for ns in turn.samples_ns] for b in blocks)
-    return [_log_median(samples) for samples in by_block if samples]
+    return [ratio for b in blocks if (ratio := _in_block(b, above, below)) is not None]
 
 
 def log_costs(blocks: Sequence[Block], cell: Cell, objective: str) -> dict[int, float]:
@@ -84,7 +78,7 @@ def log_costs(blocks: Sequence[Block], cell: Cell, objective: str) -> dict[int, 
 def log_cost(turns: Sequence[Turn], batch: int, objective: str) -> float:
     samples = [ns for turn in turns for ns in turn.samples_ns]
     if objective == "latency":
-        return _log_median(samples)
+        return math.log(max(statistics.median(samples), 1))
     return math.log(sum(turn.wall_ns for turn in turns) / (len(samples) * batch))
 
 
@@ -98,22 +92,21 @@ def _together(first: Block, second: Block) -> Block:
     return Block("", first.index, parts, 0)
 
 
-def _log_ratio(block: Block, above: str, below: str) -> float | None:
+def _in_block(block: Block, above: str, below: str) -> float | None:
     first, second = (next((p for p in block.parts if c in p), None) for c in (above, below))
     if not first or not second:
         return None
     for part in (first, second):
         if above in part and below in part:
-            return _within(part, above, below)
+            return log_ratio(part[above], part[below])
     # Memory kept the two apart, but each part includes the baseline.
     shared = next((cell for cell in first if cell in second), None)
-    return _within(first, above, shared) - _within(second, below, shared) if shared else None
+    if not shared:
+        return None
+    return log_ratio(first[above], first[shared]) - log_ratio(second[below], second[shared])
 
 
-def _within(part: Part, above: str, below: str) -> float:
-    rounds = zip(part[above].turns, part[below].turns, strict=False)
+def log_ratio(above: Process, below: Process) -> float:
+    """log(time of `above` ÷ time of `below`), for two processes that shared their rounds."""
+    rounds = zip(above.turns, below.turns, strict=False)
     return statistics.median(a.log_median - b.log_median for a, b in rounds)
-
-
-def _log_median(samples: Sequence[int]) -> float:
-    return math.log(max(statistics.median(samples), 1))

@@ -9,7 +9,7 @@ from infer_bench.analysis import pairing
 from infer_bench.analysis.intervals import LogEstimate, yuen_error
 from infer_bench.core.cell import Cell
 from infer_bench.core.figures import Estimate
-from infer_bench.core.records import Block, Part, Turn
+from infer_bench.core.records import Block, Part, SystemLoad, Turn
 
 _FEWEST_KEPT = 3
 _MOST_APART = math.log(1.10)  # two times of the same work, if the machine was quiet for both
@@ -73,7 +73,7 @@ def of_cell(blocks: Sequence[Block], cell: Cell) -> QuietTime | None:
     for block in blocks:
         if turns := pairing.turns_of(block, cell.id):
             every[block.index] = min(turn.log_median for turn in turns)
-        if logs := [turn.log_median for turn in turns if had_its_cpus(block, turn)]:
+        if logs := [turn.log_median for turn in turns if had_its_cpus(block.surroundings, turn)]:
             undisturbed[block.index] = min(logs)
     if not every:
         return None
@@ -92,9 +92,8 @@ def _estimate(value: float, deviations: Mapping[int, float], kept: int) -> LogEs
     return LogEstimate(value, yuen_error(deviations.values(), kept), kept - 1)
 
 
-def had_its_cpus(block: Block, turn: Turn) -> bool:
+def had_its_cpus(load: SystemLoad | None, turn: Turn) -> bool:
     """If no other program was busy, the turn's threads waited only for each other."""
-    load = block.surroundings
     if not turn.busy and load is not None and load.others_cpu_s < _BUSY_CORES * load.wall_s:
         return True
     if turn.waited_ns is None:  # turns with a queue do not count their waits
@@ -122,7 +121,7 @@ def _undisturbed(block: Block, part: Part, cells: Collection[str]) -> Part:
         for cell in cells
         if cell in part
         for index, turn in enumerate(part[cell].turns)
-        if not had_its_cpus(block, turn)
+        if not had_its_cpus(block.surroundings, turn)
     }
     return {
         cell: replace(own, turns=[t for n, t in enumerate(own.turns) if n not in disturbed])

@@ -26,7 +26,8 @@ def add_times(row: Row, blocks: Sequence[Block], trim: float, items: int) -> Non
     row.samples, row.processes, row.blocks = len(samples), len(processes), len(arrays)
     # The intervals are about the blocks' figures, whose centre can differ a little from these.
     row.p50_ms = median = float(np.median(samples))
-    if ends_ns := across_blocks(pairing.log_medians(blocks, cell.id), trim=trim).interval:
+    medians = [pairing.log_cost(each, cell.batch, "latency") for each in by_block]
+    if ends_ns := across_blocks(medians, trim=trim).interval:
         row.p50_lo_ms, row.p50_hi_ms = min(ends_ns[0] / 1e6, median), max(ends_ns[1] / 1e6, median)
     item_ns = across_blocks([*pairing.log_costs(blocks, cell, "throughput").values()], trim=trim)
     rate = item_ns.rate(1e9).reaching(cell.batch * len(samples) / (wall_ns / 1e9))
@@ -59,7 +60,7 @@ def _add_items(row: Row, turns: Sequence[Turn], processes: Sequence[Process], it
     row.timed_items = item_times.items_timed(turns, row.batch, items)
     row.first_batch_only = items > row.batch and not turns[0].batches
     if items > row.batch and (found := item_times.range_of(processes)):
-        row.fastest_item_ms, row.slowest_item_ms = found.fastest_ms, found.slowest_ms
+        row.fastest_item_ms, row.slowest_item_ms = found
 
 
 def add_quiet_speedup(row: Row, baseline: Row, blocks: Sequence[Block]) -> None:

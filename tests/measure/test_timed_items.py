@@ -131,7 +131,7 @@ def test_noise_is_not_taken_for_a_slow_item(call_ms):
 @pytest.mark.parametrize("call_ms", [0.2, 1, 12, 80])
 def test_items_that_take_twice_as_long_are_found(call_ms):
     found = item_times.range_of(processes(call_ms, lambda n: call_ms * (1 + n % 2), 0, 0.01))
-    assert (found.fastest_ms, found.slowest_ms) == pytest.approx((call_ms, 2 * call_ms), rel=0.05)
+    assert found == pytest.approx((call_ms, 2 * call_ms), rel=0.05)
 
 
 LOOP = """n = Size (x) y = Loop (n, go, x) <body = b (int64 i, bool c, float[4] v)

@@ -8,7 +8,7 @@ from infer_bench.commands.doctor import rules
 from infer_bench.commands.doctor.finding import Judgement, Outcome
 from infer_bench.core.errors import InferBenchError, NotInstalled
 from infer_bench.core.machine import Machine
-from infer_bench.core.records import Block, SystemLoad, Turn
+from infer_bench.core.records import SystemLoad, Turn
 from infer_bench.core.row import known
 from infer_bench.engines.vendor_tools import VendorTool
 from infer_bench.measure import system_load, timing
@@ -66,7 +66,6 @@ def doubt_about(machine: Machine, load: SystemLoad, turns: list[Turn]) -> str | 
         return "this machine is emulated"
     if load.gpu_processes:
         return "another process held the GPU. Stop it, and run this again"
-    block = Block("", 0, [], load.wall_s, load)
-    if sum(not had_its_cpus(block, turn) for turn in turns) > _MOST_DISTURBED * len(turns):
+    if sum(not had_its_cpus(load, turn) for turn in turns) > _MOST_DISTURBED * len(turns):
         return "other programs kept the CPUs busy. Stop them, and run this again"
     return None

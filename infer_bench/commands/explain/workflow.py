@@ -1,6 +1,7 @@
 """Sweep two cells, and then find their times and their errors, layer by layer."""
 
 import math
+import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +22,6 @@ from infer_bench.core.errors import InferBenchError, StorageError, UsageError
 from infer_bench.core.figures import Estimate
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.precision import Precision
-from infer_bench.core.records import Block
 from infer_bench.core.row import Row, known
 from infer_bench.engines.kernels import has_profiler
 from infer_bench.harness import building, planning, results, run_folder
@@ -161,9 +161,7 @@ def _side(
         name += f" batch {row.batch}"
     if rows[0].threads != rows[1].threads:
         name += f" threads {row.threads}"
-    parts = [{"profiled": p.process, "plain": p.plain} for p in own]
-    logs = pairing.log_ratios([Block("", 0, [part], 0) for part in parts], "profiled", "plain")
-    overhead = math.exp(sorted(logs)[len(logs) // 2])
+    overhead = math.exp(statistics.median_high(pairing.log_ratio(p.process, p.plain) for p in own))
     p50_ms = known(row.p50_ms)  # both cells were timed
     side = Side(name, cell, row.status, row.reason, p50_ms, overhead, scores=scores_of(row))
     floor = Precision.FP32.traits.snr_floor_db
