@@ -1,16 +1,18 @@
 """A `Caller` whose session is in a legacy worker. The clock is read there, not here."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from infer_bench.core.evidence import Evidence
 from infer_bench.engines.base import Feed, Job
 from infer_bench.engines.hosting import Hosted
+from infer_bench.measure.caller import Caller
 from infer_bench.measure.legacy_caller import LegacyCaller, read_arrays
-from infer_bench.measure.timing import Timed, WarmUp
 from infer_bench.workers.server import report_pid
 
 
@@ -29,33 +31,20 @@ class HostedCaller:
         self.pid = hosted.worker.pid
         report_pid(self.pid)  # or its work would pass for another program's load
 
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        """A method of `Caller` that takes and gives no arrays runs in the legacy worker as it is."""
+        method = getattr(Caller, name)
+        return partial(self._there.call, method)
+
     def use(self, feeds: list[Feed]) -> None:
         with tempfile.TemporaryDirectory(prefix="infer-bench-") as folder:
             self._there.call(LegacyCaller.use_files, self._save(feeds, folder))
-
-    def first_calls(self) -> None:
-        self._there.call(LegacyCaller.first_calls)
 
     def outputs(self, feeds: Sequence[Feed]) -> list[Sequence[np.ndarray]]:
         with tempfile.TemporaryDirectory(prefix="infer-bench-") as folder:
             files = self._save(feeds, folder)
             self._there.call(LegacyCaller.answer, files)
             return [read_arrays(file) for file in files]
-
-    def warm_up(self) -> WarmUp:
-        return self._there.call(LegacyCaller.warm_up)
-
-    def mean_call_s(self) -> float:
-        return self._there.call(LegacyCaller.mean_call_s)
-
-    def turn(self, seconds: float, most_calls: int | None = None) -> Timed:
-        return self._there.call(LegacyCaller.turn, seconds, most_calls)
-
-    def trial(self, rate: float, requests: int, limit_ms: float, seed: int) -> Timed:
-        return self._there.call(LegacyCaller.trial, rate, requests, limit_ms, seed)
-
-    def device_times(self) -> list[float]:
-        return self._there.call(LegacyCaller.device_times)
 
     def evidence(self, feed: Feed) -> Evidence:
         return self._hosted.read_evidence(self._there.call(LegacyCaller.report))
