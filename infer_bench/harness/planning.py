@@ -78,15 +78,8 @@ def plan(
     context: Context, usual_precisions: Sequence[Precision], with_variants: bool = True
 ) -> tuple[list[Planned], list[str]]:
     """The cells in the order asked for, and notes on what was changed in the asking."""
-    request, cores = context.request, context.machine.usable_cores
-    models = models_of(context)
-    threads = request.threads or (context.machine.default_threads,)
-    notes = [
-        f"--threads {count} was cut to {cores}, which is all that the affinity mask and the "
-        "container's quota allow. For more, raise those"
-        for count in threads
-        if count > cores
-    ]
+    request, models = context.request, models_of(context)
+    threads, notes = thread_counts(context)
     precisions = request.precisions or usual_precisions
     if request.quantizers and Precision.INT8 not in precisions:
         notes.append("--quantizer changes nothing here, since no cell is INT8. Add --int8")
@@ -95,12 +88,7 @@ def plan(
     found = engine_targets(context, unique([*precisions, *held]))
     asked = [each for each in found if each.target.precision in precisions]
     rivals = by_quantizer(context, asked, request.quantizers)
-    axes = (
-        request.batches,
-        dict.fromkeys(min(count, cores) for count in threads),
-        request.concurrencies or (1,),
-        request.traffic.rates or (None,),
-    )
+    axes = request.batches, threads, request.concurrencies or (1,), request.traffic.rates or (None,)
     planned, scenario = [], SERVER if request.traffic.server else None
     for model in models:
         readers = [rival for own in variants[model] for rival in readers_of(own, found)]
@@ -108,6 +96,19 @@ def plan(
             each = planned_cell(model, rival, batch, count, concurrency)
             planned.append(replace(each, cell=replace(each.cell, scenario=scenario, rate=rate)))
     return planned, notes
+
+
+def thread_counts(context: Context) -> tuple[list[int], list[str]]:
+    """The thread counts to run at, and a note for each that was cut to the usable cores."""
+    cores = context.machine.usable_cores
+    asked = context.request.threads or (context.machine.default_threads,)
+    notes = [
+        f"--threads {count} was cut to {cores}, which is all that the affinity mask and the "
+        "container's quota allow. For more, raise those"
+        for count in asked
+        if count > cores
+    ]
+    return list(dict.fromkeys(min(count, cores) for count in asked)), notes
 
 
 def planned_cell(

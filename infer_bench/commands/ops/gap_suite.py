@@ -14,7 +14,7 @@ from infer_bench.commands.ops.cases import suites
 from infer_bench.commands.ops.cases.suites import MACHINE, Listed
 from infer_bench.commands.ops.checking import BudgetScheduler
 from infer_bench.commands.ops.gap_run import ENVIRONMENT, MODEL, RUNTIME, SUITE, SWITCH
-from infer_bench.commands.ops.planning import notes_on_threads, on_the_host, operator, planned_case
+from infer_bench.commands.ops.planning import on_the_host, operator, planned_case
 from infer_bench.commands.ops.report import OPS
 from infer_bench.config.request import Request
 from infer_bench.core.cell import EngineSpec
@@ -115,13 +115,13 @@ def _with_environment(rival: EngineTarget) -> EngineTarget:
 
 def _models(context: Context, rivals: list[EngineTarget]) -> tuple[list[Planned], list[str]]:
     """For each model and batch, the cell that is to be explained comes first."""
-    request, cores = context.request, context.machine.usable_cores
-    (asked,) = request.threads or (context.machine.default_threads,)
+    request = context.request
+    (asked,), notes = planning.thread_counts(context)
     planned = [
         planning.planned_cell(model, rival, batch, threads)
         for model in planning.local_models(context)
         for batch in (request.batches if "batch" in request.given else (1,))
-        for threads in dict.fromkeys((min(asked, cores), 1))
+        for threads in dict.fromkeys((asked, 1))
         for rival in rivals
     ]
-    return planned, notes_on_threads([asked], cores)
+    return planned, notes

@@ -52,10 +52,6 @@ def planned_case(listed: Listed, rival: EngineTarget, threads: int) -> PlannedCa
     return PlannedCase(cell, rival, listed)
 
 
-def notes_on_threads(asked: Sequence[int], cores: int) -> list[str]:
-    return [f"--threads {n} was cut to {cores}, the usable cores" for n in asked if n > cores]
-
-
 def in_torch(engine_target: EngineTarget) -> bool:
     return engines.named(engine_target.engine.name).takes == MODULE
 
@@ -63,12 +59,9 @@ def in_torch(engine_target: EngineTarget) -> bool:
 class Planner:
     def __init__(self, context: Context, selection: Selection) -> None:
         self._context, self._selection = context, selection
-        request, machine = context.request, context.machine
-        self._has_models = "model" in request.given
-        asked = request.threads or (machine.default_threads,)
-        self._threads = list(dict.fromkeys(min(count, machine.usable_cores) for count in asked))
+        self._has_models = "model" in context.request.given
+        self._threads, self.notes = planning.thread_counts(context)
         self._listed: list[Listed] = []
-        self.notes = notes_on_threads(asked, machine.usable_cores)
 
     def plan(self) -> list[PlannedCase]:
         """Every cell but the all-reduces, which no engine runs."""
