@@ -38,22 +38,17 @@ class Context:
 
 @contextlib.contextmanager
 def working_on(request: Request, look_only: bool = False) -> Iterator[Context]:
-    with cpus.pinned(request.cpus):
+    with cpus.pinned(request.cpus), contextlib.ExitStack() as stack:
         cache, progress = Cache(request.workdir, look_only), Progress()
         machine = machine_for(request)
         load_wait = LoadWait(machine, request.max_wait_s, progress.say, progress.detail)
         helper, timeout_s = Helper(progress.detail), request.timeout_s or LONG_TASK_S
         pipeline = Pipeline(cache, helper, progress.step, progress.detail, timeout_s)
-        context = Context(request, machine, cache, progress, helper, load_wait, pipeline)
-        try:
-            with alone(progress):
-                try:
-                    yield context
-                finally:
-                    cache.record_keepsakes()
-        finally:
-            context.helper.dismiss()
-            progress.clear()
+        stack.callback(progress.clear)
+        stack.callback(helper.dismiss)
+        stack.enter_context(alone(progress))
+        stack.callback(cache.record_keepsakes)
+        yield Context(request, machine, cache, progress, helper, load_wait, pipeline)
 
 
 @contextlib.contextmanager

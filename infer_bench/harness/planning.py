@@ -257,7 +257,7 @@ def _probe_once(
     """Importing PyTorch takes seconds, so what an engine has answered before is not asked again."""
     found, unknown = {}, []
     for spec, wanted in asked:
-        probes = [reuse.find_probe(context, spec, target) for target in wanted]
+        probes = [reuse.probe_entry(context, spec, target).find() for target in wanted]
         if all(probes):
             pairs = zip(wanted, filter(None, probes), strict=True)
             found[str(spec)] = [EngineTarget(spec, *pair) for pair in pairs]
@@ -265,7 +265,8 @@ def _probe_once(
             unknown.append((spec, wanted))
     for each in probe(unknown, context.machine.usable_cores):
         found.setdefault(str(each.engine), []).append(each)
-        reuse.keep_probe(context, each.engine, each.target, each.probe)
+        if each.probe.runtime:  # what was missing may be installed anywhere
+            reuse.probe_entry(context, each.engine, each.target).keep(each.probe)
     return [each for spec, _ in asked for each in found[str(spec)]]
 
 

@@ -8,9 +8,10 @@ import contextlib
 import os
 import site
 from collections.abc import Iterator
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from infer_bench import engines
 from infer_bench.core.cell import EngineSpec
@@ -23,61 +24,65 @@ from infer_bench.harness.context import Context
 from infer_bench.measure.bench import Probe
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.sensors import sampling
-from infer_bench.store.cache import ENGINES, KEEPSAKES
+from infer_bench.store.cache import ENGINES, KEEPSAKES, Cache
 
 T = TypeVar("T")
-Key = dict[str, Any] | None  # None for what must be done every time
 
 NOTE = (
     "output checks were reused, with their load times and memory, since nothing that they depend "
     "on has changed. To repeat them, first run: infer-bench cache --prune checks"
 )
-_PROBES, _CHECKS = "probes", "checks"
 _SET_BY_THE_SHELL = ("_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES")
 
 
-def find_probe(context: Context, engine: EngineSpec, target: Target) -> Probe | None:
-    return _find(context, _PROBES, _probe_key(context, engine, target), Probe)
+@dataclass(frozen=True)
+class Entry(Generic[T]):
+    """The place in the cache for one result. Without a key, it must be found anew every time."""
+
+    cache: Cache
+    area: str
+    kind: type[T]
+    key: dict[str, Any] | None
+
+    def find(self) -> T | None:
+        stored = self.cache.find(*self._place()) if self.key else None
+        return from_plain(self.kind, stored.details) if stored else None
+
+    def keep(self, result: T) -> None:
+        if self.key:
+            with contextlib.suppress(NotBuilt, StorageError):  # a dry run, or a read-only cache
+                self.cache.get(*self._place(), lambda folder: result)
+
+    def _place(self) -> tuple[str, str, dict[str, Any]]:
+        """Only the key's hash is stored, since environment variables may hold secrets."""
+        return f"{ENGINES}/{KEEPSAKES}/{self.area}", self.area, {"key": digest(self.key)}
 
 
-def keep_probe(context: Context, engine: EngineSpec, target: Target, probe: Probe) -> None:
-    if probe.runtime:  # what was missing may be installed anywhere
-        _keep(context, _PROBES, _probe_key(context, engine, target), probe)
-
-
-def find_check(context: Context, built: BuiltCell, model: ModelRecord) -> Check | None:
-    return _find(context, _CHECKS, _check_key(context, built, model), Check)
-
-
-def keep_check(context: Context, built: BuiltCell, model: ModelRecord, check: Check) -> None:
-    if not check.drift.fault:
-        _keep(context, _CHECKS, _check_key(context, built, model), check)
-
-
-def _probe_key(context: Context, engine: EngineSpec, target: Target) -> Key:
+def probe_entry(context: Context, engine: EngineSpec, target: Target) -> Entry[Probe]:
     if engine.python or target.device != "cpu" or not engines.is_built_in(engine.name):
-        return None
+        return Entry(context.cache, "probes", Probe, None)
     if engine.name not in context.installations:
         context.installations[engine.name] = _installation(engine.name)
-    return {
+    key = {
         "engine": engine.name,
         "target": target,
         "machine": context.machine,
         "installation": context.installations[engine.name],
         "variables": {k: v for k, v in os.environ.items() if k not in _SET_BY_THE_SHELL},
     }
+    return Entry(context.cache, "probes", Probe, key)
 
 
-def _check_key(context: Context, built: BuiltCell, model: ModelRecord) -> Key:
-    request, runtime = context.request, _probe_key(context, built.engine, built.job.target)
+def check_entry(context: Context, built: BuiltCell, model: ModelRecord) -> Entry[Check]:
+    request, runtime = context.request, probe_entry(context, built.engine, built.job.target).key
     runs_users_code = (
         request.scoring.function
         or is_function(request.scoring.head)
         or any(source.is_code for source in request.models)
     )
     if not runtime or runs_users_code or sampling.may_have_sensors(built.cell.device):
-        return None
-    return {
+        return Entry(context.cache, "checks", Check, None)
+    key = {
         "runtime": runtime,
         "cell": built.cell,
         "job": built.job,
@@ -86,22 +91,7 @@ def _check_key(context: Context, built: BuiltCell, model: ModelRecord) -> Key:
         "reference": built.reference,
         "scoring": request.scoring,
     }
-
-
-def _find(context: Context, area: str, key: Key, kind: type[T]) -> T | None:
-    stored = context.cache.find(*_place(area, key)) if key else None
-    return from_plain(kind, stored.details) if stored else None
-
-
-def _keep(context: Context, area: str, key: Key, result: object) -> None:
-    if key:
-        with contextlib.suppress(NotBuilt, StorageError):  # a dry run, or a read-only cache
-            context.cache.get(*_place(area, key), lambda folder: result)
-
-
-def _place(area: str, key: Key) -> tuple[str, str, dict[str, Any]]:
-    """Only the key's hash is stored, since environment variables may hold secrets."""
-    return f"{ENGINES}/{KEEPSAKES}/{area}", area, {"key": digest(key)}
+    return Entry(context.cache, "checks", Check, key)
 
 
 def _installation(engine: str) -> str:

@@ -98,7 +98,9 @@ class Stages:
         context, run, start = self.context, self.run, monotonic()
         context.helper.dismiss()
         for built in (built for built in cells if built.cell.id not in run.checks):
-            if earlier := reuse.find_check(context, built, run.models[built.cell.model_key]):
+            if earlier := reuse.check_entry(
+                context, built, run.models[built.cell.model_key]
+            ).find():
                 self.note(reuse.NOTE)
                 run.append(earlier)
         due = [built for built in cells if built.cell.id not in run.checks]
@@ -113,7 +115,8 @@ class Stages:
                     if isinstance(bench, InferBenchError):
                         raise bench
                     run.append(found := self._check_and_score(built, bench))
-                    reuse.keep_check(context, built, models[done], found)
+                    if not found.drift.fault:
+                        reuse.check_entry(context, built, models[done]).keep(found)
         return [built for built in cells if built.cell.id in run.checks]
 
     def show_progress(self, text: str, left_s: float | None = None) -> None:
