@@ -98,9 +98,8 @@ class Stages:
         context, run, start = self.context, self.run, monotonic()
         context.helper.dismiss()
         for built in (built for built in cells if built.cell.id not in run.checks):
-            if earlier := reuse.check_entry(
-                context, built, run.models[built.cell.model_key]
-            ).find():
+            model = run.models[built.cell.model_key]
+            if earlier := reuse.check_entry(context, built, model).find():
                 self.note(reuse.NOTE)
                 run.append(earlier)
         due = [built for built in cells if built.cell.id not in run.checks]

@@ -43,9 +43,8 @@ class BlockScheduler:
 
     def __post_init__(self) -> None:
         self._request, self._run = self.stages.request, self.stages.run
-        self._groups = {
-            own[0].cell.group: own for own in grouped(self.cells, lambda b: b.cell.group)
-        }
+        groups = grouped(self.cells, lambda built: built.cell.group)
+        self._groups = {rivals[0].cell.group: rivals for rivals in groups}
 
     def time(self) -> None:
         """Blocks that the run has already are not timed again."""

@@ -32,7 +32,7 @@ class HostedCaller:
         report_pid(self.pid)  # or its work would pass for another program's load
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        """A method of `Caller` that takes and gives no arrays runs in the legacy worker as it is."""
+        """A method of `Caller` that passes no arrays runs in the legacy worker as it is."""
         method = getattr(Caller, name)
         return partial(self._there.call, method)
 

@@ -50,11 +50,9 @@ def tune(request: Request) -> Result:
             cells = stages.check(stages.build(finalists))
             thorough = request.budget_s or request.goal.max_p50_ms or request.goal.max_p99_ms
             most = _MOST_FINAL_BLOCKS if thorough else _FINAL_BLOCKS
-            turns, deadline = Turns(request.goal.max_p99_ms), start + budget_s
+            limits, turns = (FEWEST_BLOCKS, most, start + budget_s), Turns(request.goal.max_p99_ms)
             with stages.noting_the_board(), stages.block_runner() as runner:
-                SharedRoundsScheduler(
-                    stages, runner, cells, turns, FEWEST_BLOCKS, most, deadline
-                ).time()
+                SharedRoundsScheduler(stages, runner, cells, turns, *limits).time()
         return results.store(run)
 
 
