@@ -5,16 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from decimal import ROUND_CEILING, Context
 
-from infer_bench.analysis.intervals import count_needed
-from infer_bench.analysis.scores import Score, task_scores
+from infer_bench.analysis.scores import Score, items_needed, task_scores
 from infer_bench.analysis.validation import EXACT_DB
 from infer_bench.config.objective import Goal
 from infer_bench.core.drift import output_db
 from infer_bench.core.figures import Estimate
 from infer_bench.core.findings import OutputChanged, OverBudget, Violation
 from infer_bench.core.row import Row, known
-from infer_bench.tasks.floors import MIN_AGREEMENT, SHOWN_LOSS, allows_too_much, shows_too_much
-from infer_bench.tasks.proportions import paired_difference
+from infer_bench.tasks.floors import MIN_AGREEMENT, POSSIBLE_LOSS, SHOWN_LOSS
 
 
 def violations(row: Row, goal: Goal) -> Iterator[Violation]:
@@ -38,9 +36,15 @@ def judged_agreement(row: Row) -> Estimate | None:
 
 def _loss(row: Row, score: Score) -> OverBudget | None:
     loss, size = score.loss, abs(score.reference)
-    shown = shows_too_much(loss, size)
+
+    def too_large(loss: Estimate) -> bool:
+        return known(loss.low) > 0 and loss.value > SHOWN_LOSS * size
+
+    def in_doubt(loss: Estimate) -> bool:
+        return not too_large(loss) and known(loss.high) > POSSIBLE_LOSS * size
+
     # The model as it was given is what the user has already, however few the items.
-    if not shown and (row.runs_as_given or not allows_too_much(loss, size)):
+    if not too_large(loss) and (row.runs_as_given or not in_doubt(loss)):
         return None
     most = known(loss.high) * (100 if score.is_top1 else 1)
     limit = float(Context(2, ROUND_CEILING).create_decimal_from_float(most))  # to two digits
@@ -48,24 +52,8 @@ def _loss(row: Row, score: Score) -> OverBudget | None:
     if not size:
         return over
     distance = loss.value / size / SHOWN_LOSS - 1
-    if shown:
+    if too_large(loss):
         return replace(over, distance=distance, unsure=False)
-    items = known(row.labelled if score.is_built_in else row.evaluated)
-
-    def settled(count: int) -> bool:
-        foreseen = _foreseen_loss(row, score, count / items)
-        return shows_too_much(foreseen, size) or not allows_too_much(foreseen, size)
-
     # Within the budget, the way on is more items, and no rescue.
     distance = distance if distance > 0 else math.inf
-    return replace(over, distance=distance, needed=count_needed(settled, items))
-
-
-def _foreseen_loss(row: Row, score: Score, times: float) -> Estimate:
-    """The loss on so many times the items, if the estimate stayed where it is."""
-    if score.is_top1:
-        counts = (row.top1_lost, row.top1_gained, row.labelled)
-        return paired_difference(*(times * known(count) for count in counts))
-    loss = score.loss
-    low, high = (loss.value + (end - loss.value) / math.sqrt(times) for end in known(loss.interval))
-    return Estimate(loss.value, low, high)
+    return replace(over, distance=distance, needed=items_needed(row, score, in_doubt))

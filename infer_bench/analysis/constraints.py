@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Literal
 
 from infer_bench.analysis import budget
 from infer_bench.analysis.intervals import count_needed, half_width
-from infer_bench.analysis.scores import Score, metric_of, top1_of
+from infer_bench.analysis.scores import Score, items_needed, metric_of, top1_of
 from infer_bench.config.objective import Goal
 from infer_bench.core.cell import Status
 from infer_bench.core.drift import output_db
@@ -14,7 +16,7 @@ from infer_bench.core.figures import Estimate
 from infer_bench.core.findings import LimitMissed, OutputChanged, Uncheckable, Unfit, Violation
 from infer_bench.core.precision import Precision
 from infer_bench.core.row import Row, known
-from infer_bench.tasks.proportions import paired_difference, proportion
+from infer_bench.tasks.proportions import proportion
 
 _FEWEST_FOR_A_TAIL = 1500
 
@@ -44,9 +46,9 @@ def accuracy_violations(row: Row, goal: Goal) -> Iterator[Violation]:
         yield Uncheckable(flags, "original", unsure=True)
         goal = replace(goal, max_top1_drop=None, min_agreement=None, max_metric_drop=None)
     for limit, judge in (
-        (goal.max_top1_drop, _top1),
+        (goal.max_top1_drop, partial(_drop, "top1")),
         (goal.min_agreement, _agreement),
-        (goal.max_metric_drop, _metric),
+        (goal.max_metric_drop, partial(_drop, "metric")),
         (goal.min_top1, _top1_floor),
         (goal.min_metric, _metric_floor),
         (goal.min_snr, _snr),
@@ -104,20 +106,14 @@ def _snr(row: Row, floor: float) -> Violation | None:
     return OutputChanged(worst, floor, distance=(floor - output_db(worst)) / (abs(floor) or 1))
 
 
-def _top1(row: Row, limit: float) -> Violation | None:
-    if not (score := top1_of(row)):
-        return Uncheckable(("max-top1-drop",), "top1", unsure=True)
-    drop, (least, most) = score.loss.value, known(score.loss.interval)
-    if most <= limit or row.exact:
+def _drop(kind: Literal["top1", "metric"], row: Row, limit: float) -> Violation | None:
+    flag, score = f"max-{kind}-drop", top1_of(row) if kind == "top1" else metric_of(row)
+    if not score:
+        return Uncheckable((flag,), kind, unsure=True)
+    if row.exact or known(score.loss.high) <= limit:
         return None
-    items, gained, lost = known(row.labelled), known(row.top1_gained), known(row.top1_lost)
-
-    def settled(count: int) -> bool:
-        change = paired_difference(gained * count / items, lost * count / items, count)
-        return not -(change.high or 0) <= limit < -(change.low or 0)
-
-    needed = count_needed(settled, items) if least <= limit else None
-    return _missed("max-top1-drop", limit, None, (drop - limit) / (limit or 0.01), needed)
+    distance = (score.loss.value - limit) / (abs(limit) or 0.01)
+    return _missed(flag, limit, None, distance, _items_to_settle(row, score, limit))
 
 
 def _agreement(row: Row, floor: float) -> Violation | None:
@@ -148,15 +144,6 @@ def _share_floor(flag: str, floor: float, share: Estimate, items: int) -> Violat
     return _missed(flag, floor, share, (floor - share.value) / (1 - floor or 0.01), needed)
 
 
-def _metric(row: Row, limit: float) -> Violation | None:
-    if not (score := metric_of(row)):
-        return Uncheckable(("max-metric-drop",), "metric", unsure=True)
-    if row.exact or known(score.loss.high) <= limit:
-        return None
-    distance = (score.loss.value - limit) / (abs(limit) or 0.01)
-    return _missed("max-metric-drop", limit, None, distance, _items_needed(row, score, limit))
-
-
 def _metric_floor(row: Row, floor: float) -> Violation | None:
     """Only the change has an interval, so the reference's score is taken as it stands."""
     if not (score := metric_of(row)) or score.is_error:
@@ -169,19 +156,14 @@ def _metric_floor(row: Row, floor: float) -> Violation | None:
     if known(score.loss.high) <= room:
         return None
     found = Estimate(score.value, score.reference + low, score.reference + high)
-    return _missed("min-metric", floor, found, distance, _items_needed(row, score, room))
+    return _missed("min-metric", floor, found, distance, _items_to_settle(row, score, room))
 
 
-def _items_needed(row: Row, score: Score, limit: float) -> float | None:
-    """The items that would tell a metric's loss from the limit, unless it is surely past it."""
-    drop, (least, most) = score.loss.value, known(score.loss.interval)
-    items = known(row.labelled if row.metric_title and row.labelled else row.evaluated)
-    reach = most - drop if drop < limit else drop - least
-
-    def settled(count: int) -> bool:
-        return reach * math.sqrt(items / count) < abs(limit - drop)
-
-    return count_needed(settled, items) if least <= limit else None
+def _items_to_settle(row: Row, score: Score, limit: float) -> float | None:
+    """The items that would tell a loss from the limit, unless it is surely past it."""
+    if known(score.loss.low) > limit:
+        return None
+    return items_needed(row, score, lambda loss: known(loss.low) <= limit < known(loss.high))
 
 
 def _of_time(row: Row, goal: Goal) -> Iterator[Violation]:

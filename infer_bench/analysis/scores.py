@@ -1,12 +1,15 @@
 """A cell's scores on the user's task, beside the reference's."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from infer_bench.analysis.intervals import count_needed
 from infer_bench.core import figures
 from infer_bench.core.figures import Estimate
 from infer_bench.core.row import Row, known
 from infer_bench.core.task import ERROR_METRICS, METRIC_TITLES
+from infer_bench.tasks.proportions import paired_difference
 
 _TOP1 = "top1"
 
@@ -25,10 +28,6 @@ class Score:
     @property
     def is_top1(self) -> bool:
         return self.name == _TOP1
-
-    @property
-    def is_built_in(self) -> bool:
-        return self.is_top1 or self.name in METRIC_TITLES
 
     @property
     def is_error(self) -> bool:
@@ -89,3 +88,17 @@ def scores_of(row: Row) -> tuple[Score, ...]:
 def task_scores(row: Row) -> list[Score]:
     """A cosine is left out: it compares the cell with the reference, and scores neither."""
     return [score for score in scores_of(row) if score.name != "cosine"]
+
+
+def items_needed(row: Row, score: Score, in_doubt: Callable[[Estimate], bool]) -> float:
+    """The items that would end the doubt about a loss, if its estimate stayed where it is."""
+    on_labels = score.is_top1 or (row.metric_title and row.labelled)
+    items = known(row.labelled if on_labels else row.evaluated)
+
+    def loss_on(count: int) -> Estimate:
+        if not score.is_top1:
+            return score.loss.widened(math.sqrt(items / count))
+        lost, gained = (known(each) * count / items for each in (row.top1_lost, row.top1_gained))
+        return paired_difference(lost, gained, count)
+
+    return count_needed(lambda count: not in_doubt(loss_on(count)), items)

@@ -22,6 +22,11 @@ class Estimate:
         low, high = (None if end is None else factor * end for end in (self.low, self.high))
         return Estimate(factor * self.value, low, high)
 
+    def widened(self, factor: float) -> "Estimate":
+        """The estimate with each end of its interval so many times as far from the value."""
+        ends = (self.value + factor * (end - self.value) for end in self.interval or ())
+        return Estimate(self.value, *ends)
+
     def rate(self, amount: float) -> "Estimate":
         low, high = (amount / end if end else None for end in (self.high, self.low))
         return Estimate(amount / self.value, low, high)

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 
 from infer_bench.core.drift import Answers, OutputDrift
-from infer_bench.core.figures import Estimate
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Check, Metric
-from infer_bench.core.row import known
 from infer_bench.core.task import ERROR_METRICS, Task, TaskKind
 
 SCORE_ALLOWANCE_DB = 4  # a sigmoid magnifies errors, so sound scores are noisier than logits
@@ -106,11 +104,3 @@ def past_floor(output: OutputDrift, selection: bool, precision: Precision) -> st
         f"the scores (0 to 1) in {name} are lost beside its larger values: {loss}. "
         "Export boxes and scores from separate layers"
     )
-
-
-def shows_too_much(loss: Estimate, reference: float) -> bool:
-    return known(loss.low) > 0 and loss.value > SHOWN_LOSS * abs(reference)
-
-
-def allows_too_much(loss: Estimate, reference: float) -> bool:
-    return known(loss.high) > POSSIBLE_LOSS * abs(reference)
