@@ -12,9 +12,10 @@ from infer_bench.core.errors import InferBenchError, UsageError, one_line
 from infer_bench.core.items import pack
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.records import Metric, Prepared
+from infer_bench.core.row import known
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import MappedCalls, append_call
-from infer_bench.tasks.bootstrap import interval_of, resamples
+from infer_bench.tasks.bootstrap import resamples, with_interval
 from infer_bench.workers import user_code
 from infer_bench.workers.server import heartbeat
 
@@ -66,8 +67,8 @@ def score(
         ours.append(one(sides[0], chosen))
         if differs:
             changes.append(ours[-1] - one(sides[1], chosen))
-    change = value - expected
-    low, high = interval_of(changes, items.count, change, differs, scale)
+    change = with_interval(value - expected, changes, items.count, differs, scale)
+    low, high = known(change.interval)
     random, shuffled = np.random.default_rng(0), []
     with contextlib.suppress(UsageError):  # it may need each item's own outputs
         for _ in range(_SHUFFLES):

@@ -24,7 +24,7 @@ from infer_bench.standalone.task_runner import decoding
 from infer_bench.standalone.task_runner.answers import BOX_THRESHOLD
 from infer_bench.standalone.task_runner.decoding import Outputs
 from infer_bench.tasks import tallies
-from infer_bench.tasks.bootstrap import paired_interval
+from infer_bench.tasks.bootstrap import paired_change
 from infer_bench.tasks.detections import Matching
 from infer_bench.tasks.precision_recall import box_tally, objects_found
 from infer_bench.workers import user_code
@@ -76,9 +76,12 @@ class Scorer(ABC):
         ours, theirs = self._statistic(items), reference._statistic(items)
         value, expected = (side(np.ones(len(items), int)) for side in (ours, theirs))
         same = [tallies.alike(self._summaries[n], reference._summaries[n]) for n in items]
-        low, high = tallies.change_interval(
-            ours, theirs, name, len(items), 1 - float(np.mean(same))
+        change = paired_change(
+            lambda weights: ours(weights)[name] - theirs(weights)[name],
+            len(items),
+            1 - float(np.mean(same)),
         )
+        low, high = known(change.interval)
         metric = Metric(value[name], expected[name], low, high, name, len(items))
         return replace(metric, map50=value.get("map50"), map50_reference=expected.get("map50"))
 
@@ -256,12 +259,13 @@ class EmbeddingScorer(_VectorScorer):
         losses = np.einsum("ij,ij->i", ours, theirs, dtype="f8").clip(-1, 1) - 1
         losses[np.abs(ours - theirs).max(1) < 1e-6] = 0  # rounding, or zeros on both sides
         self._tallies = dict(zip(items, losses.astype("f4").reshape(-1, 1, 1), strict=True))
-        change = float(losses.mean())
-        low, high = paired_interval(
-            lambda drawn: losses[drawn].mean(), len(items), change, float(np.mean(losses < 0))
-        )
+        differing = float(np.mean(losses < 0))
+        change = paired_change(lambda w: np.average(losses, weights=w), len(items), differing)
+        low, high = known(change.interval)
         agreement = _same_neighbours(ours, theirs) if len(items) > 2 else None
-        metric = Metric(1 + change, 1.0, low, min(high, 0), known(self.task.metric), len(items))
+        metric = Metric(
+            float(1 + change.value), 1.0, low, min(high, 0), self.task.metric, len(items)
+        )
         return replace(metric, same_neighbours=agreement)
 
     def _counts(self, index: int) -> bool:

@@ -15,7 +15,6 @@ import numpy as np
 
 from infer_bench.core.items import ItemTallies, pack, unpack
 from infer_bench.core.task import TaskKind
-from infer_bench.tasks.bootstrap import paired_interval
 from infer_bench.tasks.precision_recall import BoxCurves, LabelCurves, item_of_each_row
 
 # By metric, the score of some items when each counts as often as its weight says.
@@ -35,18 +34,6 @@ def statistic(kind: TaskKind, tallies: Tallies) -> Statistic:
     if kind == TaskKind.EMBEDDING:
         return lambda weights: {"cosine": 1 + float(np.average(values, weights=weights))}
     return lambda weights: {"mae": float(np.average(values, weights=weights))}
-
-
-def change_interval(
-    ours: Statistic, theirs: Statistic, name: str, items: int, differing: float
-) -> tuple[float, float]:
-    """The interval on our score less theirs. `differing` is the share of items that differ."""
-
-    def change_on(drawn: np.ndarray) -> float:
-        weights = np.bincount(drawn, minlength=items)
-        return ours(weights)[name] - theirs(weights)[name]
-
-    return paired_interval(change_on, items, change_on(np.arange(items)), differing)
 
 
 def alike(ours: np.ndarray, theirs: np.ndarray) -> bool:

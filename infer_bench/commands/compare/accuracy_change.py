@@ -8,12 +8,12 @@ import math
 import statistics
 from dataclasses import dataclass
 
+from infer_bench.analysis.validation import EXACT_DB
 from infer_bench.commands.compare.shared_items import ChangedItem, ItemCounts
 from infer_bench.core.figures import Estimate
 from infer_bench.core.row import Row, known
 from infer_bench.tasks.proportions import paired_difference, proportion
 
-_ROUNDING_DB = 90  # outputs this near the reference differ by the order of their additions
 NO_CHANGE = Estimate(0.0, 0.0, 0.0)
 
 
@@ -46,7 +46,7 @@ def same_outputs(base: Row, new: Row) -> bool:
     equal = abs(base.snr_db - new.snr_db) < 1e-4 and math.isclose(
         known(base.max_abs_err), known(new.max_abs_err), rel_tol=1e-4
     )
-    return equal or min(base.snr_db, new.snr_db) >= _ROUNDING_DB
+    return equal or min(base.snr_db, new.snr_db) >= EXACT_DB
 
 
 def accuracy_change(base: Row, new: Row, comparisons: int) -> AccuracyChange:

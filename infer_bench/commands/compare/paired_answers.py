@@ -95,8 +95,7 @@ class PairedAnswers:
             return None, None
         both = zip(unpack(base.resampled).tolist(), unpack(new.resampled).tolist(), strict=False)
         changes, scale = (b - a for a, b in both), max(abs(base.value), abs(new.value), 1)
-        interval = bootstrap.interval_of(changes, count, change, 1, scale)
-        return _widened(change, interval, widening), None
+        return bootstrap.with_interval(change, changes, count, 1, scale).widened(widening), None
 
     def _of_tallies(
         self, before: dict[int, np.ndarray], after: dict[int, np.ndarray], widening: float
@@ -115,23 +114,20 @@ class PairedAnswers:
         if not pairs:
             return None, None
         theirs, ours = (tallies.statistic(task.kind, s) for s in zip(*pairs.values(), strict=True))
-        name, everything = known(task.metric), np.ones(len(pairs), int)
-        change = ours(everything)[name] - theirs(everything)[name]
+
+        def change_on(weights: np.ndarray) -> float:
+            return ours(weights)[known(task.metric)] - theirs(weights)[known(task.metric)]
+
+        change = change_on(np.ones(len(pairs), int))
         if math.isnan(change):  # the shared items hold nothing to find
             return None, None
         alike = np.array_equal if task.kind != TaskKind.DETECTION else tallies.alike
         apart = {n: pair for n, pair in pairs.items() if not alike(*pair)}
         differing = 0 if self.same_outputs and abs(change) < 1e-6 else len(apart) / len(pairs)
-        interval = tallies.change_interval(ours, theirs, name, len(pairs), differing)
         changed = {n: of_tallies(task.kind, *pair, items.base_classes) for n, pair in apart.items()}
-        return _widened(change, interval, widening), changed
+        return bootstrap.paired_change(change_on, len(pairs), differing).widened(widening), changed
 
     @property
     def _same_reference(self) -> bool:
         base, new = self._base.model, self._new.model
         return base.hash == new.hash and base.manifest.preprocess == new.manifest.preprocess
-
-
-def _widened(change: float, interval: tuple[float, float], factor: float) -> Estimate:
-    low, high = (change + factor * (end - change) for end in interval)
-    return Estimate(change, low, high)
