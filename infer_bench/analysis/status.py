@@ -1,23 +1,17 @@
 """A cell's status, which follows from its evidence and its drift."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from infer_bench.core.cell import Cell, Status
 from infer_bench.core.drift import Drift, OutputDrift
-from infer_bench.core.evidence import Evidence, Work
+from infer_bench.core.evidence import Evidence
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Check, ModelRecord
 from infer_bench.core.row import known
 from infer_bench.core.task import is_function
-from infer_bench.tasks.floors import (
-    AGREEMENT_FLOOR,
-    ENOUGH_ITEMS,
-    coarsest,
-    past_floor,
-    task_score,
-)
+from infer_bench.tasks import floors
 
 # A variant may have other weights, so only the loosest floors hold for it.
 _VARIANT_FLOORS = Precision.INT8
@@ -34,7 +28,7 @@ class Ran:
 
 
 def what_ran(evidence: Evidence) -> Ran:
-    places, precisions = _by_place(evidence), _by_precision(evidence)
+    places, precisions = _shares(evidence, "where"), _shares(evidence, "precision")
     if not places:
         return Ran(None, None, None, "unknown")
     place, precision = (max(shares, key=shares.__getitem__) for shares in (places, precisions))
@@ -55,7 +49,7 @@ def status_of(cell: Cell, model: ModelRecord, check: Check) -> tuple[Status, str
 def drift_of(cell: Cell, model: ModelRecord, check: Check) -> Drift:
     """The drift as reported. An offset is no signal, unless labels judge it or the cell is FP32."""
     stored = model.manifest.stored_precision
-    if coarsest(cell.precision, stored) == Precision.FP32 and not cell.model_variant:
+    if floors.coarsest(cell.precision, stored) == Precision.FP32 and not cell.model_variant:
         return check.drift
     if not model.evaluation.labelled:
         return check.drift.on_what_varies()
@@ -71,21 +65,13 @@ def other_precisions(evidence: Evidence, precision: str) -> str | None:
     return ", ".join(kind for kind, _ in kinds.most_common(3)) or None
 
 
-def _by_place(evidence: Evidence) -> dict[str, float]:
-    return _shares(evidence, lambda work: work.where)
-
-
-def _by_precision(evidence: Evidence) -> dict[str, float]:
-    return _shares(evidence, lambda work: work.precision)
-
-
-def _shares(evidence: Evidence, by: Callable[[Work], str]) -> dict[str, float]:
+def _shares(evidence: Evidence, by: Literal["where", "precision"]) -> dict[str, float]:
     total = sum(work.macs for work in evidence.work)
     # A model that multiplies nothing is judged by its layers of a known type, each counting once.
     counted = [work for work in evidence.work if total or work.precision != "unknown"]
     sums: dict[str, float] = defaultdict(float)
     for work in counted:
-        sums[by(work)] += work.macs if total else 1
+        sums[getattr(work, by)] += work.macs if total else 1
     return {key: part / (total or len(counted)) for key, part in sums.items()}
 
 
@@ -93,7 +79,7 @@ def _why_fallback(cell: Cell, model: ModelRecord, evidence: Evidence) -> str | N
     ran, asked, stored = what_ran(evidence), cell.precision, model.manifest.own_precision
     cause = f": {evidence.cause}" if evidence.cause else ""
     if ran.on and ran.on != evidence.asked_for:
-        share = _by_place(evidence)[ran.on]
+        share = _shares(evidence, "where")[ran.on]
         return f"{share:.0%} of the arithmetic ran on {ran.on}, not {evidence.asked_for}{cause}"
     if model.manifest.stored_precision != Precision.FP32 and stored != asked:
         return (
@@ -103,7 +89,7 @@ def _why_fallback(cell: Cell, model: ModelRecord, evidence: Evidence) -> str | N
     if ran.precision and ran.precision != asked:
         if not cause:
             layers = other_precisions(evidence, asked) or "the model"
-            amount = "few" if _by_precision(evidence).get(asked) else "no"
+            amount = "few" if _shares(evidence, "precision").get(asked) else "no"
             cause = f": {amount} {asked.upper()} kernels were used here ({layers})"
         return f"{ran.share:.0%} of the arithmetic ran in {ran.precision.upper()}{cause}"
     return None
@@ -113,25 +99,20 @@ def _why_wrong(cell: Cell, model: ModelRecord, check: Check) -> str | None:
     drift = check.drift
     if drift.fault:
         return drift.fault
-    precision = coarsest(cell.precision, model.manifest.stored_precision)
+    precision = floors.coarsest(cell.precision, model.manifest.stored_precision)
+    score = floors.score_of(model.task, check.metric, drift.answers)
     if cell.model_variant:
-        return _why_another_model(precision, model, check)
-    kinds = {output.name: output.kind for output in model.manifest.outputs}
-    floor, score = precision.traits.metric_floor, task_score(model.task, check)
-    if floor and score and score.kept < floor:
-        return f"{score}; {precision.upper()}'s {score.bound(floor)}"
-    scored = model.task.outputs if model.task and floor and score else ()
-    for output in (each for each in drift.outputs if each.name not in scored):
-        if reason := past_floor(output, kinds.get(output.name) == "selection", precision):
-            return reason
-    return None if scored else _too_few_agree(_agreement(model, check))
+        return _why_another_model(precision, score, model, check)
+    reason = floors.past_any_floor(drift, score, model.manifest, precision)
+    scored = score and precision.traits.metric_floor
+    return reason if reason or scored else _too_few_agree(_agreement(model, check))
 
 
 def _ignores_its_input(cell: Cell, model: ModelRecord, check: Check) -> str | None:
     """An offset hides that from the floors, which sound cells would miss if it were taken off."""
     drift, real = drift_of(cell, model, check), model.evaluation.origin == "user"
     scored = check.metric or drift.answers
-    if scored or not real or model.manifest.untrained or drift.evaluated < ENOUGH_ITEMS:
+    if scored or not real or model.manifest.untrained or drift.evaluated < floors.ENOUGH_ITEMS:
         return None
     pairs = zip(drift.outputs, check.drift.outputs, strict=True)
     varying = {ours.name: known(ours.snr_db) for ours, whole in pairs if ours != whole}
@@ -144,9 +125,11 @@ def _ignores_its_input(cell: Cell, model: ModelRecord, check: Check) -> str | No
     )
 
 
-def _why_another_model(precision: Precision, model: ModelRecord, check: Check) -> str | None:
+def _why_another_model(
+    precision: Precision, score: floors.TaskScore | None, model: ModelRecord, check: Check
+) -> str | None:
     """A variant is judged by its answers where it can be, and by its outputs only failing that."""
-    floor, score = known(_VARIANT_FLOORS.traits.metric_floor), task_score(model.task, check)
+    floor = known(_VARIANT_FLOORS.traits.metric_floor)
     if score:
         return f"{score}; a variant's {score.bound(floor)}" if score.kept < floor else None
     if (agreement := _agreement(model, check)) is not None:
@@ -154,9 +137,8 @@ def _why_another_model(precision: Precision, model: ModelRecord, check: Check) -
     if check.metric and is_function(check.metric.name):  # the budget judges it
         return None
     advice = "If it was retrained, give labels with --data, so that its own score counts"
-    kinds = {output.name: output.kind for output in model.manifest.outputs}
     for output in check.drift.outputs:
-        reason = past_floor(output, kinds.get(output.name) == "selection", _VARIANT_FLOORS)
+        reason = floors.past_floor(output, model.manifest, _VARIANT_FLOORS)
         if reason and _is_unrelated(output):
             return (
                 f"output '{output.name}' is unrelated to the original's, with an SNR of "
@@ -175,12 +157,12 @@ def _agreement(model: ModelRecord, check: Check) -> float | None:
     answers = check.drift.answers
     # On made-up weights or inputs the top two scores are often level, and a flip means nothing.
     meaningful = not model.manifest.untrained and not model.evaluation.synthetic
-    if answers and meaningful and answers.compared >= ENOUGH_ITEMS:
+    if answers and meaningful and answers.compared >= floors.ENOUGH_ITEMS:
         return answers.agreed / answers.compared
     return None
 
 
 def _too_few_agree(agreement: float | None) -> str | None:
-    if agreement is not None and agreement < AGREEMENT_FLOOR:
+    if agreement is not None and agreement < floors.AGREEMENT_FLOOR:
         return f"only {agreement:.0%} of its answers agree with the reference's"
     return None

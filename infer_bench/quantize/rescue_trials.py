@@ -10,7 +10,6 @@ import onnx
 
 from infer_bench.core.drift import Drift, worst_db
 from infer_bench.core.precision import Precision
-from infer_bench.core.row import known
 from infer_bench.core.task import TaskKind
 from infer_bench.data.inputs import UNLABELLED, Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, append_call, read_calls
@@ -20,7 +19,7 @@ from infer_bench.models.recipes import Int8Choices
 from infer_bench.quantize.rescue_aim import RescueJob, Trial, expected_flips
 from infer_bench.quantize.rescue_scoring import Scores
 from infer_bench.tasks.drift import Comparison, scores_position
-from infer_bench.tasks.floors import AGREEMENT_FLOOR, ENOUGH_ITEMS, TaskScore, past_floor, score_of
+from infer_bench.tasks.floors import AGREEMENT_FLOOR, ENOUGH_ITEMS, past_any_floor, score_of
 from infer_bench.workers.server import heartbeat
 
 _MACS_TO_SPEND, _FEWEST_ITEMS = 2e11, 64
@@ -57,7 +56,8 @@ class TrialRunner:
         metric, boxes_db = scores.metric(), scores.closeness_db()
         score = score_of(self._steering.task, metric, drift.answers)
         closeness_db = snr_db if boxes_db is None else boxes_db
-        sound = self._is_sound(drift, score)
+        wrong = not score and self._is_wrong(drift)
+        sound = not wrong and not past_any_floor(drift, score, self._model, Precision.INT8)
         trial = Trial(choices, sound, snr_db, closeness_db, flips, drift.answers, metric, score)
         if metric and score and self._job.aim.met(trial, safely=False):  # an interval is slow
             return replace(trial, metric=scores.metric(with_interval=True))
@@ -93,19 +93,6 @@ class TrialRunner:
         """The labels of one call's items, without a batch's filler."""
         labels = self._items.labels[start : start + self._batch]
         return labels if self._steering.labelled else np.full_like(labels, UNLABELLED)
-
-    def _is_sound(self, drift: Drift, score: TaskScore | None) -> bool:
-        """As in a sweep, a score against labels replaces the floors of the outputs it reads."""
-        if score:
-            sound = score.kept >= known(Precision.INT8.traits.metric_floor)
-            scored = known(self._steering.task).outputs
-        else:
-            sound, scored = not self._is_wrong(drift), ()
-        return sound and not any(
-            past_floor(each, output.kind == "selection", Precision.INT8)
-            for each, output in zip(drift.outputs, self._model.outputs, strict=True)
-            if output.name not in scored
-        )
 
     def _is_wrong(self, drift: Drift) -> bool:
         """Logits with a large common offset keep a fair SNR after the answers are lost."""

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from infer_bench.core.drift import Answers, OutputDrift
+from infer_bench.core.drift import Answers, Drift, OutputDrift
+from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
-from infer_bench.core.records import Check, Metric
+from infer_bench.core.records import Metric
 from infer_bench.core.task import ERROR_METRICS, Task, TaskKind
 
 SCORE_ALLOWANCE_DB = 4  # a sigmoid magnifies errors, so sound scores are noisier than logits
@@ -24,6 +25,7 @@ class TaskScore:
     value: float
     reference: float
     chance: float
+    outputs: tuple[str, ...] = ()  # those that it is read from
 
     @property
     def kept(self) -> float:
@@ -47,10 +49,6 @@ class TaskScore:
         return f"{'ceiling' if self.is_error else 'floor'} is {worst}"
 
 
-def task_score(task: Task | None, check: Check) -> TaskScore | None:
-    return score_of(task, check.metric, check.drift.answers)
-
-
 def score_of(task: Task | None, metric: Metric | None, answers: Answers | None) -> TaskScore | None:
     """The score against labels, if it can tell a sound cell from a broken one."""
     if not task or task.kind == TaskKind.EMBEDDING:
@@ -63,7 +61,7 @@ def score_of(task: Task | None, metric: Metric | None, answers: Answers | None) 
     else:
         return None
     if items >= ENOUGH_ITEMS and lead_over_chance(task, reference) >= NEAR_CHANCE:
-        return TaskScore(task.metric_title, value, reference, task.chance)
+        return TaskScore(task.metric_title, value, reference, task.chance, task.outputs)
     return None
 
 
@@ -79,7 +77,20 @@ def coarsest(*precisions: str) -> Precision:
     return min(map(Precision, precisions), key=lambda precision: precision.traits.snr_floor_db)
 
 
-def past_floor(output: OutputDrift, selection: bool, precision: Precision) -> str | None:
+def past_any_floor(
+    drift: Drift, score: TaskScore | None, model: Manifest, precision: Precision
+) -> str | None:
+    """A score against labels replaces the floors of the outputs that it is read from."""
+    floor = precision.traits.metric_floor
+    if floor and score and score.kept < floor:
+        return f"{score}; {precision.upper()}'s {score.bound(floor)}"
+    scored = score.outputs if floor and score else ()
+    found = (past_floor(o, model, precision) for o in drift.outputs if o.name not in scored)
+    return next(filter(None, found), None)
+
+
+def past_floor(output: OutputDrift, model: Manifest, precision: Precision) -> str | None:
+    selection = any(o.name == output.name and o.kind == "selection" for o in model.outputs)
     floor, name = precision.traits.snr_floor_db, f"output '{output.name}'"
     if output.matched is not None and output.matched < precision.traits.match_floor:
         what = "rows, weighted by score," if selection else "values"
