@@ -9,6 +9,8 @@ from typing import IO
 
 import numpy as np
 
+from infer_bench.core.manifest import Manifest
+
 OUTPUTS_FILE = "outputs.npy"
 
 
@@ -21,6 +23,15 @@ def read_calls(file: Path, outputs: int) -> Iterator[list[np.ndarray]]:
     with file.open("rb") as stream:
         while stream.peek(1):
             yield [np.lib.format.read_array(stream, allow_pickle=False) for _ in range(outputs)]
+
+
+def read_items(file: Path, model: Manifest) -> Iterator[list[np.ndarray]]:
+    """Each item's outputs, as a batch of one. Those that filled up the last batch come too."""
+    for call in read_calls(file, len(model.outputs)):
+        if model.per_item:
+            yield from ([rows[n : n + 1] for rows in call] for n in range(len(call[0])))
+        else:
+            yield call
 
 
 class MappedCalls:

@@ -1,5 +1,6 @@
 """Worker tasks that run users' code and say which files it loaded. Each needs a fresh worker."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +12,10 @@ from infer_bench.core.records import LoadedFile, Metric, Prepared
 from infer_bench.core.serialization import digest
 from infer_bench.core.task import Task
 from infer_bench.data.inputs import Inputs
-from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
+from infer_bench.data.outputs import OUTPUTS_FILE, read_calls, read_items
 from infer_bench.standalone.task_runner import decoding
 from infer_bench.tasks import metric
-from infer_bench.tasks.scorers import SUMMARIES_FILE, own_head, scorer_for
+from infer_bench.tasks.scorers import SUMMARIES_FILE, item_outputs, own_head, scorer_for
 from infer_bench.workers import user_code
 from infer_bench.workers.loaded_files import watching
 from infer_bench.workers.server import heartbeat
@@ -69,13 +70,9 @@ def run_module(model: Manifest, exported: Path, inputs: Path) -> tuple[LoadedFil
 
 
 def _by_item(model: Manifest, file: Path, count: int) -> Iterator[decoding.Outputs]:
-    names, done = [output.name for output in model.outputs], 0
-    for call in read_calls(file, len(names)):
+    for done, call in enumerate(itertools.islice(read_items(file, model), count)):
         heartbeat(f"{done}/{count}")
-        named = dict(zip(names, call, strict=True))
-        for row in range(min(len(call[0]) if model.per_item else 1, count - done)):
-            yield decoding.item_outputs(named, row, model.per_item)
-            done += 1
+        yield item_outputs(model, call)
 
 
 def _are_close(ours: np.ndarray, theirs: np.ndarray) -> bool:

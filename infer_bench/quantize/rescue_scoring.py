@@ -60,6 +60,8 @@ class Scores:
 
 
 class _AgainstOwnBoxes(DetectionScorer):
+    needs_labels = False
+
     def __init__(
         self, task: Task, model: Manifest, inputs: Inputs, reference: "_AgainstOwnBoxes | None"
     ) -> None:
@@ -70,6 +72,3 @@ class _AgainstOwnBoxes(DetectionScorer):
         rows = self._reference._summaries[index]
         rows = rows[rows[:, 4] >= _CONFIDENT].astype("f8")
         return np.column_stack([rows[:, :4], rows[:, 5], np.zeros(len(rows))])
-
-    def _counts(self, index: int) -> bool:
-        return True

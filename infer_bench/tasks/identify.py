@@ -14,11 +14,10 @@ from infer_bench.core.task import Scoring, Task, TaskKind, choose_metric, is_fun
 from infer_bench.data.class_lists import read_classes
 from infer_bench.data.collection import some_of
 from infer_bench.data.inputs import Inputs
-from infer_bench.standalone.task_runner import decoding
 from infer_bench.standalone.task_runner.decoding import Outputs
 from infer_bench.tasks import heads
 from infer_bench.tasks.class_matching import match_classes, match_mask_values
-from infer_bench.tasks.scorers import scorer_for
+from infer_bench.tasks.scorers import item_outputs, scorer_for
 from infer_bench.workers import user_code, user_files
 from infer_bench.workers.server import heartbeat
 
@@ -39,7 +38,7 @@ def identify(
     kind = _kind(model, data, scoring)
     if not kind and model.may_detect and not scoring.metric and scoring.ignore_class is None:
         with contextlib.suppress(UsageError):  # no head fits, so it is no detector that we know
-            if any(array.ndim == 2 for array in _item_outputs(model, run(0)).values()):
+            if any(array.ndim == 2 for array in item_outputs(model, run(0)).values()):
                 return _of_kind(TaskKind.DETECTION, model, inputs, data, scoring, class_list, run)
     _check_flags(kind, scoring)
     return _of_kind(kind, model, inputs, data, scoring, class_list, run) if kind else None
@@ -104,14 +103,9 @@ def _check_flags(kind: TaskKind | None, scoring: Scoring) -> None:
             )
 
 
-def _item_outputs(model: Manifest, call: Sequence[np.ndarray]) -> Outputs:
-    named = dict(zip((output.name for output in model.outputs), call, strict=True))
-    return decoding.item_outputs(named, 0, model.per_item)
-
-
 def _regression(task: Task, model: Manifest, inputs: Inputs, run: Run) -> Task:
     targets = [inputs.target(index) for index in inputs.with_targets()]
-    outputs, sizes = _item_outputs(model, run(0)), {target.size for target in targets}
+    outputs, sizes = item_outputs(model, run(0)), {target.size for target in targets}
     fitting = [name for name, array in outputs.items() if {array.size} == sizes]
     if not fitting:
         raise UsageError(
@@ -141,7 +135,7 @@ class _Detector:
 
     def task(self, task: Task, scoring: Scoring, names: tuple[str, ...]) -> Task:
         model, size = self._model, self._model.picture_size
-        items = [_item_outputs(model, call) for call in self._calls.values()]
+        items = [item_outputs(model, call) for call in self._calls.values()]
         named = len(names or self._data.classes)
         head = scoring.head or model.head or heads.guess(items, size, named)
         task = replace(task, outputs=tuple(items[0]), head=head)
@@ -222,7 +216,7 @@ def _segmentation(
     task: Task, names: tuple[str, ...], model: Manifest, inputs: Inputs, scoring: Scoring, run: Run
 ) -> Task:
     starts = inputs.with_targets()[:4]
-    name, form, count = _mask_output([_item_outputs(model, run(n)) for n in starts], model)
+    name, form, count = _mask_output([item_outputs(model, run(n)) for n in starts], model)
     pixels = np.zeros(2**16, int)
     first_seen: dict[int, int] = {}
     for index in inputs.with_targets():

@@ -36,7 +36,14 @@ _SIMILARITIES_AT_ONCE = 2**24
 _RIGHT_IOU = 0.5  # a class of a mask counts as found from this IoU on
 
 
+def item_outputs(model: Manifest, call: Sequence[np.ndarray], row: int = 0) -> Outputs:
+    named = dict(zip((output.name for output in model.outputs), call, strict=True))
+    return decoding.item_outputs(named, row, model.per_item)
+
+
 class Scorer(ABC):
+    needs_labels = True  # it leaves out the items that have none
+
     def __init__(self, task: Task, model: Manifest, inputs: Inputs) -> None:
         self.task, self._model, self._inputs = task, model, inputs
         self._summaries: dict[int, np.ndarray] = {}
@@ -52,11 +59,10 @@ class Scorer(ABC):
 
     def add(self, start: int, outputs: Sequence[np.ndarray]) -> None:
         """Add one call's outputs, for the items from `start` on. A batch's filler is left out."""
-        named = dict(zip((output.name for output in self._model.outputs), outputs, strict=True))
         batch = len(outputs[0]) if self._model.per_item else 1
         for index in range(start, min(start + batch, self._inputs.count)):
-            if self._counts(index):
-                item = decoding.item_outputs(named, index - start, self._model.per_item)
+            if not self.needs_labels or self._inputs.has_target(index):
+                item = item_outputs(self._model, outputs, index - start)
                 self._summaries[index] = self._summary(index, self.answer(index, item))
                 self._tallies.pop(index, None)
 
@@ -105,9 +111,6 @@ class Scorer(ABC):
         self._summaries = {int(index): summary for index, summary in read_calls(file, 2)}
         self._tallies = {}
         return self
-
-    def _counts(self, index: int) -> bool:
-        return self._inputs.has_target(index)
 
     def _summary(self, index: int, answer: np.ndarray) -> np.ndarray:
         """All that the metric needs of an answer."""
@@ -165,6 +168,8 @@ class DetectionScorer(Scorer):
 class BoxMatchScorer(DetectionScorer):
     """A scorer without labels, which has a score only `against` the reference."""
 
+    needs_labels = False
+
     def against(self, reference: Scorer) -> Metric:
         """`items` are the pictures in which the reference finds something."""
         matching, items = Matching(["detections"]), 0
@@ -177,15 +182,12 @@ class BoxMatchScorer(DetectionScorer):
         share = 1.0 if matching.share is None else matching.share
         return Metric(share, 1.0, share - 1, share - 1, MATCHED, items)
 
-    def _counts(self, index: int) -> bool:
-        return True
-
 
 class SegmentationScorer(Scorer):
     def answer(self, index: int, outputs: Outputs) -> np.ndarray:
         """Each pixel's class, at the size of the item's mask or else of its picture."""
         inputs, output = self._inputs, outputs[self.task.outputs[0]]
-        size = inputs.target(index).shape[::-1] if self._counts(index) else inputs.size(index)
+        size = inputs.target(index).shape[::-1] if inputs.has_target(index) else inputs.size(index)
         return decoding.mask_on_picture(
             output,
             self.task.head or "",
@@ -253,6 +255,8 @@ class RegressionScorer(_VectorScorer):
 class EmbeddingScorer(_VectorScorer):
     """A scorer without labels, which has a score only `against` the reference."""
 
+    needs_labels = False
+
     def against(self, reference: Scorer) -> Metric:
         items = sorted(self._summaries)
         ours, theirs = (_unit_rows([s._summaries[n] for n in items]) for s in (self, reference))
@@ -267,9 +271,6 @@ class EmbeddingScorer(_VectorScorer):
             float(1 + change.value), 1.0, low, min(high, 0), self.task.metric, len(items)
         )
         return replace(metric, same_neighbours=agreement)
-
-    def _counts(self, index: int) -> bool:
-        return True
 
 
 _SCORERS: dict[TaskKind, Callable[[Task, Manifest, Inputs], Scorer]] = {

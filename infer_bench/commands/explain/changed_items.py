@@ -13,17 +13,17 @@ from infer_bench.commands.explain.layer_errors import Changes, ClassChange, Item
 from infer_bench.core.drift import snr_db, worst_db
 from infer_bench.core.manifest import Manifest, Output
 from infer_bench.core.task import Task, TaskKind
-from infer_bench.data.inputs import Inputs
-from infer_bench.data.outputs import read_calls
-from infer_bench.standalone.task_runner import answers, decoding
+from infer_bench.data.inputs import UNLABELLED, Inputs
+from infer_bench.data.outputs import read_calls, read_items
+from infer_bench.standalone.task_runner import answers
 from infer_bench.store.files import slug, writing
 from infer_bench.tasks import answer_changes
 from infer_bench.tasks.answer_changes import CHANGED, GAINED, KEPT, LOST, Difference
 from infer_bench.tasks.drift import Comparison
-from infer_bench.tasks.scorers import SUMMARIES_FILE, scorer_for
+from infer_bench.tasks.scorers import SUMMARIES_FILE, item_outputs, scorer_for
 from infer_bench.workers.server import heartbeat
 
-Arrays = Sequence[np.ndarray]
+Pair = tuple[Sequence[np.ndarray], Sequence[np.ndarray]]  # the reference's outputs and the cell's
 EXACT_DB = 100
 _PICTURES, _WORST_ITEMS = 4, 20
 
@@ -60,17 +60,9 @@ class _Answers:
     snr_db: float | None
 
 
-def item_pairs(model: Manifest, reference: Path, actual: Path) -> Iterator[tuple[Arrays, Arrays]]:
-    """Each item's outputs, as a batch of one: the reference's and the cell's."""
-
-    def each_item(file: Path) -> Iterator[Arrays]:
-        for call in read_calls(file, len(model.outputs)):
-            if model.per_item:
-                yield from ([rows[n : n + 1] for rows in call] for n in range(len(call[0])))
-            else:
-                yield call
-
-    return zip(each_item(reference), each_item(actual), strict=False)  # a batch may be filled up
+def item_pairs(model: Manifest, reference: Path, actual: Path) -> Iterator[Pair]:
+    """Each item's outputs, as a batch of one. One side's last batch may be filled up."""
+    return zip(read_items(reference, model), read_items(actual, model), strict=False)
 
 
 def flipped(
@@ -91,18 +83,19 @@ def flipped(
     return [items[n] for n, _ in answer_changes.most_changed(differences)]
 
 
-def by_drift(
-    pairs: Iterable[tuple[Arrays, Arrays]], names: Sequence[str], outputs: Sequence[Output]
-) -> list[Item]:
+def by_drift(pairs: Iterable[Pair], names: Sequence[str], outputs: Sequence[Output]) -> list[Item]:
     """The items that drift most, the worst first. Those that hardly drift are left out."""
-    figures = [item_snr_db(outputs, expected, actual) for expected, actual in pairs]
+    figures = [calls_snr_db(outputs, [pair]) for pair in pairs]
     ranked = sorted(zip(names, figures, strict=False), key=lambda each: each[1])
     return [Item(name, db) for name, db in ranked[:_WORST_ITEMS] if db < EXACT_DB]
 
 
-def item_snr_db(outputs: Sequence[Output], expected: Arrays, actual: Arrays) -> float:
-    comparison = Comparison(outputs, True, False)
-    comparison.add(expected, actual, np.array([-1]))
+def calls_snr_db(
+    outputs: Sequence[Output], calls: Iterable[Pair], per_item: bool = True, batch: int = 1
+) -> float:
+    comparison = Comparison(outputs, per_item, labelled=False)
+    for expected, actual in calls:
+        comparison.add(expected, actual, np.full(batch, UNLABELLED))
     return worst_db(comparison.result())
 
 
@@ -146,15 +139,9 @@ def _answers(sources: Sources, inputs: Inputs) -> Iterator[_Answers]:
     """Each item's answers: from the raw outputs while they last, and then from the summaries."""
     model, files = sources.model, (sources.expected, sources.actual)
     scorer, done = scorer_for(sources.task, model, inputs), 0
-    names = [output.name for output in model.outputs]
-
-    def answer(index: int, arrays: Sequence[np.ndarray]) -> np.ndarray:
-        outputs = dict(zip(names, arrays, strict=True))
-        return scorer.answer(index, decoding.item_outputs(outputs, 0, model.per_item))
-
-    for expected, actual in itertools.islice(item_pairs(model, *files), inputs.count):
-        db = item_snr_db(model.outputs, expected, actual)
-        yield _Answers(done, answer(done, expected), answer(done, actual), db)
+    for pair in itertools.islice(item_pairs(model, *files), inputs.count):
+        expected, actual = (scorer.answer(done, item_outputs(model, side)) for side in pair)
+        yield _Answers(done, expected, actual, calls_snr_db(model.outputs, [pair]))
         done += 1
     summaries = [file.with_name(SUMMARIES_FILE) for file in files]
     # A mask's summary is only its overlap with the labels. Any other is the answer itself.

@@ -16,7 +16,7 @@ from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, 
 from infer_bench.core.manifest import GRAPH_FILE, Output
 from infer_bench.core.precision import Precision
 from infer_bench.core.task import Task, TaskKind, is_function
-from infer_bench.data.inputs import EVALUATION, UNLABELLED, Inputs
+from infer_bench.data.inputs import EVALUATION, Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
 from infer_bench.harness import building
 from infer_bench.harness.context import Context
@@ -27,7 +27,7 @@ from infer_bench.models import recipes
 from infer_bench.pipeline.recipe import Recipe
 from infer_bench.store.files import writing
 from infer_bench.tasks.class_matching import names_of_classes
-from infer_bench.tasks.drift import Comparison, answers_position
+from infer_bench.tasks.drift import answers_position
 from infer_bench.tasks.scorers import SUMMARIES_FILE
 from infer_bench.workers.worker import LONG_TASK_S, Worker, WorkerFailure
 
@@ -233,13 +233,12 @@ def _notes_on_tapping(
             for row in (s - number * batch for s in taps.starts if s // batch == number):
                 yield [each[row : row + taps.batch] for each in call] if model.per_item else call
 
-    sides = on_the_same_items(own, cell.batch), read_calls(tapped, count + len(taps.names))
-    figures = []
-    for calls in sides:
-        comparison = Comparison(model.outputs, model.per_item, False)
-        for expected, actual in zip(on_the_same_items(reference, taps.batch), calls, strict=True):
-            comparison.add(expected, actual[:count], np.full(taps.batch, UNLABELLED))
-        figures.append(min(worst_db(comparison.result()), changed_items.EXACT_DB))
+    expected, figures = list(on_the_same_items(reference, taps.batch)), []
+    with_taps = (call[:count] for call in read_calls(tapped, count + len(taps.names)))
+    for actual in (on_the_same_items(own, cell.batch), with_taps):
+        calls = zip(expected, actual, strict=True)
+        db = changed_items.calls_snr_db(model.outputs, calls, model.per_item, taps.batch)
+        figures.append(min(db, changed_items.EXACT_DB))
     if abs(figures[0] - figures[1]) <= _ALIKE_DB:
         return []
     return [
