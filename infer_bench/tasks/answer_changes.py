@@ -14,8 +14,9 @@ from infer_bench.core.manifest import Output
 from infer_bench.core.task import TaskKind
 from infer_bench.standalone.task_runner import decoding
 from infer_bench.standalone.task_runner.answers import LABEL_THRESHOLD, class_name
-from infer_bench.tasks.drift import class_table
+from infer_bench.tasks.drift import read_answers
 from infer_bench.tasks.precision_recall import precision_by_class
+from infer_bench.tasks.tallies import best_labels
 
 KEPT, LOST, GAINED, CHANGED = "kept", "lost", "gained", "changed"
 _SAME_OBJECT_IOU, _SAME_PLACE_IOU = 0.5, 0.75
@@ -108,16 +109,9 @@ def of_classes(
     output: Output, expected: np.ndarray, actual: np.ndarray, names: Sequence[str]
 ) -> Difference:
     """The amount is the margin by which the first side preferred its class. A tie is no change."""
-    if output.form == "index":
-        wanted, got, margin = int(expected.item()), int(actual.item()), 0.0
-    else:
-        scores = class_table(output, expected, 1)[0].astype("f8")
-        wanted, got = int(scores.argmax()), int(class_table(output, actual, 1).argmax())
-        margin = float(scores[wanted] - scores[got])
-        if np.isclose(scores[got], scores[wanted], 1e-6, 0):
-            return SAME
-    answers = class_name(names, wanted), class_name(names, got)
-    return SAME if wanted == got else Difference(margin, answers=answers)
+    (wanted,), (got,), (agreed,), (margin,) = read_answers(output, expected, actual, 1)
+    answers = class_name(names, int(wanted)), class_name(names, int(got))
+    return SAME if agreed else Difference(float(margin), answers=answers)
 
 
 def of_boxes(pairs: Sequence[BoxPair], names: Sequence[str]) -> Difference:
@@ -177,7 +171,7 @@ def of_tallies(
             areas[label] = max(areas.get(label, 0), shared)
         return _class_that_moved_most("IoU", old, new, areas, names)
     if kind == TaskKind.MULTI_LABEL:
-        return _best_labels(before, after, names)
+        return _of_best_labels(before, after, names)
     was, now = before.item(), after.item()
     if kind == TaskKind.EMBEDDING:
         cosines = f"cosine {1 + was:.3f}", f"cosine {1 + now:.3f}"
@@ -203,13 +197,9 @@ def _class_that_moved_most(
     return Difference(losses[label], answers=(was, now), label=class_name(names, label))
 
 
-def _best_labels(before: np.ndarray, after: np.ndarray, names: Sequence[str]) -> Difference:
-    """An item's answer is its best classes, as many as it has labels, which needs no threshold."""
+def _of_best_labels(before: np.ndarray, after: np.ndarray, names: Sequence[str]) -> Difference:
     truth = set(np.flatnonzero(before[:, 1]).tolist())
-    old, new = (
-        set(np.argsort(-tally[:, 0], kind="stable")[: len(truth)].tolist())
-        for tally in (before, after)
-    )
+    old, new = (set(best_labels(tally).tolist()) for tally in (before, after))
     if old == new:
         return SAME
     label, was, now = (

@@ -157,12 +157,21 @@ def answers_position(outputs: Sequence[Output], labelled: bool) -> int | None:
     return next((n for n, output in enumerate(outputs) if output.names_a_class), None)
 
 
-def class_table(output: Output, values: np.ndarray, items: int) -> np.ndarray:
-    """A score for each item and class, also where one number stands for two classes."""
-    table = values.reshape(items, -1)
-    if output.form in ("probability", "logit"):
-        return np.hstack([np.full(table.shape, 0.5 if output.form == "probability" else 0), table])
-    return table
+def read_answers(
+    output: Output, expected: np.ndarray, actual: np.ndarray, items: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """For each item: both sides' classes, whether they agree, and the reference's margin."""
+    if output.form == "index":
+        wanted, got = expected.ravel(), actual.ravel()
+        return wanted, got, wanted == got, np.zeros(len(wanted))
+    tables = [side.reshape(items, -1) for side in (expected, actual)]
+    if output.names_a_class:  # one number stands for two classes
+        first = np.full(tables[0].shape, 0.5 if output.form == "probability" else 0)
+        tables = [np.hstack([first, table]) for table in tables]
+    wanted, got = (table.argmax(1) for table in tables)
+    best, chosen = (tables[0][np.arange(items), each].astype("f8") for each in (wanted, got))
+    # Where the reference's best scores are level, each of them is its answer.
+    return wanted, got, (wanted == got) | np.isclose(chosen, best, 1e-6, 0), best - chosen
 
 
 class AnswerLog:
@@ -275,17 +284,7 @@ class Comparison:
     def _count_answers(self, expected: np.ndarray, actual: np.ndarray, labels: np.ndarray) -> None:
         assert self._scores is not None
         answers, output = self._answers, self._outputs[self._scores]
-        if output.form == "index":
-            wanted, got = expected.ravel(), actual.ravel()
-            agreed = wanted == got
-        else:
-            expected, actual = (
-                class_table(output, side, len(labels)) for side in (expected, actual)
-            )
-            wanted, got = expected.argmax(1), actual.argmax(1)
-            # Where the reference's best scores are level, each of them is its answer.
-            best, chosen = (expected[np.arange(len(labels)), each] for each in (wanted, got))
-            agreed = (wanted == got) | np.isclose(chosen, best, 1e-6, 0)
+        wanted, got, agreed, _ = read_answers(output, expected, actual, len(labels))
         if self._log:
             self._log.add_classes(got, wanted, agreed)
         reference_right, right = wanted == labels, got == labels
@@ -295,6 +294,6 @@ class Comparison:
         answers.both_right += int(np.sum(right & reference_right))
         answers.only_cell_right += int(np.sum(right & ~reference_right))
         answers.only_reference_right += int(np.sum(~right & reference_right))
-        if not output.names_a_class and actual.shape[1] >= 5:
-            top5 = np.argsort(-actual.astype("f8"), axis=1, kind="stable")[:, :5]
+        if not output.names_a_class and (scores := actual.reshape(len(labels), -1)).shape[1] >= 5:
+            top5 = np.argsort(-scores.astype("f8"), axis=1, kind="stable")[:, :5]
             answers.in_top5 = (answers.in_top5 or 0) + int(np.sum(top5 == labels[:, None]))

@@ -238,10 +238,8 @@ class MultiLabelScorer(_VectorScorer):
         return np.column_stack([scores, truth])
 
     def _right_answers(self, index: int, tally: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """An item's answer is its best classes, as many as it has labels, with no threshold."""
         labelled = np.flatnonzero(tally[:, 1])
-        best = np.argsort(-tally[:, 0], kind="stable")[: len(labelled)]
-        return labelled, np.intersect1d(labelled, best)
+        return labelled, np.intersect1d(labelled, tallies.best_labels(tally))
 
 
 class RegressionScorer(_VectorScorer):

@@ -45,6 +45,11 @@ def alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
     return np.allclose(ours, theirs, 1e-4, 1e-3 if ours.ndim > 1 else 1e-5)
 
 
+def best_labels(tally: np.ndarray) -> np.ndarray:
+    """An item's answer is its best classes, as many as it has labels, which needs no threshold."""
+    return np.argsort(-tally[:, 0], kind="stable")[: np.count_nonzero(tally[:, 1])]
+
+
 def packed(tallies: Mapping[int, np.ndarray], items: int) -> ItemTallies | None:
     """Pack the tallies, which are by item, or return None if they are too large for a run."""
     if not tallies or sum(tally.size for tally in tallies.values()) > _MOST_KEPT:
