@@ -65,7 +65,7 @@ def run_module(model: Manifest, exported: Path, inputs: Path) -> tuple[LoadedFil
 
     items = Inputs(inputs, model.inputs)
     with watching(model.import_paths[0]) as watch:
-        runner(model, exported, items, model.fixed_batch or 1, threads=1)(0)
+        runner(model, exported, model.fixed_batch or 1, threads=1)(items, 0)
         return watch.files()
 
 

@@ -36,8 +36,8 @@ def identify_task(
     from infer_bench.tasks.identify import identify
 
     items, graph = Inputs(inputs, model.inputs), replace(model, torch_file=None)
-    loaded = cache(lambda: runner(graph, exported, items, model.fixed_batch or 1))  # if at all
-    return identify(model, items, data, scoring, class_list, lambda start: loaded()(start))
+    loaded = cache(lambda: runner(graph, exported, model.fixed_batch or 1))  # if at all
+    return identify(model, items, data, scoring, class_list, lambda start: loaded()(items, start))
 
 
 def record(
@@ -50,16 +50,15 @@ def record(
     folder: Path,
 ) -> int | None:
     """Record the outputs. Return how many items' raw outputs were kept, or None for all."""
-    from infer_bench.models.reference import calls_on, load
+    from infer_bench.models.reference import runner
 
-    items, loaded = Inputs(inputs, model.inputs), load(model, exported, threads)
-    run = calls_on(loaded, items, batch)
+    items, run = Inputs(inputs, model.inputs), runner(model, exported, batch, threads)
     _check_against_itself(model, exported, items, batch, run)
     scorer, kept = scorer_for(task, model, items) if task else None, 0
     with (folder / OUTPUTS_FILE).open("wb") as stream:
         for start in range(0, items.count, batch):
             heartbeat(f"{start}/{items.count}")
-            outputs = run(start)
+            outputs = run(items, start)
             if scorer:
                 scorer.add(start, outputs)
             if not scorer or start < _FEWEST_RAW or stream.tell() < _RAW_BYTES:
@@ -69,8 +68,8 @@ def record(
         scorer.save(folder / SUMMARIES_FILE)
     made_up = Inputs(inputs / self_test_inputs.FOLDER, model.inputs)
     with contextlib.suppress(UsageError):  # it refuses them, so no cell is given them either
-        run, starts = calls_on(loaded, made_up, batch), range(0, made_up.count, batch)
-        calls = [[np.array(output) for output in run(start)] for start in starts]
+        starts = range(0, made_up.count, batch)
+        calls = [[np.array(output) for output in run(made_up, start)] for start in starts]
         with (folder / self_test.REFERENCE_FILE).open("wb") as stream:
             for outputs in calls:
                 append_call(stream, outputs)
@@ -82,15 +81,15 @@ def _check_against_itself(
     exported: Path,
     items: Inputs,
     batch: int,
-    run: Callable[[int], Sequence[np.ndarray]],
+    run: Callable[[Inputs, int], Sequence[np.ndarray]],
 ) -> None:
     """Catch randomness that the graph does not show, such as a Dropout that an input turns on."""
     from infer_bench.models import randomness
 
     for start in items.spread(batch, _REPEATED_CALLS):
         heartbeat()
-        first = [np.array(output) for output in run(start)]  # a module may reuse its memory
-        for output, once, again in zip(model.outputs, first, run(start), strict=True):
+        first = [np.array(output) for output in run(items, start)]  # a module may reuse its memory
+        for output, once, again in zip(model.outputs, first, run(items, start), strict=True):
             if output.kind != "random" and not randomness.repeats(once, np.asarray(again)):
                 layers = randomness.suspects(exported / GRAPH_FILE)
                 look = f"Look at {layers}" if layers else "Look for random numbers or kept state"

@@ -10,18 +10,16 @@ from infer_bench.core.manifest import GRAPH_FILE, Manifest
 from infer_bench.data.inputs import Inputs, Sample
 from infer_bench.models.ort_session import plain_session, session_options
 
+Outputs = Sequence[np.ndarray]
+
 
 def runner(
-    model: Manifest, exported: Path, items: Inputs, batch: int, threads: int = 0
-) -> Callable[[int], Sequence[np.ndarray]]:
-    """A function that gives the outputs of the call that starts at an item."""
-    return calls_on(load(model, exported, threads), items, batch)
+    model: Manifest, exported: Path, batch: int, threads: int = 0
+) -> Callable[[Inputs, int], Outputs]:
+    """A function that gives the outputs of the call that starts at one of some items."""
+    call = _load(model, exported, threads)
 
-
-def calls_on(
-    call: Callable[[Sample], Sequence[np.ndarray]], items: Inputs, batch: int
-) -> Callable[[int], Sequence[np.ndarray]]:
-    def run(start: int) -> Sequence[np.ndarray]:
+    def run(items: Inputs, start: int) -> Outputs:
         try:
             return call(items.batch(start, batch))
         except Exception as error:
@@ -33,7 +31,7 @@ def calls_on(
     return run
 
 
-def load(model: Manifest, exported: Path, threads: int) -> Callable[[Sample], Sequence[np.ndarray]]:
+def _load(model: Manifest, exported: Path, threads: int) -> Callable[[Sample], Outputs]:
     if not model.torch_file:
         session = plain_session(exported / GRAPH_FILE, session_options("off", threads))
         return lambda feed: session.run(None, feed)

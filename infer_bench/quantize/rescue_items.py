@@ -37,27 +37,17 @@ def too_few_left(left: int, count: int) -> bool:
 class Subset(Inputs):
     def __init__(self, folder: Path, specs: Sequence[Input], kept: Sequence[int]) -> None:
         super().__init__(folder, specs)
-        self._all, self._kept = Inputs(folder, specs), list(kept)
+        self._kept = list(kept)
         self.count, self.labels = len(kept), self.labels[self._kept]
+        self._frames = None if self._frames is None else self._frames[self._kept]
+        self._with_targets = {n for n, index in enumerate(kept) if index in self._with_targets}
 
     def names(self) -> list[str]:
-        names = self._all.names()
+        names = super().names()
         return [names[index] for index in self._kept]
 
-    def size(self, index: int) -> tuple[int, int] | None:
-        return self._all.size(self._kept[index])
-
-    def placement(self, index: int) -> tuple[int, ...]:
-        return self._all.placement(self._kept[index])
-
-    def has_target(self, index: int) -> bool:
-        return self._all.has_target(self._kept[index])
-
-    def with_targets(self) -> list[int]:
-        return [index for index in range(self.count) if self.has_target(index)]
-
     def target(self, index: int) -> np.ndarray:
-        return self._all.target(self._kept[index])
+        return super().target(self._kept[index])
 
     def batch(self, start: int, size: int) -> Sample:
         return self._batches_of(np.take(self._kept, [range(start, start + size)], mode="wrap"))[0]
