@@ -3,7 +3,6 @@
 Adding needs only NumPy, and keeps a few kilobytes of an item, so it can run beside any runtime.
 """
 
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -41,7 +40,7 @@ def item_outputs(model: Manifest, call: Sequence[np.ndarray], row: int = 0) -> O
     return decoding.item_outputs(named, row, model.per_item)
 
 
-class Scorer(ABC):
+class Scorer:
     needs_labels = True  # it leaves out the items that have none
 
     def __init__(self, task: Task, model: Manifest, inputs: Inputs) -> None:
@@ -49,9 +48,9 @@ class Scorer(ABC):
         self._summaries: dict[int, np.ndarray] = {}
         self._tallies: dict[int, np.ndarray] = {}  # of those summaries, as they are needed
 
-    @abstractmethod
     def answer(self, index: int, outputs: Outputs) -> np.ndarray:
-        """What one item's outputs say: boxes or a mask on its picture, or a vector."""
+        """What one item's outputs say: a vector, or else boxes or a mask on its picture."""
+        return outputs[self.task.outputs[0]].ravel()
 
     def truth(self, index: int) -> np.ndarray:
         """The labels of an item that has some, in the model's classes."""
@@ -117,7 +116,7 @@ class Scorer(ABC):
         return answer.astype("f4")
 
     def _tally(self, index: int) -> np.ndarray:
-        return self._summaries[index]
+        return np.atleast_2d(self._summaries[index])
 
     def _right_answers(self, index: int, tally: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The classes in an item's labels, and the class of each of its right answers."""
@@ -225,12 +224,7 @@ class SegmentationScorer(Scorer):
         return np.intersect1d(classes, self.truth(index)), classes[shared >= _RIGHT_IOU * union]
 
 
-class _VectorScorer(Scorer):
-    def answer(self, index: int, outputs: Outputs) -> np.ndarray:
-        return outputs[self.task.outputs[0]].ravel()
-
-
-class MultiLabelScorer(_VectorScorer):
+class MultiLabelScorer(Scorer):
     def _tally(self, index: int) -> np.ndarray:
         scores = self._summaries[index]
         truth = np.zeros_like(scores)
@@ -242,15 +236,12 @@ class MultiLabelScorer(_VectorScorer):
         return labelled, np.intersect1d(labelled, tallies.best_labels(tally))
 
 
-class RegressionScorer(_VectorScorer):
+class RegressionScorer(Scorer):
     def _summary(self, index: int, answer: np.ndarray) -> np.ndarray:
         return np.abs(answer - self.truth(index)).mean(keepdims=True)
 
-    def _tally(self, index: int) -> np.ndarray:
-        return self._summaries[index].reshape(1, 1)
 
-
-class EmbeddingScorer(_VectorScorer):
+class EmbeddingScorer(Scorer):
     """A scorer without labels, which has a score only `against` the reference."""
 
     needs_labels = False
@@ -261,13 +252,14 @@ class EmbeddingScorer(_VectorScorer):
         losses = np.einsum("ij,ij->i", ours, theirs, dtype="f8").clip(-1, 1) - 1
         losses[np.abs(ours - theirs).max(1) < 1e-6] = 0  # rounding, or zeros on both sides
         self._tallies = dict(zip(items, losses.astype("f4").reshape(-1, 1, 1), strict=True))
-        differing = float(np.mean(losses < 0))
-        change = paired_change(lambda w: np.average(losses, weights=w), len(items), differing)
+        change = paired_change(
+            lambda weights: float(np.average(losses, weights=weights)),
+            len(items),
+            float(np.mean(losses < 0)),
+        )
         low, high = known(change.interval)
         agreement = _same_neighbours(ours, theirs) if len(items) > 2 else None
-        metric = Metric(
-            float(1 + change.value), 1.0, low, min(high, 0), self.task.metric, len(items)
-        )
+        metric = Metric(1 + change.value, 1.0, low, min(high, 0), self.task.metric, len(items))
         return replace(metric, same_neighbours=agreement)
 
 

@@ -76,12 +76,12 @@ def of_accuracy(
         yield _of_shared_items(change.items, goal)
     if goal.max_top1_drop is not None:
         needs = "--max-top1-drop needs trained weights and --data with labels"
-        yield from _drop(top1_change(change, new), goal.max_top1_drop, needs, 100, " pt")
+        yield from _drop(top1_change(change, new), goal.max_top1_drop, needs)
     if goal.max_metric_drop is not None:
         needs = "--max-metric-drop needs the same metric and scoring flags in both sweeps"
         if change.items and not change.items.same_items:
             needs += ", and for a function of your own, the same items and labels"
-        yield from _drop(metric_change(change, new), goal.max_metric_drop, needs, 1, "")
+        yield from _drop(metric_change(change, new), goal.max_metric_drop, needs)
     if goal.min_agreement is None:
         return
     if new.reference_reduced and not change.same_reference and not change.same_outputs:
@@ -130,9 +130,7 @@ def _of_shared_items(counts: ItemCounts, goal: Goal) -> Finding:
     return Finding(PASS, f"accuracy is judged on the items in common: {text}")
 
 
-def _drop(
-    score: Score | None, limit: float, needs: str, scale: int, unit: str
-) -> Iterator[Finding]:
+def _drop(score: Score | None, limit: float, needs: str) -> Iterator[Finding]:
     if not score:
         yield Finding(UNSURE, needs)
         return
@@ -141,7 +139,7 @@ def _drop(
         yield Finding(UNSURE, f"the model changed, so the change in {score.title} has no interval")
     elif loss.high > limit:
         text = f"{score.title} changes by {score.change_text(score.change_for(limit))}"
-        wanted = f"{scale * limit:g}{unit}"
+        wanted = f"{100 * limit:g} pt" if score.is_top1 else f"{limit:g}"
         if loss.low > limit:
             yield Finding(FAIL, f"{text}, past the limit of {wanted}")
         else:
