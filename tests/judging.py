@@ -9,7 +9,7 @@ from infer_bench.core.cell import Cell
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
-from infer_bench.core.records import Prepared
+from infer_bench.core.records import ModelRecord, Prepared
 from infer_bench.tasks.drift import Comparison
 
 
@@ -24,11 +24,8 @@ def drift_of(outputs, calls, per_item=True, labels=None):
 
 def judged(outputs, calls, precision="int8", per_item=True, work=None, task=None, metric=None):
     """The status and the reason."""
-    model = SimpleNamespace(
-        manifest=Manifest((), tuple(outputs), 0, 0, "trained"),
-        evaluation=Prepared("user", 1, 0),
-        task=task,
-    )
+    manifest = Manifest((), tuple(outputs), 0, 0, "trained")
+    model = ModelRecord("m", "", manifest, "", Prepared("user", 1, 0), "", task=task)
     check = SimpleNamespace(
         drift=drift_of(outputs, calls, per_item),
         metric=metric,
