@@ -3,7 +3,6 @@
 Adding needs only NumPy, and keeps a few kilobytes of an item, so it can run beside any runtime.
 """
 
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -24,7 +23,7 @@ from infer_bench.standalone.task_runner import decoding
 from infer_bench.standalone.task_runner.answers import BOX_THRESHOLD
 from infer_bench.standalone.task_runner.decoding import Outputs
 from infer_bench.tasks import tallies
-from infer_bench.tasks.bootstrap import paired_interval
+from infer_bench.tasks.bootstrap import paired_change
 from infer_bench.tasks.detections import Matching
 from infer_bench.tasks.precision_recall import box_tally, objects_found
 from infer_bench.workers import user_code
@@ -36,15 +35,22 @@ _SIMILARITIES_AT_ONCE = 2**24
 _RIGHT_IOU = 0.5  # a class of a mask counts as found from this IoU on
 
 
-class Scorer(ABC):
+def item_outputs(model: Manifest, call: Sequence[np.ndarray], row: int = 0) -> Outputs:
+    named = dict(zip((output.name for output in model.outputs), call, strict=True))
+    return decoding.item_outputs(named, row, model.per_item)
+
+
+class Scorer:
+    needs_labels = True  # it leaves out the items that have none
+
     def __init__(self, task: Task, model: Manifest, inputs: Inputs) -> None:
         self.task, self._model, self._inputs = task, model, inputs
         self._summaries: dict[int, np.ndarray] = {}
         self._tallies: dict[int, np.ndarray] = {}  # of those summaries, as they are needed
 
-    @abstractmethod
     def answer(self, index: int, outputs: Outputs) -> np.ndarray:
-        """What one item's outputs say: boxes or a mask on its picture, or a vector."""
+        """What one item's outputs say: a vector, or else boxes or a mask on its picture."""
+        return outputs[self.task.outputs[0]].ravel()
 
     def truth(self, index: int) -> np.ndarray:
         """The labels of an item that has some, in the model's classes."""
@@ -52,11 +58,10 @@ class Scorer(ABC):
 
     def add(self, start: int, outputs: Sequence[np.ndarray]) -> None:
         """Add one call's outputs, for the items from `start` on. A batch's filler is left out."""
-        named = dict(zip((output.name for output in self._model.outputs), outputs, strict=True))
         batch = len(outputs[0]) if self._model.per_item else 1
         for index in range(start, min(start + batch, self._inputs.count)):
-            if self._counts(index):
-                item = decoding.item_outputs(named, index - start, self._model.per_item)
+            if not self.needs_labels or self._inputs.has_target(index):
+                item = item_outputs(self._model, outputs, index - start)
                 self._summaries[index] = self._summary(index, self.answer(index, item))
                 self._tallies.pop(index, None)
 
@@ -76,9 +81,12 @@ class Scorer(ABC):
         ours, theirs = self._statistic(items), reference._statistic(items)
         value, expected = (side(np.ones(len(items), int)) for side in (ours, theirs))
         same = [tallies.alike(self._summaries[n], reference._summaries[n]) for n in items]
-        low, high = tallies.change_interval(
-            ours, theirs, name, len(items), 1 - float(np.mean(same))
+        change = paired_change(
+            lambda weights: ours(weights)[name] - theirs(weights)[name],
+            len(items),
+            1 - float(np.mean(same)),
         )
+        low, high = known(change.interval)
         metric = Metric(value[name], expected[name], low, high, name, len(items))
         return replace(metric, map50=value.get("map50"), map50_reference=expected.get("map50"))
 
@@ -103,15 +111,12 @@ class Scorer(ABC):
         self._tallies = {}
         return self
 
-    def _counts(self, index: int) -> bool:
-        return self._inputs.has_target(index)
-
     def _summary(self, index: int, answer: np.ndarray) -> np.ndarray:
         """All that the metric needs of an answer."""
         return answer.astype("f4")
 
     def _tally(self, index: int) -> np.ndarray:
-        return self._summaries[index]
+        return np.atleast_2d(self._summaries[index])
 
     def _right_answers(self, index: int, tally: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The classes in an item's labels, and the class of each of its right answers."""
@@ -162,6 +167,8 @@ class DetectionScorer(Scorer):
 class BoxMatchScorer(DetectionScorer):
     """A scorer without labels, which has a score only `against` the reference."""
 
+    needs_labels = False
+
     def against(self, reference: Scorer) -> Metric:
         """`items` are the pictures in which the reference finds something."""
         matching, items = Matching(["detections"]), 0
@@ -174,15 +181,12 @@ class BoxMatchScorer(DetectionScorer):
         share = 1.0 if matching.share is None else matching.share
         return Metric(share, 1.0, share - 1, share - 1, MATCHED, items)
 
-    def _counts(self, index: int) -> bool:
-        return True
-
 
 class SegmentationScorer(Scorer):
     def answer(self, index: int, outputs: Outputs) -> np.ndarray:
         """Each pixel's class, at the size of the item's mask or else of its picture."""
         inputs, output = self._inputs, outputs[self.task.outputs[0]]
-        size = inputs.target(index).shape[::-1] if self._counts(index) else inputs.size(index)
+        size = inputs.target(index).shape[::-1] if inputs.has_target(index) else inputs.size(index)
         return decoding.mask_on_picture(
             output,
             self.task.head or "",
@@ -220,12 +224,7 @@ class SegmentationScorer(Scorer):
         return np.intersect1d(classes, self.truth(index)), classes[shared >= _RIGHT_IOU * union]
 
 
-class _VectorScorer(Scorer):
-    def answer(self, index: int, outputs: Outputs) -> np.ndarray:
-        return outputs[self.task.outputs[0]].ravel()
-
-
-class MultiLabelScorer(_VectorScorer):
+class MultiLabelScorer(Scorer):
     def _tally(self, index: int) -> np.ndarray:
         scores = self._summaries[index]
         truth = np.zeros_like(scores)
@@ -233,22 +232,19 @@ class MultiLabelScorer(_VectorScorer):
         return np.column_stack([scores, truth])
 
     def _right_answers(self, index: int, tally: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """An item's answer is its best classes, as many as it has labels, with no threshold."""
         labelled = np.flatnonzero(tally[:, 1])
-        best = np.argsort(-tally[:, 0], kind="stable")[: len(labelled)]
-        return labelled, np.intersect1d(labelled, best)
+        return labelled, np.intersect1d(labelled, tallies.best_labels(tally))
 
 
-class RegressionScorer(_VectorScorer):
+class RegressionScorer(Scorer):
     def _summary(self, index: int, answer: np.ndarray) -> np.ndarray:
         return np.abs(answer - self.truth(index)).mean(keepdims=True)
 
-    def _tally(self, index: int) -> np.ndarray:
-        return self._summaries[index].reshape(1, 1)
 
-
-class EmbeddingScorer(_VectorScorer):
+class EmbeddingScorer(Scorer):
     """A scorer without labels, which has a score only `against` the reference."""
+
+    needs_labels = False
 
     def against(self, reference: Scorer) -> Metric:
         items = sorted(self._summaries)
@@ -256,16 +252,15 @@ class EmbeddingScorer(_VectorScorer):
         losses = np.einsum("ij,ij->i", ours, theirs, dtype="f8").clip(-1, 1) - 1
         losses[np.abs(ours - theirs).max(1) < 1e-6] = 0  # rounding, or zeros on both sides
         self._tallies = dict(zip(items, losses.astype("f4").reshape(-1, 1, 1), strict=True))
-        change = float(losses.mean())
-        low, high = paired_interval(
-            lambda drawn: losses[drawn].mean(), len(items), change, float(np.mean(losses < 0))
+        change = paired_change(
+            lambda weights: float(np.average(losses, weights=weights)),
+            len(items),
+            float(np.mean(losses < 0)),
         )
+        low, high = known(change.interval)
         agreement = _same_neighbours(ours, theirs) if len(items) > 2 else None
-        metric = Metric(1 + change, 1.0, low, min(high, 0), known(self.task.metric), len(items))
+        metric = Metric(1 + change.value, 1.0, low, min(high, 0), self.task.metric, len(items))
         return replace(metric, same_neighbours=agreement)
-
-    def _counts(self, index: int) -> bool:
-        return True
 
 
 _SCORERS: dict[TaskKind, Callable[[Task, Manifest, Inputs], Scorer]] = {

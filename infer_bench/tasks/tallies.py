@@ -15,7 +15,6 @@ import numpy as np
 
 from infer_bench.core.items import ItemTallies, pack, unpack
 from infer_bench.core.task import TaskKind
-from infer_bench.tasks.bootstrap import paired_interval
 from infer_bench.tasks.precision_recall import BoxCurves, LabelCurves, item_of_each_row
 
 # By metric, the score of some items when each counts as often as its weight says.
@@ -37,18 +36,6 @@ def statistic(kind: TaskKind, tallies: Tallies) -> Statistic:
     return lambda weights: {"mae": float(np.average(values, weights=weights))}
 
 
-def change_interval(
-    ours: Statistic, theirs: Statistic, name: str, items: int, differing: float
-) -> tuple[float, float]:
-    """The interval on our score less theirs. `differing` is the share of items that differ."""
-
-    def change_on(drawn: np.ndarray) -> float:
-        weights = np.bincount(drawn, minlength=items)
-        return ours(weights)[name] - theirs(weights)[name]
-
-    return paired_interval(change_on, items, change_on(np.arange(items)), differing)
-
-
 def alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
     """Whether they are equal but for FP32's rounding, which may swap two boxes of one score."""
     if ours.shape != theirs.shape:
@@ -56,6 +43,11 @@ def alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
     if ours.ndim > 1:
         ours, theirs = np.sort(ours, 0), np.sort(theirs, 0)
     return np.allclose(ours, theirs, 1e-4, 1e-3 if ours.ndim > 1 else 1e-5)
+
+
+def best_labels(tally: np.ndarray) -> np.ndarray:
+    """An item's answer is its best classes, as many as it has labels, which needs no threshold."""
+    return np.argsort(-tally[:, 0], kind="stable")[: np.count_nonzero(tally[:, 1])]
 
 
 def packed(tallies: Mapping[int, np.ndarray], items: int) -> ItemTallies | None:
