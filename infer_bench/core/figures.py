@@ -36,14 +36,12 @@ class Estimate:
 
 def amount(found: Estimate, unit: str = "", to: str = " to ", limit: float | None = None) -> str:
     """Write a time or a rate, as in `4.4 ms (4.1 to 5.1)`."""
-    value, *ends = _positive_parts(found, _decimals(found.value, 3), limit)
-    return _joined(value + unit, ends, to)
+    return _joined(_positive_parts(found, _decimals(found.value, 3), limit), unit, to)
 
 
 def ratio(found: Estimate, unit: str = "×", to: str = " to ") -> str:
     """Write a ratio, as in `1.94× (1.88 to 2.01)`."""
-    value, *ends = ratio_parts(found)
-    return _joined(value + unit, ends, to)
+    return _joined(ratio_parts(found), unit, to)
 
 
 def ratio_parts(found: Estimate) -> list[str]:
@@ -66,14 +64,12 @@ def change(
     def text(value: float, wanted: int) -> str:
         return fixed(value, max(wanted, min(_decimals(value, _FEWEST_DIGITS), 0)), "+")
 
-    value, *ends = _parts(found, decimals, limit, text)
-    return _joined(value + unit, ends, to)
+    return _joined(_parts(found, decimals, limit, text), unit, to)
 
 
 def share(found: Estimate, decimals: int, unit: str = "", limit: float | None = None) -> str:
     """Write a score that was counted on the user's items, as in `91.8% (89.9 to 93.4)`."""
-    value, *ends = _parts(found, decimals, limit, fixed)
-    return _joined(value + unit, ends, " to ")
+    return _joined(_parts(found, decimals, limit, fixed), unit, " to ")
 
 
 def fixed(value: float, decimals: int, sign: str = "") -> str:
@@ -112,8 +108,9 @@ def _parts(
     return texts
 
 
-def _joined(value: str, ends: list[str], to: str) -> str:
-    return f"{value} ({to.join(ends)})" if ends else value
+def _joined(parts: list[str], unit: str, to: str) -> str:
+    value, *ends = parts
+    return f"{value}{unit} ({to.join(ends)})" if ends else value + unit
 
 
 def _half_width(found: Estimate) -> float:

@@ -19,9 +19,11 @@ def model_title(row: Row, marks_untrained: bool = True) -> str:
     return f"{name} at {row.rate:g} a second" if row.rate else name
 
 
-def settings(row: Row) -> str:
-    text = f"batch {row.batch}, {counted(row.threads, 'thread')}"
-    return f"{text}, {row.concurrency} at once" if row.concurrency else text
+def settings(row: Row, but: str = "") -> str:
+    words = {"batch": f"batch {row.batch}", "threads": counted(row.threads, "thread")}
+    if row.concurrency:
+        words["concurrency"] = f"{row.concurrency} at once"
+    return ", ".join(text for axis, text in words.items() if axis != but)
 
 
 def title(row: Row) -> str:

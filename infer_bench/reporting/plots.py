@@ -3,15 +3,42 @@
 import math
 import textwrap
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from infer_bench.core.figures import Estimate, alone
 from infer_bench.core.row import Row
-from infer_bench.reporting.document import Caption, Chart, Entry, Plotly
-from infer_bench.reporting.phrases import figures, settings, standing
+from infer_bench.reporting.document import Chart, Entry, Plotly
+from infer_bench.reporting.phrases import figure, figures, settings, standing
 from infer_bench.reporting.scope import Group, Scope
 
 _LABEL_WIDTH, _LABEL_LINES = 18, 3
 FADED = 0.6  # the opacity of what is ruled out
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A figure of a cell that a chart can show."""
+
+    title: str
+    of: Callable[[Row], Estimate]
+    show: Callable[[Estimate], str] = alone  # beside a bar
+    less_is_better: bool = False
+
+
+LATENCY = Measure("p50, ms", lambda row: row.p50, less_is_better=True)
+THROUGHPUT = Measure("items a second", lambda row: row.items_a_second)
+CAPACITY = Measure(
+    "requests a second",  # that a server held, with an interval up to the rate that failed
+    lambda row: Estimate(row.max_rate or 0, row.max_rate, row.max_rate_hi),
+    lambda held: figure(held.value) or "none",
+)
+
+
+def ranked(group: Group, measure: Measure) -> Group:
+    """The group with its best cell first, and those that are not `ok` last."""
+    sign = 1 if measure.less_is_better else -1
+    rows = sorted(group.rows, key=lambda row: (not row.is_ok, sign * measure.of(row).value))
+    return replace(group, rows=rows)
 
 
 def label(row: Row) -> str:
@@ -35,11 +62,6 @@ def hover(row: Row, *more: str) -> str:
     lines = [label(row), settings(row), *more, *(f"{n}: {t}" for n, t in shown.items() if t)]
     why = row.reason or row.ruled_out
     return "\n".join([*lines, why] if why else lines)
-
-
-def held_rate(row: Row) -> Estimate:
-    """The rate that a server held, with an interval up to the rate that failed."""
-    return Estimate(row.max_rate or 0, row.max_rate, row.max_rate_hi)
 
 
 def whiskers(found: Sequence[Estimate], colour: str) -> Plotly:
@@ -129,26 +151,12 @@ def named_rows(names: Sequence[str], notes: Sequence[str]) -> tuple[Plotly, int]
     return layout, 66 + len(names) * max(29, 3 + 16 * lines)
 
 
-def bars(
-    scope: Scope,
-    group: Group,
-    measure: Callable[[Row], Estimate],
-    title: str,
-    show: Callable[[Estimate], str] = alone,
-    names: Sequence[str] = (),
-    caption: Caption | None = None,
-    mark: float | None = None,
-) -> Chart:
-    """A bar for each cell, with the measure's interval if it has one, and a line at `mark`."""
+def bars(scope: Scope, group: Group, measure: Measure, names: Sequence[str] = ()) -> Chart:
+    """A bar for each cell, with the measure's interval if it has one."""
     rows = group.rows
-    found = [measure(row) for row in rows]
+    found = [measure.of(row) for row in rows]
     values = [each.value for each in found]
-    trace = {
-        "type": "bar",
-        "orientation": "h",
-        "x": values,
-        "y": list(range(len(rows))),
-        "width": 0.62,
+    trace = bar_trace(values) | {
         "marker": {
             "color": ["var(--card)" if row.ruled_out else scope.colour(row) for row in rows],
             "line": {"color": [scope.colour(row) for row in rows], "width": 1},
@@ -157,13 +165,17 @@ def bars(
         "error_x": whiskers(found, "var(--ink)"),
         "hovertext": [hover(row) for row in rows],
     }
-    notes = [starred(show(x), group, row) for row, x in zip(rows, found, strict=True)]
+    notes = [starred(measure.show(x), group, row) for row, x in zip(rows, found, strict=True)]
     layout, height = named_rows(names or [label(row) for row in rows], notes)
-    reach = min(max(*values, *(each.high or 0 for each in found)), 1.5 * max(values))
-    layout["xaxis"] = {"title": {"text": title}, "range": [0, 1.04 * reach or 1], "nticks": 6}
-    if mark is not None:
-        layout["shapes"] = [rule("x", mark)]
-    return Chart(caption or group.caption(), [trace], layout, height)
+    right = 1.04 * min(max(*values, *(each.high or 0 for each in found)), 1.5 * max(values)) or 1
+    layout["xaxis"] = {"title": {"text": measure.title}, "range": [0, right], "nticks": 6}
+    return Chart(group.caption(), [trace], layout, height)
+
+
+def bar_trace(lengths: Sequence[float]) -> Plotly:
+    """A bar in each row of a layout from `named_rows`."""
+    places = list(range(len(lengths)))
+    return {"type": "bar", "orientation": "h", "x": lengths, "y": places, "width": 0.62}
 
 
 def starred(note: str, group: Group, row: Row) -> str:

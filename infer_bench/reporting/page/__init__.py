@@ -4,10 +4,9 @@ A section is a function from a `Scope` to a `Section`; one with no parts is left
 write a file such as `memory.py`, and put its function in `SECTIONS`:
 
     def section(scope: Scope) -> Section:
-        charts = [
-            plots.bars(scope, rivals, lambda row: Estimate(known(row.peak_rss_mb)), "memory, MB")
-            for rivals in scope.rival_groups(lambda row: row.peak_rss_mb)
-        ]
+        memory = plots.Measure("memory, MB", lambda row: Estimate(known(row.peak_rss_mb)))
+        groups = scope.rival_groups(lambda row: row.peak_rss_mb)
+        charts = [plots.bars(scope, rivals, memory) for rivals in groups]
         return Section("Memory", charts, "In a fresh process.")
 
 `document.py` has what a section can hold, and `plots.py` the usual charts. Give all text as it is:

@@ -14,40 +14,33 @@ from infer_bench.core.task import ERROR_METRICS
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Caption, Chart, Plotly, Section
 from infer_bench.reporting.phrases import is_unchanged, model_title
+from infer_bench.reporting.plots import LATENCY, Measure
 from infer_bench.reporting.scope import COLOURS, Group, Scope
 
 
 @dataclass(frozen=True)
-class _Measure:
+class _Accuracy:
     title: str
     factor: int  # to the axis's unit
     score: Callable[[Row], Estimate | None]
     reference: Callable[[Row], float | None] = lambda row: None
 
 
-def _metric(row: Row) -> Estimate | None:
-    if not row.metric_title:  # the user's own function may have any range
-        return _with_interval(row, metric_of(row), -math.inf, math.inf)
-    least = -1 if row.metric_name == "cosine" else 0
-    return _with_interval(row, metric_of(row), least, math.inf if _is_error(row) else 1)
-
-
 def _is_error(row: Row) -> bool:
     return row.metric_name in ERROR_METRICS
 
 
-def _top1(row: Row) -> Estimate | None:
-    return _with_interval(row, top1_of(row), 0, 1)
-
-
-def _with_interval(row: Row, score: Score | None, least: float, most: float) -> Estimate | None:
+def _scored(row: Row, score: Score | None) -> Estimate | None:
     """The interval is that of the change, cut to the range that the score can have."""
     if not score:
         return None
     if is_unchanged(row, score):
         return Estimate(score.value)
     low, high = (score.reference + end for end in known(score.change.interval))
-    return Estimate(score.value, max(low, least), min(high, most))
+    if score.is_built_in:  # the user's own function may have any range
+        low = max(low, -1 if score.name == "cosine" else 0)
+        high = high if score.is_error else min(high, 1)
+    return Estimate(score.value, low, high)
 
 
 def _share(share: float | None, row: Row) -> Estimate | None:
@@ -61,27 +54,21 @@ def _snr(row: Row) -> Estimate | None:
 
 
 # The first that a model has is shown. Only scores on labels compare one model with another.
-_ON_LABELS = (
-    _Measure("your metric", 1, _metric, lambda row: row.metric_ref),
-    _Measure("top-1 accuracy, %", 100, _top1, lambda row: row.top1_ref),
-)
-_MEASURES = (
-    *_ON_LABELS,
-    _Measure("agreement with the reference, %", 100, lambda row: _share(row.agreement, row)),
-    _Measure("matches with the reference, %", 100, lambda row: _share(row.matched, row)),
-    _Measure("SNR, dB (200 is exact)", 1, _snr),
+_METRIC = _Accuracy("your metric", 1, lambda r: _scored(r, metric_of(r)), lambda r: r.metric_ref)
+_TOP1 = _Accuracy("top-1 accuracy, %", 100, lambda r: _scored(r, top1_of(r)), lambda r: r.top1_ref)
+_ACCURACIES = (
+    _METRIC,
+    _TOP1,
+    _Accuracy("agreement with the reference, %", 100, lambda row: _share(row.agreement, row)),
+    _Accuracy("matches with the reference, %", 100, lambda row: _share(row.matched, row)),
+    _Accuracy("SNR, dB (200 is exact)", 1, _snr),
 )
 Point = tuple[Row, Estimate]  # a cell and its score
-Time = Callable[[Row], Estimate]
-
-
-def _p50(row: Row) -> Estimate:
-    return row.p50
 
 
 def _ms_an_item(row: Row) -> Estimate:
     if row.scenario:
-        return plots.held_rate(row).times(row.batch).rate(1000)
+        return plots.CAPACITY.of(row).times(row.batch).rate(1000)
     return row.items_a_second.rate(1000)
 
 
@@ -109,10 +96,10 @@ def section(scope: Scope) -> Section:
     return Section("Accuracy", charts, lead)
 
 
-def front(points: Sequence[Point], time: Time = _p50) -> list[Point]:
+def front(points: Sequence[Point], time: Measure = LATENCY) -> list[Point]:
     """The `ok` cells that score above all faster ones, the fastest first."""
     found: list[Point] = []
-    for point in sorted(points, key=lambda point: (time(point[0]).value, -_merit(point))):
+    for point in sorted(points, key=lambda point: (time.of(point[0]).value, -_merit(point))):
         if point[0].is_ok and (not found or _merit(point) > _merit(found[-1])):
             found.append(point)
     return found
@@ -135,42 +122,42 @@ def _is_scored(row: Row) -> bool:
     return bool(row.p50_ms) and not (row.untrained or row.timing_only)
 
 
-def _points(rows: Sequence[Row], measure: _Measure) -> list[Point]:
-    scores = ((row, measure.score(row)) for row in rows)
-    return [(row, score.times(measure.factor)) for row, score in scores if score]
+def _points(rows: Sequence[Row], accuracy: _Accuracy) -> list[Point]:
+    scores = ((row, accuracy.score(row)) for row in rows)
+    return [(row, score.times(accuracy.factor)) for row, score in scores if score]
 
 
 def _of_rivals(scope: Scope, group: Group) -> Chart | None:
-    measure = next((each for each in _MEASURES if len(_points(group.rows, each)) > 1), None)
-    if not measure:
+    accuracy = next((each for each in _ACCURACIES if len(_points(group.rows, each)) > 1), None)
+    if not accuracy:
         return None
-    points = _points(group.rows, measure)
+    points = _points(group.rows, accuracy)
     marks = [
-        _mark(scope, group, point, _p50, scope.colour(point[0]))
+        _mark(scope, group, point, LATENCY, scope.colour(point[0]))
         for point in _chosen_last(group, points)
     ]
-    layout = _layout(group, points, measure, _p50, measure.reference(points[0][0]))
-    return Chart(group.caption(), [*_front_line(points, _p50), *marks], layout, 300)
+    layout = _layout(group, points, accuracy, LATENCY, accuracy.reference(points[0][0]))
+    return Chart(group.caption(), [*_front_line(points, LATENCY), *marks], layout, 300)
 
 
 def _of_models(scope: Scope, groups: Sequence[Group]) -> Chart | None:
     """The models that were scored alike, with each rival at its best settings."""
     group, goal = groups[0], groups[0].result.goal
-    time = _p50 if goal.objective == "latency" else _ms_an_item
+    time = LATENCY if goal.objective == "latency" else Measure("ms an item", _ms_an_item)
 
     def rank(row: Row) -> tuple[bool, bool, bool, float]:
-        return not row.chosen, not row.is_ok, bool(row.ruled_out), time(row).value
+        return not row.chosen, not row.is_ok, bool(row.ruled_out), time.of(row).value
 
     def scoring(row: Row) -> tuple[object, ...]:
         return row.labelled or row.evaluated, row.metric_name
 
     timed = (row for each in groups for row in each.rows if row.max_rate or not row.scenario)
     alike = grouped((row for row in timed if row.metric_name != "cosine"), scoring)
-    floors = dict(zip(_ON_LABELS, (goal.min_metric, goal.min_top1), strict=True))
+    floors = {_METRIC: goal.min_metric, _TOP1: goal.min_top1}
     by_floor = sorted(floors, key=lambda each: floors[each] is None)  # as the choice was made
-    for measure, rows in itertools.product(by_floor, alike):
+    for accuracy, rows in itertools.product(by_floor, alike):
         rivals = grouped(rows, lambda row: (row.cell.model_key, row.rival_name))
-        points = _points([min(each, key=rank) for each in rivals], measure)
+        points = _points([min(each, key=rank) for each in rivals], accuracy)
         models = list(dict.fromkeys(row.cell.model_key for row, _ in points))
         if len(models) > 1:
             break
@@ -189,7 +176,7 @@ def _of_models(scope: Scope, groups: Sequence[Group]) -> Chart | None:
     title = f"{len(models)} models on the same data"
     source = "; ".join(each.source for each in groups)
     caption = Caption("", title, view, source, menu="all" if several else "")
-    return Chart(caption, traces, _layout(group, points, measure, time, floors[measure]), 340)
+    return Chart(caption, traces, _layout(group, points, accuracy, time, floors[accuracy]), 340)
 
 
 def _chosen_last(group: Group, points: Sequence[Point]) -> list[Point]:
@@ -197,23 +184,23 @@ def _chosen_last(group: Group, points: Sequence[Point]) -> list[Point]:
     return sorted(points, key=lambda point: bool(group.choice(point[0])))
 
 
-def _mark(scope: Scope, group: Group, point: Point, time: Time, colour: str) -> Plotly:
+def _mark(scope: Scope, group: Group, point: Point, time: Measure, colour: str) -> Plotly:
     row, score = point
-    trace = plots.series(scope, [row], [time(row).value], [score.value])
+    trace = plots.series(scope, [row], [time.of(row).value], [score.value])
     trace["marker"]["color"] = colour
     if verdict := group.choice(row):
         outline = {"color": f"var(--{verdict})", "width": 1.5}
         trace["marker"] |= {"symbol": "star", "size": 15, "line": outline}
-    trace["error_x"] = plots.whiskers([time(row)], colour)
+    trace["error_x"] = plots.whiskers([time.of(row)], colour)
     trace["error_y"] = plots.whiskers([score], colour)
     return trace
 
 
-def _front_line(points: Sequence[Point], time: Time) -> list[Plotly]:
+def _front_line(points: Sequence[Point], time: Measure) -> list[Plotly]:
     best = front(points, time)
     sizes = [0 if row.ruled_out else 19 for row, _ in best]  # a ring would read as advice
     line = {
-        "x": [time(row).value for row, _ in best],
+        "x": [time.of(row).value for row, _ in best],
         "y": [score.value for _, score in best],
         "mode": "lines+markers",
         "line": {"shape": "hv", "color": "var(--muted)", "width": 1.5},
@@ -224,25 +211,25 @@ def _front_line(points: Sequence[Point], time: Time) -> list[Plotly]:
 
 
 def _layout(
-    group: Group, points: Sequence[Point], measure: _Measure, time: Time, level: float | None
+    group: Group, points: Sequence[Point], accuracy: _Accuracy, time: Measure, level: float | None
 ) -> Plotly:
     """The layout has a dotted line at the score `level`."""
-    levels = [] if level is None else [measure.factor * level]
+    levels = [] if level is None else [accuracy.factor * level]
     ends = [end for _, score in points for end in (score.value, *(score.interval or ()))] + levels
     low, high = min(ends), max(ends)
     room = 0.08 * (high - low or abs(high) / 100 or 1)
     if low == high:  # no tick may lie above a perfect score
         low -= 10 * room
-    built_in = points[0][0].metric_title if measure.score is _metric else None
-    across = plots.axis("p50, ms" if time is _p50 else "ms an item", [time(r) for r, _ in points])
-    up = {"title": {"text": built_in or measure.title}, "range": [low - room, high + room]}
+    built_in = points[0][0].metric_title if accuracy is _METRIC else None
+    across = plots.axis(time.title, [time.of(r) for r, _ in points])
+    up = {"title": {"text": built_in or accuracy.title}, "range": [low - room, high + room]}
     if downwards := _is_error(points[0][0]):  # so that up is still better
         up["range"] = [high + room, low - room]
     chosen = [(row, score) for row, score in points if group.choice(row)]
     named = [
         _pointer(
             group.choice(row),
-            (time(row).value, score.value),
+            (time.of(row).value, score.value),
             across,
             is_high=(score.value > (low + high) / 2) != downwards,
         )

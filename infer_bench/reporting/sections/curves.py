@@ -1,30 +1,15 @@
 """Latency and throughput as batch size, threads or concurrency grow."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
-from infer_bench.core.figures import Estimate
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Chart, Section
+from infer_bench.reporting.phrases import settings
 from infer_bench.reporting.scope import Group, Scope
-from infer_bench.reporting.text import counted
 
-
-@dataclass(frozen=True)
-class _Measure:
-    topic: str
-    title: str
-    of: Callable[[Row], Estimate]
-
-
-_OF_CALLS = (
-    _Measure("latency", "p50, ms", lambda row: row.p50),
-    _Measure("throughput", "items a second", lambda row: row.items_a_second),
-)
+_OF_CALLS = {"latency": plots.LATENCY, "throughput": plots.THROUGHPUT}
 # A server's cells each ran at a rate of their own, so their latencies do not compare.
-_OF_A_SERVER = (_Measure("capacity", "requests a second", plots.held_rate),)
+_OF_A_SERVER = {"capacity": plots.CAPACITY}
 _TITLES = {"batch": "batch size", "threads": "threads", "concurrency": "requests at once"}
 MARKS = (
     "Whiskers are 95% intervals, or for a server reach the rate that failed. "
@@ -44,18 +29,18 @@ def concurrency(scope: Scope) -> Section:
 
 def charts(scope: Scope, along: str) -> list[Chart]:
     groups = scope.groups(
-        lambda row: (row.cell.model_key, row.scenario, row.rate, _held_fixed(row, along)),
+        lambda row: (row.cell.model_key, row.scenario, row.rate, settings(row, but=along)),
         lambda row: row.max_rate if row.scenario else row.p50_ms,
     )
     return [
-        _chart(scope, group, along, measure)
+        _chart(scope, group, along, topic, measure)
         for group in groups
         if len({_step(row, along) for row in group.rows}) > 1
-        for measure in (_OF_A_SERVER if group.rows[0].scenario else _OF_CALLS)
+        for topic, measure in (_OF_A_SERVER if group.rows[0].scenario else _OF_CALLS).items()
     ]
 
 
-def _chart(scope: Scope, group: Group, along: str, measure: _Measure) -> Chart:
+def _chart(scope: Scope, group: Group, along: str, topic: str, measure: plots.Measure) -> Chart:
     traces = []
     for rows in grouped(group.rows, lambda row: (row.rival_name, row.status)):
         rows.sort(key=lambda row: _step(row, along))
@@ -67,15 +52,8 @@ def _chart(scope: Scope, group: Group, along: str, measure: _Measure) -> Chart:
         "xaxis": {"title": {"text": _TITLES[along]}, "type": "log", "tickvals": ticks},
         "yaxis": plots.axis(measure.title, [measure.of(row) for row in group.rows]),
     }
-    return Chart(group.caption(measure.topic, _held_fixed(group.rows[0], along)), traces, layout)
+    return Chart(group.caption(topic, settings(group.rows[0], but=along)), traces, layout)
 
 
 def _step(row: Row, along: str) -> int:
     return {"batch": row.batch, "threads": row.threads, "concurrency": row.concurrency or 1}[along]
-
-
-def _held_fixed(row: Row, along: str) -> str:
-    words = {"batch": f"batch {row.batch}", "threads": counted(row.threads, "thread")}
-    if row.concurrency:
-        words["concurrency"] = f"{row.concurrency} at once"
-    return ", ".join(text for axis, text in words.items() if axis != along)

@@ -35,7 +35,7 @@ def histogram(samples_ms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _chart(scope: Scope, group: Group) -> Chart:
-    rows = sorted(group.rows, key=lambda row: (not row.is_ok, row.p50_ms))
+    rows = plots.ranked(group, plots.LATENCY).rows
     blocks = group.result.run.blocks(rows[0].cell.group)
     traces = [
         _outline(_samples_ms(row, blocks), place, scope.colour(row), hollow=bool(row.ruled_out))

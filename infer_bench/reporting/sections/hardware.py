@@ -28,19 +28,15 @@ _MOST_LINES = 8
 
 def threads(scope: Scope) -> Section:
     charts, lead = curves.charts(scope, "threads"), f"The total for a cell. {curves.MARKS}"
-    lines = [
-        line
-        for result, source in scope.runs
-        for each in scaling.threads(result.rows)
-        for line in _lines(each, source)
-    ]
+    notes: list[Statement] = []
+    lines: list[Line] = []
+    for result, source in scope.runs:
+        for each in scaling.threads(result.rows):
+            lines += _lines(each, source)
+        for each in _fastest_threads(result.rows):
+            notes.append(Statement(of_threads(each), model=each.enough.row.model, source=source))
     if not lines:
         return Section("Threads", charts, lead)
-    notes = [
-        Statement(of_threads(each), model=each.enough.row.model, source=source)
-        for result, source in scope.runs
-        for each in _fastest_threads(result.rows)
-    ]
     lead = (
         f"{lead} Efficiency is the speed-up as a share of the growth in threads. CPU use "
         "is 100% for each busy core, and counts threads that spin as they wait. ✓ marks the fewest "

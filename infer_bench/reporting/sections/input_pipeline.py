@@ -83,13 +83,9 @@ def _chart(group: Group) -> Chart:
     by_row = [_stages_ms(row) for row in group.rows]
     stages = list(by_row[0])
     traces = [
-        {
-            "type": "bar",
-            "orientation": "h",
+        plots.bar_trace([times[stage] for times in by_row])
+        | {
             "name": stage,
-            "x": [times[stage] for times in by_row],
-            "y": list(range(len(by_row))),
-            "width": 0.62,
             "marker": {
                 "color": f"var(--series-{len(stages) - 1 - number})",
                 "opacity": [plots.FADED if row.ruled_out else 1 for row in group.rows],

@@ -1,14 +1,18 @@
 """How rivals compare within a run, and the chosen cells of several runs."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from infer_bench.core.figures import Estimate, ratio_parts
+from infer_bench.core.figures import ratio_parts
 from infer_bench.core.grouping import grouped
-from infer_bench.core.row import Row, known
 from infer_bench.reporting import plots
 from infer_bench.reporting.document import Chart, Section
 from infer_bench.reporting.scope import Group, Scope
+
+_SPEEDUP = plots.Measure(
+    "times as fast as the baseline",
+    lambda row: row.over_baseline,
+    lambda x: f"{ratio_parts(x)[0]}×",
+)
 
 
 def section(scope: Scope) -> Section:
@@ -35,32 +39,24 @@ def across_runs(scope: Scope) -> Section:
 
 
 def _within(scope: Scope, group: Group) -> Chart:
-    rows = sorted(group.rows, key=lambda row: (not row.is_ok, -known(row.speedup)))
-    names = [plots.label(row) + (" (baseline)" if row.is_baseline else "") for row in rows]
-    ranked, title = replace(group, rows=rows), "times as fast as the baseline"
-    return plots.bars(scope, ranked, lambda row: row.over_baseline, title, _times, names, mark=1)
-
-
-def _times(found: Estimate) -> str:
-    return f"{ratio_parts(found)[0]}×"
+    ranked = plots.ranked(group, _SPEEDUP)
+    names = [plots.label(row) + (" (baseline)" if row.is_baseline else "") for row in ranked.rows]
+    chart = plots.bars(scope, ranked, _SPEEDUP, names)
+    chart.layout["shapes"] = [plots.rule("x", 1)]
+    return chart
 
 
 def _across(scope: Scope, chosen: list[Group]) -> Chart:
     """Each of `chosen` is one run's cell. Here they go without the star that they all have."""
     rows = [replace(each.rows[0], chosen=False) for each in chosen]
     group, objective = Group(chosen[0].result, "", rows), chosen[0].result.goal.objective
-    measure, title = _measure(rows[0], objective)
+    measure = plots.THROUGHPUT
+    if rows[0].scenario:
+        measure = plots.CAPACITY
+    elif objective == "latency":
+        measure = replace(plots.LATENCY, title="p50, ms (less is better)")
     names = [f"{each.source}: {each.rows[0].rival_name}" for each in chosen]
-    caption = group.caption(view=objective)
-    chart = plots.bars(scope, group, measure, title, names=names, caption=caption)
+    chart = plots.bars(scope, group, measure, names)
     chart.traces[0]["marker"] = {"color": "var(--muted)"}
     chart.traces[0]["hovertext"] = [f"{g.source}\n{plots.hover(g.rows[0])}" for g in chosen]
-    return chart
-
-
-def _measure(first: Row, objective: str) -> tuple[Callable[[Row], Estimate], str]:
-    if first.scenario:
-        return plots.held_rate, "requests a second"
-    if objective == "latency":
-        return lambda row: row.p50, "p50, ms (less is better)"
-    return lambda row: row.items_a_second, "items a second"
+    return replace(chart, caption=group.caption(view=objective))
