@@ -23,7 +23,7 @@ chromium = shutil.which("chromium") or shutil.which("chromium-browser")
 if not chromium:
     sys.exit("chromium is not on PATH. Install it")
 try:
-    html = HTML.render(read_all([options.run], Path(), {}))
+    html = HTML(read_all([options.run], Path(), {}))
 except InferBenchError as error:
     sys.exit(str(error))
 with sync_playwright() as playwright:

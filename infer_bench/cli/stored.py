@@ -33,7 +33,7 @@ def report(arguments: argparse.Namespace, asked: Given) -> int:
     found = workflow.read(arguments.runs, asked, arguments.format, arguments.file)
     results, printed = found.results, None if found.file else found.form
     if printed:
-        sys.stdout.buffer.write(printed.render(results).encode(errors="replace"))
+        sys.stdout.buffer.write(printed(results).encode(errors="replace"))
     else:
         saved = found.save()
         sections = [*output.sections(results), next_step.section(results, asked)]

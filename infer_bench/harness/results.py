@@ -49,7 +49,7 @@ def store(run: Run, kind: RunKind = SWEEP) -> Result:
 def store_page(found: Sequence[Result], folder: Path, kind: RunKind = SWEEP) -> None:
     file = folder / PAGE_FILE
     try:
-        formats.save(found, formats.html(kind.sections), file)
+        formats.save(page.render(found, kind.sections), file)
     except StorageError as error:
         with contextlib.suppress(OSError):
             if may_replace(file, ""):

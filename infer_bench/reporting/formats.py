@@ -1,17 +1,15 @@
-"""The forms that a report can be saved in, and a run's `summary.json` and `summary.csv`."""
+"""Rows as JSON and CSV, and the saving of reports and of a run's summaries."""
 
 import csv
 import io
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from infer_bench.analysis.result import Result
 from infer_bench.core.errors import UsageError
 from infer_bench.core.row import Row, as_dicts
-from infer_bench.reporting import markdown, page
 from infer_bench.reporting.sharing import shortener_for
 from infer_bench.store import ledger
 from infer_bench.store.files import replace_file, set_aside, writing
@@ -21,25 +19,19 @@ class WouldOverwrite(UsageError):
     """The file is there, and is not a report as we wrote it."""
 
 
-@dataclass(frozen=True)
-class Format:
-    suffixes: tuple[str, ...]
-    render: Callable[[Sequence[Result]], str]
-
-
 def rows_with_runs(results: Sequence[Result]) -> list[dict[str, Any]]:
     runs = [str(result.folder) for result in results for _ in result.rows]
     rows = as_dicts([row for result in results for row in result.rows])
     return [row | {"run": run} for row, run in zip(rows, runs, strict=True)]
 
 
-def _shared_rows(results: Sequence[Result]) -> list[dict[str, Any]]:
-    return shortener_for(results).within(rows_with_runs(results))
+def render_csv(results: Sequence[Result]) -> str:
+    return _as_csv(shortener_for(results).within(rows_with_runs(results)))
 
 
-def _json(results: Sequence[Result]) -> str:
-    notes = dict.fromkeys(note for result in results for note in result.notes)
-    return _as_json(_shared_rows(results), shortener_for(results).within(list(notes)))
+def render_json(results: Sequence[Result]) -> str:
+    notes = list(dict.fromkeys(note for result in results for note in result.notes))
+    return _as_json(*shortener_for(results).within((rows_with_runs(results), notes)))
 
 
 def _as_json(rows: list[dict[str, Any]], notes: list[str]) -> str:
@@ -58,15 +50,6 @@ def _as_text(value: object) -> object:
     """A spreadsheet would take a name such as `=1+1` for a formula."""
     risky = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if risky else value
-
-
-def html(more: Sequence[page.MakeSection]) -> Format:
-    return Format((".html", ".htm"), lambda results: page.render(results, more))
-
-
-MARKDOWN = Format((".md", ".markdown"), markdown.render)
-CSV = Format((".csv",), lambda results: _as_csv(_shared_rows(results)))
-JSON = Format((".json",), _json)
 
 
 def write_summaries(folder: Path, rows: list[Row], notes: list[str]) -> list[Path]:
@@ -94,9 +77,8 @@ def _edited_summaries(as_json: Path, as_csv: Path) -> list[Path]:
     return [] if all(ledger.may_replace(file, ours[file]) for file in files) else files
 
 
-def save(results: Sequence[Result], form: Format, file: Path) -> None:
+def save(text: str, file: Path) -> None:
     """The file may replace an unedited earlier report, and nothing else."""
-    text = form.render(results)
     with writing(file.parent):
         if not ledger.may_replace(file, text):
             raise WouldOverwrite(

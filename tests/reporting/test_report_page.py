@@ -53,7 +53,7 @@ def browser():
 def opened(browser, stored, width=1200, scheme="light", limits=None):
     """Fails on any message, dialog or request, and on anything that does not fit."""
     file = stored[0].folder.parent / "page.html"
-    file.write_text(HTML.render([read(run, limits) for run in stored]), encoding="utf-8")
+    file.write_text(HTML([read(run, limits) for run in stored]), encoding="utf-8")
     phone, events = width == PHONE, []
     size = {"width": width, "height": 667 if phone else 800}
     with browser.new_context(

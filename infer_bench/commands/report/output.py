@@ -1,7 +1,8 @@
 """Runs of all commands together: for the terminal, and in each form that can be saved."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from infer_bench.analysis import summary
@@ -12,14 +13,21 @@ from infer_bench.commands.ops import report as ops_report
 from infer_bench.commands.ops.report import OPS
 from infer_bench.commands.report import changes
 from infer_bench.core.errors import StorageError, UsageError, unknown_name
+from infer_bench.core.row import known
 from infer_bench.harness.results import PAGE_FILE
-from infer_bench.reporting import formats, outcome
+from infer_bench.reporting import formats, markdown, outcome, page
 from infer_bench.reporting.document import Section
-from infer_bench.reporting.formats import Format
 from infer_bench.reporting.progress import Progress
 
-HTML = formats.html((changes.section, explain_report.page_section, *OPS.sections))
-_FORMATS = {"html": HTML, "markdown": formats.MARKDOWN, "csv": formats.CSV, "json": formats.JSON}
+Format = Callable[[Sequence[Result]], str]
+HTML = partial(page.render, more=(changes.section, explain_report.page_section, *OPS.sections))
+_FORMATS: dict[str, Format] = {
+    "html": HTML,
+    "markdown": markdown.render,
+    "csv": formats.render_csv,
+    "json": formats.render_json,
+}
+_OTHER_NAMES = {"htm": "html", "md": "markdown"}
 
 
 def sections(results: Sequence[Result]) -> Iterator[Section]:
@@ -34,29 +42,26 @@ def sections(results: Sequence[Result]) -> Iterator[Section]:
 
 
 def format_of(name: str | None, file: Path | None) -> Format | None:
-    if name is not None:
-        for known, form in _FORMATS.items():
-            if name.lower() == known or f".{name.lower()}" in form.suffixes:
-                return form
-        raise unknown_name("format", name, _FORMATS)
-    if not file:
+    if name is None and not file:
         return None
-    for form in _FORMATS.values():
-        if file.suffix.lower() in form.suffixes:
-            return form
+    word = (known(file).suffix[1:] if name is None else name).lower()
+    if form := _FORMATS.get(_OTHER_NAMES.get(word, word)):
+        return form
+    if name is not None:
+        raise unknown_name("format", name, _FORMATS)
     raise UsageError(f"--out {file}: end it in .html, .md, .csv or .json, or add --format")
 
 
 def save_page(results: Sequence[Result], workdir: Path) -> Path:
     """Save it in the run if possible. A run's page shows that run alone, by its own objective."""
-    first = results[0]
+    first, text = results[0], HTML(results)
     if len(results) == 1 and first.goal == summary.goal_of(first.run):
         own = first.folder / PAGE_FILE
         try:
             with contextlib.suppress(StorageError):
-                formats.save(results, HTML, own)
+                formats.save(text, own)
                 return own
         except formats.WouldOverwrite:
             Progress().say(f"note: {own} may have been edited, and is left as it was")
-    formats.save(results, HTML, workdir / PAGE_FILE)
+    formats.save(text, workdir / PAGE_FILE)
     return workdir / PAGE_FILE

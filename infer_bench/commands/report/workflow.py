@@ -16,14 +16,14 @@ from infer_bench.reporting import formats
 class Report:
     results: list[Result]
     workdir: Path
-    form: formats.Format | None
+    form: output.Format | None
     file: Path | None
     deploy_to: Path | None
 
     def save(self) -> str:
         """Write the file that was asked for, or else the page, and return the line to print."""
         if self.form and self.file:
-            formats.save(self.results, self.form, self.file)
+            formats.save(self.form(self.results), self.file)
             return f"Wrote {self.file}"
         try:
             return f"Page: {output.save_page(self.results, self.workdir)}"
