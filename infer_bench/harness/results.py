@@ -1,7 +1,6 @@
 """A run's rows and notes, and the files that are stored beside its records."""
 
 import contextlib
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from infer_bench.core.errors import StorageError, Unsupported
 from infer_bench.reporting import formats, page
 from infer_bench.reporting.cautions import cautions
 from infer_bench.reporting.findings import worded
+from infer_bench.reporting.next_step import report_command
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.ledger import may_replace
 from infer_bench.store.run import Run
@@ -54,10 +54,10 @@ def store_page(found: Sequence[Result], folder: Path, kind: RunKind = SWEEP) -> 
         with contextlib.suppress(OSError):
             if may_replace(file, ""):
                 file.unlink()  # a page from before --resume would pass for this one
-        again = shlex.join(["infer-bench", "report", str(folder)])
+        again = report_command(str(folder), {})
         Progress().say(f"note: no {PAGE_FILE}: {error}. Then run: {again}")
     except formats.WouldOverwrite:
-        again = shlex.join(["infer-bench", "report", str(folder), "--out", "new.html"])
+        again = f"{report_command(str(folder), {})} --out new.html"
         Progress().say(
             f"note: {file} may have been edited, and is left as it was. For these results: {again}"
         )

@@ -17,7 +17,13 @@ from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known
 from infer_bench.reporting import findings
 from infer_bench.reporting.document import Statement
-from infer_bench.reporting.phrases import cell_name, figure, is_unchanged, model_title
+from infer_bench.reporting.phrases import (
+    against_the_reference,
+    cell_name,
+    figure,
+    is_unchanged,
+    model_title,
+)
 from infer_bench.reporting.text import counted, listed
 from infer_bench.reporting.trust import NOTABLY_BUSY
 from infer_bench.tasks.floors import MIN_AGREEMENT, POSSIBLE_LOSS, SHOWN_LOSS
@@ -199,10 +205,7 @@ def _scored(row: Row, score: Score) -> str:
         return f"Its cosine similarity to the reference is {value}."
     if is_unchanged(row, score):
         return f"Its {score.title} is {value}, as is the reference's."
-    return (
-        f"Its {score.title} is {value} against the reference's {score.figure(score.reference)}, "
-        f"a change of {score.change_text()}."
-    )
+    return against_the_reference(score)
 
 
 def _among_models(

@@ -130,10 +130,13 @@ def _to_deploy(results: Sequence[Result], places: Given) -> Iterator[Facts]:
         verdicts = {row.verdict for row in result.rows} - {""}
         if verdicts == {"ship"}:
             given = replaced_limits(result) | workdir | {"deploy": next(folders)}
-            run = str(result.folder)
-            words = ["infer-bench", "report", f"./{run}" if run.startswith("-") else run]
-            command = shlex.join([*words, *as_arguments(given)])
+            command = report_command(str(result.folder), given)
             yield Facts("To write out what to ship, with a script that runs it:", command=command)
+
+
+def report_command(run: str, given: Given) -> str:
+    folder = f"./{run}" if run.startswith("-") else run
+    return shlex.join(["infer-bench", "report", folder, *as_arguments(given)])
 
 
 def _free_folders() -> Iterator[str]:

@@ -44,6 +44,13 @@ def is_unchanged(row: Row, score: Score) -> bool:
     return row.exact and score.figure(score.value) == score.figure(score.reference)
 
 
+def against_the_reference(score: Score) -> str:
+    return (
+        f"Its {score.title} is {score.figure(score.value)} against the reference's "
+        f"{score.figure(score.reference)}, a change of {score.change_text()}."
+    )
+
+
 def remarks(row: Row) -> Iterator[str]:
     if row.reason:
         yield row.reason

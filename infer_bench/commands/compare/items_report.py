@@ -8,7 +8,7 @@ from infer_bench.commands.compare.workflow import Change, Comparison
 from infer_bench.core.errors import one_line
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import known
-from infer_bench.reporting.document import Fit, Line, Section, Statement, Table
+from infer_bench.reporting.document import Fit, Line, Section, Statement, Table, prose
 from infer_bench.reporting.phrases import title
 from infer_bench.reporting.text import counted, end_of
 
@@ -28,16 +28,15 @@ def sections(comparison: Comparison) -> Iterator[Section]:
             parts.append(Statement(f"and {len(items) - _MOST_ITEMS} more; --json lists them all"))
         yield Section(f"Items that changed: {first.name} ({title(first.row)}){others}", parts)
     if rest := sum(map(len, lists[_MOST_LISTS:])):
-        text = f"Items changed in {counted(rest, 'more cell')}; --json lists them."
-        yield Section("", [Statement(text)])
+        yield prose(f"Items changed in {counted(rest, 'more cell')}; --json lists them.")
 
 
 def notes(comparison: Comparison) -> Iterator[str]:
-    paired = [c for c in comparison.changes if c.accuracy and c.accuracy.items]
-    found = [text for change in paired for text in _about(known(known(change.accuracy).items))]
-    if paired and all(known(change.accuracy).changed == () for change in paired):
+    paired = [c.accuracy for c in comparison.changes if c.accuracy and c.accuracy.items]
+    found = [text for each in paired for text in _about(known(each.items))]
+    if paired and all(each.changed == () for each in paired):
         found.append("No item's answer changed.")
-    if any(_has_own_reference(change) for change in paired):
+    if any(each.agreement and each.changed and not each.same_reference for each in paired):
         found.append(
             "The model files differ, and each side's agreement is with its own file. To check one "
             "against the other, sweep them together: --model BASE --variant LABEL=NEW."
@@ -52,11 +51,6 @@ def _items(change: Change) -> tuple[ChangedItem, ...]:
 def _gain(items: Sequence[ChangedItem]) -> int:
     effects = Counter(item.effect for item in items)
     return effects[BETTER] - effects[WORSE]
-
-
-def _has_own_reference(change: Change) -> bool:
-    accuracy = known(change.accuracy)
-    return bool(accuracy.agreement and accuracy.changed and not accuracy.same_reference)
 
 
 def _tally(change: Change) -> str:

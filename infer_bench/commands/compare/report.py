@@ -20,7 +20,8 @@ from infer_bench.reporting.phrases import title
 from infer_bench.reporting.text import counted
 
 _MOST_NAMED = 8
-_ROUNDING = 1e-6  # of a score
+_ROUNDING = 1e-6
+_VERDICTS = {gate.FAIL: "failed", gate.UNSURE: "in doubt", gate.PASS: "passed", None: "not judged"}
 # The result fields that the JSON repeats: for a cell, and for each of its sides.
 _AXES = ("model", "weights", "shape", "batch", "threads", "concurrency", "scenario", "rate")
 _FIELDS = ("cell_id", "engine", "device", "threads", "status", "p50_ms", "throughput", "max_rate")
@@ -81,30 +82,29 @@ def as_fields(name: str, found: Estimate | None) -> dict[str, float | None]:
 
 
 def _picked(row: Row, names: Sequence[str]) -> dict[str, Any]:
-    fields = row.as_dict()
-    return {name: fields[name] for name in names}
+    return {name: getattr(row, name) for name in names}
 
 
 def _answer(comparison: Comparison) -> str:
     sides, changes = f"{comparison.new} against {comparison.base}", comparison.changes
-    if comparison.verdict:
-        count = Counter(change.verdict for change in changes)
-        if count[None] == len(changes):
-            return f"CANNOT TELL: {sides}. No cell was ok in the base."
-        names = {
-            gate.FAIL: "failed",
-            gate.UNSURE: "in doubt",
-            gate.PASS: "passed",
-            None: "not judged",
-        }
-    else:
-        count = Counter(map(_trend, changes))
-        names = {name: str(name) for name in sorted(count, key=str)}
-    tally = ", ".join(f"{count[key]} {name}" for key, name in names.items() if count[key])
+    cells = counted(len(changes), "cell")
     if not comparison.verdict:
-        tally += _accuracy_trend(changes)
-    verdict = f"{comparison.verdict.upper()}: " if comparison.verdict else ""
-    return f"{verdict}{sides}. Of {counted(len(changes), 'cell')}: {tally}."
+        trends = Counter(sorted(map(_trend, changes)))
+        tally = ", ".join(f"{count} {trend}" for trend, count in trends.items())
+        return f"{sides}. Of {cells}: {tally}{_accuracy_trend(changes)}."
+    count = Counter(change.verdict for change in changes)
+    if count[None] == len(changes):
+        return f"CANNOT TELL: {sides}. No cell was ok in the base."
+    tally = ", ".join(f"{count[key]} {name}" for key, name in _VERDICTS.items() if count[key])
+    return f"{comparison.verdict.upper()}: {sides}. Of {cells}: {tally}."
+
+
+def shown_sign(change: Estimate, unchanged: float = 0) -> int:
+    """The side on which the whole interval lies, by more than rounding, or else 0."""
+    low, high = change.interval or (unchanged, unchanged)
+    if low > unchanged + _ROUNDING:
+        return 1
+    return -1 if high < unchanged - _ROUNDING else 0
 
 
 def _trend(change: Change) -> str:
@@ -114,29 +114,19 @@ def _trend(change: Change) -> str:
         return f"now {change.new.status}"
     if not change.time:
         return "not timed"
-    ratio = change.time.adjusted
-    if (ratio.low or 0) > 1:
-        return "slower"
-    if (ratio.high or 1) < 1:
-        return "faster"
-    return "undecided in time" if is_wide(ratio) else "tied in time"
+    if sign := shown_sign(change.time.adjusted, 1):
+        return "slower" if sign > 0 else "faster"
+    return "undecided in time" if is_wide(change.time.adjusted) else "tied in time"
 
 
 def _accuracy_trend(changes: Sequence[Change]) -> str:
-    losses = [
-        [
-            score.loss.interval
-            for score in (gate.top1_change(found, each.row), gate.metric_change(found, each.row))
-            if score and score.loss.interval
-        ]
-        for each in changes
-        if (found := each.accuracy) and not found.same_outputs
-    ]
-    count = {
-        "less": sum(any(low > _ROUNDING for low, _ in each) for each in losses),
-        "more": sum(any(high < -_ROUNDING for _, high in each) for each in losses),
-    }
-    return "".join(f"; {n} {way} accurate" for way, n in count.items() if n)
+    count: Counter[int] = Counter()  # of cells, by the sign of a loss
+    for each in changes:
+        if (found := each.accuracy) and not found.same_outputs:
+            scores = gate.top1_change(found, each.row), gate.metric_change(found, each.row)
+            count.update({shown_sign(score.loss) for score in scores if score})
+    ways = {"less": count[1], "more": count[-1]}
+    return "".join(f"; {cells} {way} accurate" for way, cells in ways.items() if cells)
 
 
 def _reasons(comparison: Comparison) -> Iterator[str]:

@@ -8,6 +8,7 @@ from infer_bench.commands.explain.layer_errors import Changes, LayerErrors
 from infer_bench.core.drift import IDENTICAL_DB
 from infer_bench.core.task import TaskKind
 from infer_bench.reporting.document import Line, Part, Section, Statement, Table, listing, prose
+from infer_bench.reporting.phrases import against_the_reference
 from infer_bench.reporting.text import end_of
 
 _ROWS, _STAGE_ROWS = 8, 16
@@ -56,7 +57,7 @@ def _answer(found: LayerErrors, scores: Sequence[Score]) -> str:
         same = found.snr_db >= IDENTICAL_DB
         drift = "equal the reference's" if same else f"have an SNR of {found.snr_db:.1f} dB"
         sentences = [f"the outputs {drift}{_how_many_changed(found)}."]
-    sentences += map(_scored, scores)
+    sentences += map(against_the_reference, scores)
     if _harmless(found):
         return " ".join(sentences)
     if entry := found.entry:
@@ -90,13 +91,6 @@ def _how_many_changed(found: LayerErrors) -> str:
         lost = sum(each.lost for each in changes.classes)
         return f", and {100 * lost / pixels:.2g}% of the pixels changed class"
     return ""
-
-
-def _scored(score: Score) -> str:
-    return (
-        f"Its {score.title} is {score.figure(score.value)} against the reference's "
-        f"{score.figure(score.reference)}, a change of {score.change_text()}."
-    )
 
 
 def _harmless(found: LayerErrors) -> bool:

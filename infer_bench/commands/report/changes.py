@@ -78,7 +78,7 @@ def _found(change: Change) -> dict[str, str]:
     found = {}
     if change.base.status != change.new.status:
         found[f"now {change.new.shown_status}"] = f"was {change.base.shown_status}"
-    if change.time and (sign := _sign(change.time.adjusted, 1)):
+    if change.time and (sign := report.shown_sign(change.time.adjusted, 1)):
         (before, unit), (after, _) = map(report.shown_time, (change.base, change.new))
         measured, undisturbed = report.time_entries(change.time).values()
         size = f"time {measured}, from {before or 0} to {after or 0} {unit}"
@@ -90,19 +90,11 @@ def _found(change: Change) -> dict[str, str]:
             (change.row.metric_title or "metric", accuracy.metric, 1, "+.3g", ""),
             ("agreement", accuracy.agreement, 100, "+.1f", " pt"),
         ):
-            if moved and (sign := _sign(moved, 0)):
+            if moved and (sign := report.shown_sign(moved)):
                 by = moved.times(factor)
                 size = f"{name} {by.value:{form}}{unit} ({by.low:{form}} to {by.high:{form}})"
                 found[f"{'higher' if sign > 0 else 'lower'} in {name}"] = size
     return found
-
-
-def _sign(change: Estimate, unchanged: float) -> int:
-    """The side on which the whole interval lies, by more than rounding, or else 0."""
-    low, high = change.interval or (unchanged, unchanged)
-    if low > unchanged + 1e-6:
-        return 1
-    return -1 if high < unchanged - 1e-6 else 0
 
 
 def _line(change: Change) -> Line:

@@ -1,12 +1,10 @@
 """The machine, the versions, and the command that repeats each run."""
 
-import shlex
-
 from infer_bench.analysis.result import Result
-from infer_bench.config.request import as_arguments, as_command
+from infer_bench.config.request import as_command
 from infer_bench.core.grouping import grouped
 from infer_bench.reporting.document import Facts, Section
-from infer_bench.reporting.next_step import replaced_limits
+from infer_bench.reporting.next_step import replaced_limits, report_command
 from infer_bench.reporting.scope import Scope, run_name
 from infer_bench.reporting.text import counted
 
@@ -48,5 +46,5 @@ def _command(result: Result) -> str:
     header, replaced = result.run.header, replaced_limits(result)
     if not replaced or header.command in _TAKE_LIMITS:
         return as_command(header.command, header.request | replaced)
-    judging = shlex.join(["infer-bench", "report", run_name(result), *as_arguments(replaced)])
+    judging = report_command(run_name(result), replaced)
     return f"{as_command(header.command, header.request)}\n{judging}"
