@@ -19,7 +19,7 @@ def paragraph(text: str, indent: str = "") -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}s" if count > 1 else f"{count} {noun}"
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def listed(words: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ import pytest
 
 from infer_bench.reporting import terminal
 from infer_bench.reporting.document import Facts, Fit, Line, Section, Table, listing, prose
+from infer_bench.reporting.text import counted
 
 
 def lines_of(*entries, fit=None):
@@ -40,3 +41,7 @@ def test_a_section_with_nothing_in_it_is_left_out():
 def test_a_command_stays_on_one_line():
     command = "infer-bench sweep" + " --model x" * 20
     assert terminal.render([Section("", [Facts("", command=command)])]) == f"  {command}"
+
+
+def test_only_a_count_of_one_is_singular():
+    assert [counted(n, "cell") for n in range(3)] == ["0 cells", "1 cell", "2 cells"]

@@ -4,7 +4,7 @@ from infer_bench.commands.sweep.dry_run import CellState, Forecast
 from infer_bench.core.cell import Cell
 from infer_bench.reporting.document import Bullets, Line, Section, Table, prose
 from infer_bench.reporting.progress import duration
-from infer_bench.reporting.text import megabytes
+from infer_bench.reporting.text import counted, megabytes
 
 
 def sections(forecast: Forecast) -> list[Section]:
@@ -18,7 +18,7 @@ def sections(forecast: Forecast) -> list[Section]:
     build_s, disk_mb = sum(step.seconds for step in steps), sum(step.disk_mb for step in steps)
     building = f"about {duration(build_s)} and {megabytes(disk_mb)} of disk to build"
     total = (
-        f"{len(cells)} cells: {building if steps else 'nothing to build'}, and about "
+        f"{counted(len(cells), 'cell')}: {building if steps else 'nothing to build'}, and about "
         f"{duration(forecast.measuring_s)} to measure. These are rough; nothing was written."
     )
     return [

@@ -72,6 +72,9 @@ def _ms_an_item(row: Row) -> Estimate:
     return row.items_a_second.rate(1000)
 
 
+_MS_AN_ITEM = Measure("ms an item", _ms_an_item, less_is_better=True)
+
+
 def section(scope: Scope) -> Section:
     charts, joined = [], set()
     for groups in _on_the_same_data(scope):
@@ -143,7 +146,7 @@ def _of_rivals(scope: Scope, group: Group) -> Chart | None:
 def _of_models(scope: Scope, groups: Sequence[Group]) -> Chart | None:
     """The models that were scored alike, with each rival at its best settings."""
     group, goal = groups[0], groups[0].result.goal
-    time = LATENCY if goal.objective == "latency" else Measure("ms an item", _ms_an_item)
+    time = LATENCY if goal.objective == "latency" else _MS_AN_ITEM
 
     def rank(row: Row) -> tuple[bool, bool, bool, float]:
         return not row.chosen, not row.is_ok, bool(row.ruled_out), time.of(row).value

@@ -215,6 +215,13 @@ def test_any_text_comes_through_markdown_unchanged(text):
     assert (item.text, len(item)) == (" ".join(text.split()), 0)
 
 
+def test_a_run_whose_name_begins_with_a_dash_is_no_flag_in_the_command_that_judges_it(tmp_path):
+    run = report_runs.write(tmp_path / "-old", PAIR)
+    run.header = replace(run.header, command="explain")
+    [facts] = provenance.section(Scope([results.read(run, {"max-p50-ms": "5"})])).parts
+    assert facts.command.splitlines()[1] == "infer-bench report ./-old --max-p50-ms=5"
+
+
 def test_the_command_that_repeats_a_run_survives_a_shell_and_markdown(tmp_path):
     request = {"model": ["my net.onnx", "$(x)"], "data": "```\n</details>"}
     result = results.read(report_runs.write(tmp_path, PAIR, request=request))
