@@ -19,9 +19,11 @@ def model_title(row: Row, marks_untrained: bool = True) -> str:
     return f"{name} at {row.rate:g} a second" if row.rate else name
 
 
-def settings(row: Row) -> str:
-    text = f"batch {row.batch}, {counted(row.threads, 'thread')}"
-    return f"{text}, {row.concurrency} at once" if row.concurrency else text
+def settings(row: Row, but: str = "") -> str:
+    words = {"batch": f"batch {row.batch}", "threads": counted(row.threads, "thread")}
+    if row.concurrency:
+        words["concurrency"] = f"{row.concurrency} at once"
+    return ", ".join(text for axis, text in words.items() if axis != but)
 
 
 def title(row: Row) -> str:
@@ -40,6 +42,13 @@ def reference_name(row: Row) -> str:
 def is_unchanged(row: Row, score: Score) -> bool:
     """An exact cell's change is known without an interval."""
     return row.exact and score.figure(score.value) == score.figure(score.reference)
+
+
+def against_the_reference(score: Score) -> str:
+    return (
+        f"Its {score.title} is {score.figure(score.value)} against the reference's "
+        f"{score.figure(score.reference)}, a change of {score.change_text()}."
+    )
 
 
 def remarks(row: Row) -> Iterator[str]:
