@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from infer_bench.api.objects.sources import is_torch
-from infer_bench.api.objects.values import Label, MultiHot
+from infer_bench.api.objects.values import Label, is_multi_hot
 from infer_bench.data.arrays import LABEL_KEYS
 from infer_bench.data.classes import ClassNames
 from infer_bench.tasks.class_matching import match_classes
@@ -36,8 +36,8 @@ def as_written(labels: list[Label], own: Sequence[str], given: Sequence[str]) ->
 
     A number is an output's position, unless it indexes `own` and those can be found by name.
     """
-    if all(isinstance(label, MultiHot) and len(label.classes) == 1 for label in labels):
-        labels = [label.classes[0] for label in labels if isinstance(label, MultiHot)]
+    if all(is_multi_hot(label) and label.sum() == 1 for label in labels):
+        labels = [int(label.argmax()) for label in labels if is_multi_hot(label)]
     by_name = len(ClassNames(given).lacking(own)) < len(own) if given else are_wordnet_ids(own)
     names = own if by_name else given or own
     numbers = [label for label in labels if isinstance(label, int) and 0 <= label < len(names)]

@@ -9,12 +9,12 @@ import numpy as np
 
 from infer_bench.api.objects.values import (
     Label,
-    MultiHot,
     UnusableData,
     as_array,
     as_file_or_text,
     as_label,
     is_array,
+    is_multi_hot,
     is_picture,
     is_picture_or_text,
     size_of,
@@ -92,11 +92,7 @@ class Splitter:
             )
         arrays = {name: as_array(value) for name, value in inputs.items()}
         array = next(iter(arrays.values()))
-        if (
-            isinstance(label, MultiHot)
-            and array.shape == (label.width,)
-            and array.dtype.kind != "f"
-        ):
+        if is_multi_hot(label) and array.shape == label.shape and array.dtype.kind != "f":
             raise UnusableData(
                 "its last part could be a label, or an input such as a mask. Give dicts, by input "
                 "name and with `label`"

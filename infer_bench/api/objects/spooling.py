@@ -10,12 +10,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from infer_bench.api.objects import class_names, writers
 from infer_bench.api.objects.samples import Forward, Sample, Splitter
 from infer_bench.api.objects.sources import Source, source_of
-from infer_bench.api.objects.values import Label, MultiHot, UnusableData, as_label
+from infer_bench.api.objects.values import Label, UnusableData, as_label, is_multi_hot
 from infer_bench.core.errors import UsageError
-from infer_bench.data.collection import Quantities, Unreadable
+from infer_bench.data.collection import Unreadable
 from infer_bench.data.inputs import MOST_FOR_CALIBRATION
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import MODELS, Cache
@@ -94,7 +96,7 @@ class Spooler:
         if len({*map(_label_kind, labels)}) > 1:  # in calibration data, which does without
             labels = [None] * len(labels)
         own = class_names.names_of(source.dataset) if given is None else []
-        own = own if isinstance(labels[0], int | MultiHot) else []
+        own = own if isinstance(labels[0], int) or is_multi_hot(labels[0]) else []
         with writing(scratch):
             writer.finish(class_names.as_written(labels, own, self.classes))
         table = scratch / writers.LABELS_FILE
@@ -173,8 +175,6 @@ def _check_alike(sample: Sample, first: Sample, labels_too: bool) -> None:
 
 
 def _label_kind(label: Label) -> str:
-    if isinstance(label, MultiHot):  # or numbers to predict that happen to be 0 and 1
-        return f"a row of {label.width} values"
-    if isinstance(label, Quantities):
-        return f"a row of {len(label.values)} values"
+    if isinstance(label, np.ndarray):  # numbers to predict may happen to be 0 and 1
+        return f"a row of {len(label)} values"
     return "no label" if label is None else f"a {'name' if isinstance(label, str) else 'number'}"

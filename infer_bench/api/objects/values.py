@@ -3,13 +3,11 @@
 import contextlib
 import os
 import sys
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
-from infer_bench.data.collection import Quantities
 from infer_bench.data.folders import IMAGE_SUFFIXES
 
 
@@ -17,15 +15,12 @@ class UnusableData(Exception):
     """The data cannot be read, or could be read in two ways. The caller says which data."""
 
 
-@dataclass(frozen=True)
-class MultiHot:
-    """A label that has a 0 or a 1 for each class."""
-
-    width: int
-    classes: tuple[int, ...]
+# An array is a row: bytes with a 0 or a 1 for each class, or floats to predict.
+Label = int | float | str | np.ndarray | None
 
 
-Label = int | float | str | MultiHot | Quantities | None
+def is_multi_hot(label: Label) -> TypeGuard[np.ndarray]:
+    return isinstance(label, np.ndarray) and label.dtype == np.uint8
 
 
 def is_array(value: Any) -> bool:
@@ -77,9 +72,9 @@ def as_label(value: Any) -> Label:
         if array.ndim == 0:
             return int(array) if float(array).is_integer() else float(array)
         if array.ndim == 1 and np.isin(array, (0, 1)).all():
-            return MultiHot(len(array), tuple(np.flatnonzero(array).tolist()))
+            return array.astype(np.uint8)
         if array.ndim == 1 and array.dtype.kind == "f":
-            return Quantities(tuple(array.tolist()))
+            return array.astype(np.float64)
         what = f"an array of {size_of(array)}"
     raise UnusableData(
         f"its label is {what}, which is no class. Give numbers, a name, or a 0 or 1 for "

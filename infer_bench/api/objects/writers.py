@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from infer_bench.api.objects.values import Label, MultiHot, UnusableData, is_picture, size_of
-from infer_bench.data.collection import Quantities
+from infer_bench.api.objects.values import Label, UnusableData, is_multi_hot, is_picture, size_of
 
 LABELS_FILE = "labels.csv"
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
@@ -78,7 +77,7 @@ class Arrays(Writer):
                 raw.unlink()
             if labels[0] is not None:
                 with archive.open(zipfile.ZipInfo("labels.npy"), "w", force_zip64=True) as entry:
-                    np.lib.format.write_array(entry, np.array([*map(_as_row, labels)]))
+                    np.lib.format.write_array(entry, np.array(labels))
 
 
 class Pictures(Writer):
@@ -108,15 +107,13 @@ class Pictures(Writer):
         first = labels[0]
         if first is None:
             return
-        if isinstance(first, Quantities):
+        if isinstance(first, np.ndarray) and not is_multi_hot(first):
             raise UnusableData("a picture can have one number to predict. For several, give arrays")
         with (self.folder / LABELS_FILE).open("w", encoding="utf-8", newline="") as stream:
             table = csv.writer(stream)
-            table.writerow(
-                ["file", *(range(first.width) if isinstance(first, MultiHot) else ["label"])]
-            )
+            table.writerow(["file", *(range(len(first)) if is_multi_hot(first) else ["label"])])
             for name, label in zip(self._names, labels, strict=True):
-                table.writerow([name, *np.ravel(_as_row(label)).tolist()])
+                table.writerow([name, *np.array(label).ravel().tolist()])
 
 
 class Texts(Writer):
@@ -127,7 +124,7 @@ class Texts(Writer):
         self._append(self._DRAFT, json.dumps(inputs).encode() + b"\n")
 
     def finish(self, labels: Sequence[Label]) -> None:
-        if isinstance(labels[0], MultiHot | Quantities):
+        if isinstance(labels[0], np.ndarray):
             raise UnusableData(
                 "a text can have one label only. Give a number or a name as its label"
             )
@@ -137,13 +134,3 @@ class Texts(Writer):
                 row = {"text": json.loads(text)} | ({} if label is None else {"label": label})
                 stream.write(json.dumps(row).encode() + b"\n")
         draft.unlink()
-
-
-def _as_row(label: Label) -> Any:
-    if isinstance(label, Quantities):
-        return label.values
-    if not isinstance(label, MultiHot):
-        return label
-    row = np.zeros(label.width, np.uint8)
-    row[list(label.classes)] = 1
-    return row
