@@ -92,7 +92,7 @@ def examples_from(spooled: Spooled, values: Mapping[str, Any]) -> Any:
             inputs = _preprocessed(preprocess, picture.convert("RGB"))
         elif preprocess:
             return None
-        elif len(spooled.picture_sizes) == 1 or values.get("size") or values.get("shape"):
+        elif values.get("size") or values.get("shape") or spooling.has_one_picture_size(spooled):
             channels = 1 if picture.mode in ("1", "L", "I;16") else 3
             inputs = {FIRST: np.zeros((channels, picture.height, picture.width), np.float32)}
         else:

@@ -34,7 +34,6 @@ class Spooled:
     source: Source
     first: Sample
     own_classes: list[str]  # of its Dataset, if its labels are numbers
-    picture_sizes: set[tuple[int, int]]  # up to two of them
     stopped_early: bool
 
 
@@ -50,14 +49,11 @@ class Spooler:
         self.progress.step(f"reading {flag}")
         with self.cache.scratch() as scratch:
             try:
-                found = self._read(flag, data, labels, scratch)
+                return self._spool(flag, data, labels, scratch)
             except UnusableData as error:
                 raise UsageError(f"{flag}: {error}") from None
-            folder = self._store(flag, scratch)
-        labels_file = found.labels_file and folder / found.labels_file.name
-        return replace(found, path=folder / found.path.name, labels_file=labels_file)
 
-    def _read(self, flag: str, data: Any, given: Iterable[Any] | None, scratch: Path) -> Spooled:
+    def _spool(self, flag: str, data: Any, given: Iterable[Any] | None, scratch: Path) -> Spooled:
         most = MOST_FOR_CALIBRATION if flag == "calib" else None  # no more would be used
         source = source_of(data, most)
         splitter = Splitter(self.forward, source.batched, self.batched, needs_labels=not most)
@@ -65,7 +61,6 @@ class Spooler:
         if given is not None:
             samples = _with_labels(samples, given, source)
         labels: list[Label] = []
-        sizes: set[tuple[int, int]] = set()
         writer = first = None
         stopped_early = False
         try:
@@ -78,8 +73,6 @@ class Spooler:
                 with writing(scratch):
                     writer.add(sample.inputs)
                 labels.append(sample.label)
-                if len(sizes) < 2 and isinstance(writer, writers.Pictures):
-                    sizes |= _size_of(sample)
                 if not source.has_length and (len(labels) > MOST_ITEMS or writer.size > MOST_BYTES):
                     raise UnusableData(
                         f"it has no length, and is past the limit of {MOST_ITEMS:,} samples or "
@@ -99,9 +92,10 @@ class Spooler:
         own = own if isinstance(labels[0], int) or is_multi_hot(labels[0]) else []
         with writing(scratch):
             writer.finish(class_names.as_written(labels, own, self.classes))
-        table = scratch / writers.LABELS_FILE
+        folder = self._store(flag, scratch)
+        table = folder / writers.LABELS_FILE
         listed = table if table.exists() else None
-        return Spooled(scratch / writer.name, listed, source, first, own, sizes, stopped_early)
+        return Spooled(folder / writer.name, listed, source, first, own, stopped_early)
 
     def _store(self, flag: str, scratch: Path) -> Path:
         hasher = hashlib.sha256()
@@ -133,15 +127,15 @@ def picture_of(sample: Sample) -> Any:
         raise UsageError(f"{sample.inputs} cannot be read ({error}). Leave it out") from error
 
 
-def _size_of(sample: Sample) -> set[tuple[int, int]]:
-    """The set is empty for an unreadable file, which the sweep names and leaves out."""
-    if not isinstance(sample.inputs, Path):
-        return {sample.inputs.size}
+def has_one_picture_size(spooled: Spooled) -> bool:
+    """An unreadable file does not count, since the sweep names it and leaves it out."""
     from infer_bench.standalone import picture_input
 
-    with contextlib.suppress(Exception), picture_input.opened(sample.inputs) as picture:
-        return {picture.size}
-    return set()
+    sizes = set()
+    for file in spooled.path.iterdir():
+        with contextlib.suppress(Exception), picture_input.opened(file) as picture:
+            sizes.add(picture.size)
+    return len(sizes) == 1
 
 
 def _with_labels(
