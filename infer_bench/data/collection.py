@@ -27,16 +27,17 @@ class Unreadable(Exception):
 
 @dataclass(frozen=True)
 class Annotations:
-    """`read` gives an item's target, or None if it has no labels.
+    """The labels of all items. `read` gives an item's target, or None if it has none.
 
     Detection: rows of x1, y1, x2, y2 in shares of the upright picture, class, and 1 for a crowd.
     Segmentation: each pixel's class. Multi-label: the item's classes. Regression: its numbers.
     """
 
-    kind: TaskKind
-    read: Callable[[int], np.ndarray | None]
+    kind: TaskKind | None = None  # None if there are no labels
+    read: Callable[[int], np.ndarray | None] = lambda index: None
     classes: tuple[str, ...] = ()
     class_ids: tuple[int, ...] = ()  # COCO's category ids
+    indices: np.ndarray | None = None  # a classification has these in place of targets
 
 
 @dataclass

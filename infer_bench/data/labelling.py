@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,53 +24,41 @@ _BETWEEN_LABELS = (r"\s*[;|]\s*", None, r"\s*[;|,]\s*", r"[;|,\s]+")
 _Written = list[tuple[str, ...] | None]
 
 
-@dataclass(frozen=True)
-class Labelling:
-    indices: np.ndarray  # each item's one class, or UNLABELLED
-    kind: TaskKind | None = None
-    classes: tuple[str, ...] = ()
-    annotations: Annotations | None = None
-
-
-def label(selection: Selection, spec: DataSpec, model: Manifest, calibrating: bool) -> Labelling:
+def label(selection: Selection, spec: DataSpec, model: Manifest, calibrating: bool) -> Annotations:
     """Notes go to the collection. Calibration needs no labels, so their faults are ignored."""
     collection = selection.collection
-    nothing = Labelling(np.full(len(collection.names), UNLABELLED))
-    if annotations := collection.annotations:
-        if model.untrained:
-            return nothing
-        return Labelling(nothing.indices, annotations.kind, annotations.classes, annotations)
+    if collection.annotations:
+        return Annotations() if model.untrained else collection.annotations
     try:
-        return _classes(selection, spec, model, [] if calibrating else collection.notes) or nothing
+        return _classes(selection, spec, model, [] if calibrating else collection.notes)
     except ClassMismatch as error:
         if not calibrating and not model.training_mode:  # that has a note of its own
             collection.notes.append(f"no accuracy, only drift: {error}")
     except UsageError:
         if not calibrating:
             raise
-    return nothing
+    return Annotations()
 
 
-def labels_seen(selection: Selection, labelling: Labelling) -> tuple[str, ...] | None:
+def labels_seen(selection: Selection, annotations: Annotations) -> tuple[str, ...] | None:
     """The names of the classes that the selected items have, or None if they are not known."""
-    annotations, written = labelling.annotations, selection.collection.labels
-    if annotations and labelling.classes:
+    written = selection.collection.labels
+    if not annotations.kind:  # as when they are too few to be matched to the model's classes
+        labels = [written[index] for index in selection.indices] if written else []
+        return tuple(sorted({label for label in labels if isinstance(label, str)})) or None
+    if annotations.indices is None:
         targets = (annotations.read(index) for index in selection.indices)
         boxes = annotations.kind == TaskKind.DETECTION
         found = [np.unique(t[:, 4] if boxes else t) for t in targets if t is not None]
         indices = {int(each) for classes in found for each in classes}
-    elif labelling.classes:
-        indices = set(labelling.indices[selection.indices].tolist())
-    else:  # as when they are too few to be matched to the model's classes
-        labels = [written[index] for index in selection.indices] if written else []
-        names = {label for label in labels if isinstance(label, str)}
-        return tuple(sorted(names)) if names and not annotations else None
-    return tuple(name for n, name in enumerate(labelling.classes) if n in indices) or None
+    else:
+        indices = set(annotations.indices[selection.indices].tolist())
+    return tuple(name for n, name in enumerate(annotations.classes) if n in indices) or None
 
 
 def _classes(
     selection: Selection, spec: DataSpec, model: Manifest, notes: list[str]
-) -> Labelling | None:
+) -> Annotations:
     collection, own = selection.collection, selection.origin == "user"
     labels, known = collection.labels, model.labels
     if spec.labels and own and not is_annotations(spec.labels) and not selection.apart:
@@ -80,14 +67,14 @@ def _classes(
         notes += table.notes
     output = model.class_output
     if not labels or model.untrained:
-        return None
+        return Annotations()
     if not output and model.random_outputs:
         raise ClassMismatch("the model does not give one answer for each input")
     may_be_quantities = own and not spec.classes and not spec.several_labels
     if may_be_quantities and (
         targets := regression.targets_of(labels, collection.names, model, spec.quantities)
     ):
-        return Labelling(np.full(len(labels), UNLABELLED), targets.kind, annotations=targets)
+        return targets
     if not output:
         raise ClassMismatch("the model's output is not class scores")
     class_list = spec.classes if own else None
@@ -136,7 +123,7 @@ def _classes(
     if bare := [collection.names[i] for i in selection.indices if not written[i]]:
         notes.append(f"{len(bare)} items have no label, and count for drift only: {some_of(bare)}")
     indices = np.array([positions[each[0]] if each else UNLABELLED for each in written])
-    return Labelling(indices, TaskKind.CLASSIFICATION, tuple(names))
+    return Annotations(TaskKind.CLASSIFICATION, classes=tuple(names), indices=indices)
 
 
 def _refuse_stray_labels(odd: list[int], written: _Written, names: Sequence[str]) -> None:
@@ -150,13 +137,12 @@ def _refuse_stray_labels(odd: list[int], written: _Written, names: Sequence[str]
         )
 
 
-def _several(written: _Written, positions: dict[str, int], names: tuple[str, ...]) -> Labelling:
+def _several(written: _Written, positions: dict[str, int], names: tuple[str, ...]) -> Annotations:
     def read(index: int) -> np.ndarray | None:
         each = written[index]
         return None if each is None else np.unique(np.array([positions[n] for n in each], "i4"))
 
-    annotations = Annotations(TaskKind.MULTI_LABEL, read, names)
-    return Labelling(np.full(len(written), UNLABELLED), annotations.kind, names, annotations)
+    return Annotations(TaskKind.MULTI_LABEL, read, names)
 
 
 def _split(label: Label, between: str | None) -> tuple[str, ...] | None:

@@ -26,6 +26,7 @@ from infer_bench.data.inputs import (
     FINGERPRINTS_FILE,
     KEYS_FILE,
     LOADED_FILE,
+    UNLABELLED,
     Extras,
     Sample,
     fingerprint,
@@ -61,14 +62,15 @@ def prepare(
     selection = select(spec, model, part)
     collection = selection.collection
     notes, has_pictures = collection.notes, collection.kind == PICTURES
-    labelling = label(selection, spec, model, calibrating=part == CALIBRATION)
-    labels, annotations = labelling.indices, labelling.annotations
+    annotations = label(selection, spec, model, calibrating=part == CALIBRATION)
+    unlabelled = np.full(len(collection.names), UNLABELLED)
+    labels = unlabelled if annotations.indices is None else annotations.indices
     function = spec.preprocess if has_pictures else None
     fingerprints = np.fromiter(_fingerprints(selection), np.uint64, len(selection.indices))
     identity = hashlib.sha256(fingerprints.tobytes() + labels[selection.indices].tobytes())
     for index in selection.indices:
         identity.update(collection.names[index].encode(errors="replace"))
-        if annotations and (target := annotations.read(index)) is not None:
+        if (target := annotations.read(index)) is not None:
             heartbeat()
             identity.update(repr(target.shape).encode() + target.tobytes())
     encoder = texts.encoder_of(model, exported) if collection.kind == TEXTS and exported else None
@@ -135,20 +137,21 @@ def prepare(
     if prepared.unreadable:
         count = len(prepared.unreadable)
         notes.append(f"{count} unreadable {part} images left out: {some_of(prepared.unreadable)}")
-    if annotations and (bare := prepared.count - prepared.labelled) and part != CALIBRATION:
+    bare = prepared.count - prepared.labelled
+    if bare and annotations.kind not in (None, TaskKind.CLASSIFICATION) and part != CALIBRATION:
         notes.append(f"{bare} of {prepared.count} items have no labels, and count for drift only")
     prepared = replace(
         prepared,
         notes=(*notes, *prepared.notes),
-        kind=labelling.kind if prepared.labelled else None,
-        classes=labelling.classes,
-        class_ids=annotations.class_ids if annotations else (),
+        kind=annotations.kind if prepared.labelled else None,
+        classes=annotations.classes,
+        class_ids=annotations.class_ids,
         folder=str(collection.folder.absolute()) if collection.folder else None,
         bit_depth=spec.bit_depth,
         preprocessed_by="function" if function else "flags" if has_pictures else "user",
         guesses=collection.guesses,
         unread_texts=collection.unread_texts,
-        labels_seen=labels_seen(selection, labelling) if part == CALIBRATION else None,
+        labels_seen=labels_seen(selection, annotations) if part == CALIBRATION else None,
     )
     return replace(artifact, details=prepared)
 
@@ -186,9 +189,9 @@ def _frame(size: _Size, model: Manifest) -> tuple[int, ...]:
     return *size, *placement(size, model.picture_size, model.preprocess)
 
 
-def _target(annotations: Annotations | None, index: int, size: _Size) -> np.ndarray | None:
-    target = annotations.read(index) if annotations else None
-    if annotations and annotations.kind == TaskKind.DETECTION and target is not None and size:
+def _target(annotations: Annotations, index: int, size: _Size) -> np.ndarray | None:
+    target = annotations.read(index)
+    if annotations.kind == TaskKind.DETECTION and target is not None and size:
         target[:, :4] *= np.tile(size, 2)
     return target
 

@@ -184,7 +184,7 @@ def test_several_inputs_follow_the_modules_forward():
 @pytest.mark.parametrize("inputs", [X[:3], PICTURES[:3]], ids=["arrays", "pictures"])
 def test_several_labels_for_an_item(inputs):
     ticks = np.array([[1, 0, 1], [0, 0, 0], [0, 1, 0]])
-    annotations = read_back(handed(data=(inputs, ticks)).given)[1].annotations
+    annotations = read_back(handed(data=(inputs, ticks)).given)[1]
     assert [annotations.read(n).tolist() for n in range(3)] == [[0, 2], [], [1]]
 
 
