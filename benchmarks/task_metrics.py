@@ -15,7 +15,7 @@ from sklearn.metrics import jaccard_score
 
 from infer_bench.core.manifest import Input, Manifest, Output, Preprocess
 from infer_bench.core.task import Task, TaskKind
-from infer_bench.data.inputs import Extras, Inputs, write_inputs
+from infer_bench.data.inputs import Inputs, write_frames, write_inputs, write_targets
 from infer_bench.tasks.scorers import scorer_for
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -31,10 +31,8 @@ random = np.random.default_rng(0)
 
 
 def stored(folder: Path, targets: list[np.ndarray]) -> Inputs:
-    extras = Extras(folder)
-    for target in targets:
-        extras.add((SIDE, SIDE, 0, 0, SIDE, SIDE), target)
-    extras.close()
+    write_frames(folder, [(SIDE, SIDE, 0, 0, SIDE, SIDE)] * len(targets))
+    write_targets(folder, targets)
     write_inputs(folder, (), ((str(n), -1, {}) for n in range(len(targets))))
     return Inputs(folder, ())
 

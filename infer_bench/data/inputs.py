@@ -5,14 +5,13 @@ on reading, which takes a quarter of the disk. Reads are plain reads, since mapp
 towards a worker's memory.
 """
 
-import array
 import contextlib
 import hashlib
 import io
 import json
 import math
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -221,32 +220,24 @@ def write_inputs(
     return stored
 
 
-class Extras:
-    """A writer of what `write_inputs` leaves out: each item's picture size, boxes or mask."""
+def write_frames(folder: Path, frames: Sequence[Sequence[int]]) -> None:
+    """A frame is a picture's size, and then its placement."""
+    np.save(folder / _FRAMES_FILE, np.array(frames, np.int32))
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._frames = array.array("i")
-        self._archive: zipfile.ZipFile | None = None
-        self.targets = self._count = 0
 
-    def add(self, frame: Sequence[int], target: np.ndarray | None) -> None:
-        """`frame` is a picture's size and then its placement, and is empty for other items."""
-        self._frames.extend(frame)
-        if target is not None:
-            self._archive = self._archive or zipfile.ZipFile(self._folder / _TARGETS_FILE, "w")
-            entry = zipfile.ZipInfo(f"{self._count}.npy")  # undated, so that the hash repeats
-            entry.compress_type = zipfile.ZIP_DEFLATED
-            with self._archive.open(entry, "w") as stream:
-                np.lib.format.write_array(stream, target, allow_pickle=False)
-            self.targets += 1
-        self._count += 1
-
-    def close(self) -> None:
-        if self._archive:
-            self._archive.close()
-        if self._frames:
-            np.save(self._folder / _FRAMES_FILE, np.array(self._frames).reshape(self._count, -1))
+def write_targets(folder: Path, targets: Iterable[np.ndarray | None]) -> int:
+    """Store the target of each item that has one, and return their number."""
+    with zipfile.ZipFile(folder / _TARGETS_FILE, "w") as archive:
+        for index, target in enumerate(targets):
+            if target is not None:
+                heartbeat()
+                entry = zipfile.ZipInfo(f"{index}.npy")  # undated, so that the hash repeats
+                entry.compress_type = zipfile.ZIP_DEFLATED
+                with archive.open(entry, "w") as stream:
+                    np.lib.format.write_array(stream, target, allow_pickle=False)
+    if not archive.filelist:
+        (folder / _TARGETS_FILE).unlink()
+    return len(archive.filelist)
 
 
 def set_labels_aside(folder: Path) -> None:

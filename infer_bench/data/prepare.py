@@ -1,6 +1,5 @@
 """The worker task that preprocesses one part of a data set into the cache, once."""
 
-import contextlib
 import hashlib
 import math
 import shutil
@@ -27,12 +26,13 @@ from infer_bench.data.inputs import (
     KEYS_FILE,
     LOADED_FILE,
     UNLABELLED,
-    Extras,
     Sample,
     fingerprint,
     loaded_for,
     set_labels_aside,
+    write_frames,
     write_inputs,
+    write_targets,
 )
 from infer_bench.data.labelling import label, labels_seen
 from infer_bench.data.selection import Selection, select
@@ -46,7 +46,7 @@ from infer_bench.workers.loaded_files import Watch
 from infer_bench.workers.server import heartbeat
 
 _REVISION = 3  # of what the same files and settings turn into
-_Size = tuple[int, int] | None  # of an item that is a picture
+_Size = tuple[int, int] | tuple[()]  # empty for an item that is no picture
 
 
 def prepare(
@@ -78,7 +78,7 @@ def prepare(
     if function:
         # Its source file may not be all that it depends on, so its first results count too.
         identity.update(user_files.source_text(function))
-        for _, _, sample in _samples(replace(selection, indices=selection.indices[:2]), convert):
+        for *_, sample in _samples(replace(selection, indices=selection.indices[:2]), convert, []):
             identity.update(b"".join(array.tobytes() for array in sample.values()))
     image = model.image_input if has_pictures and not function else None
 
@@ -89,30 +89,30 @@ def prepare(
     def make(folder: Path) -> Prepared:
         _check_space(folder, len(selection.indices), model.inputs, image)
         unreadable: list[str] = []
-        readable: list[int] = []
-        extras = Extras(folder)
+        sizes: dict[int, _Size] = {}  # of the readable items, by index
 
         def items() -> Iterator[tuple[str, int, Sample]]:
             for index, size, sample in _samples(selection, convert, unreadable):
-                readable.append(index)
-                extras.add(_frame(size, model), _target(annotations, index, size))
+                sizes[index] = size
                 yield collection.names[index], labels[index], sample
 
         pixels_input = image.name if image else None
-        with contextlib.closing(extras):
-            stored = write_inputs(folder, model.inputs, items(), pixels_input, model.preprocess)
+        stored = write_inputs(folder, model.inputs, items(), pixels_input, model.preprocess)
         if not len(stored):
             raise UsageError(f"no {part} image can be read: {some_of(unreadable)}")
+        if has_pictures:
+            write_frames(folder, [_frame(size, model) for size in sizes.values()])
+        targets = write_targets(folder, (_target(annotations, *each) for each in sizes.items()))
         np.save(folder / FINGERPRINTS_FILE, fingerprints)
         if unreadable:
-            np.save(folder / KEYS_FILE, fingerprints[np.isin(selection.indices, readable)])
+            np.save(folder / KEYS_FILE, fingerprints[np.isin(selection.indices, [*sizes])])
         if part == CALIBRATION:
             set_labels_aside(folder)
         else:
-            size = collection.read(readable[0]).size if function else None
+            size = next(iter(sizes.values())) if function else None
             has_function = bool(spec.preprocess)
             self_test_inputs.write(folder, model, exported, has_function, size, for_self_test)
-        labelled = extras.targets or int((stored >= 0).sum())
+        labelled = targets or int((stored >= 0).sum())
         lengths = []
         if encoder and part != CALIBRATION:
             lengths.append(texts.length_note(encoder, map(collection.read, selection.indices)))
@@ -185,7 +185,7 @@ def _cached(
 
 def _frame(size: _Size, model: Manifest) -> tuple[int, ...]:
     if not size or not model.image_input:
-        return size or ()
+        return size
     return *size, *placement(size, model.picture_size, model.preprocess)
 
 
@@ -204,7 +204,7 @@ def _fingerprints(selection: Selection) -> Iterator[int]:
 
 
 def _samples(
-    selection: Selection, convert: Convert, unreadable: list[str] | None = None
+    selection: Selection, convert: Convert, unreadable: list[str]
 ) -> Iterator[tuple[int, _Size, Sample]]:
     collection = selection.collection
     for done, index in enumerate(selection.indices):
@@ -213,10 +213,9 @@ def _samples(
         name = collection.names[index]
         try:
             item = collection.read(index)
-            yield index, item.size if collection.kind == PICTURES else None, convert(name, item)
+            yield index, item.size if collection.kind == PICTURES else (), convert(name, item)
         except Unreadable as error:
-            if unreadable is not None:
-                unreadable.append(f"{name} ({error})")
+            unreadable.append(f"{name} ({error})")
 
 
 def _converter(

@@ -20,7 +20,7 @@ from infer_bench.core.errors import UsageError
 from infer_bench.core.items import Items, pack, pack_names
 from infer_bench.core.manifest import Output
 from infer_bench.core.task import Task, TaskKind
-from infer_bench.data.inputs import FINGERPRINTS_FILE, Extras, Inputs, write_inputs
+from infer_bench.data.inputs import FINGERPRINTS_FILE, Inputs, write_inputs, write_targets
 from infer_bench.data.outputs import append_call
 from infer_bench.harness.results import read
 from infer_bench.reporting import terminal
@@ -290,10 +290,7 @@ def scored(store, tmp_path):
         model = replace(runs.MANIFEST, outputs=(Output("y", "vector", 3),))
         write_inputs(folder, model.inputs, ((f"item{n}", -1, {"x": [0] * 4}) for n in taken))
         np.save(folder / FINGERPRINTS_FILE, np.array(taken, "u8"))
-        extras = Extras(folder)
-        for n in taken:
-            extras.add((), np.flatnonzero(TRUTH[n]))
-        extras.close()
+        write_targets(folder, (np.flatnonzero(TRUTH[n]) for n in taken))
         kind = TaskKind.EMBEDDING if name == "cosine" else TaskKind.MULTI_LABEL
         inputs, task = Inputs(folder, model.inputs), Task(kind, ("y",), name, CLASSES)
         files = folder / "reference", folder / "actual"
