@@ -4,7 +4,6 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -27,14 +26,6 @@ _SPLITS = {
     "test": r"(\w+_)?test(ing)?([_ -]?(set|data|images|\d{4}))?",
 }
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "__pycache__")
-
-
-@dataclass(frozen=True)
-class Splits:
-    """The prefix of each part's paths, in a folder that holds several splits."""
-
-    evaluated: str
-    training: str | None
 
 
 def walk(folder: Path) -> Iterator[str]:
@@ -71,10 +62,10 @@ def split_named(name: str) -> str | None:
     return next((s for s, names in _SPLITS.items() if re.fullmatch(names, name.lower())), None)
 
 
-def splits_of(path: Path, kind: str) -> Splits | None:
-    """A folder has splits only if it holds nothing else, since `train` may be a class."""
+def splits_of(path: Path, kind: str) -> dict[str, str]:
+    """The prefix of each split's paths. A folder with more in it has none: `train` is a class."""
     if not path.is_dir() or kind == "mnist":
-        return None
+        return {}
     suffixes = IMAGE_SUFFIXES if kind == "images" else ARRAY_SUFFIXES
     names = [name for name in walk(path) if name.lower().endswith(suffixes)]
     start = len(shared_prefix(names))
@@ -84,11 +75,9 @@ def splits_of(path: Path, kind: str) -> Splits | None:
         if kind == "images" and not slash:  # such as a preview beside the folders
             continue
         if not (split := split_named(first if slash else first.rpartition(".")[0])):
-            return None
+            return {}
         found.setdefault(split, name[:start] + first + slash)
-    if len(found) < 2:
-        return None
-    return Splits(found.get("val") or found["test"], found.get("train"))
+    return found if len(found) > 1 else {}
 
 
 def needs_a_tokenizer(flag: str, path: Path) -> UsageError:

@@ -51,8 +51,8 @@ def select(spec: DataSpec, model: Manifest, part: str) -> Selection:
         )
         return selection
     splits = splits_of(path, kind)
-    has_both = bool(splits.training) if splits else _has_training_part(path, kind)
-    within = ((calibrating and splits.training) or splits.evaluated) if splits else ""
+    has_both = "train" in splits or _has_training_part(path, kind)
+    within = (calibrating and splits.get("train")) or splits.get("val") or splits.get("test", "")
     apart = calibrating and (has_both or path != spec.data)
     if kind == "images":
         collection = open_pictures(path, spec.labels, calibrating, apart, within)
