@@ -169,17 +169,12 @@ class Data(TypedDict, total=False):
     """Class names, in the order of the model's outputs."""
 
 
-_CROP = "of the shorter side that a centre crop keeps, such as 0.875"
-_MEAN = "subtracted; one value, or one for each channel"
-_STD = "divided by; one value, or one for each channel"
-
-
 class Preprocessing(TypedDict, total=False):
     size: Annotated[Count, Flag("HxW", MODEL)]
     """The picture's size, where the model leaves it open."""
     resize: Annotated[Text, Flag("HOW", MODEL, choice(*RESIZES), help=", ".join(RESIZES))]
     """How a picture is fitted to the input, such as "crop", "letterbox" or "stretch"."""
-    crop: Annotated[Number, Flag("SHARE", MODEL, positive(float, 1), help=_CROP)]
+    crop: Annotated[Number, Flag("SHARE", MODEL, positive(float, 1))]
     """The share of the shorter side that a centre crop keeps, such as 0.875."""
     interpolation: Annotated[
         Text, Flag("HOW", MODEL, choice("nearest", "bilinear", "bicubic", "lanczos"))
@@ -187,9 +182,9 @@ class Preprocessing(TypedDict, total=False):
     """nearest, bilinear, bicubic or lanczos."""
     scale: Annotated[Number, Flag("N", MODEL, positive(float))]
     """The value of a white pixel before --mean and --std: 1 or 255."""
-    mean: Annotated[Numbers, Flag("M", MODEL, readers.per_channel, help=_MEAN)]
+    mean: Annotated[Numbers, Flag("M", MODEL, readers.per_channel)]
     """What is subtracted from pictures: one value, or one for each channel."""
-    std: Annotated[Numbers, Flag("S", MODEL, readers.per_channel, help=_STD)]
+    std: Annotated[Numbers, Flag("S", MODEL, readers.per_channel)]
     """What pictures are divided by: one value, or one for each channel."""
     bit_depth: Annotated[Count, Flag("N", MODEL, readers.bit_depth)]
     """The bits in use in 16-bit pictures, such as 12."""
@@ -262,13 +257,10 @@ class SpeedLimits(TypedDict, total=False):
     """The 99th percentile."""
 
 
-_AGREEMENT = "of answers that match the reference's, such as 0.98"
-
-
 class AccuracyLimits(TypedDict, total=False):
     max_top1_drop: Annotated[Number, Flag("1pt", SELECTION, readers.points)]
     """Loss of top-1 accuracy, in points; needs labels."""
-    min_agreement: Annotated[Number, Flag("SHARE", SELECTION, readers.agreement, help=_AGREEMENT)]
+    min_agreement: Annotated[Number, Flag("SHARE", SELECTION, readers.agreement)]
     """The least share of answers that match the reference's, such as 0.98."""
     max_metric_drop: Annotated[Number, Flag("N", SELECTION, readers.metric_drop)]
     """Loss in mAP, mIoU or --metric, or rise in MAE, such as 0.01."""

@@ -69,7 +69,7 @@ def test_flags_are_read_into_the_fields_that_they_name():
 def test_help_is_the_docstring_unless_the_flag_has_its_own():
     assert FLAGS["weights"].help == "a checkpoint for the model; no code in it is run"
     assert FLAGS["engine"].help.startswith("any that `infer-bench doctor` lists (default: torch")
-    assert FLAGS["mean"].help == "subtracted; one value, or one for each channel"
+    assert FLAGS["labels"].help.startswith("a CSV of file names and labels")
 
 
 @given(
