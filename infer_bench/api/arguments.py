@@ -12,7 +12,6 @@ from typing import Any
 from infer_bench.api.objects import intake
 from infer_bench.api.objects.samples import forward_of
 from infer_bench.api.signatures import by_flag
-from infer_bench.config.command_flags import Groups
 from infer_bench.config.flags import FLAGS, Given, role_of
 from infer_bench.config.request import normalise
 from infer_bench.config.source import MODULE_PREFIX, Source
@@ -34,10 +33,8 @@ class Flags:
 
 
 @contextlib.contextmanager
-def as_flags(
-    command: str, groups: Groups, model: Any, keywords: Mapping[str, Any]
-) -> Iterator[Flags]:
-    values = by_flag(command, groups, keywords, OWN_KEYWORDS)
+def as_flags(command: str, model: Any, keywords: Mapping[str, Any]) -> Iterator[Flags]:
+    values = by_flag(command, keywords, OWN_KEYWORDS)
     module, examples = model if isinstance(model, tuple) and len(model) == 2 else (model, None)
     if not hasattr(module, "state_dict"):
         module = examples = None

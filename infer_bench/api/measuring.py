@@ -20,10 +20,6 @@ from infer_bench.commands.sweep.workflow import SWEEP
 from infer_bench.commands.tune import report as tune_report
 from infer_bench.commands.tune.workflow import TUNE
 from infer_bench.config.command_flags import (
-    BUILD_GROUPS,
-    EXPLAIN_GROUPS,
-    SWEEP_GROUPS,
-    TUNE_GROUPS,
     BuildKeywords,
     ExplainKeywords,
     SweepKeywords,
@@ -41,7 +37,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-@takes(SweepKeywords, SWEEP_GROUPS)
+@takes(SweepKeywords)
 def sweep(model: Any = None, **keywords: Unpack[SweepKeywords]) -> Results:
     """Build, check and time every combination of engines, precisions and batch sizes.
 
@@ -49,43 +45,43 @@ def sweep(model: Any = None, **keywords: Unpack[SweepKeywords]) -> Results:
     Keywords are the flags of `infer-bench sweep`, with `_` for `-`; a list may be text.
     Raises UsageError for bad input, and InferBenchError if the work cannot be done.
     """
-    with as_flags("sweep", SWEEP_GROUPS, model, keywords) as flags:
+    with as_flags("sweep", model, keywords) as flags:
         fleet, request = dispatch(SWEEP, flags.given, flags.module)
     return _conclude(fleet, request, flags.notes)
 
 
-@takes(TuneKeywords, TUNE_GROUPS)
+@takes(TuneKeywords)
 def tune(model: Any = None, **keywords: Unpack[TuneKeywords]) -> Results:
     """Search engines and their settings for the best within your limits, and measure it afresh.
 
     It takes one model, in the forms that `sweep` does.
     """
-    with as_flags("tune", TUNE_GROUPS, model, keywords) as flags:
+    with as_flags("tune", model, keywords) as flags:
         fleet, request = dispatch(TUNE, flags.given, flags.module)
     searches = [tune_report.section(each, request.given) for each in fleet.results]
     return _conclude(fleet, request, flags.notes, searches)
 
 
-@takes(ExplainKeywords, EXPLAIN_GROUPS)
+@takes(ExplainKeywords)
 def explain(model: Any = None, **keywords: Unpack[ExplainKeywords]) -> Findings:
     """Show where two cells of one model spend their time and gain their error, layer by layer.
 
     It takes one model, in the forms that `sweep` does.
     """
-    with as_flags("explain", EXPLAIN_GROUPS, model, keywords) as flags:
+    with as_flags("explain", model, keywords) as flags:
         request = explain_request.resolve(flags.given, flags.module)
         found, folder = explain_workflow.explain(request)
     plain = json.loads(explain_report.save(found, folder))
     return findings_of(plain, plain["why"], explain_report.sections(found), folder.absolute())
 
 
-@takes(BuildKeywords, BUILD_GROUPS)
+@takes(BuildKeywords)
 def build(model: Any = None, **keywords: Unpack[BuildKeywords]) -> list[dict[str, str | None]]:
     """Build each engine's artifact, in engines/, and measure nothing.
 
     Returns a dict for each, with `what`, `path` and `error`. An error is also a RuntimeWarning.
     """
-    with as_flags("build", BUILD_GROUPS, model, keywords) as flags:
+    with as_flags("build", model, keywords) as flags:
         request = parse(flags.given)
         preflight.check(request)
         outcomes = building.build(with_module(request, flags.module))

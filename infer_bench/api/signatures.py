@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from infer_bench.config.command_flags import Groups
+from infer_bench.config.command_flags import GROUPS
 from infer_bench.config.flags import FLAGS
 from infer_bench.core.errors import UsageError, unknown_name
 from infer_bench.reporting.text import paragraph
@@ -12,7 +12,7 @@ from infer_bench.reporting.text import paragraph
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def takes(keywords: type, groups: Groups) -> Callable[[_Function], _Function]:
+def takes(keywords: type) -> Callable[[_Function], _Function]:
     """A type checker reads `Unpack[keywords]`. A notebook reads the signature and the docstring."""
 
     def described(function: _Function) -> _Function:
@@ -24,7 +24,7 @@ def takes(keywords: type, groups: Groups) -> Callable[[_Function], _Function]:
         ]
         function.__signature__ = signature.replace(parameters=[*own, *more])  # type: ignore[attr-defined]
         lines = [inspect.getdoc(function) or ""]
-        for title, group in groups.items():
+        for title, group in GROUPS[function.__name__].items():
             lines.append(f"\n{title.capitalize()}:")
             lines += [paragraph(f.help, f"  {n.replace('-', '_')}: ") for n, f in group.items()]
         function.__doc__ = "\n".join(lines)
@@ -33,11 +33,9 @@ def takes(keywords: type, groups: Groups) -> Callable[[_Function], _Function]:
     return described
 
 
-def by_flag(
-    command: str, groups: Groups, keywords: Mapping[str, Any], own: tuple[str, ...] = ()
-) -> dict[str, Any]:
+def by_flag(command: str, keywords: Mapping[str, Any], own: tuple[str, ...] = ()) -> dict[str, Any]:
     """The values under their flags' names. `own` are keywords that no flag stands for."""
-    known = [name for group in groups.values() for name in group]
+    known = [name for group in GROUPS[command].values() for name in group]
     values = {keyword.replace("_", "-"): value for keyword, value in keywords.items()}
     for name in (name for name in values if name not in (*known, *own)):
         keyword = name.replace("-", "_")

@@ -11,13 +11,7 @@ from typing import TYPE_CHECKING, Any
 from infer_bench.api.results import Findings, Results, findings_of, results_of
 from infer_bench.api.signatures import by_flag, takes
 from infer_bench.commands.report import comparing, output, runs, workflow
-from infer_bench.config.command_flags import (
-    COMPARE_GROUPS,
-    REPORT_GROUPS,
-    CompareKeywords,
-    Groups,
-    ReportKeywords,
-)
+from infer_bench.config.command_flags import CompareKeywords, ReportKeywords
 from infer_bench.config.flags import Given, PathName
 from infer_bench.config.request import normalise
 from infer_bench.core.errors import UsageError
@@ -32,7 +26,7 @@ def load(run: PathName, *, workdir: PathName | None = None) -> Results:
     return _results(workflow.read(_folders(run), normalise({"workdir": workdir})))
 
 
-@takes(ReportKeywords, REPORT_GROUPS)
+@takes(ReportKeywords)
 def report(
     *runs: Results | PathName,
     out: PathName | None = None,
@@ -47,7 +41,7 @@ def report(
         raise UsageError("report needs a run: its folder, or what sweep returned")
     if format and not out:
         raise UsageError(f"format={format!r} needs out=, the file to write")
-    given = _given("report", REPORT_GROUPS, keywords, runs)
+    given = _given("report", keywords, runs)
     folders = [folder for run in runs for folder in _folders(run)]
     found = workflow.read(folders, given, format, Path(out).expanduser() if out else None)
     Progress().say(found.save())
@@ -56,7 +50,7 @@ def report(
     return _results(found)
 
 
-@takes(CompareKeywords, COMPARE_GROUPS)
+@takes(CompareKeywords)
 def compare(
     base_run: Results | PathName,
     new_run: Results | PathName | None = None,
@@ -76,16 +70,16 @@ def compare(
         None if new_run is None else _one_folder(new_run),
         (base, new),
         None if fail_slower is None else str(fail_slower),
-        _given("compare", COMPARE_GROUPS, keywords, [base_run]),
+        _given("compare", keywords, [base_run]),
     )
     plain = json.loads(found.as_json())
     return findings_of(plain, found.comparison.verdict, found.sections(), None)
 
 
-def _given(command: str, groups: Groups, keywords: Mapping[str, Any], runs: Sequence[Any]) -> Given:
+def _given(command: str, keywords: Mapping[str, Any], runs: Sequence[Any]) -> Given:
     """The workdir defaults to that of a result, since it holds the artifacts."""
     workdir = next((run._workdir for run in runs if isinstance(run, Results)), None)
-    return normalise({"workdir": workdir}) | normalise(by_flag(command, groups, keywords))
+    return normalise({"workdir": workdir}) | normalise(by_flag(command, keywords))
 
 
 def _folders(run: object) -> list[Path]:

@@ -20,15 +20,15 @@ from infer_bench.reporting.text import printable
 _COMMANDS: list[tuple[Callable[..., int], Callable[..., None] | None, Groups]] = [
     (doctor.doctor, doctor.add_doctor_arguments, doctor.GROUPS),
     (listings.models, None, {}),
-    (build.export, None, command_flags.BUILD_GROUPS),
-    (build.build, None, command_flags.BUILD_GROUPS),
-    (sweep.sweep, sweep.add_sweep_arguments, command_flags.SWEEP_GROUPS),
-    (stored.report, stored.add_report_arguments, command_flags.REPORT_GROUPS),
-    (stored.compare, stored.add_compare_arguments, command_flags.COMPARE_GROUPS),
-    (explain.explain, explain.add_explain_arguments, command_flags.EXPLAIN_GROUPS),
-    (sweep.tune, None, command_flags.TUNE_GROUPS),
+    (build.export, None, command_flags.GROUPS["build"]),
+    (build.build, None, command_flags.GROUPS["build"]),
+    (sweep.sweep, sweep.add_sweep_arguments, command_flags.GROUPS["sweep"]),
+    (stored.report, stored.add_report_arguments, command_flags.GROUPS["report"]),
+    (stored.compare, stored.add_compare_arguments, command_flags.GROUPS["compare"]),
+    (explain.explain, explain.add_explain_arguments, command_flags.GROUPS["explain"]),
+    (sweep.tune, None, command_flags.GROUPS["tune"]),
     (ops.ops, ops.add_ops_arguments, ops.GROUPS),
-    (listings.cache, listings.add_cache_arguments, command_flags.WORKDIR_GROUP),
+    (listings.cache, listings.add_cache_arguments, command_flags.GROUPS["cache"]),
 ]
 
 

@@ -5,7 +5,7 @@ import os
 import re
 
 from infer_bench.config import flags, size_limits
-from infer_bench.config.command_flags import BUILD_GROUPS, reworded
+from infer_bench.config.command_flags import reworded
 from infer_bench.config.flags import Given
 from infer_bench.config.request import Request
 from infer_bench.core.errors import UsageError
@@ -15,7 +15,7 @@ from infer_bench.reporting.text import printable
 _CELLS = {n: flag for n, flag in flags.of(flags.Cells, flags.Cpus).items() if n != "quantizer"}
 _RUN = flags.of(flags.Budget, flags.Blocks, flags.Running, flags.Workdir)
 GROUPS = reworded(
-    {"models": BUILD_GROUPS["models"], "cells": _CELLS, "the run": _RUN},
+    {"models": flags.of(flags.ModelNames, flags.ModelFiles), "cells": _CELLS, "the run": _RUN},
     model="take the sizes from this model's layers; named as in a sweep",
     precision=f"{flags.PRECISION_NAMES} (default: fp32, and all for tensor-cores)",
     batch="batch sizes, in place of each case's own (a GEMM's N)",

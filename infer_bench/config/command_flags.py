@@ -47,7 +47,7 @@ def reworded(groups: Groups, **texts: str) -> Groups:
     }
 
 
-BUILD_GROUPS = {
+_BUILD = {
     "models": flags.of(flags.ModelNames, flags.ModelFiles),
     "cells": flags.of(flags.Cells),
     "data": flags.of(flags.Data),
@@ -55,7 +55,7 @@ BUILD_GROUPS = {
     "scoring": flags.of(flags.Scores),
     "places": flags.of(flags.Places),
 }
-SWEEP_GROUPS = BUILD_GROUPS | {
+_SWEEP = _BUILD | {
     "traffic": flags.of(flags.Callers, flags.Cpus, flags.Arrivals),
     "the choice": flags.of(flags.Choice),
     "the run": flags.of(flags.Budget, flags.Blocks, flags.Running, flags.Shard),
@@ -65,8 +65,8 @@ _TUNE_OWN = {
     "traffic": flags.of(flags.Callers, flags.Cpus),
     "the run": flags.of(flags.Running) | {"budget": Flag("TIME")},
 }
-TUNE_GROUPS = reworded(
-    SWEEP_GROUPS | _TUNE_OWN,
+_TUNE = reworded(
+    _SWEEP | _TUNE_OWN,
     model="one model, as for sweep",
     precision="the precisions to try (default: all that are native)",
     quantizer=f"of {QUANTIZER_NAMES}, those to try (default: all present)",
@@ -75,17 +75,24 @@ TUNE_GROUPS = reworded(
     concurrency="requests at once to try (for throughput: 1, 2, 4…)",
     budget="for the search and the fresh timing (default: 5m)",
 )
-EXPLAIN_GROUPS = reworded(
-    BUILD_GROUPS | {"the run": flags.of(flags.Cpus, flags.Blocks, flags.Running)},
+_EXPLAIN = reworded(
+    _BUILD | {"the run": flags.of(flags.Cpus, flags.Blocks, flags.Running)},
     model="one model, as for sweep",
     engine="torch, ort, openvino or trt; with the other flags, it must give two cells",
     precision=f"{PRECISION_NAMES} (default: fp32; for one engine alone, fp32,int8)",
     batch="batch size (default: 1)",
     blocks="blocks of plain calls, on which the interval rests (default: 4 to 20, in 20 s)",
 )
-WORKDIR_GROUP = {"places": flags.of(flags.Workdir)}
-COMPARE_GROUPS = {"limits on accuracy": flags.of(flags.AccuracyLimits)} | WORKDIR_GROUP
-REPORT_GROUPS = {"the choice": flags.of(flags.Choice)} | WORKDIR_GROUP
+_WORKDIR = {"places": flags.of(flags.Workdir)}
+GROUPS: dict[str, Groups] = {  # by command
+    "build": _BUILD,
+    "sweep": _SWEEP,
+    "tune": _TUNE,
+    "explain": _EXPLAIN,
+    "compare": {"limits on accuracy": flags.of(flags.AccuracyLimits)} | _WORKDIR,
+    "report": {"the choice": flags.of(flags.Choice)} | _WORKDIR,
+    "cache": _WORKDIR,
+}
 
 
 def names_a_module(given: flags.Given) -> bool:

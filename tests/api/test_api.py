@@ -27,12 +27,12 @@ from tests import graphs
 from tests.conftest import ROOT, rows_of
 
 COMMANDS = {
-    "sweep": (command_flags.SweepKeywords, command_flags.SWEEP_GROUPS),
-    "tune": (command_flags.TuneKeywords, command_flags.TUNE_GROUPS),
-    "build": (command_flags.BuildKeywords, command_flags.BUILD_GROUPS),
-    "explain": (command_flags.ExplainKeywords, command_flags.EXPLAIN_GROUPS),
-    "compare": (command_flags.CompareKeywords, command_flags.COMPARE_GROUPS),
-    "report": (command_flags.ReportKeywords, command_flags.REPORT_GROUPS),
+    "sweep": command_flags.SweepKeywords,
+    "tune": command_flags.TuneKeywords,
+    "build": command_flags.BuildKeywords,
+    "explain": command_flags.ExplainKeywords,
+    "compare": command_flags.CompareKeywords,
+    "report": command_flags.ReportKeywords,
 }
 CELL = {"engine": "ort", "batch": 1, "threads": 1}
 PIXELS = np.random.default_rng(0).integers(256, size=(12, 16, 16, 3), dtype="uint8")
@@ -97,7 +97,7 @@ def test_the_api_imports_no_runtime_and_nothing_that_a_board_may_lack():
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_keywords_are_the_commands_flags(command):
-    typed, groups = COMMANDS[command]
+    typed, groups = COMMANDS[command], command_flags.GROUPS[command]
     table = {n.replace("-", "_"): flag for group in groups.values() for n, flag in group.items()}
     own = OWN_KEYWORDS if table.pop("model", None) else ()
     hints, function = typing.get_type_hints(typed), getattr(infer_bench, command)

@@ -26,7 +26,6 @@ from torchvision.datasets import ImageFolder
 from infer_bench import UsageError
 from infer_bench.api.arguments import as_flags
 from infer_bench.api.objects import spooling
-from infer_bench.config.command_flags import SWEEP_GROUPS
 from infer_bench.core.manifest import Input, Output
 from infer_bench.data import selection
 from infer_bench.data.inputs import EVALUATION
@@ -56,7 +55,7 @@ class Two(nn.Module):
 
 def handed(model="m.onnx", **keywords):
     """The flags that a call comes to, its notes, and a module's example inputs."""
-    with as_flags("sweep", SWEEP_GROUPS, model, keywords) as flags:
+    with as_flags("sweep", model, keywords) as flags:
         pickled = load_from_caller(flags.module)[1] if flags.module else None
     examples = pickled[1] if isinstance(pickled, tuple) else None
     return SimpleNamespace(given=flags.given, notes=" ".join(flags.notes), examples=examples)

@@ -18,7 +18,6 @@ from torch.nn.utils import parametrizations, prune
 import infer_bench
 from infer_bench.api.arguments import as_flags
 from infer_bench.commands.deploy.torch_files import pickled_modules
-from infer_bench.config.command_flags import SWEEP_GROUPS
 from infer_bench.config.source import Source
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.models import export, networks, torch_file
@@ -106,7 +105,7 @@ def exported(net, through, folder, monkeypatch):
     if through == "function":
         monkeypatch.setattr(user_code, "load", lambda target: net)
         return export.export(Source("net", "function", "a:b"), {"": SHAPE}, None, None, folder)
-    with as_flags("sweep", SWEEP_GROUPS, net, {"shape": "3x8x8"}) as flags:
+    with as_flags("sweep", net, {"shape": "3x8x8"}) as flags:
         source = Source("net", "module", str(flags.module))
         return export.export(source, {"": SHAPE}, None, None, folder)
 
@@ -155,7 +154,7 @@ def test_a_trace_serves_only_the_shape_that_it_was_made_at(in_folder):
     net = Pooled(3, 4, 1)
     net.settings = PerThread().settings
     with (
-        as_flags("sweep", SWEEP_GROUPS, net, {"shape": "3x8x8"}) as flags,
+        as_flags("sweep", net, {"shape": "3x8x8"}) as flags,
         pytest.raises(infer_bench.UsageError, match=r"holds a _local.*file.py:function"),
     ):
         networks.build(Source("net", "module", str(flags.module)), {"": (3, 9, 9)}, None, None)

@@ -6,7 +6,7 @@ from typing import Any
 
 import tomli
 
-from infer_bench.config.command_flags import SWEEP_GROUPS
+from infer_bench.config.command_flags import GROUPS
 from infer_bench.config.flags import FLAGS, Given
 from infer_bench.config.request import normalise
 from infer_bench.config.size_limits import SWEEP_FILE_BYTES, read_user_text
@@ -15,7 +15,7 @@ from infer_bench.config.variant import IN_BUNDLE
 from infer_bench.core.errors import UsageError, unknown_name
 from infer_bench.harness.request import parse
 
-_TABLES = ("sweep", *SWEEP_GROUPS)
+_TABLES = ("sweep", *GROUPS["sweep"])
 
 
 def read(file: Path, flags: Given) -> Given:
