@@ -1,7 +1,6 @@
 """The writer of bundles. See bundle.py."""
 
 import json
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +20,7 @@ from infer_bench.pipeline.recipe import Recipe
 from infer_bench.pipeline.registry import format_of
 from infer_bench.quantize.vendors import VERSION_KEY
 from infer_bench.store.cache import MANIFEST_FILE, drafting, write_manifest
-from infer_bench.store.files import replace_file, writing
+from infer_bench.store.files import copy_file, replace_file, writing
 from infer_bench.store.migrations.artifacts import BUNDLE_FORMAT
 from infer_bench.system.privacy import PathShortener
 
@@ -136,8 +135,7 @@ def _copy(artifact: Artifact, draft: Path) -> str:
     target.mkdir()
     artifact = artifact.without_module()
     for name in artifact.files:
-        (target / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(artifact.folder / name, target / name)
+        copy_file(artifact.folder / name, target / name)
     manifest = json.loads((artifact.folder / MANIFEST_FILE).read_bytes())
     write_manifest(target, manifest | {"files": artifact.files, "details": artifact.details})
     return target.name

@@ -3,7 +3,6 @@
 import io
 import json
 import sys
-import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +10,8 @@ from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
+
+from infer_bench.store.files import copy_archive
 
 # These lie beside the module that the Python API saved; the trace only if a part was left out.
 CALLERS_PATHS, CALLERS_TRACE = "import-paths.json", "traced.pt"
@@ -44,10 +45,7 @@ def _script_archive(script: Any) -> io.BytesIO:
     """TorchScript's own file, without the records that hold the paths of its source."""
     whole, bare = io.BytesIO(), io.BytesIO()
     torch.jit.save(script, whole)
-    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(bare, "w") as target:
-        for name in source.namelist():
-            if not name.endswith(".debug_pkl"):
-                target.writestr(zipfile.ZipInfo(name), source.read(name))
+    copy_archive(whole, bare, lambda name, data: None if name.endswith(".debug_pkl") else data)
     bare.seek(0)
     return bare
 

@@ -5,8 +5,11 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Iterator
+import shutil
+import zipfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
 from infer_bench.core.errors import StorageError
 
@@ -51,6 +54,21 @@ def file_hash(file: Path) -> str:
         while chunk := stream.read(1 << 20):
             hasher.update(chunk)
     return hasher.hexdigest()
+
+
+def copy_file(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, target)
+
+
+def copy_archive(
+    source: Path | IO[bytes], target: Path | IO[bytes], edit: Callable[[str, bytes], bytes | None]
+) -> None:
+    """Copy a ZIP archive. `edit` gives each entry's new content, or None to leave it out."""
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+        for name in old.namelist():
+            if (content := edit(name, old.read(name))) is not None:
+                new.writestr(zipfile.ZipInfo(name), content)
 
 
 def slug(text: str) -> str:

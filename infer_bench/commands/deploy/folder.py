@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import shutil
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -26,8 +25,7 @@ from infer_bench.data.synthetic import synthetic_sample
 from infer_bench.engines.targets import deployment_of
 from infer_bench.reporting.findings import gap_text
 from infer_bench.standalone.picture_samples import OTHER_INPUTS_FILE, takes_pictures
-from infer_bench.store.files import file_hash
-from infer_bench.store.migrations import pytorch_files
+from infer_bench.store.files import copy_file, file_hash
 from infer_bench.system.privacy import home, last_parts
 from infer_bench.tasks.class_matching import names_of_classes
 from infer_bench.workers.worker import OVERRIDES
@@ -42,14 +40,12 @@ def write(measured: Measured, folder: Path) -> list[str]:
         raise InferBenchError(f"{measured.engine.name} has no runner to deploy. Sweep without it")
     runner, artifact = importlib.import_module(name), measured.artifact
     for file in artifact.files:
-        copy = torch_files.copy_without_traces if file.lower().endswith(".pt2") else _copy
-        copy(artifact.folder / file, folder / file)
-        pytorch_files.upgrade(folder / file)
+        torch_files.copy_to_ship(artifact.folder / file, folder / file)
     _copy_package(Path(standalone.__file__).parent, folder)
     _copy_runner(Path(str(runner.__file__)), folder)
     code = own_code.gather(measured)
     for place, source in code.files.items():
-        _copy(source, folder / "code" / place)
+        copy_file(source, folder / "code" / place)
     deployment = _deployment(measured, code)
     deployment["self_test"] = self_test.write(measured, folder, takes_pictures(deployment))
     of_labels = _write_labels(measured, folder)
@@ -61,7 +57,7 @@ def write(measured: Measured, folder: Path) -> list[str]:
         _write_other_inputs(measured.model.manifest, folder)
         needed += map(_as_installed, ("pillow", "pillow-heif"))
     if deployment["takes_texts"]:
-        _copy(measured.tokenizer, folder / TOKENIZER_FILE)
+        copy_file(measured.tokenizer, folder / TOKENIZER_FILE)
         needed.append(_as_installed("tokenizers"))
     needed += code.requirements(pinned={line.partition("==")[0].lower() for line in needed})
     heading = f"# measured on Python {details['python']}"
@@ -99,7 +95,7 @@ def _as_installed(package: str) -> str:
 
 def _copy_package(source: Path, target: Path) -> None:
     for file in source.rglob("*.py"):
-        _copy(file, target / file.relative_to(source))
+        copy_file(file, target / file.relative_to(source))
 
 
 def _copy_runner(source: Path, folder: Path) -> None:
@@ -107,7 +103,7 @@ def _copy_runner(source: Path, folder: Path) -> None:
     if source.name == "__init__.py" and source.is_relative_to(Path(engines.__file__).parent):
         _copy_package(source.parent, folder / "engine_runner")
     else:
-        _copy(source, folder / "engine_runner.py")
+        copy_file(source, folder / "engine_runner.py")
 
 
 def _deployment(measured: Measured, code: OwnCode) -> dict[str, Any]:
@@ -253,11 +249,6 @@ def _detector_cautions(measured: Measured) -> list[str]:
     if not any(task.classes):
         found.append("its classes have no names. List them in labels.txt there, one a line")
     return found
-
-
-def _copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(source, target)
 
 
 def _write_lines(file: Path, lines: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""The modules that a PyTorch file needs, and a copy without its traces. It is never run."""
+"""The modules that a PyTorch file needs, and the copy of it that ships. It is never run."""
 
 import json
 import pickletools
@@ -7,12 +7,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from infer_bench.core.errors import InferBenchError
-from infer_bench.store.migrations.pytorch_files import pickles_in
+from infer_bench.store.files import copy_archive, copy_file
+from infer_bench.store.migrations.pytorch_files import upgraded
 
 
 def pickled_modules(file: Path) -> set[str]:
     """The modules that the file names. Its pickle has protocol 2, which spells each one out."""
-    pickles = pickles_in(file).values()
+    pickles = map(upgraded, _pickles_in(file).values())
     steps = (step for each in pickles for step in pickletools.genops(each))
     names = {str(name) for code, name, _ in steps if code.name == "GLOBAL"}
     if own := [name for name in names if name.startswith("infer_bench.")]:
@@ -23,19 +24,35 @@ def pickled_modules(file: Path) -> set[str]:
     return {name.split()[0] for name in names} - {"__builtin__", "copy_reg"}
 
 
-def copy_without_traces(source: Path, target: Path) -> None:
-    """The archive is rewritten, and never loaded. Its graph and weights stay as they are."""
+def copy_to_ship(source: Path, target: Path) -> None:
+    """Copy any file of an artifact. PyTorch's loses its traces, and an older one is upgraded."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
-        for name in old.namelist():
-            entry, content = PurePosixPath(name), old.read(name)
-            if entry.parent.name == "sample_inputs":
-                content = b""
-            elif entry.parent.name == "models" and entry.suffix == ".json":
-                content = json.dumps(json.loads(content, object_hook=_without_trace)).encode()
-            new.writestr(zipfile.ZipInfo(name), content)
+    pickles = _pickles_in(source).items()
+    if source.suffix.lower() == ".pt2":
+        copy_archive(source, target, _without_traces)
+    elif changed := {name: new for name, old in pickles if (new := upgraded(old)) != old}:
+        copy_archive(source, target, changed.get)
+    else:
+        copy_file(source, target)
 
 
-def _without_trace(fields: dict[str, Any]) -> dict[str, Any]:
+def _pickles_in(file: Path) -> dict[str, bytes]:
+    """The pickles of a `.pt` file, by their name in its archive."""
+    if file.suffix != ".pt" or not zipfile.is_zipfile(file):
+        return {}
+    with zipfile.ZipFile(file) as archive:
+        names = (name for name in archive.namelist() if name.endswith("/data.pkl"))
+        return {name: archive.read(name) for name in names}
+
+
+def _without_traces(name: str, content: bytes) -> bytes:
+    """A program's graph and weights stay as they are."""
+    entry = PurePosixPath(name)
+    if entry.parent.name == "models" and entry.suffix == ".json":
+        return json.dumps(json.loads(content, object_hook=_without_stack)).encode()
+    return b"" if entry.parent.name == "sample_inputs" else content
+
+
+def _without_stack(fields: dict[str, Any]) -> dict[str, Any]:
     fields.pop("stack_trace", None)
     return fields

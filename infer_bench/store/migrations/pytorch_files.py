@@ -7,37 +7,13 @@ becomes `kind(1, 1, 1)` with that state, as in today's files. The pickle is edit
 import itertools
 import pickle
 import pickletools
-import zipfile
 from collections.abc import Sequence
-from pathlib import Path
 
 _REVIVE = b"cinfer_bench.engines.pytorch_int8\n_revive\n"
 _SMALLEST_LAYER = (pickle.BININT1 + b"\x01") * 3 + pickle.TUPLE3 + pickle.REDUCE
 
 
-def pickles_in(file: Path) -> dict[str, bytes]:
-    """The pickles of a `.pt` file in their current form, by their name in its archive."""
-    if file.suffix != ".pt" or not zipfile.is_zipfile(file):
-        return {}
-    with zipfile.ZipFile(file) as archive:
-        names = (name for name in archive.namelist() if name.endswith("/data.pkl"))
-        return {name: _without_revive(archive.read(name)) for name in names}
-
-
-def upgrade(copy: Path) -> None:
-    """Rewrite a deployed copy of an artifact's file, if it needs that."""
-    if not (pickles := pickles_in(copy)):
-        return
-    with zipfile.ZipFile(copy) as old:
-        if all(old.read(name) == content for name, content in pickles.items()):
-            return
-        entries = {name: old.read(name) for name in old.namelist()}
-    with zipfile.ZipFile(copy, "w") as new:
-        for name, content in (entries | pickles).items():
-            new.writestr(zipfile.ZipInfo(name), content)
-
-
-def _without_revive(pickled: bytes) -> bytes:
+def upgraded(pickled: bytes) -> bytes:
     if _REVIVE not in pickled:
         return pickled
     opcodes, arguments, starts = zip(*pickletools.genops(pickled), strict=True)

@@ -290,7 +290,7 @@ def test_a_pytorch_program_ships_without_its_example_or_its_paths(tmp_path):
 
     item, module = torch.full((1, 64), 1234.5), torch.nn.Linear(64, 2)
     torch.export.save(torch.export.export(module, (item,)), tmp_path / "own.pt2")
-    torch_files.copy_without_traces(tmp_path / "own.pt2", tmp_path / "shipped.pt2")
+    torch_files.copy_to_ship(tmp_path / "own.pt2", tmp_path / "shipped.pt2")
     for private in (item.numpy().tobytes(), os.fsencode(Path(torch.__file__).parent.parent.name)):
         assert private in (tmp_path / "own.pt2").read_bytes()
         assert private not in (tmp_path / "shipped.pt2").read_bytes()
