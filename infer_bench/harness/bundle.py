@@ -189,13 +189,10 @@ class BundledModel(Model):
         return self._entry.reference
 
     def inputs(self, part: str) -> Artifact:
-        return self._open(part, "--precision int8")
-
-    def prepared(self, part: str) -> Prepared:
-        self.inputs(part)
+        artifact = self._open(part, "--precision int8")
         if part not in self._entry.data:
             raise self._damaged(INDEX_FILE)
-        return self._entry.data[part]
+        return replace(artifact, details=self._entry.data[part])
 
     def fitted(self, recipe: Recipe) -> Recipe:
         other = self._entry.substitutes

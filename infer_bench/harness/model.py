@@ -40,13 +40,10 @@ class Model(ABC):
         self._context, self._results = context, results
         self.name, self.weights, self.shape = name, weights, shape
         self.short_name = Path(name).stem if name.lower().endswith((".onnx", ".pt2")) else name
-        self.title = name  # tells a variant from its original
+        self.original = self  # a variant has another, and a title that tells them apart
+        self.title = name
         self._made: dict[object, Artifact | Exception] = {}
         self._head_runs: dict[Path, own_code.HeadRun] = {}
-
-    @property
-    def original(self) -> "Model":
-        return self
 
     @property
     @abstractmethod
@@ -62,7 +59,8 @@ class Model(ABC):
         """The task, or None if nothing says what the outputs mean."""
 
     @abstractmethod
-    def inputs(self, part: str) -> Artifact: ...
+    def inputs(self, part: str) -> Artifact:
+        """The preprocessed items. The artifact's details are their `Prepared`."""
 
     @abstractmethod
     def reference(self, batch: int) -> Artifact:
@@ -79,8 +77,9 @@ class Model(ABC):
 
     def reference_batch(self, batch: int) -> int:
         """Use one item at a time where possible, so that the check catches samples that mix."""
-        singly = self.manifest.per_item and not self.manifest.batch_alters_outputs
-        return (self.manifest.fixed_batch or 1) if singly else batch
+        manifest = self.original.manifest
+        singly = manifest.per_item and not manifest.batch_alters_outputs
+        return (manifest.fixed_batch or 1) if singly else batch
 
     def scored(self, batch: int) -> Task | None:
         """The task, if a built-in metric can score calls of this size."""

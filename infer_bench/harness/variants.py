@@ -15,7 +15,7 @@ from infer_bench.core.errors import InferBenchError, Unsupported, UsageError
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import Precision, StoredForm
-from infer_bench.core.records import Prepared, VariantRecord
+from infer_bench.core.records import VariantRecord
 from infer_bench.core.serialization import digest, from_plain
 from infer_bench.core.task import Task
 from infer_bench.engines.targets import read_own_file, targets
@@ -44,16 +44,12 @@ class VariantModel(Model):
         read: Callable[["VariantModel"], Artifact],
     ) -> None:
         super().__init__(context, results, original.name, original.weights, original.shape)
-        self._original, self._read = original, read
+        self.original, self._read = original, read
         self.label, self.file = variant.label, str(variant.file)
         self.format, self.precision = kind, precision
         self.short_name = f"{original.short_name}-{self.label}"
         self.title = f"{original.name}: variant {self.label}"
         self.why_unread = _no_reader(self.file, kind)  # shown if no engine of the sweep reads it
-
-    @property
-    def original(self) -> Model:
-        return self._original
 
     @property
     def exported(self) -> Artifact:
@@ -66,27 +62,17 @@ class VariantModel(Model):
 
     @property
     def task(self) -> Task | None:
-        return self._original.task
+        return self.original.task
 
     @property
     def hash(self) -> str:
         return self.exported.hash
 
-    @property
-    def reference_name(self) -> str:
-        return self._original.reference_name
-
     def inputs(self, part: str) -> Artifact:
-        return self._original.inputs(part)
-
-    def prepared(self, part: str) -> Prepared:
-        return self._original.prepared(part)
+        return self.original.inputs(part)
 
     def reference(self, batch: int) -> Artifact:
-        return self._original.reference(batch)
-
-    def reference_batch(self, batch: int) -> int:
-        return self._original.reference_batch(batch)
+        return self.original.reference(batch)
 
     def fitted(self, recipe: Recipe) -> Recipe:
         if self.format != ONNX:
