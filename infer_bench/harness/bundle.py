@@ -58,7 +58,7 @@ class Entry:
     folders: dict[str, str]  # by role: the model, a step's result, data, or a reference
     task: Task | None = None
     left_out: dict[str, str] = field(default_factory=dict)  # why there is no such result, by role
-    variants: tuple[VariantEntry, ...] = ()
+    variants: list[VariantEntry] = field(default_factory=list)
     substitutes: dict[str, str] = field(
         default_factory=dict
     )  # the step to use for each that it lacks
@@ -218,7 +218,7 @@ class BundledModel(Model):
         return self._open(f"reference-{batch}", f"--batch {batch}")
 
     @property
-    def variants(self) -> tuple[VariantEntry, ...]:
+    def variants(self) -> list[VariantEntry]:
         if not all(re.fullmatch(LABEL, each.label) for each in self._entry.variants):
             raise self._damaged(INDEX_FILE)
         return self._entry.variants

@@ -1,7 +1,7 @@
 """The writer of bundles. See bundle.py."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,11 +45,13 @@ def write(
     with writing(folder), drafting(folder) as draft:
         entries = []
         for model, variants in models.items():
-            entry = _with_results(_pack(model, wanted, batches, draft), model, wanted, draft)
-            for variant in variants:
-                entry = _with_results(_with_variant(entry, variant, draft), variant, wanted, draft)
-            for file in code_files:
-                entry = _with_code_file(entry, file, draft)
+            entry = _pack(model, wanted, batches, draft)
+            _add_results(entry, model, wanted, draft)
+            for each in variants:
+                entry.variants.append(VariantEntry(each.label, each.file, each.format.name))
+                entry.folders[f"variant-{each.label}"] = _copy(each.exported, draft)
+                _add_results(entry, each, wanted, draft)
+            entry.variants.extend(_copy_code_file(file, draft) for file in code_files)
             entries.append(entry)
         if shortener:
             entries = shortener.within(entries, but=_NO_PATHS)
@@ -82,50 +84,35 @@ def _pack(model: Model, wanted: Sequence[Recipe], batches: Sequence[int], draft:
     )
 
 
-def _with_results(entry: Entry, model: Model, wanted: Sequence[Recipe], draft: Path) -> Entry:
-    """Equal results, as most graphs are at two opsets, are stored once."""
-    folders, left_out, stored = dict(entry.folders), dict(entry.left_out), dict[str, str]()
-    for role, result in (each for recipe in wanted for each in _results(model, recipe)):
-        if isinstance(result, str):
-            left_out[role] = result
-            continue
-        content = digest([result.hash, result.details, result.made_from.get(VERSION_KEY)])
-        if content not in stored:
-            stored[content] = _copy(result, draft)
-        folders[role] = stored[content]
-    return replace(entry, folders=folders, left_out=left_out)
+def _add_results(entry: Entry, model: Model, wanted: Sequence[Recipe], draft: Path) -> None:
+    """Add each step's result, or why it has none, as far as the results are data."""
+    stored: dict[str, str] = {}  # equal results, as most graphs are at two opsets, are stored once
+    for whole in wanted:
+        role = None
+        try:
+            recipe = model.fitted(whole).as_far_as(lambda kind: kind.is_data)
+            result = model.made_by(replace(recipe, steps=()))[-1]
+            for so_far in recipe.stages():
+                role = role_of(model.link(so_far, result), model.original.hash)
+                result = model.made_by(so_far)[-1]
+                content = digest([result.hash, result.details, result.made_from.get(VERSION_KEY)])
+                if content not in stored:
+                    stored[content] = _copy(result, draft)
+                entry.folders[role] = stored[content]
+        except (UsageError, StorageError):
+            raise
+        except InferBenchError as error:
+            if role:
+                entry.left_out[role] = str(error)
 
 
-def _results(model: Model, recipe: Recipe) -> Iterator[tuple[str, Artifact | str]]:
-    """Yield each step's role with its result, or with why it has none, while those are data."""
-    role = None
-    try:
-        recipe = model.fitted(recipe).as_far_as(lambda kind: kind.is_data)
-        source = model.made_by(replace(recipe, steps=()))[-1]
-        for so_far in recipe.stages():
-            role = role_of(model.link(so_far, source), model.original.hash)
-            yield role, (source := model.made_by(so_far)[-1])
-    except (UsageError, StorageError):
-        raise
-    except InferBenchError as error:
-        if role:
-            yield role, str(error)
-
-
-def _with_variant(entry: Entry, variant: VariantModel, draft: Path) -> Entry:
-    listed = VariantEntry(variant.label, variant.file, variant.format.name)
-    folders = entry.folders | {f"variant-{variant.label}": _copy(variant.exported, draft)}
-    return replace(entry, folders=folders, variants=(*entry.variants, listed))
-
-
-def _with_code_file(entry: Entry, variant: Variant, draft: Path) -> Entry:
+def _copy_code_file(variant: Variant, draft: Path) -> VariantEntry:
     """Copy the file as it is: a plan can be read only on the machine that it was built for."""
     kind = format_of(variant.file)
     copy = code_file(draft, variant.label, kind)
     copy.parent.mkdir(exist_ok=True)
     copy_with_companions(kind, variant.file, copy)
-    listed = VariantEntry(variant.label, str(variant.file), kind.name)
-    return replace(entry, variants=(*entry.variants, listed))
+    return VariantEntry(variant.label, str(variant.file), kind.name)
 
 
 def _copy(artifact: Artifact, draft: Path) -> str:
