@@ -14,7 +14,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from infer_bench.core.artifact import Artifact
+from infer_bench.core.artifact import Artifact, artifact_hash
 from infer_bench.core.errors import InferBenchError, NotBuilt, StorageError
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.serialization import digest, dumps, from_plain, to_plain
@@ -52,6 +52,18 @@ def read_artifact(folder: Path, details: Any = Any) -> Artifact | None:
     except (OSError, ValueError, TypeError, KeyError):
         return None
     return artifact if whole else None
+
+
+def folders_in(place: Path, fits: Callable[[Any], bool]) -> Iterator[Path]:
+    """The artifacts' folders whose manifests fit. Their files are not looked at."""
+    for file in sorted(place.glob(f"*/{MANIFEST_FILE}")):
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+            if fits(json.loads(file.read_bytes())):
+                yield file.parent
+
+
+def with_hash(*hashes: str) -> Callable[[Any], bool]:
+    return lambda manifest: artifact_hash(manifest["files"]) in hashes
 
 
 class Cache:

@@ -62,7 +62,7 @@ class PathShortener:
 
     def within(self, value: T, but: Collection[str] = ()) -> T:
         """Shorten every text in nested dataclasses and collections, except in the fields `but`."""
-        return _with_texts(value, self.text, but)
+        return with_texts(value, self.text, but)
 
     def with_paths_in(self, value: object) -> "PathShortener":
         """Take note of the paths in every text of `value`, too."""
@@ -71,7 +71,7 @@ class PathShortener:
             self._seen.update(map(_parts, filter(self._is_path, self._paths.findall(text))))
             return text
 
-        _with_texts(value, note, ())
+        with_texts(value, note)
         return self
 
     def _is_path(self, path: str) -> bool:
@@ -150,9 +150,9 @@ def _with_parents(path: str) -> Iterator[str]:
     return (path[:end] for end in (*ends, len(whole)) if len(_parts(path[:end])) > 1)
 
 
-def _with_texts(value: Any, change: Callable[[str], str], but: Collection[str]) -> Any:
+def with_texts(value: Any, change: Callable[[str], str], but: Collection[str] = ()) -> Any:
     def inner(item: Any, name: object = None) -> Any:
-        return item if name in but else _with_texts(item, change, but)
+        return item if name in but else with_texts(item, change, but)
 
     if type(value) is str:
         return change(value)

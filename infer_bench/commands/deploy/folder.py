@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ from infer_bench.engines.targets import deployment_of
 from infer_bench.reporting.findings import gap_text
 from infer_bench.standalone.picture_samples import OTHER_INPUTS_FILE, takes_pictures
 from infer_bench.store.files import copy_file, file_hash
-from infer_bench.system.privacy import home, last_parts
+from infer_bench.system.privacy import home, last_parts, with_texts
 from infer_bench.tasks.class_matching import names_of_classes
 from infer_bench.workers.worker import OVERRIDES
 
@@ -117,7 +118,7 @@ def _deployment(measured: Measured, code: OwnCode) -> dict[str, Any]:
     return {
         **vars(cell),
         **{key: last_parts(name) for key in _MAY_BE_PATHS if (name := vars(cell)[key])},
-        **deployment_of(measured.job(), _shortened_paths(private, settings)),
+        **deployment_of(measured.job(), with_texts(settings, partial(_shortened_path, private))),
         "quantizer": row.quantizer,
         "quantizer_version": row.quantizer_version,
         "infer_bench": __version__,
@@ -143,19 +144,10 @@ def _deployment(measured: Measured, code: OwnCode) -> dict[str, Any]:
     }
 
 
-def _shortened_paths(folders: list[Path], value: Any) -> Any:
-    """Plain data, with each path in one of `folders` cut to its last part.
-
-    Other paths stay, since a plug-in's runner may need one, such as a library's.
-    """
-    if isinstance(value, dict):
-        return {key: _shortened_paths(folders, each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_shortened_paths(folders, each) for each in value]
-    inside = isinstance(value, str) and any(
-        Path(value).is_relative_to(folder) for folder in folders if folder.name
-    )
-    return Path(value).name if inside else value
+def _shortened_path(private: list[Path], text: str) -> str:
+    """Cut a path in one of these folders to its last part. A plug-in's runner may need others."""
+    inside = any(Path(text).is_relative_to(folder) for folder in private if folder.name)
+    return Path(text).name if inside else text
 
 
 def _lacks_its_function(measured: Measured) -> bool:

@@ -1,7 +1,6 @@
 """A cell of a stored run, and what the cache still holds of it."""
 
 import contextlib
-import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,16 +8,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from infer_bench import engines
-from infer_bench.core.artifact import Artifact, artifact_hash
+from infer_bench.core.artifact import Artifact
 from infer_bench.core.cell import Cell, EngineSpec, lanes
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.manifest import GRAPH_FILE, TOKENIZER_FILE
 from infer_bench.core.records import ModelRecord
 from infer_bench.core.row import Row
-from infer_bench.engines.base import Job, Target
+from infer_bench.engines.base import Job
+from infer_bench.engines.targets import targets
 from infer_bench.harness.request import parse
-from infer_bench.store.cache import ENGINES, MANIFEST_FILE, MODELS, Cache, read_artifact
+from infer_bench.store.cache import ENGINES, MODELS, Cache, folders_in, read_artifact, with_hash
 from infer_bench.store.run import Run
 
 
@@ -50,7 +49,7 @@ class Measured:
     def artifact(self) -> Artifact:
         wanted = self.run.checks[self.cell.id].artifact_hash
         places = [each / ENGINES for each in (self.run.folder, *self._workdirs)]
-        found = _artifacts(places, _hashed(wanted))
+        found = _artifacts(places, with_hash(wanted))
         return self._first(found, f"the artifact that was measured for {self.cell}", ENGINES)
 
     @cached_property
@@ -59,7 +58,7 @@ class Measured:
 
     def evaluations(self) -> Iterator[Artifact]:
         """The artifacts that hold the evaluated items. They may differ in their other files."""
-        return _artifacts(self._model_places, _hashed(self.model.evaluation_hash))
+        return _artifacts(self._model_places, with_hash(self.model.evaluation_hash))
 
     @cached_property
     def project_folders(self) -> list[Path]:
@@ -96,10 +95,9 @@ class Measured:
 
     def job(self) -> Job:
         cell, manifest = self.cell, self.model.manifest
-        known = engines.named(self.engine.name).options
-        options = {key: option.default for key, option in known.items()} | self.engine.options
+        (target,) = targets(self.engine, [cell.device], [cell.precision], self.run.header.machine)
         return Job(
-            Target(cell.device, cell.precision, options, self.run.header.machine.cpu_features),
+            target,
             manifest,
             Path(manifest.torch_file or GRAPH_FILE),  # loading goes by its name alone
             cell.batch,
@@ -139,16 +137,7 @@ class Measured:
         return [*caches, *(self.places_of(bundle) if bundle else [])]
 
 
-def _hashed(wanted: str) -> Callable[[Any], bool]:
-    return lambda manifest: artifact_hash(manifest["files"]) == wanted
-
-
 def _artifacts(places: Sequence[Path], fits: Callable[[Any], bool]) -> Iterator[Artifact]:
     """The undamaged artifacts whose manifests fit. Only those that fit are hashed."""
-    for file in (file for place in places for file in sorted(place.glob(f"*/{MANIFEST_FILE}"))):
-        try:
-            wanted = fits(json.loads(file.read_bytes()))
-        except (OSError, ValueError, TypeError, KeyError, AttributeError):
-            continue
-        if wanted and (artifact := read_artifact(file.parent)):
-            yield artifact
+    folders = (folder for place in places for folder in folders_in(place, fits))
+    return filter(None, map(read_artifact, folders))

@@ -1,12 +1,10 @@
 """One host's run, from connecting to fetching it."""
 
 import contextlib
-import json
 import re
 import secrets
 import shlex
 import shutil
-import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -17,20 +15,13 @@ from infer_bench.commands.remote.ssh import Unreachable
 from infer_bench.config.flags import BOARD, FLAGS, Given, role_of
 from infer_bench.config.request import Host, Request, as_arguments, as_command, normalise
 from infer_bench.config.variant import IN_BUNDLE
-from infer_bench.core.artifact import artifact_hash
 from infer_bench.core.cell import Status
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.harness import results, run_folder
 from infer_bench.harness.request import parse
 from infer_bench.reporting.progress import Progress
-from infer_bench.store.cache import DRAFT_PREFIX, ENGINES, MANIFEST_FILE, read_artifact
-from infer_bench.store.files import (
-    GIT_IGNORE_FILE,
-    ignore_in_git,
-    remove_if_empty,
-    replace_file,
-    writing,
-)
+from infer_bench.store.cache import ENGINES, drafting, folders_in, read_artifact, with_hash
+from infer_bench.store.files import GIT_IGNORE_FILE, remove_if_empty, replace_file, writing
 from infer_bench.store.run import HEADER_FILE, RECORDS_FILE, Run
 
 JOB_FILE = ".host-job"  # it holds the job's id, in the run's folder, while the host has the job
@@ -206,13 +197,13 @@ def _follow(job: RemoteRun, progress: Progress) -> str | None:
 
 def _fetch(job: RemoteRun, out: Path, progress: Progress) -> Result | None:
     progress.step(f"fetching from {job.host.name}")
-    with scratch_in(out) as scratch:
+    # The name is new each time, since two commands may follow one job.
+    with writing(out), drafting(out / secrets.token_hex(4)) as scratch:
         fetched, manifests = job.fetch_results(scratch / "results")
         if not (fetched / HEADER_FILE).exists():
             return None
-        with writing(out):
-            for name in (name for name in (RECORDS_FILE, HEADER_FILE) if (fetched / name).exists()):
-                (fetched / name).replace(out / name)
+        for name in (name for name in (RECORDS_FILE, HEADER_FILE) if (fetched / name).exists()):
+            (fetched / name).replace(out / name)
         result = results.store(Run(out))
         # They stay with the run: in this machine's cache they could pass for its own.
         measured = _engines_of(result.run, manifests)
@@ -223,21 +214,17 @@ def _fetch(job: RemoteRun, out: Path, progress: Progress) -> Result | None:
             if not read_artifact(scratch / ENGINES / name):
                 progress.say(f"note: the engine {name} came back damaged, and was left out")
                 continue
-            with writing(out):
-                shutil.rmtree(out / ENGINES / name, ignore_errors=True)
-                (out / ENGINES).mkdir(exist_ok=True)
-                # Here it is a part of the run, and is ignored or committed with that.
-                (scratch / ENGINES / name / GIT_IGNORE_FILE).unlink(missing_ok=True)
-                (scratch / ENGINES / name).rename(out / ENGINES / name)
+            shutil.rmtree(out / ENGINES / name, ignore_errors=True)
+            (out / ENGINES).mkdir(exist_ok=True)
+            # Here it is a part of the run, and is ignored or committed with that.
+            (scratch / ENGINES / name / GIT_IGNORE_FILE).unlink(missing_ok=True)
+            (scratch / ENGINES / name).rename(out / ENGINES / name)
         return result
 
 
-def _engines_of(run: Run, manifests: Path) -> Iterator[str]:
-    checked = {check.artifact_hash for check in run.checks.values()}
-    for file in sorted(manifests.glob(f"*/{MANIFEST_FILE}")):
-        with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
-            if artifact_hash(json.loads(file.read_bytes())["files"]) in checked:
-                yield file.parent.name
+def _engines_of(run: Run, manifests: Path) -> list[str]:
+    was_checked = with_hash(*(check.artifact_hash for check in run.checks.values()))
+    return [folder.name for folder in folders_in(manifests, was_checked)]
 
 
 def _is_complete(result: Result) -> bool:
@@ -249,16 +236,3 @@ def _forget(job: RemoteRun, out: Path) -> None:
     remove_if_empty(out)
     with contextlib.suppress(InferBenchError):  # what is left there costs only disk space
         job.remove()
-
-
-@contextlib.contextmanager
-def scratch_in(parent: Path) -> Iterator[Path]:
-    """A temporary folder on the disk of `parent`, since the system's own may be small."""
-    with writing(parent):
-        parent.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix=DRAFT_PREFIX, dir=parent))
-        ignore_in_git(folder)
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from infer_bench.analysis.result import Result
 from infer_bench.commands import build
-from infer_bench.commands.remote.host_run import HostRun, scratch_in
+from infer_bench.commands.remote.host_run import HostRun
 from infer_bench.config.flags import Given
 from infer_bench.config.request import Request, as_command
 from infer_bench.core.errors import InferBenchError, StorageError, UsageError
@@ -17,7 +17,7 @@ from infer_bench.harness.command import Command, with_module
 from infer_bench.harness.planning import USUAL_PRECISIONS
 from infer_bench.harness.request import parse
 from infer_bench.reporting.progress import Progress
-from infer_bench.store.cache import MODELS
+from infer_bench.store.cache import Cache
 from infer_bench.store.files import replace_file
 from infer_bench.store.run import HEADER_FILE, Run
 
@@ -145,7 +145,7 @@ def _bundled(request: Request) -> Iterator[Path]:
     if request.bundle:
         yield request.bundle
         return
-    with scratch_in(request.workdir / MODELS) as scratch:
+    with Cache(request.workdir).scratch() as scratch:
         folder, precisions = scratch / "bundle", request.precisions or USUAL_PRECISIONS
         for outcome in build.export(replace(request, bundle=folder, precisions=precisions)):
             if outcome.stops_a_bundle:
