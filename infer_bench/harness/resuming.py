@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from infer_bench.config.flags import FLAGS, Given, role_of
-from infer_bench.config.request import Request
+from infer_bench.config.request import Request, normalise
 from infer_bench.core.errors import UsageError
 from infer_bench.core.records import Header
+from infer_bench.harness.request import parse
 from infer_bench.pipeline.registry import format_of
 from infer_bench.workers.user_code import pickled_hash, shown_name
 
@@ -24,27 +25,25 @@ _HF_FOLDER = r"(hf:)(.+)()"
 _PATH = r"()(.+)()"
 
 
-def resumed(
-    header: Header,
-    stored: Given,
-    given: Given,
-    out: Path,
-    parse: Callable[[Given], Request],
-    own_flags: Collection[str],
-) -> Request:
-    before = parse(stored)
+def parse_all(flags: Given, own_flags: Collection[str]) -> Request:
+    """`own_flags` are a command's alone. They are kept in the request, and are not read."""
+    shared = {flag: value for flag, value in flags.items() if flag not in own_flags}
+    return replace(parse(shared), given=flags)
+
+
+def to_store(given: Given) -> Given:
+    return {flag: value for flag, value in given.items() if role_of(flag).stored}
+
+
+def resumed(header: Header, given: Given, out: Path, own_flags: Collection[str]) -> Request:
+    own = {flag: value for flag, value in header.request.items() if flag in own_flags}
+    shared = to_store(normalise({f: value for f, value in header.request.items() if f not in own}))
+    stored, before = shared | own, parse(shared)
     for flag, value in given.items():
         if role_of(flag).may_change or value == stored.get(flag):
             continue
-        if flag in own_flags or not _means_the_same(flag, stored, value, parse):
-            if pickled_hash(str(stored.get(flag))):
-                raise UsageError(
-                    f"--resume: {flag} is not the {shown_name(stored[flag])} that the run in {out} "
-                    "began with: its code, or a value that it uses, differs. Give that one, or "
-                    "start a new run"
-                )
-            was = f"had --{flag} {_show(stored[flag])}" if flag in stored else f"had no --{flag}"
-            raise UsageError(f"--resume: the run in {out} {was}. Keep to that, or start a new run")
+        if flag in own_flags or not _means_the_same(flag, shared, value):
+            raise began_otherwise(out, flag, stored)
     origin = (out.resolve() / header.started_in).resolve() if header.started_in else Path.cwd()
     found = {
         flag: _with_paths(flag, value, lambda path: _seen_from_here(path, origin))
@@ -56,7 +55,7 @@ def resumed(
                 f"--resume: the run in {out} names code, which is never taken from a stored run. "
                 f"If you trust it, add: --{flag} {_show(found[flag])}"
             )
-    now = parse(found | given)
+    now = parse_all(found | given, own_flags)
     models = (
         replace(source, name=was.name, weights_name=str(was.weights or "") or None)
         for source, was in zip(now.models, before.models, strict=True)
@@ -64,9 +63,17 @@ def resumed(
     return replace(now, models=tuple(models))
 
 
-def _means_the_same(
-    flag: str, stored: Given, value: Any, parse: Callable[[Given], Request]
-) -> bool:
+def began_otherwise(out: Path, flag: str, stored: Given) -> UsageError:
+    if pickled_hash(str(stored.get(flag))):
+        return UsageError(
+            f"--resume: {flag} is not the {shown_name(stored[flag])} that the run in {out} began "
+            "with: its code, or a value that it uses, differs. Give that one, or start a new run"
+        )
+    was = f"had --{flag} {_show(stored[flag])}" if flag in stored else f"had no --{flag}"
+    return UsageError(f"--resume: the run in {out} {was}. Keep to that, or start a new run")
+
+
+def _means_the_same(flag: str, stored: Given, value: Any) -> bool:
     if flag in stored:
         was, now = (
             _with_paths(flag, each, lambda p: Path(p).name) for each in (stored[flag], value)

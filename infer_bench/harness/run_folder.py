@@ -3,18 +3,16 @@
 import contextlib
 import math
 from collections.abc import Collection
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from infer_bench.config.flags import Given, role_of
-from infer_bench.config.request import Request, as_command, normalise
+from infer_bench.config.flags import Given
+from infer_bench.config.request import Request, as_command
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import UsageError
 from infer_bench.core.machine import Machine
 from infer_bench.core.records import LoadedCode, Metric, ModelRecord, Plan
 from infer_bench.harness import resuming
-from infer_bench.harness.request import parse
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.store.files import ignore_in_git, writing
 from infer_bench.store.run import HEADER_FILE, Run, read_header
@@ -25,17 +23,10 @@ from infer_bench.workers.user_files import source_hash
 
 def resolve(given: Given, command: str = "sweep", own_flags: Collection[str] = ()) -> Request:
     """The request, which for `--resume` is the stored one. `own_flags` are the command's alone."""
-
-    def shared(flags: Given) -> Given:
-        return {name: value for name, value in flags.items() if name not in own_flags}
-
-    def parse_all(flags: Given) -> Request:
-        return replace(parse(shared(flags)), given=flags)
-
-    request = parse_all(given)
+    request = resuming.parse_all(given, own_flags)
     out = request.out
     if not out or not _has_files(out):
-        if request.resume and not _to_store(given):
+        if request.resume and not resuming.to_store(given):
             raise UsageError(f"--out {out} holds no run to resume. Start it again, with its flags")
         return request
     if not (out / HEADER_FILE).exists():
@@ -48,9 +39,7 @@ def resolve(given: Given, command: str = "sweep", own_flags: Collection[str] = (
     if header.command != command:
         again = as_command(header.command, {"out": str(out), "resume": True})
         raise UsageError(f"--resume: `{header.command}` made the run in {out}. Run: {again}")
-    own = {name: value for name, value in header.request.items() if name in own_flags}
-    stored = _to_store(normalise(shared(header.request))) | own
-    return resuming.resumed(header, stored, given, out, parse_all, own_flags)
+    return resuming.resumed(header, given, out, own_flags)
 
 
 def machine_for(request: Request) -> Machine:
@@ -74,7 +63,7 @@ def open_run(request: Request, machine: Machine, command: str = "sweep") -> Run:
         return run
     folder = request.out or new_folder(request.workdir / "runs")
     hashes = {flag: source_hash(function) for flag, function in request.functions.items()}
-    return Run.create(folder, _to_store(request.given), machine, command, hashes)
+    return Run.create(folder, resuming.to_store(request.given), machine, command, hashes)
 
 
 def check_code(run: Run, request: Request) -> None:
@@ -149,10 +138,6 @@ def check_artifact(run: Run, built: BuiltCell) -> None:
         for name, revision in check.steps.items():
             if built.steps.get(name) != revision:
                 raise _changed(run, f"version of the step '{name}' for {cell}")
-
-
-def _to_store(given: Given) -> Given:
-    return {flag: value for flag, value in given.items() if role_of(flag).stored}
 
 
 def _changed(run: Run, what: str) -> UsageError:

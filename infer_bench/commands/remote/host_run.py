@@ -3,7 +3,6 @@
 import contextlib
 import re
 import secrets
-import shlex
 import shutil
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,7 +16,7 @@ from infer_bench.config.request import Host, Request, as_arguments, as_command, 
 from infer_bench.config.variant import IN_BUNDLE
 from infer_bench.core.cell import Status
 from infer_bench.core.errors import InferBenchError, UsageError
-from infer_bench.harness import results, run_folder
+from infer_bench.harness import results, resuming, run_folder
 from infer_bench.harness.request import parse
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import ENGINES, drafting, folders_in, read_artifact, with_hash
@@ -52,7 +51,7 @@ class HostRun:
     def connect(self) -> None:
         if self._is_on_host:
             self._job = RemoteRun(self.host, _stored_identity(self._out))
-            self._state = _state_to_resume(self._job, self._request)
+            self._state = _state_to_resume(self._job, self._request.given, self._out)
         elif self.is_new:
             self._progress.step(f"connecting to {self.host.name}")
             try:
@@ -138,26 +137,23 @@ def _stored_identity(out: Path) -> str:
     return identity
 
 
-def _state_to_resume(job: RemoteRun, request: Request) -> RemoteState:
+def _state_to_resume(job: RemoteRun, given: Given, out: Path) -> RemoteState:
     state = job.state()
     if not state:
         raise UsageError(
-            f"--resume: {job.host.name} does not have the run of {request.out}. "
+            f"--resume: {job.host.name} does not have the run of {out}. "
             "Give the --host and --host-dir that it was started with"
         )
     first = normalise(state.flags)
-    for flag, value in request.given.items():
+    for flag, value in given.items():
         role = role_of(flag)
         # Files that have gone into the bundle are not read again, so nothing would check them.
         if role.may_change and not (role.stored and FLAGS[flag].form == "path"):
             continue
         on_board = role == BOARD and value != first.get(flag)
         if on_board or parse(first | {flag: value}) != parse(first):
-            had = shlex.join(as_arguments({flag: first[flag]})) if flag in first else f"no --{flag}"
-            raise UsageError(
-                f"--resume: the run in {request.out} had {had}. Keep to that, or start a new run"
-            )
-    return replace(state, flags=first | request.given)
+            raise resuming.began_otherwise(out, flag, first)
+    return replace(state, flags=first | given)
 
 
 def _fetched_already(out: Path) -> Result:

@@ -178,7 +178,7 @@ def test_a_host_out_of_reach_goes_on_and_loses_no_block(server, cli, host, bundl
     assert len(at_the_drop) == 1
 
     assert "holds no run" in cli.refuses("sweep", "--out=run", "--resume")
-    assert "had --batch=1" in cli.refuses("sweep", *host, "--out=run", "--resume", "--batch=2")
+    assert "had --batch 1" in cli.refuses("sweep", *host, "--out=run", "--resume", "--batch=2")
     assert cli("sweep", *host[:2], "--out=run", "--resume").status == 0
     assert records_of(cli.folder / "run", "block") == on_the_host
 
