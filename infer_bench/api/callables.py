@@ -86,8 +86,7 @@ class _Pickler(pickling.Pickler):
 @contextlib.contextmanager
 def _pickled(function: Callable[..., Any]) -> Iterator[_Pickler]:
     """Pickle the user's own modules by value, so that the pickle stands alone."""
-    registered: list[str] = []
-    try:
+    with contextlib.ExitStack() as stack:
         while True:
             pickler = _Pickler(function)
             own = _own_modules(pickler.modules - cloudpickle.list_registry_pickle_by_value())
@@ -95,14 +94,11 @@ def _pickled(function: Callable[..., Any]) -> Iterator[_Pickler]:
                 break
             for name in own:
                 cloudpickle.register_pickle_by_value(sys.modules[name])
-                registered.append(name)
+                stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         if late := _own_modules(pickler.imported_when_called):
             raise ValueError(f"it imports your {late[0]} when called; import that at the top")
         pickler.modules -= {"__main__", *cloudpickle.list_registry_pickle_by_value()}
         yield pickler
-    finally:
-        for name in registered:
-            cloudpickle.unregister_pickle_by_value(sys.modules[name])
 
 
 def _own_modules(names: set[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The conversion of dataclasses to and from JSON values.
+"""The conversion of dataclasses to and from JSON values, and the hashes of values and files.
 
 A worker may live in an environment that has only NumPy and its runtime, so this cannot come from
 a validation library. Unknown keys are ignored and missing ones take their default, which lets
@@ -46,6 +46,14 @@ def to_plain(value: Any) -> Any:
 
 def digest(value: Any) -> str:
     return hashlib.sha256(dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_hash(file: Path) -> str:
+    hasher = hashlib.sha256()
+    with file.open("rb") as stream:
+        while chunk := stream.read(1 << 20):
+            hasher.update(chunk)
+    return hasher.hexdigest()
 
 
 def from_plain(kind: Any, value: Any) -> Any:

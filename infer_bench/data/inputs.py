@@ -27,7 +27,6 @@ from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.core.records import LoadedFile
 from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.standalone.array_samples import normalise
-from infer_bench.workers import loaded_files
 from infer_bench.workers.server import heartbeat
 
 EVALUATION, CALIBRATION = "evaluation", "calibration"
@@ -258,7 +257,10 @@ def set_labels_aside(folder: Path) -> None:
 
 def loaded_for(inputs: Artifact) -> tuple[LoadedFile, ...] | None:
     """The files that --preprocess loaded, or None if the artifact does not list them."""
-    return loaded_files.read(inputs.folder / LOADED_FILE) if LOADED_FILE in inputs.files else None
+    if LOADED_FILE not in inputs.files:
+        return None
+    listed = json.loads((inputs.folder / LOADED_FILE).read_bytes())
+    return from_plain(tuple[LoadedFile, ...], listed)
 
 
 def check_size(specs: Sequence[Input], batch: int, name: str) -> None:

@@ -17,7 +17,7 @@ from infer_bench.core.artifact import Artifact
 from infer_bench.core.errors import StorageError, UsageError, one_line
 from infer_bench.core.manifest import Input, Manifest
 from infer_bench.core.records import Prepared
-from infer_bench.core.serialization import from_plain
+from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.core.task import TaskKind
 from infer_bench.data import self_test_inputs, texts
 from infer_bench.data.collection import PICTURES, TEXTS, Annotations, Unreadable, some_of
@@ -169,7 +169,7 @@ def _cached(
 
     def make_and_list(folder: Path) -> Prepared:
         prepared = make(folder)
-        loaded_files.save(watch.files(), folder / LOADED_FILE)
+        (folder / LOADED_FILE).write_text(dumps(watch.files()))
         return prepared
 
     key: dict[str, Any] = made_from | {"changed": []}

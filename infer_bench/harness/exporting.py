@@ -5,13 +5,13 @@ from pathlib import Path
 from infer_bench.config.source import Shapes, Source, Survey
 from infer_bench.core.artifact import Artifact
 from infer_bench.core.errors import NotBuilt, one_line
+from infer_bench.core.serialization import file_hash
 from infer_bench.core.step import Step
 from infer_bench.data.folders import kind_of, mnist_files
 from infer_bench.harness.context import Context
 from infer_bench.models import hf_files, hub, worker_calls
 from infer_bench.models.steps import ExportHuggingFace, ExportModule, ImportOnnx
 from infer_bench.pipeline.runner import Link
-from infer_bench.store.files import file_hash
 from infer_bench.workers.worker import WorkerFailure
 
 _HUB_TIMEOUT_S = 15

@@ -16,7 +16,7 @@ from infer_bench.core.manifest import Manifest
 from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import Precision, StoredForm
 from infer_bench.core.records import VariantRecord
-from infer_bench.core.serialization import digest, from_plain
+from infer_bench.core.serialization import digest, file_hash, from_plain
 from infer_bench.core.task import Task
 from infer_bench.engines.targets import read_own_file, targets
 from infer_bench.harness.context import Context
@@ -26,7 +26,6 @@ from infer_bench.models.steps import ImportVariant
 from infer_bench.pipeline.recipe import Recipe
 from infer_bench.pipeline.registry import format_of
 from infer_bench.pipeline.runner import Link, Results
-from infer_bench.store.files import file_hash
 from infer_bench.workers.worker import Worker, WorkerFailure
 
 

@@ -10,8 +10,7 @@ from typing import Any
 from infer_bench.config.size_limits import read_user_text
 from infer_bench.config.source import Source
 from infer_bench.core.errors import UsageError, one_line
-from infer_bench.core.serialization import digest
-from infer_bench.store.files import file_hash
+from infer_bench.core.serialization import digest, file_hash
 
 CONFIG_FILE = "config.json"
 # `1_Pooling` and its like are the modules of sentence-transformers.

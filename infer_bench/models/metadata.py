@@ -13,11 +13,10 @@ from PIL import Image
 
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.manifest import TOKENIZER_FILE, Manifest, Preprocess
-from infer_bench.core.serialization import dumps, from_plain
+from infer_bench.core.serialization import dumps, file_hash, from_plain
 from infer_bench.core.task import HEADS, RESIZES
 from infer_bench.models import graphs
 from infer_bench.models.recipes import METHODS, Int8Choices
-from infer_bench.store.files import file_hash
 from infer_bench.system.privacy import PathShortener
 
 KEY = "infer_bench"

@@ -10,7 +10,7 @@ import onnx
 from infer_bench.config.source import Shapes, Survey
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.manifest import GRAPH_FILE, Input, Manifest, Output, Preprocess
-from infer_bench.core.serialization import digest
+from infer_bench.core.serialization import digest, file_hash
 from infer_bench.data.arrays import array_shapes
 from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.models import (
@@ -27,7 +27,6 @@ from infer_bench.models import (
 from infer_bench.models.names import name_nodes
 from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.models.stored_form import stored_form
-from infer_bench.store.files import file_hash
 
 _OLDEST_OPSET = 7  # that ONNX Runtime runs
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -24,21 +24,17 @@ def save(module: Any, file: Path) -> set[str]:
     # It takes classes defined in a notebook or inside a function, too.
     from infer_bench.workers.pickling import TolerantPickler
 
-    left_out: set[str] = set()
-
     class Pickler(TolerantPickler):
+        left_out: ClassVar[set[str]] = set()
+
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, _SCRIPTS):
                 return torch.jit.load, (_script_archive(value), "cpu")
             return super().reducer_override(value)
 
-        def dump(self, value: Any) -> None:
-            super().dump(value)
-            left_out.update(self.left_out)
-
     pickler: Any = SimpleNamespace(__name__="pickle", Pickler=Pickler)
     torch.save(module, file, pickle_module=pickler)
-    return left_out
+    return Pickler.left_out
 
 
 def _script_archive(script: Any) -> io.BytesIO:

@@ -17,11 +17,11 @@ from filelock import FileLock
 from infer_bench.core.artifact import Artifact, artifact_hash
 from infer_bench.core.errors import InferBenchError, NotBuilt, StorageError
 from infer_bench.core.manifest import Manifest
-from infer_bench.core.serialization import digest, dumps, from_plain, to_plain
+from infer_bench.core.serialization import digest, dumps, file_hash, from_plain, to_plain
 from infer_bench.core.task import HEADS
 from infer_bench.core.version import __version__
 from infer_bench.store import ledger
-from infer_bench.store.files import GIT_IGNORE_FILE, file_hash, ignore_in_git, slug, writing
+from infer_bench.store.files import GIT_IGNORE_FILE, ignore_in_git, slug, writing
 from infer_bench.store.migrations.artifacts import has_own_hash
 from infer_bench.system.privacy import last_parts
 

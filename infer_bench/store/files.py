@@ -1,7 +1,6 @@
 """File helpers. A kill or a full disk leaves the old file or the new, never half of one."""
 
 import contextlib
-import hashlib
 import itertools
 import os
 import re
@@ -46,14 +45,6 @@ def set_aside(file: Path) -> Path:
     """Rename the file to a name that is free, and return that."""
     names = (file.with_stem(f"{file.stem}-edited-{n}") for n in itertools.count(1))
     return file.rename(next(name for name in names if not os.path.lexists(name)))
-
-
-def file_hash(file: Path) -> str:
-    hasher = hashlib.sha256()
-    with file.open("rb") as stream:
-        while chunk := stream.read(1 << 20):
-            hasher.update(chunk)
-    return hasher.hexdigest()
 
 
 def copy_file(source: Path, target: Path) -> None:

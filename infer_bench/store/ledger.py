@@ -10,8 +10,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from infer_bench.core.serialization import dumps
-from infer_bench.store.files import file_hash
+from infer_bench.core.serialization import dumps, file_hash
 
 _FILE = "infer-bench/made.sha256"
 _SEALED = re.compile(r"(.*)<!-- sha256 ([0-9a-f]{64}) -->\s*", re.DOTALL)

@@ -1,8 +1,6 @@
 """The files that users' code really imports and reads, as seen while it runs."""
 
 import contextlib
-import hashlib
-import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,7 +10,7 @@ from types import FrameType
 from typing import Any
 
 from infer_bench.core.records import LoadedFile
-from infer_bench.core.serialization import dumps, from_plain
+from infer_bench.core.serialization import file_hash
 from infer_bench.workers.user_code import pickled_hash
 from infer_bench.workers.user_files import is_installed
 
@@ -95,11 +93,8 @@ def hash_of(file: Path) -> str | None:
         return None
     if fingerprint := pickled_hash(f"{file.name}:name"):  # its bytes differ each time it is written
         return fingerprint
-    hasher = hashlib.sha256()
-    with contextlib.suppress(OSError), file.open("rb") as stream:
-        for chunk in iter(lambda: stream.read(1 << 20), b""):
-            hasher.update(chunk)
-        return hasher.hexdigest()
+    with contextlib.suppress(OSError):
+        return file_hash(file)
     return None
 
 
@@ -114,14 +109,6 @@ def changes(files: Sequence[LoadedFile], folder: str) -> dict[str, str | None]:
     """The files that have changed since they were loaded, each with its present hash."""
     now = ((file, hash_of(locate(file, Path(folder), Path.cwd()))) for file in files)
     return {file.path: hashed for file, hashed in now if hashed != file.hash}
-
-
-def save(files: Sequence[LoadedFile], target: Path) -> None:
-    target.write_text(dumps(files))
-
-
-def read(file: Path) -> tuple[LoadedFile, ...]:
-    return from_plain(tuple[LoadedFile, ...], json.loads(file.read_bytes()))
 
 
 @cache

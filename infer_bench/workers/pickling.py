@@ -6,7 +6,7 @@ import os
 import threading
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 import cloudpickle
 
@@ -39,9 +39,7 @@ class TolerantPickler(Pickler):
     attributes comes back as a bare object, which fails when used, as None might not.
     """
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.left_out: set[str] = set()  # the names of their types
+    left_out: ClassVar[set[str]]  # the names of their types; a subclass gives the set to fill
 
     def reducer_override(self, value: Any) -> Any:
         reduced, kind = super().reducer_override(value), type(value)

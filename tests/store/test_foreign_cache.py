@@ -9,13 +9,12 @@ from types import SimpleNamespace
 import onnx
 import pytest
 
-from infer_bench.core.serialization import to_plain
+from infer_bench.core.serialization import file_hash, to_plain
 from infer_bench.harness import exporting
 from infer_bench.harness.request import parse
 from infer_bench.pipeline.runner import Pipeline
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import ENGINES, MODELS, Cache, write_manifest
-from infer_bench.store.files import file_hash
 from tests import runs
 
 NET = """

@@ -7,8 +7,9 @@ import psutil
 import pytest
 
 from infer_bench.core.errors import UsageError
+from infer_bench.core.serialization import file_hash
 from infer_bench.store.cache import ENGINES, Artifact, Cache, read_artifact
-from infer_bench.store.files import file_hash, slug
+from infer_bench.store.files import slug
 from infer_bench.store.run import Run
 from infer_bench.workers import fork
 from infer_bench.workers.worker import Worker, WorkerFailure

@@ -15,11 +15,12 @@ from infer_bench.api.objects.samples import Forward, Sample, Splitter
 from infer_bench.api.objects.sources import Source, source_of
 from infer_bench.api.objects.values import Label, MultiHot, UnusableData, as_label
 from infer_bench.core.errors import UsageError
+from infer_bench.core.serialization import file_hash
 from infer_bench.data.collection import Quantities, Unreadable
 from infer_bench.data.inputs import MOST_FOR_CALIBRATION
 from infer_bench.reporting.progress import Progress
 from infer_bench.store.cache import MODELS, Cache
-from infer_bench.store.files import file_hash, writing
+from infer_bench.store.files import writing
 
 # What has no length may have no end.
 MOST_ITEMS, MOST_BYTES = 100_000, 8 * 2**30

@@ -16,7 +16,7 @@ from infer_bench.commands.deploy.own_code import OwnCode
 from infer_bench.commands.deploy.reading import as_deployed, reading_of
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.manifest import TOKENIZER_FILE, Manifest
-from infer_bench.core.serialization import dumps
+from infer_bench.core.serialization import dumps, file_hash
 from infer_bench.core.task import TaskKind
 from infer_bench.core.version import __version__
 from infer_bench.data.arrays import LABEL_KEYS
@@ -26,7 +26,7 @@ from infer_bench.data.synthetic import synthetic_sample
 from infer_bench.engines.targets import deployment_of
 from infer_bench.reporting.findings import gap_text
 from infer_bench.standalone.picture_samples import OTHER_INPUTS_FILE, takes_pictures
-from infer_bench.store.files import copy_file, file_hash
+from infer_bench.store.files import copy_file
 from infer_bench.system.privacy import home, last_parts, with_texts
 from infer_bench.tasks.class_matching import names_of_classes
 from infer_bench.workers.worker import OVERRIDES

@@ -14,10 +14,10 @@ from infer_bench.commands.deploy.torch_files import pickled_modules
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.items import unpack, unpack_names
 from infer_bench.core.records import LoadedCode, LoadedFile
+from infer_bench.core.serialization import file_hash
 from infer_bench.core.task import is_function
 from infer_bench.data.collection import some_of
 from infer_bench.data.inputs import fingerprint
-from infer_bench.store.files import file_hash
 from infer_bench.workers import loaded_files, user_code, user_files
 
 _FILE_NAME = re.compile(rb"[\w.-]{1,255}\.\w{2,5}")
