@@ -145,7 +145,7 @@ def _deployment(measured: Measured, code: OwnCode) -> dict[str, Any]:
 
 
 def _shortened_path(private: list[Path], text: str) -> str:
-    """Cut a path in one of these folders to its last part. A plug-in's runner may need others."""
+    """Cut a private path to its last part. A plug-in's runner may need others, as a library's."""
     inside = any(Path(text).is_relative_to(folder) for folder in private if folder.name)
     return Path(text).name if inside else text
 

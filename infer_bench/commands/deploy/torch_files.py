@@ -25,7 +25,7 @@ def pickled_modules(file: Path) -> set[str]:
 
 
 def copy_to_ship(source: Path, target: Path) -> None:
-    """Copy any file of an artifact. PyTorch's loses its traces, and an older one is upgraded."""
+    """Copy an artifact's file. A PyTorch program loses its traces; an old module is upgraded."""
     target.parent.mkdir(parents=True, exist_ok=True)
     pickles = _pickles_in(source).items()
     if source.suffix.lower() == ".pt2":
