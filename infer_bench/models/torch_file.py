@@ -3,14 +3,15 @@
 import io
 import json
 import sys
-import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch.utils._pytree import tree_leaves
+
+from infer_bench.store.files import copy_archive
 
 # These lie beside the module that the Python API saved; the trace only if a part was left out.
 CALLERS_PATHS, CALLERS_TRACE = "import-paths.json", "traced.pt"
@@ -23,31 +24,24 @@ def save(module: Any, file: Path) -> set[str]:
     # It takes classes defined in a notebook or inside a function, too.
     from infer_bench.workers.pickling import TolerantPickler
 
-    left_out: set[str] = set()
-
     class Pickler(TolerantPickler):
+        left_out: ClassVar[set[str]] = set()
+
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, _SCRIPTS):
                 return torch.jit.load, (_script_archive(value), "cpu")
             return super().reducer_override(value)
 
-        def dump(self, value: Any) -> None:
-            super().dump(value)
-            left_out.update(self.left_out)
-
     pickler: Any = SimpleNamespace(__name__="pickle", Pickler=Pickler)
     torch.save(module, file, pickle_module=pickler)
-    return left_out
+    return Pickler.left_out
 
 
 def _script_archive(script: Any) -> io.BytesIO:
     """TorchScript's own file, without the records that hold the paths of its source."""
     whole, bare = io.BytesIO(), io.BytesIO()
     torch.jit.save(script, whole)
-    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(bare, "w") as target:
-        for name in source.namelist():
-            if not name.endswith(".debug_pkl"):
-                target.writestr(zipfile.ZipInfo(name), source.read(name))
+    copy_archive(whole, bare, lambda name, data: None if name.endswith(".debug_pkl") else data)
     bare.seek(0)
     return bare
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib
-import shutil
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from infer_bench.commands.deploy.own_code import OwnCode
 from infer_bench.commands.deploy.reading import as_deployed, reading_of
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.manifest import TOKENIZER_FILE, Manifest
-from infer_bench.core.serialization import dumps
+from infer_bench.core.serialization import dumps, file_hash
 from infer_bench.core.task import TaskKind
 from infer_bench.core.version import __version__
 from infer_bench.data.arrays import LABEL_KEYS
@@ -26,9 +26,8 @@ from infer_bench.data.synthetic import synthetic_sample
 from infer_bench.engines.targets import deployment_of
 from infer_bench.reporting.findings import gap_text
 from infer_bench.standalone.picture_samples import OTHER_INPUTS_FILE, takes_pictures
-from infer_bench.store.files import file_hash
-from infer_bench.store.migrations import pytorch_files
-from infer_bench.system.privacy import home, last_parts
+from infer_bench.store.files import copy_file
+from infer_bench.system.privacy import home, last_parts, with_texts
 from infer_bench.tasks.class_matching import names_of_classes
 from infer_bench.workers.worker import OVERRIDES
 
@@ -42,14 +41,12 @@ def write(measured: Measured, folder: Path) -> list[str]:
         raise InferBenchError(f"{measured.engine.name} has no runner to deploy. Sweep without it")
     runner, artifact = importlib.import_module(name), measured.artifact
     for file in artifact.files:
-        copy = torch_files.copy_without_traces if file.lower().endswith(".pt2") else _copy
-        copy(artifact.folder / file, folder / file)
-        pytorch_files.upgrade(folder / file)
+        torch_files.copy_to_ship(artifact.folder / file, folder / file)
     _copy_package(Path(standalone.__file__).parent, folder)
     _copy_runner(Path(str(runner.__file__)), folder)
     code = own_code.gather(measured)
     for place, source in code.files.items():
-        _copy(source, folder / "code" / place)
+        copy_file(source, folder / "code" / place)
     deployment = _deployment(measured, code)
     deployment["self_test"] = self_test.write(measured, folder, takes_pictures(deployment))
     of_labels = _write_labels(measured, folder)
@@ -61,7 +58,7 @@ def write(measured: Measured, folder: Path) -> list[str]:
         _write_other_inputs(measured.model.manifest, folder)
         needed += map(_as_installed, ("pillow", "pillow-heif"))
     if deployment["takes_texts"]:
-        _copy(measured.tokenizer, folder / TOKENIZER_FILE)
+        copy_file(measured.tokenizer, folder / TOKENIZER_FILE)
         needed.append(_as_installed("tokenizers"))
     needed += code.requirements(pinned={line.partition("==")[0].lower() for line in needed})
     heading = f"# measured on Python {details['python']}"
@@ -99,7 +96,7 @@ def _as_installed(package: str) -> str:
 
 def _copy_package(source: Path, target: Path) -> None:
     for file in source.rglob("*.py"):
-        _copy(file, target / file.relative_to(source))
+        copy_file(file, target / file.relative_to(source))
 
 
 def _copy_runner(source: Path, folder: Path) -> None:
@@ -107,7 +104,7 @@ def _copy_runner(source: Path, folder: Path) -> None:
     if source.name == "__init__.py" and source.is_relative_to(Path(engines.__file__).parent):
         _copy_package(source.parent, folder / "engine_runner")
     else:
-        _copy(source, folder / "engine_runner.py")
+        copy_file(source, folder / "engine_runner.py")
 
 
 def _deployment(measured: Measured, code: OwnCode) -> dict[str, Any]:
@@ -121,7 +118,7 @@ def _deployment(measured: Measured, code: OwnCode) -> dict[str, Any]:
     return {
         **vars(cell),
         **{key: last_parts(name) for key in _MAY_BE_PATHS if (name := vars(cell)[key])},
-        **deployment_of(measured.job(), _shortened_paths(private, settings)),
+        **deployment_of(measured.job(), with_texts(settings, partial(_shortened_path, private))),
         "quantizer": row.quantizer,
         "quantizer_version": row.quantizer_version,
         "infer_bench": __version__,
@@ -147,19 +144,10 @@ def _deployment(measured: Measured, code: OwnCode) -> dict[str, Any]:
     }
 
 
-def _shortened_paths(folders: list[Path], value: Any) -> Any:
-    """Plain data, with each path in one of `folders` cut to its last part.
-
-    Other paths stay, since a plug-in's runner may need one, such as a library's.
-    """
-    if isinstance(value, dict):
-        return {key: _shortened_paths(folders, each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_shortened_paths(folders, each) for each in value]
-    inside = isinstance(value, str) and any(
-        Path(value).is_relative_to(folder) for folder in folders if folder.name
-    )
-    return Path(value).name if inside else value
+def _shortened_path(private: list[Path], text: str) -> str:
+    """Cut a private path to its last part. A plug-in's runner may need others, as a library's."""
+    inside = any(Path(text).is_relative_to(folder) for folder in private if folder.name)
+    return Path(text).name if inside else text
 
 
 def _lacks_its_function(measured: Measured) -> bool:
@@ -253,11 +241,6 @@ def _detector_cautions(measured: Measured) -> list[str]:
     if not any(task.classes):
         found.append("its classes have no names. List them in labels.txt there, one a line")
     return found
-
-
-def _copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(source, target)
 
 
 def _write_lines(file: Path, lines: list[str]) -> None:
