@@ -1,7 +1,6 @@
 """Worker tasks that take in an ONNX graph, from any exporter, and write its manifest."""
 
 import math
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +24,6 @@ from infer_bench.models import (
     value_dependence,
 )
 from infer_bench.models.names import name_nodes
-from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.models.stored_form import stored_form
 from infer_bench.store.files import file_hash
 
@@ -142,9 +140,7 @@ def adopt(
 
 
 def count_macs(file: Path, inputs: tuple[Input, ...], batch: int) -> int:
-    with tempfile.TemporaryDirectory() as scratch:
-        session = plain_session(file, ort_profile.profiled(session_options("off"), Path(scratch)))
-        kernels = ort_profile.run(session, synthetic_batch(inputs, batch))
+    kernels = ort_profile.run_plain(file, synthetic_batch(inputs, batch))
     return round(sum(kernel.work.macs for kernel in kernels) / batch)
 
 

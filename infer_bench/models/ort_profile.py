@@ -4,7 +4,10 @@ The profiler is read because every release has it, and it names the kernels afte
 """
 
 import json
+import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -14,7 +17,9 @@ import numpy as np
 from infer_bench.core import macs
 from infer_bench.core.evidence import Work
 from infer_bench.core.precision import Precision
+from infer_bench.models.ort_session import plain_session, session_options
 
+KERNEL_SUFFIX = "_kernel_time"
 _PRECISIONS = {
     "float": Precision.FP32,
     "double": "fp64",
@@ -36,18 +41,30 @@ class Kernel:
     compiled: bool  # a part of the graph that the provider runs as one opaque node
 
 
-def profiled(options: Any, scratch: Path) -> Any:
+def recording(options: Any, folder: Path) -> Any:
     options.enable_profiling = True
-    options.profile_file_prefix = str(scratch / "profile")
-    # A prepacked weight vanishes from its kernel's inputs, and its shape with it.
-    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.profile_file_prefix = str(folder / "profile")
     return options
 
 
-def run(session: Any, feed: dict[str, np.ndarray]) -> list[Kernel]:
-    session.run(None, feed)
-    events = json.loads(Path(session.end_profiling()).read_text("utf-8", errors="replace"))
-    return [read_kernel(event) for event in events if event["name"].endswith("_kernel_time")]
+def recorded_events(session: Any) -> list[dict[str, Any]]:
+    text = Path(session.end_profiling()).read_text("utf-8", errors="replace")
+    return json.loads(text, strict=False)
+
+
+def run(open_with: Callable[[Any], Any], options: Any, feed: dict[str, np.ndarray]) -> list[Kernel]:
+    """The kernels of one call, in the session that `open_with` makes from `options`."""
+    # A prepacked weight vanishes from its kernel's inputs, and its shape with it.
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    with tempfile.TemporaryDirectory() as scratch:
+        session = open_with(recording(options, Path(scratch)))
+        session.run(None, feed)
+        events = recorded_events(session)
+    return [read_kernel(event) for event in events if event["name"].endswith(KERNEL_SUFFIX)]
+
+
+def run_plain(graph: Path, feed: dict[str, np.ndarray], level: str = "off") -> list[Kernel]:
+    return run(partial(plain_session, graph), session_options(level), feed)
 
 
 def node_share(kernels: list[Kernel], provider: str, offered: int | None) -> float | None:
@@ -66,14 +83,16 @@ def read_kernel(event: dict[str, Any]) -> Kernel:
         for side in ("input_type_shape", "output_type_shape")
     )
     precision = _PRECISIONS.get(inputs[0][0], "unknown") if inputs else "unknown"
-    count = macs_of(operator, [s for _, s in inputs], outputs[0][1]) if inputs and outputs else 0
+    count = _macs(operator, [s for _, s in inputs], outputs[0][1]) if inputs and outputs else 0
     if operator in _DYNAMIC_INT8:
         precision = Precision.INT8
     work = Work(details["provider"], precision, count, operator)
-    return Kernel(event["name"], work, operator.startswith(_COMPILED_PREFIXES))
+    return Kernel(
+        event["name"].removesuffix(KERNEL_SUFFIX), work, operator.startswith(_COMPILED_PREFIXES)
+    )
 
 
-def macs_of(operator: str, inputs: list[macs.Shape], output: macs.Shape) -> int:
+def _macs(operator: str, inputs: list[macs.Shape], output: macs.Shape) -> int:
     first = inputs[0]
     matrices = [shape for shape in inputs[1:] if len(shape) >= 2]
     if "Conv" in operator and matrices:

@@ -14,7 +14,7 @@ from onnx import helper
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.manifest import Manifest
 from infer_bench.data.inputs import Inputs
-from infer_bench.models import graphs, ort_profile, recipes
+from infer_bench.models import graphs, recipes
 from infer_bench.models.names import Names
 from infer_bench.models.recipes import Int8Choices, Int8Recipe
 from infer_bench.quantize import (
@@ -140,16 +140,9 @@ class BuiltinQuantizer:
         return sum(self._macs.get(key, 0) for key in kept) / (sum(self._macs.values()) or 1)
 
     @cached_property
-    def _macs(self) -> dict[str, int]:
-        ends = {name for node in self._weighted for name in (node.input[0], node.output[0])}
-        shapes = self._calibrator.shapes(self._folded, ends)
-        shapes |= {name: tuple(t.dims) for name, t in graphs.constants(self._folded.graph).items()}
-        return {
-            self.layers.key(node): ort_profile.macs_of(
-                node.op_type, [shapes[name] for name in node.input[:2]], shapes[node.output[0]]
-            )
-            for node in self._weighted
-        }
+    def _macs(self) -> dict[str, float]:
+        by_name = self._calibrator.macs(self._folded)
+        return {self.layers.key(node): by_name[node.name] for node in self._weighted}
 
     def _smoothed(self, model: onnx.ModelProto) -> onnx.ModelProto:
         peaks = self._calibrator.peaks(model)

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from infer_bench.data.inputs import Inputs, Sample
-from infer_bench.models import graphs
+from infer_bench.models import graphs, ort_profile
 from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.quantize import layers, smoothing
 from infer_bench.quantize.layers import ANY_VALUE, Interval
@@ -73,11 +73,12 @@ class Calibrator:
                 counts[key] = counts.get(key, 0) + channels.shape[0] * channels.shape[2]
         return Statistics(histograms, {key: sums[key] / max(counts[key], 1) for key in sums})
 
-    def shapes(
-        self, model: onnx.ModelProto, tensors: Collection[str]
-    ) -> dict[str, tuple[int, ...]]:
+    def macs(self, model: onnx.ModelProto) -> dict[str, float]:
+        """The multiply-adds of each node in one call, by the node's name."""
         feed = self.items.batch(0, self.fixed_batch or 1)
-        return {name: values.shape for name, values in self._tensors(model, tensors, [feed])}
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            kernels = ort_profile.run_plain(graphs.write_copy(model, Path(folder)), feed)
+        return {kernel.name: kernel.work.macs for kernel in kernels}
 
     def _tensors(
         self, model: onnx.ModelProto, names: Collection[str], feeds: Iterable[Sample]

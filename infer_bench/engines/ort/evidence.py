@@ -1,7 +1,6 @@
 """The session as a sweep loads it, with what ONNX Runtime says of its settings and its kernels."""
 
 import contextlib
-import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from infer_bench.engines.base import Feed, Job
 from infer_bench.engines.ort.session import CUDA, Runner
 from infer_bench.engines.targets import deployment_of
 from infer_bench.models import ort_profile
-from infer_bench.models.ort_session import NO_SPINNING, plain_session, session_options
+from infer_bench.models.ort_session import NO_SPINNING
 
 if TYPE_CHECKING:
     from infer_bench.engines.ort.engine import Ort
@@ -30,7 +29,8 @@ class OrtSession(Runner):
         self._engine, self._job = engine, job
         config = _INT8_CONFIG if job.target.precision == Precision.INT8 else {}
         asked = {**job.target.options, **config, "intra_op_num_threads": job.lane_threads}
-        super().__init__(folder, deployment_of(job, asked), engine.providers(job, folder))
+        in_force = asked if job.spins else asked | dict([NO_SPINNING])
+        super().__init__(folder, deployment_of(job, in_force), engine.providers(job, folder))
         self.settings: dict[str, Any] = asked | {
             "intra_op_num_threads": self.session.get_session_options().intra_op_num_threads,
             "providers": {  # some providers do not give their options back
@@ -41,9 +41,7 @@ class OrtSession(Runner):
 
     def evidence(self, feed: Feed) -> Evidence:
         engine = self._engine
-        with tempfile.TemporaryDirectory() as scratch:
-            session = self._open(ort_profile.profiled(self._options(), Path(scratch)))
-            kernels = ort_profile.run(session, feed)
+        kernels = ort_profile.run(self._open, self._options(), feed)
         work = [kernel.work for kernel in kernels if not kernel.compiled]
         compiled = [kernel.work for kernel in kernels if kernel.compiled]
         if compiled:
@@ -61,19 +59,10 @@ class OrtSession(Runner):
             library=engine.library if loaded else CPU_LIBRARY,
         )
 
-    def _options(self) -> Any:
-        options = super()._options()
-        if not self._job.spins:
-            options.add_session_config_entry(*NO_SPINNING)
-        return options
-
     def _count_nodes(self, feed: Feed) -> int | None:
         """Count the nodes that providers are offered. This environment may have no `onnx`."""
-        # A graph made for a GPU need not run on the CPU.
-        with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(Exception):
-            options = ort_profile.profiled(session_options("basic"), Path(scratch))
-            kernels = ort_profile.run(plain_session(self._graph, options), feed)
-            return len({kernel.name for kernel in kernels})
+        with contextlib.suppress(Exception):  # a graph made for a GPU need not run on the CPU
+            return len({each.name for each in ort_profile.run_plain(self._graph, feed, "basic")})
         return None
 
 

@@ -1,6 +1,5 @@
 """ONNX Runtime's time for each kernel, from its profiler."""
 
-import json
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +13,6 @@ from infer_bench.engines.ort.engine import Ort
 from infer_bench.engines.ort.evidence import OrtSession
 from infer_bench.models import ort_profile
 
-_SUFFIX = "_kernel_time"
 _PREFIXES = ("InsertedPrecisionFreeCast_", "fused ")
 _CONVERSIONS = {
     **dict.fromkeys(("ReorderInput", "ReorderOutput", "Transpose"), LAYOUT),
@@ -34,20 +32,16 @@ class ProfiledOrt(OrtSession, ProfiledSession):
         super().__init__(engine, job, folder)
 
     def end_profile(self, feed: Feed, calls_ms: Sequence[float]) -> Profile:
-        text = Path(self.session.end_profiling()).read_text("utf-8", errors="replace")
         # It records from the start, so the calls that count are the last ones.
-        calls = list(_calls(json.loads(text, strict=False)))[-len(calls_ms) :]
+        calls = list(_calls(ort_profile.recorded_events(self.session)))[-len(calls_ms) :]
         found = typical(calls_ms, [[_kernel(event) for event in call] for call in calls])
         outputs = self._outputs(found.kernels)
         kernels = (replace(k, outputs=outputs.get(k.name, ())) for k in found.kernels)
         return replace(found, kernels=tuple(kernels))
 
     def _options(self) -> Any:
-        # Not ort_profile.profiled, which turns prepacking off and so slows the layers.
-        options = super()._options()
-        options.enable_profiling = True
-        options.profile_file_prefix = str(self._scratch / "profile")
-        return options
+        # Prepacking stays on, unlike in ort_profile.run: the layers are slower without it.
+        return ort_profile.recording(super()._options(), self._scratch)
 
     def _outputs(self, kernels: Sequence[Kernel]) -> dict[str, tuple[str, ...]]:
         """Each kernel's output tensors. A fusion often gets a new name, but keeps its outputs."""
@@ -75,7 +69,7 @@ def _calls(events: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
     """Events are written as they end, so a loop's body comes before the loop that includes it."""
     call: list[dict[str, Any]] = []
     for event in events:
-        if event["name"].endswith(_SUFFIX):
+        if event["name"].endswith(ort_profile.KERNEL_SUFFIX):
             if event["args"]["op_name"] in ("If", "Loop", "Scan"):
                 call = [earlier for earlier in call if earlier["ts"] < event["ts"]]
             call.append(event)
@@ -85,13 +79,13 @@ def _calls(events: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
 
 
 def _kernel(event: dict[str, Any]) -> Kernel:
-    found, name = ort_profile.read_kernel(event), event["name"].removesuffix(_SUFFIX)
+    found = ort_profile.read_kernel(event)
     if found.compiled:
         raise Unsupported(
             f"{found.work.where} runs the model as one compiled node, which hides its layers. "
             "Use --engine ort"
         )
-    operator, precision = found.work.kind, found.work.precision
+    name, operator, precision = found.name, found.work.kind, found.work.precision
     converts = _CONVERSIONS.get(operator)
     return Kernel(name, operator, precision, event["dur"] / 1e3, converts, (_bare(name),))
 
