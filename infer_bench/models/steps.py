@@ -26,18 +26,24 @@ def tool_versions(*packages: str) -> str:
     return ", ".join(f"{each.name} {each.version}" for each in found)
 
 
+class OnnxStep(Step):
+    """A built-in step, whose result depends on the versions of the packages in `tools`."""
+
+    tools: tuple[str, ...] = ("onnx", "onnxruntime")
+    shares_worker = True
+
+    def version(self) -> str:
+        return tool_versions(*self.tools)
+
+
 @dataclass
-class Export(Step):
+class Export(OnnxStep):
     """A first step. It gives the model's manifest, which is kept with the artifact."""
 
     identity: dict[str, Any]  # what tells this model from any other: hashes, never paths
 
     name = "export"
     takes = None
-    shares_worker = True
-
-    def version(self) -> str:
-        return tool_versions("onnx", "onnxruntime")
 
     def depends_on(self, model: Manifest | None) -> dict[str, Any]:
         return self.identity
@@ -63,8 +69,7 @@ class ExportModule(Export):
     pretrained: Path | None = None
     mnist: Path | None = None
 
-    def version(self) -> str:
-        return tool_versions(*_EXPORTERS)
+    tools = _EXPORTERS
 
     def run(self, job: StepJob, folder: Path) -> Manifest:
         from infer_bench.models.export import export
@@ -78,8 +83,7 @@ class ExportHuggingFace(Export):
     shapes: Shapes
     files: Files
 
-    def version(self) -> str:
-        return tool_versions(*_EXPORTERS, "transformers", "tokenizers")
+    tools = (*_EXPORTERS, "transformers", "tokenizers")
 
     def run(self, job: StepJob, folder: Path) -> Manifest:
         from infer_bench.models import export, hf_network

@@ -8,14 +8,11 @@ from infer_bench.core.precision import Precision
 from infer_bench.core.step import Step, StepJob
 from infer_bench.data.inputs import Inputs
 from infer_bench.models import recipes
-from infer_bench.models.steps import tool_versions
+from infer_bench.models.steps import OnnxStep
 
 
-class GraphStep(Step):
-    shares_worker = True
-
-    def version(self) -> str:
-        return tool_versions("onnx", "onnxruntime")
+class GraphStep(OnnxStep):
+    """A step that rewrites a graph with no vendor's tool."""
 
 
 class Fuse(GraphStep):

@@ -14,7 +14,7 @@ from infer_bench.core.precision import Precision, Quantizer
 from infer_bench.core.step import Step, StepJob
 from infer_bench.data.inputs import Calibration
 from infer_bench.models import recipes
-from infer_bench.models.steps import tool_versions
+from infer_bench.models.steps import OnnxStep
 
 VERSION_KEY = "quantizer_version"  # in the cache key of a vendor's graph
 Settings = dict[str, str]  # the arguments that depend on the engine, the CPU or the model
@@ -42,20 +42,16 @@ class Vendor:
 
 
 @dataclass
-class VendorQuantize(Step):
-    """It has a worker of its own: Model Optimizer patches ONNX Runtime's quantiser."""
-
+class VendorQuantize(OnnxStep):
     quantizer: Quantizer
     form: str  # one of recipes.INT8
 
     precision = Precision.INT8
     needs_calibration = True
+    shares_worker = False  # Model Optimizer patches ONNX Runtime's quantiser
 
     def __post_init__(self) -> None:
         self.name = f"{self.form}-by-{self.quantizer}"
-
-    def version(self) -> str:
-        return tool_versions("onnx", "onnxruntime")
 
     def depends_on(self, model: Manifest | None) -> dict[str, str]:
         return {VERSION_KEY: version(self.quantizer)}
