@@ -46,14 +46,11 @@ class BuildsOnly(Unsupported):
         self.runtime = runtime
 
 
-def architecture(capability: tuple[int, int]) -> str:
-    return {(8, 0): "Ampere"}.get(capability, f"sm_{capability[0]}{capability[1]}")
-
-
-def check_capability(precision: str, capability: tuple[int, ...]) -> None:
+def check_capability(precision: str, capability: tuple[int, ...], gpu: str) -> None:
     needed = Precision(precision).traits.cuda_capability
     if capability < needed:
-        raise Unsupported(f"{precision.upper()} needs an {architecture(needed)} GPU or a later one")
+        name = {(8, 0): "Ampere"}.get(needed, f"sm_{needed[0]}{needed[1]}")
+        raise Unsupported(f"{precision.upper()} needs an {name} GPU or a later one, not {gpu}")
 
 
 def deployment_of(job: Job, settings: dict[str, Any]) -> dict[str, Any]:

@@ -61,7 +61,7 @@ class OrtCuda(Ort):
         runtime = super().probe(target)
         gpu = cuda_device(device_index(target.device))
         if gpu:
-            check_capability(target.precision, gpu.capability)
+            check_capability(target.precision, gpu.capability, str(gpu))
         return replace(runtime, hardware=str(gpu or ""))
 
     def recipe(self, target: Target) -> str:

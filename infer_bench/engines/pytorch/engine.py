@@ -168,5 +168,6 @@ def _check_gpu(torch: ModuleType, target: Target) -> str:
         )
     if target.precision == Precision.INT8:
         raise Unsupported("PyTorch has no static INT8 kernels for CUDA. Use --engine trt")
-    check_capability(target.precision, torch.cuda.get_device_capability(index))
-    return torch.cuda.get_device_name(index)
+    name = torch.cuda.get_device_name(index)
+    check_capability(target.precision, torch.cuda.get_device_capability(index), name)
+    return name

@@ -3,6 +3,7 @@
 import re
 
 from infer_bench.core.errors import one_line
+from infer_bench.core.grouping import grouped
 
 _MOST_NOTES = 4
 # 8.2 spells it "insuficient".
@@ -16,13 +17,10 @@ _ROUTINE = re.compile(
 
 
 def summarise(warnings: list[str]) -> list[str]:
-    kinds: dict[str, list[str]] = {}
-    for text in warnings:
-        if not _ROUTINE.search(text) and not _SHORT_OF_MEMORY.search(text):
-            kinds.setdefault(re.sub(r"0x\w+|\d+", "", text), []).append(text)
+    news = (w for w in warnings if not _ROUTINE.search(w) and not _SHORT_OF_MEMORY.search(w))
     notes = [
         f"TensorRT warns: {one_line(first, 300)}" + (f" ({len(rest)} more like it)" if rest else "")
-        for first, *rest in kinds.values()
+        for first, *rest in grouped(news, lambda text: re.sub(r"0x\w+|\d+", "", text))
     ]
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"TensorRT gave {len(notes) - _MOST_NOTES} more kinds of warning"]

@@ -17,7 +17,7 @@ from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import digest
 from infer_bench.engines.base import Engine, Job, Session, Target
 from infer_bench.engines.hosting import Hosted, legacy_worker
-from infer_bench.engines.targets import architecture, deployment_of
+from infer_bench.engines.targets import check_capability, deployment_of
 from infer_bench.engines.trt import build_notes, worker_calls
 from infer_bench.engines.trt.evidence import read_evidence
 from infer_bench.engines.trt.session import PLAN_FILE, TENSORRT
@@ -47,7 +47,7 @@ class TensorRt(Engine):
     own_format = Format(
         "tensorrt-plan", PLAN_FILE, "a TensorRT plan", suffixes=(".engine", ".plan", ".trt")
     )
-    file_reader = "infer_bench.engines.trt.engine:describe_plan"
+    file_reader = "infer_bench.engines.trt.engine:TensorRt.describe"
     graph_checker: ClassVar[str | None] = "infer_bench.engines.trt.refusals:likely_refusals"
     library: ClassVar[str] = TENSORRT
     install: ClassVar[str] = (
@@ -104,15 +104,17 @@ class TensorRt(Engine):
             reader,
         )
 
-    def describe(self, file: Path, target: Target) -> OwnFile:
-        version, gpu = self._open(target)
-        if self._other_python() or (self.library == TENSORRT and release(version) < (8, 5)):
+    @classmethod
+    def describe(cls, file: Path, target: Target) -> OwnFile:
+        engine = cls()
+        version, gpu = engine._open(target)
+        if engine._other_python() or (cls.library == TENSORRT and release(version) < (8, 5)):
             raise Unsupported(
                 f"a plan is not read with this machine's TensorRT {version}. Give its ONNX graph"
             )
         from infer_bench.engines.trt import own_plan
 
-        settings = PlanSettings.choose(target, 1, version, gpu.hardware, self.library)
+        settings = PlanSettings.choose(target, 1, version, gpu.hardware, cls.library)
         return own_plan.describe(file, settings)
 
     def _build(
@@ -185,12 +187,8 @@ class TensorRt(Engine):
         return version
 
     def _check_gpu(self, precision: str, gpu: FoundGpu) -> None:
-        capability, needed = (gpu.major, gpu.minor), Precision(precision).traits.cuda_capability
-        if capability < needed:
-            raise Unsupported(
-                f"{precision} needs compute capability {needed[0]}.{needed[1]} "
-                f"({architecture(needed)}) or later, not {gpu.hardware}"
-            )
+        capability = (gpu.major, gpu.minor)
+        check_capability(precision, capability, gpu.hardware)
         # TensorRT would build all the same, and compute in floats. 5.3 is the Nano, 6.2 the TX2.
         if precision == Precision.INT8 and (capability < (6, 1) or capability == (6, 2)):
             raise Unsupported(f"{gpu.hardware} has no INT8 arithmetic. Use --fp16")
@@ -214,10 +212,6 @@ class TensorRt(Engine):
         if python := self._other_python():
             return legacy_worker(python).call(task, *args, **kwargs)
         return task(*args, **kwargs)
-
-
-def describe_plan(file: Path, target: Target) -> OwnFile:
-    return TensorRt().describe(file, target)
 
 
 def _check_dla_target(target: Target) -> None:

@@ -5,7 +5,6 @@ from typing import ClassVar
 
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.evidence import Runtime
-from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import Precision
 from infer_bench.engines.base import Job, Option, Target
 from infer_bench.engines.targets import BuildsOnly
@@ -25,7 +24,7 @@ _INT8_NOTE = (
 
 class TensorRtRtx(TensorRt):
     options: ClassVar[dict[str, Option]] = {k: v for k, v in OPTIONS.items() if k != "dla"}
-    file_reader = "infer_bench.engines.trt.rtx:describe_plan"
+    file_reader = "infer_bench.engines.trt.rtx:TensorRtRtx.describe"
     graph_checker = None  # it builds here, and says for itself what it refuses
     library = RTX
     install = 'Run pip install ".[trt-rtx]" in the checkout.'
@@ -79,10 +78,6 @@ class TensorRtRtx(TensorRt):
 
     def _other_python(self) -> None:
         return None
-
-
-def describe_plan(file: Path, target: Target) -> OwnFile:
-    return TensorRtRtx().describe(file, target)
 
 
 def _name_of(gpu: FoundGpu) -> str:
