@@ -49,9 +49,12 @@ class OpenVinoSession(Runner):
         return self._request.latency  # what benchmark_app reports
 
     def evidence(self, feed: Feed) -> Evidence:
+        return _evidence(self._model, self.compiled, self._device, self._job, self._emulated())
+
+    def _emulated(self) -> str | None:
+        """The precision asked for, if this device computes it in FP32."""
         listed = self._core.get_property(self._device, "OPTIMIZATION_CAPABILITIES")
-        emulated = is_emulated(self._job.target, listed)
-        return _evidence(self._model, self.compiled, self._device, self._job, emulated)
+        return self._job.target.precision if is_emulated(self._job.target, listed) else None
 
 
 def is_emulated(target: Target, capabilities: list[str]) -> bool:
@@ -64,16 +67,13 @@ def is_emulated(target: Target, capabilities: list[str]) -> bool:
     return converted or precision.upper() not in capabilities
 
 
-def _evidence(model: Any, compiled: Any, device: str, job: Job, emulated: bool) -> Evidence:
+def _evidence(model: Any, compiled: Any, device: str, job: Job, emulated: str | None) -> Evidence:
     where, asked = device.partition(".")[0], job.target.precision
     try:
-        nodes = [(describe(op), op) for op in compiled.get_runtime_model().get_ordered_ops()]
+        executed = compiled.get_runtime_model().get_ordered_ops()
     except RuntimeError:  # the NPU plug-in has no execution graph
         return Evidence(where, (), source="unknown")
-
-    def precision(node: dict[str, str]) -> str:
-        return precision_of(node, asked if emulated else None)
-
+    nodes = [(describe(op, emulated), op) for op in executed]
     unclaimed = {layer.get_friendly_name(): _macs(layer) for layer in model.get_ordered_ops()}
     missing, work, kernels = sum(unclaimed.values()), [], ""
     for kind in _ARITHMETIC:
@@ -81,7 +81,7 @@ def _evidence(model: Any, compiled: Any, device: str, job: Job, emulated: bool) 
             named = sum(unclaimed.pop(name, 0) for name in node["originalLayersNames"].split(","))
             count = min(named or _executed_macs(kind, node["kind"], op), missing)
             missing -= count
-            work.append(Work(where, precision(node), count, node["layerType"]))
+            work.append(Work(where, node["precision"], count, node["layerType"]))
             kernels += node["primitiveType"].lower()
     if missing:
         work.append(Work(where, "unknown", missing, "layers missing from the execution graph"))
@@ -94,7 +94,7 @@ def _evidence(model: Any, compiled: Any, device: str, job: Job, emulated: bool) 
         known = where == "CPU" and job.model.stored_precision != Precision.INT8
         work.append(Work(where, inside if known else "unknown", hidden, "branches and loops"))
     if not any(each.macs for each in work):
-        work = [Work(where, precision(n), 0) for n, _ in nodes if n["kind"] not in _NO_WORK]
+        work = [Work(where, n["precision"], 0) for n, _ in nodes if n["kind"] not in _NO_WORK]
     usual_library = "oneDNN" if where == "CPU" else None
     return Evidence(
         asked_for=where,
@@ -105,28 +105,23 @@ def _evidence(model: Any, compiled: Any, device: str, job: Job, emulated: bool) 
     )
 
 
-def precision_of(node: dict[str, str], emulated: str | None) -> str:
-    name = _PRECISIONS.get(node["runtimePrecision"].lower(), "unknown")
-    return Precision.FP32 if name == emulated else name
-
-
-def describe(node: Any) -> dict[str, str]:
+def describe(node: Any, emulated: str | None) -> dict[str, str]:
     info = node.get_rt_info()
     keys = ("layerType", "runtimePrecision", "originalLayersNames", "primitiveType")
     found = {key: str(info[key].value) if key in info else "" for key in keys}
-    if found["layerType"] == "Subgraph":
+    operator, computed = found["layerType"], found["runtimePrecision"].lower()
+    types = [port.get_element_type().get_type_name() for port in node.inputs()]
+    floats = [name for name in types if name in _PRECISIONS and name not in _INTEGERS]
+    if operator == "Subgraph":
         # It reports the type of its first input, which may be a boolean mask.
-        types = [port.get_element_type().get_type_name() for port in node.inputs()]
-        floats = [name for name in types if name in _PRECISIONS and name not in _INTEGERS]
-        integers = [name for name in types if name in _INTEGERS]
-        if found["runtimePrecision"].lower() in _INTEGERS and len(integers) < 2:
-            found["runtimePrecision"] = floats[0] if floats else ""
-    elif found["layerType"] == "FullyConnected":
+        if computed in _INTEGERS and sum(name in _INTEGERS for name in types) < 2:
+            computed = floats[0] if floats else ""
+    elif operator == "FullyConnected" and types[0] in floats:
         # It reports the type of narrow weights, which it widens to that of a float input.
-        first = node.input(0).get_element_type().get_type_name()
-        if first in _PRECISIONS and first not in _INTEGERS:
-            found["runtimePrecision"] = first
-    return found | {"kind": found["layerType"].lower().replace("_", "")}
+        computed = types[0]
+    named = _PRECISIONS.get(computed, "unknown")
+    precision = Precision.FP32 if named == emulated else named
+    return found | {"kind": operator.lower().replace("_", ""), "precision": precision}
 
 
 def _executed_macs(family: str, kind: str, node: Any) -> int:

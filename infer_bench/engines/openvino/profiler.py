@@ -12,7 +12,7 @@ import numpy as np
 from infer_bench.core.errors import Unsupported
 from infer_bench.engines.base import Engine, Feed, Job
 from infer_bench.engines.kernels import LAYOUT, PRECISION, Kernel, Profile, ProfiledSession
-from infer_bench.engines.openvino.evidence import OpenVinoSession, describe, precision_of
+from infer_bench.engines.openvino.evidence import OpenVinoSession, describe
 
 _DISTURBED = 1.1  # a turn that is slower than the median by this factor is left out
 _NO_LAYER = ("input", "output", "const", "constant", "parameter", "result")
@@ -48,7 +48,7 @@ class ProfiledOpenVino(OpenVinoSession, ProfiledSession):
                 kept_ms += turn_ms
                 for name, ms in after.items():
                     totals_ms[name] = totals_ms.get(name, 0) + ms - before.get(name, 0)
-        emulated = self._job.target.precision if self.evidence(feed).cause else None
+        emulated = self._emulated()
         nodes = {n.get_friendly_name(): n for n in self.compiled.get_runtime_model().get_ops()}
         kernels = (
             _kernel(nodes[name], max(ms, 0) / len(kept_ms), emulated)
@@ -70,13 +70,12 @@ class ProfiledOpenVino(OpenVinoSession, ProfiledSession):
 
 
 def _kernel(node: Any, ms: float, emulated: str | None) -> Kernel | None:
-    name, about = node.get_friendly_name(), describe(node)
+    name, about = node.get_friendly_name(), describe(node, emulated)
     if about["kind"] in _NO_LAYER:
         return None
     origins = [origin for origin in about["originalLayersNames"].split(",") if origin]
-    precision = precision_of(about, emulated)
     converts = _converts(node, about["kind"], origins)
-    return Kernel(name, about["layerType"], precision, ms, converts, (*origins, name))
+    return Kernel(name, about["layerType"], about["precision"], ms, converts, (*origins, name))
 
 
 def _converts(node: Any, kind: str, origins: list[str]) -> str | None:

@@ -50,18 +50,19 @@ class TorchSession(Runner):
         if torchao := self.settings.get("torchao"):
             # Until it is compiled the program computes in FP32, so only those kernels tell.
             self(feed)
-            with _CompiledRecorder() as recorder:
+            with _CompiledRecorder(self._target) as recorder:
                 self(feed)
-            return _evidence(recorder, self._target, f"oneDNN, through torchao {torchao}")
+            return recorder.evidence(f"oneDNN, through torchao {torchao}")
         found = trace(self._eager, self._tensors(feed), self._target)
         # Compiled code cannot be watched, but keeps the types of the eager calls it was made from.
         return found if self.module is self._eager else replace(found, source="inferred")
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
         super().__init__()
-        self.calls: list[tuple[str, Any, Any, int]] = []
+        self._target, self._renamed = target, executed_as(target)
+        self._work: list[Work] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -74,8 +75,22 @@ class _Recorder(TorchDispatchMode):
         output = result[0] if isinstance(result, (tuple, list)) and result else result
         if args and torch.is_tensor(args[0]) and torch.is_tensor(output):
             name = operator.name().partition(".")[0]
-            self.calls.append((name, args[0].device, args[0].dtype, _macs(name, args, output)))
+            precision = PRECISIONS.get(str(args[0].dtype).removeprefix("torch."), "unknown")
+            if name.startswith(_ONEDNN_INT8):  # these take plain integer tensors
+                precision = Precision.INT8
+            precision, kind = self._renamed.get(precision, precision), name.partition("::")[2]
+            self._work.append(Work(args[0].device.type, precision, _macs(name, args, output), kind))
         return result
+
+    def evidence(self, library: str | None) -> Evidence:
+        asked = self._target.precision
+        return Evidence(
+            asked_for=device_kind(self._target.device),
+            work=tuple(self._work),
+            source="inferred" if self._renamed else "reported",
+            cause=f"this CPU has no {asked.upper()} arithmetic" if asked in self._renamed else None,
+            library=library,
+        )
 
 
 class _CompiledRecorder(_Recorder):
@@ -87,29 +102,9 @@ class _CompiledRecorder(_Recorder):
 
 
 def trace(module: Any, inputs: list[Any], target: Target) -> Evidence:
-    with torch.no_grad(), _Recorder() as recorder:
+    with torch.no_grad(), _Recorder(target) as recorder:
         module(*inputs)
-    return _evidence(recorder, target, _library(target))
-
-
-def _evidence(recorder: _Recorder, target: Target, library: str | None) -> Evidence:
-    asked = target.precision
-    renamed = executed_as(target)
-    emulated = asked in renamed
-    work = []
-    for name, device, dtype, count in recorder.calls:
-        precision = PRECISIONS.get(str(dtype).removeprefix("torch."), "unknown")
-        if name.startswith(_ONEDNN_INT8):  # these take plain integer tensors
-            precision = Precision.INT8
-        kind = name.partition("::")[2]
-        work.append(Work(device.type, renamed.get(precision, precision), count, kind))
-    return Evidence(
-        asked_for=device_kind(target.device),
-        work=tuple(work),
-        source="inferred" if renamed else "reported",
-        cause=f"this CPU has no {asked.upper()} arithmetic" if emulated else None,
-        library=library,
-    )
+    return recorder.evidence(_library(target))
 
 
 def executed_as(target: Target) -> dict[str, str]:
