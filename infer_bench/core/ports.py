@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import OPEN, Input, Port
 from infer_bench.core.precision import StoredForm
@@ -87,10 +85,6 @@ def _castable(first: str, second: str) -> bool:
     """Floats stand for floats, and indices for indices. An 8-bit tensor would need a scale."""
     families = ({"float16", "float32", "float64"}, {"int32", "int64"})
     return first == second or any({first, second} <= family for family in families)
-
-
-def port_of(name: str, value: np.ndarray) -> Port:
-    return Port(name, value.dtype.name, value.shape)
 
 
 def _list(ports: Sequence[Port]) -> str:

@@ -16,6 +16,9 @@ from infer_bench.core.manifest import GRAPH_FILE
 
 ONNX_DOMAINS = ("", "ai.onnx")
 MULTIPLYING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+ROUNDING = ("QuantizeLinear", "DequantizeLinear")
+READS_ONLY_SIZES = ("Shape", "Size")
+KEEPS_VALUES = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose")
 # Protobuf cannot hold 2 GB, and the tools need some room.
 LARGE_BYTES = 1_500_000_000
 _WEIGHT_BYTES = 1024  # smaller tensors may be shapes, which tools need to see

@@ -28,7 +28,8 @@ def import_variant(
     if all(spec.batch_axis is None for spec in original.inputs):
         declared = original.fixed_batch
     found = batching.settle(model, original.inputs, declared, folder, "the file", may_open=True)
-    given = [ports.port_of(v.name, out) for v, out in zip(graph.output, found.outputs, strict=True)]
+    results = zip(graph.output, found.outputs, strict=True)
+    given = [Port(value.name, array.dtype.name, array.shape) for value, array in results]
     gives = ports.pair("output", wanted, given)
     _adapt(graph, wanted, gives.ports, are_inputs=False)
     by_name = {value.name: value for value in graph.output}

@@ -9,7 +9,6 @@ import onnx
 from infer_bench.core.manifest import Output
 from infer_bench.models import graphs, randomness
 
-_KEEPS_VALUES = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose")
 _ROUNDS = ("QuantizeLinear", "Round", "Clip", "Floor")
 _PICKS_VALUES = ("Gather", "Slice", "Split", "QuantizeLinear", "DequantizeLinear", "Clip")
 _NARROWEST_EMBEDDING, _NARROWEST_UNNAMED = 8, 32
@@ -42,7 +41,7 @@ def describe(
     def one(name: str, array: np.ndarray) -> Output:
         if name in drawn or name in picked:
             return Output(name, "random" if name in drawn else "selection")
-        last = graphs.source_of(name, makers, _KEEPS_VALUES)
+        last = graphs.source_of(name, makers, graphs.KEEPS_VALUES)
         operator = last.op_type if last else ""
         levels = array.dtype.kind in "iu" and name not in indices
         levels = levels and (operator in _ROUNDS or operator.startswith(("QLinear", "QGemm")))
@@ -52,7 +51,7 @@ def describe(
             form = "embedding" if _may_embed(name, kind, operator, sizes[0]) else None
             return Output(name, kind, None if kind == "tensor" else sizes[0], levels, form)
         if per_item and not sizes and not levels:
-            source = graphs.source_of(name, makers, _KEEPS_VALUES + _PICKS_VALUES)
+            source = graphs.source_of(name, makers, graphs.KEEPS_VALUES + _PICKS_VALUES)
             if operator in ("ArgMax", "ArgMin") and source:
                 return Output(name, form="index", index_of=_choices(model, source))
             return Output(name, form=_one_number(name, source.op_type if source else "", array))

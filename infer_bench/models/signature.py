@@ -16,10 +16,7 @@ from infer_bench.data.inputs import check_size
 from infer_bench.models import graphs
 
 Size = int | str  # a number, or a symbol; "" if it is open and has no name
-_KEEPS_VALUES = (
-    *("Cast", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Transpose", "Flatten"),
-    *("Expand", "Slice"),
-)
+_KEEPS_INDICES = (*graphs.KEEPS_VALUES, "Expand", "Slice")
 _NOT_A_BATCH = r"(?i).*(seq|len|time|frames|height).*|h"
 
 
@@ -211,9 +208,9 @@ def _table_rows(graph: onnx.GraphProto, name: str) -> int | None:
     tables, carriers, lengths = graphs.all_constants(graph), {name}, []
     for node in graphs.all_nodes(graph):
         source = node.input[0] if node.input else ""
-        if node.op_type in (*_KEEPS_VALUES, "DequantizeLinear") and source in tables:
+        if node.op_type in (*_KEEPS_INDICES, "DequantizeLinear") and source in tables:
             tables[node.output[0]] = tables[source]
-        elif node.op_type in _KEEPS_VALUES and source in carriers:
+        elif node.op_type in _KEEPS_INDICES and source in carriers:
             carriers.add(node.output[0])
         elif node.op_type == "Gather" and node.input[1] in carriers and source in tables:
             lengths += tables[source].dims[graphs.setting(node, "axis") :][:1]

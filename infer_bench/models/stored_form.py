@@ -8,13 +8,13 @@ import onnx
 
 from infer_bench.core.precision import Precision, StoredForm
 from infer_bench.models import graphs
+from infer_bench.models.graphs import ROUNDING
 
 _QUANTISED = (
     r"(Dequantize|Quantize|DynamicQuantize|QLinear|QGemm|QAttention).*"
     r"|.*(Integer|NBits|Bnb4|BlockQuantized).*"
 )
 _PACKED_WEIGHTS = r".*(NBits|Bnb4|BlockQuantized)"
-_ROUNDING = ("QuantizeLinear", "DequantizeLinear")
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 
 
@@ -37,12 +37,12 @@ def stored_form(graph: onnx.GraphProto) -> StoredForm:
 
 def _weight_bits(nodes: list[onnx.NodeProto], tensors: dict[str, onnx.TensorProto]) -> int | None:
     """The commonest width of the quantised weights, or None if an activation is quantised too."""
-    rounded = {n.output[0] for n in nodes if n.op_type in _ROUNDING and n.input[0] in tensors}
+    rounded = {n.output[0] for n in nodes if n.op_type in ROUNDING and n.input[0] in tensors}
     widths: Counter[int] = Counter()
     for node in nodes:
         if re.fullmatch(_PACKED_WEIGHTS, node.op_type):
             widths[graphs.setting(node, "bits", 4)] += 1
-        elif node.op_type not in _ROUNDING or not (
+        elif node.op_type not in ROUNDING or not (
             node.input[0] in tensors or node.input[0] in rounded
         ):
             return None

@@ -6,7 +6,6 @@ from infer_bench.models import graphs
 
 _FILTERS = ("NonMaxSuppression", "NonZero", "Unique")
 _SEARCHES = ("TreeEnsemble", "BeamSearch", "GreedySearch")  # the start of their names
-_READS_ONLY_SIZES = ("Shape", "Size")
 
 
 def operators(graph: onnx.GraphProto) -> tuple[str, ...]:
@@ -18,7 +17,7 @@ def _within(graph: onnx.GraphProto, varying: set[str]) -> list[str]:
     """The tensors that follow from those in `varying` are added to it."""
     found = []
     for node in graph.node:
-        if node.op_type in _READS_ONLY_SIZES or varying.isdisjoint(graphs.reads(node)):
+        if node.op_type in graphs.READS_ONLY_SIZES or varying.isdisjoint(graphs.reads(node)):
             continue
         for body in graphs.subgraphs(node):
             counters = 2 if node.op_type == "Loop" else 0

@@ -6,8 +6,6 @@ from infer_bench.models import graphs
 from infer_bench.models.layer_names import layer_names
 from infer_bench.quantize.layers import CLIPPING
 
-_SIZES = ("Shape", "Size")
-
 
 class LayerMap:
     """A layer is known by the tensor that its node gives, and an input by its own name.
@@ -24,7 +22,7 @@ class LayerMap:
         self.owners = {value.name: value.name for value in folded.input}
         for node in folded.node:
             sources = {self.owners[name] for name in node.input if name in self.owners}
-            if sources and node.op_type not in _SIZES:
+            if sources and node.op_type not in graphs.READS_ONLY_SIZES:
                 embeds = node.op_type == "Gather" and node.input[0] not in self.owners
                 passes_on = len(sources) == 1 and not embeds and not _starts_a_layer(node)
                 owner = sources.pop() if passes_on else node.output[0]

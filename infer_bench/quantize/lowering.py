@@ -14,7 +14,6 @@ from infer_bench.models.names import Names
 from infer_bench.quantize.expansions import EXPANSIONS, Expansion
 
 _IR_VERSION = 8
-_QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 
 
 def lowered(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
@@ -46,7 +45,7 @@ def lowered(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
 def _widen_scales(model: onnx.ModelProto) -> None:
     """With its scales, all of an FP16 graph becomes FP32. TensorRT's FP16 flag narrows it again."""
     constants = graphs.all_constants(model.graph)
-    scales = (n.input[1] for n in graphs.all_nodes(model.graph) if n.op_type in _QUANTISERS)
+    scales = (n.input[1] for n in graphs.all_nodes(model.graph) if n.op_type in graphs.ROUNDING)
     if not any(s in constants and constants[s].data_type == TensorProto.FLOAT16 for s in scales):
         return
     ends = (*model.graph.input, *model.graph.output)

@@ -29,8 +29,6 @@ _EXPORTED_AS = {
     "reshape": "view",
     "adaptive_avg_pool2d": "mean",
 }
-_SIZES = ("Shape", "Size")
-_QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 
 
 @dataclass(frozen=True)
@@ -233,17 +231,16 @@ def outline(file: Path) -> list[Node]:
     makers: dict[str, tuple[int, ...]] = {v.name: () for v in graph.input if v.name not in weights}
     nodes: list[Node] = []
     for node in graph.node:
-        reads = [name for inner in graphs.nested(node) for name in inner.input if name in makers]
-        on_data, outputs = bool(reads) and node.op_type not in _SIZES, [*filter(None, node.output)]
+        reads = [name for name in graphs.reads(node) if name in makers]
+        on_data = bool(reads) and node.op_type not in graphs.READS_ONLY_SIZES
+        outputs = tuple(filter(None, node.output))
         sources = tuple(dict.fromkeys(index for name in reads for index in makers[name]))
-        is_layer = node.op_type not in _QUANTISERS and bool(outputs)
+        is_layer = node.op_type not in graphs.ROUNDING and bool(outputs)
         if on_data:
             makers |= dict.fromkeys(outputs, (len(nodes),) if is_layer else sources)
         if is_layer:
             call = "".join(scopes_of(node)[-1:])
             layer = layers[outputs[0]]
-            nodes.append(
-                Node(node.name, node.op_type, layer, tuple(outputs), sources, on_data, call)
-            )
+            nodes.append(Node(node.name, node.op_type, layer, outputs, sources, on_data, call))
     counts = Counter(node.call for node in nodes if node.call and node.on_data)
     return [replace(node, alone=counts[node.call] < 2) for node in nodes]

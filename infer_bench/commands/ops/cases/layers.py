@@ -11,19 +11,13 @@ from infer_bench.commands.ops.cases.case import Case
 from infer_bench.commands.ops.cases.shapes import Conv, Dims, Gemm, Rnn, Shape
 from infer_bench.commands.ops.cases.suites import Listed
 from infer_bench.core.manifest import Manifest
-from infer_bench.models import graphs
+from infer_bench.models import graphs, signature
 
 
 def survey(graph: Path, model: Manifest, batch: int) -> list[Listed]:
     """The cases in the graph's order. A layer whose sizes cannot be inferred is left out."""
     loaded = graphs.read(graph)
-    specs = {spec.name: spec for spec in model.inputs}
-    for value in (value for value in loaded.graph.input if value.name in specs):
-        dims = zip(
-            value.type.tensor_type.shape.dim, specs[value.name].shape_at(batch), strict=False
-        )
-        for dim, size in dims:
-            dim.dim_value = size
+    signature.declare(loaded.graph, model.inputs, batch)
     loaded.graph.ClearField("value_info")
     for value in loaded.graph.output:
         value.type.tensor_type.ClearField("shape")
