@@ -110,7 +110,8 @@ def matched_to(checkpoint: Checkpoint, model: Any, name: str) -> dict[str, Any]:
     return {key: given[key] for key in wanted}
 
 
-def load_into(model: Any, tensors: dict[str, Any], file: Path, name: str) -> None:
+def load_into(model: Any, checkpoint: Checkpoint, name: str) -> None:
+    tensors, file = matched_to(checkpoint, model, name), checkpoint.file
     for key, own in model.state_dict().items():
         if key in tensors and tensors[key].shape != own.shape:
             raise Mismatch(

@@ -87,8 +87,7 @@ def _dense(folder: Path, name: str) -> list[Any]:
     if activation not in _ACTIVATIONS or not files:
         raise _unknown(name, f"a dense layer with {activation if files else 'no weights'}")
     layer = torch.nn.Linear(config["in_features"], config["out_features"], config.get("bias", True))
-    tensors = checkpoint.matched_to(checkpoint.read(files[0], None), layer, name)
-    checkpoint.load_into(layer, tensors, files[0], name)
+    checkpoint.load_into(layer, checkpoint.read(files[0]), name)
     return [layer, getattr(torch.nn, activation)()]
 
 

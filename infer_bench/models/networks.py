@@ -149,7 +149,7 @@ def _fine_tuned(source: Source, file: Path, architecture: _Architecture, shapes:
         raise mismatch
     classes = len([tensor for tensor in tensors.values() if tensor.dim() >= 2][-1])
     module = architecture.create(num_classes=classes)
-    checkpoint.load_into(module, tensors, file, source.name)
+    checkpoint.load_into(module, saved, source.name)
     network = _network(module, architecture, shapes, file.name, source)
     labels = saved.classes if len(saved.classes) == classes else ()
     return replace(network, preprocess_assumed=True, labels=labels, notes=saved.notes)
@@ -220,8 +220,7 @@ def of_users_module(made: Any, source: Source, shapes: Shapes) -> Network:
     weights, labels, notes = "the module's own", tuple[str, ...](), tuple[str, ...]()
     if source.weights:
         saved = checkpoint.read(source.weights, source.weights_key)
-        tensors = checkpoint.matched_to(saved, module, source.name)
-        checkpoint.load_into(module, tensors, source.weights, source.name)
+        checkpoint.load_into(module, saved, source.name)
         weights, labels, notes = source.weights.name, saved.classes, saved.notes
     module, given = arguments.positional(module.cpu().float().eval(), given, source.name)
     examples = _examples(module, given, shapes, source.name)

@@ -8,7 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from infer_bench.commands.explain.kernel_mapping import Node, Placed, lead, place
+from infer_bench.core.grouping import grouped
 from infer_bench.engines.kernels import LAYOUT, PRECISION, Profile
+
+_Label = tuple[str, tuple[str, ...]]  # a row's operator, and the other layers in it
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def layer_times(profiles: Sequence[Profile], nodes: Sequence[Node]) -> LayerTime
     placed = [place(profile.kernels, nodes) for profile in profiles]
     groups = _groups([kernel for cell in placed for kernel in cell], nodes)
     about = {layer: _describe(group) for group in groups for layer in {n.layer for n in group}}
-    labels: dict[str, tuple[str, tuple[str, ...]]] = {}
+    labels: dict[str, _Label] = {}
     totals = []
     for profile, cell in zip(profiles, placed, strict=True):
         steps = []
@@ -78,11 +81,9 @@ def layer_times(profiles: Sequence[Profile], nodes: Sequence[Node]) -> LayerTime
                 KernelCall(name, operator, kernel.name, kernel.precision, each.converts, kernel.ms)
             )
         totals.append(_totals(profile.call_ms, steps))
-    by_layer = _shares(totals, lambda step: step.layer or "")
-    by_operator = _shares(totals, lambda step: step.operator)
-    layers = [LayerRow(name, *labels[name], cells) for name, cells in by_layer.items()]
-    operators = [LayerRow(name, name, (), cells) for name, cells in by_operator.items()]
-    return LayerTimes(_slowest_first(layers), _slowest_first(operators), tuple(totals))
+    layers = _rows(totals, lambda step: step.layer or "", labels.__getitem__)
+    operators = _rows(totals, lambda step: step.operator, lambda operator: (operator, ()))
+    return LayerTimes(layers, operators, tuple(totals))
 
 
 def _groups(kernels: Sequence[Placed], nodes: Sequence[Node]) -> list[list[Node]]:
@@ -91,11 +92,7 @@ def _groups(kernels: Sequence[Placed], nodes: Sequence[Node]) -> list[list[Node]
         layers = {nodes[n].layer for n in kernel.nodes}
         joined = frozenset(layers.union(*(together.get(layer, ()) for layer in layers)))
         together |= dict.fromkeys(joined, joined)
-    members = defaultdict(list)
-    for node in nodes:
-        if node.layer in together:
-            members[together[node.layer]].append(node)
-    return list(members.values())
+    return grouped((n for n in nodes if n.layer in together), lambda node: together[node.layer])
 
 
 def _describe(group: Sequence[Node]) -> tuple[str, str, tuple[str, ...]]:
@@ -118,22 +115,19 @@ def _totals(call_ms: float, steps: list[KernelCall]) -> Totals:
     return Totals(layers_ms, layout_ms, precision_ms, call_ms - sum(parts), call_ms, tuple(steps))
 
 
-def _shares(
-    totals: Sequence[Totals], by: Callable[[KernelCall], str]
-) -> dict[str, tuple[Share | None, ...]]:
+def _rows(
+    totals: Sequence[Totals], by: Callable[[KernelCall], str], label: Callable[[str], _Label]
+) -> tuple[LayerRow, ...]:
+    """A row for each name that `by` gives, the slowest first."""
     times: dict[str, list[dict[str, float]]] = defaultdict(lambda: [{} for _ in totals])
     for cell, total in enumerate(totals):
         for step in total.steps:
             if not step.converts:
                 by_precision = times[by(step)][cell]
                 by_precision[step.precision] = by_precision.get(step.precision, 0) + step.ms
-    return {
-        name: tuple(
-            Share(sum(ms.values()), max(ms, key=ms.__getitem__)) if ms else None for ms in c
-        )
-        for name, c in times.items()
-    }
-
-
-def _slowest_first(rows: list[LayerRow]) -> tuple[LayerRow, ...]:
+    rows = [LayerRow(name, *label(name), tuple(map(_share, c))) for name, c in times.items()]
     return tuple(sorted(rows, key=lambda row: -max(row.times_ms)))
+
+
+def _share(ms: dict[str, float]) -> Share | None:
+    return Share(sum(ms.values()), max(ms, key=ms.__getitem__)) if ms else None
