@@ -67,14 +67,6 @@ def run_plain(graph: Path, feed: dict[str, np.ndarray], level: str = "off") -> l
     return run(partial(plain_session, graph), session_options(level), feed)
 
 
-def node_share(kernels: list[Kernel], provider: str, offered: int | None) -> float | None:
-    """A compiled part hides how many nodes it took, so `offered`, the graph's count, stands in."""
-    placed = {kernel.name: kernel.work.where for kernel in kernels}
-    left = sum(where != provider for where in placed.values())
-    total = offered if any(kernel.compiled for kernel in kernels) else len(placed)
-    return max(0.0, 1 - left / total) if total else None
-
-
 def read_kernel(event: dict[str, Any]) -> Kernel:
     details = event["args"]
     operator = details["op_name"]
@@ -87,9 +79,8 @@ def read_kernel(event: dict[str, Any]) -> Kernel:
     if operator in _DYNAMIC_INT8:
         precision = Precision.INT8
     work = Work(details["provider"], precision, count, operator)
-    return Kernel(
-        event["name"].removesuffix(KERNEL_SUFFIX), work, operator.startswith(_COMPILED_PREFIXES)
-    )
+    name = event["name"].removesuffix(KERNEL_SUFFIX)
+    return Kernel(name, work, operator.startswith(_COMPILED_PREFIXES))
 
 
 def _macs(operator: str, inputs: list[macs.Shape], output: macs.Shape) -> int:

@@ -49,7 +49,43 @@ class OpenVinoSession(Runner):
         return self._request.latency  # what benchmark_app reports
 
     def evidence(self, feed: Feed) -> Evidence:
-        return _evidence(self._model, self.compiled, self._device, self._job, self._emulated())
+        job, emulated = self._job, self._emulated()
+        where, asked = self._device.partition(".")[0], job.target.precision
+        try:
+            executed = self.compiled.get_runtime_model().get_ordered_ops()
+        except RuntimeError:  # the NPU plug-in has no execution graph
+            return Evidence(where, (), source="unknown")
+        nodes = [(describe(op, emulated), op) for op in executed]
+        unclaimed = {op.get_friendly_name(): _macs(op) for op in self._model.get_ordered_ops()}
+        missing, work, kernels = sum(unclaimed.values()), [], ""
+        for kind in _ARITHMETIC:
+            for node, op in (pair for pair in nodes if kind in pair[0]["kind"]):
+                origins = node["originalLayersNames"].split(",")
+                named = sum(unclaimed.pop(name, 0) for name in origins)
+                count = min(named or _executed_macs(kind, node["kind"], op), missing)
+                missing -= count
+                work.append(Work(where, node["precision"], count, node["layerType"]))
+                kernels += node["primitiveType"].lower()
+        if missing:
+            work.append(Work(where, "unknown", missing, "layers missing from the execution graph"))
+        hidden = 0.0
+        if any(node["kind"] in _CONTROL_FLOW for node, _ in nodes):
+            hidden = max(job.model.macs * job.batch - sum(each.macs for each in work), 0)
+        if hidden:
+            # The execution graph does not show bodies, and our INT8 recipes leave them in float.
+            inside = Precision.FP32 if emulated or asked == Precision.INT8 else asked
+            known = where == "CPU" and job.model.stored_precision != Precision.INT8
+            work.append(Work(where, inside if known else "unknown", hidden, "branches and loops"))
+        if not any(each.macs for each in work):
+            work = [Work(where, n["precision"], 0) for n, _ in nodes if n["kind"] not in _NO_WORK]
+        usual_library = "oneDNN" if where == "CPU" else None
+        return Evidence(
+            asked_for=where,
+            work=tuple(work),
+            source="inferred" if hidden else "reported",
+            cause=f"this {where} has no {asked.upper()} arithmetic" if emulated else None,
+            library="ACL" if "acl" in kernels else usual_library,
+        )
 
     def _emulated(self) -> str | None:
         """The precision asked for, if this device computes it in FP32."""
@@ -65,44 +101,6 @@ def is_emulated(target: Target, capabilities: list[str]) -> bool:
     on_x86 = target.device == "cpu" and "sse2" in target.cpu_features
     converted = on_x86 and not precision.is_native(target.cpu_features)
     return converted or precision.upper() not in capabilities
-
-
-def _evidence(model: Any, compiled: Any, device: str, job: Job, emulated: str | None) -> Evidence:
-    where, asked = device.partition(".")[0], job.target.precision
-    try:
-        executed = compiled.get_runtime_model().get_ordered_ops()
-    except RuntimeError:  # the NPU plug-in has no execution graph
-        return Evidence(where, (), source="unknown")
-    nodes = [(describe(op, emulated), op) for op in executed]
-    unclaimed = {layer.get_friendly_name(): _macs(layer) for layer in model.get_ordered_ops()}
-    missing, work, kernels = sum(unclaimed.values()), [], ""
-    for kind in _ARITHMETIC:
-        for node, op in (pair for pair in nodes if kind in pair[0]["kind"]):
-            named = sum(unclaimed.pop(name, 0) for name in node["originalLayersNames"].split(","))
-            count = min(named or _executed_macs(kind, node["kind"], op), missing)
-            missing -= count
-            work.append(Work(where, node["precision"], count, node["layerType"]))
-            kernels += node["primitiveType"].lower()
-    if missing:
-        work.append(Work(where, "unknown", missing, "layers missing from the execution graph"))
-    hidden = 0.0
-    if any(node["kind"] in _CONTROL_FLOW for node, _ in nodes):
-        hidden = max(job.model.macs * job.batch - sum(each.macs for each in work), 0)
-    if hidden:
-        # The execution graph does not show bodies, and our INT8 recipes leave them in float.
-        inside = Precision.FP32 if emulated or asked == Precision.INT8 else asked
-        known = where == "CPU" and job.model.stored_precision != Precision.INT8
-        work.append(Work(where, inside if known else "unknown", hidden, "branches and loops"))
-    if not any(each.macs for each in work):
-        work = [Work(where, n["precision"], 0) for n, _ in nodes if n["kind"] not in _NO_WORK]
-    usual_library = "oneDNN" if where == "CPU" else None
-    return Evidence(
-        asked_for=where,
-        work=tuple(work),
-        source="inferred" if hidden else "reported",
-        cause=f"this {where} has no {asked.upper()} arithmetic" if emulated else None,
-        library="ACL" if "acl" in kernels else usual_library,
-    )
 
 
 def describe(node: Any, emulated: str | None) -> dict[str, str]:

@@ -48,14 +48,17 @@ class OrtSession(Runner):
             hidden = self._job.model.macs * self._job.batch - sum(each.macs for each in work)
             precision = engine.hidden_precision(self._job)
             work.append(Work(compiled[0].where, precision, max(hidden, 0), "compiled subgraph"))
-        offered = self._count_nodes(feed) if compiled else None
+        placed = {kernel.name: kernel.work.where for kernel in kernels}
+        left = sum(where != engine.provider for where in placed.values())
+        # A compiled part hides how many nodes it took, so the graph's own count stands in.
+        total = self._count_nodes(feed) if compiled else len(placed)
         loaded = engine.provider in self.session.get_providers()
         return Evidence(
             asked_for=engine.provider,
             work=tuple(work),
             source="inferred" if compiled else "reported",
             cause=None if loaded else f"{engine.provider} failed to load. {engine.how_to_get}",
-            node_share=ort_profile.node_share(kernels, engine.provider, offered),
+            node_share=max(0.0, 1 - left / total) if total else None,
             library=engine.library if loaded else CPU_LIBRARY,
         )
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision, Quantizer
-from infer_bench.core.step import Step, StepJob
+from infer_bench.core.step import StepJob
 from infer_bench.data.inputs import Calibration
 from infer_bench.models import recipes
 from infer_bench.models.steps import OnnxStep
