@@ -236,6 +236,12 @@ def all_constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
     return {name: t for body in all_graphs(graph) for name, t in constants(body).items()}
 
 
+def declared_types(graph: onnx.GraphProto) -> dict[str, onnx.TypeProto.Tensor]:
+    """The type and sizes that the graph, or a branch or a loop, notes for each tensor."""
+    listed = ((*body.input, *body.output, *body.value_info) for body in all_graphs(graph))
+    return {value.name: value.type.tensor_type for values in listed for value in values}
+
+
 def made(graph: onnx.GraphProto) -> set[str]:
     return {name for node in graph.node for name in node.output if name}
 

@@ -75,10 +75,8 @@ def _one_number(name: str, operator: str, array: np.ndarray) -> str:
 def _choices(model: onnx.ModelProto, arg_max: onnx.NodeProto) -> int | None:
     axis = graphs.setting(arg_max, "axis")
     with contextlib.suppress(Exception):  # then the labels say how many classes there are
-        graph = onnx.shape_inference.infer_shapes(model).graph
-        for value in (*graph.value_info, *graph.input, *graph.output):
-            if value.name == arg_max.input[0]:
-                return value.type.tensor_type.shape.dim[axis].dim_value or None
+        types = graphs.declared_types(onnx.shape_inference.infer_shapes(model).graph)
+        return types[arg_max.input[0]].shape.dim[axis].dim_value or None
     return None
 
 

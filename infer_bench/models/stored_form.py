@@ -15,17 +15,16 @@ _QUANTISED = (
     r"|.*(Integer|NBits|Bnb4|BlockQuantized).*"
 )
 _PACKED_WEIGHTS = r".*(NBits|Bnb4|BlockQuantized)"
-_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+_HALF, _FLOAT, _DOUBLE = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
 
 
 def stored_form(graph: onnx.GraphProto) -> StoredForm:
     """Only the weights' sizes and types are read, and not their values."""
     tensors = graphs.all_constants(graph)
-    half = sum(
-        math.prod(t.dims) for t in tensors.values() if t.data_type == onnx.TensorProto.FLOAT16
-    )
-    full = sum(math.prod(t.dims) for t in tensors.values() if t.data_type in _FLOATS)
-    floats = Precision.FP16 if half > full else Precision.FP32
+    values: Counter[int] = Counter()
+    for tensor in tensors.values():
+        values[tensor.data_type] += math.prod(tensor.dims)
+    floats = Precision.FP16 if values[_HALF] > values[_FLOAT] + values[_DOUBLE] else Precision.FP32
     quantised = [node for node in graphs.all_nodes(graph) if re.fullmatch(_QUANTISED, node.op_type)]
     if not quantised:
         return StoredForm(floats)

@@ -81,12 +81,9 @@ class _Lowering:
     def __init__(self, model: onnx.ModelProto, opset: int, expand: set[str]) -> None:
         self._present, self._opset, self._expand = graphs.opset(model), opset, expand
         self._names, self._constants = Names(model.graph), graphs.all_constants(model.graph)
-        self._tensors: dict[str, onnx.TypeProto.Tensor] = {}
         declared = graphs.without_weights(model)
         graphs.declare_as_inputs(declared.graph, model.graph.initializer)
-        for body in graphs.all_graphs(onnx.shape_inference.infer_shapes(declared).graph):
-            for value in (*body.input, *body.output, *body.value_info):
-                self._tensors[value.name] = value.type.tensor_type
+        self._tensors = graphs.declared_types(onnx.shape_inference.infer_shapes(declared).graph)
 
     def rewrite(self, graph: onnx.GraphProto) -> None:
         nodes: list[onnx.NodeProto] = []

@@ -43,12 +43,8 @@ def _shapes(graph: onnx.GraphProto) -> dict[str, list[int]]:
     versions[""] = onnx.defs.onnx_opset_version()
     opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
     model = helper.make_model(outline, opset_imports=opsets)
-    inferred = onnx.shape_inference.infer_shapes(model).graph
-    return {
-        value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim]
-        for value in (*inferred.input, *inferred.value_info)
-        if value.type.tensor_type.HasField("shape")
-    }
+    types = graphs.declared_types(onnx.shape_inference.infer_shapes(model).graph)
+    return {n: [d.dim_value for d in t.shape.dim] for n, t in types.items() if t.HasField("shape")}
 
 
 def _broadcasts(shapes: list[list[int]]) -> bool:

@@ -23,8 +23,8 @@ def survey(graph: Path, model: Manifest, batch: int) -> list[Listed]:
         value.type.tensor_type.ClearField("shape")
     found = graphs.rewritten(loaded, lambda m: onnx.shape_inference.infer_shapes(m, data_prop=True))
     sizes = {name: tuple(tensor.dims) for name, tensor in graphs.constants(found.graph).items()}
-    for value in (*found.graph.input, *found.graph.value_info, *found.graph.output):
-        sizes.setdefault(value.name, tuple(d.dim_value for d in value.type.tensor_type.shape.dim))
+    for name, declared in graphs.declared_types(found.graph).items():
+        sizes.setdefault(name, tuple(dim.dim_value for dim in declared.shape.dim))
     counts: Counter[Case] = Counter()
     for node in found.graph.node:
         dims_of = [sizes.get(name, ()) for name in (*node.input[:2], *node.output[:1])]
