@@ -41,7 +41,7 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
     def __init__(
         self, cores: int, load_wait: LoadWait, on_failure: Callable[[Cell, InferBenchError], None]
     ) -> None:
-        self.cores, self.load_wait, self._on_failure = cores, system_load, on_failure
+        self.cores, self.load_wait, self._on_failure = cores, load_wait, on_failure
         self.fork_server = ForkServer()
         self.gpus = GpuMonitor()
         self._failed: set[BuiltCell] = set()
