@@ -16,6 +16,9 @@ from infer_bench.core.manifest import GRAPH_FILE
 
 ONNX_DOMAINS = ("", "ai.onnx")
 MULTIPLYING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+ROUNDING = ("QuantizeLinear", "DequantizeLinear")
+READS_ONLY_SIZES = ("Shape", "Size")
+KEEPS_VALUES = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose")
 # Protobuf cannot hold 2 GB, and the tools need some room.
 LARGE_BYTES = 1_500_000_000
 _WEIGHT_BYTES = 1024  # smaller tensors may be shapes, which tools need to see
@@ -231,6 +234,12 @@ def constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
 def all_constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
     """The constants of the graph, and of its branches and loops."""
     return {name: t for body in all_graphs(graph) for name, t in constants(body).items()}
+
+
+def declared_types(graph: onnx.GraphProto) -> dict[str, onnx.TypeProto.Tensor]:
+    """The type and sizes that the graph, or a branch or a loop, notes for each tensor."""
+    listed = ((*body.input, *body.output, *body.value_info) for body in all_graphs(graph))
+    return {value.name: value.type.tensor_type for values in listed for value in values}
 
 
 def made(graph: onnx.GraphProto) -> set[str]:

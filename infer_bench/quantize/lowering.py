@@ -14,7 +14,6 @@ from infer_bench.models.names import Names
 from infer_bench.quantize.expansions import EXPANSIONS, Expansion
 
 _IR_VERSION = 8
-_QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 
 
 def lowered(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
@@ -46,7 +45,7 @@ def lowered(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
 def _widen_scales(model: onnx.ModelProto) -> None:
     """With its scales, all of an FP16 graph becomes FP32. TensorRT's FP16 flag narrows it again."""
     constants = graphs.all_constants(model.graph)
-    scales = (n.input[1] for n in graphs.all_nodes(model.graph) if n.op_type in _QUANTISERS)
+    scales = (n.input[1] for n in graphs.all_nodes(model.graph) if n.op_type in graphs.ROUNDING)
     if not any(s in constants and constants[s].data_type == TensorProto.FLOAT16 for s in scales):
         return
     ends = (*model.graph.input, *model.graph.output)
@@ -82,12 +81,9 @@ class _Lowering:
     def __init__(self, model: onnx.ModelProto, opset: int, expand: set[str]) -> None:
         self._present, self._opset, self._expand = graphs.opset(model), opset, expand
         self._names, self._constants = Names(model.graph), graphs.all_constants(model.graph)
-        self._tensors: dict[str, onnx.TypeProto.Tensor] = {}
         declared = graphs.without_weights(model)
         graphs.declare_as_inputs(declared.graph, model.graph.initializer)
-        for body in graphs.all_graphs(onnx.shape_inference.infer_shapes(declared).graph):
-            for value in (*body.input, *body.output, *body.value_info):
-                self._tensors[value.name] = value.type.tensor_type
+        self._tensors = graphs.declared_types(onnx.shape_inference.infer_shapes(declared).graph)
 
     def rewrite(self, graph: onnx.GraphProto) -> None:
         nodes: list[onnx.NodeProto] = []

@@ -11,26 +11,20 @@ from infer_bench.commands.ops.cases.case import Case
 from infer_bench.commands.ops.cases.shapes import Conv, Dims, Gemm, Rnn, Shape
 from infer_bench.commands.ops.cases.suites import Listed
 from infer_bench.core.manifest import Manifest
-from infer_bench.models import graphs
+from infer_bench.models import graphs, signature
 
 
 def survey(graph: Path, model: Manifest, batch: int) -> list[Listed]:
     """The cases in the graph's order. A layer whose sizes cannot be inferred is left out."""
     loaded = graphs.read(graph)
-    specs = {spec.name: spec for spec in model.inputs}
-    for value in (value for value in loaded.graph.input if value.name in specs):
-        dims = zip(
-            value.type.tensor_type.shape.dim, specs[value.name].shape_at(batch), strict=False
-        )
-        for dim, size in dims:
-            dim.dim_value = size
+    signature.declare(loaded.graph, model.inputs, batch)
     loaded.graph.ClearField("value_info")
     for value in loaded.graph.output:
         value.type.tensor_type.ClearField("shape")
     found = graphs.rewritten(loaded, lambda m: onnx.shape_inference.infer_shapes(m, data_prop=True))
     sizes = {name: tuple(tensor.dims) for name, tensor in graphs.constants(found.graph).items()}
-    for value in (*found.graph.input, *found.graph.value_info, *found.graph.output):
-        sizes.setdefault(value.name, tuple(d.dim_value for d in value.type.tensor_type.shape.dim))
+    for name, declared in graphs.declared_types(found.graph).items():
+        sizes.setdefault(name, tuple(dim.dim_value for dim in declared.shape.dim))
     counts: Counter[Case] = Counter()
     for node in found.graph.node:
         dims_of = [sizes.get(name, ()) for name in (*node.input[:2], *node.output[:1])]
