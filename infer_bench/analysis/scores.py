@@ -30,6 +30,10 @@ class Score:
         return self.name == _TOP1
 
     @property
+    def is_built_in(self) -> bool:
+        return self.is_top1 or self.name in METRIC_TITLES
+
+    @property
     def is_error(self) -> bool:
         return self.name in ERROR_METRICS
 
