@@ -79,7 +79,7 @@ def test_a_changed_model_or_runtime_is_built_again(in_folder, tiny, monkeypatch)
         return replace(probe, runtime=replace(probe.runtime, version="99"))
 
     monkeypatch.setattr(planning, "_answer", upgraded)
-    monkeypatch.setattr(planning.reuse, "find_probe", lambda *_: None)  # as after an install
+    monkeypatch.setattr(planning.reuse.Entry, "find", lambda *_: None)  # as after an install
     assert artifacts_after_a_sweep() == 3
 
 

@@ -43,7 +43,7 @@ def test_each_record_of_a_resumed_run_is_read_by_its_own_format(tmp_path):
         "old": True,
         "new": False,
     }
-    assert again.notes == ["after"]
+    assert [note.text for note in again.notes] == ["after"]
 
 
 @pytest.mark.parametrize(

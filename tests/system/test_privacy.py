@@ -79,7 +79,7 @@ def leaks(text):
 
 @pytest.mark.parametrize("form", ["html", "markdown", "csv", "json"])
 def test_a_report_holds_no_path_and_no_host(stored, form):
-    text = output.format_of(form, None).render([results.read(Run(each)) for each in stored])
+    text = output.format_of(form, None)([results.read(Run(each)) for each in stored])
     assert leaks(text) == []
     assert all(name in text for name in ("old/net.onnx", "new/net.onnx", "a/run", "lacks key"))
 
