@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,12 +35,14 @@ class PipelineTurn:
 
 
 class PipelineBench:
-    def __init__(self, cell: Loadable, folder: Path, function: str | None) -> None:
+    def __init__(
+        self, cell: Loadable, folder: Path, function: str | None, bit_depth: int | None
+    ) -> None:
         require("PIL", "--pipeline needs pillow beside the runtime")
         from infer_bench.standalone import picture_input
 
         job, stored = cell.job, Inputs(cell.inputs, cell.job.model.inputs)
-        self._job, self._decode = job, picture_input.decode
+        self._job, self._decode = job, partial(picture_input.decode, bit_depth=bit_depth)
         names = stored.names()
         spread = names[:: -(-len(names) // _MOST_FILES)]
         self._files = itertools.cycle([folder / name for name in spread])

@@ -50,3 +50,19 @@ def test_a_sweep_is_fed_from_the_files(cli, tiny, own):
 
 def test_it_needs_image_files(cli, tiny):
     assert "--data" in cli.refuses("sweep", "--model", tiny, "--pipeline")
+
+
+def test_pictures_are_decoded_at_the_given_bit_depth(cli, tiny):
+    (cli.folder / "scans").mkdir()
+    for number in range(3):
+        Image.fromarray(np.full((20, 20), 2048 + number, "u2")).save(
+            cli.folder / f"scans/{number}.png"
+        )
+    (cli.folder / "own.py").write_text(
+        "import numpy\ndef prepare(image):\n"
+        "    assert image.size != (20, 20) or image.getpixel((0, 0)) == (128, 128, 128)\n"
+        "    return numpy.asarray(image.resize((16, 16)), 'f4').transpose(2, 0, 1)"
+    )
+    flags = ("--data", "scans", "--bit-depth", 12, "--preprocess", "own.py:prepare", "--pipeline")
+    (row,) = cli.sweep("--model", tiny, "--engine", "ort", "--fp32", "--batch", 1, *flags)
+    assert row["decode_ms"] > 0

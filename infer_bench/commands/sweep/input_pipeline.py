@@ -43,7 +43,9 @@ def _time(context: Context, built: BuiltCell, folder: Path) -> Pipeline:
     for block in range(context.request.blocks or schedule.FEWEST_BLOCKS):
         context.progress.step(f"timing {cell} with its input: block {block + 1}")
         with built.spawn() as worker:
-            bench = worker.create(PipelineBench, built.loadable, folder, spec.preprocess)
+            bench = worker.create(
+                PipelineBench, built.loadable, folder, spec.preprocess, spec.bit_depth
+            )
             order = random.Random(block).sample(counts, len(counts))
             blocks.append({n: bench.call(PipelineBench.turn, n, _TURN_S) for n in order})
     stages_ms = {stage: [fed[0].stages_ms[stage] for fed in blocks] for stage in STAGES}
