@@ -12,6 +12,7 @@ from infer_bench.config.request import parse_preprocess
 from infer_bench.core.cell import rival_groups
 from infer_bench.core.machine import names_no_chip
 from infer_bench.core.records import Check, Header, Note, Plan
+from infer_bench.core.row import known
 
 Plain = dict[str, Any]
 
@@ -45,16 +46,21 @@ def manifest(stored: Plain, flags: Plain) -> Plain:
 
 def with_reference_classes(plan: Plan, checks: Mapping[str, Check]) -> dict[str, Check]:
     """The checks that lack the reference's answers, with those that they or a rival can tell."""
-    completed = {}
+    completed: dict[str, Check] = {}
+    if not any(map(_lacks_reference_classes, checks.values())):  # as in every current run
+        return completed
     for cells in rival_groups(plan.cells).values():
         rivals = [checks[cell.id] for cell in cells if cell.id in checks]
-        for check in rivals:
-            by_item = check.drift.by_item
-            if by_item and by_item.classes and not by_item.reference_classes:
-                found = next(filter(None, map(_reference_classes, (check, *rivals))), None)
-                drift = replace(check.drift, by_item=replace(by_item, reference_classes=found))
-                completed[check.cell_id] = replace(check, drift=drift)
+        for check in filter(_lacks_reference_classes, rivals):
+            found = next(filter(None, map(_reference_classes, (check, *rivals))), None)
+            by_item = replace(known(check.drift.by_item), reference_classes=found)
+            completed[check.cell_id] = replace(check, drift=replace(check.drift, by_item=by_item))
     return completed
+
+
+def _lacks_reference_classes(check: Check) -> bool:
+    by_item = check.drift.by_item
+    return bool(by_item and by_item.classes and not by_item.reference_classes)
 
 
 def with_its_model(note: Note, plan: Plan) -> Note:
