@@ -59,9 +59,8 @@ class Entry:
     task: Task | None = None
     left_out: dict[str, str] = field(default_factory=dict)  # why there is no such result, by role
     variants: list[VariantEntry] = field(default_factory=list)
-    substitutes: dict[str, str] = field(
-        default_factory=dict
-    )  # the step to use for each that it lacks
+    # The step to use in place of each that it lacks.
+    substitutes: dict[str, str] = field(default_factory=dict)
 
 
 def role_of(link: Link, graph_hash: str) -> str:

@@ -296,7 +296,7 @@ class LocalModel(Model):
         made_up = [v for k, v in inputs.files.items() if k.startswith(self_test_inputs.FOLDER)]
         key = {"model": self.hash, "inputs": inputs.hash, "batch": batch, **more_of_the_key}
         key |= {"by": self.reference_name, "self_test": digest(made_up)}
-        key["tools"] = [tool_versions("onnx", "onnxruntime"), Export.revision]
+        key["tools"] = [tool_versions(*Export.tools), Export.revision]
         if task:  # mAP and AP50 come from the same answers
             key["task"] = replace(task, metric=None, notes=())
             key["scorers"] = scorers.REVISION

@@ -1,6 +1,6 @@
 """An engine's build, as the last step of the pipeline."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -58,5 +58,5 @@ class Build(Step):
         }
 
     def run(self, job: StepJob, folder: Path) -> list[str]:
-        notes = engines.create(self.engine).build(replace(self.job, source=job.source), folder)
+        notes = engines.create(self.engine).build(self.job, folder)
         return [*self.notes, *(notes if isinstance(notes, list) else ())]
