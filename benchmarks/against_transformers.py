@@ -23,9 +23,9 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from infer_bench.commands.deploy.measured import Measured
 from infer_bench.data.classes import imagenet_ids
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
+from infer_bench.harness.measured import Measured
 
 VIT, DETR = "google/vit-base-patch16-224", "facebook/detr-resnet-50"
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"

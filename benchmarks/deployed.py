@@ -16,9 +16,9 @@ import psutil
 
 from infer_bench.analysis.intervals import across_blocks
 from infer_bench.commands.deploy import folder as files
-from infer_bench.commands.deploy.measured import Measured
 from infer_bench.core.records import TRIM
 from infer_bench.engines import registry
+from infer_bench.harness.measured import Measured
 from infer_bench.harness.results import read
 from infer_bench.measure.bench import Bench, Loadable
 from infer_bench.store.run import Run

@@ -13,7 +13,14 @@ from infer_bench.config.objective import Goal
 from infer_bench.core.cell import Status
 from infer_bench.core.drift import output_db
 from infer_bench.core.figures import Estimate
-from infer_bench.core.findings import LimitMissed, OutputChanged, Uncheckable, Unfit, Violation
+from infer_bench.core.findings import (
+    FastPreprocessingLoss,
+    LimitMissed,
+    OutputChanged,
+    Uncheckable,
+    Unfit,
+    Violation,
+)
 from infer_bench.core.precision import Precision
 from infer_bench.core.row import Row, known
 from infer_bench.tasks.proportions import proportion
@@ -24,6 +31,8 @@ _FEWEST_FOR_A_TAIL = 1500
 def violations(row: Row, goal: Goal) -> list[Violation]:
     """The reasons why an `ok` cell may not be chosen, the surest first."""
     found = [*accuracy_violations(row, goal), *_of_time(row, goal), *_of_memory(row, goal)]
+    if row.preprocessing == "fast" and known(row.fast).violations:
+        found.append(FastPreprocessingLoss())
     return sorted(found, key=lambda each: each.unsure)
 
 

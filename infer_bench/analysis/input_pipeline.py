@@ -1,32 +1,82 @@
-"""Whether the engine or its input sets the pace, from `--pipeline`."""
+"""The way from a raw item to its answer: which preprocessing ships, and what sets the pace."""
 
 import math
 import statistics
 
+from infer_bench.analysis.constraints import accuracy_violations
 from infer_bench.analysis.intervals import across_blocks
-from infer_bench.core.records import Pipeline
+from infer_bench.config.objective import Goal
+from infer_bench.core.cell import Cell
+from infer_bench.core.records import ModelRecord, Pipeline
 from infer_bench.core.row import Row, known
+from infer_bench.store.run import Run
 
+FAST, MAKERS = "fast", "makers"
 _STARVED = 0.1  # of the time spent waiting for a batch that others are making
 
 
-def add_fields(row: Row, record: Pipeline) -> None:
+def serves_raw_items(run: Run, cell: Cell) -> bool:
+    """Whether the cell's own blocks run from raw items to answers, and not over the call alone."""
+    model = run.models.get(cell.model_key)
+    has_items = model is not None and model.evaluation.origin == "user"
+    return has_items and "pipeline" in run.header.request and bool(cell.rate or cell.scenario)
+
+
+def can_judge_pixels(row: Row) -> bool:
+    """A reference whose answers mean nothing would pass any preprocessing."""
+    return not (row.untrained or row.reference_doubt or row.is_random or row.training_mode)
+
+
+def add_preprocessing(
+    row: Row, model: ModelRecord, fast: Row | None, goal: Goal, own_goal: Goal
+) -> None:
+    """`fast` is the cell as it scores with fast preprocessing. `own_goal` is that of its sweep."""
+    if model.evaluation.preprocessed_by == "flags":
+        row.preprocessing = MAKERS
+    elif model.evaluation.preprocessed_by == "function":
+        row.preprocessing = "function"
+    if not fast:
+        return
+    row.fast, fast.changes_pixels = fast, True
+    fast.violations = [*accuracy_violations(fast, goal)]
+    # Times under traffic hold only for the preprocessing that they were taken with.
+    if not any(accuracy_violations(fast, own_goal if row.serves_raw_items else goal)):
+        row.preprocessing = FAST
+    row.fast_top1, row.fast_metric = fast.top1, fast.metric
+    row.fast_top1_delta_lo, row.fast_top1_delta_hi = fast.top1_delta_lo, fast.top1_delta_hi
+    row.fast_metric_delta_lo, row.fast_metric_delta_hi = fast.metric_delta_lo, fast.metric_delta_hi
+    row.fast_agreement = fast.agreeing.value if fast.agreeing else None
+
+
+def add_times(row: Row, record: Pipeline) -> None:
     stages = {stage: statistics.median(times) for stage, times in record.stages_ms.items()}
     row.read_ms, row.decode_ms = stages["read"], stages["decode"]
     row.preprocess_ms, row.copy_ms = stages["preprocess"], stages["copy"]
-    row.engine_ms = stages["engine"]
+    row.engine_ms, row.postprocess_ms = stages["engine"], stages.get("postprocess")
+    row.data_kind, row.picture_size = record.data_kind, record.picture_size
+    if record.answers_ns:
+        medians = [math.log(max(statistics.median(block), 1)) for block in record.answers_ns]
+        pooled = statistics.median(ns for block in record.answers_ns for ns in block)
+        answer = across_blocks(medians).reaching(pooled).times(1e-6)
+        row.answer_ms, row.answer_lo_ms, row.answer_hi_ms = answer.value, answer.low, answer.high
+    parts = {"engine": row.engine_ms, "input": sum(input_stages_ms(row).values())}
+    parts["output"] = row.postprocess_ms or 0
+    row.fed_pace = max(parts, key=parts.__getitem__)
     rates = {
         int(workers): across_blocks([math.log(value) for value in values])
         for workers, values in record.throughput.items()
     }
-    row.prefetch_workers = workers = max(filter(None, rates), key=lambda n: rates[n].value)
-    fed, best = rates[0], rates[workers]
+    fed = rates.pop(0)
     row.fed_throughput, row.fed_throughput_lo, row.fed_throughput_hi = fed.value, fed.low, fed.high
+    if not rates:
+        return
+    row.prefetch_workers = workers = max(rates, key=lambda n: rates[n].value)
+    best = rates[workers]
     row.prefetched_throughput = best.value
     row.prefetched_throughput_lo, row.prefetched_throughput_hi = best.low, best.high
     waiting = stages[f"wait-{workers}"] / 1e3 * best.value / row.batch
-    row.fed_pace = "input" if sum(input_stages_ms(row).values()) > row.engine_ms else "engine"
-    row.prefetched_pace = "input" if waiting > _STARVED else "engine"
+    otherwise = "output" if parts["output"] > parts["engine"] else "engine"
+    row.prefetched_pace = "input" if waiting > _STARVED else otherwise
 
 
 def input_stages_ms(row: Row) -> dict[str, float]:
@@ -36,3 +86,8 @@ def input_stages_ms(row: Row) -> dict[str, float]:
         "preprocess": known(row.preprocess_ms),
         "copy": known(row.copy_ms),
     }
+
+
+def stages_ms(row: Row) -> dict[str, float]:
+    last = {} if row.postprocess_ms is None else {"postprocess": row.postprocess_ms}
+    return input_stages_ms(row) | {"engine": known(row.engine_ms)} | last

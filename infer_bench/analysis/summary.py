@@ -1,6 +1,7 @@
 """A run's flat rows, one for each cell. docs/results.md describes the fields."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from infer_bench.analysis import choice, input_pipeline, overall, pairing, times, validation
 from infer_bench.analysis.status import drift_of, other_precisions, status_of, what_ran
@@ -8,7 +9,7 @@ from infer_bench.config.objective import Goal, parse_goal
 from infer_bench.core.cell import Cell, rival_groups
 from infer_bench.core.drift import Drift
 from infer_bench.core.precision import Precision
-from infer_bench.core.records import Block, Check, ModelRecord, Pipeline
+from infer_bench.core.records import Block, Check, FastScore, ModelRecord, Pipeline
 from infer_bench.core.row import Row
 from infer_bench.core.task import MATCHED, TaskKind
 from infer_bench.store.run import Run
@@ -31,6 +32,8 @@ def rows(run: Run, goal: Goal | None = None) -> list[Row]:
         rivals = [_row(run, cell, model, blocks, finished) for cell in cells]
         for row in rivals:
             row.log_costs = pairing.log_costs(blocks, row.cell, goal.objective)
+            if model and row.evidence:
+                _add_raw_items(row, run, model, goal)
         if not cells[0].scenario:  # a server's rivals each run at a rate of their own
             _pair(rivals, pairs)
         found += rivals
@@ -68,11 +71,20 @@ def _row(
             times.add_times(row, blocks, run.header.trim, model.evaluation.count)
         if windows := times.windows_of(run, cell.id):
             times.add_soak_times(row, windows)
-        if fed := [each for each in run.all(Pipeline) if each.cell_id == cell.id]:
-            input_pipeline.add_fields(row, fed[-1])
         if finished:
             row.status, row.reason = status_of(cell, model, check)
     return row
+
+
+def _add_raw_items(row: Row, run: Run, model: ModelRecord, goal: Goal) -> None:
+    row.serves_raw_items, fast = input_pipeline.serves_raw_items(run, row.cell), None
+    if score := next((each for each in run.all(FastScore) if row.cell_id in each.cell_ids), None):
+        check = replace(run.checks[row.cell_id], drift=score.drift, metric=score.metric)
+        fast = checked_row(row.cell, model, check)
+    input_pipeline.add_preprocessing(row, model, fast, goal, goal_of(run) if fast else goal)
+    ships = row.cell_id, row.preprocessing == input_pipeline.FAST
+    if timed := [each for each in run.all(Pipeline) if (each.cell_id, each.fast) == ships]:
+        input_pipeline.add_times(row, timed[-1])
 
 
 def _add_model(row: Row, model: ModelRecord) -> None:

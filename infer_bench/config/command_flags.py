@@ -37,7 +37,7 @@ class SweepKeywords(TuneKeywords, flags.Arrivals, flags.Blocks, flags.Shard): ..
 class CompareKeywords(flags.AccuracyLimits, flags.Workdir): ...
 
 
-class ReportKeywords(flags.Choice, flags.Workdir): ...
+class ReportKeywords(flags.Choice, flags.OwnChoice, flags.Workdir): ...
 
 
 def reworded(groups: Groups, **texts: str) -> Groups:
@@ -90,7 +90,7 @@ GROUPS: dict[str, Groups] = {  # by command
     "tune": _TUNE,
     "explain": _EXPLAIN,
     "compare": {"limits on accuracy": flags.of(flags.AccuracyLimits)} | _WORKDIR,
-    "report": {"the choice": flags.of(flags.Choice)} | _WORKDIR,
+    "report": {"the choice": flags.of(flags.Choice, flags.OwnChoice)} | _WORKDIR,
     "cache": _WORKDIR,
 }
 

@@ -245,7 +245,7 @@ class Arrivals(TypedDict, total=False):
     duration: Annotated[Number, Flag("TIME", TIMING, readers.seconds, "duration_s")]
     """Then hold each cell under load for this long, such as 5m."""
     pipeline: Annotated[Switch, Flag(role=TIMING)]
-    """Also time each cell fed from the image files in --data."""
+    """Time every cell from the raw items in --data; a rate or a server gets them too."""
 
 
 class SpeedLimits(TypedDict, total=False):
@@ -283,6 +283,11 @@ class Limits(SpeedLimits, AccuracyLimits, Floors, total=False):
 class Choice(Limits, total=False):
     deploy: Annotated[File, Flag("DIR", OUTPUT)]
     """Write the chosen cell there, with a script that runs it."""
+
+
+class OwnChoice(TypedDict, total=False):
+    cell: Annotated[Text, Flag("CELL_ID", OUTPUT)]
+    """With --deploy, the cell to ship: its cell_id, or a name such as ort,int8."""
 
 
 _BUDGET = "timing goes past 4 blocks only within this (default: 1.8 s a cell, at least 24)"

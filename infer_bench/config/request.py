@@ -72,11 +72,7 @@ def parse_traffic(given: Mapping[str, Any]) -> Traffic:
     if "pipeline" in given:
         for flag in ("host", "bundle"):
             if flag in given:
-                raise UsageError(
-                    f"--pipeline reads your image files, which --{flag} does not carry"
-                )
-        if scenario == SERVER or "rate" in given or given.get("concurrency", ["1"]) != ["1"]:
-            raise UsageError("--pipeline has one caller. Drop --concurrency, --rate and --scenario")
+                raise UsageError(f"--pipeline reads your raw items, which --{flag} does not carry")
     return filled(Traffic, given, server=scenario == SERVER)
 
 

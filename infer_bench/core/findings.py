@@ -66,6 +66,10 @@ class OutputChanged(Violation):
     floor_db: float | None = None  # None: nothing scores the output, and no floor was given
 
 
+class FastPreprocessingLoss(Violation):
+    """The cell was timed with fast preprocessing, and its row's `fast` has violations."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class EvidenceGap:
     flag: str | None = None  # the flag that would close the gap

@@ -1,7 +1,8 @@
 """The raw records of a run. Every figure in a summary is derived from these.
 
-Their fields are a stored format. A new one has a default that means "not recorded". Any other
-change raises the format's number in `store/run.py`, and gets a step in `store/migrations/`.
+Their fields are a stored format. A new one has a default that means "not recorded", and a new kind
+may be absent. Any other change raises the format's number in `store/run.py`, and gets a step in
+`store/migrations/`.
 """
 
 import math
@@ -322,12 +323,25 @@ class Tuning:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """A cell fed from files. Each list has one figure a block."""
+    """A cell fed with raw items. Each list has one entry a block."""
 
     cell_id: str
-    # For one batch: read, decode, preprocess, copy, engine, and `wait-N` with N workers.
+    # For a batch: read, decode, preprocess, copy, engine, postprocess, and `wait-N` with N workers.
     stages_ms: dict[str, list[float]]
     throughput: dict[str, list[float]]  # items a second, by the number of prefetching workers
+    answers_ns: list[list[int]] = field(default_factory=list)  # each from one item to its answer
+    fast: bool = False  # it had fast preprocessing
+    data_kind: str | None = None  # `images`, `mnist`, `texts` or `arrays`
+    picture_size: tuple[int, ...] = ()  # of the picture with the median area
+
+
+@dataclass(frozen=True)
+class FastScore:
+    """A cell's outputs with fast preprocessing, against the reference's with the makers'."""
+
+    cell_ids: tuple[str, ...]  # the cell that ran, and then any whose outputs equal its own
+    drift: Drift
+    metric: Metric | None = None
 
 
 @dataclass(frozen=True)
@@ -379,6 +393,7 @@ Record = (
     | Window
     | Tuning
     | Pipeline
+    | FastScore
     | Operators
     | LoadedCode
 )
@@ -393,6 +408,7 @@ KINDS: dict[str, type] = {
     "window": Window,
     "tuning": Tuning,
     "pipeline": Pipeline,
+    "fast_score": FastScore,
     "operators": Operators,
     "code": LoadedCode,
 }

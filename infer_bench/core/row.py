@@ -31,7 +31,9 @@ _COLUMNS = """
     prefetched_throughput prefetched_throughput_lo prefetched_throughput_hi metric_name map50
     map50_ref neighbour_agreement quantizer quantizer_version model_variant chosen_overall
     fit_to_ship quiet_ms quiet_lo_ms quiet_hi_ms quiet_speedup quiet_speedup_lo quiet_speedup_hi
-    runtime_p50_ms timed_items fastest_item_ms slowest_item_ms busy_share
+    runtime_p50_ms timed_items fastest_item_ms slowest_item_ms busy_share answer_ms answer_lo_ms
+    answer_hi_ms postprocess_ms serves_raw_items preprocessing fast_top1 fast_top1_delta_lo
+    fast_top1_delta_hi fast_metric fast_metric_delta_lo fast_metric_delta_hi fast_agreement
 """.split()  # noqa: SIM905
 
 
@@ -197,12 +199,19 @@ class _UnderLoad:
 
 
 @dataclass(kw_only=True)
-class _FedFromFiles:
+class _FromRawItems:
+    answer_ms: float | None = None
+    answer_lo_ms: float | None = None
+    answer_hi_ms: float | None = None
+    serves_raw_items: bool = False
+    data_kind: str | None = field(default=None, metadata=INTERNAL)
+    picture_size: tuple[int, ...] = field(default=(), metadata=INTERNAL)
     read_ms: float | None = None
     decode_ms: float | None = None
     preprocess_ms: float | None = None
     copy_ms: float | None = None
     engine_ms: float | None = None
+    postprocess_ms: float | None = None
     fed_pace: str | None = None
     fed_throughput: float | None = None
     fed_throughput_lo: float | None = None
@@ -212,6 +221,28 @@ class _FedFromFiles:
     prefetched_throughput: float | None = None
     prefetched_throughput_lo: float | None = None
     prefetched_throughput_hi: float | None = None
+
+    @property
+    def answer(self) -> Estimate:
+        return Estimate(known(self.answer_ms), self.answer_lo_ms, self.answer_hi_ms)
+
+    @property
+    def fed_items_a_second(self) -> Estimate:
+        return Estimate(known(self.fed_throughput), self.fed_throughput_lo, self.fed_throughput_hi)
+
+
+@dataclass(kw_only=True)
+class _Preprocessing:
+    preprocessing: str | None = None
+    fast: "Row | None" = field(default=None, metadata=INTERNAL)  # as scored with the fast kind
+    changes_pixels: bool = field(default=False, metadata=INTERNAL)  # it is such a row
+    fast_top1: float | None = None
+    fast_top1_delta_lo: float | None = None
+    fast_top1_delta_hi: float | None = None
+    fast_metric: float | None = None
+    fast_metric_delta_lo: float | None = None
+    fast_metric_delta_hi: float | None = None
+    fast_agreement: float | None = None
 
 
 @dataclass(kw_only=True)
@@ -293,7 +324,17 @@ class _Costs:
 
 
 @dataclass(kw_only=True)
-class Row(_Identity, _Standing, _WhatRan, _Speed, _UnderLoad, _FedFromFiles, _Accuracy, _Costs):
+class Row(
+    _Identity,
+    _Standing,
+    _WhatRan,
+    _Speed,
+    _UnderLoad,
+    _FromRawItems,
+    _Preprocessing,
+    _Accuracy,
+    _Costs,
+):
     """What was not measured is None, and a property that needs it raises ValueError."""
 
     @classmethod
@@ -331,9 +372,9 @@ class Row(_Identity, _Standing, _WhatRan, _Speed, _UnderLoad, _FedFromFiles, _Ac
 
     @property
     def runs_as_given(self) -> bool:
-        """The cell runs the model's own file, at the precision that it has."""
+        """The cell runs the model's own file, at its own precision, on its makers' pixels."""
         unconverted = self.precision == Precision.FP32 or bool(self.reference_reduced)
-        return unconverted and not self.model_variant
+        return unconverted and not self.model_variant and not self.changes_pixels
 
     @property
     def is_baseline(self) -> bool:

@@ -122,11 +122,15 @@ class Inputs:
 
     def shuffled(self, numbers: Sequence[int], size: int) -> list[Sample]:
         """The batches with these numbers, in an order that follows from the items' content."""
+        return self._batches_of(self.shuffled_items(numbers, size))
+
+    def shuffled_items(self, numbers: Sequence[int], size: int) -> np.ndarray:
+        """The items of those batches: a row of indices for each."""
         places = size * np.array(numbers)[:, None] + np.arange(size)
-        return self._batches_of(self._shuffled_items[places % self.count])
+        return self._shuffled_order[places % self.count]
 
     @cached_property
-    def _shuffled_items(self) -> np.ndarray:
+    def _shuffled_order(self) -> np.ndarray:
         keys = self.keys()
         by_content = np.arange(self.count) if keys is None else np.argsort(keys, kind="stable")
         # Sorting puts copies side by side. This generator is the same in every NumPy.

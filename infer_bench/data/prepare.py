@@ -37,7 +37,7 @@ from infer_bench.data.inputs import (
 from infer_bench.data.labelling import label, labels_seen
 from infer_bench.data.selection import Selection, select
 from infer_bench.data.self_test_inputs import Convert
-from infer_bench.data.synthetic import synthetic_sample
+from infer_bench.data.synthetic import other_inputs
 from infer_bench.standalone.picture_input import placement, to_pixels
 from infer_bench.standalone.text_runner.text_input import Encoder
 from infer_bench.store.cache import MODELS, Cache
@@ -225,13 +225,11 @@ def _converter(
         return lambda _, text: encoder.sample(text)
     if kind != PICTURES:
         return lambda _, arrays: arrays
-    main = model.image_input or model.inputs[0]
-    others = [spec for spec in model.inputs if spec is not main]
-    filler = synthetic_sample(others, np.random.default_rng(0))
+    main, filler = model.image_input or model.inputs[0], other_inputs(model)
     if not function:
         preprocess = model.preprocess
         assert preprocess
-        if others:
+        if filler:
             notes.append(
                 f"made-up values were given for {', '.join(filler)}. "
                 "To set them, use --preprocess or an .npz file"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from infer_bench.core.manifest import Input
+from infer_bench.core.manifest import Input, Manifest
 
 _SHAPES = 12
 _SENTENCE = "Is this Self-Test sound, in all 3 parts?"  # capitals, digits and punctuation
@@ -12,6 +12,13 @@ _SENTENCE = "Is this Self-Test sound, in all 3 parts?"  # capitals, digits and p
 
 def synthetic_sample(specs: Sequence[Input], random: np.random.Generator) -> dict[str, np.ndarray]:
     return {spec.name: _values(spec, spec.shape, random) for spec in specs}
+
+
+def other_inputs(model: Manifest) -> dict[str, np.ndarray]:
+    """The values for the inputs that a picture does not fill."""
+    main = model.image_input or model.inputs[0]
+    others = [spec for spec in model.inputs if spec is not main]
+    return synthetic_sample(others, np.random.default_rng(0))
 
 
 def synthetic_batch(specs: Sequence[Input], batch: int, seed: int = 0) -> dict[str, np.ndarray]:

@@ -60,10 +60,8 @@ def check(request: Request, reads_bundle: bool = True) -> None:
     for flag, path in (("--data", request.data.data), ("--calib", request.data.calib)):
         if path and kind_of(path, flag) == "texts" and not may_take_texts:
             raise needs_a_tokenizer(flag, path)
-    if request.pipeline and not (request.data.data and kind_of(request.data.data) == "images"):
-        raise UsageError(
-            "--pipeline times the way from image files. Give a folder of them as --data"
-        )
+    if request.pipeline and not request.data.data:
+        raise UsageError("--pipeline times the way from your raw items. Give them as --data")
     if request.data.labels and not request.data.labels.is_dir():
         _check_file("--labels", request.data.labels)
     _check_file("--classes", request.data.classes)

@@ -73,7 +73,9 @@ def probe_entry(context: Context, engine: EngineSpec, target: Target) -> Entry[P
     return Entry(context.cache, "probes", Probe, key)
 
 
-def check_entry(context: Context, built: BuiltCell, model: ModelRecord) -> Entry[Check]:
+def check_entry(
+    context: Context, built: BuiltCell, model: ModelRecord, preprocessing: str = ""
+) -> Entry[Check]:
     request, runtime = context.request, probe_entry(context, built.engine, built.job.target).key
     runs_users_code = (
         request.scoring.function
@@ -90,6 +92,7 @@ def check_entry(context: Context, built: BuiltCell, model: ModelRecord) -> Entry
         "model": model,
         "reference": built.reference,
         "scoring": request.scoring,
+        "preprocessing": preprocessing,
     }
     return Entry(context.cache, "checks", Check, key)
 

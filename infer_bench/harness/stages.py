@@ -2,9 +2,11 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from time import monotonic
 
 from infer_bench.core.cell import Cell, Status
@@ -19,7 +21,6 @@ from infer_bench.harness.context import Context
 from infer_bench.harness.model import Model
 from infer_bench.harness.planning import Planned, PlannedCell
 from infer_bench.measure import own_code
-from infer_bench.measure.bench import Bench
 from infer_bench.measure.block import BlockRunner
 from infer_bench.measure.built_cell import BuiltCell
 from infer_bench.measure.check import check, fresh_benches
@@ -29,7 +30,7 @@ from infer_bench.system.sysfs import board_root
 from infer_bench.tasks import metric, scorers
 from infer_bench.tasks.class_matching import names_of_classes
 from infer_bench.tasks.scorers import SUMMARIES_FILE
-from infer_bench.workers.worker import Remote, WorkerFailure
+from infer_bench.workers.worker import Worker, WorkerFailure
 
 _WORKER_START_MACS = 5e10  # starting a worker takes about as long as this much arithmetic
 
@@ -113,7 +114,9 @@ class Stages:
                 with self.isolate_failures(built.cell):
                     if isinstance(bench, InferBenchError):
                         raise bench
-                    run.append(found := self._check_and_score(built, bench))
+                    run.append(
+                        found := self.scored(built, bench.worker, partial(check, built, bench))
+                    )
                     if not found.drift.fault:
                         reuse.check_entry(context, built, models[done]).keep(found)
         return [built for built in cells if built.cell.id in run.checks]
@@ -150,18 +153,24 @@ class Stages:
             failure = replace(failure, skipped=True, needs_budget_s=error.needs_budget_s)
         self.run.append(failure)
 
-    def _check_and_score(self, built: BuiltCell, bench: Remote[Bench]) -> Check:
+    def scored(
+        self,
+        built: BuiltCell,
+        worker: Worker,
+        run_check: Callable[[Path | None, Path | None], Check],
+    ) -> Check:
+        """Run a check in the worker, and add its metric. It gets the files of `Bench.compare`."""
         context, model, reference = self.context, built.job.model, built.reference
-        bench.worker.on_progress = context.progress.detail
+        worker.on_progress = context.progress.detail
         # Outputs that mix a batch's items cannot be handed to a metric item by item.
         by_item = model.per_item or built.cell.batch == 1
         function = context.request.scoring.function if by_item and not model.training_mode else None
         if not function and not reference.task:
-            return check(built, bench)
+            return run_check(None, None)
         with context.cache.scratch() as scratch:
             outputs, summaries = scratch / OUTPUTS_FILE, scratch / SUMMARIES_FILE
-            found = check(built, bench, outputs if function else None, summaries)
-            bench.worker.close()
+            found = run_check(outputs if function else None, summaries)
+            worker.close()
             if found.drift.fault:
                 return found
             if function:

@@ -1,131 +1,209 @@
-"""The worker behind `--pipeline`: a cell fed from image files, as an application would feed it."""
+"""The worker that holds a cell inside the deployed code, and feeds it the user's raw items."""
 
-import io
+import importlib
 import itertools
-import statistics
-import time
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import math
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, TypeVar
 
 import numpy as np
 
-from infer_bench import engines
 from infer_bench.core.errors import require
-from infer_bench.data.inputs import Inputs
-from infer_bench.engines.base import Feed
-from infer_bench.measure import timing
-from infer_bench.measure.bench import Loadable
-from infer_bench.standalone.array_samples import normalise
+from infer_bench.core.records import Batches, Turn
+from infer_bench.data.raw_data import RawData
+from infer_bench.data.synthetic import other_inputs
+from infer_bench.measure import item_schedule, timing
+from infer_bench.measure.bench import Bench, Loadable
+from infer_bench.measure.caller import Caller
+from infer_bench.standalone.answerer import Answerer
+from infer_bench.standalone.engine_lanes import Lanes
+from infer_bench.standalone.picture_samples import takes_pictures
 from infer_bench.workers import user_code
+from infer_bench.workers.server import heartbeat
 
-STAGES = ("read", "decode", "preprocess", "copy", "engine")
-_MOST_FILES = 500
-_FEWEST_BATCHES = 3
+T = TypeVar("T")
+_FEWEST_BATCHES, _LONG_LIST = 3, 100_000
 
 
 @dataclass(frozen=True)
-class PipelineTurn:
+class Answering:
+    """What a deployed folder would hold beside the artifact, and the items for it."""
+
+    deployment: dict[str, Any]
+    labels: tuple[str, ...]
+    tokenizer: Path | None
+    data: RawData
+
+
+@dataclass(frozen=True)
+class Stream:
     throughput: float
     stages_ms: dict[str, float]  # means for one batch, so that they add up
 
 
-class PipelineBench:
+class RawBench(Bench):
+    """A request is `size` raw items, and it ends with their answers."""
+
     def __init__(
-        self, cell: Loadable, folder: Path, function: str | None, bit_depth: int | None
+        self, cell: Loadable, answering: Answering, size: int, callers: int, rate: float | None
     ) -> None:
-        require("PIL", "--pipeline needs pillow beside the runtime")
-        from infer_bench.standalone import picture_input
+        super().__init__(cell, callers, rate)
+        self._answering, self._size = answering, size
+        self._batches = math.ceil(self._inputs.count / size)
+        self._held: list[Any] = []
 
-        job, stored = cell.job, Inputs(cell.inputs, cell.job.model.inputs)
-        self._job, self._decode = job, partial(picture_input.decode, bit_depth=bit_depth)
-        names = stored.names()
-        spread = names[:: -(-len(names) // _MOST_FILES)]
-        self._files = itertools.cycle([folder / name for name in spread])
-        self._rest = stored.batch(0, job.batch)  # for inputs that do not come from the picture
-        self._main = job.model.image_input or job.model.inputs[0]
-        self._preprocess = self._own(function) if function else self._usual(picture_input.to_pixels)
-        self._session = engines.create(cell.engine).load(job, cell.artifact)
-        timing.warm_up(lambda: self._session(self._rest))
+    def load(self) -> None:
+        job, own, deployment = self._job, self._answering, self._answering.deployment
+        if takes_pictures(deployment) and own.data.kind != "arrays":
+            require("PIL", "the runtime's Python lacks pillow. Install it there")
+        if deployment["fast_preprocessing"]:
+            require("cv2", "the runtime's Python lacks opencv-python-headless. Install it there")
+        self._item = own.data.reader(self._inputs)
+        others = other_inputs(job.model)
+        self._answerer = Answerer(
+            deployment, self._lanes(), own.labels, others, own.tokenizer, _load_function
+        )
+        self._answerer.lanes.warm_up(self._feed)
+        (first,) = self._requests([0])
+        lanes = job.lanes if self._callers > 1 else 1
+        serving = _Serving(self._answerer)
+        self._caller = Caller(serving, first, job.target.device, lanes, self._callers, self._rate)
 
-    def turn(self, workers: int, seconds: float) -> PipelineTurn:
-        """With no workers, the caller's thread does each stage in turn."""
-        spent: dict[str, list[int]] = {stage: [] for stage in (*STAGES, "wait")}
-        with ThreadPoolExecutor(max(workers, 1)) as pool:
-            batches = self._prefetched(pool, 2 * workers) if workers else self._in_turn()
+    def use(self, batches: Batches) -> None:
+        self._caller.use(self._requests(batches.numbers(self._batches)))
+        self._in_use = batches
 
-            def step() -> None:
-                asked = time.perf_counter_ns()
-                feed, stages = next(batches)
-                ready = time.perf_counter_ns()
-                self._session(feed)
-                stages |= {"engine": time.perf_counter_ns() - ready, "wait": ready - asked}
-                for stage, ns in stages.items():
-                    spent[stage].append(ns)
+    def answer_turn(self, seconds: float, start_share: float) -> Turn:
+        """Each turn goes on through the items, from that far into them, as a user's loop would."""
+        if not self._held:
+            count = item_schedule.most_held(self._batches, self._batch_bytes // self._job.batch, 1)
+            numbers = Batches(int(start_share * self._batches), count).numbers(self._batches)
+            self._held = [item for (item,) in self._requests(numbers)]
+            self._endless = itertools.cycle(self._held)
+        answer, items = self._answerer.answer, self._endless
+        rewarm_s = timing.rewarm_s_for(0, self._job.target.device)
+        turn = timing.take_turn([lambda: answer(next(items))], seconds, rewarm_s=rewarm_s)
+        return Turn(**turn._asdict())
 
-            # Batches that were made ahead would flatter a slow input.
-            for _ in range(2 * workers):
-                step()
-            turns = [timing.take_turn([step], seconds)]
-            while sum(len(turn.samples_ns) for turn in turns) < _FEWEST_BATCHES * max(workers, 1):
-                turns.append(timing.take_turn([step], seconds))
-            pool.shutdown(cancel_futures=True)
-        calls, wall_s = sum(len(t.samples_ns) for t in turns), sum(t.wall_ns for t in turns) / 1e9
-        means = {stage: statistics.fmean(times[-calls:]) / 1e6 for stage, times in spent.items()}
-        return PipelineTurn(calls * self._job.batch / wall_s, means)
+    def stages(self, seconds: float) -> Stream:
+        """Take whole batches through each stage in turn. It must follow an `answer_turn`."""
+        answerer, raw, watch = self._answerer, self._answerer.raw_items, _Stopwatch()
 
-    def _in_turn(self) -> Iterator[tuple[Feed, dict[str, int]]]:
-        while True:
-            yield self._batch(self._next_files())
+        def batch() -> None:
+            ready = []
+            for item in itertools.islice(self._endless, self._job.batch):
+                content = watch.time("read", _content, item)
+                ready.append(
+                    watch.time(
+                        "preprocess", raw.preprocess, watch.time("decode", raw.decode, content)
+                    )
+                )
+            feed = watch.time("copy", answerer.feed, [each.sample for each in ready])
+            (outputs,) = watch.time("engine", answerer.call, [feed])
+            for each, own in zip(ready, answerer.split(outputs, len(ready)), strict=False):
+                watch.time("postprocess", answerer.interpret, own, each.size)
 
-    def _prefetched(
-        self, pool: ThreadPoolExecutor, depth: int
-    ) -> Iterator[tuple[Feed, dict[str, int]]]:
-        ahead = deque(pool.submit(self._batch, self._next_files()) for _ in range(depth))
-        while True:
-            ready = ahead.popleft().result()
-            ahead.append(pool.submit(self._batch, self._next_files()))
-            yield ready
+        batches, wall_s = _repeat(batch, seconds)
+        return Stream(batches * self._job.batch / wall_s, watch.means_ms(batches))
 
-    def _next_files(self) -> list[Path]:
-        return list(itertools.islice(self._files, self._job.batch))
+    def prefetched(self, threads: int, seconds: float) -> Stream:
+        """Time `answers` on a long list. `wait` is the time in which its caller had no batch."""
+        answerer, watch, batch = self._answerer, _Stopwatch(), self._job.batch
+        methods = {name: getattr(answerer, name) for name in ("predict", "interpret")}
+        vars(answerer).update({n: partial(watch.time, "busy", m) for n, m in methods.items()})
+        size, items = batch * self._job.lanes, self._held * math.ceil(_LONG_LIST / len(self._held))
+        answers = itertools.chain.from_iterable(
+            answerer.answers(each, prefetch=threads) for each in itertools.repeat(items)
+        )
+        try:
+            # Items that were prepared ahead would flatter a slow input.
+            list(itertools.islice(answers, size * (2 + math.ceil(2 * threads / size))))
+            watch.spent_ns.clear()
+            waves, wall_s = _repeat(lambda: list(itertools.islice(answers, size)), seconds, threads)
+        finally:
+            vars(answerer).update(methods)
+        batches = waves * self._job.lanes
+        wait_ms = max(1e3 * wall_s / batches - watch.means_ms(batches)["busy"], 0)
+        return Stream(batches * batch / wall_s, {"wait": wait_ms})
 
-    def _batch(self, files: list[Path]) -> tuple[Feed, dict[str, int]]:
-        spent = dict.fromkeys(STAGES[:-1], 0)
+    def _outputs(self) -> Iterator[tuple[int, list[np.ndarray]]]:
+        answerer, raw = self._answerer, self._answerer.raw_items
+        batch, count = self._job.batch, self._inputs.count
+        for start in range(0, count, batch):
+            heartbeat(f"{start}/{count}")
+            items = (self._item(index % count) for index in range(start, start + batch))
+            samples = [raw.preprocess(raw.decode(item)).sample for item in items]
+            yield start, answerer.call([answerer.feed(samples)])[0]
 
-        def timed(stage: str, work: Callable[[Any], Any], value: Any) -> Any:
-            start = time.perf_counter_ns()
-            result = work(value)
-            spent[stage] += time.perf_counter_ns() - start
-            return result
+    def _requests(self, numbers: Sequence[int]) -> list[Any]:
+        rows = self._inputs.shuffled_items(numbers, self._size).tolist()
+        return [[*map(self._item, row)] for row in rows]
 
-        samples = []
-        for file in files:
-            content = io.BytesIO(timed("read", Path.read_bytes, file))
-            image = timed("decode", self._decode, content)
-            samples.append(timed("preprocess", self._preprocess, image))
-        return timed("copy", self._stacked, samples), spent
+    def _lanes(self) -> Lanes:
+        def opened() -> Any:
+            session = self._engine.load(self._job, self._artifact)
+            return session if hasattr(session, "lane") else SimpleNamespace(lane=lambda: session)
 
-    def _stacked(self, samples: list[np.ndarray]) -> Feed:
-        axis = self._main.batch_axis
-        batch = samples[0] if axis is None else np.stack(samples, axis)
-        return self._rest | {self._main.name: np.ascontiguousarray(batch)}
+        any_thread = True
+        if self._engine.runner:
+            said = getattr(importlib.import_module(self._engine.runner), "any_thread", None)
+            any_thread = bool(said and said(self._answering.deployment))
+        return Lanes(opened, self._job.lanes, any_thread)
 
-    def _usual(self, to_pixels: Callable[..., np.ndarray]) -> Callable[[Any], np.ndarray]:
-        spec, settings = self._main, self._job.model.preprocess
-        assert settings
-        return lambda image: normalise(to_pixels(image, spec, settings), spec, settings)
 
-    def _own(self, function: str) -> Callable[[Any], np.ndarray]:
-        own, spec = user_code.load(function), self._main
+class _Serving:
+    """The deployed code, in the form of a session."""
 
-        def sample(image: Any) -> np.ndarray:
-            result = own(image)
-            value = result[spec.name] if isinstance(result, dict) else result
-            return np.asarray(value, spec.dtype).reshape(spec.shape)
+    def __init__(self, answerer: Answerer) -> None:
+        self._answerer = answerer
 
-        return sample
+    def __call__(self, items: list[Any]) -> object:
+        if len(items) == 1:
+            return self._answerer.answer(items[0])
+        return list(self._answerer.answers(items, prefetch=0))
+
+    def lane(self) -> "_Serving":
+        return self
+
+
+class _Stopwatch:
+    def __init__(self) -> None:
+        self.spent_ns: Counter[str] = Counter()
+
+    def time(self, stage: str, work: Callable[..., T], *arguments: Any) -> T:
+        start = timing.wall_clock()
+        result = work(*arguments)
+        self.spent_ns[stage] += timing.wall_clock() - start
+        return result
+
+    def means_ms(self, count: int) -> dict[str, float]:
+        return {stage: ns / count / 1e6 for stage, ns in self.spent_ns.items()}
+
+
+def _repeat(step: Callable[[], object], seconds: float, threads: int = 1) -> tuple[int, float]:
+    """Return how often the step ran, and for how many seconds."""
+    calls, wall_ns = 0, 0
+    while calls < _FEWEST_BATCHES * threads:
+        turn = timing.take_turn([step], seconds, rewarm_s=0)
+        calls, wall_ns = calls + len(turn.samples_ns), wall_ns + turn.wall_ns
+    return calls, wall_ns / 1e9
+
+
+def _content(item: Any) -> Any:
+    return item.read_bytes() if isinstance(item, Path) else item
+
+
+def _load_function(reference: str, copy: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    own, one_at_a_time = user_code.load(reference), threading.Lock()
+
+    def call(argument: Any) -> Any:
+        with one_at_a_time:
+            return copy(own(argument))
+
+    return call

@@ -8,23 +8,22 @@ from infer_bench.analysis.choice import CLOSE, Choice, cost, is_wide
 from infer_bench.analysis.overall import Candidate
 from infer_bench.analysis.pairing import cannot_be_told
 from infer_bench.analysis.result import Result
-from infer_bench.analysis.scores import Score, scores_of, task_scores
+from infer_bench.analysis.scores import task_scores
 from infer_bench.config.objective import Goal
 from infer_bench.core import figures
 from infer_bench.core.cell import Status
 from infer_bench.core.findings import OutputChanged
 from infer_bench.core.grouping import grouped
 from infer_bench.core.row import Row, known
-from infer_bench.reporting import findings
+from infer_bench.reporting import findings, raw_items
 from infer_bench.reporting.document import Statement
 from infer_bench.reporting.phrases import (
-    against_the_reference,
+    accuracy,
     cell_name,
     figure,
-    is_unchanged,
     model_title,
 )
-from infer_bench.reporting.text import counted, listed
+from infer_bench.reporting.text import listed
 from infer_bench.reporting.trust import NOTABLY_BUSY
 from infer_bench.tasks.floors import MIN_AGREEMENT, POSSIBLE_LOSS, SHOWN_LOSS
 
@@ -63,7 +62,7 @@ def _sentence(choice: Choice) -> str:
         return f"{model}: no cell {'keeps the limits' if missed_limits else 'qualifies'}."
     verb = "ship" if best.fit_to_ship else "fastest is"
     text = f"{model}: {verb} {cell_name(best)}, at {_performance(best, choice.goal.objective)}"
-    return f"{text}{_speedup(choice, best)}. {_accuracy(best)}".strip()
+    return f"{text}{_speedup(choice, best)}. {accuracy(best)}".strip()
 
 
 def _speedup(choice: Choice, best: Row) -> str:
@@ -79,6 +78,8 @@ def _speedup(choice: Choice, best: Row) -> str:
 def _details(choice: Choice) -> Iterator[str]:
     objective, shown = choice.goal.objective, choice.best or choice.nearest
     yield from _gaps(choice.best) if choice.best else _why_none_qualifies(choice)
+    if shown:
+        yield from raw_items.lines(shown, choice.rows)
     if shown and (shown.busy_share or 0) >= NOTABLY_BUSY:
         yield (
             f"The machine was busy for {shown.busy_share:.0%} of the timing. The times may be too "
@@ -179,35 +180,6 @@ def _names(rows: Sequence[Row]) -> str:
     return ", ".join(names)
 
 
-def _accuracy(row: Row) -> str:
-    """The sentence goes by the labels if there are any, else the answers, else the raw outputs."""
-    if row.untrained:
-        return ""
-    scores = scores_of(row)
-    if row.reference_reduced:  # to be like such a reference is no merit
-        return " ".join(f"Its {s.title} is {s.figure(s.value)}." for s in task_scores(row))
-    if scores:
-        return " ".join(_scored(row, score) for score in scores)
-    if row.exact and (not row.agreeing or row.agreeing.value == 1):
-        return "Its outputs are the reference's, but for rounding."
-    if row.agreeing:
-        agreement = figures.share(row.agreeing, 3)
-        items = counted(row.evaluated or 0, "item")
-        return f"Its agreement with the reference is {agreement}, on {items}."
-    if row.snr_db is not None:
-        return f"Its outputs have an SNR of {row.snr_db:.0f} dB against the reference's."
-    return "Its outputs could not be compared with the reference's."
-
-
-def _scored(row: Row, score: Score) -> str:
-    value = score.figure(score.value)
-    if score.name == "cosine":
-        return f"Its cosine similarity to the reference is {value}."
-    if is_unchanged(row, score):
-        return f"Its {score.title} is {value}, as is the reference's."
-    return against_the_reference(score)
-
-
 def _among_models(
     said: Statement, choice: Choice, rivals: list[Candidate], several_sets: bool
 ) -> Statement:
@@ -229,7 +201,7 @@ def _among_models(
     why = _why_outranked(next(each for each in rivals if each.choice.best is best), winner)
     text = (
         f"{model_title(best)}: not chosen, since {why}. Its best is {cell_name(best)}, at "
-        f"{_performance(best, objective)}. {_accuracy(best)}"
+        f"{_performance(best, objective)}. {accuracy(best)}"
     )
     return replace(said, text=text, details=[*_about_the_reference(best)], tone="")
 

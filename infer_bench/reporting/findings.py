@@ -61,6 +61,9 @@ def _violation(row: Row, violation: findings.Violation) -> str:
             text, flag = _over_budget(row, violation)
             is_hopeless = row.reference_reduced or row.lost_class
             return text if is_hopeless else f"{text} ({flag} accepts it)"
+        case findings.FastPreprocessingLoss():
+            fast = known(row.fast)
+            return f"it was timed with fast preprocessing, where {reasons(fast, fast.violations)}"
         case findings.OutputChanged(output, None):
             return f"not scored: {unscored(row, output)}"
         case findings.OutputChanged(output, floor_db):

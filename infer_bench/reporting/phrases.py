@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from infer_bench.analysis.scores import Score, metric_of, top1_of
+from infer_bench.analysis.scores import Score, metric_of, scores_of, task_scores, top1_of
 from infer_bench.core.drift import IDENTICAL_DB
-from infer_bench.core.figures import Estimate, alone, amount, ratio
+from infer_bench.core.figures import Estimate, alone, amount, ratio, share
 from infer_bench.core.row import Row, known
 from infer_bench.core.task import METRIC_TITLES
 from infer_bench.reporting.text import counted
@@ -49,6 +49,35 @@ def against_the_reference(score: Score) -> str:
         f"Its {score.title} is {score.figure(score.value)} against the reference's "
         f"{score.figure(score.reference)}, a change of {score.change_text()}."
     )
+
+
+def accuracy(row: Row) -> str:
+    """The sentence goes by the labels if there are any, else the answers, else the raw outputs."""
+    if row.untrained:
+        return ""
+    scores = scores_of(row)
+    if row.reference_reduced:  # to be like such a reference is no merit
+        return " ".join(f"Its {s.title} is {s.figure(s.value)}." for s in task_scores(row))
+    if scores:
+        return " ".join(_scored(row, score) for score in scores)
+    if row.exact and (not row.agreeing or row.agreeing.value == 1):
+        return "Its outputs are the reference's, but for rounding."
+    if row.agreeing:
+        agreement = share(row.agreeing, 3)
+        items = counted(row.evaluated or 0, "item")
+        return f"Its agreement with the reference is {agreement}, on {items}."
+    if row.snr_db is not None:
+        return f"Its outputs have an SNR of {row.snr_db:.0f} dB against the reference's."
+    return "Its outputs could not be compared with the reference's."
+
+
+def _scored(row: Row, score: Score) -> str:
+    value = score.figure(score.value)
+    if score.name == "cosine":
+        return f"Its cosine similarity to the reference is {value}."
+    if is_unchanged(row, score):
+        return f"Its {score.title} is {value}, as is the reference's."
+    return against_the_reference(score)
 
 
 def remarks(row: Row) -> Iterator[str]:

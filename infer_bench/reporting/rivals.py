@@ -36,6 +36,8 @@ def _section(rivals: list[Row], where: str, fit: Fit) -> Section:
             named.setdefault(remark, []).append(row.rival_name)
     footnotes = [f"{', '.join(names)}: {remark}" for remark, names in named.items()]
     table = Table(lines, ("cell", "status"), fit=fit)
+    if rivals[0].serves_raw_items:
+        where += ", from raw items to answers"
     return Section(title(rivals[0]) + where + _checked_on(rivals), [table, Bullets(footnotes, "*")])
 
 

@@ -7,15 +7,17 @@ unlike a program's own, which they would hide once the folder is on `sys.path`.
 
 from typing import TYPE_CHECKING
 
-__all__ = ["Model"]
+__all__ = ["ItemError", "Model"]
 
 if TYPE_CHECKING:
     from .deployed_model import Model
+    from .raw_items import ItemError
 else:
-    # It is imported on first use, since Python 3.6 can import `engine_runner` but not `Model`.
+    # They are imported on first use, since Python 3.6 can import `engine_runner` but not `Model`.
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
         from .deployed_model import Model
+        from .raw_items import ItemError
 
-        return Model
+        return Model if name == "Model" else ItemError

@@ -1,6 +1,7 @@
 """Samples as arrays: reading .npy and .npz, normalising pixels, and making the feed of a call."""
 
-from collections.abc import Collection, Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +10,36 @@ import numpy as np
 Arrays = dict[str, np.ndarray]  # by the name of an input or an output
 
 
-def holds_arrays(file: str | Path) -> bool:
+def holds_arrays(file: str | os.PathLike[str]) -> bool:
     return Path(file).suffix.lower() in (".npy", ".npz")
 
 
 def read_samples(
-    file: str | Path, specs: Sequence[Any], label_keys: Collection[str]
+    file: str | os.PathLike[str], specs: Sequence[Any], deployment: dict[str, Any]
 ) -> list[Arrays]:
-    loaded, names = np.load(file), [spec.name for spec in specs]
+    loaded = np.load(file)
     arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    return samples_in(arrays, specs, deployment)
+
+
+def samples_in(
+    arrays: Mapping[str, Any], specs: Sequence[Any], deployment: dict[str, Any]
+) -> list[Arrays]:
+    """Each array holds one sample or many. The samples are copies."""
+    names = [spec.name for spec in specs]
     if not set(names) <= set(arrays):
-        given = [key for key in arrays if key.lower() not in label_keys]
+        given = [key for key in arrays if key.lower() not in deployment["label_keys"]]
         in_order = len(names) == 1 or all(key.startswith("arr_") for key in given)
         if len(given) != len(names) or not in_order:
             raise ValueError(f"it needs an array named after each input: {', '.join(names)}")
         arrays = {name: arrays[key] for name, key in zip(names, given, strict=True)}
-    stacks = {spec.name: _as_stack(arrays[spec.name], spec) for spec in specs}
+    stacks = {spec.name: _as_stack(np.asarray(arrays[spec.name]), spec) for spec in specs}
+    for spec in (s for s in specs if s.image_layout and not deployment["measured_on_arrays"]):
+        if np.asarray(arrays[spec.name]).dtype == np.uint8 != np.dtype(spec.dtype):
+            raise ValueError(
+                f"it is uint8, but '{spec.name}' takes preprocessed {spec.dtype}. "
+                "Give raw pixels as a picture"
+            )
     counts = {len(stacks[spec.name]) for spec in specs if spec.batch_axis is not None} or {1}
     if len(counts) > 1:
         raise ValueError("its arrays differ in their number of samples")
@@ -37,9 +52,13 @@ def feed_of(samples: Sequence[Arrays], specs: Sequence[Any], batch: int) -> Arra
     feed = {}
     for spec in specs:
         values = [sample[spec.name] for sample in filled]
-        shared = spec.batch_axis is None
-        joined = values[0] if shared else np.stack(values, spec.batch_axis)
-        feed[spec.name] = np.array(joined, spec.dtype, order="C")
+        if spec.batch_axis is None:
+            joined = values[0]
+        elif batch == 1:
+            joined = np.expand_dims(values[0], spec.batch_axis)  # without a copy
+        else:
+            joined = np.stack(values, spec.batch_axis)
+        feed[spec.name] = np.require(joined, spec.dtype, ["C", "W"])
     return feed
 
 
@@ -48,7 +67,8 @@ def _as_stack(array: np.ndarray, spec: Any) -> np.ndarray:
     shapes = ([size for size in shape if size != 1] for shape in (array.shape, array.shape[1:]))
     if wanted not in shapes or not array.size:
         raise ValueError(f"it has the shape {array.shape}; '{spec.name}' takes N of {spec.shape}")
-    if array.dtype.kind == "f" and np.dtype(spec.dtype).kind != "f":
+    wants_floats = np.dtype(spec.dtype).kind == "f"
+    if array.dtype.kind not in ("biuf" if wants_floats else "biu"):
         raise ValueError(f"it is {array.dtype}, but '{spec.name}' takes {spec.dtype}")
     return array.reshape(-1, *spec.shape).astype(spec.dtype)
 
@@ -58,5 +78,8 @@ def normalise(pixels: np.ndarray, spec: Any, preprocess: Any) -> np.ndarray:
         return pixels
     per_channel = (-1, 1, 1) if spec.image_layout == "chw" else (-1,)
     mean, std = (np.array(v, "f4").reshape(per_channel) for v in (preprocess.mean, preprocess.std))
-    values = pixels.astype("f4") / np.float32(255 / preprocess.scale)
-    return ((values - mean) / std).astype(spec.dtype, copy=False)
+    values = pixels.astype("f4")
+    values /= np.float32(255 / preprocess.scale)
+    values -= mean
+    values /= std
+    return values.astype(spec.dtype, copy=False)

@@ -2,21 +2,26 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 with contextlib.suppress(ImportError):  # only HEIC files need it
     import pillow_heif
 
     pillow_heif.register_heif_opener()
 
-Image.MAX_IMAGE_PIXELS = 150_000_000  # Pillow refuses at twice this
+_MOST_PIXELS = 300_000_000
+TOO_LARGE = f"it has over {_MOST_PIXELS:,} pixels, which is the limit. Give a smaller picture"
+Image.MAX_IMAGE_PIXELS = _MOST_PIXELS // 2  # Pillow refuses at twice this
 # Pillow goes by content, not by name, and hands some other formats to outside programs.
 _SUFFIXES = ".avif .bmp .gif .heic .heif .jfif .jpe .jpeg .jpg .pgm .png .ppm .tif .tiff .webp"
 _FORMATS = sorted({Image.registered_extensions().get(s, "JPEG") for s in _SUFFIXES.split()})
-_LETTERBOX_GREY = 114
+LETTERBOX_GREY = 114
+_ON_ITS_SIDE = (5, 6, 7, 8)  # of EXIF's orientations
+Size = tuple[int, int]
 
 
 def opened(file: Any) -> ImageFile.ImageFile:
@@ -51,30 +56,63 @@ def decode(file: Any, bit_depth: int | None = None) -> Image.Image:
 
     `bit_depth` is how many bits a 16-bit picture uses.
     """
+    return decode_at_least(file, bit_depth, None)[0]
+
+
+def decode_at_least(
+    file: Any, bit_depth: int | None, needed: Callable[[Size], Size] | None
+) -> tuple[Image.Image, Size]:
+    """Decode a picture, and give its full size too. A JPEG may come out as small as is `needed`."""
     with opened(file) as stored:
+        if needed and stored.format in ("JPEG", "MPO"):
+            turned = _orientation(stored) in _ON_ITS_SIDE
+            size = (stored.height, stored.width) if turned else stored.size
+            width, height = needed(size)
+            stored.draft("RGB", (height, width) if turned else (width, height))
+            return as_seen(stored), size
         image: Image.Image = stored
         # `convert` would clip 16 bits instead of scaling them.
         if (bit_depth or stored.mode.startswith("I")) and (deep := deep_values(file)) is not None:
             image = Image.fromarray((deep >> (bit_depth or 16) - 8).clip(0, 255).astype("uint8"))
             if stored.format != "TIFF":  # which Pillow turns upright as it loads
                 image.getexif().update(stored.getexif())
-        return as_seen(image)
+        image = as_seen(image)
+        return image, image.size
+
+
+def check_size(size: Size) -> None:
+    if not min(size):
+        raise ValueError("it has no pixels")
+    if size[0] * size[1] > _MOST_PIXELS:
+        raise ValueError(TOO_LARGE)
 
 
 def as_seen(image: Image.Image) -> Image.Image:
     """Turn the picture upright by its EXIF tag, and put it on white where it is transparent."""
-    image = ImageOps.exif_transpose(image) or image
+    image.load()
+    if _orientation(image) != 1:
+        image = ImageOps.exif_transpose(image) or image
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _orientation(image: Image.Image) -> int:
+    return image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def input_size(spec: Any) -> Size:
+    height, width = spec.shape[1:] if spec.image_layout == "chw" else spec.shape[:2]
+    return width, height
 
 
 def to_pixels(image: Image.Image, spec: Any, preprocess: Any) -> np.ndarray:
     """8-bit pixels in the size, layout and channel order of one sample."""
     channels_first = spec.image_layout == "chw"
-    channels, height, width = spec.shape if channels_first else np.roll(spec.shape, 1).tolist()
-    image = image.convert("L" if channels == 1 else "RGB")
+    channels, (width, height) = spec.shape[0 if channels_first else 2], input_size(spec)
+    if image.mode != (mode := "L" if channels == 1 else "RGB"):
+        image = image.convert(mode)
     pixels = np.asarray(_resize(image, width, height, preprocess)).reshape(height, width, channels)
     if preprocess.channels == "bgr":
         pixels = pixels[..., ::-1]
@@ -113,7 +151,7 @@ def _resize(image: Image.Image, width: int, height: int, preprocess: Any) -> Ima
         scale = _crop_scale(image.size, (width, height), preprocess.crop)
         x0, y0, x1, y1 = (edge / scale for edge in (-left, -top, width - left, height - top))
         return image.resize((width, height), method, (x0, y0, x1, y1))
-    canvas = Image.new(image.mode, (width, height), (_LETTERBOX_GREY,) * len(image.mode))
+    canvas = Image.new(image.mode, (width, height), (LETTERBOX_GREY,) * len(image.mode))
     canvas.paste(image.resize((across, down), method), (left, top))
     return canvas
 

@@ -29,7 +29,7 @@ except OSError as error:
         raise
     sys.exit(f"{error}. Copy the whole deployed folder")
 _command = importlib.import_module(".run_command", _package)
-Model, self_test = _command.Model, _command.self_test
+Model, ItemError, self_test = _command.Model, _command.ItemError, _command.self_test
 
 if __name__ == "__main__":
     sys.exit(_command.main())

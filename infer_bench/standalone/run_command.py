@@ -3,30 +3,39 @@
     python run.py FILE...       pictures, .npy or .npz, or folders of them
     python run.py photo.jpg --draw drawn.png
     python run.py texts.csv     for a model of texts: .csv or .jsonl, or --text "Some words"
+    python run.py photos/ --json
     python run.py --self-test
+
+An item that fails does not stop the others, and the exit status is then 2.
 
 From Python: `from run import Model`, then `Model().answer("photo.jpg")` for its classes, boxes or
 mask. A model of texts takes the text itself. See `help(Model)`.
 """
 
 import argparse
+import contextlib
 import itertools
+import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .answerer import usual_prefetch
 from .array_samples import Arrays, holds_arrays
 from .deployed_model import FOLDER, Model
+from .raw_items import ItemError, excerpt, reason_of
 from .self_test import self_test
+from .task_runner.answers import Answer
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-Item = tuple[str, tuple[int, int] | None, Arrays]  # a name, its picture's size, and the sample
+Item = tuple[str, Any]  # a name, and the raw item or else why its file cannot be read
 
 
 def main() -> int:
@@ -53,10 +62,12 @@ def main() -> int:
     try:
         arguments.files = _files_in(model, arguments.files)
         _check_flags(model, arguments)
-        _answer_files(model, arguments)
+        return 0 if _answer_all(model, arguments) else 2
+    except BrokenPipeError:  # its reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (ValueError, OSError) as error:
         parser.exit(2, f"{error}\n")
-    return 0
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -64,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=raw)
     parser.add_argument("files", nargs="*", type=Path, metavar="FILE")
     parser.add_argument("--text", action="append", default=[], help="a text to answer; repeatable")
+    parser.add_argument("--json", action="store_true", help="print a line of JSON for each item")
     parser.add_argument("--out", type=Path, metavar="NEW.npz", help="save outputs, as N/NAME")
     parser.add_argument(
         "--score-threshold",
@@ -98,14 +110,14 @@ def _files_in(model: Model, places: Sequence[Path]) -> list[Path]:
     """A folder stands for the files in it, at any depth, that the model can take."""
     suffixes, files = tuple(model.deployment["file_suffixes"]), []
     for place in places:
-        if not os.path.exists(place):  # noqa: PTH110  (Path's raises on a long text)
-            or_text = ", or give a text as --text" if model.encoder else ""
-            raise ValueError(f"{place} does not exist. Check the path{or_text}")
+        if not os.path.isdir(place):  # noqa: PTH112  (Path's raises on a long text)
+            files.append(place)
+            continue
         inside = (file for file in sorted(place.rglob("*")) if not file.name.startswith("."))
         found = [file for file in inside if file.name.lower().endswith(suffixes) and file.is_file()]
-        if place.is_dir() and not found:
+        if not found:
             raise ValueError(f"{place} holds no file that this model takes ({' '.join(suffixes)})")
-        files += found or [place]
+        files += found
     return files
 
 
@@ -129,47 +141,89 @@ def _save(drawn: "Image", file: Path) -> None:
         drawn.save(file)
     except OSError as error:
         raise ValueError(f"cannot write {file}: {error}. Give --draw another place") from error
-    print(f"drawn in {file}")
 
 
-def _answer_files(model: Model, arguments: argparse.Namespace) -> None:
-    drawings = iter(_drawing_files(arguments.draw, arguments.files) if arguments.draw else [])
-    batch, kept = model.deployment["batch"], []
-    step = 1 if model.deployment["per_item"] else batch
-    typed = (_text_item(model, " ".join(text.split())[:60], text) for text in arguments.text)
-    items = itertools.chain(typed, _items(model, arguments.files))
-    # A batch for each lane at a time, so that a large folder takes no more memory than a small one.
-    while wave := list(itertools.islice(items, batch * model.deployment["lanes"])):
-        results = model.predict([sample for _, _, sample in wave])
-        for (name, size, _), outputs in zip(wave[::step], results, strict=True):
-            answer = model.interpret(outputs, size, arguments.score_threshold)
-            print(f"{name}: {answer.text}")
-            if arguments.draw:
-                _save(model.draw(name, answer), next(drawings))
-        kept += results if arguments.out else []
-    if arguments.out:
-        arrays: Any = {f"{n}/{k}": v for n, each in enumerate(kept) for k, v in each.items()}
-        with arguments.out.open("xb") as stream:
-            np.savez(stream, **arrays)
+def _answer_all(model: Model, arguments: argparse.Namespace) -> bool:
+    """Print each answer as it comes, and return whether every item had one."""
+    drawings = _drawing_files(arguments.draw, arguments.files) if arguments.draw else []
+    typed = ((excerpt(text), text) for text in arguments.text)
+    named, ahead = itertools.tee(itertools.chain(typed, _items(model, arguments.files)))
+    readable = (item for _, item in ahead if not isinstance(item, Exception))
+    outcomes = model.outcomes(readable, False, arguments.score_threshold, usual_prefetch())
+    failed = total = 0
+    with _saving(arguments.out, model) as save:
+        for total, (name, item) in enumerate(named, 1):
+            outcome = (
+                ItemError(name, reason_of(item)) if isinstance(item, Exception) else next(outcomes)
+            )
+            if isinstance(outcome, ItemError):
+                failed += 1
+                _print_failure(name, outcome.reason, arguments.json)
+                continue
+            answer, outputs = outcome
+            if answer.cut:
+                count, length = model.encoder.count(item), model.encoder.length
+                print(f"{name}: cut from {count} tokens to {length}", file=sys.stderr)
+            save(total - 1, outputs)
+            if drawings:
+                _save(model.draw(item, answer), drawings[total - 1])
+            _print_answer(name, answer, drawings[total - 1] if drawings else None, arguments.json)
+    if failed and total > 1:
+        print(f"{failed} of {total} items failed", file=sys.stderr)
+    return not failed
 
 
-def _text_item(model: Model, name: str, text: str) -> Item:
-    if (count := model.encoder.count(text)) > model.encoder.length:
-        print(f"{name}: cut from {count} tokens to {model.encoder.length}", file=sys.stderr)
-    return name, None, model.encoder.sample(text)
+def _print_answer(name: str, answer: Answer, drawing: Path | None, as_json: bool) -> None:
+    if as_json:
+        drawn = {"drawn": str(drawing)} if drawing else {}
+        print(json.dumps({"item": name, **answer.as_dict(), **drawn}), flush=True)
+    else:
+        print(f"{name}: {answer.text}" + (f"\ndrawn in {drawing}" if drawing else ""), flush=True)
+
+
+def _print_failure(name: str, reason: str, as_json: bool) -> None:
+    print(reason if reason.startswith(name) else f"{name}: {reason}", file=sys.stderr)
+    if as_json:
+        print(json.dumps({"item": name, "error": reason}), flush=True)
+
+
+@contextlib.contextmanager
+def _saving(file: Path | None, model: Model) -> Iterator[Callable[[int, Arrays], None]]:
+    """Outputs go into the .npz as they come, so that many take no more memory than few."""
+    last: Arrays | None = None
+    batches = itertools.count()
+    with contextlib.ExitStack() as stack:
+        archive: zipfile.ZipFile | None = None
+
+        def save(number: int, outputs: Arrays) -> None:
+            nonlocal archive, last
+            if not file or outputs is last:  # the items of a batch share outputs that mix them
+                return
+            archive, last = archive or stack.enter_context(zipfile.ZipFile(file, "x")), outputs
+            if not model.deployment["per_item"] and model.deployment["batch"] > 1:
+                number = next(batches)
+            for name, array in outputs.items():
+                with archive.open(f"{number}/{name}.npy", "w", force_zip64=True) as stream:
+                    np.lib.format.write_array(stream, np.asarray(array))
+
+        yield save
 
 
 def _items(model: Model, files: Sequence[Path]) -> Iterator[Item]:
     for file in files:
-        if model.holds_texts(file):
-            texts = model.texts(file).items()
-            yield from (_text_item(model, f"{file}:{line}", text) for line, text in texts)
-            continue
         try:
-            image = None if holds_arrays(file) else model.picture(file)
-            found = [model.preprocess(image)] if image else model.read(file)
-        except Exception as error:  # each decoder has its own
-            raise ValueError(f"{file}: {error}") from error
-        for n, sample in enumerate(found):
-            name = f"{file}[{n}]" if len(found) > 1 else str(file)
-            yield name, image.size if image else None, sample
+            yield from _items_in(model, file)
+        except Exception as error:  # each reader has its own
+            yield str(file), error
+
+
+def _items_in(model: Model, file: Path) -> list[Item]:
+    if not os.path.exists(file):  # noqa: PTH110
+        or_text = ", or give a text as --text" if model.encoder else ""
+        raise ValueError(f"{file} does not exist. Check the path{or_text}")
+    if model.holds_texts(file):
+        return [(f"{file}:{line}", text) for line, text in model.texts(file).items()]
+    if not holds_arrays(file) and not model.encoder:
+        return [(str(file), file)]
+    samples = model.read(file)
+    return [(f"{file}[{n}]" if len(samples) > 1 else str(file), s) for n, s in enumerate(samples)]

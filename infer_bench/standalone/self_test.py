@@ -1,5 +1,6 @@
 """The self-test, which checks that this machine computes what was measured, and times it."""
 
+import io
 import itertools
 import math
 import statistics
@@ -10,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from .array_samples import Arrays
-from .deployed_model import FOLDER, Model
+from .deployed_model import FOLDER, Model, made_up_inputs
 from .engine_lanes import Lane
 from .own_code import file_hash
+from .picture_samples import main_input
 
 RECORDED_FILE = "self_test_outputs.npz"
+_FAST_DB, _ENLARGED = 15, 4
 Finding = tuple[bool, str]  # whether it passed, and in words
 
 
@@ -66,11 +69,26 @@ def _findings(model: Model) -> Iterator[tuple[str, Finding]]:
             yield spec["name"], _against_the_record(got, expected, stored, measured)
         else:
             yield spec["name"], _without_a_record(got, rows, spec["width"])
+    if deployment["fast_preprocessing"]:
+        yield "fast preprocessing", _against_the_makers(model)
     for place, hashed in deployment["code"].items():
         if file_hash(model.code.folder / place) != hashed:
             yield f"code/{place}", (False, "it is not the file that was measured")
     if ":" in model.reading.head:  # a user's head must find all that it loads
         model.interpret(model.predict(samples[:1])[0])
+
+
+def _against_the_makers(model: Model) -> Finding:
+    """Compare the two kinds of preprocessing on a large JPEG and a large frame."""
+    from PIL import Image
+
+    small = Image.fromarray(made_up_inputs()["pictures"][0])
+    large, file = small.resize((_ENLARGED * small.width, _ENLARGED * small.height)), io.BytesIO()
+    large.save(file, "JPEG", quality=95, subsampling=0)
+    name, frame = main_input(model.inputs).name, np.asarray(large)
+    wanted = model.raw_items.pictures.made_up_sample(frame)[name]
+    found = min(_snr_db(wanted, model.preprocess(each)[name]) for each in (file.getvalue(), frame))
+    return found >= _FAST_DB, f"SNR {found:.0f} dB against the makers'; {_FAST_DB} is needed"
 
 
 def _against_the_record(

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping
 
 from infer_bench.config.flags import FLAGS
 from infer_bench.core.cell import Cell
+from infer_bench.core.drift import Drift
 from infer_bench.core.items import unpack, unpack_names
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import (
     Block,
     Check,
+    FastScore,
     Header,
     Metric,
     ModelRecord,
@@ -19,6 +21,7 @@ from infer_bench.core.records import (
 )
 
 _PIPELINE_STAGES = ("read", "decode", "preprocess", "copy", "engine")
+_DATA_KINDS = ("images", "mnist", "texts", "arrays")
 
 
 def check_header(header: Header) -> None:
@@ -47,7 +50,11 @@ class Validator:
             case ModelRecord():
                 self._check_model(record)
             case Check():
-                self._check_outputs(record)
+                self._check_outputs(record.cell_id, record.drift, record.metric)
+                _check_costs_and_self_test(record)
+            case FastScore():
+                _require(bool(record.cell_ids), "a score has no cell")
+                self._check_outputs(record.cell_ids[0], record.drift, record.metric)
             case Block():
                 self._check_block(record)
             case Pipeline():
@@ -63,8 +70,8 @@ class Validator:
             count = self._items[model.subject] = len(unpack_names(items.names))
             _check_packed([items.keys, items.labels], count)
 
-    def _check_outputs(self, check: Check) -> None:
-        cell, drift = self._cells.get(check.cell_id), check.drift
+    def _check_outputs(self, cell_id: str, drift: Drift, metric: Metric | None) -> None:
+        cell = self._cells.get(cell_id)
         count = self._items.get(cell.model_key) if cell else None
         shares = [output.matched for output in drift.outputs if output.matched is not None]
         if answers := drift.answers:
@@ -75,15 +82,11 @@ class Validator:
                 "more answers are right than have labels",
             )
         _require(all(0 <= share <= 1 for share in shares), "a share is not from 0 to 1")
-        _require(min(check.size_mb, check.costs.peak_rss_mb or 0) >= 0, "a size is negative")
         _require(drift.evaluated > 0 or bool(drift.fault), "it evaluated no items")
         if drift.by_item:
             _check_packed(vars(drift.by_item).values(), count)
-        if check.metric:
-            _check_metric(check.metric, count)
-        if test := check.self_test:
-            for part in (part for each in (*test.inputs, *test.outputs) for part in each.parts):
-                _check_packed([part.values], len(unpack(part.places)))
+        if metric:
+            _check_metric(metric, count)
 
     def _check_block(self, block: Block) -> None:
         for cell_id, process in (pair for part in block.parts for pair in part.items()):
@@ -98,6 +101,13 @@ class Validator:
             _require(cell_id in self._with_capacity, "a server's first block is missing")
 
 
+def _check_costs_and_self_test(check: Check) -> None:
+    _require(min(check.size_mb, check.costs.peak_rss_mb or 0) >= 0, "a size is negative")
+    if test := check.self_test:
+        for part in (part for each in (*test.inputs, *test.outputs) for part in each.parts):
+            _check_packed([part.values], len(unpack(part.places)))
+
+
 def _check_metric(metric: Metric, count: int | None) -> None:
     _check_packed([metric.resampled], None)
     if tallies := metric.by_item:
@@ -107,10 +117,13 @@ def _check_metric(metric: Metric, count: int | None) -> None:
 
 def _check_pipeline(record: Pipeline) -> None:
     workers = record.throughput.keys() - {"0"}
-    stages = (*_PIPELINE_STAGES, *(f"wait-{count}" for count in workers))
+    stages = (*_PIPELINE_STAGES, *record.stages_ms, *(f"wait-{count}" for count in workers))
     times = map(record.stages_ms.get, stages)
     _require(all(each and min(each) >= 0 for each in times), "a stage has no times")
-    _require(bool(workers) and "0" in record.throughput, "a number of workers is missing")
+    _require("0" in record.throughput, "a number of workers is missing")
+    _require(all(record.answers_ns), "a block has no answers")
+    _require(record.data_kind in _DATA_KINDS or not record.answers_ns, "its items are of no kind")
+    _require(len(record.picture_size) in (0, 2), "a picture's size is not two numbers")
     rates = record.throughput.values()
     _require(all(each and min(each) > 0 for each in rates), "a throughput is missing")
 

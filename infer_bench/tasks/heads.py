@@ -38,7 +38,7 @@ def class_count(head: str, items: Sequence[Outputs], size: Size, classes: int) -
         if count is not None and count < 1:
             raise ValueError("there is no column for class scores")
         for outputs in items:
-            decoding.HEADS[head](outputs, size, count or 0)
+            decoding.HEADS[head](outputs, size, count or 0, 0)
     except (ValueError, IndexError) as error:
         raise UsageError(
             f"--head {head} does not fit the outputs ({shapes_of(items[0])}): {one_line(error)}. "

@@ -155,7 +155,9 @@ class DetectionScorer(Scorer):
         name, size, classes = self.task.head or "", self._model.picture_size, len(self.task.classes)
         if is_function(name):
             return own_head(name)
-        return lambda outputs: decoding.HEADS[name](outputs, size, classes)
+        return lambda outputs: decoding.HEADS[name](
+            outputs, size, classes, self.task.score_threshold
+        )
 
     def _tally(self, index: int) -> np.ndarray:
         return box_tally(self._summaries[index], self.truth(index))

@@ -21,7 +21,7 @@ def imports():
 
 def test_it_imports_only_what_requirements_txt_may_list():
     outside = {module.partition(".")[0] for _, level, module in imports() if not level}
-    assert outside - sys.stdlib_module_names == {"numpy", "PIL", "pillow_heif", "tokenizers"}
+    assert outside - sys.stdlib_module_names == {"numpy", "cv2", "PIL", "pillow_heif", "tokenizers"}
 
 
 def test_no_relative_import_leaves_it():
@@ -31,7 +31,7 @@ def test_no_relative_import_leaves_it():
 
 def test_a_model_of_arrays_needs_only_numpy():
     code = (
-        "import sys; sys.modules.update(PIL=None, tokenizers=None, infer_bench=None);"
+        "import sys; sys.modules.update(PIL=None, cv2=None, tokenizers=None, infer_bench=None);"
         f"sys.path.append({str(PACKAGE.parent)!r}); import standalone.run_command"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 
 from infer_bench import engines, standalone
+from infer_bench.analysis.input_pipeline import FAST
 from infer_bench.commands.deploy import own_code, self_test, torch_files
-from infer_bench.commands.deploy.measured import Measured
 from infer_bench.commands.deploy.own_code import OwnCode
-from infer_bench.commands.deploy.reading import as_deployed, reading_of
 from infer_bench.core.errors import InferBenchError
-from infer_bench.core.manifest import TOKENIZER_FILE, Manifest
+from infer_bench.core.manifest import TOKENIZER_FILE
 from infer_bench.core.serialization import dumps, file_hash
 from infer_bench.core.task import TaskKind
 from infer_bench.core.version import __version__
-from infer_bench.data.arrays import LABEL_KEYS
-from infer_bench.data.folders import ARRAY_SUFFIXES, IMAGE_SUFFIXES, TEXT_SUFFIXES
 from infer_bench.data.inputs import Inputs
-from infer_bench.data.synthetic import synthetic_sample
+from infer_bench.data.synthetic import other_inputs
 from infer_bench.engines.targets import deployment_of
+from infer_bench.harness import answering
+from infer_bench.harness.measured import Measured
+from infer_bench.reporting import raw_items
 from infer_bench.reporting.findings import gap_text
 from infer_bench.standalone.picture_samples import OTHER_INPUTS_FILE, takes_pictures
 from infer_bench.store.files import copy_file
@@ -47,16 +47,18 @@ def write(measured: Measured, folder: Path) -> list[str]:
     code = own_code.gather(measured)
     for place, source in code.files.items():
         copy_file(source, folder / "code" / place)
-    deployment = _deployment(measured, code)
-    deployment["self_test"] = self_test.write(measured, folder, takes_pictures(deployment))
     of_labels = _write_labels(measured, folder)
-    deployment["answer"] = reading_of(measured, folder)
+    deployment = _deployment(measured, code, (folder / "labels.txt").exists())
+    deployment["self_test"] = self_test.write(measured, folder, takes_pictures(deployment))
     (folder / "deployment.json").write_text(dumps(deployment, indent=1))
     details = measured.run.plan.runtimes[measured.cell.runtime].details
     needed = [*runner.requirements(deployment), f"numpy=={details['numpy']}"]
     if takes_pictures(deployment):
-        _write_other_inputs(measured.model.manifest, folder)
+        if others := other_inputs(measured.model.manifest):
+            np.savez(folder / OTHER_INPUTS_FILE, *others.values())
         needed += map(_as_installed, ("pillow", "pillow-heif"))
+    if deployment["fast_preprocessing"]:
+        needed.append(_as_installed("opencv-python-headless"))
     if deployment["takes_texts"]:
         copy_file(measured.tokenizer, folder / TOKENIZER_FILE)
         needed.append(_as_installed("tokenizers"))
@@ -71,14 +73,6 @@ def write(measured: Measured, folder: Path) -> list[str]:
         *_detector_cautions(measured),
         *untested,
     ]
-
-
-def _write_other_inputs(manifest: Manifest, folder: Path) -> None:
-    """Save the made-up values that a sweep gives the inputs that a picture does not fill."""
-    main = manifest.image_input or manifest.inputs[0]
-    if others := [spec for spec in manifest.inputs if spec is not main]:
-        sample = synthetic_sample(others, np.random.default_rng(0))
-        np.savez(folder / OTHER_INPUTS_FILE, *sample.values())
 
 
 def is_too_old_for_run_py(python: str) -> bool:
@@ -107,13 +101,9 @@ def _copy_runner(source: Path, folder: Path) -> None:
         copy_file(source, folder / "engine_runner.py")
 
 
-def _deployment(measured: Measured, code: OwnCode) -> dict[str, Any]:
-    cell, manifest, row = measured.cell, measured.model.manifest, measured.row
-    function = measured.run.header.request.get("preprocess")
-    by_flags = manifest.image_input and not function and not _lacks_its_function(measured)
-    other_files = TEXT_SUFFIXES if manifest.tokenizer else ARRAY_SUFFIXES
-    settings, data = measured.run.checks[cell.id].costs.settings, measured.model.evaluation
-    had_pictures = data.preprocessed_by in ("flags", "function") or bool(data.folder)
+def _deployment(measured: Measured, code: OwnCode, has_labels: bool) -> dict[str, Any]:
+    cell, row = measured.cell, measured.row
+    settings = measured.run.checks[cell.id].costs.settings
     private = [home(), *measured.project_folders]
     return {
         **vars(cell),
@@ -125,19 +115,12 @@ def _deployment(measured: Measured, code: OwnCode) -> dict[str, Any]:
         "run": measured.run.folder.resolve().name,
         "machine": row.machine,
         "p50_ms": row.p50_ms,
+        "answer_ms": row.answer_ms,
         "paced": bool(cell.rate or cell.scenario),
         "version": row.engine_version,
         "unset_variables": OVERRIDES,
         "files": [*measured.artifact.files],
-        "per_item": manifest.per_item,
-        "bit_depth": measured.model.evaluation.bit_depth,
-        "label_keys": LABEL_KEYS,
-        "takes_texts": bool(manifest.tokenizer),
-        "file_suffixes": IMAGE_SUFFIXES if function or by_flags else other_files,
-        "preprocess": manifest.preprocess if by_flags else None,
-        "preprocess_function": function and as_deployed(function),
-        "resizing": manifest.preprocess,  # also of a --preprocess, for the way back to the picture
-        "other_inputs_were_made_up": had_pictures or data.origin != "user",
+        **answering.settings(measured, has_labels, row.preprocessing == FAST),
         "code": {place: file_hash(source) for place, source in sorted(code.files.items())},
         "artifact_runs_code": code.in_artifact,
         "read_from_current_folder": sorted(code.from_current_folder),
@@ -148,12 +131,6 @@ def _shortened_path(private: list[Path], text: str) -> str:
     """Cut a private path to its last part. A plug-in's runner may need others, as a library's."""
     inside = any(Path(text).is_relative_to(folder) for folder in private if folder.name)
     return Path(text).name if inside else text
-
-
-def _lacks_its_function(measured: Measured) -> bool:
-    """A bundle holds what its --preprocess made, and not the code."""
-    by_function = measured.model.evaluation.preprocessed_by == "function"
-    return by_function and "preprocess" not in measured.run.header.request
 
 
 def _write_labels(measured: Measured, folder: Path) -> list[str]:
@@ -199,7 +176,13 @@ def _cautions(measured: Measured) -> list[str]:
         for gap in measured.row.gaps
     ]
     manifest, data = measured.model.manifest, measured.model.evaluation
-    if _lacks_its_function(measured):
+    if not measured.row.is_ok:
+        found.append(f"warning: it is a {measured.row.status}: {measured.row.reason}")
+    if measured.row.ruled_out:
+        found.append(f"warning: the verdict rules it out: {measured.row.ruled_out}")
+    if data.folder and (text := raw_items.preprocessing(measured.row)):
+        found.append(text)
+    if answering.lacks_its_function(measured):
         found.append("the bundle lacks your --preprocess function, so run.py takes only arrays")
     elif data.preprocessed_by == "user" and manifest.image_input and "preprocess" not in request:
         found.append(

@@ -9,7 +9,6 @@ from functools import cached_property
 from importlib import metadata
 from pathlib import Path, PurePosixPath
 
-from infer_bench.commands.deploy.measured import Measured
 from infer_bench.commands.deploy.torch_files import pickled_modules
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.items import unpack, unpack_names
@@ -18,6 +17,7 @@ from infer_bench.core.serialization import file_hash
 from infer_bench.core.task import is_function
 from infer_bench.data.collection import some_of
 from infer_bench.data.inputs import fingerprint
+from infer_bench.harness.measured import Measured
 from infer_bench.workers import loaded_files, user_code, user_files
 
 _FILE_NAME = re.compile(rb"[\w.-]{1,255}\.\w{2,5}")

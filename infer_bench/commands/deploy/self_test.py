@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from infer_bench.commands.deploy.measured import Measured
 from infer_bench.core.items import unpack
 from infer_bench.core.records import Excerpts, MadeUpInputs
 from infer_bench.data import self_test_inputs
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.self_test_inputs import ARRAYS, PICTURE_SIZE, PICTURES, TEXTS
+from infer_bench.harness.measured import Measured
 from infer_bench.standalone.deployed_model import MADE_UP_INPUTS_FILE
 from infer_bench.standalone.self_test import RECORDED_FILE
 from infer_bench.tasks.floors import coarsest

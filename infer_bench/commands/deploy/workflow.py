@@ -11,13 +11,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from infer_bench.analysis.choice import Choice
 from infer_bench.analysis.result import Result
 from infer_bench.commands.deploy import folder as files
-from infer_bench.commands.deploy.measured import Measured
 from infer_bench.config.request import Request
 from infer_bench.core.errors import StorageError, UsageError
 from infer_bench.core.row import Row
 from infer_bench.core.task import TaskKind
+from infer_bench.harness.measured import Measured
 from infer_bench.harness.preflight import DEPLOY_MOVES_FILE, check_deploy_folder, deploy_leftovers
 from infer_bench.reporting.phrases import cell_name, model_title
 from infer_bench.reporting.text import paragraph, printable
@@ -37,10 +38,18 @@ def deploy_each(results: Sequence[Result], request: Request) -> str:
     )
 
 
-def deploy(results: Sequence[Result], folder: Path, workdir: Path) -> str:
-    """Write all or nothing, and return the text to print."""
+def deploy(
+    results: Sequence[Result],
+    folder: Path,
+    workdir: Path,
+    own_choice: tuple[Result, Row] | None = None,
+) -> str:
+    """Write all or nothing, and return the text to print. `own_choice` replaces the verdict's."""
     check_deploy_folder(folder)
     choices = [(result, c) for result in results for c in result.choices if not c.outranked]
+    if own_choice:
+        result, row = own_choice
+        choices = [(result, Choice(result.goal, [row], row, [], [], None))]
     lines = [
         paragraph(f"Not deployed: {model_title(choice.rows[0])}, since no cell was chosen.")
         for _, choice in choices

@@ -13,7 +13,6 @@ from infer_bench import engines
 from infer_bench.analysis.result import Result
 from infer_bench.commands.deploy import folder as deployment
 from infer_bench.commands.deploy import self_test
-from infer_bench.commands.deploy.measured import Measured
 from infer_bench.commands.doctor import rules, vendor_time
 from infer_bench.commands.doctor.finding import Judgement, Outcome
 from infer_bench.commands.doctor.models import Models
@@ -24,6 +23,7 @@ from infer_bench.engines.kernels import has_profiler
 from infer_bench.engines.vendor_tools import VendorTool, vendor_tool
 from infer_bench.harness import building, planning, results, run_folder
 from infer_bench.harness.context import Context
+from infer_bench.harness.measured import Measured
 from infer_bench.harness.planning import EngineTarget, Planned
 from infer_bench.harness.stages import Stages
 from infer_bench.measure.schedulers import SweepScheduler

@@ -85,8 +85,8 @@ def forecast(request: Request) -> Forecast:
         measuring_s = max(measuring_s, request.budget_s or schedule.usual_budget_s(len(cells)))
     runnable = sum(each.state != State.UNSUPPORTED for each in cells)
     measuring_s += runnable * (request.traffic.duration_s or 0)
-    if request.traffic.server or request.pipeline:
-        notes.append("The time leaves out --scenario server's trials, and --pipeline.")
+    if request.traffic.server or request.data.data:
+        notes.append("The time leaves out --scenario server's trials, and the way from raw items.")
     return Forecast(cells, list(steps.values()), measuring_s, notes)
 
 

@@ -1,9 +1,9 @@
 """The sweep: plan, build, check, time, store."""
 
 from infer_bench.analysis.result import Result
-from infer_bench.commands.sweep import input_pipeline, soak
+from infer_bench.commands.sweep import soak
 from infer_bench.config.request import Request
-from infer_bench.harness import planning, results, run_folder
+from infer_bench.harness import input_pipeline, planning, results, run_folder
 from infer_bench.harness.command import Command
 from infer_bench.harness.context import working_on
 from infer_bench.harness.stages import Stages, summarised
@@ -20,10 +20,10 @@ def sweep(request: Request) -> Result:
             stages.record_plan(planned, notes)
             stages.prepare_models(planned)
             cells = stages.check(stages.build(planned))
-            with stages.noting_the_board():
+            with stages.noting_the_board(), input_pipeline.of(stages, cells, planned) as raw_items:
+                cells = raw_items.to_time()
                 schedulers.time_blocks(stages, stages.block_runner(), cells)
-                if request.pipeline:
-                    input_pipeline.time_each(stages, cells, planned)
+                raw_items.time_answers()
                 if request.traffic.duration_s:
                     soak.soak_each(stages, cells, request.traffic.duration_s)
         return results.store(run)

@@ -85,7 +85,7 @@ class TensorRt(Engine):
         if python := self._other_python():
             raise Unsupported(
                 f"TensorRT runs in {python} here, where it can be checked and timed, but not "
-                "profiled or given a --pipeline"
+                "profiled or fed with raw items"
             )
         deployment, reader = self._deployment(job, folder)
         session = worker_calls.open_session(str(folder), deployment)

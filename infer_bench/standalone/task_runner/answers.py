@@ -1,7 +1,9 @@
 """The answer in one item's outputs, for a person or a program: classes, boxes or a mask."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +40,13 @@ class Answer:
     boxes: tuple[Box, ...] = ()  # the best first
     mask: np.ndarray | None = None  # each pixel's class, or -1 where the model did not see it
     cut: bool = False  # the text was longer than the model takes, and part of it was left out
+    score: float | None = None  # of a model that gives a single number
+    vector: np.ndarray | None = field(default=None, compare=False)  # an embedding
+    outputs: Outputs | None = field(default=None, compare=False)  # if the task is not known
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields as JSON's types. A number that is not finite becomes None."""
+        return _plain(vars(self))
 
 
 @dataclass(frozen=True)
@@ -45,7 +54,7 @@ class Reading:
     """The way that a deployed model's outputs are read. It is `answer` in deployment.json."""
 
     kind: str  # boxes, mask, scores, labels, probability, logit, index, number, embedding or shapes
-    output: str = ""
+    output: str = ""  # of `shapes`, the one that is an embedding, if any
     threshold: float | None = None
     logits: bool = False  # `labels` come before their sigmoid
     head: str = ""  # as in `Task`
@@ -75,30 +84,33 @@ class Reader:
         """Without a `frame`, boxes and masks are in the input's pixels."""
         reading = self._reading
         if reading.kind == "shapes":
-            return Answer(", ".join(f"{name} {list(a.shape)}" for name, a in outputs.items()))
+            text = ", ".join(f"{name} {list(a.shape)}" for name, a in outputs.items())
+            vector = outputs[reading.output].flatten() if reading.output else None
+            return Answer(text, vector=vector, outputs=outputs)
         if threshold is None:
             threshold = reading.threshold or 0.0
-        frame = frame or Frame(reading.input_size, "stretch", (0, 0, *reading.input_size))
-        if reading.kind == "boxes":
-            return self._boxes(outputs, frame, threshold)
-        if reading.kind == "mask":
+        if reading.kind in ("boxes", "mask"):
+            frame = frame or Frame(reading.input_size, "stretch", (0, 0, *reading.input_size))
+            if reading.kind == "boxes":
+                return self._boxes(outputs, frame, threshold)
             return self._mask(outputs[reading.output], frame)
         values = outputs[reading.output].ravel()
         if reading.kind == "number":
-            return Answer(f"{reading.output} {values[0]:.4g}")
+            return Answer(f"{reading.output} {values[0]:.4g}", score=float(values[0]))
         if reading.kind == "embedding":
             first = " ".join(f"{value:.3g}" for value in values[:_SHOWN_VALUES])
-            return Answer(f"{reading.output} [{len(values)}] {first} ...")
+            return Answer(f"{reading.output} [{len(values)}] {first} ...", vector=values.copy())
         classes = self._classes(values, threshold)
         text = ", ".join(map(str, classes)) or f"no class scores over {threshold:g}"
-        return Answer(text, tuple(classes))
+        score = float(values[0]) if reading.kind in ("probability", "logit") else None
+        return Answer(text, tuple(classes), score=score)
 
     def _classes(self, values: np.ndarray, threshold: float) -> list[Class]:
         kind = self._reading.kind
         if kind == "index":
             return [self._class(int(values[0]), None)]
         if kind == "scores":
-            return [self._class(n, float(values[n])) for n in _ranked(values)[:_BEST_CLASSES]]
+            return [self._class(n, float(values[n])) for n in _best(values, _BEST_CLASSES)]
         scores = probabilities(values, self._reading.logits or kind == "logit")
         if kind == "labels":
             return [
@@ -113,10 +125,10 @@ class Reader:
             copies = {name: array.copy() for name, array in outputs.items()}
             rows = np.asarray(self._own_head(copies), "f8").reshape(-1, 6)
         else:
-            rows = decoding.HEADS[reading.head](outputs, size, reading.class_count)
+            rows = decoding.HEADS[reading.head](outputs, size, reading.class_count, threshold)
         rows = decoding.select(rows, threshold, reading.nms_iou, reading.max_detections)
         rows = decoding.boxes_on_picture(rows, frame.resize, size, frame.placement, frame.size)
-        rows[:, :4] = rows[:, :4].clip(0, np.tile(frame.size, 2))
+        rows[:, :4] = np.minimum(np.maximum(rows[:, :4], 0), (*frame.size, *frame.size))
         boxes = [
             Box(int(index), self._name(int(index)), score, tuple(corners))
             for *corners, score, index in rows.tolist()
@@ -126,11 +138,12 @@ class Reader:
     def _mask(self, output: np.ndarray, frame: Frame) -> Answer:
         form, size = self._reading.head, self._reading.input_size
         mask = decoding.mask_on_picture(output, form, size, frame.placement, frame.size)
-        present, counts = np.unique(mask[mask != decoding.UNSEEN], return_counts=True)
-        shares = counts / mask.size
+        present, shares = _shares(mask)
         classes = [self._class(int(present[n]), float(shares[n])) for n in _ranked(shares)]
+        unseen = sum(each.score or 0 for each in classes if each.index == decoding.UNSEEN)
+        classes = [each for each in classes if each.index != decoding.UNSEEN]
         parts = [f"{each.name} {each.score:.1%}" for each in classes]
-        if unseen := np.mean(mask == decoding.UNSEEN):
+        if unseen:
             parts.append(f"cropped away {unseen:.1%}")
         return Answer(", ".join(parts), tuple(classes), mask=mask)
 
@@ -164,12 +177,42 @@ def _ranked(scores: np.ndarray) -> list[int]:
     return np.argsort(-scores.astype("f8"), kind="stable").tolist()
 
 
+def _best(scores: np.ndarray, count: int) -> list[int]:
+    """As the start of `_ranked`, without sorting them all."""
+    left, best = np.fmax(scores, -np.finfo("f8").max, dtype="f8"), []
+    for _ in range(min(count, len(left))):
+        best.append(int(left.argmax()))
+        left[best[-1]] = -np.inf
+    return best
+
+
+def _shares(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values in a mask, and each one's share. Runs of a value are far fewer than pixels."""
+    pixels = mask.ravel()
+    starts = np.append(0, np.flatnonzero(pixels[1:] != pixels[:-1]) + 1)
+    present, places = np.unique(pixels[starts], return_inverse=True)
+    return present, np.bincount(places, np.diff(starts, append=len(pixels))) / len(pixels)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        is_sound = value.dtype.kind != "f" or np.isfinite(value).all()
+        return value.tolist() if is_sound else _plain(value.tolist())
+    if isinstance(value, Class | Box):
+        value = vars(value)
+    if isinstance(value, Mapping):
+        return {name: _plain(each) for name, each in value.items()}
+    if isinstance(value, tuple | list):
+        return [*map(_plain, value)]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def _listed(boxes: Sequence[Box], threshold: float) -> str:
     if not boxes:
         return f"no box scores over {threshold:g}"
     width = max(len(box.name) for box in boxes)
     lines = [f"{len(boxes)} {'box' if len(boxes) == 1 else 'boxes'} (class, score, x1 y1 x2 y2)"]
     for box in boxes:
-        corners = " ".join(f"{edge:4.0f}" for edge in box.corners)
+        corners = "{:4.0f} {:4.0f} {:4.0f} {:4.0f}".format(*box.corners)
         lines.append(f"  {box.name:{width}}  {box.score:.2f}  {corners}")
     return "\n".join(lines)

@@ -5,17 +5,22 @@ of x1, y1, x2, y2, score and class. A placement is where the whole picture lies 
 input, as (left, top, width, height) in the input's pixels: `picture_input.placement` gives it.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 Outputs = Mapping[str, np.ndarray]
 Size = Sequence[int]
-Head = Callable[[Outputs, Size, int], np.ndarray]  # outputs, the input's size, how many classes
+# Outputs, the input's size, how many classes, and a score up to which boxes may be left out.
+Head = Callable[[Outputs, Size, int, float], np.ndarray]
 
 UNSEEN = -1  # in a mask: cropped away before the model saw it
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32))
 _MOST_CANDIDATES = 30_000  # before NMS, as in Ultralytics
+_AT_ONCE = 128  # boxes whose overlaps are worked out together
+_SCORES_AT_ONCE = 2**16  # of a mask, so that they stay in the CPU's cache
 _FRACTIONS_UP_TO = 2  # coordinates that all stay under this are shares of the input's size
 
 
@@ -28,34 +33,37 @@ def item_outputs(outputs: Outputs, position: int, per_item: bool) -> dict[str, n
     return dict(outputs)
 
 
-def yolov5(outputs: Outputs, size: Size, classes: int) -> np.ndarray:
+def yolov5(outputs: Outputs, size: Size, classes: int, threshold: float) -> np.ndarray:
     """Decode rows of centre, size, objectness and class scores."""
     table = main_table(outputs)
-    scores = table[:, 4:5] * table[:, 5 : 5 + classes]
-    return _best_class(_corners(_in_pixels(table[:, :4], size)), scores)
+    kept, scores = _with_objects(table, classes, threshold)
+    return _best_class(_corners(_in_pixels(table[:, :4], size, kept)), scores)
 
 
-def yolov8(outputs: Outputs, size: Size, classes: int) -> np.ndarray:
+def yolov8(outputs: Outputs, size: Size, classes: int, threshold: float) -> np.ndarray:
     """Decode columns of centre, size and class scores."""
     table = main_table(outputs)
     if len(table) == 4 + classes + mask_coefficients(outputs):
         table = table.T
-    return _best_class(_corners(_in_pixels(table[:, :4], size)), table[:, 4 : 4 + classes])
+    scores = table[:, 4 : 4 + classes]
+    kept = np.flatnonzero(scores.max(1) >= threshold)
+    return _best_class(_corners(_in_pixels(table[:, :4], size, kept)), scores[kept])
 
 
-def yolox(outputs: Outputs, size: Size, classes: int) -> np.ndarray:
+def yolox(outputs: Outputs, size: Size, classes: int, threshold: float) -> np.ndarray:
     """Decode yolov5's rows, with centres as offsets from grid cells, and sizes as logarithms."""
     table = main_table(outputs)
     cells = grid(size, len(table))
     if cells is None:
         raise ValueError(f"{len(table)} rows are not the cells of YOLOX's grids")
+    kept, scores = _with_objects(table, classes, threshold)
+    table, cells = table[kept, :4], cells[kept]
     centres = (table[:, :2] + cells[:, :2]) * cells[:, 2:]
     sides = np.exp(np.minimum(table[:, 2:4], 20)) * cells[:, 2:]
-    scores = table[:, 4:5] * table[:, 5 : 5 + classes]
-    return _best_class(_corners(np.hstack([centres, sides])), scores)
+    return _best_class(_corners(np.concatenate([centres, sides], 1)), scores)
 
 
-def detr(outputs: Outputs, size: Size, classes: int) -> np.ndarray:
+def detr(outputs: Outputs, size: Size, classes: int, threshold: float) -> np.ndarray:
     """Decode logits, and boxes given as centre and size in shares of the input."""
     logits, shares = logits_and_boxes(outputs)
     if logits.shape[1] > classes:  # the last stands for no object
@@ -66,7 +74,7 @@ def detr(outputs: Outputs, size: Size, classes: int) -> np.ndarray:
     return _best_class(_corners(shares * np.tile(size, 2)), scores)
 
 
-def boxes(outputs: Outputs, size: Size, classes: int) -> np.ndarray:
+def boxes(outputs: Outputs, size: Size, classes: int, threshold: float) -> np.ndarray:
     """Decode corners, scores and classes, given in one table or in separate outputs."""
     tables = [array for array in outputs.values() if array.ndim == 2]
     table = next((each for each in tables if each.shape[1] in (4, 5, 6)), None)
@@ -98,21 +106,32 @@ def select(rows: np.ndarray, threshold: float, nms_iou: float | None, most: int)
     rows = rows[np.argsort(-rows[:, 4], kind="stable")[:_MOST_CANDIDATES]]
     if nms_iou is None:
         return rows[:most]
-    kept: list[int] = []
-    free = np.ones(len(rows), bool)
-    while len(kept) < most and free.any():
-        best = int(free.argmax())
-        kept.append(best)
-        free[best] = False
-        rivals = np.flatnonzero(free & (rows[:, 5] == rows[best, 5]))
-        free[rivals[overlaps(rows[best], rows[rivals]) > nms_iou]] = False
-    return rows[kept]
+    kept = rows[:0]
+    for start in range(0, len(rows), _AT_ONCE):
+        if len(kept) >= most:
+            break
+        some = rows[start : start + _AT_ONCE]
+        if start:
+            some = some[~_suppresses(kept, some, nms_iou).any(0)]
+        survivors, suppressed = [], np.zeros(len(some), bool)
+        for n, weaker in enumerate(_suppresses(some, some, nms_iou)):
+            if not suppressed[n]:
+                survivors.append(n)
+                suppressed |= weaker
+        kept = np.concatenate([kept, some[survivors]])
+    return kept[:most]
+
+
+def _suppresses(rows: np.ndarray, others: np.ndarray, nms_iou: float) -> np.ndarray:
+    return (rows[:, 5:6] == others[:, 5]) & (overlaps(rows.T[..., None], others) > nms_iou)
 
 
 def overlaps(box: np.ndarray, others: np.ndarray) -> np.ndarray:
-    sides = np.minimum(box[2:4], others[:, 2:4]) - np.maximum(box[:2], others[:, :2])
-    shared = sides.clip(0).prod(1)
-    union = (box[2:4] - box[:2]).prod() + (others[:, 2:4] - others[:, :2]).prod(1) - shared
+    """The IoU of a box with each of the others. Each of its coordinates may be a column of many."""
+    (x1, y1, x2, y2), (left, top, right, bottom) = box[:4], others.T[:4]
+    shared = np.maximum(np.minimum(x2, right) - np.maximum(x1, left), 0)
+    shared *= np.maximum(np.minimum(y2, bottom) - np.maximum(y1, top), 0)
+    union = (x2 - x1) * (y2 - y1) + (right - left) * (bottom - top) - shared
     return shared / np.maximum(union, 1e-12)
 
 
@@ -120,11 +139,11 @@ def boxes_on_picture(
     rows: np.ndarray, resize: str, size: Size, placement: Sequence[float], picture: Size
 ) -> np.ndarray:
     """Convert from the input's pixels to the picture's. A box may reach past its edge."""
-    scales = np.divide(placement[2:], picture)
+    left, top, across, down = placement
+    wide, high = across / picture[0], down / picture[1]
     if resize.startswith("letterbox"):  # the YOLOs' own code undoes the scale before rounding
-        scales[:] = np.divide(size, picture).min()
-    corners = (rows[:, :4] - np.tile(placement[:2], 2)) / np.tile(scales, 2)
-    return np.hstack([corners, rows[:, 4:]])
+        wide = high = min(size[0] / picture[0], size[1] / picture[1])
+    return (rows - (left, top, left, top, 0, 0)) / (wide, high, wide, high, 1, 1)
 
 
 def mask_on_picture(
@@ -147,14 +166,10 @@ def mask_on_picture(
         rows, columns = (down * height).clip(0, height - 1), (across * width).clip(0, width - 1)
         mask = planes[0][np.ix_(rows.astype(int), columns.astype(int))].astype("i4").clip(0)
     else:
-        best = _bilinear(planes[0], down, across)
-        mask = np.zeros(best.shape, "i4")
-        if form in ("probability", "logit"):
-            mask[best > (0.5 if form == "probability" else 0)] = 1
-        for index in range(1, len(planes)):  # one at a time, since all at once can take gigabytes
-            scores = _bilinear(planes[index], down, across)
-            np.putmask(mask, scores > best, index)
-            np.maximum(best, scores, out=best)
+        if form in ("probability", "logit"):  # one number stands for two classes
+            level = np.full(planes.shape, 0.5 if form == "probability" else 0, "f4")
+            planes = np.concatenate([level, planes])
+        mask = _best_interpolated(planes, down, across)
     mask[(down < 0) | (down > 1)] = UNSEEN
     mask[:, (across < 0) | (across > 1)] = UNSEEN
     return mask
@@ -188,6 +203,11 @@ def logits_and_boxes(outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
 
 def grid(size: Size, count: int) -> np.ndarray | None:
     """Column, row and stride of each cell, if the usual grids on this input have `count` cells."""
+    return _grid(tuple(size), count)
+
+
+@functools.lru_cache(maxsize=8)
+def _grid(size: Size, count: int) -> np.ndarray | None:
     for strides in _STRIDES:
         shapes = [(-(-size[1] // stride), -(-size[0] // stride)) for stride in strides]
         if sum(rows * columns for rows, columns in shapes) == count:
@@ -199,27 +219,63 @@ def grid(size: Size, count: int) -> np.ndarray | None:
     return None
 
 
-def _in_pixels(coordinates: np.ndarray, size: Size) -> np.ndarray:
-    are_shares = coordinates.max(initial=0) <= _FRACTIONS_UP_TO
-    return coordinates * np.tile(size, 2) if are_shares else coordinates
+def _with_objects(
+    table: np.ndarray, classes: int, threshold: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that may pass, and their scores. No score is above its row's objectness."""
+    kept = np.flatnonzero(table[:, 4] >= threshold)
+    return kept, table[kept, 4:5] * table[kept, 5 : 5 + classes]
+
+
+def _in_pixels(coordinates: np.ndarray, size: Size, kept: Any = slice(None)) -> np.ndarray:
+    """Convert the `kept` rows. All rows decide whether they are shares of the input's size."""
+    own = coordinates[kept]
+    are_shares = all(each.max(initial=0) <= _FRACTIONS_UP_TO for each in (own, coordinates))
+    return own * np.tile(size, 2) if are_shares else own
 
 
 def _corners(centred: np.ndarray) -> np.ndarray:
     centres, halves = centred[:, :2], centred[:, 2:] / 2
-    return np.hstack([centres - halves, centres + halves])
+    return np.concatenate([centres - halves, centres + halves], 1)
 
 
 def _best_class(corners: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return np.column_stack([corners, scores.max(1), scores.argmax(1)]).astype("f8")
 
 
-def _bilinear(plane: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
-    values = plane.astype("f4").clip(-1e30, 1e30)  # a masked class is -inf, and 0 × inf is NaN
-    for axis, places in ((1, across), (0, down)):
-        count = values.shape[axis]
-        at = (places * count - 0.5).clip(0, count - 1)
-        low = at.astype(int)
-        weight = np.expand_dims((at - low).astype("f4"), 1 - axis)
-        first, second = values.take(low, axis), values.take(np.minimum(low + 1, count - 1), axis)
-        values = first + (second - first) * weight
-    return values
+def _best_interpolated(planes: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
+    """The best class at each place, by scores that are interpolated linearly.
+
+    A class that is best at four neighbouring points is best between them. So only places near a
+    border between classes are interpolated.
+    """
+    planes = planes.astype("f4").clip(-1e30, 1e30)  # a masked class is -inf, and 0 × inf is NaN
+    (top, bottom, lower), (left, right, further) = map(
+        _neighbours, (down, across), planes.shape[1:]
+    )
+    best = np.pad(planes.argmax(0).astype("i4"), (0, 1), "edge")
+    own, others = best[:-1, :-1], (best[1:, :-1], best[:-1, 1:], best[1:, 1:])
+    at_a_border = np.any([each != own for each in others], 0)
+    mask = own[:, left][top]
+    places = np.flatnonzero(at_a_border[:, left][top])
+    by_point = np.ascontiguousarray(np.moveaxis(planes, 0, -1))
+    step = max(_SCORES_AT_ONCE // len(planes), 1)
+    for start in range(0, len(places), step):
+        y, x = np.divmod(places[start : start + step], len(across))
+        first, second = (
+            _between(by_point[row, left[x]], by_point[row, right[x]], further[x])
+            for row in (top[y], bottom[y])
+        )
+        mask[y, x] = _between(first, second, lower[y]).argmax(1)
+    return mask
+
+
+def _neighbours(places: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The points before and after each place, of `count` points, and the weight of the second."""
+    at = (places * count - 0.5).clip(0, count - 1)
+    low = at.astype(int)
+    return low, np.minimum(low + 1, count - 1), (at - low).astype("f4")[:, None]
+
+
+def _between(first: np.ndarray, second: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    return first + (second - first) * weight

@@ -1,13 +1,15 @@
-"""The way that a deployment reads its outputs, from what the sweep knew of the task."""
+"""The settings by which the deployed code takes raw items and reads outputs."""
 
 import itertools
-from pathlib import Path
+from typing import Any
 
-from infer_bench.commands.deploy.measured import Measured
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.items import unpack
 from infer_bench.core.task import Task, TaskKind
+from infer_bench.data.arrays import LABEL_KEYS
+from infer_bench.data.folders import ARRAY_SUFFIXES, IMAGE_SUFFIXES, TEXT_SUFFIXES
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
+from infer_bench.harness.measured import Measured
 from infer_bench.standalone.task_runner.answers import (
     BOX_THRESHOLD,
     LABEL_THRESHOLD,
@@ -20,8 +22,35 @@ from infer_bench.workers import user_code
 _SAMPLED_CALLS = 100
 
 
-def reading_of(measured: Measured, folder: Path) -> Reading:
-    """`folder` must have its labels.txt already."""
+def settings(measured: Measured, has_labels: bool, fast: bool) -> dict[str, Any]:
+    """The part of deployment.json that is not the engine's. `has_labels`: classes have names."""
+    manifest, data = measured.model.manifest, measured.model.evaluation
+    function = measured.run.header.request.get("preprocess")
+    by_flags = manifest.image_input and not function and not lacks_its_function(measured)
+    other_files = TEXT_SUFFIXES if manifest.tokenizer else ARRAY_SUFFIXES
+    had_pictures = data.preprocessed_by in ("flags", "function") or bool(data.folder)
+    return {
+        "per_item": manifest.per_item,
+        "bit_depth": data.bit_depth,
+        "label_keys": LABEL_KEYS,
+        "takes_texts": bool(manifest.tokenizer),
+        "file_suffixes": IMAGE_SUFFIXES if function or by_flags else other_files,
+        "preprocess": manifest.preprocess if by_flags else None,
+        "fast_preprocessing": fast,
+        "preprocess_function": function and _as_deployed(function),
+        "resizing": manifest.preprocess,  # also of a --preprocess, for the way back to the picture
+        "measured_on_arrays": data.origin == "user" and not had_pictures,
+        "answer": _reading(measured, has_labels),
+    }
+
+
+def lacks_its_function(measured: Measured) -> bool:
+    """A bundle holds what its --preprocess made, and not the code."""
+    by_function = measured.model.evaluation.preprocessed_by == "function"
+    return by_function and "preprocess" not in measured.run.header.request
+
+
+def _reading(measured: Measured, has_labels: bool) -> Reading:
     model, task = measured.model.manifest, measured.model.task
     if not model.per_item and measured.cell.batch > 1:
         return Reading("shapes")
@@ -42,16 +71,16 @@ def reading_of(measured: Measured, folder: Path) -> Reading:
     if position is not None and (output := model.outputs[position]).names_a_class:
         threshold = None if output.form == "index" else LABEL_THRESHOLD
         return Reading(output.form or "", output.name, threshold)
-    named = labelled or (folder / "labels.txt").exists()
+    named = labelled or has_labels
     for output in model.outputs:
         if output.width and (output.kind == "classes" or named):
             return Reading("scores", output.name)
     if len(model.outputs) == 1 and model.outputs[0].names_a_class:
         return Reading("number", model.outputs[0].name)
-    return Reading("shapes")
+    return Reading("shapes", task.outputs[0] if task and task.kind == TaskKind.EMBEDDING else "")
 
 
-def as_deployed(function: str) -> str:
+def _as_deployed(function: str) -> str:
     """`path/file.py:name` is `file:name`, once its file is in code/."""
     module, colon, name = function.rpartition(":")
     return f"{user_code.module_name(module)}{colon}{name}"
@@ -61,7 +90,7 @@ def _of_detector(task: Task, size: tuple[int, int]) -> Reading:
     return Reading(
         "boxes",
         threshold=max(BOX_THRESHOLD, task.score_threshold),
-        head=as_deployed(task.head or ""),
+        head=_as_deployed(task.head or ""),
         class_count=len(task.classes),
         nms_iou=task.nms_iou,
         max_detections=task.max_detections,

@@ -1,0 +1,50 @@
+"""The evaluated items as the user has them, for a worker that times the way to their answers."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from infer_bench.config.request import DataSpec
+from infer_bench.core.manifest import Manifest
+from infer_bench.data.inputs import EVALUATION, Inputs
+
+
+@dataclass(frozen=True)
+class RawData:
+    kind: str  # as `kind_of` gives it
+    place: Path  # the folder of the picture files, or else the file for `save`
+
+    @property
+    def needs_saving(self) -> bool:
+        return self.kind in ("texts", "mnist")
+
+    def reader(self, inputs: Inputs) -> Callable[[int], Any]:
+        """The function from an item's index to what `Model.answer` would be given."""
+        if self.kind == "images":
+            names = inputs.names()
+            return lambda index: self.place / names[index]
+        if self.kind == "texts":
+            return json.loads(self.place.read_bytes()).__getitem__
+        if self.kind == "mnist":
+            from PIL import Image
+
+            digits = np.load(self.place)
+            return lambda index: Image.fromarray(digits[index])
+        return lambda index: inputs.batch(index, 1)
+
+
+def save(raw: RawData, spec: DataSpec, model: Manifest) -> None:
+    """Read the items out of the user's file once, so that a timing worker need not parse it."""
+    from infer_bench.data.selection import select
+
+    selection = select(spec, model, EVALUATION)
+    items = map(selection.collection.read, selection.indices)
+    if raw.kind == "texts":
+        raw.place.write_text(json.dumps([*items]))
+    else:
+        with raw.place.open("wb") as stream:
+            np.save(stream, np.stack([np.asarray(each.convert("L")) for each in items]))

@@ -1,0 +1,102 @@
+"""The verdict's lines on the way from a raw item to its answer."""
+
+from collections.abc import Iterator, Sequence
+
+from infer_bench.analysis.input_pipeline import FAST, MAKERS, input_stages_ms, stages_ms
+from infer_bench.core import figures
+from infer_bench.core.row import Row, known
+from infer_bench.reporting import findings
+from infer_bench.reporting.phrases import accuracy
+
+_ITEMS = {"images": "a picture file", "mnist": "a picture", "texts": "a text", "arrays": "an array"}
+
+
+def lines(row: Row, others: Sequence[Row]) -> Iterator[str]:
+    """`others` are the cells of its model."""
+    if row.serves_raw_items:
+        yield "Those times run from your raw items to their answers, through the deployed code."
+    if row.answer_ms:
+        yield f"{_answer(row, others)} {_capitalised(pace(row))}."
+        if row.batch > 1:
+            yield (
+                f"A lone item pays for a call of {row.batch}. In full batches, the deployed code "
+                f"answers {figures.amount(row.fed_items_a_second, ' items/s')}."
+            )
+        if (row.rate or row.scenario) and not row.serves_raw_items:
+            yield _traffic_had_tensors(row)
+    if row.fast or (row.answer_ms and row.fed_pace == "input" and row.data_kind == "images"):
+        yield from filter(None, [preprocessing(row)])
+
+
+def preprocessing(row: Row) -> str | None:
+    """The sentence on which preprocessing ships with the cell, and why."""
+    if row.preprocessing == FAST:
+        fast = known(row.fast)
+        kept = "" if fast.violations else ", within the budget"
+        cost = accuracy(fast).removeprefix("Its ")
+        return f"Fast preprocessing ships with it{kept}. With that, its {cost}"
+    if row.preprocessing != MAKERS:
+        return None
+    if row.fast:
+        why = findings.reasons(row.fast, row.fast.violations) or "it was timed that way"
+        return f"The makers' preprocessing ships with it. The fast kind is ruled out: {why}."
+    return (
+        "The makers' preprocessing ships with it. The fast kind was not scored on this cell: see "
+        "docs/deploy.md."
+    )
+
+
+def pace(row: Row) -> str:
+    inputs, total = input_stages_ms(row), sum(stages_ms(row).values())
+    longest = max(inputs, key=inputs.__getitem__)
+    cost = f"{sum(inputs.values()) / total:.0%} of the time, most of it to {longest}"
+    if row.prefetched_pace == "input":
+        return f"the input sets the pace, even prefetched: it takes {cost}"
+    if row.fed_pace == "input":
+        but = " unless it is prefetched" if row.prefetched_pace else ", not the engine"
+        return f"the input sets the pace{but}: it takes {cost}"
+    if row.fed_pace == "output":
+        share = known(row.postprocess_ms) / total
+        return (
+            f"reading the outputs sets the pace, not the engine: it takes {share:.0%} of the time"
+        )
+    return f"the engine sets the pace; the input takes {cost}"
+
+
+def _answer(row: Row, others: Sequence[Row]) -> str:
+    item = _ITEMS[known(row.data_kind)]
+    if row.picture_size:
+        item += " of about {} × {}".format(*row.picture_size)
+    text = f"From {item} to its answer, the deployed code takes {figures.amount(row.answer, ' ms')}"
+    if row.shows_scaling:
+        text += f", where the call alone takes {figures.alone(row.p50)} ms"
+    for other in others:
+        if (
+            other.is_baseline
+            and other.cell.group == row.cell.group
+            and other.answer_ms
+            and other is not row
+        ):
+            kind = "" if other.preprocessing == row.preprocessing else _with_its_own(other)
+            text += f". On {other.rival_name}{kind} it takes {figures.amount(other.answer, ' ms')}"
+    return f"{text}."
+
+
+def _with_its_own(row: Row) -> str:
+    kind = "fast" if row.preprocessing == FAST else "the makers'"
+    return f", with {kind} preprocessing,"
+
+
+def _traffic_had_tensors(row: Row) -> str:
+    calls = known(row.fed_throughput) / row.batch
+    offered = row.rate or row.max_rate or 0
+    short = not row.concurrency and calls < offered
+    most = f" From raw items it manages only {figures.alone(figures.Estimate(calls))} a second."
+    return (
+        f"The {'frames' if row.rate else 'requests'} were preprocessed beforehand.{most * short} "
+        "To serve your raw items, add --pipeline."
+    )
+
+
+def _capitalised(text: str) -> str:
+    return text[0].upper() + text[1:]

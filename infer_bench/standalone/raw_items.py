@@ -1,0 +1,119 @@
+"""The way from a raw item, in any of its forms, to the sample that the engine takes."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .array_samples import Arrays, holds_arrays, read_samples, samples_in
+from .picture_samples import Decoded, Preprocessor, takes_pictures
+from .text_runner.text_input import Encoder
+
+_MOST_CHARACTERS = 10_000_000
+_SHOWN_CHARACTERS = 60
+_SHOWN_PATH = 300
+
+
+class ItemError(ValueError):
+    """One item has no answer. The model goes on working."""
+
+    def __init__(self, item: str, reason: str) -> None:
+        super().__init__(item, reason)
+        self.item, self.reason = item, reason
+
+    def __str__(self) -> str:
+        return f"{self.item}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    sample: Arrays
+    size: tuple[int, int] | None = None  # of its picture
+    cut: bool = False  # its text was too long
+
+
+class RawItems:
+    """Any number of threads may share one."""
+
+    def __init__(
+        self,
+        deployment: dict[str, Any],
+        specs: Sequence[Any],
+        pictures: Preprocessor,
+        encoder: Encoder | None,
+    ) -> None:
+        self._specs, self._deployment = specs, deployment
+        self._takes_pictures = takes_pictures(deployment)
+        self.pictures, self.encoder = pictures, encoder
+
+    def decode(self, item: Any, bgr: bool = False) -> Any:
+        """The first half of the way. It gives a decoded picture, a text, or one sample."""
+        if item is None:
+            raise ValueError("there is no item. OpenCV gives None for a frame that it cannot read")
+        if isinstance(item, Mapping):
+            return _the_one(samples_in(item, self._specs, self._deployment))
+        if self.encoder:
+            return _checked_text(item)
+        if isinstance(item, str | os.PathLike) and holds_arrays(item):
+            return _the_one(read_samples(item, self._specs, self._deployment))
+        if isinstance(item, np.ndarray) and not self._takes_pictures:
+            return _the_one(samples_in({"": item}, self._specs, self._deployment))
+        return self.picture(item, bgr)
+
+    def preprocess(self, decoded: Any) -> Prepared:
+        if isinstance(decoded, Decoded):
+            return Prepared(self.pictures.sample(decoded), decoded.size)
+        if isinstance(decoded, dict):
+            return Prepared(decoded)
+        assert self.encoder
+        sample = self.encoder.sample(decoded)
+        return Prepared(sample, cut=self.encoder.cuts(decoded, sample))
+
+    def picture(self, item: Any, bgr: bool = False, whole: bool = False) -> Decoded:
+        if not self._takes_pictures:
+            forms = ".csv, .jsonl or --text" if self.encoder else "arrays, .npy or .npz"
+            raise ValueError(f"this model takes no pictures. Give it {forms}")
+        return self.pictures.decode(item, bgr, whole)
+
+    def name(self, item: Any) -> str:
+        """The words by which a person knows the item."""
+        if isinstance(item, str) and self.encoder:
+            return repr(excerpt(item))
+        if isinstance(item, str | os.PathLike):
+            return os.fsdecode(item)[:_SHOWN_PATH]
+        if isinstance(item, bytes | bytearray | memoryview):
+            return f"the {len(item):,} bytes"
+        if isinstance(item, np.ndarray):
+            return f"the {item.dtype} array of shape {item.shape}"
+        if item is None:
+            return "None"
+        return getattr(item, "filename", None) or f"the {type(item).__name__}"
+
+
+def reason_of(error: Exception) -> str:
+    """Each decoder and runtime has exceptions of its own, so any is put in words."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}. Check the path"
+    text = " ".join(str(error).split())
+    return text if isinstance(error, ValueError | OSError) else f"{type(error).__name__}: {text}"
+
+
+def excerpt(text: str) -> str:
+    return " ".join(text[: 10 * _SHOWN_CHARACTERS].split())[:_SHOWN_CHARACTERS]
+
+
+def _checked_text(item: Any) -> str | tuple[str, str]:
+    texts = item if isinstance(item, tuple) and len(item) == 2 else (item,)
+    if not all(isinstance(text, str) for text in texts):
+        raise ValueError("this model takes a text as a string, or a tuple of two")
+    if sum(map(len, texts)) > _MOST_CHARACTERS:
+        raise ValueError(f"it has over {_MOST_CHARACTERS:,} characters. Give a part of it")
+    return item
+
+
+def _the_one(samples: list[Arrays]) -> Arrays:
+    if len(samples) > 1:
+        raise ValueError(f"it holds {len(samples)} samples. Give each to `answers`")
+    return samples[0]
