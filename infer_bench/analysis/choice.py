@@ -10,9 +10,9 @@ from infer_bench.analysis.validation import EXACT_DB
 from infer_bench.config.objective import Goal
 from infer_bench.core.cell import Status
 from infer_bench.core.figures import Estimate
-from infer_bench.core.findings import UnknownPrecision
+from infer_bench.core.findings import SlowerFromRawItems, UnknownPrecision
 from infer_bench.core.grouping import grouped
-from infer_bench.core.row import Row, known
+from infer_bench.core.row import FAST, Row, known
 
 CLOSE = 1.1  # the most speed that is given up for accuracy, and the widest interval of a tie
 
@@ -46,6 +46,8 @@ def mark(rows: Sequence[Row], pairs: Pairs, goal: Goal) -> None:
         for row in sound:
             row.violations = violations(row, goal)
         _rule_out_unknown(own, goal.objective)
+        if goal.objective == "latency":
+            _rule_out_slow_input(sound)
         for row in (row for row in own if row.evidence):
             row.fit_to_ship = row.is_ok and not row.violations and not row.gaps
         if fit := [row for row in sound if not row.violations]:
@@ -144,6 +146,18 @@ def _rule_out_unknown(rows: list[Row], objective: str) -> None:
             row.violations = [UnknownPrecision(distance=0)]
         elif faster := next(fallbacks, None):
             row.violations = [UnknownPrecision(faster.rival_name, distance=0)]
+
+
+def _rule_out_slow_input(sound: list[Row]) -> None:
+    """A quicker call is no gain if the cell loses more than that to the makers' preprocessing."""
+    timed = [row for row in sound if row.fast and row.answer_ms and not row.violations]
+    for rivals in grouped(timed, lambda row: row.cell.group):
+        with_fast = (row for row in rivals if row.preprocessing == FAST)
+        if best := min(with_fast, key=lambda row: row.answer.value, default=None):
+            for row in rivals:
+                is_slower = row.answer.value > CLOSE * best.answer.value
+                if row.preprocessing != FAST and is_slower and not row.serves_raw_items:
+                    row.violations = [SlowerFromRawItems(best.rival_name, best.answer, distance=0)]
 
 
 def _choice(rows: list[Row], goal: Goal) -> Choice:

@@ -22,7 +22,7 @@ from infer_bench.core.findings import (
     Violation,
 )
 from infer_bench.core.precision import Precision
-from infer_bench.core.row import Row, known
+from infer_bench.core.row import FAST, Row, known
 from infer_bench.tasks.proportions import proportion
 
 _FEWEST_FOR_A_TAIL = 1500
@@ -31,7 +31,7 @@ _FEWEST_FOR_A_TAIL = 1500
 def violations(row: Row, goal: Goal) -> list[Violation]:
     """The reasons why an `ok` cell may not be chosen, the surest first."""
     found = [*accuracy_violations(row, goal), *_of_time(row, goal), *_of_memory(row, goal)]
-    if row.preprocessing == "fast" and known(row.fast).violations:
+    if row.preprocessing == FAST and known(row.fast).violations:
         found.append(FastPreprocessingLoss())
     return sorted(found, key=lambda each: each.unsure)
 

@@ -8,10 +8,9 @@ from infer_bench.analysis.intervals import across_blocks
 from infer_bench.config.objective import Goal
 from infer_bench.core.cell import Cell
 from infer_bench.core.records import ModelRecord, Pipeline
-from infer_bench.core.row import Row, known
+from infer_bench.core.row import FAST, MAKERS, Row, known
 from infer_bench.store.run import Run
 
-FAST, MAKERS = "fast", "makers"
 _STARVED = 0.1  # of the time spent waiting for a batch that others are making
 
 

@@ -10,7 +10,7 @@ from infer_bench.core.cell import Cell, rival_groups
 from infer_bench.core.drift import Drift
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Block, Check, FastScore, ModelRecord, Pipeline
-from infer_bench.core.row import Row
+from infer_bench.core.row import FAST, Row
 from infer_bench.core.task import MATCHED, TaskKind
 from infer_bench.store.run import Run
 from infer_bench.tasks.proportions import paired_difference, proportion
@@ -82,7 +82,7 @@ def _add_raw_items(row: Row, run: Run, model: ModelRecord, goal: Goal) -> None:
         check = replace(run.checks[row.cell_id], drift=score.drift, metric=score.metric)
         fast = checked_row(row.cell, model, check)
     input_pipeline.add_preprocessing(row, model, fast, goal, goal_of(run) if fast else goal)
-    ships = row.cell_id, row.preprocessing == input_pipeline.FAST
+    ships = row.cell_id, row.preprocessing == FAST
     if timed := [each for each in run.all(Pipeline) if (each.cell_id, each.fast) == ships]:
         input_pipeline.add_times(row, timed[-1])
 

@@ -66,6 +66,14 @@ class OutputChanged(Violation):
     floor_db: float | None = None  # None: nothing scores the output, and no floor was given
 
 
+@dataclass(frozen=True)
+class SlowerFromRawItems(Violation):
+    """The cell must ship with the makers' preprocessing, and a rival need not."""
+
+    rival: str
+    rival_ms: Estimate
+
+
 class FastPreprocessingLoss(Violation):
     """The cell was timed with fast preprocessing, and its row's `fast` has violations."""
 

@@ -13,6 +13,7 @@ from infer_bench.core.task import METRIC_TITLES, Task
 
 T = TypeVar("T")
 INTERNAL = {"internal": True}  # marks a field that summaries and the Python API leave out
+FAST, MAKERS = "fast", "makers"  # kinds of preprocessing
 # The released order of the columns. A new field goes in its group, and at the end here.
 _COLUMNS = """
     model engine device precision batch threads weights shape cell_id machine emulated model_hash

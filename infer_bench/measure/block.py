@@ -11,7 +11,7 @@ import psutil
 
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import InferBenchError, StorageError
-from infer_bench.core.records import Process, SystemLoad, Turn
+from infer_bench.core.records import Check, Process, SystemLoad, Turn
 from infer_bench.measure import schedule, system_load
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
@@ -63,6 +63,16 @@ class BlockRunner(contextlib.AbstractContextManager["BlockRunner"]):
             self.fork_server.renew()
         self.fork_server.expect(beside)
         return self.fork_server.start(built)
+
+    def needs_mb(
+        self, cells: Sequence[BuiltCell], checks: Mapping[str, Check]
+    ) -> dict[BuiltCell, dict[str, float]]:
+        """Each cell's need in each memory, as its check showed it."""
+        own = {built: checks[built.cell.id] for built in cells}
+        return {
+            built: self.gpus.needs_mb(built.cell.device, c.costs.peak_rss_mb or 0, c.sensors)
+            for built, c in own.items()
+        }
 
     def time_in_parts(
         self,

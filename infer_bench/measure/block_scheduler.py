@@ -104,11 +104,7 @@ class BlockScheduler:
         """Time these together, and store a block for each of their groups."""
         run, start, gpus = self._run, time.monotonic(), self.runner.gpus
         on_the_gpus = gpus.load({built.cell.device for built in cells})
-        checks = {built: run.checks[built.cell.id] for built in cells}
-        needs_mb = {
-            built: gpus.needs_mb(built.cell.device, check.costs.peak_rss_mb or 0, check.sensors)
-            for built, check in checks.items()
-        }
+        needs_mb = self.runner.needs_mb(cells, run.checks)
         shuffler = random.Random(f"{run.header.started} {cells[0].cell.group} {index}")
         groups = rival_groups(built.cell for built in cells)
         parts = self.runner.time_in_parts(

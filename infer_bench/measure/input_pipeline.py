@@ -51,7 +51,12 @@ class RawBench(Bench):
     """A request is `size` raw items, and it ends with their answers."""
 
     def __init__(
-        self, cell: Loadable, answering: Answering, size: int, callers: int, rate: float | None
+        self,
+        cell: Loadable,
+        answering: Answering,
+        size: int = 1,
+        callers: int = 1,
+        rate: float | None = None,
     ) -> None:
         super().__init__(cell, callers, rate)
         self._answering, self._size = answering, size

@@ -61,6 +61,13 @@ def _violation(row: Row, violation: findings.Violation) -> str:
             text, flag = _over_budget(row, violation)
             is_hopeless = row.reference_reduced or row.lost_class
             return text if is_hopeless else f"{text} ({flag} accepts it)"
+        case findings.SlowerFromRawItems(rival, rival_ms):
+            fast = known(row.fast)
+            return (
+                f"from a raw item to its answer it takes {figures.amount(row.answer, ' ms')}, and "
+                f"{rival} {figures.amount(rival_ms, ' ms')}. It lacks fast preprocessing, with "
+                f"which {reasons(fast, fast.violations)}"
+            )
         case findings.FastPreprocessingLoss():
             fast = known(row.fast)
             return f"it was timed with fast preprocessing, where {reasons(fast, fast.violations)}"

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from infer_bench.analysis.input_pipeline import FAST, MAKERS, input_stages_ms, stages_ms
+from infer_bench.analysis.input_pipeline import input_stages_ms, stages_ms
 from infer_bench.core import figures
-from infer_bench.core.row import Row, known
+from infer_bench.core.row import FAST, MAKERS, Row, known
 from infer_bench.reporting import findings
 from infer_bench.reporting.phrases import accuracy
 

@@ -54,11 +54,11 @@ def feed_of(samples: Sequence[Arrays], specs: Sequence[Any], batch: int) -> Arra
         values = [sample[spec.name] for sample in filled]
         if spec.batch_axis is None:
             joined = values[0]
-        elif batch == 1:
-            joined = np.expand_dims(values[0], spec.batch_axis)  # without a copy
+        elif batch == 1:  # a view, where stacking would copy
+            joined = np.asarray(values[0])[(slice(None),) * spec.batch_axis + (None,)]
         else:
             joined = np.stack(values, spec.batch_axis)
-        feed[spec.name] = np.require(joined, spec.dtype, ["C", "W"])
+        feed[spec.name] = np.asarray(joined, spec.dtype, order="C")
     return feed
 
 

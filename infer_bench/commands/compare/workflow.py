@@ -252,6 +252,8 @@ def _times(
 def _timed_on_other_items(base: _Side, old: Cell, new: _Side, cell: Cell) -> str | None:
     """The reason for doubt, if a difference in the items could explain the change in time."""
     before, after = base.rows[old], new.rows[cell]
+    if before.serves_raw_items != after.serves_raw_items:
+        return "only one of the two served raw items; give --pipeline to both or to neither"
     if before.first_batch_only != after.first_batch_only:
         if before.time_may_vary or after.time_may_vary:
             which = "the base" if before.first_batch_only else "the new run"

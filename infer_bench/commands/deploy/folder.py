@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from infer_bench import engines, standalone
-from infer_bench.analysis.input_pipeline import FAST
 from infer_bench.commands.deploy import own_code, self_test, torch_files
 from infer_bench.commands.deploy.own_code import OwnCode
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.manifest import TOKENIZER_FILE
+from infer_bench.core.row import FAST
 from infer_bench.core.serialization import dumps, file_hash
 from infer_bench.core.task import TaskKind
 from infer_bench.core.version import __version__

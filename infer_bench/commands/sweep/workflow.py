@@ -3,9 +3,10 @@
 from infer_bench.analysis.result import Result
 from infer_bench.commands.sweep import soak
 from infer_bench.config.request import Request
-from infer_bench.harness import input_pipeline, planning, results, run_folder
+from infer_bench.harness import planning, results, run_folder
 from infer_bench.harness.command import Command
 from infer_bench.harness.context import working_on
+from infer_bench.harness.input_pipeline import InputPipeline
 from infer_bench.harness.stages import Stages, summarised
 from infer_bench.measure import schedulers
 
@@ -20,7 +21,7 @@ def sweep(request: Request) -> Result:
             stages.record_plan(planned, notes)
             stages.prepare_models(planned)
             cells = stages.check(stages.build(planned))
-            with stages.noting_the_board(), input_pipeline.of(stages, cells, planned) as raw_items:
+            with stages.noting_the_board(), InputPipeline(stages, cells, planned) as raw_items:
                 cells = raw_items.to_time()
                 schedulers.time_blocks(stages, stages.block_runner(), cells)
                 raw_items.time_answers()

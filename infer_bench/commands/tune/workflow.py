@@ -13,9 +13,10 @@ from infer_bench.core.cell import Status
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Tuning
-from infer_bench.harness import input_pipeline, planning, results, run_folder
+from infer_bench.harness import planning, results, run_folder
 from infer_bench.harness.command import Command
 from infer_bench.harness.context import working_on
+from infer_bench.harness.input_pipeline import InputPipeline
 from infer_bench.harness.stages import Stages, summarised
 from infer_bench.measure.schedule import FEWEST_BLOCKS
 from infer_bench.measure.schedulers import SharedRoundsScheduler
@@ -53,7 +54,7 @@ def tune(request: Request) -> Result:
             limits, turns = (FEWEST_BLOCKS, most, start + budget_s), Turns(request.goal.max_p99_ms)
             with stages.noting_the_board(), stages.block_runner() as runner:
                 SharedRoundsScheduler(stages, runner, cells, turns, *limits).time()
-            with input_pipeline.of(stages, cells, finalists) as raw_items:
+            with InputPipeline(stages, cells, finalists) as raw_items:
                 raw_items.time_answers()
         return results.store(run)
 

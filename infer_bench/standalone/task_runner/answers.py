@@ -1,6 +1,7 @@
 """The answer in one item's outputs, for a person or a program: classes, boxes or a mask."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -128,10 +129,11 @@ class Reader:
             rows = decoding.HEADS[reading.head](outputs, size, reading.class_count, threshold)
         rows = decoding.select(rows, threshold, reading.nms_iou, reading.max_detections)
         rows = decoding.boxes_on_picture(rows, frame.resize, size, frame.placement, frame.size)
-        rows[:, :4] = np.minimum(np.maximum(rows[:, :4], 0), (*frame.size, *frame.size))
+        corners = rows[:, :4]
+        np.minimum(np.maximum(corners, 0), (*frame.size, *frame.size), out=corners)
         boxes = [
-            Box(int(index), self._name(int(index)), score, tuple(corners))
-            for *corners, score, index in rows.tolist()
+            Box(int(index), self._name(int(index)), score, (x1, y1, x2, y2))
+            for x1, y1, x2, y2, score, index in rows.tolist()
         ]
         return Answer(_listed(boxes, threshold), boxes=tuple(boxes))
 
@@ -179,7 +181,7 @@ def _ranked(scores: np.ndarray) -> list[int]:
 
 def _best(scores: np.ndarray, count: int) -> list[int]:
     """As the start of `_ranked`, without sorting them all."""
-    left, best = np.fmax(scores, -np.finfo("f8").max, dtype="f8"), []
+    left, best = np.fmax(scores, -sys.float_info.max, dtype="f8"), []
     for _ in range(min(count, len(left))):
         best.append(int(left.argmax()))
         left[best[-1]] = -np.inf

@@ -113,12 +113,11 @@ def select(rows: np.ndarray, threshold: float, nms_iou: float | None, most: int)
         some = rows[start : start + _AT_ONCE]
         if start:
             some = some[~_suppresses(kept, some, nms_iou).any(0)]
-        survivors, suppressed = [], np.zeros(len(some), bool)
-        for n, weaker in enumerate(_suppresses(some, some, nms_iou)):
-            if not suppressed[n]:
-                survivors.append(n)
-                suppressed |= weaker
-        kept = np.concatenate([kept, some[survivors]])
+        survives = [True] * len(some)
+        for better, weaker in np.argwhere(_suppresses(some, some, nms_iou)).tolist():
+            if better < weaker and survives[better]:
+                survives[weaker] = False
+        kept = np.concatenate([kept, some[np.array(survives, bool)]])
     return kept[:most]
 
 
@@ -176,10 +175,11 @@ def mask_on_picture(
 
 
 def main_table(outputs: Outputs) -> np.ndarray:
-    tables = [array for array in outputs.values() if array.ndim == 2]
-    if not tables or min(max(tables, key=np.size).shape) < 1:
+    tables = (array for array in outputs.values() if array.ndim == 2)
+    table = max(tables, key=lambda each: each.size, default=None)
+    if table is None or not table.size:
         raise ValueError("no output is a table of boxes")
-    return max(tables, key=np.size).astype("f4", copy=False)
+    return table.astype("f4", copy=False)
 
 
 def mask_coefficients(outputs: Outputs) -> int:
@@ -223,7 +223,7 @@ def _with_objects(
     table: np.ndarray, classes: int, threshold: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows that may pass, and their scores. No score is above its row's objectness."""
-    kept = np.flatnonzero(table[:, 4] >= threshold)
+    kept = (table[:, 4] >= threshold).nonzero()[0]
     return kept, table[kept, 4:5] * table[kept, 5 : 5 + classes]
 
 
@@ -240,7 +240,9 @@ def _corners(centred: np.ndarray) -> np.ndarray:
 
 
 def _best_class(corners: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    return np.column_stack([corners, scores.max(1), scores.argmax(1)]).astype("f8")
+    rows = np.empty((len(corners), 6))
+    rows[:, :4], rows[:, 4], rows[:, 5] = corners, scores.max(1), scores.argmax(1)
+    return rows
 
 
 def _best_interpolated(planes: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
