@@ -104,21 +104,20 @@ class InputPipeline(contextlib.ExitStack):
             rows = [row for row in rows if row.cell in named]
         return [row for row in rows if row.cell_id not in self._timed]
 
-    def _fastest(self) -> list[Row]:
-        """The cells that looser limits would choose, which `report --deploy` may then ship."""
-        choices = choice.choices(self._rows(), summary.goal_of(self._run))
-        return [row for each in choices for row in [r for r in each.faster if r.is_ok][:1]]
+    def _fastest(self) -> Iterator[Row]:
+        """The cells that `report --deploy` may well ship, with looser limits or for throughput."""
+        sound = (row for row in self._rows() if row.is_ok and row.samples)
+        for rows in grouped(sound, lambda row: row.cell.model_key):
+            yield min(rows, key=lambda row: choice.cost(row, "latency"))
+            yield min(rows, key=lambda row: (bool(row.violations), choice.cost(row, "throughput")))
 
     def _score(self, runner: BlockRunner, wanted: Sequence[Row]) -> None:
-        """Cells that equal the reference equal each other, so the quickest stands for them all."""
-        exact = [row for row in self._rows() if row.exact]
-        exact.sort(key=lambda row: (row.p50_ms or known(row.first_call_ms)) / row.batch)
+        """Of cells with equal outputs, the quickest stands for them all."""
+        rows = sorted(self._rows(), key=lambda r: (r.p50_ms or known(r.first_call_ms)) / r.batch)
         for row in wanted:
             if row.cell_id in self._scored or not self._may_be_fast(row):
                 continue
-            reference = self._cells[row.cell].reference
-            same = [each for each in exact if self._cells[each.cell].reference == reference]
-            alike = same if row.exact else [row]
+            alike = [each for each in rows if self._outputs(each) == self._outputs(row)]
             ids = tuple(each.cell_id for each in alike)
             self._scored.update(ids)
             try:
@@ -130,6 +129,12 @@ class InputPipeline(contextlib.ExitStack):
                 self._stages.note(f"{row.model}: {text}", model=row.model)
             else:
                 self._append(FastScore(ids, found.drift, found.metric))
+
+    def _outputs(self, row: Row) -> object:
+        """A key that is equal for cells that give the same outputs, but for FP32's rounding."""
+        by_item = self._run.checks[row.cell_id].drift.by_item
+        own = by_item.checksums if by_item else row.cell_id
+        return self._cells[row.cell].reference, None if row.exact else own
 
     def _may_be_fast(self, row: Row) -> bool:
         model = self._run.models[row.cell.model_key]

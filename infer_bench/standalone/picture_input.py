@@ -65,10 +65,7 @@ def decode_at_least(
     """Decode a picture, and give its full size too. A JPEG may come out as small as is `needed`."""
     with opened(file) as stored:
         if needed and stored.format in ("JPEG", "MPO"):
-            turned = _orientation(stored) in _ON_ITS_SIDE
-            size = (stored.height, stored.width) if turned else stored.size
-            width, height = needed(size)
-            stored.draft("RGB", (height, width) if turned else (width, height))
+            size = _draft(stored, needed)
             return as_seen(stored), size
         image: Image.Image = stored
         # `convert` would clip 16 bits instead of scaling them.
@@ -78,6 +75,21 @@ def decode_at_least(
                 image.getexif().update(stored.getexif())
         image = as_seen(image)
         return image, image.size
+
+
+def _draft(jpeg: Image.Image, needed: Callable[[Size], Size]) -> Size:
+    """Have it decoded no larger than is needed, and return its full size when upright."""
+    orientation, (width, height) = _orientation(jpeg), jpeg.size
+    if orientation in _ON_ITS_SIDE:
+        size = height, width
+        down, across = needed(size)
+    else:
+        size = width, height
+        across, down = needed(size)
+    if orientation != 1:  # a partial last pixel would come first, and shift all the others
+        across = max(across, width // math.gcd(width, height, 8))
+    jpeg.draft("RGB", (across, down))
+    return size
 
 
 def check_size(size: Size) -> None:

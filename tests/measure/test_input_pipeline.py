@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from infer_bench.analysis.input_pipeline import add_fields
+from infer_bench.analysis.input_pipeline import add_times
 from infer_bench.core.records import Pipeline
 from infer_bench.core.row import Row
-from infer_bench.reporting.sections import input_pipeline
-from tests import runs
+from infer_bench.reporting.raw_items import pace
+from tests import colours, graphs, runs
+from tests.conftest import ON_A_FAKE_CLOCK, rows_of
 
 SLOW = """import time, numpy
 def prepare(image):
@@ -23,9 +24,9 @@ def test_who_sets_the_pace(decode_ms, wait_ms, words):
     stages |= {"wait-1": 99, "wait-2": wait_ms}
     rates = {"0": [40, 40], "1": [60, 60], "2": [80, 80]}
     row = Row.of(runs.cell("ort"))
-    add_fields(row, Pipeline("id", {k: [ms] for k, ms in stages.items()}, rates))
+    add_times(row, Pipeline("id", {k: [ms] for k, ms in stages.items()}, rates))
     assert (row.prefetch_workers, row.fed_throughput) == (2, pytest.approx(40))
-    assert words in input_pipeline.sentence(row) and "to decode" in input_pipeline.sentence(row)
+    assert words in pace(row) and "to decode" in pace(row)
 
 
 @pytest.mark.parametrize("own", [False, True])
@@ -40,15 +41,62 @@ def test_a_sweep_is_fed_from_the_files(cli, tiny, own):
     if own:
         flags += ("--preprocess", "slow.py:prepare")
     (row,) = cli.sweep("--model", tiny, *flags, "--pipeline")
-    assert all(
-        row[f"{stage}_ms"] > 0 for stage in ("read", "decode", "preprocess", "copy", "engine")
-    )
+    stages = ("read", "decode", "preprocess", "copy", "engine", "postprocess")
+    assert all(row[f"{stage}_ms"] > 0 for stage in stages) and row["prefetched_throughput"] > 0
     assert "sets the pace" in cli.last.out
     if own:  # two pictures sleep for 20 ms each
         assert (row["preprocess_ms"] >= 40, row["fed_throughput"] <= 50) == (True, True)
 
 
-def test_it_needs_image_files(cli, tiny):
+ADVANCING = SLOW.replace("time.sleep(0.02)", "time.perf_counter_ns.advance(0.05)")
+
+
+@pytest.fixture
+def slow_input(cli):
+    """The flags of a model whose preprocessing takes 50 ms, on the fake clock."""
+    colours.model(cli.folder)
+    colours.write(cli.folder / "photos", 9)
+    (cli.folder / "slow.py").write_text(ADVANCING)
+    model = ("--model", "colours.onnx", "--data", "photos", "--preprocess", "slow.py:prepare")
+    return (*model, "--engine", "ort", "--fp32", "--batch", 1, "--threads", 1)
+
+
+def test_by_default_the_answer_is_timed_with_the_user_s_preprocessing(cli, slow_input):
+    (row,) = cli.sweep(*slow_input, env=ON_A_FAKE_CLOCK)
+    assert (row["p50_ms"], row["answer_ms"], row["preprocess_ms"]) == (0.5, 50.5, 50.5)
+    assert (row["fed_pace"], row["prefetched_pace"]) == ("input", None)
+    assert "The input sets the pace, not the engine" in " ".join(cli.last.out.split())
+
+
+def test_a_camera_gets_raw_items_and_then_misses_its_frames(cli, slow_input):
+    (row,) = cli.sweep(*slow_input, "--rate", 30, "--pipeline", env=ON_A_FAKE_CLOCK)
+    assert row["serves_raw_items"] and row["missed"] == row["frames"] and row["p50_ms"] > 50
+    assert "from raw items to answers" in " ".join(cli.last.out.split())
+
+
+def test_a_server_gets_raw_items_and_no_rate_holds_a_shorter_limit(cli, slow_input):
+    flags = ("--scenario", "server", "--max-p99-ms", 40, "--pipeline", "--out", "run")
+    assert cli("sweep", *slow_input, *flags, env=ON_A_FAKE_CLOCK).status == 1
+    (row,) = rows_of(cli.folder / "run")
+    assert row["max_rate"] is None and row["max_rate_hi"] == pytest.approx(19, abs=1)
+
+
+def test_callers_at_once_get_raw_items_in_batches(cli, slow_input):
+    flags = [*slow_input[:4], "--engine", "openvino", "--fp32", "--batch", 2, "--threads", 2]
+    (row,) = cli.sweep(*flags, "--concurrency", 2, "--rate", 100, "--pipeline")
+    assert (row["status"], row["serves_raw_items"], row["answer_ms"] > 0) == ("ok", True, True)
+
+
+def test_arrays_are_raw_items_too(cli, tiny):
+    np.save(cli.folder / "x.npy", graphs.varied_inputs(9))
+    (row,) = cli.sweep(
+        "--model", tiny, "--engine", "ort", "--fp32", "--batch", 2, "--data", "x.npy"
+    )
+    assert row["answer_ms"] > 0 and row["preprocessing"] is None
+    assert "From an array to its answer" in " ".join(cli.last.out.split())
+
+
+def test_it_needs_your_items(cli, tiny):
     assert "--data" in cli.refuses("sweep", "--model", tiny, "--pipeline")
 
 

@@ -123,6 +123,23 @@ def test_the_deployed_folder_tests_itself_on_its_own_texts_and_says_what_it_cuts
     assert "equal to the measured" in said and "[False, False, True]" in said
 
 
+def test_texts_are_timed_to_their_answers_and_a_pair_is_one_item(swept, classifier, cli):
+    cells = ("--engine", "ort", "--fp32", "--batch", 2, "--threads", 1, "--deploy", "shipped")
+    data = ("--data", swept[0].folder / "texts.csv", "--shape", LENGTH)
+    (row,) = cli.sweep("--model", f"hf:{classifier}", *data, *cells)
+    assert row["answer_ms"] > 0 and "From a text to its answer" in " ".join(cli.last.out.split())
+    code = (
+        "model = runpy.run_path('run.py')['Model']();"
+        "pair, bad = model.answers([('good', 'very good'), b'good'], return_errors=True);"
+        "print(pair.classes[0].score, bad)"
+    )
+    score, refusal = script(cli.folder / "shipped", code=code).split(maxsplit=1)
+    model = hf.AutoModelForSequenceClassification.from_pretrained(classifier)
+    wanted = model(**hf_models.tokenizer()("good", "very good", return_tensors="pt")).logits
+    assert float(score) == pytest.approx(wanted.max().item(), abs=1e-3)
+    assert "takes a text as a string" in refusal
+
+
 def test_the_tokenizer_is_found_in_a_relative_bundle_from_another_folder(swept, cli):
     started_in = swept[0]
     done = cli("report", started_in.run, "--workdir", started_in.folder, "--deploy", "again")

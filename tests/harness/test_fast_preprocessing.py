@@ -1,0 +1,127 @@
+"""Fast preprocessing is scored on the user's data, and ships only within the budget."""
+
+import json
+
+import pytest
+
+import infer_bench
+from tests import colours
+from tests.commands.deploy.test_deploy import script
+from tests.conftest import Cli, records_of
+
+CELLS = ("--engine", "ort,openvino", "--fp32", "--batch", 1, "--threads", 1)
+
+
+def swept(factory, striped):
+    cli = Cli(factory.mktemp("colours"))
+    colours.model(cli.folder)
+    colours.write(cli.folder / "photos", striped=striped)
+    cli.rows = cli.sweep(*colours.FLAGS, *CELLS, "--data", "photos", "--deploy", "out", blocks=2)
+    cli.said = " ".join(cli.last.out.split())
+    cli.chosen = next(row for row in cli.rows if row["chosen"])
+    return cli
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    return swept(tmp_path_factory, striped=False)
+
+
+@pytest.fixture(scope="module")
+def striped(tmp_path_factory):
+    """Fast preprocessing reads every other row of a large picture, and so misses its colour."""
+    return swept(tmp_path_factory, striped=True)
+
+
+def deployment(folder):
+    return json.loads((folder / "deployment.json").read_text())
+
+
+def share_right(folder, photos):
+    lines = [*map(json.loads, script(folder, photos, "--json").splitlines())]
+    return sum(line["classes"][0]["name"] in line["item"] for line in lines) / len(lines)
+
+
+def test_it_ships_where_it_keeps_the_budget(plain):
+    assert (plain.chosen["preprocessing"], plain.chosen["fast_top1"]) == ("fast", 1)
+    assert deployment(plain.folder / "out")["fast_preprocessing"]
+    assert "Fast preprocessing ships with it, within the budget" in plain.said
+    assert share_right(plain.folder / "out", plain.folder / "photos") == 1
+
+
+def test_the_verdict_has_the_time_from_a_raw_item(plain):
+    row = plain.chosen
+    assert 0 < row["answer_lo_ms"] <= row["answer_ms"] <= row["answer_hi_ms"]
+    assert "From a picture file of about 128 × 96 to its answer, the deployed code" in plain.said
+    assert {record["fast"] for record in records_of(plain.run, "pipeline")} == {True}
+
+
+def test_cells_with_equal_outputs_are_scored_once(plain):
+    (record,) = records_of(plain.run, "fast_score")
+    assert sorted(record["cell_ids"]) == sorted(row["cell_id"] for row in plain.rows)
+
+
+def test_the_makers_ships_where_it_misses_the_budget(striped):
+    row = striped.chosen
+    assert (row["preprocessing"], row["top1"], row["fast_top1"]) == ("makers", 1, 0)
+    assert (row["status"], row["fit_to_ship"], row["snr_db"] > 90) == ("ok", True, True)
+    assert "The fast kind is ruled out: in the class" in striped.said
+    assert "opencv" not in (striped.folder / "out/requirements.txt").read_text()
+    assert share_right(striped.folder / "out", striped.folder / "photos") == 1
+    assert {record["fast"] for record in records_of(striped.run, "pipeline")} == {False}
+
+
+def test_a_limit_that_accepts_the_loss_ships_it_and_the_score_was_that_code_s(striped, tmp_path):
+    flags = ("--max-top1-drop", "100pt", "--deploy", tmp_path, "--format", "json")
+    rows = json.loads(striped("report", striped.run, *flags).out)["cells"]
+    assert {(row["preprocessing"], row["answer_ms"]) for row in rows} == {("fast", None)}
+    assert share_right(tmp_path, striped.folder / "photos") == 0
+
+
+def test_a_resumed_run_measures_nothing_twice(plain):
+    before = (plain.run / "records.jsonl").read_bytes()
+    assert plain("sweep", "--out", plain.run, "--resume").status == 0
+    added = (plain.run / "records.jsonl").read_bytes().removeprefix(before)
+    assert {json.loads(line)["type"] for line in added.splitlines()} <= {"note"}
+
+
+def test_without_opencv_the_makers_ships_and_is_timed(plain, tmp_path):
+    (tmp_path / "cv2.py").write_text("raise ImportError")
+    flags = (*colours.FLAGS, "--engine", "ort", *CELLS[2:], "--data", "photos")
+    cli = Cli(plain.folder)
+    cli._runs = 10
+    (row,) = cli.sweep(*flags, env={"PYTHONPATH": str(tmp_path)})
+    assert (row["status"], row["preprocessing"], row["answer_ms"] > 0) == ("ok", "makers", True)
+    assert "lacks opencv-python-headless" in " ".join(cli.last.out.split())
+
+
+def test_a_reference_that_tells_nothing_apart_cannot_vouch_for_it(cli):
+    colours.model(cli.folder)
+    colours.write(cli.folder / "photos", 30)
+    flags = (*colours.FLAGS, "--engine", "ort", *CELLS[2:], "--data", "photos/0-red")
+    (row,) = cli.sweep(*flags)
+    assert (row["preprocessing"], row["fast_agreement"]) == ("makers", None)
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+def test_any_cell_can_be_shipped(plain, tmp_path, by_id):
+    other = next(row for row in plain.rows if not row["chosen"])
+    if by_id:
+        infer_bench.report(plain.run, deploy=tmp_path, cell=other["cell_id"], workdir=plain.folder)
+    else:
+        name = f"{other['engine'].upper()},fp32"
+        assert plain("report", plain.run, "--deploy", tmp_path, "--cell", name).status == 0
+    assert deployment(tmp_path)["engine"] == other["engine"]
+    assert share_right(tmp_path, plain.folder / "photos") == 1
+
+
+def test_a_cell_that_is_ruled_out_ships_with_a_warning(plain, tmp_path):
+    flags = ("--max-memory-mb", 1, "--deploy", tmp_path, "--cell", "ort fp32")
+    assert "warning: the verdict rules it out: memory" in plain("report", plain.run, *flags).out
+    assert deployment(tmp_path)["engine"] == "ort"
+
+
+def test_an_unknown_cell_is_refused_with_the_ids(plain, tmp_path):
+    said = plain.refuses("report", plain.run, "--deploy", tmp_path, "--cell", "trt")
+    assert all(row["cell_id"] in said for row in plain.rows) and not any(tmp_path.iterdir())
+    assert "Add --deploy" in plain.refuses("report", plain.run, "--cell", "ort,fp32")
