@@ -28,8 +28,9 @@ def picture(label, seed=0, striped=False):
     return pixels
 
 
-def write(folder, count=120, striped=False):
+def write(folder, count=120, striped=0):
+    """The first `striped` pictures are so."""
     for n in range(count):
         (folder / NAMES[n % 3]).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(picture(n % 3, n, striped)).save(folder / NAMES[n % 3] / f"{n}.png")
+        Image.fromarray(picture(n % 3, n, n < striped)).save(folder / NAMES[n % 3] / f"{n}.png")
     return folder

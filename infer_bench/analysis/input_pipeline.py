@@ -7,6 +7,7 @@ from infer_bench.analysis.constraints import accuracy_violations
 from infer_bench.analysis.intervals import across_blocks
 from infer_bench.config.objective import Goal
 from infer_bench.core.cell import Cell
+from infer_bench.core.findings import Unfit, Violation
 from infer_bench.core.records import ModelRecord, Pipeline
 from infer_bench.core.row import FAST, MAKERS, Row, known
 from infer_bench.store.run import Run
@@ -37,14 +38,18 @@ def add_preprocessing(
     if not fast:
         return
     row.fast, fast.changes_pixels = fast, True
-    fast.violations = [*accuracy_violations(fast, goal)]
+    fast.violations = _violations(fast, goal)
     # Times under traffic hold only for the preprocessing that they were taken with.
-    if not any(accuracy_violations(fast, own_goal if row.serves_raw_items else goal)):
+    if not _violations(fast, own_goal if row.serves_raw_items else goal):
         row.preprocessing = FAST
     row.fast_top1, row.fast_metric = fast.top1, fast.metric
     row.fast_top1_delta_lo, row.fast_top1_delta_hi = fast.top1_delta_lo, fast.top1_delta_hi
     row.fast_metric_delta_lo, row.fast_metric_delta_hi = fast.metric_delta_lo, fast.metric_delta_hi
     row.fast_agreement = fast.agreeing.value if fast.agreeing else None
+
+
+def _violations(fast: Row, goal: Goal) -> list[Violation]:
+    return [*accuracy_violations(fast, goal)] if fast.is_ok else [Unfit("wrong")]
 
 
 def add_times(row: Row, record: Pipeline) -> None:

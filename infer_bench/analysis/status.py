@@ -1,7 +1,7 @@
 """A cell's status, which follows from its evidence and its drift."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from infer_bench.core.cell import Cell, Status
@@ -44,6 +44,11 @@ def status_of(cell: Cell, model: ModelRecord, check: Check) -> tuple[Status, str
     if reason := _why_fallback(cell, model, check.evidence):
         return Status.FALLBACK, reason
     return Status.OK, None
+
+
+def why_wrong_on_other_pixels(cell: Cell, model: ModelRecord, check: Check) -> str | None:
+    """Other pixels move the outputs about as far as INT8 does, so its floors hold for them."""
+    return _why_wrong(replace(cell, precision=Precision.INT8), model.for_cell(cell), check)
 
 
 def drift_of(cell: Cell, model: ModelRecord, check: Check) -> Drift:

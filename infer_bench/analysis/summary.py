@@ -4,9 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from infer_bench.analysis import choice, input_pipeline, overall, pairing, times, validation
-from infer_bench.analysis.status import drift_of, other_precisions, status_of, what_ran
+from infer_bench.analysis.status import (
+    drift_of,
+    other_precisions,
+    status_of,
+    what_ran,
+    why_wrong_on_other_pixels,
+)
 from infer_bench.config.objective import Goal, parse_goal
-from infer_bench.core.cell import Cell, rival_groups
+from infer_bench.core.cell import Cell, Status, rival_groups
 from infer_bench.core.drift import Drift
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Block, Check, FastScore, ModelRecord, Pipeline
@@ -81,6 +87,8 @@ def _add_raw_items(row: Row, run: Run, model: ModelRecord, goal: Goal) -> None:
     if score := next((each for each in run.all(FastScore) if row.cell_id in each.cell_ids), None):
         check = replace(run.checks[row.cell_id], drift=score.drift, metric=score.metric)
         fast = checked_row(row.cell, model, check)
+        fast.reason = why_wrong_on_other_pixels(row.cell, model, check)
+        fast.status = Status.WRONG if fast.reason else Status.OK
     input_pipeline.add_preprocessing(row, model, fast, goal, goal_of(run) if fast else goal)
     ships = row.cell_id, row.preprocessing == FAST
     if timed := [each for each in run.all(Pipeline) if (each.cell_id, each.fast) == ships]:

@@ -331,7 +331,7 @@ class Pipeline:
     throughput: dict[str, list[float]]  # items a second, by the number of prefetching workers
     answers_ns: list[list[int]] = field(default_factory=list)  # each from one item to its answer
     fast: bool = False  # it had fast preprocessing
-    data_kind: str | None = None  # `images`, `mnist`, `texts` or `arrays`
+    data_kind: str | None = None  # `images`, `decoded`, `mnist`, `texts` or `arrays`
     picture_size: tuple[int, ...] = ()  # of the picture with the median area
 
 

@@ -10,13 +10,21 @@ import numpy as np
 
 from infer_bench.config.request import DataSpec
 from infer_bench.core.manifest import Manifest
+from infer_bench.data.folders import kind_of
 from infer_bench.data.inputs import EVALUATION, Inputs
+
+DECODED_MARK = ".decoded"  # in a folder of pictures that the user gave as objects, and not as files
 
 
 @dataclass(frozen=True)
 class RawData:
-    kind: str  # as `kind_of` gives it
+    kind: str  # `decoded`, or as `kind_of` gives it
     place: Path  # the folder of the picture files, or else the file for `save`
+
+    @classmethod
+    def of(cls, data: Path, pictures: str | None) -> "RawData":
+        were_decoded = pictures and Path(pictures, DECODED_MARK).exists()
+        return cls("decoded" if were_decoded else kind_of(data), Path(pictures or ""))
 
     @property
     def needs_saving(self) -> bool:
@@ -27,6 +35,11 @@ class RawData:
         if self.kind == "images":
             names = inputs.names()
             return lambda index: self.place / names[index]
+        if self.kind == "decoded":
+            from infer_bench.standalone.picture_input import decode
+
+            names = inputs.names()
+            return lambda index: decode(self.place / names[index])
         if self.kind == "texts":
             return json.loads(self.place.read_bytes()).__getitem__
         if self.kind == "mnist":

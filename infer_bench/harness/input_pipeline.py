@@ -20,7 +20,6 @@ from infer_bench.core.row import FAST, Row, known
 from infer_bench.core.serialization import to_plain
 from infer_bench.core.task import is_function
 from infer_bench.data import raw_data
-from infer_bench.data.folders import kind_of
 from infer_bench.data.inputs import EVALUATION, Inputs
 from infer_bench.data.raw_data import RawData
 from infer_bench.engines.targets import deployment_of
@@ -73,7 +72,8 @@ class InputPipeline(contextlib.ExitStack):
             while due := self._due():
                 if not any(row.serves_raw_items for row in due):
                     self._score(runner, [*due, *self._fastest()])
-                for rivals in grouped(self._due(), lambda row: row.cell.group):
+                scored = [row for row in self._due() if row.cell in {each.cell for each in due}]
+                for rivals in grouped(scored, lambda row: row.cell.group):
                     self._time(runner, rivals)
 
     def _rows(self) -> list[Row]:
@@ -209,7 +209,7 @@ class InputPipeline(contextlib.ExitStack):
         if cell.model_key not in self._data:
             context, model = self._stages.context, self._models[cell.model_key]
             spec = self._request.data
-            raw = RawData(kind_of(known(spec.data)), Path(model.prepared(EVALUATION).folder or ""))
+            raw = RawData.of(known(spec.data), model.prepared(EVALUATION).folder)
             if raw.needs_saving:
                 raw = replace(raw, place=self.enter_context(context.cache.scratch()) / "items")
                 context.helper.call(raw_data.save, raw, spec, model.manifest)
@@ -239,6 +239,8 @@ def _named_by(verdict: choice.Choice) -> Iterator[Row]:
         return
     rivals = [row for row in verdict.rows if row.cell.group == shown.cell.group]
     yield from (shown, *(row for row in rivals if row.is_baseline))
-    if shown.fast and shown.preprocessing != FAST:  # a slower call may then give a quicker answer
-        others = [row for row in rivals if row.preprocessing == FAST and row.fit_to_ship]
-        yield from sorted(others, key=lambda row: known(row.p50_ms))[:1]
+    if shown.fast and shown.preprocessing != FAST and shown.answer_ms:
+        # A slower call may give a quicker answer, if fast preprocessing keeps the budget there.
+        hopeful = (r for r in rivals if r.fit_to_ship and (not r.fast or r.preprocessing == FAST))
+        quicker = [row for row in hopeful if known(row.p50_ms) * choice.CLOSE < shown.answer_ms]
+        yield from sorted(quicker, key=lambda row: known(row.p50_ms))[:1]

@@ -87,7 +87,7 @@ class RawBench(Bench):
     def answer_turn(self, seconds: float, start_share: float) -> Turn:
         """Each turn goes on through the items, from that far into them, as a user's loop would."""
         if not self._held:
-            count = item_schedule.most_held(self._batches, self._batch_bytes // self._job.batch, 1)
+            count = item_schedule.most_held(self._batches, self._item_bytes(), 1)
             numbers = Batches(int(start_share * self._batches), count).numbers(self._batches)
             self._held = [item for (item,) in self._requests(numbers)]
             self._endless = itertools.cycle(self._held)
@@ -119,7 +119,7 @@ class RawBench(Bench):
 
     def prefetched(self, threads: int, seconds: float) -> Stream:
         """Time `answers` on a long list. `wait` is the time in which its caller had no batch."""
-        answerer, watch, batch = self._answerer, _Stopwatch(), self._job.batch
+        answerer, watch, batch = self._answerer, _Stopwatch(), self._answerer.batch_of_items
         methods = {name: getattr(answerer, name) for name in ("predict", "interpret")}
         vars(answerer).update({n: partial(watch.time, "busy", m) for n, m in methods.items()})
         size, items = batch * self._job.lanes, self._held * math.ceil(_LONG_LIST / len(self._held))
@@ -145,6 +145,10 @@ class RawBench(Bench):
             items = (self._item(index % count) for index in range(start, start + batch))
             samples = [raw.preprocess(raw.decode(item)).sample for item in items]
             yield start, answerer.call([answerer.feed(samples)])[0]
+
+    def _item_bytes(self) -> int:
+        size = self._inputs.size(0) if self._answering.data.kind == "decoded" else None
+        return 4 * math.prod(size) if size else self._batch_bytes // self._job.batch
 
     def _requests(self, numbers: Sequence[int]) -> list[Any]:
         rows = self._inputs.shuffled_items(numbers, self._size).tolist()

@@ -18,7 +18,6 @@ from infer_bench.core.row import Row, known
 from infer_bench.reporting import findings, raw_items
 from infer_bench.reporting.document import Statement
 from infer_bench.reporting.phrases import (
-    accuracy,
     cell_name,
     figure,
     model_title,
@@ -62,7 +61,7 @@ def _sentence(choice: Choice) -> str:
         return f"{model}: no cell {'keeps the limits' if missed_limits else 'qualifies'}."
     verb = "ship" if best.fit_to_ship else "fastest is"
     text = f"{model}: {verb} {cell_name(best)}, at {_performance(best, choice.goal.objective)}"
-    return f"{text}{_speedup(choice, best)}. {accuracy(best)}".strip()
+    return f"{text}{_speedup(choice, best)}. {raw_items.shipped_accuracy(best)}".strip()
 
 
 def _speedup(choice: Choice, best: Row) -> str:
@@ -79,7 +78,7 @@ def _details(choice: Choice) -> Iterator[str]:
     objective, shown = choice.goal.objective, choice.best or choice.nearest
     yield from _gaps(choice.best) if choice.best else _why_none_qualifies(choice)
     if shown:
-        yield from raw_items.lines(shown, choice.rows)
+        yield from raw_items.lines(shown, choice.rows, choice.goal)
     if shown and (shown.busy_share or 0) >= NOTABLY_BUSY:
         yield (
             f"The machine was busy for {shown.busy_share:.0%} of the timing. The times may be too "
@@ -201,7 +200,7 @@ def _among_models(
     why = _why_outranked(next(each for each in rivals if each.choice.best is best), winner)
     text = (
         f"{model_title(best)}: not chosen, since {why}. Its best is {cell_name(best)}, at "
-        f"{_performance(best, objective)}. {accuracy(best)}"
+        f"{_performance(best, objective)}. {raw_items.shipped_accuracy(best)}"
     )
     return replace(said, text=text, details=[*_about_the_reference(best)], tone="")
 

@@ -3,20 +3,28 @@
 from collections.abc import Iterator, Sequence
 
 from infer_bench.analysis.input_pipeline import input_stages_ms, stages_ms
+from infer_bench.config.objective import Goal
 from infer_bench.core import figures
 from infer_bench.core.row import FAST, MAKERS, Row, known
 from infer_bench.reporting import findings
 from infer_bench.reporting.phrases import accuracy
 
-_ITEMS = {"images": "a picture file", "mnist": "a picture", "texts": "a text", "arrays": "an array"}
+_ITEMS = {"images": "a picture file", "texts": "a text", "arrays": "an array"}
 
 
-def lines(row: Row, others: Sequence[Row]) -> Iterator[str]:
+def shipped_accuracy(row: Row) -> str:
+    """The cell's accuracy on the makers' pixels, and then on those that ship, if they differ."""
+    return f"{accuracy(row)} {preprocessing(row)}" if row.preprocessing == FAST else accuracy(row)
+
+
+def lines(row: Row, others: Sequence[Row], goal: Goal) -> Iterator[str]:
     """`others` are the cells of its model."""
     if row.serves_raw_items:
         yield "Those times run from your raw items to their answers, through the deployed code."
     if row.answer_ms:
-        yield f"{_answer(row, others)} {_capitalised(pace(row))}."
+        limited = (goal.max_p50_ms or goal.max_p99_ms) and not row.serves_raw_items
+        caveat = " Your limits on time are on the call alone." if limited else ""
+        yield f"{_answer(row, others)} {_capitalised(pace(row))}.{caveat}"
         if row.batch > 1:
             yield (
                 f"A lone item pays for a call of {row.batch}. In full batches, the deployed code "
@@ -24,33 +32,35 @@ def lines(row: Row, others: Sequence[Row]) -> Iterator[str]:
             )
         if (row.rate or row.scenario) and not row.serves_raw_items:
             yield _traffic_had_tensors(row)
-    if row.fast or (row.answer_ms and row.fed_pace == "input" and row.data_kind == "images"):
-        yield from filter(None, [preprocessing(row)])
+    slow_pictures = row.fed_pace == "input" and row.data_kind in ("images", "decoded")
+    if row.preprocessing == MAKERS and (row.fast or slow_pictures):
+        yield known(preprocessing(row))
 
 
 def preprocessing(row: Row) -> str | None:
     """The sentence on which preprocessing ships with the cell, and why."""
     if row.preprocessing == FAST:
-        fast = known(row.fast)
-        kept = "" if fast.violations else ", within the budget"
-        cost = accuracy(fast).removeprefix("Its ")
-        return f"Fast preprocessing ships with it{kept}. With that, its {cost}"
+        cost = (
+            accuracy(known(row.fast)).replace("Its ", "its ", 1) or "its answers keep the budget."
+        )
+        return f"It ships with fast preprocessing, with which {cost}"
     if row.preprocessing != MAKERS:
         return None
     if row.fast:
         why = findings.reasons(row.fast, row.fast.violations) or "it was timed that way"
-        return f"The makers' preprocessing ships with it. The fast kind is ruled out: {why}."
+        return f"It ships with the makers' preprocessing. The fast kind is ruled out: {why}."
     return (
-        "The makers' preprocessing ships with it. The fast kind was not scored on this cell: see "
+        "It ships with the makers' preprocessing. The fast kind was not scored on this cell: see "
         "docs/deploy.md."
     )
 
 
 def pace(row: Row) -> str:
     inputs, total = input_stages_ms(row), sum(stages_ms(row).values())
-    longest = max(inputs, key=inputs.__getitem__)
-    cost = f"{sum(inputs.values()) / total:.0%} of the time, most of it to {longest}"
-    if row.prefetched_pace == "input":
+    cost = f"{sum(inputs.values()) / total:.0%} of the time"
+    if row.data_kind != "arrays":
+        cost += f", most of it to {max(inputs, key=inputs.__getitem__)}"
+    if row.prefetched_pace == "input" and row.fed_pace == "input":
         return f"the input sets the pace, even prefetched: it takes {cost}"
     if row.fed_pace == "input":
         but = " unless it is prefetched" if row.prefetched_pace else ", not the engine"
@@ -64,11 +74,13 @@ def pace(row: Row) -> str:
 
 
 def _answer(row: Row, others: Sequence[Row]) -> str:
-    item = _ITEMS[known(row.data_kind)]
+    item = _ITEMS.get(known(row.data_kind), "a decoded picture")
     if row.picture_size:
         item += " of about {} × {}".format(*row.picture_size)
     text = f"From {item} to its answer, the deployed code takes {figures.amount(row.answer, ' ms')}"
-    if row.shows_scaling:
+    if row.serves_raw_items:
+        text += " when it is called without a pause"
+    elif row.shows_scaling:
         text += f", where the call alone takes {figures.alone(row.p50)} ms"
     for other in others:
         if (

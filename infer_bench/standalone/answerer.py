@@ -3,10 +3,11 @@
 import contextlib
 import dataclasses
 import itertools
+import numbers
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,8 +24,8 @@ from .text_runner.text_input import Encoder
 # Given `module:function` and a way to copy its result, it gives a callable for any thread.
 LoadFunction = Callable[[str, Callable[[Any], Any]], Callable[[Any], Any]]
 Outcome = tuple[Answer, Arrays] | ItemError  # an answer comes with its raw outputs
-_Ready = tuple[str, Prepared | Exception]  # an item's name, and what became of it
 _MOST_PREFETCHING = 4  # threads, by default
+_LARGE_BLOCK_BYTES = 31 * 2**20
 _UNCHANGING = (str, bytes, os.PathLike)
 
 
@@ -52,6 +53,10 @@ class Answerer:
         self.encoder: Any = Encoder(tokenizer, specs) if tokenizer else None
         pictures = Preprocessor(deployment, specs, other_inputs, own)
         self.raw_items = RawItems(deployment, specs, pictures, self.encoder)
+        self._last_sound: list[Arrays] = []  # a sample that the engine took
+        # Once it has freed so large a block, glibc keeps smaller ones for reuse. Until then it may
+        # give a picture's memory back after every item, which can triple the time of a small model.
+        np.empty(_LARGE_BLOCK_BYTES, "u1")
 
     def answer(self, item: Any, bgr: bool = False, threshold: float | None = None) -> Answer:
         """The answer for a picture, a text, or a tuple of two texts. It may raise `ItemError`.
@@ -59,12 +64,13 @@ class Answerer:
         A picture is a path, a file's bytes, a PIL image, or an H × W × 3 array of uint8. `bgr` says
         that such an array has OpenCV's order of channels.
         """
-        _check_order(bgr)
-        try:
-            prepared = self._prepare(item, bgr)
-            return self._answer_from(self.predict([prepared.sample])[0], prepared, threshold)
-        except Exception as error:
-            raise ItemError(self.raw_items.name(item), reason_of(error)) from error
+        _check_arguments(bgr, threshold)
+        found: Any = self._ready(item, bgr)
+        if isinstance(found, Prepared):
+            (found,) = self._run([found], threshold)
+        if isinstance(found, str):
+            raise ItemError(self.raw_items.name(item), found)
+        return found[0]
 
     def answers(
         self,
@@ -81,8 +87,8 @@ class Answerer:
         some, and a stream gets none, so that no answer waits for an item of a later batch.
         With `return_errors`, an item that fails gives its `ItemError`, and the others go on.
         """
-        _check_order(bgr)
-        if isinstance(items, (*_UNCHANGING, bytearray, Mapping)):
+        _check_arguments(bgr, threshold)
+        if self.raw_items.is_one(items):
             raise TypeError("answers takes a list or a stream of items. For one item, call answer")
         if prefetch is None:
             prefetch = usual_prefetch() if isinstance(items, Sequence) and len(items) > 1 else 0
@@ -91,17 +97,29 @@ class Answerer:
     def outcomes(
         self, items: Iterable[Any], bgr: bool, threshold: float | None, prefetch: int
     ) -> Iterator[Outcome]:
-        size = self.deployment["batch"] * self.lanes.count  # a batch for each lane
-        ready = (
-            self._prefetched(items, bgr, prefetch, size) if prefetch else self._in_turn(items, bgr)
-        )
+        size, faults = self.batch_of_items * self.lanes.count, list[Exception]()
+        sound_items = _until_it_fails(items, faults)
+        if prefetch:
+            ready = self._prefetched(sound_items, bgr, prefetch, size, isinstance(items, Sequence))
+        else:
+            ready = ((self.raw_items.name(item), self._ready(item, bgr)) for item in sound_items)
         with contextlib.closing(ready):
-            while wave := list(itertools.islice(ready, size)):
-                sound = [each for _, each in wave if isinstance(each, Prepared)]
+            numbered = enumerate(ready)
+            while wave := list(itertools.islice(numbered, size)):
+                sound = [each for _, (_, each) in wave if isinstance(each, Prepared)]
                 results = iter(self._run(sound, threshold))
-                for name, each in wave:
+                for number, (name, each) in wave:
                     found = next(results) if isinstance(each, Prepared) else each
-                    yield _item_error(name, found) if isinstance(found, Exception) else found
+                    if isinstance(found, str):
+                        found = ItemError(f"{name} (item {number})", found)
+                    yield found
+        if faults:
+            raise faults[0]
+
+    @property
+    def batch_of_items(self) -> int:
+        """Outputs that mix a batch belong to one item only if it has the call to itself."""
+        return self.deployment["batch"] if self.deployment["per_item"] else 1
 
     def predict(self, samples: Sequence[Arrays]) -> list[Arrays]:
         """Outputs by name: for each sample, or for each batch if the model does not split them."""
@@ -142,47 +160,49 @@ class Answerer:
         rows = range(count) if self.deployment["per_item"] else [...]
         return [{k: v[n] for k, v in zip(names, outputs, strict=True)} for n in rows]
 
-    def _prepare(self, item: Any, bgr: bool) -> Prepared:
-        return self.raw_items.preprocess(self.raw_items.decode(item, bgr))
-
-    def _ready(self, number: int, item: Any, bgr: bool) -> _Ready:
-        name = f"{self.raw_items.name(item)} (item {number})"
+    def _ready(self, item: Any, bgr: bool) -> Prepared | str:
+        """A failure is given as its reason, since an exception would keep the picture in memory."""
         try:
-            return name, self._prepare(item, bgr)
+            return self.raw_items.preprocess(self.raw_items.decode(item, bgr))
         except Exception as error:
-            return name, error
+            return reason_of(error)
 
-    def _in_turn(self, items: Iterable[Any], bgr: bool) -> Any:
-        return (self._ready(number, item, bgr) for number, item in enumerate(items))
-
-    def _prefetched(self, items: Iterable[Any], bgr: bool, threads: int, size: int) -> Any:
-        ahead: deque[Future[_Ready]] = deque()
+    def _prefetched(
+        self, items: Iterable[Any], bgr: bool, threads: int, size: int, is_list: bool
+    ) -> Generator[tuple[str, Prepared | str], None, None]:
+        ahead: deque[tuple[Any, str, Future[Prepared | str]]] = deque()
         pool = ThreadPoolExecutor(threads)
         try:
-            for number, item in enumerate(items):
-                ahead.append(pool.submit(self._ready, number, item, bgr))
-                if not isinstance(items, Sequence) and not isinstance(item, _UNCHANGING):
-                    ahead[-1].result()  # a camera may write its next frame into the same array
+            for item in items:
+                may_change = not isinstance(item, _UNCHANGING)
+                if may_change:  # two threads cannot load one PIL image
+                    wait([job for other, _, job in ahead if other is item])
+                ahead.append((item, self.raw_items.name(item), pool.submit(self._ready, item, bgr)))
+                if may_change and not is_list:  # a camera may write its next frame over this one
+                    wait([ahead[-1][2]])
                 if len(ahead) > size + 2 * threads:
-                    yield ahead.popleft().result()
-            while ahead:
-                yield ahead.popleft().result()
+                    _, name, job = ahead.popleft()
+                    yield name, job.result()
+            yield from ((name, job.result()) for _, name, job in ahead)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _run(self, items: Sequence[Prepared], threshold: float | None) -> list[Any]:
-        """For each item, its answer and outputs, or else an exception."""
+        """For each item, its answer and outputs, or else the reason why it has none."""
+        samples = [each.sample for each in items]
+        if self.batch_of_items < self.deployment["batch"]:
+            samples = [each for each in samples for _ in range(self.deployment["batch"])]
         try:
-            results = self.predict([each.sample for each in items])
-            step = 1 if self.deployment["per_item"] else self.deployment["batch"]
-            own = [results[n // step] for n in range(len(items))]
-            pairs = zip(own, items, strict=True)
-            return [(self._answer_from(got, each, threshold), got) for got, each in pairs]
+            pairs = zip(self.predict(samples), items, strict=True)
+            found = [(self._answer_from(got, each, threshold), got) for got, each in pairs]
         except Exception as error:
             if len(items) == 1:
-                return [error]
-        # One item must not cost the others of its batch their answers.
-        return [self._run([each], threshold)[0] for each in items]
+                self.predict(self._last_sound)  # if this fails too, the item is not to blame
+                return [reason_of(error)]
+            # One item must not cost the others of its batch their answers.
+            return [self._run([each], threshold)[0] for each in items]
+        self._last_sound = samples[:1] or self._last_sound
+        return found
 
     def _answer_from(self, outputs: Arrays, item: Prepared, threshold: float | None) -> Answer:
         answer = self.interpret(outputs, item.size, threshold)
@@ -201,15 +221,20 @@ def _answers_of(outcomes: Iterator[Outcome], return_errors: bool) -> Iterator[An
         yield outcome if isinstance(outcome, ItemError) else outcome[0]
 
 
-def _item_error(name: str, cause: Exception) -> ItemError:
-    error = ItemError(name, reason_of(cause))
-    error.__cause__ = cause
-    return error
+def _until_it_fails(items: Iterable[Any], faults: list[Exception]) -> Iterator[Any]:
+    """A stream's own failure is put in `faults`, to be raised after the answers before it."""
+    try:
+        for item in items:  # noqa: UP028  (`yield from` would close the caller's stream)
+            yield item
+    except Exception as error:
+        faults.append(error)
 
 
-def _check_order(bgr: object) -> None:
+def _check_arguments(bgr: object, threshold: object) -> None:
     if not isinstance(bgr, bool | np.bool_):
         raise TypeError(f"bgr is True or False, not {bgr!r}. Give a threshold as threshold=")
+    if threshold is not None and not isinstance(threshold, numbers.Real):
+        raise TypeError(f"threshold is a number, not {threshold!r}")
 
 
 def _copied(rows: Any) -> np.ndarray:

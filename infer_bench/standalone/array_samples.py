@@ -17,7 +17,10 @@ def holds_arrays(file: str | os.PathLike[str]) -> bool:
 def read_samples(
     file: str | os.PathLike[str], specs: Sequence[Any], deployment: dict[str, Any]
 ) -> list[Arrays]:
-    loaded = np.load(file)
+    try:
+        loaded = np.load(file)
+    except (ValueError, EOFError):
+        raise ValueError("it is not a .npy or .npz file of plain arrays") from None
     arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     return samples_in(arrays, specs, deployment)
 

@@ -79,11 +79,12 @@ class Model(Answerer):
             return [self.encoder.sample(text) for text in self.texts(file).values()]
         if holds_arrays(file):
             return read_samples(file, self.inputs, self.deployment)
-        return [self.preprocess(file)]
+        return [self.raw_items.preprocess(self.raw_items.picture(file)).sample]
 
-    def preprocess(self, picture: Any, bgr: bool = False) -> Arrays:
-        """One sample from a picture."""
-        return self.raw_items.preprocess(self.raw_items.picture(picture, bgr)).sample
+    def preprocess(self, image: "Image") -> Arrays:
+        """One sample from an RGB PIL image as it is, such as `picture` gives."""
+        frame = np.asarray(image.convert("RGB"))
+        return self.raw_items.preprocess(self.raw_items.picture(frame)).sample
 
     def made_up_samples(self) -> Iterator[Arrays]:
         """The self-test's samples, made from raw pictures or texts if the model takes them."""

@@ -70,7 +70,7 @@ def decode_at_least(
         image: Image.Image = stored
         # `convert` would clip 16 bits instead of scaling them.
         if (bit_depth or stored.mode.startswith("I")) and (deep := deep_values(file)) is not None:
-            image = Image.fromarray((deep >> (bit_depth or 16) - 8).clip(0, 255).astype("uint8"))
+            image = _scaled_down(deep, bit_depth)
             if stored.format != "TIFF":  # which Pillow turns upright as it loads
                 image.getexif().update(stored.getexif())
         image = as_seen(image)
@@ -90,6 +90,17 @@ def _draft(jpeg: Image.Image, needed: Callable[[Size], Size]) -> Size:
         across = max(across, width // math.gcd(width, height, 8))
     jpeg.draft("RGB", (across, down))
     return size
+
+
+def in_8_bits(image: Image.Image, bit_depth: int | None) -> Image.Image:
+    """Scale a 16-bit grey image as its file would be. Pillow has no 16-bit colour."""
+    if not image.mode.startswith("I"):
+        return image
+    return _scaled_down(np.asarray(ImageOps.exif_transpose(image)), bit_depth)
+
+
+def _scaled_down(deep: np.ndarray, bit_depth: int | None) -> Image.Image:
+    return Image.fromarray((deep >> (bit_depth or 16) - 8).clip(0, 255).astype("uint8"))
 
 
 def check_size(size: Size) -> None:

@@ -72,16 +72,16 @@ class Preprocessor:
         if isinstance(picture, np.ndarray):
             return _frame(picture, bgr)
         needed = self.fast.needed_size if self.fast and not whole else None
+        bit_depth = self._deployment["bit_depth"]
         try:
             if isinstance(picture, Image.Image):
                 picture_input.check_size(picture.size)
-                image = picture_input.as_seen(picture)
+                image = picture_input.as_seen(picture_input.in_8_bits(picture, bit_depth))
                 return Decoded(image, image.size)
             if isinstance(picture, bytes | bytearray | memoryview):
                 picture = io.BytesIO(picture)
-            elif not isinstance(picture, str | os.PathLike):
+            elif not isinstance(picture, str | os.PathLike) and not hasattr(picture, "read"):
                 raise ValueError(f"a picture is {_FORMS}")
-            bit_depth = self._deployment["bit_depth"]
             return Decoded(*picture_input.decode_at_least(picture, bit_depth, needed))
         except Image.UnidentifiedImageError:
             raise ValueError("it is not a picture in a known format, such as JPEG or PNG") from None

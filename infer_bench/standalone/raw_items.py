@@ -58,7 +58,7 @@ class RawItems:
             return _checked_text(item)
         if isinstance(item, str | os.PathLike) and holds_arrays(item):
             return _the_one(read_samples(item, self._specs, self._deployment))
-        if isinstance(item, np.ndarray) and not self._takes_pictures:
+        if self._is_a_sample(item):
             return _the_one(samples_in({"": item}, self._specs, self._deployment))
         return self.picture(item, bgr)
 
@@ -76,6 +76,22 @@ class RawItems:
             forms = ".csv, .jsonl or --text" if self.encoder else "arrays, .npy or .npz"
             raise ValueError(f"this model takes no pictures. Give it {forms}")
         return self.pictures.decode(item, bgr, whole)
+
+    def is_one(self, items: Any) -> bool:
+        """Whether this is a single item, though one could iterate over it."""
+        is_frame = isinstance(items, np.ndarray) and items.ndim == 3 and items.shape[2] == 3
+        return isinstance(items, str | bytes | bytearray | os.PathLike | Mapping) or (
+            is_frame and self._takes_pictures
+        )
+
+    def _is_a_sample(self, item: Any) -> bool:
+        """A model that was measured on arrays takes them as it did then, with no preprocessing."""
+        if not self._takes_pictures:
+            return isinstance(item, np.ndarray | list)
+        if not (isinstance(item, np.ndarray) and self._deployment["measured_on_arrays"]):
+            return False
+        (spec, *_), is_raw = self._specs, item.dtype == np.uint8 and item.shape[2:] == (3,)
+        return list(item.shape) == spec.shape and (spec.dtype == "uint8" or not is_raw)
 
     def name(self, item: Any) -> str:
         """The words by which a person knows the item."""

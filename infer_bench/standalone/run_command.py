@@ -19,7 +19,7 @@ import json
 import os
 import sys
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +46,8 @@ def main() -> int:
         parser.error("give files or --text, or else --self-test")
     if arguments.out and arguments.out.exists():
         parser.error(f"{arguments.out} exists. Give a new file")
+    if arguments.out and not arguments.out.parent.is_dir():
+        parser.error(f"--out {arguments.out}: its folder does not exist")
     try:
         model = Model()
     except ImportError as error:
@@ -68,6 +70,8 @@ def main() -> int:
         return 1
     except (ValueError, OSError) as error:
         parser.exit(2, f"{error}\n")
+    except Exception as error:  # each runtime has its own
+        sys.exit(f"the engine has stopped working ({type(error).__name__}: {error})")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -151,10 +155,11 @@ def _answer_all(model: Model, arguments: argparse.Namespace) -> bool:
     readable = (item for _, item in ahead if not isinstance(item, Exception))
     outcomes = model.outcomes(readable, False, arguments.score_threshold, usual_prefetch())
     failed = total = 0
-    with _saving(arguments.out, model) as save:
+    with contextlib.ExitStack() as stack:
+        archive = None  # it is made for the first answer
         for total, (name, item) in enumerate(named, 1):
             outcome = (
-                ItemError(name, reason_of(item)) if isinstance(item, Exception) else next(outcomes)
+                ItemError(name, item.args[0]) if isinstance(item, Exception) else next(outcomes)
             )
             if isinstance(outcome, ItemError):
                 failed += 1
@@ -164,7 +169,9 @@ def _answer_all(model: Model, arguments: argparse.Namespace) -> bool:
             if answer.cut:
                 count, length = model.encoder.count(item), model.encoder.length
                 print(f"{name}: cut from {count} tokens to {length}", file=sys.stderr)
-            save(total - 1, outputs)
+            if arguments.out:
+                archive = archive or stack.enter_context(zipfile.ZipFile(arguments.out, "x"))
+                _save_outputs(archive, total - 1, outputs)
             if drawings:
                 _save(model.draw(item, answer), drawings[total - 1])
             _print_answer(name, answer, drawings[total - 1] if drawings else None, arguments.json)
@@ -182,31 +189,16 @@ def _print_answer(name: str, answer: Answer, drawing: Path | None, as_json: bool
 
 
 def _print_failure(name: str, reason: str, as_json: bool) -> None:
-    print(reason if reason.startswith(name) else f"{name}: {reason}", file=sys.stderr)
+    print(f"{name}: {reason}", file=sys.stderr)
     if as_json:
         print(json.dumps({"item": name, "error": reason}), flush=True)
 
 
-@contextlib.contextmanager
-def _saving(file: Path | None, model: Model) -> Iterator[Callable[[int, Arrays], None]]:
-    """Outputs go into the .npz as they come, so that many take no more memory than few."""
-    last: Arrays | None = None
-    batches = itertools.count()
-    with contextlib.ExitStack() as stack:
-        archive: zipfile.ZipFile | None = None
-
-        def save(number: int, outputs: Arrays) -> None:
-            nonlocal archive, last
-            if not file or outputs is last:  # the items of a batch share outputs that mix them
-                return
-            archive, last = archive or stack.enter_context(zipfile.ZipFile(file, "x")), outputs
-            if not model.deployment["per_item"] and model.deployment["batch"] > 1:
-                number = next(batches)
-            for name, array in outputs.items():
-                with archive.open(f"{number}/{name}.npy", "w", force_zip64=True) as stream:
-                    np.lib.format.write_array(stream, np.asarray(array))
-
-        yield save
+def _save_outputs(archive: zipfile.ZipFile, number: int, outputs: Arrays) -> None:
+    """They go into the .npz as they come, so that many take no more memory than few."""
+    for name, array in outputs.items():
+        with archive.open(f"{number}/{name}.npy", "w", force_zip64=True) as stream:
+            np.lib.format.write_array(stream, np.asarray(array))
 
 
 def _items(model: Model, files: Sequence[Path]) -> Iterator[Item]:
@@ -214,13 +206,13 @@ def _items(model: Model, files: Sequence[Path]) -> Iterator[Item]:
         try:
             yield from _items_in(model, file)
         except Exception as error:  # each reader has its own
-            yield str(file), error
+            yield str(file), ValueError(reason_of(error).removeprefix(f"{file}: "))
 
 
 def _items_in(model: Model, file: Path) -> list[Item]:
     if not os.path.exists(file):  # noqa: PTH110
         or_text = ", or give a text as --text" if model.encoder else ""
-        raise ValueError(f"{file} does not exist. Check the path{or_text}")
+        raise ValueError(f"it does not exist. Check the path{or_text}")
     if model.holds_texts(file):
         return [(f"{file}:{line}", text) for line, text in model.texts(file).items()]
     if not holds_arrays(file) and not model.encoder:

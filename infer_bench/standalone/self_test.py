@@ -87,7 +87,9 @@ def _against_the_makers(model: Model) -> Finding:
     large.save(file, "JPEG", quality=95, subsampling=0)
     name, frame = main_input(model.inputs).name, np.asarray(large)
     wanted = model.raw_items.pictures.made_up_sample(frame)[name]
-    found = min(_snr_db(wanted, model.preprocess(each)[name]) for each in (file.getvalue(), frame))
+    raw = model.raw_items
+    samples = (raw.preprocess(raw.decode(each)).sample for each in (file.getvalue(), frame))
+    found = min(_snr_db(wanted, sample[name]) for sample in samples)
     return found >= _FAST_DB, f"SNR {found:.0f} dB against the makers'; {_FAST_DB} is needed"
 
 

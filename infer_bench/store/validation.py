@@ -21,7 +21,7 @@ from infer_bench.core.records import (
 )
 
 _PIPELINE_STAGES = ("read", "decode", "preprocess", "copy", "engine")
-_DATA_KINDS = ("images", "mnist", "texts", "arrays")
+_DATA_KINDS = ("images", "decoded", "mnist", "texts", "arrays")
 
 
 def check_header(header: Header) -> None:

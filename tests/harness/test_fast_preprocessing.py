@@ -2,10 +2,12 @@
 
 import json
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import infer_bench
-from tests import colours
+from tests import colours, graphs
 from tests.commands.deploy.test_deploy import script
 from tests.conftest import Cli, records_of
 
@@ -24,13 +26,13 @@ def swept(factory, striped):
 
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
-    return swept(tmp_path_factory, striped=False)
+    return swept(tmp_path_factory, striped=0)
 
 
 @pytest.fixture(scope="module")
 def striped(tmp_path_factory):
     """Fast preprocessing reads every other row of a large picture, and so misses its colour."""
-    return swept(tmp_path_factory, striped=True)
+    return swept(tmp_path_factory, striped=12)
 
 
 def deployment(folder):
@@ -45,7 +47,7 @@ def share_right(folder, photos):
 def test_it_ships_where_it_keeps_the_budget(plain):
     assert (plain.chosen["preprocessing"], plain.chosen["fast_top1"]) == ("fast", 1)
     assert deployment(plain.folder / "out")["fast_preprocessing"]
-    assert "Fast preprocessing ships with it, within the budget" in plain.said
+    assert "It ships with fast preprocessing, with which its top-1 is 100.0%" in plain.said
     assert share_right(plain.folder / "out", plain.folder / "photos") == 1
 
 
@@ -63,19 +65,44 @@ def test_cells_with_equal_outputs_are_scored_once(plain):
 
 def test_the_makers_ships_where_it_misses_the_budget(striped):
     row = striped.chosen
-    assert (row["preprocessing"], row["top1"], row["fast_top1"]) == ("makers", 1, 0)
+    assert (row["preprocessing"], row["top1"], row["fast_top1"] < 0.95) == ("makers", 1, True)
     assert (row["status"], row["fit_to_ship"], row["snr_db"] > 90) == ("ok", True, True)
-    assert "The fast kind is ruled out: in the class" in striped.said
+    assert "The fast kind is ruled out: top-1 changes by" in striped.said
     assert "opencv" not in (striped.folder / "out/requirements.txt").read_text()
     assert share_right(striped.folder / "out", striped.folder / "photos") == 1
     assert {record["fast"] for record in records_of(striped.run, "pipeline")} == {False}
 
 
 def test_a_limit_that_accepts_the_loss_ships_it_and_the_score_was_that_code_s(striped, tmp_path):
-    flags = ("--max-top1-drop", "100pt", "--deploy", tmp_path, "--format", "json")
+    flags = ("--max-top1-drop", "30pt", "--deploy", tmp_path, "--format", "json")
     rows = json.loads(striped("report", striped.run, *flags).out)["cells"]
     assert {(row["preprocessing"], row["answer_ms"]) for row in rows} == {("fast", None)}
-    assert share_right(tmp_path, striped.folder / "photos") == 0
+    assert share_right(tmp_path, striped.folder / "photos") == 0.9
+
+
+def test_no_limit_lets_it_ruin_an_output_that_nothing_scores(cli):
+    text = """
+    two (float[N,3,16,16] image) => (float[N,3] logits, float[N,3,4,4] grain) {
+        a = GlobalAveragePool (image)
+        b = Flatten (a)
+        logits = Gemm (b, w)
+        c = MaxPool <kernel_shape = [4,4], strides = [4,4]> (image)
+        grain = Sub (c, a)
+    }"""
+    graphs.save(cli.folder / "colours.onnx", text, w=np.eye(3, dtype="f4"))
+    colours.write(cli.folder / "photos")
+    flags = (*colours.FLAGS, "--engine", "ort", *CELLS[2:], "--data", "photos")
+    (row,) = cli.sweep(*flags, "--max-top1-drop", "50pt")
+    assert (row["fast_top1"], row["preprocessing"]) == (1, "makers")
+    assert "ruled out: output 'grain' has an SNR" in " ".join(cli.last.out.split())
+
+
+def test_pictures_from_python_are_timed_as_they_were_given(in_folder):
+    colours.model(in_folder)
+    data = [(Image.fromarray(colours.picture(n % 3, n)), n % 3) for n in range(30)]
+    flags = {"engine": "ort", "precision": "fp32", "batch": 1, "blocks": 1, "out": "run"}
+    infer_bench.sweep("colours.onnx", data=data, **flags)
+    assert [each["data_kind"] for each in records_of(in_folder / "run", "pipeline")] == ["decoded"]
 
 
 def test_a_resumed_run_measures_nothing_twice(plain):

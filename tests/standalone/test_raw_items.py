@@ -22,7 +22,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests import colours, scenes
+from tests import colours, graphs, scenes
 from tests.commands.deploy.test_deploy import QUICK_TEST, script
 from tests.conftest import HUNG_S, ROOT, Cli, wait_until
 
@@ -79,7 +79,7 @@ def test_every_form_of_a_picture_gets_the_same_answer(model, tmp_path):
     file = tmp_path / "red.png"
     file.write_bytes(content := encoded(RED))
     wide = np.hstack([RED, BLUE])
-    forms = [file, str(file), content, bytearray(content), Image.open(file), RED, wide[:, :128]]
+    forms = [file, str(file), content, io.BytesIO(content), Image.open(file), RED, wide[:, :128]]
     answers = [*map(model.answer, forms), model.answer(RED[..., ::-1], bgr=True)]
     answers.append(model.answer(file, bgr=True))  # a file says its own order
     assert len({answer.text for answer in answers}) == 1
@@ -125,6 +125,61 @@ def test_slips_in_the_call_are_told_from_bad_items(model):
         model.answer(RED, 0.5)
     with pytest.raises(TypeError, match="call answer"):
         model.answers("red.png")
+    with pytest.raises(TypeError, match="call answer"):
+        model.answers(RED)
+    with pytest.raises(TypeError, match="threshold is a number"):
+        model.answer(RED, threshold="0.5")
+
+
+def test_a_16_bit_image_is_scaled_as_its_file_is(model):
+    content = encoded(np.full((20, 20), 20000, "u2"))
+    assert model.answer(Image.open(io.BytesIO(content))) == model.answer(content)
+    assert model.answer(content).classes[0].score == pytest.approx(20000 / 2**16, abs=0.002)
+
+
+def test_a_dead_engine_is_not_blamed_on_the_item(model):
+    def dead(feeds):
+        raise RuntimeError("out of memory")
+
+    model.answer(RED)
+    model.call = dead
+    with pytest.raises(RuntimeError, match="out of memory"):
+        list(model.answers([GREEN], return_errors=True))
+
+
+@pytest.mark.parametrize("prefetch", [0, 2])
+def test_a_stream_that_breaks_gets_its_answers_first(model, prefetch):
+    def camera():
+        yield from (RED, GREEN, BLUE)
+        raise OSError("unplugged")
+
+    answers = model.answers(camera(), prefetch=prefetch)
+    assert best(itertools.islice(answers, 3)) == [0, 1, 2]
+    with pytest.raises(OSError, match="unplugged"):
+        next(answers)
+
+
+def test_one_unloaded_image_may_stand_twice_in_a_list(model):
+    content = encoded(np.tile(GREEN, (10, 10, 1)), "JPEG")
+    images = [each for _ in range(5) for each in [Image.open(io.BytesIO(content))] * 2]
+    assert best(model.answers(images, prefetch=2)) == [1] * 10
+
+
+def test_outputs_that_mix_a_batch_are_each_item_s_own_and_arrays_are_fed_as_swept(cli):
+    text = """
+    mix (uint8[N,16,16,3] image) => (float[3] y) {
+        a = Cast <to = 1> (image)
+        y = ReduceMean <axes = [0,1,2], keepdims = 0> (a)
+    }"""
+    graphs.save(cli.folder / "mix.onnx", text)
+    np.save(cli.folder / "x.npy", arrays := np.stack([RED, GREEN, BLUE])[:, :16, :16])
+    flags = ("--model", "mix.onnx", "--data", "x.npy", "--engine", "ort", "--fp32", "--batch", 2)
+    cli.sweep(*flags, "--deploy", "mix")
+    code = (
+        "import numpy; model = runpy.run_path('run.py')['Model']();"
+        "print([each.outputs['y'].tolist() for each in model.answers(numpy.load('../x.npy'))])"
+    )
+    assert json.loads(script(cli.folder / "mix", code=code)) == pytest.approx(arrays.mean((1, 2)))
 
 
 def test_many_items_run_in_whole_batches_and_keep_their_order(model):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from infer_bench.api.objects.values import Label, UnusableData, is_multi_hot, is_picture, size_of
+from infer_bench.data.raw_data import DECODED_MARK
 
 LABELS_FILE = "labels.csv"
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
@@ -100,6 +101,7 @@ class Pictures(Writer):
         else:
             picture = inputs if inputs.mode in _PNG_MODES else inputs.convert("RGB")
             picture.save(file, compress_level=1)
+            (file.parent / DECODED_MARK).touch()
         self._names.append(file.name)
         self.size += file.stat().st_size
 

@@ -8,6 +8,7 @@ from infer_bench.config import flags
 from infer_bench.core.cell import Cell
 from infer_bench.core.errors import one_line
 from infer_bench.core.precision import Precision
+from infer_bench.core.row import Row
 from infer_bench.store.run import Run
 
 _SOFTWARE = ("system", "python")
@@ -67,6 +68,13 @@ def of_cells(base: Run, old: Cell, new: Run, cell: Cell) -> Iterator[Difference]
         if old.engine != cell.engine:  # two runtimes' own settings would be a long, idle list
             sides = [{k: s[k] for k in s if all(k in each for each in sides)} for s in sides]
         yield from _differing(kind, f"{about} ", *sides)
+
+
+def of_rows(base: Row, new: Row) -> Iterator[Difference]:
+    """The figures that are compared are on the makers' pixels, whichever preprocessing ships."""
+    if base.fast and new.fast:
+        sides = ({"preprocessing that ships": row.preprocessing} for row in (base, new))
+        yield from _differing("setting", f"{new.rival_name} ", *sides)
 
 
 def has_other_data(base: Run, old: Cell, new: Run, cell: Cell) -> bool:

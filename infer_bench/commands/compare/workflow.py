@@ -186,6 +186,7 @@ def _compare(
     changes += [Change(None, new.rows[cell]) for cell in unmatched.values()]
     found = [*differences.of_runs(base.run, new.run)]
     found += [d for old, cell in pairs for d in differences.of_cells(base.run, old, new.run, cell)]
+    found += [d for old, cell in pairs for d in differences.of_rows(base.rows[old], new.rows[cell])]
     listed = sorted(dict.fromkeys(found), key=lambda difference: difference.kind)
     other_data = any(
         old not in accuracies and differences.has_other_data(base.run, old, new.run, cell)

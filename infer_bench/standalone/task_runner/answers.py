@@ -39,7 +39,8 @@ class Answer:
     text: str
     classes: tuple[Class, ...] = ()  # the best first
     boxes: tuple[Box, ...] = ()  # the best first
-    mask: np.ndarray | None = None  # each pixel's class, or -1 where the model did not see it
+    # Each pixel's class, or -1 where the model did not see it.
+    mask: np.ndarray | None = field(default=None, compare=False)
     cut: bool = False  # the text was longer than the model takes, and part of it was left out
     score: float | None = None  # of a model that gives a single number
     vector: np.ndarray | None = field(default=None, compare=False)  # an embedding
