@@ -8,6 +8,7 @@ import argparse
 import itertools
 import math
 import os
+import random
 import runpy
 import shutil
 import statistics
@@ -29,10 +30,17 @@ from infer_bench.analysis.result import Result
 from infer_bench.commands.deploy.workflow import deploy
 from infer_bench.core import figures
 from infer_bench.core.row import Row
+from infer_bench.data.inputs import Inputs
+from infer_bench.data.raw_data import RawData
+from infer_bench.engines import registry
+from infer_bench.harness.measured import Measured
+from infer_bench.measure.bench import Loadable
+from infer_bench.measure.input_pipeline import Answering, RawBench
+from infer_bench.workers.worker import Worker
 
 CELLS = "--engine openvino --precision fp32,int8 --batch 1 --threads 1"
 YOLOX = "--head yolox --resize letterbox-corner --channels bgr --scale 255"
-FULL_HD, PICTURES, BLOCKS, MANY = (1920, 1080), 24, 20, 5000
+FULL_HD, PICTURES, BLOCKS, LOOP_BLOCKS, MANY = (1920, 1080), 24, 20, 8, 5000
 
 
 def pictures_in(folder: Path) -> list[Path]:
@@ -94,9 +102,29 @@ def against_the_script(model: Any, kind: type, files: Sequence[Path]) -> None:
     print("  1080p frame (target 1.0):", race(lambda f: model.answer(f, bgr=True), script, frames))
 
 
-def against_a_loop(model: Any, row: Row, files: Sequence[Path]) -> None:
-    loop_ms = statistics.median(time_ms(model.answer, file) for file in files)
-    print(f"  answer_ms ÷ a plain loop (target 0.95 to 1.05): {row.answer.value / loop_ms:.3f}")
+def against_a_loop(model: Any, measured: Measured) -> None:
+    """The sweep's own figure, then its worker in turns with the loop, so that drift cancels."""
+    inputs = Inputs(measured.evaluation.folder, measured.model.manifest.inputs)
+    folder = Path(measured.model.evaluation.folder)
+    files = [folder / name for name in inputs.names()]
+    later_ms = statistics.median(time_ms(model.answer, file) for file in files)
+    engine, logs = registry()[measured.engine.name], []
+    cell = Loadable(engine, measured.job(), measured.artifact.folder, inputs.folder)
+    answering = Answering(model.deployment, tuple(model.labels), None, RawData("images", folder))
+    endless = itertools.cycle(random.Random(0).sample(files, len(files)))
+    for block in range(LOOP_BLOCKS):
+        with Worker.spawn(None, measured.cell.threads) as worker:
+            bench, theirs, ours = worker.create(RawBench, cell, answering), [], []
+            bench.call(RawBench.load)
+            for _ in range(6):
+                turn = bench.call(RawBench.answer_turn, 0.1, block / LOOP_BLOCKS)
+                ours += [ns / 1e6 for ns in turn.samples_ns]
+                theirs += [time_ms(model.answer, next(endless)) for _ in turn.samples_ns]
+        logs.append(math.log(statistics.median(ours) / statistics.median(theirs)))
+    print(
+        f"  answer_ms ÷ a plain loop (target 0.95 to 1.05): {figures.ratio(across_blocks(logs), '')}"
+        f" in turns; {measured.row.answer.value / later_ms:.2f} from the sweep, against a later loop"
+    )
 
 
 def many_files(folder: Path, model: Any, files: Sequence[Path]) -> None:
@@ -151,7 +179,7 @@ def main() -> None:
             result = sweep(workdir, f"{name}-{number}", flags).result
             print(f"{name} {title}:")
             model, row = deployed(result, workdir, workdir / f"{name}-shipped-{number}")
-            against_a_loop(model, row, pictures_in(folder))
+            against_a_loop(model, Measured(result.run, row, workdir))
             print("  fast preprocessing, in points (target over -0.3):", *map(cost, result.rows))
         files = full_hd(data / name, workdir / f"{name}-1080p")
         print(f"{row.model}, {row.rival_name}, whose call takes {row.p50_ms:.2f} ms:")

@@ -246,12 +246,13 @@ class Witnessed:
         return self.cli.sweep(*self.flags, blocks=blocks, env=ON_A_FAKE_CLOCK)
 
     def seen(self):
-        """By process, from the first to end. Each is given once."""
+        """By process, from the first to end, without those that time answers. It forgets them."""
         files = sorted(self.cli.folder.glob("seen-*"), key=lambda file: file.stat().st_mtime_ns)
         found = [[int(value) for value in file.read_text().split()] for file in files]
         for file in files:
             file.unlink()
-        return found
+        answered = sum(len(each["answers_ns"]) for each in records_of(self.cli.run, "pipeline"))
+        return found[: len(found) - answered]
 
 
 @pytest.fixture(scope="module")
@@ -295,8 +296,8 @@ def test_a_run_that_timed_its_first_item_alone_is_resumed_so_and_says_it(witness
 def resume_without_its_last_block(cli, flags, change):
     file = cli.run / "records.jsonl"
     lines = file.read_text().splitlines(keepends=True)
-    assert json.loads(lines[-1])["type"] == "block"
-    file.write_text(change("".join(lines[:-1])))
+    last = max(n for n, line in enumerate(lines) if json.loads(line)["type"] == "block")
+    file.write_text(change("".join(lines[:last])))
     resumed = cli("sweep", *flags, "--out", cli.run, "--resume", env=ON_A_FAKE_CLOCK)
     assert resumed.status == 0, resumed.err
     return resumed

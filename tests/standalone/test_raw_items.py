@@ -169,9 +169,10 @@ def test_outputs_that_mix_a_batch_are_each_item_s_own_and_arrays_are_fed_as_swep
     text = """
     mix (uint8[N,16,16,3] image) => (float[3] y) {
         a = Cast <to = 1> (image)
-        y = ReduceMean <axes = [0,1,2], keepdims = 0> (a)
+        b = MatMul (a, w)
+        y = ReduceMean <axes = [0,1,2], keepdims = 0> (b)
     }"""
-    graphs.save(cli.folder / "mix.onnx", text)
+    graphs.save(cli.folder / "mix.onnx", text, w=np.eye(3, dtype="f4"))
     np.save(cli.folder / "x.npy", arrays := np.stack([RED, GREEN, BLUE])[:, :16, :16])
     flags = ("--model", "mix.onnx", "--data", "x.npy", "--engine", "ort", "--fp32", "--batch", 2)
     cli.sweep(*flags, "--deploy", "mix")
@@ -179,7 +180,8 @@ def test_outputs_that_mix_a_batch_are_each_item_s_own_and_arrays_are_fed_as_swep
         "import numpy; model = runpy.run_path('run.py')['Model']();"
         "print([each.outputs['y'].tolist() for each in model.answers(numpy.load('../x.npy'))])"
     )
-    assert json.loads(script(cli.folder / "mix", code=code)) == pytest.approx(arrays.mean((1, 2)))
+    got = np.array(json.loads(script(cli.folder / "mix", code=code)))
+    assert got == pytest.approx(arrays.mean((1, 2)))
 
 
 def test_many_items_run_in_whole_batches_and_keep_their_order(model):

@@ -28,7 +28,7 @@ def section(scope: Scope) -> Section:
     if any(row.prefetched_pace for row, _ in cells):
         lead += " Prefetching workers make the next batches while the engine runs."
     parts: list[Part] = [*map(_chart, groups), table, *notes] if cells else []
-    return Section("From raw items", parts, lead)
+    return Section("Fed from files", parts, lead)
 
 
 def terminal_tables(rows: Sequence[Row]) -> Iterator[Section]:
