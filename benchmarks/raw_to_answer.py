@@ -121,10 +121,9 @@ def against_a_loop(model: Any, measured: Measured) -> None:
                 ours += [ns / 1e6 for ns in turn.samples_ns]
                 theirs += [time_ms(model.answer, next(endless)) for _ in turn.samples_ns]
         logs.append(math.log(statistics.median(ours) / statistics.median(theirs)))
-    print(
-        f"  answer_ms ÷ a plain loop (target 0.95 to 1.05): {figures.ratio(across_blocks(logs), '')}"
-        f" in turns; {measured.row.answer.value / later_ms:.2f} from the sweep, against a later loop"
-    )
+    in_turns = figures.ratio(across_blocks(logs), "")
+    print(f"  answer_ms ÷ a plain loop (target 0.95 to 1.05): {in_turns} in turns")
+    print(f"  the sweep's own ÷ a later loop: {measured.row.answer.value / later_ms:.2f}")
 
 
 def many_files(folder: Path, model: Any, files: Sequence[Path]) -> None:
@@ -181,11 +180,12 @@ def main() -> None:
             model, row = deployed(result, workdir, workdir / f"{name}-shipped-{number}")
             against_a_loop(model, Measured(result.run, row, workdir))
             print("  fast preprocessing, in points (target over -0.3):", *map(cost, result.rows))
-        files = full_hd(data / name, workdir / f"{name}-1080p")
-        print(f"{row.model}, {row.rival_name}, whose call takes {row.p50_ms:.2f} ms:")
-        against_the_script(model, kind, files)
-        if kind is Classifier:
-            many_files(workdir / f"{name}-shipped-{number}", model, files)
+            if number == 0:
+                files = full_hd(data / name, workdir / f"{name}-1080p")
+                print(f"  {row.rival_name}, whose call takes {row.p50_ms:.2f} ms:")
+                against_the_script(model, kind, files)
+            if number == 0 and kind is Classifier:
+                many_files(workdir / f"{name}-shipped-{number}", model, files)
 
 
 if __name__ == "__main__":

@@ -9,14 +9,14 @@ NAMES = ("0-red", "1-green", "2-blue")
 FLAGS = ("--model", "colours.onnx", "--resize", "stretch", "--scale", 1, "--mean", 0, "--std", 1)
 
 
-def model(folder):
+def model(folder, scale=1):
     text = """
     colours (float[N,3,16,16] image) => (float[N,3] logits) {
         a = GlobalAveragePool (image)
         b = Flatten (a)
         logits = Gemm (b, w)
     }"""
-    graphs.save(folder / "colours.onnx", text, w=np.eye(3, dtype="f4"))
+    graphs.save(folder / "colours.onnx", text, w=scale * np.eye(3, dtype="f4"))
 
 
 def picture(label, seed=0, striped=False):

@@ -4,8 +4,9 @@ A failure here costs a cell these figures alone.
 """
 
 import contextlib
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,6 +37,7 @@ from infer_bench.measure.input_pipeline import Answering
 from infer_bench.standalone.picture_samples import FAST_INTERPOLATIONS
 
 _MOST_THREADS = 16  # for prefetching
+_SPARE_S, _WORKER_START_S = 5.0, 1.0  # for scoring cells that nothing has asked for
 
 
 class InputPipeline(contextlib.ExitStack):
@@ -50,6 +52,7 @@ class InputPipeline(contextlib.ExitStack):
         self._data: dict[str, RawData] = {}
         self._scored = {key for each in self._run.all(FastScore) for key in each.cell_ids}
         self._known_rows: list[Row] | None = None  # they take seconds to derive in a large run
+        self._spare_s = _SPARE_S
         self._timed = {record.cell_id for record in self._run.all(Pipeline)}
 
     def to_time(self) -> list[BuiltCell]:
@@ -71,7 +74,7 @@ class InputPipeline(contextlib.ExitStack):
         with self._runner() as runner:
             while due := self._due():
                 if not any(row.serves_raw_items for row in due):
-                    self._score(runner, [*due, *self._fastest()])
+                    self._score(runner, itertools.chain(due, self._may_ship_later()))
                 scored = [row for row in self._due() if row.cell in {each.cell for each in due}]
                 for rivals in grouped(scored, lambda row: row.cell.group):
                     self._time(runner, rivals)
@@ -104,14 +107,19 @@ class InputPipeline(contextlib.ExitStack):
             rows = [row for row in rows if row.cell in named]
         return [row for row in rows if row.cell_id not in self._timed]
 
-    def _fastest(self) -> Iterator[Row]:
-        """The cells that `report --deploy` may well ship, with looser limits or for throughput."""
-        sound = (row for row in self._rows() if row.is_ok and row.samples)
+    def _may_ship_later(self) -> Iterator[Row]:
+        """The cells that `report --deploy` may well be asked for: by other limits, or by --cell."""
+        sound = [row for row in self._rows() if row.is_ok and row.samples]
         for rows in grouped(sound, lambda row: row.cell.model_key):
             yield min(rows, key=lambda row: choice.cost(row, "latency"))
             yield min(rows, key=lambda row: (bool(row.violations), choice.cost(row, "throughput")))
+        for row in sorted(sound, key=_scoring_s):
+            if not row.violations and row.cell_id not in self._scored:
+                self._spare_s -= _scoring_s(row)
+                if self._spare_s >= 0:
+                    yield row
 
-    def _score(self, runner: BlockRunner, wanted: Sequence[Row]) -> None:
+    def _score(self, runner: BlockRunner, wanted: Iterable[Row]) -> None:
         """Of cells with equal outputs, the quickest stands for them all."""
         rows = sorted(self._rows(), key=lambda r: (r.p50_ms or known(r.first_call_ms)) / r.batch)
         for row in wanted:
@@ -232,6 +240,10 @@ class InputPipeline(contextlib.ExitStack):
     def _note_failure(self, cell: Cell, error: InferBenchError) -> None:
         text = f"{cell} could not be timed from raw items: {error}"
         self._stages.note(text, model=cell.model, of_cell=True)
+
+
+def _scoring_s(row: Row) -> float:
+    return _WORKER_START_S + (row.evaluated or 0) * known(row.p50_ms) / row.batch / 1e3
 
 
 def _named_by(verdict: choice.Choice) -> Iterator[Row]:

@@ -43,15 +43,15 @@ def preprocessing(row: Row) -> str | None:
         cost = (
             accuracy(known(row.fast)).replace("Its ", "its ", 1) or "its answers keep the budget."
         )
-        return f"It ships with fast preprocessing, with which {cost}"
+        return f"With the fast preprocessing that ships, {cost}"
     if row.preprocessing != MAKERS:
         return None
     if row.fast:
         why = findings.reasons(row.fast, row.fast.violations) or "it was timed that way"
         return f"It ships with the makers' preprocessing. The fast kind is ruled out: {why}."
     return (
-        "It ships with the makers' preprocessing. The fast kind was not scored on this cell: see "
-        "docs/deploy.md."
+        "It ships with the makers' preprocessing, since the fast kind was not scored on it. "
+        "docs/deploy.md says how to have it scored."
     )
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 import infer_bench
 from tests import colours, graphs
 from tests.commands.deploy.test_deploy import script
-from tests.conftest import Cli, records_of
+from tests.conftest import ON_A_FAKE_CLOCK, Cli, records_of
 
 CELLS = ("--engine", "ort,openvino", "--fp32", "--batch", 1, "--threads", 1)
 
@@ -47,7 +47,7 @@ def share_right(folder, photos):
 def test_it_ships_where_it_keeps_the_budget(plain):
     assert (plain.chosen["preprocessing"], plain.chosen["fast_top1"]) == ("fast", 1)
     assert deployment(plain.folder / "out")["fast_preprocessing"]
-    assert "It ships with fast preprocessing, with which its top-1 is 100.0%" in plain.said
+    assert "With the fast preprocessing that ships, its top-1 is 100.0%" in plain.said
     assert share_right(plain.folder / "out", plain.folder / "photos") == 1
 
 
@@ -103,6 +103,17 @@ def test_pictures_from_python_are_timed_as_they_were_given(in_folder):
     flags = {"engine": "ort", "precision": "fp32", "batch": 1, "blocks": 1, "out": "run"}
     infer_bench.sweep("colours.onnx", data=data, **flags)
     assert [each["data_kind"] for each in records_of(in_folder / "run", "pipeline")] == ["decoded"]
+
+
+def test_a_cell_that_the_verdict_does_not_name_is_scored_where_that_is_cheap(plain):
+    cli = Cli(plain.folder)
+    cli._runs = 20
+    (plain.folder / "other").mkdir()
+    colours.model(plain.folder / "other", scale=2)
+    flags = (*colours.FLAGS, "--engine", "ort", *CELLS[2:], "--data", "photos")
+    rows = cli.sweep(*flags, "--variant", "a=other/colours.onnx", env=ON_A_FAKE_CLOCK)
+    assert [row["preprocessing"] for row in rows] == ["fast", "fast"]
+    assert [row["answer_ms"] is None for row in rows] == [False, True]
 
 
 def test_a_resumed_run_measures_nothing_twice(plain):
