@@ -84,7 +84,7 @@ class Answerer:
         """The answers in the order of the items, which are read lazily and run in batches.
 
         `prefetch` threads prepare the next items while the engine runs. By default a list gets
-        some, and a stream gets none, so that no answer waits for an item of a later batch.
+        some. A stream gets none, since reading it ahead would hold back a live one's answers.
         With `return_errors`, an item that fails gives its `ItemError`, and the others go on.
         """
         _check_arguments(bgr, threshold)
