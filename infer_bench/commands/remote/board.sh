@@ -23,7 +23,7 @@ TEXT
 here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 root=${INFER_BENCH_SYSROOT:-}
 venv=${XDG_CACHE_HOME:-$HOME/.cache}/infer-bench/venv
-verb=sweep python='' sweeper='' power_mode='' max_clocks=''
+verb=sweep python='' swept='' power_mode='' max_clocks=''
 is_jetson='' has_old_python='' l4t=0 # Jetson Linux's major release, or 0 if unknown
 flags=()
 
@@ -200,7 +200,8 @@ hold_power_settings() {
 finish() {
     local status=$?
     trap '' INT TERM HUP QUIT
-    [[ -z $sweeper ]] || kill -TERM "$sweeper" 2>/dev/null || true
+    # By $!, since a signal may come after the sweep starts and before a variable could note that.
+    [[ -n $swept || $! == "$holder" ]] || kill -TERM $! 2>/dev/null || true
     exec 8>&-
     # The holder outlives the sweep. Waiting for the sweep itself can hang, since bash loses
     # track of a child that dies of the same signal as interrupts its `wait`.
@@ -232,8 +233,7 @@ sys.exit(main())' "${here%/*/*/*}/" "$verb" "--bundle=$bundle" "${flags[@]}")
 
 hold_power_settings
 "${sweep[@]}" & # in the background, since bash puts off traps while it waits for a command
-sweeper=$!
 status=0
-wait "$sweeper" || status=$?
-sweeper=''
+wait $! || status=$?
+swept=yes
 exit "$status"
