@@ -5,10 +5,10 @@ import statistics
 
 from infer_bench.analysis.constraints import accuracy_violations
 from infer_bench.analysis.intervals import across_blocks
-from infer_bench.config.objective import Goal
+from infer_bench.config.objective import Goal, parse_goal
 from infer_bench.core.cell import Cell
 from infer_bench.core.findings import Unfit, Violation
-from infer_bench.core.records import ModelRecord, Pipeline
+from infer_bench.core.records import Pipeline
 from infer_bench.core.row import FAST, MAKERS, Row, known
 from infer_bench.store.run import Run
 
@@ -27,20 +27,20 @@ def can_judge_pixels(row: Row) -> bool:
     return not (row.untrained or row.reference_doubt or row.is_random or row.training_mode)
 
 
-def add_preprocessing(
-    row: Row, model: ModelRecord, fast: Row | None, goal: Goal, own_goal: Goal
-) -> None:
-    """`fast` is the cell as it scores with fast preprocessing. `own_goal` is that of its sweep."""
-    if model.evaluation.preprocessed_by == "flags":
+def add_preprocessing(row: Row, run: Run, fast: Row | None, goal: Goal) -> None:
+    """`fast` is the cell as it scores with fast preprocessing."""
+    preprocessed_by = run.models[row.cell.model_key].evaluation.preprocessed_by
+    if preprocessed_by == "flags":
         row.preprocessing = MAKERS
-    elif model.evaluation.preprocessed_by == "function":
+    elif preprocessed_by == "function":
         row.preprocessing = "function"
     if not fast:
         return
     row.fast, fast.changes_pixels = fast, True
-    fast.violations = _violations(fast, goal)
-    # Times under traffic hold only for the preprocessing that they were taken with.
-    if not _violations(fast, own_goal if row.serves_raw_items else goal):
+    fast.violations = against_it = _violations(fast, goal)
+    if row.serves_raw_items:  # its times hold only for the preprocessing that its sweep chose
+        against_it = _violations(fast, parse_goal(run.header.request))
+    if not against_it:
         row.preprocessing = FAST
     row.fast_top1, row.fast_metric = fast.top1, fast.metric
     row.fast_top1_delta_lo, row.fast_top1_delta_hi = fast.top1_delta_lo, fast.top1_delta_hi

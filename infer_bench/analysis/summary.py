@@ -89,7 +89,7 @@ def _add_raw_items(row: Row, run: Run, model: ModelRecord, goal: Goal) -> None:
         fast = checked_row(row.cell, model, check)
         fast.reason = why_wrong_on_other_pixels(row.cell, model, check)
         fast.status = Status.WRONG if fast.reason else Status.OK
-    input_pipeline.add_preprocessing(row, model, fast, goal, goal_of(run) if fast else goal)
+    input_pipeline.add_preprocessing(row, run, fast, goal)
     ships = row.cell_id, row.preprocessing == FAST
     if timed := [each for each in run.all(Pipeline) if (each.cell_id, each.fast) == ships]:
         input_pipeline.add_times(row, timed[-1])

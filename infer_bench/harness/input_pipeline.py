@@ -75,7 +75,8 @@ class InputPipeline(contextlib.ExitStack):
             while due := self._due():
                 if not any(row.serves_raw_items for row in due):
                     self._score(runner, itertools.chain(due, self._may_ship_later()))
-                scored = [row for row in self._due() if row.cell in {each.cell for each in due}]
+                cells = {row.cell for row in due}
+                scored = [row for row in self._due() if row.cell in cells]
                 for rivals in grouped(scored, lambda row: row.cell.group):
                     self._time(runner, rivals)
 
@@ -150,9 +151,10 @@ class InputPipeline(contextlib.ExitStack):
         data, how = model.evaluation, model.manifest.preprocess
         if data.preprocessed_by != "flags" or not data.folder or not status.is_correct:
             return False
+        if known(how).interpolation not in FAST_INTERPOLATIONS or not can_judge_pixels(row):
+            return False
         inputs = self._inputs(row.cell)  # pictures that are never resized would test nothing
-        resized = any(inputs.size(n) != inputs.placement(n)[2:] for n in range(inputs.count))
-        return resized and known(how).interpolation in FAST_INTERPOLATIONS and can_judge_pixels(row)
+        return any(inputs.size(n) != inputs.placement(n)[2:] for n in range(inputs.count))
 
     def _fast_check(self, runner: BlockRunner, row: Row) -> Check:
         stages, fed, own = self._stages, self._fed(row, fast=True), self._run.checks[row.cell_id]

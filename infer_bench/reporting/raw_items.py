@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from infer_bench.analysis.input_pipeline import input_stages_ms, stages_ms
 from infer_bench.config.objective import Goal
 from infer_bench.core import figures
+from infer_bench.core.figures import Estimate
 from infer_bench.core.row import FAST, MAKERS, Row, known
 from infer_bench.reporting import findings
 from infer_bench.reporting.phrases import accuracy
@@ -82,15 +83,10 @@ def _answer(row: Row, others: Sequence[Row]) -> str:
         text += " when it is called without a pause"
     elif row.shows_scaling:
         text += f", where the call alone takes {figures.alone(row.p50)} ms"
-    for other in others:
-        if (
-            other.is_baseline
-            and other.cell.group == row.cell.group
-            and other.answer_ms
-            and other is not row
-        ):
-            kind = "" if other.preprocessing == row.preprocessing else _with_its_own(other)
-            text += f". On {other.rival_name}{kind} it takes {figures.amount(other.answer, ' ms')}"
+    rivals = (each for each in others if each.cell.group == row.cell.group and each is not row)
+    if base := next((each for each in rivals if each.is_baseline and each.answer_ms), None):
+        kind = "" if base.preprocessing == row.preprocessing else _with_its_own(base)
+        text += f". On {base.rival_name}{kind} it takes {figures.amount(base.answer, ' ms')}"
     return f"{text}."
 
 
@@ -101,13 +97,10 @@ def _with_its_own(row: Row) -> str:
 
 def _traffic_had_tensors(row: Row) -> str:
     calls = known(row.fed_throughput) / row.batch
-    offered = row.rate or row.max_rate or 0
-    short = not row.concurrency and calls < offered
-    most = f" From raw items it manages only {figures.alone(figures.Estimate(calls))} a second."
-    return (
-        f"The {'frames' if row.rate else 'requests'} were preprocessed beforehand.{most * short} "
-        "To serve your raw items, add --pipeline."
-    )
+    text = f"The {'frames' if row.rate else 'requests'} were preprocessed beforehand."
+    if not row.concurrency and calls < (row.rate or row.max_rate or 0):
+        text += f" From raw items it manages only {figures.alone(Estimate(calls))} a second."
+    return f"{text} To serve your raw items, add --pipeline."
 
 
 def _capitalised(text: str) -> str:

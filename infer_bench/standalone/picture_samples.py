@@ -65,12 +65,12 @@ class Preprocessor:
 
     def decode(self, picture: Any, bgr: bool = False, whole: bool = False) -> Decoded:
         """Unless it is wanted `whole`, fast preprocessing reads a large JPEG at a reduced scale."""
+        if isinstance(picture, np.ndarray):
+            return _frame(picture, bgr)
         from PIL import Image
 
         from . import picture_input
 
-        if isinstance(picture, np.ndarray):
-            return _frame(picture, bgr)
         needed = self.fast.needed_size if self.fast and not whole else None
         bit_depth = self._deployment["bit_depth"]
         try:

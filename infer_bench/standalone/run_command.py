@@ -35,7 +35,7 @@ from .task_runner.answers import Answer
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-Item = tuple[str, Any]  # a name, and the raw item or else why its file cannot be read
+Item = tuple[str, Any]  # a name, and the raw item or else the ItemError of its file
 
 
 def main() -> int:
@@ -152,15 +152,13 @@ def _answer_all(model: Model, arguments: argparse.Namespace) -> bool:
     drawings = _drawing_files(arguments.draw, arguments.files) if arguments.draw else []
     typed = ((excerpt(text), text) for text in arguments.text)
     named, ahead = itertools.tee(itertools.chain(typed, _items(model, arguments.files)))
-    readable = (item for _, item in ahead if not isinstance(item, Exception))
+    readable = (item for _, item in ahead if not isinstance(item, ItemError))
     outcomes = model.outcomes(readable, False, arguments.score_threshold, usual_prefetch())
     failed = total = 0
     with contextlib.ExitStack() as stack:
         archive = None  # it is made for the first answer
         for total, (name, item) in enumerate(named, 1):
-            outcome = (
-                ItemError(name, item.args[0]) if isinstance(item, Exception) else next(outcomes)
-            )
+            outcome = item if isinstance(item, ItemError) else next(outcomes)
             if isinstance(outcome, ItemError):
                 failed += 1
                 _print_failure(name, outcome.reason, arguments.json)
@@ -206,7 +204,7 @@ def _items(model: Model, files: Sequence[Path]) -> Iterator[Item]:
         try:
             yield from _items_in(model, file)
         except Exception as error:  # each reader has its own
-            yield str(file), ValueError(reason_of(error).removeprefix(f"{file}: "))
+            yield str(file), ItemError(str(file), reason_of(error).removeprefix(f"{file}: "))
 
 
 def _items_in(model: Model, file: Path) -> list[Item]:
