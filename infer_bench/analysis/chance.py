@@ -9,7 +9,7 @@ from infer_bench.core.findings import EvidenceGap, NearChance, Uninformative
 from infer_bench.core.items import ClassCount, unpack
 from infer_bench.core.records import Check, ModelRecord
 from infer_bench.core.row import Row, known
-from infer_bench.core.task import MATCHED, TaskKind, is_function
+from infer_bench.core.task import BY_ORDER, MATCHED, TaskKind, is_function
 from infer_bench.tasks.floors import NEAR_CHANCE, lead_over_chance
 from infer_bench.tasks.proportions import proportion
 
@@ -66,8 +66,8 @@ def _of_top1(
 def _of_built_in(score: Score, items: int, model: ModelRecord) -> EvidenceGap | None:
     task = known(model.task)
     lead = lead_over_chance(task, score.reference)
-    if task.kind == TaskKind.REGRESSION:
-        shown = lead > 2 / math.sqrt(items)  # errors spread about as widely as their mean
+    if task.kind in (TaskKind.REGRESSION, *BY_ORDER):
+        shown = lead > 2 / math.sqrt(items)  # by chance, one item's lead has a deviation of about 1
     else:
         shown = known(proportion(score.reference, items).low) > task.chance
     near = lead < NEAR_CHANCE

@@ -34,7 +34,7 @@ class Choice:
 
 def cost(row: Row, objective: str) -> float:
     if objective == "latency":
-        return row.p50_ms or math.inf
+        return row.latency_ms or math.inf
     rate = (row.max_rate or 0) * row.batch if row.scenario else row.throughput
     return 1 / rate if rate else math.inf
 

@@ -59,9 +59,10 @@ def add_times(row: Row, record: Pipeline) -> None:
     row.engine_ms, row.postprocess_ms = stages["engine"], stages.get("postprocess")
     row.data_kind, row.picture_size = record.data_kind, record.picture_size
     if record.answers_ns:
-        medians = [math.log(max(statistics.median(block), 1)) for block in record.answers_ns]
-        pooled = statistics.median(ns for block in record.answers_ns for ns in block)
-        answer = across_blocks(medians).reaching(pooled).times(1e-6)
+        middle = statistics.fmean if row.sizes_differ else statistics.median
+        logs = [math.log(max(middle(block), 1)) for block in record.answers_ns]
+        pooled = middle([ns for block in record.answers_ns for ns in block])
+        answer = across_blocks(logs).reaching(pooled).times(1e-6)
         row.answer_ms, row.answer_lo_ms, row.answer_hi_ms = answer.value, answer.low, answer.high
     parts = {"engine": row.engine_ms, "input": sum(input_stages_ms(row).values())}
     parts["output"] = row.postprocess_ms or 0

@@ -35,13 +35,21 @@ def range_of(processes: Sequence[Process]) -> tuple[float, float] | None:
 
 
 def items_timed(turns: Sequence[Turn], batch: int, items: int) -> int:
+    if turns[0].sizes:
+        counts: dict[int, int] = {}
+        for turn, sizes in ((turn, turn.sizes) for turn in turns if turn.sizes):
+            numbers = turn.batches.numbers(sizes.total) if turn.batches else [0]
+            counts.update(
+                zip(numbers[: len(turn.samples_ns)], map(len, sizes.batches), strict=False)
+            )
+        return sum(counts.values())
     total = math.ceil(items / batch)
-    numbers = {
+    timed = {
         number
         for turn in turns
         for number in (turn.batches.numbers(total)[: len(turn.samples_ns)] if turn.batches else [0])
     }
-    return min(len(numbers) * batch, items)
+    return min(len(timed) * batch, items)
 
 
 def had_the_same_items(turns: Sequence[Turn]) -> bool:

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Sequence
 from functools import lru_cache
 
+import numpy as np
+
 from infer_bench.analysis.intervals import across_blocks
 from infer_bench.core.cell import Cell
 from infer_bench.core.figures import Estimate
@@ -24,7 +26,7 @@ class Pairs:
         self.blocks = lru_cache(maxsize=2)(run.blocks)  # a run's samples may not fit in memory
 
     def speedup(self, new: Row, old: Row, comparisons: int = 1) -> Estimate | None:
-        """The speed-up of `new`: by the median call among rivals, and else by the objective."""
+        """The speed-up of `new`: by the call's time among rivals, and else by the objective."""
         groups = new.cell.group, old.cell.group
         if new.scenario:
             return by_block(new, old, self._trim)
@@ -78,8 +80,26 @@ def log_costs(blocks: Sequence[Block], cell: Cell, objective: str) -> dict[int, 
 def log_cost(turns: Sequence[Turn], batch: int, objective: str) -> float:
     samples = [ns for turn in turns for ns in turn.samples_ns]
     if objective == "latency":
-        return math.log(max(statistics.median(samples), 1))
-    return math.log(sum(turn.wall_ns for turn in turns) / (len(samples) * batch))
+        return (
+            _log_mean(turns)
+            if turns[0].sizes_differ
+            else math.log(max(statistics.median(samples), 1))
+        )
+    if not turns[0].sizes:
+        return math.log(sum(turn.wall_ns for turn in turns) / (len(samples) * batch))
+    passes = [len(turn.samples_ns) / len(known(turn.sizes).batches) for turn in turns]
+    wall_ns = sum(turn.wall_ns / count for turn, count in zip(turns, passes, strict=True))
+    return math.log(wall_ns / sum(t.items(batch) / n for t, n in zip(turns, passes, strict=True)))
+
+
+def mean_call_ns(turns: Sequence[Turn]) -> float:
+    """Each batch counts once, however many passes its turn made."""
+    means = [statistics.fmean(turn.samples_ns) for turn in turns]
+    return float(np.average(means, weights=[len(t.sizes.batches) if t.sizes else 1 for t in turns]))
+
+
+def _log_mean(turns: Sequence[Turn]) -> float:
+    return math.log(max(mean_call_ns(turns), 1))
 
 
 def turns_of(block: Block, cell: str) -> list[Turn]:
@@ -108,5 +128,8 @@ def _in_block(block: Block, above: str, below: str) -> float | None:
 
 def log_ratio(above: Process, below: Process) -> float:
     """log(time of `above` ÷ time of `below`), for two processes that shared their rounds."""
+    if above.turns[0].sizes_differ:  # the long items must count for what they cost
+        shared = min(len(above.turns), len(below.turns))
+        return _log_mean(above.turns[:shared]) - _log_mean(below.turns[:shared])
     rounds = zip(above.turns, below.turns, strict=False)
     return statistics.median(a.log_median - b.log_median for a, b in rounds)

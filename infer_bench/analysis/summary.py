@@ -100,7 +100,9 @@ def _add_model(row: Row, model: ModelRecord) -> None:
     row.model_hash, row.untrained = model.hash, model.manifest.untrained
     row.task, row.why_time_may_vary = model.task, model.manifest.why_time_may_vary
     if not model.manifest.file_ports:  # an engine's own format is not counted
-        row.parameters, row.gmacs = model.manifest.parameters, model.manifest.macs / 1e9
+        row.parameters = model.manifest.parameters
+        row.gmacs = None if model.manifest.open_sizes else model.manifest.macs / 1e9
+    row.size_unit = "tokens" if model.manifest.tokenizer else ""
     if model.manifest.stored_precision != Precision.FP32:  # it runs as it is
         row.quantizer = row.cell.quantizer
 

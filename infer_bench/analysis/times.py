@@ -1,5 +1,6 @@
 """A cell's figures of time, from its blocks and from the soak of `--duration`."""
 
+import math
 import statistics
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ from infer_bench.analysis import capacity, item_times, pairing, quiet
 from infer_bench.analysis.intervals import across_blocks, percentile, percentile_bounds
 from infer_bench.core.cell import Cell
 from infer_bench.core.records import Block, Process, Turn, Window
-from infer_bench.core.row import Row
+from infer_bench.core.row import Row, known
 from infer_bench.store.run import Run
 
 
@@ -26,16 +27,20 @@ def add_times(row: Row, blocks: Sequence[Block], trim: float, items: int) -> Non
     row.samples, row.processes, row.blocks = len(samples), len(processes), len(arrays)
     # The intervals are about the blocks' figures, whose centre can differ a little from these.
     row.p50_ms = median = float(np.median(samples))
-    medians = [pairing.log_cost(each, cell.batch, "latency") for each in by_block]
+    medians = [math.log(max(np.median(each) * 1e6, 1)) for each in arrays]
     if ends_ns := across_blocks(medians, trim=trim).interval:
         row.p50_lo_ms, row.p50_hi_ms = min(ends_ns[0] / 1e6, median), max(ends_ns[1] / 1e6, median)
     item_ns = across_blocks([*pairing.log_costs(blocks, cell, "throughput").values()], trim=trim)
-    rate = item_ns.rate(1e9).reaching(cell.batch * len(samples) / (wall_ns / 1e9))
+    rate = item_ns.rate(1e9).reaching(
+        1e9 / math.exp(pairing.log_cost(turns, cell.batch, "throughput"))
+    )
     row.throughput, row.throughput_lo, row.throughput_hi = rate.value, rate.low, rate.high
     row.p90_ms, row.p99_ms = percentile(samples, 90), percentile(samples, 99)
     row.p99_lo_ms, p99_hi_ms = percentile_bounds(arrays, 99)
     row.p99_hi_ms = p99_hi_ms if row.p99_ms else None
     row.mean_ms = float(samples.mean())
+    if turns[0].sizes:
+        _add_sizes(row, by_block, trim)
     row.std_ms = float(samples.std(ddof=1)) if len(samples) > 1 else None
     row.cpu_percent = 100 * sum(turn.cpu_ns for turn in turns) / wall_ns
     if on_device := [ms for process in processes for ms in process.device_ms]:
@@ -45,7 +50,7 @@ def add_times(row: Row, blocks: Sequence[Block], trim: float, items: int) -> Non
     _add_items(row, turns, processes, items)
     row.busy_share = sum(turn.busy for turn in turns) / len(turns)
     # Where items differ, the fastest turns would be those of the quickest items.
-    alike = not row.time_may_vary or item_times.had_the_same_items(turns)
+    alike = not (row.time_may_vary or row.sizes_differ) or item_times.had_the_same_items(turns)
     if alike and (undisturbed := quiet.of_cell(blocks, cell)):
         quiet_ms = undisturbed.ms
         row.quiet_ms, row.quiet_lo_ms, row.quiet_hi_ms = quiet_ms.value, quiet_ms.low, quiet_ms.high
@@ -54,6 +59,16 @@ def add_times(row: Row, blocks: Sequence[Block], trim: float, items: int) -> Non
         row.dropped = sum(turn.dropped for turn in turns)
         row.frames = len(samples) + row.dropped
         row.missed = row.dropped + sum(turn.missed for turn in turns)
+
+
+def _add_sizes(row: Row, by_block: Sequence[Sequence[Turn]], trim: float) -> None:
+    turns = [turn for each in by_block for turn in each]
+    sizes = [size for turn in turns for batch in known(turn.sizes).batches for size in batch]
+    row.size_min, row.size_mean, row.size_max = min(sizes), statistics.fmean(sizes), max(sizes)
+    row.sizes_differ = turns[0].sizes_differ
+    means = [math.log(max(pairing.mean_call_ns(each), 1)) for each in by_block]
+    mean = across_blocks(means, trim=trim).reaching(pairing.mean_call_ns(turns)).times(1e-6)
+    row.mean_ms, row.mean_lo_ms, row.mean_hi_ms = mean.value, mean.low, mean.high
 
 
 def _add_items(row: Row, turns: Sequence[Turn], processes: Sequence[Process], items: int) -> None:

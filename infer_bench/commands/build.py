@@ -57,7 +57,7 @@ def export(request: Request) -> list[Outcome]:
         outcomes += [_export(context, v, Recipe()) for own in variants.values() for v in own]
         outcomes += [Outcome(f"variant {each.label}, as it is", each.file) for each in code]
         if request.bundle and not any(outcome.stops_a_bundle for outcome in outcomes):
-            for_tensorrt = list(filter(_suits_tensorrt, wanted))
+            for_tensorrt = [each.for_any_model() for each in wanted if _suits_tensorrt(each)]
             for model in (each for m, own in variants.items() for each in (m, *own)):
                 _warn_of_old_jetpacks(context, model, for_tensorrt)
                 _warn_of_refusals(context, model, wanted, request.engines or _DEFAULT_ENGINES)
@@ -71,7 +71,7 @@ def export(request: Request) -> list[Outcome]:
             if not request.hosts:
                 _warn_of_user_data(context, held)
             outcomes.append(Outcome("bundle", request.bundle))
-        return outcomes
+        return list(dict.fromkeys(outcomes))
 
 
 def build(request: Request) -> list[Outcome]:
@@ -91,29 +91,38 @@ def _recipes(context: Context) -> tuple[list[Recipe], list[Outcome]]:
             for quantizer in quantizers if target.precision == Precision.INT8 else [None]:
                 try:
                     recipe = recipe_for(spec, target, quantizer)
+                    if not request.engines:  # a graph for no engine in particular must suit any
+                        recipe = recipe.for_any_model()
                     wanted.append(recipe if recipe.start == ONNX else Recipe())
                 except Unsupported as error:
-                    if request.bundle and quantizer in vendors.VENDORS:
+                    if request.bundle and quantizer not in (None, Quantizer.BUILTIN):
                         continue  # the other machine's sweep says so of those cells
                     what = f"{spec} {target.precision}" + (f" by {quantizer}" if quantizer else "")
                     refused.append(Outcome(what, None, str(error)))
     if request.bundle and Precision.INT8 in precisions:
         # Which of them the other machine needs is not known here.
         wanted += [Recipe.of(name) for each in quantizers for name in vendors.recipes_of(each)]
-    return list({recipe.labels: recipe for recipe in wanted}.values()), refused
+    if request.bundle:
+        dynamic = {*quantizers} & {Quantizer.BUILTIN, Quantizer.ORT_DYNAMIC}
+        last = recipes.DYNAMIC if dynamic and Precision.INT8 in precisions else [recipes.FP32]
+        wanted += [Recipe(for_text=Recipe.of(recipes.FUSE_ATTENTION, step)) for step in last]
+    distinct = {
+        (r.labels, r.for_text and r.for_text.labels, r.needs_fixed_shapes): r for r in wanted
+    }
+    return [*distinct.values()], refused
 
 
 def _export(context: Context, model: Model, recipe: Recipe) -> Outcome:
     try:
         if context.request.bundle:  # the other steps run where it is read
             recipe = recipe.as_far_as(lambda kind: kind.is_data)
-        made = model.made_by(recipe)
+        made = [each.made_by(recipe) for each in model.as_built(recipe)][-1]
     except (UsageError, StorageError):
         raise
     except InferBenchError as error:
         optional = not all(isinstance(step, GraphStep) for step in recipe.steps)
         return Outcome(f"{model.title} {recipe.name}", None, str(error), optional)
-    _say_notes(context, model, calibrated=recipe.needs_calibration)
+    _say_notes(context, model, calibrated=model.fitted(recipe).needs_calibration)
     for note in (note for result in made[1:] for note in result.notes):
         context.progress.say(f"note: {model.title}: {note}")
     name = model.fitted(recipe).name if made[1:] else model.manifest.own_precision
@@ -160,7 +169,7 @@ def _graphs(model: Model, wanted: Iterable[Recipe]) -> dict[Recipe, Path]:
     found = {}
     for recipe in wanted:
         with contextlib.suppress(InferBenchError):
-            if (result := model.made_by(recipe)[-1]).holds == ONNX:
+            if (result := model.made_by(recipe.for_any_model())[-1]).holds == ONNX:
                 found[recipe] = result.file
     return found
 

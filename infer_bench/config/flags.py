@@ -117,7 +117,8 @@ class ModelFiles(TypedDict, total=False):
     variant: Annotated[Files, Flag("LABEL=FILE", MODEL_CHOICE, help=_VARIANT)]
     """Other files of the model, as its rivals: `{"pruned": "pruned.onnx"}`."""
     shape: Annotated[Names, Flag("NAME=3x640x640", MODEL)]
-    """One sample's shape, where the model leaves it open; for texts, their length in tokens."""
+    """One sample's shape, where the model leaves it open; for texts, their length in tokens.
+    `data` keeps each item's own size, as texts and arrays of mixed sizes do by default."""
 
 
 _PRECISION = f"{PRECISION_NAMES} (a sweep's default: fp32,int8)"

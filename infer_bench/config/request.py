@@ -86,6 +86,7 @@ class DataSpec:
     several_labels: bool = False  # a classifier's item may have more than one
     bit_depth: int | None = None
     quantities: bool = False  # the labels are numbers to predict, however much like classes
+    metric: str | None = None
 
 
 @dataclass(frozen=True)

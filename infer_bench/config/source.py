@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infer_bench.core.errors import UsageError, unknown_name
+from infer_bench.core.manifest import OPEN
 from infer_bench.core.precision import StoredForm
 
 Shapes = dict[str, tuple[int, ...]]  # one sample's, by input name; "" is the first input
+OWN_SIZES = "data"  # in --shape, it stands for a size that each item has of its own
+ALL_OPEN: Shapes = {"": (OPEN,)}  # plain `--shape data`, for inputs of any rank
 MODULE_PREFIX = "python:"  # names a module object that was handed to the Python API
 HF_PREFIX = "hf:"
 HUB_ID = r"([\w-][\w.-]*/)?[\w-][\w.-]*(@[\w./-]+)?"
@@ -68,8 +71,19 @@ class Source:
 class Survey:
     hash: str  # of the file and its external weights
     input_names: tuple[str, ...]
-    hints: Shapes  # the shapes of the arrays in --data, which settle open sizes
+    hints: list[Shapes]  # the shapes of some arrays in --data, a usual one first
     form: StoredForm
+    keeps_sizes: bool  # unless --shape says otherwise
+
+
+def keeps_sizes(shapes: Shapes) -> bool:
+    return any(OPEN in shape for shape in shapes.values())
+
+
+def shapes_text(shapes: Shapes) -> str:
+    """The shapes as --shape has them."""
+    sizes = {k: "x".join(OWN_SIZES if n == OPEN else str(n) for n in v) for k, v in shapes.items()}
+    return ",".join(f"{name}={sizes[name]}".lstrip("=") for name in sorted(sizes))
 
 
 def parse_models(text: str) -> list[Source]:

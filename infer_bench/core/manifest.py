@@ -1,17 +1,20 @@
 """What is known about an exported model, as plain values that any process can read."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from infer_bench.core.precision import Precision, StoredForm
+from infer_bench.core.task import TaskKind
 
 if TYPE_CHECKING:
     import numpy as np
 
 GRAPH_FILE = "model.onnx"
 TOKENIZER_FILE = "tokenizer.json"  # beside the graph of a model that takes texts
-BATCH_SYMBOL = "batch"  # the one open size in an exported graph
+BATCH_SYMBOL = "batch"  # the name of the batch size in an exported graph
 OPEN = -1  # a size that a file leaves open
+Sizes = dict[str, int]  # of one item, by the name of each open size
+DERIVED_SIZE = "?"  # names an output's size that varies with an input's, but does not equal it
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -20,9 +23,15 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 class Input:
     name: str
     dtype: str
-    shape: tuple[int, ...]  # of one sample, without the batch axis
+    shape: tuple[int, ...]  # of one sample, without the batch axis. An open size is a usual one
     batch_axis: int | None = 0  # None: one value serves the whole batch, like a threshold
     valid_range: tuple[float, ...] | None = None  # lowest and highest value to synthesise
+    size_names: tuple[str, ...] = ()  # by axis of `shape`, if any is open: its size's name, or ""
+    pad_value: int | None = None  # set if padding with it is shown to change no answer
+
+    def with_sizes(self, sizes: Sizes) -> "Input":
+        names = self.size_names or ("",) * len(self.shape)
+        return replace(self, shape=tuple(map(sizes.get, names, self.shape)))
 
     def shape_at(self, batch: int) -> tuple[int, ...]:
         if self.batch_axis is None:
@@ -54,6 +63,7 @@ class Output:
     # second of two, or an `index`. Or a vector that may be an `embedding`.
     form: str | None = None
     index_of: int | None = None  # how many classes an `index` is picked from, if the graph says
+    size_names: tuple[str, ...] = ()  # as an input's, but with the batch axis
 
     @property
     def names_a_class(self) -> bool:
@@ -102,6 +112,16 @@ def _listed(values: tuple[float, ...]) -> str:
 
 
 @dataclass(frozen=True)
+class SizeRange:
+    """The items' own sizes, for an engine that must know them when it builds."""
+
+    least: Sizes
+    usual: Sizes
+    most: Sizes
+    buckets: tuple[Sizes, ...]  # the smallest first. Empty if there would be too many
+
+
+@dataclass(frozen=True)
 class Manifest:
     inputs: tuple[Input, ...]
     outputs: tuple[Output, ...]
@@ -131,6 +151,21 @@ class Manifest:
     preprocess_given: tuple[str, ...] = ()  # the fields of `preprocess` that flags set
     value_dependent: tuple[str, ...] = ()  # operators whose work follows the inputs' values
     why_no_torch_file: str | None = None  # why a module could not be saved
+    is_text_transformer: bool = False  # so an engine may have a recipe of its own for it
+    problem: TaskKind | None = None  # regression or multi-label, if its files say so
+    prompts: dict[str, str] = field(default_factory=dict, hash=False)  # "" names the default
+    similarity: str = "cosine"  # by which two of its embeddings are compared
+
+    @property
+    def open_sizes(self) -> Sizes:
+        """The usual value of each open size. It is empty unless items keep their own sizes."""
+        pairs = (pair for s in self.inputs for pair in zip(s.size_names, s.shape, strict=False))
+        return {name: size for name, size in pairs if name}
+
+    def fixed_at(self, sizes: Sizes) -> "Manifest":
+        inputs = tuple(replace(spec.with_sizes(sizes), size_names=()) for spec in self.inputs)
+        outputs = tuple(replace(output, size_names=()) for output in self.outputs)
+        return replace(self, inputs=inputs, outputs=outputs)
 
     @property
     def why_time_may_vary(self) -> str | None:
@@ -159,7 +194,7 @@ class Manifest:
         if not how or not image:
             return {}
         guesses = {}
-        if self.preprocess_assumed and "resize" not in given:
+        if self.preprocess_assumed and "resize" not in given and not image.size_names:
             guesses["resize"] = f"the resizing ({how.resizing})"
         # Bytes are fed as they are, and --scale alone says that there is nothing more to apply.
         range_is_known = "scale" in given or image.dtype == "uint8"

@@ -23,7 +23,19 @@ class Pairing:
 
 
 def input_ports(specs: Sequence[Input]) -> list[Port]:
-    return [Port(spec.name, spec.dtype, spec.shape_at(OPEN)) for spec in specs]
+    opened = (s.with_sizes(dict.fromkeys(filter(None, s.size_names), OPEN)) for s in specs)
+    return [Port(spec.name, spec.dtype, spec.shape_at(OPEN)) for spec in opened]
+
+
+def check_open_sizes(specs: Sequence[Input], own: Sequence[Port]) -> None:
+    """A variant must leave open what the original does. `own` is in the order of `specs`."""
+    for spec, wanted, port in zip(specs, input_ports(specs), own, strict=True):
+        sizes = enumerate(zip(wanted.shape or (), port.shape or (), strict=False))
+        if fixed := [b for axis, (a, b) in sizes if a == OPEN != b and axis != spec.batch_axis]:
+            raise UsageError(
+                f"its input {port} has a fixed size, and the items keep their own. Export it "
+                f"with that size open, or give its shape, as in --shape {fixed[-1]}"
+            )
 
 
 def pair(what: str, original: Sequence[Port], own: Sequence[Port]) -> Pairing:

@@ -102,12 +102,14 @@ class Quantizer(TextEnum):
     BUILTIN = "builtin"
     NNCF = "nncf"
     ORT = "ort"
+    ORT_DYNAMIC = "ort-dynamic"
     MODELOPT = "modelopt"
 
 
 # In a chart, these tell a vendor's graph from the built-in one, which has INT8's own.
 MARKERS = {Quantizer.NNCF: "star-diamond", Quantizer.ORT: "hexagram", Quantizer.MODELOPT: "bowtie"}
 DASHES = {Quantizer.NNCF: "longdashdot", Quantizer.ORT: "2px,6px", Quantizer.MODELOPT: "14px,10px"}
+MARKERS[Quantizer.ORT_DYNAMIC], DASHES[Quantizer.ORT_DYNAMIC] = "hourglass", "8px,3px"
 
 
 @dataclass(frozen=True)

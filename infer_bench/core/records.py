@@ -5,6 +5,7 @@ may be absent. Any other change raises the format's number in `store/run.py`, an
 `store/migrations/`.
 """
 
+import itertools
 import math
 import statistics
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,7 @@ from infer_bench.core.drift import Drift
 from infer_bench.core.evidence import Evidence, Runtime
 from infer_bench.core.items import ClassCount, Items, ItemTallies
 from infer_bench.core.machine import Machine
-from infer_bench.core.manifest import Manifest
+from infer_bench.core.manifest import Manifest, SizeRange
 from infer_bench.core.precision import Precision
 from infer_bench.core.task import Task, TaskKind
 
@@ -61,6 +62,7 @@ class Prepared:
     guesses: dict[str, str] = field(
         default_factory=dict
     )  # guesses about the data, by the flag that settles each
+    sizes: SizeRange | None = None  # if items keep their own
 
     @property
     def synthetic(self) -> bool:
@@ -224,6 +226,15 @@ class Batches:
 
 
 @dataclass(frozen=True)
+class TimedSizes:
+    """The items of a turn, where they keep their own sizes. A batch may then be short."""
+
+    batches: list[list[int]]  # each item's size, in call order: the product of its open sizes
+    total: int  # the number of batches that all the items make
+    differ: bool  # not all the items have one size
+
+
+@dataclass(frozen=True)
 class Turn:
     samples_ns: list[int]
     wall_ns: int
@@ -237,6 +248,18 @@ class Turn:
     yardstick_waited: bool = False  # it waited for a CPU, so its time says nothing of the machine
     batches: Batches | None = None  # those that its calls cycled through. None: only the first
     busy: bool = False  # other programs took the CPUs during its round
+    sizes: TimedSizes | None = None
+
+    @property
+    def sizes_differ(self) -> bool:
+        return bool(self.sizes and self.sizes.differ)
+
+    def items(self, batch: int) -> int:
+        """The number of real items in its calls."""
+        if not self.sizes:
+            return batch * len(self.samples_ns)
+        calls = itertools.islice(itertools.cycle(self.sizes.batches), len(self.samples_ns))
+        return sum(map(len, calls))
 
     @cached_property
     def log_median(self) -> float:

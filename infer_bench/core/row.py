@@ -35,6 +35,7 @@ _COLUMNS = """
     runtime_p50_ms timed_items fastest_item_ms slowest_item_ms busy_share answer_ms answer_lo_ms
     answer_hi_ms postprocess_ms serves_raw_items preprocessing fast_top1 fast_top1_delta_lo
     fast_top1_delta_hi fast_metric fast_metric_delta_lo fast_metric_delta_hi fast_agreement
+    mean_lo_ms mean_hi_ms size_min size_mean size_max
 """.split()  # noqa: SIM905
 
 
@@ -134,6 +135,13 @@ class _Speed:
     p99_lo_ms: float | None = None
     p99_hi_ms: float | None = None
     mean_ms: float | None = None
+    mean_lo_ms: float | None = None
+    mean_hi_ms: float | None = None
+    size_min: int | None = None
+    size_mean: float | None = None
+    size_max: int | None = None
+    sizes_differ: bool = field(default=False, metadata=INTERNAL)
+    size_unit: str = field(default="", metadata=INTERNAL)
     std_ms: float | None = None
     throughput: float | None = None
     throughput_lo: float | None = None
@@ -167,6 +175,17 @@ class _Speed:
     @property
     def p50(self) -> Estimate:
         return Estimate(known(self.p50_ms), self.p50_lo_ms, self.p50_hi_ms)
+
+    @property
+    def latency_ms(self) -> float | None:
+        """What cells are chosen by. A median would ignore the long items, which cost the most."""
+        return self.mean_ms if self.sizes_differ else self.p50_ms
+
+    @property
+    def latency(self) -> Estimate:
+        if not self.sizes_differ:
+            return self.p50
+        return Estimate(known(self.mean_ms), self.mean_lo_ms, self.mean_hi_ms)
 
     @property
     def quiet(self) -> Estimate:

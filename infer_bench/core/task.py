@@ -14,6 +14,8 @@ class TaskKind(TextEnum):
     SEGMENTATION = "segmentation"
     EMBEDDING = "embedding"
     REGRESSION = "regression"
+    SIMILARITY = "similarity"  # pairs of texts, each with a score
+    RANKING = "ranking"  # queries, each with graded texts
 
 
 RESIZES = ("crop", "crop-floor", "letterbox", "letterbox-corner", "stretch", "stretch-crop")
@@ -25,13 +27,19 @@ METRICS = {
     TaskKind.MULTI_LABEL: ("map",),
     TaskKind.EMBEDDING: ("cosine",),
     TaskKind.REGRESSION: ("mae",),
+    TaskKind.SIMILARITY: ("spearman",),
+    TaskKind.RANKING: ("ndcg",),
 }
+BY_ORDER = (TaskKind.SIMILARITY, TaskKind.RANKING)  # these score the order of a model's scores
 _NEEDS = {
     "miou": "masks, in --labels FOLDER",
     "cosine": "an embedding as the output, and no labels",
     "mae": "numbers as labels, and trained weights",
+    "spearman": "pairs of texts with a score, and a model that gives an embedding or one number",
+    "ndcg": "queries with graded texts, and a model that gives an embedding or one number",
 }
 METRIC_TITLES = {"map": "mAP", "map50": "AP50", "miou": "mIoU", "cosine": "cosine", "mae": "MAE"}
+METRIC_TITLES |= {"spearman": "Spearman", "ndcg": "nDCG@10"}
 ERROR_METRICS = ("mae",)  # for these, less is better
 MATCHED = "matched"  # names the share of a detector's boxes that are the reference's
 

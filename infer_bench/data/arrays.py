@@ -13,10 +13,12 @@ from typing import IO
 
 import numpy as np
 
+from infer_bench.config.source import Shapes
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Input
 from infer_bench.data.collection import ARRAYS, Collection, Label, Quantities
 from infer_bench.data.folders import ARRAY_SUFFIXES, files_of
+from infer_bench.standalone.own_sizes import sample_shape, shape_text, sizes_of
 
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
 
@@ -50,13 +52,20 @@ class _Array:
 
 class _File:
     def __init__(self, file: Path, specs: Sequence[Input]) -> None:
-        self._specs = specs
         arrays = _open(file)
         names = [spec.name for spec in specs]
         label_key = next((k for k in arrays if k.lower() in LABEL_KEYS and k not in names), None)
         labels = arrays.pop(label_key) if label_key else None
         self._arrays = _by_input(arrays, names, file)
-        counts = {spec.name: _count(self._arrays[spec.name], spec) for spec in specs}
+        self._shapes = {spec.name: _sample_shape(self._arrays[spec.name], spec) for spec in specs}
+        counts = {
+            name: math.prod(self._arrays[name].shape) // math.prod(shape)
+            for name, shape in self._shapes.items()
+        }
+        try:
+            sizes_of(self._shapes, specs)
+        except ValueError as error:
+            raise UsageError(f"{file}: {error}") from None
         self.count = max(counts.values())
         # An input without a batch axis may be given once, for all samples.
         self._shared = {s.name for s in specs if s.batch_axis is None and counts[s.name] == 1}
@@ -72,10 +81,10 @@ class _File:
 
     def sample(self, index: int) -> dict[str, np.ndarray]:
         sample = {}
-        for spec in self._specs:
-            width = math.prod(spec.shape)
-            start = 0 if spec.name in self._shared else index * width
-            sample[spec.name] = self._arrays[spec.name].values(start, width).reshape(spec.shape)
+        for name, shape in self._shapes.items():
+            width = math.prod(shape)
+            start = 0 if name in self._shared else index * width
+            sample[name] = self._arrays[name].values(start, width).reshape(shape)
         return sample
 
 
@@ -103,10 +112,27 @@ def array_files(path: Path, specs: Sequence[Input], within: str = "") -> Collect
     return Collection(names, read, content, ARRAYS, labels if labelled else None)
 
 
-def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:
-    """The shapes in the first file, by key; the key of a `.npy` file is empty."""
+def array_shapes(path: Path) -> list[Shapes]:
+    """The shapes in a middling file, by key, and then in the smallest and the largest, if other.
+
+    The key of a `.npy` file is empty. A shape's first axis may count samples, so it matters least.
+    """
     folder, files, _ = files_of(path, ARRAY_SUFFIXES)
-    return {key: array.shape for key, array in _open(folder / files[0]).items()}
+    found = [{key: array.shape for key, array in _open(folder / file).items()} for file in files]
+    found.sort(key=lambda shapes: [shape[::-1] for shape in shapes.values()])
+    chosen = found[len(found) // 2], found[0], found[-1]
+    return [each for n, each in enumerate(chosen) if each not in chosen[:n]]
+
+
+def shape_for(name: str, inputs: Sequence[str], shapes: Shapes) -> tuple[int, ...] | None:
+    """The shape of the array that would feed this one of a model's `inputs`."""
+    keys = [key for key in shapes if key.lower() not in LABEL_KEYS]
+    in_order = len(keys) == len(inputs) and _are_in_order(keys)
+    return shapes.get(name, shapes[keys[inputs.index(name)]] if in_order else None)
+
+
+def _are_in_order(keys: Sequence[str]) -> bool:
+    return len(keys) == 1 or all(key.startswith("arr_") for key in keys)
 
 
 def _labels(array: _Array, count: int, columns: int) -> list[Label]:
@@ -148,7 +174,7 @@ def _open(file: Path) -> dict[str, _Array]:
 def _by_input(arrays: dict[str, _Array], names: list[str], file: Path) -> dict[str, _Array]:
     if set(names) <= set(arrays):
         return arrays
-    if len(arrays) == len(names) and (len(names) == 1 or all(k.startswith("arr_") for k in arrays)):
+    if len(arrays) == len(names) and _are_in_order([*arrays]):
         return dict(zip(names, arrays.values(), strict=True))
     raise UsageError(
         f"{file} holds {', '.join(filter(None, arrays)) or 'one array'}, but the model takes "
@@ -156,16 +182,11 @@ def _by_input(arrays: dict[str, _Array], names: list[str], file: Path) -> dict[s
     )
 
 
-def _count(array: _Array, spec: Input) -> int:
-    def squeezed(shape: Sequence[int]) -> list[int]:
-        return [size for size in shape if size != 1]
-
+def _sample_shape(array: _Array, spec: Input) -> tuple[int, ...]:
     wanted = np.dtype(spec.dtype)
     if array.dtype.kind not in ("fiub" if wanted.kind == "f" else "iub"):
         raise UsageError(f"{array.where} is {array.dtype}, but '{spec.name}' takes {wanted}")
-    if squeezed(array.shape) == squeezed(spec.shape):
-        return 1
-    if array.shape and array.shape[0] and squeezed(array.shape[1:]) == squeezed(spec.shape):
-        return array.shape[0]
-    given, one = ("x".join(map(str, shape)) for shape in (array.shape, ("N", *spec.shape)))
+    if (shape := sample_shape(array.shape, spec)) is not None:
+        return shape
+    given, one = "x".join(map(str, array.shape)), f"Nx{shape_text(spec)}".rstrip("x")
     raise UsageError(f"{array.where} has the shape {given}, but '{spec.name}' takes {one}")

@@ -31,6 +31,7 @@ class Annotations:
 
     Detection: rows of x1, y1, x2, y2 in shares of the upright picture, class, and 1 for a crowd.
     Segmentation: each pixel's class. Multi-label: the item's classes. Regression: its numbers.
+    Similarity and ranking: its group's number, 1 if it is the group's query, and its grade.
     """
 
     kind: TaskKind | None = None  # None if there are no labels
@@ -53,6 +54,7 @@ class Collection:
     folder: Path | None = None  # where `names` are, if they are picture files
     unread_texts: tuple[str, ...] = ()  # the headings of further columns of text
     guesses: dict[str, str] = field(default_factory=dict)  # by the flag that settles each
+    groups: Sequence[int] | None = None  # of each item. A group is scored as one, so is never split
 
 
 def some_of(names: Sequence[str], most: int = 5) -> str:

@@ -1,8 +1,8 @@
 """Preprocessed inputs on disk, read a batch at a time.
 
-Each model input is one raw file of equal-sized samples. Pictures are kept as bytes and normalised
-on reading, which takes a quarter of the disk. Reads are plain reads, since mapped pages would count
-towards a worker's memory.
+Each model input is one raw file of samples, with their shapes in another if it has an open size.
+Pictures are kept as bytes and normalised on reading, which takes a quarter of the disk. Reads are
+plain reads, since mapped pages would count towards a worker's memory.
 """
 
 import contextlib
@@ -22,9 +22,10 @@ from infer_bench.config import size_limits
 from infer_bench.core.artifact import SIDECAR_PREFIX, Artifact
 from infer_bench.core.errors import StorageError, UsageError
 from infer_bench.core.items import Items, pack, pack_names
-from infer_bench.core.manifest import Input, Preprocess
+from infer_bench.core.manifest import Input, Preprocess, Sizes
 from infer_bench.core.records import LoadedFile
 from infer_bench.core.serialization import dumps, from_plain
+from infer_bench.standalone import own_sizes
 from infer_bench.standalone.array_samples import normalise
 from infer_bench.workers.server import heartbeat
 
@@ -34,7 +35,8 @@ FINGERPRINTS_FILE = "fingerprints.npy"
 Sample = dict[str, np.ndarray]
 UNLABELLED = -1
 _LAYOUT_FILE, _LABELS_FILE, _NAMES_FILE = "layout.json", "labels.npy", "names.jsonl"
-_TARGETS_FILE = "targets.npz"
+_TARGETS_FILE, _SHAPES_FILE = "targets.npz", "{}-shapes.npy"
+_GOLDEN_RATIO = 0.618034
 # Runs are compared by the hashes of their data, which these must not change.
 _FRAMES_FILE = f"{SIDECAR_PREFIX}frames.npy"
 _CALIBRATION_LABELS_FILE = f"{SIDECAR_PREFIX}labels.npy"
@@ -58,6 +60,8 @@ class Inputs:
         self.folder, self._specs = folder, specs
         self._layout: _Layout = from_plain(_Layout, json.loads((folder / _LAYOUT_FILE).read_text()))
         self.count = self._layout.count
+        self.keeps_sizes = own_sizes.has_open_sizes(specs)
+        self._like_sized: dict[int, list[list[int]]] = {}  # by batch size
         aside = folder / _CALIBRATION_LABELS_FILE
         self.labels: np.ndarray = np.load(aside if aside.exists() else folder / _LABELS_FILE)
 
@@ -91,6 +95,33 @@ class Inputs:
         """The picture's place on the model's input: left, top, width and height."""
         return () if self._frames is None else tuple(self._frames[index, 2:].tolist())
 
+    def input_size(self, index: int, image: Input) -> tuple[int, int]:
+        """The width and height at which an item's picture is fed."""
+        return own_sizes.picture_size_in(self._shapes_of(index)[image.name], image)
+
+    def sizes(self, index: int) -> Sizes:
+        return own_sizes.sizes_of(self._shapes_of(index), self._specs)
+
+    @cached_property
+    def differ_in_size(self) -> bool:
+        return any((shapes != shapes[0]).any() for shapes in self._shapes.values())
+
+    def _shapes_of(self, index: int) -> dict[str, Sequence[int]]:
+        return {
+            spec.name: self._shapes[spec.name][index].tolist() if spec.size_names else spec.shape
+            for spec in self._specs
+        }
+
+    @cached_property
+    def _shapes(self) -> dict[str, np.ndarray]:
+        """Each sample's shape, for the inputs that were stored at their own sizes."""
+        files = {s.name: self.folder / _SHAPES_FILE.format(n) for n, s in enumerate(self._specs)}
+        return {name: np.load(file) for name, file in files.items() if file.exists()}
+
+    @cached_property
+    def _starts(self) -> dict[str, np.ndarray]:
+        return {name: np.append(0, each.prod(1).cumsum()) for name, each in self._shapes.items()}
+
     def has_target(self, index: int) -> bool:
         return index in self._with_targets
 
@@ -118,16 +149,38 @@ class Inputs:
 
     def batch(self, start: int, size: int) -> Sample:
         """Past the last sample the batch is filled up from the first."""
-        return self._batches_of((start + np.arange(size)[None]) % self.count)[0]
+        return self.feeds([[(start + n) % self.count for n in range(size)]])[0]
 
     def shuffled(self, numbers: Sequence[int], size: int) -> list[Sample]:
         """The batches with these numbers, in an order that follows from the items' content."""
-        return self._batches_of(self.shuffled_items(numbers, size))
+        return self.feeds(self.shuffled_items(numbers, size))
 
-    def shuffled_items(self, numbers: Sequence[int], size: int) -> np.ndarray:
+    def shuffled_items(self, numbers: Sequence[int], size: int) -> list[list[int]]:
         """The items of those batches: a row of indices for each."""
+        if self.keeps_sizes:
+            return [self._timed_batches(size)[number] for number in numbers]
         places = size * np.array(numbers)[:, None] + np.arange(size)
-        return self._shuffled_order[places % self.count]
+        return self._shuffled_order[places % self.count].tolist()
+
+    def batch_count(self, size: int) -> int:
+        return len(self._timed_batches(size)) if self.keeps_sizes else math.ceil(self.count / size)
+
+    def like_sized(self, items: Sequence[int], size: int) -> Iterator[list[list[int]]]:
+        """The batches that the deployed code makes of these items, a sorted stretch at a time."""
+        stretch, pads = size * own_sizes.SORTED_BATCHES, own_sizes.may_pad(self._specs)
+        for part in (items[start : start + stretch] for start in range(0, len(items), stretch)):
+            calls = own_sizes.like_sized([*map(self.sizes, part)], size, pads)
+            yield [[part[n] for n in call] for call in calls]
+
+    def _timed_batches(self, size: int) -> list[list[int]]:
+        """Any few in a row have the mix of sizes that all have. The first is a middling one."""
+        if size not in self._like_sized:
+            stretches = self.like_sized(self._shuffled_order.tolist(), size)
+            batches = [batch for stretch in stretches for batch in stretch]
+            batches.sort(key=lambda batch: len(batch) * math.prod(self.sizes(batch[-1]).values()))
+            ranks = ((0.5 + np.arange(len(batches)) * _GOLDEN_RATIO) % 1).argsort().argsort()
+            self._like_sized[size] = [batches[rank] for rank in ranks]
+        return self._like_sized[size]
 
     @cached_property
     def _shuffled_order(self) -> np.ndarray:
@@ -146,27 +199,35 @@ class Inputs:
         taken = min(most, len(starts))
         return [starts[n * len(starts) // taken] for n in range(taken)]
 
-    def _batches_of(self, items: np.ndarray) -> list[Sample]:
+    def feeds(self, items: Sequence[Sequence[int]]) -> list[Sample]:
         """`items` has a row of indices for each batch."""
         feeds: list[Sample] = [{} for _ in items]
         for position, spec in enumerate(self._specs):
             with (self.folder / f"{position}.bin").open("rb") as file:
-                for feed, own in zip(feeds, items.tolist(), strict=True):
+                for feed, own in zip(feeds, items, strict=True):
                     if spec.batch_axis is None:
-                        feed[spec.name] = self._read(file, spec, own[:1]).reshape(spec.shape)
+                        feed[spec.name] = self._read(file, spec, own[:1])[0, ...]
                     else:
                         samples = np.moveaxis(self._read(file, spec, own), 0, spec.batch_axis)
                         feed[spec.name] = np.ascontiguousarray(samples)
         return feeds
 
-    def _read(self, file: io.BufferedReader, spec: Input, items: list[int]) -> np.ndarray:
+    def _read(self, file: io.BufferedReader, spec: Input, items: Sequence[int]) -> np.ndarray:
         preprocess, pixels = self._layout.preprocess, spec.name == self._layout.pixels_input
-        rows = np.empty((len(items), math.prod(spec.shape)), "uint8" if pixels else spec.dtype)
-        for row, item in zip(rows, items, strict=True):
-            file.seek(item * row.nbytes)
-            if file.readinto(row.view("uint8").data) != row.nbytes:
+        dtype, shapes = np.dtype("uint8" if pixels else spec.dtype), self._shapes.get(spec.name)
+        rows = []
+        for item in items:
+            row = np.empty(spec.shape if shapes is None else shapes[item], dtype)
+            start = item * row.size if shapes is None else int(self._starts[spec.name][item])
+            file.seek(start * dtype.itemsize)
+            if file.readinto(row.reshape(-1).view("uint8").data) != row.nbytes:
                 raise StorageError(f"{file.name} is cut short. Delete its folder, and try again")
-        samples = rows.reshape(len(items), *spec.shape)
+            rows.append(row)
+        if spec.size_names:
+            rows = own_sizes.padded_alike(rows, spec)
+        else:  # a bucket is calibrated on items of any size
+            rows = [own_sizes.padded(row, spec.shape, spec.pad_value) for row in rows]
+        samples = np.stack(rows)
         return normalise(samples, spec, preprocess) if pixels and preprocess else samples
 
 
@@ -207,7 +268,7 @@ def write_inputs(
     preprocess: Preprocess | None = None,
 ) -> np.ndarray:
     """Store (name, label, sample) triples, and return the labels."""
-    labels = []
+    labels, shapes = [], {spec.name: list[tuple[int, ...]]() for spec in specs if spec.size_names}
     with contextlib.ExitStack() as stack:
         files = [stack.enter_context((folder / f"{n}.bin").open("wb")) for n in range(len(specs))]
         names = stack.enter_context((folder / _NAMES_FILE).open("w"))
@@ -215,8 +276,13 @@ def write_inputs(
             for spec, file in zip(specs, files, strict=True):
                 dtype = "uint8" if spec.name == pixels_input else spec.dtype
                 file.write(np.asarray(sample[spec.name], dtype).tobytes())
+            for key, own in shapes.items():
+                own.append(sample[key].shape)
             names.write(json.dumps(name) + "\n")
             labels.append(label)
+    for position, spec in enumerate(specs):
+        if spec.size_names:
+            np.save(folder / _SHAPES_FILE.format(position), np.array(shapes[spec.name], "i8"))
     stored = np.array(labels, np.int32)
     np.save(folder / _LABELS_FILE, stored)
     (folder / _LAYOUT_FILE).write_text(dumps(_Layout(len(labels), pixels_input, preprocess)))

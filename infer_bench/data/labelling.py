@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,6 +30,10 @@ def label(selection: Selection, spec: DataSpec, model: Manifest, calibrating: bo
     collection = selection.collection
     if collection.annotations:
         return Annotations() if model.untrained else collection.annotations
+    if model.problem == TaskKind.MULTI_LABEL:
+        spec = replace(spec, several_labels=True)
+    elif model.problem == TaskKind.REGRESSION:
+        spec = replace(spec, quantities=True, classes=None)
     try:
         return _classes(selection, spec, model, [] if calibrating else collection.notes)
     except ClassMismatch as error:
@@ -46,6 +51,8 @@ def labels_seen(selection: Selection, annotations: Annotations) -> tuple[str, ..
     if not annotations.kind:  # as when they are too few to be matched to the model's classes
         labels = [written[index] for index in selection.indices] if written else []
         return tuple(sorted({label for label in labels if isinstance(label, str)})) or None
+    if not annotations.classes:
+        return None
     if annotations.indices is None:
         targets = (annotations.read(index) for index in selection.indices)
         boxes = annotations.kind == TaskKind.DETECTION

@@ -5,6 +5,7 @@ import math
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from infer_bench.core.manifest import Input, Manifest
 from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import dumps, from_plain
 from infer_bench.core.task import TaskKind
-from infer_bench.data import self_test_inputs, texts
+from infer_bench.data import self_test_inputs, size_range, texts
 from infer_bench.data.collection import PICTURES, TEXTS, Annotations, Unreadable, some_of
 from infer_bench.data.inputs import (
     CALIBRATION,
@@ -26,6 +27,7 @@ from infer_bench.data.inputs import (
     KEYS_FILE,
     LOADED_FILE,
     UNLABELLED,
+    Inputs,
     Sample,
     fingerprint,
     loaded_for,
@@ -38,6 +40,7 @@ from infer_bench.data.labelling import label, labels_seen
 from infer_bench.data.selection import Selection, select
 from infer_bench.data.self_test_inputs import Convert
 from infer_bench.data.synthetic import other_inputs
+from infer_bench.standalone.own_sizes import sample_shape, shape_text
 from infer_bench.standalone.picture_input import placement, to_pixels
 from infer_bench.standalone.text_runner.text_input import Encoder
 from infer_bench.store.cache import MODELS, Cache
@@ -100,8 +103,11 @@ def prepare(
         stored = write_inputs(folder, model.inputs, items(), pixels_input, model.preprocess)
         if not len(stored):
             raise UsageError(f"no {part} image can be read: {some_of(unreadable)}")
+        written = Inputs(folder, model.inputs)
         if has_pictures:
-            write_frames(folder, [_frame(size, model) for size in sizes.values()])
+            write_frames(
+                folder, [_frame(written, *each, model) for each in enumerate(sizes.values())]
+            )
         targets = write_targets(folder, (_target(annotations, *each) for each in sizes.items()))
         np.save(folder / FINGERPRINTS_FILE, fingerprints)
         if unreadable:
@@ -109,14 +115,20 @@ def prepare(
         if part == CALIBRATION:
             set_labels_aside(folder)
         else:
-            size = next(iter(sizes.values())) if function else None
+            size = next(iter(sizes.values())) if function or model.open_sizes else None
             has_function = bool(spec.preprocess)
             self_test_inputs.write(folder, model, exported, has_function, size, for_self_test)
         labelled = targets or int((stored >= 0).sum())
-        lengths = []
+        found = Prepared(selection.origin, len(stored), labelled, tuple(unreadable))
         if encoder and part != CALIBRATION:
-            lengths.append(texts.length_note(encoder, map(collection.read, selection.indices)))
-        return Prepared(selection.origin, len(stored), labelled, tuple(unreadable), tuple(lengths))
+            read = map(collection.read, selection.indices)
+            found = replace(found, notes=texts.length_notes(encoder, read, written.keeps_sizes))
+        if written.keeps_sizes and part != CALIBRATION:
+            limit = (
+                texts.encoder_of(model, exported).length if model.tokenizer and exported else None
+            )
+            found = replace(found, sizes=size_range.of(written, model, limit))
+        return found
 
     made_from: dict[str, Any] = {
         "items": identity.hexdigest(),
@@ -128,9 +140,9 @@ def prepare(
     if spec.bit_depth:
         made_from["bit_depth"] = spec.bit_depth
     if encoder:
-        made_from["tokenizer"] = model.tokenizer
+        made_from |= {"tokenizer": model.tokenizer, "prompts": model.prompts}
     if part != CALIBRATION:  # its inputs are raw, whatever the data is
-        made_from["self_test"] = [spec.preprocess, model.preprocess, model.tokenizer]
+        made_from["self_test"] = [spec.preprocess, model.preprocess, model.tokenizer, model.prompts]
     cache = Cache(workdir, look_only)
     artifact = _cached(cache, f"inputs-{part}", made_from, make, watch)
     prepared = from_plain(Prepared, artifact.details)
@@ -183,10 +195,10 @@ def _cached(
     return cache.get(MODELS, name, key, make_and_list, Prepared)
 
 
-def _frame(size: _Size, model: Manifest) -> tuple[int, ...]:
+def _frame(inputs: Inputs, index: int, size: _Size, model: Manifest) -> tuple[int, ...]:
     if not size or not model.image_input:
         return size
-    return *size, *placement(size, model.picture_size, model.preprocess)
+    return *size, *placement(size, inputs.input_size(index, model.image_input), model.preprocess)
 
 
 def _target(annotations: Annotations, index: int, size: _Size) -> np.ndarray | None:
@@ -222,7 +234,7 @@ def _converter(
     kind: str, model: Manifest, function: str | None, encoder: Encoder | None, notes: list[str]
 ) -> Convert:
     if encoder:
-        return lambda _, text: encoder.sample(text)
+        return partial(texts.tokens_of, encoder)
     if kind != PICTURES:
         return lambda _, arrays: arrays
     main, filler = model.image_input or model.inputs[0], other_inputs(model)
@@ -255,9 +267,11 @@ def _converter(
 
 def _fit(value: Any, spec: Input) -> np.ndarray:
     array = np.asarray(value, spec.dtype)
-    if array.shape not in (spec.shape, spec.shape_at(1)):
-        raise ValueError(f"it returned the shape {array.shape}; '{spec.name}' takes {spec.shape}")
-    return array.reshape(spec.shape)
+    shape = sample_shape(array.shape, spec)
+    if shape is None or array.shape not in (shape, replace(spec, shape=shape).shape_at(1)):
+        wanted = shape_text(spec) if spec.size_names else spec.shape
+        raise ValueError(f"it returned the shape {array.shape}; '{spec.name}' takes {wanted}")
+    return array.reshape(shape)
 
 
 def _check_space(folder: Path, count: int, specs: tuple[Input, ...], image: Input | None) -> None:

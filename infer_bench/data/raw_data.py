@@ -10,8 +10,10 @@ import numpy as np
 
 from infer_bench.config.request import DataSpec
 from infer_bench.core.manifest import Manifest
+from infer_bench.core.serialization import dumps
 from infer_bench.data.folders import kind_of
 from infer_bench.data.inputs import EVALUATION, Inputs
+from infer_bench.standalone.text_runner.text_input import Prompted, Text
 
 DECODED_MARK = ".decoded"  # in a folder of pictures that the user gave as objects, and not as files
 
@@ -41,13 +43,19 @@ class RawData:
             names = inputs.names()
             return lambda index: decode(self.place / names[index])
         if self.kind == "texts":
-            return json.loads(self.place.read_bytes()).__getitem__
+            return [*map(_as_text, json.loads(self.place.read_bytes()))].__getitem__
         if self.kind == "mnist":
             from PIL import Image
 
             digits = np.load(self.place)
             return lambda index: Image.fromarray(digits[index])
         return lambda index: inputs.batch(index, 1)
+
+
+def _as_text(stored: Any) -> Text:
+    if isinstance(stored, dict):
+        return Prompted(**stored)
+    return stored if isinstance(stored, str) else tuple(stored)
 
 
 def save(raw: RawData, spec: DataSpec, model: Manifest) -> None:
@@ -57,7 +65,7 @@ def save(raw: RawData, spec: DataSpec, model: Manifest) -> None:
     selection = select(spec, model, EVALUATION)
     items = map(selection.collection.read, selection.indices)
     if raw.kind == "texts":
-        raw.place.write_text(json.dumps([*items]))
+        raw.place.write_text(dumps([*items]))
     else:
         with raw.place.open("wb") as stream:
             np.save(stream, np.stack([np.asarray(each.convert("L")) for each in items]))

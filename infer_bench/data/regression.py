@@ -27,14 +27,13 @@ def targets_of(
             )
         rows = [label.values if isinstance(label, Quantities) else None for label in labels]
     else:
-        written = {label for label in labels if isinstance(label, str)}
-        numbers = {text: value for text in written if (value := _number(text)) is not None}
-        if len(numbers) <= len(written) / 2:
+        numbers = numbers_of(labels, names, strictly=False)
+        if not numbers or not (
+            asked or _are_quantities({n for n in numbers if n is not None}, model)
+        ):
             return None
-        if not asked and not _are_quantities(set(numbers.values()), model):
-            return None
-        _check_all_read(labels, names, numbers)
-        rows = [(numbers[label],) if isinstance(label, str) else None for label in labels]
+        numbers_of(labels, names, strictly=True)
+        rows = [None if number is None else (number,) for number in numbers]
 
     def read(index: int) -> np.ndarray | None:
         row = rows[index]
@@ -43,16 +42,29 @@ def targets_of(
     return Annotations(TaskKind.REGRESSION, read)
 
 
-def _number(text: str) -> float | None:
+def numbers_of(
+    labels: Sequence[Label], names: Sequence[str], strictly: bool
+) -> list[float | None] | None:
+    """Each label as a number, or None if most are none. `strictly`, any other is an error."""
+    written = {label for label in labels if isinstance(label, str)}
+    numbers = {text: value for text in written if (value := number_in(text)) is not None}
+    if len(numbers) <= len(written) / 2:
+        return None
+    if strictly:
+        _check_all_read(labels, names, numbers)
+    found = (numbers.get(label) if isinstance(label, str) else None for label in labels)
+    return [each if each is not None and math.isfinite(each) else None for each in found]
+
+
+def number_in(text: str) -> float | None:
     try:
         return float(text.replace(",", ".").replace("−", "-"))
     except ValueError:
         return None
 
 
-def _are_quantities(numbers: set[float], model: Manifest) -> bool:
+def _are_quantities(values: set[float], model: Manifest) -> bool:
     """Two values may stand for the classes of one logit, and whole ones for any classifier's."""
-    values = {value for value in numbers if math.isfinite(value)}
     output, whole = model.class_output, all(value.is_integer() for value in values)
     if not output or len(values) <= 2:
         return False

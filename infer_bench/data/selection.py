@@ -1,5 +1,6 @@
 """Which items a model is evaluated on, and which it is calibrated on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -74,13 +75,23 @@ def select(spec: DataSpec, model: Manifest, part: str) -> Selection:
             f"{path} has {count:,} items; the limit is {size_limits.ITEMS:,}. Give a part"
         )
     shuffled = np.random.default_rng(0).permutation(count)
+    held = min(_HELD_OUT, count // 5)
+    if collection.groups:
+        shuffled, held = _by_group(collection.groups, held)
     if spec.calib or has_both:
         chosen = shuffled[:MOST_FOR_CALIBRATION] if calibrating else shuffled
     else:
         # With too few items to spare one, both parts have them all, and the overlap is reported.
-        held = min(_HELD_OUT, count // 5)
-        chosen = shuffled[: held or count] if calibrating else shuffled[held:]
+        chosen = shuffled[: held or MOST_FOR_CALIBRATION] if calibrating else shuffled[held:]
     return Selection("user", collection, np.sort(chosen), apart)
+
+
+def _by_group(groups: Sequence[int], held: int) -> tuple[np.ndarray, int]:
+    """The items with their groups shuffled, and the end of the group in which `held` falls."""
+    distinct, numbers = np.unique(groups, return_inverse=True)
+    places = np.random.default_rng(0).permutation(len(distinct))[numbers]
+    ends = np.bincount(places).cumsum()
+    return places.argsort(kind="stable"), int(ends[ends >= held][0]) if len(ends) >= 5 else 0
 
 
 def _texts(file: Path, spec: DataSpec, model: Manifest, apart: bool) -> Collection:
@@ -88,7 +99,7 @@ def _texts(file: Path, spec: DataSpec, model: Manifest, apart: bool) -> Collecti
         raise UsageError(f"--labels is not for texts. Put the labels in {file}, headed `label`")
     if spec.preprocess:
         raise UsageError("--preprocess is for pictures. Texts go through the model's tokenizer")
-    return texts.text_file(file, with_labels=not model.embedding_output)
+    return texts.for_model(file, model, spec.metric)
 
 
 def _has_training_part(path: Path, kind: str) -> bool:

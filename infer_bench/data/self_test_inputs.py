@@ -99,7 +99,9 @@ def _forms(
     if takes_texts:
         yield MadeUpInputs(TEXTS, count)
     elif has_function or (model.image_input and model.preprocess):
-        sizes = (PICTURE_SIZE, model.picture_size if model.image_input else None, data_size)
+        sizes = [PICTURE_SIZE, model.picture_size if model.image_input else None, data_size]
+        if model.open_sizes and data_size:  # an engine may be built for the data's sizes alone
+            sizes = [data_size]
         yield from (MadeUpInputs(PICTURES, count, size) for size in sizes if size)
     yield MadeUpInputs(ARRAYS, count)
 

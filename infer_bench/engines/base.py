@@ -6,7 +6,7 @@ imports its runtime only inside `probe`, `build` and `load`, which run in worker
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
@@ -15,7 +15,7 @@ import numpy as np
 from infer_bench.core.artifact import MODULE, ONNX, Format
 from infer_bench.core.errors import Unsupported, one_line, require
 from infer_bench.core.evidence import Evidence, Runtime, Work
-from infer_bench.core.manifest import Manifest
+from infer_bench.core.manifest import Input, Manifest, SizeRange, Sizes
 from infer_bench.core.step import Option, Step, StepJob
 
 __all__ = [
@@ -47,6 +47,7 @@ __all__ = [
 Feed = dict[str, np.ndarray]
 Lane = Callable[[Feed], Sequence[np.ndarray]]
 ON_OFF = "on|off"
+TEXT_RECIPE = "text-recipe"  # the option of an engine that has one
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,18 @@ class Job:
     calibration: Path | None = None  # prepared inputs, for an engine that quantises by itself
     lanes: int = 1  # requests to work on at once
     spins: bool = True  # false for a check: idle threads should sleep, and leave the CPU to others
+    sizes: SizeRange | None = None  # if items keep their own. A call may then have fewer of them
+    buckets: tuple[Sizes, ...] = ()  # the sizes that it is built at, if it needs fixed shapes
+
+    def fixed_at(self, sizes: Sizes) -> "Job":
+        return replace(self, model=self.model.fixed_at(sizes), sizes=None, buckets=())
+
+    def shape_range(self, spec: Input) -> tuple[tuple[int, ...], ...]:
+        """The least, the usual and the largest shape that calls give this input."""
+        if not (own := self.sizes):
+            return (spec.shape_at(self.batch),) * 3
+        ends = (own.least, 1), (own.usual, self.batch), (own.most, self.batch)
+        return tuple(spec.with_sizes(sizes).shape_at(batch) for sizes, batch in ends)
 
     @property
     def lane_threads(self) -> int:
@@ -142,6 +155,14 @@ class Engine(ABC):
     @abstractmethod
     def recipe(self, target: Target) -> str | Sequence[str | Step]:
         """The step, or the steps in order, that lead to what `build` takes. `fp32` is none."""
+
+    def text_recipe(self, target: Target) -> Sequence[str | Step] | None:
+        """The recipe for transformers that take tokens, if the engine has one for them."""
+        return None
+
+    def takes_any_size(self, target: Target) -> bool:
+        """Whether one session takes all shapes in `Job.shape_range`. If not, it gets buckets."""
+        return False
 
     @abstractmethod
     def build(self, job: Job, folder: Path) -> list[str] | None:

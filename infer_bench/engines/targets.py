@@ -59,6 +59,9 @@ def deployment_of(job: Job, settings: dict[str, Any]) -> dict[str, Any]:
         vars(spec) | {"call_shape": spec.shape_at(job.batch), "image_layout": spec.image_layout}
         for spec in job.model.inputs
     ]
+    for spec, own in zip(inputs, job.model.inputs, strict=True) if job.sizes else ():
+        spec["least_shape"], _, spec["most_shape"] = job.shape_range(own)
+    buckets = [{"sizes": each, **deployment_of(job.fixed_at(each), {})} for each in job.buckets]
     outputs = [dict(vars(spec)) for spec in job.model.outputs]
     for spec, port in zip([*inputs, *outputs], job.model.file_ports, strict=False):
         spec["name_in_file"] = port.name
@@ -71,4 +74,5 @@ def deployment_of(job: Job, settings: dict[str, Any]) -> dict[str, Any]:
         "settings": settings,
         "inputs": to_plain(inputs),
         "outputs": to_plain(outputs),
+        "buckets": [{key: each[key] for key in ("sizes", "inputs", "outputs")} for each in buckets],
     }

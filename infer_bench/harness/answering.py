@@ -3,9 +3,10 @@
 import itertools
 from typing import Any
 
+from infer_bench import engines
 from infer_bench.core.errors import InferBenchError
 from infer_bench.core.items import unpack
-from infer_bench.core.task import Task, TaskKind
+from infer_bench.core.task import BY_ORDER, Task, TaskKind
 from infer_bench.data.arrays import LABEL_KEYS
 from infer_bench.data.folders import ARRAY_SUFFIXES, IMAGE_SUFFIXES, TEXT_SUFFIXES
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
@@ -16,6 +17,7 @@ from infer_bench.standalone.task_runner.answers import (
     Reading,
     are_logits,
 )
+from infer_bench.standalone.text_runner.text_input import DOCUMENT, QUERY
 from infer_bench.tasks.drift import answers_position
 from infer_bench.workers import user_code
 
@@ -29,11 +31,16 @@ def settings(measured: Measured, has_labels: bool, fast: bool) -> dict[str, Any]
     by_flags = manifest.image_input and not function and not lacks_its_function(measured)
     other_files = TEXT_SUFFIXES if manifest.tokenizer else ARRAY_SUFFIXES
     had_pictures = data.preprocessed_by in ("flags", "function") or bool(data.folder)
+    kind = measured.model.task.kind if measured.model.task else None
     return {
         "per_item": manifest.per_item,
         "bit_depth": data.bit_depth,
         "label_keys": LABEL_KEYS,
         "takes_texts": bool(manifest.tokenizer),
+        "most_tokens": _most_tokens(measured) if manifest.tokenizer else None,
+        "prompts": manifest.prompts,
+        "pair_prompts": [QUERY, DOCUMENT] if kind == TaskKind.RANKING else ["", ""],
+        "similarity": manifest.similarity,
         "file_suffixes": IMAGE_SUFFIXES if function or by_flags else other_files,
         "preprocess": manifest.preprocess if by_flags else None,
         "fast_preprocessing": fast,
@@ -50,6 +57,13 @@ def lacks_its_function(measured: Measured) -> bool:
     return by_function and "preprocess" not in measured.run.header.request
 
 
+def _most_tokens(measured: Measured) -> int | None:
+    """An engine that is built for a range of sizes takes no longer text."""
+    job = measured.job()
+    is_limited = job.buckets or engines.named(measured.engine.name).builds_per_batch
+    return max(job.sizes.most.values()) if job.sizes and is_limited else None
+
+
 def _reading(measured: Measured, has_labels: bool) -> Reading:
     model, task = measured.model.manifest, measured.model.task
     if not model.per_item and measured.cell.batch > 1:
@@ -58,10 +72,15 @@ def _reading(measured: Measured, has_labels: bool) -> Reading:
         return _of_detector(task, model.picture_size)
     if task and task.kind == TaskKind.SEGMENTATION:
         return Reading("mask", task.outputs[0], head=task.head or "", input_size=model.picture_size)
+    if model.problem == TaskKind.MULTI_LABEL:
+        return Reading("labels", model.outputs[0].name, LABEL_THRESHOLD, logits=True)
+    if model.problem == TaskKind.REGRESSION:
+        return Reading("numbers" if model.outputs[0].width else "number", model.outputs[0].name)
     if task and task.kind == TaskKind.MULTI_LABEL:
         logits = _gives_logits(measured, task.outputs[0])
         return Reading("labels", task.outputs[0], LABEL_THRESHOLD, logits)
-    if task and task.kind == TaskKind.EMBEDDING and len(model.outputs) == 1:
+    embeds = task and task.kind in (TaskKind.EMBEDDING, *BY_ORDER) and model.embedding_output
+    if task and embeds and len(model.outputs) == 1:
         return Reading("embedding", task.outputs[0])
     if task and task.kind == TaskKind.REGRESSION:
         one_number = len(model.outputs) == 1 and model.outputs[0].names_a_class
@@ -77,7 +96,7 @@ def _reading(measured: Measured, has_labels: bool) -> Reading:
             return Reading("scores", output.name)
     if len(model.outputs) == 1 and model.outputs[0].names_a_class:
         return Reading("number", model.outputs[0].name)
-    return Reading("shapes", task.outputs[0] if task and task.kind == TaskKind.EMBEDDING else "")
+    return Reading("shapes", task.outputs[0] if task and embeds else "")
 
 
 def _as_deployed(function: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from infer_bench import engines
 from infer_bench.core.artifact import ONNX, Artifact
 from infer_bench.core.cell import lanes
 from infer_bench.core.errors import (
@@ -28,6 +29,9 @@ from infer_bench.pipeline.build import Build
 from infer_bench.pipeline.recipe import Recipe
 from infer_bench.pipeline.runner import Link
 from infer_bench.quantize import vendors
+from infer_bench.standalone.own_sizes import bucket_name
+from infer_bench.store.cache import ENGINES
+from infer_bench.store.files import copy_file
 
 STEP_S = 300.0  # for each task of a worker that checks or times, unless --timeout is given
 
@@ -72,7 +76,7 @@ def build_cell(context: Context, planned: Planned) -> BuiltCell:
     reference = Reference(
         recorded.folder / OUTPUTS_FILE, batch, model.scored(batch), recorded.details
     )
-    artifact, made = build(context, planned), model.made_by(recipe)
+    artifact, made = build(context, planned), _made_for(planned)
     results = [*made[1:], artifact]
     keys = [each.made_from for each in results]
     versions = (key.get(vendors.VERSION_KEY) for key in keys)
@@ -92,8 +96,39 @@ def build_cell(context: Context, planned: Planned) -> BuiltCell:
 
 
 def build(context: Context, planned: Planned) -> Artifact:
-    """Try each of the runtime's opsets in turn, until one builds."""
+    """An engine that gets buckets is built for each, and its artifact has a folder for each."""
     check_runnable(planned)
+    parts = {
+        bucket_name(bucket.fixed_sizes): _build_one(context, replace(planned, model=bucket))
+        for bucket in planned.model.buckets(recipe_of(planned))
+    }
+    if not parts:
+        return _build_one(context, planned)
+
+    def make(folder: Path) -> dict[str, list[str]]:
+        for name, part in parts.items():
+            for file in part.files:
+                copy_file(part.folder / file, folder / name / file)
+        listed = ", ".join(name.removeprefix("size-") for name in parts)
+        notes = [note for part in parts.values() for note in part.notes]
+        return {
+            "notes": [f"it needs fixed shapes, so it is built for {listed}", *dict.fromkeys(notes)]
+        }
+
+    engine, key = planned.engine_target.engine.name, {n: each.hash for n, each in parts.items()}
+    name = f"{planned.model.short_name}-{engine}-{planned.cell.precision}"
+    joined = context.cache.get(ENGINES, name, key, make, opaque=not engines.is_built_in(engine))
+    return replace(joined, build_s=sum(each.build_s for each in parts.values()))
+
+
+def _made_for(planned: Planned) -> list[Artifact]:
+    """What the cell's recipe starts from and makes. Of buckets, the first stands for all."""
+    recipe = recipe_of(planned)
+    return planned.model.as_built(recipe)[0].made_by(recipe)
+
+
+def _build_one(context: Context, planned: Planned) -> Artifact:
+    """Try each of the runtime's opsets in turn, until one builds."""
     recipe, failures = recipe_of(planned), list[InferBenchError]()
     opsets = known(planned.engine_target.probe.runtime).opsets if recipe.start == ONNX else (0,)
     if len(opsets) > 1:  # a build which failed after minutes is not tried in every sweep
@@ -114,7 +149,7 @@ def build(context: Context, planned: Planned) -> Artifact:
 
 
 def notes_on(planned: Planned, artifact: Artifact) -> list[str]:
-    cell, made = planned.cell, planned.model.made_by(recipe_of(planned))
+    cell, made = planned.cell, _made_for(planned)
     notes = [note for each in (*made[1:], artifact) for note in each.notes]
     return [f"{cell.model} {cell.engine} {cell.precision_name}: {note}" for note in notes]
 
@@ -172,6 +207,8 @@ def _job(context: Context, planned: Planned, source: Path) -> Job:
         keepsakes=context.cache.keepsakes(planned.engine_target.engine.name),
         calibration=model.inputs(CALIBRATION).folder if _build_quantises(planned) else None,
         lanes=lanes(cell.device, cell.threads, cell.concurrency),
+        sizes=model.sizes,
+        buckets=tuple(each.fixed_sizes for each in model.buckets(recipe_of(planned))),
     )
 
 

@@ -90,15 +90,18 @@ def _add_results(entry: Entry, model: Model, wanted: Sequence[Recipe], draft: Pa
     for whole in wanted:
         role = None
         try:
-            recipe = model.fitted(whole).as_far_as(lambda kind: kind.is_data)
-            result = model.made_by(replace(recipe, steps=()))[-1]
-            for so_far in recipe.stages():
-                role = role_of(model.link(so_far, result), model.original.hash)
-                result = model.made_by(so_far)[-1]
-                content = digest([result.hash, result.details, result.made_from.get(VERSION_KEY)])
-                if content not in stored:
-                    stored[content] = _copy(result, draft)
-                entry.folders[role] = stored[content]
+            for each in model.as_built(whole):
+                recipe = each.fitted(whole).as_far_as(lambda kind: kind.is_data)
+                result = each.start_of(recipe)
+                for so_far in recipe.stages():
+                    role = role_of(each.link(so_far, result), model.original.hash)
+                    result = each.result_of(so_far, result)
+                    content = digest(
+                        [result.hash, result.details, result.made_from.get(VERSION_KEY)]
+                    )
+                    if content not in stored:
+                        stored[content] = _copy(result, draft)
+                    entry.folders[role] = stored[content]
         except (UsageError, StorageError):
             raise
         except InferBenchError as error:

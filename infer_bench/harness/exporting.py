@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from infer_bench.config.source import Shapes, Source, Survey
+from infer_bench.config.source import Shapes, Source, Survey, keeps_sizes
 from infer_bench.core.artifact import Artifact
 from infer_bench.core.errors import NotBuilt, one_line
 from infer_bench.core.serialization import file_hash
@@ -18,14 +18,18 @@ _HUB_TIMEOUT_S = 15
 
 
 def export(
-    context: Context, source: Source, shapes: Shapes, survey: Survey | None, name: str
+    context: Context,
+    source: Source,
+    shapes: Shapes,
+    survey: Survey | None,
+    hints: list[Shapes],
+    name: str,
 ) -> Artifact:
     def link(step: Step) -> Link:
         return Link(step, name, f"exporting {source.name}")
 
     pipeline, look_only = context.pipeline, context.cache.look_only
     if survey:
-        hints = survey.hints  # whole: a file of one sample has no axis that counts samples
         identity = {"file": survey.hash, "shapes": shapes, "data": hints}
         return pipeline.get(link(ImportOnnx(identity, source, shapes, hints)))
 
@@ -37,14 +41,16 @@ def export(
         identity = {"model": files.hash, "weights": files.weights, "shapes": shapes}
         return pipeline.get(link(ExportHuggingFace(identity, source, shapes, files)))
 
-    step = ExportModule(
-        {"model": f"{source.kind}:{source.target}", "shapes": shapes}, source, shapes
-    )
+    hints = hints if keeps_sizes(shapes) else []
+    identity = {"model": f"{source.kind}:{source.target}", "shapes": shapes, "data": hints}
+    step = ExportModule(identity, source, shapes, hints)
     if source.kind == "pt2":
         step.identity["model"] = file_hash(Path(source.target))
     elif source.is_code:
         context.progress.step(f"loading {source.name}")
-        step.identity["model"] = context.helper.call(worker_calls.fingerprint, source, shapes)
+        step.identity["model"] = context.helper.call(
+            worker_calls.fingerprint, source, shapes, hints
+        )
     elif source.weights:
         step.identity |= {"weights": file_hash(source.weights), "name": source.name}
         step.identity["weights_key"] = source.weights_key or ""

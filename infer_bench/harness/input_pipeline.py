@@ -151,6 +151,8 @@ class InputPipeline(contextlib.ExitStack):
         data, how = model.evaluation, model.manifest.preprocess
         if data.preprocessed_by != "flags" or not data.folder or not status.is_correct:
             return False
+        if model.manifest.open_sizes:  # the fast way is prepared for one size
+            return False
         if known(how).interpolation not in FAST_INTERPOLATIONS or not can_judge_pixels(row):
             return False
         inputs = self._inputs(row.cell)  # pictures that are never resized would test nothing

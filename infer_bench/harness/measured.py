@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from infer_bench import engines
 from infer_bench.core.artifact import Artifact
 from infer_bench.core.cell import Cell, EngineSpec, lanes
 from infer_bench.core.errors import InferBenchError
@@ -96,6 +97,8 @@ class Measured:
     def job(self) -> Job:
         cell, manifest = self.cell, self.model.manifest
         (target,) = targets(self.engine, [cell.device], [cell.precision], self.run.header.machine)
+        sizes = self.model.evaluation.sizes
+        in_buckets = sizes and not engines.named(self.engine.name).takes_any_size(target)
         return Job(
             target,
             manifest,
@@ -104,6 +107,8 @@ class Measured:
             cell.threads,
             Cache(self.workdir, look_only=True).keepsakes(self.engine.name),
             lanes=lanes(cell.device, cell.threads, cell.concurrency),
+            sizes=sizes,
+            buckets=sizes.buckets if sizes and in_buckets else (),
         )
 
     def _first(self, found: Iterator[Artifact], what: str, area: str) -> Artifact:

@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from infer_bench.config.source import Shapes, Source, Survey
-from infer_bench.core.artifact import MODULE, Artifact, Format
+from infer_bench.config.source import Shapes, Source, Survey, shapes_text
+from infer_bench.core.artifact import MODULE, ONNX, Artifact
 from infer_bench.core.errors import InferBenchError, NotBuilt, Unsupported, UsageError
-from infer_bench.core.manifest import Manifest, Preprocess
+from infer_bench.core.manifest import Manifest, Preprocess, SizeRange, Sizes
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import digest, from_plain
@@ -21,12 +21,14 @@ from infer_bench.core.task import Scoring, Task, TaskKind, is_function
 from infer_bench.data import self_test_inputs
 from infer_bench.data import worker_calls as data_calls
 from infer_bench.data.inputs import CALIBRATION, EVALUATION, FINGERPRINTS_FILE
-from infer_bench.harness import exporting
+from infer_bench.data.size_range import MOST_BUCKETS
+from infer_bench.harness import exporting, open_sizes
 from infer_bench.harness.context import Context
 from infer_bench.measure import own_code, reference
 from infer_bench.models.steps import Export, tool_versions
 from infer_bench.pipeline.recipe import Recipe
 from infer_bench.pipeline.runner import Link, Results
+from infer_bench.quantize.steps import FixSizes
 from infer_bench.store.cache import MODELS
 from infer_bench.tasks import scorers
 
@@ -79,7 +81,7 @@ class Model(ABC):
         """Use one item at a time where possible, so that the check catches samples that mix."""
         manifest = self.original.manifest
         singly = manifest.per_item and not manifest.batch_alters_outputs
-        return (manifest.fixed_batch or 1) if singly else batch
+        return (manifest.fixed_batch or 1) if singly or manifest.open_sizes else batch
 
     def scored(self, batch: int) -> Task | None:
         """The task, if a built-in metric can score calls of this size."""
@@ -103,9 +105,33 @@ class Model(ABC):
 
     def fitted(self, recipe: Recipe) -> Recipe:
         """An engine's recipe, as it applies to this model."""
-        if self.manifest.stored_precision == Precision.FP32:
-            return recipe
-        return recipe.without_rounding(self.manifest.stored_as)
+        manifest = self.manifest
+        if manifest.stored_precision != Precision.FP32:
+            return recipe.without_rounding(manifest.stored_as)
+        is_rescued = manifest.rescued and recipe.own_int8  # a rescue's choices are for that recipe
+        if recipe.for_text and manifest.is_text_transformer and not is_rescued:
+            return recipe.for_text
+        return recipe.for_any_model()
+
+    @property
+    def sizes(self) -> SizeRange | None:
+        return self.prepared(EVALUATION).sizes if self.manifest.open_sizes else None
+
+    def buckets(self, recipe: Recipe) -> list["Bucket"]:
+        """The model at a few fixed sizes, if its items keep their own and the recipe needs that."""
+        if not recipe.needs_fixed_shapes or not (sizes := self.sizes):
+            return []
+        if not sizes.buckets:
+            raise Unsupported(
+                f"this engine needs fixed shapes, and the items have over {MOST_BUCKETS} sizes, "
+                "which cannot be padded without changing the answers. Use another engine, or "
+                "bring the items to one size"
+            )
+        return [Bucket(self, each) for each in sizes.buckets]
+
+    def as_built(self, recipe: Recipe) -> Sequence["Model"]:
+        """What the recipe is followed for: the model itself, or each of its buckets."""
+        return self.buckets(recipe) or [self]
 
     def made_by(self, recipe: Recipe, look_only: bool = False) -> list[Artifact]:
         """What the recipe starts from, and then the result of each of its steps.
@@ -113,13 +139,16 @@ class Model(ABC):
         With `look_only`, a result that is not there yet raises NotBuilt.
         """
         recipe = self.fitted(recipe)
-        made = [self._in_format(recipe.start)]
+        made = [self.start_of(recipe)]
         for so_far in recipe.stages():
-            link = self.link(so_far, made[-1])
-            if look_only and not self._results.find(link):
+            if look_only and not self._results.find(link := self.link(so_far, made[-1])):
                 raise NotBuilt(link.name)
-            made.append(self._once(link.identity, partial(self._results.get, link)))
+            made.append(self.result_of(so_far, made[-1]))
         return made
+
+    def result_of(self, recipe: Recipe, source: Artifact) -> Artifact:
+        link = self.link(recipe, source)
+        return self._once(link.identity, partial(self._results.get, link))
 
     def link(self, recipe: Recipe, source: Artifact) -> Link:
         """The recipe's last step, to be run on `source`."""
@@ -135,8 +164,8 @@ class Model(ABC):
             recipe.engine_python,
         )
 
-    def _in_format(self, start: Format) -> Artifact:
-        if start != MODULE:
+    def start_of(self, recipe: Recipe) -> Artifact:
+        if recipe.start != MODULE:
             return self.exported.graph()
         if not self.manifest.torch_file:
             why = self.manifest.why_no_torch_file
@@ -203,22 +232,68 @@ class Model(ABC):
             raise UsageError(f"{self.name}: {error}") from error
 
 
+class Bucket(Model):
+    """A model whose open sizes are fixed."""
+
+    def __init__(self, whole: Model, sizes: Sizes) -> None:
+        super().__init__(whole._context, whole._results, whole.name, whole.weights, whole.shape)
+        self._whole, self.fixed_sizes, self.original = whole, sizes, whole.original
+        self.short_name = whole.short_name
+
+    @property
+    def exported(self) -> Artifact:
+        return self._whole.exported
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._whole.manifest.fixed_at(self.fixed_sizes)
+
+    @property
+    def task(self) -> Task | None:
+        return self._whole.task
+
+    def inputs(self, part: str) -> Artifact:
+        return self._whole.inputs(part)
+
+    def reference(self, batch: int) -> Artifact:
+        return self._whole.reference(batch)
+
+    def fitted(self, recipe: Recipe) -> Recipe:
+        return self._whole.fitted(recipe).fixed_at(self.fixed_sizes)
+
+    def link(self, recipe: Recipe, source: Artifact) -> Link:
+        is_open = recipe.start == ONNX and not any(isinstance(s, FixSizes) for s in recipe.steps)
+        link = self._whole.link(recipe, source)
+        return link if is_open else replace(link, model=self.manifest)
+
+    def start_of(self, recipe: Recipe) -> Artifact:
+        return self._whole.start_of(recipe)
+
+
 class LocalModel(Model):
     def __init__(
-        self, context: Context, source: Source, shapes: Shapes, survey: Survey | None
+        self,
+        context: Context,
+        source: Source,
+        asked: Shapes,
+        survey: Survey | None,
+        hints: list[Shapes],
     ) -> None:
-        text = ",".join(
-            f"{k}={'x'.join(map(str, v))}".lstrip("=") for k, v in sorted(shapes.items())
-        )
-        weights = source.weights_name or str(source.weights or "")
-        super().__init__(context, context.pipeline, source.name, weights or None, text or None)
-        self._source, self._shapes, self._survey = source, shapes, survey
+        named, self._shapes = open_sizes.settle(context, source, asked, survey, hints)
+        weights, shape = source.weights_name or str(source.weights or ""), shapes_text(named)
+        super().__init__(context, context.pipeline, source.name, weights or None, shape or None)
+        self._source, self._survey, self._hints = source, survey, hints
 
     @property
     def exported(self) -> Artifact:
         def export() -> Artifact:
             return exporting.export(
-                self._context, self._source, self._shapes, self._survey, self.short_name
+                self._context,
+                self._source,
+                self._shapes,
+                self._survey,
+                self._hints,
+                self.short_name,
             )
 
         return self._once("model", export)

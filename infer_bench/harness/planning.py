@@ -15,6 +15,7 @@ from infer_bench.core.errors import InferBenchError, Unsupported, UsageError
 from infer_bench.core.machine import Machine
 from infer_bench.core.precision import Precision, Quantizer
 from infer_bench.core.records import Plan
+from infer_bench.data.arrays import array_shapes
 from infer_bench.data.folders import kind_of
 from infer_bench.engines.base import Target
 from infer_bench.engines.targets import targets
@@ -178,8 +179,9 @@ def local_models(context: Context) -> list[Model]:
         own = {name: each for name, each in request.shapes.items() if name in names}
         sizes = range(max(map(len, own.values()), default=1))
         shapes = [{name: each[n % len(each)] for name, each in own.items()} for n in sizes]
-        by_shape = {(s := LocalModel(context, source, v, survey)).shape: s for v in shapes}
-        models += by_shape.values()
+        hints = survey.hints if survey else array_shapes(arrays) if arrays else []
+        found = (LocalModel(context, source, asked, survey, hints) for asked in shapes)
+        models += {model.shape: model for model in found}.values()
     return models
 
 
@@ -228,7 +230,7 @@ def _with_quantizer(context: Context, rival: EngineTarget, quantizer: Quantizer)
     rival = replace(rival, quantizer=quantizer)
     try:
         recipe_for(rival.engine, rival.target, quantizer)
-        if not context.request.bundle:  # which holds the graphs
+        if not context.request.bundle and quantizer in vendors.VENDORS:  # a bundle has the graphs
             vendors.version(quantizer)
     except Unsupported as error:
         return replace(rival, probe=Probe(None, str(error)))

@@ -19,9 +19,10 @@ from infer_bench.config.request import (
     parse_traffic,
     split_list,
 )
-from infer_bench.config.source import Source, parse_models, with_prefix
+from infer_bench.config.source import OWN_SIZES, Source, parse_models, with_prefix
 from infer_bench.config.variant import parse_variants
 from infer_bench.core.errors import UsageError
+from infer_bench.core.manifest import OPEN
 from infer_bench.core.task import Scoring
 from infer_bench.engines.selection import parse_device, parse_engines
 
@@ -53,7 +54,13 @@ def parse(given: Given) -> Request:
         engines=engines,
         devices=devices,
         shapes=_shapes(given.get("shape", []), given.get("size")),
-        data=filled(DataSpec, given, several_labels=several_labels, quantities=quantities),
+        data=filled(
+            DataSpec,
+            given,
+            several_labels=several_labels,
+            quantities=quantities,
+            metric=scoring.metric,
+        ),
         preprocess=parse_preprocess(given),
         scoring=scoring,
         traffic=traffic,
@@ -101,17 +108,21 @@ def _shapes(texts: list[str], size: str | None) -> dict[str, list[tuple[int, ...
         sides = [_sizes("size", text) for text in split_list(size)]
         if any(len(each) > 2 for each in sides):
             raise UsageError(f"--size {size}: give one side, or height and width as in 480x640")
-        shapes[""] = [(each[0], each[-1]) for each in sides]
+        shapes[""] = [each if each == (OPEN,) else (each[0], each[-1]) for each in sides]
     if len({len(each) for each in shapes.values()} - {1}) > 1:
         raise UsageError("--shape: give each input one shape, or the same number of shapes")
     return shapes
 
 
 def _sizes(flag: str, text: str) -> tuple[int, ...]:
-    if not re.fullmatch(r"[1-9]\d{0,11}([x×][1-9]\d{0,11})*", text.lower()):
-        raise UsageError(f"--{flag} {text}: give sizes from 1, joined by x: {FLAGS[flag].example}")
-    sizes = tuple(map(int, re.findall(r"\d+", text)))
-    if math.prod(sizes) > size_limits.BATCH_BYTES // 4:
+    parts = re.split("[x×]", text.lower())
+    if not all(re.fullmatch(rf"[1-9]\d{{0,11}}|{OWN_SIZES}", part) for part in parts):
+        raise UsageError(
+            f"--{flag} {text}: give sizes from 1, joined by x: {FLAGS[flag].example}. "
+            f"For each item's own size, give {OWN_SIZES}"
+        )
+    sizes = tuple(OPEN if part == OWN_SIZES else int(part) for part in parts)
+    if abs(math.prod(sizes)) > size_limits.BATCH_BYTES // 4:
         raise UsageError(
             f"--{flag} {text}: past the limit of {size_limits.BATCH_BYTES >> 30} GiB a call"
         )

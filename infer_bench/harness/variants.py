@@ -84,7 +84,7 @@ class VariantModel(Model):
     def notes(self, calibrated: bool) -> list[str]:
         return [f"{self.title}: {note}" for note in self.manifest.notes]
 
-    def _in_format(self, start: Format) -> Artifact:
+    def start_of(self, recipe: Recipe) -> Artifact:
         return self.exported.graph() if self.format == ONNX else self.exported
 
 

@@ -16,18 +16,21 @@ from infer_bench.core.cell import device_kind
 from infer_bench.core.drift import Drift
 from infer_bench.core.errors import NotInstalled, Unsupported
 from infer_bench.core.evidence import Evidence, Runtime, Work
-from infer_bench.core.records import Batches, Costs, SelfTest, Turn
+from infer_bench.core.records import Batches, Costs, SelfTest, TimedSizes, Turn
 from infer_bench.core.task import Task
 from infer_bench.data import self_test_inputs
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call, read_calls
-from infer_bench.engines.base import Job, Session, Target
+from infer_bench.data.synthetic import synthetic_batch
+from infer_bench.engines import buckets
+from infer_bench.engines.base import Feed, Job, Session, Target
 from infer_bench.engines.hosting import MayBeHosted
 from infer_bench.engines.targets import BuildsOnly
 from infer_bench.measure import item_schedule, self_test, timing
 from infer_bench.measure.caller import Caller
 from infer_bench.measure.hosted_caller import HostedCaller
 from infer_bench.measure.item_schedule import Pace
+from infer_bench.standalone.own_sizes import without_padding
 from infer_bench.system import peak_memory
 from infer_bench.tasks.drift import AnswerLog, Comparison
 from infer_bench.tasks.scorers import scorer_for
@@ -75,7 +78,7 @@ class TurnSummary:
     calls: int
     p50_ms: float
     max_ms: float
-    calls_per_s: float
+    items_per_s: float
 
 
 def probe(engine: str, target: Target) -> Probe:
@@ -101,8 +104,12 @@ class Bench:
         self._engine = engines.create(cell.engine)
         self._job, self._artifact = cell.job, cell.artifact
         self._inputs = Inputs(cell.inputs, cell.job.model.inputs)
-        self._feed = self._inputs.batch(0, cell.job.batch)
-        self._batches = math.ceil(self._inputs.count / cell.job.batch)
+        self._size = cell.job.batch  # the items in a request
+        self._feed = self._inputs.batch(0, self._size)
+        if self._inputs.keeps_sizes:
+            (self._feed,) = self._inputs.shuffled([0], self._size)
+        self._batches = self._inputs.batch_count(self._size)
+        self._shapes_seen: set[object] = set()
         self._batch_bytes = sum(array.nbytes for array in self._feed.values())
         self._in_use: Batches | None = None
 
@@ -117,7 +124,7 @@ class Bench:
         if isinstance(engine, MayBeHosted) and (hosted := engine.hosted(job, self._artifact)):
             self._session = self._caller = HostedCaller(hosted, job, self._feed, *traffic)
         else:
-            self._session = engine.load(job, self._artifact)
+            self._session = buckets.load(engine, job, self._artifact)
             self._caller = Caller(self._session, self._feed, job.target.device, job.lanes, *traffic)
 
     def cold_start(self) -> Costs:
@@ -126,6 +133,10 @@ class Bench:
         loaded = time.perf_counter()
         self._caller.first_calls()
         first_call_ms = (time.perf_counter() - loaded) * 1e3
+        if self._inputs.keeps_sizes:  # the largest batch sets the peak
+            every = self._inputs.shuffled_items(range(self._batches), self._size)
+            largest = max(every, key=lambda items: len(items) * self._item_size(items[-1]))
+            self._caller.outputs(self._inputs.feeds([largest]))
         peak_mb = peak_memory.peak_rss_mb(getattr(self._caller, "pid", None))
         return Costs(loaded - start, first_call_ms, peak_mb, self._session.settings)
 
@@ -135,8 +146,30 @@ class Bench:
     def use(self, batches: Batches) -> None:
         """Read the inputs for the turns that follow. Until then, all calls get the first batch."""
         if self._batches > 1 and batches != self._in_use:
-            self._caller.use(self._inputs.shuffled(batches.numbers(self._batches), self._job.batch))
+            feeds = self._inputs.shuffled(batches.numbers(self._batches), self._size)
+            self._caller.use(feeds)
+            for feed in feeds if self._inputs.keeps_sizes else ():
+                self._meet(feed)
         self._in_use = batches
+
+    def _meet(self, feed: Feed) -> None:
+        """A runtime may plan or compile for a new shape, which in service it soon has done."""
+        shapes = tuple(array.shape for array in feed.values())
+        if shapes not in self._shapes_seen:
+            self._shapes_seen.add(shapes)
+            self._caller.outputs([feed] * self._job.lanes)
+
+    def _as_turn(self, timed: timing.Timed) -> Turn:
+        turn = Turn(**timed._asdict(), batches=self._in_use)
+        if not self._inputs.keeps_sizes:
+            return turn
+        numbers = self._in_use.numbers(self._batches) if self._in_use else [0]
+        batches = self._inputs.shuffled_items(numbers, self._size)
+        sizes = [[*map(self._item_size, items)] for items in batches]
+        return replace(turn, sizes=TimedSizes(sizes, self._batches, self._inputs.differ_in_size))
+
+    def _item_size(self, index: int) -> int:
+        return math.prod(self._inputs.sizes(index).values())
 
     def use_a_sample(self, seconds: float) -> None:
         """Read a sample of the inputs, for turns of this length that no rival shares."""
@@ -151,17 +184,16 @@ class Bench:
         return Pace(call_s, settled, self._batches, self._batch_bytes)
 
     def turn(self, seconds: float, most_calls: int | None = None) -> Turn:
-        return Turn(**self._caller.turn(seconds, most_calls)._asdict(), batches=self._in_use)
+        return self._as_turn(self._caller.turn(seconds, most_calls))
 
     def stretch(self, seconds: float) -> TurnSummary:
         turn = self.turn(seconds)
         times_ms, calls = np.array(turn.samples_ns) / 1e6, len(turn.samples_ns)
-        return TurnSummary(
-            calls, float(np.median(times_ms)), times_ms.max(), calls / turn.wall_ns * 1e9
-        )
+        rate = turn.items(self._size) / turn.wall_ns * 1e9
+        return TurnSummary(calls, float(np.median(times_ms)), times_ms.max(), rate)
 
     def trial(self, trial: RateTrial) -> Turn:
-        return Turn(**self._caller.trial(**vars(trial))._asdict(), batches=self._in_use)
+        return self._as_turn(self._caller.trial(**vars(trial)))
 
     def device_times(self) -> list[float]:
         return self._caller.device_times()
@@ -173,7 +205,7 @@ class Bench:
 
         `keep` is a file for the outputs, and `summaries` one for what the task's metric needs.
         """
-        model, batch, inputs = self._job.model, self._job.batch, self._inputs
+        model, batch, inputs = self._job.model, self._rows_compared, self._inputs
         labelled = bool((inputs.labels >= 0).any())
         comparison = Comparison(model.outputs, model.per_item, labelled, AnswerLog())
         calls = read_calls(reference.file, len(model.outputs))
@@ -198,7 +230,7 @@ class Bench:
 
     def self_test(self, inputs: Path, reference: Reference) -> SelfTest | None:
         """It gives None if the made-up inputs were not prepared, or the reference refused them."""
-        model, batch = self._job.model, self._job.batch
+        model, batch = self._job.model, self._rows_compared
         file = reference.file.with_name(self_test.REFERENCE_FILE)
         if not file.exists() or not (made_up := self_test_inputs.described(inputs)):
             return None
@@ -211,7 +243,9 @@ class Bench:
         return SelfTest(made_up, fed, self_test.excerpts(calls, expected))
 
     def evidence(self) -> Evidence:
-        found = self._session.evidence(self._feed)
+        job = self._job  # its model's multiply-adds are counted at its usual sizes
+        usual = synthetic_batch(job.model.inputs, job.batch) if job.sizes else self._feed
+        found = self._session.evidence(usual)
         # Like layers are summed, to keep the record small.
         totals: dict[Work, float] = {}
         for work in found.work:
@@ -222,12 +256,34 @@ class Bench:
     def _outputs(self) -> Iterator[tuple[int, list[np.ndarray]]]:
         """Yield each batch's first index and outputs. Lanes work at once, as when timed."""
         batch, inputs = self._job.batch, self._inputs
+        if inputs.keeps_sizes:
+            yield from self._outputs_by_item()
+            return
         for first in range(0, inputs.count, batch * self._job.lanes):
             heartbeat(f"{first}/{inputs.count}")
             starts = range(first, inputs.count, batch)[: self._job.lanes]
             feeds = [inputs.batch(start, batch) for start in starts]
             for start, outputs in zip(starts, self._caller.outputs(feeds), strict=True):
                 yield start, [np.asarray(output) for output in outputs]
+
+    def _outputs_by_item(self) -> Iterator[tuple[int, list[np.ndarray]]]:
+        """Items of like size share a call, and each one's outputs come as a batch of its own."""
+        model, inputs, lanes = self._job.model, self._inputs, self._job.lanes
+        for batches in inputs.like_sized(range(inputs.count), self._job.batch):
+            found = {}
+            for wave in (batches[n : n + lanes] for n in range(0, len(batches), lanes)):
+                heartbeat(f"{min(wave[0])}/{inputs.count}")
+                for items, call in zip(wave, self._caller.outputs(inputs.feeds(wave)), strict=True):
+                    for row, item in enumerate(items):
+                        own = [np.asarray(o)[row : row + 1] if len(items) > 1 else o for o in call]
+                        names = (output.size_names for output in model.outputs)
+                        cut = map(without_padding, own, names, itertools.repeat(inputs.sizes(item)))
+                        found[item] = [*map(np.array, cut)]
+            yield from sorted(found.items())
+
+    @property
+    def _rows_compared(self) -> int:
+        return 1 if self._inputs.keeps_sizes else self._job.batch
 
 
 def _next_call(calls: Iterator[list[np.ndarray]], recorded: int, batch: int) -> list[np.ndarray]:

@@ -18,6 +18,7 @@ from infer_bench.core.errors import require
 from infer_bench.core.records import Batches, Turn
 from infer_bench.data.raw_data import RawData
 from infer_bench.data.synthetic import other_inputs
+from infer_bench.engines import buckets
 from infer_bench.measure import item_schedule, timing
 from infer_bench.measure.bench import Bench, Loadable
 from infer_bench.measure.caller import Caller
@@ -28,7 +29,7 @@ from infer_bench.workers import user_code
 from infer_bench.workers.server import heartbeat
 
 T = TypeVar("T")
-_FEWEST_BATCHES, _LONG_LIST = 3, 100_000
+_FEWEST_BATCHES, _HELD_BATCHES, _LONG_LIST = 3, 32, 100_000
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class RawBench(Bench):
     ) -> None:
         super().__init__(cell, callers, rate)
         self._answering, self._size = answering, size
-        self._batches = math.ceil(self._inputs.count / size)
+        self._batches = self._inputs.batch_count(size)
         self._held: list[Any] = []
 
     def load(self) -> None:
@@ -91,6 +92,7 @@ class RawBench(Bench):
             numbers = Batches(int(start_share * self._batches), count).numbers(self._batches)
             self._held = [item for (item,) in self._requests(numbers)]
             self._endless = itertools.cycle(self._held)
+            self._start_share = start_share
         answer, items = self._answerer.answer, self._endless
         rewarm_s = timing.rewarm_s_for(0, self._job.target.device)
         turn = timing.take_turn([lambda: answer(next(items))], seconds, rewarm_s=rewarm_s)
@@ -100,29 +102,46 @@ class RawBench(Bench):
         """Take whole batches through each stage in turn. It must follow an `answer_turn`."""
         answerer, raw, watch = self._answerer, self._answerer.raw_items, _Stopwatch()
 
+        source, counts = self._raw_batches(), []
+
         def batch() -> None:
             ready = []
-            for item in itertools.islice(self._endless, self._job.batch):
+            for item in next(source):
                 content = watch.time("read", _content, item)
                 ready.append(
                     watch.time(
                         "preprocess", raw.preprocess, watch.time("decode", raw.decode, content)
                     )
                 )
-            feed = watch.time("copy", answerer.feed, [each.sample for each in ready])
+            samples = [each.sample for each in ready]
+            counts.append(len(samples))
+            feed = watch.time("copy", answerer.feed, samples)
             (outputs,) = watch.time("engine", answerer.call, [feed])
-            for each, own in zip(ready, answerer.split(outputs, len(ready)), strict=False):
-                watch.time("postprocess", answerer.interpret, own, each.size)
+            for each, own in zip(ready, answerer.split(outputs, samples), strict=False):
+                watch.time("postprocess", answerer.interpret, own, each.size, None, each.sample)
 
         batches, wall_s = _repeat(batch, seconds)
-        return Stream(batches * self._job.batch / wall_s, watch.means_ms(batches))
+        return Stream(sum(counts) / wall_s, watch.means_ms(batches))
+
+    def _raw_batches(self) -> Iterator[list[Any]]:
+        batch, inputs = self._job.batch, self._inputs
+        if not inputs.keeps_sizes:
+            return iter(lambda: [*itertools.islice(self._endless, batch)], None)
+        total = inputs.batch_count(batch)
+        numbers = Batches(int(self._start_share * total), min(total, _HELD_BATCHES)).numbers(total)
+        return itertools.cycle(
+            [[*map(self._item, row)] for row in inputs.shuffled_items(numbers, batch)]
+        )
 
     def prefetched(self, threads: int, seconds: float) -> Stream:
         """Time `answers` on a long list. `wait` is the time in which its caller had no batch."""
         answerer, watch, batch = self._answerer, _Stopwatch(), self._answerer.batch_of_items
         methods = {name: getattr(answerer, name) for name in ("predict", "interpret")}
         vars(answerer).update({n: partial(watch.time, "busy", m) for n, m in methods.items()})
-        size, items = batch * self._job.lanes, self._held * math.ceil(_LONG_LIST / len(self._held))
+        size, items = (
+            answerer.items_at_once(is_list=True),
+            self._held * math.ceil(_LONG_LIST / len(self._held)),
+        )
         answers = itertools.chain.from_iterable(
             answerer.answers(each, prefetch=threads) for each in itertools.repeat(items)
         )
@@ -133,7 +152,7 @@ class RawBench(Bench):
             waves, wall_s = _repeat(lambda: list(itertools.islice(answers, size)), seconds, threads)
         finally:
             vars(answerer).update(methods)
-        batches = waves * self._job.lanes
+        batches = waves * size // batch
         wait_ms = max(1e3 * wall_s / batches - watch.means_ms(batches)["busy"], 0)
         return Stream(batches * batch / wall_s, {"wait": wait_ms})
 
@@ -151,12 +170,12 @@ class RawBench(Bench):
         return 4 * math.prod(size) if size else self._batch_bytes // self._job.batch
 
     def _requests(self, numbers: Sequence[int]) -> list[Any]:
-        rows = self._inputs.shuffled_items(numbers, self._size).tolist()
+        rows = self._inputs.shuffled_items(numbers, self._size)
         return [[*map(self._item, row)] for row in rows]
 
     def _lanes(self) -> Lanes:
         def opened() -> Any:
-            session = self._engine.load(self._job, self._artifact)
+            session = buckets.load(self._engine, self._job, self._artifact)
             return session if hasattr(session, "lane") else SimpleNamespace(lane=lambda: session)
 
         any_thread = True

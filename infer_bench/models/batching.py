@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from infer_bench.core.manifest import Input
 from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.models import graphs, output_kinds, randomness, signature
 from infer_bench.models.names import Names
-from infer_bench.models.ort_session import plain_session, session_options
+from infer_bench.models.ort_session import quiet_session
 
 # Rounding alone passes this, also in a quantised graph; samples that mix do not.
 _SAME_DB = 30
@@ -66,6 +66,17 @@ def settle(
     graphs.write(model, folder)
     note = None if declared else f"it declares an open batch size, but works only at {fixed}"
     return Batching(fixed, per_item, outputs, note, why)
+
+
+def for_own_sizes(found: Batching, name: str) -> Batching:
+    """Each item is checked against a call of its own, whose outputs are its own."""
+    if (found.fixed or 1) > 1:
+        raise UsageError(
+            f"{name}: its batch size is fixed at {found.fixed}, so items cannot keep their own "
+            "sizes. Export it with an open batch size, or give one shape with --shape"
+        )
+    why = found.why_fixed or "its outputs do not have one row for each sample"
+    return found if found.per_item else replace(found, fixed=1, why_fixed=why)
 
 
 class _BatchCheck:
@@ -144,7 +155,7 @@ def _open_up(
     signature.declare(graph, check.specs, None)
     file = graphs.write(model, folder)
     try:
-        session = plain_session(file, _quiet())
+        session = quiet_session(file)
         why = check.fault(session)
         as_before = session.run(None, synthetic_batch(check.specs, fixed))
         if not why:
@@ -188,15 +199,9 @@ def _has_rows(outputs: list[np.ndarray], batch: int) -> bool:
     return all(output.shape[:1] == (batch,) for output in outputs)
 
 
-def _quiet() -> Any:
-    options = session_options("off")
-    options.log_severity_level = 4  # failing calls are expected here
-    return options
-
-
 def _open(file: Path, name: str) -> Any:
     try:
-        return plain_session(file, _quiet())
+        return quiet_session(file)
     except Exception as error:
         reason = one_line(str(error).replace(str(file), name), 300)
         raise UsageError(

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import inspect
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,30 +12,40 @@ from typing import Any
 import onnx
 import torch
 
-from infer_bench.config.source import Shapes, Source
+from infer_bench.config.source import ALL_OPEN, Shapes, Source
 from infer_bench.core.drift import snr_db
 from infer_bench.core.errors import InferBenchError, UsageError, one_line
 from infer_bench.core.manifest import BATCH_SYMBOL, GRAPH_FILE, Manifest
 from infer_bench.core.serialization import digest, dumps
 from infer_bench.data.synthetic import synthetic_batch
-from infer_bench.models import graphs, metadata, networks, onnx_file, randomness, torch_file
+from infer_bench.models import (
+    first_token,
+    graphs,
+    metadata,
+    networks,
+    onnx_file,
+    open_sizes,
+    randomness,
+    torch_file,
+)
 from infer_bench.models.module_copies import exportable
 from infer_bench.models.networks import Network
-from infer_bench.models.ort_session import plain_session
+from infer_bench.models.ort_session import quiet_session
 from infer_bench.models.traceable import without_its_library
 from infer_bench.system.privacy import last_parts
 from infer_bench.workers import loaded_files, user_code
 
 _OPSET = 18
 _SAME_DB = 60
+_LOOK = "Look for Python control flow in its forward()"
 _MODULE_FILE, _PROGRAM_FILE = "module.pt", "program.pt2"
 
 
-def fingerprint(source: Source, shapes: Shapes) -> str:
+def fingerprint(source: Source, shapes: Shapes, hints: Sequence[Shapes] = ()) -> str:
     """A hash of a user's module: its weights, its files and what it computes."""
     folder = user_code.import_path(source.target)
     with loaded_files.watching(folder) as watch:
-        computed = _fingerprint_of_module(source, shapes)
+        computed = _fingerprint_of_module(source, networks.with_numbers(shapes, hints))
         # Its pickle imports from that folder, so a project that has moved is exported again.
         return digest([computed, folder, sorted(file.hash for file in watch.files())])
 
@@ -57,16 +68,29 @@ def _fingerprint_of_module(source: Source, shapes: Shapes) -> str:
 
 
 def export(
-    source: Source, shapes: Shapes, pretrained: Path | None, mnist: Path | None, folder: Path
+    source: Source,
+    shapes: Shapes,
+    pretrained: Path | None,
+    mnist: Path | None,
+    folder: Path,
+    hints: Sequence[Shapes] = (),
 ) -> Manifest:
     if source.kind == "pt2":
-        return _export_program(source, shapes, folder)
-    return export_network(networks.build(source, shapes, pretrained, mnist), source, folder)
+        return _export_program(source, shapes, hints, folder)
+    network = networks.build(source, shapes, pretrained, mnist, hints)
+    return export_network(network, source, folder, hints)
 
 
-def export_network(network: Network, source: Source, folder: Path) -> Manifest:
+def export_network(
+    network: Network, source: Source, folder: Path, hints: Sequence[Shapes] = ()
+) -> Manifest:
+    """`hints` are the shapes at which open sizes are verified, a usual one first."""
     graph = _to_onnx(network, source)
-    stated = {
+    if network.tokenizer:
+        first_token.drop_unread_tokens(graph.graph)
+    if network.open_axes and not hints:
+        hints = [{name: tuple(tensor.shape[1:]) for name, tensor in network.examples.items()}]
+    stated = network.stated | {
         "weights": last_parts(network.weights),
         "preprocess": network.preprocess,
         "preprocess_assumed": network.preprocess_assumed,
@@ -74,15 +98,18 @@ def export_network(network: Network, source: Source, folder: Path) -> Manifest:
     }
     if network.head:
         stated["head"] = network.head
+    if network.open_axes:
+        stated["own_shapes"] = hints
     # In the graph itself, so that a copy of the file still knows them.
     onnx.helper.set_model_props(graph, {metadata.KEY: dumps(stated)})
     if network.tokenizer:
         graph.metadata_props.add(key=metadata.TOKENIZER_KEY, value=network.tokenizer)
-    manifest = onnx_file.adopt(graph, source.name, {}, {}, folder, may_open=network.any_batch)
+    shapes = ALL_OPEN if network.open_axes else {}
+    manifest = onnx_file.adopt(graph, source.name, shapes, [], folder, may_open=network.any_batch)
     module = network.module
-    if not source.is_code and source.kind != "hf":
+    if not source.is_code and source.kind != "hf" and not network.open_axes:
         module = without_its_library(module, network.examples["input"])
-    _verify(module, manifest, folder, source.name)
+    _verify(module, manifest, graph, hints, folder, source.name)
     file, notes, why_unsaved = folder / _MODULE_FILE, tuple[str, ...](), None
     if source.is_code:
         notes, why_unsaved = _save_users_module(network, file)
@@ -118,7 +145,9 @@ def _save_users_module(network: Network, file: Path) -> tuple[tuple[str, ...], s
     return (f"{why}, so its verified ONNX export is the reference",), why
 
 
-def _export_program(source: Source, shapes: Shapes, folder: Path) -> Manifest:
+def _export_program(
+    source: Source, shapes: Shapes, hints: Sequence[Shapes], folder: Path
+) -> Manifest:
     try:
         program = torch.export.load(source.target)
     except Exception as error:
@@ -128,8 +157,8 @@ def _export_program(source: Source, shapes: Shapes, folder: Path) -> Manifest:
         ) from error
     graph = _tidy(torch.onnx.export(program, opset_version=_OPSET, verbose=False).model_proto)
     # The program refuses any size but those it was saved with, so its batch is not opened up.
-    manifest = onnx_file.adopt(graph, source.name, shapes, {}, folder, may_open=False)
-    _verify(program.module(), manifest, folder, source.name)
+    manifest = onnx_file.adopt(graph, source.name, shapes, hints, folder, may_open=False)
+    _verify(program.module(), manifest, graph, hints, folder, source.name)
     shutil.copyfile(source.target, folder / _PROGRAM_FILE)
     return replace(manifest, weights="the program's own", torch_file=_PROGRAM_FILE)
 
@@ -137,16 +166,22 @@ def _export_program(source: Source, shapes: Shapes, folder: Path) -> Manifest:
 def _to_onnx(network: Network, source: Source) -> onnx.ModelProto:
     """Export at batch 2, since at 1 the exporter takes the size for a constant."""
     examples = tuple(network.examples.values())
-    batch = {0: torch.export.Dim(BATCH_SYMBOL)} if network.any_batch else None
+    batch = {0: torch.export.Dim(BATCH_SYMBOL)} if network.any_batch else {}
+    sizes = (
+        batch | dict.fromkeys(network.open_axes.get(name, ()), torch.export.Dim.AUTO)
+        if tensor.dim()
+        else None
+        for name, tensor in network.examples.items()
+    )
     try:
         program = torch.onnx.export(
-            exportable(network.module),
+            exportable(network.to_export or network.module),
             examples,
             dynamo=True,
             opset_version=_OPSET,
             input_names=list(network.examples),
             output_names=None if source.is_code else list(network.output_names),
-            dynamic_shapes=tuple(batch if tensor.dim() else None for tensor in examples),
+            dynamic_shapes=tuple(each or None for each in sizes),
             verbose=False,
         )
     except Exception as error:
@@ -177,13 +212,35 @@ def _tidy(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
-def _verify(module: Any, manifest: Manifest, folder: Path, name: str) -> None:
-    session = plain_session(folder / GRAPH_FILE)
-    for batch in [manifest.fixed_batch] if manifest.fixed_batch else [1, 3]:
-        feed = synthetic_batch(manifest.inputs, batch)
-        actual = session.run(None, feed)
-        expected = torch_file.run(module, map(torch.tensor, feed.values()))
+def _verify(
+    module: Any,
+    manifest: Manifest,
+    graph: onnx.ModelProto,
+    hints: Sequence[Shapes],
+    folder: Path,
+    name: str,
+) -> None:
+    """Try other batch sizes and other open sizes than were traced, since tracing bakes them in."""
+    session, usual = quiet_session(folder / GRAPH_FILE), manifest.inputs
+    batches = [manifest.fixed_batch] if manifest.fixed_batch else [1, 3]
+    resized = open_sizes.at_other_sizes(graph.graph, usual, hints[1:])
+    for specs, batch in [*((usual, n) for n in batches), *((each, batches[0]) for each in resized)]:
+        feed, where = synthetic_batch(specs, batch), f"at batch {batch}"
+        if specs is not usual:
+            where = f"on {open_sizes.listed(specs)}"
+        try:
+            expected = torch_file.run(module, map(torch.tensor, feed.values()))
+        except Exception:
+            if specs is usual:
+                raise
+            continue  # the model itself does not take that size
         again = torch_file.run(module, map(torch.tensor, feed.values()))
+        try:
+            actual = session.run(None, feed)
+        except Exception as error:
+            raise InferBenchError(
+                f"the export of {name} fails {where} ({one_line(error, 200)}). {_LOOK}"
+            ) from error
         for output, wanted, repeated, got in zip(
             manifest.outputs, expected, again, actual, strict=True
         ):
@@ -199,6 +256,6 @@ def _verify(module: Any, manifest: Manifest, folder: Path, name: str) -> None:
             faithful = same_shape and snr_db(wanted.numpy(), got) > _SAME_DB
             if not faithful and output.kind != "selection":
                 raise InferBenchError(
-                    f"the export of {name} differs from PyTorch at batch {batch}, in output "
-                    f"'{output.name}'. Look for Python control flow in its forward()"
+                    f"the export of {name} differs from PyTorch {where}, in output "
+                    f"'{output.name}'. {_LOOK}"
                 )

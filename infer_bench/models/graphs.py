@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -17,6 +18,7 @@ from infer_bench.core.manifest import GRAPH_FILE
 ONNX_DOMAINS = ("", "ai.onnx")
 MULTIPLYING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 ROUNDING = ("QuantizeLinear", "DequantizeLinear")
+_ATTENTION = ("Softmax", "Attention", "MultiHeadAttention")
 READS_ONLY_SIZES = ("Shape", "Size")
 KEEPS_VALUES = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose")
 # Protobuf cannot hold 2 GB, and the tools need some room.
@@ -284,6 +286,18 @@ def downstream(graph: onnx.GraphProto, starts: Callable[[onnx.NodeProto], bool])
         if any(starts(inner) or reached.intersection(inner.input) for inner in nested(node)):
             reached.update(filter(None, node.output))
     return reached
+
+
+def feed_a_layer(graph: onnx.GraphProto, tensors: set[str]) -> bool:
+    layers = (node for node in graph.node if node.op_type in MULTIPLYING)
+    return any(tensors.intersection(layer.input) for layer in layers)
+
+
+def is_transformer(graph: onnx.GraphProto) -> bool:
+    """A convolutional network with one block of attention does not count."""
+    count = Counter(node.op_type for node in graph.node)
+    attended = downstream(graph, lambda node: node.op_type in _ATTENTION)
+    return count["MatMul"] + count["Gemm"] > count["Conv"] and feed_a_layer(graph, attended)
 
 
 def sort_nodes(graph: onnx.GraphProto) -> None:

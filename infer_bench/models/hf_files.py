@@ -50,6 +50,13 @@ def locate(source: Source, download: bool) -> Files | None:
     return Files(folder, weights, digest({name: file_hash(folder / name) for name in read}))
 
 
+def takes_texts(source: Source, download: bool) -> bool | None:
+    """A worker task, which fetches no weights. It returns None if the files are not here."""
+    folder = Path(source.target)
+    found = folder if folder.is_dir() else _snapshot(source, download, with_weights=False)
+    return not any(found.glob("*processor_config.json")) if found else None
+
+
 def read_json(file: Path, kind: type = dict) -> Any:
     """A missing file reads as empty."""
     if not file.is_file():
@@ -91,7 +98,7 @@ def remote_code(name: str) -> UsageError:
     )
 
 
-def _snapshot(source: Source, download: bool) -> Path | None:
+def _snapshot(source: Source, download: bool, with_weights: bool = True) -> Path | None:
     """Without a connection, the hub's client gives what its cache holds."""
     import huggingface_hub
     from huggingface_hub.utils import disable_progress_bars
@@ -110,7 +117,9 @@ def _snapshot(source: Source, download: bool) -> Path | None:
         return Path(place)
 
     try:
-        read_config(fetch(_SETTINGS), source.name)  # before the large files
+        read_config(folder := fetch(_SETTINGS), source.name)  # before the large files
+        if not with_weights:
+            return folder
         folder = fetch(_SAFETENSORS)
         return folder if any(folder.glob("model*.safetensors")) else fetch(_PICKLES)
     except UsageError:

@@ -1,6 +1,7 @@
 """A Hugging Face model as a network that takes tensors in order, and gives only its answer."""
 
 import contextlib
+import copy
 import pickle
 import re
 from collections.abc import Iterator, Sequence
@@ -11,11 +12,13 @@ from typing import Any
 import torch
 import transformers
 
-from infer_bench.config.source import Shapes
+from infer_bench.config.source import Shapes, keeps_sizes
 from infer_bench.core.errors import InferBenchError, UsageError, one_line
+from infer_bench.core.task import TaskKind
 from infer_bench.data.collection import some_of
 from infer_bench.models import hf_files, hf_pictures, hf_pooling, hf_texts
-from infer_bench.models.networks import Network, check_runs
+from infer_bench.models.networks import Network, check_runs, with_numbers, with_open_axes
+from infer_bench.standalone.text_runner.text_input import POOLING_MASK
 
 _EMBEDDING = ("embeddings",)  # the exporter gives the name `embedding` to a tensor of its own
 # A model's outputs, by the ending of its class's name.
@@ -24,6 +27,7 @@ _OUTPUTS = {
     r"ForObjectDetection": ("logits", "pred_boxes"),
     r"(?<!LMHead)Model|ForMaskedLM": _EMBEDDING,
 }
+_PROBLEMS = {"regression": TaskKind.REGRESSION, "multi_label_classification": TaskKind.MULTI_LABEL}
 _LOCAL_DATA = {"trust_remote_code": False, "local_files_only": True}
 
 
@@ -31,23 +35,25 @@ def build(files: hf_files.Files, name: str, shapes: Shapes) -> Network:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     config = hf_files.read_config(files.folder, name)
-    kind, outputs = _class_of(config, name)
+    kind, outputs = _class_of(config, name, (files.folder / hf_pooling.MODULES_FILE).is_file())
     with _loading(name, "weights"):
         model = _model(kind, files.folder, name, embeds=outputs == _EMBEDDING)
     network = Network(model, {}, files.weights, preprocess_assumed=False, output_names=outputs)
     if "auto_map" in config:
         network.notes += (f"the code in its repository is not run; {kind.__name__} stands for it",)
     if model.main_input_name == hf_pictures.INPUT:
-        network = _of_pictures(network, files.folder, name, shapes)
+        network = with_open_axes(_of_pictures(network, files.folder, name, shapes), shapes)
     elif model.main_input_name == "input_ids":
         network = _of_texts(network, files.folder, name, shapes)
     else:
         raise _another_task(name, kind.__name__)
     check_runs(network, name)
+    if problem := _PROBLEMS.get(config.get("problem_type", "")) if outputs == ("logits",) else None:
+        network.stated["problem"] = problem
     return replace(network, labels=_labels(model.config) if "logits" in outputs else ())
 
 
-def _class_of(config: dict[str, Any], name: str) -> tuple[Any, tuple[str, ...]]:
+def _class_of(config: dict[str, Any], name: str, has_modules: bool) -> tuple[Any, tuple[str, ...]]:
     stated = str((config.get("architectures") or ["model with no `architectures`"])[0])
     known = config.get("model_type") in transformers.CONFIG_MAPPING
     if "auto_map" in config and not (known and hasattr(transformers, stated)):
@@ -58,6 +64,8 @@ def _class_of(config: dict[str, Any], name: str) -> tuple[Any, tuple[str, ...]]:
             f"'{config.get('model_type')}'. Upgrade it: pip install -U transformers"
         )
     outputs = next((o for end, o in _OUTPUTS.items() if re.search(f"({end})$", stated)), None)
+    if has_modules and stated.endswith(("ForCausalLM", "LMHeadModel")):  # as Qwen3-Embedding is
+        outputs = _EMBEDDING
     two_towers = "text_config" in config and "vision_config" in config
     if outputs == _EMBEDDING and not two_towers and not config.get("is_encoder_decoder"):
         return transformers.AutoModel, outputs
@@ -125,7 +133,7 @@ def _labels(config: Any) -> tuple[str, ...]:
 def _of_pictures(network: Network, folder: Path, name: str, shapes: Shapes) -> Network:
     with _loading(name, "image processor"):
         processor = transformers.AutoImageProcessor.from_pretrained(folder, **_LOCAL_DATA)
-        pictures = hf_pictures.from_processor(processor, shapes)
+        pictures = hf_pictures.from_processor(processor, with_numbers(shapes), keeps_sizes(shapes))
     examples = {hf_pictures.INPUT: torch.randn(2, *pictures.shape)}
     outputs, notes = network.output_names, (*network.notes, *pictures.notes)
     graph, _, result = _calling(list(examples))
@@ -149,28 +157,54 @@ def _of_pictures(network: Network, folder: Path, name: str, shapes: Shapes) -> N
 
 
 def _of_texts(network: Network, folder: Path, name: str, shapes: Shapes) -> Network:
-    with _loading(name, "tokenizer"):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **_LOCAL_DATA)
-        as_json, examples = hf_texts.from_tokenizer(tokenizer, network.module, folder, shapes, name)
-    graph, inputs, result = _calling(list(examples))
-    layers, notes = {"model": network.module}, network.notes
-    if network.output_names == ("logits",):
-        answer = result.logits
-    else:
+    model, pooling = network.module, None
+    if network.output_names == _EMBEDDING:
         with _loading(name, "pooling"):
             pooling = hf_pooling.read_pooling(folder, name)
-        vectors, mask = result.last_hidden_state, inputs["attention_mask"]
-        parts = [hf_pooling.pool(mode, vectors, mask) for mode in pooling.modes]
-        answer = torch.cat(parts, 1) if len(parts) > 1 else parts[0]
-        for number, layer in enumerate(pooling.steps):
-            if layer is None:
-                answer = torch.nn.functional.normalize(answer)
-            else:
-                layers[f"dense{number}"] = layer
-                answer = answer.tracer.create_proxy("call_module", f"dense{number}", (answer,), {})
+    with _loading(name, "tokenizer"):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **_LOCAL_DATA)
+        tokens = hf_texts.from_tokenizer(tokenizer, model, folder, shapes, name)
+    examples, notes, stated = tokens.examples, network.notes, dict[str, Any](pad_id=tokens.pad_id)
+    if pooling:
+        stated |= {"prompts": pooling.prompts, "similarity": pooling.similarity}
         notes += pooling.notes
-    module = _module(graph, layers, (answer,))
-    return replace(network, module=module, examples=examples, tokenizer=as_json, notes=notes)
+        if pooling.prompts and not pooling.includes_prompt:
+            examples = examples | {POOLING_MASK: examples["attention_mask"].clone()}
+    if tokens.lengths:
+        stated["own_shapes"] = [dict.fromkeys(examples, (length,)) for length in tokens.lengths]
+    network = replace(
+        network,
+        module=_text_module(model, [*examples], pooling),
+        to_export=_text_module(_with_plain_attention(model), [*examples], pooling),
+        examples=examples,
+        notes=notes,
+        stated=stated,
+        open_axes={name: [1] for name in examples} if tokens.lengths else {},
+    )
+    return hf_texts.with_tokenizer(network, tokens)
+
+
+def _with_plain_attention(model: Any) -> Any:
+    """PyTorch's fused attention is exported with guards against NaN, which slow every engine."""
+    twin = copy.deepcopy(model, {id(t): t for t in (*model.parameters(), *model.buffers())})
+    twin.config._attn_implementation = "eager"
+    return twin
+
+
+def _text_module(model: Any, names: Sequence[str], pooling: hf_pooling.Pooling | None) -> Any:
+    (graph, inputs, result), layers = _calling(names), {"model": model}
+    if not pooling:
+        return _module(graph, layers, (result.logits,))
+    vectors, mask = result.last_hidden_state, inputs.get(POOLING_MASK, inputs["attention_mask"])
+    parts = [hf_pooling.pool(mode, vectors, mask) for mode in pooling.modes]
+    answer = torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+    for number, layer in enumerate(pooling.steps):
+        if layer is None:
+            answer = torch.nn.functional.normalize(answer)
+        else:
+            layers[f"dense{number}"] = layer
+            answer = answer.tracer.create_proxy("call_module", f"dense{number}", (answer,), {})
+    return _module(graph, layers, (answer,))
 
 
 def _calling(names: Sequence[str]) -> tuple[Any, dict[str, Any], Any]:
@@ -181,7 +215,8 @@ def _calling(names: Sequence[str]) -> tuple[Any, dict[str, Any], Any]:
     graph = torch.fx.Graph()
     tracer = torch.fx.proxy.GraphAppendingTracer(graph)
     inputs = {name: tracer.create_proxy("placeholder", name, (), {}) for name in names}
-    return graph, inputs, tracer.create_proxy("call_module", "model", (), inputs)
+    own = {name: each for name, each in inputs.items() if name != POOLING_MASK}
+    return graph, inputs, tracer.create_proxy("call_module", "model", (), own)
 
 
 def _module(graph: Any, layers: dict[str, Any], outputs: Sequence[Any]) -> Any:

@@ -26,7 +26,7 @@ class Pictures:
     notes: tuple[str, ...]
 
 
-def from_processor(processor: Any, shapes: Shapes) -> Pictures:
+def from_processor(processor: Any, shapes: Shapes, keeps_sizes: bool = False) -> Pictures:
     """Processors give the same settings different meanings, so each meaning is tried."""
     photo = samples.sample_photos(seed=0).read(0)
     probes = [photo.resize(size) for size in _PROBES]
@@ -44,7 +44,7 @@ def from_processor(processor: Any, shapes: Shapes) -> Pictures:
     if len(asked) < 2:
         raise UsageError("--shape: this model takes pictures. Give their size, as in --size 224")
     shape, notes = (shape[0], *asked[-2:]), []
-    if not fixed:
+    if not fixed and not keeps_sizes:
         notes.append(
             f"its processor keeps each picture's proportions, but an engine is built for one size. "
             f"So pictures are stretched to {shape[1]}x{shape[2]}, which can change its accuracy. "

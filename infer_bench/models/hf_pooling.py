@@ -1,6 +1,6 @@
 """The pooling of tokens' vectors into one embedding, as sentence-transformers files describe it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from infer_bench.core.errors import UsageError
 from infer_bench.models import checkpoint
 from infer_bench.models.hf_files import CONFIG_FILE, read_json
 
+MODULES_FILE = "modules.json"
 # The older key of each mode. Several modes are joined in this order.
 _MODES = {
     "cls": "pooling_mode_cls_token",
@@ -28,21 +29,25 @@ class Pooling:
     modes: tuple[str, ...]
     steps: tuple[Any, ...]  # layers that follow, or None where the vector is normalised
     notes: tuple[str, ...]
+    prompts: dict[str, str] = field(default_factory=dict)  # as in Manifest
+    includes_prompt: bool = True
+    similarity: str = "cosine"
 
 
 def read_pooling(folder: Path, name: str) -> Pooling:
-    modules = read_json(folder / "modules.json", list)
+    modules = read_json(folder / MODULES_FILE, list)
     if not modules:
         note = "it has no modules.json, so its embedding is the mean of its tokens, unnormalised"
         return Pooling(("mean",), (), (note,))
     modes: tuple[str, ...] = ()
     steps: list[Any] = []
+    config = {}
     for module in modules[1:]:  # the first is the transformer
         # Its `type` names a class to import. Only the name is looked at.
         kind, place = str(module["type"]), folder / Path(module["path"]).name
         known = kind.rpartition(".")[2] if kind.startswith("sentence_transformers.") else ""
         if known == "Pooling" and not modes:
-            modes = _modes(read_json(place / CONFIG_FILE), name)
+            modes = _modes(config := read_json(place / CONFIG_FILE), name)
         elif known == "Dense" and modes:
             steps += _dense(place, name)
         elif known == "Normalize" and modes:
@@ -53,10 +58,19 @@ def read_pooling(folder: Path, name: str) -> Pooling:
         raise _unknown(name, "no pooling")
     normalised = ", normalised" if steps[-1:] == [None] else ""
     notes = [f"its embedding is by {' and '.join(modes)} pooling{normalised}, as modules.json says"]
-    prompts = read_json(folder / "config_sentence_transformers.json").get("prompts") or {}
-    if listed := ", ".join(repr(prompt) for prompt in prompts.values() if prompt):
-        notes.append(f"it expects a prompt ({listed}), and none is added. Put it in each text")
-    return Pooling(modes, tuple(steps), tuple(notes))
+    settings = read_json(folder / "config_sentence_transformers.json")
+    prompts = {key: str(text or "") for key, text in (settings.get("prompts") or {}).items()}
+    if default := prompts.get(settings.get("default_prompt_name", "")):
+        prompts[""] = default
+        notes.append(f"each text gets its default prompt, {default!r}")
+    if named := [key for key, text in prompts.items() if key and text and text != default]:
+        notes.append(
+            f"it has prompts named {', '.join(named)}. Queries with graded texts get theirs. In "
+            f"the deployed folder, name one: answer(text, prompt={named[0]!r})"
+        )
+    similarity = (settings.get("similarity_fn_name") or "cosine").removesuffix("_product")
+    prompts, whole = prompts if any(prompts.values()) else {}, config.get("include_prompt", True)
+    return Pooling(modes, tuple(steps), tuple(notes), prompts, whole, similarity)
 
 
 def pool(mode: str, tokens: Any, attention_mask: Any) -> Any:

@@ -4,19 +4,21 @@ import json
 import math
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import onnx
 from PIL import Image
 
+from infer_bench.config.source import Shapes
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.manifest import TOKENIZER_FILE, Manifest, Preprocess
 from infer_bench.core.serialization import dumps, file_hash, from_plain
-from infer_bench.core.task import HEADS, RESIZES
+from infer_bench.core.task import HEADS, RESIZES, TaskKind
 from infer_bench.models import graphs
 from infer_bench.models.recipes import METHODS, Int8Choices
+from infer_bench.standalone.task_runner.answers import SIMILARITIES
 from infer_bench.system.privacy import PathShortener
 
 KEY = "infer_bench"
@@ -32,6 +34,12 @@ class OnnxMetadata:
     labels: tuple[str, ...] = ()
     int8: Int8Choices | None = None  # what a rescue chose
     head: str | None = None  # the name of a detector's head, never a function to call
+    # If items keep their own sizes: the shapes of a usual one, and of any others to try it on.
+    own_shapes: tuple[Shapes, ...] = ()
+    pad_id: int = 0
+    problem: TaskKind | None = None  # this and the rest are as in Manifest
+    prompts: dict[str, str] = field(default_factory=dict)
+    similarity: str = "cosine"
 
 
 def read(model: onnx.ModelProto) -> OnnxMetadata:
@@ -42,6 +50,8 @@ def read(model: onnx.ModelProto) -> OnnxMetadata:
             _check_preprocess(stated.preprocess)
         if stated.head not in (None, *HEADS):
             raise ValueError(f"the head '{stated.head}' is unknown")
+        if stated.similarity not in SIMILARITIES:
+            raise ValueError(f"the similarity '{stated.similarity}' is unknown")
         if stated.int8:
             _check_choices(stated.int8, model.graph)
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
@@ -68,7 +78,12 @@ def save_rescued(
     """The worker task that writes the FP32 graph with all that a sweep of it needs."""
     rescued = graphs.read(graph)
     stated = OnnxMetadata(
-        model.weights, model.preprocess, assumed, model.labels, choices, model.head
+        *(model.weights, model.preprocess, assumed, model.labels, choices, model.head),
+        own_shapes=({spec.name: spec.shape for spec in model.inputs},) if model.open_sizes else (),
+        pad_id=max(spec.pad_value or 0 for spec in model.inputs),
+        problem=model.problem,
+        prompts=model.prompts,
+        similarity=model.similarity,
     )
     others = {entry.key: entry.value for entry in rescued.metadata_props}
     if model.tokenizer:
@@ -109,10 +124,10 @@ def shorten_paths(model: onnx.ModelProto) -> bool:
     shortener, changed = PathShortener(relative=False), False
     for part in _described(model):
         entries = (entry for entry in part.metadata_props if entry.key != TOKENIZER_KEY)
-        for holder, field in [(part, "doc_string"), *((entry, "value") for entry in entries)]:
-            text = getattr(holder, field)  # bytes, if it is no UTF-8
+        for holder, key in [(part, "doc_string"), *((entry, "value") for entry in entries)]:
+            text = getattr(holder, key)  # bytes, if it is no UTF-8
             if isinstance(text, str) and (short := shortener.text(text)) != text:
-                setattr(holder, field, short)
+                setattr(holder, key, short)
                 changed = True
     return changed
 

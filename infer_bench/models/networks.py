@@ -1,18 +1,19 @@
 """A PyTorch network for each kind of source, with its weights and what it expects as input."""
 
 import contextlib
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from infer_bench.config.source import CATALOGUE, Shapes, Source, how_to_export_torchscript
+from infer_bench.config.source import ALL_OPEN, CATALOGUE, Shapes, Source, how_to_export_torchscript
 from infer_bench.core.errors import UsageError, one_line
-from infer_bench.core.manifest import Input, Preprocess
+from infer_bench.core.manifest import OPEN, Input, Preprocess
 from infer_bench.data import digits, samples
+from infer_bench.data.arrays import shape_for
 from infer_bench.data.classes import imagenet_ids
 from infer_bench.models import arguments, builtin, checkpoint, hub, module_copies, torch_file
 from infer_bench.models.traceable import by_export
@@ -21,6 +22,7 @@ from infer_bench.standalone.array_samples import normalise
 from infer_bench.standalone.picture_input import to_pixels
 from infer_bench.workers import user_code
 
+_USUAL_SIZE = 128
 TRACED_NOTE = (
     "the module uses something that cannot be pickled, so PyTorch runs the operators that "
     "torch.export traced from it, and its time is not that of the module's own Python"
@@ -45,6 +47,9 @@ class Network:
     output_names: tuple[str, ...] = ("logits",)  # only a library's model uses them
     head: str | None = None
     tokenizer: str | None = None  # as JSON
+    open_axes: dict[str, list[int]] = field(default_factory=dict)  # of each example, but the batch
+    stated: dict[str, Any] = field(default_factory=dict)  # further fields of OnnxMetadata
+    to_export: Any = None  # a form of `module` that gives a better graph
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,57 @@ class _Architecture:
     pretrained: Callable[[Path], Any] | None = None
 
 
-def build(source: Source, shapes: Shapes, pretrained: Path | None, mnist: Path | None) -> Network:
+def build(
+    source: Source,
+    shapes: Shapes,
+    pretrained: Path | None,
+    mnist: Path | None,
+    hints: Sequence[Shapes] = (),
+) -> Network:
+    """`hints` are the shapes of some arrays of the data, a usual one first."""
+    network = _build(source, with_numbers(shapes, hints), pretrained, mnist)
+    return with_open_axes(network, shapes)
+
+
+def with_numbers(shapes: Shapes, hints: Sequence[Shapes] = ()) -> Shapes:
+    """The shapes to trace at. Without a hint, plain `data` leaves the model's own example."""
+    found = {}
+    for name, shape in shapes.items():
+        hint = shape_for(name, [*shapes], hints[0]) if hints else None
+        if hint or shape != (OPEN,):
+            usual = ((_USUAL_SIZE,) * len(shape) + (hint or ()))[-len(shape) :]
+            found[name] = tuple(b if a == OPEN else a for a, b in zip(shape, usual, strict=True))
+    return found
+
+
+def with_open_axes(network: Network, shapes: Shapes) -> Network:
+    axes = {}
+    for position, (name, tensor) in enumerate(network.examples.items()):
+        shape = shapes.get(name, shapes.get("", ()) if position == 0 else ())
+        if shapes == ALL_OPEN:  # the exporter fixes the sizes that the model does
+            shape = (OPEN,) * (tensor.dim() - 1)
+        if own := [tensor.dim() - len(shape) + n for n, size in enumerate(shape) if size == OPEN]:
+            axes[name] = own
+    return replace(network, open_axes=axes)
+
+
+def sample_ranks(source: Source) -> dict[str, int]:
+    """The number of axes of a sample, by input. It is empty for a module without an example."""
+    if source.kind == "pt2":
+        program = torch.export.load(source.target)
+        names = program.graph_signature.user_inputs
+        return {n.name: n.meta["val"].dim() - 1 for n in program.graph.nodes if n.name in names}
+    with contextlib.suppress(_NoExample):
+        examples = _build(replace(source, weights=None), {}, None, None).examples
+        return {name: tensor.dim() - 1 for name, tensor in examples.items()}
+    return {}
+
+
+class _NoExample(UsageError):
+    pass
+
+
+def _build(source: Source, shapes: Shapes, pretrained: Path | None, mnist: Path | None) -> Network:
     torch.manual_seed(0)
     if source.kind in ("function", "module"):
         return _users_module(source, shapes)
@@ -196,7 +251,8 @@ def _callers_module(made: Any, source: Source, shapes: Shapes) -> Network:
 
 def traced(network: Network) -> Any:
     """The network as PyTorch's own layers and operators, which can always be pickled."""
-    module = by_export(network.module, list(network.examples.values()), network.any_batch)
+    examples, any_size = list(network.examples.values()), bool(network.open_axes)
+    module = by_export(network.module, examples, network.any_batch, any_size)
     check_copy(module, network)
     return module
 
@@ -256,7 +312,7 @@ def _runs(network: Network) -> bool:
 def _examples(module: Any, given: Any, shapes: Shapes, name: str) -> dict[str, Any]:
     names = arguments.positional_names(module)
     if given is None and not shapes:
-        raise UsageError(
+        raise _NoExample(
             f"{name}: the size of its input is unknown. Give one sample's, as in "
             "--shape 3x224x224, or return (module, example inputs)"
         )

@@ -1,14 +1,18 @@
 """Worker tasks that take in an ONNX graph, from any exporter, and write its manifest."""
 
+import contextlib
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 from infer_bench.config.source import Shapes, Survey
-from infer_bench.core.errors import Unsupported
+from infer_bench.core.errors import Unsupported, UsageError
 from infer_bench.core.manifest import GRAPH_FILE, Input, Manifest, Output, Preprocess
+from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import digest, file_hash
 from infer_bench.data.arrays import array_shapes
 from infer_bench.data.synthetic import synthetic_batch
@@ -17,6 +21,7 @@ from infer_bench.models import (
     class_outputs,
     graphs,
     metadata,
+    open_sizes,
     ort_profile,
     output_kinds,
     randomness,
@@ -36,15 +41,22 @@ def survey(file: Path, arrays: Path | None) -> Survey:
     hashes = [file_hash(each) for each in (file, *weights)]
     if metadata.shorten_paths(model):  # so that a cached copy which still has them is not used
         hashes.append("short paths")
+    hints, differ = array_shapes(arrays) if arrays else [], False
+    with contextlib.suppress(UsageError):  # `adopt` names the fault
+        differ = bool(metadata.read(model).own_shapes)
+        differ |= len({signature.read_inputs(model.graph, {}, h, "")[0] for h in hints}) > 1
     return Survey(
         hash=digest(hashes),
         input_names=tuple(value.name for value in signature.real_inputs(model.graph)),
-        hints=array_shapes(arrays) if arrays else {},
+        hints=hints,
         form=stored_form(model.graph),
+        keeps_sizes=differ,
     )
 
 
-def import_file(file: Path, name: str, shapes: Shapes, hints: Shapes, folder: Path) -> Manifest:
+def import_file(
+    file: Path, name: str, shapes: Shapes, hints: Sequence[Shapes], folder: Path
+) -> Manifest:
     return adopt(read_clean(file), name, shapes, hints, folder)
 
 
@@ -82,18 +94,32 @@ def adopt(
     model: onnx.ModelProto,
     name: str,
     shapes: Shapes,
-    hints: Shapes,
+    hints: Sequence[Shapes],
     folder: Path,
     may_open: bool = True,
 ) -> Manifest:
     graph, stated = model.graph, metadata.read(model)
     tokenizer = metadata.move_tokenizer(model, folder)
     tidy(model)
-    inputs, declared = signature.read_inputs(graph, shapes, hints, name)
-    found = batching.settle(model, inputs, declared, folder, name, may_open)
+    usual, *others = stated.own_shapes or hints or [{}]
+    inputs, declared = signature.read_inputs(graph, shapes, usual, name)
+    found, form = (
+        batching.settle(model, inputs, declared, folder, name, may_open),
+        stored_form(graph),
+    )
     outputs = output_kinds.describe(
         model, found.outputs, found.per_item, any(spec.image_layout for spec in inputs)
     )
+    outputs = output_kinds.as_stated(outputs, stated.problem)
+    preprocess = stated.preprocess or _usual_preprocess(inputs, outputs)
+    if resized := open_sizes.at_other_sizes(graph, inputs, others):
+        found = batching.for_own_sizes(found, name)
+        rounds, file = form.precision != Precision.FP32, folder / GRAPH_FILE
+        examined = open_sizes.examine(file, inputs, resized, stated.pad_id, rounds, name)
+        inputs, outputs = examined.inputs, output_kinds.with_sizes(outputs, examined.size_names)
+        preprocess = preprocess and replace(preprocess, resize="stretch")
+    elif tokenizer and stated.own_shapes:  # its tokenizer does not pad
+        inputs = (replace(inputs[0], pad_value=stated.pad_id), *inputs[1:])
     notes = [found.note] if found.note else []
     drawn = ", ".join(f"'{o.name}'" for o in outputs if o.kind == "random")
     training = randomness.in_training_mode(graph) if drawn else None
@@ -121,7 +147,7 @@ def adopt(
         parameters=sum(math.prod(tensor.dims) for tensor in graphs.all_constants(graph).values()),
         macs=count_macs(folder / GRAPH_FILE, inputs, found.fixed or 1),
         weights=stated.weights,
-        preprocess=stated.preprocess or _usual_preprocess(inputs, outputs),
+        preprocess=preprocess,
         preprocess_assumed=stated.preprocess_assumed,
         labels=stated.labels or class_outputs.class_names(model),
         head=stated.head,
@@ -134,8 +160,16 @@ def adopt(
         training_mode=training,
         tokenizer=tokenizer,
         value_dependent=value_dependence.operators(graph),
+        is_text_transformer=_takes_tokens(inputs) and graphs.is_transformer(graph),
+        problem=stated.problem,
+        prompts=stated.prompts,
+        similarity=stated.similarity,
     )
-    return manifest.with_form(stored_form(graph))
+    return manifest.with_form(form)
+
+
+def _takes_tokens(inputs: tuple[Input, ...]) -> bool:
+    return all(spec.dtype in ("int32", "int64") or signature.is_mask(spec) for spec in inputs)
 
 
 def count_macs(file: Path, inputs: tuple[Input, ...], batch: int) -> int:

@@ -23,6 +23,7 @@ def import_variant(
     onnx_file.tidy(model)
     expected = ports.input_ports(original.inputs)
     takes = ports.pair("input", expected, [*map(_declared, signature.real_inputs(graph))])
+    ports.check_open_sizes(original.inputs, takes.ports)
     _adapt(graph, expected, takes.ports, are_inputs=True)
     declared = ports.declared_batch(original.inputs, takes.ports)
     if all(spec.batch_axis is None for spec in original.inputs):

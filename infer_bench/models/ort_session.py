@@ -52,6 +52,13 @@ def session_options(level: str, threads: int = 0) -> Any:
     return options
 
 
+def quiet_session(graph: Path) -> Any:
+    """A plain session of which some calls are expected to fail."""
+    options = session_options("off")
+    options.log_severity_level = 4
+    return plain_session(graph, options)
+
+
 def plain_session(graph: Path | bytes, options: Any = None) -> Any:
     """The graph as written, on the CPU: the reference for a model that PyTorch does not have."""
     options = options or session_options("off")

@@ -2,11 +2,14 @@
 
 import contextlib
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx
 
 from infer_bench.core.manifest import Output
+from infer_bench.core.task import TaskKind
 from infer_bench.models import graphs, randomness
 
 _ROUNDS = ("QuantizeLinear", "Round", "Clip", "Floor")
@@ -61,6 +64,25 @@ def describe(
     if any(output.kind == "classes" for output in outputs):  # then labels belong to that one
         return tuple(Output(o.name, levels=o.levels) if o.kind == "vector" else o for o in outputs)
     return tuple(outputs)
+
+
+def as_stated(outputs: tuple[Output, ...], problem: TaskKind | None) -> tuple[Output, ...]:
+    """The largest of several numbers or labels is no class, and they are no embedding."""
+    if not problem:
+        return outputs
+    return tuple(replace(o, kind="vector", form=None) if o.width else o for o in outputs)
+
+
+def with_sizes(
+    outputs: tuple[Output, ...], size_names: Sequence[tuple[str, ...]]
+) -> tuple[Output, ...]:
+    """An output whose size follows the item's is no vector, whatever it seemed at one size."""
+    found = []
+    for output, names in zip(outputs, size_names, strict=True):
+        kind = output.kind if output.kind in ("selection", "random") else "tensor"
+        varying = Output(output.name, kind, levels=output.levels, size_names=names)
+        found.append(varying if names else output)
+    return tuple(found)
 
 
 def _one_number(name: str, operator: str, array: np.ndarray) -> str:

@@ -67,6 +67,11 @@ INT8 = {
     INT8_FUSED: Int8Recipe(signed_activations=False, fused=True),
     INT8_FUSED_NO_VNNI: Int8Recipe(signed_activations=False, seven_bit_weights=True, fused=True),
 }
+FUSE_ATTENTION = "fuse-attention"
+# Weights are rounded beforehand, and each call finds its activations' ranges anew.
+INT8_DYNAMIC, INT8_DYNAMIC_NO_VNNI = "int8-dynamic-u8s8", "int8-dynamic-u8s7"
+DYNAMIC = (INT8_DYNAMIC, INT8_DYNAMIC_NO_VNNI)
+
 OLD_OPSETS = (13, 17)  # the last that TensorRT 8.2 reads, and 8.5 and 8.6
 
 
@@ -85,6 +90,10 @@ def cpu_int8(cpu_features: tuple[str, ...]) -> str:
     if "sse2" not in cpu_features:
         return INT8_ARM
     return INT8_X86 if any("vnni" in name for name in cpu_features) else INT8_X86_NO_VNNI
+
+
+def dynamic_in_place_of(static: str) -> str:
+    return INT8_DYNAMIC_NO_VNNI if INT8[static].seven_bit_weights else INT8_DYNAMIC
 
 
 def fused_cpu_int8(cpu_features: tuple[str, ...]) -> str:

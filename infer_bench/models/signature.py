@@ -2,18 +2,21 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from infer_bench.config.source import Shapes
+from infer_bench.config.source import OWN_SIZES, Shapes, keeps_sizes
 from infer_bench.core.errors import UsageError
-from infer_bench.core.manifest import BATCH_SYMBOL, Input
-from infer_bench.data.arrays import LABEL_KEYS
+from infer_bench.core.manifest import BATCH_SYMBOL, OPEN, Input, Sizes
+from infer_bench.data.arrays import shape_for
 from infer_bench.data.inputs import check_size
 from infer_bench.models import graphs
+from infer_bench.standalone.own_sizes import sample_shape
 
 Size = int | str  # a number, or a symbol; "" if it is open and has no name
 _KEEPS_INDICES = (*graphs.KEEPS_VALUES, "Expand", "Slice")
@@ -34,50 +37,99 @@ def read_inputs(
     if not values:
         raise UsageError(f"{name} has no inputs, so there is nothing to measure")
     declared = {value.name: declared_sizes(value, name) for value in values}
-    given = dict(given)
+    stay_open = keeps_sizes(given)
+    given = {key: shape for key, shape in given.items() if shape != (OPEN,)}
     if "" in given:
         still_open = (n for n, s in declared.items() if s is None or str in map(type, s[1:]))
         given[next(still_open, values[0].name)] = given.pop("")
     sizes = {
-        key: found if found is not None else ["", *given.get(key, [""])]
+        key: found
+        if found is not None
+        else ["", *("" if n == OPEN else n for n in given.get(key, [OPEN]))]
         for key, found in declared.items()
     }
     axes, batch = _batch_axes(sizes)
     samples = {key: [s for n, s in enumerate(sizes[key]) if n != axes[key]] for key in sizes}
     for key, sample in samples.items():
-        hint = hints.get(key, _only_array(hints) if len(samples) == 1 else None)
+        hint = None if stay_open else shape_for(key, [*samples], hints)
         if key not in given and hint and str in map(type, sample) and len(hint) >= len(sample):
             given[key] = hint[-len(sample) :]
     symbols: dict[Size, int] = {}
     for key, shape in given.items():
         samples[key] = _fit(samples[key], shape, symbols, f"{name}: input '{key}'")
     samples = {key: [symbols.get(size, size) for size in samples[key]] for key in samples}
-    if any(str in map(type, sample) for sample in samples.values()):
+    is_open = any(str in map(type, sample) for sample in samples.values())
+    if is_open and not stay_open:
         raise _open_sizes(name, sizes, samples)
+    if stay_open and not is_open:
+        listed = ", ".join(f"'{key}' takes {_show(sample)}" for key, sample in samples.items())
+        raise UsageError(
+            f"{name} runs at one size only ({listed}), so items cannot keep their own. "
+            "Give items of that size without --shape, or export it with an open size"
+        )
     specs = []
     for value in values:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-        shape = tuple(map(int, samples[value.name]))
-        specs.append(Input(value.name, dtype.name, shape, axes[value.name]))
+        specs.append(_input(value.name, dtype.name, samples[value.name], axes[value.name], hints))
+    specs = _with_one_length([spec.with_sizes(sizes_from(specs, hints)) for spec in specs])
     check_size(specs, batch or 1, name)
-    return tuple(replace(s, valid_range=_valid_range(graph, s, specs)) for s in specs), batch
+    return with_valid_ranges(graph, specs), batch
+
+
+def with_valid_ranges(graph: onnx.GraphProto, specs: list[Input]) -> tuple[Input, ...]:
+    return tuple(replace(spec, valid_range=_valid_range(graph, spec, specs)) for spec in specs)
+
+
+def sizes_from(specs: Sequence[Input], shapes: Shapes) -> Sizes:
+    """The open sizes that arrays of these shapes have."""
+    sizes: Sizes = {}
+    for spec in (spec for spec in specs if spec.size_names):
+        given = shape_for(spec.name, [each.name for each in specs], shapes)
+        own = zip(spec.size_names, (given and sample_shape(given, spec)) or (), strict=False)
+        sizes |= {name: size for name, size in own if name}
+    return sizes
+
+
+def is_mask(spec: Input) -> bool:
+    """Whether it is 1 for what counts. A padding mask marks what to hide instead."""
+    return "mask" in spec.name.lower() and "pad" not in spec.name.lower()
+
+
+def _input(name: str, dtype: str, sample: list[Size], axis: int | None, hints: Shapes) -> Input:
+    sample = sample if hints else _with_channels(sample)
+    names = [(s or f"{name}_{n}") if isinstance(s, str) else "" for n, s in enumerate(sample)]
+    return Input(name, dtype, _guessed(sample), axis, size_names=tuple(names) if any(names) else ())
+
+
+def _with_channels(sample: list[Size]) -> list[Size]:
+    lacks_them = len(sample) == 3 and isinstance(sample[0], str) and sample[2] not in (1, 3)
+    return [3, *sample[1:]] if lacks_them else sample
+
+
+def _guessed(sample: list[Size]) -> tuple[int, ...]:
+    guess = 320 if len(sample) == 3 else 128
+    return tuple(guess if isinstance(size, str) else size for size in sample)
+
+
+def _with_one_length(specs: list[Input]) -> list[Input]:
+    """Tokens and their mask share their length, though an exporter may have named it twice."""
+    lengths = [[n for n, k in zip(s.shape, s.size_names) if k] for s in specs if s.size_names]  # noqa: B905
+    one = lengths and all(each == lengths[0][:1] for each in lengths)
+    if not one or not any(is_mask(spec) and spec.size_names for spec in specs):
+        return specs
+    name = next(name for spec in specs for name in spec.size_names if name)
+    return [replace(s, size_names=tuple(k and name for k in s.size_names)) for s in specs]
 
 
 def declare(graph: onnx.GraphProto, specs: tuple[Input, ...], batch: int | None) -> None:
     """Write the inputs' sizes into the graph; a `batch` of None leaves that size open."""
     graph.ClearField("input")
     for spec in specs:
-        sizes: list[Size] = list(spec.shape_at(batch or 1))
-        if batch is None and spec.batch_axis is not None:
-            sizes[spec.batch_axis] = BATCH_SYMBOL
+        sizes: list[Size] = [name or n for n, name in zip_longest(spec.shape, spec.size_names)]
+        if spec.batch_axis is not None:
+            sizes.insert(spec.batch_axis, batch or BATCH_SYMBOL)
         element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(spec.dtype))
         graph.input.append(onnx.helper.make_tensor_value_info(spec.name, element, sizes))
-
-
-def _only_array(hints: Shapes) -> tuple[int, ...] | None:
-    """A file's one array feeds a model's one input, whatever its key."""
-    shapes = [shape for key, shape in hints.items() if key.lower() not in LABEL_KEYS]
-    return shapes[0] if len(shapes) == 1 else None
 
 
 def declared_sizes(value: onnx.ValueInfoProto, name: str) -> list[Size] | None:
@@ -140,13 +192,15 @@ def _fit(
         last = sample[2] in (1, 3)
         shape = (*shape, _channels(sample[2])) if last else (_channels(sample[0]), *shape)
     pairs = list(zip(sample, shape, strict=False))
-    if len(shape) != len(sample) or any(isinstance(a, int) and a != b for a, b in pairs):
+    if len(shape) != len(sample) or any(
+        isinstance(a, int) and b not in (a, OPEN) for a, b in pairs
+    ):
         raise UsageError(
             f"{where} takes samples of {_show(sample)}, not {_show(list(shape))}. "
             "--shape sets only the sizes that the model leaves open"
         )
-    symbols.update({symbol: size for symbol, size in pairs if symbol and isinstance(symbol, str)})
-    return list(shape)
+    symbols.update({a: b for a, b in pairs if a and isinstance(a, str) and b != OPEN})
+    return [declared if size == OPEN else size for declared, size in pairs]
 
 
 def _channels(size: Size) -> int:
@@ -166,15 +220,12 @@ def _open_sizes(
     for key, sample in samples.items():
         if any(isinstance(size, str) and size not in covered for size in sample):
             covered.update(filter(None, sample))
-            guess = 320 if len(sample) == 3 else 128
-            example: list[Size] = [guess if isinstance(size, str) else size for size in sample]
-            if len(sample) == 3 and isinstance(sample[0], str) and sample[2] not in (1, 3):
-                example[0] = 3
-            flags[key] = f"--shape {key}={_show(example)}"
+            flags[key] = f"--shape {key}={_show([*_guessed(_with_channels(sample))])}"
     first = next(iter(flags))
     return UsageError(
         f"{name}: input '{first}' has an open size ({_show(declared[first])}). "
-        f"Give it: {' '.join(flags.values())}"
+        f"For each item's own size, give --shape {OWN_SIZES}. "
+        f"Or give it: {' '.join(flags.values())}"
     )
 
 
@@ -183,8 +234,8 @@ def _valid_range(graph: onnx.GraphProto, spec: Input, specs: list[Input]) -> tup
     name, kind = spec.name.lower(), np.dtype(spec.dtype).kind
     largest = max(specs, key=lambda other: math.prod(other.shape))
     few = math.prod(spec.shape) <= 4 and spec is not largest
-    if "mask" in name:  # so that nothing is hidden; a padding mask marks what to hide
-        return (0, 0) if "pad" in name else (1, 1)
+    if "mask" in name:  # so that nothing is hidden
+        return (1, 1) if is_mask(spec) else (0, 0)
     if kind == "b":
         return (0, 1) if spec.shape else (1, 1)
     if few and re.search("len|size|shape", name) and largest.shape:

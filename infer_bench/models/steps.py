@@ -43,6 +43,7 @@ class Export(OnnxStep):
     identity: dict[str, Any]  # what tells this model from any other: hashes, never paths
 
     name = "export"
+    revision = 2
     takes = None
 
     def depends_on(self, model: Manifest | None) -> dict[str, Any]:
@@ -53,7 +54,7 @@ class Export(OnnxStep):
 class ImportOnnx(Export):
     source: Source
     shapes: Shapes
-    hints: Shapes
+    hints: list[Shapes]
 
     def run(self, job: StepJob, folder: Path) -> Manifest:
         from infer_bench.models.onnx_file import import_file
@@ -66,6 +67,7 @@ class ImportOnnx(Export):
 class ExportModule(Export):
     source: Source
     shapes: Shapes
+    hints: list[Shapes]
     pretrained: Path | None = None
     mnist: Path | None = None
 
@@ -74,7 +76,7 @@ class ExportModule(Export):
     def run(self, job: StepJob, folder: Path) -> Manifest:
         from infer_bench.models.export import export
 
-        return export(self.source, self.shapes, self.pretrained, self.mnist, folder)
+        return export(self.source, self.shapes, self.pretrained, self.mnist, folder, self.hints)
 
 
 @dataclass
@@ -89,7 +91,9 @@ class ExportHuggingFace(Export):
         from infer_bench.models import export, hf_network
 
         network = hf_network.build(self.files, self.source.name, self.shapes)
-        return export.export_network(network, self.source, folder)
+        return export.export_network(
+            network, self.source, folder, network.stated.get("own_shapes", ())
+        )
 
 
 @dataclass

@@ -22,15 +22,15 @@ _FUNCTIONS = {
 }
 
 
-def by_export(module: Any, example: Sequence[Any], any_batch: bool) -> Any:
+def by_export(module: Any, example: Sequence[Any], any_batch: bool, any_size: bool = False) -> Any:
     """`torch.export` follows the Python that FX cannot, as in `transformers`.
 
     It leaves only operators, so those of the known layers are turned into the layers again.
     """
-    sizes = None
     if any_batch:
         example = [torch.cat([t[:1]] * 2) if t.dim() else t for t in example]
-        sizes = tuple({0: torch.export.Dim.AUTO} if t.dim() else None for t in example)
+    axes = ([n for n in range(t.dim()) if (any_size if n else any_batch)] for t in example)
+    sizes = tuple(dict.fromkeys(each, torch.export.Dim.AUTO) or None for each in axes)
     module = exportable(module)
     exported = torch.export.export(module, tuple(example), dynamic_shapes=sizes).module()
     root, graph, copies = torch.nn.Module(), torch.fx.Graph(), dict[Any, Any]()

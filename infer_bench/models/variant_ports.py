@@ -22,6 +22,8 @@ def original_outputs(model: Manifest, exported: Path) -> list[Port]:
         shape = [OPEN] * value.ndim
         if model.per_item and output.kind != "selection":
             shape[1:] = value.shape[1:]
+        for axis in (axis for axis, name in enumerate(output.size_names) if name):
+            shape[axis] = OPEN
         found.append(Port(output.name, value.dtype.name, tuple(shape)))
     return found
 
@@ -52,6 +54,7 @@ def native_manifest(
 ) -> Manifest:
     """A file in an engine's own format stays as it is, so the manifest holds its ports' names."""
     takes = ports.pair("input", ports.input_ports(original.inputs), file.inputs)
+    ports.check_open_sizes(original.inputs, takes.ports)
     gives = ports.pair("output", wanted, file.outputs)
     fixed = ports.declared_batch(original.inputs, takes.ports)
     manifest = variant_manifest(original, form, fixed, (*takes.notes, *gives.notes))

@@ -13,10 +13,16 @@ def survey(file: Path, arrays: Path | None) -> Survey:
     return onnx_file.survey(file, arrays)
 
 
-def fingerprint(source: Source, shapes: Shapes) -> str:
+def fingerprint(source: Source, shapes: Shapes, hints: list[Shapes]) -> str:
     from infer_bench.models import export
 
-    return export.fingerprint(source, shapes)
+    return export.fingerprint(source, shapes, hints)
+
+
+def sample_ranks(source: Source) -> dict[str, int]:
+    from infer_bench.models import networks
+
+    return networks.sample_ranks(source)
 
 
 def save_rescued(

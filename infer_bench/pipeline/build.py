@@ -54,6 +54,7 @@ class Build(Step):
             "device": target.device,
             "precision": target.precision,
             "batch": job.batch if self.per_batch else None,
+            "sizes": job.sizes if self.per_batch else None,
             "cpu": recipes.cpu_int8(target.cpu_features) if job.calibration else None,
         }
 

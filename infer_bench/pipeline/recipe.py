@@ -9,15 +9,16 @@ from infer_bench import engines
 from infer_bench.core.artifact import MODULE, ONNX, Format
 from infer_bench.core.cell import EngineSpec
 from infer_bench.core.errors import Unsupported
+from infer_bench.core.manifest import Sizes
 from infer_bench.core.precision import Precision, Quantizer
 from infer_bench.core.serialization import to_plain
 from infer_bench.core.step import Step
 from infer_bench.engines.base import Target
 from infer_bench.models import recipes
-from infer_bench.pipeline.registry import step_named
+from infer_bench.pipeline.registry import is_built_in, step_named
 from infer_bench.pipeline.runner import label_of
 from infer_bench.quantize import vendors
-from infer_bench.quantize.steps import LowerOpset, Quantize
+from infer_bench.quantize.steps import FixSizes, LowerOpset, Quantize
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,8 @@ class Recipe:
     start: Format = ONNX  # the form of the exported model that the first step takes
     engine_options: Mapping[str, str] = field(default_factory=dict)
     engine_python: str | None = None
+    for_text: "Recipe | None" = None  # what a text transformer gets instead
+    needs_fixed_shapes: bool = False
 
     @classmethod
     def of(cls, *steps: str | Step) -> "Recipe":
@@ -62,7 +65,18 @@ class Recipe:
     def as_far_as(self, is_kept: Callable[[Format], bool]) -> "Recipe":
         """The steps before the first whose format is not kept."""
         kept = itertools.takewhile(lambda step: is_kept(step.gives), self.steps)
-        return replace(self, steps=tuple(kept))
+        for_text = self.for_text and self.for_text.as_far_as(is_kept)
+        return replace(self, steps=tuple(kept), for_text=for_text)
+
+    def for_any_model(self) -> "Recipe":
+        return replace(self, for_text=None)
+
+    def fixed_at(self, sizes: Sizes) -> "Recipe":
+        """Sizes are fixed after our own steps, which take any, and so are run once for all."""
+        if self.start != ONNX or any(isinstance(step, FixSizes) for step in self.steps):
+            return self
+        ours = (*itertools.takewhile(is_built_in, self.steps),)
+        return replace(self, steps=(*ours, FixSizes(sizes), *self.steps[len(ours) :]))
 
     def without_rounding(self, stored_as: str) -> "Recipe":
         """Drop the steps that round, since a model that is FP16 or INT8 is not rounded again."""
@@ -91,8 +105,11 @@ def recipe_for(spec: EngineSpec, target: Target, quantizer: Quantizer | None = N
         start = _first_format(steps, engine.takes)
     except Unsupported as error:
         raise Unsupported(f"the recipe of {spec.name} at {target.precision}: {error}") from error
-    recipe = Recipe(steps, start, target.options, spec.python)
-    return _by_vendor(recipe, quantizer) if quantizer in vendors.VENDORS else recipe
+    fixed = not engine.takes_any_size(target)
+    recipe = Recipe(steps, start, target.options, spec.python, needs_fixed_shapes=fixed)
+    if for_text := engine.text_recipe(target):
+        recipe = replace(recipe, for_text=replace(recipe, steps=Recipe.of(*for_text).steps))
+    return recipe if quantizer in (None, Quantizer.BUILTIN) else _by_vendor(recipe, quantizer)
 
 
 def _step(given: str | Step) -> Step:
@@ -126,9 +143,15 @@ def _by_vendor(recipe: Recipe, quantizer: Quantizer | None) -> Recipe:
             "PyTorch runs no ONNX graph, which is what a vendor's quantiser makes. "
             "Use --engine ort,openvino, or --quantizer builtin"
         )
-    if not recipe.own_int8:
+    if not (ours := recipe.own_int8):
         raise Unsupported("this engine is given no INT8 graph. Use --quantizer builtin")
     assert quantizer
-    theirs = vendors.in_place_of(recipe.own_int8, quantizer)
+    if quantizer != Quantizer.ORT_DYNAMIC:
+        theirs: Step = vendors.in_place_of(ours, quantizer)
+        recipe = recipe.for_any_model()
+    elif recipes.INT8[ours].symmetric:
+        raise Unsupported("TensorRT has no dynamic INT8. Use --quantizer builtin,modelopt")
+    else:
+        theirs = step_named(recipes.dynamic_in_place_of(ours))
     steps = (theirs if isinstance(step, Quantize) else step for step in recipe.steps)
     return replace(recipe, steps=tuple(steps))

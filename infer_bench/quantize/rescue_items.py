@@ -50,4 +50,7 @@ class Subset(Inputs):
         return super().target(self._kept[index])
 
     def batch(self, start: int, size: int) -> Sample:
-        return self._batches_of(np.take(self._kept, [range(start, start + size)], mode="wrap"))[0]
+        return self.feeds([[self._kept[(start + n) % self.count] for n in range(size)]])[0]
+
+    def input_size(self, index: int, image: Input) -> tuple[int, int]:
+        return super().input_size(self._kept[index], image)

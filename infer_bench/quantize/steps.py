@@ -4,11 +4,14 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from infer_bench.core.precision import Precision
+from infer_bench.core.manifest import Manifest, Sizes
+from infer_bench.core.precision import Precision, Quantizer
 from infer_bench.core.step import Step, StepJob
 from infer_bench.data.inputs import Inputs
 from infer_bench.models import recipes
 from infer_bench.models.steps import OnnxStep
+from infer_bench.quantize import vendors
+from infer_bench.standalone.own_sizes import bucket_name
 
 
 class GraphStep(OnnxStep):
@@ -66,6 +69,54 @@ class Quantize(GraphStep):
         graphs.write(quantised, folder)
 
 
+class FuseAttention(GraphStep):
+    name = recipes.FUSE_ATTENTION
+
+    def run(self, job: StepJob, folder: Path) -> None:
+        from infer_bench.models import graphs
+        from infer_bench.quantize import attention
+
+        model = graphs.read(job.source)
+        attention.fuse(model, job.model, folder)
+        graphs.write(model, folder)
+
+
+@dataclass
+class QuantizeDynamically(GraphStep):
+    name: str  # one of recipes.DYNAMIC
+    precision = Precision.INT8
+
+    def depends_on(self, model: Manifest | None) -> dict[str, str]:
+        return {vendors.VERSION_KEY: vendors.installed().get(Quantizer.ORT, "")}
+
+    def run(self, job: StepJob, folder: Path) -> None:
+        from infer_bench.quantize.vendors.convert import convert_dynamically
+
+        convert_dynamically(job.source, self.name == recipes.INT8_DYNAMIC_NO_VNNI, folder)
+
+
+@dataclass
+class FixSizes(OnnxStep):
+    """A step that makes one bucket's graph."""
+
+    sizes: Sizes
+
+    def __post_init__(self) -> None:
+        self.name = bucket_name(self.sizes)
+
+    def run(self, job: StepJob, folder: Path) -> None:
+        from infer_bench.models import graphs, signature
+
+        model = graphs.read(job.source)
+        signature.declare(model.graph, job.model.inputs, job.model.fixed_batch)
+        model.graph.ClearField("value_info")
+        for value in model.graph.output:
+            for size in value.type.tensor_type.shape.dim[1 if job.model.per_item else 0 :]:
+                if size.dim_param:
+                    size.Clear()
+        graphs.write(model, folder)
+
+
 @dataclass
 class LowerOpset(GraphStep):
     opset: int
@@ -80,6 +131,5 @@ class LowerOpset(GraphStep):
         graphs.write(lowered(graphs.read(job.source), self.opset), folder)
 
 
-RECIPES: dict[str, Step] = {
-    step.name: step for step in [Fuse(), ToFloat16(), *map(Quantize, recipes.INT8)]
-}
+_INT8 = [*map(Quantize, recipes.INT8), *map(QuantizeDynamically, recipes.DYNAMIC)]
+RECIPES: dict[str, Step] = {s.name: s for s in [Fuse(), FuseAttention(), ToFloat16(), *_INT8]}

@@ -46,7 +46,7 @@ def _about_the_timing(run: Run, rows: list[Row]) -> list[Caution]:
 def _about_the_items(run: Run, rows: list[Row]) -> Iterator[Caution]:
     for own in grouped((row for row in rows if row.samples), lambda row: row.cell.model_key):
         data, model = run.models[own[0].cell.model_key].evaluation, own[0].model
-        if varying := [row for row in own if row.slowest_item_ms]:
+        if varying := [row for row in own if row.slowest_item_ms and not row.sizes_differ]:
             yield Caution(
                 _how_items_differ(max(varying, key=lambda r: r.chosen), data.count), model
             )

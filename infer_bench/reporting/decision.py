@@ -223,6 +223,7 @@ def _why_outranked(loser: Candidate, winner: Candidate) -> str:
 def _performance(row: Row, objective: str) -> str:
     if row.max_rate:
         return f"{figure(row.max_rate)} requests a second ({figure(row.max_rate_hi)} fails)"
-    found, unit = (row.p50, "ms") if objective == "latency" else (row.items_a_second, "items/s")
-    text = figures.amount(found, f" {unit}")
+    text = figures.amount(row.items_a_second, " items/s")
+    if objective == "latency":
+        text = f"{'a mean of ' if row.sizes_differ else ''}{figures.amount(row.latency, ' ms')}"
     return f"{text}, missing {row.missed} of {row.frames} frames" if row.frames else text

@@ -34,6 +34,15 @@ def cell_name(row: Row) -> str:
     return f"{row.rival_name} ({settings(row)})"
 
 
+def timed_sizes(row: Row) -> str:
+    """The items' own sizes, as far as they were timed."""
+    if row.size_mean is None:
+        return ""
+    mean = f", {figure(row.size_mean)} on average" if row.size_min != row.size_max else ""
+    sizes = f"{row.size_min} to {row.size_max}" if mean else str(row.size_min)
+    return f"{sizes} {row.size_unit}{mean}" if row.size_unit else f"items of size {sizes}{mean}"
+
+
 def reference_name(row: Row) -> str:
     name = f"{row.weights or row.model} on {row.reference}"
     return f"{name}, itself {row.reference_reduced}" if row.reference_reduced else name
@@ -123,6 +132,7 @@ def standing(row: Row) -> str:
 def figures(row: Row) -> dict[str, str]:
     """The cell's figures by column, for every table of cells."""
     return {
+        "mean ms": with_margin(row.latency) if row.sizes_differ else "",
         "p50 ms": with_margin(row.p50) if row.p50_ms else "",
         "quiet ms": with_margin(row.quiet) if row.quiet_ms else "",
         "p99 ms": alone(Estimate(row.p99_ms, row.p99_lo_ms, row.p99_hi_ms)) if row.p99_ms else "",

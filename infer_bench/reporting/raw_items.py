@@ -27,10 +27,9 @@ def lines(row: Row, others: Sequence[Row], goal: Goal) -> Iterator[str]:
         caveat = " Your limits on time are on the call alone." if limited else ""
         yield f"{_answer(row, others)} {_capitalised(pace(row))}.{caveat}"
         if row.batch > 1:
-            yield (
-                f"A lone item pays for a call of {row.batch}. In full batches, the deployed code "
-                f"answers {figures.amount(row.fed_items_a_second, ' items/s')}."
-            )
+            lone = "" if row.size_mean else f"A lone item pays for a call of {row.batch}. "
+            rate = figures.amount(row.fed_items_a_second, " items/s")
+            yield f"{lone}In full batches, the deployed code answers {rate}."
         if (row.rate or row.scenario) and not row.serves_raw_items:
             yield _traffic_had_tensors(row)
     slow_pictures = row.fed_pace == "input" and row.data_kind in ("images", "decoded")
@@ -81,8 +80,8 @@ def _answer(row: Row, others: Sequence[Row]) -> str:
     text = f"From {item} to its answer, the deployed code takes {figures.amount(row.answer, ' ms')}"
     if row.serves_raw_items:
         text += " when it is called without a pause"
-    elif row.shows_scaling:
-        text += f", where the call alone takes {figures.alone(row.p50)} ms"
+    elif row.shows_scaling and not (row.size_mean and row.batch > 1):
+        text += f", where the call alone takes {figures.alone(row.latency)} ms"
     rivals = (each for each in others if each.cell.group == row.cell.group and each is not row)
     if base := next((each for each in rivals if each.is_baseline and each.answer_ms), None):
         kind = "" if base.preprocessing == row.preprocessing else _with_its_own(base)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from infer_bench.analysis.scores import task_scores
 from infer_bench.core.grouping import grouped
@@ -25,7 +26,7 @@ def sections(runs: Sequence[Sequence[Row]], for_latency: bool = True) -> Iterato
 
 
 def _section(rivals: list[Row], where: str, fit: Fit) -> Section:
-    rows = sorted(rivals, key=lambda r: (not r.recommended, not r.is_ok, r.p50_ms or math.inf))
+    rows = sorted(rivals, key=lambda r: (not r.recommended, not r.is_ok, r.latency_ms or math.inf))
     lines = [
         Line({"cell": row.rival_name, **phrases.figures(row), "status": phrases.standing(row)})
         for row in rows
@@ -35,6 +36,10 @@ def _section(rivals: list[Row], where: str, fit: Fit) -> Section:
         for remark in phrases.remarks(row):
             named.setdefault(remark, []).append(row.rival_name)
     footnotes = [f"{', '.join(names)}: {remark}" for remark, names in named.items()]
+    if timed := next(filter(None, map(phrases.timed_sizes, rivals)), None):
+        footnotes.append(f"timed on {timed}")
+    if any(row.sizes_differ for row in rivals):
+        fit = replace(fit, spare=("p99 ms", "p50 ms", *fit.spare[1:]))
     table = Table(lines, ("cell", "status"), fit=fit)
     if rivals[0].serves_raw_items:
         where += ", from raw items to answers"

@@ -13,20 +13,22 @@ from typing import Any
 
 import numpy as np
 
+from . import own_sizes
 from .array_samples import Arrays, feed_of
 from .engine_lanes import Lanes
-from .picture_samples import Preprocessor, own_sample
+from .picture_samples import Preprocessor, main_input, own_sample
 from .raw_items import ItemError, Prepared, RawItems, reason_of
-from .task_runner.answers import Answer, Frame, Reader, Reading
+from .task_runner.answers import Answer, Frame, Reader, Reading, similarity
 from .task_runner.decoding import item_outputs
-from .text_runner.text_input import Encoder
+from .text_runner.text_input import Encoder, Prompted
 
 # Given `module:function` and a way to copy its result, it gives a callable for any thread.
 LoadFunction = Callable[[str, Callable[[Any], Any]], Callable[[Any], Any]]
 Outcome = tuple[Answer, Arrays] | ItemError  # an answer comes with its raw outputs
 _MOST_PREFETCHING = 4  # threads, by default
+_SORTED_BATCHES_OF_A_STREAM = 8  # its answers wait for them
 _LARGE_BLOCK_BYTES = 31 * 2**20
-_UNCHANGING = (str, bytes, os.PathLike)
+_UNCHANGING = (str, bytes, os.PathLike, tuple, Prompted)
 
 
 class Answerer:
@@ -50,7 +52,12 @@ class Answerer:
         self._reader = Reader(reading, labels, own_head)
         function = deployment["preprocess_function"]
         own = function and load_function(function, lambda result: own_sample(specs, result))
-        self.encoder: Any = Encoder(tokenizer, specs) if tokenizer else None
+        self.keeps_sizes = own_sizes.has_open_sizes(specs)
+        self.encoder: Any = None
+        if tokenizer:
+            self.encoder = Encoder(
+                tokenizer, specs, deployment["prompts"], deployment["most_tokens"]
+            )
         pictures = Preprocessor(deployment, specs, other_inputs, own)
         self.raw_items = RawItems(deployment, specs, pictures, self.encoder)
         self._last_sound: list[Arrays] = []  # a sample that the engine took
@@ -58,14 +65,22 @@ class Answerer:
         # give a picture's memory back after every item, which can triple the time of a small model.
         np.empty(_LARGE_BLOCK_BYTES, "u1")
 
-    def answer(self, item: Any, bgr: bool = False, threshold: float | None = None) -> Answer:
+    def answer(
+        self,
+        item: Any,
+        bgr: bool = False,
+        threshold: float | None = None,
+        *,
+        prompt: str | None = None,
+    ) -> Answer:
         """The answer for a picture, a text, or a tuple of two texts. It may raise `ItemError`.
 
         A picture is a path, a file's bytes, a PIL image, or an H × W × 3 array of uint8. `bgr` says
-        that such an array has OpenCV's order of channels.
+        that such an array has OpenCV's order of channels. `prompt` names one of an embedder's,
+        such as "query".
         """
         _check_arguments(bgr, threshold)
-        found: Any = self._ready(item, bgr)
+        found: Any = self._ready(Prompted(item, prompt) if prompt else item, bgr)
         if isinstance(found, Prepared):
             (found,) = self._run([found], threshold)
         if isinstance(found, str):
@@ -80,6 +95,7 @@ class Answerer:
         *,
         prefetch: int | None = None,
         return_errors: bool = False,
+        prompt: str | None = None,
     ) -> Iterator[Any]:
         """The answers in the order of the items, which are read lazily and run in batches.
 
@@ -90,6 +106,9 @@ class Answerer:
         _check_arguments(bgr, threshold)
         if self.raw_items.is_one(items):
             raise TypeError("answers takes a list or a stream of items. For one item, call answer")
+        if prompt:
+            prompted = (Prompted(item, prompt) for item in items)
+            items = list(prompted) if isinstance(items, Sequence) else prompted
         if prefetch is None:
             prefetch = usual_prefetch() if isinstance(items, Sequence) and len(items) > 1 else 0
         return _answers_of(self.outcomes(items, bgr, threshold, prefetch), return_errors)
@@ -97,7 +116,7 @@ class Answerer:
     def outcomes(
         self, items: Iterable[Any], bgr: bool, threshold: float | None, prefetch: int
     ) -> Iterator[Outcome]:
-        size, faults = self.batch_of_items * self.lanes.count, list[Exception]()
+        size, faults = self.items_at_once(isinstance(items, Sequence)), list[Exception]()
         sound_items = _until_it_fails(items, faults)
         if prefetch:
             ready = self._prefetched(sound_items, bgr, prefetch, size, isinstance(items, Sequence))
@@ -116,6 +135,12 @@ class Answerer:
         if faults:
             raise faults[0]
 
+    def items_at_once(self, is_list: bool) -> int:
+        """How many are run before any is answered. Where sizes differ, more give closer batches."""
+        batches = own_sizes.SORTED_BATCHES if is_list else _SORTED_BATCHES_OF_A_STREAM
+        sorts = self.keeps_sizes and self.batch_of_items > 1
+        return self.batch_of_items * self.lanes.count * (batches if sorts else 1)
+
     @property
     def batch_of_items(self) -> int:
         """Outputs that mix a batch belong to one item only if it has the call to itself."""
@@ -123,42 +148,67 @@ class Answerer:
 
     def predict(self, samples: Sequence[Arrays]) -> list[Arrays]:
         """Outputs by name: for each sample, or for each batch if the model does not split them."""
-        batch, results = self.deployment["batch"], []
-        groups = [samples[start : start + batch] for start in range(0, len(samples), batch)]
+        groups, found = self.calls_for(samples), dict[int, Arrays]()
         for first in range(0, len(groups), self.lanes.count):
             wave = groups[first : first + self.lanes.count]
-            for group, outputs in zip(wave, self.call([*map(self.feed, wave)]), strict=True):
-                results += self.split(outputs, len(group))
-        return results
+            batches = [[samples[n] for n in group] for group in wave]
+            calls = self.call([*map(self.feed, batches)])
+            for group, batch, outputs in zip(wave, batches, calls, strict=True):
+                found.update(zip(group, self.split(outputs, batch), strict=False))
+        return [found[n] for n in sorted(found)]
+
+    def calls_for(self, samples: Sequence[Arrays]) -> Sequence[Sequence[int]]:
+        """The positions of the samples that go into each call."""
+        batch, every = self.deployment["batch"], range(len(samples))
+        if not self.keeps_sizes or batch == 1:
+            return [every[start : start + batch] for start in every[::batch]]
+        sizes = [own_sizes.sizes_in(sample, self.inputs) for sample in samples]
+        return own_sizes.like_sized(sizes, batch, own_sizes.may_pad(self.inputs))
 
     def interpret(
-        self, outputs: Arrays, size: tuple[int, int] | None = None, threshold: float | None = None
+        self,
+        outputs: Arrays,
+        size: tuple[int, int] | None = None,
+        threshold: float | None = None,
+        sample: Arrays | None = None,
     ) -> Answer:
         """Read one of `predict`'s results. `size` is its picture's, or by default the input's."""
         frame = None
-        if size and self.reading.input_size:
-            from .picture_input import placement
+        if self.reading.input_size:
+            spec = main_input(self.inputs)
+            fed = own_sizes.input_size_for(size or (1, 1), spec)
+            if sample:
+                fed = own_sizes.picture_size_in(sample[spec.name].shape, spec)
+            frame = Frame(fed, "stretch", (0, 0, *fed), fed)
+            if size:
+                from .picture_input import placement
 
-            how = SimpleNamespace(**self.deployment["resizing"])
-            width, height = self.reading.input_size
-            frame = Frame(size, how.resize, placement(size, (width, height), how))
-        if self.reading.input_size and not self.deployment["per_item"]:
-            outputs = item_outputs(outputs, 0, per_item=False)
+                how = SimpleNamespace(**self.deployment["resizing"])
+                frame = Frame(size, how.resize, placement(size, fed, how), fed)
+            if not self.deployment["per_item"]:
+                outputs = item_outputs(outputs, 0, per_item=False)
         return self._reader.read(outputs, frame, threshold)
 
     def feed(self, samples: Sequence[Arrays]) -> Arrays:
-        return feed_of(samples, self.inputs, self.deployment["batch"])
+        rows = len(samples) if self.keeps_sizes else self.deployment["batch"]
+        return feed_of(samples, self.inputs, rows)
 
     def call(self, feeds: Sequence[Arrays]) -> list[list[np.ndarray]]:
         """Run whole batches. A runtime reuses its arrays, so they are copied while on the lane."""
         with self.engine_turn():
             return self.lanes.map(lambda lane, feed: [*map(np.array, lane(feed))], feeds)
 
-    def split(self, outputs: Sequence[np.ndarray], count: int) -> list[Arrays]:
-        """One call's outputs as `predict` gives them. `count` of its rows hold samples."""
-        names = [spec["name"] for spec in self.deployment["outputs"]]
-        rows = range(count) if self.deployment["per_item"] else [...]
-        return [{k: v[n] for k, v in zip(names, outputs, strict=True)} for n in rows]
+    def split(self, outputs: Sequence[np.ndarray], samples: Sequence[Arrays]) -> list[Arrays]:
+        """One call's outputs as `predict` gives them, without filler rows and padding."""
+        named = list(zip(self.deployment["outputs"], outputs, strict=True))
+        if not self.deployment["per_item"]:
+            return [{spec["name"]: output for spec, output in named}]
+        results = [{spec["name"]: o[n] for spec, o in named} for n in range(len(samples))]
+        for spec in (spec for spec, _ in named if spec["size_names"]):
+            for result, sample in zip(results, samples, strict=True):
+                sizes, names = own_sizes.sizes_in(sample, self.inputs), spec["size_names"][1:]
+                result[spec["name"]] = own_sizes.without_padding(result[spec["name"]], names, sizes)
+        return results
 
     def _ready(self, item: Any, bgr: bool) -> Prepared | str:
         """A failure is given as its reason, since an exception would keep the picture in memory."""
@@ -189,12 +239,12 @@ class Answerer:
 
     def _run(self, items: Sequence[Prepared], threshold: float | None) -> list[Any]:
         """For each item, its answer and outputs, or else the reason why it has none."""
-        samples = [each.sample for each in items]
+        samples = [sample for each in items for sample in each.samples]
         if self.batch_of_items < self.deployment["batch"]:
             samples = [each for each in samples for _ in range(self.deployment["batch"])]
         try:
-            pairs = zip(self.predict(samples), items, strict=True)
-            found = [(self._answer_from(got, each, threshold), got) for got, each in pairs]
+            results = iter(self.predict(samples))
+            found = [self._answer_from(results, each, threshold) for each in items]
         except Exception as error:
             if len(items) == 1:
                 self.predict(self._last_sound)  # if this fails too, the item is not to blame
@@ -204,9 +254,17 @@ class Answerer:
         self._last_sound = samples[:1] or self._last_sound
         return found
 
-    def _answer_from(self, outputs: Arrays, item: Prepared, threshold: float | None) -> Answer:
-        answer = self.interpret(outputs, item.size, threshold)
-        return dataclasses.replace(answer, cut=True) if item.cut else answer
+    def _answer_from(
+        self, results: Iterator[Arrays], item: Prepared, threshold: float | None
+    ) -> tuple[Answer, Arrays]:
+        outputs = next(results)
+        answer = self.interpret(outputs, item.size, threshold, item.sample)
+        if item.second:
+            second, name = next(results), self.reading.output
+            score = similarity(outputs[name], second[name], self.deployment["similarity"])
+            answer = Answer(f"{self.deployment['similarity']} {score:.4g}", score=score)
+            outputs = {name: np.stack([outputs[name], second[name]]) for name in outputs}
+        return dataclasses.replace(answer, cut=True) if item.cut else answer, outputs
 
 
 def usual_prefetch() -> int:

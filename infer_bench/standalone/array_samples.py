@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from .own_sizes import padded_alike, sample_shape, shape_text
+
 Arrays = dict[str, np.ndarray]  # by the name of an input or an output
 
 
@@ -50,7 +52,7 @@ def samples_in(
 
 
 def feed_of(samples: Sequence[Arrays], specs: Sequence[Any], batch: int) -> Arrays:
-    """The batch size is fixed, so the last sample fills up a short batch."""
+    """The last sample fills up a short batch, and all are padded to the longest."""
     filled = [*samples, *[samples[-1]] * (batch - len(samples))]
     feed = {}
     for spec in specs:
@@ -60,20 +62,20 @@ def feed_of(samples: Sequence[Arrays], specs: Sequence[Any], batch: int) -> Arra
         elif batch == 1:  # a view, where stacking would copy
             joined = np.asarray(values[0])[(slice(None),) * spec.batch_axis + (None,)]
         else:
-            joined = np.stack(values, spec.batch_axis)
+            alike = padded_alike(values, spec) if spec.size_names else values
+            joined = np.stack(alike, spec.batch_axis)
         feed[spec.name] = np.asarray(joined, spec.dtype, order="C")
     return feed
 
 
 def _as_stack(array: np.ndarray, spec: Any) -> np.ndarray:
-    wanted = [size for size in spec.shape if size != 1]
-    shapes = ([size for size in shape if size != 1] for shape in (array.shape, array.shape[1:]))
-    if wanted not in shapes or not array.size:
-        raise ValueError(f"it has the shape {array.shape}; '{spec.name}' takes N of {spec.shape}")
+    if (shape := sample_shape(array.shape, spec)) is None:
+        wanted = shape_text(spec) if spec.size_names else spec.shape
+        raise ValueError(f"it has the shape {array.shape}; '{spec.name}' takes N of {wanted}")
     wants_floats = np.dtype(spec.dtype).kind == "f"
     if array.dtype.kind not in ("biuf" if wants_floats else "biu"):
         raise ValueError(f"it is {array.dtype}, but '{spec.name}' takes {spec.dtype}")
-    return array.reshape(-1, *spec.shape).astype(spec.dtype)
+    return array.reshape(-1, *shape).astype(spec.dtype)
 
 
 def normalise(pixels: np.ndarray, spec: Any, preprocess: Any) -> np.ndarray:

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from .answerer import Answerer
 from .array_samples import Arrays, holds_arrays, read_samples
 from .engine_lanes import Lanes
 from .own_code import OwnCode
+from .own_sizes import Buckets
 from .picture_samples import OTHER_INPUTS_FILE, main_input
 from .task_runner.answers import Answer
 from .text_runner.text_tables import read_texts
@@ -62,8 +64,8 @@ class Model(Answerer):
     def holds_texts(self, file: str | Path) -> bool:
         return bool(self.encoder) and Path(file).suffix.lower() in self.deployment["file_suffixes"]
 
-    def texts(self, file: str | Path) -> dict[int, str]:
-        """The texts of a CSV or JSON Lines file, by line."""
+    def texts(self, file: str | Path) -> dict[int, str | tuple[str, str]]:
+        """The texts, or the pairs of texts, of a CSV or JSON Lines file, by line."""
         try:
             content = Path(file).read_text(encoding="utf-8-sig")
         except UnicodeDecodeError:
@@ -114,7 +116,10 @@ def _open_lanes(deployment: dict[str, Any]) -> Lanes:
     from . import engine_runner  # type: ignore[attr-defined]  # `--deploy` adds it
 
     any_thread = hasattr(engine_runner, "any_thread") and engine_runner.any_thread(deployment)
-    return Lanes(lambda: engine_runner.Runner(FOLDER, deployment), deployment["lanes"], any_thread)
+    opener = engine_runner.Runner
+    if deployment["buckets"]:
+        opener = partial(Buckets.of_folders, opener)
+    return Lanes(partial(opener, FOLDER, deployment), deployment["lanes"], any_thread)
 
 
 def _other_inputs(deployment: dict[str, Any]) -> Arrays:

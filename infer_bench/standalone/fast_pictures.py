@@ -11,7 +11,8 @@ import cv2
 import numpy as np
 
 from .array_samples import normalise
-from .picture_input import LETTERBOX_GREY, Size, input_size, placement
+from .own_sizes import picture_size_in
+from .picture_input import LETTERBOX_GREY, Size, placement
 
 _METHODS = {"bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
 # OpenCV reads the same few pixels however far it shrinks, so beyond this ratio it would alias.
@@ -22,7 +23,7 @@ _EVERY_OTHER_ROW_FROM = 4  # at this ratio, reading the memory takes most of the
 
 class FastPreprocessing:
     def __init__(self, spec: Any, preprocess: Any) -> None:
-        self._spec, self._how, self._size = spec, preprocess, input_size(spec)
+        self._spec, self._how, self._size = spec, preprocess, picture_size_in(spec.shape, spec)
         self._channels_first = spec.image_layout == "chw"
         self._blank = normalise(np.full(spec.shape, LETTERBOX_GREY, "u1"), spec, preprocess)
         scale, mean, std = preprocess.scale / 255, preprocess.mean, preprocess.std

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
+from .own_sizes import input_size_for
+
 with contextlib.suppress(ImportError):  # only HEIC files need it
     import pillow_heif
 
@@ -125,15 +127,13 @@ def _orientation(image: Image.Image) -> int:
     return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
-def input_size(spec: Any) -> Size:
-    height, width = spec.shape[1:] if spec.image_layout == "chw" else spec.shape[:2]
-    return width, height
-
-
 def to_pixels(image: Image.Image, spec: Any, preprocess: Any) -> np.ndarray:
     """8-bit pixels in the size, layout and channel order of one sample."""
     channels_first = spec.image_layout == "chw"
-    channels, (width, height) = spec.shape[0 if channels_first else 2], input_size(spec)
+    channels, (width, height) = (
+        spec.shape[0 if channels_first else 2],
+        input_size_for(image.size, spec),
+    )
     if image.mode != (mode := "L" if channels == 1 else "RGB"):
         image = image.convert(mode)
     pixels = np.asarray(_resize(image, width, height, preprocess)).reshape(height, width, channels)

@@ -4,6 +4,7 @@ Pillow and OpenCV are imported where they are used, since not every model requir
 """
 
 import io
+import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .array_samples import Arrays, normalise
+from .own_sizes import sample_shape, shape_text
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -120,12 +122,13 @@ def own_sample(specs: Sequence[Any], result: Any) -> Arrays:
     given, sample = result if isinstance(result, dict) else {main_input(specs).name: result}, {}
     for spec in (spec for spec in specs if spec.name in given):
         array = np.asarray(given[spec.name]).astype(spec.dtype)
-        if [n for n in array.shape if n != 1] != [n for n in spec.shape if n != 1]:
+        shape = sample_shape(array.shape, spec)
+        if shape is None or math.prod(shape) != array.size:
+            wanted = shape_text(spec) if spec.size_names else tuple(spec.shape)
             raise ValueError(
-                f"your --preprocess returned the shape {array.shape}; '{spec.name}' takes "
-                f"{tuple(spec.shape)}"
+                f"your --preprocess returned the shape {array.shape}; '{spec.name}' takes {wanted}"
             )
-        sample[spec.name] = array.reshape(spec.shape)
+        sample[spec.name] = array.reshape(shape)
     return sample
 
 

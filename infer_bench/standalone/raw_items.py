@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from .array_samples import Arrays, holds_arrays, read_samples, samples_in
+from .own_sizes import sample_shape, sizes_in
 from .picture_samples import Decoded, Preprocessor, takes_pictures
-from .text_runner.text_input import Encoder
+from .text_runner.text_input import Encoder, Prompted
 
 _MOST_CHARACTERS = 10_000_000
 _SHOWN_CHARACTERS = 60
@@ -32,6 +33,11 @@ class Prepared:
     sample: Arrays
     size: tuple[int, int] | None = None  # of its picture
     cut: bool = False  # its text was too long
+    second: Arrays | None = None  # of an embedder's pair, whose texts are embedded apart
+
+    @property
+    def samples(self) -> list[Arrays]:
+        return [self.sample, self.second] if self.second else [self.sample]
 
 
 class RawItems:
@@ -66,8 +72,13 @@ class RawItems:
         if isinstance(decoded, Decoded):
             return Prepared(self.pictures.sample(decoded), decoded.size)
         if isinstance(decoded, dict):
+            sizes_in(decoded, self._specs)  # which raises if they do not fit each other
             return Prepared(decoded)
         assert self.encoder
+        if isinstance(decoded, tuple) and self._deployment["answer"]["kind"] == "embedding":
+            prompts = self._deployment["pair_prompts"]
+            first, second = map(self.preprocess, map(Prompted, decoded, prompts))
+            return Prepared(first.sample, cut=first.cut or second.cut, second=second.sample)
         sample = self.encoder.sample(decoded)
         return Prepared(sample, cut=self.encoder.cuts(decoded, sample))
 
@@ -91,12 +102,17 @@ class RawItems:
         if not (isinstance(item, np.ndarray) and self._deployment["measured_on_arrays"]):
             return False
         (spec, *_), is_raw = self._specs, item.dtype == np.uint8 and item.shape[2:] == (3,)
-        return list(item.shape) == spec.shape and (spec.dtype == "uint8" or not is_raw)
+        fits = item.shape == sample_shape(item.shape, spec)
+        return fits and (spec.dtype == "uint8" or not is_raw)
 
     def name(self, item: Any) -> str:
         """The words by which a person knows the item."""
+        if isinstance(item, Prompted):
+            return self.name(item.text)
         if isinstance(item, str) and self.encoder:
             return repr(excerpt(item))
+        if isinstance(item, tuple) and len(item) == 2 and self.encoder:
+            return " and ".join(map(self.name, item))
         if isinstance(item, str | os.PathLike):
             return os.fsdecode(item)[:_SHOWN_PATH]
         if isinstance(item, bytes | bytearray | memoryview):
@@ -120,8 +136,11 @@ def excerpt(text: str) -> str:
     return " ".join(text[: 10 * _SHOWN_CHARACTERS].split())[:_SHOWN_CHARACTERS]
 
 
-def _checked_text(item: Any) -> str | tuple[str, str]:
-    texts = item if isinstance(item, tuple) and len(item) == 2 else (item,)
+def _checked_text(item: Any) -> str | tuple[str, str] | Prompted:
+    if isinstance(item, Prompted) and not isinstance(item.text, str):
+        raise ValueError("a prompt goes with one text, as a string")
+    plain = item.text if isinstance(item, Prompted) else item
+    texts = plain if isinstance(plain, tuple) and len(plain) == 2 else (plain,)
     if not all(isinstance(text, str) for text in texts):
         raise ValueError("this model takes a text as a string, or a tuple of two")
     if sum(map(len, texts)) > _MOST_CHARACTERS:

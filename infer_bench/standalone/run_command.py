@@ -3,6 +3,7 @@
     python run.py FILE...       pictures, .npy or .npz, or folders of them
     python run.py photo.jpg --draw drawn.png
     python run.py texts.csv     for a model of texts: .csv or .jsonl, or --text "Some words"
+    python run.py --pair "A query" "A text"
     python run.py photos/ --json
     python run.py --self-test
 
@@ -31,6 +32,7 @@ from .deployed_model import FOLDER, Model
 from .raw_items import ItemError, excerpt, reason_of
 from .self_test import self_test
 from .task_runner.answers import Answer
+from .text_runner.text_input import Prompted
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -42,6 +44,7 @@ def main() -> int:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     parser = _parser()
     arguments = parser.parse_args()
+    arguments.text += map(tuple, arguments.pair)
     if arguments.self_test == bool(arguments.files or arguments.text):
         parser.error("give files or --text, or else --self-test")
     if arguments.out and arguments.out.exists():
@@ -79,6 +82,10 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=raw)
     parser.add_argument("files", nargs="*", type=Path, metavar="FILE")
     parser.add_argument("--text", action="append", default=[], help="a text to answer; repeatable")
+    parser.add_argument(
+        "--pair", action="append", default=[], nargs=2, metavar="TEXT", help="two texts; repeatable"
+    )
+    parser.add_argument("--prompt", metavar="NAME", help="an embedder's prompt, such as query")
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each item")
     parser.add_argument("--out", type=Path, metavar="NEW.npz", help="save outputs, as N/NAME")
     parser.add_argument(
@@ -97,8 +104,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _check_flags(model: Model, arguments: argparse.Namespace) -> None:
-    if arguments.text and not model.encoder:
-        raise ValueError("--text is for a model of texts, and this is none")
+    if (arguments.text or arguments.prompt) and not model.encoder:
+        flag = "pair" if arguments.pair else "text" if arguments.text else "prompt"
+        raise ValueError(f"--{flag} is for a model of texts, and this is none")
     if arguments.score_threshold is not None:
         if model.reading.threshold is None:
             raise ValueError("--score-threshold is for boxes and labels, and this model has none")
@@ -150,9 +158,14 @@ def _save(drawn: "Image", file: Path) -> None:
 def _answer_all(model: Model, arguments: argparse.Namespace) -> bool:
     """Print each answer as it comes, and return whether every item had one."""
     drawings = _drawing_files(arguments.draw, arguments.files) if arguments.draw else []
-    typed = ((excerpt(text), text) for text in arguments.text)
+    typed = (
+        (excerpt(text) if isinstance(text, str) else " | ".join(map(excerpt, text)), text)
+        for text in arguments.text
+    )
     named, ahead = itertools.tee(itertools.chain(typed, _items(model, arguments.files)))
     readable = (item for _, item in ahead if not isinstance(item, ItemError))
+    if arguments.prompt:
+        readable = (Prompted(item, arguments.prompt) for item in readable)
     outcomes = model.outcomes(readable, False, arguments.score_threshold, usual_prefetch())
     failed = total = 0
     with contextlib.ExitStack() as stack:

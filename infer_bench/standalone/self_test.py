@@ -30,7 +30,8 @@ def self_test(model: Model, seconds: float) -> bool:
         print(f"note: {note}")
     report = f"the report has {deployment['p50_ms']:.3g} ms on {deployment['machine']}"
     paced = ", paced" if deployment["paced"] else ""
-    print(f"p50 {p50_ms(model, seconds):.4g} ms; {report}{paced}")
+    sized = ", on items of other sizes than this made-up one" if model.keeps_sizes else ""
+    print(f"p50 {p50_ms(model, seconds):.4g} ms; {report}{paced}{sized}")
     print(f"self-test {'passed' if passed else 'FAILED'}")
     return passed
 
@@ -53,6 +54,7 @@ def p50_ms(model: Model, seconds: float) -> float:
 def _findings(model: Model) -> Iterator[tuple[str, Finding]]:
     deployment = model.deployment
     test, batch, samples = deployment["self_test"], deployment["batch"], [*model.made_up_samples()]
+    batch = 1 if model.keeps_sizes else batch
     endless = itertools.cycle(samples)  # as the sweep filled its last batch
     feeds = [model.feed([*itertools.islice(endless, batch)]) for _ in samples[::batch]]
     calls, rows = model.call(feeds), batch if deployment["per_item"] else None

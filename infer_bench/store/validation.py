@@ -93,6 +93,9 @@ class Validator:
             cell, turns = self._cells.get(cell_id), process.turns
             _require(all(t.samples_ns and t.wall_ns > 0 for t in turns), "a turn has no calls")
             _require(all(t.batches.count > 0 for t in turns if t.batches), "a turn has no batches")
+            sized = [turn.sizes for turn in turns if turn.sizes]
+            sound = all(each.total > 0 and each.batches and all(each.batches) for each in sized)
+            _require(sound and len(sized) in (0, len(turns)), "a turn lacks its items' sizes")
             if not cell or not cell.scenario:
                 _require(bool(turns), "a process has no turns")
                 continue

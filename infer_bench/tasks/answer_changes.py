@@ -14,6 +14,7 @@ from infer_bench.core.manifest import Output
 from infer_bench.core.task import TaskKind
 from infer_bench.standalone.task_runner import decoding
 from infer_bench.standalone.task_runner.answers import LABEL_THRESHOLD, class_name
+from infer_bench.tasks import rank_statistics
 from infer_bench.tasks.drift import read_answers
 from infer_bench.tasks.precision_recall import precision_by_class
 from infer_bench.tasks.tallies import best_labels
@@ -172,6 +173,12 @@ def of_tallies(
         return _class_that_moved_most("IoU", old, new, areas, names)
     if kind == TaskKind.MULTI_LABEL:
         return _of_best_labels(before, after, names)
+    if kind == TaskKind.SIMILARITY:  # no single pair's score is better or worse
+        return SAME
+    if kind == TaskKind.RANKING:
+        was, now = (rank_statistics.ndcg(*tally.T) for tally in (before, after))
+        scores = f"nDCG {was:.2f}", f"nDCG {now:.2f}"
+        return Difference(was - now, answers=scores) if abs(was - now) >= _NOTABLE else SAME
     was, now = before.item(), after.item()
     if kind == TaskKind.EMBEDDING:
         cosines = f"cosine {1 + was:.3f}", f"cosine {1 + now:.3f}"

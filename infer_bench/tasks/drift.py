@@ -231,7 +231,7 @@ class Comparison:
             expected, actual = ([o[:count] for o in side] for side in (expected, actual))
         for n, output in enumerate(self._outputs):
             if output.kind not in ("selection", "random"):
-                by_column = expected[n].ndim > 1 and n != self._scores
+                by_column = expected[n].ndim > 1 and n != self._scores and not output.size_names
                 self._sums[n].add(expected[n], actual[n], by_column, count if self._per_item else 1)
         if self._scores is not None:
             self._count_answers(expected[self._scores], actual[self._scores], labels)
@@ -242,7 +242,9 @@ class Comparison:
 
     def add_alone(self, actual: Sequence[np.ndarray], count: int) -> None:
         """Add items whose reference outputs were not kept, in which only a fault can show."""
-        self.fault = self.fault or self._find_fault(self._last_expected, actual)
+        sides = zip(self._outputs, self._last_expected, actual, strict=False)
+        like = [np.zeros_like(got) if output.size_names else last for output, last, got in sides]
+        self.fault = self.fault or self._find_fault(like, actual)
         if not self.fault:
             self._count(actual, count)
 

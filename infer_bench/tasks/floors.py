@@ -66,7 +66,9 @@ def score_of(task: Task | None, metric: Metric | None, answers: Answers | None) 
 
 
 def lead_over_chance(task: Task, score: float) -> float:
-    """An error has its own unit, so there the lead is a share of chance's."""
+    """An error has its own unit, and chance's nDCG may be near 1, so theirs are shares."""
+    if task.kind == TaskKind.RANKING:
+        return (score - task.chance) / (1 - task.chance) if task.chance < 1 else 0
     if task.metric in ERROR_METRICS:
         return 1 - score / task.chance if task.chance else 0
     return score - task.chance

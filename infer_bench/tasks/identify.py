@@ -8,14 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from infer_bench.core.errors import UsageError
+from infer_bench.core.grouping import grouped
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.records import Prepared
-from infer_bench.core.task import Scoring, Task, TaskKind, choose_metric, is_function
+from infer_bench.core.row import known
+from infer_bench.core.task import BY_ORDER, Scoring, Task, TaskKind, choose_metric, is_function
 from infer_bench.data.class_lists import read_classes
 from infer_bench.data.collection import some_of
 from infer_bench.data.inputs import Inputs
-from infer_bench.standalone.task_runner.decoding import Outputs
-from infer_bench.tasks import heads
+from infer_bench.standalone.task_runner.decoding import Outputs, Size
+from infer_bench.tasks import heads, rank_statistics
 from infer_bench.tasks.class_matching import match_classes, match_mask_values
 from infer_bench.tasks.scorers import item_outputs, scorer_for
 from infer_bench.workers import user_code, user_files
@@ -68,6 +70,8 @@ def _of_kind(
         return Task(kind, (model.embedding_output.name,), metric)
     if kind == TaskKind.REGRESSION:
         return _regression(task, model, inputs, run)
+    if kind in BY_ORDER:
+        return _by_order(task, inputs)
     if not model.image_input or data.origin == "made-up inputs":
         raise UsageError(f"{kind} needs a model that takes pictures, and pictures as --data")
     if not model.per_item and (model.fixed_batch or 1) > 1:
@@ -122,6 +126,24 @@ def _regression(task: Task, model: Manifest, inputs: Inputs, run: Run) -> Task:
     )
 
 
+def _by_order(task: Task, inputs: Inputs) -> Task:
+    targets = (inputs.target(index) for index in inputs.with_targets())
+    texts = grouped((target for target in targets if not target[1]), lambda target: target[0])
+    if task.kind == TaskKind.SIMILARITY:
+        note = f"it is scored by Spearman's correlation with the {len(texts)} rows' scores"
+        return replace(task, notes=(note,))
+    grades = (np.array(group)[:, 2] for group in texts)
+    chance = float(np.mean([rank_statistics.ndcg(np.zeros(len(each)), each) for each in grades]))
+    note = f"it is scored by nDCG@10, on {len(texts)} queries. A random order gets {chance:.3f}"
+    return replace(task, chance=chance, notes=(note,))
+
+
+def _of_one_size(items: Sequence[int], model: Manifest, inputs: Inputs) -> tuple[list[int], Size]:
+    """Those of the items that are fed at the first one's size, and that size."""
+    sizes = [inputs.input_size(index, known(model.image_input)) for index in items]
+    return [index for index, size in zip(items, sizes, strict=True) if size == sizes[0]], sizes[0]
+
+
 class _Detector:
     def __init__(self, model: Manifest, inputs: Inputs, data: Prepared, run: Run) -> None:
         self._model, self._inputs, self._data = model, inputs, data
@@ -131,10 +153,11 @@ class _Detector:
         if labelled and not self._used:
             raise UsageError("the labels hold no object on any evaluated picture. Check --labels")
         probed = [index for index in labelled if len(objects[index])] or list(range(inputs.count))
-        self._calls = {index: run(index) for index in probed[:_PROBED_ITEMS]}
+        probed, self._size = _of_one_size(probed[:_PROBED_ITEMS], model, inputs)
+        self._calls = {index: run(index) for index in probed}
 
     def task(self, task: Task, scoring: Scoring, names: tuple[str, ...]) -> Task:
-        model, size = self._model, self._model.picture_size
+        model, size = self._model, self._size
         items = [item_outputs(model, call) for call in self._calls.values()]
         named = len(names or self._data.classes)
         head = scoring.head or model.head or heads.guess(items, size, named)
@@ -195,9 +218,9 @@ class _Detector:
         self, task: Task, numbering: list[int], count: int | None, names: tuple[str, ...]
     ) -> Task:
         labels = self._data.classes
-        known = dict(zip(numbering, labels, strict=True))
+        named = dict(zip(numbering, labels, strict=True))
         length = count or max(numbering, default=-1) + 1
-        classes = names or tuple(known.get(index, "") for index in range(length))
+        classes = names or tuple(named.get(index, "") for index in range(length))
         if numbering == list(range(len(labels))):
             return replace(task, classes=classes)
         example = self._used[-1] if self._used else len(labels) - 1
@@ -215,8 +238,8 @@ class _Detector:
 def _segmentation(
     task: Task, names: tuple[str, ...], model: Manifest, inputs: Inputs, scoring: Scoring, run: Run
 ) -> Task:
-    starts = inputs.with_targets()[:4]
-    name, form, count = _mask_output([item_outputs(model, run(n)) for n in starts], model)
+    starts, size = _of_one_size(inputs.with_targets()[:4], model, inputs)
+    name, form, count = _mask_output([item_outputs(model, run(n)) for n in starts], model, size)
     pixels = np.zeros(2**16, int)
     first_seen: dict[int, int] = {}
     for index in inputs.with_targets():
@@ -267,9 +290,11 @@ def _segmentation(
     )
 
 
-def _mask_output(items: Sequence[Outputs], model: Manifest) -> tuple[str, str, int | None]:
+def _mask_output(
+    items: Sequence[Outputs], model: Manifest, size: Size
+) -> tuple[str, str, int | None]:
     """The first output that covers the input: its name, its form and its number of classes."""
-    width, height = model.picture_size
+    width, height = size
     layout = model.image_input.image_layout if model.image_input else None
 
     def covers(sides: Sequence[int]) -> bool:

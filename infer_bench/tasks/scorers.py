@@ -20,7 +20,7 @@ from infer_bench.core.task import MATCHED, Task, TaskKind, is_function
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call, read_calls
 from infer_bench.standalone.task_runner import decoding
-from infer_bench.standalone.task_runner.answers import BOX_THRESHOLD
+from infer_bench.standalone.task_runner.answers import BOX_THRESHOLD, similarity
 from infer_bench.standalone.task_runner.decoding import Outputs
 from infer_bench.tasks import tallies
 from infer_bench.tasks.bootstrap import paired_change
@@ -71,16 +71,16 @@ class Scorer:
 
     def score(self) -> float:
         """The metric on the items added so far, or NaN if their labels hold nothing to find."""
-        if not (items := sorted(self._summaries)):
+        if not (items := self._scored_items()):
             return np.nan
         return self._statistic(items)(np.ones(len(items), int))[known(self.task.metric)]
 
     def against(self, reference: "Scorer") -> Metric:
         """Both sides' scores on the same items, and the paired interval on their difference."""
-        items, name = sorted(self._summaries), known(self.task.metric)
+        items, name = self._scored_items(), known(self.task.metric)
         ours, theirs = self._statistic(items), reference._statistic(items)
         value, expected = (side(np.ones(len(items), int)) for side in (ours, theirs))
-        same = [tallies.alike(self._summaries[n], reference._summaries[n]) for n in items]
+        same = [tallies.alike(self._compared(n), reference._compared(n)) for n in items]
         change = paired_change(
             lambda weights: ours(weights)[name] - theirs(weights)[name],
             len(items),
@@ -115,6 +115,13 @@ class Scorer:
         """All that the metric needs of an answer."""
         return answer.astype("f4")
 
+    def _scored_items(self) -> list[int]:
+        return sorted(self._summaries)
+
+    def _compared(self, index: int) -> np.ndarray:
+        """What tells whether two sides answer an item alike."""
+        return self._summaries[index]
+
     def _tally(self, index: int) -> np.ndarray:
         return np.atleast_2d(self._summaries[index])
 
@@ -137,9 +144,15 @@ class DetectionScorer(Scorer):
     def answer(self, index: int, outputs: Outputs) -> np.ndarray:
         """Rows of x1, y1, x2, y2, score and class, the best first."""
         task, inputs = self.task, self._inputs
-        rows = self._head(outputs)
+        size = inputs.input_size(index, known(self._model.image_input))
+        if is_function(task.head):
+            rows = self._own_head(outputs)
+        else:
+            rows = decoding.HEADS[known(task.head)](
+                outputs, size, len(task.classes), task.score_threshold
+            )
         rows = decoding.select(rows, task.score_threshold, task.nms_iou, task.max_detections)
-        resize, size = known(self._model.preprocess).resize, self._model.picture_size
+        resize = known(self._model.preprocess).resize
         return decoding.boxes_on_picture(
             rows, resize, size, inputs.placement(index), known(inputs.size(index))
         )
@@ -151,13 +164,8 @@ class DetectionScorer(Scorer):
         return rows
 
     @cached_property
-    def _head(self) -> Callable[[Outputs], np.ndarray]:
-        name, size, classes = self.task.head or "", self._model.picture_size, len(self.task.classes)
-        if is_function(name):
-            return own_head(name)
-        return lambda outputs: decoding.HEADS[name](
-            outputs, size, classes, self.task.score_threshold
-        )
+    def _own_head(self) -> Callable[[Outputs], np.ndarray]:
+        return own_head(known(self.task.head))
 
     def _tally(self, index: int) -> np.ndarray:
         return box_tally(self._summaries[index], self.truth(index))
@@ -192,7 +200,7 @@ class SegmentationScorer(Scorer):
         return decoding.mask_on_picture(
             output,
             self.task.head or "",
-            self._model.picture_size,
+            inputs.input_size(index, known(self._model.image_input)),
             inputs.placement(index),
             known(size),
         )
@@ -243,6 +251,36 @@ class RegressionScorer(Scorer):
         return np.abs(answer - self.truth(index)).mean(keepdims=True)
 
 
+class OrderScorer(Scorer):
+    """A scorer of pairs or of queries. Each group of items is scored as its first."""
+
+    def _scored_items(self) -> list[int]:
+        members: dict[float, list[int]] = {}
+        for index in sorted(self._summaries):
+            members.setdefault(self.truth(index)[0], []).append(index)
+        embeds = bool(self._model.embedding_output)
+        # A rescue may see only a part of a group.
+        whole = (g for g in members.values() if not embeds or (g[1:] and self.truth(g[0])[1]))
+        self._groups = {group[0]: group for group in whole}
+        return [*self._groups]
+
+    def against(self, reference: Scorer) -> Metric:
+        reference._scored_items()
+        return super().against(reference)
+
+    def _compared(self, index: int) -> np.ndarray:
+        return self._tallies[index][:, 0]
+
+    def _tally(self, index: int) -> np.ndarray:
+        group = self._groups[index]
+        answers = [self._summaries[each] for each in group]
+        if self._model.embedding_output:
+            scores = [similarity(answers[0], each, self._model.similarity) for each in answers[1:]]
+        else:  # of two classes, the second is the relevant one
+            scores = [each[-1] - each[:-1].sum() for each in answers]
+        return np.column_stack([scores, [self.truth(each)[2] for each in group[-len(scores) :]]])
+
+
 class EmbeddingScorer(Scorer):
     """A scorer without labels, which has a score only `against` the reference."""
 
@@ -271,6 +309,8 @@ _SCORERS: dict[TaskKind, Callable[[Task, Manifest, Inputs], Scorer]] = {
     TaskKind.MULTI_LABEL: MultiLabelScorer,
     TaskKind.EMBEDDING: EmbeddingScorer,
     TaskKind.REGRESSION: RegressionScorer,
+    TaskKind.SIMILARITY: OrderScorer,
+    TaskKind.RANKING: OrderScorer,
 }
 
 

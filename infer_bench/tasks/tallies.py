@@ -7,6 +7,7 @@ Tallies need neither the labels nor the outputs again, so a run keeps them. Thei
 - multi-label: for each class, its score, and 1 if the item has it
 - embedding: one row, with the cosine to the reference's embedding, less 1
 - regression: one row, with the mean absolute error of the item's values
+- similarity and ranking: score and grade of each text in a group. Its first item has them all
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +16,7 @@ import numpy as np
 
 from infer_bench.core.items import ItemTallies, pack, unpack
 from infer_bench.core.task import TaskKind
+from infer_bench.tasks import rank_statistics
 from infer_bench.tasks.precision_recall import BoxCurves, LabelCurves, item_of_each_row
 
 # By metric, the score of some items when each counts as often as its weight says.
@@ -30,6 +32,12 @@ def statistic(kind: TaskKind, tallies: Tallies) -> Statistic:
         return _of_masks(tallies)
     if kind == TaskKind.MULTI_LABEL:
         return _of_labels(tallies)
+    if kind == TaskKind.SIMILARITY:
+        correlation = rank_statistics.spearman(*np.vstack(tallies).T)
+        return lambda weights: {"spearman": correlation(weights)}
+    if kind == TaskKind.RANKING:
+        by_query = [rank_statistics.ndcg(*tally.T) for tally in tallies]
+        return lambda weights: {"ndcg": float(np.average(by_query, weights=weights))}
     values = np.vstack(tallies).ravel().astype("f8")
     if kind == TaskKind.EMBEDDING:
         return lambda weights: {"cosine": 1 + float(np.average(values, weights=weights))}

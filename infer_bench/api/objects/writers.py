@@ -1,13 +1,15 @@
 """Writes samples one at a time, as an .npz, pictures with a table of labels, or JSON Lines."""
 
+import contextlib
 import csv
 import json
+import math
 import shutil
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -43,39 +45,68 @@ def kind_of(inputs: Any) -> type[Writer]:
 
 
 class Arrays(Writer):
+    """Samples of one shape go into one file, and others into a file each."""
+
     name = "data.npz"
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
-        self._forms: dict[str, tuple[tuple[int, ...], np.dtype]] = {}
+        self._types: dict[str, np.dtype] = {}
+        self._shapes: list[tuple[tuple[int, ...], ...]] = []  # of each sample's inputs
 
     def add(self, inputs: dict[str, np.ndarray]) -> None:
-        self._forms = self._forms or {name: (a.shape, a.dtype) for name, a in inputs.items()}
-        if inputs.keys() != self._forms.keys():
+        self._types = self._types or {name: array.dtype for name, array in inputs.items()}
+        if inputs.keys() != self._types.keys():
             raise UnusableData("it has other inputs than the first sample. Give all the same ones")
-        for position, (name, (shape, dtype)) in enumerate(self._forms.items()):
-            array = inputs[name]
-            if array.shape != shape:
+        self._shapes.append(tuple(inputs[name].shape for name in self._types))
+        for position, (name, dtype) in enumerate(self._types.items()):
+            array, first = inputs[name], self._shapes[0][position]
+            if array.ndim != len(first):
                 raise UnusableData(
-                    f"it is {size_of(array)}, and the first was {'x'.join(map(str, shape))}. "
-                    "Resize or pad all to one shape"
+                    f"it is {size_of(array)}, and the first was {'x'.join(map(str, first))}. "
+                    "Give all the same number of axes"
                 )
             if array.dtype != dtype and not np.array_equal(array.astype(dtype), array):
                 raise UnusableData(f"it is {array.dtype}, and the first was {dtype}. Give one type")
             self._append(f"{position}.bin", array.astype(dtype, copy=False).tobytes())
 
     def finish(self, labels: Sequence[Label]) -> None:
-        # Entries are undated, so that the same samples give the same bytes.
-        with zipfile.ZipFile(self.folder / self.name, "w") as archive:
-            for position, (name, (shape, dtype)) in enumerate(self._forms.items()):
-                raw = self.folder / f"{position}.bin"
-                header = {"descr": dtype.str, "fortran_order": False}
-                entry = archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True)
-                with entry, raw.open("rb") as values:
-                    whole = (len(labels), *shape)
-                    np.lib.format.write_array_header_1_0(entry, header | {"shape": whole})
-                    shutil.copyfileobj(values, entry)
-                raw.unlink()
+        drafts = [self.folder / f"{position}.bin" for position in range(len(self._types))]
+        with contextlib.ExitStack() as stack:
+            streams = [stack.enter_context(draft.open("rb")) for draft in drafts]
+            if len(set(self._shapes)) == 1:
+                self._save(self.folder / self.name, streams, self._shapes[0], labels)
+            else:
+                self.name = "arrays"
+                (self.folder / self.name).mkdir()
+                for n, (shapes, label) in enumerate(zip(self._shapes, labels, strict=True)):
+                    self._save(
+                        self.folder / self.name / f"item{n:07}.npz", streams, shapes, [label]
+                    )
+        for draft in drafts:
+            draft.unlink()
+
+    def _save(
+        self,
+        file: Path,
+        streams: Sequence[BinaryIO],
+        shapes: Sequence[tuple[int, ...]],
+        labels: Sequence[Label],
+    ) -> None:
+        """Entries are undated, so that the same samples give the same bytes."""
+        with zipfile.ZipFile(file, "w") as archive:
+            for (name, dtype), stream, shape in zip(
+                self._types.items(), streams, shapes, strict=True
+            ):
+                header = {
+                    "descr": dtype.str,
+                    "fortran_order": False,
+                    "shape": (len(labels), *shape),
+                }
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
+                    np.lib.format.write_array_header_1_0(entry, header)
+                    for _ in labels:
+                        entry.write(stream.read(math.prod(shape) * dtype.itemsize))
             if labels[0] is not None:
                 with archive.open(zipfile.ZipInfo("labels.npy"), "w", force_zip64=True) as entry:
                     np.lib.format.write_array(entry, np.array(labels))

@@ -13,7 +13,7 @@ from infer_bench.core.figures import Estimate
 from infer_bench.core.items import unpack
 from infer_bench.core.records import Check, ModelRecord
 from infer_bench.core.row import Row, known
-from infer_bench.core.task import TaskKind
+from infer_bench.core.task import BY_ORDER, TaskKind
 from infer_bench.tasks import bootstrap, tallies
 from infer_bench.tasks.answer_changes import Difference, of_tallies
 
@@ -110,7 +110,10 @@ class PairedAnswers:
             n: (before[items.base[n]], after[items.new[n]])
             for n in range(items.counts.shared)
             if is_embedding or items.labelled[n]
+            if items.base[n] in before and items.new[n] in after  # a group is kept with its first
         }
+        if task.kind in BY_ORDER:  # a query's texts must be the same, too
+            pairs = {n: (a, b) for n, (a, b) in pairs.items() if sorted(a[:, 1]) == sorted(b[:, 1])}
         if not pairs:
             return None, None
         theirs, ours = (tallies.statistic(task.kind, s) for s in zip(*pairs.values(), strict=True))

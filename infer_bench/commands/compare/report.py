@@ -191,7 +191,7 @@ def shown_time(row: Row) -> tuple[str, str]:
     elif row.concurrency and not row.rate:
         found, unit = row.items_a_second if row.throughput else Estimate(0), "items/s"
     else:
-        found, unit = row.p50 if row.p50_ms else Estimate(0), "ms"
+        found, unit = row.latency if row.p50_ms else Estimate(0), "ms"
     return figures.alone(found) if found.value else "", unit
 
 

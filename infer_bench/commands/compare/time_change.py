@@ -76,7 +76,7 @@ class Timed:
     def shown_time(self) -> float:
         """A time that is in proportion to the cell's figure in the tables."""
         row = self.row
-        return known(row.p50_ms) if self.objective == "latency" else 1 / known(row.throughput)
+        return known(row.latency_ms) if self.objective == "latency" else 1 / known(row.throughput)
 
     def costs(self) -> dict[int, float]:
         return pairing.log_costs(self.blocks, self.cell, self.objective)

@@ -92,6 +92,7 @@ def _preprocessed(measured: Measured, made_up: MadeUpInputs) -> Arrays | None:
         if self_test_inputs.described(evaluation.folder) == made_up:
             items = Inputs(evaluation.folder / self_test_inputs.FOLDER, specs)
             feeds = (items.batch(n, 1) for n in range(items.count))
+            specs = tuple(spec.with_sizes(items.sizes(0)) for spec in specs)
             samples = [{s.name: feed[s.name].reshape(s.shape) for s in specs} for feed in feeds]
             return self_test_inputs.stacked(samples)
     return None

@@ -15,7 +15,7 @@ from infer_bench.core.drift import worst_db
 from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, one_line
 from infer_bench.core.manifest import GRAPH_FILE, Output
 from infer_bench.core.precision import Precision
-from infer_bench.core.task import Task, TaskKind, is_function
+from infer_bench.core.task import BY_ORDER, Task, TaskKind, is_function
 from infer_bench.data.inputs import EVALUATION, Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, read_calls
 from infer_bench.harness import building
@@ -94,7 +94,7 @@ def _with_items(
         return replace(found, notes=(note,))
     if found.fault:
         return found
-    if not task or task.kind in (TaskKind.CLASSIFICATION, TaskKind.REGRESSION):
+    if not task or task.kind in (TaskKind.CLASSIFICATION, TaskKind.REGRESSION, *BY_ORDER):
         return _with_flips(context, built, task, found, actual)
     if is_function(task.head) and not context.request.scoring.head:
         note = f"code is never taken from a bundle. To compare boxes, add: --head {task.head}"
@@ -135,7 +135,15 @@ def _by_layer(
     cell, artifacts, notes = planned.cell, planned.model, list(found.notes)
     recipe = building.recipe_of(planned)
     reads_onnx = recipe.start == recipe.gives == ONNX
-    if not reads_onnx:
+    if any(step.name in (recipes.FUSE_ATTENTION, *recipes.DYNAMIC) for step in recipe.steps):
+        if cell.precision == Precision.FP32:
+            raise Unsupported("its attention is fused, and FP32 rounds nothing")
+        recipe, reads_onnx = Recipe.of(recipes.cpu_int8(context.machine.cpu_features)), False
+        notes.append(
+            "its INT8 is dynamic, so the figures by layer are those of static INT8, which rounds "
+            "the same layers' inputs"
+        )
+    elif not reads_onnx:
         if cell.precision == Precision.FP32:
             raise Unsupported(f"{cell.engine} runs no ONNX graph, and FP32 rounds nothing")
         int8 = recipes.cpu_int8(context.machine.cpu_features)
@@ -235,7 +243,7 @@ def _notes_on_tapping(
 
     expected, figures = list(on_the_same_items(reference, taps.batch)), []
     with_taps = (call[:count] for call in read_calls(tapped, count + len(taps.names)))
-    for actual in (on_the_same_items(own, cell.batch), with_taps):
+    for actual in (on_the_same_items(own, 1 if model.open_sizes else cell.batch), with_taps):
         calls = zip(expected, actual, strict=True)
         db = changed_items.calls_snr_db(model.outputs, calls, model.per_item, taps.batch)
         figures.append(min(db, changed_items.EXACT_DB))

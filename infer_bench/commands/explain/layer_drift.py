@@ -24,13 +24,20 @@ class _Energies:
 
     channels_first: bool
     sums: np.ndarray = field(default_factory=lambda: np.zeros((2, 1)))
+    lacks_channels: bool = False  # that axis has each item's own size
 
     def add(self, expected: np.ndarray, actual: np.ndarray) -> None:
         finite = np.isfinite(expected)
         signal = np.where(finite, expected, 0).astype("f8")
         both = np.stack([signal, np.where(finite, actual.reshape(signal.shape), 0) - signal])
         axis = 2 if signal.ndim > 1 and (self.channels_first or signal.ndim > 3) else signal.ndim
-        self.sums = self.sums + (both**2).sum(tuple({*range(1, both.ndim)} - {axis})).reshape(2, -1)
+        own = (both**2).sum(tuple({*range(1, both.ndim)} - {axis})).reshape(2, -1)
+        if self.sums.shape[1] not in (1, own.shape[1]) or self.lacks_channels:
+            self.sums, own, self.lacks_channels = (
+                *(s.sum(1)[:, None] for s in (self.sums, own)),
+                True,
+            )
+        self.sums = self.sums + own
 
     def snr_db(self) -> tuple[float, float]:
         if not np.isfinite(self.sums).all():

@@ -43,7 +43,11 @@ def original_picture(folder: str | None, inputs: Inputs, name: str) -> Image.Ima
 def picture_from_input(model: Manifest, inputs: Inputs, index: int) -> Image.Image:
     """The picture that the model saw, brought back to its own size."""
     spec, steps = known(model.image_input), known(model.preprocess)
-    values = inputs.batch(index, 1)[spec.name].reshape(spec.shape).astype("f4")
+    values = (
+        inputs.batch(index, 1)[spec.name]
+        .reshape(spec.with_sizes(inputs.sizes(index)).shape)
+        .astype("f4")
+    )
     if spec.image_layout == "chw":
         values = values.transpose(1, 2, 0)
     if spec.dtype != "uint8":

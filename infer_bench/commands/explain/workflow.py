@@ -120,6 +120,11 @@ def _check_pair(planned: Sequence[Planned]) -> None:
     for each in planned:
         try:
             building.check_runnable(each)
+            if each.model.buckets(building.recipe_of(each)):
+                raise UsageError(
+                    f"--engine {each.cell.engine} needs fixed shapes, so a profile is of one. "
+                    "Give it with --shape"
+                )
         except (UsageError, StorageError):
             raise
         except InferBenchError as error:

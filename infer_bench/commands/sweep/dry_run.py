@@ -94,6 +94,7 @@ def _missing_steps(context: Context, planned: Planned, size: _Size) -> list[Buil
     cell, model, recipe = planned.cell, planned.model, planned.engine_target.recipe
     with contextlib.suppress(NotBuilt):
         building.check_runnable(planned)
+        recipe = model.as_built(recipe)[0].fitted(recipe)
     original = model.original
     if recipe.start == MODULE and cell.model.lower().endswith(".onnx"):
         raise Unsupported("PyTorch cannot run an ONNX file")

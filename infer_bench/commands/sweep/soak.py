@@ -39,7 +39,7 @@ def _soak(stages: Stages, built: BuiltCell, duration_s: float) -> None:
                 sensors = read_sensors()
                 got = pending.result(extra_s=window_s)
                 end_s = time.monotonic() - start
-                seconds, rate = end_s - at_s, got.calls_per_s * cell.batch
+                seconds, rate = end_s - at_s, got.items_per_s
                 stages.run.append(
                     Window(cell.id, at_s, seconds, got.calls, got.p50_ms, got.max_ms, rate, sensors)
                 )

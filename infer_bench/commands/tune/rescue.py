@@ -15,7 +15,6 @@ from infer_bench.config.source import Source
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.task import HEADS, TaskKind
 from infer_bench.data.inputs import CALIBRATION, EVALUATION
-from infer_bench.harness import building
 from infer_bench.harness.context import Context
 from infer_bench.harness.model import Model
 from infer_bench.harness.planning import Planned
@@ -48,7 +47,7 @@ def if_needed(stages: Stages, candidates: Candidates, budget_s: float) -> Path |
     """The rescued model, if an INT8 graph misses the limits on accuracy and can be mended."""
     context, run = stages.context, stages.run
     usual = (candidates.planned(space.usual) for space in reversed(candidates.spaces))
-    by_recipe = {building.recipe_of(planned).own_int8: planned for planned in usual}
+    by_recipe = {_static_recipe(planned).own_int8: planned for planned in usual}
     for planned in (each for name, each in by_recipe.items() if name):
         built, goal = stages.build([planned]), context.request.goal
         row = check_one(stages, built[0]) if built else None
@@ -92,7 +91,7 @@ def rescue(
     No evaluated item steers the search, so a sweep of the result is a fair test. No trial starts
     after `budget_s`, and the best so far is then taken.
     """
-    model, recipe = planned.model, building.recipe_of(planned)
+    model, recipe = planned.model, _static_recipe(planned)
     if not recipe.own_int8:
         return None
     calibration, evaluation = model.prepared(CALIBRATION), model.prepared(EVALUATION)
@@ -132,6 +131,11 @@ def rescue(
     manifest = _with_its_task(model)
     context.helper.call(save_rescued, graph, manifest, findings.chosen.choices, assumed, file)
     return Rescue(file, summarise(findings, calibration, steering), findings)
+
+
+def _static_recipe(planned: Planned) -> Recipe:
+    """A rescued text model gets it too, in place of dynamic INT8."""
+    return planned.model.fitted(planned.engine_target.recipe.for_any_model())
 
 
 def aim_for(goal: Goal, evaluated: int, labelled: int) -> Aim:

@@ -58,7 +58,7 @@ def engine_targets(context: Context, model: Model) -> list[EngineTarget]:
         if request.precisions or device != "cpu" or Precision(precision).is_native(features)
     ]
     readers = [each for own in variants for each in planning.readers_of(own, [*unique.values()])]
-    quantizers = request.quantizers or tuple(Quantizer)
+    quantizers = request.quantizers or (Quantizer.BUILTIN, *vendors.VENDORS)
     return planning.by_quantizer(context, worth_trying, quantizers) + readers
 
 

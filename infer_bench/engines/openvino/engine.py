@@ -76,6 +76,9 @@ class OpenVino(Engine):
         int8 = recipes.fused_cpu_int8(target.cpu_features) if on_cpu else recipes.INT8_FUSED
         return recipes.for_precision(target.precision, int8)
 
+    def takes_any_size(self, target: Target) -> bool:
+        return not target.device.startswith("npu")
+
     def build(self, job: Job, folder: Path) -> None:
         runtime = _import_runtime()
         with rewording_errors():

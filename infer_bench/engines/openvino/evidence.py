@@ -56,7 +56,9 @@ class OpenVinoSession(Runner):
         except RuntimeError:  # the NPU plug-in has no execution graph
             return Evidence(where, (), source="unknown")
         nodes = [(describe(op, emulated), op) for op in executed]
-        unclaimed = {op.get_friendly_name(): _macs(op) for op in self._model.get_ordered_ops()}
+        source = self._model.clone()  # only fixed shapes tell a layer's work
+        source.reshape({name: list(feed[name].shape) for name in self._shapes})
+        unclaimed = {op.get_friendly_name(): _macs(op) for op in source.get_ordered_ops()}
         missing, work, kernels = sum(unclaimed.values()), [], ""
         for kind in _ARITHMETIC:
             for node, op in (pair for pair in nodes if kind in pair[0]["kind"]):

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +27,25 @@ def device_name(device: str) -> str:
     return device.upper().replace(":", ".")
 
 
+def _shape_of(spec: dict[str, Any]) -> list[int]:
+    """An open size is -1."""
+    sizes = [-1 if name else n for n, name in zip_longest(spec["shape"], spec["size_names"])]
+    if (axis := spec["batch_axis"]) is not None:
+        rows = spec["call_shape"][axis]
+        sizes.insert(axis, -1 if rows > 1 and "most_shape" in spec else rows)
+    return sizes
+
+
+def _is_fixed(compiled: Any, name: str) -> bool:
+    return compiled.input(name).get_partial_shape().is_static
+
+
 class Request:
     def __init__(self, compiled: Any, names: Collection[str], asynchronous: bool) -> None:
         self._request, self._asynchronous = compiled.create_infer_request(), asynchronous
-        tensors = {name: self._request.get_tensor(name) for name in names}
+        tensors = {
+            name: self._request.get_tensor(name) for name in names if _is_fixed(compiled, name)
+        }
         # Handing an array over takes the Python binding longer than copying a small one does.
         self._small = {name: t.data for name, t in tensors.items() if t.byte_size <= SMALL_BYTES}
         self._large = [name for name in names if name not in self._small]
@@ -56,7 +72,7 @@ class Runner(Request):
         self._model = self._core.read_model(folder / IR_FILE)
         names = {name for port in self._model.inputs for name in port.names}
         used = [spec for spec in deployment["inputs"] if spec["name"] in names]
-        self._shapes = {spec["name"]: spec["call_shape"] for spec in used}
+        self._shapes = {spec["name"]: _shape_of(spec) for spec in used}
         self._model.reshape(self._shapes)  # static shapes are OpenVINO's fast path
         self.compiled = self._compile()
         super().__init__(self.compiled, self._shapes, asynchronous=False)

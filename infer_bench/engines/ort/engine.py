@@ -8,7 +8,7 @@ from infer_bench.core.errors import Unsupported
 from infer_bench.core.evidence import Runtime
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.precision import Precision
-from infer_bench.engines.base import Engine, Job, Option, Target
+from infer_bench.engines.base import ON_OFF, TEXT_RECIPE, Engine, Job, Option, Target
 from infer_bench.engines.ort.evidence import CPU_LIBRARY, OrtSession
 from infer_bench.engines.ort.session import CPU, Providers
 from infer_bench.models import recipes
@@ -31,6 +31,7 @@ class Ort(Engine):
             worth_trying=("extended",),
             devices=("cpu",),
         ),
+        TEXT_RECIPE: Option(ON_OFF, "on", "fused attention and dynamic INT8, for models of text"),
     }
 
     def probe(self, target: Target) -> Runtime:
@@ -51,6 +52,17 @@ class Ort(Engine):
 
     def recipe(self, target: Target) -> str:
         return recipes.for_precision(target.precision, recipes.cpu_int8(target.cpu_features))
+
+    def text_recipe(self, target: Target) -> list[str] | None:
+        usual = self.recipe(target)
+        if self.provider != CPU or target.options[TEXT_RECIPE] == "off":
+            return None
+        if usual == recipes.cpu_int8(target.cpu_features):
+            return [recipes.FUSE_ATTENTION, recipes.dynamic_in_place_of(usual)]
+        return [recipes.FUSE_ATTENTION] if usual == recipes.FP32 else None
+
+    def takes_any_size(self, target: Target) -> bool:
+        return True
 
     def build(self, job: Job, folder: Path) -> None:
         # A saved optimised graph suits one CPU and one provider only, so the artifact is the

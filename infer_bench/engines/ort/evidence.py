@@ -71,13 +71,16 @@ class OrtSession(Runner):
 
 class GpuSession(OrtSession):
     _binding: Any = None
+    _bound_shapes: list[tuple[int, ...]]
 
     def device_ms(self, feed: Feed) -> float | None:
         """Time a call whose tensors stay on the GPU. The runtime offers no CUDA events."""
         if CUDA not in self.session.get_providers():
             return None
         index = device_index(self._job.target.device)
-        if not self._binding:
+        shapes = [array.shape for array in feed.values()]
+        if not self._binding or shapes != self._bound_shapes:
+            self._bound_shapes = shapes
             to_gpu = self._runtime.OrtValue.ortvalue_from_numpy
             self._resident = {name: to_gpu(array, "cuda", index) for name, array in feed.items()}
             self._binding = self.session.io_binding()

@@ -10,7 +10,7 @@ from infer_bench.core.serialization import digest
 from infer_bench.engines.base import Job, Target
 from infer_bench.engines.ort.engine import Ort
 from infer_bench.engines.ort.evidence import GpuSession
-from infer_bench.engines.ort.session import CUDA, TRT, Providers, tensorrt_options
+from infer_bench.engines.ort.session import CUDA, PROFILE, TRT, Providers, tensorrt_options
 from infer_bench.engines.targets import check_capability
 from infer_bench.models import recipes
 from infer_bench.system.gpus import cuda_device, jetson_power_state
@@ -105,6 +105,10 @@ class OrtTrt(OrtCuda):
         state = jetson_power_state(device_index(job.target.device))
         timings = keepsakes / f"timings-{digest(state)}" if state else keepsakes
         own |= tensorrt_options(job.target.precision, plans, timings)
+        if job.sizes:  # or it would compile again for each size that it had not seen
+            for n, key in enumerate(PROFILE):
+                shapes = {spec.name: job.shape_range(spec)[n] for spec in job.model.inputs}
+                own[key] = ",".join(f"{k}:{'x'.join(map(str, v))}" for k, v in shapes.items() if v)
         return {TRT: own, CUDA: _cuda_options(job)}
 
     def hidden_precision(self, job: Job) -> str:

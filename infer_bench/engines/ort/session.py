@@ -12,6 +12,7 @@ Providers = dict[str, dict[str, str]]  # with their options, in order of prefere
 CPU, CUDA, TRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
 # The runtime reports all of a provider's options. These were set, and the others are defaults.
 CHOSEN = ("device_id", "use_tf32", "num_of_threads", "enable_fast_math")
+PROFILE = tuple(f"trt_profile_{end}_shapes" for end in ("min", "opt", "max"))
 
 
 def requirements(deployment: dict[str, Any]) -> list[str]:
@@ -38,6 +39,7 @@ class Runner:
         onnxruntime.disable_telemetry_events()
         self._runtime, self._graph = onnxruntime, folder / "model.onnx"
         self._batch, self._settings = deployment["batch"], deployment["settings"]
+        self._fills_batches = all("most_shape" not in spec for spec in deployment["inputs"])
         all_must_load = providers is None
         if providers is None:
             providers = _measured_providers(folder, deployment)
@@ -70,7 +72,8 @@ class Runner:
         options.intra_op_num_threads = self._settings["intra_op_num_threads"]
         options.log_severity_level = 3
         # A fixed batch lets the optimiser fold shape arithmetic, as it can for the other engines.
-        options.add_free_dimension_override_by_name("batch", self._batch)
+        if self._fills_batches or self._batch == 1:
+            options.add_free_dimension_override_by_name("batch", self._batch)
         for key, value in self._settings.items():
             if "." in key:
                 options.add_session_config_entry(key, value)
@@ -98,7 +101,7 @@ def tensorrt_options(precision: str, plans: Path, timings: Path) -> dict[str, st
 def _measured_providers(folder: Path, deployment: dict[str, Any]) -> Providers:
     reported = deployment["settings"]["providers"]
     providers = {
-        name: {key: reported[name][key] for key in CHOSEN if key in reported[name]}
+        name: {key: reported[name][key] for key in (*CHOSEN, *PROFILE) if reported[name].get(key)}
         for name in sorted(reported, key=lambda name: (name == CPU, name != TRT))
     }
     if TRT in providers:

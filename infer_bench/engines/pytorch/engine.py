@@ -14,7 +14,16 @@ from infer_bench.core.cell import device_index, device_kind
 from infer_bench.core.errors import Unsupported, require
 from infer_bench.core.evidence import Runtime
 from infer_bench.core.precision import Precision
-from infer_bench.engines.base import MODULE, ON_OFF, Engine, Job, Option, Session, Target
+from infer_bench.engines.base import (
+    MODULE,
+    ON_OFF,
+    TEXT_RECIPE,
+    Engine,
+    Job,
+    Option,
+    Session,
+    Target,
+)
 from infer_bench.engines.pytorch.session import TORCHAO_PASSES
 from infer_bench.engines.targets import check_capability
 from infer_bench.models import recipes
@@ -34,6 +43,7 @@ class Torch(Engine):
         "mkldnn": Option(ON_OFF, "on", "use oneDNN (MKL-DNN) on a CPU", ("off",), ("cpu",)),
         "channels-last": Option(ON_OFF, "off", "keep images and weights in NHWC order", ("on",)),
         "cudnn-benchmark": Option(ON_OFF, "on", "let cuDNN try its algorithms on the first call"),
+        TEXT_RECIPE: Option(ON_OFF, "on", "dynamic INT8 in eager mode, for models of text"),
     }
 
     def probe(self, target: Target) -> Runtime:
@@ -54,6 +64,9 @@ class Torch(Engine):
 
     def recipe(self, target: Target) -> str:
         return recipes.FP32  # `build` quantises, and `load` casts
+
+    def takes_any_size(self, target: Target) -> bool:
+        return True
 
     def build(self, job: Job, folder: Path) -> None:
         if job.target.precision == Precision.INT8 and job.model.stored_precision == Precision.FP32:
@@ -101,6 +114,9 @@ class TorchCompile(Torch):
                 f"torch.compile needs a C++ compiler. Put {compiler} on PATH, or set CXX"
             )
         return runtime
+
+    def takes_any_size(self, target: Target) -> bool:
+        return target.precision != Precision.INT8  # torchao quantises a program of one shape
 
     def build(self, job: Job, folder: Path) -> None:
         super().build(job, folder)

@@ -17,7 +17,8 @@ from infer_bench.engines.targets import deployment_of
 from infer_bench.models import torch_file
 
 PRECISIONS = {name: precision for precision, names in TYPE_NAMES.items() for name in names}
-_ONEDNN_INT8 = ("onednn::qconv", "onednn::qlinear")
+# These take plain integer tensors, or floats that they round themselves.
+_INT8_INSIDE = ("onednn::qconv", "onednn::qlinear", "quantized::linear_dynamic")
 _LINEAR = ("quantized::linear", "onednn::qlinear", "mkldnn::_linear", "mkl::_mkl_linear")
 _FUSED_LAYERS = ("rnn", "lstm", "transformer_encoder", "multi_head_attention")
 
@@ -76,7 +77,7 @@ class _Recorder(TorchDispatchMode):
         if args and torch.is_tensor(args[0]) and torch.is_tensor(output):
             name = operator.name().partition(".")[0]
             precision = PRECISIONS.get(str(args[0].dtype).removeprefix("torch."), "unknown")
-            if name.startswith(_ONEDNN_INT8):  # these take plain integer tensors
+            if name.startswith(_INT8_INSIDE):
                 precision = Precision.INT8
             precision, kind = self._renamed.get(precision, precision), name.partition("::")[2]
             self._work.append(Work(args[0].device.type, precision, _macs(name, args, output), kind))

@@ -1,6 +1,6 @@
-"""Static INT8 for eager PyTorch, by its FX quantiser and on its own quantised kernels.
+"""INT8 for eager PyTorch, by its own quantisers and on its own quantised kernels.
 
-Both are deprecated, so none of their names is used on import.
+These are deprecated, so none of their names is used on import.
 """
 
 import copyreg
@@ -13,7 +13,7 @@ import torch
 
 from infer_bench.core.errors import Unsupported, one_line
 from infer_bench.data.inputs import Inputs
-from infer_bench.engines.base import Job
+from infer_bench.engines.base import TEXT_RECIPE, Job
 from infer_bench.engines.pytorch.session import configure
 from infer_bench.models import rounding, torch_file
 from infer_bench.models.traceable import by_export
@@ -28,8 +28,10 @@ _TRANSPOSED = (torch.nn.ConvTranspose1d, torch.nn.ConvTranspose2d, torch.nn.Conv
 def quantize(job: Job, settings: dict[str, Any], file: Path) -> None:
     configure(settings, job.target.precision)
     module = torch_file.load(job.source, job.model.import_paths)
+    is_dynamic = job.model.is_text_transformer and settings[TEXT_RECIPE] == "on"
+    quantizer = _dynamically_quantized if is_dynamic else _quantized
     try:
-        quantized = _quantized(module, job, settings["quantized_engine"])
+        quantized = quantizer(module, job, settings["quantized_engine"])
     except Exception as error:
         raise Unsupported(
             f"PyTorch's FX quantiser cannot take this model ({one_line(error, 200)}). "
@@ -56,6 +58,13 @@ def highest_weight(layer: Any, backend: str, cpu_features: tuple[str, ...]) -> i
         and not any(layer.output_padding)
     )
     return _EIGHT_BITS if on_onednn else _SEVEN_BITS
+
+
+def _dynamically_quantized(module: Any, job: Job, backend: str) -> Any:
+    """Static kernels round each layer's output too, and a transformer's have large outliers."""
+    quantization = torch.ao.quantization
+    layers = {torch.nn.Linear: quantization.per_channel_dynamic_qconfig}
+    return quantization.quantize_dynamic(module, layers, inplace=True)
 
 
 def _quantized(module: Any, job: Job, backend: str) -> Any:
@@ -89,7 +98,7 @@ def _traceable(module: Any, example: tuple[Any, ...], job: Job) -> Any:
         traceable = _taking_only(module, len(example))
         torch.fx.Tracer().trace(traceable)
     except Exception:  # whatever the model's own Python raises on a symbolic value
-        return by_export(module, example, any_batch=not job.model.fixed_batch)
+        return by_export(module, example, not job.model.fixed_batch, bool(job.sizes))
     return traceable
 
 

@@ -69,7 +69,8 @@ class Runner:
                 cached.cache_clear()
             # Dynamo reads only the global switch, and without it keeps the weights as inputs.
             config.freezing = options["freezing"]
-            self.module = torch.compile(self._eager, dynamic=False, options=options)
+            any_size = any("most_shape" in spec for spec in deployment["inputs"])
+            self.module = torch.compile(self._eager, dynamic=any_size, options=options)
 
     def __call__(self, feed: dict[str, np.ndarray]) -> Sequence[np.ndarray]:
         torch = self._torch

@@ -101,7 +101,7 @@ def _add_profile(
     network: "trt.INetworkDefinition",
     order: BuildOrder,
 ) -> None:
-    """Tune for this batch size alone."""
+    """Tune for this batch size alone, and for the items' usual size."""
     profile = builder.create_optimization_profile()
     any_open = False
     for index in range(network.num_inputs):
@@ -111,7 +111,7 @@ def _add_profile(
                 f"the values of input '{tensor.name}' set a size inside the model, which TensorRT "
                 "must know when it builds. Export the model with that input as a constant"
             )
-        declared, wanted = sizes(tensor.shape), tuple(order.shapes[tensor.name])
+        declared, wanted = sizes(tensor.shape), tuple(order.shapes[tensor.name][-1])
         if len(declared) != len(wanted) or any(
             size not in (-1, needed)
             for size, needed in zip(declared, wanted)  # noqa: B905
@@ -121,8 +121,8 @@ def _add_profile(
                 f"and batch {order.batch} needs {wanted}"
             )
         if -1 in declared:
-            shape = trt.Dims(list(wanted))
-            profile.set_shape(tensor.name, shape, shape, shape)
+            least, usual, most = map(trt.Dims, order.shapes[tensor.name])
+            profile.set_shape(tensor.name, least, usual, most)
             any_open = True
     if any_open and config.add_optimization_profile(profile) < 0:
         raise InferBenchError(f"TensorRT refuses batch {order.batch}: {error_log().take()}")

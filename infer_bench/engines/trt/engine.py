@@ -74,6 +74,9 @@ class TensorRt(Engine):
     def recipe(self, target: Target) -> str:
         return recipes.for_precision(target.precision, recipes.INT8_SYMMETRIC)
 
+    def takes_any_size(self, target: Target) -> bool:
+        return dla_core(target) is None and not wants_cuda_graph(target)
+
     def build(self, job: Job, folder: Path) -> list[str]:
         version, gpu = self._open(job.target)
         settings = self._settings(job, version, gpu.hardware)
@@ -95,6 +98,11 @@ class TensorRt(Engine):
     def hosted(self, job: Job, folder: Path) -> Hosted | None:
         if not (python := self._other_python()):
             return None
+        if job.buckets:
+            raise Unsupported(
+                f"TensorRT runs in {python} here, where cuda-graph and dla take one shape only. "
+                "Leave them out, or give that shape with --shape"
+            )
         deployment, reader = self._deployment(job, folder)
         return Hosted(
             legacy_worker(python),
@@ -130,7 +138,7 @@ class TensorRt(Engine):
             shutil.copyfile(job.source, folder / PLAN_FILE)
         else:
             order = BuildOrder(
-                shapes={spec.name: [*spec.shape_at(job.batch)] for spec in job.model.inputs},
+                shapes={s.name: [*map(list, job.shape_range(s))] for s in job.model.inputs},
                 batch=job.batch,
                 strongly_typed=settings.strongly_typed,
                 flags=settings.builder_flags(job.model.stored_precision),

@@ -22,7 +22,7 @@ class FoundGpu(NamedTuple):
 
 
 class BuildOrder(NamedTuple):
-    shapes: "dict[str, list[int]]"  # by the input's name
+    shapes: "dict[str, list[list[int]]]"  # by the input's name: the least, usual and largest
     batch: int
     strongly_typed: bool
     flags: "list[str]"  # names of BuilderFlag

@@ -58,7 +58,7 @@ def measure(
         watched = bench.send(Bench.turn, _TURN_S)
         traces = _watch(sensors, clock, sleep)
     turn = watched.result(extra_s=_TURN_S)
-    items_per_s = batch * len(turn.samples_ns) / (turn.wall_ns / 1e9)
+    items_per_s = turn.items(batch) / (turn.wall_ns / 1e9)
     fields: dict[str, Any] = {}
     for sensor, trace in zip(sensors, traces, strict=True):
         fields = _fields(sensor.source, trace, items_per_s) | fields  # the first to know wins

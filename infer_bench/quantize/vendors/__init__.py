@@ -111,6 +111,8 @@ def in_place_of(recipe: str, quantizer: Quantizer) -> VendorQuantize:
 
 
 def recipes_of(quantizer: Quantizer) -> list[str]:
+    if quantizer == Quantizer.ORT_DYNAMIC:
+        return list(recipes.DYNAMIC)
     if quantizer not in VENDORS:
         return list(recipes.INT8)
     return [name for name, step in RECIPES.items() if step.quantizer == quantizer]

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from collections import Counter
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
@@ -20,7 +19,6 @@ from infer_bench.models.recipes import Int8Recipe
 from infer_bench.quantize.folding import PER_CHANNEL_OPSET
 from infer_bench.quantize.vendors import VENDORS, Settings, VendorJob
 
-_ATTENTION = ("Softmax", "Attention", "MultiHeadAttention")
 # Exporters spell SiLU with Sigmoid, GELU with Erf or Tanh, and Mish with Softplus.
 _NOT_RELU = (
     *("Celu", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu"),
@@ -44,16 +42,34 @@ def convert(step: StepJob, quantizer: Quantizer, recipe: Int8Recipe, folder: Pat
             recipe=recipe,
             calibration=Calibration(Inputs(items, model.inputs), model.fixed_batch),
             is_large=is_large,
-            is_transformer=is_transformer(original.graph),
+            is_transformer=graphs.is_transformer(original.graph),
             has_other_activations=has_other_activations(original.graph),
         )
         del original  # a large model must not be held twice
         settings = _in_its_own_folder(quantize, job)
-        quantized = graphs.read(job.output)
+        _keep(job.output, folder)
+    return settings
+
+
+def convert_dynamically(source: Path, seven_bit_weights: bool, folder: Path) -> None:
+    import_runtime()
+    from infer_bench.quantize.vendors import ort
+
+    original = graphs.raise_opset(graphs.read(source), PER_CHANNEL_OPSET)
+    original.graph.ClearField("value_info")  # it transposes weights, and keeps their old shapes
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        is_large, output = graphs.is_large(original), Path(scratch, "quantized.onnx")
+        copy = graphs.write(original, Path(scratch))
+        del original
+        ort.quantize_dynamically(copy, output, seven_bit_weights, is_large)
+        _keep(output, folder)
+
+
+def _keep(file: Path, folder: Path) -> None:
+    quantized = graphs.read(file)
     name_nodes(quantized.graph)
     graphs.sort_nodes(quantized.graph)
     graphs.write(quantized, folder)
-    return settings
 
 
 def _in_its_own_folder(quantize: Callable[[VendorJob], Settings], job: VendorJob) -> Settings:
@@ -66,13 +82,6 @@ def _in_its_own_folder(quantize: Callable[[VendorJob], Settings], job: VendorJob
         os.chdir(users_folder)
 
 
-def is_transformer(graph: onnx.GraphProto) -> bool:
-    """A convolutional network with one block of attention does not count."""
-    count = Counter(node.op_type for node in graph.node)
-    attended = graphs.downstream(graph, lambda node: node.op_type in _ATTENTION)
-    return count["MatMul"] + count["Gemm"] > count["Conv"] and _feed_a_layer(graph, attended)
-
-
 def has_other_activations(graph: onnx.GraphProto) -> bool:
     """Whether any but ReLU and ReLU6 lie between its layers. One on the outputs does not count."""
     clipped = {node.output[0] for node in graph.node if node.op_type == "Clip"}
@@ -82,9 +91,4 @@ def has_other_activations(graph: onnx.GraphProto) -> bool:
             return not clipped.isdisjoint(node.input)
         return node.op_type in _NOT_RELU
 
-    return _feed_a_layer(graph, graphs.downstream(graph, activates))
-
-
-def _feed_a_layer(graph: onnx.GraphProto, tensors: set[str]) -> bool:
-    layers = (node for node in graph.node if node.op_type in graphs.MULTIPLYING)
-    return any(tensors.intersection(layer.input) for layer in layers)
+    return graphs.feed_a_layer(graph, graphs.downstream(graph, activates))

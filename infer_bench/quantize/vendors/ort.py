@@ -1,8 +1,15 @@
-"""ONNX Runtime's own static quantiser, with the types that its docs give for each processor."""
+"""ONNX Runtime's own quantisers, with the types that its docs give for each processor."""
 
 from pathlib import Path
 
-from onnxruntime.quantization import QuantFormat, QuantType, quant_pre_process, quantize_static
+from onnx import TensorProto
+from onnxruntime.quantization import (
+    QuantFormat,
+    QuantType,
+    quant_pre_process,
+    quantize_dynamic,
+    quantize_static,
+)
 
 from infer_bench.models import graphs
 from infer_bench.models.names import Names
@@ -11,6 +18,8 @@ from infer_bench.quantize.vendors import Settings, VendorJob
 
 # TensorRT takes zero points of 0 only, and no integer bias.
 _FOR_TENSORRT = {"ActivationSymmetric": True, "QuantizeBias": False}
+# Its dynamic convolution is slower than FP32, and a rounded table of embeddings saves no time.
+_DYNAMIC_OPERATORS = ["MatMul", "Attention", "LSTM"]
 
 
 def quantize(job: VendorJob) -> Settings:
@@ -40,6 +49,20 @@ def quantize(job: VendorJob) -> Settings:
         "reduce_range": str(job.recipe.seven_bit_weights),
         "op_types_to_quantize": ",".join(operators or ["all"]),
     }
+
+
+def quantize_dynamically(
+    source: Path, output: Path, seven_bit_weights: bool, is_large: bool
+) -> None:
+    quantize_dynamic(
+        source,
+        output,
+        op_types_to_quantize=_DYNAMIC_OPERATORS,
+        per_channel=True,
+        reduce_range=seven_bit_weights,
+        use_external_data_format=is_large,
+        extra_options={"DefaultTensorType": TensorProto.FLOAT},  # of what follows `Attention`
+    )
 
 
 def _prepare(job: VendorJob, prepared: Path, symbolic_shapes: bool) -> None:

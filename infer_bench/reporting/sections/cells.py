@@ -10,6 +10,7 @@ from infer_bench.reporting.phrases import (
     model_title,
     settings,
     standing,
+    timed_sizes,
 )
 from infer_bench.reporting.scope import Group, Scope, run_name
 
@@ -24,7 +25,9 @@ def section(scope: Scope) -> Section:
     lines = [
         _line(row, group, settings_vary, bool(repeats))
         for group in groups
-        for row in sorted(group.rows, key=lambda r: (not r.recommended, not r.is_ok, r.p50_ms or 0))
+        for row in sorted(
+            group.rows, key=lambda r: (not r.recommended, not r.is_ok, r.latency_ms or 0)
+        )
     ]
     lead = (
         "Choose a heading to sort. Best, tied and undecided are among rivals: cells of the same "
@@ -32,13 +35,15 @@ def section(scope: Scope) -> Section:
         "change from the reference, and the interval on that. The quiet time is what a call costs "
         "when nothing disturbs it."
     )
-    foremost = ("p50 ms", *(repeats or measures), "status")
+    by_mean = all(row.sizes_differ for group in groups for row in group.rows)
+    foremost = ("mean ms" if by_mean else "p50 ms", *(repeats or measures), "status")
     table = Table(lines, ("model", "cell", "status", "run"), foremost=foremost, repeats=repeats)
     return Section("Cells", [table] if lines else [], lead)
 
 
 def _line(row: Row, group: Group, settings_vary: bool, measures_vary: bool) -> Line:
     order = {
+        "mean ms": row.mean_ms,
         "p50 ms": row.p50_ms,
         "quiet ms": row.quiet_ms,
         "speed-up (95%)": row.speedup,
@@ -56,6 +61,7 @@ def _line(row: Row, group: Group, settings_vary: bool, measures_vary: bool) -> L
         "threads": str(row.threads),
         "at once": str(row.concurrency or ""),
         **{name: Entry(text, order.get(name)) for name, text in figures(row).items()},
+        "timed on": timed_sizes(row),
         "quiet speed-up": Entry(_quiet_speedup(row), row.quiet_speedup),
         "runtime's own ms": figure(row.runtime_p50_ms),
         "memory MB": figure(row.peak_rss_mb),

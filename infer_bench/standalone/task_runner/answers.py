@@ -13,6 +13,7 @@ from .decoding import Outputs, Size
 
 # These suit a user. Scoring keeps far weaker boxes, for the whole curve of precision and recall.
 BOX_THRESHOLD, LABEL_THRESHOLD = 0.25, 0.5
+SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 _BEST_CLASSES, _SHOWN_VALUES = 3, 4
 
 
@@ -42,7 +43,7 @@ class Answer:
     # Each pixel's class, or -1 where the model did not see it.
     mask: np.ndarray | None = field(default=None, compare=False)
     cut: bool = False  # the text was longer than the model takes, and part of it was left out
-    score: float | None = None  # of a model that gives a single number
+    score: float | None = None  # a model's single number, or the similarity of a pair
     vector: np.ndarray | None = field(default=None, compare=False)  # an embedding
     outputs: Outputs | None = field(default=None, compare=False)  # if the task is not known
 
@@ -55,7 +56,9 @@ class Answer:
 class Reading:
     """The way that a deployed model's outputs are read. It is `answer` in deployment.json."""
 
-    kind: str  # boxes, mask, scores, labels, probability, logit, index, number, embedding or shapes
+    # One of boxes, mask, scores, labels, probability, logit, index, number, numbers, embedding and
+    # shapes.
+    kind: str
     output: str = ""  # of `shapes`, the one that is an embedding, if any
     threshold: float | None = None
     logits: bool = False  # `labels` come before their sigmoid
@@ -71,6 +74,7 @@ class Frame:
     size: Size
     resize: str
     placement: Sequence[float]
+    input_size: Size
 
 
 class Reader:
@@ -92,13 +96,18 @@ class Reader:
         if threshold is None:
             threshold = reading.threshold or 0.0
         if reading.kind in ("boxes", "mask"):
-            frame = frame or Frame(reading.input_size, "stretch", (0, 0, *reading.input_size))
+            frame = frame or Frame(
+                reading.input_size, "stretch", (0, 0, *reading.input_size), reading.input_size
+            )
             if reading.kind == "boxes":
                 return self._boxes(outputs, frame, threshold)
             return self._mask(outputs[reading.output], frame)
         values = outputs[reading.output].ravel()
         if reading.kind == "number":
             return Answer(f"{reading.output} {values[0]:.4g}", score=float(values[0]))
+        if reading.kind == "numbers":
+            named = [self._class(n, value) for n, value in enumerate(values.tolist())]
+            return Answer(", ".join(map(str, named)), tuple(named), outputs=outputs)
         if reading.kind == "embedding":
             first = " ".join(f"{value:.3g}" for value in values[:_SHOWN_VALUES])
             return Answer(f"{reading.output} [{len(values)}] {first} ...", vector=values.copy())
@@ -122,7 +131,7 @@ class Reader:
         return [self._class(1, score) if score > threshold else self._class(0, 1 - score)]
 
     def _boxes(self, outputs: Outputs, frame: Frame, threshold: float) -> Answer:
-        reading, size = self._reading, self._reading.input_size
+        reading, size = self._reading, frame.input_size
         if self._own_head:
             copies = {name: array.copy() for name, array in outputs.items()}
             rows = np.asarray(self._own_head(copies), "f8").reshape(-1, 6)
@@ -139,7 +148,7 @@ class Reader:
         return Answer(_listed(boxes, threshold), boxes=tuple(boxes))
 
     def _mask(self, output: np.ndarray, frame: Frame) -> Answer:
-        form, size = self._reading.head, self._reading.input_size
+        form, size = self._reading.head, frame.input_size
         mask = decoding.mask_on_picture(output, form, size, frame.placement, frame.size)
         present, shares = _shares(mask)
         classes = [self._class(int(present[n]), float(shares[n])) for n in _ranked(shares)]
@@ -157,6 +166,15 @@ class Reader:
         if self._reading.kind == "scores" and not self._names:
             return str(index)
         return class_name(self._names, index)
+
+
+def similarity(first: np.ndarray, second: np.ndarray, kind: str) -> float:
+    """How alike two embeddings are. `kind` is one of SIMILARITIES."""
+    first, second = first.ravel().astype("f8"), second.ravel().astype("f8")
+    if kind in ("euclidean", "manhattan"):
+        return -float(np.linalg.norm(first - second, 2 if kind == "euclidean" else 1))
+    norms = np.linalg.norm(first) * np.linalg.norm(second) if kind == "cosine" else 1
+    return float(first @ second / (norms or 1))
 
 
 def class_name(names: Sequence[str], index: int) -> str:

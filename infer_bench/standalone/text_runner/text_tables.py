@@ -14,8 +14,13 @@ from .rows import Row, lines_of, readings, rows_of_prose
 
 _TEXT_HEADING = (
     r"((\w+ )?text|sentence|review|content|comment|tweet|message|body|document|question|query"
-    r"|input|utterance|title|headline|description|abstract|passage)s?( ?\d)?"
+    r"|input|utterance|title|headline|description|abstract|passage|premise|hypothesis)s?"
+    r"( ?\d| [ab]| pair)?"
 )
+_FIRST_OF_A_PAIR = r"(search )?(query|question)( text)?|premise|anchor"
+_SECOND_OF_A_PAIR = r"(text|sentence) pair"
+_ABOUT_A_TEXT = r"(\w+ )?(title|headline|subject|summary)"  # beside a text, it makes no pair
+_SCORE_HEADING = r"(\w+ )?(score|similarity|relevance|grade|rating)|rel|sim"
 _LABEL_HEADING = r"sentiment|intent|topic|emotion|polarity"  # beside those of any table
 _MOST_TITLES, _SAMPLED = 20, 200
 
@@ -23,39 +28,56 @@ _MOST_TITLES, _SAMPLED = 20, 200
 @dataclass(frozen=True)
 class Texts:
     lines: list[int]
-    texts: list[str]
+    texts: list[str | tuple[str, str]]
     labels: list[str | tuple[str, ...] | None] | None
     notes: list[str]
     unread_texts: tuple[str, ...]  # the headings of further columns of text
+    headings: list[str]  # of the column of the texts, or of a pair's two
+
+    @property
+    def are_pairs(self) -> bool:
+        return len(self.headings) == 2
+
+    @property
+    def are_twins(self) -> bool:
+        return _are_twins(self.headings)
 
 
-def read_texts(content: str, file: Path, with_labels: bool) -> Texts:
+def read_texts(
+    content: str, file: Path, with_labels: bool, outputs: Sequence[str] = (), scored: bool = False
+) -> Texts:
+    """Each of `outputs` may have a column of labels. With `scored`, a label may be a score."""
     is_json = file.suffix.lower() in (".jsonl", ".ndjson")
     headings, rows, format_notes = (_json_lines if is_json else _table)(content, file)
-    column = _text_column(headings, rows, file)
-    label_column = _label_column(headings, column, file) if with_labels else None
-    kept, empty = [], []
+    columns, label_columns = _text_columns(headings, rows, file), []
+    if with_labels:
+        label_columns = _label_columns(headings, columns, outputs, scored or len(columns) > 1, file)
+    lines, texts, labels, empty = [], list[Any](), list[Any](), []
     for line, cells in rows:
-        if isinstance(cells[column], dict | list):
-            raise ValueError(f"{file}, line {line}: '{headings[column]}' is not one text")
-        if text := _text(cells[column]):
-            kept.append((line, text, cells))
-        else:
+        if nested := [n for n in columns if isinstance(cells[n], dict | list)]:
+            raise ValueError(f"{file}, line {line}: '{headings[nested[0]]}' is not one text")
+        if not all(own := tuple(_text(cells[n]) for n in columns)):
             empty.append(line)
-    if not kept:
-        raise ValueError(f"{file} holds no texts under '{headings[column]}'. Add some")
-    labels = None if label_column is None else [_label(row[label_column]) for _, _, row in kept]
-    unread = _unread_columns(headings, rows, (column, label_column))
-    notes = _column_notes(headings, column, label_column, with_labels, unread)
+            continue
+        lines.append(line)
+        texts.append(own if len(own) > 1 else own[0])
+        if given := [cells[n] for n in label_columns]:
+            labels.append(_label(given if len(given) > 1 else given[0]))
+    read = [headings[n] for n in columns]
+    if not lines:
+        raise ValueError(f"{file} holds no texts under {_all_of(read)}. Add some")
+    unread = _unread_columns(headings, rows, (*columns, *label_columns))
+    notes = _column_notes(read, [headings[n] for n in label_columns], with_labels, unread)
     if empty:
         notes.append(f"{len(empty)} rows with no text were left out, the first on line {empty[0]}")
-    lines, texts = [line for line, _, _ in kept], [text for _, text, _ in kept]
-    notes += [*format_notes, *_contradiction_notes(lines, texts, labels or [])]
+    notes = [
+        f"{file}: {n}" for n in (*notes, *format_notes, *_contradiction_notes(lines, texts, labels))
+    ]
     unread_texts = tuple(name for name, is_text in unread.items() if is_text)
-    return Texts(lines, texts, labels, [f"{file}: {note}" for note in notes], unread_texts)
+    return Texts(lines, texts, labels or None, notes, unread_texts, read)
 
 
-def _contradiction_notes(lines: list[int], texts: list[str], labels: list[Any]) -> Iterator[str]:
+def _contradiction_notes(lines: list[int], texts: list[Any], labels: list[Any]) -> Iterator[str]:
     seen: dict[str, dict[str, int]] = defaultdict(dict)
     for line, text, label in zip(lines, texts, labels):  # noqa: B905  (there may be no labels)
         if label is not None:
@@ -104,7 +126,7 @@ def _table(content: str, file: Path) -> tuple[list[str], list[Row], list[str]]:
     lines, found = lines_of(content), []
     for number, line in enumerate(lines[:_MOST_TITLES], 1):
         for separator, cells in ((s, row[1]) for s, rows in readings([line]) for row in rows):
-            if known := sum(_heads_texts(cell) or _heads_labels(cell) for cell in cells):
+            if known := sum(_heads_texts(c) or _heads_labels(c) or _heads_scores(c) for c in cells):
                 # A title such as "Reviews" could head a column, so the best line is taken.
                 several = sum(map(bool, cells)) > 1
                 rank = (known > 1, "text" in map(fold, cells), several, -number, len(cells))
@@ -129,37 +151,71 @@ def _heads_labels(heading: str) -> bool:
     return is_label_heading(name) or bool(re.fullmatch(_LABEL_HEADING, name))
 
 
-def _text_column(headings: list[str], rows: list[Row], file: Path) -> int:
+def _heads_scores(heading: str) -> bool:
+    return bool(re.fullmatch(_SCORE_HEADING, fold(heading)))
+
+
+def _text_columns(headings: list[str], rows: list[Row], file: Path) -> list[int]:
     def is_prose(column: int) -> bool:
         values = [_text(cells[column]) for _, cells in rows[:_SAMPLED]]
         return sum(value.count(" ") >= 2 for value in values) > len(values) / 2
 
-    if "text pair" in map(fold, headings):
-        raise ValueError(f"{file} holds pairs of texts, which are not read. Give one text a row")
     others = [n for n, each in enumerate(headings) if not _heads_labels(each)]
+    likely = [n for n in others if _heads_texts(headings[n]) or is_prose(n)]
+    if pair := _pair_among(headings, likely, others):
+        return pair
     fitting = (
         [n for n in others if fold(headings[n]) == "text"]
-        or [n for n in others if _heads_texts(headings[n]) or is_prose(n)]
+        or likely
         or [n for n in others if not is_key_heading(headings[n])]
     )
     if len(fitting) != 1:
         names = _either([headings[n] for n in fitting] or headings)
-        raise ValueError(f"{file}: which holds the texts, {names}? Name only that one `text`")
-    return fitting[0]
+        raise ValueError(
+            f"{file}: which holds the texts, {names}? Name only that one `text`. For pairs, name "
+            "the second `text_pair`"
+        )
+    return fitting
 
 
-def _label_column(headings: list[str], text_column: int, file: Path) -> int | None:
-    named = [n for n, each in enumerate(headings) if n != text_column and _heads_labels(each)]
-    fitting = [n for n in named if fold(headings[n]) == "label"] or named
+def _pair_among(headings: list[str], likely: list[int], others: list[int]) -> list[int] | None:
+    """The two columns of a pair, in the order in which a model takes them."""
+
+    def named(pattern: str, columns: list[int]) -> list[int]:
+        return [n for n in columns if re.fullmatch(pattern, fold(headings[n]))]
+
+    firsts, seconds = named(_FIRST_OF_A_PAIR, others), named(_SECOND_OF_A_PAIR, others)
+    rest = [n for n in likely if n not in (*firsts, *seconds, *named(_ABOUT_A_TEXT, likely))]
+    if seconds or firsts:
+        pair = [*(named("text", rest) or rest), *seconds] if seconds else [*firsts, *rest]
+        return pair if len(pair) == 2 else None
+    if len(rest) == 2 and _are_twins([headings[n] for n in rest]):
+        return sorted(rest, key=lambda n: fold(headings[n]))
+    return rest if len(rest) == 2 and not named("text", rest) else None
+
+
+def _are_twins(headings: list[str]) -> bool:
+    """Whether they differ only in their numbers or letters, as `sentence1` and `sentence2` do."""
+    return len({re.sub(r" ?(\d|\b[ab])$", "", fold(each)) for each in headings}) == 1
+
+
+def _label_columns(
+    headings: list[str], texts: list[int], outputs: Sequence[str], scored: bool, file: Path
+) -> list[int]:
+    others = {n: fold(each) for n, each in enumerate(headings) if n not in texts}
+    by_name = {name: n for n, name in others.items()}
+    if outputs and by_name.keys() >= {*map(fold, outputs)}:
+        return [by_name[fold(name)] for name in outputs]
+    named = [n for n in others if _heads_labels(headings[n])]
+    named = named or [n for n in others if scored and _heads_scores(headings[n])]
+    fitting = [n for n in named if others[n] == "label"] or named
     if len(fitting) > 1:
         names = _either([headings[n] for n in fitting])
         raise ValueError(f"{file}: which holds the labels, {names}? Name only that one `label`")
-    return fitting[0] if fitting else None
+    return fitting
 
 
-def _unread_columns(
-    headings: list[str], rows: list[Row], used: tuple[int | None, ...]
-) -> dict[str, bool]:
+def _unread_columns(headings: list[str], rows: list[Row], used: tuple[int, ...]) -> dict[str, bool]:
     """Whether each unread column holds text, by heading. A row index or empty one is left out."""
     found = {}
     for n, heading in enumerate(headings):
@@ -180,31 +236,32 @@ def _flat(value: Any) -> str:
 
 
 def _column_notes(
-    headings: list[str],
-    column: int,
-    label_column: int | None,
-    with_labels: bool,
-    unread: dict[str, bool],
+    read: list[str], labels: list[str], with_labels: bool, unread: dict[str, bool]
 ) -> list[str]:
     texts = [name for name, is_text in unread.items() if is_text]
     others = [name for name, is_text in unread.items() if not is_text]
     notes = []
     if texts:
         notes.append(
-            f"the model is given only '{headings[column]}', and never sees the text in "
+            f"the model is given only {_all_of(read)}, and never sees the text in "
             f"{_either(texts)}. Join them into one column if it needs both, or remove the other"
         )
     could_label = [name for name in others if not is_key_heading(name)]
-    if label_column is None and with_labels and could_label:
+    if not labels and with_labels and could_label:
         notes.append(
             f"no labels, so no accuracy. If {_either(could_label)} has them, name it `label`"
         )
-    if others:
-        read = [f"the texts are read from '{headings[column]}'"]
-        if label_column is not None:
-            read.append(f"the labels from '{headings[label_column]}'")
-        notes.append(f"{', '.join(read)}, and nothing from {_either(others)}")
+    if others or len(read) > 1:
+        parts = [f"the {'pairs' if len(read) > 1 else 'texts'} are read from {_all_of(read)}"]
+        parts += [f"the labels from {_all_of(labels)}"] if labels else []
+        notes.append(
+            ", ".join([*parts, f"and nothing from {_either(others)}"] if others else parts)
+        )
     return notes
+
+
+def _all_of(names: Sequence[str]) -> str:
+    return " and ".join(f"'{name[:40]}'" for name in names)
 
 
 def _either(names: Sequence[str]) -> str:

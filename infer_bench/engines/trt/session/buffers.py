@@ -27,9 +27,15 @@ class Buffer:
         self._gpu = gpu
         # TensorRT wants an address even for an empty tensor, and CUDA allocates no zero bytes.
         self.device = gpu.allocate(max(size, 1))
-        self._bytes = gpu.allocate_pinned(max(size, 1))
-        self._bytes.fill(0)
-        self.host = self._bytes[:size].view(dtype).reshape(shape)
+        self._pinned, self._dtype = gpu.allocate_pinned(max(size, 1)), dtype
+        self._pinned.fill(0)
+        self.resize(shape)
+
+    def resize(self, shape: "tuple[int, ...]") -> None:
+        """Use only as much as this shape needs, which must be no more than was allocated."""
+        size = _count(shape) * self._dtype.itemsize
+        self._bytes = self._pinned[: max(size, 1)]
+        self.host = self._bytes[:size].view(self._dtype).reshape(shape)
 
     def upload(self) -> None:
         self._gpu.upload(self.device, self._bytes)

@@ -36,17 +36,20 @@ class PlanSession:
             self._context.nvtx_verbosity = trt.ProfilingVerbosity.NONE
 
         names = {self._engine.get_tensor_name(i) for i in range(self._engine.num_io_tensors)}
+        used = [spec for spec in deployment["inputs"] if _name_in_plan(spec) in names]
         # Inputs come first: the outputs' shapes follow from theirs.
         self._inputs = {
-            spec["name"]: self._bind_input(_name_in_plan(spec), tuple(spec["call_shape"]))
-            for spec in deployment["inputs"]
-            if _name_in_plan(spec) in names
+            spec["name"]: self._bind_input(
+                _name_in_plan(spec), tuple(spec.get("most_shape", spec["call_shape"]))
+            )
+            for spec in used
         }
+        self._resizable = [spec for spec in used if "most_shape" in spec]
         outputs = [_name_in_plan(spec) for spec in deployment["outputs"]]
         missing = [name for name in outputs if name not in names]
         if missing:
             raise errors.Failed(f"the plan in {folder} has no output '{missing[0]}'")
-        bound = {name: self._bind_output(name) for name in dict.fromkeys(outputs)}
+        self._bound = bound = {name: self._bind_output(name) for name in dict.fromkeys(outputs)}
         self._outputs = [bound[name] for name in outputs]
         self._launch = self._capture() if self._settings["cuda_graph"] else self._enqueue
 
@@ -90,9 +93,12 @@ class PlanSession:
         return f"It needs TensorRT {self._settings['tensorrt']} on {self._settings['gpu']}."
 
     def _bind_input(self, name: str, shape: "tuple[int, ...]") -> Buffer:
+        self._set_shape(name, shape)
+        return self._bind(name)
+
+    def _set_shape(self, name: str, shape: "tuple[int, ...]") -> None:
         if -1 in sizes(self._engine.get_tensor_shape(name)):
             self._check(self._context.set_input_shape(name, shape), f"shape '{name}' as {shape}")
-        return self._bind(name)
 
     def _bind_output(self, name: str) -> "Buffer | GrowingBuffer":
         if -1 not in sizes(self._context.get_tensor_shape(name)):
@@ -124,7 +130,27 @@ class PlanSession:
             raise errors.Unsupported(f"'{name}' is of type {dtype.name}, which NumPy lacks")
         return in_numpy
 
+    def _resize(self, feed: "dict[str, np.ndarray]") -> None:
+        shapes = [(spec, feed[spec["name"]].shape) for spec in self._resizable]
+        if all(shape == self._inputs[spec["name"]].host.shape for spec, shape in shapes):
+            return
+        for spec, shape in shapes:
+            least, most = tuple(spec["least_shape"]), tuple(spec["most_shape"])
+            if len(shape) != len(most) or not np.array_equal(np.clip(shape, least, most), shape):
+                raise errors.Failed(
+                    f"input '{spec['name']}' has the shape {shape}, and the plan takes {least} to "
+                    f"{most}. Sweep again with such an item in --data"
+                )
+        for spec, shape in shapes:
+            self._set_shape(_name_in_plan(spec), shape)
+            self._inputs[spec["name"]].resize(shape)
+        for name, buffer in self._bound.items():
+            if isinstance(buffer, Buffer):
+                buffer.resize(sizes(self._context.get_tensor_shape(name)))
+
     def _upload(self, feed: "dict[str, np.ndarray]") -> None:
+        if self._resizable:
+            self._resize(feed)
         for name, buffer in self._inputs.items():
             # Left to itself, NumPy would broadcast a smaller batch.
             if feed[name].shape != buffer.host.shape:
