@@ -5,8 +5,7 @@ import statistics
 from collections.abc import Sequence
 from functools import lru_cache
 
-import numpy as np
-
+from infer_bench.analysis import mean_times
 from infer_bench.analysis.intervals import across_blocks
 from infer_bench.core.cell import Cell
 from infer_bench.core.figures import Estimate
@@ -79,27 +78,13 @@ def log_costs(blocks: Sequence[Block], cell: Cell, objective: str) -> dict[int, 
 
 def log_cost(turns: Sequence[Turn], batch: int, objective: str) -> float:
     samples = [ns for turn in turns for ns in turn.samples_ns]
+    if turns[0].sizes_differ and objective == "latency":
+        return math.log(mean_times.call_ns(turns))
     if objective == "latency":
-        return (
-            _log_mean(turns)
-            if turns[0].sizes_differ
-            else math.log(max(statistics.median(samples), 1))
-        )
-    if not turns[0].sizes:
-        return math.log(sum(turn.wall_ns for turn in turns) / (len(samples) * batch))
-    passes = [len(turn.samples_ns) / len(known(turn.sizes).batches) for turn in turns]
-    wall_ns = sum(turn.wall_ns / count for turn, count in zip(turns, passes, strict=True))
-    return math.log(wall_ns / sum(t.items(batch) / n for t, n in zip(turns, passes, strict=True)))
-
-
-def mean_call_ns(turns: Sequence[Turn]) -> float:
-    """Each batch counts once, however many passes its turn made."""
-    means = [statistics.fmean(turn.samples_ns) for turn in turns]
-    return float(np.average(means, weights=[len(t.sizes.batches) if t.sizes else 1 for t in turns]))
-
-
-def _log_mean(turns: Sequence[Turn]) -> float:
-    return math.log(max(mean_call_ns(turns), 1))
+        return math.log(max(statistics.median(samples), 1))
+    if turns[0].sizes:
+        return math.log(mean_times.item_ns(turns))
+    return math.log(sum(turn.wall_ns for turn in turns) / (len(samples) * batch))
 
 
 def turns_of(block: Block, cell: str) -> list[Turn]:
@@ -130,6 +115,7 @@ def log_ratio(above: Process, below: Process) -> float:
     """log(time of `above` ÷ time of `below`), for two processes that shared their rounds."""
     if above.turns[0].sizes_differ:  # the long items must count for what they cost
         shared = min(len(above.turns), len(below.turns))
-        return _log_mean(above.turns[:shared]) - _log_mean(below.turns[:shared])
+        first, second = (mean_times.as_timed_ns(each.turns[:shared]) for each in (above, below))
+        return math.log(first / second)
     rounds = zip(above.turns, below.turns, strict=False)
     return statistics.median(a.log_median - b.log_median for a, b in rounds)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from infer_bench.analysis import capacity, item_times, pairing, quiet
+from infer_bench.analysis import capacity, item_times, mean_times, pairing, quiet
 from infer_bench.analysis.intervals import across_blocks, percentile, percentile_bounds
 from infer_bench.core.cell import Cell
 from infer_bench.core.records import Block, Process, Turn, Window
@@ -66,8 +66,8 @@ def _add_sizes(row: Row, by_block: Sequence[Sequence[Turn]], trim: float) -> Non
     sizes = [size for turn in turns for batch in known(turn.sizes).batches for size in batch]
     row.size_min, row.size_mean, row.size_max = min(sizes), statistics.fmean(sizes), max(sizes)
     row.sizes_differ = turns[0].sizes_differ
-    means = [math.log(max(pairing.mean_call_ns(each), 1)) for each in by_block]
-    mean = across_blocks(means, trim=trim).reaching(pairing.mean_call_ns(turns)).times(1e-6)
+    means = [math.log(mean_times.call_ns(each)) for each in by_block]
+    mean = across_blocks(means, trim=trim).reaching(mean_times.call_ns(turns)).times(1e-6)
     row.mean_ms, row.mean_lo_ms, row.mean_hi_ms = mean.value, mean.low, mean.high
 
 

@@ -151,6 +151,7 @@ class Manifest:
     preprocess_given: tuple[str, ...] = ()  # the fields of `preprocess` that flags set
     value_dependent: tuple[str, ...] = ()  # operators whose work follows the inputs' values
     why_no_torch_file: str | None = None  # why a module could not be saved
+    slow_imports: tuple[str, ...] = ()  # that loading its PyTorch file needs, as in Engine
     is_text_transformer: bool = False  # so an engine may have a recipe of its own for it
     problem: TaskKind | None = None  # regression or multi-label, if its files say so
     prompts: dict[str, str] = field(default_factory=dict, hash=False)  # "" names the default

@@ -232,6 +232,8 @@ class TimedSizes:
     batches: list[list[int]]  # each item's size, in call order: the product of its open sizes
     total: int  # the number of batches that all the items make
     differ: bool  # not all the items have one size
+    mean_items: float  # of a batch, over all of them
+    mean_work: float  # likewise: its items times its largest size
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,8 @@ def _kind(
     found: Texts, grades: Sequence[float | None], model: Manifest, metric: str | None
 ) -> TaskKind | None:
     output, embeds = model.class_output, bool(model.embedding_output)
-    if not output or not (embeds or output.names_a_class or (metric and output.width == 2)):
+    gives_a_score = output and (output.names_a_class or (metric and output.width == 2))
+    if not (found.are_pairs if embeds else gives_a_score):
         return None
     if metric or not found.are_pairs:
         kind = _KINDS.get(metric or "")

@@ -102,6 +102,13 @@ class Inputs:
     def sizes(self, index: int) -> Sizes:
         return own_sizes.sizes_of(self._shapes_of(index), self._specs)
 
+    def item_size(self, index: int) -> int:
+        return math.prod(self.sizes(index).values())
+
+    def work(self, batch: Sequence[int]) -> int:
+        """The size of a batch as it is padded. Its last item is its largest."""
+        return len(batch) * self.item_size(batch[-1])
+
     @cached_property
     def differ_in_size(self) -> bool:
         return any((shapes != shapes[0]).any() for shapes in self._shapes.values())
@@ -177,7 +184,7 @@ class Inputs:
         if size not in self._like_sized:
             stretches = self.like_sized(self._shuffled_order.tolist(), size)
             batches = [batch for stretch in stretches for batch in stretch]
-            batches.sort(key=lambda batch: len(batch) * math.prod(self.sizes(batch[-1]).values()))
+            batches.sort(key=self.work)
             ranks = ((0.5 + np.arange(len(batches)) * _GOLDEN_RATIO) % 1).argsort().argsort()
             self._like_sized[size] = [batches[rank] for rank in ranks]
         return self._like_sized[size]

@@ -13,7 +13,7 @@ from infer_bench.core.machine import Machine
 from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import to_plain
-from infer_bench.engines.base import Job, Target
+from infer_bench.engines.base import Engine, Job, Target
 
 
 def targets(
@@ -28,6 +28,14 @@ def targets(
         for device in own or devices or engine.devices[:1]
         for precision in precisions
     ]
+
+
+def as_stated(name: str, method: str, target: Target) -> Any:
+    """Call an engine's method. A plug-in does not inherit a built-in engine's answer."""
+    engine = engines.named(name)
+    owner = next(each for each in type(engine).__mro__ if method in vars(each))
+    is_inherited = owner.__module__.startswith(engines.__name__) and not engines.is_built_in(name)
+    return getattr(Engine if is_inherited else owner, method)(engine, target)
 
 
 def read_own_file(reader: str, file: Path, target: Target) -> OwnFile:

@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from infer_bench import engines
 from infer_bench.core.artifact import Artifact
 from infer_bench.core.cell import Cell, EngineSpec, lanes
 from infer_bench.core.errors import InferBenchError
@@ -16,7 +15,7 @@ from infer_bench.core.manifest import GRAPH_FILE, TOKENIZER_FILE
 from infer_bench.core.records import ModelRecord
 from infer_bench.core.row import Row
 from infer_bench.engines.base import Job
-from infer_bench.engines.targets import targets
+from infer_bench.engines.targets import as_stated, targets
 from infer_bench.harness.request import parse
 from infer_bench.store.cache import ENGINES, MODELS, Cache, folders_in, read_artifact, with_hash
 from infer_bench.store.run import Run
@@ -98,7 +97,7 @@ class Measured:
         cell, manifest = self.cell, self.model.manifest
         (target,) = targets(self.engine, [cell.device], [cell.precision], self.run.header.machine)
         sizes = self.model.evaluation.sizes
-        in_buckets = sizes and not engines.named(self.engine.name).takes_any_size(target)
+        in_buckets = sizes and not as_stated(self.engine.name, "takes_any_size", target)
         return Job(
             target,
             manifest,

@@ -2,11 +2,11 @@
 
 import contextlib
 import itertools
-import math
 import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -134,9 +134,7 @@ class Bench:
         self._caller.first_calls()
         first_call_ms = (time.perf_counter() - loaded) * 1e3
         if self._inputs.keeps_sizes:  # the largest batch sets the peak
-            every = self._inputs.shuffled_items(range(self._batches), self._size)
-            largest = max(every, key=lambda items: len(items) * self._item_size(items[-1]))
-            self._caller.outputs(self._inputs.feeds([largest]))
+            self._caller.outputs(self._inputs.shuffled([int(np.argmax(self._work))], self._size))
         peak_mb = peak_memory.peak_rss_mb(getattr(self._caller, "pid", None))
         return Costs(loaded - start, first_call_ms, peak_mb, self._session.settings)
 
@@ -165,11 +163,18 @@ class Bench:
             return turn
         numbers = self._in_use.numbers(self._batches) if self._in_use else [0]
         batches = self._inputs.shuffled_items(numbers, self._size)
-        sizes = [[*map(self._item_size, items)] for items in batches]
-        return replace(turn, sizes=TimedSizes(sizes, self._batches, self._inputs.differ_in_size))
+        sizes = [[*map(self._inputs.item_size, items)] for items in batches]
+        means = self._inputs.count / self._batches, float(np.mean(self._work))
+        return replace(
+            turn, sizes=TimedSizes(sizes, self._batches, self._inputs.differ_in_size, *means)
+        )
 
-    def _item_size(self, index: int) -> int:
-        return math.prod(self._inputs.sizes(index).values())
+    @cached_property
+    def _work(self) -> list[int]:
+        """Of each batch, as it is padded."""
+        return [
+            *map(self._inputs.work, self._inputs.shuffled_items(range(self._batches), self._size))
+        ]
 
     def use_a_sample(self, seconds: float) -> None:
         """Read a sample of the inputs, for turns of this length that no rival shares."""

@@ -15,6 +15,7 @@ import sys
 from collections.abc import Callable, Iterable
 
 from infer_bench import engines
+from infer_bench.core.artifact import MODULE
 from infer_bench.core.errors import InferBenchError
 from infer_bench.measure.bench import Bench
 from infer_bench.measure.built_cell import BuiltCell
@@ -23,13 +24,14 @@ from infer_bench.workers.worker import Worker, new_log
 
 _IMPORT_S = 300.0
 _LONG_CALL_S = 0.002
+_Key = tuple[str, int, tuple[str, ...]]
 
 
 class ForkServer:
     def __init__(self) -> None:
         self.lost = False  # a parent died, so the block's other workers start without one
-        self._parents: dict[tuple[str, int], Worker] = {}
-        self._stale: set[tuple[str, int]] = set()
+        self._parents: dict[_Key, Worker] = {}
+        self._stale: set[_Key] = set()
 
     def close(self) -> None:
         self._stale.update(self._parents)
@@ -75,13 +77,17 @@ class ForkServer:
         self.lost = True
 
 
-def _key(built: BuiltCell) -> tuple[str, int]:
-    return built.cell.runtime, built.cell.threads
+def _key(built: BuiltCell) -> _Key:
+    return built.cell.runtime, built.cell.threads, _imports(built)
 
 
 def _imports(built: BuiltCell) -> tuple[str, ...]:
     can_fork = sys.platform == "linux" and built.cell.device == "cpu" and not built.engine.python
-    return engines.named(built.engine.name).slow_imports if can_fork else ()
+    engine, model = engines.named(built.engine.name), built.job.model
+    if not can_fork or not engine.slow_imports:
+        return ()
+    loads_the_module = engine.takes == MODULE and model.torch_file
+    return (*engine.slow_imports, *(model.slow_imports if loads_the_module else ()))
 
 
 def fork_worker(parent: Worker, timeout_s: float, on_loss: Callable[[], None]) -> Worker:

@@ -170,8 +170,6 @@ def _of_texts(network: Network, folder: Path, name: str, shapes: Shapes) -> Netw
         notes += pooling.notes
         if pooling.prompts and not pooling.includes_prompt:
             examples = examples | {POOLING_MASK: examples["attention_mask"].clone()}
-    if tokens.lengths:
-        stated["own_shapes"] = [dict.fromkeys(examples, (length,)) for length in tokens.lengths]
     network = replace(
         network,
         module=_text_module(model, [*examples], pooling),
@@ -179,6 +177,7 @@ def _of_texts(network: Network, folder: Path, name: str, shapes: Shapes) -> Netw
         examples=examples,
         notes=notes,
         stated=stated,
+        shapes_to_try=[dict.fromkeys(examples, (length,)) for length in tokens.lengths],
         open_axes={name: [1] for name in examples} if tokens.lengths else {},
     )
     return hf_texts.with_tokenizer(network, tokens)

@@ -48,6 +48,7 @@ class Network:
     head: str | None = None
     tokenizer: str | None = None  # as JSON
     open_axes: dict[str, list[int]] = field(default_factory=dict)  # of each example, but the batch
+    shapes_to_try: Sequence[Shapes] = ()  # where the model, and not the data, says which
     stated: dict[str, Any] = field(default_factory=dict)  # further fields of OnnxMetadata
     to_export: Any = None  # a form of `module` that gives a better graph
 

@@ -224,8 +224,7 @@ def _open_sizes(
     first = next(iter(flags))
     return UsageError(
         f"{name}: input '{first}' has an open size ({_show(declared[first])}). "
-        f"For each item's own size, give --shape {OWN_SIZES}. "
-        f"Or give it: {' '.join(flags.values())}"
+        f"Give it: {' '.join(flags.values())}. Or let each item keep its own: --shape {OWN_SIZES}"
     )
 
 

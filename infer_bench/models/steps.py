@@ -1,7 +1,7 @@
 """The steps that bring a user's model into the pipeline. Each imports ONNX only when it runs."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
 from itertools import islice
@@ -91,9 +91,8 @@ class ExportHuggingFace(Export):
         from infer_bench.models import export, hf_network
 
         network = hf_network.build(self.files, self.source.name, self.shapes)
-        return export.export_network(
-            network, self.source, folder, network.stated.get("own_shapes", ())
-        )
+        manifest = export.export_network(network, self.source, folder, network.shapes_to_try)
+        return replace(manifest, slow_imports=(type(network.module.model).__module__,))
 
 
 @dataclass

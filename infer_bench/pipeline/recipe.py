@@ -14,6 +14,7 @@ from infer_bench.core.precision import Precision, Quantizer
 from infer_bench.core.serialization import to_plain
 from infer_bench.core.step import Step
 from infer_bench.engines.base import Target
+from infer_bench.engines.targets import as_stated
 from infer_bench.models import recipes
 from infer_bench.pipeline.registry import is_built_in, step_named
 from infer_bench.pipeline.runner import label_of
@@ -105,9 +106,9 @@ def recipe_for(spec: EngineSpec, target: Target, quantizer: Quantizer | None = N
         start = _first_format(steps, engine.takes)
     except Unsupported as error:
         raise Unsupported(f"the recipe of {spec.name} at {target.precision}: {error}") from error
-    fixed = not engine.takes_any_size(target)
+    fixed = not as_stated(spec.name, "takes_any_size", target)
     recipe = Recipe(steps, start, target.options, spec.python, needs_fixed_shapes=fixed)
-    if for_text := engine.text_recipe(target):
+    if for_text := as_stated(spec.name, "text_recipe", target):
         recipe = replace(recipe, for_text=replace(recipe, steps=Recipe.of(*for_text).steps))
     return recipe if quantizer in (None, Quantizer.BUILTIN) else _by_vendor(recipe, quantizer)
 

@@ -7,18 +7,23 @@ import json
 import pytest
 
 from infer_bench.core.errors import UsageError
+from infer_bench.core.manifest import Manifest, Output
+from infer_bench.core.task import TaskKind
 from infer_bench.data.class_lists import read_classes
 from infer_bench.data.classes import by_name
-from infer_bench.data.texts import text_file
+from infer_bench.data.texts import for_model
 
 TEXTS = ["Cold, and stale", 'A "fine" café; truly', "# 1 in town"]
+EMBEDDING, SCORE = Output("embeddings", form="embedding"), Output("logits", form="logit")
 LABELS = ["bad", "good", "good"]
 A, B, C = '"Cold, and stale"', '"A ""fine"" café; truly"', "# 1 in town"
 
 
-def read(folder, content, name="texts.csv", with_labels=True):
+def read(folder, content, name="texts.csv", with_labels=True, metric=None, **model):
     (folder / name).write_bytes(content.encode())
-    found = text_file(folder / name, with_labels)
+    output = Output("logits", "classes", 2) if with_labels else EMBEDDING
+    model = Manifest((), (model.pop("output", output),), 0, 0, "trained", **model)
+    found = for_model(folder / name, model, metric)
     return [found.read(n) for n in range(len(found.names))], found
 
 
@@ -74,12 +79,11 @@ def test_json_lines_keep_line_separators_and_take_numbers_and_lists_as_labels(tm
     ("name", "content", "message"),
     [
         ("a.csv", "title,body,label\na,b,c\n", "which holds the texts, 'title' or 'body'"),
-        ("a.csv", "review,reply,label\nok,so it is,c\n", "the texts, 'review' or 'reply'"),
+        ("a.csv", "review,reply,note,label\nok,so it is,as it was,c\n", "'review' or 'reply' or"),
         ("a.csv", "text,topic,class\na,b,c\n", "which holds the labels, 'topic' or 'class'"),
         ("a.csv", "Fine food,good\nGreat review,good\n", "which column holds the texts"),
         ("a.csv", "text,label\nFine,good\nCold, stale,bad\n", "line 3 has more cells"),
         ("a.csv", 'text,label\nFine,good\n"Cold,bad\nHot,good\n', "line 3 has a stray quote"),
-        ("a.csv", "text,text_pair,label\na,b,c\n", "pairs of texts"),
         ("a.csv", "text,label\n", "holds no texts"),
         ("a.jsonl", '[{"text": "a"}]', "line 1 is not one JSON object"),
         ("a.jsonl", '{"text": ["a", "b"]}', "line 1: 'text' is not one text"),
@@ -154,7 +158,7 @@ def test_a_corrected_row_is_counted(tmp_path):
 @pytest.mark.parametrize(
     ("heading", "values", "is_text"),
     [
-        ("query", ["shoes", "iphone 12"], True),
+        ("keywords", ["shoes", "iphone 12"], True),
         ("search_term", ["shoes"], True),
         ("Frage", ["Wie spät ist es jetzt?"], True),
         ("left", ["red shoes", "blue hat", "tea", "old map", "new car", "a pen"], True),
@@ -179,3 +183,79 @@ def test_every_unread_column_is_named_and_one_of_text_is_kept(
     (note,) = found.notes
     assert f"'{heading}'" in note and ("never sees" in note) == is_text
     assert found.unread_texts == ((heading,) if is_text else ())
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "sentence1,sentence2,score\nIs it far,Not very,1.5\nWho is it,Only me,0\n",
+        "Score;Sentence_B;Sentence_A\n1,5;Not very;Is it far\n0;Only me;Who is it\n",
+        "id,text,query,relevance\n1,Not very,Is it far,1.5\n2,Only me,Who is it,0\n",
+        "text_pair\ttext\tlabel\nNot very\tIs it far\t1.5\nOnly me\tWho is it\t0\n",
+        "hypothesis,premise,title,label\nNot very,Is it far,a,1.5\nOnly me,Who is it,b,0\n",
+        "My pairs\n\nasked,said,score\nIs it far,Not very much,1.5\n,,\nWho is it,It is me,0\n",
+    ],
+)
+def test_two_columns_of_text_are_pairs_in_the_order_that_their_headings_give(tmp_path, content):
+    pairs, found = read(tmp_path, content, output=SCORE, metric="spearman")
+    assert pairs[0][0] == "Is it far" and pairs[0][1].startswith("Not very")
+    assert [found.annotations.read(n)[2] for n in range(2)] == [1.5, 0]
+
+
+QUERIES = "query,passage,grade\n" + "".join(f"q{n // 3},d{n},{n % 3}\n" for n in range(7))
+
+
+@pytest.mark.parametrize(
+    ("content", "output", "metric", "kind", "items"),
+    [
+        (QUERIES, SCORE, None, TaskKind.RANKING, 7),
+        (QUERIES, EMBEDDING, None, TaskKind.RANKING, 10),
+        (QUERIES, SCORE, "spearman", TaskKind.SIMILARITY, 7),
+        (QUERIES, EMBEDDING, "spearman", TaskKind.SIMILARITY, 14),
+        (QUERIES, SCORE, "mae", None, 7),
+        (
+            QUERIES.replace("query,passage", "sentence1,sentence2"),
+            SCORE,
+            None,
+            TaskKind.SIMILARITY,
+            7,
+        ),
+        ("text1,text2,label\na,b,0\nc,d,1\n", SCORE, None, None, 2),
+        ("text1,text2,label\na,b,same\nc,d,other\n", EMBEDDING, None, None, 4),
+    ],
+)
+def test_the_table_and_the_model_decide_the_task(tmp_path, content, output, metric, kind, items):
+    texts, found = read(tmp_path, content, output=output, metric=metric)
+    assert (found.annotations and found.annotations.kind, len(texts)) == (kind, items)
+    if kind == TaskKind.RANKING:  # the last query has one text, and so nothing to rank
+        assert found.annotations.read(items - 1) is None
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (QUERIES.replace("d1,1", "d1,-1"), "the grade of texts.csv:3 is -1"),
+        (QUERIES.replace("d1,1", "d1,high"), "that of texts.csv:3 is 'high'"),
+        ("query,text,grade\na,b,1\nc,d,0\n", "no query has two graded texts"),
+    ],
+)
+def test_grades_that_cannot_be_ranked_by_are_refused(tmp_path, content, message):
+    with pytest.raises(UsageError, match=message):
+        read(tmp_path, content, output=SCORE, metric="ndcg")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "text,Rude,SPAM,kind\nGo away,1,1,0\nHello,0,0,0\n"),
+        ("a.csv", 'text,labels\nGo away,"[1, 0, 1]"\nHello,"[0, 0, 0]"\n'),
+        (
+            "a.jsonl",
+            '{"text": "Go", "labels": [1.0, 0, true]}\n{"text": "Hi", "labels": [0, 0, 0]}',
+        ),
+    ],
+)
+def test_several_labels_may_be_a_0_or_1_for_each_class(tmp_path, name, content):
+    model = {"labels": ("rude", "kind", "spam"), "problem": TaskKind.MULTI_LABEL}
+    _, found = read(tmp_path, content, name, output=Output("logits", "vector", 3), **model)
+    assert found.labels == [("rude", "spam"), ()]

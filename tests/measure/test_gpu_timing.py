@@ -84,6 +84,7 @@ def test_on_a_jetson_the_gpus_memory_counts_against_the_hosts(orin):
 def test_no_worker_is_forked_from_a_process_that_could_have_started_cuda():
     def built(device):
         cell = replace(runs.cell("torch-compile"), device=device)
-        return SimpleNamespace(cell=cell, engine=EngineSpec("torch-compile"))
+        job = SimpleNamespace(model=SimpleNamespace(torch_file="module.pt", slow_imports=("big",)))
+        return SimpleNamespace(cell=cell, engine=EngineSpec("torch-compile"), job=job)
 
-    assert fork_server._imports(built("cpu")) and not fork_server._imports(built("cuda"))
+    assert "big" in fork_server._imports(built("cpu")) and not fork_server._imports(built("cuda"))

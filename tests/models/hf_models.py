@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import tokenizers
 import torch
 import transformers as hf
 
@@ -36,8 +37,36 @@ def text_classifier(folder):
     return bert(folder, hf.BertForSequenceClassification, **names("sad", "GLAD", "calm"))
 
 
+def decoder_tokenizer(ending=""):
+    """It pads on the left, or would if it had a token to pad with."""
+    tokens = {token: n for n, token in enumerate(["<end>", "<unk>", *WORDS, "a", "b"])}
+    own = tokenizers.Tokenizer(tokenizers.models.WordLevel(tokens, "<unk>"))
+    own.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    if ending:
+        own.post_processor = tokenizers.processors.TemplateProcessing(
+            f"$A {ending}", special_tokens=[(ending, 0)]
+        )
+    special = {"eos_token": "<end>", "unk_token": "<unk>", "padding_side": "left"}
+    return hf.PreTrainedTokenizerFast(tokenizer_object=own, **special)
+
+
+def gpt2_classifier(folder):
+    sizes = {"n_embd": 32, "n_layer": 1, "n_head": 2, "n_positions": 64, "initializer_range": 0.2}
+    config = hf.GPT2Config(vocab_size=20, bos_token_id=0, eos_token_id=0, **sizes)
+    return saved(folder, hf.GPT2ForSequenceClassification, config, decoder_tokenizer())
+
+
+def qwen3_embedder(folder):
+    config = hf.Qwen3Config(vocab_size=20, num_key_value_heads=1, head_dim=16, **SMALL)
+    saved(folder, hf.Qwen3ForCausalLM, config, decoder_tokenizer("<end>"))
+    return with_modules(folder, {"pooling_mode_lasttoken": True})
+
+
 def embedder(folder, pooling=None, after=("Normalize",)):
-    bert(folder, hf.BertModel)
+    return with_modules(bert(folder, hf.BertModel), pooling, after)
+
+
+def with_modules(folder, pooling=None, after=("Normalize",)):
     kinds = enumerate(["Transformer", "Pooling", *after])
     modules = [
         {"path": f"{n}_{kind}" if n else "", "type": f"sentence_transformers.models.{kind}"}

@@ -102,8 +102,8 @@ def test_the_deployed_folder_answers_texts_without_torch_or_transformers(swept):
     with np.load(cli.folder / "out.npz") as outputs:
         got = np.stack([outputs[f"{n + 1}/logits"] for n in range(40)])
     assert np.linalg.norm(got - logits) < 0.1 * np.linalg.norm(logits)  # INT8 may be chosen
-    (cli.folder / "pairs.csv").write_text("query,text\ngood,very good\n")
-    assert "never sees the text in 'query'" in run("pairs.csv").stderr
+    (cli.folder / "pairs.csv").write_text("title,text\ngood,very good\n")
+    assert "never sees the text in 'title'" in run("pairs.csv").stderr
     assert "give a text as --text" in run("very good " * 40).stderr
     needed = (cli.folder / "shipped/requirements.txt").read_text()
     assert "tokenizers==" in needed
@@ -153,10 +153,10 @@ def test_a_rescued_file_keeps_the_tokenizer(swept, tmp_path):
     (tmp_path / "a").mkdir()
     (tmp_path / "b").mkdir()
     shutil.copy(graph.with_name("tokenizer.json"), tmp_path / "a")
-    model = onnx_file.import_file(graph, "a", {}, {}, tmp_path / "a")
+    model = onnx_file.import_file(graph, "a", {}, [], tmp_path / "a")
     model = type(model)(**vars(model) | {"tokenizer": "any"})
     worker_calls.save_rescued(graph, model, Int8Choices(), False, tmp_path / "rescued.onnx")
-    assert onnx_file.import_file(tmp_path / "rescued.onnx", "b", {}, {}, tmp_path / "b").tokenizer
+    assert onnx_file.import_file(tmp_path / "rescued.onnx", "b", {}, [], tmp_path / "b").tokenizer
     assert len({(tmp_path / each / "tokenizer.json").read_bytes() for each in "ab"}) == 1
 
 
@@ -191,7 +191,7 @@ def test_an_embedder_is_pooled_as_its_files_say(tmp_path, side, config, wanted):
     encoder = Encoder(tmp_path / "own.json", [Input(k, "int64", (8,)) for k in network.examples])
     sample = [torch.from_numpy(each[None]) for each in encoder.sample("Very good").values()]
     tokenizer = hf.AutoTokenizer.from_pretrained(folder)
-    theirs = tokenizer("Very good", padding="max_length", max_length=8, return_tensors="pt")
+    theirs = tokenizer("Very good", return_tensors="pt")
     with torch.no_grad():
         tokens = hf.AutoModel.from_pretrained(folder)(**theirs).last_hidden_state
         real = tokens[theirs.attention_mask == 1].numpy()
@@ -202,7 +202,7 @@ def test_an_embedder_is_exported_with_one_vector_for_each_text(tmp_path):
     (source,) = parse_models(f"hf:{hf_models.embedder(tmp_path / 'saved')}")
     model = ExportHuggingFace({}, source, {}, hf_files.locate(source, True)).run(None, tmp_path)
     assert (model.embedding_output.name, model.class_output) == ("embeddings", None)
-    assert [spec.shape for spec in model.inputs] == [(64,)] * 3  # the most that it takes
+    assert len(model.open_sizes) == 1 and [spec.pad_value for spec in model.inputs] == [0] * 3
 
 
 def test_an_embedder_keeps_its_dense_layer_and_its_normalising(tmp_path):

@@ -30,7 +30,7 @@ W = graphs.random_weights(w=(16, 16))["w"]
 class Imported:
     def __init__(self, file, shapes=None, hints=None):
         self.folder = Path(tempfile.mkdtemp(dir=file.parent))
-        self.manifest = import_file(file, file.name, shapes or {}, hints or {}, self.folder)
+        self.manifest = import_file(file, file.name, shapes or {}, hints or [], self.folder)
         self.graph = self.folder / "model.onnx"
 
     def feed(self, batch):
@@ -257,13 +257,14 @@ def test_the_batch_axis_and_a_sample_s_shape_are_found(take, inputs, shapes, exp
 
 def test_an_open_size_is_refused_with_the_flags_to_give(take):
     assert refusal(take, first_doubled("float[1,3,H,W] x")) == (
-        "m.onnx: input 'x' has an open size (1x3xHxW). Give it: --shape x=3x320x320"
+        "m.onnx: input 'x' has an open size (1x3xHxW). Give it: --shape x=3x320x320. "
+        "Or let each item keep its own: --shape data"
     )
 
 
 def test_inputs_that_share_an_open_size_need_one_flag(take):
     three = first_doubled("float[N,T] x, float[N,T] mask, float[N,S] z")
-    assert refusal(take, three).endswith("Give it: --shape x=128 --shape z=128")
+    assert "Give it: --shape x=128 --shape z=128." in refusal(take, three)
 
 
 def test_shape_cannot_change_a_fixed_size(take):

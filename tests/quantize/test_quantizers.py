@@ -25,10 +25,11 @@ from infer_bench.data.inputs import Calibration, Inputs, write_inputs
 from infer_bench.engines.base import Target
 from infer_bench.models import graphs as onnx_graphs
 from infer_bench.models import onnx_file, recipes
+from infer_bench.models.graphs import is_transformer
 from infer_bench.models.ort_session import plain_session
 from infer_bench.pipeline.recipe import recipe_for
 from infer_bench.quantize import vendors
-from infer_bench.quantize.vendors.convert import has_other_activations, is_transformer
+from infer_bench.quantize.vendors.convert import has_other_activations
 from tests import graphs
 from tests.conftest import ROOT, Cli, rows_of
 from tests.quantize.steps import convert

@@ -66,7 +66,7 @@ def test_a_mask_is_the_best_of_the_interpolated_scores(seed, picture):
 def test_a_mask_s_shares_leave_out_what_was_cropped_away():
     reader = Reader(Reading("mask", "y", head="index", input_size=(2, 2)), ["a", "b"])
     answer = reader.read(
-        {"y": np.array([[0, 1], [1, 1]])}, Frame((4, 2), "crop", (-1, 0, 4, 2)), None
+        {"y": np.array([[0, 1], [1, 1]])}, Frame((4, 2), "crop", (-1, 0, 4, 2), (2, 2)), None
     )
     assert answer.text == "b 37.5%, a 12.5%, cropped away 50.0%"
 

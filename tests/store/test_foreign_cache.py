@@ -128,7 +128,9 @@ def test_a_pretrained_graph_serves_where_its_pickle_cannot_be_made_again(
         cache = Cache(tmp_path)
         pipeline = Pipeline(cache, SimpleNamespace(call_within=export), print, print, 1)
         context = SimpleNamespace(cache=cache, progress=Progress(), pipeline=pipeline)
-        return exporting.export(context, parse({"model": ["resnet18"]}).models[0], {}, None, "net")
+        return exporting.export(
+            context, parse({"model": ["resnet18"]}).models[0], {}, None, [], "net"
+        )
 
     theirs = exported("trained")
     become_another_user()

@@ -29,10 +29,11 @@ def device_name(device: str) -> str:
 
 def _shape_of(spec: dict[str, Any]) -> list[int]:
     """An open size is -1."""
+    if "most_shape" not in spec:
+        return spec["call_shape"]
     sizes = [-1 if name else n for n, name in zip_longest(spec["shape"], spec["size_names"])]
     if (axis := spec["batch_axis"]) is not None:
-        rows = spec["call_shape"][axis]
-        sizes.insert(axis, -1 if rows > 1 and "most_shape" in spec else rows)
+        sizes.insert(axis, -1 if spec["call_shape"][axis] > 1 else 1)
     return sizes
 
 

@@ -55,7 +55,7 @@ class Ort(Engine):
 
     def text_recipe(self, target: Target) -> list[str] | None:
         usual = self.recipe(target)
-        if self.provider != CPU or target.options[TEXT_RECIPE] == "off":
+        if self.provider != CPU or target.options.get(TEXT_RECIPE) != "on":
             return None
         if usual == recipes.cpu_int8(target.cpu_features):
             return [recipes.FUSE_ATTENTION, recipes.dynamic_in_place_of(usual)]

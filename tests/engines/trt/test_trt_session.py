@@ -23,7 +23,8 @@ from trt_support import (
 )
 
 from infer_bench.core.errors import InferBenchError, Unsupported
-from infer_bench.engines.base import DeviceTimed
+from infer_bench.core.manifest import Input, SizeRange
+from infer_bench.engines.base import DeviceTimed, Job
 from infer_bench.engines.trt.engine import TensorRt
 from infer_bench.engines.trt.session import PLAN_FILE, Runner, requirements
 from infer_bench.engines.trt.settings import RECORD_FILE
@@ -47,6 +48,23 @@ def test_each_call_returns_the_finished_outputs_of_its_own_inputs(
         assert scores.dtype == np.float32
         np.testing.assert_allclose(scores, convnet_by_numpy(images(3, seed)), atol=error)
         np.testing.assert_array_equal(feed["image"], images(3, seed))
+
+
+def test_one_plan_takes_every_shape_of_its_profile(any_gpu, tmp_path):
+    shape = ("float32", ["batch", "length"])
+    file, model = save_graph(
+        tmp_path / "m.onnx", [make_node("Neg", ["x"], ["y"])], {"x": shape}, {"y": shape}
+    )
+    model = replace(model, inputs=(Input("x", "float32", (6,), size_names=("length",)),))
+    sizes = SizeRange(*({"length": n} for n in (2, 6, 9)), ())
+    job = Job(target(), model, file, 3, 1, tmp_path, sizes=sizes)
+    TensorRt().build(job, tmp_path)
+    session = TensorRt().load(job, tmp_path)
+    for rows, length in ((3, 9), (1, 2), (2, 7), (2, 7), (3, 9)):
+        x = np.random.default_rng(length).normal(size=(rows, length)).astype("f4")
+        np.testing.assert_array_equal(session({"x": x})[0], -x, strict=True)
+    with pytest.raises(Exception, match=r"the plan takes \(1, 2\) to \(3, 9\)"):
+        session({"x": np.zeros((1, 10), "f4")})
 
 
 def test_a_graph_with_a_fixed_batch_runs(any_gpu, tmp_path):
