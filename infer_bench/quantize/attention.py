@@ -64,6 +64,23 @@ def fuse(model: onnx.ModelProto, manifest: Manifest, scratch: Path) -> int:
     return len(fused)
 
 
+def respell_gelus(graph: onnx.GraphProto) -> None:
+    """The runtime fuses x · (1 + erf) · 0.5, but not PyTorch's x · (0.5 · (1 + erf))."""
+    readers, constants = graphs.readers(graph), graphs.constants(graph)
+    for erf in (node for node in graph.node if node.op_type == "Erf"):
+        chain = [erf]
+        while len(chain) < 4 and len(following := readers.get(chain[-1].output[0], [])) == 1:
+            chain += following
+        if [node.op_type for node in chain] == ["Erf", "Add", "Mul", "Mul"]:
+            _, total, halving, last = chain
+            halves = [name for name in halving.input if name in constants]
+            others = [name for name in last.input if name != halving.output[0]]
+            if halves and others and all(value.name != halving.output[0] for value in graph.output):
+                halving.input[:] = [others[0], total.output[0]]
+                last.input[:] = [halving.output[0], halves[0]]
+    graphs.sort_nodes(graph)
+
+
 def _blocks(graph: onnx.GraphProto) -> Iterator[_Block]:
     makers, readers, constants = (
         graphs.makers(graph),

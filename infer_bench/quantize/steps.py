@@ -78,6 +78,7 @@ class FuseAttention(GraphStep):
 
         model = graphs.read(job.source)
         attention.fuse(model, job.model, folder)
+        attention.respell_gelus(model.graph)
         graphs.write(model, folder)
 
 

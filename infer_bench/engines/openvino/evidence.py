@@ -51,6 +51,8 @@ class OpenVinoSession(Runner):
     def evidence(self, feed: Feed) -> Evidence:
         job, emulated = self._job, self._emulated()
         where, asked = self._device.partition(".")[0], job.target.precision
+        if job.sizes:
+            self(feed)  # the execution graph has the shapes of the last call
         try:
             executed = self.compiled.get_runtime_model().get_ordered_ops()
         except RuntimeError:  # the NPU plug-in has no execution graph
@@ -59,15 +61,12 @@ class OpenVinoSession(Runner):
         source = self._model.clone()  # only fixed shapes tell a layer's work
         source.reshape({name: list(feed[name].shape) for name in self._shapes})
         unclaimed = {op.get_friendly_name(): _macs(op) for op in source.get_ordered_ops()}
-        outputs = {op.get_friendly_name(): op.output(0) for op in source.get_ordered_ops()}
         missing, work, kernels = sum(unclaimed.values()), [], ""
         for kind in _ARITHMETIC:
             for node, op in (pair for pair in nodes if kind in pair[0]["kind"]):
                 origins = node["originalLayersNames"].split(",")
                 named = sum(unclaimed.pop(name, 0) for name in origins)
-                count = named or _executed_macs(kind, node["kind"], op)
-                held = [outputs[name] for name in origins if name in outputs]
-                count = min(count or _macs_at_open_sizes(kind, op, held), missing)
+                count = min(named or _executed_macs(kind, node["kind"], op), missing)
                 missing -= count
                 work.append(Work(where, node["precision"], count, node["layerType"]))
                 kernels += node["primitiveType"].lower()
@@ -143,17 +142,6 @@ def _executed_macs(family: str, kind: str, node: Any) -> int:
     if family in ("matmul", "gemm"):  # either operand may be transposed
         return macs.matrix_product(output, prod(first[-2:]) // output[-2])
     return 0
-
-
-def _macs_at_open_sizes(family: str, node: Any, held: list[Any]) -> int:
-    """Count by a node's weights, and by the output of a layer that it holds, at fixed shapes."""
-    if family not in ("convolution", "fullyconnected") or not held or len(node.inputs()) < 2:
-        return 0
-    weights, output = node.input(1).get_partial_shape(), held[-1].get_partial_shape()
-    channels = node.output(0).get_partial_shape()[1 if family == "convolution" else -1]
-    if weights.is_dynamic or output.is_dynamic or channels.is_dynamic:
-        return 0
-    return prod(output.to_shape()) * prod(weights.to_shape()) // (channels.get_length() or 1)
 
 
 def _macs(layer: Any) -> int:

@@ -10,7 +10,7 @@ from infer_bench.core.cell import device_index
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.precision import Precision
 from infer_bench.engines.base import Feed, Job
-from infer_bench.engines.ort.session import CUDA, Runner
+from infer_bench.engines.ort.session import CPU, CUDA, Runner
 from infer_bench.engines.targets import deployment_of
 from infer_bench.models import ort_profile
 from infer_bench.models.ort_session import NO_SPINNING
@@ -19,15 +19,13 @@ if TYPE_CHECKING:
     from infer_bench.engines.ort.engine import Ort
 
 CPU_LIBRARY = "MLAS"
-# At a fixed batch this fusion turns MatMul and Add into a Gemm with a float bias, for which there
-# is no INT8 kernel: a whole transformer would then run in FP32.
-_INT8_CONFIG = {"optimization.disable_specified_optimizers": "MatMulAddFusion"}
+_DISABLED = "optimization.disable_specified_optimizers"
 
 
 class OrtSession(Runner):
     def __init__(self, engine: "Ort", job: Job, folder: Path) -> None:
         self._engine, self._job = engine, job
-        config = _INT8_CONFIG if job.target.precision == Precision.INT8 else {}
+        config = {_DISABLED: ";".join(names)} if (names := _harmful_fusions(engine, job)) else {}
         asked = {**job.target.options, **config, "intra_op_num_threads": job.lane_threads}
         in_force = asked if job.spins else asked | dict([NO_SPINNING])
         super().__init__(folder, deployment_of(job, in_force), engine.providers(job, folder))
@@ -67,6 +65,18 @@ class OrtSession(Runner):
         with contextlib.suppress(Exception):  # a graph made for a GPU need not run on the CPU
             return len({each.name for each in ort_profile.run_plain(self._graph, feed, "basic")})
         return None
+
+
+def _harmful_fusions(engine: "Ort", job: Job) -> list[str]:
+    names = []
+    # At a fixed batch this turns MatMul and Add into a Gemm with a float bias, for which there is
+    # no INT8 kernel: a whole transformer would then run in FP32.
+    if job.target.precision == Precision.INT8:
+        names.append("MatMulAddFusion")
+    # On the CPU, its one kernel takes twice as long as Add and LayerNormalization do.
+    if job.model.is_text_transformer and engine.provider == CPU:
+        names.append("SkipLayerNormFusion")
+    return names
 
 
 class GpuSession(OrtSession):
