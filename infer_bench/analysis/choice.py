@@ -35,7 +35,7 @@ class Choice:
 def cost(row: Row, objective: str) -> float:
     if objective == "latency":
         return row.latency_ms or math.inf
-    rate = (row.max_rate or 0) * row.batch if row.scenario else row.throughput
+    rate = row.max_items_a_second if row.scenario else row.throughput
     return 1 / rate if rate else math.inf
 
 
@@ -107,8 +107,8 @@ class _Ranking:
 
 
 def _brackets_overlap(*pair: Row) -> bool:
-    held = max(known(row.max_rate) * row.batch for row in pair)
-    return all(known(row.max_rate_hi) * row.batch > held for row in pair)
+    held = max(row.max_items_a_second for row in pair)
+    return all(known(row.max_rate_hi) * (row.items_a_call or row.batch) > held for row in pair)
 
 
 def _drift(row: Row) -> tuple[float, int]:

@@ -102,7 +102,12 @@ def _add_model(row: Row, model: ModelRecord) -> None:
     if not model.manifest.file_ports:  # an engine's own format is not counted
         row.parameters = model.manifest.parameters
         row.gmacs = None if model.manifest.open_sizes else model.manifest.macs / 1e9
-    row.size_unit = "tokens" if model.manifest.tokenizer else ""
+    if model.manifest.tokenizer:
+        row.size_unit = "tokens"
+    elif model.evaluation.folder:
+        row.size_unit = (
+            "pixels" if len(model.manifest.open_sizes) > 1 else "pixels on the open side"
+        )
     if model.manifest.stored_precision != Precision.FP32:  # it runs as it is
         row.quantizer = row.cell.quantizer
 

@@ -65,7 +65,7 @@ def _add_sizes(row: Row, by_block: Sequence[Sequence[Turn]], trim: float) -> Non
     turns = [turn for each in by_block for turn in each]
     sizes = [size for turn in turns for batch in known(turn.sizes).batches for size in batch]
     row.size_min, row.size_mean, row.size_max = min(sizes), statistics.fmean(sizes), max(sizes)
-    row.sizes_differ = turns[0].sizes_differ
+    row.sizes_differ, row.items_a_call = turns[0].sizes_differ, known(turns[0].sizes).mean_items
     means = [math.log(mean_times.call_ns(each)) for each in by_block]
     mean = across_blocks(means, trim=trim).reaching(mean_times.call_ns(turns)).times(1e-6)
     row.mean_ms, row.mean_lo_ms, row.mean_hi_ms = mean.value, mean.low, mean.high

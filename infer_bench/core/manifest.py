@@ -14,7 +14,7 @@ TOKENIZER_FILE = "tokenizer.json"  # beside the graph of a model that takes text
 BATCH_SYMBOL = "batch"  # the name of the batch size in an exported graph
 OPEN = -1  # a size that a file leaves open
 Sizes = dict[str, int]  # of one item, by the name of each open size
-DERIVED_SIZE = "?"  # names an output's size that varies with an input's, but does not equal it
+DERIVED_SIZE = "?"  # names an output's size that varies, but holds no padding to cut off
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 

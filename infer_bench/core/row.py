@@ -35,7 +35,7 @@ _COLUMNS = """
     runtime_p50_ms timed_items fastest_item_ms slowest_item_ms busy_share answer_ms answer_lo_ms
     answer_hi_ms postprocess_ms serves_raw_items preprocessing fast_top1 fast_top1_delta_lo
     fast_top1_delta_hi fast_metric fast_metric_delta_lo fast_metric_delta_hi fast_agreement
-    mean_lo_ms mean_hi_ms size_min size_mean size_max
+    mean_lo_ms mean_hi_ms size_min size_mean size_max items_a_call
 """.split()  # noqa: SIM905
 
 
@@ -140,6 +140,7 @@ class _Speed:
     size_min: int | None = None
     size_mean: float | None = None
     size_max: int | None = None
+    items_a_call: float | None = None
     sizes_differ: bool = field(default=False, metadata=INTERNAL)
     size_unit: str = field(default="", metadata=INTERNAL)
     std_ms: float | None = None
@@ -389,6 +390,11 @@ class Row(
                         values[f"{name}.{output.name}"] = value
         values |= declared  # a subclass's own fields come last
         return {k: str(v) if isinstance(v, TextEnum) else v for k, v in values.items()}
+
+    @property
+    def max_items_a_second(self) -> float:
+        """A server's rate is in requests, each of which is one call."""
+        return (self.max_rate or 0) * (self.items_a_call or self.batch)
 
     @property
     def runs_as_given(self) -> bool:

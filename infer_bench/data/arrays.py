@@ -188,5 +188,6 @@ def _sample_shape(array: _Array, spec: Input) -> tuple[int, ...]:
         raise UsageError(f"{array.where} is {array.dtype}, but '{spec.name}' takes {wanted}")
     if (shape := sample_shape(array.shape, spec)) is not None:
         return shape
+    advice = "" if spec.size_names else ". If the model takes other sizes too, give --shape data"
     given, one = "x".join(map(str, array.shape)), f"Nx{shape_text(spec)}".rstrip("x")
-    raise UsageError(f"{array.where} has the shape {given}, but '{spec.name}' takes {one}")
+    raise UsageError(f"{array.where} has the shape {given}, but '{spec.name}' takes {one}{advice}")

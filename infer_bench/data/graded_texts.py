@@ -16,10 +16,12 @@ from infer_bench.core.task import TaskKind
 from infer_bench.data import regression
 from infer_bench.data.collection import Annotations, Collection
 from infer_bench.data.inputs import fingerprint
+from infer_bench.standalone.text_runner.cells import fold
 from infer_bench.standalone.text_runner.text_input import DOCUMENT, QUERY, Prompted, Text
 from infer_bench.standalone.text_runner.text_tables import Texts
 
 _KINDS = {"spearman": TaskKind.SIMILARITY, "ndcg": TaskKind.RANKING}
+_TRUTHS = {"true": "1", "false": "0"}
 _EXACT_IN_A_FLOAT = 2**53
 
 
@@ -36,14 +38,15 @@ def with_grades(
     collection: Collection, found: Texts, model: Manifest, metric: str | None
 ) -> Collection:
     embeds = bool(model.embedding_output) and found.are_pairs
-    grades = regression.numbers_of(collection.labels or (), collection.names, strictly=False)
+    labels = [_TRUTHS.get(str(label).lower(), label) for label in collection.labels or ()]
+    grades = regression.numbers_of(labels, collection.names, strictly=False)
     kind = _kind(found, grades, model, metric) if grades and not model.untrained else None
     if not kind and not embeds:
         return collection
     if kind and grades:
-        regression.numbers_of(collection.labels or (), collection.names, strictly=True)
-    elif collection.labels:
-        collection.notes.append("its labels are not scores, so they are not used")
+        regression.numbers_of(labels, collection.names, strictly=True)
+    elif collection.labels and not metric:
+        collection.notes.append("its labels are not taken for scores, so they are not used")
     grades = grades if kind and grades else [None] * len(found.texts)
     groups = _groups(found.texts, by_query=kind == TaskKind.RANKING)
     rows = [*map(_Item, collection.names, found.texts, groups, grades)]
@@ -81,6 +84,8 @@ def _kind(
     if metric or not found.are_pairs:
         kind = _KINDS.get(metric or "")
         return kind if found.are_pairs or kind == TaskKind.SIMILARITY else None
+    if "premise" in map(fold, found.headings):  # entailment's numbers stand for classes
+        return None
     rows = Counter(pair[0] for pair in found.texts)
     repeated = sum(count for count in rows.values() if count > 1)
     if repeated > len(found.texts) / 2 and not found.are_twins:

@@ -203,7 +203,7 @@ def _text_module(model: Any, names: Sequence[str], pooling: hf_pooling.Pooling |
         else:
             layers[f"dense{number}"] = layer
             answer = answer.tracer.create_proxy("call_module", f"dense{number}", (answer,), {})
-    return _module(graph, layers, (answer,))
+    return _module(graph, layers, (answer[:, : pooling.width] if pooling.width else answer,))
 
 
 def _calling(names: Sequence[str]) -> tuple[Any, dict[str, Any], Any]:

@@ -32,6 +32,7 @@ class Pooling:
     prompts: dict[str, str] = field(default_factory=dict)  # as in Manifest
     includes_prompt: bool = True
     similarity: str = "cosine"
+    width: int | None = None  # only this many of the last module's values are kept
 
 
 def read_pooling(folder: Path, name: str) -> Pooling:
@@ -70,7 +71,9 @@ def read_pooling(folder: Path, name: str) -> Pooling:
         )
     similarity = (settings.get("similarity_fn_name") or "cosine").removesuffix("_product")
     prompts, whole = prompts if any(prompts.values()) else {}, config.get("include_prompt", True)
-    return Pooling(modes, tuple(steps), tuple(notes), prompts, whole, similarity)
+    return Pooling(
+        modes, tuple(steps), tuple(notes), prompts, whole, similarity, settings.get("truncate_dim")
+    )
 
 
 def pool(mode: str, tokens: Any, attention_mask: Any) -> Any:

@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from infer_bench.config.source import ALL_OPEN, CATALOGUE, Shapes, Source, how_to_export_torchscript
+from infer_bench.config.source import (
+    ALL_OPEN,
+    CATALOGUE,
+    Shapes,
+    Source,
+    how_to_export_torchscript,
+    keeps_sizes,
+)
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.manifest import OPEN, Input, Preprocess
 from infer_bench.data import digits, samples
@@ -69,7 +76,12 @@ def build(
     hints: Sequence[Shapes] = (),
 ) -> Network:
     """`hints` are the shapes of some arrays of the data, a usual one first."""
-    network = _build(source, with_numbers(shapes, hints), pretrained, mnist)
+    try:
+        network = _build(source, with_numbers(shapes, hints), pretrained, mnist)
+    except _DoesNotRun as error:
+        if not keeps_sizes(shapes):
+            raise
+        raise UsageError(f"{error}. Write data for a size that varies, as in 1xdata") from error
     return with_open_axes(network, shapes)
 
 
@@ -108,6 +120,10 @@ def sample_ranks(source: Source) -> dict[str, int]:
 
 
 class _NoExample(UsageError):
+    pass
+
+
+class _DoesNotRun(UsageError):
     pass
 
 
@@ -340,7 +356,7 @@ def check_runs(network: Network, name: str) -> None:
         _first_output(network)
     except Exception as error:
         shapes = ", ".join("x".join(map(str, t.shape[1:])) for t in network.examples.values())
-        raise UsageError(
+        raise _DoesNotRun(
             f"{name} does not run on samples of {shapes} ({one_line(error, 200)}). Check --shape"
         ) from error
 

@@ -26,7 +26,7 @@ Specs = tuple[Input, ...]
 @dataclass(frozen=True)
 class Examined:
     inputs: Specs  # with their pad values, if padding changes no answer
-    size_names: list[tuple[str, ...]]  # of each output
+    size_names: list[tuple[str, ...]]  # of each output. Padding is cut off along these
 
 
 def at_other_sizes(graph: onnx.GraphProto, specs: Specs, others: Sequence[Shapes]) -> list[Specs]:
@@ -43,7 +43,9 @@ def examine(
     file: Path, specs: Specs, others: list[Specs], pad_id: int, is_quantised: bool, name: str
 ) -> Examined:
     session, calls, failure = quiet_session(file), [], None
-    for each in (specs, *others):
+    # Outputs that are rounded up to a stride show only at an odd size.
+    nudged = {name: size + n for n, (name, size) in enumerate(_sizes(specs).items(), 1)}
+    for each in (specs, *others, tuple(spec.with_sizes(nudged) for spec in specs)):
         try:
             calls.append((each, session.run(None, synthetic_batch(each, 1))))
         except Exception as error:  # a guessed size may be one that the model does not take
@@ -56,13 +58,14 @@ def examine(
     sizes = [_sizes(each) for each, _ in calls]
     shapes = zip(*([array.shape for array in outputs] for _, outputs in calls), strict=True)
     size_names = [_names_of(each, sizes) for each in shapes]
+    never_cut = [tuple(name and DERIVED_SIZE for name in names) for names in size_names]
     if len(sizes[0]) > 1 or not any(map(signature.is_mask, specs)):
-        return Examined(specs, size_names)
+        return Examined(specs, never_cut)
     calls.sort(key=lambda call: [*_sizes(call[0]).values()])
     with_values = tuple(_with_pad_value(spec, pad_id) for spec in specs)
-    snr = _padded_snr_db(session, with_values, calls[0], calls[1][0], size_names)
+    snr = _padded_snr_db(session, with_values, calls[0], calls[len(calls) // 2][0], size_names)
     pads = snr > (_SAME_QUANTISED_DB if is_quantised else _SAME_DB)
-    return Examined(with_values if pads else specs, size_names)
+    return Examined(with_values, size_names) if pads else Examined(specs, never_cut)
 
 
 def _sizes(specs: Specs) -> Sizes:

@@ -23,9 +23,14 @@ def runner(
         try:
             return call(items.batch(start, batch))
         except Exception as error:
+            name, advice = items.names()[start], "Give inputs that it takes, with --data"
+            if sizes := "x".join(map(str, items.sizes(start).values())):
+                name += f", at its own size of {sizes}"
+                advice = (
+                    "If it takes only some sizes, bring the items to those, or give one --shape"
+                )
             raise UsageError(
-                f"the model fails on {items.names()[start]} ({one_line(error, 300)}). "
-                "Give inputs that it takes, with --data"
+                f"the model fails on {name} ({one_line(error, 300)}). {advice}"
             ) from error
 
     return run

@@ -52,8 +52,10 @@ def read_inputs(
     samples = {key: [s for n, s in enumerate(sizes[key]) if n != axes[key]] for key in sizes}
     for key, sample in samples.items():
         hint = None if stay_open else shape_for(key, [*samples], hints)
-        if key not in given and hint and str in map(type, sample) and len(hint) >= len(sample):
-            given[key] = hint[-len(sample) :]
+        if key not in given and hint and str in map(type, sample):
+            fitting = sample_shape(hint, _input(key, "", sample, None, hints))
+            if fitting or len(hint) >= len(sample):
+                given[key] = fitting or hint[-len(sample) :]
     symbols: dict[Size, int] = {}
     for key, shape in given.items():
         samples[key] = _fit(samples[key], shape, symbols, f"{name}: input '{key}'")

@@ -9,7 +9,7 @@ from infer_bench.core.cell import Status
 from infer_bench.core.drift import OutputDrift, output_db
 from infer_bench.core.figures import Estimate
 from infer_bench.core.row import Row, known
-from infer_bench.core.task import TaskKind
+from infer_bench.core.task import BY_ORDER, TaskKind
 from infer_bench.reporting.text import counted
 from infer_bench.tasks.floors import MIN_AGREEMENT, POSSIBLE_LOSS, SHOWN_LOSS
 
@@ -118,6 +118,11 @@ def _limit_missed(row: Row, missed: findings.LimitMissed) -> str:
     return f"{measured}, too unsure for the {bound} of {value}; {_would_tell(missed.needed, unit)}"
 
 
+def _scored(row: Row) -> str:
+    """What a metric's items are called."""
+    return {"spearman": "rows", "ndcg": "queries"}.get(row.metric_name or "", "items")
+
+
 def _measured(row: Row, missed: findings.LimitMissed) -> tuple[str, str, str]:
     """The figure, the limit on it, and what it takes more of to settle a doubt."""
     figure, limit = missed.found, missed.limit
@@ -127,14 +132,14 @@ def _measured(row: Row, missed: findings.LimitMissed) -> tuple[str, str, str]:
             return text, f"{0 - 100 * limit:g} pt", "labelled items"
         case "max-metric-drop":
             score = known(metric_of(row))
-            return _changes(score, limit), f"{score.change_for(limit):g}", "items"
+            return _changes(score, limit), f"{score.change_for(limit):g}", _scored(row)
         case "min-top1":
             text = f"top-1 is {known(top1_of(row)).with_interval(known(figure), limit)}"
             return text, f"{100 * limit:g}%", "labelled items"
         case "min-metric":
             score = known(metric_of(row))
             text = f"{score.title} is {score.with_interval(known(figure), limit)}"
-            return text, f"{limit:g}", "items"
+            return text, f"{limit:g}", _scored(row)
         case "min-agreement":
             text = f"agreement is {figures.share(known(figure), 3, limit=limit)}"
             return text, f"{limit:g}", "items"
@@ -198,7 +203,7 @@ def _over_budget(row: Row, over: findings.OverBudget) -> tuple[str, str]:
     else:
         text += (
             f", so the loss could be {_percent(known(score.loss.high) / size, POSSIBLE_LOSS)}, "
-            f"where the budget allows {POSSIBLE_LOSS:.0%}; {_would_tell(over.needed, 'items')}"
+            f"where the budget allows {POSSIBLE_LOSS:.0%}; {_would_tell(over.needed, _scored(row))}"
         )
     return text, f"--max-{over.measure}-drop {over.accepted_at:g}{'pt' if score.is_top1 else ''}"
 
@@ -264,6 +269,8 @@ def _near_chance(row: Row, gap: findings.NearChance) -> str:
         if known(row.task).kind == TaskKind.REGRESSION:
             text += f", where one answer for all items gets {score.figure(gap.chance)}"
             advice = "Check the inputs' preprocessing, and the labels' unit"
+        if known(row.task).kind in BY_ORDER:
+            advice = "Check which column is which, and that a higher score means more alike"
         fault = f"too {'high' if score.is_error else 'low'} to judge cells by. {advice}"
     too_few = f"on too few items to show that it beats chance{chance}. Add more"
     return f"{text}, {too_few if gap.too_few_items else fault}"

@@ -27,9 +27,9 @@ def lines(row: Row, others: Sequence[Row], goal: Goal) -> Iterator[str]:
         caveat = " Your limits on time are on the call alone." if limited else ""
         yield f"{_answer(row, others)} {_capitalised(pace(row))}.{caveat}"
         if row.batch > 1:
-            lone = "" if row.size_mean else f"A lone item pays for a call of {row.batch}. "
+            lone = f"A lone item pays for a call of {row.batch}. In full batches"
             rate = figures.amount(row.fed_items_a_second, " items/s")
-            yield f"{lone}In full batches, the deployed code answers {rate}."
+            yield f"{'Given a list' if row.size_mean else lone}, the deployed code answers {rate}."
         if (row.rate or row.scenario) and not row.serves_raw_items:
             yield _traffic_had_tensors(row)
     slow_pictures = row.fed_pace == "input" and row.data_kind in ("images", "decoded")
@@ -95,7 +95,7 @@ def _with_its_own(row: Row) -> str:
 
 
 def _traffic_had_tensors(row: Row) -> str:
-    calls = known(row.fed_throughput) / row.batch
+    calls = known(row.fed_throughput) / (row.items_a_call or row.batch)
     text = f"The {'frames' if row.rate else 'requests'} were preprocessed beforehand."
     if not row.concurrency and calls < (row.rate or row.max_rate or 0):
         text += f" From raw items it manages only {figures.alone(Estimate(calls))} a second."

@@ -193,7 +193,7 @@ def test_every_unread_column_is_named_and_one_of_text_is_kept(
         "id,text,query,relevance\n1,Not very,Is it far,1.5\n2,Only me,Who is it,0\n",
         "text_pair\ttext\tlabel\nNot very\tIs it far\t1.5\nOnly me\tWho is it\t0\n",
         "hypothesis,premise,title,label\nNot very,Is it far,a,1.5\nOnly me,Who is it,b,0\n",
-        "My pairs\n\nasked,said,score\nIs it far,Not very much,1.5\n,,\nWho is it,It is me,0\n",
+        "My pairs\n\nasked,said,score\nIs it far,Not very far off,1.5\n,,\nWho is at the door,Me,0\n",
     ],
 )
 def test_two_columns_of_text_are_pairs_in_the_order_that_their_headings_give(tmp_path, content):
@@ -220,6 +220,8 @@ QUERIES = "query,passage,grade\n" + "".join(f"q{n // 3},d{n},{n % 3}\n" for n in
             TaskKind.SIMILARITY,
             7,
         ),
+        (QUERIES.replace("query,passage", "premise,hypothesis"), EMBEDDING, None, None, 14),
+        ("query,text,label\nq,a,true\nq,b,false\n", SCORE, None, TaskKind.RANKING, 2),
         ("text1,text2,label\na,b,0\nc,d,1\n", SCORE, None, None, 2),
         ("text1,text2,label\na,b,same\nc,d,other\n", EMBEDDING, None, None, 4),
     ],
@@ -227,7 +229,9 @@ QUERIES = "query,passage,grade\n" + "".join(f"q{n // 3},d{n},{n % 3}\n" for n in
 def test_the_table_and_the_model_decide_the_task(tmp_path, content, output, metric, kind, items):
     texts, found = read(tmp_path, content, output=output, metric=metric)
     assert (found.annotations and found.annotations.kind, len(texts)) == (kind, items)
-    if kind == TaskKind.RANKING:  # the last query has one text, and so nothing to rank
+    if (
+        kind == TaskKind.RANKING and content == QUERIES
+    ):  # the last query has one text, and so nothing to rank
         assert found.annotations.read(items - 1) is None
 
 
@@ -259,3 +263,29 @@ def test_several_labels_may_be_a_0_or_1_for_each_class(tmp_path, name, content):
     model = {"labels": ("rude", "kind", "spam"), "problem": TaskKind.MULTI_LABEL}
     _, found = read(tmp_path, content, name, output=Output("logits", "vector", 3), **model)
     assert found.labels == [("rude", "spam"), ()]
+
+
+@pytest.mark.parametrize(
+    ("headings", "row", "wanted"),
+    [
+        ("query,user,text", "NO_QUERY,ann,It is {} now", "It is a now"),
+        ("query,text", ",It is {} now", "It is a now"),
+        ("question,answer", "Is it {} now,yes {}", ("Is it a now", "yes a")),
+        ("query,product", "shoes {},Nike {}", ("shoes a", "Nike a")),
+        ("query,product_title", "shoes {},Nike {}", ("shoes a", "Nike a")),
+        (
+            "sentence1_parse,sentence1,sentence2",
+            "( it is so {} ),One {},Two {}",
+            ("One a", "Two a"),
+        ),
+        ("sentence,notes", "It is {} now,see the {} one", None),
+        ("created_at,tweet", "Mon Apr 06 22:19:45 PDT 2009,It is {} now", None),
+    ],
+)
+def test_only_two_columns_that_belong_together_are_a_pair(tmp_path, headings, row, wanted):
+    content = f"{headings},label\n" + "".join(f"{row.replace('{}', n)},good\n" for n in "abcd")
+    if wanted:
+        assert read(tmp_path, content)[0][0] == wanted
+    else:
+        with pytest.raises(UsageError, match="which holds the texts"):
+            read(tmp_path, content)

@@ -13,7 +13,7 @@ import infer_bench
 from infer_bench.config.source import ALL_OPEN
 from infer_bench.core.errors import UsageError
 from infer_bench.data.inputs import Inputs, write_inputs
-from infer_bench.models.onnx_file import import_file
+from infer_bench.models.onnx_file import import_file, survey
 from tests import graphs
 from tests.commands.deploy.test_deploy import script
 from tests.conftest import PLUGINS
@@ -140,7 +140,33 @@ def imported(file, lengths=(20, 5, 40)):
 def test_a_mask_is_trusted_only_if_padding_changes_no_answer(tmp_path, pooling, pad_value):
     model = imported(masked(tmp_path / "m.onnx", pooling))
     assert [spec.pad_value for spec in model.inputs] == [pad_value] * 2
-    assert [output.size_names for output in model.outputs] == [(), ("", "A", "")]
+    assert model.outputs[1].size_names == ("", "?" if pad_value is None else "A", "")
+
+
+def test_a_segmenters_maps_have_each_pictures_own_width_and_height(cli):
+    text = "g (float[N,3,H,W] image) => (float[N,3,H,W] map) { map = Identity (image) }"
+    graphs.save(cli.folder / "m.onnx", text)
+    for folder in ("pictures", "masks"):
+        (cli.folder / folder).mkdir()
+    for n, shape in enumerate([(20, 50), (60, 24), (33, 33), (20, 50)]):
+        mask = np.random.default_rng(n).integers(3, size=shape, dtype="u1")
+        Image.fromarray(mask).save(cli.folder / f"masks/{n}.png")
+        Image.fromarray(255 * np.eye(3, dtype="u1")[mask]).save(cli.folder / f"pictures/{n}.png")
+    data = ("--data", "pictures", "--labels", "masks", "--size", "data", "--deploy", "shipped")
+    (row,) = cli.sweep("--model", "m.onnx", *data, "--engine", "ort", "--fp32", "--batch", 2, *ONE)
+    assert (row["status"], row["metric"], row["items_a_call"]) == ("ok", 1, pytest.approx(4 / 3))
+    code = "print(runpy.run_path('run.py')['Model']().answer('../pictures/3.png').mask.tolist())"
+    assert json.loads(script(cli.folder / "shipped", code=code)) == mask.tolist()
+
+
+def test_mono_clips_of_mixed_lengths_fit_a_channel_axis(tmp_path):
+    file = graphs.save(
+        tmp_path / "m.onnx", "g (float[N,1,T] x) => (float[N,1,T] y) { y = Neg (x) }"
+    )
+    (tmp_path / "clips").mkdir()
+    for length in (10, 20):
+        np.save(tmp_path / f"clips/{length}.npy", np.zeros(length, "f4"))
+    assert survey(file, tmp_path / "clips").keeps_sizes
 
 
 def test_a_length_that_is_declared_open_and_baked_in_is_refused(tmp_path):

@@ -195,6 +195,7 @@ def test_a_gpt2_classifier_reads_each_texts_last_token(tmp_path, shapes):
 def test_a_prompt_that_the_pooling_leaves_out_is_left_out(tmp_path):
     folder = hf_models.embedder(tmp_path, {"pooling_mode": "mean", "include_prompt": False}, ())
     prompts = {"prompts": {"food": "the food ", "query": "very "}, "default_prompt_name": "food"}
+    prompts["truncate_dim"] = 8
     (folder / "config_sentence_transformers.json").write_text(json.dumps(prompts))
     network = network_of(folder)
     (folder / "own.json").write_text(network.tokenizer)
@@ -205,7 +206,7 @@ def test_a_prompt_that_the_pooling_leaves_out_is_left_out(tmp_path):
         (Prompted("good", "query"), "very good", 2),
     ):
         sample = [torch.from_numpy(each[None]) for each in encoder.sample(text).values()]
-        wanted = alone(folder, [whole], hf.AutoModel)[0][skipped:].mean(0)
+        wanted = alone(folder, [whole], hf.AutoModel)[0][skipped:].mean(0)[:8]
         np.testing.assert_allclose(network.module(*sample)[0].detach(), wanted, atol=1e-5)
 
 

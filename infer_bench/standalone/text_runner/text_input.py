@@ -73,12 +73,12 @@ class Encoder:
         return _whole_characters(self._prompt(text) + first), second and _whole_characters(second)
 
     def _prompt(self, text: Text) -> str:
-        """As in sentence-transformers, a query or a document may have no prompt of its own."""
+        """A query or a document gets no prompt, if the model has none for it."""
         name = text.prompt if isinstance(text, Prompted) else ""
         if name and name not in self._prompts and name not in _ALSO_CALLED:
             known = ", ".join(filter(None, {**_ALSO_CALLED, **self._prompts}))
             raise ValueError(f"the model has no prompt named {name!r}. Give one of: {known}")
-        names = (name, *_ALSO_CALLED.get(name, ()), "")
+        names = (name, *_ALSO_CALLED.get(name, ()))
         return next((self._prompts[each] for each in names if each in self._prompts), "")
 
 

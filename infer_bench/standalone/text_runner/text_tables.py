@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,9 @@ _TEXT_HEADING = (
 )
 _FIRST_OF_A_PAIR = r"(search )?(query|question)( text)?|premise|anchor"
 _SECOND_OF_A_PAIR = r"(text|sentence) pair"
-_ABOUT_A_TEXT = r"(\w+ )?(title|headline|subject|summary)"  # beside a text, it makes no pair
-_SCORE_HEADING = r"(\w+ )?(score|similarity|relevance|grade|rating)|rel|sim"
+_RANKED = r"(\w+ )?(product|item|candidate)( name)?"  # a text only beside a query
+_ABOUT_A_TEXT = r"(\w+ )?(title|headline|subject|summary)"  # beside a text, it is no partner
+_SCORE_HEADING = r"(\w+ )?(score|similarity|relevance|grade|rating)|rel|sim|is duplicate"
 _LABEL_HEADING = r"sentiment|intent|topic|emotion|polarity"  # beside those of any table
 _MOST_TITLES, _SAMPLED = 20, 200
 
@@ -162,7 +163,8 @@ def _text_columns(headings: list[str], rows: list[Row], file: Path) -> list[int]
 
     others = [n for n, each in enumerate(headings) if not _heads_labels(each)]
     likely = [n for n in others if _heads_texts(headings[n]) or is_prose(n)]
-    if pair := _pair_among(headings, likely, others):
+    values = {n: [_flat(cells[n]) for _, cells in rows[:_SAMPLED]] for n in others}
+    if pair := _pair_among(headings, values):
         return pair
     fitting = (
         [n for n in others if fold(headings[n]) == "text"]
@@ -178,20 +180,33 @@ def _text_columns(headings: list[str], rows: list[Row], file: Path) -> list[int]
     return fitting
 
 
-def _pair_among(headings: list[str], likely: list[int], others: list[int]) -> list[int] | None:
+def _pair_among(headings: list[str], values: dict[int, list[str]]) -> list[int] | None:
     """The two columns of a pair, in the order in which a model takes them."""
 
-    def named(pattern: str, columns: list[int]) -> list[int]:
+    def named(pattern: str, columns: Iterable[int]) -> list[int]:
         return [n for n in columns if re.fullmatch(pattern, fold(headings[n]))]
 
-    firsts, seconds = named(_FIRST_OF_A_PAIR, others), named(_SECOND_OF_A_PAIR, others)
-    rest = [n for n in likely if n not in (*firsts, *seconds, *named(_ABOUT_A_TEXT, likely))]
-    if seconds or firsts:
-        pair = [*(named("text", rest) or rest), *seconds] if seconds else [*firsts, *rest]
-        return pair if len(pair) == 2 else None
-    if len(rest) == 2 and _are_twins([headings[n] for n in rest]):
-        return sorted(rest, key=lambda n: fold(headings[n]))
-    return rest if len(rest) == 2 and not named("text", rest) else None
+    def is_filled(n: int) -> bool:
+        words = {word for word in " ".join(values[n]).split() if any(map(str.isalpha, word))}
+        return len(words) > (len(values[n]) > 2)  # one word in every row is a placeholder
+
+    headed = [n for n in values if _heads_texts(headings[n])]
+    if len(headed) == 2 and _are_twins([headings[n] for n in headed]):
+        return sorted(headed, key=lambda n: fold(headings[n]))
+    texts = [n for n in values if is_text_column(headings[n], values[n])]
+    firsts = [n for n in named(_FIRST_OF_A_PAIR, values) if is_filled(n)]
+    seconds, about = named(_SECOND_OF_A_PAIR, values), named(_ABOUT_A_TEXT, values)
+    placed = (*named(_FIRST_OF_A_PAIR, values), *seconds, *about)
+    rest = [n for n in values if n in headed + texts and n not in placed]
+    if seconds:
+        pair = [*(named("text", rest) or rest), *seconds]
+    elif firsts:
+        likeliest = [n for n in rest if n in headed]
+        pair = [*firsts, *(likeliest or rest or about or named(_RANKED, values))]
+    else:  # a text beside notes or a date is no pair
+        alike = len({n in headed for n in rest}) == 1 and set(rest) <= set(texts)
+        pair = rest if alike and not named("text", rest) else []
+    return pair if len(pair) == 2 else None
 
 
 def _are_twins(headings: list[str]) -> bool:
