@@ -29,7 +29,7 @@ from infer_bench.core.row import Row
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MINILM, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 CELLS = "--engine ort --threads 1 --blocks 4"
-ITEMS, BLOCKS, QUERIES, TEXTS_A_QUERY = 300, 15, 30, 20
+ITEMS, BLOCKS, QUERIES, TEXTS_A_QUERY = 300, 15, 195, 12
 Timed = Callable[[list[Any]], tuple[float, Any]]  # seconds, and the outputs
 
 
@@ -152,7 +152,7 @@ def main() -> None:
     race({"ours": ours, **theirs}, [sentences] * 4, spearman)
 
     # A query is a pair's first sentence. Its partner has the pair's score, and strangers have 0.
-    chosen = [pair for pair in pairs if float(pair[2]) >= 2][:: TEXTS_A_QUERY // 2][:QUERIES]
+    chosen = [*{pair[0]: pair for pair in pairs if float(pair[2]) >= 2}.values()][:QUERIES]
     ranked = [
         (query, pairs[at + n][1], grade if n == 0 else 0)
         for query, _, grade, at in ((*pair, pairs.index(pair)) for pair in chosen)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from infer_bench import UsageError
+from infer_bench.analysis.choice import cost
 from infer_bench.analysis.intervals import across_blocks, percentile_bounds
 from infer_bench.config.objective import parse_goal
 from infer_bench.core.drift import Answers
@@ -54,6 +55,12 @@ def best(result):
 def test_the_objective_and_limits_choose_across_batches(tmp_path, flags, expected):
     result = judged(tmp_path, **flags)
     assert (best(result), result.succeeded) == (expected, bool(expected))
+
+
+def test_a_servers_capacity_counts_the_real_items_of_its_calls(tmp_path):
+    row = next(row for row in judged(tmp_path).rows if row.batch == 8)
+    served = replace(row, scenario="server", max_rate=10, items_a_call=1.5)
+    assert 1 / cost(served, "throughput") == pytest.approx(15)
 
 
 def test_each_faster_cell_has_its_reason(tmp_path):

@@ -193,7 +193,8 @@ def test_every_unread_column_is_named_and_one_of_text_is_kept(
         "id,text,query,relevance\n1,Not very,Is it far,1.5\n2,Only me,Who is it,0\n",
         "text_pair\ttext\tlabel\nNot very\tIs it far\t1.5\nOnly me\tWho is it\t0\n",
         "hypothesis,premise,title,label\nNot very,Is it far,a,1.5\nOnly me,Who is it,b,0\n",
-        "My pairs\n\nasked,said,score\nIs it far,Not very far off,1.5\n,,\nWho is at the door,Me,0\n",
+        "My pairs\n\nasked,said,score\nIs it far,Not very far off,1.5\n,,\n"
+        "Who is at the door,Me,0\n",
     ],
 )
 def test_two_columns_of_text_are_pairs_in_the_order_that_their_headings_give(tmp_path, content):

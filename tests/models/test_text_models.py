@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from scipy.stats import spearmanr
@@ -21,6 +22,7 @@ from infer_bench.standalone.array_samples import feed_of
 from infer_bench.standalone.text_runner.text_input import Encoder, Prompted
 from tests.commands.deploy.test_deploy import script
 from tests.conftest import Cli
+from tests.graphs import save as save_graph
 from tests.models.test_hugging_face import edit, network_of
 
 hf = pytest.importorskip("transformers", reason='needs pip install ".[hf]"')
@@ -261,3 +263,23 @@ def test_attention_is_fused_and_the_last_layer_computes_one_token(tmp_path):
     )
     attending = 32 * (3 * 32 * 32 + 2 * 32 * 32)  # 32 tokens, of width 32
     assert model.macs == attending + (32 * 32 + 2 * 32 * 48) + 32 * 32 + 32 * 3
+
+
+def test_pytorchs_gelu_is_respelt_so_that_the_runtime_fuses_it(tmp_path):
+    text = """g (float[N,8] x) => (float[N,8] y) {
+        scaled = Div (x, root)
+        curve = Erf (scaled)
+        raised = Add (curve, one)
+        halved = Mul (half, raised)
+        y = Mul (x, halved)
+    }"""
+    constants = {"root": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
+    model = onnx.load(save_graph(tmp_path / "m.onnx", text, **constants))
+    attention.respell_gelus(model.graph)
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    assert [n.op_type for n in onnx.load(tmp_path / "optimised.onnx").graph.node] == ["Gelu"]
+    x = torch.linspace(-3, 3, 8)[None]
+    (y,) = session.run(None, {"x": x.numpy()})
+    np.testing.assert_allclose(y, torch.nn.functional.gelu(x), atol=1e-6)
