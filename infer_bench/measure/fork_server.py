@@ -83,9 +83,9 @@ def _key(built: BuiltCell) -> _Key:
 
 def _imports(built: BuiltCell) -> tuple[str, ...]:
     can_fork = sys.platform == "linux" and built.cell.device == "cpu" and not built.engine.python
-    engine, model = engines.named(built.engine.name), built.job.model
-    if not can_fork or not engine.slow_imports:
+    if not can_fork or not (engine := engines.named(built.engine.name)).slow_imports:
         return ()
+    model = built.job.model
     loads_the_module = engine.takes == MODULE and model.torch_file
     return (*engine.slow_imports, *(model.slow_imports if loads_the_module else ()))
 

@@ -97,7 +97,7 @@ def test_a_changed_recipe_is_built_again_from_the_same_export(in_folder, tiny, m
 def test_each_fault_in_the_docs_has_its_test():
     named = re.findall(r"\| `(test_\w+)` \|", (ROOT / "docs/method.md").read_text())
     tests = "".join(file.read_text() for file in ROOT.glob("tests/**/test_*.py"))
-    assert len(named) == 18
+    assert len(named) == 19
     assert [name for name in named if f"def {name}(" not in tests] == []
 
 
