@@ -37,7 +37,7 @@ def dla_core(target: Target) -> int | None:
 
 
 def wants_cuda_graph(target: Target) -> bool:
-    return target.options["cuda-graph"] == "on"
+    return target.options.get("cuda-graph") == "on"
 
 
 @dataclass(frozen=True)
