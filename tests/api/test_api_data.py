@@ -76,6 +76,7 @@ def read_back(given, width=3, own_classes=()):
         labels=own_classes,
         untrained=False,
         training_mode=False,
+        problem=None,
     )
     data = parse(given).data
     chosen = selection.select(data, model, EVALUATION)
@@ -318,7 +319,7 @@ def test_memory_is_flat():
     [
         ({"data": list(X)}, "3x4x5 could be one sample, or a batch of 3"),
         ({"data": [(X[0], torch.tensor([0, 1, 0]))]}, "batched=False or batched=True"),
-        ({"data": [(X[0], 1), (X[1, :2], 1)]}, "sample 1: it is 2x4x5, and the first was 3x4x5"),
+        ({"data": [(X[0], 1), (X[1, 0], 1)]}, "sample 1: it is 4x5, and the first was 3x4x5"),
         ({"data": [(X[0], 1), (X[1], None)]}, "it has no label, and the first had a number"),
         ({"data": [([1, 2], 0), ([1.5, 2], 0)]}, "it is float64, and the first was int64"),
         ({"data": TensorDataset(X, Y, Y)}, "it has 3 parts"),

@@ -48,6 +48,10 @@ PROSE = ("reasons", "advice")
 # No run stores these. They follow the method by which `compare` allows for the machine.
 ESTIMATED = ("time_ratio", "time_ratio_lo", "time_ratio_hi", "shared_time_ratio")
 ONLY_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="its weights are for x86")
+ONLY_VNNI = pytest.mark.skipif(
+    not any("vnni" in name for name in describe().cpu_features),
+    reason="its 8-bit weights are for VNNI, and saturate without it",
+)
 # By run: the file of its FP32 outputs, and how far off the deployed ones may be, as a share.
 CACHED = [
     (FIRST, "torch-fp32", "lenet5-outputs.npy", 1e-4),
@@ -56,9 +60,9 @@ CACHED = [
     (FIRST, "ort-int8", "lenet5-outputs.npy", 0.2),
     (FIRST, "own-module", "own-outputs.npy", 1e-4),
     (EXTENDED, "own-module", "own-outputs.npy", 1e-4),
-    pytest.param(EXTENDED, "torch-int8", "own-outputs.npy", 0.2, marks=ONLY_X86),
+    pytest.param(EXTENDED, "torch-int8", "own-outputs.npy", 0.2, marks=ONLY_VNNI),
     (EXTENDED, "ort-fp32", "own-outputs.npy", 1e-4),
-    (EXTENDED, "ort-int8", "own-outputs.npy", 0.2),
+    pytest.param(EXTENDED, "ort-int8", "own-outputs.npy", 0.2, marks=ONLY_VNNI),
 ]
 MODELS = {
     FIRST: ("--model", "lenet5", "--weights", "lenet5.safetensors"),
