@@ -108,7 +108,7 @@ class _Ranking:
 
 def _brackets_overlap(*pair: Row) -> bool:
     held = max(row.max_items_a_second for row in pair)
-    return all(known(row.max_rate_hi) * (row.items_a_call or row.batch) > held for row in pair)
+    return all(known(row.max_rate_hi) * row.real_batch > held for row in pair)
 
 
 def _drift(row: Row) -> tuple[float, int]:

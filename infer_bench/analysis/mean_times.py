@@ -22,7 +22,7 @@ def as_timed_ns(turns: Sequence[Turn]) -> float:
 def call_ns(turns: Sequence[Turn]) -> float:
     """The mean call over all the batches, timed or not."""
     work, times_ns = _by_batch(turns)
-    apart, mean_ns = work - work.mean(), as_timed_ns(turns)
+    apart, mean_ns = work - work.mean(), max(float(times_ns.mean()), 1)
     slope = apart @ times_ns / (apart @ apart) if apart.any() else 0
     power = np.clip(slope * work.mean() / mean_ns, 0, _STEEPEST)
     ratio = known(turns[0].sizes).mean_work / work.mean()

@@ -48,7 +48,7 @@ class Pairs:
 def by_block(new: Row, old: Row, trim: float, comparisons: int = 1) -> Estimate | None:
     """The factor by which `new` is better. Groups take turns, so their blocks pair by index."""
     if new.scenario:  # each was searched for a rate of its own
-        items = (new.items_a_call or new.batch) / (old.items_a_call or old.batch)
+        items = new.real_batch / old.real_batch
         held, failed = (known(rate) * items for rate in (new.max_rate, new.max_rate_hi))
         theirs = known(old.max_rate)
         return Estimate(held / theirs, held / known(old.max_rate_hi), failed / theirs)

@@ -111,6 +111,11 @@ def _listed(values: tuple[float, ...]) -> str:
     return ",".join(f"{value:g}" for value in values)
 
 
+def open_sizes_of(specs: tuple[Input, ...]) -> Sizes:
+    pairs = (pair for s in specs for pair in zip(s.size_names, s.shape, strict=False))
+    return {name: size for name, size in pairs if name}
+
+
 @dataclass(frozen=True)
 class SizeRange:
     """The items' own sizes, for an engine that must know them when it builds."""
@@ -160,8 +165,7 @@ class Manifest:
     @property
     def open_sizes(self) -> Sizes:
         """The usual value of each open size. It is empty unless items keep their own sizes."""
-        pairs = (pair for s in self.inputs for pair in zip(s.size_names, s.shape, strict=False))
-        return {name: size for name, size in pairs if name}
+        return open_sizes_of(self.inputs)
 
     def fixed_at(self, sizes: Sizes) -> "Manifest":
         inputs = tuple(replace(spec.with_sizes(sizes), size_names=()) for spec in self.inputs)

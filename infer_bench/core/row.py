@@ -392,9 +392,14 @@ class Row(
         return {k: str(v) if isinstance(v, TextEnum) else v for k, v in values.items()}
 
     @property
+    def real_batch(self) -> float:
+        """The mean number of items in a call, which may be short if they keep their own sizes."""
+        return self.items_a_call or self.batch
+
+    @property
     def max_items_a_second(self) -> float:
         """A server's rate is in requests, each of which is one call."""
-        return (self.max_rate or 0) * (self.items_a_call or self.batch)
+        return (self.max_rate or 0) * self.real_batch
 
     @property
     def runs_as_given(self) -> bool:

@@ -11,7 +11,7 @@ import onnx
 from infer_bench.config.source import Shapes
 from infer_bench.core.drift import snr_db
 from infer_bench.core.errors import UsageError, one_line
-from infer_bench.core.manifest import DERIVED_SIZE, Input, Sizes
+from infer_bench.core.manifest import DERIVED_SIZE, Input, Sizes, open_sizes_of
 from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.models import signature
 from infer_bench.models.ort_session import quiet_session
@@ -31,7 +31,7 @@ class Examined:
 
 def at_other_sizes(graph: onnx.GraphProto, specs: Specs, others: Sequence[Shapes]) -> list[Specs]:
     """The inputs at the shapes of other items or, for want of those, at two guessed sizes."""
-    usual = _sizes(specs)
+    usual = open_sizes_of(specs)
     seen = (signature.sizes_from(specs, shapes) for shapes in others)
     found = [each for each in seen if each.keys() == usual.keys() and each != usual]
     guessed = [{k: max(round(n * scale), 1) for k, n in usual.items()} for scale in _GUESSED_SCALES]
@@ -44,7 +44,7 @@ def examine(
 ) -> Examined:
     session, calls, failure = quiet_session(file), [], None
     # Outputs that are rounded up to a stride show only at an odd size.
-    nudged = {name: size + n for n, (name, size) in enumerate(_sizes(specs).items(), 1)}
+    nudged = {name: size + n for n, (name, size) in enumerate(open_sizes_of(specs).items(), 1)}
     for each in (specs, *others, tuple(spec.with_sizes(nudged) for spec in specs)):
         try:
             calls.append((each, session.run(None, synthetic_batch(each, 1))))
@@ -55,21 +55,17 @@ def examine(
             f"{name} declares an open size, but does not run on {listed(failure[0])} "
             f"({one_line(failure[1], 200)}). Export it again, or give one shape with --shape"
         )
-    sizes = [_sizes(each) for each, _ in calls]
+    sizes = [open_sizes_of(each) for each, _ in calls]
     shapes = zip(*([array.shape for array in outputs] for _, outputs in calls), strict=True)
     size_names = [_names_of(each, sizes) for each in shapes]
     never_cut = [tuple(name and DERIVED_SIZE for name in names) for names in size_names]
     if len(sizes[0]) > 1 or not any(map(signature.is_mask, specs)):
         return Examined(specs, never_cut)
-    calls.sort(key=lambda call: [*_sizes(call[0]).values()])
+    calls.sort(key=lambda call: [*open_sizes_of(call[0]).values()])
     with_values = tuple(_with_pad_value(spec, pad_id) for spec in specs)
     snr = _padded_snr_db(session, with_values, calls[0], calls[len(calls) // 2][0], size_names)
     pads = snr > (_SAME_QUANTISED_DB if is_quantised else _SAME_DB)
     return Examined(with_values, size_names) if pads else Examined(specs, never_cut)
-
-
-def _sizes(specs: Specs) -> Sizes:
-    return {k: n for spec in specs for k, n in zip(spec.size_names, spec.shape, strict=False) if k}
 
 
 def listed(specs: Specs) -> str:
@@ -101,5 +97,5 @@ def _padded_snr_db(
     for spec, long in zip(specs, longer, strict=True):
         feed[spec.name] = padded(feed[spec.name], long.shape_at(1), spec.pad_value)
     outputs = zip(session.run(None, feed), size_names, strict=True)
-    pairs = zip(alone, (without_padding(o, n, _sizes(own)) for o, n in outputs), strict=True)
+    pairs = zip(alone, (without_padding(o, n, open_sizes_of(own)) for o, n in outputs), strict=True)
     return min(snr_db(a, b) if a.shape == b.shape else -np.inf for a, b in pairs)

@@ -41,7 +41,7 @@ def timed_sizes(row: Row) -> str:
     mean = f", {figure(row.size_mean)} on average" if row.size_min != row.size_max else ""
     sizes = f"{row.size_min} to {row.size_max}" if mean else str(row.size_min)
     text = f"{sizes} {row.size_unit}{mean}" if row.size_unit else f"items of size {sizes}{mean}"
-    if (items := row.items_a_call or row.batch) < _MOSTLY * row.batch:
+    if (items := row.real_batch) < _MOSTLY * row.batch:
         text += (
             f". A call held {items:.1f} items on average, since only those of like size share one"
         )

@@ -95,7 +95,7 @@ def _with_its_own(row: Row) -> str:
 
 
 def _traffic_had_tensors(row: Row) -> str:
-    calls = known(row.fed_throughput) / (row.items_a_call or row.batch)
+    calls = known(row.fed_throughput) / row.real_batch
     text = f"The {'frames' if row.rate else 'requests'} were preprocessed beforehand."
     if not row.concurrency and calls < (row.rate or row.max_rate or 0):
         text += f" From raw items it manages only {figures.alone(Estimate(calls))} a second."

@@ -117,8 +117,12 @@ def input_size_for(picture: tuple[int, int], spec: Any) -> tuple[int, int]:
     return width, (max(round(picture[1] * width / picture[0]), 1) if any_height else height)
 
 
+def sizes_text(sizes: Sizes) -> str:
+    return "x".join(map(str, sizes.values()))
+
+
 def bucket_name(sizes: Sizes) -> str:
-    return f"size-{'x'.join(map(str, sizes.values()))}"
+    return f"size-{sizes_text(sizes)}"
 
 
 class Buckets:
@@ -163,9 +167,9 @@ class Buckets:
                         array = array.take(filled, spec.batch_axis)
                     fixed[spec.name] = padded(array, own["call_shape"], spec.pad_value)
                 return number, fixed
-        listed = ", ".join(bucket_name(each["sizes"]).removeprefix("size-") for each in buckets)
+        listed = ", ".join(sizes_text(each["sizes"]) for each in buckets)
         raise ValueError(
-            f"its size is {bucket_name(sizes).removeprefix('size-')}, and this engine was built "
+            f"its size is {sizes_text(sizes)}, and this engine was built "
             f"for {listed}. Sweep again with such an item in --data"
         )
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from infer_bench.core.errors import UsageError, one_line
+from infer_bench.core.grouping import grouped
 from infer_bench.core.items import ClassCount
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.records import Metric
@@ -255,12 +256,10 @@ class OrderScorer(Scorer):
     """A scorer of pairs or of queries. Each group of items is scored as its first."""
 
     def _scored_items(self) -> list[int]:
-        members: dict[float, list[int]] = {}
-        for index in sorted(self._summaries):
-            members.setdefault(self.truth(index)[0], []).append(index)
+        members = grouped(sorted(self._summaries), lambda index: self.truth(index)[0])
         embeds = bool(self._model.embedding_output)
         # A rescue may see only a part of a group.
-        whole = (g for g in members.values() if not embeds or (g[1:] and self.truth(g[0])[1]))
+        whole = (g for g in members if not embeds or (g[1:] and self.truth(g[0])[1]))
         self._groups = {group[0]: group for group in whole}
         return [*self._groups]
 
