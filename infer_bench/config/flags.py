@@ -20,7 +20,7 @@ from infer_bench.config import readers
 from infer_bench.config.readers import Reader, choice, each, positive
 from infer_bench.core.errors import UsageError
 from infer_bench.core.precision import Precision, Quantizer
-from infer_bench.core.task import HEADS, METRIC_TITLES, RESIZES
+from infer_bench.core.task import HEADS, INTERPOLATIONS, METRIC_TITLES, RESIZES
 
 _Filled = TypeVar("_Filled")
 Given = dict[str, Any]  # by flag: a list of strings, a string, or True
@@ -177,10 +177,8 @@ class Preprocessing(TypedDict, total=False):
     """How a picture is fitted to the input, such as "crop", "letterbox" or "stretch"."""
     crop: Annotated[Number, Flag("SHARE", MODEL, positive(float, 1))]
     """The share of the shorter side that a centre crop keeps, such as 0.875."""
-    interpolation: Annotated[
-        Text, Flag("HOW", MODEL, choice("nearest", "bilinear", "bicubic", "lanczos"))
-    ]
-    """nearest, bilinear, bicubic or lanczos."""
+    interpolation: Annotated[Text, Flag("HOW", MODEL, choice(*INTERPOLATIONS))]
+    """nearest, bilinear, bicubic, lanczos, or opencv for cv2.resize's default."""
     scale: Annotated[Number, Flag("N", MODEL, positive(float))]
     """The value of a white pixel before --mean and --std: 1 or 255."""
     mean: Annotated[Numbers, Flag("M", MODEL, readers.per_channel)]

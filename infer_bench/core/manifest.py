@@ -161,6 +161,7 @@ class Manifest:
     problem: TaskKind | None = None  # regression or multi-label, if its files say so
     prompts: dict[str, str] = field(default_factory=dict, hash=False)  # "" names the default
     similarity: str = "cosine"  # by which two of its embeddings are compared
+    reduces_labels: bool = False  # in its training masks 0 is ignored, and 1 is its class 0
 
     @property
     def open_sizes(self) -> Sizes:

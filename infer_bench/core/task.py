@@ -18,8 +18,12 @@ class TaskKind(TextEnum):
     RANKING = "ranking"  # queries, each with graded texts
 
 
-RESIZES = ("crop", "crop-floor", "letterbox", "letterbox-corner", "stretch", "stretch-crop")
-HEADS = ("yolov5", "yolov8", "yolox", "detr", "boxes")
+RESIZES = (
+    *("crop", "crop-floor", "letterbox", "letterbox-corner", "letterbox-mean"),
+    *("stretch", "stretch-crop"),
+)
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos", "opencv")
+HEADS = ("yolov5", "yolov8", "yolox", "detr", "detr-sigmoid", "rtdetr", "boxes")
 # What --metric may name for each kind. The first is the default.
 METRICS = {
     TaskKind.DETECTION: ("map", "map50"),

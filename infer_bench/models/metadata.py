@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from PIL import Image
 
 from infer_bench.config.source import Shapes
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.manifest import TOKENIZER_FILE, Manifest, Preprocess
 from infer_bench.core.serialization import dumps, file_hash, from_plain
-from infer_bench.core.task import HEADS, RESIZES, TaskKind
+from infer_bench.core.task import HEADS, INTERPOLATIONS, RESIZES, TaskKind
 from infer_bench.models import graphs
 from infer_bench.models.recipes import METHODS, Int8Choices
 from infer_bench.standalone.task_runner.answers import SIMILARITIES
@@ -40,6 +39,7 @@ class OnnxMetadata:
     problem: TaskKind | None = None  # this and the rest are as in Manifest
     prompts: dict[str, str] = field(default_factory=dict)
     similarity: str = "cosine"
+    reduces_labels: bool = False
 
 
 def read(model: onnx.ModelProto) -> OnnxMetadata:
@@ -84,6 +84,7 @@ def save_rescued(
         problem=model.problem,
         prompts=model.prompts,
         similarity=model.similarity,
+        reduces_labels=model.reduces_labels,
     )
     others = {entry.key: entry.value for entry in rescued.metadata_props}
     if model.tokenizer:
@@ -100,7 +101,7 @@ def _check_preprocess(given: Preprocess) -> None:
     numbers = (given.crop, given.scale, *given.mean, *given.std)
     sound = (
         given.resize in RESIZES
-        and given.interpolation.upper() in Image.Resampling.__members__
+        and given.interpolation in (*INTERPOLATIONS, "box", "hamming")
         and given.channels in ("rgb", "bgr")
         and all(map(math.isfinite, numbers))
         and {len(given.mean), len(given.std)} <= {1, 3}

@@ -164,6 +164,7 @@ def adopt(
         problem=stated.problem,
         prompts=stated.prompts,
         similarity=stated.similarity,
+        reduces_labels=stated.reduces_labels,
     )
     return manifest.with_form(form)
 

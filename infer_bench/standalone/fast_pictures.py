@@ -14,7 +14,7 @@ from .array_samples import normalise
 from .own_sizes import picture_size_in
 from .picture_input import LETTERBOX_GREY, Size, placement
 
-_METHODS = {"bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
+_METHODS = {"bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC, "opencv": cv2.INTER_LINEAR}
 # OpenCV reads the same few pixels however far it shrinks, so beyond this ratio it would alias.
 _MOST_SHRINKING = 2.5
 _MOST_WASTED = 4  # a picture is resized whole if that makes at most this many inputs' pixels
@@ -76,7 +76,9 @@ class _Resizing:
         self._size, self._method = tuple((stop - start).tolist()), _METHODS[interpolation]
         ratio = extent / whole
         self._factors = None
-        if ratio.max() < _MOST_SHRINKING and whole.prod() <= _MOST_WASTED * math.prod(self._size):
+        may_alias = interpolation == "opencv"  # as it does for the model's makers
+        is_mild = may_alias or ratio.max() < _MOST_SHRINKING
+        if is_mild and whole.prod() <= _MOST_WASTED * math.prod(self._size):
             self._factors, self._crop = (1 / ratio).tolist(), _window(start - corner, stop - corner)
         else:
             self._plan_reduction((start - corner) * ratio, ratio, np.ceil(extent))

@@ -167,7 +167,8 @@ def placement(
 
 
 def _resize(image: Image.Image, width: int, height: int, preprocess: Any) -> Image.Image:
-    method = Image.Resampling[preprocess.interpolation.upper()]
+    by_opencv = preprocess.interpolation == "opencv"
+    method = Image.Resampling["BILINEAR" if by_opencv else preprocess.interpolation.upper()]
     left, top, across, down = placement(image.size, (width, height), preprocess)
     # A thin strip would be huge if resized whole.
     if across * down > 100 * width * height and preprocess.resize != "stretch-crop":
@@ -175,7 +176,13 @@ def _resize(image: Image.Image, width: int, height: int, preprocess: Any) -> Ima
         x0, y0, x1, y1 = (edge / scale for edge in (-left, -top, width - left, height - top))
         return image.resize((width, height), method, (x0, y0, x1, y1))
     canvas = Image.new(image.mode, (width, height), (LETTERBOX_GREY,) * len(image.mode))
-    canvas.paste(image.resize((across, down), method), (left, top))
+    if by_opencv:  # unlike Pillow, it does not smooth a picture that it shrinks
+        import cv2
+
+        resized = Image.fromarray(cv2.resize(np.asarray(image), (across, down)))
+    else:
+        resized = image.resize((across, down), method)
+    canvas.paste(resized, (left, top))
     return canvas
 
 

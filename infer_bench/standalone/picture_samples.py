@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 OTHER_INPUTS_FILE = "other_inputs.npz"
-FAST_INTERPOLATIONS = ("bilinear", "bicubic")
+FAST_INTERPOLATIONS = ("bilinear", "bicubic", "opencv")
 _FORMS = "a path, a file's bytes, a PIL image, or an H × W × 3 array of uint8"
 
 

@@ -57,7 +57,8 @@ def write(measured: Measured, folder: Path) -> list[str]:
         if others := other_inputs(measured.model.manifest):
             np.savez(folder / OTHER_INPUTS_FILE, *others.values())
         needed += map(_as_installed, ("pillow", "pillow-heif"))
-    if deployment["fast_preprocessing"]:
+    how = deployment["preprocess"]
+    if deployment["fast_preprocessing"] or (how and how.interpolation == "opencv"):
         needed.append(_as_installed("opencv-python-headless"))
     if deployment["takes_texts"]:
         copy_file(measured.tokenizer, folder / TOKENIZER_FILE)
