@@ -66,6 +66,8 @@ def _scored_outputs(row: Row, model: ModelRecord, check: Check) -> set[str]:
     lacks_neighbours = task and task.kind == TaskKind.EMBEDDING and row.neighbour_agreement is None
     if task and check.metric and not lacks_neighbours:
         scored.update(task.outputs)
+    if task and (task.has_masks or task.keypoint_shape) and not task.instance_metric:
+        scored.clear()  # sound boxes say nothing of the masks or keypoints beside them
     position = answers_position(outputs, row.top1 is not None)
     if row.agreement is not None and position is not None:
         answer = outputs[position]

@@ -208,9 +208,9 @@ class Scores(TypedDict, total=False):
     score_threshold: Annotated[Number, Flag("SHARE", SETTING, readers.share)]
     """Boxes that score less are dropped (default: 0.01)."""
     nms_iou: Annotated[Number, Flag("SHARE", SETTING, readers.share)]
-    """A box that overlaps a better one more is dropped (default: 0.65)."""
+    """A box that overlaps a better one more is dropped (default: the file's, or 0.65)."""
     max_detections: Annotated[Count, Flag("N", SETTING, positive(int, 30_000))]
-    """Boxes kept for each picture (default: 100)."""
+    """Boxes kept for each picture (default: the file's, or 100 of each class)."""
     ignore_class: Annotated[Count, Flag("N", SETTING, readers.mask_value)]
     """The value of mask pixels that do not count (default: 255)."""
 

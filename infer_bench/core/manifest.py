@@ -1,10 +1,11 @@
 """What is known about an exported model, as plain values that any process can read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from infer_bench.core.precision import Precision, StoredForm
-from infer_bench.core.task import TaskKind
+from infer_bench.core.task import BoxRules, TaskKind
 
 if TYPE_CHECKING:
     import numpy as np
@@ -28,6 +29,7 @@ class Input:
     valid_range: tuple[float, ...] | None = None  # lowest and highest value to synthesise
     size_names: tuple[str, ...] = ()  # by axis of `shape`, if any is open: its size's name, or ""
     pad_value: int | None = None  # set if padding with it is shown to change no answer
+    is_state: bool = False  # a cache, a past or a recurrent state, which the last call gave
 
     def with_sizes(self, sizes: Sizes) -> "Input":
         names = self.size_names or ("",) * len(self.shape)
@@ -41,6 +43,8 @@ class Input:
     @property
     def image_layout(self) -> str | None:
         """The layout, `chw` or `hwc`, if a sample looks like a picture."""
+        if self.is_state:
+            return None
         if len(self.shape) != 3 or self.dtype not in ("float16", "float32", "float64", "uint8"):
             return None
         for layout, channels in (("chw", 0), ("hwc", 2)):
@@ -64,10 +68,17 @@ class Output:
     form: str | None = None
     index_of: int | None = None  # how many classes an `index` is picked from, if the graph says
     size_names: tuple[str, ...] = ()  # as an input's, but with the batch axis
+    score: str | None = None  # of an `index` that is the model's own decision: the output it is on
 
     @property
     def names_a_class(self) -> bool:
         return self.form in ("probability", "logit", "index")
+
+
+def number_for_a_class(outputs: Sequence[Output]) -> Output | None:
+    """The model's own decision goes before our reading of its score."""
+    numbers = [output for output in outputs if output.names_a_class]
+    return min(numbers, key=lambda output: not output.score, default=None)
 
 
 @dataclass(frozen=True)
@@ -153,7 +164,7 @@ class Manifest:
     batches: tuple[int, ...] = ()  # the least and the most that it takes, if it has such limits
     training_mode: str | None = None  # the layers that are in it, in words
     tokenizer: str | None = None  # the hash of its TOKENIZER_FILE
-    preprocess_given: tuple[str, ...] = ()  # the fields of `preprocess` that flags set
+    preprocess_given: tuple[str, ...] = ()  # the fields of `preprocess` that are no guess
     value_dependent: tuple[str, ...] = ()  # operators whose work follows the inputs' values
     why_no_torch_file: str | None = None  # why a module could not be saved
     slow_imports: tuple[str, ...] = ()  # that loading its PyTorch file needs, as in Engine
@@ -162,6 +173,8 @@ class Manifest:
     prompts: dict[str, str] = field(default_factory=dict, hash=False)  # "" names the default
     similarity: str = "cosine"  # by which two of its embeddings are compared
     reduces_labels: bool = False  # in its training masks 0 is ignored, and 1 is its class 0
+    box_rules: BoxRules | None = None  # if its file gives them
+    unread_answers: str | None = None  # what its file says that it gives, if nothing here reads it
 
     @property
     def open_sizes(self) -> Sizes:
@@ -246,15 +259,14 @@ class Manifest:
     @property
     def class_output(self) -> Output | None:
         scores = [output for output in self.outputs if output.width]
-        numbers = [output for output in self.outputs if output.names_a_class]
-        return next(iter(scores + numbers), None)
+        return scores[0] if scores else number_for_a_class(self.outputs)
 
     @property
     def may_detect(self) -> bool:
         """The model takes pictures, and some output is more than a vector."""
         tables = [output for output in self.outputs if not output.width and not output.form]
         scores = [output for output in self.outputs if output.kind == "classes"]
-        return bool(self.image_input and tables and not scores)
+        return bool(self.image_input and tables and not scores and not self.unread_answers)
 
     @property
     def embedding_output(self) -> Output | None:

@@ -63,6 +63,8 @@ class Prepared:
         default_factory=dict
     )  # guesses about the data, by the flag that settles each
     sizes: SizeRange | None = None  # if items keep their own
+    instance_metric: str | None = None  # that the objects' outlines or keypoints were read for
+    keypoint_sigmas: tuple[float, ...] = ()
 
     @property
     def synthetic(self) -> bool:

@@ -23,7 +23,10 @@ RESIZES = (
     *("stretch", "stretch-crop"),
 )
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos", "opencv")
-HEADS = ("yolov5", "yolov8", "yolox", "detr", "detr-sigmoid", "rtdetr", "boxes")
+HEADS = ("yolov5", "yolov8", "yolov10", "yolox", "detr", "detr-sigmoid", "rtdetr", "boxes")
+FINAL_HEADS = ("yolov10", "detr", "detr-sigmoid", "rtdetr")  # their boxes need no NMS
+MASK_MAP, POSE_MAP = "mask-map", "pose-map"
+INSTANCE_METRICS = (MASK_MAP, POSE_MAP)  # these need more of an object than its box
 # What --metric may name for each kind. The first is the default.
 METRICS = {
     TaskKind.DETECTION: ("map", "map50"),
@@ -36,6 +39,8 @@ METRICS = {
 }
 BY_ORDER = (TaskKind.SIMILARITY, TaskKind.RANKING)  # these score the order of a model's scores
 _NEEDS = {
+    MASK_MAP: "a model that gives a mask for each box, and labels with outlines",
+    POSE_MAP: "a model that gives keypoints for each box, and labels with as many",
     "miou": "masks, in --labels FOLDER",
     "cosine": "an embedding as the output, and no labels",
     "mae": "numbers as labels, and trained weights",
@@ -44,6 +49,7 @@ _NEEDS = {
 }
 METRIC_TITLES = {"map": "mAP", "map50": "AP50", "miou": "mIoU", "cosine": "cosine", "mae": "MAE"}
 METRIC_TITLES |= {"spearman": "Spearman", "ndcg": "nDCG@10"}
+METRIC_TITLES |= {MASK_MAP: "mask mAP", POSE_MAP: "pose mAP"}
 ERROR_METRICS = ("mae",)  # for these, less is better
 MATCHED = "matched"  # names the share of a detector's boxes that are the reference's
 
@@ -53,8 +59,9 @@ def is_function(name: str | None) -> bool:
     return name is not None and ":" in name
 
 
-def choose_metric(kind: TaskKind | None, asked: str | None) -> str | None:
-    fitting = METRICS.get(kind, ()) if kind else ()
+def choose_metric(kind: TaskKind | None, asked: str | None, only: str | None = None) -> str | None:
+    """`only` is one of INSTANCE_METRICS, if that is what the answers are scored by."""
+    fitting = (only,) if only else METRICS.get(kind, ()) if kind else ()
     if is_function(asked) or not (asked or fitting):
         return None
     if asked and asked not in fitting:
@@ -86,12 +93,30 @@ class Scoring:
 
 
 @dataclass(frozen=True)
+class BoxRules:
+    """How a detector's makers read and score its boxes. The fields are `Task`'s."""
+
+    nms_iou: float | None = 0.65
+    max_detections: int = 1000
+    max_per_class: int | None = 100  # as pycocotools keeps
+    every_class: bool = False
+    exact_scale: bool = False
+    has_masks: bool = False
+    keypoint_shape: tuple[int, ...] = ()
+
+    @property
+    def instance_metric(self) -> str | None:
+        return MASK_MAP if self.has_masks else POSE_MAP if self.keypoint_shape else None
+
+
+@dataclass(frozen=True)
 class Task:
     kind: TaskKind
     outputs: tuple[str, ...]  # the outputs that the answers are read from
     metric: str | None = None  # None: top-1, a user's function, or no labels to score against
     classes: tuple[str, ...] = ()  # names, by the model's class index; empty where unnamed
-    label_classes: tuple[int, ...] = ()  # the model's class for each of the labels'; empty: same
+    # The model's class for each of the labels', or -1 if it has none. Empty if they are the same.
+    label_classes: tuple[int, ...] = ()
     chance: float = 0.0  # the score of an answer that ignores the input
     # Of a detector, one of HEADS or a function. Of a segmenter: chw, hwc, index, probability, logit
     head: str | None = None
@@ -102,6 +127,13 @@ class Task:
     ignore_class: int | None = 255
     notes: tuple[str, ...] = ()
     matches_boxes: bool = False  # without labels, boxes are matched with the reference's
+    max_per_class: int | None = None  # of the `max_detections` in a picture
+    every_class: bool = False  # for the score, a box counts for each class over the threshold
+    exact_scale: bool = False  # a letterbox is undone by its rounded sides, and not by its scale
+    has_masks: bool = False  # for each box
+    keypoint_shape: tuple[int, ...] = ()  # for each box: how many, and 3 if they have scores, or 2
+    instance_metric: str | None = None  # `metric`, if it is one of INSTANCE_METRICS
+    keypoint_sigmas: tuple[float, ...] = ()  # of each keypoint, as pycocotools has them
 
     @property
     def has_scorer(self) -> bool:
@@ -110,6 +142,17 @@ class Task:
     @property
     def metric_title(self) -> str:
         return METRIC_TITLES.get(self.metric or "", "top-1")
+
+    @property
+    def scoring_rules(self) -> dict[str, object]:
+        """The settings that change a score though the outputs stay the same, by their titles."""
+        if self.kind != TaskKind.DETECTION:
+            return {"ignored class": self.ignore_class}
+        kept = f"{self.max_detections} a picture"
+        if self.max_per_class:
+            kept = f"{self.max_per_class} of each class, and {kept}"
+        classes = "all over the threshold" if self.every_class else "the best"
+        return {"score threshold": self.score_threshold, "boxes kept": kept, "box classes": classes}
 
     def class_name(self, index: int) -> str:
         name = self.classes[index] if 0 <= index < len(self.classes) else ""

@@ -1,9 +1,11 @@
-"""Boxes in COCO's JSON format."""
+"""Boxes, outlines and keypoints in COCO's JSON format."""
 
+import contextlib
 import json
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,10 @@ import numpy as np
 
 from infer_bench.config.size_limits import read_user_text
 from infer_bench.core.errors import UsageError
-from infer_bench.core.task import TaskKind
+from infer_bench.core.task import MASK_MAP, POSE_MAP, TaskKind
 from infer_bench.data.collection import Annotations, some_of
 from infer_bench.data.file_columns import Finder
+from infer_bench.data.instances import AREA_IN_A_BOX, Instances, Outline, Size, Wanted, usual_sigmas
 from infer_bench.data.label_files import (
     CORNER,
     SIDEWAYS,
@@ -23,9 +26,11 @@ from infer_bench.data.label_files import (
     tidy_name,
     turn_needed,
 )
+from infer_bench.standalone import picture_input
 
 _Entry = dict[str, Any]
 _ENOUGH_BOXES, _FEW_OUTSIDE = 20, 0.05
+_FARTHEST = 10  # that a polygon may reach, in pictures. Drawing it takes memory by its length
 _NEEDED = {
     "images": ("id", "file_name"),
     "categories": ("id", "name"),
@@ -33,9 +38,11 @@ _NEEDED = {
 }
 
 
-def boxes(file: Path, folder: Path, names: Sequence[str], notes: list[str]) -> Annotations:
+def boxes(
+    file: Path, folder: Path, names: Sequence[str], notes: list[str], wanted: Wanted
+) -> Annotations:
     """Classes are in the order of their ids. An unlisted picture has no labels."""
-    images, categories, annotations = _sections(file)
+    images, categories, annotations = _sections(file, wanted.metric == MASK_MAP)
     try:
         classes = dict(
             sorted((int(each["id"]), tidy_name(str(each["name"]))) for each in categories)
@@ -45,7 +52,10 @@ def boxes(file: Path, folder: Path, names: Sequence[str], notes: list[str]) -> A
     if len(classes) < len({(_key(each["id"]), str(each["name"])) for each in categories}):
         raise UsageError(f"{file}: two categories have the same id. Give each its own")
     positions = {str(key): position for position, key in enumerate(classes)}
+    # A repeated entry counts once, as it does in pycocotools.
+    images = [*{(_key(image["id"]), str(image["file_name"])): image for image in images}.values()]
     objects: dict[str, list[list[float]]] = {_key(image["id"]): [] for image in images}
+    entries = defaultdict(list)
     if len(objects) < len(images):
         raise UsageError(f"{file}: two images have the same id. Give each its own")
     for position, each in enumerate(annotations):
@@ -53,6 +63,7 @@ def boxes(file: Path, folder: Path, names: Sequence[str], notes: list[str]) -> A
             _look_up(objects, each, "image_id", "images").append(_box(each, positions))
         except ValueError as error:
             raise UsageError(f"{_place(file, 'annotations', position, each)}: {error}") from None
+        entries[_key(each["image_id"])].append((position, each))
     listed = _by_picture(file, images, names, notes)
     sizes = {index: _size(file, image, folder / names[index]) for index, image in listed.items()}
     pixels = {index: np.reshape(objects[_key(listed[index]["id"])], (-1, 6)) for index in listed}
@@ -69,7 +80,57 @@ def boxes(file: Path, folder: Path, names: Sequence[str], notes: list[str]) -> A
     def read(index: int) -> np.ndarray | None:
         return _upright(shares[index].copy(), turn(index)) if index in listed else None
 
-    return Annotations(TaskKind.DETECTION, read, tuple(classes.values()), tuple(classes))
+    def read_each(reader: Callable[[_Entry, Size, int], Any], index: int) -> list[Any]:
+        found, size = [], (round(sizes[index][0]), round(sizes[index][1]))
+        own, orientation = entries[_key(listed[index]["id"])], turn(index)
+        for position, each in own:
+            try:
+                found.append(reader(each, size, orientation))
+            except ValueError as error:
+                place = _place(file, "annotations", position, each)
+                raise UsageError(f"{place}: {error}, or give --metric map for boxes") from None
+        return found
+
+    instances = None
+    if wanted.metric == MASK_MAP and any(each.get("segmentation") for each in annotations):
+        instances = Instances(MASK_MAP, partial(read_each, _outline))
+    elif wanted.metric == POSE_MAP and (count := _keypoint_count(annotations)):
+        reader = partial(read_each, partial(_keypoints, count))
+        instances = Instances(POSE_MAP, reader, usual_sigmas(count))
+    named, ids = tuple(classes.values()), tuple(classes)
+    return Annotations(TaskKind.DETECTION, read, named, ids, instances=instances)
+
+
+def _outline(entry: _Entry, size: Size, turn: int) -> Outline:
+    given: Any = entry.get("segmentation")
+    with contextlib.suppress(TypeError, ValueError, KeyError):
+        if isinstance(given, dict):
+            (height, width), counts = map(int, given["size"]), given["counts"]
+            fits = isinstance(counts, str) or (min(counts) >= 0 and sum(counts) == height * width)
+            picture_input.check_size((width, height))
+            if fits and min(height, width) > 0:
+                return Outline({"size": [height, width], "counts": counts}, size, turn)
+        elif polygons := [np.array(each, "f8") for each in given if len(each) >= 6]:
+            near = all(np.abs(each).max() <= _FARTHEST * max(size) for each in polygons)
+            if near and not any(len(each) % 2 or each.ndim > 1 for each in polygons):
+                return Outline([each.tolist() for each in polygons], size, turn)
+    raise ValueError("its `segmentation` is no list of polygons, and no run lengths. Mend it")
+
+
+def _keypoint_count(annotations: list[_Entry]) -> int:
+    given = (each.get("keypoints") for each in annotations)
+    return max((len(each) // 3 for each in given if isinstance(each, list)), default=0)
+
+
+def _keypoints(count: int, entry: _Entry, size: Size, turn: int) -> list[float]:
+    try:
+        points = np.array(entry.get("keypoints") or [0] * 3 * count, "f8").reshape(count, 3)
+        width, height = map(float, entry["bbox"][2:])
+        area = float(entry.get("area") or AREA_IN_A_BOX * width * height)
+    except (TypeError, ValueError):
+        raise ValueError(f"it needs x, y and visibility for {count} `keypoints`. Mend it") from None
+    points[:, :2] = _upright(np.tile(points[:, :2] / size, 2), turn)[:, :2]
+    return [area / (size[0] * size[1]), *points.ravel().tolist()]
 
 
 def _entry_of(file: Path, image: _Entry) -> str:
@@ -77,7 +138,7 @@ def _entry_of(file: Path, image: _Entry) -> str:
 
 
 def _size(file: Path, image: _Entry, picture: Path) -> tuple[float, float]:
-    given = "width" in image or "height" in image
+    given = image.get("width") or image.get("height")  # tools that do not know write null or 0
     try:
         width, height = map(
             float, (image["width"], image["height"]) if given else shown_size(picture)
@@ -110,14 +171,14 @@ def _check_form(file: Path, pixels: np.ndarray, shares: np.ndarray, notes: list[
         notes.append(f"{file}: {count} of {len(shares)} boxes reach out of their pictures")
 
 
-def _sections(file: Path) -> list[list[_Entry]]:
+def _sections(file: Path, with_outlines: bool) -> list[list[_Entry]]:
     def without_outlines(entry: _Entry) -> _Entry:  # they are most of the file
         entry.pop("segmentation", None)
         return entry
 
     try:
         text = read_user_text(file)
-        content = json.loads(text, object_hook=without_outlines)
+        content = json.loads(text, object_hook=None if with_outlines else without_outlines)
     except json.JSONDecodeError as error:
         raise UsageError(
             f"{file}, line {error.lineno}, column {error.colno}: {error.msg}. Mend the JSON there"

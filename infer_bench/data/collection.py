@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from infer_bench.core.task import TaskKind
+
+if TYPE_CHECKING:
+    from infer_bench.data.instances import Instances
 
 PICTURES, TEXTS, ARRAYS = "pictures", "texts", "arrays"
 
@@ -39,6 +42,7 @@ class Annotations:
     classes: tuple[str, ...] = ()
     class_ids: tuple[int, ...] = ()  # COCO's category ids
     indices: np.ndarray | None = None  # a classification has these in place of targets
+    instances: "Instances | None" = None  # if they are to be scored
 
 
 @dataclass

@@ -36,6 +36,7 @@ Sample = dict[str, np.ndarray]
 UNLABELLED = -1
 _LAYOUT_FILE, _LABELS_FILE, _NAMES_FILE = "layout.json", "labels.npy", "names.jsonl"
 _TARGETS_FILE, _SHAPES_FILE = "targets.npz", "{}-shapes.npy"
+INSTANCES_FILE = "instances.npz"
 _GOLDEN_RATIO = 0.618034
 # Runs are compared by the hashes of their data, which these must not change.
 _FRAMES_FILE = f"{SIDECAR_PREFIX}frames.npy"
@@ -79,6 +80,8 @@ class Inputs:
         labels = self.labels.astype("i8")
         for index in self._with_targets:
             labels[index] = self._targets.getinfo(f"{index}.npy").CRC
+            if self._instances:
+                labels[index] ^= self._instances.getinfo(f"{index}.npy").CRC
         return labels
 
     def as_record(self, classes: Sequence[str]) -> Items | None:
@@ -137,8 +140,17 @@ class Inputs:
 
     def target(self, index: int) -> np.ndarray:
         """An item's boxes, mask or classes, as `Annotations` has them. Boxes are in pixels."""
-        with self._targets.open(f"{index}.npy") as stream:
-            return np.lib.format.read_array(stream, allow_pickle=False)
+        return _read_entry(self._targets, index)
+
+    def instances(self, index: int) -> np.ndarray:
+        """The masks or keypoints of an item's objects, as `Instances` stores them."""
+        assert self._instances
+        return _read_entry(self._instances, index)
+
+    @cached_property
+    def _instances(self) -> zipfile.ZipFile | None:
+        file = self.folder / INSTANCES_FILE
+        return zipfile.ZipFile(file) if file.exists() else None
 
     @cached_property
     def _frames(self) -> np.ndarray | None:
@@ -238,6 +250,11 @@ class Inputs:
         return normalise(samples, spec, preprocess) if pixels and preprocess else samples
 
 
+def _read_entry(archive: zipfile.ZipFile, index: int) -> np.ndarray:
+    with archive.open(f"{index}.npy") as stream:
+        return np.lib.format.read_array(stream, allow_pickle=False)
+
+
 class Calibration:
     """The calls that calibrate a quantiser, read from disk on each pass.
 
@@ -301,9 +318,11 @@ def write_frames(folder: Path, frames: Sequence[Sequence[int]]) -> None:
     np.save(folder / _FRAMES_FILE, np.array(frames, np.int32))
 
 
-def write_targets(folder: Path, targets: Iterable[np.ndarray | None]) -> int:
+def write_targets(
+    folder: Path, targets: Iterable[np.ndarray | None], name: str = _TARGETS_FILE
+) -> int:
     """Store the target of each item that has one, and return their number."""
-    with zipfile.ZipFile(folder / _TARGETS_FILE, "w") as archive:
+    with zipfile.ZipFile(folder / name, "w") as archive:
         for index, target in enumerate(targets):
             if target is not None:
                 heartbeat()
@@ -312,7 +331,7 @@ def write_targets(folder: Path, targets: Iterable[np.ndarray | None]) -> int:
                 with archive.open(entry, "w") as stream:
                     np.lib.format.write_array(stream, target, allow_pickle=False)
     if not archive.filelist:
-        (folder / _TARGETS_FILE).unlink()
+        (folder / name).unlink()
     return len(archive.filelist)
 
 

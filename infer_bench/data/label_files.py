@@ -44,6 +44,14 @@ def turn_needed(picture: Path, width: float, height: float, labels: str) -> int:
     )
 
 
+def upright_mask(mask: np.ndarray, turn: int) -> np.ndarray:
+    if turn in SIDEWAYS:
+        mask = mask.T
+    if turn in (6, 7):
+        mask = mask[:, ::-1]
+    return mask[::-1] if turn in (7, 8) else mask
+
+
 def reach_out(corners: np.ndarray) -> np.ndarray:
     """Whether each box, in shares of its picture, reaches past an edge."""
     return np.asarray(((corners < -_SLACK) | (corners > 1 + _SLACK)).any(1))

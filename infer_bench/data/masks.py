@@ -12,7 +12,7 @@ from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.task import TaskKind
 from infer_bench.data.collection import Annotations
 from infer_bench.data.file_pairs import loose
-from infer_bench.data.label_files import SIDEWAYS, turn_needed
+from infer_bench.data.label_files import turn_needed, upright_mask
 from infer_bench.standalone import picture_input
 
 SUFFIXES = (".png", ".bmp", ".tif", ".tiff", ".gif")  # those that keep values exactly
@@ -34,11 +34,7 @@ def masks(pictures: Sequence[Path], files: Sequence[Path | None]) -> Annotations
             return None
         mask = _classes(file)
         turn = turn_needed(pictures[index], mask.shape[1], mask.shape[0], f"the mask {file}")
-        if turn in SIDEWAYS:
-            mask = mask.T
-        if turn in (6, 7):
-            mask = mask[:, ::-1]
-        return np.ascontiguousarray(mask[::-1] if turn in (7, 8) else mask)
+        return np.ascontiguousarray(upright_mask(mask, turn))
 
     return Annotations(TaskKind.SEGMENTATION, read)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from infer_bench.core.errors import UsageError
-from infer_bench.data import coco, masks, yolo
+from infer_bench.data import coco, masks, yolo, yolo_labels
 from infer_bench.data.class_lists import read_classes
 from infer_bench.data.collection import Annotations, Collection, some_of
 from infer_bench.data.file_pairs import Paired, pair_files
@@ -19,12 +19,13 @@ from infer_bench.data.folders import (
     walk,
 )
 from infer_bench.data.images import image_files
+from infer_bench.data.instances import Wanted
 
 _FEW_UNPAIRED = 0.05  # this share may be unpaired, or two, as in Ultralytics' own coco128
 
 
 def open_pictures(
-    path: Path, labels: Path | None, training: bool, apart: bool, within: str = ""
+    path: Path, labels: Path | None, training: bool, apart: bool, within: str, wanted: Wanted
 ) -> Collection:
     """`training` asks for a data.yaml's `train`. With `apart`, `labels` is for other pictures."""
     described = yolo.read_data_yaml(path) if is_yaml(path) else None
@@ -52,11 +53,11 @@ def open_pictures(
     pictures = [folder / name for name in collection.names]
     on_labels = [] if apart else collection.notes
     if labels and labels.is_dir():
-        collection.annotations = _from_folder(labels, pictures, described, apart, on_labels)
+        collection.annotations = _from_folder(labels, pictures, described, apart, on_labels, wanted)
     elif labels and not apart:
-        collection.annotations = coco.boxes(labels, folder, collection.names, collection.notes)
+        collection.annotations = coco.boxes(labels, folder, collection.names, on_labels, wanted)
     elif described and not labels:
-        collection.annotations = _described(path, described, pictures, apart, on_labels)
+        collection.annotations = _described(path, described, pictures, apart, on_labels, wanted)
     elif not labels and (place := _boxes_nearby(pictures)):
         collection.notes.append(f"to score against the boxes in {place}, give it as --labels")
     # `images`, left alone once `masks` is gone, is no class.
@@ -87,12 +88,19 @@ def _place(file: Path) -> Path:
 
 
 def _described(
-    file: Path, described: yolo.DataYaml, pictures: list[Path], apart: bool, notes: list[str]
+    file: Path,
+    described: yolo.DataYaml,
+    pictures: list[Path],
+    apart: bool,
+    notes: list[str],
+    wanted: Wanted,
 ) -> Annotations | None:
     paired = yolo.label_files(pictures)
     if any(paired.files):
         notes += [] if apart else _unpaired_notes(paired, pictures)
-        return yolo.boxes(paired.files, described.classes, described.has_keypoints)
+        return yolo_labels.boxes(
+            paired.files, described.classes, described.keypoints, wanted, apart
+        )
     if apart:
         return None
     raise UsageError(
@@ -131,6 +139,7 @@ def _from_folder(
     described: yolo.DataYaml | None,
     apart: bool,
     notes: list[str],
+    wanted: Wanted,
 ) -> Annotations | None:
     names, own = list(walk(folder)), set(map(_place, pictures))
     drawn = [
@@ -149,10 +158,12 @@ def _from_folder(
     if any(boxed.files):
         notes += [] if apart else _unpaired_notes(boxed, pictures)
         if described:
-            return yolo.boxes(boxed.files, described.classes, described.has_keypoints)
+            return yolo_labels.boxes(
+                boxed.files, described.classes, described.keypoints, wanted, apart
+            )
         listed = next((folder / name for name in names if name.lower() == yolo.CLASS_LIST), None)
         classes = read_classes(listed) if listed and listed.read_bytes().strip() else ()
-        return yolo.boxes(boxed.files, tuple(classes))
+        return yolo_labels.boxes(boxed.files, tuple(classes), None, wanted, apart)
     if apart:
         return None
     stem = pictures[0].stem

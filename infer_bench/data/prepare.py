@@ -24,6 +24,7 @@ from infer_bench.data.collection import PICTURES, TEXTS, Annotations, Unreadable
 from infer_bench.data.inputs import (
     CALIBRATION,
     FINGERPRINTS_FILE,
+    INSTANCES_FILE,
     KEYS_FILE,
     LOADED_FILE,
     UNLABELLED,
@@ -66,6 +67,7 @@ def prepare(
     collection = selection.collection
     notes, has_pictures = collection.notes, collection.kind == PICTURES
     annotations = label(selection, spec, model, calibrating=part == CALIBRATION)
+    instances = annotations.instances
     unlabelled = np.full(len(collection.names), UNLABELLED)
     labels = unlabelled if annotations.indices is None else annotations.indices
     function = spec.preprocess if has_pictures else None
@@ -76,6 +78,8 @@ def prepare(
         if (target := annotations.read(index)) is not None:
             heartbeat()
             identity.update(repr(target.shape).encode() + target.tobytes())
+            if instances:
+                identity.update(repr(instances.read(index)).encode())
     encoder = texts.encoder_of(model, exported) if collection.kind == TEXTS and exported else None
     convert = _converter(collection.kind, model, function, encoder, notes)
     if function:
@@ -109,6 +113,9 @@ def prepare(
                 folder, [_frame(written, *each, model) for each in enumerate(sizes.values())]
             )
         targets = write_targets(folder, (_target(annotations, *each) for each in sizes.items()))
+        if instances:
+            objects = (_instances(annotations, *each) for each in sizes.items())
+            write_targets(folder, objects, INSTANCES_FILE)
         np.save(folder / FINGERPRINTS_FILE, fingerprints)
         if unreadable:
             np.save(folder / KEYS_FILE, fingerprints[np.isin(selection.indices, [*sizes])])
@@ -158,6 +165,8 @@ def prepare(
         kind=annotations.kind if prepared.labelled else None,
         classes=annotations.classes,
         class_ids=annotations.class_ids,
+        instance_metric=instances.metric if instances and prepared.labelled else None,
+        keypoint_sigmas=instances.sigmas if instances else (),
         folder=str(collection.folder.absolute()) if collection.folder else None,
         bit_depth=spec.bit_depth,
         preprocessed_by="function" if function else "flags" if has_pictures else "user",
@@ -206,6 +215,12 @@ def _target(annotations: Annotations, index: int, size: _Size) -> np.ndarray | N
     if annotations.kind == TaskKind.DETECTION and target is not None and size:
         target[:, :4] *= np.tile(size, 2)
     return target
+
+
+def _instances(annotations: Annotations, index: int, size: _Size) -> np.ndarray | None:
+    if not annotations.instances or not size or annotations.read(index) is None:
+        return None
+    return annotations.instances.as_stored(index, size)
 
 
 def _fingerprints(selection: Selection) -> Iterator[int]:

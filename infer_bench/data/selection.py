@@ -1,7 +1,8 @@
 """Which items a model is evaluated on, and which it is calibrated on."""
 
+import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,10 @@ from infer_bench.config import size_limits
 from infer_bench.config.request import DataSpec
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Manifest
+from infer_bench.core.task import INSTANCE_METRICS, BoxRules, is_function
 from infer_bench.data import digits, samples, texts, yolo
 from infer_bench.data.arrays import array_files
-from infer_bench.data.collection import Collection
+from infer_bench.data.collection import Annotations, Collection
 from infer_bench.data.folders import (
     is_annotations,
     is_yaml,
@@ -23,6 +25,7 @@ from infer_bench.data.folders import (
 )
 from infer_bench.data.images import use_bit_depth
 from infer_bench.data.inputs import CALIBRATION, MOST_FOR_CALIBRATION
+from infer_bench.data.instances import Wanted
 from infer_bench.data.pictures import open_pictures
 
 _HELD_OUT = 64  # of --data, and a fifth of it at most
@@ -56,7 +59,12 @@ def select(spec: DataSpec, model: Manifest, part: str) -> Selection:
     within = (calibrating and splits.get("train")) or splits.get("val") or splits.get("test", "")
     apart = calibrating and (has_both or path != spec.data)
     if kind == "images":
-        collection = open_pictures(path, spec.labels, calibrating, apart, within)
+        wanted = _wanted(spec, model)
+        collection = open_pictures(path, spec.labels, calibrating, apart, within, wanted)
+        if collection.annotations and model.unread_answers and not is_function(spec.metric):
+            collection.annotations = None
+        if collection.annotations and calibrating:
+            collection.annotations = _without_faults(collection.annotations)
         use_bit_depth(collection, spec.bit_depth)
     elif kind == "texts":
         collection = _texts(path, spec, model, apart)
@@ -84,6 +92,25 @@ def select(spec: DataSpec, model: Manifest, part: str) -> Selection:
         # With too few items to spare one, both parts have them all, and the overlap is reported.
         chosen = shuffled[: held or MOST_FOR_CALIBRATION] if calibrating else shuffled[held:]
     return Selection("user", collection, np.sort(chosen), apart)
+
+
+def _wanted(spec: DataSpec, model: Manifest) -> Wanted:
+    rules = model.box_rules or BoxRules()
+    metric, keypoints = spec.metric or rules.instance_metric, [*rules.keypoint_shape, 0][0]
+    return Wanted(metric if metric in INSTANCE_METRICS else None, keypoints)
+
+
+def _without_faults(annotations: Annotations) -> Annotations:
+    """Calibration needs no labels, so an item whose labels cannot be read has none."""
+
+    def read(index: int) -> np.ndarray | None:
+        with contextlib.suppress(UsageError):
+            if annotations.instances:
+                annotations.instances.read(index)
+            return annotations.read(index)
+        return None
+
+    return replace(annotations, read=read)
 
 
 def _by_group(groups: Sequence[int], held: int) -> tuple[np.ndarray, int]:

@@ -1,6 +1,5 @@
-"""Data sets in Ultralytics' layout: a data.yaml, and a text file of boxes for each picture."""
+"""Data sets in Ultralytics' layout: a data.yaml, and the label file of each picture."""
 
-import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,8 +11,6 @@ import yaml
 
 from infer_bench.config.size_limits import SWEEP_FILE_BYTES, read_user_text
 from infer_bench.core.errors import UsageError, one_line
-from infer_bench.core.task import TaskKind
-from infer_bench.data.collection import Annotations
 from infer_bench.data.file_pairs import (
     Paired,
     loose,
@@ -22,11 +19,11 @@ from infer_bench.data.file_pairs import (
     visible_entries,
 )
 from infer_bench.data.folders import IMAGE_SUFFIXES, files_of, kind_of
-from infer_bench.data.label_files import CENTRE, other_form, tidy_name
+from infer_bench.data.instances import usual_sigmas
+from infer_bench.data.label_files import tidy_name
+from infer_bench.data.yolo_labels import MOST_CLASSES, Keypoints
 
-_OVERHANG = 0.05  # how far past the picture's edge tools let a point lie
-_MOST_CLASSES = 100_000
-_SAMPLED = 500  # label files, which show the form of the boxes
+_NULLS = ("", "~", "null", "none")
 CLASS_LIST = "classes.txt"  # as LabelImg and Label Studio keep it among the labels
 
 
@@ -35,7 +32,7 @@ class DataYaml:
     val: list[Path]  # folders, lists of pictures, or pictures
     train: list[Path]  # empty unless they exist, and are not `val` again
     classes: tuple[str, ...]
-    has_keypoints: bool
+    keypoints: Keypoints | None
     notes: list[str]
 
 
@@ -48,8 +45,8 @@ def read_data_yaml(file: Path) -> DataYaml:
         raise UsageError(f"{file}{line}: {error.problem}. Use plain spaces, and no tabs") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"{file} is not YAML ({one_line(error)})") from error
-    if not isinstance(keys, dict):
-        keys = {}
+    keys = keys if isinstance(keys, dict) else {}
+    keys = {key: value for key, value in keys.items() if str(value).lower() not in _NULLS}
     val = _texts(keys.get("val") or keys.get("validation") or keys.get("valid"), "val", file)
     if not val:
         raise UsageError(f"{file} names no pictures to evaluate on. Add a line: val: images/val")
@@ -71,7 +68,7 @@ def read_data_yaml(file: Path) -> DataYaml:
         notes.append(f"{file}: `train` leads to {absent[0]}, which does not exist")
     if absent or train == val_paths:
         train = []
-    return DataYaml(val_paths, train, _class_names(keys, file), "kpt_shape" in keys, notes)
+    return DataYaml(val_paths, train, _class_names(keys, file), _keypoints(keys, file), notes)
 
 
 def pictures_in(entries: Sequence[Path]) -> list[Path]:
@@ -122,66 +119,11 @@ def _label_folders(pictures: Path) -> Iterator[Path]:
         yield folder
 
 
-def boxes(
-    files: Sequence[Path | None], classes: tuple[str, ...], has_keypoints: bool = False
-) -> Annotations:
-    """A picture with no file has no objects."""
-
-    def read(index: int) -> np.ndarray:
-        rows = []
-        file = files[index]
-        text = read_user_text(file) if file else ""
-        for number, line in enumerate(text.splitlines(), 1):
-            if words := line.partition("#")[0].split():
-                try:
-                    rows.append(_box(words[:5] if has_keypoints else words, len(classes)))
-                except ValueError as error:
-                    raise UsageError(f"{file}, line {number}: {error}") from None
-        return np.array(rows, "f8").reshape(-1, 6)
-
-    sample = np.vstack([read(n) for n in range(0, len(files), len(files) // _SAMPLED + 1)])
-    if form := other_form(sample[:, :4], CENTRE):
-        folder = next(file.parent for file in files if file)
-        raise UsageError(
-            f"{folder}: its boxes reach out of their pictures, but would fit as {form}. "
-            f"Write each as a class and {CENTRE}"
-        )
-    return Annotations(TaskKind.DETECTION, read, classes)
-
-
-def _box(words: list[str], classes: int) -> list[float]:
-    form = "Write `class x y width height`, or a class and a polygon's points, with spaces between"
-    numbers = []
-    for word in words:
-        try:
-            numbers.append(float(word))
-        except ValueError:
-            raise ValueError(f"'{word[:40]}' is not a number. {form}") from None
-    label, *values = numbers
-    if len(values) != 4 and (len(values) < 6 or len(values) % 2):
-        raise ValueError(f"it has {len(numbers)} numbers. {form}")
-    if not label.is_integer() or not 0 <= label < (classes or _MOST_CLASSES):
-        last = f" to {classes - 1}, as `names` has them" if classes else ""
-        raise ValueError(f"there is no class {words[0]}. Classes are whole numbers from 0{last}")
-    for value in values:
-        if math.isnan(value) or not -_OVERHANG <= value <= 1 + _OVERHANG:
-            raise ValueError(
-                f"{value:g} is not between 0 and 1. Divide pixels by the picture's width and height"
-            )
-    if len(values) > 4:
-        across, down = values[::2], values[1::2]
-        return [min(across), min(down), max(across), max(down), label, 0]
-    x, y, width, height = values
-    if min(width, height) < 0:
-        raise ValueError(f"a box cannot have a negative size. {form}")
-    return [x - width / 2, y - height / 2, x + width / 2, y + height / 2, label, 0]
-
-
 def _texts(value: object, key: str, file: Path) -> list[str]:
     entries: list[Any] = value if isinstance(value, list) else [value or ""]
     if not all(isinstance(entry, str) for entry in entries):
         raise UsageError(f"{file}: `{key}` must be a path, or a list of paths")
-    return [e.replace("\\", "/") for e in entries if e.lower() not in ("", "~", "null", "none")]
+    return [e.replace("\\", "/") for e in entries if e.lower() not in _NULLS]
 
 
 def _locate(root: Path, entry: str) -> Path:
@@ -207,7 +149,7 @@ def _listed(file: Path) -> list[Path]:
 def _class_names(keys: dict[str, object], file: Path) -> tuple[str, ...]:
     names, count = keys.get("names") or [], keys.get("nc")
     if isinstance(names, dict):
-        if not all(key.isdecimal() and int(key) < _MOST_CLASSES for key in names):
+        if not all(key.isdecimal() and int(key) < MOST_CLASSES for key in names):
             raise UsageError(f"{file}: `names` must go from number to name, as in `0: person`")
         by_number = {int(key): name for key, name in names.items()}
         names = [by_number.get(number, "") for number in range(max(by_number) + 1)]
@@ -216,3 +158,21 @@ def _class_names(keys: dict[str, object], file: Path) -> tuple[str, ...]:
     if names and count and str(count) != str(len(names)):
         raise UsageError(f"{file}: `nc` is {count}, but `names` has {len(names)}. Mend one of them")
     return tuple(map(tidy_name, names))
+
+
+def _keypoints(keys: dict[str, Any], file: Path) -> Keypoints | None:
+    if "kpt_shape" not in keys:
+        return None
+    try:
+        count, _ = map(int, keys["kpt_shape"])
+        if not 0 < count < MOST_CLASSES:
+            raise ValueError
+        sigmas = tuple(np.ravel(keys.get("kpt_oks_sigmas") or usual_sigmas(count)).astype(float))
+        if len(sigmas) != count or not all(sigma > 0 for sigma in sigmas):
+            raise ValueError
+    except (ValueError, TypeError):
+        raise UsageError(
+            f"{file}: write `kpt_shape` as in [17, 3], and any `kpt_oks_sigmas` as a list with a "
+            "positive number for each keypoint"
+        ) from None
+    return Keypoints(count, tuple(map(float, sigmas)))

@@ -1,6 +1,7 @@
 """The settings by which the deployed code takes raw items and reads outputs."""
 
 import itertools
+from dataclasses import replace
 from typing import Any
 
 from infer_bench import engines
@@ -19,6 +20,7 @@ from infer_bench.standalone.task_runner.answers import (
 )
 from infer_bench.standalone.text_runner.text_input import DOCUMENT, QUERY
 from infer_bench.tasks.drift import answers_position
+from infer_bench.tasks.heads import reading_of
 from infer_bench.workers import user_code
 
 _SAMPLED_CALLS = 100
@@ -89,7 +91,7 @@ def _reading(measured: Measured, has_labels: bool) -> Reading:
     position = answers_position(model.outputs, labelled)
     if position is not None and (output := model.outputs[position]).names_a_class:
         threshold = None if output.form == "index" else LABEL_THRESHOLD
-        return Reading(output.form or "", output.name, threshold)
+        return Reading(output.form or "", output.name, threshold, score=output.score or "")
     named = labelled or has_labels
     for output in model.outputs:
         if output.width and (output.kind == "classes" or named):
@@ -106,14 +108,12 @@ def _as_deployed(function: str) -> str:
 
 
 def _of_detector(task: Task, size: tuple[int, int]) -> Reading:
-    return Reading(
-        "boxes",
+    return replace(
+        reading_of(task),
         threshold=max(BOX_THRESHOLD, task.score_threshold),
         head=_as_deployed(task.head or ""),
-        class_count=len(task.classes),
-        nms_iou=task.nms_iou,
-        max_detections=task.max_detections,
         input_size=size,
+        every_class=False,  # a user wants each object once
     )
 
 

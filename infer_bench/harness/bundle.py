@@ -181,7 +181,8 @@ class BundledModel(Model):
         if not task or not task.metric:
             choose_metric(None, scoring.metric)
             return task
-        return replace(task, metric=choose_metric(task.kind, scoring.metric or task.metric))
+        asked = scoring.metric or task.metric
+        return replace(task, metric=choose_metric(task.kind, asked, task.instance_metric))
 
     @property
     def reference_name(self) -> str:

@@ -22,7 +22,7 @@ from infer_bench.data import self_test_inputs
 from infer_bench.data import worker_calls as data_calls
 from infer_bench.data.inputs import CALIBRATION, EVALUATION, FINGERPRINTS_FILE
 from infer_bench.data.size_range import MOST_BUCKETS
-from infer_bench.harness import exporting, open_sizes
+from infer_bench.harness import class_order, exporting, open_sizes
 from infer_bench.harness.context import Context
 from infer_bench.measure import own_code, reference
 from infer_bench.models.steps import Export, tool_versions
@@ -312,7 +312,7 @@ class LocalModel(Model):
         if (manifest.preprocess_assumed or request.preprocess) and not request.data.preprocess:
             verb = "used" if request.preprocess else "assumed"
             notes += (f"preprocessing {verb}: {preprocess}. See --resize, --mean and --std",)
-        given = tuple(sorted(request.preprocess))
+        given = tuple(sorted({*request.preprocess, *manifest.preprocess_given}))
         return replace(manifest, preprocess=preprocess, preprocess_given=given, notes=notes)
 
     @cached_property
@@ -340,8 +340,9 @@ class LocalModel(Model):
         return task
 
     def inputs(self, part: str) -> Artifact:
-        def prepare() -> Artifact:
-            context, model = self._context, self.manifest
+        context = self._context
+
+        def prepare(part: str, model: Manifest) -> Artifact:
             context.progress.step(f"reading the {part} data of {self.name}")
             cache, spec = context.cache, context.request.data
             call = context.helper.call_afresh if spec.preprocess else context.helper.call
@@ -355,7 +356,11 @@ class LocalModel(Model):
                 self.exported.folder,
             )
 
-        return self._once(part, prepare)
+        def ordered() -> Artifact:
+            model, exported = self.manifest, self.exported
+            return class_order.in_the_models_order(context, model, exported, part, prepare)
+
+        return self._once(part, ordered)
 
     def reference(self, batch: int) -> Artifact:
         stored, task = self._recorded(batch), self.scored(batch)

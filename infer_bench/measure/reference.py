@@ -40,6 +40,16 @@ def identify_task(
     return identify(model, items, data, scoring, class_list, lambda start: loaded()(items, start))
 
 
+def has_swapped(model: Manifest, exported: Path, inputs: Path) -> bool:
+    """Whether the model has its two classes the other way round than the items' labels."""
+    from infer_bench.models.reference import runner
+    from infer_bench.tasks.class_order import are_swapped
+
+    items = Inputs(inputs, model.inputs)
+    run = runner(replace(model, torch_file=None), exported, model.fixed_batch or 1)
+    return are_swapped(model, items.labels, lambda start: run(items, start))
+
+
 def record(
     model: Manifest,
     exported: Path,

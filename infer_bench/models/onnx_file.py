@@ -18,8 +18,8 @@ from infer_bench.data.arrays import array_shapes
 from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.models import (
     batching,
-    class_outputs,
     graphs,
+    makers,
     metadata,
     open_sizes,
     ort_profile,
@@ -28,6 +28,7 @@ from infer_bench.models import (
     signature,
     value_dependence,
 )
+from infer_bench.models.makers import scikit_learn
 from infer_bench.models.names import name_nodes
 from infer_bench.models.stored_form import stored_form
 
@@ -71,7 +72,7 @@ def read_clean(file: Path) -> onnx.ModelProto:
             model = graphs.read(file)
             graphs.sort_nodes(model.graph)
     metadata.shorten_paths(model)
-    class_outputs.to_scores(model, str(file))
+    scikit_learn.to_scores(model, str(file))
     if not any(each.domain in graphs.ONNX_DOMAINS for each in model.opset_import):
         model.opset_import.append(onnx.helper.make_opsetid("", 13))
     # The sizes that the exporter noted down may not hold at another batch or shape.
@@ -98,11 +99,13 @@ def adopt(
     folder: Path,
     may_open: bool = True,
 ) -> Manifest:
-    graph, stated = model.graph, metadata.read(model)
+    graph, stated = model.graph, makers.describe(model)
     tokenizer = metadata.move_tokenizer(model, folder)
     tidy(model)
-    usual, *others = stated.own_shapes or hints or [{}]
+    usual, *others = stated.own_shapes or hints or [stated.usual_shapes]
     inputs, declared = signature.read_inputs(graph, shapes, usual, name)
+    if shapes:
+        _check_stride(inputs[0], stated.stride, name)
     found, form = (
         batching.settle(model, inputs, declared, folder, name, may_open),
         stored_form(graph),
@@ -120,7 +123,11 @@ def adopt(
         preprocess = preprocess and replace(preprocess, resize="stretch")
     elif tokenizer and stated.own_shapes:  # its tokenizer does not pad
         inputs = (replace(inputs[0], pad_value=stated.pad_id), *inputs[1:])
-    notes = [found.note] if found.note else []
+    notes = [*stated.notes, *filter(None, [found.note])]
+    shows_range = bool(stated.white and preprocess and _image(inputs).dtype != "uint8")
+    if preprocess and stated.white and shows_range:
+        preprocess = replace(preprocess, scale=stated.white, mean=(0,), std=(1,))
+        notes.append(f"its graph normalises pictures, so it gets pixels of 0 to {stated.white:g}")
     drawn = ", ".join(f"'{o.name}'" for o in outputs if o.kind == "random")
     training = randomness.in_training_mode(graph) if drawn else None
     if training:
@@ -149,7 +156,7 @@ def adopt(
         weights=stated.weights,
         preprocess=preprocess,
         preprocess_assumed=stated.preprocess_assumed,
-        labels=stated.labels or class_outputs.class_names(model),
+        labels=stated.labels,
         head=stated.head,
         rescued=stated.int8 is not None,
         fixed_batch=found.fixed,
@@ -165,8 +172,21 @@ def adopt(
         prompts=stated.prompts,
         similarity=stated.similarity,
         reduces_labels=stated.reduces_labels,
+        preprocess_given=("mean", "scale", "std") if shows_range else (),
+        box_rules=stated.box_rules,
+        unread_answers=stated.unread_answers,
     )
     return manifest.with_form(form)
+
+
+def _image(inputs: tuple[Input, ...]) -> Input:
+    return next(spec for spec in inputs if spec.image_layout)
+
+
+def _check_stride(spec: Input, stride: int, name: str) -> None:
+    if spec.image_layout == "chw" and any(side % stride for side in spec.shape[1:]):
+        sides = "x".join(str(-(-side // stride) * stride) for side in spec.shape[1:])
+        raise UsageError(f"{name} takes sides that are multiples of {stride}. Give --size {sides}")
 
 
 def _takes_tokens(inputs: tuple[Input, ...]) -> bool:

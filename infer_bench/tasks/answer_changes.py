@@ -12,7 +12,7 @@ import numpy as np
 
 from infer_bench.core.manifest import Output
 from infer_bench.core.task import TaskKind
-from infer_bench.standalone.task_runner import decoding
+from infer_bench.standalone.task_runner import decoding, masks
 from infer_bench.standalone.task_runner.answers import LABEL_THRESHOLD, class_name
 from infer_bench.tasks import rank_statistics
 from infer_bench.tasks.drift import read_answers
@@ -122,7 +122,7 @@ def of_boxes(pairs: Sequence[BoxPair], names: Sequence[str]) -> Difference:
 
 
 def of_masks(expected: np.ndarray, actual: np.ndarray, names: Sequence[str]) -> Difference:
-    seen = expected != decoding.UNSEEN
+    seen = expected != masks.UNSEEN
     before, after = expected[seen].astype("i8"), actual[seen].astype("i8")
     base = int(after.max(initial=0)) + 1
     codes, pixels = np.unique(before * base + after, return_counts=True)

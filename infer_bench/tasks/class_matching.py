@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
 from infer_bench.core.errors import UsageError
@@ -15,6 +16,7 @@ from infer_bench.standalone.text_runner.cells import fold
 
 _SYNONYM_SHARE = 0.1  # the share of a list that may have other words, as `sofa` is for `couch`
 _BACKGROUND = r"back ?ground|bg|unlabell?ed|void"
+_MISSPELT = 0.8  # the likeness from which two names may be one
 _MOST_SEARCHED = 50  # names whose nearest is looked for, which takes a pass over all classes
 
 
@@ -25,15 +27,21 @@ class Match:
 
 
 def match_classes(
-    labels: Sequence[str], used: Sequence[int], names: Sequence[str], listed: bool
+    labels: Sequence[str],
+    used: Sequence[int],
+    names: Sequence[str],
+    listed: bool,
+    may_lack: bool = False,
 ) -> Match:
-    """Match by name, or by position if no name contradicts it. `listed` names are --classes'."""
+    """Match by name, or by position if no name contradicts it. `listed` names are --classes'.
+
+    With `may_lack`, the model need have only some of the labels' classes.
+    """
     known = ClassNames(names)
     wanted = [labels[index] for index in used]
     missing = known.lacking(wanted)
     if not missing:
-        found = by_name(wanted, names) or {}
-        return Match([found.get(label, next(iter(known.find(label)), -1)) for label in labels])
+        return Match(_by_name(labels, used, names))
     if len(labels) == len(names) and _in_the_same_order(labels, known):
         pairs = [f"'{labels[n]}' is '{names[n]}'" for n in used if not known.find(labels[n])]
         note = (
@@ -41,6 +49,13 @@ def match_classes(
             f"by position: {some_of(pairs, 3)}. If that is wrong, give --classes"
         )
         return Match(list(range(len(labels))), (note,))
+    if may_lack and len(missing) < len(wanted) and _are_other_classes(missing, labels, names):
+        scored = [label for label in wanted if known.find(label)]
+        note = (
+            f"it is scored on {len(scored)} of the labels' {len(wanted)} classes "
+            f"({some_of(scored, 3)}), since it has none called {some_of(missing, 3)}"
+        )
+        return Match(_by_name(labels, used, names), (note,))
     if listed:
         raise UsageError(
             f"--classes lacks {known.with_hints(missing)}, which the labels have. "
@@ -50,6 +65,28 @@ def match_classes(
         f"the model has no class called {known.with_hints(missing)}, as the labels have. "
         "List its classes in order, as the labels spell them, in --classes FILE"
     )
+
+
+def _by_name(labels: Sequence[str], used: Sequence[int], names: Sequence[str]) -> list[int]:
+    """A name that both sides repeat stands for several classes, which match in their order."""
+    ours, theirs, numbering = ClassNames(labels), ClassNames(names), []
+    for index, label in enumerate(labels):
+        twins, found = ours.find(label), theirs.find(label)
+        if len(found) > 1 and len(found) != len(twins) and index in used:
+            by_name([label], names)  # which names the fault
+        numbering.append(found[twins.index(index)] if len(found) == len(twins) else [*found, -1][0])
+    return numbering
+
+
+def _are_other_classes(missing: Sequence[str], labels: Sequence[str], names: Sequence[str]) -> bool:
+    """They are not if they could be the model's spare classes, misspelt or under other words."""
+    spare = ClassNames(labels).lacking([name for name in names if name])
+    spare = [name for name in spare if not re.fullmatch(_BACKGROUND, fold(name))]
+    folded = [fold(name) for name in spare]
+    near = (
+        get_close_matches(fold(each), folded, 1, _MISSPELT) for each in missing[:_MOST_SEARCHED]
+    )
+    return len(spare) != len(ClassNames(names).lacking(labels)) and not any(near)
 
 
 def _in_the_same_order(labels: Sequence[str], known: ClassNames) -> bool:

@@ -1,15 +1,17 @@
-"""Finds the built-in head that fits a detector's outputs, and its number of classes."""
+"""Finds the built-in head that fits a detector's outputs, and what its columns stand for."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from infer_bench.core.errors import UsageError, one_line
-from infer_bench.core.task import HEADS
+from infer_bench.core.task import HEADS, Task
 from infer_bench.standalone.task_runner import decoding
+from infer_bench.standalone.task_runner.answers import Reading
 from infer_bench.standalone.task_runner.decoding import Outputs, Size
 
 _MOST_FINAL_BOXES = 1000
+_FOLLOWING = 0.5  # a correlation
 
 
 def guess(items: Sequence[Outputs], size: Size, classes: int) -> str:
@@ -31,10 +33,51 @@ def guess(items: Sequence[Outputs], size: Size, classes: int) -> str:
     return head
 
 
-def class_count(head: str, items: Sequence[Outputs], size: Size, classes: int) -> int | None:
+def reading_of(task: Task) -> Reading:
+    return Reading(
+        "boxes",
+        head=task.head or "",
+        class_count=len(task.classes),
+        nms_iou=task.nms_iou,
+        max_detections=task.max_detections,
+        max_per_class=task.max_per_class,
+        every_class=task.every_class,
+        exact_scale=task.exact_scale,
+        has_masks=task.has_masks,
+        keypoint_shape=task.keypoint_shape,
+    )
+
+
+def has_masks(head: str, outputs: Outputs) -> bool:
+    count = decoding.mask_coefficients(outputs)
+    if head == "yolov10":
+        return 0 < count == decoding.main_table(outputs).shape[1] - 6
+    return count > 0 and head in ("yolov5", "yolov8")
+
+
+def keypoint_shape(head: str, items: Sequence[Outputs], size: Size) -> tuple[int, ...]:
+    """Keypoints show in a raw head as columns that follow the box's centre, as no score does."""
+    tables = [array for each in items for array in each.values() if array.ndim == 2]
+    if head != "yolov8" or len(items[0]) > 1 or not tables:
+        return ()
+    if decoding.grid(size, tables[0].shape[1]) is None:
+        return ()
+    table = np.hstack(tables).astype("f8")
+    with np.errstate(all="ignore"):
+        follows = (np.corrcoef(table)[0] > _FOLLOWING) & (np.median(table, 1) > 1)
+    across = 5 + np.flatnonzero(follows[5:])
+    for numbers in (3, 2):
+        if len(across) and np.array_equal(across, np.arange(across[0], len(table), numbers)):
+            return (len(across), numbers) if across[-1] + numbers == len(table) else ()
+    return ()
+
+
+def class_count(
+    head: str, items: Sequence[Outputs], size: Size, classes: int, keypoint_numbers: int = 0
+) -> int | None:
     """Return None if the head gives class numbers, and not a score for each class."""
     try:
-        count = _class_count(head, items, size, classes)
+        count = _class_count(head, items, size, classes, keypoint_numbers)
         if count is not None and count < 1:
             raise ValueError("there is no column for class scores")
         for outputs in items:
@@ -73,6 +116,10 @@ def _of_one_table(
         return "yolov5"
     if columns == 6 and not on_grid and rows <= _MOST_FINAL_BOXES and _are_final(table):
         return "boxes"
+    if columns == 6 and _within_unit(table[:, 2:5]) and _are_classes(table[:, 5]) and not on_grid:
+        return "rtdetr"
+    if extra and columns == 6 + extra and not on_grid and _are_final(table):
+        return "yolov10"
     if classes and rows == 4 + classes + extra < columns:
         return "yolov8"
     if classes and rows > columns > 6:  # six columns could be final boxes too
@@ -80,10 +127,15 @@ def _of_one_table(
     return None
 
 
-def _class_count(head: str, items: Sequence[Outputs], size: Size, classes: int) -> int | None:
+def _class_count(
+    head: str, items: Sequence[Outputs], size: Size, classes: int, keypoint_numbers: int
+) -> int | None:
     outputs = items[0]
-    if head == "boxes":
+    if head in ("boxes", "yolov10", "rtdetr"):
         return None
+    if head == "detr-sigmoid":  # a last column may be spare
+        columns = decoding.logits_and_boxes(outputs)[0].shape[1]
+        return classes if classes == columns - 1 else columns
     if head == "detr":
         logits = np.vstack([decoding.logits_and_boxes(each)[0] for each in items])
         columns = logits.shape[1]
@@ -92,6 +144,7 @@ def _class_count(head: str, items: Sequence[Outputs], size: Size, classes: int) 
         mostly_no_object = np.mean(logits.argmax(1) == columns - 1) > 0.5
         return columns - 1 if mostly_no_object else columns
     shape, extra = decoding.main_table(outputs).shape, decoding.mask_coefficients(outputs)
+    extra += keypoint_numbers
     if head != "yolov8":
         if shape[0] > 4 and decoding.grid(size, shape[1]) is not None:
             raise ValueError("the boxes lie along the last axis, as yolov8's do")
@@ -101,7 +154,11 @@ def _class_count(head: str, items: Sequence[Outputs], size: Size, classes: int) 
 
 def _are_final(table: np.ndarray) -> bool:
     ordered = (table[:, 2:4] >= table[:, :2]).all()
-    return bool(ordered and _within_unit(table[:, 4]) and (table[:, 5] % 1 == 0).all())
+    return bool(ordered and _within_unit(table[:, 4]) and _are_classes(table[:, 5]))
+
+
+def _are_classes(values: np.ndarray) -> bool:
+    return bool((values % 1 == 0).all())
 
 
 def _within_unit(values: np.ndarray) -> bool:

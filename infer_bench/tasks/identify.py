@@ -1,6 +1,7 @@
 """Makes a `Task` from the labels, the flags and a few items' outputs."""
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,19 @@ from infer_bench.core.grouping import grouped
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.records import Prepared
 from infer_bench.core.row import known
-from infer_bench.core.task import BY_ORDER, Scoring, Task, TaskKind, choose_metric, is_function
+from infer_bench.core.task import (
+    BY_ORDER,
+    FINAL_HEADS,
+    MASK_MAP,
+    METRIC_TITLES,
+    POSE_MAP,
+    BoxRules,
+    Scoring,
+    Task,
+    TaskKind,
+    choose_metric,
+    is_function,
+)
 from infer_bench.data.class_lists import read_classes
 from infer_bench.data.collection import some_of
 from infer_bench.data.inputs import Inputs
@@ -37,6 +50,13 @@ def identify(
     class_list: Path | None,
     run: Run,
 ) -> Task | None:
+    if model.unread_answers and not scoring.head:
+        if scoring.settings or (scoring.metric and not scoring.function):
+            raise UsageError(
+                f"it gives {model.unread_answers}, which no built-in metric scores. "
+                "Score them with --metric module:function, or drop the flags on scoring"
+            )
+        return None
     kind = _kind(model, data, scoring)
     if not kind and model.may_detect and not scoring.metric and scoring.ignore_class is None:
         with contextlib.suppress(UsageError):  # no head fits, so it is no detector that we know
@@ -56,7 +76,7 @@ def _of_kind(
     run: Run,
 ) -> Task:
     scored = data.kind is not None or kind == TaskKind.EMBEDDING
-    metric = choose_metric(kind if scored else None, scoring.metric)
+    metric = choose_metric(kind if scored else None, scoring.metric, data.instance_metric)
     output = model.class_output or model.embedding_output
     task = Task(kind, (output.name,) if output else (), metric, data.classes)
     if kind == TaskKind.CLASSIFICATION:
@@ -161,32 +181,74 @@ class _Detector:
         items = [item_outputs(model, call) for call in self._calls.values()]
         named = len(names or self._data.classes)
         head = scoring.head or model.head or heads.guess(items, size, named)
-        task = replace(task, outputs=tuple(items[0]), head=head)
+        rules = self._rules(head, items)
+        task = replace(task, outputs=tuple(items[0]), head=head, **vars(rules))
+        task = self._with_its_metric(replace(task, **scoring.settings), rules)
+        if scoring.max_detections:
+            task = replace(task, max_per_class=None)
         count = None
         if is_function(head):
             user_code.load(head)
             task = replace(task, head_hash=user_files.source_hash(head))
         else:
-            count = heads.class_count(head, items, size, named)
-            read = tuple(name for name, array in items[0].items() if array.ndim <= 2)
-            picks = any(output.kind == "selection" for output in model.outputs)
-            final = head == "detr" or (head == "boxes" and picks)
-            task = replace(task, outputs=read, nms_iou=None if final else task.nms_iou)
-        task = replace(task, **scoring.settings)
+            numbers = math.prod(rules.keypoint_shape or [0])
+            count = heads.class_count(head, items, size, named, numbers)
+            if task.instance_metric != MASK_MAP:
+                read = tuple(name for name, array in items[0].items() if array.ndim <= 2)
+                task = replace(task, outputs=read)
         if count and names and len(names) != count:
+            source = "its file" if names == model.labels else "--classes"
             raise UsageError(
-                f"--classes lists {len(names)} classes, but as a {head} head it has {count}. "
-                "List one for each, in the order of its outputs"
+                f"{source} lists {len(names)} classes, but as a {head} head it has {count}. "
+                "List one for each in --classes, in the order of its outputs"
             )
+        notes = task.notes
         if names and self._data.classes:
-            match = match_classes(self._data.classes, self._used, names, names != model.labels)
+            listed = names != model.labels
+            match = match_classes(self._data.classes, self._used, names, listed, may_lack=True)
             task = replace(self._numbered(task, match.numbering, count, names), notes=match.notes)
         else:
             options = [self._numbered(task, each, count, names) for each in self._numberings(count)]
             task = max(options, key=self._probe) if len(options) > 1 else options[0]
-        if not scoring.head:
-            task = replace(task, notes=(f"its outputs are read as --head {head}", *task.notes))
-        return task
+        if not scoring.head and not model.box_rules:
+            notes = (f"its outputs are read as --head {head}", *notes)
+        return replace(task, notes=(*notes, *task.notes))
+
+    def _rules(self, head: str, items: Sequence[Outputs]) -> BoxRules:
+        model = self._model
+        if model.box_rules and head == model.head:
+            return model.box_rules
+        if is_function(head):
+            return BoxRules()
+        picks = any(output.kind == "selection" for output in model.outputs)
+        rules = BoxRules(
+            has_masks=heads.has_masks(head, items[0]),
+            keypoint_shape=heads.keypoint_shape(head, items, self._size),
+        )
+        is_final = head in FINAL_HEADS or (head == "boxes" and picks)
+        return replace(rules, nms_iou=None) if is_final else rules
+
+    def _with_its_metric(self, task: Task, rules: BoxRules) -> Task:
+        """Score masks or keypoints if both sides have them, and say so if only the model does."""
+        own, labelled = rules.instance_metric, self._data.instance_metric
+        sigmas = self._data.keypoint_sigmas
+        if not task.metric:  # without labels, boxes are compared as they are deployed
+            task = replace(task, every_class=False)
+        if labelled and labelled != own:
+            choose_metric(None, labelled)
+        if labelled == POSE_MAP and len(sigmas) != rules.keypoint_shape[0]:
+            raise UsageError(
+                f"the labels have {len(sigmas)} keypoints for each object, and the model gives "
+                f"{rules.keypoint_shape[0]}. Give its own labels, or --metric map for boxes alone"
+            )
+        if labelled or not own:
+            return replace(task, instance_metric=labelled, keypoint_sigmas=sigmas)
+        what, form = ("masks", "outlines") if own == MASK_MAP else ("keypoints", "keypoints")
+        note = (
+            f"only its boxes are scored, and not its {what}. For {METRIC_TITLES[own]}, give labels "
+            f"with {form}, and --metric {own}"
+        )
+        return replace(task, notes=(note,))
 
     def _numberings(self, count: int | None) -> list[list[int]]:
         """The ways in which the labels' classes could be the model's, where one has no names."""
@@ -222,14 +284,15 @@ class _Detector:
         length = count or max(numbering, default=-1) + 1
         classes = names or tuple(named.get(index, "") for index in range(length))
         if numbering == list(range(len(labels))):
-            return replace(task, classes=classes)
+            return replace(task, classes=classes, notes=())
         example = self._used[-1] if self._used else len(labels) - 1
         note = f"the labels' class '{labels[example]}' is the model's class {numbering[example]}"
         notes = () if names else (f"{note}, and so on. If it is not, give --classes",)
         return replace(task, classes=classes, label_classes=tuple(numbering), notes=notes)
 
     def _probe(self, task: Task) -> float:
-        scorer = scorer_for(replace(task, metric="map50"), self._model, self._inputs)
+        task = replace(task, metric="map50", instance_metric=None)
+        scorer = scorer_for(task, self._model, self._inputs)
         for index, call in self._calls.items():
             scorer.add(index, call)
         return scorer.score()
@@ -260,13 +323,17 @@ def _segmentation(
             )
         names = ()
     values = sorted(set(first_seen) - {ignored})
-    if set(first_seen) <= {0, _WHITE} and top and scoring.ignore_class is None:
+    if model.reduces_labels and scoring.ignore_class is None:
+        numbering = [-1 if value == ignored else value - 1 for value in numbering]
+        first_seen.pop(0, None)
+        notes.append("as in its training, a mask's 0 is ignored, and its 1 is the model's class 0")
+    elif set(first_seen) <= {0, _WHITE} and top and scoring.ignore_class is None:
         ignored, numbering[_WHITE] = None, 1
         notes.append("the masks are black and white, so white is class 1, and nothing is ignored")
     elif values and (match := match_mask_values(task.classes, values, names, listed)):
         numbering[: len(match.numbering)] = match.numbering[: top + 1]
         notes += match.notes
-    elif ignored == 0 and count == top:
+    elif ignored == 0 and (count == top or model.reduces_labels):
         numbering = [value - 1 for value in numbering]
         notes.append("the model has no class for the ignored 0, so a mask's 1 is its class 0")
     scored = sorted(set(first_seen) - {ignored})

@@ -13,10 +13,13 @@ _DIGITS = 3 ** np.arange(IOU_THRESHOLDS)
 _OBJECT = -1
 
 
-def match(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """What pycocotools makes of each box of one picture, at each IoU threshold.
+def match(
+    found: np.ndarray, truth: np.ndarray, closeness: np.ndarray | None, ignored: np.ndarray
+) -> np.ndarray:
+    """What pycocotools makes of each box of one picture, the best first, at each IoU threshold.
 
     Rows of `found` end in score and class, and rows of `truth` in class and whether it is a crowd.
+    `closeness` of each box to each object takes the place of their IoU.
     """
     from pycocotools import mask
     from pycocotools.coco import COCO
@@ -25,37 +28,38 @@ def match(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
     outcomes = np.full((len(found), IOU_THRESHOLDS), _MISS, np.int8)
     if not len(found) or not len(truth):
         return outcomes
+    ious = closeness
+    if ious is None:
+        ious = mask.iou(_corner_and_size(found), _corner_and_size(truth), truth[:, 5].astype("u1"))
     # Most boxes are near no object of their class. They can only miss, and matching is slow.
-    ious = mask.iou(_corner_and_size(found), _corner_and_size(truth), truth[:, 5].astype("u1"))
     near = np.flatnonzero(((ious >= 0.5) & (found[:, 5:] == truth[:, 4])).any(1))
     if not len(near):
         return outcomes
-    classes = np.unique(found[near, 5]).astype(int).tolist()
+    scores, labels = found[near, 4], found[near, 5]
+    classes = np.unique(labels).astype(int).tolist()
 
-    def as_coco(rows: np.ndarray, fields: tuple[str, str]) -> COCO:
-        coco = COCO()
+    def as_coco(columns: dict[str, np.ndarray]) -> COCO:
+        coco, rows = COCO(), np.column_stack([*columns.values()]).tolist()
         annotations = [
-            {
-                "id": position + 1,
-                "image_id": 1,
-                "bbox": [x1, y1, x2 - x1, y2 - y1],
-                "area": max((x2 - x1) * (y2 - y1), 0),
-                **dict(zip(fields, rest, strict=True)),
-            }
-            for position, (x1, y1, x2, y2, *rest) in enumerate(rows.tolist())
+            {"id": position + 1, "image_id": 1, **dict(zip(columns, row, strict=True))}
+            for position, row in enumerate(rows)
         ]
         categories = [{"id": each} for each in classes]
         coco.dataset = {"images": [{"id": 1}], "categories": categories, "annotations": annotations}
         coco.createIndex()
         return coco
 
+    def ious_of(picture: int, label: int) -> np.ndarray:
+        return ious[np.ix_(near[labels == label], truth[:, 4] == label)]
+
     with contextlib.redirect_stdout(io.StringIO()):
+        areas = np.where(ignored, -1, 1)  # it ignores an object whose area is out of range
         sides = (
-            as_coco(truth, ("category_id", "iscrowd")),
-            as_coco(found[near], ("score", "category_id")),
+            as_coco({"category_id": truth[:, 4], "iscrowd": truth[:, 5], "area": areas}),
+            as_coco({"category_id": labels, "score": scores, "area": np.ones(len(near))}),
         )
         evaluation = COCOeval(*sides, "bbox")
-        settings = evaluation.params
+        settings, evaluation.computeIoU = evaluation.params, ious_of
         settings.catIds, settings.maxDets = classes, [len(found)]
         settings.areaRng = settings.areaRng[:1]  # objects of all sizes
         evaluation.evaluate()
@@ -67,13 +71,20 @@ def match(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return outcomes
 
 
-def box_tally(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def box_tally(
+    found: np.ndarray,
+    truth: np.ndarray,
+    closeness: np.ndarray | None = None,
+    ignored: np.ndarray | None = None,
+) -> np.ndarray:
     """Rows of class, score and outcome, for each box of one picture and then each object.
 
     A box's outcome has a digit in base 3 for each IoU threshold. An object's is -1.
     """
-    boxes = np.column_stack([found[:, 5], found[:, 4], match(found, truth) @ _DIGITS])
-    classes = truth[truth[:, 5] == 0, 4]
+    ignored = (truth[:, 5] != 0) | (False if ignored is None else ignored)
+    outcomes = match(found, truth, closeness, ignored)
+    boxes = np.column_stack([found[:, 5], found[:, 4], outcomes @ _DIGITS])
+    classes = truth[~ignored, 4]
     objects = np.column_stack([classes, np.zeros(len(classes)), np.full(len(classes), _OBJECT)])
     return np.vstack([boxes, objects]).astype(found.dtype)
 

@@ -17,15 +17,16 @@ from infer_bench.core.items import ClassCount
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.records import Metric
 from infer_bench.core.row import known
-from infer_bench.core.task import MATCHED, Task, TaskKind, is_function
+from infer_bench.core.task import MASK_MAP, MATCHED, Task, TaskKind, is_function
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import append_call, read_calls
-from infer_bench.standalone.task_runner import decoding
-from infer_bench.standalone.task_runner.answers import BOX_THRESHOLD, similarity
+from infer_bench.standalone.task_runner import decoding, masks
+from infer_bench.standalone.task_runner.answers import BOX_THRESHOLD, Frame, find_boxes, similarity
 from infer_bench.standalone.task_runner.decoding import Outputs
-from infer_bench.tasks import tallies
+from infer_bench.tasks import instances, tallies
 from infer_bench.tasks.bootstrap import paired_change
 from infer_bench.tasks.detections import Matching
+from infer_bench.tasks.heads import reading_of
 from infer_bench.tasks.precision_recall import box_tally, objects_found
 from infer_bench.workers import user_code
 from infer_bench.workers.server import heartbeat
@@ -63,7 +64,7 @@ class Scorer:
         for index in range(start, min(start + batch, self._inputs.count)):
             if not self.needs_labels or self._inputs.has_target(index):
                 item = item_outputs(self._model, outputs, index - start)
-                self._summaries[index] = self._summary(index, self.answer(index, item))
+                self._summaries[index] = self._summary_of(index, item)
                 self._tallies.pop(index, None)
 
     @property
@@ -112,9 +113,9 @@ class Scorer:
         self._tallies = {}
         return self
 
-    def _summary(self, index: int, answer: np.ndarray) -> np.ndarray:
+    def _summary_of(self, index: int, outputs: Outputs) -> np.ndarray:
         """All that the metric needs of an answer."""
-        return answer.astype("f4")
+        return self.answer(index, outputs).astype("f4")
 
     def _scored_items(self) -> list[int]:
         return sorted(self._summaries)
@@ -144,35 +145,58 @@ class Scorer:
 class DetectionScorer(Scorer):
     def answer(self, index: int, outputs: Outputs) -> np.ndarray:
         """Rows of x1, y1, x2, y2, score and class, the best first."""
-        task, inputs = self.task, self._inputs
-        size = inputs.input_size(index, known(self._model.image_input))
-        if is_function(task.head):
-            rows = self._own_head(outputs)
-        else:
-            rows = decoding.HEADS[known(task.head)](
-                outputs, size, len(task.classes), task.score_threshold
-            )
-        rows = decoding.select(rows, task.score_threshold, task.nms_iou, task.max_detections)
-        resize = known(self._model.preprocess).resize
-        return decoding.boxes_on_picture(
-            rows, resize, size, inputs.placement(index), known(inputs.size(index))
-        )
+        return self._found(index, outputs)[:, :6]
 
     def truth(self, index: int) -> np.ndarray:
-        """Rows of x1, y1, x2, y2, class, and 1 for a crowd."""
+        """Rows of x1, y1, x2, y2, class, and 1 for a crowd, of the classes that the model has."""
+        rows = self._all_objects(index)
+        return rows[rows[:, 4] >= 0]
+
+    def _all_objects(self, index: int) -> np.ndarray:
         rows = self._inputs.target(index)
         rows[:, 4] = self._in_model_classes(rows[:, 4])
         return rows
 
+    def _found(self, index: int, outputs: Outputs) -> np.ndarray:
+        reading, frame = reading_of(self.task), self._frame(index)
+        return find_boxes(reading, outputs, frame, self.task.score_threshold, self._own_head)
+
+    def _frame(self, index: int) -> Frame:
+        inputs, model = self._inputs, self._model
+        size, resize = known(inputs.size(index)), known(model.preprocess).resize
+        fed = inputs.input_size(index, known(model.image_input))
+        return Frame(size, resize, inputs.placement(index), fed)
+
     @cached_property
-    def _own_head(self) -> Callable[[Outputs], np.ndarray]:
-        return own_head(known(self.task.head))
+    def _own_head(self) -> Callable[[Outputs], np.ndarray] | None:
+        return own_head(known(self.task.head)) if is_function(self.task.head) else None
 
     def _tally(self, index: int) -> np.ndarray:
         return box_tally(self._summaries[index], self.truth(index))
 
     def _right_answers(self, index: int, tally: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return objects_found(tally, BOX_THRESHOLD)
+
+
+class InstanceScorer(DetectionScorer):
+    """A scorer of masks or keypoints. In a summary, a box's closeness to each object follows it."""
+
+    def _summary_of(self, index: int, outputs: Outputs) -> np.ndarray:
+        found, labelled = self._found(index, outputs), self._inputs.instances(index)
+        truth, task = self._all_objects(index), self.task
+        if task.instance_metric == MASK_MAP:
+            closeness = instances.mask_ious(found, truth, labelled, outputs, self._frame(index))
+        else:
+            sigmas = task.keypoint_sigmas
+            closeness = instances.keypoint_similarities(found, truth, labelled, sigmas)
+        return np.hstack([found[:, :6], closeness[:, truth[:, 4] >= 0]]).astype("f4")
+
+    def _tally(self, index: int) -> np.ndarray:
+        summary, ignored = self._summaries[index], None
+        if self.task.instance_metric != MASK_MAP:
+            is_scored = self._all_objects(index)[:, 4] >= 0
+            ignored = instances.lack_keypoints(self._inputs.instances(index))[is_scored]
+        return box_tally(summary[:, :6], self.truth(index), summary[:, 6:], ignored)
 
 
 class BoxMatchScorer(DetectionScorer):
@@ -198,7 +222,7 @@ class SegmentationScorer(Scorer):
         """Each pixel's class, at the size of the item's mask or else of its picture."""
         inputs, output = self._inputs, outputs[self.task.outputs[0]]
         size = inputs.target(index).shape[::-1] if inputs.has_target(index) else inputs.size(index)
-        return decoding.mask_on_picture(
+        return masks.mask_on_picture(
             output,
             self.task.head or "",
             inputs.input_size(index, known(self._model.image_input)),
@@ -213,10 +237,10 @@ class SegmentationScorer(Scorer):
             mask == self.task.ignore_class, -1, self._in_model_classes(mask.astype(int))
         )
 
-    def _summary(self, index: int, answer: np.ndarray) -> np.ndarray:
+    def _summary_of(self, index: int, outputs: Outputs) -> np.ndarray:
         """Rows of class, intersection and union, in pixels."""
-        truth, task = self.truth(index), self.task
-        counted = (truth >= 0) & (answer != decoding.UNSEEN)
+        truth, answer, task = self.truth(index), self.answer(index, outputs), self.task
+        counted = (truth >= 0) & (answer != masks.UNSEEN)
         truth, answer = truth[counted], np.minimum(answer[counted], 2**16)
         classes = 1 + max(truth.max(initial=0), answer.max(initial=0))
         wanted, found, shared = (
@@ -248,8 +272,8 @@ class MultiLabelScorer(Scorer):
 
 
 class RegressionScorer(Scorer):
-    def _summary(self, index: int, answer: np.ndarray) -> np.ndarray:
-        return np.abs(answer - self.truth(index)).mean(keepdims=True)
+    def _summary_of(self, index: int, outputs: Outputs) -> np.ndarray:
+        return np.abs(self.answer(index, outputs) - self.truth(index)).mean(keepdims=True)
 
 
 class OrderScorer(Scorer):
@@ -315,6 +339,8 @@ _SCORERS: dict[TaskKind, Callable[[Task, Manifest, Inputs], Scorer]] = {
 
 def scorer_for(task: Task, model: Manifest, inputs: Inputs) -> Scorer:
     """Plain classification has no scorer, since `drift.Comparison` counts its answers."""
+    if task.instance_metric:
+        return InstanceScorer(task, model, inputs)
     return (BoxMatchScorer if task.matches_boxes else _SCORERS[task.kind])(task, model, inputs)
 
 
@@ -331,7 +357,7 @@ def own_head(function: str) -> Callable[[Outputs], np.ndarray]:
 
     def head(outputs: Outputs) -> np.ndarray:
         try:
-            rows = np.asarray(own({name: array.copy() for name, array in outputs.items()}), "f8")
+            rows = np.asarray(own(outputs), "f8")
             if rows.size and (rows.ndim != 2 or rows.shape[1] != 6):
                 raise ValueError(f"it returned the shape {rows.shape}")
         except Exception as error:

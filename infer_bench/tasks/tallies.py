@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from infer_bench.core.items import ItemTallies, pack, unpack
-from infer_bench.core.task import TaskKind
+from infer_bench.core.task import INSTANCE_METRICS, TaskKind
 from infer_bench.tasks import rank_statistics
 from infer_bench.tasks.precision_recall import BoxCurves, LabelCurves, item_of_each_row
 
@@ -78,7 +78,8 @@ def _of_boxes(tallies: Tallies) -> Statistic:
 
     def scores(weights: np.ndarray) -> dict[str, float]:
         by_threshold = curves.average_precisions(weights)
-        return {"map": float(by_threshold.mean()), "map50": float(by_threshold[0])}
+        means = dict.fromkeys(("map", *INSTANCE_METRICS), float(by_threshold.mean()))
+        return means | {"map50": float(by_threshold[0])}
 
     return scores
 

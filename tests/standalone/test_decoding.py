@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import map_coordinates
 
-from infer_bench.standalone.task_runner import decoding
+from infer_bench.standalone.task_runner import decoding, masks
 from infer_bench.standalone.task_runner.answers import Frame, Reader, Reading
 
 SEEDS = st.integers(0, 1000)
@@ -59,7 +59,7 @@ def test_a_mask_is_the_best_of_the_interpolated_scores(seed, picture):
     y, x = np.indices(picture[::-1]) + 0.5
     places = [y * 9 / picture[1] - 0.5, x * 10 / picture[0] - 0.5]
     wanted = np.argmax([map_coordinates(s, places, order=1, mode="nearest") for s in scores], 0)
-    got = decoding.mask_on_picture(scores, "chw", (20, 18), (0, 0, 20, 18), picture)
+    got = masks.mask_on_picture(scores, "chw", (20, 18), (0, 0, 20, 18), picture)
     assert np.array_equal(got, wanted)
 
 

@@ -11,7 +11,7 @@ from infer_bench import UsageError
 from infer_bench.core.manifest import Input, Preprocess
 from infer_bench.core.task import RESIZES
 from infer_bench.standalone.picture_input import placement, to_pixels
-from infer_bench.standalone.task_runner import decoding
+from infer_bench.standalone.task_runner import decoding, masks
 from infer_bench.tasks import heads
 from infer_bench.tasks.precision_recall import BoxCurves, LabelCurves, box_tally
 
@@ -109,11 +109,10 @@ def test_what_is_seen_on_the_input_goes_back_to_its_place(resize, picture):
     pixels = to_pixels(image, Input("x", "uint8", (3, 256, 320)), steps)
     red, where = pixels[0].astype(int) - pixels[1] > 127, placement(picture, (320, 256), steps)
     down, across = np.nonzero(red)
-    seen = np.array([[across.min(), down.min(), across.max() + 1, down.max() + 1, 1, 0]])
-    assert decoding.boxes_on_picture(seen, resize, (320, 256), where, picture)[
-        0, :4
-    ] == pytest.approx(box, abs=1)
-    mask = decoding.mask_on_picture(red, "index", (320, 256), where, picture)
+    seen = np.array([across.min(), down.min(), across.max() + 1, down.max() + 1])
+    found = decoding.on_picture(seen, resize, (320, 256), where, picture)
+    assert found == pytest.approx(box, abs=1)
+    mask = masks.mask_on_picture(red, "index", (320, 256), where, picture)
     assert np.sum((mask == 1) != (np.asarray(image)[..., 0] > 0)) < 100
 
 
@@ -124,7 +123,7 @@ def test_logits_are_interpolated_as_pytorch_does():
     grown = torch.nn.functional.interpolate(
         torch.from_numpy(logits)[None], (50, 70), mode="bilinear"
     )
-    mask = decoding.mask_on_picture(logits, "chw", SIZE, (0, 0, *SIZE), (70, 50))
+    mask = masks.mask_on_picture(logits, "chw", SIZE, (0, 0, *SIZE), (70, 50))
     assert np.array_equal(mask, grown[0].argmax(0).numpy())
 
 

@@ -72,7 +72,7 @@ def scored_alike(base: Row, new: Row) -> bool:
         task = row.task
         if not row.metric_title or not task:
             return ()
-        return row.metric_name, task.score_threshold, task.max_detections, task.ignore_class
+        return row.metric_name, task.scoring_rules
 
     return rules(base) == rules(new)
 

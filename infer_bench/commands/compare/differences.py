@@ -71,7 +71,10 @@ def of_cells(base: Run, old: Cell, new: Run, cell: Cell) -> Iterator[Difference]
 
 
 def of_rows(base: Row, new: Row) -> Iterator[Difference]:
-    """The figures that are compared are on the makers' pixels, whichever preprocessing ships."""
+    if base.task and new.task and base.metric_title and new.metric_title:
+        rules = base.task.scoring_rules, new.task.scoring_rules
+        yield from _differing("setting", f"{new.model} ", *rules)
+    # The figures that are compared are on the makers' pixels, whichever preprocessing ships.
     if base.fast and new.fast:
         sides = ({"preprocessing that ships": row.preprocessing} for row in (base, new))
         yield from _differing("setting", f"{new.rival_name} ", *sides)

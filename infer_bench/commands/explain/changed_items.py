@@ -147,9 +147,10 @@ def _answers(sources: Sources, inputs: Inputs) -> Iterator[_Answers]:
     # A mask's summary is only its overlap with the labels. Any other is the answer itself.
     if sources.task.kind != TaskKind.SEGMENTATION and all(map(Path.exists, summaries)):
         theirs, ours = (read_calls(file, 2) for file in summaries)
+        columns = np.s_[..., : 6 if sources.task.instance_metric else None]
         for (index, wanted), (_, got) in zip(theirs, ours, strict=True):
             if index >= done:
-                yield _Answers(int(index), wanted, got, None)
+                yield _Answers(int(index), wanted[columns], got[columns], None)
 
 
 def _threshold(task: Task) -> float | None:

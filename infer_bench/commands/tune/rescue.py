@@ -151,7 +151,8 @@ def _steering(model: Model) -> Steering:
         return Steering(items)
     # A classifier's labels are stored as the model's classes, and boxes and masks as their own.
     numbered_alike = calibration.classes == evaluation.classes or task.kind not in _SPATIAL
-    return Steering(items, task, calibration.kind == task.kind and numbered_alike)
+    same_kind = (calibration.kind, calibration.instance_metric) == (task.kind, task.instance_metric)
+    return Steering(items, task, same_kind and numbered_alike)
 
 
 def _with_its_task(model: Model) -> Manifest:

@@ -3,16 +3,16 @@
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from . import decoding
+from . import decoding, masks
 from .decoding import Outputs, Size
 
 # These suit a user. Scoring keeps far weaker boxes, for the whole curve of precision and recall.
-BOX_THRESHOLD, LABEL_THRESHOLD = 0.25, 0.5
+BOX_THRESHOLD, LABEL_THRESHOLD, KEYPOINT_THRESHOLD = 0.25, 0.5, 0.5
 SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 _BEST_CLASSES, _SHOWN_VALUES = 3, 4
 
@@ -33,6 +33,8 @@ class Box:
     name: str
     score: float
     corners: tuple[float, ...]  # x1, y1, x2, y2
+    mask: np.ndarray | None = field(default=None, compare=False)  # H × W of the picture, of bool
+    keypoints: np.ndarray | None = field(default=None, compare=False)  # rows of x, y, score
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,13 @@ class Reading:
     nms_iou: float | None = None
     max_detections: int = 0
     input_size: Size = ()
+    max_per_class: int | None = None
+    every_class: bool = False
+    exact_scale: bool = False
+    has_masks: bool = False
+    keypoint_shape: Sequence[int] = ()
+
+    score: str = ""  # of an `index` that is the model's own decision: the output it is on
 
 
 @dataclass(frozen=True)
@@ -114,6 +123,9 @@ class Reader:
         classes = self._classes(values, threshold)
         text = ", ".join(map(str, classes)) or f"no class scores over {threshold:g}"
         score = float(values[0]) if reading.kind in ("probability", "logit") else None
+        if reading.score:
+            score = float(outputs[reading.score].ravel()[0])
+            text += f" ({reading.score} {score:.3g})"
         return Answer(text, tuple(classes), score=score)
 
     def _classes(self, values: np.ndarray, threshold: float) -> list[Class]:
@@ -131,29 +143,28 @@ class Reader:
         return [self._class(1, score) if score > threshold else self._class(0, 1 - score)]
 
     def _boxes(self, outputs: Outputs, frame: Frame, threshold: float) -> Answer:
-        reading, size = self._reading, frame.input_size
-        if self._own_head:
-            copies = {name: array.copy() for name, array in outputs.items()}
-            rows = np.asarray(self._own_head(copies), "f8").reshape(-1, 6)
-        else:
-            rows = decoding.HEADS[reading.head](outputs, size, reading.class_count, threshold)
-        rows = decoding.select(rows, threshold, reading.nms_iou, reading.max_detections)
-        rows = decoding.boxes_on_picture(rows, frame.resize, size, frame.placement, frame.size)
-        corners = rows[:, :4]
-        np.minimum(np.maximum(corners, 0), (*frame.size, *frame.size), out=corners)
+        rows = find_boxes(self._reading, outputs, frame, threshold, self._own_head)
+        corners = np.minimum(np.maximum(rows[:, :4], 0), (*frame.size, *frame.size)).tolist()
         boxes = [
-            Box(int(index), self._name(int(index)), score, (x1, y1, x2, y2))
-            for x1, y1, x2, y2, score, index in rows.tolist()
+            Box(int(index), self._name(int(index)), score, tuple(own))
+            for own, (score, index) in zip(corners, rows[:, 4:6].tolist(), strict=True)
         ]
+        if self._reading.keypoint_shape:
+            points = rows[:, 6:].reshape(len(rows), self._reading.keypoint_shape[0], 3)
+            points[..., :2] = points[..., :2].clip(0, frame.size)
+            boxes = [replace(box, keypoints=points[n]) for n, box in enumerate(boxes)]
+        if self._reading.has_masks:
+            found = zip(boxes, (_whole_mask(row, outputs, frame) for row in rows), strict=True)
+            boxes = [replace(box, mask=mask) for box, mask in found if mask is not None]
         return Answer(_listed(boxes, threshold), boxes=tuple(boxes))
 
     def _mask(self, output: np.ndarray, frame: Frame) -> Answer:
         form, size = self._reading.head, frame.input_size
-        mask = decoding.mask_on_picture(output, form, size, frame.placement, frame.size)
+        mask = masks.mask_on_picture(output, form, size, frame.placement, frame.size)
         present, shares = _shares(mask)
         classes = [self._class(int(present[n]), float(shares[n])) for n in _ranked(shares)]
-        unseen = sum(each.score or 0 for each in classes if each.index == decoding.UNSEEN)
-        classes = [each for each in classes if each.index != decoding.UNSEEN]
+        unseen = sum(each.score or 0 for each in classes if each.index == masks.UNSEEN)
+        classes = [each for each in classes if each.index != masks.UNSEEN]
         parts = [f"{each.name} {each.score:.1%}" for each in classes]
         if unseen:
             parts.append(f"cropped away {unseen:.1%}")
@@ -166,6 +177,36 @@ class Reader:
         if self._reading.kind == "scores" and not self._names:
             return str(index)
         return class_name(self._names, index)
+
+
+def find_boxes(
+    reading: Reading,
+    outputs: Outputs,
+    frame: Frame,
+    threshold: float,
+    own_head: Callable[[Outputs], np.ndarray] | None,
+) -> np.ndarray:
+    """The boxes on the picture, the best first. Keypoints follow them as x, y and score."""
+    size, classes, shape = frame.input_size, reading.class_count, reading.keypoint_shape
+    if own_head:
+        copies = {name: array.copy() for name, array in outputs.items()}
+        rows = np.asarray(own_head(copies), "f8").reshape(-1, 6)
+    elif reading.head == "yolov8":
+        numbers = math.prod(shape) if shape else 0
+        rows = decoding.yolov8(outputs, size, classes, threshold, numbers, reading.every_class)
+    else:
+        rows = decoding.HEADS[reading.head](outputs, size, classes, threshold)
+    rows = decoding.select(
+        rows, threshold, reading.nms_iou, reading.max_detections, reading.max_per_class
+    )
+    way_back = "stretch" if reading.exact_scale else frame.resize, size, frame.placement, frame.size
+    rows[:, :4] = decoding.on_picture(rows[:, :4], *way_back)
+    if not shape:
+        return rows if reading.has_masks else rows[:, :6]
+    points = np.ones((len(rows), shape[0], 3))
+    points[..., : shape[1]] = rows[:, 6:].reshape(len(rows), *shape)
+    points[..., :2] = decoding.on_picture(points[..., :2], *way_back)
+    return np.hstack([rows[:, :6], points.reshape(len(rows), 3 * shape[0])])
 
 
 def similarity(first: np.ndarray, second: np.ndarray, kind: str) -> float:
@@ -191,7 +232,15 @@ def probabilities(scores: np.ndarray, logits: bool) -> np.ndarray:
     if scores.dtype.kind in "iu":  # a quantised sigmoid fills its type's range
         limits = np.iinfo(scores.dtype)
         return (scores.astype("f8") - limits.min) / (limits.max - limits.min)
-    return 0.5 + 0.5 * np.tanh(scores.astype("f8") / 2) if logits else scores.astype("f8")
+    return decoding.sigmoid(scores.astype("f8")) if logits else scores.astype("f8")
+
+
+def _whole_mask(row: np.ndarray, outputs: Outputs, frame: Frame) -> np.ndarray | None:
+    """A box whose mask is empty has found no object."""
+    window, inside = masks.mask_in_box(row, outputs, frame.input_size, frame.placement, frame.size)
+    mask = np.zeros(frame.size[::-1], bool)
+    mask[window] = inside
+    return mask if inside.any() else None
 
 
 def _ranked(scores: np.ndarray) -> list[int]:
@@ -219,7 +268,12 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         is_sound = value.dtype.kind != "f" or np.isfinite(value).all()
         return value.tolist() if is_sound else _plain(value.tolist())
-    if isinstance(value, Class | Box):
+    if isinstance(value, Box):
+        mask = value.mask
+        value = {name: each for name, each in vars(value).items() if each is not None}
+        if mask is not None:  # a list of each box's pixels would take megabytes
+            value["mask"] = {"size": mask.shape, "counts": masks.run_lengths(mask)}
+    elif isinstance(value, Class):
         value = vars(value)
     if isinstance(value, Mapping):
         return {name: _plain(each) for name, each in value.items()}
@@ -235,5 +289,11 @@ def _listed(boxes: Sequence[Box], threshold: float) -> str:
     lines = [f"{len(boxes)} {'box' if len(boxes) == 1 else 'boxes'} (class, score, x1 y1 x2 y2)"]
     for box in boxes:
         corners = "{:4.0f} {:4.0f} {:4.0f} {:4.0f}".format(*box.corners)
-        lines.append(f"  {box.name:{width}}  {box.score:.2f}  {corners}")
+        line = f"  {box.name:{width}}  {box.score:.2f}  {corners}"
+        if box.mask is not None:
+            line += f"  a mask of {np.count_nonzero(box.mask):,} pixels"
+        if box.keypoints is not None:
+            seen = np.count_nonzero(box.keypoints[:, 2] > KEYPOINT_THRESHOLD)
+            line += f"  {seen} of {len(box.keypoints)} keypoints"
+        lines.append(line)
     return "\n".join(lines)

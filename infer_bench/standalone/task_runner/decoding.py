@@ -1,8 +1,9 @@
-"""The decoding of a model's outputs into boxes or a mask on the picture.
+"""The decoding of a model's outputs into boxes on the picture.
 
 Outputs are one item's, by name, without the batch axis. Sizes are (width, height). Boxes are rows
-of x1, y1, x2, y2, score and class. A placement is where the whole picture lies on the model's
-input, as (left, top, width, height) in the input's pixels: `picture_input.placement` gives it.
+of x1, y1, x2, y2, score and class, and then any numbers of their masks or keypoints. A placement is
+where the whole picture lies on the model's input, as (left, top, width, height) in the input's
+pixels: `picture_input.placement` gives it.
 """
 
 import functools
@@ -16,11 +17,9 @@ Size = Sequence[int]
 # Outputs, the input's size, how many classes, and a score up to which boxes may be left out.
 Head = Callable[[Outputs, Size, int, float], np.ndarray]
 
-UNSEEN = -1  # in a mask: cropped away before the model saw it
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32))
 _MOST_CANDIDATES = 30_000  # before NMS, as in Ultralytics
 _AT_ONCE = 128  # boxes whose overlaps are worked out together
-_SCORES_AT_ONCE = 2**16  # of a mask, so that they stay in the CPU's cache
 _FRACTIONS_UP_TO = 2  # coordinates that all stay under this are shares of the input's size
 
 
@@ -37,17 +36,39 @@ def yolov5(outputs: Outputs, size: Size, classes: int, threshold: float) -> np.n
     """Decode rows of centre, size, objectness and class scores."""
     table = main_table(outputs)
     kept, scores = _with_objects(table, classes, threshold)
-    return _best_class(_corners(_in_pixels(table[:, :4], size, kept)), scores)
+    rows = _best_class(_corners(_in_pixels(table[:, :4], size, kept)), scores)
+    return np.hstack([rows, table[kept, 5 + classes :]])
 
 
-def yolov8(outputs: Outputs, size: Size, classes: int, threshold: float) -> np.ndarray:
+def yolov8(
+    outputs: Outputs,
+    size: Size,
+    classes: int,
+    threshold: float,
+    keypoint_numbers: int = 0,
+    every_class: bool = False,
+) -> np.ndarray:
     """Decode columns of centre, size and class scores."""
     table = main_table(outputs)
-    if len(table) == 4 + classes + mask_coefficients(outputs):
+    if len(table) == 4 + classes + mask_coefficients(outputs) + keypoint_numbers:
         table = table.T
     scores = table[:, 4 : 4 + classes]
     kept = np.flatnonzero(scores.max(1) >= threshold)
-    return _best_class(_corners(_in_pixels(table[:, :4], size, kept)), scores[kept])
+    if every_class:
+        places, found = np.nonzero(scores[kept] >= threshold)
+        kept = kept[places]
+    else:
+        found = scores[kept].argmax(1)
+    corners = _corners(_in_pixels(table[:, :4], size, kept))
+    return np.column_stack([corners, scores[kept, found], found, table[kept, 4 + classes :]])
+
+
+def yolov10(outputs: Outputs, size: Size, classes: int, threshold: float) -> np.ndarray:
+    """Decode rows that are boxes already."""
+    table = main_table(outputs)
+    if table.shape[1] < 6:
+        raise ValueError("its rows are too short for corners, a score and a class")
+    return table[table[:, 4] >= threshold].astype("f8")
 
 
 def yolox(outputs: Outputs, size: Size, classes: int, threshold: float) -> np.ndarray:
@@ -70,8 +91,27 @@ def detr(outputs: Outputs, size: Size, classes: int, threshold: float) -> np.nda
         odds = np.exp(logits - logits.max(1, keepdims=True))
         scores = (odds / odds.sum(1, keepdims=True))[:, :classes]
     else:
-        scores = 0.5 + 0.5 * np.tanh(logits / 2)  # a sigmoid that cannot overflow
+        scores = sigmoid(logits)
     return _best_class(_corners(shares * np.tile(size, 2)), scores)
+
+
+def detr_sigmoid(outputs: Outputs, size: Size, classes: int, threshold: float) -> np.ndarray:
+    """Decode detr's outputs where each class has its own sigmoid, so a box may have several."""
+    logits, shares = logits_and_boxes(outputs)
+    logits = logits[:, :classes]
+    best = np.argsort(-logits, axis=None, kind="stable")[: len(logits)]
+    queries, found = np.divmod(best, logits.shape[1])
+    corners = _corners(shares[queries] * np.tile(size, 2))
+    return np.column_stack([corners, sigmoid(logits[queries, found]), found])
+
+
+def rtdetr(outputs: Outputs, size: Size, classes: int, threshold: float) -> np.ndarray:
+    """Decode rows of centre and size in shares, then score and class or else each class's score."""
+    table = main_table(outputs).astype("f8")
+    corners = _corners(table[:, :4] * np.tile(size, 2))
+    if table.shape[1] == 6 and not (table[:, 5] % 1).any():
+        return np.hstack([corners, table[:, 4:]])
+    return _best_class(corners, table[:, 4:])
 
 
 def boxes(outputs: Outputs, size: Size, classes: int, threshold: float) -> np.ndarray:
@@ -97,20 +137,34 @@ def boxes(outputs: Outputs, size: Size, classes: int, threshold: float) -> np.nd
     return np.column_stack([corners, rest[0], found if len(rest) > 1 else np.zeros(len(table))])
 
 
-HEADS: dict[str, Head] = {head.__name__: head for head in (yolov5, yolov8, yolox, detr, boxes)}
+_HEADS: tuple[Head, ...] = (yolov5, yolov8, yolov10, yolox, detr, detr_sigmoid, rtdetr, boxes)
+HEADS = {head.__name__.replace("_", "-"): head for head in _HEADS}
 
 
-def select(rows: np.ndarray, threshold: float, nms_iou: float | None, most: int) -> np.ndarray:
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(logits / 2)  # this form cannot overflow
+
+
+def select(
+    rows: np.ndarray,
+    threshold: float,
+    nms_iou: float | None,
+    most: int,
+    most_per_class: int | None = None,
+) -> np.ndarray:
     """The best boxes over the threshold. Each suppresses weaker ones of its class that overlap."""
     rows = rows[(rows[:, 4] > threshold) & np.isfinite(rows).all(1)]
     rows = rows[np.argsort(-rows[:, 4], kind="stable")[:_MOST_CANDIDATES]]
     if nms_iou is None:
-        return rows[:most]
+        return _first_of_each_class(rows, most_per_class)[:most]
     kept = rows[:0]
     for start in range(0, len(rows), _AT_ONCE):
         if len(kept) >= most:
             break
         some = rows[start : start + _AT_ONCE]
+        if most_per_class and len(kept) >= most_per_class:  # a full class needs no more overlaps
+            classes, counts = np.unique(kept[:, 5], return_counts=True)
+            some = some[~np.isin(some[:, 5], classes[counts >= most_per_class])]
         if start:
             some = some[~_suppresses(kept, some, nms_iou).any(0)]
         survives = [True] * len(some)
@@ -118,7 +172,17 @@ def select(rows: np.ndarray, threshold: float, nms_iou: float | None, most: int)
             if better < weaker and survives[better]:
                 survives[weaker] = False
         kept = np.concatenate([kept, some[np.array(survives, bool)]])
+        kept = _first_of_each_class(kept, most_per_class)
     return kept[:most]
+
+
+def _first_of_each_class(rows: np.ndarray, most: int | None) -> np.ndarray:
+    if not most or len(rows) <= most:
+        return rows
+    order = np.argsort(rows[:, 5], kind="stable")
+    classes = rows[order, 5]
+    ranks = np.arange(len(rows)) - np.searchsorted(classes, classes)
+    return rows[np.sort(order[ranks < most])]
 
 
 def _suppresses(rows: np.ndarray, others: np.ndarray, nms_iou: float) -> np.ndarray:
@@ -134,44 +198,15 @@ def overlaps(box: np.ndarray, others: np.ndarray) -> np.ndarray:
     return shared / np.maximum(union, 1e-12)
 
 
-def boxes_on_picture(
-    rows: np.ndarray, resize: str, size: Size, placement: Sequence[float], picture: Size
+def on_picture(
+    points: np.ndarray, resize: str, size: Size, placement: Sequence[float], picture: Size
 ) -> np.ndarray:
-    """Convert from the input's pixels to the picture's. A box may reach past its edge."""
+    """Convert x, y pairs from the input's pixels to the picture's. They may lie past its edge."""
     left, top, across, down = placement
     wide, high = across / picture[0], down / picture[1]
-    if resize.startswith("letterbox"):  # the YOLOs' own code undoes the scale before rounding
+    if resize.startswith("letterbox"):  # most YOLOs' own code undoes the scale before rounding
         wide = high = min(size[0] / picture[0], size[1] / picture[1])
-    return (rows - (left, top, left, top, 0, 0)) / (wide, high, wide, high, 1, 1)
-
-
-def mask_on_picture(
-    output: np.ndarray, form: str, size: Size, placement: Sequence[float], picture: Size
-) -> np.ndarray:
-    """The class of each pixel. Scores are interpolated first, and indices are not.
-
-    `form` is chw or hwc for class scores, index, or probability or logit for one class.
-    """
-    planes = np.moveaxis(output, -1, 0) if form == "hwc" else output
-    if form not in ("chw", "hwc"):
-        planes = output.squeeze()[None]
-    # Where each of the picture's pixels lies on the input, from 0 to 1.
-    across, down = (
-        (placement[n] + (np.arange(picture[n]) + 0.5) * placement[n + 2] / picture[n]) / size[n]
-        for n in (0, 1)
-    )
-    if form == "index":
-        height, width = planes.shape[1:]
-        rows, columns = (down * height).clip(0, height - 1), (across * width).clip(0, width - 1)
-        mask = planes[0][np.ix_(rows.astype(int), columns.astype(int))].astype("i4").clip(0)
-    else:
-        if form in ("probability", "logit"):  # one number stands for two classes
-            level = np.full(planes.shape, 0.5 if form == "probability" else 0, "f4")
-            planes = np.concatenate([level, planes])
-        mask = _best_interpolated(planes, down, across)
-    mask[(down < 0) | (down > 1)] = UNSEEN
-    mask[:, (across < 0) | (across > 1)] = UNSEEN
-    return mask
+    return ((points.reshape(-1, 2) - (left, top)) / (wide, high)).reshape(points.shape)
 
 
 def main_table(outputs: Outputs) -> np.ndarray:
@@ -184,8 +219,11 @@ def main_table(outputs: Outputs) -> np.ndarray:
 
 def mask_coefficients(outputs: Outputs) -> int:
     """The count of numbers after the class scores, in a YOLO that also gives instance masks."""
-    prototypes = [array for array in outputs.values() if array.ndim == 3]
-    return len(prototypes[0]) if len(outputs) == 2 and prototypes else 0
+    return len(prototypes_in(outputs)) if len(outputs) == 2 else 0
+
+
+def prototypes_in(outputs: Outputs) -> np.ndarray:
+    return next((array for array in outputs.values() if array.ndim == 3), np.empty(0))
 
 
 def logits_and_boxes(outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
@@ -243,41 +281,3 @@ def _best_class(corners: np.ndarray, scores: np.ndarray) -> np.ndarray:
     rows = np.empty((len(corners), 6))
     rows[:, :4], rows[:, 4], rows[:, 5] = corners, scores.max(1), scores.argmax(1)
     return rows
-
-
-def _best_interpolated(planes: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
-    """The best class at each place, by scores that are interpolated linearly.
-
-    A class that is best at four neighbouring points is best between them. So only places near a
-    border between classes are interpolated.
-    """
-    planes = planes.astype("f4").clip(-1e30, 1e30)  # a masked class is -inf, and 0 × inf is NaN
-    (top, bottom, lower), (left, right, further) = map(
-        _neighbours, (down, across), planes.shape[1:]
-    )
-    best = np.pad(planes.argmax(0).astype("i4"), (0, 1), "edge")
-    own, others = best[:-1, :-1], (best[1:, :-1], best[:-1, 1:], best[1:, 1:])
-    at_a_border = np.any([each != own for each in others], 0)
-    mask = own[:, left][top]
-    places = np.flatnonzero(at_a_border[:, left][top])
-    by_point = np.ascontiguousarray(np.moveaxis(planes, 0, -1))
-    step = max(_SCORES_AT_ONCE // len(planes), 1)
-    for start in range(0, len(places), step):
-        y, x = np.divmod(places[start : start + step], len(across))
-        first, second = (
-            _between(by_point[row, left[x]], by_point[row, right[x]], further[x])
-            for row in (top[y], bottom[y])
-        )
-        mask[y, x] = _between(first, second, lower[y]).argmax(1)
-    return mask
-
-
-def _neighbours(places: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The points before and after each place, of `count` points, and the weight of the second."""
-    at = (places * count - 0.5).clip(0, count - 1)
-    low = at.astype(int)
-    return low, np.minimum(low + 1, count - 1), (at - low).astype("f4")[:, None]
-
-
-def _between(first: np.ndarray, second: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    return first + (second - first) * weight

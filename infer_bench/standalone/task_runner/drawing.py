@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from .answers import Answer
+from .answers import KEYPOINT_THRESHOLD, Answer, Box
 
 Colour = tuple[int, ...]
 _GOLDEN_RATIO = 0.618034  # steps of it keep any few hues far apart
@@ -42,7 +42,20 @@ def with_answer(picture: Image.Image, answer: Answer) -> Image.Image:
         Outline(box.corners, f"{box.name} {box.score:.2f}", class_colour(box.index))
         for box in answer.boxes
     ]
-    return with_boxes(picture, outlines)
+    return with_boxes(_with_instances(picture, answer.boxes), outlines)
+
+
+def _with_instances(picture: Image.Image, boxes: Sequence[Box]) -> Image.Image:
+    drawn, radius = picture.convert("RGB"), _text_height(picture) // 4
+    for box in reversed(boxes):
+        colour = class_colour(box.index)
+        if box.mask is not None:
+            drawn.paste(colour, mask=Image.fromarray(box.mask * np.uint8(255 * _MASK_OPACITY)))
+        for x, y, score in [] if box.keypoints is None else box.keypoints.tolist():
+            if score > KEYPOINT_THRESHOLD:
+                dot = x - radius, y - radius, x + radius, y + radius
+                ImageDraw.Draw(drawn).ellipse(dot, colour, "white")
+    return drawn
 
 
 def with_boxes(picture: Image.Image, outlines: Sequence[Outline]) -> Image.Image:

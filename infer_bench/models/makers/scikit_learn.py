@@ -1,18 +1,20 @@
 """Classifiers from scikit-learn's exporter and its kin, which name their classes in the graph."""
 
 import json
+from dataclasses import replace
 
 import onnx
 from onnx import numpy_helper
 
 from infer_bench.core.errors import UsageError
 from infer_bench.models import graphs, signature
+from infer_bench.models.makers.description import Description
 
 _NAMES_KEY = "infer_bench.class_names"
 
 
 def to_scores(model: onnx.ModelProto, name: str) -> None:
-    """Leave only outputs of numbers, and keep the classes' names for `class_names`."""
+    """Leave only outputs of numbers, and keep the classes' names for `read`."""
     graph = model.graph
     names = _names_in(graph)
     if names != [str(number) for number in range(len(names))]:
@@ -31,9 +33,9 @@ def to_scores(model: onnx.ModelProto, name: str) -> None:
         _drop_unused_nodes(graph)
 
 
-def class_names(model: onnx.ModelProto) -> tuple[str, ...]:
+def read(model: onnx.ModelProto, known: Description) -> Description:
     stated = [entry.value for entry in model.metadata_props if entry.key == _NAMES_KEY]
-    return tuple(json.loads(stated[0])) if stated else ()
+    return replace(known, labels=known.labels or tuple(json.loads(stated[0]))) if stated else known
 
 
 def _names_in(graph: onnx.GraphProto) -> list[str]:
