@@ -54,7 +54,8 @@ def external_weights(model: onnx.ModelProto, file: Path) -> list[tuple[onnx.Tens
         if external_data_helper.uses_external_data(tensor):
             location = next((e.value for e in tensor.external_data if e.key == "location"), "")
             target = Path(os.path.realpath(file.parent / location))
-            if not any(target.is_relative_to(folder) for folder in folders):
+            beside = any(target.is_relative_to(folder) for folder in folders)
+            if not beside and not _in_hub_cache(file, location, target):
                 raise UsageError(
                     f"{file}: its weights '{location}' lie outside its folder, and are not read. "
                     "Save the model with its weights beside it"
@@ -68,6 +69,22 @@ def external_weights(model: onnx.ModelProto, file: Path) -> list[tuple[onnx.Tens
                 raise UsageError(f"{file}: its weights '{location}' are cut off. Copy them again")
             found.append((tensor, target))
     return found
+
+
+def _in_hub_cache(file: Path, location: str, target: Path) -> bool:
+    """Whether `location` names a file of the model's own snapshot, which links to a stored one.
+
+    Snapshots are CACHE/models--NAME/snapshots/COMMIT. Their files are stored in the `blobs` of the
+    repository, or in the `blobs` of CACHE, which all repositories share.
+    """
+    folder = file.parent.resolve()
+    named = Path(os.path.normpath(folder / location))
+    for snapshot in (folder, *folder.parents):
+        repository = snapshot.parent.parent
+        if snapshot.parent.name == "snapshots" and repository.name.startswith("models--"):
+            stores = (repository / "blobs", repository.parent / "blobs")
+            return named.is_relative_to(snapshot) and any(map(target.is_relative_to, stores))
+    return False
 
 
 def _extent(tensor: onnx.TensorProto) -> tuple[int, int]:
