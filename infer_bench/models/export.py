@@ -107,7 +107,7 @@ def export_network(
     shapes = ALL_OPEN if network.open_axes else {}
     manifest = onnx_file.adopt(graph, source.name, shapes, [], folder, may_open=network.any_batch)
     module = network.module
-    if not source.is_code and source.kind != "hf" and not network.open_axes:
+    if not source.is_code and "input" in network.examples and not network.open_axes:
         module = without_its_library(module, network.examples["input"])
     _verify(module, manifest, graph, hints, folder, source.name)
     file, notes, why_unsaved = folder / _MODULE_FILE, tuple[str, ...](), None

@@ -54,7 +54,16 @@ def takes_texts(source: Source, download: bool) -> bool | None:
     """A worker task, which fetches no weights. It returns None if the files are not here."""
     folder = Path(source.target)
     found = folder if folder.is_dir() else _snapshot(source, download, with_weights=False)
-    return not any(found.glob("*processor_config.json")) if found else None
+    if not found:
+        return None
+    has_processor = any(found.glob("*processor_config.json"))
+    # A timm model has its preprocessing in its config, wrapped in transformers or not.
+    return not has_processor and "architecture" not in read_json(found / CONFIG_FILE)
+
+
+def is_timm(config: dict[str, Any]) -> bool:
+    """Whether timm itself saved the model."""
+    return "architecture" in config and "model_type" not in config
 
 
 def read_json(file: Path, kind: type = dict) -> Any:
@@ -78,8 +87,6 @@ def read_config(folder: Path, name: str) -> dict[str, Any]:
     config = read_json(folder / CONFIG_FILE)
     if not config:
         raise UsageError(f"{name} has no {CONFIG_FILE}. Give a folder that save_pretrained wrote")
-    if "architecture" in config and "model_type" not in config:
-        raise UsageError(f"{name} is a timm model. Give --model timm:{config['architecture']}")
     if "quantization_config" in config:
         raise UsageError(f"{name} is quantised already. Give the model that it was made from")
     for file in ("tokenizer_config.json", "preprocessor_config.json"):

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import pickle
 import re
 from collections.abc import Iterator, Sequence
@@ -14,18 +15,19 @@ import transformers
 
 from infer_bench.config.source import Shapes, keeps_sizes
 from infer_bench.core.errors import InferBenchError, UsageError, one_line
+from infer_bench.core.manifest import Preprocess
 from infer_bench.core.task import TaskKind
 from infer_bench.data.collection import some_of
-from infer_bench.models import hf_files, hf_pictures, hf_pooling, hf_texts
-from infer_bench.models.networks import Network, check_runs, with_numbers, with_open_axes
+from infer_bench.models import hf_detectors, hf_files, hf_pictures, hf_pooling, hf_texts
+from infer_bench.models.networks import EMBEDDING, Network, check_runs, with_numbers, with_open_axes
 from infer_bench.standalone.text_runner.text_input import POOLING_MASK
 
-_EMBEDDING = ("embeddings",)  # the exporter gives the name `embedding` to a tensor of its own
 # A model's outputs, by the ending of its class's name.
 _OUTPUTS = {
     r"ForImageClassification(WithTeacher)?|ForSequenceClassification": ("logits",),
+    r"ForSemanticSegmentation": ("logits",),
     r"ForObjectDetection": ("logits", "pred_boxes"),
-    r"(?<!LMHead)Model|ForMaskedLM": _EMBEDDING,
+    r"(?<!LMHead)Model|ForMaskedLM": EMBEDDING,
 }
 _PROBLEMS = {"regression": TaskKind.REGRESSION, "multi_label_classification": TaskKind.MULTI_LABEL}
 _LOCAL_DATA = {"trust_remote_code": False, "local_files_only": True}
@@ -37,7 +39,7 @@ def build(files: hf_files.Files, name: str, shapes: Shapes) -> Network:
     config = hf_files.read_config(files.folder, name)
     kind, outputs = _class_of(config, name, (files.folder / hf_pooling.MODULES_FILE).is_file())
     with _loading(name, "weights"):
-        model = _model(kind, files.folder, name, embeds=outputs == _EMBEDDING)
+        model = _model(kind, files.folder, name, embeds=outputs == EMBEDDING)
     network = Network(model, {}, files.weights, preprocess_assumed=False, output_names=outputs)
     if "auto_map" in config:
         network.notes += (f"the code in its repository is not run; {kind.__name__} stands for it",)
@@ -65,19 +67,20 @@ def _class_of(config: dict[str, Any], name: str, has_modules: bool) -> tuple[Any
         )
     outputs = next((o for end, o in _OUTPUTS.items() if re.search(f"({end})$", stated)), None)
     if has_modules and stated.endswith(("ForCausalLM", "LMHeadModel")):  # as Qwen3-Embedding is
-        outputs = _EMBEDDING
+        outputs = EMBEDDING
     two_towers = "text_config" in config and "vision_config" in config
-    if outputs == _EMBEDDING and not two_towers and not config.get("is_encoder_decoder"):
+    if outputs == EMBEDDING and not two_towers and not config.get("is_encoder_decoder"):
         return transformers.AutoModel, outputs
-    if not outputs or outputs == _EMBEDDING or not hasattr(transformers, stated):
+    if not outputs or outputs == EMBEDDING or not hasattr(transformers, stated):
         raise _another_task(name, stated)
     return getattr(transformers, stated), outputs
 
 
 def _another_task(name: str, kind: str) -> UsageError:
     return UsageError(
-        f"{name} is a {kind}, and hf: takes image classifiers, detectors, text classifiers and "
-        "embedders. Load it in a function of your own, and give that as --model file.py:function"
+        f"{name} is a {kind}, and hf: takes image classifiers, detectors, semantic segmenters, "
+        "text classifiers and embedders. Load it in a function of your own, and give that as "
+        "--model file.py:function"
     )
 
 
@@ -131,34 +134,55 @@ def _labels(config: Any) -> tuple[str, ...]:
 
 
 def _of_pictures(network: Network, folder: Path, name: str, shapes: Shapes) -> Network:
+    model, outputs = network.module, network.output_names
+    detects = "pred_boxes" in outputs
+    heeds_mask = functools.cache(lambda shape: detects and hf_detectors.heeds_mask(model, shape))
     with _loading(name, "image processor"):
         processor = transformers.AutoImageProcessor.from_pretrained(folder, **_LOCAL_DATA)
-        pictures = hf_pictures.from_processor(processor, with_numbers(shapes), keeps_sizes(shapes))
-    examples = {hf_pictures.INPUT: torch.randn(2, *pictures.shape)}
-    outputs, notes = network.output_names, (*network.notes, *pictures.notes)
-    graph, _, result = _calling(list(examples))
-    if outputs != _EMBEDDING:
-        answer = tuple(getattr(result, output) for output in outputs)
-    elif getattr(network.module, "pooler", True) is None:
-        answer = (result.last_hidden_state[:, 0],)
-        notes += ("its embedding is that of its first token",)
+        pictures = hf_pictures.from_processor(
+            processor, with_numbers(shapes), keeps_sizes(shapes), heeds_mask
+        )
+    notes = (*network.notes, *pictures.notes)
+    if pictures.preprocess.resize == hf_pictures.PADDED and heeds_mask(pictures.shape):
+        twins = (model, _with_plain_attention(model))
+        module, to_export = (_masking_module(each, pictures.preprocess) for each in twins)
+        notes += hf_detectors.padding_notes(processor)
     else:
-        answer = (result.pooler_output.flatten(1),)
-        notes += ("its embedding is its pooler_output",)
+        graph, inputs = _graph_of([hf_pictures.INPUT])
+        result = _call(inputs)
+        if outputs != EMBEDDING:
+            answer = tuple(getattr(result, output) for output in outputs)
+        elif getattr(model, "pooler", True) is None:
+            answer = (result.last_hidden_state[:, 0],)
+            notes += ("its embedding is that of its first token",)
+        else:
+            answer = (result.pooler_output.flatten(1),)
+            notes += ("its embedding is its pooler_output",)
+        module, to_export = _module(graph, {"model": model}, answer), None
     return replace(
         network,
-        module=_module(graph, {"model": network.module}, answer),
-        examples=examples,
+        module=module,
+        to_export=to_export,
+        examples={hf_pictures.INPUT: torch.randn(2, *pictures.shape)},
         preprocess=pictures.preprocess,
         preprocess_assumed=pictures.assumed,
-        head="detr" if "pred_boxes" in outputs else None,
+        head=hf_detectors.head(processor) if detects else None,
         notes=notes,
+        stated={"reduces_labels": True} if hf_pictures.reduces_labels(processor) else {},
     )
+
+
+def _masking_module(model: Any, preprocess: Preprocess) -> Any:
+    """A detector that finds its own pixel_mask, and gives boxes in shares of the padded input."""
+    graph, inputs = _graph_of([hf_pictures.INPUT])
+    mask, shares = hf_detectors.unpadded_part(inputs[hf_pictures.INPUT], preprocess)
+    result = _call(inputs | {hf_pictures.MASK: mask})
+    return _module(graph, {"model": model}, (result.logits, result.pred_boxes * shares))
 
 
 def _of_texts(network: Network, folder: Path, name: str, shapes: Shapes) -> Network:
     model, pooling = network.module, None
-    if network.output_names == _EMBEDDING:
+    if network.output_names == EMBEDDING:
         with _loading(name, "pooling"):
             pooling = hf_pooling.read_pooling(folder, name)
     with _loading(name, "tokenizer"):
@@ -191,7 +215,8 @@ def _with_plain_attention(model: Any) -> Any:
 
 
 def _text_module(model: Any, names: Sequence[str], pooling: hf_pooling.Pooling | None) -> Any:
-    (graph, inputs, result), layers = _calling(names), {"model": model}
+    (graph, inputs), layers = _graph_of(names), {"model": model}
+    result = _call(inputs)
     if not pooling:
         return _module(graph, layers, (result.logits,))
     vectors, mask = result.last_hidden_state, inputs.get(POOLING_MASK, inputs["attention_mask"])
@@ -206,16 +231,20 @@ def _text_module(model: Any, names: Sequence[str], pooling: hf_pooling.Pooling |
     return _module(graph, layers, (answer[:, : pooling.width] if pooling.width else answer,))
 
 
-def _calling(names: Sequence[str]) -> tuple[Any, dict[str, Any], Any]:
-    """A graph, its inputs, and the result of `model` on them. What is done to these is recorded.
+def _graph_of(names: Sequence[str]) -> tuple[Any, dict[str, Any]]:
+    """A graph and its inputs. What is done to these is recorded.
 
     The module that it becomes is of PyTorch's own class, so a deployed copy needs none of ours.
     """
     graph = torch.fx.Graph()
     tracer = torch.fx.proxy.GraphAppendingTracer(graph)
-    inputs = {name: tracer.create_proxy("placeholder", name, (), {}) for name in names}
+    return graph, {name: tracer.create_proxy("placeholder", name, (), {}) for name in names}
+
+
+def _call(inputs: dict[str, Any]) -> Any:
+    """The result of the layer named `model`, in the graph that `inputs` belong to."""
     own = {name: each for name, each in inputs.items() if name != POOLING_MASK}
-    return graph, inputs, tracer.create_proxy("call_module", "model", (), own)
+    return next(iter(own.values())).tracer.create_proxy("call_module", "model", (), own)
 
 
 def _module(graph: Any, layers: dict[str, Any], outputs: Sequence[Any]) -> Any:

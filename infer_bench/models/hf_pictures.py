@@ -1,6 +1,8 @@
-"""A Hugging Face image processor, as preprocessing that needs only Pillow."""
+"""A Hugging Face image processor, as preprocessing that needs no transformers."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,98 +10,74 @@ from PIL import Image
 
 from infer_bench.config.source import Shapes
 from infer_bench.core.errors import UsageError
-from infer_bench.core.manifest import Input, Preprocess
-from infer_bench.data import samples
-from infer_bench.standalone.array_samples import normalise
-from infer_bench.standalone.picture_input import to_pixels
+from infer_bench.core.task import RESIZES
+from infer_bench.models import processors
+from infer_bench.models.processors import Pictures
 
-INPUT = "pixel_values"
-_PROBES = ((403, 300), (300, 437))  # a crop of these has a pixel to spare on one side
-_SAME_LEVELS = 0.5  # of 255, on average. Pillow and torchvision round differently
-
-
-@dataclass(frozen=True)
-class Pictures:
-    shape: tuple[int, ...]
-    preprocess: Preprocess
-    assumed: bool
-    notes: tuple[str, ...]
+INPUT, MASK = "pixel_values", "pixel_mask"
+PADDED = "letterbox-mean"
+_SQUARE = (300, 300)
 
 
-def from_processor(processor: Any, shapes: Shapes, keeps_sizes: bool = False) -> Pictures:
-    """Processors give the same settings different meanings, so each meaning is tried."""
-    photo = samples.sample_photos(seed=0).read(0)
-    probes = [photo.resize(size) for size in _PROBES]
-    wanted = [_processed(processor, probe) for probe in probes]
-    fixed = wanted[0].shape == wanted[1].shape
-    if fixed:
-        shape = wanted[0].shape
-        candidates = _candidates(processor, shape[1])
-    else:
-        side = _processed(processor, photo.resize((300, 300))).shape[-1]
-        shape, candidates = (len(wanted[0]), side, side), [_stretching(processor)]
-    errors = {each: _pixel_error(each, probes, wanted) for each in candidates}
-    best = min(errors, key=errors.__getitem__)
-    asked = shapes.get(INPUT, shapes.get("", shape))
+def from_processor(
+    processor: Any,
+    shapes: Shapes,
+    keeps_sizes: bool = False,
+    heeds_mask: Callable[[tuple[int, ...]], bool] = lambda shape: False,
+) -> Pictures:
+    """`heeds_mask` says whether the model, at a shape, can be told where its padding is."""
+    wide, tall = (processor(images=each, return_tensors="pt") for each in processors.probes())
+    fixed = wide[INPUT].shape == tall[INPUT].shape
+    pads = fixed and any(MASK in each and not each[MASK].all() for each in (wide, tall))
+    found = _closest(processor, wide[INPUT].shape[-2] if fixed else None, pads)
+    asked = shapes.get(INPUT, shapes.get("", found.shape))
     if len(asked) < 2:
         raise UsageError("--shape: this model takes pictures. Give their size, as in --size 224")
-    shape, notes = (shape[0], *asked[-2:]), []
-    if not fixed and not keeps_sizes:
-        notes.append(
-            f"its processor keeps each picture's proportions, but an engine is built for one size. "
-            f"So pictures are stretched to {shape[1]}x{shape[2]}, which can change its accuracy. "
-            "--size HxW sets a size with your pictures' proportions"
-        )
-    if differs := errors[best] > _SAME_LEVELS:
-        notes.append(
-            f"its processor gives other pixels than these settings do, by {errors[best]:.1f} of "
-            "255 on average. For the same pixels, call it in a --preprocess function"
-        )
-    return Pictures(shape, best, differs, tuple(notes))
+    found = replace(found, shape=(found.shape[0], *asked[-2:]))
+    return found if fixed or keeps_sizes else _at_one_size(found, heeds_mask(found.shape))
+
+
+def reduces_labels(processor: Any) -> bool:
+    """Whether 0 in a mask is no class, and 1 is the first. Older files have the shorter name."""
+    return any(getattr(processor, key, False) for key in ("do_reduce_labels", "reduce_labels"))
+
+
+def _closest(processor: Any, height: int | None, pads: bool) -> Pictures:
+    """`height` is None if the processor gives each picture a size of its own."""
+    settings, process = processor.to_dict(), partial(_processed, processor)
+    if timm := settings.get("data_config"):
+        return processors.of_timm(timm)
+    method = Image.Resampling(settings.get("resample", Image.Resampling.BILINEAR)).name.lower()
+    if not height:
+        found = processors.closest(process, ["stretch"], [], method)
+        return replace(found, shape=process(Image.new("RGB", _SQUARE)).shape)
+    if pads:
+        found = processors.closest(process, [PADDED], [], method)
+        # No --preprocess function can help here, since boxes are put back by our own placement.
+        note = "its processor may leave room on both sides of a picture. Here each is fitted to "
+        note += "the input before it is padded, which can change its accuracy"
+        return replace(found, notes=(note,)) if found.assumed else found
+    resizes = ("stretch", "crop-floor", *RESIZES)
+    return processors.closest(process, resizes, _crops(settings, height), method)
+
+
+def _at_one_size(found: Pictures, pads: bool) -> Pictures:
+    size = "x".join(map(str, found.shape[1:]))
+    how = f"fitted into {size} and padded" if pads else f"stretched to {size}"
+    note = (
+        "its processor keeps each picture's proportions, but an engine is built for one size. So "
+        f"pictures are {how}, which can change its accuracy. --size HxW sets a size with your "
+        "pictures' proportions"
+    )
+    preprocess = replace(found.preprocess, resize=PADDED) if pads else found.preprocess
+    return replace(found, preprocess=preprocess, notes=(note, *found.notes))
 
 
 def _processed(processor: Any, picture: Image.Image) -> np.ndarray:
     return processor(images=picture, return_tensors="pt")[INPUT][0].numpy()
 
 
-def _stretching(processor: Any) -> Preprocess:
-    settings = processor.to_dict()
-    if timm := settings.get("data_config"):
-        mean, std, method = timm["mean"], timm["std"], timm["interpolation"]
-    else:
-        normalises = settings.get("do_normalize") and settings.get("image_mean") is not None
-        mean, std = (settings["image_mean"], settings["image_std"]) if normalises else (0, 1)
-        method = Image.Resampling(settings.get("resample", Image.Resampling.BILINEAR)).name.lower()
-    factor = settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
-    return Preprocess(
-        "stretch",
-        interpolation=method,
-        scale=round(255.0 * factor, 6),
-        mean=tuple(np.ravel(mean).astype(float).tolist()),
-        std=tuple(np.ravel(std).astype(float).tolist()),
-        channels="bgr" if settings.get("do_flip_channel_order") else "rgb",
-    )
-
-
-def _candidates(processor: Any, side: int) -> list[Preprocess]:
-    settings, stretching = processor.to_dict(), _stretching(processor)
+def _crops(settings: dict[str, Any], side: int) -> list[float]:
     size = settings.get("size") or {}
     resized = size.get("shortest_edge") or size.get("height") or side
-    shares = (side / resized, settings.get("data_config", settings).get("crop_pct"), 224 / 256)
-    return [stretching] + [
-        replace(stretching, resize=resize, crop=share)
-        for resize in ("crop-floor", "crop", "stretch-crop")
-        for share in shares
-        if share and share <= 1
-    ]
-
-
-def _pixel_error(
-    preprocess: Preprocess, probes: list[Image.Image], wanted: list[np.ndarray]
-) -> float:
-    errors = []
-    for probe, theirs in zip(probes, wanted, strict=True):
-        spec = Input(INPUT, "float32", theirs.shape)
-        ours = normalise(to_pixels(probe, spec, preprocess), spec, preprocess)
-        errors.append(np.abs(ours - theirs).mean())
-    return float(max(errors) * np.mean(preprocess.std) * 255 / preprocess.scale)
+    return [share for share in (side / resized, settings.get("crop_pct"), 224 / 256) if share]

@@ -22,7 +22,16 @@ from infer_bench.core.manifest import OPEN, Input, Preprocess
 from infer_bench.data import digits, samples
 from infer_bench.data.arrays import shape_for
 from infer_bench.data.classes import imagenet_ids
-from infer_bench.models import arguments, builtin, checkpoint, hub, module_copies, torch_file
+from infer_bench.models import (
+    arguments,
+    builtin,
+    checkpoint,
+    hub,
+    module_copies,
+    processors,
+    torch_file,
+)
+from infer_bench.models.hf_files import Files
 from infer_bench.models.traceable import by_export
 from infer_bench.models.untrained import normalise_activations
 from infer_bench.standalone.array_samples import normalise
@@ -30,6 +39,7 @@ from infer_bench.standalone.picture_input import to_pixels
 from infer_bench.workers import user_code
 
 _USUAL_SIZE = 128
+EMBEDDING = ("embeddings",)  # the exporter gives the name `embedding` to a tensor of its own
 TRACED_NOTE = (
     "the module uses something that cannot be pickled, so PyTorch runs the operators that "
     "torch.export traced from it, and its time is not that of the module's own Python"
@@ -66,6 +76,7 @@ class _Architecture:
     shape: tuple[int, ...]
     preprocess: Preprocess | None
     pretrained: Callable[[Path], Any] | None = None
+    notes: tuple[str, ...] = ()  # on where `preprocess` departs from the maker's
 
 
 def build(
@@ -162,20 +173,43 @@ def _from_timm(name: str) -> _Architecture:
     import timm
 
     config = timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
-    resize = "stretch" if config.crop_mode == "squash" else "crop"
-    mean, std = tuple(config.mean), tuple(config.std)
 
     def pretrained(file: Path) -> Any:
         # `custom_load` is for the .npz of the original release. The hub has it converted.
         overlay = {"file": str(file), "custom_load": config.custom_load and file.suffix == ".npz"}
         return timm.create_model(name, True, pretrained_cfg_overlay=overlay)
 
-    return _Architecture(
-        lambda **head: timm.create_model(name, **head),
-        tuple(config.input_size),
-        Preprocess(resize, min(config.crop_pct, 1.0), config.interpolation, mean=mean, std=std),
-        pretrained,
-    )
+    def create(**head: int) -> Any:
+        return timm.create_model(name, **head)
+
+    read = processors.of_timm(config.to_dict())
+    return _Architecture(create, read.shape, read.preprocess, pretrained, read.notes)
+
+
+def of_timm_folder(files: Files, source: Source, shapes: Shapes) -> Network:
+    """A model that timm saved, with its own weights, classes and preprocessing."""
+    import timm
+
+    try:
+        module = timm.create_model(f"local-dir:{files.folder}", pretrained=True)
+        config = module.pretrained_cfg
+        if module.num_classes != config["num_classes"]:  # timm would make a random classifier
+            raise ValueError("its model_args and num_classes give two numbers of classes")
+        read = processors.of_timm(config)
+    except Exception as error:
+        raise UsageError(
+            f"{source.name}: timm {timm.__version__} cannot load it ({one_line(error, 200)}). "
+            "Upgrade timm, or save the model again with timm.models.save_for_hf"
+        ) from error
+    architecture = _Architecture(lambda: module, read.shape, read.preprocess, notes=read.notes)
+    network = _network(module, architecture, with_numbers(shapes), files.weights, source)
+    if not (classes := module.num_classes):
+        return with_open_axes(replace(network, output_names=EMBEDDING), shapes)
+    names = config.get("label_names") or (imagenet_ids() if classes == 1000 else ())
+    if isinstance(names, dict):  # by class number
+        names = [names.get(str(n), "") for n in range(classes)]
+    labels = tuple(map(str, names)) if len(names) == classes else ()
+    return with_open_axes(replace(network, labels=labels), shapes)
 
 
 def _from_torchvision(name: str) -> _Architecture:
@@ -203,7 +237,8 @@ def _network(
     shape = next(iter(shapes.values()), usual)
     shape = (usual[0], *shape) if (len(shape), len(usual)) == (2, 3) else shape[-len(usual) :]
     examples = {"input": torch.randn(2, *shape)}
-    network = Network(module.eval(), examples, weights, architecture.preprocess, False)
+    preprocess, notes = architecture.preprocess, architecture.notes
+    network = Network(module.eval(), examples, weights, preprocess, bool(notes), notes=notes)
     check_runs(network, source.name)
     return network
 
@@ -224,7 +259,9 @@ def _fine_tuned(source: Source, file: Path, architecture: _Architecture, shapes:
     checkpoint.load_into(module, saved, source.name)
     network = _network(module, architecture, shapes, file.name, source)
     labels = saved.classes if len(saved.classes) == classes else ()
-    return replace(network, preprocess_assumed=True, labels=labels, notes=saved.notes)
+    return replace(
+        network, preprocess_assumed=True, labels=labels, notes=network.notes + saved.notes
+    )
 
 
 def _users_module(source: Source, shapes: Shapes) -> Network:

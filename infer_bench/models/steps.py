@@ -14,7 +14,7 @@ from infer_bench.core.manifest import Manifest
 from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import StoredForm
 from infer_bench.core.step import Step, StepJob
-from infer_bench.models.hf_files import Files
+from infer_bench.models.hf_files import Files, is_timm, read_config
 
 _EXPORTERS = ("torch", "timm", "torchvision", "onnxscript")
 
@@ -43,7 +43,7 @@ class Export(OnnxStep):
     identity: dict[str, Any]  # what tells this model from any other: hashes, never paths
 
     name = "export"
-    revision = 2
+    revision = 3
     takes = None
 
     def depends_on(self, model: Manifest | None) -> dict[str, Any]:
@@ -88,7 +88,12 @@ class ExportHuggingFace(Export):
     tools = (*_EXPORTERS, "transformers", "tokenizers")
 
     def run(self, job: StepJob, folder: Path) -> Manifest:
-        from infer_bench.models import export, hf_network
+        from infer_bench.models import export, networks
+
+        if is_timm(read_config(self.files.folder, self.source.name)):
+            network = networks.of_timm_folder(self.files, self.source, self.shapes)
+            return export.export_network(network, self.source, folder)
+        from infer_bench.models import hf_network
 
         network = hf_network.build(self.files, self.source.name, self.shapes)
         manifest = export.export_network(network, self.source, folder, network.shapes_to_try)

@@ -12,7 +12,7 @@ import numpy as np
 
 from .array_samples import normalise
 from .own_sizes import picture_size_in
-from .picture_input import LETTERBOX_GREY, Size, placement
+from .picture_input import Size, padding_colour, placement
 
 _METHODS = {"bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC, "opencv": cv2.INTER_LINEAR}
 # OpenCV reads the same few pixels however far it shrinks, so beyond this ratio it would alias.
@@ -25,11 +25,13 @@ class FastPreprocessing:
     def __init__(self, spec: Any, preprocess: Any) -> None:
         self._spec, self._how, self._size = spec, preprocess, picture_size_in(spec.shape, spec)
         self._channels_first = spec.image_layout == "chw"
-        self._blank = normalise(np.full(spec.shape, LETTERBOX_GREY, "u1"), spec, preprocess)
+        channels = spec.shape[0 if self._channels_first else 2]
+        colour = np.array(padding_colour(preprocess, channels), "u1")
+        blank = np.full(spec.shape, colour[:, None, None] if self._channels_first else colour)
+        self._blank = normalise(blank, spec, preprocess)
         scale, mean, std = preprocess.scale / 255, preprocess.mean, preprocess.std
         if spec.dtype == "uint8":
             scale, mean, std = 1, 0, 1
-        channels = spec.shape[0 if self._channels_first else 2]
         self._gains = np.broadcast_to(np.divide(scale, std), channels).tolist()
         self._offsets = np.broadcast_to(-np.divide(mean, std), channels).tolist()
         self._resizing = functools.lru_cache(16)(self._plan)  # a camera's frames share one

@@ -21,7 +21,9 @@ Image.MAX_IMAGE_PIXELS = _MOST_PIXELS // 2  # Pillow refuses at twice this
 # Pillow goes by content, not by name, and hands some other formats to outside programs.
 _SUFFIXES = ".avif .bmp .gif .heic .heif .jfif .jpe .jpeg .jpg .pgm .png .ppm .tif .tiff .webp"
 _FORMATS = sorted({Image.registered_extensions().get(s, "JPEG") for s in _SUFFIXES.split()})
-LETTERBOX_GREY = 114
+_LETTERBOX_GREY = 114
+_FILLING_CROPS = ("crop", "crop-floor")  # these keep proportions, and fill the input
+_FLOORED_CROPS = ("crop-floor", "stretch-crop")  # as in transformers. The rest are torchvision's
 _ON_ITS_SIDE = (5, 6, 7, 8)  # of EXIF's orientations
 Size = tuple[int, int]
 
@@ -146,37 +148,51 @@ def placement(
     picture: tuple[int, int], size: tuple[int, int], preprocess: Any
 ) -> tuple[int, int, int, int]:
     """The left, top, width and height of the whole picture on an input of `size`."""
-    width, height = size
-    if preprocess.resize == "stretch":
+    (width, height), resize = size, preprocess.resize
+    if resize == "stretch":
         return 0, 0, width, height
-    if preprocess.resize == "stretch-crop":
-        across, down = (int(side / preprocess.crop + 1e-6) for side in size)
-        return -((across - width) // 2), -((down - height) // 2), across, down
-    if preprocess.resize in ("crop", "crop-floor"):
-        # Rounded as torchvision and timm round, so that the pixels are theirs.
+    if resize.startswith("letterbox"):
+        scale = min(width / picture[0], height / picture[1])
+        if resize != "letterbox":  # in the corner, and rounded down, as YOLOX and DETR do
+            across, down = (max(1, int(side * scale + 1e-6)) for side in picture)
+            return 0, 0, across, down
+        across, down = (max(1, round(side * scale)) for side in picture)
+        return (width - across) // 2, (height - down) // 2, across, down
+    # Rounded as the makers round, so that the pixels are theirs.
+    across, down = (int(side / preprocess.crop + 1e-6) for side in size)
+    if resize == "border-crop":
+        ratio = max(picture[0] / across, picture[1] / down)
+        across, down = (max(1, round(side / ratio)) for side in picture)
+    elif resize in _FILLING_CROPS:
         scale = _crop_scale(picture, size, preprocess.crop)
         across, down = (int(side * scale + 1e-6) for side in picture)
-        whole: Any = round if preprocess.resize == "crop" else math.floor  # as transformers does
-        return -whole((across - width) / 2), -whole((down - height) / 2), across, down
-    scale = min(width / picture[0], height / picture[1])
-    if preprocess.resize == "letterbox-corner":  # rounded down, as YOLOX does
-        across, down = (max(1, int(side * scale + 1e-6)) for side in picture)
-        return 0, 0, across, down
-    across, down = (max(1, round(side * scale)) for side in picture)
-    return (width - across) // 2, (height - down) // 2, across, down
+    whole: Any = math.floor if resize in _FLOORED_CROPS else round
+    left, top = (-whole(n / 2) if n > 0 else -n // 2 for n in (across - width, down - height))
+    return left, top, across, down
+
+
+def padding_colour(preprocess: Any, channels: int) -> tuple[int, ...]:
+    """The 8-bit colour around the picture, in the model's order of channels."""
+    if preprocess.resize in ("letterbox-mean", "border-crop"):
+        levels = np.resize(preprocess.mean, channels) * 255 / preprocess.scale
+        return tuple(levels.round().clip(0, 255).astype(int).tolist())
+    # A crop that is larger than the picture is filled with black, as torchvision fills it.
+    return (_LETTERBOX_GREY if preprocess.resize.startswith("letterbox") else 0,) * channels
 
 
 def _resize(image: Image.Image, width: int, height: int, preprocess: Any) -> Image.Image:
     by_opencv = preprocess.interpolation == "opencv"
     method = Image.Resampling["BILINEAR" if by_opencv else preprocess.interpolation.upper()]
     left, top, across, down = placement(image.size, (width, height), preprocess)
+    colour, is_bgr = padding_colour(preprocess, len(image.mode)), preprocess.channels == "bgr"
+    canvas = Image.new(image.mode, (width, height), colour[::-1] if is_bgr else colour)
     # A thin strip would be huge if resized whole.
-    if across * down > 100 * width * height and preprocess.resize != "stretch-crop":
+    if across * down > 100 * width * height and preprocess.resize in _FILLING_CROPS:
         scale = _crop_scale(image.size, (width, height), preprocess.crop)
-        x0, y0, x1, y1 = (edge / scale for edge in (-left, -top, width - left, height - top))
-        return image.resize((width, height), method, (x0, y0, x1, y1))
-    canvas = Image.new(image.mode, (width, height), (LETTERBOX_GREY,) * len(image.mode))
-    if by_opencv:  # unlike Pillow, it does not smooth a picture that it shrinks
+        x, y, seen = max(-left, 0), max(-top, 0), (min(across, width), min(down, height))
+        edges = np.divide((x, y, x + seen[0], y + seen[1]), scale).clip(max=image.size * 2)
+        resized, left, top = image.resize(seen, method, tuple(edges)), left + x, top + y
+    elif by_opencv:  # unlike Pillow, it does not smooth a picture that it shrinks
         import cv2
 
         resized = Image.fromarray(cv2.resize(np.asarray(image), (across, down)))

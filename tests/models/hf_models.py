@@ -7,9 +7,21 @@ import tokenizers
 import torch
 import transformers as hf
 
+from infer_bench.config.source import parse_models
+from infer_bench.models import hf_files, hf_network
+
 WORDS = ["the", "film", "food", "was", "very", "not", "good", "bad", "slow", "fine", ",", "!"]
 SMALL = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 SMALL |= {"intermediate_size": 48, "initializer_range": 0.2}
+
+
+def network_of(folder, shapes=None):
+    (source,) = parse_models(str(folder))
+    return hf_network.build(hf_files.locate(source, True), source.name, shapes or {})
+
+
+def edit(file, **changes):
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
 
 def names(*labels):
@@ -90,6 +102,35 @@ def detector(folder):
     config = hf.YolosConfig(**sizes, **SMALL, **names("N/A", "disc", "square"))
     processor = hf.YolosImageProcessor(size={"shortest_edge": 32, "longest_edge": 64})
     return saved(folder, hf.YolosForObjectDetection, config, processor)
+
+
+def detr_like(folder, family, processor):
+    """A detector of that family, on the smallest backbone that it takes."""
+    has_levels = family in ("RTDetr", "DeformableDetr")
+    stages = {"out_features": ["stage2", "stage3", "stage4"]} if has_levels else {}
+    widths = {"embedding_size": 8, "hidden_sizes": [8] * 4, "depths": [1] * 4}
+    kind = hf.RTDetrResNetConfig if family == "RTDetr" else hf.ResNetConfig
+    backbone = kind(layer_type="basic", **widths, **stages)
+    sizes = {"d_model": 32, "num_queries": 6, "encoder_layers": 1, "decoder_layers": 2}
+    sizes |= {"encoder_ffn_dim": 16, "decoder_ffn_dim": 16, "init_std": 0.2}
+    if family == "RTDetr":
+        sizes |= {"encoder_in_channels": [8] * 3, "decoder_in_channels": [32] * 3}
+        sizes |= {"encoder_hidden_dim": 32, "initializer_range": 0.2}
+    if family == "RfDetr":
+        small = SMALL | {"image_size": 128, "patch_size": 16, "num_windows": 1}
+        backbone = hf.RfDetrDinov2Config(**small, out_features=["stage1"])
+        sizes |= {"group_detr": 1}
+    config = getattr(hf, f"{family}Config")(
+        backbone_config=backbone, **sizes, **names("disc", "square", "ring")
+    )
+    return saved(folder, getattr(hf, f"{family}ForObjectDetection"), config, processor)
+
+
+def segmenter(folder, **settings):
+    sizes = {"depths": [1] * 4, "hidden_sizes": [8] * 4, "num_attention_heads": [1] * 4}
+    config = hf.SegformerConfig(**sizes, decoder_hidden_size=8, **names("wall", "sky", "tree"))
+    processor = hf.SegformerImageProcessor(size={"height": 64, "width": 64}, **settings)
+    return saved(folder, hf.SegformerForSemanticSegmentation, config, processor)
 
 
 def sentences(count):

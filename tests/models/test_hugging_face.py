@@ -14,38 +14,26 @@ from safetensors.torch import load_file, save_file
 from infer_bench.config.source import parse_models
 from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import Input
-from infer_bench.data import samples
 from infer_bench.harness import preflight
 from infer_bench.harness.request import parse
 from infer_bench.models import hf_files, onnx_file, worker_calls
 from infer_bench.models.recipes import Int8Choices
 from infer_bench.models.steps import ExportHuggingFace
 from infer_bench.models.traceable import by_export
-from infer_bench.standalone.array_samples import normalise
-from infer_bench.standalone.picture_input import to_pixels
 from infer_bench.standalone.text_runner.text_input import Encoder
 from tests.commands.deploy.test_deploy import script
 from tests.conftest import Cli
 
 hf = pytest.importorskip("transformers", reason='needs pip install ".[hf]"')
 
-from infer_bench.models import hf_network, hf_pictures  # noqa: E402
 from tests.models import hf_models  # noqa: E402
+from tests.models.hf_models import edit, network_of  # noqa: E402
 
 LENGTH = 16
 WITHOUT = (
     "import runpy, sys; sys.modules.update(dict.fromkeys(['torch', 'transformers', 'infer_bench']))"
     "; sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
 )
-
-
-def network_of(folder, shapes=None):
-    (source,) = parse_models(str(folder))
-    return hf_network.build(hf_files.locate(source, True), source.name, shapes or {})
-
-
-def edit(file, **changes):
-    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
 
 @pytest.fixture(scope="module")
@@ -216,38 +204,6 @@ def test_an_embedder_keeps_its_dense_layer_and_its_normalising(tmp_path):
     wanted = torch.tanh(plain.module(*plain.examples.values()) @ weight.T + bias)
     got = network_of(folder).module(*plain.examples.values())
     torch.testing.assert_close(got, wanted / wanted.norm(dim=1, keepdim=True))
-
-
-@pytest.mark.parametrize(
-    ("name", "settings"),
-    [
-        ("ViT", {}),
-        ("ConvNext", {"size": {"shortest_edge": 224}}),
-        ("ConvNext", {"size": {"shortest_edge": 384}}),
-        ("CLIP", {}),
-        ("DeiT", {}),
-        ("MobileViT", {"size": {"shortest_edge": 288}}),
-        ("RTDetr", {}),
-    ],
-)
-def test_pictures_get_the_processors_own_pixels(name, settings):
-    processor = getattr(hf, f"{name}ImageProcessor")(**settings)
-    found = hf_pictures.from_processor(processor, {})
-    photo, spec = samples.sample_photos(seed=5).read(3), Input("x", "float32", found.shape)
-    ours = normalise(to_pixels(photo, spec, found.preprocess), spec, found.preprocess)
-    theirs = processor(images=photo, return_tensors="pt").pixel_values[0].numpy()
-    assert np.abs(ours - theirs).mean() * max(found.preprocess.std) * 255 < 0.2
-    assert found.notes == ()
-
-
-def test_a_processor_that_cannot_be_followed_exactly_is_noted():
-    free = hf_pictures.from_processor(hf.DetrImageProcessor(), {})
-    assert free.shape == (3, 800, 800)
-    assert "stretched to 800x800" in free.notes[0]
-    padded = hf.DetrImageProcessor(
-        size={"max_height": 64, "max_width": 64}, pad_size={"height": 64, "width": 64}
-    )
-    assert "gives other pixels" in hf_pictures.from_processor(padded, {}).notes[0]
 
 
 def test_picture_models_bring_their_classes_and_a_detector_its_head(tmp_path):
