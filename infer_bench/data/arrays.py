@@ -61,6 +61,7 @@ class _File:
         counts = {
             name: math.prod(self._arrays[name].shape) // math.prod(shape)
             for name, shape in self._shapes.items()
+            if 0 not in shape  # an empty past serves any number of samples
         }
         try:
             sizes_of(self._shapes, specs)
@@ -68,7 +69,7 @@ class _File:
             raise UsageError(f"{file}: {error}") from None
         self.count = max(counts.values())
         # An input without a batch axis may be given once, for all samples.
-        self._shared = {s.name for s in specs if s.batch_axis is None and counts[s.name] == 1}
+        self._shared = {s.name for s in specs if s.batch_axis is None and counts.get(s.name) == 1}
         sides = [side for side in labels.shape[1:] if side != 1] if labels else []
         in_rows = labels and len(sides) == 1 and labels.shape[0] == self.count
         columns = sides[0] if in_rows else 1

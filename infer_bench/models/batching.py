@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from onnx import numpy_helper
 from infer_bench.core.drift import snr_db
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.manifest import Input
+from infer_bench.data.collection import some_of
+from infer_bench.data.inputs import check_size
 from infer_bench.data.synthetic import synthetic_batch
 from infer_bench.models import graphs, output_kinds, randomness, signature
 from infer_bench.models.names import Names
@@ -66,6 +69,25 @@ def settle(
     graphs.write(model, folder)
     note = None if declared else f"it declares an open batch size, but works only at {fixed}"
     return Batching(fixed, per_item, outputs, note, why)
+
+
+def trial(model: onnx.ModelProto, folder: Path, name: str) -> signature.Trial:
+    """A test of guessed sizes. The graph is loaded only if one is tried."""
+    session = cache(lambda: _open(graphs.write(model, folder), name))
+
+    def runs(specs: tuple[Input, ...], declared: int | None) -> bool:
+        loaded = session()
+        try:
+            check_size(specs, declared or 1, name)
+            if declared:
+                _run(loaded, synthetic_batch(specs, declared), name)
+            else:
+                _smallest_batch(loaded, model.graph, specs, name)
+        except UsageError:
+            return False
+        return True
+
+    return runs
 
 
 def for_own_sizes(found: Batching, name: str) -> Batching:
@@ -214,7 +236,7 @@ def _run(session: Any, feed: dict[str, np.ndarray], name: str) -> list[np.ndarra
     try:
         outputs = session.run(None, feed)
     except Exception as error:
-        shapes = ", ".join(f"{key} {'x'.join(map(str, v.shape))}" for key, v in feed.items())
+        shapes = some_of([f"{key} {'x'.join(map(str, v.shape))}" for key, v in feed.items()])
         raise UsageError(
             f"{name} does not run on inputs of {shapes} ({one_line(error, 300)}). Check --shape"
         ) from error

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from infer_bench.core.drift import snr_db
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.core.manifest import DERIVED_SIZE, Input, Sizes, open_sizes_of
 from infer_bench.data.synthetic import synthetic_batch
-from infer_bench.models import signature
+from infer_bench.models import signature, size_guesses
 from infer_bench.models.ort_session import quiet_session
 from infer_bench.standalone.own_sizes import padded, without_padding
 
@@ -35,7 +36,10 @@ def at_other_sizes(graph: onnx.GraphProto, specs: Specs, others: Sequence[Shapes
     seen = (signature.sizes_from(specs, shapes) for shapes in others)
     found = [each for each in seen if each.keys() == usual.keys() and each != usual]
     guessed = [{k: max(round(n * scale), 1) for k, n in usual.items()} for scale in _GUESSED_SCALES]
-    resized = ([spec.with_sizes(sizes) for spec in specs] for sizes in found or guessed)
+    resized = (
+        [spec.with_sizes(sizes) for spec in specs]
+        for sizes in found or [_consistent(specs, each) for each in guessed]
+    )
     return [signature.with_valid_ranges(graph, each) for each in resized] if usual else []
 
 
@@ -45,6 +49,7 @@ def examine(
     session, calls, failure = quiet_session(file), [], None
     # Outputs that are rounded up to a stride show only at an odd size.
     nudged = {name: size + n for n, (name, size) in enumerate(open_sizes_of(specs).items(), 1)}
+    nudged = _consistent(specs, nudged)
     for each in (specs, *others, tuple(spec.with_sizes(nudged) for spec in specs)):
         try:
             calls.append((each, session.run(None, synthetic_batch(each, 1))))
@@ -70,6 +75,14 @@ def examine(
 
 def listed(specs: Specs) -> str:
     return ", ".join(f"{spec.name} {'x'.join(map(str, spec.shape))}" for spec in specs)
+
+
+def _consistent(specs: Specs, sizes: Sizes) -> Sizes:
+    """The sizes, of which any that is a sum of others is worked out again."""
+    samples = {s.name: [k or n for n, k in zip_longest(s.shape, s.size_names)] for s in specs}
+    open_sizes = size_guesses.OpenSizes(samples, [spec.name for spec in specs if spec.is_state])
+    totals = {each.total for each in open_sizes.sums}
+    return sizes | open_sizes.solved({k: size for k, size in sizes.items() if k not in totals})
 
 
 def _names_of(shapes: Sequence[tuple[int, ...]], sizes: list[Sizes]) -> tuple[str, ...]:

@@ -2,7 +2,9 @@
 
 import math
 import re
-from collections.abc import Sequence
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
@@ -15,12 +17,12 @@ from infer_bench.core.errors import UsageError
 from infer_bench.core.manifest import BATCH_SYMBOL, OPEN, Input, Sizes
 from infer_bench.data.arrays import shape_for
 from infer_bench.data.inputs import check_size
-from infer_bench.models import graphs
+from infer_bench.models import graphs, size_guesses
+from infer_bench.models.batch_axes import Declared, Layout, Size, layout_of
 from infer_bench.standalone.own_sizes import sample_shape
 
-Size = int | str  # a number, or a symbol; "" if it is open and has no name
+Trial = Callable[[tuple[Input, ...], int | None], bool]  # whether these run, at this batch size
 _KEEPS_INDICES = (*graphs.KEEPS_VALUES, "Expand", "Slice")
-_NOT_A_BATCH = r"(?i).*(seq|len|time|frames|height).*|h"
 
 
 def real_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
@@ -30,9 +32,12 @@ def real_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
 
 
 def read_inputs(
-    graph: onnx.GraphProto, given: Shapes, hints: Shapes, name: str
+    graph: onnx.GraphProto, given: Shapes, hints: Shapes, name: str, runs: Trial | None = None
 ) -> tuple[tuple[Input, ...], int | None]:
-    """The inputs, and the batch size if the graph declares one. `hints` are the data's shapes."""
+    """The inputs, and the batch size if the graph declares one. `hints` are the data's shapes.
+
+    Sizes that have to be guessed are tried with `runs`.
+    """
     values = real_inputs(graph)
     if not values:
         raise UsageError(f"{name} has no inputs, so there is nothing to measure")
@@ -48,34 +53,54 @@ def read_inputs(
         else ["", *("" if n == OPEN else n for n in given.get(key, [OPEN]))]
         for key, found in declared.items()
     }
-    axes, batch = _batch_axes(sizes)
-    samples = {key: [s for n, s in enumerate(sizes[key]) if n != axes[key]] for key in sizes}
-    for key, sample in samples.items():
+    layout = layout_of(sizes)
+    samples = {k: [s for n, s in enumerate(sizes[k]) if n != layout.axes[k]] for k in sizes}
+    open_sizes = size_guesses.named(samples, layout.states)
+    for key, sample in open_sizes.samples.items():
         hint = None if stay_open else shape_for(key, [*samples], hints)
         if key not in given and hint and str in map(type, sample):
-            fitting = sample_shape(hint, _input(key, "", sample, None, hints))
+            fitting = sample_shape(hint, _input(key, "", sample, defaultdict(int), layout))
             if fitting or len(hint) >= len(sample):
                 given[key] = fitting or hint[-len(sample) :]
-    symbols: dict[Size, int] = {}
-    for key, shape in given.items():
-        samples[key] = _fit(samples[key], shape, symbols, f"{name}: input '{key}'")
-    samples = {key: [symbols.get(size, size) for size in samples[key]] for key in samples}
+    symbols: Sizes = {}
+    fitted = {
+        key: _fit(open_sizes.samples[key], shape, symbols, f"{name}: input '{key}'")
+        for key, shape in given.items()
+    }
+    samples = open_sizes.filled(symbols)
+    for key, sample in fitted.items():
+        samples[key] = [b if isinstance(a, str) else a for a, b in zip(sample, samples[key])]  # noqa: B905
+    for key in (key for key in samples if key not in layout.states):
+        if 0 in samples[key]:
+            raise UsageError(
+                f"{name}: input '{key}' would be empty ({_show(samples[key])}), as only a past or "
+                "a cache may be. Give sizes from 1"
+            )
+        if stay_open and not hints:
+            samples[key] = _with_channels(samples[key])
+
+    def specs_at(guessed: Sizes) -> tuple[Input, ...]:
+        known = open_sizes.solved(symbols | guessed)
+        specs = [_input(v.name, _dtype(v), samples[v.name], known, layout) for v in values]
+        specs = _with_one_length([spec.with_sizes(sizes_from(specs, hints)) for spec in specs])
+        return with_valid_ranges(graph, specs)
+
+    guesses = [*open_sizes.guesses(symbols)]
     is_open = any(str in map(type, sample) for sample in samples.values())
+    trial = runs if is_open and not (hints and stay_open) else None
+    working = (each for each in guesses if not trial or trial(specs_at(each), layout.batch))
+    guessed = next(working, None)
+    specs = specs_at(guessed or guesses[0])
     if is_open and not stay_open:
-        raise _open_sizes(name, sizes, samples)
+        raise _open_sizes(name, sizes, samples, specs, guessed or guesses[0], guessed is not None)
     if stay_open and not is_open:
         listed = ", ".join(f"'{key}' takes {_show(sample)}" for key, sample in samples.items())
         raise UsageError(
             f"{name} runs at one size only ({listed}), so items cannot keep their own. "
             "Give items of that size without --shape, or export it with an open size"
         )
-    specs = []
-    for value in values:
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-        specs.append(_input(value.name, dtype.name, samples[value.name], axes[value.name], hints))
-    specs = _with_one_length([spec.with_sizes(sizes_from(specs, hints)) for spec in specs])
-    check_size(specs, batch or 1, name)
-    return with_valid_ranges(graph, specs), batch
+    check_size(specs, layout.batch or 1, name)
+    return specs, layout.batch
 
 
 def with_valid_ranges(graph: onnx.GraphProto, specs: list[Input]) -> tuple[Input, ...]:
@@ -97,20 +122,19 @@ def is_mask(spec: Input) -> bool:
     return "mask" in spec.name.lower() and "pad" not in spec.name.lower()
 
 
-def _input(name: str, dtype: str, sample: list[Size], axis: int | None, hints: Shapes) -> Input:
-    sample = sample if hints else _with_channels(sample)
-    names = [(s or f"{name}_{n}") if isinstance(s, str) else "" for n, s in enumerate(sample)]
-    return Input(name, dtype, _guessed(sample), axis, size_names=tuple(names) if any(names) else ())
+def _dtype(value: onnx.ValueInfoProto) -> str:
+    return onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name
+
+
+def _input(name: str, dtype: str, sample: list[Size], sizes: Sizes, layout: Layout) -> Input:
+    names = tuple(size.lstrip("?") if isinstance(size, str) else "" for size in sample)
+    shape = tuple(sizes[size] if isinstance(size, str) else size for size in sample)
+    spec = Input(name, dtype, shape, layout.axes[name], is_state=name in layout.states)
+    return replace(spec, size_names=names) if any(names) else spec
 
 
 def _with_channels(sample: list[Size]) -> list[Size]:
-    lacks_them = len(sample) == 3 and isinstance(sample[0], str) and sample[2] not in (1, 3)
-    return [3, *sample[1:]] if lacks_them else sample
-
-
-def _guessed(sample: list[Size]) -> tuple[int, ...]:
-    guess = 320 if len(sample) == 3 else 128
-    return tuple(guess if isinstance(size, str) else size for size in sample)
+    return [3, *sample[1:]] if size_guesses.lacks_channels(sample) else sample
 
 
 def _with_one_length(specs: list[Input]) -> list[Input]:
@@ -147,47 +171,7 @@ def declared_sizes(value: onnx.ValueInfoProto, name: str) -> list[Size] | None:
     return [d.dim_value if d.dim_value > 0 else d.dim_param.strip("?") for d in tensor.shape.dim]
 
 
-def _batch_axes(sizes: dict[str, list[Size]]) -> tuple[dict[str, int | None], int | None]:
-    def named_batch(shape: list[Size]) -> int | None:
-        return next((n for n, size in enumerate(shape) if "batch" in str(size).lower()), None)
-
-    none: dict[str, int | None] = dict.fromkeys(sizes)
-    main = max(sizes.values(), key=len)
-    named = {key: named_batch(shape) for key, shape in sizes.items()}
-    if any(axis is not None for axis in named.values()):
-        leading = {key: 0 for key, s in sizes.items() if named[key] is None and s[:1] == [""]}
-        return named | leading, None
-    if _is_one_sample(main):
-        return none, 1
-    first = main[0]
-    if isinstance(first, str) and re.fullmatch(_NOT_A_BATCH, first):
-        second = main[1] if len(main) == 3 else 0  # steps x batch x features
-        if isinstance(second, str) and main[2] not in (1, 3):
-            return none | {key: 1 for key, s in sizes.items() if s[1:2] == [second]}, None
-        return none, 1
-    leading = {key: 0 for key, s in sizes.items() if s and isinstance(s[0], str)}
-    # A recurrent layer's state is layers x batch x width.
-    firsts = [sizes[key][0] for key in leading]
-    states = {
-        key: 1
-        for key, s in sizes.items()
-        if list(map(type, s)) == [int, str, int] and s[1] in firsts
-    }
-    if isinstance(first, str) or any(sizes[key] is main for key in states):
-        return none | leading | states, None
-    return none | {key: 0 for key, s in sizes.items() if s[:1] == [first] and len(s) > 1}, first
-
-
-def _is_one_sample(shape: list[Size]) -> bool:
-    """A single value, a lone vector, or a picture with no axis besides its own three."""
-    if len(shape) == 3:
-        return shape[0] == 3 or (shape[2] == 3 and isinstance(shape[0], int) and shape[0] >= 16)
-    return not shape or (len(shape) == 1 and shape[0] != "")
-
-
-def _fit(
-    sample: list[Size], shape: tuple[int, ...], symbols: dict[Size, int], where: str
-) -> list[Size]:
+def _fit(sample: list[Size], shape: tuple[int, ...], symbols: Sizes, where: str) -> list[Size]:
     if len(shape) == len(sample) + 1 and shape[0] == 1:  # typed with its batch axis
         shape = shape[1:]
     if len(shape) == 2 and len(sample) == 3:  # a picture's height and width
@@ -201,7 +185,7 @@ def _fit(
             f"{where} takes samples of {_show(sample)}, not {_show(list(shape))}. "
             "--shape sets only the sizes that the model leaves open"
         )
-    symbols.update({a: b for a, b in pairs if a and isinstance(a, str) and b != OPEN})
+    symbols.update({a: b for a, b in pairs if isinstance(a, str) and b != OPEN})
     return [declared if size == OPEN else size for declared, size in pairs]
 
 
@@ -210,35 +194,52 @@ def _channels(size: Size) -> int:
 
 
 def _show(sizes: list[Size]) -> str:
-    in_words = any(isinstance(size, str) and len(size) > 1 for size in sizes)
-    return (" x " if in_words else "x").join(str(size or "?") for size in sizes) or "a single value"
+    shown = ["?" if str(size)[:1] in "?" else size for size in sizes]
+    in_words = any(isinstance(size, str) and len(size) > 1 for size in shown)
+    return (" x " if in_words else "x").join(map(str, shown)) or "a single value"
 
 
 def _open_sizes(
-    name: str, declared: dict[str, list[Size]], samples: dict[str, list[Size]]
+    name: str,
+    declared: Declared,
+    samples: Declared,
+    specs: tuple[Input, ...],
+    guessed: Sizes,
+    works: bool,
 ) -> UsageError:
-    """The error names every flag that is needed. Inputs that share their symbols need only one."""
-    flags, covered = {}, set[Size]()
-    for key, sample in samples.items():
-        if any(isinstance(size, str) and size not in covered for size in sample):
-            covered.update(filter(None, sample))
-            flags[key] = f"--shape {key}={_show([*_guessed(_with_channels(sample))])}"
-    first = next(iter(flags))
+    """The error names every flag that is needed. A size that follows from others needs none."""
+    flags, left = {}, set[Size](guessed)
+    for spec in specs:
+        if left.intersection(sample := samples[spec.name]):
+            left.difference_update(sample)
+            shape = [*spec.shape] if works else ["?" if isinstance(s, str) else s for s in sample]
+            flag = f"{spec.name}={_show([*shape])}"
+            flags[spec.name] = f"--shape {shlex.quote(flag) if works else flag}"
+    first, listed = next(iter(flags)), " ".join(flags.values())
+    fault = f"{name}: input '{first}' has an open size ({_show(declared[first])})"
+    if not works:
+        return UsageError(
+            f"{fault}, and the model runs at none of the usual ones. Give its inputs as --data "
+            f"FILE.npz, or fill in the sizes that it was made for: {listed}"
+        )
     return UsageError(
-        f"{name}: input '{first}' has an open size ({_show(declared[first])}). "
-        f"Give it: {' '.join(flags.values())}. Or let each item keep its own: --shape {OWN_SIZES}"
+        f"{fault}. Give it: {listed}. Or let each item keep its own: --shape {OWN_SIZES}"
     )
 
 
 def _valid_range(graph: onnx.GraphProto, spec: Input, specs: list[Input]) -> tuple[int, int] | None:
     """Infer it from how the graph uses the input or, failing that, from the input's name."""
     name, kind = spec.name.lower(), np.dtype(spec.dtype).kind
-    largest = max(specs, key=lambda other: math.prod(other.shape))
+    largest = max(specs, key=lambda other: (not other.is_state, math.prod(other.shape)))
     few = math.prod(spec.shape) <= 4 and spec is not largest
     if "mask" in name:  # so that nothing is hidden
         return (1, 1) if is_mask(spec) else (0, 0)
     if kind == "b":
-        return (0, 1) if spec.shape else (1, 1)
+        is_single = not spec.shape or (spec.shape == (1,) and spec.batch_axis is None)
+        has_past = all(0 not in other.shape for other in specs) or "cache" not in name
+        return (int(has_past),) * 2 if is_single else (0, 1)
+    if spec.is_state and kind != "f":  # such as the count of the frames so far
+        return (0, 0)
     if few and re.search("len|size|shape", name) and largest.shape:
         side = sorted(largest.shape)[len(largest.shape) // 2]
         return (side, side)
