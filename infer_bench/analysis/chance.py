@@ -10,6 +10,7 @@ from infer_bench.core.items import ClassCount, unpack
 from infer_bench.core.records import Check, ModelRecord
 from infer_bench.core.row import Row, known
 from infer_bench.core.task import BY_ORDER, MATCHED, TaskKind, is_function
+from infer_bench.tasks.class_order import FAR_BELOW_CHANCE
 from infer_bench.tasks.floors import NEAR_CHANCE, lead_over_chance
 from infer_bench.tasks.proportions import proportion
 
@@ -58,9 +59,14 @@ def _of_top1(
     if chance == 1:
         return Uninformative("one-class")
     near = share < chance + _NEAR_TOP1_CHANCE * (1 - chance)
-    if near or known(proportion(share, worth).low) <= chance:
-        return NearChance(chance, too_few_items=not near, class_mean=share)
-    return None
+    interval, output = proportion(share, worth), known(model.manifest.class_output)
+    if not near and known(interval.low) > chance:
+        return None
+    of_two = len(counts) == (output.width or output.index_of or 2) == 2
+    swapped = of_two and share <= FAR_BELOW_CHANCE and known(interval.high) < chance
+    is_cut = output.form in ("probability", "logit")
+    one_sided = is_cut and sorted(c.reference_right / c.items for c in counts) == [0, 1]
+    return NearChance(chance, not near, share, swapped, output if one_sided else None)
 
 
 def _of_built_in(score: Score, items: int, model: ModelRecord) -> EvidenceGap | None:

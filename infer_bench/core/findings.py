@@ -6,6 +6,7 @@ from typing import Literal
 
 from infer_bench.core.drift import OutputDrift
 from infer_bench.core.figures import Estimate
+from infer_bench.core.manifest import Output
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +112,8 @@ class NearChance(EvidenceGap):
     chance: float
     too_few_items: bool  # the estimate beats chance, but its interval does not
     class_mean: float | None = None  # of top-1; None for a metric
+    swapped: bool = False  # with two classes, it is shown to be far below chance
+    one_sided: Output | None = None  # a single number that gives all items the same class
 
 
 @dataclass(frozen=True)

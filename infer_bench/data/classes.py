@@ -9,7 +9,7 @@ from itertools import combinations, pairwise
 from pathlib import Path
 
 from infer_bench.core.errors import InferBenchError, UsageError
-from infer_bench.data.class_lists import read_class_list, read_classes
+from infer_bench.data.class_lists import DATASET_CLASSES_FILE, read_class_list, read_classes
 from infer_bench.data.collection import some_of
 from infer_bench.data.folders import shipped_file
 from infer_bench.standalone.text_runner.cells import fold
@@ -118,6 +118,39 @@ def class_indices(
         f"model's {width} outputs{named}. Give their order with --classes FILE"
         + (_spelling_hint(labels) if len(labels) > width else "")
     )
+
+
+def order_is_assumed(
+    classes: Sequence[str], model_classes: Sequence[str], class_list: Path | None
+) -> bool:
+    """Whether neither the model, nor the user's list, nor the labels' numbers gave the order."""
+    is_listed = class_list and class_list.name != DATASET_CLASSES_FILE
+    return not (model_classes or is_listed or _by_number(classes, len(classes))) and all(classes)
+
+
+def dataset_indices(
+    labels: Sequence[str], width: int, model_classes: Sequence[str], class_list: Path
+) -> tuple[dict[str, int], list[str]]:
+    """As `class_indices`, for a Dataset's own list, whose names are looked for in the model."""
+    listed = read_classes(class_list)
+    places, _ = class_indices(labels, len(listed), (), class_list)
+    used = [listed[place] for place in places.values()]
+    readable = class_names(width, model_classes, None) or model_classes
+    if found := by_name(used, model_classes) or by_name(used, readable):
+        return {label: found[listed[place]] for label, place in places.items()}, []
+    names = ClassNames(readable)
+    likest = (next(iter(names.find(name)), names.nearest(name)) for name in listed)
+    if len(listed) != width or any(at not in (None, n) for n, at in enumerate(likest)):
+        raise ClassMismatch(
+            f"the model has no class called {names.with_hints(names.lacking(used))}, as the "
+            "Dataset has. Leave out such samples, or give the model's classes in order, as the "
+            "Dataset spells them, in classes="
+        )
+    pairs = [f"'{a}' is '{b}'" for a, b in zip(listed, readable, strict=True) if not names.find(a)]
+    return places, [
+        "the Dataset's classes have other names in the model, and were matched by position: "
+        f"{some_of(pairs, 3)}. If that is wrong, give classes="
+    ]
 
 
 def _spelling_hint(labels: Sequence[str]) -> str:

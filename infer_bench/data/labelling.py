@@ -12,7 +12,7 @@ from infer_bench.core.manifest import Manifest, Output
 from infer_bench.core.task import TaskKind
 from infer_bench.data import regression
 from infer_bench.data.class_lists import DATASET_CLASSES_FILE, read_classes
-from infer_bench.data.classes import ClassMismatch, by_name, class_indices, class_names
+from infer_bench.data.classes import ClassMismatch, class_indices, class_names, dataset_indices
 from infer_bench.data.collection import TEXTS, Annotations, Label, Quantities, some_of
 from infer_bench.data.folders import is_annotations
 from infer_bench.data.inputs import UNLABELLED
@@ -85,8 +85,10 @@ def _classes(
     if not output:
         raise ClassMismatch("the model's output is not class scores")
     class_list = spec.classes if own else None
-    listed = read_classes(class_list) if class_list else known
-    width = _width(output, listed, labels)
+    of_dataset = None  # a Dataset's list says what its labels mean, but the model's order holds
+    if class_list and class_list.name == DATASET_CLASSES_FILE and model.labels:
+        of_dataset, class_list = class_list, None
+    width = _width(output, read_classes(class_list) if class_list else known, labels)
     if collection.class_count not in (None, width):
         raise ClassMismatch(f"the data has {collection.class_count} classes, the model {width}")
     if len(known) != width and known != model.labels:
@@ -99,20 +101,20 @@ def _classes(
         written = [_split(each, between) for each in labels]
         distinct = list(dict.fromkeys(part for each in written for part in each or ()))
         try:
-            positions, assumed = class_indices(distinct, width, known, class_list)
+            if of_dataset:
+                positions, assumed = dataset_indices(distinct, width, known, of_dataset)
+            else:
+                positions, assumed = class_indices(distinct, width, known, class_list)
             break
         except (ClassMismatch, UsageError) as error:
             errors.append(error)
     else:
         raise errors[0]
     notes += assumed
-    from_dataset = class_list and class_list.name == DATASET_CLASSES_FILE
-    if from_dataset and (own_order := by_name(listed, model.labels)):
-        positions = {label: own_order[listed[n]] for label, n in positions.items()}
-        class_list = None
     by_position = {position: name for name, position in positions.items()}
     names = class_names(width, known, class_list) or [by_position.get(n, "") for n in range(width)]
-    if collection.kind == TEXTS and known and all(fold(each).isdecimal() for each in distinct):
+    are_numbers = not of_dataset and all(fold(each).isdecimal() for each in distinct)
+    if collection.kind == TEXTS and known and are_numbers:
         meanings = [f"{n} is '{names[n]}'" for n in sorted(set(positions.values()))]
         notes.append(f"the labels are numbers, and to the model {some_of(meanings, 3)}")
     odd = [n for n, each in enumerate(written) if each is not None and len(each) != 1]
@@ -126,6 +128,11 @@ def _classes(
         over = 0.5 if output.form == "probability" else 0
         notes.append(
             f"'{output.name}' is read as a {output.form}: over {over} is '{names[1] or 1}'"
+        )
+    elif output.score:
+        notes.append(
+            f"the class is the model's own '{output.name}', where 1 is '{names[1] or 1}', and its "
+            f"score is '{output.score}'"
         )
     if bare := [collection.names[i] for i in selection.indices if not written[i]]:
         notes.append(f"{len(bare)} items have no label, and count for drift only: {some_of(bare)}")

@@ -263,6 +263,19 @@ def _near_chance(row: Row, gap: findings.NearChance) -> str:
         if f"{gap.class_mean:.1%}" != f"{row.top1_ref:.1%}":
             text += f", or {gap.class_mean:.1%} in the mean over the classes"
         fault = f"near chance{chance}. {_CHECK}"
+        if gap.swapped:
+            first, second = map(known(row.task).class_name, (0, 1))
+            fault = (
+                f"far below chance{chance}, so its two classes seem swapped. List '{second}' and "
+                f"then '{first}' in --classes FILE or, if your labels are 0 and 1, swap those"
+            )
+        elif output := gap.one_sided:
+            cut = 0.5 if output.form == "probability" else 0
+            fault = (
+                f"since '{output.name}' is read as a {output.form}, and all items are on one side "
+                f"of {cut}. Check the preprocessing. If the model has another threshold, export "
+                f"it with `{output.name} > THRESHOLD` as a further output"
+            )
     else:
         score, advice = known(metric_of(row)), _CHECK + _usual_input(row)
         text, chance = f"the reference's own {score.title} is {score.figure(score.reference)}", ""

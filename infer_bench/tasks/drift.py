@@ -9,7 +9,7 @@ import numpy as np
 
 from infer_bench.core.drift import Answers, Drift, OutputDrift, as_db, decibels, signal_and_error
 from infer_bench.core.items import ItemAnswers, pack
-from infer_bench.core.manifest import Output
+from infer_bench.core.manifest import Output, number_for_a_class
 from infer_bench.tasks.detections import Matching
 
 _COORDINATES_FROM = 16  # a column that reaches this is not a score
@@ -152,9 +152,11 @@ def scores_position(outputs: Sequence[Output], labelled: bool) -> int | None:
 def answers_position(outputs: Sequence[Output], labelled: bool) -> int | None:
     """The output with class scores, or else with one class. An unlabelled logit may be neither."""
     scores = scores_position(outputs, labelled)
-    if scores is not None or not (labelled or [o.form for o in outputs] in _PLAIN_CLASSES):
+    is_plain = [o.form for o in outputs] in _PLAIN_CLASSES or any(o.score for o in outputs)
+    if scores is not None or not (labelled or is_plain):
         return scores
-    return next((n for n, output in enumerate(outputs) if output.names_a_class), None)
+    number = number_for_a_class(outputs)
+    return outputs.index(number) if number else None
 
 
 def read_answers(

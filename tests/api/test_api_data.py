@@ -77,6 +77,7 @@ def read_back(given, width=3, own_classes=()):
         untrained=False,
         training_mode=False,
         problem=None,
+        box_rules=None,
     )
     data = parse(given).data
     chosen = selection.select(data, model, EVALUATION)
@@ -239,6 +240,32 @@ def test_hugging_face_features_name_the_classes():
     assert "taken to be in the Dataset's order (c, a, b)" in found.notes
     by_model = read_back(found.given, own_classes=("a", "b", "c"))[1]
     assert (by_model.classes, set(by_model.indices)) == (("a", "b", "c"), {0})
+
+
+@pytest.mark.parametrize(
+    ("own", "indices"),
+    [(["cat", "dog"], [2, 0]), (["Cat", "dog", "hen"], [2, 0, 1]), (["a", "b", "c"], [0, 1, 2])],
+    ids=["fewer", "reordered", "other names"],
+)
+def test_the_models_own_order_holds_over_a_datasets(in_folder, own, indices):
+    dataset, names = image_folder(in_folder / "photos", own), ("dog", "hen", "cat")
+    labelling = read_back(handed(data=dataset).given, own_classes=names)[1]
+    assert (labelling.indices.tolist(), labelling.classes) == (indices, names)
+
+
+def test_a_class_that_the_model_lacks_counts_only_if_a_sample_has_it(in_folder):
+    dataset = image_folder(in_folder / "photos", ["cat", "dog", "hen"])
+    labelling = read_back(handed(data=Subset(dataset, [0, 1])).given, 2, ("dog", "cat"))[1]
+    assert labelling.indices.tolist() == [1, 0]
+    assert read_back(handed(data=dataset).given, 2, ("dog", "cat"))[1].kind is None
+    assert read_back(handed(data=dataset).given, 3, ("dog", "cat", "owl"))[1].kind is None
+
+
+def test_a_modules_id2label_holds_over_a_datasets_order(in_folder):
+    module = nn.Conv2d(3, 3, 1)
+    module.num_labels, module.config = 3, SimpleNamespace(id2label={0: "dog", 1: "hen", 2: "cat"})
+    given = handed(module, data=image_folder(in_folder / "photos", ["cat", "dog"])).given
+    assert read_back(given)[1].indices.tolist() == [2, 0]
 
 
 def test_a_datasets_transform_is_kept_for_the_deployed_folder(in_folder):

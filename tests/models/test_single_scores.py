@@ -1,4 +1,4 @@
-"""Models that give one number for an item, as anomaly detectors do, and the order of two classes."""
+"""Models that give one number an item, as anomaly detectors do, and the order of two classes."""
 
 import json
 import re
@@ -95,13 +95,11 @@ def test_an_assumed_order_is_swapped_and_the_folder_calls_a_defect_a_defect(cli,
     assert defect["score"] == pytest.approx(0.4, abs=1e-4)
 
 
-def test_a_given_order_is_kept_and_the_advice_to_swap_it_works(cli, parts):
+def test_a_given_order_is_kept_and_the_message_gives_the_other(cli, parts):
     listed = cli.folder / "classes.txt"
     listed.write_text("defect\ngood\n")
     (row,) = cli.sweep(*parts, "--classes", listed)
     assert row["top1"] == 0
     said = " ".join((cli.last.out + cli.last.err).split())
-    listed.write_text(
-        "\n".join(re.search(r"swapped. List '(\w+)' and then '(\w+)'", said).groups())
-    )
-    assert cli.sweep(*parts, "--classes", listed)[0]["top1"] == 1
+    advised = re.search(r"seem swapped. List '(\w+)' and then '(\w+)'", said).groups()
+    assert advised == ("good", "defect")

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from infer_bench.api.objects.sources import is_torch
 from infer_bench.api.objects.values import Label, is_multi_hot
 from infer_bench.data.arrays import LABEL_KEYS
@@ -17,12 +19,25 @@ def names_of(dataset: Any) -> list[str]:
         dataset = dataset.dataset
     if getattr(dataset, "target_transform", None):
         return []
-    names, features = getattr(dataset, "classes", None), getattr(dataset, "features", None)
+    # Imagenette's `classes` are tuples of synonyms.
+    names = getattr(dataset, "wnids", None) or getattr(dataset, "classes", None)
+    names = names.tolist() if isinstance(names, np.ndarray) else names
+    features = getattr(dataset, "features", None)
     if isinstance(features, dict):
         key = next((key for key in features if str(key).lower() in LABEL_KEYS), None)
         names = getattr(features.get(key), "names", None)
     sound = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
     return [*names] if sound and names else []
+
+
+def of_module(module: Any) -> tuple[str, ...]:
+    """The names in a Hugging Face classifier's `id2label`, unless they are its stand-ins."""
+    by_index = getattr(getattr(module, "config", None), "id2label", None)
+    if not isinstance(by_index, dict) or not hasattr(module, "num_labels"):
+        return ()
+    names = tuple(str(by_index.get(n, "")) for n in range(len(by_index)))
+    is_named = len(names) > 1 and not all(re.fullmatch(r"LABEL_\d+", name) for name in names)
+    return names if is_named else ()
 
 
 def are_wordnet_ids(names: Sequence[str]) -> bool:

@@ -49,6 +49,8 @@ def take_in(
 ) -> Intake:
     data, calib, labels, classes = (values.get(flag) for flag in DATA_FLAGS)
     _check_pairing(values)
+    if classes is None and is_object(data) and forward.classes:
+        classes = forward.classes
     found, names = Intake(), _names(classes)
     spooler = Spooler(cache, progress, forward, values.get("batched"), names)
     if is_object(classes):

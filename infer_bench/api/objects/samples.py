@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from infer_bench.api.objects import class_names
 from infer_bench.api.objects.values import (
     Label,
     UnusableData,
@@ -37,9 +38,14 @@ class Forward:
 
     names: tuple[str, ...] = ()
     needed: int = 0
+    classes: tuple[str, ...] = ()  # in the order of its outputs, if it names them
 
 
 def forward_of(module: Any, examples: Any) -> Forward:
+    return replace(_inputs_of(module, examples), classes=class_names.of_module(module))
+
+
+def _inputs_of(module: Any, examples: Any) -> Forward:
     if isinstance(examples, Mapping):
         return Forward(tuple(examples), len(examples))
     if not hasattr(module, "forward"):
