@@ -38,7 +38,7 @@ def _states(sizes: Declared) -> frozenset[str]:
     layered = {
         key
         for key, s in tables.items()
-        if isinstance(s[0], int) and s[0] != lead and not _is_one_sample_of_its_own(s, lead)
+        if isinstance(s[0], int) and s[0] != lead and not _holds_pictures(s, lead)
         if lead == 1 or (lead in s[1:] and (lead != "" or len(s) == 3))
     }
     return frozenset(named | layered)
@@ -51,8 +51,10 @@ def _has_layers_first(key: str, tables: Declared) -> bool:
     return isinstance(first, int) and first != 1 and bool(leads.intersection(rest) - {""})
 
 
-def _is_one_sample_of_its_own(shape: list[Size], lead: Size | None) -> bool:
-    return _is_one_sample(shape) and lead != shape[1]
+def _holds_pictures(shape: list[Size], batch: Size | None) -> bool:
+    if len(shape) == 4:
+        return 3 in (shape[1], shape[3])
+    return _is_one_sample(shape) and shape[1] != batch
 
 
 def _axes(

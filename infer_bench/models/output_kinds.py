@@ -65,7 +65,8 @@ def describe(
         levels = array.dtype.kind in "iu" and name not in indices
         levels = levels and (operator in _ROUNDS or operator.startswith(("QLinear", "QGemm")))
         sizes = [size for size in array.shape[1:] if size > 1]
-        if sizes and sizes in states and not re.search("logit|prob|class", name, re.IGNORECASE):
+        is_scores = "Softmax" in operator or re.search("logit|prob|class", name, re.IGNORECASE)
+        if sizes and sizes in states and len(arrays) > 1 and not is_scores:
             return Output(name, levels=levels)  # the state for the next call
         if per_item and len(sizes) == 1 and (levels or array.dtype.kind == "f"):
             kind = _vector_kind(name, operator, array, takes_pictures and sizes[0] in (1000, 1001))

@@ -90,9 +90,11 @@ def test_a_state_s_layers_are_no_batch_and_it_is_no_picture(take, inputs, axes, 
     assert (manifest.fixed_batch, manifest.image_input) == (batch, None)
 
 
-def test_a_picture_that_is_called_a_state_is_still_a_picture(take):
-    inputs = "float[N,3,16,16] state, float[N,4] x"
-    assert take(first_doubled(inputs)).manifest.image_input.name == "state"
+@pytest.mark.parametrize(
+    "inputs", ["float[N,3,16,16] state, float[N,4] x", "float[3,7] x, float[1,3,16,16] pixels"]
+)
+def test_a_picture_is_not_taken_for_a_state(take, inputs):
+    assert take(first_doubled(inputs)).manifest.image_input.shape == (3, 16, 16)
 
 
 @pytest.mark.parametrize(("layers", "state"), [(1, "h"), (1, "in2"), (2, "cache"), (2, "in2")])
