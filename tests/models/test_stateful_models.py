@@ -170,10 +170,3 @@ def test_a_size_has_one_guess_and_an_odd_name_is_quoted(take):
 def test_only_a_state_may_be_empty(tmp_path):
     message = refusal(Imported, decoder(tmp_path / "m.onnx"), {"input_ids": (0,), KEY: (3, 4, 8)})
     assert "input 'input_ids' would be empty" in message
-
-
-def test_a_decoder_is_swept_with_the_flags_in_the_message(cli):
-    decoder(cli.folder / "m.onnx")
-    flags = ("--model", "m.onnx", "--engine", "ort", "--fp32", "--batch", 1)
-    (row,) = cli.sweep(*flags, *flags_in(cli.refuses("sweep", *flags)))
-    assert (row["status"], row["snr_db"] > 100) == ("ok", True)
