@@ -74,6 +74,7 @@ def _scored_outputs(row: Row, model: ModelRecord, check: Check) -> set[str]:
         same_scores = (o for o in outputs if o.kind == "classes" and o.width == answer.width)
         indices = (output for output in outputs if output.form == "index")
         scored.update(output.name for output in (answer, *same_scores, *indices))
+        scored.update(filter(None, [answer.score]))
     return scored
 
 

@@ -1,7 +1,9 @@
 """What `--model` names."""
 
+import contextlib
 import os
 import re
+import shlex
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +20,7 @@ HF_PREFIX = "hf:"
 HUB_ID = r"([\w-][\w.-]*/)?[\w-][\w.-]*(@[\w./-]+)?"
 GET_HF = 'Hugging Face models need an extra. In the checkout, run: pip install ".[hf]"'
 _PRETRAINED = ("config.json", "model.safetensors", "pytorch_model.bin")  # from save_pretrained
+_PICKLE_START_BYTES = 2**16  # the first classes that a checkpoint names are its model's
 _HUB_PAGE = r"(https?://)?(www\.)?(huggingface|hf)\.co/"
 
 
@@ -110,6 +113,8 @@ def parse_models(text: str) -> list[Source]:
         raise UsageError(f"--model {text} is a part of a model. Give --model hf:{path.parent}")
     if is_torchscript(path):
         raise UsageError(f"--model {text} is TorchScript. {how_to_export_torchscript(text)}")
+    if lowered.endswith(".pt") and (export := how_to_export_yolo(text)):
+        raise UsageError(f"--model {text} {export}")
     if lowered.endswith((".pt", ".pth", ".ckpt", ".safetensors", ".bin")):
         raise UsageError(
             f"--model {text} looks like a checkpoint. Name its architecture with --model, "
@@ -149,6 +154,27 @@ def is_torchscript(file: Path) -> bool:
         return False
     with zipfile.ZipFile(file) as archive:
         return any(name.endswith("/constants.pkl") for name in archive.namelist())
+
+
+def how_to_export_yolo(file: str) -> str | None:
+    """Such a checkpoint is pickled code. A name alone will do, since `yolo` fetches its own."""
+    path, start = Path(file).expanduser(), b""
+    if zipfile.is_zipfile(path):
+        with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            for name in (name for name in archive.namelist() if name.endswith("/data.pkl")):
+                start = archive.open(name).read(_PICKLE_START_BYTES)
+    is_named = not path.exists() and re.match("yolo(?!x)|rtdetr", path.name.lower())
+    if b"ultralytics.nn" in start or is_named:
+        command = f"yolo export model={shlex.quote(file)} format=onnx"
+    elif b"models.yolo\n" in start:
+        command = f"python export.py --weights {shlex.quote(file)} --include onnx"
+    else:
+        return None
+    exported = shlex.quote(str(Path(file).with_suffix(".onnx")))
+    return (
+        f"is a YOLO checkpoint, which only its makers' code can load. Run `{command}` where that "
+        f"is installed, and give --model {exported}"
+    )
 
 
 def how_to_export_torchscript(file: str | None = None) -> str:

@@ -112,8 +112,9 @@ class Preprocess:
         return f"{name} {self.crop:g}" if "crop" in self.resize else name
 
     def __str__(self) -> str:
+        method = "OpenCV's bilinear" if self.interpolation == "opencv" else self.interpolation
         return (
-            f"{self.resizing}, {self.interpolation}, {self.channels.upper()}, "
+            f"{self.resizing}, {method}, {self.channels.upper()}, "
             f"pixels 0 to {self.scale:g}, mean {_listed(self.mean)}, std {_listed(self.std)}"
         )
 

@@ -57,8 +57,11 @@ class _Layout:
 
 
 class Inputs:
-    def __init__(self, folder: Path, specs: Sequence[Input]) -> None:
-        self.folder, self._specs = folder, specs
+    def __init__(
+        self, folder: Path, specs: Sequence[Input], normalised_as: Preprocess | None = None
+    ) -> None:
+        """`normalised_as` gives pictures another range or order of channels than was stored."""
+        self.folder, self._specs, self._normalised_as = folder, specs, normalised_as
         self._layout: _Layout = from_plain(_Layout, json.loads((folder / _LAYOUT_FILE).read_text()))
         self.count = self._layout.count
         self.keeps_sizes = own_sizes.has_open_sizes(specs)
@@ -247,7 +250,12 @@ class Inputs:
         else:  # a bucket is calibrated on items of any size
             rows = [own_sizes.padded(row, spec.shape, spec.pad_value) for row in rows]
         samples = np.stack(rows)
-        return normalise(samples, spec, preprocess) if pixels and preprocess else samples
+        if not pixels or not preprocess:
+            return samples
+        wanted = self._normalised_as or preprocess
+        if wanted.channels != preprocess.channels:
+            samples = np.flip(samples, 1 if spec.image_layout == "chw" else 3)
+        return normalise(samples, spec, wanted)
 
 
 def _read_entry(archive: zipfile.ZipFile, index: int) -> np.ndarray:

@@ -61,9 +61,10 @@ def prepare(
     look_only: bool = False,
     exported: Path | None = None,
     watch: Watch | None = None,
+    selection: Selection | None = None,
 ) -> Artifact:
     """`exported` is the model's folder, which has its tokenizer. `watch` is on --preprocess."""
-    selection = select(spec, model, part)
+    selection = selection or select(spec, model, part)
     collection = selection.collection
     notes, has_pictures = collection.notes, collection.kind == PICTURES
     annotations = label(selection, spec, model, calibrating=part == CALIBRATION)

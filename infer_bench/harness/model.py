@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from infer_bench.config.source import Shapes, Source, Survey, shapes_text
 from infer_bench.core.artifact import MODULE, ONNX, Artifact
 from infer_bench.core.errors import InferBenchError, NotBuilt, Unsupported, UsageError
-from infer_bench.core.manifest import Manifest, Preprocess, SizeRange, Sizes
+from infer_bench.core.manifest import Manifest, SizeRange, Sizes
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Prepared
 from infer_bench.core.serialization import digest, from_plain
 from infer_bench.core.task import Scoring, Task, TaskKind, is_function
+from infer_bench.core.usual_inputs import Outcome, overridden
 from infer_bench.data import self_test_inputs
 from infer_bench.data import worker_calls as data_calls
 from infer_bench.data.inputs import CALIBRATION, EVALUATION, FINGERPRINTS_FILE
@@ -304,16 +304,38 @@ class LocalModel(Model):
         request, image = self._context.request, manifest.image_input
         if not image or not manifest.preprocess:
             return manifest
-        preprocess = _overridden(manifest.preprocess, request.preprocess)
+        preprocess = overridden(manifest.preprocess, request.preprocess)
         colour = image.shape[0 if image.image_layout == "chw" else 2] == 3
         if not colour and 3 in (len(preprocess.mean), len(preprocess.std)):
             raise UsageError(f"{self.name} takes grey pictures, so --mean and --std take one value")
-        notes = manifest.notes
-        if (manifest.preprocess_assumed or request.preprocess) and not request.data.preprocess:
+        given = tuple(sorted({*request.preprocess, *manifest.preprocess_given}))
+        manifest = replace(manifest, preprocess=preprocess, preprocess_given=given)
+        if request.data.preprocess:
+            return manifest
+        tried, notes = self._try_preprocessings(manifest), manifest.notes
+        if tried.winner:
+            manifest = replace(manifest, preprocess=tried.winner, preprocess_assumed=False)
+        elif manifest.preprocess_assumed or request.preprocess:
             verb = "used" if request.preprocess else "assumed"
             notes += (f"preprocessing {verb}: {preprocess}. See --resize, --mean and --std",)
-        given = tuple(sorted({*request.preprocess, *manifest.preprocess_given}))
-        return replace(manifest, preprocess=preprocess, preprocess_given=given, notes=notes)
+        return replace(manifest, notes=(*notes, tried.note) if tried.note else notes)
+
+    def _try_preprocessings(self, manifest: Manifest) -> Outcome:
+        context, request = self._context, self._context.request
+        can_score = request.data.data and not manifest.untrained and not manifest.random_outputs
+        if not manifest.preprocess_assumed or not can_score or request.scoring.function:
+            return Outcome(None)
+        context.progress.step(f"looking for the preprocessing of {self.name}")
+        return context.helper.call(
+            reference.try_preprocessings,
+            context.cache.workdir,
+            context.cache.look_only,
+            request.data,
+            manifest,
+            self.exported.graph(),
+            request.scoring,
+            context.machine.default_threads,
+        )
 
     @cached_property
     def task(self) -> Task | None:
@@ -395,10 +417,3 @@ class LocalModel(Model):
             )
 
         return self._once(digest(key), lambda: context.cache.get(MODELS, name, key, make))
-
-
-def _overridden(own: Preprocess, flags: dict[str, Any]) -> Preprocess:
-    """A mean or deviation meant for another pixel range is not carried over."""
-    if flags.get("scale", own.scale) != own.scale:
-        own = replace(own, mean=(0.0,), std=(1.0,))
-    return replace(own, **flags)

@@ -101,7 +101,7 @@ def _shapes(texts: list[str], size: str | None) -> dict[str, list[tuple[int, ...
     for text in texts:
         named, equals, sizes = text.rpartition("=")
         name = named if equals else name  # `image=3x320x320,3x640x640` names the input once
-        shapes.setdefault(name, []).append(_sizes("shape", sizes))
+        shapes.setdefault(name, []).append(_sizes("shape", sizes, may_be_empty=bool(name)))
     if size:
         if "" in shapes:
             raise UsageError("--size and --shape both give the picture's size. Keep one")
@@ -114,9 +114,9 @@ def _shapes(texts: list[str], size: str | None) -> dict[str, list[tuple[int, ...
     return shapes
 
 
-def _sizes(flag: str, text: str) -> tuple[int, ...]:
-    parts = re.split("[x×]", text.lower())
-    if not all(re.fullmatch(rf"[1-9]\d{{0,11}}|{OWN_SIZES}", part) for part in parts):
+def _sizes(flag: str, text: str, may_be_empty: bool = False) -> tuple[int, ...]:
+    parts, zero = re.split("[x×]", text.lower()), "|0" if may_be_empty else ""  # a decoder's past
+    if not all(re.fullmatch(rf"[1-9]\d{{0,11}}|{OWN_SIZES}{zero}", part) for part in parts):
         raise UsageError(
             f"--{flag} {text}: give sizes from 1, joined by x: {FLAGS[flag].example}. "
             f"For each item's own size, give {OWN_SIZES}"

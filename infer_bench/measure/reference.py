@@ -8,10 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from infer_bench.config.request import DataSpec
+from infer_bench.core.artifact import Artifact
 from infer_bench.core.errors import InferBenchError, UsageError
 from infer_bench.core.manifest import GRAPH_FILE, Manifest
 from infer_bench.core.records import Prepared
 from infer_bench.core.task import Scoring, Task
+from infer_bench.core.usual_inputs import Outcome
 from infer_bench.data import self_test_inputs
 from infer_bench.data.inputs import Inputs
 from infer_bench.data.outputs import OUTPUTS_FILE, append_call
@@ -48,6 +51,20 @@ def has_swapped(model: Manifest, exported: Path, inputs: Path) -> bool:
     items = Inputs(inputs, model.inputs)
     run = runner(replace(model, torch_file=None), exported, model.fixed_batch or 1)
     return are_swapped(model, items.labels, lambda start: run(items, start))
+
+
+def try_preprocessings(
+    workdir: Path,
+    look_only: bool,
+    spec: DataSpec,
+    model: Manifest,
+    graph: Artifact,
+    scoring: Scoring,
+    threads: int,
+) -> Outcome:
+    from infer_bench.measure.preprocess_trial import settle
+
+    return settle(workdir, look_only, spec, model, graph, scoring, threads)
 
 
 def record(

@@ -103,7 +103,8 @@ def adopt(
     tokenizer = metadata.move_tokenizer(model, folder)
     tidy(model)
     usual, *others = stated.own_shapes or hints or [stated.usual_shapes]
-    inputs, declared = signature.read_inputs(graph, shapes, usual, name)
+    trial = batching.trial(model, folder, name)
+    inputs, declared = signature.read_inputs(graph, shapes, usual, name, trial)
     if shapes:
         _check_stride(inputs[0], stated.stride, name)
     found, form = (
@@ -126,7 +127,8 @@ def adopt(
     notes = [*stated.notes, *filter(None, [found.note])]
     shows_range = bool(stated.white and preprocess and _image(inputs).dtype != "uint8")
     if preprocess and stated.white and shows_range:
-        preprocess = replace(preprocess, scale=stated.white, mean=(0,), std=(1,))
+        # Keras, where this is the custom, loads pictures whole.
+        preprocess = Preprocess("stretch", scale=stated.white, mean=(0,), std=(1,))
         notes.append(f"its graph normalises pictures, so it gets pixels of 0 to {stated.white:g}")
     drawn = ", ".join(f"'{o.name}'" for o in outputs if o.kind == "random")
     training = randomness.in_training_mode(graph) if drawn else None

@@ -45,7 +45,8 @@ def samples_in(
                 f"it is uint8, but '{spec.name}' takes preprocessed {spec.dtype}. "
                 "Give raw pixels as a picture"
             )
-    counts = {len(stacks[spec.name]) for spec in specs if spec.batch_axis is not None} or {1}
+    counted = (stacks[spec.name] for spec in specs if spec.batch_axis is not None)
+    counts = {len(stack) for stack in counted if stack.size} or {1}
     if len(counts) > 1:
         raise ValueError("its arrays differ in their number of samples")
     return [{k: v[n % len(v)] for k, v in stacks.items()} for n in range(counts.pop())]
@@ -75,7 +76,7 @@ def _as_stack(array: np.ndarray, spec: Any) -> np.ndarray:
     wants_floats = np.dtype(spec.dtype).kind == "f"
     if array.dtype.kind not in ("biuf" if wants_floats else "biu"):
         raise ValueError(f"it is {array.dtype}, but '{spec.name}' takes {spec.dtype}")
-    return array.reshape(-1, *shape).astype(spec.dtype)
+    return array.reshape(-1 if array.size else 1, *shape).astype(spec.dtype)
 
 
 def normalise(pixels: np.ndarray, spec: Any, preprocess: Any) -> np.ndarray:

@@ -35,12 +35,14 @@ def sample_shape(shape: Sequence[int], spec: Any) -> Shape | None:
         if len(own) != len(given) or any(a not in (None, b) for a, b in zip(own, given)):  # noqa: B905
             return None
         found = iter(b for a, b in zip(own, given, strict=True) if a is None)
-        return tuple(size or next(found) or 0 for size in wanted)
+        return tuple((next(found) or 0) if size is None else size for size in wanted)
 
     # An axis of length 1 may be missing or spare, as a sound's one channel often is.
     stack = None if len(shape) == 2 and shape[1] == 1 else fitted(shape[1:], False)
     tries = fitted(shape, False), stack, fitted(shape, True), fitted(shape[1:], True)
-    return None if 0 in shape else next((each for each in tries if each is not None), None)
+    found = next((each for each in tries if each is not None), None)
+    is_empty_past = found and 0 in found and getattr(spec, "is_state", False)
+    return None if 0 in shape and not is_empty_past else found
 
 
 def shape_text(spec: Any) -> str:

@@ -3,9 +3,11 @@
 import re
 import shlex
 
+import numpy as np
 import pytest
 
 from infer_bench.config.source import ALL_OPEN
+from infer_bench.data.arrays import array_files, array_shapes
 from infer_bench.harness.request import parse
 from tests import graphs
 from tests.models.test_onnx_files import Imported, first_doubled, ints, refusal, take  # noqa: F401
@@ -170,3 +172,21 @@ def test_a_size_has_one_guess_and_an_odd_name_is_quoted(take):
 def test_only_a_state_may_be_empty(tmp_path):
     message = refusal(Imported, decoder(tmp_path / "m.onnx"), {"input_ids": (0,), KEY: (3, 4, 8)})
     assert "input 'input_ids' would be empty" in message
+
+
+def test_only_sizes_at_which_the_model_runs_are_suggested(take):
+    text = "g (float[N,T] x) => (float[N,8] y) { y = MatMul (x, w) }"
+    assert shapes_in(refusal(take, text, **graphs.random_weights(w=(480, 8)))) == {"x": (480,)}
+    message = refusal(take, text, **graphs.random_weights(w=(77, 8)))
+    assert message.endswith("fill in the sizes that it was made for: --shape x=?")
+
+
+def test_an_empty_past_is_taken_from_a_flag_and_from_arrays(tmp_path):
+    assert shapes_in(f"Give it: --shape {KEY}=3x0x8") == {KEY: (3, 0, 8)}
+    ids, past = np.ones((4, 5), int), np.zeros((4, 3, 0, 8), "f4")
+    arrays = {"input_ids": ids, "attention_mask": ids, "position_ids": ids, KEY: past, VALUE: past}
+    np.savez(tmp_path / "d.npz", **arrays)
+    file = decoder(tmp_path / "m.onnx")
+    specs = Imported(file, hints=array_shapes(tmp_path / "d.npz")).manifest.inputs
+    items = array_files(tmp_path / "d.npz", specs)
+    assert (len(items.names), items.read(3)[KEY].shape) == (4, (3, 0, 8))

@@ -52,7 +52,7 @@ def _of_task(entries: dict[str, str], graph: onnx.GraphProto, known: Description
         note = f"it gives {unread}, which are not scored. Its raw outputs are compared, and shipped"
         known = replace(known, unread_answers=unread, notes=(note,))
     if not known.preprocess:
-        note = f"read as Ultralytics' {tidy_name(task)[:40]} task: {preprocess}"
+        note = f"as an Ultralytics '{tidy_name(task)[:40]}' model, it gets: {preprocess}"
         known = replace(known, preprocess=preprocess, preprocess_assumed=False)
         known = replace(known, notes=(note, *known.notes))
     return replace(
