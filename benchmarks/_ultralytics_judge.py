@@ -26,9 +26,9 @@ EXPORTS = {
     "segment-nms": ("yolo11n-seg", "segment", 20, {"nms": True, "conf": 0.01}),
     "pose": ("yolo11n-pose", "pose", 20, {}),
     "pose-nms": ("yolo11n-pose", "pose", 20, {"nms": True, "conf": 0.01}),
-    "classify": ("yolo11n-cls", "classify", 6, {}),
+    "classify": ("yolo11n-cls", "classify", 20, {}),
     "obb": ("yolo11n-obb", "obb", 1, {}),
-    "rtdetr": ("yolov8n-rtdetr", "detect", 8, {}),
+    "rtdetr": ("yolov8n-rtdetr", "detect", 15, {}),
 }
 
 
@@ -76,8 +76,20 @@ def write_shapes(folder: Path, task: str) -> Path:
     if task == "classify":
         return folder
     text = f"path: {folder}\ntrain: images/train\nval: images/val\nnames: [{', '.join(NAMES)}]\n"
-    (folder / "data.yaml").write_text(text + "kpt_shape: [4, 3]\n" * (task == "pose"))
+    if task == "pose":  # its usual sigmas would forgive nearly any error
+        text += "kpt_shape: [4, 3]\nkpt_oks_sigmas: [0.05, 0.05, 0.05, 0.05]\n"
+    (folder / "data.yaml").write_text(text)
     return folder / "data.yaml"
+
+
+def small_rtdetr(folder: Path) -> str:
+    """Its usual decoder would take an hour to train here."""
+    from ultralytics.nn.tasks import yaml_model_load
+
+    layers, file = yaml_model_load("yolov8n-rtdetr.yaml"), folder / "small-rtdetr.yaml"
+    layers["head"][-1][-1] += [32, 30, 4, 2, 2, 64, 0.0]  # width, queries, points, heads, layers...
+    file.write_text(json.dumps(layers | {"scales": {"n": layers["scales"]["n"]}}))
+    return str(file)
 
 
 def judge(folder: Path, name: str) -> None:
@@ -89,7 +101,7 @@ def judge(folder: Path, name: str) -> None:
     common = {"data": str(data), "imgsz": SIZE, "workers": 0, "plots": False, "project": folder}
     weights = folder / architecture / "weights" / "last.pt"
     if not weights.exists():
-        load(f"{architecture}.yaml").train(
+        load(small_rtdetr(folder) if load is RTDETR else f"{architecture}.yaml").train(
             **common,
             **{"name": architecture, "epochs": epochs, "batch": 8, "nbs": 8, "val": False},
             **{"optimizer": "AdamW", "lr0": 0.002, "warmup_epochs": 0, "mosaic": 0, "amp": False},

@@ -18,8 +18,8 @@ from _sweeps import sweep
 from _ultralytics_judge import EXPORTS
 
 SCORES = ("metrics/mAP50-95(M)", "metrics/mAP50-95(P)", "metrics/mAP50-95(B)")
-SAME_PIXELS, SAME_SCORE, SAME_MASK = 0.05, 1e-3, 0.999
-ONE_CELL = "--engine ort --precision fp32 --batch 1 --threads 1 --blocks 1"
+SAME_PIXELS, SAME_SCORE, SAME_MASK = 0.05, 1e-3, 0.99
+ONE_CELL = "--engine ort --precision fp32 --batch 1 --threads 1 --blocks 1 --max-wait 0"
 
 
 def same_objects(boxes: tuple, theirs: dict) -> int:

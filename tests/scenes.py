@@ -57,10 +57,13 @@ def write(folder, seeds=range(30), part="val"):
     return folder
 
 
-def detector(file, columns=84):
-    """A YOLOv8 head for 64 x 64 pixels of 0 to 1. Only its stride of 8 finds anything."""
+def detector(file, columns=84, extra=None, prototypes=False):
+    """A YOLOv8 head for 64 x 64 pixels of 0 to 1. Only its stride of 8 finds anything.
+
+    `extra` makes further rows from the boxes' centres. The first prototype is the squares' mask.
+    """
     text = """
-    detector (float[N,3,64,64] image) => (float[N,6,COLUMNS] output0) {
+    detector (float[N,3,64,64] image) => (float[N,ROWS,COLUMNS] output0) {
         a = Conv <strides = [8,8], kernel_shape = [8,8]> (image, w, b)
         s = Sigmoid (a)
         flat = Reshape (s, shape)
@@ -72,9 +75,16 @@ def detector(file, columns=84):
     places = np.zeros((6, columns), "f4")
     places[0, :64], places[1, :64] = np.indices((8, 8))[::-1].reshape(2, 64) * 8 + 4
     places[2:4] = 8
-    shape, pads = np.array([0, 2, 64]), np.array([0, 4, 0, 0, 0, columns - 64])
-    bias = np.full(2, -10, "f4")
-    return graphs.save(file, text, w=weights, b=bias, shape=shape, pads=pads, places=places)
+    if extra:
+        places = np.vstack([places, extra(*places[:2])]).astype("f4")
+    shape, pads = np.array([0, 2, 64]), np.array([0, 4, 0, 0, len(places) - 6, columns - 64])
+    text, bias, more = text.replace("ROWS", str(len(places))), np.full(2, -10, "f4"), {}
+    if prototypes:
+        conv = "output1 = Conv <strides = [4,4], kernel_shape = [4,4]> (image, v, c)"
+        text = text.replace("output0) {", f"output0, float[N,2,16,16] output1) {{ {conv}")
+        more = {"v": np.zeros((2, 3, 4, 4), "f4"), "c": np.array([-4, 1], "f4")}
+        more["v"][0, :2], more["v"][0, 2] = 1, -2
+    return graphs.save(file, text, w=weights, b=bias, shape=shape, pads=pads, places=places, **more)
 
 
 def segmenter(file):

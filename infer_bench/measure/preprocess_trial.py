@@ -18,7 +18,7 @@ from infer_bench.core.errors import NotBuilt, UsageError
 from infer_bench.core.manifest import GRAPH_FILE, Manifest, Preprocess
 from infer_bench.core.records import Prepared
 from infer_bench.core.row import known
-from infer_bench.core.serialization import file_hash
+from infer_bench.core.serialization import file_hash, from_plain, to_plain
 from infer_bench.core.task import Scoring, TaskKind
 from infer_bench.core.usual_inputs import Outcome, Settings
 from infer_bench.data.collection import PICTURES
@@ -78,7 +78,8 @@ def settle(
         key: dict[str, Any] = {"model": graph.hash, "manifest": replace(model, notes=())}
         key |= {"items": [first.hash, labels, first.details.classes], "scoring": scoring}
         key |= {"classes": spec.classes and file_hash(spec.classes), "revision": _REVISION}
-        return Cache(workdir, look_only).get(MODELS, "preprocessing", key, make, Outcome).details
+        stored = Cache(workdir, look_only).get(MODELS, "preprocessing", key, make, Outcome)
+        return from_plain(Outcome, to_plain(stored.details))
     return Outcome(None)
 
 

@@ -10,6 +10,7 @@ from infer_bench.core.drift import OutputDrift, output_db
 from infer_bench.core.figures import Estimate
 from infer_bench.core.row import Row, known
 from infer_bench.core.task import BY_ORDER, TaskKind
+from infer_bench.core.usual_inputs import FOR_HEAD, as_flags
 from infer_bench.reporting.text import counted
 from infer_bench.tasks.floors import MIN_AGREEMENT, POSSIBLE_LOSS, SHOWN_LOSS
 
@@ -20,13 +21,6 @@ _UNFIT = {
     "no-rate": "no rate of requests holds its p99 limit",
 }
 _CHECK = "Check the preprocessing, and the order of the classes (--classes)"
-_YOLO_INPUT = "--resize letterbox --channels rgb --scale 1 --mean 0 --std 1"
-_USUAL_INPUT = {
-    "yolov5": _YOLO_INPUT,
-    "yolov8": _YOLO_INPUT,
-    "yolox": "--resize letterbox-corner --channels bgr --scale 255",
-    "detr": "--resize stretch --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225",
-}
 
 
 def worded(row: Row) -> Row:
@@ -291,7 +285,7 @@ def _near_chance(row: Row, gap: findings.NearChance) -> str:
 
 def _usual_input(row: Row) -> str:
     head = row.task.head if row.task else None
-    return f". A {head} model usually takes {_USUAL_INPUT[head]}" if head in _USUAL_INPUT else ""
+    return f". A {head} model usually takes {as_flags(FOR_HEAD[head])}" if head in FOR_HEAD else ""
 
 
 def _quoted(names: Iterable[str]) -> str:

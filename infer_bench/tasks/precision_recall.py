@@ -16,7 +16,7 @@ _OBJECT = -1
 def match(
     found: np.ndarray, truth: np.ndarray, closeness: np.ndarray | None, ignored: np.ndarray
 ) -> np.ndarray:
-    """What pycocotools makes of each box of one picture, the best first, at each IoU threshold.
+    """What pycocotools makes of each box of one picture, at each IoU threshold.
 
     Rows of `found` end in score and class, and rows of `truth` in class and whether it is a crowd.
     `closeness` of each box to each object takes the place of their IoU.
@@ -50,7 +50,8 @@ def match(
         return coco
 
     def ious_of(picture: int, label: int) -> np.ndarray:
-        return ious[np.ix_(near[labels == label], truth[:, 4] == label)]
+        ranked = np.argsort(-scores, kind="stable")
+        return ious[np.ix_(near[ranked][labels[ranked] == label], truth[:, 4] == label)]
 
     with contextlib.redirect_stdout(io.StringIO()):
         areas = np.where(ignored, -1, 1)  # it ignores an object whose area is out of range

@@ -308,3 +308,29 @@ def test_yolo_boxes_in_another_form_are_refused(thirty, size, words):
         np.savetxt(thirty / f"labels/val/{seed:04}.txt", np.insert(shares, 0, 0, axis=1))
     with pytest.raises(UsageError, match=f"would fit as {words}"):
         prepared(thirty)
+
+
+def test_a_bad_label_file_among_the_training_pictures_does_not_stop_calibration(data):
+    scenes.write(data, range(10, 14), "train")
+    (data / "data.yaml").write_text("train: images/train\nval: images/val\nnames: [red, green]")
+    (data / "labels" / "train" / "0011.txt").write_text("9 0.5 0.5 300 what")
+    _, found = prepared(data, CALIBRATION)
+    assert (found.count, found.labelled) == (4, 3)
+
+
+def test_a_repeated_row_of_a_label_file_counts_once(data):
+    wanted, file = boxes_of(prepared(data)[0]), data / "labels" / "val" / "0001.txt"
+    file.write_text(file.read_text() * 2)
+    assert boxes_of(prepared(data)[0]) == wanted
+
+
+def test_repeated_images_and_unknown_sizes_go_as_in_pycocotools(data):
+    wanted = boxes_of(prepared(data)[0])
+
+    def change(coco):
+        coco["images"][1] |= {"width": None, "height": None}
+        coco["images"][2] |= {"width": 0, "height": 0}
+        coco["images"].append(coco["images"][3])
+
+    edit_json(data, change)
+    assert boxes_of(prepared(data, data="images/val", labels="val.json")[0]) == wanted

@@ -63,6 +63,7 @@ OUTPUTS = [
 def test_each_head_finds_the_box(head, outputs):
     count = heads.class_count(head, [outputs], SIZE, 3)
     found = decoding.select(decoding.HEADS[head](outputs, SIZE, count or 0, 0.01), 0.01, 0.65, 100)
+    found = found[:, :6]
     np.testing.assert_allclose(found, [BOX], atol=1e-4)
 
 
