@@ -9,15 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.manifest import Manifest
 from infer_bench.data.inputs import Inputs
 from infer_bench.models import graphs, recipes
-from infer_bench.models.names import Names
 from infer_bench.models.recipes import Int8Choices, Int8Recipe
 from infer_bench.quantize import (
+    barriers,
     equalising,
     folding,
     harmful_roundings,
@@ -86,6 +85,8 @@ class BuiltinQuantizer:
     def quantised(self, choices: Int8Choices) -> onnx.ModelProto:
         """The graph has FP32 between its INT8 layers, whatever the recipe."""
         choices = replace(choices, in_float=(*self.always_float, *choices.in_float))
+        rounded = self._placement(tuple(self.always_float)).rounded
+        smoothing.drop_idle_factors(self.float_model(choices.equalise).graph, rounded)
         model = self._rounded(choices, {})
         if self._has_depthwise and self.recipe.rounds_outputs:
             with contextlib.suppress(Unsupported):  # it cannot be run node by node
@@ -165,9 +166,10 @@ class BuiltinQuantizer:
         model = qdq.Writer(
             exact, self.recipe, placement, ranges, statistics.means, measured, choices.per_channel
         ).write()
-        if choices.in_float:
-            left_out = {n.name for n in self.int8_nodes} - {n.name for n in placement.nodes}
-            _keep_in_float(model.graph, left_out)
+        in_int8 = {node.name for node in placement.nodes}
+        barriers.keep_in_float(model.graph, {node.name for node in self.int8_nodes} - in_int8)
+        if self.recipe.rounds_outputs:
+            barriers.keep_in_int8(model.graph, in_int8)
         return model
 
     def _calibrated(self, exact: onnx.ModelProto, tensors: set[str]) -> Statistics:
@@ -195,19 +197,3 @@ class BuiltinQuantizer:
             if node.op_type in FIXED_RANGES:
                 hulls[placement.leader(node.output[0])] = FIXED_RANGES[node.op_type]
         return {name: hulls[placement.leader(name)] for name in placement.rounded}
-
-
-def _keep_in_float(graph: onnx.GraphProto, kept: set[str]) -> None:
-    """ONNX Runtime quantises a float layer that it finds between DQ and Q. A copy stops that."""
-    makers, names, nodes = graphs.makers(graph), Names(graph), []
-    for node in graph.node:
-        if node.name in kept and node.op_type in graphs.MULTIPLYING:
-            # It moves Q and DQ through these operators.
-            source = graphs.source_of(node.input[0], makers, layers.MOVING)
-            if source and source.op_type == "DequantizeLinear":
-                result = names.new(f"{node.output[0]}/in_float")
-                name = names.new(f"{node.name}/copy")
-                nodes.append(helper.make_node("Sum", [node.input[0]], [result], name))
-                node.input[0] = result
-        nodes.append(node)
-    graphs.set_nodes(graph, nodes)

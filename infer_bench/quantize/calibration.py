@@ -2,12 +2,13 @@
 
 import math
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
+from onnx import numpy_helper
 
 from infer_bench.data.inputs import Inputs, Sample
 from infer_bench.models import graphs, ort_profile
@@ -15,6 +16,7 @@ from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.quantize import layers, smoothing
 from infer_bench.quantize.layers import ANY_VALUE, Interval
 from infer_bench.quantize.ranges import Histogram
+from infer_bench.quantize.spans import is_restorer
 from infer_bench.workers.server import heartbeat
 
 _CALLS_FOR_PEAKS = 32
@@ -38,8 +40,8 @@ class Calibrator:
 
     def peaks(self, model: onnx.ModelProto) -> dict[str, np.ndarray]:
         """The largest magnitude in each channel of the tensors that smoothing can even out."""
-        found = smoothing.multipliers(model.graph)
-        axes = {node.output[0]: layers.input_channel_axis(readers[0]) for node, readers in found}
+        found = smoothing.prepared(model.graph)
+        axes = {span.activated: layers.input_channel_axis(span.takers[0]) for span in found}
         if not axes:
             return {}
         size, peaks = self.fixed_batch or 1, dict[str, np.ndarray]()
@@ -58,7 +60,7 @@ class Calibrator:
         histograms, axes = {}, {}
         for name in tensors:
             nodes = readers.get(name, [])
-            ends = _effective_range(name, nodes, constants, feeding)
+            ends = _effective_range(name, readers, constants, feeding)
             histograms[name] = Histogram() if name in outputs else Histogram(*ends)
             biased = (node for node in nodes if node.op_type in ("Conv", "Gemm"))
             axes[name] = set(map(layers.input_channel_axis, biased))
@@ -106,9 +108,17 @@ def _by_channel(values: np.ndarray, axis: int) -> np.ndarray:
     return values.reshape(before, values.shape[axis], after)
 
 
+def _ramp(slope: float, offset: float) -> Interval:
+    """Where a HardSigmoid rises, less under a step at the top, so that its foot is on a level."""
+    if slope <= 0:
+        return ANY_VALUE
+    top = 255 * offset / math.ceil(255 * offset) if 0 < offset < 1 else 1
+    return -offset / slope, (top - offset) / slope
+
+
 def _effective_range(
     tensor: str,
-    readers: list[onnx.NodeProto],
+    readers: Mapping[str, list[onnx.NodeProto]],
     constants: layers.Constants,
     feeding: Collection[str],
 ) -> Interval:
@@ -116,15 +126,20 @@ def _effective_range(
 
     Before a SiLU, half of a range can go on negative values that all come out as 0.
     """
-    gates = {node.output[0]: node for node in readers if node.op_type in layers.GATES}
+    nodes = readers.get(tensor, [])
+    gates = {node.output[0]: node for node in nodes if node.op_type in layers.GATES}
+    gates |= {readers[node.output[0]][0].output[0]: node for node in filter(is_restorer, nodes)}
 
     def of(node: onnx.NodeProto) -> Interval:
+        if is_restorer(node):
+            least = float(numpy_helper.to_array(constants[node.input[1]]).min())
+            low, high = _effective_range(node.output[0], readers, constants, feeding)
+            return low / least, high / least
         if node.op_type == "Sigmoid":
             end = _GATE_END if node.output[0] in feeding else _PROBABILITY_END
             return -end, end
         if node.op_type == "HardSigmoid":
-            slope, offset = layers.hard_sigmoid(node)
-            return (-offset / slope, (1 - offset) / slope) if slope > 0 else ANY_VALUE
+            return _ramp(*layers.hard_sigmoid(node))
         if node.op_type == "HardSwish":
             return -3, math.inf
         if node.op_type == "Mul" and (own := gates.keys() & node.input):
@@ -132,5 +147,5 @@ def _effective_range(
         is_data = node.input[0] == tensor
         return (layers.clip_bounds(node, constants) if is_data else None) or ANY_VALUE
 
-    ends = [of(node) for node in readers] or [ANY_VALUE]
+    ends = [of(node) for node in nodes] or [ANY_VALUE]
     return min(0, *(low for low, _ in ends)), max(0, *(high for _, high in ends))

@@ -31,7 +31,7 @@ def folded(model: onnx.ModelProto, recipe: Int8Recipe | None, scratch: Path) -> 
     give_layers_their_own_biases(graph, names)
     if recipe.fused:
         _join_hard_swishes(graph)
-    smoothing.add_multipliers(graph, recipe, names)
+    smoothing.prepare(graph, recipe, names)
     return result
 
 

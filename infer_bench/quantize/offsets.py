@@ -5,7 +5,7 @@ Each offset is taken off before the next is measured, so that none is corrected 
 empirical bias correction (Nagel et al., 2019), in one pass over the graph.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -27,14 +27,25 @@ def measure(stepper: Stepper, roundings: Changes, feeds: Sequence[Sample]) -> di
         heartbeat("correcting biases")
         if node.op_type == "Conv" and roundings.keys() & node.input[2:]:
             result, runs = node.output[0], zip(int8_runs, exact_runs, strict=True)
-            means = [_channel_means(int8[result] - exact[result]) for int8, exact in runs]
-            offset = np.nan_to_num(np.mean(means, 0), posinf=0, neginf=0)
+            offset = _steady_part(int8[result] - exact[result] for int8, exact in runs)
             found[node.name] = offset.ravel()
             for run in int8_runs:
                 run[result] = run[result] - offset
         for run in int8_runs:
             run |= rounded({name: run[name] for name in node.output if name})
     return found
+
+
+def _steady_part(errors: Iterable[np.ndarray]) -> np.ndarray:
+    """Each channel's mean error, times the share of the error's energy that this mean has.
+
+    The mean of an error that varies is mostly the background's. Taken off whole, it would shift
+    the few places that matter, such as a detector's objects.
+    """
+    moments = [(_channel_means(error), _channel_means(error**2)) for error in errors]
+    mean, energy = np.mean(moments, 0)
+    with np.errstate(all="ignore"):  # a channel may have no error, or no finite one
+        return np.asarray(np.nan_to_num(mean * (mean**2 / energy), posinf=0, neginf=0))
 
 
 def _channel_means(values: np.ndarray) -> np.ndarray:

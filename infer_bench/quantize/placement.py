@@ -9,6 +9,7 @@ from infer_bench.models import graphs
 from infer_bench.models.recipes import Int8Recipe
 from infer_bench.quantize import layers, symmetric
 from infer_bench.quantize.layers import ANY_VALUE, AVERAGING, CLIPPING, GATES, PRODUCTS, Interval
+from infer_bench.quantize.spans import is_restorer
 
 # Between integer convolutions these stay in INT8 too, which saves two conversions each.
 _BETWEEN_LAYERS = (*CLIPPING, *AVERAGING, "Add", "Concat", "MaxPool")
@@ -72,7 +73,8 @@ def _layers(graph: onnx.GraphProto) -> set[str]:
 
 def _data(node: onnx.NodeProto) -> list[str]:
     """The inputs that are not weights or settings."""
-    return list(node.input if node.op_type in ("Add", "Mul", "Concat") else node.input[:1])
+    combines = node.op_type in ("Add", "Mul", "Concat") and not is_restorer(node)
+    return list(node.input if combines else node.input[:1])
 
 
 def _integer_nodes(

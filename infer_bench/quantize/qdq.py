@@ -1,7 +1,7 @@
 """Write QuantizeLinear and DequantizeLinear nodes into a graph, in one pass over it."""
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -13,8 +13,10 @@ from infer_bench.models.recipes import Int8Recipe
 from infer_bench.quantize import layers, smoothing, weights
 from infer_bench.quantize.layers import Interval
 from infer_bench.quantize.placement import Placement
+from infer_bench.quantize.spans import is_restorer
 
 HAS_OFFSET = "infer_bench: its bias makes up for earlier roundings"  # a node's doc_string
+_NEGLIGIBLE = 1e-5  # of a gate's range
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,13 @@ def _activation_grid(low: float, high: float, centred: bool, signed: bool) -> Gr
     if signed:
         return Grid(np.array(scale, "f4"), np.array(zero - 128, "i1"))
     return Grid(np.array(scale, "f4"), np.array(zero, "u1"))
+
+
+def _lies_on_ramp(grid: Grid, slope: float, offset: float) -> bool:
+    """Whether a HardSigmoid starts to rise at the grid's first level, and clips none."""
+    levels = np.iinfo(grid.zero.dtype)
+    first, last = (np.array([levels.min, levels.max]) - grid.zero) * grid.scale * slope + offset
+    return bool(abs(first) < _NEGLIGIBLE and last < 1 + _NEGLIGIBLE)
 
 
 @dataclass(frozen=True)
@@ -109,6 +118,8 @@ class Writer:
             node.output[:] = [absorbed.get(name, name) for name in node.output]
             if smoothing.is_multiplier(node) and self._is_ones(node.input[1]):
                 self._skip(node)
+            elif is_restorer(node):
+                self._add_restorer(node, given, node.name in in_int8)
             elif node.name in in_int8 and node.op_type == "HardSigmoid":
                 self._add_hard_sigmoid(node, given)
             else:
@@ -143,11 +154,33 @@ class Writer:
         else:
             self._read_as[result] = source
 
+    def _add_restorer(self, node: onnx.NodeProto, given: str, in_int8: bool) -> None:
+        result, factors = node.output[0], numpy_helper.to_array(self._constants[node.input[1]])
+        if (factors == 1).all():
+            self._read_as[result] = node.input[0]
+            if in_int8:
+                self._grids[result] = self._grids[given]
+                self._integers[result] = self._integers[given]
+            return
+        if in_int8:  # smoothing chose the factors so that this is exact
+            grid = _activation_grid(0, factors.max(), False, self._recipe.signed_activations)
+            steps = np.rint(factors / grid.scale) + grid.zero
+            node.input[1] = self._stored(node.input[1], steps.astype(grid.zero.dtype), grid)
+        self._add(node)
+
     def _add_hard_sigmoid(self, node: onnx.NodeProto, given: str) -> None:
         """Write it as a sum of integers: the input's scale takes the slope, and rounding clips."""
         slope, offset = layers.hard_sigmoid(node)
-        names, (integers, zero) = self._names, self._integers[given]
-        scale = names.constant(f"{node.name}_scale", self._grids[given].scale * np.float32(slope))
+        names, (integers, zero), result = self._names, self._integers[given], node.output[0]
+        step = np.asarray(self._grids[given].scale * np.float32(slope))
+        scale = names.constant(f"{node.name}_scale", step)
+        if _lies_on_ramp(self._grids[given], slope, offset) and result not in self._outputs:
+            # The input's integers, counted from the lowest, are the gate's. No kernel runs.
+            zero = names.constant(f"{node.name}_zero_point", self._grids[result].zero)
+            self._read_as[result] = self._dequantise(result, [integers, scale, zero])
+            self._grids[result] = replace(self._grids[result], scale=step)
+            self._integers[result] = integers, zero
+            return
         sloped = self._dequantise(f"{node.output[0]}_slope", [integers, scale, zero])
         # The offset is one step above or below a zero point of 1.
         level = np.array(1 + np.sign(offset), self._grids[given].zero.dtype)

@@ -48,6 +48,7 @@ class Quantize(GraphStep):
 
     name: str  # one of recipes.INT8
 
+    revision = 2
     precision = Precision.INT8
     needs_calibration = True
 

@@ -1,5 +1,6 @@
 """What the INT8 recipes round, and what the engines then run."""
 
+import itertools
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -21,7 +22,7 @@ from infer_bench.models import recipes
 from infer_bench.models.names import Names, name_nodes, rename
 from infer_bench.models.onnx_file import import_file
 from infer_bench.models.ort_session import plain_session, session_options
-from infer_bench.quantize import folding, harmful_roundings, sensitivity, smoothing
+from infer_bench.quantize import folding, harmful_roundings, offsets, sensitivity, smoothing
 from infer_bench.quantize.layer_map import LayerMap
 from infer_bench.quantize.stepping import Stepper
 from tests import graphs
@@ -200,12 +201,86 @@ def test_an_outsize_feature_does_not_drown_the_others_of_a_product(tmp_path, rec
     assert net.snr_db(recipe) > 30  # one scale for all leaves 11 dB
 
 
-def test_openvino_gives_each_channel_of_a_depthwise_layer_its_own_range(tmp_path):
-    weights = pointwise("w1") | graphs.random_weights(w2=(8, 1, 3, 3))
+def uneven(folder, between, depthwise="w2"):
+    """The first layer gives one channel 30 times too large, and its readers undo that."""
+    weights = pointwise("w1", "w2", "w3") | graphs.random_weights(**{depthwise: (8, 1, 3, 3)})
     weights["w1"][0] *= 30
-    weights["w2"][0] /= 30
-    net = Net(tmp_path, "a = Conv (x, w1) b = Relu (a) y = Conv <group = 8> (b, w2)", weights)
+    weights["w2"][np.s_[0] if depthwise == "w2" else np.s_[:, 0]] /= 30
+    weights["w3"][:, 0] /= 30
+    first, second = ("<group = 8>" * (name == depthwise) for name in ("w1", "w2"))
+    return Net(folder, f"a = Conv {first} (x, w1) {between} y = Conv {second} (b, w2)", weights)
+
+
+def test_openvino_gives_each_channel_of_a_depthwise_layer_its_own_range(tmp_path):
+    net = uneven(tmp_path, "b = Relu (a)")
     assert snr_db(net.output(net.graph), net.on_openvino()(net.feed)[0]) > 30
+
+
+@pytest.mark.parametrize("depthwise", ["w1", "w2"])
+@pytest.mark.parametrize("name", ["silu", "hard-swish", "pooled-relu", "squeeze-excite"])
+def test_onnx_runtime_evens_out_channels_beside_a_depthwise_layer(tmp_path, name, depthwise):
+    net = uneven(tmp_path, BETWEEN[name], depthwise)
+    assert net.snr_db(ORT) > 28
+    assert {"Conv", "Mul", "Sigmoid", "Add"}.isdisjoint(net.ort_kernels())
+
+
+def test_evening_out_a_hard_swish_costs_no_kernel(tmp_path):
+    kernels = uneven(tmp_path, BETWEEN["hard-swish"]).ort_kernels()
+    assert (kernels["QLinearMul"], kernels["QLinearAdd"]) == (2, 0)
+
+
+@pytest.mark.parametrize(
+    "between", ["b = Mul (a, a)", "b = Tanh (a)", "r = Relu (a) g = Sigmoid (r) b = Mul (r, g)"]
+)
+def test_channels_keep_their_sizes_where_a_factor_would_change_the_function(tmp_path, between):
+    assert not smoothing.factors_in(onnx.load(uneven(tmp_path, between).converted(ORT)).graph)
+
+
+LINEAR = {
+    "gemm": "a{n} = Gemm ({x}, w{n}, b{n})",
+    "transposed": "a{n} = Gemm <transB = 1> ({x}, t{n}, b{n})",
+    "added": "p{n} = MatMul ({x}, w{n}) a{n} = Add (p{n}, b{n})",
+    "unbiased": "a{n} = MatMul ({x}, w{n})",
+}
+
+
+def mlp(folder, form="gemm", activation="Relu ({})", widths=(32, 64, 64, 1), shape="32"):
+    body, weights, source = "", {"low": np.float32(-1), "high": np.float32(6)}, "x"
+    for n, size in enumerate(itertools.pairwise(widths)):
+        weights |= graphs.random_weights(**{f"w{n}": size, f"t{n}": size[::-1]})
+        weights[f"b{n}"] = np.full(size[1], 0.1, "f4")
+        body += f" {LINEAR[form].format(x=source, n=n)}"
+        last, source = n == len(widths) - 2, f"r{n}"
+        body += f" y = Sigmoid (a{n})" if last else f" {source} = {activation.format(f'a{n}')}"
+    return Net(folder, body, weights, shape)
+
+
+MLPS = {
+    **{form: {"form": form} for form in LINEAR},
+    "added-on-rows": {"form": "added", "shape": "4,32"},
+    "unbiased-on-rows": {"form": "unbiased", "shape": "4,32"},
+    "one-column-inside": {"widths": (32, 64, 1, 10)},
+    "clipped": {"activation": "Clip ({}, low, high)"},
+    "tanh": {"activation": "Tanh ({})"},
+}
+
+
+@pytest.mark.parametrize("name", MLPS)
+def test_onnx_runtime_runs_all_three_layers_of_an_mlp_in_int8(tmp_path, name):
+    net = mlp(tmp_path, **MLPS[name])
+    kernels = net.ort_kernels()
+    assert kernels["QGemm"] + kernels["QLinearMatMul"] + kernels["MatMulIntegerToFloat"] == 3
+    assert net.snr_db(ORT) > 30
+
+
+def test_an_mlp_with_one_output_stays_in_integers_between_its_layers(tmp_path):
+    assert mlp(tmp_path).ort_kernels() == {"QuantizeLinear": 1, "QGemm": 3, "Sigmoid": 1}
+
+
+@pytest.mark.parametrize("after", ["y = Relu (a)", "r = Relu (a) y = Softmax (r)"])
+def test_a_product_whose_activation_is_not_rounded_runs_in_int8(tmp_path, after):
+    net = Net(tmp_path, f"a = Gemm (x, w) {after}", graphs.random_weights(w=(16, 16)), "16")
+    assert net.ort_kernels()["QGemm"] == 1
 
 
 def test_openvino_gets_queries_and_keys_as_signed_integers(tmp_path):
@@ -313,12 +388,17 @@ def test_many_sound_roundings_hold_no_harmful_one():
 
 
 def flat_channel(folder):
-    """The first channel barely moves, by less than a step, and the depthwise layer magnifies it."""
+    """The first channel moves by less than a step, and the depthwise layer magnifies it.
+
+    The Transpose keeps smoothing from giving that channel more levels.
+    """
     weights = pointwise("w") | {"deep": np.ones((8, 1, 1, 1), "f4"), "more": np.zeros(8, "f4")}
     weights["w"][0] *= 1e-4
     weights["bias"] = np.float32([0.013, *[0] * 7])
     weights["deep"][0], weights["more"][0] = 100, -1.3
-    return Net(folder, "a = Conv (x, w, bias) y = Conv <group = 8> (a, deep, more)", weights)
+    body = """a = Conv (x, w, bias) t = Transpose <perm = [0,1,3,2]> (a)
+        y = Conv <group = 8> (t, deep, more)"""
+    return Net(folder, body, weights)
 
 
 @pytest.mark.parametrize("recipe", [ORT, recipes.INT8_ARM])
@@ -326,10 +406,21 @@ def test_the_bias_makes_up_for_a_flat_channel_that_is_always_rounded_one_way(tmp
     assert flat_channel(tmp_path).snr_db(recipe) > 28
 
 
+def test_a_steady_error_is_taken_off_whole_and_one_that_varies_hardly_at_all(tmp_path):
+    weights = {"w": np.ones((2, 1, 1, 1), "f4"), "b": np.zeros(2, "f4")}
+    net = Net(tmp_path, "y = Conv <group = 2> (x, w, b)", weights, "2,1,4")
+    # The second channel's mean error is 1/4, which has 1/4 of the error's energy.
+    error = np.float32([[[1, 1, 1, 1]], [[1, 0, 0, 0]]])
+    roundings = {"x": lambda x: x + error, "b": lambda bias: bias}
+    (found,) = offsets.measure(Stepper(onnx.load(net.graph)), roundings, [net.feed]).values()
+    assert found == pytest.approx([1, 1 / 16], abs=1e-4)
+
+
 def sensitivities(net):
     """Of each site of the graph for ONNX Runtime, in dB."""
     original, quantised = product_graphs.read(net.graph), onnx.load(net.converted(ORT)).graph
     folded = folding.folded(original, recipes.INT8[ORT], net.folder)
+    smoothing.set_factors(folded.graph, smoothing.factors_in(quantised))
     stepper = Stepper(folded)
     sites = sensitivity.int8_sites(quantised, LayerMap(original.graph, folded.graph), stepper)
     items = Inputs(net.folder, net.model.inputs)
