@@ -8,7 +8,8 @@ import torch
 
 from infer_bench.core.manifest import Preprocess
 
-_PADDING_LEVELS = 0.75  # of 255. The padding is the mean colour, rounded to a whole level
+# Of 255. The padding is within half a level of the mean, and an INT8 input can double that.
+_PADDING_LEVELS = 1.1
 _PROBE_LOGIT = 3.0  # its sigmoid is more than a softmax gives to any of several equal logits
 
 

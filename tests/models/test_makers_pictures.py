@@ -194,7 +194,7 @@ def test_a_detector_of_any_size_is_exported_with_its_mask(tmp_path):
 
 def test_only_the_last_rows_and_columns_of_the_mean_colour_are_padding():
     pixels = torch.zeros(2, 3, 4, 8)
-    pixels[0, 1, 2, 3] = 0.02  # one level from the mean
+    pixels[0, 1, 2, 3], pixels[0, 2, 3, 7] = 0.035, 0.017  # two levels from the mean, and one
     mask, shares = hf_detectors.unpadded_part(pixels, Preprocess())
     assert mask[0, :3, :4].all() and mask.sum((1, 2)).tolist() == [12, 1]
     assert shares[0].tolist() == [[0.5, 0.75, 0.5, 0.75]]
