@@ -22,7 +22,7 @@ from infer_bench.quantize import layers
 from infer_bench.quantize.spans import RESTORER, Span, Spans
 
 _MARK = "infer_bench: evens out channels"  # in a node's doc_string
-_FACTORS = "infer_bench.factors"  # in a giver's metadata: those in force, if they are not all 1
+_FACTORS = "infer_bench.factors"  # in a layer's metadata: those in force, if they are not all 1
 _LEAST_PEAK_RATIO = 2  # times the median channel, which the largest must be
 _SMALLEST = 1 / 32  # of the largest channel
 # A restorer takes the place of a HardSigmoid's kernel, but before a Sigmoid it is one more.
@@ -73,7 +73,6 @@ def prepare(graph: onnx.GraphProto, recipe: Int8Recipe, names: Names) -> None:
             if readers := takers(tensor):
                 width = layers.input_channels(readers[0], spans.weights[readers[0].input[1]])
                 nodes.append(multiplier := times_one(tensor, readers[0], width, _MARK))
-                multiplier.metadata_props.add(key=_FACTORS)
                 seen.add(multiplier.output[0])
                 for reader in readers:
                     reader.input[0] = multiplier.output[0]
@@ -128,8 +127,13 @@ def choose_factors(
 
 
 def factors_in(graph: onnx.GraphProto) -> dict[str, np.ndarray]:
-    notes = ((node.name, _note(node)) for node in graph.node)
-    return {name: np.array(json.loads(n.value), "f4") for name, n in notes if n and n.value}
+    constants, found = graphs.constants(graph), {}
+    for node in graph.node:
+        if is_multiplier(node):
+            found[node.name] = numpy_helper.to_array(constants[node.input[1]]).ravel()
+        elif (note := _note(node)) and note.value:
+            found[node.name] = np.array(json.loads(note.value), "f4")
+    return found
 
 
 def set_factors(graph: onnx.GraphProto, factors: Mapping[str, np.ndarray]) -> None:
@@ -140,21 +144,19 @@ def set_factors(graph: onnx.GraphProto, factors: Mapping[str, np.ndarray]) -> No
         return numpy_helper.to_array(tensors[name]).copy()
 
     for span in prepared(graph):
-        giver, note = span.giver, _note(span.giver)
-        if note is None or (giver.name not in factors and giver.name not in before):
-            continue
+        giver = span.giver
         new = factors.get(giver.name, np.float32(1))
         change = new / before.get(giver.name, np.float32(1))
         if (change == 1).all():
             continue
-        note.value = json.dumps(new.tolist()) if giver.name in factors else ""
-        if is_multiplier(giver):
-            _fill(tensors[giver.input[1]], new)
-        else:
+        if note := _note(giver):
+            note.value = json.dumps(new.tolist()) if giver.name in factors else ""
             for name in filter(None, giver.input[1:]):
                 weight = values(name)
                 np.moveaxis(weight, graphs.output_axis(giver) % weight.ndim, -1)[...] *= change
                 graphs.assign(tensors[name], weight)
+        else:
+            _fill(tensors[giver.input[1]], new)
         if span.gate:
             _fill(tensors[span.gate.input[1]], 1 / new)
         for node in span.takers:
