@@ -16,14 +16,16 @@ from pathlib import Path
 import numpy as np
 from _sweeps import sweep
 from _ultralytics_judge import EXPORTS
+from PIL import Image
 
 SCORES = ("metrics/mAP50-95(M)", "metrics/mAP50-95(P)", "metrics/mAP50-95(B)")
 SAME_PIXELS, SAME_SCORE, SAME_MASK = 0.05, 1e-3, 0.99
 ONE_CELL = "--engine ort --precision fp32 --batch 1 --threads 1 --blocks 1 --max-wait 0"
 
 
-def same_objects(boxes: tuple, theirs: dict) -> int:
+def same_objects(boxes: tuple, theirs: dict, size: tuple[int, int]) -> int:
     rows, same = np.reshape(theirs["boxes"], (-1, 6)), 0
+    rows[:, :4] = rows[:, :4].clip(0, size * 2)  # RT-DETR's may reach past the picture
     for box in boxes if len(rows) else ():
         errors = np.abs(rows[:, :4] - box.corners).max(1) + 1e3 * (rows[:, 5] != box.index)
         n = errors.argmin()
@@ -52,7 +54,7 @@ def compare(folder: Path, name: str) -> str:
             close = abs(best.score - max(theirs["probs"])) <= SAME_SCORE
             same, count = same + (close and best.index == np.argmax(theirs["probs"])), count + 1
         else:
-            same += same_objects(answer.boxes, theirs)
+            same += same_objects(answer.boxes, theirs, Image.open(picture).size)
             count += max(len(answer.boxes), len(theirs["boxes"]))
     key = next((key for key in SCORES if key in judged["val"]), "metrics/accuracy_top1")
     ours, title = (row.top1, "top-1") if row.metric is None else (row.metric, row.metric_title)

@@ -95,6 +95,8 @@ def parse_models(text: str) -> list[Source]:
         return [source for name in CATALOGUE for source in parse_models(name)]
     if lowered.startswith(HF_PREFIX):
         return [_hugging_face(text[len(HF_PREFIX) :].strip())]
+    if of_timm := re.fullmatch(r"(?i)(?:timm:)?(?:hf[-_]hub|local-dir):(.+)", text):
+        return [_hugging_face(of_timm[1])]
     if lowered.endswith((".onnx", ".pt2")):
         return [Source(text, lowered.rpartition(".")[2], str(Path(text).expanduser()))]
     library, _, architecture = lowered.partition(":")

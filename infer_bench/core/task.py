@@ -20,7 +20,7 @@ class TaskKind(TextEnum):
 
 RESIZES = (
     *("crop", "crop-floor", "letterbox", "letterbox-corner", "letterbox-mean"),
-    *("stretch", "stretch-crop"),
+    *("stretch", "stretch-crop", "squash-crop", "border-crop"),
 )
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos", "opencv")
 HEADS = ("yolov5", "yolov8", "yolov10", "yolox", "detr", "detr-sigmoid", "rtdetr", "boxes")

@@ -13,7 +13,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from infer_bench.config.source import how_to_export_torchscript, is_torchscript
+from infer_bench.config.source import how_to_export_torchscript, how_to_export_yolo, is_torchscript
 from infer_bench.core.errors import UsageError, one_line
 from infer_bench.data.collection import some_of
 
@@ -45,6 +45,8 @@ class Checkpoint:
 def read(file: Path, key: str | None = None) -> Checkpoint:
     if is_torchscript(file):
         raise UsageError(f"--weights {file} is TorchScript. {how_to_export_torchscript(str(file))}")
+    if export := how_to_export_yolo(str(file)):
+        raise UsageError(f"--weights {file} {export}")
     try:
         if file.suffix.lower() == ".safetensors":
             saved = safetensors.torch.load_file(file)

@@ -10,6 +10,7 @@ _BOX_TOLERANCE = 0.25  # of the box's width or height
 _OTHER_TOLERANCE = 0.1  # of the largest value in the same output
 _EXACT = 0.5  # for classes and indices
 _DOUBTFUL_SCORE, _DOUBTFUL_ROWS = 0.55, 2
+_NUMBERS_AT_ONCE = 2**18
 _WIDE = 32  # more columns than this are a mask, or a score for each class
 
 _Pair = tuple[np.ndarray, np.ndarray]
@@ -61,19 +62,16 @@ class Matching:
         )
         names = [self._names[n] for n, p in zip(members, parts, strict=True) for _ in p.T]
         scores = _scores(both, count, tolerance, names)
-        rows, partners, free = [], [], np.ones(len(both), bool)
-        for row in np.argsort(-scores[:count], kind="stable"):
+        rows, partners, free, best = [], [], np.ones(len(both), bool), scores.max()
+        order = np.argsort(-scores[:count], kind="stable")
+        ends = np.cumsum([part.shape[1] for part in parts])[:-1]
+        for row, apart in zip(order, _distances(both, count, order, tolerance, ends), strict=True):
             if not free[count:].any():
                 break
-            distance = np.abs(both[count:] - both[row]) / tolerance[row]
-            # A mask's pixels are many, and a few at its edge always flip.
-            ends = np.cumsum([part.shape[1] for part in parts])[:-1]
-            pieces = np.split(distance, ends, axis=1)
-            apart = np.max([d.mean(1) if d.shape[1] > _WIDE else d.max(1) for d in pieces], 0)
             apart[~free[count:]] = np.inf
             if apart[partner := int(apart.argmin())] <= 1:
-                free[[row, count + partner]] = False
-                if scores[row] >= 0.1 * scores.max():  # the rest may be padding
+                free[row] = free[count + partner] = False
+                if scores[row] >= 0.1 * best:  # the rest may be padding
                     rows.append(int(row))
                     partners.append(partner)
         doubtful = free & (scores < _DOUBTFUL_SCORE) & (scores > 0)
@@ -82,6 +80,18 @@ class Matching:
         self._doubtful += float(np.sum(scores[doubtful] ** 2))
         self._doubtful_rows += int(doubtful.sum())
         return rows, partners
+
+
+def _distances(
+    both: np.ndarray, count: int, order: np.ndarray, tolerance: np.ndarray, ends: np.ndarray
+) -> Iterator[np.ndarray]:
+    """For each row in `order`, how many tolerances each row of the other side is away."""
+    step, others = max(_NUMBERS_AT_ONCE // both.size, 1), both[count:].T[:, None].copy()
+    for rows in (order[start : start + step] for start in range(0, len(order), step)):
+        distance = np.abs(others - both[rows].T[..., None]) / tolerance[rows].T[..., None]
+        # A mask's pixels are many, and a few at its edge always flip.
+        pieces = (d.mean(0) if len(d) > _WIDE else d.max(0) for d in np.split(distance, ends))
+        yield from np.max([*pieces], 0)
 
 
 def _without_batch_axis(pairs: list[_Pair]) -> list[_Pair]:

@@ -58,7 +58,7 @@ def has_masks(head: str, outputs: Outputs) -> bool:
 def keypoint_shape(head: str, items: Sequence[Outputs], size: Size) -> tuple[int, ...]:
     """Keypoints show in a raw head as columns that follow the box's centre, as no score does."""
     tables = [array for each in items for array in each.values() if array.ndim == 2]
-    if head != "yolov8" or len(items[0]) > 1 or not tables:
+    if head != "yolov8" or len(items[0]) > 1 or len({each.shape for each in tables}) != 1:
         return ()
     if decoding.grid(size, tables[0].shape[1]) is None:
         return ()
