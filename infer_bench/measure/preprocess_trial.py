@@ -35,7 +35,7 @@ from infer_bench.workers.server import heartbeat
 
 _REVISION = 1
 _MOST_ITEMS, _FIRST_ITEMS, _FEWEST_ITEMS = 48, 12, 8
-_CLOSE = 0.85  # of the best score
+_CLOSE, _SLIGHTLY_WORSE = 0.85, 0.9  # shares of the best one's lead over chance
 _NEARLY_PERFECT = 0.97  # nothing could beat this clearly on so few items
 
 
@@ -129,7 +129,7 @@ class _Trial:
         best = known(self._best([*family, best.preprocess, *self._other_resizes(best.preprocess)]))
         # A few dozen pictures cannot tell close settings apart, so the head's usual ones go first.
         own = self._attempt(family[0]) if family else None
-        if own and (own.lead() >= _CLOSE * best.lead() or not best.clearly_beats(own)):
+        if own and (own.share_of(best) >= _CLOSE or not best.clearly_beats(own)):
             best = own
         tried = f"{len(self._attempts)} usual preprocessings were tried on {items}"
         flags = usual_inputs.as_flags({name: vars(best.preprocess)[name] for name in self._open})
@@ -138,7 +138,9 @@ class _Trial:
         if best is assumed:
             return Outcome(None, f"{tried}, and none does better than the assumed one")
         scores = best.against(assumed)
-        if assumed and not best.clearly_beats(assumed):
+        # A wrong setting may truly gain a little, as by thickening masks that are too thin.
+        is_slight = assumed and best is not own and assumed.share_of(best) > _SLIGHTLY_WORSE
+        if assumed and (is_slight or not best.clearly_beats(assumed)):
             return Outcome(None, f"{tried}, and none wins clearly. The best ({scores}) is {flags}")
         return Outcome(best.preprocess, f"{tried}. It gets the clear winner ({scores}): {flags}")
 

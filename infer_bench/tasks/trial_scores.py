@@ -47,6 +47,11 @@ class Attempt:
             score = float(np.mean(1 / self._ranks[self._ranks > 0]))
         return lead_over_chance(self.task, score) if math.isfinite(score) else -math.inf
 
+    def share_of(self, best: "Attempt") -> float:
+        """The share of the best one's lead over chance that this has too."""
+        ours, theirs = (lead_over_chance(each.task, each.score()) for each in (self, best))
+        return ours / theirs if theirs > 0 else 1
+
     def class_mean(self) -> float:
         self.score()
         right, labels = self._ranks == 1, self._items.labels
