@@ -148,7 +148,7 @@ class Task:
         """The settings that change a score though the outputs stay the same, by their titles."""
         if self.kind != TaskKind.DETECTION:
             return {"ignored class": self.ignore_class}
-        kept = f"{self.max_detections} a picture"
+        kept = f"{self.max_detections:,} a picture"
         if self.max_per_class:
             kept = f"{self.max_per_class} of each class, and {kept}"
         classes = "all over the threshold" if self.every_class else "the best"

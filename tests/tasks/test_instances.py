@@ -3,11 +3,15 @@
 import contextlib
 import io
 import json
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from infer_bench import UsageError
+from infer_bench.commands.compare import differences
+from infer_bench.core.task import BoxRules, Task, TaskKind
 from infer_bench.standalone.task_runner import decoding
 from infer_bench.standalone.task_runner.masks import run_lengths
 from infer_bench.tasks.class_matching import match_classes
@@ -170,3 +174,12 @@ def test_a_model_that_reduces_its_labels_is_scored_on_masks_shifted_by_one(tmp_p
     graphs.onnx.save(model, file)
     data = scenes.write(tmp_path / "set", SEEDS[:4])
     assert Scored(file, data / "images" / "val", data / "masks" / "val").score() == 1
+
+
+def test_compare_names_the_boxes_that_two_runs_kept():
+    old = Task(TaskKind.DETECTION, ("y",), "map")  # as earlier releases stored it
+    tasks = old, replace(old, **vars(BoxRules()))
+    rows = [SimpleNamespace(task=t, metric_title="mAP", model="m", fast=None) for t in tasks]
+    assert [*map(str, differences.of_rows(*rows))] == [
+        "m boxes kept: 100 a picture -> 100 of each class, and 1,000 a picture"
+    ]

@@ -44,12 +44,15 @@ def mask_in_box(
     """
     x1, y1, x2, y2 = np.ceil(row[:4]).clip(0, np.tile(picture, 2)).astype(int).tolist()
     window, prototypes = (slice(y1, y2), slice(x1, x2)), prototypes_in(outputs)
+    if x1 >= x2 or y1 >= y2:
+        return window, np.zeros((max(y2 - y1, 0), max(x2 - x1, 0)), bool)
     across, down = _places(size, placement, picture)
-    top, bottom, lower = _neighbours(down[window[0]], prototypes.shape[1])
-    left, right, further = _neighbours(across[window[1]], prototypes.shape[2])
-    logits = np.einsum("n,nyx->yx", row[6:].astype("f4"), prototypes)
-    logits = _between(logits[:, left], logits[:, right], further.T)
-    return window, _between(logits[top], logits[bottom], lower) > 0
+    top, bottom, lower = _neighbours(down[y1:y2], prototypes.shape[1])
+    left, right, further = _neighbours(across[x1:x2], prototypes.shape[2])
+    near = prototypes[:, top[0] : bottom[-1] + 1, left[0] : right[-1] + 1]
+    logits = np.einsum("n,nyx->yx", row[6:].astype("f4"), near)
+    logits = _between(logits[:, left - left[0]], logits[:, right - left[0]], further.T)
+    return window, _between(logits[top - top[0]], logits[bottom - top[0]], lower) > 0
 
 
 def _places(size: Size, placement: Sequence[float], picture: Size) -> list[np.ndarray]:
