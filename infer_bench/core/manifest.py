@@ -53,6 +53,10 @@ class Input:
                 return layout
         return None
 
+    @property
+    def is_grey(self) -> bool:
+        return self.shape[0 if self.image_layout == "chw" else 2] == 1
+
 
 @dataclass(frozen=True)
 class Output:

@@ -305,8 +305,7 @@ class LocalModel(Model):
         if not image or not manifest.preprocess:
             return manifest
         preprocess = overridden(manifest.preprocess, request.preprocess)
-        colour = image.shape[0 if image.image_layout == "chw" else 2] == 3
-        if not colour and 3 in (len(preprocess.mean), len(preprocess.std)):
+        if image.is_grey and 3 in (len(preprocess.mean), len(preprocess.std)):
             raise UsageError(f"{self.name} takes grey pictures, so --mean and --std take one value")
         given = tuple(sorted({*request.preprocess, *manifest.preprocess_given}))
         manifest = replace(manifest, preprocess=preprocess, preprocess_given=given)

@@ -49,6 +49,8 @@ def settle(
     threads: int,
 ) -> Outcome:
     """`model` has the assumed preprocessing. Its `preprocess_given` are never changed."""
+    if not _open_settings(model):
+        return Outcome(None)
     # A fault in the data is named when all of it is prepared.
     with contextlib.suppress(UsageError, NotBuilt):
         for part, fewest in ((CALIBRATION, 2 * _FEWEST_ITEMS), (EVALUATION, _FEWEST_ITEMS)):
@@ -83,6 +85,17 @@ def settle(
     return Outcome(None)
 
 
+def _open_settings(model: Manifest) -> list[str]:
+    image, closed = known(model.image_input), set(model.preprocess_given)
+    if "scale" in closed or image.dtype == "uint8":
+        closed |= {"scale", "mean", "std"} - model.guessed_preprocessing.keys()
+    if image.size_names or "crop" in closed:
+        closed.add("resize")
+    if image.is_grey:
+        closed.add("channels")
+    return [name for name in ("resize", "channels", "scale", "mean", "std") if name not in closed]
+
+
 def _some_labelled(selection: Selection, spec: DataSpec, model: Manifest) -> Selection:
     labels, indices = label(selection, spec, model, calibrating=True), selection.indices
 
@@ -109,9 +122,8 @@ class _Trial:
     ) -> None:
         self._model, self._data, self._scoring, self._class_list = model, data, scoring, class_list
         self._session, self._pictures = session, pictures
-        self._assumed, image = known(model.preprocess), known(model.image_input)
-        self._is_grey = image.shape[0 if image.image_layout == "chw" else 2] == 1
-        self._open = self._open_settings()
+        self._assumed, self._is_grey = known(model.preprocess), known(model.image_input).is_grey
+        self._open = _open_settings(model)
         self._attempts: dict[Preprocess, Attempt | None] = {}
 
     def outcome(self, items: str) -> Outcome:
@@ -151,18 +163,6 @@ class _Trial:
         has_two = assumed.task.kind == TaskKind.CLASSIFICATION and len(self._data.classes) == 2
         is_swapped = has_two and assumed.class_mean() < FAR_BELOW_CHANCE
         return is_swapped or assumed.score() >= _NEARLY_PERFECT
-
-    def _open_settings(self) -> list[str]:
-        model, image = self._model, known(self._model.image_input)
-        closed = set(model.preprocess_given)
-        if "scale" in closed or image.dtype == "uint8":
-            closed |= {"scale", "mean", "std"} - model.guessed_preprocessing.keys()
-        if image.size_names or "crop" in closed:
-            closed.add("resize")
-        if self._is_grey:
-            closed.add("channels")
-        names = ("resize", "channels", "scale", "mean", "std")
-        return [name for name in names if name not in closed]
 
     def _with(self, own: Preprocess, settings: Settings) -> Preprocess:
         return replace(own, **{name: settings[name] for name in self._open if name in settings})

@@ -214,8 +214,7 @@ def _usual_preprocess(inputs: tuple[Input, ...], outputs: tuple[Output, ...]) ->
     image = next((spec for spec in inputs if spec.image_layout), None)
     if not image:
         return None
-    colour = image.shape[0 if image.image_layout == "chw" else 2] == 3
-    classifier = colour and len(outputs) == 1 and outputs[0].width
+    classifier = not image.is_grey and len(outputs) == 1 and outputs[0].width
     if classifier and np.dtype(image.dtype).kind == "f":
         return Preprocess()
     scale = 255 if image.dtype == "uint8" else 1

@@ -16,8 +16,13 @@ from infer_bench.quantize import layers, smoothing, symmetric
 PER_CHANNEL_OPSET, _HARD_SWISH_OPSET = 13, 14
 
 
-def folded(model: onnx.ModelProto, recipe: Int8Recipe | None, scratch: Path) -> onnx.ModelProto:
-    """With no recipe, the graph is only folded."""
+def folded(
+    model: onnx.ModelProto,
+    recipe: Int8Recipe | None,
+    scratch: Path,
+    like: onnx.GraphProto | None = None,
+) -> onnx.ModelProto:
+    """With no recipe, the graph is only folded. `like` is an INT8 graph to line up with."""
     # ONNX Runtime moves transposes to where its own kernels like them, and OpenVINO's do not.
     left_out = "TransposeOptimizer" if recipe and recipe.fused else ""
     result = _fold(graphs.raise_opset(model, _opset(recipe)), left_out, scratch)
@@ -31,7 +36,7 @@ def folded(model: onnx.ModelProto, recipe: Int8Recipe | None, scratch: Path) -> 
     give_layers_their_own_biases(graph, names)
     if recipe.fused:
         _join_hard_swishes(graph)
-    smoothing.prepare(graph, recipe, names)
+    smoothing.prepare(graph, recipe, names, like)
     return result
 
 

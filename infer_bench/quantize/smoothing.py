@@ -34,8 +34,13 @@ def is_multiplier(node: onnx.NodeProto) -> bool:
     return node.doc_string == _MARK
 
 
-def prepare(graph: onnx.GraphProto, recipe: Int8Recipe, names: Names) -> None:
-    """Mark the nodes that can apply factors, and add those that are missing. All factors are 1."""
+def prepare(
+    graph: onnx.GraphProto, recipe: Int8Recipe, names: Names, like: onnx.GraphProto | None = None
+) -> None:
+    """Mark the nodes that can apply factors, and add those that are missing. All factors are 1.
+
+    A stored INT8 graph may have multipliers where none are needed now. With `like`, so has this.
+    """
     if recipe.symmetric:
         return
     spans, makers = Spans(graph), graphs.makers(graph)
@@ -64,7 +69,9 @@ def prepare(graph: onnx.GraphProto, recipe: Int8Recipe, names: Names) -> None:
         name = names.new(f"{tensor}_QuantizeLinear_even")
         return helper.make_node("Mul", [tensor, factors], [evened], name, mark)
 
-    found = map(spans.after, graph.node) if recipe.rounds_outputs else ()
+    marked = {node.name for node in like.node if _note(node) is not None} if like else None
+    givers = (node for node in graph.node if marked is None or node.name in marked)
+    found = map(spans.after, givers) if recipe.rounds_outputs else ()
     folded = {span.giver.name: span for span in found if span and is_worth_folding(span)}
     nodes, seen = [], {taker.input[0] for span in folded.values() for taker in span.takers}
     for node in graph.node:

@@ -72,6 +72,8 @@ def test_a_flag_is_never_overridden(tmp_path, pictures):
     outcome = tried(nearest_colour(tmp_path / "m.onnx", COLOURS[:, ::-1]), pictures, channels="rgb")
     assert (outcome.winner.scale, outcome.winner.channels) == (255, "rgb")
     assert not tried(tmp_path / "m.onnx", pictures, scale=1, mean=(0,), std=(1,)).winner
+    every = {"resize": "stretch", "channels": "rgb", "scale": 255}
+    assert not tried(tmp_path / "m.onnx", pictures, **every).note
 
 
 def test_a_useless_model_has_no_winner(tmp_path, pictures):

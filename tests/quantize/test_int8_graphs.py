@@ -535,3 +535,21 @@ def test_fp32_is_measured_beside_an_int8_graph_that_cannot_be_made(cli):
     fp32, int8 = cli.sweep("--model", file, "--engine", "ort", "--batch", 1)
     assert (fp32["status"], int8["status"]) == ("ok", "unsupported")
     assert "ImageScaler" in int8["reason"]
+
+
+@pytest.mark.parametrize("has_multiplier", [False, True])
+def test_a_stored_graph_s_factors_go_where_it_has_them(tmp_path, has_multiplier):
+    text = "g (float[N,8] x) => (float[N,8] y) { a = Gemm (x, v) b = Relu (a) y = Gemm (b, w) }"
+    file = graphs.save(tmp_path / "m.onnx", text, **graphs.random_weights(v=(8, 8), w=(8, 8)))
+
+    def folded(like):
+        recipe = recipes.INT8[recipes.INT8_X86]
+        return folding.folded(onnx.load(file), recipe, tmp_path, like).graph
+
+    stored = folded(onnx.load(file).graph if has_multiplier else None)
+    givers = [span.giver for span in smoothing.prepared(stored)]
+    assert all(map(smoothing.is_multiplier, givers)) == has_multiplier
+    smoothing.set_factors(stored, {node.name: np.arange(1, 9, dtype="f4") for node in givers})
+    again = folded(stored)
+    smoothing.set_factors(again, smoothing.factors_in(stored))
+    assert again.initializer == stored.initializer

@@ -69,10 +69,10 @@ class LayerDrift:
         self._rounded, self._model, self._items = rounded, model, Inputs(inputs, model.inputs)
         original = graphs.read(graph)
         int8 = recipes.INT8.get(recipe)
-        folded = folding.folded(original, int8, scratch)
+        quantised = graphs.read(rounded).graph if int8 else None
+        folded = folding.folded(original, int8, scratch, quantised)
         if int8 and (choices := metadata.read(original).int8) and choices.equalise:
             equalising.equalise(folded.graph)
-        quantised = graphs.read(rounded).graph if int8 else None
         if quantised:
             smoothing.set_factors(folded.graph, smoothing.factors_in(quantised))
         self._layers = layers = LayerMap(original.graph, folded.graph)
