@@ -23,7 +23,7 @@ from infer_bench.core.records import Prepared
 from infer_bench.core.row import known
 from infer_bench.core.serialization import from_plain
 from infer_bench.core.step import Step
-from infer_bench.core.task import Task, choose_metric, is_function
+from infer_bench.core.task import METRICS, Task, choose_metric, is_function
 from infer_bench.harness.context import Context
 from infer_bench.harness.model import Model
 from infer_bench.harness.variants import VariantModel, local_variant
@@ -182,6 +182,8 @@ class BundledModel(Model):
             choose_metric(None, scoring.metric)
             return task
         asked = scoring.metric or task.metric
+        if task.instance_metric and asked in METRICS[task.kind]:
+            raise UsageError("--metric was settled when the bundle was made. Drop it here")
         return replace(task, metric=choose_metric(task.kind, asked, task.instance_metric))
 
     @property

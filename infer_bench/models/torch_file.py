@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import torch
 from torch.utils._pytree import tree_leaves
 
+from infer_bench.models import hf_pickling
 from infer_bench.store.files import copy_archive
 
 # These lie beside the module that the Python API saved; the trace only if a part was left out.
@@ -30,7 +31,7 @@ def save(module: Any, file: Path) -> set[str]:
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, _SCRIPTS):
                 return torch.jit.load, (_script_archive(value), "cpu")
-            return super().reducer_override(value)
+            return hf_pickling.reduced(value) or super().reducer_override(value)
 
     pickler: Any = SimpleNamespace(__name__="pickle", Pickler=Pickler)
     torch.save(module, file, pickle_module=pickler)

@@ -258,3 +258,15 @@ def test_a_timm_folder_that_would_answer_at_random_is_refused(tmp_path, changes)
     (tmp_path / "config.json").write_text(json.dumps(config | changes))
     with pytest.raises(UsageError, match="cannot load it"):
         networks.of_timm_folder(hf_files.locate(source, True), source, {})
+
+
+def test_a_segmenter_that_collects_hidden_states_runs_after_it_is_saved(tmp_path):
+    sizes = {"depths": [1] * 4, "hidden_sizes": [8] * 4, "num_attention_heads": [1] * 4}
+    config = hf.SegformerConfig(**sizes, decoder_hidden_size=8)
+    model, pixels = hf.SegformerForSemanticSegmentation(config).eval(), torch.ones(1, 3, 32, 32)
+    wanted = model(pixels).logits
+    torch_file.save(model, tmp_path / "module.pt")
+    with pytest.MonkeyPatch.context() as patch:  # as in a process that has built no model
+        home = hf.utils.output_capturing
+        patch.setattr(home, "_CAN_RECORD_REGISTRY", type(home._CAN_RECORD_REGISTRY)())
+        assert torch.equal(torch_file.load(tmp_path / "module.pt")(pixels).logits, wanted)
