@@ -78,6 +78,11 @@ class Output:
     def names_a_class(self) -> bool:
         return self.form in ("probability", "logit", "index")
 
+    @property
+    def cut(self) -> float:
+        """Over this, a probability or a logit names the second class."""
+        return 0.5 if self.form == "probability" else 0
+
 
 def number_for_a_class(outputs: Sequence[Output]) -> Output | None:
     """The model's own decision goes before our reading of its score."""

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher, get_close_matches
 from itertools import combinations, pairwise
 from pathlib import Path
@@ -69,6 +69,12 @@ def class_names(width: int, model_classes: Sequence[str], class_list: Path | Non
             words = dict(line.split("\t", 1) for line in lines.splitlines())
             return [words.get(name, name).partition(",")[0] for name in names]
     return [re.sub(rf"^{_WORDNET_ID} ", "", name) for name in names]
+
+
+def names_in_id2label(by_index: Mapping[int, object], count: int) -> tuple[str, ...]:
+    """A Hugging Face config's names for its classes, or none if they are its stand-ins."""
+    names = tuple(str(by_index.get(n, "")) for n in range(count))
+    return () if all(re.fullmatch(r"LABEL_\d+", name) for name in names) else names
 
 
 def class_indices(

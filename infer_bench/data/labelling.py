@@ -125,9 +125,8 @@ def _classes(
             raise ClassMismatch("items have several labels, but the model names one class")
         return _several(written, positions, tuple(names))
     if output.form in ("probability", "logit"):
-        over = 0.5 if output.form == "probability" else 0
         notes.append(
-            f"'{output.name}' is read as a {output.form}: over {over} is '{names[1] or 1}'"
+            f"'{output.name}' is read as a {output.form}: over {output.cut} is '{names[1] or 1}'"
         )
     elif output.score:
         notes.append(

@@ -91,11 +91,13 @@ def _object(
 ) -> _Object:
     """With `is_pose`, only keypoints follow a box. The object must have what `metric` needs."""
     per_point = next((n for n in (3, 2) if keypoints and len(words) == 5 + n * keypoints), 0)
-    box = _box(words[:5] if per_point or is_pose else words, classes)
-    values = [_number(word) for word in words[1:]]
-    points = np.reshape(values[4:] if per_point else [], (-1, per_point or 3))
+    label, *values = map(_number, words)
+    box = _box(label, values[:4] if per_point or is_pose else values, words[0], classes)
+    points = (
+        [values[n : n + per_point] for n in range(4, len(values), per_point)] if per_point else []
+    )
     if per_point == 2:  # a point that is not labelled is negative
-        points = np.column_stack([points, (points >= 0).all(1)])
+        points = [[x, y, float(x >= 0 and y >= 0)] for x, y in points]
     polygon = [] if per_point or is_pose or len(values) == 4 else values
     if metric == MASK_MAP and not polygon:
         raise ValueError("it is a box among outlines. Give it a polygon, or give --metric map")
@@ -105,8 +107,8 @@ def _object(
             f"{5 + 2 * keypoints} or {5 + 3 * keypoints}. Mend it, or give --metric map"
         )
     if metric == POSE_MAP:
-        _check_shares(points[points[:, 2] > 0, :2].ravel().tolist())
-    return _Object(box, polygon, points.ravel().tolist())
+        _check_shares([each for x, y, visibility in points if visibility > 0 for each in (x, y)])
+    return _Object(box, polygon, [each for point in points for each in point])
 
 
 def _area(box: list[float]) -> float:
@@ -128,13 +130,14 @@ def _check_shares(values: list[float]) -> None:
             )
 
 
-def _box(words: list[str], classes: int) -> list[float]:
-    label, *values = map(_number, words)
+def _box(label: float, values: list[float], written_class: str, classes: int) -> list[float]:
     if len(values) != 4 and (len(values) < 6 or len(values) % 2):
-        raise ValueError(f"it has {len(words)} numbers. {_FORM}")
+        raise ValueError(f"it has {1 + len(values)} numbers. {_FORM}")
     if not label.is_integer() or not 0 <= label < (classes or MOST_CLASSES):
         last = f" to {classes - 1}, as `names` has them" if classes else ""
-        raise ValueError(f"there is no class {words[0]}. Classes are whole numbers from 0{last}")
+        raise ValueError(
+            f"there is no class {written_class}. Classes are whole numbers from 0{last}"
+        )
     _check_shares(values)
     if len(values) > 4:
         across, down = values[::2], values[1::2]

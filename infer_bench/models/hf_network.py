@@ -17,6 +17,7 @@ from infer_bench.config.source import Shapes, keeps_sizes
 from infer_bench.core.errors import InferBenchError, UsageError, one_line
 from infer_bench.core.manifest import Preprocess
 from infer_bench.core.task import TaskKind
+from infer_bench.data.classes import names_in_id2label
 from infer_bench.data.collection import some_of
 from infer_bench.models import hf_detectors, hf_files, hf_pictures, hf_pooling, hf_texts
 from infer_bench.models.networks import EMBEDDING, Network, check_runs, with_numbers, with_open_axes
@@ -129,8 +130,7 @@ def _model(kind: Any, folder: Path, name: str, embeds: bool) -> Any:
 
 
 def _labels(config: Any) -> tuple[str, ...]:
-    names = tuple(str(config.id2label.get(n, "")) for n in range(config.num_labels))
-    return () if all(re.fullmatch(r"LABEL_\d+", each) for each in names) else names
+    return names_in_id2label(config.id2label, config.num_labels)
 
 
 def _of_pictures(network: Network, folder: Path, name: str, shapes: Shapes) -> Network:

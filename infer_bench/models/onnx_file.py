@@ -125,11 +125,12 @@ def adopt(
     elif tokenizer and stated.own_shapes:  # its tokenizer does not pad
         inputs = (replace(inputs[0], pad_value=stated.pad_id), *inputs[1:])
     notes = [*stated.notes, *filter(None, [found.note])]
-    shows_range = bool(stated.white and preprocess and _image(inputs).dtype != "uint8")
-    if preprocess and stated.white and shows_range:
+    image = next((spec for spec in inputs if spec.image_layout), None)
+    white = stated.white if preprocess and image and image.dtype != "uint8" else None
+    if white:
         # Keras, where this is the custom, loads pictures whole.
-        preprocess = Preprocess("stretch", scale=stated.white, mean=(0,), std=(1,))
-        notes.append(f"its graph normalises pictures, so it gets pixels of 0 to {stated.white:g}")
+        preprocess = Preprocess("stretch", scale=white, mean=(0,), std=(1,))
+        notes.append(f"its graph normalises pictures, so it gets pixels of 0 to {white:g}")
     drawn = ", ".join(f"'{o.name}'" for o in outputs if o.kind == "random")
     training = randomness.in_training_mode(graph) if drawn else None
     if training:
@@ -174,15 +175,11 @@ def adopt(
         prompts=stated.prompts,
         similarity=stated.similarity,
         reduces_labels=stated.reduces_labels,
-        preprocess_given=("mean", "scale", "std") if shows_range else (),
+        preprocess_given=("mean", "scale", "std") if white else (),
         box_rules=stated.box_rules,
         unread_answers=stated.unread_answers,
     )
     return manifest.with_form(form)
-
-
-def _image(inputs: tuple[Input, ...]) -> Input:
-    return next(spec for spec in inputs if spec.image_layout)
 
 
 def _check_stride(spec: Input, stride: int, name: str) -> None:

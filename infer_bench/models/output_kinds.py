@@ -34,17 +34,14 @@ def varying_in_size(graph: onnx.GraphProto) -> set[str]:
 def selected(graph: onnx.GraphProto) -> set[str]:
     """The tensors whose rows were picked by score. A mean of the best few is not one of them."""
     ranked: set[str] = set()
+    best_values = {node.output[0] for node in graph.node if node.op_type == "TopK"}
     for node in graph.node:
         pools = node.op_type.startswith("Reduce")
         ranks = any(inner.op_type == "TopK" for inner in graphs.nested(node))
         sources = ranked.intersection(graphs.reads(node))
-        if ranks or (sources and not (pools and _is_best_values(node.input[0], graph))):
+        if ranks or (sources and not (pools and node.input[0] in best_values)):
             ranked.update(filter(None, node.output))
     return varying_in_size(graph) | ranked
-
-
-def _is_best_values(tensor: str, graph: onnx.GraphProto) -> bool:
-    return any(node.op_type == "TopK" and node.output[0] == tensor for node in graph.node)
 
 
 def describe(

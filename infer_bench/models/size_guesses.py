@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from infer_bench.core.manifest import Sizes
 from infer_bench.models.batch_axes import Declared, Size
@@ -65,7 +66,7 @@ class OpenSizes:
                     guessed[size] = side if len(sample) == 3 else length
             yield guessed
 
-    @property
+    @cached_property
     def sums(self) -> list[Sum]:
         """Optimum calls a mask's length `past_sequence_length + 1` for any number of tokens."""
         found = [step] if (step := self._decoding) else []
@@ -76,7 +77,7 @@ class OpenSizes:
                 found.append(Sum(name, tuple(parts)))
         return found
 
-    @property
+    @cached_property
     def _decoding(self) -> Sum | None:
         """A decoder's mask covers its new tokens and its past."""
         if not (ports := _decoder_ports(self.samples, self.states)):

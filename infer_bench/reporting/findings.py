@@ -264,11 +264,10 @@ def _near_chance(row: Row, gap: findings.NearChance) -> str:
                 f"then '{first}' in --classes FILE or, if your labels are 0 and 1, swap those"
             )
         elif output := gap.one_sided:
-            cut = 0.5 if output.form == "probability" else 0
             fault = (
                 f"since '{output.name}' is read as a {output.form}, and all items are on one side "
-                f"of {cut}. Check the preprocessing. If the model has another threshold, export "
-                f"it with `{output.name} > THRESHOLD` as a further output"
+                f"of {output.cut}. Check the preprocessing. If the model has another threshold, "
+                f"export it with `{output.name} > THRESHOLD` as a further output"
             )
     else:
         score, advice = known(metric_of(row)), _CHECK + _usual_input(row)

@@ -168,7 +168,7 @@ def read_answers(
         return wanted, got, wanted == got, np.zeros(len(wanted))
     tables = [side.reshape(items, -1) for side in (expected, actual)]
     if output.names_a_class:  # one number stands for two classes
-        first = np.full(tables[0].shape, 0.5 if output.form == "probability" else 0)
+        first = np.full(tables[0].shape, output.cut)
         tables = [np.hstack([first, table]) for table in tables]
     wanted, got = (table.argmax(1) for table in tables)
     best, chosen = (tables[0][np.arange(items), each].astype("f8") for each in (wanted, got))

@@ -9,7 +9,7 @@ import numpy as np
 from infer_bench.api.objects.sources import is_torch
 from infer_bench.api.objects.values import Label, is_multi_hot
 from infer_bench.data.arrays import LABEL_KEYS
-from infer_bench.data.classes import ClassNames
+from infer_bench.data.classes import ClassNames, names_in_id2label
 from infer_bench.tasks.class_matching import match_classes
 
 
@@ -35,9 +35,7 @@ def of_module(module: Any) -> tuple[str, ...]:
     by_index = getattr(getattr(module, "config", None), "id2label", None)
     if not isinstance(by_index, dict) or not hasattr(module, "num_labels"):
         return ()
-    names = tuple(str(by_index.get(n, "")) for n in range(len(by_index)))
-    is_named = len(names) > 1 and not all(re.fullmatch(r"LABEL_\d+", name) for name in names)
-    return names if is_named else ()
+    return names_in_id2label(by_index, len(by_index)) if len(by_index) > 1 else ()
 
 
 def are_wordnet_ids(names: Sequence[str]) -> bool:

@@ -74,7 +74,6 @@ class Reading:
     exact_scale: bool = False
     has_masks: bool = False
     keypoint_shape: Sequence[int] = ()
-
     score: str = ""  # of an `index` that is the model's own decision: the output it is on
 
 
