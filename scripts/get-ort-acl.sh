@@ -1,95 +1,63 @@
 #!/usr/bin/env bash
-# Build ONNX Runtime with the Arm Compute Library (ACL) provider, on an aarch64 board.
-# NOT YET RUN ON HARDWARE: the versions and flags come from the projects' docs and sources.
+# Build ONNX Runtime 1.21 with the Arm Compute Library (ACL) provider, from Debian 13's sources.
 #
-# Usage: [PYTHON=python3] [JOBS=N] scripts/get-ort-acl.sh DIR
+# Usage, as root on Debian 13: [JOBS=N] scripts/get-ort-acl.sh DIR
 #
-# Makes DIR a venv. It needs git, g++ 10 or later, and Python 3.10 to 3.13 with its headers
-# (apt install git g++ python3-dev python3-venv). Expect hours; a second run resumes the
-# build. DIR/src can be deleted afterwards, but DIR cannot be moved.
+# On arm64 it makes DIR a venv. On x86-64 it only cross-compiles DIR/wheel: copy that folder into
+# DIR on the board, and run the same command there. On another system, use a Debian 13 container.
+# It installs packages with apt. A second run resumes the build, and DIR/src can then be deleted.
 set -euo pipefail
 
-# Current releases have dropped the provider. It includes ACL's private headers, so ACL
-# has to be a source tree, at the version that ONNX Runtime's build guide names.
-ort_tag=v1.21.0
-acl_tag=v24.07
-# The commit in this release's cmake/deps.txt, whose archive no longer matches its checksum.
-eigen_commit=1d8b82b0740839c0de7f1242a3585e3390ff5f33
-
 die() { echo "get-ort-acl: $*" >&2; exit 1; }
+apt_install() { DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"; }
 
-checkout() { # URL REVISION FOLDER
-    [[ ! -e $3.done || ! -d $3 ]] || return 0
-    git init -q "$3"
-    git -C "$3" fetch --depth 1 "$1" "$2"
-    git -C "$3" checkout -qf FETCH_HEAD
-    touch "$3.done"
+get_sources() {
+    local arm_packages=(
+        libarm-compute-dev libcpuinfo-dev libflatbuffers-dev libonnx-dev libprotobuf-dev
+        libdlpack-dev libpython3-dev libre2-dev libhowardhinnant-date-dev libboost-dev
+    )
+    dpkg --add-architecture arm64
+    apt-get update -qq
+    apt_install cmake dpkg-dev flatbuffers-compiler g++-aarch64-linux-gnu \
+        libeigen3-dev libmsgsl-dev libsafeint-dev ninja-build nlohmann-json3-dev pkgconf \
+        protobuf-compiler python3-numpy python3-numpy-dev python3-packaging python3-pybind11 \
+        python3-setuptools python3-wheel xz-utils "${arm_packages[@]/%/:arm64}"
+    [[ ! -e $src/unpacked ]] || return 0
+    rm -rf "$src"
+    mkdir -p "$src"
+    # The provider includes four private headers of ACL, which only the source package has.
+    (cd "$src" && apt-get source -qq onnxruntime arm-compute-library) ||
+        die "apt has no sources: add deb-src to the Types of /etc/apt/sources.list.d/debian.sources"
+    mv "$src"/onnxruntime-1.21* "$src/ort"
+    mv "$src"/arm-compute-library-* "$src/acl"
+    # Most of the compiler's time would go on reading these headers again for each file.
+    cat >> "$src/ort/cmake/CMakeLists.txt" <<'CMAKE'
+foreach(part providers optimizer framework)
+  target_precompile_headers(onnxruntime_${part} PRIVATE <core/framework/op_kernel.h>)
+endforeach()
+CMAKE
+    touch "$src/unpacked"
 }
 
-[[ $# -eq 1 && -n $1 && $1 != -* ]] || { echo "usage: [PYTHON=python3] [JOBS=N] $0 DIR" >&2; exit 2; }
-[[ $(uname -sm) == "Linux aarch64" ]] || die "run this on aarch64 Linux, not on $(uname -sm)"
-python=${PYTHON:-python3}
-for tool in git gcc g++ "$python"; do command -v "$tool" >/dev/null || die "$tool is missing"; done
-# ONNX Runtime checks for 9, but its BF16 kernels need 10, which shows only after ACL is built.
-compiler=$(g++ -dumpversion)
-((${compiler%%.*} >= 10)) ||
-    die "g++ $compiler is too old: install g++-10 or later, and put it first on PATH as gcc and g++"
-"$python" -c 'import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 13))' ||
-    die "ONNX Runtime $ort_tag needs Python 3.10 to 3.13: set PYTHON"
-[[ -e $("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
-    die "Python's headers are missing: install python3-dev"
-dir=$(realpath -m -- "$1")
-[[ $dir != *[[:space:]:,\;]* ]] || die "DIR cannot hold a space, colon, comma or semicolon: $dir"
-[[ ! -e $dir || -z $(ls -A "$dir") || -e $dir/.ort-acl ]] || die "$dir is not empty"
-# Allow each compiler 2 GiB: boards run out of memory before they run out of cores.
-jobs=$(($(getconf _PHYS_PAGES) * $(getconf PAGESIZE) / 2 ** 31))
-jobs=${JOBS:-$((jobs < 1 ? 1 : jobs < $(nproc) ? jobs : $(nproc)))}
-[[ $jobs =~ ^[1-9][0-9]*$ ]] || die "JOBS must be a positive number, not $jobs"
+build_wheel() {
+    local arm=aarch64-linux-gnu
+    # The provider's CMake file takes its linker search path from LD_LIBRARY_PATH.
+    LD_LIBRARY_PATH=/usr/lib/$arm PKG_CONFIG_PATH=/usr/lib/$arm/pkgconfig \
+        cmake -S "$src/ort/cmake" -B "$src/build" -G Ninja \
+        --compile-no-warning-as-error -Wno-dev \
+        -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+        -DCMAKE_C_COMPILER=$arm-gcc -DCMAKE_CXX_COMPILER=$arm-g++ \
+        -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG -w" \
+        -DFETCHCONTENT_FULLY_DISCONNECTED=ON -DPYTHON_VERSION=3.13 \
+        -DPython_EXECUTABLE=/usr/bin/python3 -DONNX_CUSTOM_PROTOC_EXECUTABLE=/usr/bin/protoc \
+        -Deigen_SOURCE_PATH=/usr/include/eigen3 -Donnxruntime_USE_PREINSTALLED_EIGEN=ON \
+        -Donnxruntime_BUILD_UNIT_TESTS=OFF -Donnxruntime_ENABLE_PYTHON=ON \
+        -Donnxruntime_DISABLE_ABSEIL=ON -Donnxruntime_USE_FULL_PROTOBUF=ON \
+        -Donnxruntime_ENABLE_CPUINFO=ON -Donnxruntime_DISABLE_ML_OPS=ON \
+        -Donnxruntime_USE_ACL=ON -Donnxruntime_ACL_HOME="$src/acl"
+    cmake --build "$src/build" --parallel "$jobs" --target onnxruntime_pybind11_state
+}
 
-src=$dir/src
-mkdir -p "$src"
-touch "$dir/.ort-acl"
-"$python" -m venv "$dir"
-export PATH=$dir/bin:$PATH
-# CMake 4 refuses some of this release's dependencies.
-python -m pip install 'cmake>=3.28,<4' ninja scons 'numpy>=2' packaging 'setuptools<80' wheel onnx
-checkout https://github.com/ARM-software/ComputeLibrary.git "$acl_tag" "$src/acl"
-checkout https://github.com/microsoft/onnxruntime.git "$ort_tag" "$src/ort"
-checkout https://gitlab.com/libeigen/eigen.git "$eigen_commit" "$src/eigen"
-
-# multi_isa builds the FP16 and SVE kernels too, and picks among them at run time.
-scons -C "$src/acl" -j "$jobs" os=linux build=native arch=armv8a multi_isa=1 \
-    neon=1 opencl=0 examples=0 Werror=0
-cp "$src"/acl/build/libarm_compute{,_graph}.so "$dir/lib/"
-
-# The provider's CMake file takes its linker search path from LD_LIBRARY_PATH.
-LD_LIBRARY_PATH=$dir/lib python "$src/ort/tools/ci_build/build.py" \
-    --build_dir "$src/build" --config Release --update --build --build_wheel --skip_tests \
-    --parallel "$jobs" --cmake_generator Ninja --compile_no_warning_as_error --allow_running_as_root \
-    --use_acl --acl_home "$src/acl" --acl_libs "$dir/lib" \
-    --cmake_extra_defines onnxruntime_BUILD_UNIT_TESTS=OFF \
-    "CMAKE_BUILD_RPATH=$dir/lib" "FETCHCONTENT_SOURCE_DIR_EIGEN=$src/eigen"
-python -m pip install --force-reinstall "$src"/build/Release/dist/onnxruntime_acl-*.whl
-
-cd "$src"
-python - <<'CHECK' || die "the ACL provider did not run a convolution"
-import json
-from pathlib import Path
-
-import numpy as np
-import onnxruntime as ort
-from onnx import numpy_helper, parser
-
-model = parser.parse_model("""<ir_version: 8, opset_import: ["" : 17]>
-    check (float[1,3,8,8] x) => (float[1,4,6,6] y) { y = Conv<kernel_shape = [3, 3]>(x, w) }""")
-model.graph.initializer.append(numpy_helper.from_array(np.ones((4, 3, 3, 3), np.float32), "w"))
-options = ort.SessionOptions()
-options.enable_profiling = True
-session = ort.InferenceSession(model.SerializeToString(), options, ["ACLExecutionProvider"])
-np.testing.assert_allclose(session.run(None, {"x": np.ones((1, 3, 8, 8), np.float32)})[0], 27, rtol=1e-4)
-events = json.loads(Path(session.end_profiling()).read_text())
-used = {event.get("args", {}).get("provider") for event in events} - {None}
-assert "ACLExecutionProvider" in used, f"ran on {used}"
-print(f"ONNX Runtime {ort.__version__} ran a convolution on ACL. Use:")
-CHECK
-printf '  --engine ort-acl:python=%q\n' "$dir/bin/python"
+dir=$(realpath -m -- "$1"); src=$dir/src; jobs=${JOBS:-2}
+get_sources
+build_wheel

@@ -17,6 +17,8 @@ _BUILT_IN = {
     "ort-cuda": "infer_bench.engines.ort.providers:OrtCuda",
     "ort-trt": "infer_bench.engines.ort.providers:OrtTrt",
     "openvino": "infer_bench.engines.openvino.engine:OpenVino",
+    "ncnn": "infer_bench.engines.ncnn.engine:Ncnn",
+    "mnn": "infer_bench.engines.mnn.engine:Mnn",
     "trt": "infer_bench.engines.trt.engine:TensorRt",
     "trt-rtx": "infer_bench.engines.trt.rtx:TensorRtRtx",
 }

@@ -10,6 +10,7 @@ from typing import Any
 
 from infer_bench.config.source import Shapes, Source
 from infer_bench.core.artifact import Format
+from infer_bench.core.errors import NotInstalled
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.ports import OwnFile
 from infer_bench.core.precision import StoredForm
@@ -24,6 +25,13 @@ def tool_versions(*packages: str) -> str:
     """A package that is missing is left to the step's own import, which says how to get it."""
     found = (each for name in packages for each in islice(metadata.distributions(name=name), 1))
     return ", ".join(f"{each.name} {each.version}" for each in found)
+
+
+def required_versions(*packages: str, fix: str) -> str:
+    """As `tool_versions`, for the packages of an extra."""
+    if missing := [name for name in packages if not tool_versions(name)]:
+        raise NotInstalled(f"{missing[0]} is not installed. {fix}")
+    return tool_versions(*packages)
 
 
 class OnnxStep(Step):
