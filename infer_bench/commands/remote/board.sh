@@ -26,6 +26,8 @@ venv=${XDG_CACHE_HOME:-$HOME/.cache}/infer-bench/venv
 verb=sweep python='' swept='' power_mode='' max_clocks=''
 is_jetson='' has_old_python='' l4t=0 # Jetson Linux's major release, or 0 if unknown
 flags=()
+# Each is installed where it has a wheel. A bundle holds converted files, so ncnn needs no pnnx.
+optional=('openvino>=2025.1' 'ncnn>=1.0.20261020' 'MNN>=3.6' 'pycocotools>=2.0.8')
 
 say() { printf '%s\n' "$*" >&2; }
 fail() { say "infer-bench: $*"; exit 1; }
@@ -144,7 +146,7 @@ make_venv() {
     base=$(absolute_program "$base")
     check_version "$base" "Set PYTHON to one"
     venv=$(realpath -m -- "$venv") python=$venv/bin/python
-    made_from="$(realpath -- "$base") L4T $l4t ${packages[*]} pycocotools"
+    made_from="$(realpath -- "$base") L4T $l4t ${packages[*]} ${optional[*]}"
     [[ ! -x $python || $(cat "$venv/.infer-bench" 2>/dev/null) != "$made_from" ]] || return 0
 
     [[ ! -e $venv || -e $venv/.infer-bench || -z $(ls -A "$venv") ]] ||
@@ -164,8 +166,7 @@ install_engines() { # NUMPY
     local wanted=() package
     # One that is here already may be NVIDIA's GPU build, which pip's would hide.
     ORT_DISABLE_TELEMETRY=1 can_import onnxruntime || wanted+=('onnxruntime>=1.23')
-    wanted+=('openvino>=2025.1' 'pycocotools>=2.0.8')
-    for package in "${wanted[@]}"; do
+    for package in "${wanted[@]}" "${optional[@]}"; do
         pip_install --only-binary :all: "$package" "$1" ||
             say "note: going on without ${package%%>*}. To add it: $python -m pip install '$package' '$1'"
     done

@@ -141,10 +141,19 @@ def test_a_plain_machine_gets_the_cpu_engines(tmp_path):
     plain = Board(tmp_path, lambda root: root)
     assert plain.run(PYTHON=str(plain.root / "usr/bin/python3")) == 0, plain.said
     calls = plain.python_calls()
-    assert "onnxruntime>=" in calls and "openvino>=" in calls
+    assert all(f"{name}>=" in calls for name in ("onnxruntime", "openvino", "ncnn", "MNN"))
+    assert "pnnx" not in calls
     assert "cuda" not in calls and "--system-site-packages" not in calls
     assert plain.run("--max-clocks") == 2
     assert "are for a Jetson" in plain.said
+
+
+def test_a_venv_from_before_an_engine_was_added_gets_it(jetson):
+    assert jetson.run() == 0, jetson.said
+    stamp = jetson.folder / "cache/infer-bench/venv/.infer-bench"
+    stamp.write_text(stamp.read_text().partition(" openvino")[0] + " pycocotools")
+    assert jetson.run() == 0, jetson.said
+    assert jetson.python_calls().count("ncnn>=") == 2
 
 
 def test_tensorrts_import_error_is_shown(jetson):
