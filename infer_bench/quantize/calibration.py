@@ -12,10 +12,10 @@ from onnx import numpy_helper
 
 from infer_bench.data.inputs import Inputs, Sample
 from infer_bench.models import graphs, ort_profile
+from infer_bench.models.histogram import Histogram
 from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.quantize import layers, smoothing
 from infer_bench.quantize.layers import ANY_VALUE, Interval
-from infer_bench.quantize.ranges import Histogram
 from infer_bench.quantize.spans import is_restorer
 from infer_bench.workers.server import heartbeat
 

@@ -20,10 +20,10 @@ from infer_bench.harness import planning
 from infer_bench.harness.context import working_on
 from infer_bench.harness.request import parse
 from infer_bench.models import metadata, onnx_file, recipes
+from infer_bench.models.histogram import Histogram
 from infer_bench.models.ort_session import plain_session, session_options
 from infer_bench.models.recipes import Int8Choices
 from infer_bench.quantize import equalising, rescue_search
-from infer_bench.quantize.ranges import Histogram
 from infer_bench.quantize.rescue_aim import RescueJob, Trial, drop_per_flip, expected_flips
 from infer_bench.quantize.rescue_items import Steering, unevaluated
 from infer_bench.tasks.floors import TaskScore

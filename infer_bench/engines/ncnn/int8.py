@@ -4,7 +4,7 @@ A layer scales its input and its weights to ±127, with no zero point, and the f
 """
 
 import shutil
-from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,36 +13,42 @@ from infer_bench.core.step import CalibrationFeeds
 from infer_bench.engines.ncnn import files
 from infer_bench.engines.ncnn.files import INT8_TERM, OUTPUTS, Layer, Weights
 from infer_bench.engines.ncnn.session import PORTS_FILE, Network
+from infer_bench.models import recipes
+from infer_bench.models.histogram import Histogram
 
+_PLAIN, _GROUPED, _LINEAR = "Convolution", "ConvolutionDepthWise", "InnerProduct"
 # What INT8_TERM is for each kind of layer, with a scale for each output channel or group.
-_TERMS = {"Convolution": 2, "ConvolutionDepthWise": 1, "InnerProduct": 2}
+_TERMS = {_PLAIN: 2, _GROUPED: 1, _LINEAR: 2}
 _GIVES_INT8 = 100  # added to the term
 _KERNEL, _DILATION, _STRIDE, _GROUPS, _HEIGHT = 1, 2, 3, 7, 10  # a height's number is 10 more
-_BINS = 2048
+_HIGHEST, _TINY = 127, 1e-12
+# A Winograd kernel holds 576 times each sum in 32 bits. ncnn's tools keep its weights within ±31.
+_WINOGRAD_SUM, _WINOGRAD_HIGHEST = 2**31 / 576, 31
+_LEAST_SNR_DB = 24  # a convolution stays in float if rounding its input would leave it less
+
+
+@dataclass(frozen=True)
+class _Blob:
+    """What the calibration items put into a layer."""
+
+    scale: np.ndarray  # the one factor that takes it to ±127
+    means: np.ndarray  # by channel
+    powers: np.ndarray  # mean squares, by channel
 
 
 def quantize(source: Path, feeds: CalibrationFeeds, folder: Path) -> None:
     layers = files.read_with_weights(source)
-    chosen = [layer for layer in layers if layer.kind in _TERMS and layer.weights]
     origins = _origins(layers)
-    blobs = list(dict.fromkeys(origins[layer.bottoms[0]] for layer in chosen))
-    limits = _limits(Network(source, threads=1, fp16=False), feeds, blobs)
-    scales = {blob: np.array([127 / limit], np.float32) for blob, limit in limits.items()}
-    for layer in chosen:
-        _round_weights(layer, scales[origins[layer.bottoms[0]]])
-    convolutions = [layer for layer in chosen if layer.kind != "InnerProduct"]
-    in_int8 = {layer.name for layer in convolutions}
-    readers: dict[str, set[str]] = {}
-    for layer in (each for each in layers if each.kind != "Split"):
-        for blob in layer.bottoms:
-            readers.setdefault(origins[blob], set()).add(layer.name)
-    unread = set(origins) - {blob for layer in layers for blob in layer.bottoms}
-    outputs = {origins[blob] for blob in unread}
-    for layer in convolutions:
-        # It hands integers on, if all that read its output take them.
-        if (top := layer.tops[0]) not in outputs and readers[top] <= in_int8:
-            layer.params[INT8_TERM] = str(layer.number(INT8_TERM) + _GIVES_INT8)
-            layer.weights.append(Weights(scales[top]))
+    inputs = {
+        layer.name: origins[layer.bottoms[0]]
+        for layer in layers
+        if layer.kind in _TERMS and layer.weights
+    }
+    blobs = _calibrate(Network(source, threads=1, fp16=False), feeds, [*inputs.values()])
+    for layer in layers:
+        if layer.name in inputs and _bears_rounding(layer, blobs[inputs[layer.name]]):
+            _round(layer, blobs[inputs[layer.name]])
+    _hand_on_integers(layers, origins, blobs)
     files.write(layers, folder)
     shutil.copyfile(source / PORTS_FILE, folder / PORTS_FILE)
 
@@ -56,36 +62,61 @@ def _origins(layers: list[Layer]) -> dict[str, str]:
     return origins
 
 
-def _magnitudes(
-    network: Network, feeds: CalibrationFeeds, blobs: list[str]
-) -> Iterator[tuple[str, np.ndarray]]:
+def _calibrate(network: Network, feeds: CalibrationFeeds, names: list[str]) -> dict[str, _Blob]:
+    histograms = {name: Histogram(steps=_HIGHEST) for name in names}
+    sums, count = dict.fromkeys(names, np.zeros(())), 0
     for one_pass in (each for feed in feeds for each in network.passes(feed)):
-        extractor = network.extractor(one_pass)
+        extractor, count = network.extractor(one_pass), count + 1
         extractor.set_light_mode(False)  # keep the blobs, and compute each once
-        for blob in blobs:
-            values = np.abs(network.blob(extractor, blob))
-            yield blob, values[np.isfinite(values)]
+        for name, histogram in histograms.items():
+            values = network.blob(extractor, name)
+            histogram.add(np.abs(values))
+            rows = values.reshape(len(values), -1)
+            sums[name] = sums[name] + np.array([rows.mean(axis=1), np.square(rows).mean(axis=1)])
+    limits = {name: each.range(recipes.MSE)[1] or 1.0 for name, each in histograms.items()}
+    return {
+        name: _Blob(np.array([_HIGHEST / limit], np.float32), *np.nan_to_num(sums[name] / count))
+        for name, limit in limits.items()
+    }
 
 
-def _limits(network: Network, feeds: CalibrationFeeds, blobs: list[str]) -> dict[str, float]:
-    """The magnitude at which to clip each blob, for the least squared error."""
-    peaks = dict.fromkeys(blobs, 0.0)
-    for blob, values in _magnitudes(network, feeds, blobs):
-        peaks[blob] = max(peaks[blob], float(values.max(initial=0)))
-    return {blob: peak or 1.0 for blob, peak in peaks.items()}
+def _groups(layer: Layer) -> int:
+    return layer.number(_GROUPS, 1) if layer.kind == _GROUPED else 1
 
 
-def _round_weights(layer: Layer, input_scale: np.ndarray) -> None:
-    count = (
-        layer.number(_GROUPS, 1) if layer.kind == "ConvolutionDepthWise" else layer.number(OUTPUTS)
-    )
-    rows = layer.weights[0].values.reshape(count, -1)
+def _by_channel(values: np.ndarray, layer: Layer, blob: _Blob) -> np.ndarray:
+    """Sum a value of each weight over the kernel. The axes are group, output and input."""
+    groups = _groups(layer)
+    shape = groups, layer.number(OUTPUTS) // groups, len(blob.means) // groups, -1
+    return values.reshape(shape).sum(axis=3)
+
+
+def _bears_rounding(layer: Layer, blob: _Blob) -> bool:
+    """One scale serves all channels, and may drown the small ones that the weights amplify."""
+    if layer.kind == _LINEAR:
+        return True
+    gains = _by_channel(np.square(layer.weights[0].values), layer, blob).sum(axis=1).ravel()
+    noise = gains.sum() / float(blob.scale[0]) ** 2 / 12
+    return bool(gains @ blob.powers >= noise * 10 ** (_LEAST_SNR_DB / 10))
+
+
+def _round(layer: Layer, blob: _Blob) -> None:
+    weights, *bias = layer.weights
+    count = _groups(layer) if layer.kind == _GROUPED else layer.number(OUTPUTS)
+    rows = weights.values.reshape(count, -1)
     peaks = np.abs(rows).max(axis=1)
-    # The Winograd kernels transform the weights in 16 bits, which full ones would overflow.
-    highest = 31 if _suits_winograd(layer) else 127
-    scales = (highest / np.where(peaks > 1e-12, peaks, 1)).astype(np.float32)
-    layer.weights[0].values = np.rint(rows * scales[:, None]).astype(np.int8).ravel()
-    layer.weights += [Weights(scales), Weights(input_scale)]
+    peaks[peaks < _TINY] = 1
+    scales = _HIGHEST / peaks
+    if _suits_winograd(layer):
+        never_overflows = _WINOGRAD_SUM / _HIGHEST / (np.abs(rows).sum(axis=1) + _TINY)
+        scales = never_overflows.clip(_WINOGRAD_HIGHEST / peaks, scales)
+    rounded = np.rint(rows * scales[:, None])
+    if bias and layer.kind != _LINEAR:  # the bias makes up for what rounding shifts on average
+        lost = _by_channel(rows - rounded / scales[:, None], layer, blob)
+        shift = np.einsum("goi,gi->go", lost, blob.means.reshape(len(lost), -1))
+        bias[0].values = bias[0].values + shift.ravel().astype(np.float32)
+    weights.values = rounded.astype(np.int8).ravel()
+    layer.weights += [Weights(scales.astype(np.float32)), Weights(blob.scale)]
     layer.params[INT8_TERM] = str(_TERMS[layer.kind])
 
 
@@ -95,4 +126,20 @@ def _suits_winograd(layer: Layer) -> bool:
         return width == layer.number(key + _HEIGHT, width) == size
 
     plain = is_square(_KERNEL, 3) and is_square(_DILATION, 1) and is_square(_STRIDE, 1)
-    return layer.kind == "Convolution" and plain
+    return layer.kind == _PLAIN and plain
+
+
+def _hand_on_integers(
+    layers: list[Layer], origins: dict[str, str], blobs: dict[str, _Blob]
+) -> None:
+    """A convolution gives integers, if nothing but INT8 convolutions reads them."""
+    in_int8 = [
+        each for each in layers if each.kind in (_PLAIN, _GROUPED) and each.number(INT8_TERM)
+    ]
+    takes_int8 = {layer.bottoms[0] for layer in in_int8}
+    split = {layer.bottoms[0] for layer in layers if layer.kind == "Split"}
+    in_float = {origin for name, origin in origins.items() if name not in takes_int8 | split}
+    for layer in in_int8:
+        if layer.tops[0] not in in_float:
+            layer.params[INT8_TERM] = str(layer.number(INT8_TERM) + _GIVES_INT8)
+            layer.weights.append(Weights(blobs[layer.tops[0]].scale))

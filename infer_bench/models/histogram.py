@@ -9,7 +9,6 @@ from infer_bench.models import recipes
 
 _BINS = 1 << 16
 _TAIL = 1e-4
-_STEPS = 255
 _SHRINKS = np.geomspace(1, 1e-3, 121)
 _LARGE, _STRIDE = 100_000, 13  # a prime, so that it falls in step with few shapes
 
@@ -17,9 +16,11 @@ _LARGE, _STRIDE = 100_000, 13  # a prime, so that it falls in step with few shap
 class Histogram:
     """Bins are a float's top 16 bits. They are under 1% wide, and need no range beforehand."""
 
-    def __init__(self, floor: float = -math.inf, ceiling: float = math.inf) -> None:
-        """Values past `floor` and `ceiling` count as those."""
-        self._floor, self._ceiling = floor, ceiling
+    def __init__(
+        self, floor: float = -math.inf, ceiling: float = math.inf, steps: int = 255
+    ) -> None:
+        """Values past `floor` and `ceiling` count as those. A range is cut into `steps`."""
+        self._floor, self._ceiling, self._steps = floor, ceiling, steps
         self._bins, self._counts = np.zeros(0, "i8"), np.zeros(0, "i8")  # only the filled ones
         self._low = self._high = 0.0  # every INT8 range holds 0
 
@@ -54,7 +55,7 @@ class Histogram:
 
         def error(low: float, high: float) -> float:
             clipped = values - np.clip(values, low, high)
-            rounding = ((high - low) / _STEPS) ** 2 / 12
+            rounding = ((high - low) / self._steps) ** 2 / 12
             return float(counts @ np.where(clipped != 0, clipped**2, rounded * rounding))
 
         high = min(self._high * _SHRINKS, key=lambda end: error(self._low, end))
