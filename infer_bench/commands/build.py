@@ -9,11 +9,11 @@ from pathlib import Path
 from infer_bench import engines
 from infer_bench.config.request import Request
 from infer_bench.core.artifact import ONNX
-from infer_bench.core.cell import EngineSpec
+from infer_bench.core.cell import EngineSpec, device_kind
 from infer_bench.core.errors import InferBenchError, StorageError, Unsupported, UsageError
 from infer_bench.core.precision import Precision, Quantizer
 from infer_bench.core.records import Prepared
-from infer_bench.engines.targets import check_graph, targets
+from infer_bench.engines.targets import check_graph, needs_a_converter, targets
 from infer_bench.harness import building, bundle_writing, planning
 from infer_bench.harness.context import Context, working_on
 from infer_bench.harness.model import Model
@@ -22,7 +22,7 @@ from infer_bench.harness.variants import local_variant
 from infer_bench.measure.bench import Probe
 from infer_bench.models import recipes
 from infer_bench.pipeline.recipe import Recipe, recipe_for
-from infer_bench.pipeline.registry import format_of
+from infer_bench.pipeline.registry import format_of, is_installed
 from infer_bench.quantize import vendors
 from infer_bench.quantize.steps import GraphStep
 from infer_bench.system.privacy import PathShortener, flag_values
@@ -51,6 +51,13 @@ def export(request: Request) -> list[Outcome]:
         models = planning.local_models(context)
         wanted, outcomes = _recipes(context)
         outcomes += [_export(context, model, recipe) for model in models for recipe in wanted]
+        for recipe in _unasked_conversions(context):
+            wanted.append(recipe)
+            for outcome in (_export(context, model, recipe) for model in models):
+                if outcome.error:
+                    context.progress.say(f"note: {outcome.what} is left out: {outcome.error}")
+                else:
+                    outcomes.append(outcome)
         code = [each for each in request.variants if not format_of(each.file).is_data]
         files = [each for each in request.variants if each not in code]
         variants = {m: [local_variant(context, m, each) for each in files] for m in models}
@@ -110,6 +117,22 @@ def _recipes(context: Context) -> tuple[list[Recipe], list[Outcome]]:
         (r.labels, r.for_text and r.for_text.labels, r.needs_fixed_shapes): r for r in wanted
     }
     return [*distinct.values()], refused
+
+
+def _unasked_conversions(context: Context) -> list[Recipe]:
+    """The files of the usual engines that read no ONNX, for a board that has no converter."""
+    request, found = context.request, {}
+    if request.engines or not request.bundle:
+        return []
+    for spec in (each for each in _DEFAULT_ENGINES if needs_a_converter(each.name)):
+        for target in targets(
+            spec, request.devices, request.precisions or _BUNDLED, context.machine
+        ):
+            recipe = recipe_for(spec, target)
+            has_device = device_kind(target.device) in engines.named(spec.name).devices
+            if has_device and all(map(is_installed, recipe.steps)):
+                found[recipe.labels] = recipe
+    return [*found.values()]
 
 
 def _export(context: Context, model: Model, recipe: Recipe) -> Outcome:

@@ -78,7 +78,7 @@ _TUNE = reworded(
 _EXPLAIN = reworded(
     _BUILD | {"the run": flags.of(flags.Cpus, flags.Blocks, flags.Running)},
     model="one model, as for sweep",
-    engine="torch, ort, openvino or trt; with the other flags, it must give two cells",
+    engine="torch, ort, openvino, mnn or trt; with the other flags, it must give two cells",
     precision=f"{PRECISION_NAMES} (default: fp32; for one engine alone, fp32,int8)",
     batch="batch size (default: 1)",
     blocks="blocks of plain calls, on which the interval rests (default: 4 to 20, in 20 s)",

@@ -128,7 +128,7 @@ _QUANTIZER = f"who makes the INT8 graph: {QUANTIZER_NAMES}; several are rivals (
 class Cells(TypedDict, total=False):
     engine: Annotated[Names, Flag("NAME[:key=value]", SELECTION)]
     """Any that `infer-bench doctor` lists
-    (default: torch, ort, openvino and trt, as far as present)."""
+    (default: torch, ort, openvino, ncnn, mnn and trt, as far as present)."""
     precision: Annotated[
         Names, Flag("P", SELECTION, each(readers.precision), "precisions", help=_PRECISION)
     ]

@@ -34,7 +34,7 @@ ALIASES = {
     "tensorrt-rtx": "trt-rtx",
 }
 # Swept when no engine is named, as far as they can run here.
-DEFAULTS = ("torch", "ort", "openvino", "trt")
+DEFAULTS = ("torch", "ort", "openvino", "ncnn", "mnn", "trt")
 
 
 @cache

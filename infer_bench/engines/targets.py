@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from infer_bench import engines
+from infer_bench.core.artifact import MODULE, ONNX
 from infer_bench.core.cell import EngineSpec, device_kind
 from infer_bench.core.errors import Unsupported
 from infer_bench.core.evidence import Runtime
@@ -28,6 +29,10 @@ def targets(
         for device in own or devices or engine.devices[:1]
         for precision in precisions
     ]
+
+
+def needs_a_converter(name: str) -> bool:
+    return engines.named(name).takes not in (ONNX, MODULE)
 
 
 def as_stated(name: str, method: str, target: Target) -> Any:

@@ -28,7 +28,7 @@ from infer_bench.harness.context import Context
 from infer_bench.harness.model import Model
 from infer_bench.harness.variants import VariantModel, local_variant
 from infer_bench.pipeline.recipe import Recipe
-from infer_bench.pipeline.registry import format_named, step_named
+from infer_bench.pipeline.registry import format_named, is_installed, step_named
 from infer_bench.pipeline.runner import Link
 from infer_bench.quantize.steps import GraphStep, LowerOpset
 from infer_bench.quantize.vendors import VendorQuantize
@@ -205,12 +205,12 @@ class BundledModel(Model):
         role = role_of(link, self.hash)
         if link.step.gives.is_data and role in self._entry.folders:
             return replace(self._open(role, ""), holds=link.step.gives)
-        return None if _must_be_bundled(link.step) else self._context.pipeline.find(link)
+        return self._context.pipeline.find(link) if _runs_here(link.step) else None
 
     def get(self, link: Link) -> Artifact:
         if found := self.find(link):
             return found
-        if not _must_be_bundled(link.step):
+        if _runs_here(link.step):
             return self._context.pipeline.get(link)
         if why := self._entry.left_out.get(role_of(link, self.hash)):
             raise Unsupported(f"where the bundle was made, {why}")
@@ -256,13 +256,13 @@ def _lacks(part: str, flags: str) -> Unsupported:
     return Unsupported(f"the bundle has no {part} part. Export it again, with {flags}")
 
 
-def _must_be_bundled(step: Step) -> bool:
+def _runs_here(step: Step) -> bool:
     """Our graphs need the onnx package, which a board may lack. Other steps run where they can."""
-    return isinstance(step, (GraphStep, VendorQuantize))
+    return not isinstance(step, (GraphStep, VendorQuantize)) and is_installed(step)
 
 
 def _flags_for(step: Step) -> str:
-    """The flags with which `export` runs one of our graph steps."""
+    """The flags with which `export` runs one of our steps."""
     if isinstance(step, LowerOpset):
         return "no --engine"
     if not step.precision:

@@ -76,7 +76,10 @@ def as_record(planned: Sequence[PlannedCell]) -> Plan:
 
 
 def plan(
-    context: Context, usual_precisions: Sequence[Precision], with_variants: bool = True
+    context: Context,
+    usual_precisions: Sequence[Precision],
+    with_variants: bool = True,
+    usual_engines: Sequence[str] = engines.DEFAULTS,
 ) -> tuple[list[Planned], list[str]]:
     """The cells in the order asked for, and notes on what was changed in the asking."""
     request, models = context.request, models_of(context)
@@ -86,7 +89,7 @@ def plan(
         notes.append("--quantizer changes nothing here, since no cell is INT8. Add --int8")
     variants = {model: variants_of(context, model) if with_variants else [] for model in models}
     held = [each.precision for own in variants.values() for each in own]
-    found = engine_targets(context, unique([*precisions, *held]))
+    found = engine_targets(context, unique([*precisions, *held]), usual_engines)
     asked = [each for each in found if each.target.precision in precisions]
     rivals = by_quantizer(context, asked, request.quantizers)
     axes = request.batches, threads, request.concurrencies or (1,), request.traffic.rates or (None,)
@@ -185,9 +188,11 @@ def local_models(context: Context) -> list[Model]:
     return models
 
 
-def engine_targets(context: Context, precisions: Sequence[Precision]) -> list[EngineTarget]:
+def engine_targets(
+    context: Context, precisions: Sequence[Precision], usual: Sequence[str] = engines.DEFAULTS
+) -> list[EngineTarget]:
     request = context.request
-    specs = request.engines or [EngineSpec(name) for name in engines.DEFAULTS]
+    specs = request.engines or [EngineSpec(name) for name in usual]
     context.progress.step("looking for the engines")
     asked = [(spec, targets(spec, request.devices, precisions, context.machine)) for spec in specs]
     found = _probe_once(context, asked)

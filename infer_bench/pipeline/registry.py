@@ -6,7 +6,7 @@ from pathlib import Path
 
 from infer_bench import engines
 from infer_bench.core.artifact import ONNX, Format
-from infer_bench.core.errors import Unsupported, UsageError, one_line
+from infer_bench.core.errors import NotInstalled, Unsupported, UsageError, one_line
 from infer_bench.core.step import Step
 from infer_bench.quantize import steps, vendors
 
@@ -40,6 +40,16 @@ def step_named(name: str) -> Step:
 
 def is_built_in(step: Step) -> bool:
     return type(step).__module__.partition(".")[0] == __name__.partition(".")[0]
+
+
+def is_installed(step: Step) -> bool:
+    """Whether a built-in step has its tools here. Only a worker can ask a plug-in's."""
+    try:
+        if is_built_in(step):
+            step.version()
+    except NotInstalled:
+        return False
+    return True
 
 
 def variant_formats() -> list[Format]:

@@ -115,7 +115,7 @@ def _check_pair(planned: Sequence[Planned]) -> None:
         if not has_profiler(engines.named(each.engine_target.engine.name)):
             raise UsageError(
                 f"--engine {each.cell.engine} has no profiler that sees the model's layers. "
-                "Use torch, ort, openvino or trt; `sweep` times any engine as a whole"
+                "Use torch, ort, openvino, mnn or trt; `sweep` times any engine as a whole"
             )
     for each in planned:
         try:

@@ -28,6 +28,7 @@ from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.precision import Precision
 from infer_bench.core.records import Formula, Operator, Operators
 from infer_bench.engines.base import Target
+from infer_bench.engines.targets import needs_a_converter
 from infer_bench.harness import planning
 from infer_bench.harness.context import Context
 from infer_bench.harness.planning import EngineTarget, PlannedCell
@@ -129,7 +130,9 @@ class Planner:
     def _engine_targets(self) -> list[EngineTarget]:
         """FP32 is always among them, since a cell that falls back to it needs that roof."""
         asked = self._precisions(self._selection.wants(TENSOR_CORES, self._has_models))
-        found = planning.engine_targets(self._context, unique([Precision.FP32, *asked]))
+        # Converting each of hundreds of cases would take the whole budget.
+        usual = [name for name in engines.DEFAULTS if not needs_a_converter(name)]
+        found = planning.engine_targets(self._context, unique([Precision.FP32, *asked]), usual)
         floats = {
             (str(each.engine), each.target.device): each
             for each in found

@@ -16,7 +16,8 @@ def sweep(request: Request) -> Result:
         run = run_folder.open_run(request, context.machine)
         with summarised(context, run):
             stages = Stages(context, run)
-            planned, notes = planning.plan(context, planning.USUAL_PRECISIONS)
+            usual = run_folder.usual_engines(run)
+            planned, notes = planning.plan(context, planning.USUAL_PRECISIONS, usual_engines=usual)
             stages.check_metric()
             stages.record_plan(planned, notes)
             stages.prepare_models(planned)

@@ -14,8 +14,9 @@ import onnx
 
 from infer_bench.core.errors import Unsupported, one_line
 from infer_bench.core.manifest import Manifest
+from infer_bench.core.precision import Precision
 from infer_bench.engines.ncnn import rewriting
-from infer_bench.engines.ncnn.session import PARAM_FILE, PORTS_FILE, WEIGHTS_FILE
+from infer_bench.engines.ncnn.session import PARAM_FILE, PORTS_FILE, WEIGHTS_FILE, Network
 from infer_bench.models import graphs, signature
 from infer_bench.models.ort_session import plain_session
 
@@ -24,6 +25,11 @@ _NO_BATCH_AXIS = 233  # in the example script that pnnx writes
 
 
 def convert(source: Path, model: Manifest, folder: Path) -> None:
+    if model.own_precision != Precision.FP32:
+        raise Unsupported(
+            f"the file is already {model.stored_as}, and ncnn's converter takes FP32. "
+            "Give the FP32 original"
+        )
     items, graph = model.fixed_batch or 1, graphs.read(source)
     signature.declare(graph.graph, model.inputs, items)
     graph.graph.ClearField("value_info")
@@ -31,28 +37,27 @@ def convert(source: Path, model: Manifest, folder: Path) -> None:
     rewriting.pool_strided_slices(graph)
     with tempfile.TemporaryDirectory(dir=folder) as name:
         scratch = Path(name)
-        results = _results(graph, model, items, scratch)
+        feed = {
+            value.name: np.zeros(spec.shape_at(items), _dtype(value))
+            for spec, value in zip(model.inputs, graph.graph.input, strict=True)
+        }
+        # ncnn drops and adds axes, so the outputs' shapes must come from the graph.
+        results = plain_session(graphs.write(graph, scratch)).run(None, feed)
         _check_layers(scratch, _run_pnnx(scratch))
         example = (scratch / "model_ncnn.py").read_text(encoding="utf-8")
         for file in (PARAM_FILE, WEIGHTS_FILE):
             shutil.move(scratch / file, folder / file)
     ports = _ports(graph.graph, model, items, results, example)
     (folder / PORTS_FILE).write_text(json.dumps(ports), encoding="utf-8")
+    try:
+        Network(folder, threads=1, fp16=False).run(feed)
+    except (RuntimeError, ValueError) as error:
+        why = one_line(error, 200)
+        raise Unsupported(f"ncnn cannot run what its converter made ({why}). {_FIX}") from error
 
 
 def _dtype(value: onnx.ValueInfoProto) -> np.dtype[Any]:
     return onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-
-
-def _results(
-    graph: onnx.ModelProto, model: Manifest, items: int, scratch: Path
-) -> list[np.ndarray]:
-    """Write the graph, and run it for its outputs' shapes, since ncnn drops and adds axes."""
-    feed = {
-        value.name: np.zeros(spec.shape_at(items), _dtype(value))
-        for spec, value in zip(model.inputs, graph.graph.input, strict=True)
-    }
-    return plain_session(graphs.write(graph, scratch)).run(None, feed)
 
 
 def _run_pnnx(scratch: Path) -> str:
@@ -82,8 +87,13 @@ def _check_layers(scratch: Path, log: str) -> None:
     lines = (scratch / PARAM_FILE).read_text(encoding="utf-8", errors="replace").splitlines()[2:]
     kinds = dict.fromkeys(line.split()[0] for line in lines)
     if lacking := [kind for kind in kinds if ncnn.layer_to_index(kind) < 0]:
-        raise Unsupported(f"ncnn has no {', '.join(lacking)}. {_FIX}")
-    if dropped := re.search(r"^ignore (\S+) \S+ param (\w+)", log, re.MULTILINE):
+        named = [kind for kind in lacking if kind != "pnnx.Expression"] or ["such arithmetic"]
+        raise Unsupported(f"ncnn has no {', '.join(named)}. {_FIX}")
+    if refused := re.search(
+        r"^.*(unsupported|not supported).*", log.partition("pass_ncnn")[2], re.M
+    ):
+        raise Unsupported(f"ncnn's converter, pnnx, says: {one_line(refused[0], 200)}. {_FIX}")
+    if dropped := re.search(r"^ignore (\S+) \S+ param (\w+)", log, re.M):
         raise Unsupported(f"ncnn's {dropped[1]} has no setting '{dropped[2]}'. {_FIX}")
 
 

@@ -108,7 +108,8 @@ def _round(layer: Layer, blob: _Blob) -> None:
     peaks[peaks < _TINY] = 1
     scales = _HIGHEST / peaks
     if _suits_winograd(layer):
-        never_overflows = _WINOGRAD_SUM / _HIGHEST / (np.abs(rows).sum(axis=1) + _TINY)
+        room = _WINOGRAD_SUM / _HIGHEST - rows.shape[1] / 2  # each weight may round up
+        never_overflows = room / (np.abs(rows).sum(axis=1) + _TINY)
         scales = never_overflows.clip(_WINOGRAD_HIGHEST / peaks, scales)
     rounded = np.rint(rows * scales[:, None])
     if bias and layer.kind != _LINEAR:  # the bias makes up for what rounding shifts on average
