@@ -1,5 +1,6 @@
 """A runtime in a loop of its own, as its docs would have it. Each line read starts one stretch."""
 
+import os
 import statistics
 import sys
 import time
@@ -34,6 +35,28 @@ elif engine == "openvino":
     def call():  # the quickest way that we know from Python, for a small input
         own[...] = image
         return request.infer(share_outputs=True).to_tuple()
+
+elif engine == "ncnn":
+    import ncnn
+
+    net = ncnn.Net()
+    net.opt.num_threads = threads
+    net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
+    net.load_param(str(folder / "model.ncnn.param"))
+    net.load_model(str(folder / "model.ncnn.bin"))
+
+    def call():
+        with net.create_extractor() as extractor:
+            extractor.input("in0", ncnn.Mat(image[0]).clone())
+            return np.array(extractor.extract("out0")[1])
+
+elif engine == "mnn":
+    import _mnn_rivals
+
+    # It prints the CPU's features, and the other end reads times.
+    sys.stdout = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    call = _mnn_rivals.bare_call(folder, feed, threads)
 
 else:
     import torch

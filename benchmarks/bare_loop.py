@@ -13,7 +13,8 @@ import psutil
 from infer_bench.data.inputs import Inputs
 
 _STRETCH_S = 0.06
-_CASES = [f"{m}:{e}" for m in ("lenet5", "resnet18") for e in ("torch", "ort", "openvino")]
+_ENGINES = ("torch", "ort", "openvino", "ncnn", "mnn")
+_CASES = [f"{model}:{engine}" for model in ("lenet5", "resnet18") for engine in _ENGINES]
 # By model: pairs of processes for each trial, and turns in each. Short calls vary by the process.
 _EFFORT = {"lenet5": (4, 4), "resnet18": (1, 12)}
 

@@ -72,7 +72,7 @@ def race(case: Case, workdir: Path, timing: dict[str, float]) -> Result:
     out = run_folder.new_folder(workdir / "runs")
     infer_bench.sweep(
         case.model,
-        data=_some_photos(case.data, case.photos, workdir) if case.photos else case.data,
+        data=some_photos(case.data, case.photos, workdir) if case.photos else case.data,
         engine=list(OWN_QUANTIZER),
         quantizer=["builtin", *OWN_QUANTIZER.values()],
         int8=True,
@@ -86,7 +86,7 @@ def race(case: Case, workdir: Path, timing: dict[str, float]) -> Result:
     return results.read(Run(out))
 
 
-def _some_photos(photos: Path, count: int, workdir: Path) -> Path:
+def some_photos(photos: Path, count: int, workdir: Path) -> Path:
     folder, files = workdir / f"photos-{count}", sorted(photos.glob("*/*"))
     if not folder.exists():
         for file in (files[n * len(files) // count] for n in range(count)):
@@ -101,21 +101,29 @@ def lines(name: str, result: Result) -> Iterator[list[str]]:
         rivals = {row.quantizer: row for row in result.rows if row.engine == engine}
         ours, theirs = rivals["builtin"], rivals[quantizer]
         start = [name + (" (untrained)" if ours.untrained else ""), engine, quantizer]
-        if lost := next((row for row in (ours, theirs) if not row.samples), None):
-            why = f"{lost.rival_name}: {lost.status}, {lost.reason}".replace("|", "/")
-            yield [*start, *[""] * (len(COLUMNS) - len(start) - 1), why]
-            continue
-        blocks = result.run.blocks(ours.cell.group)
-        logs = pairing.log_ratios(blocks, ours.cell_id, theirs.cell_id)
-        ratio = across_blocks(logs, trim=result.run.header.trim)
         vendors = [row for row in rivals.values() if row.cell.quantizer and row.samples]
-        yield [
-            *start,
-            *(f"{row.p50_ms:.2f}" for row in (ours, theirs)),
-            _with_interval(ratio, 1, ".3f"),
-            *_accuracy(ours, theirs, vendors),
-            _verdict(ratio, ours, theirs, vendors),
-        ]
+        yield compared(start, ours, theirs, vendors, result)
+
+
+def time_ratio(ours: Row, theirs: Row, result: Result) -> Estimate:
+    logs = pairing.log_ratios(result.run.blocks(ours.cell.group), ours.cell_id, theirs.cell_id)
+    return across_blocks(logs, trim=result.run.header.trim)
+
+
+def compared(
+    start: list[str], ours: Row, theirs: Row, vendors: list[Row], result: Result
+) -> list[str]:
+    if lost := next((row for row in (ours, theirs) if not row.samples), None):
+        why = f"{lost.rival_name}: {lost.status}, {lost.reason}".replace("|", "/")
+        return [*start, *[""] * (len(COLUMNS) - len(start) - 1), why]
+    ratio = time_ratio(ours, theirs, result)
+    return [
+        *start,
+        *(f"{row.p50_ms:.2f}" for row in (ours, theirs)),
+        with_interval(ratio, 1, ".3f"),
+        *_accuracy(ours, theirs, vendors),
+        _verdict(ratio, ours, theirs, vendors),
+    ]
 
 
 def _score(row: Row) -> float | None:
@@ -139,22 +147,22 @@ def _accuracy(ours: Row, theirs: Row, vendors: list[Row]) -> list[str]:
         scores = [_scored(row, row.top1_change) for row in both]
     else:
         measure, fp32, gap = "agreement", 1, between.agreement
-        scores = [_with_interval(row.agreeing, 100, ".1f") for row in both]
+        scores = [with_interval(row.agreeing, 100, ".1f") for row in both]
     best = max(vendors, key=lambda row: _score(row) or 0)
     return [
         f"{measure}, {ours.evaluated} items",
         f"{100 * fp32:.1f}",
         *scores,
-        _with_interval(gap, 100, "+.1f"),
+        with_interval(gap, 100, "+.1f"),
         f"{_score(best):.1f} ({best.quantizer}{'' if best.is_ok else f', {best.status}'})",
     ]
 
 
 def _scored(row: Row, change: Estimate) -> str:
-    return f"{_score(row):.1f}: {_with_interval(change, 100, '+.1f')}"
+    return f"{_score(row):.1f}: {with_interval(change, 100, '+.1f')}"
 
 
-def _with_interval(found: Estimate, scale: int, form: str) -> str:
+def with_interval(found: Estimate, scale: int, form: str) -> str:
     text = f"{scale * found.value:{form}}"
     if not found.interval:
         return text

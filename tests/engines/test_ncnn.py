@@ -1,6 +1,6 @@
 """The real pnnx and ncnn, on small graphs, against ONNX Runtime."""
 
-import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from infer_bench.engines.base import Job, Target
 from infer_bench.engines.ncnn import files, int8
 from infer_bench.engines.ncnn.converting import convert
 from infer_bench.engines.ncnn.engine import Ncnn
-from infer_bench.engines.ncnn.session import FP16_OPTIONS, PARAM_FILE, PORTS_FILE, WEIGHTS_FILE
+from infer_bench.engines.ncnn.session import FP16_OPTIONS, PARAM_FILE, WEIGHTS_FILE
 from infer_bench.models.onnx_file import import_file
 from infer_bench.models.ort_session import plain_session
 from tests import graphs
@@ -21,10 +21,10 @@ pytestmark = pytest.mark.slow
 
 
 class Converted:
-    def __init__(self, file):
+    def __init__(self, file, **manifest):
         self.folder, self._made = file.parent, 0
         exported, self.files = self.new_folder(), self.new_folder()
-        self.model = import_file(file, "net", {}, [], exported)
+        self.model = replace(import_file(file, "net", {}, [], exported), **manifest)
         self.reference = plain_session(exported / "model.onnx")
         convert(exported / "model.onnx", self.model, self.files)
 
@@ -173,11 +173,11 @@ def test_outputs_have_the_graph_s_order_shapes_and_values(tmp_path, case):
 
 
 def test_a_batch_that_is_fixed_in_the_graph_goes_through_in_one_pass(tmp_path):
-    text = """g (float[4,3,8,8] x) => (float[4,4,6,6] y) { a = Conv (x, w) y = Add (a, each) }"""
-    net = converted(tmp_path, text, **random_weights(w=(4, 3, 3, 3), each=(4, 4, 6, 6)))
-    assert json.loads((net.files / PORTS_FILE).read_bytes())["items"] == 4
-    feed = {"x": np.random.default_rng(0).standard_normal((4, 3, 8, 8), "f4")}
-    assert net.snr_db(net.session(batch=4), feed) > 100
+    net = Converted(graphs.classifier(tmp_path / "net.onnx"), fixed_batch=4)
+    session, feed = net.session(batch=4), {"image": graphs.varied_inputs(4)}
+    assert len(session.passes(feed)) == 1
+    assert net.snr_db(session, feed) > 100
+    assert macs_by_precision(session, feed) == {"fp32": graphs.CLASSIFIER_MACS}
 
 
 @pytest.mark.parametrize(
@@ -193,8 +193,8 @@ def test_what_the_converter_leaves_out_is_unsupported_by_name(tmp_path, text, na
         converted(tmp_path, text, k=[2])
 
 
-def test_a_batch_is_refused_if_its_items_depend_on_each_other(tmp_path):
-    net = converted(tmp_path, "g (float[N,8] x) => (float[N,8] y) { y = Softmax <axis = 0> (x) }")
+def test_a_batch_is_refused_if_the_outputs_have_no_row_for_each_item(tmp_path):
+    net = Converted(graphs.classifier(tmp_path / "net.onnx"), per_item=False)
     with pytest.raises(Unsupported, match="--batch 1"):
         net.session(batch=2)
 
