@@ -36,6 +36,7 @@ class Mnn(Engine):
         return Runtime(runtime.version())
 
     def recipe(self, target: Target) -> list[str | Step]:
+        # One graph serves every CPU: on x86, MNN widens the integers to 16 bits, so none saturate.
         return [recipes.INT8_ARM, Convert()] if target.precision == Precision.INT8 else [Convert()]
 
     def takes_any_size(self, target: Target) -> bool:

@@ -50,7 +50,7 @@ class MnnSession(Runner):
 
         call(feed)
         call.net.runSessionWithCallBackInfo(call.session, note)
-        # It marks the operators that run in INT8. That the others are FP16 follows from the backend.
+        # It marks only the operators that run in INT8. FP16 follows from the backend.
         source = "inferred" if self._floats == Precision.FP16 else "reported"
         return Evidence("cpu", tuple(work), source)
 
