@@ -185,16 +185,23 @@ def test_int8_keeps_every_relu_that_the_rounding_stood_for(tmp_path):
     assert 25 < net.snr_db(net.load(batch=4), {"x": noise(4, 8, 8, 8)}) < 70
 
 
-@pytest.mark.parametrize("activation", ["Relu", "Identity"])
-def test_int8_max_pooling_finds_the_largest(tmp_path, activation):
+@pytest.mark.parametrize(
+    "between",
+    [
+        "b = Relu (a)  c = MaxPool <kernel_shape = [2,2], strides = [2,2]> (b)",
+        "c = MaxPool <kernel_shape = [2,2], strides = [2,2]> (a)",
+        'c = Resize <mode = "linear"> (a, , twice)',
+    ],
+)
+def test_int8_avoids_the_kernels_that_mnn_gets_wrong(tmp_path, between):
     text = f"""
-    net (float[N,8,8,8] x) => (float[N,8,4,4] y) {{
+    net (float[N,8,8,8] x) => (float[N,8,H,W] y) {{
         a = Conv <kernel_shape = [1,1]> (x, w)
-        b = {activation} (a)
-        c = MaxPool <kernel_shape = [2,2], strides = [2,2]> (b)
+        {between}
         y = Conv <kernel_shape = [1,1]> (c, w)
     }}"""
-    net = built(tmp_path, text, noise(16, 8, 8, 8), **random_weights(w=(8, 8, 1, 1)))
+    weights = random_weights(w=(8, 8, 1, 1)) | {"twice": np.array([1, 1, 2, 2], "f4")}
+    net = built(tmp_path, text, noise(16, 8, 8, 8), **weights)
     assert 25 < net.snr_db(net.load(batch=4), {"x": noise(4, 8, 8, 8)}) < 70
 
 
@@ -206,7 +213,20 @@ def test_an_operator_that_mnn_lacks_is_named(tmp_path, operator):
         built(tmp_path, text, opset=18, size=np.array([1, 4]))
 
 
-def test_a_crash_names_the_operator_that_was_running():
+def test_a_crash_of_the_converter_is_traced_to_its_operator(tmp_path):
+    """It divides by the strides, and takes absent ones for zero."""
+    text = """
+    net (float[1,2,4,4] x) => (float[1,2,3,3] y) {
+        a = Conv <kernel_shape = [1,1]> (x, w)
+        b = Relu (a)
+        c = MaxPool <kernel_shape = [2,2]> (b)
+        y = Conv <kernel_shape = [1,1]> (c, w)
+    }"""
+    with pytest.raises(Unsupported, match=r"cannot convert this model's MaxPool or Conv "):
+        built(tmp_path, text, **random_weights(w=(2, 2, 1, 1)))
+
+
+def test_a_crash_of_the_runtime_names_the_operator_that_was_running():
     outcome = tools.Outcome(-11, "starting the operator Raster\nstarting the operator Interp\n")
     assert "cannot run this model's Interp (it crashed: Segm" in str(outcome.refusal("run"))
 

@@ -59,6 +59,7 @@ def take_out_scales(graph: onnx.GraphProto) -> dict[str, Any]:
         if node.output[0] in rounded:
             node.CopyFrom(_activation(graph, node.output[0], rounded, makers, in_table))
     _widen_weights(graph, constants)
+    _keep_interpolation_in_float(graph)
     read = graphs.readers(graph).keys() | {output.name for output in graph.output}
     graphs.remove_where(
         graph.node, lambda n: n.op_type in graphs.ROUNDING and n.output[0] not in read
@@ -171,3 +172,19 @@ def _widen_weights(graph: onnx.GraphProto, constants: Constants) -> None:
             floats = (steps * scale.reshape(shape)).astype(scale.dtype)
             graph.initializer.append(numpy_helper.from_array(floats, node.output[0]))
             node.output[0] += "_unread"
+
+
+def _keep_interpolation_in_float(graph: onnx.GraphProto) -> None:
+    """MNN's INT8 kernel for it is wrong. A Max on each side keeps the scales from reaching it."""
+    nodes, floor = [], "lowest_float_for_mnn"
+    for node in graph.node:
+        modes = (each.s for each in node.attribute if each.name == "mode")
+        if node.op_type != "Resize" or next(modes, b"nearest") == b"nearest":
+            nodes.append(node)
+            continue
+        source, result = node.input[0], node.output[0]
+        node.input[0], node.output[0] = f"{result}_before", f"{result}_after"
+        nodes += [helper.make_node("Max", [source, floor], node.input[:1]), node]
+        nodes.append(helper.make_node("Max", [node.output[0], floor], [result]))
+    graph.initializer.append(numpy_helper.from_array(np.array(np.finfo("f").min), floor))
+    graphs.set_nodes(graph, nodes)

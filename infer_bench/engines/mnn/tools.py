@@ -24,16 +24,21 @@ class Outcome:
     status: int
     output: str
 
-    def refusal(self, verb: str) -> Unsupported:
+    @property
+    def crashed(self) -> bool:
+        return self.status < 0
+
+    def refusal(self, verb: str, operator: str | None = None) -> Unsupported:
         if lacking := _LACKING.search(self.output):
             names = re.findall(r"(\w+) *(?:\||$)", lacking[1] or lacking[2])
             return Unsupported(f"MNN has no {', '.join(names)}. {_FIX}")
         lines = [re.sub(r"^\[[\d:]+\] \S*:\d+: ", "", each) for each in self.output.splitlines()]
         causes = [one_line(line, 200).rstrip(".") for line in lines if _COMPLAINT.search(line)][:1]
-        if self.status < 0:
+        if self.crashed:
             causes.append(f"it crashed: {signal.strsignal(-self.status)}")
         started = re.findall(rf"{child.STARTING}(\w+)", self.output)
-        what = f"this model's {started[-1]}" if started else "this model"
+        operator = started[-1] if started else operator
+        what = f"this model's {operator}" if operator else "this model"
         cause = "; ".join(causes) or f"it ended with status {self.status}"
         return Unsupported(f"MNN cannot {verb} {what} ({cause}). {_FIX}")
 
