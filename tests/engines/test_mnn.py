@@ -182,7 +182,9 @@ def test_int8_keeps_every_relu_that_the_rounding_stood_for(tmp_path):
     square = (8, 8, 1, 1)
     weights = random_weights(w1=square, w2=square, w3=(8, 4, 1, 1), w4=(256, 512), w5=(10, 256))
     net = built(tmp_path, text, noise(16, 8, 8, 8), **weights)
-    assert 25 < net.snr_db(net.load(batch=4), {"x": noise(4, 8, 8, 8)}) < 70
+    session, feed = net.load(batch=4), {"x": noise(4, 8, 8, 8)}
+    assert 25 < net.snr_db(session, feed) < 70
+    assert macs_in("int8", session, feed) > 4 * 256 * 512
 
 
 @pytest.mark.parametrize(

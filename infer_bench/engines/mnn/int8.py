@@ -3,7 +3,7 @@
 The converter reads Q/DQ nodes too, but crashes on those of ResNet-18 and MobileNetV2.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -33,26 +33,25 @@ class _Rounding:
         if self not in pooled:
             return [{"name": name, "scales": [self.scale], "zero_point": self.zero_point}]
         # On x86, MNN's max pooling takes negative integers for the largest. So use only 0 to 127.
-        zero_point = (self.zero_point - _LOWEST) // 2
-        return [
-            {"name": name, "scales": [2 * self.scale], "zero_point": zero_point, "clamp_min": 0}
-        ]
+        zero = (self.zero_point - _LOWEST) // 2
+        return [{"name": name, "scales": [2 * self.scale], "zero_point": zero, "clamp_min": 0}]
 
 
 def take_out_scales(graph: onnx.GraphProto) -> dict[str, Any]:
     """Remove the Q/DQ nodes from `graph`, and give the table of the layers that they enclosed."""
     constants, makers = graphs.constants(graph), graphs.makers(graph)
     rounded = dict(filter(None, (_rounding(node, makers, constants) for node in graph.node)))
-    results, pooled = _results(graph, rounded), _pooled(graph, rounded)
+    _absorb_relus(graph, rounded)
+    outputs, pooled = {output.name for output in graph.output}, _pooled(graph, rounded)
+    results = {own.source: name for name, own in rounded.items() if own.source not in outputs}
     table, in_table = [], set()
     for node in (each for each in graph.node if each.op_type in _LAYERS):
         data, result = node.input[0], results.get(node.output[0])
         if data in rounded and result and (scales := _weight_scales(node, makers, constants)):
             weights = {"name": node.input[1], "scales": scales, "clamp_min": -127}
             layer = {"input": rounded[data].entry(data, pooled), "weight": [weights]}
-            # It goes by a later name if the converter fuses an activation into it.
-            names = {node.output[0], rounded[result].source, result}
-            table += [layer | {"output": rounded[result].entry(n, pooled)} for n in sorted(names)]
+            names = (node.output[0], result)  # the second, once an activation is fused into it
+            table += [layer | {"output": rounded[result].entry(n, pooled)} for n in names]
             if _stays_whole(node, constants[makers[node.input[1]].input[0]]):
                 in_table |= {data, result}
     for node in graph.node:
@@ -60,22 +59,22 @@ def take_out_scales(graph: onnx.GraphProto) -> dict[str, Any]:
             node.CopyFrom(_activation(graph, node.output[0], rounded, makers, in_table))
     _widen_weights(graph, constants)
     _keep_interpolation_in_float(graph)
-    read = graphs.readers(graph).keys() | {output.name for output in graph.output}
-    graphs.remove_where(
-        graph.node, lambda n: n.op_type in graphs.ROUNDING and n.output[0] not in read
-    )
-    graphs.drop_unread(graph)
+    _drop_unused(graph)
     return {"version": "0.0.0", "algo": [{"type": "QUANTIZE", "quant_params": {"layer": table}}]}
 
 
-def _results(graph: onnx.GraphProto, rounded: dict[str, _Rounding]) -> dict[str, str]:
-    """The rounded tensor that each tensor becomes, at once or after a ReLU."""
-    results, readers = {each.source: name for name, each in rounded.items()}, graphs.readers(graph)
+def _absorb_relus(graph: onnx.GraphProto, rounded: dict[str, _Rounding]) -> None:
+    """Let a rounding from zero stand for the ReLU before it, so that it is the layer's own."""
+    makers, readers = graphs.makers(graph), graphs.readers(graph)
     outputs = {output.name for output in graph.output}
-    for node in (each for each in graph.node if each.op_type == "Relu"):
-        if node.output[0] in results and len(readers[node.input[0]]) == 1:
-            results[node.input[0]] = results[node.output[0]]
-    return {source: name for source, name in results.items() if source not in outputs}
+    for name, own in rounded.items():
+        relu = makers.get(own.source)
+        if not relu or relu.op_type != "Relu" or own.zero_point != _LOWEST:
+            continue
+        layer, ends = makers.get(relu.input[0]), (relu.input[0], own.source)
+        is_free = all(len(readers[each]) == 1 and each not in outputs for each in ends)
+        if layer and layer.op_type in _LAYERS and is_free:
+            rounded[name] = replace(own, source=relu.input[0])
 
 
 def _pooled(graph: onnx.GraphProto, rounded: dict[str, _Rounding]) -> set[_Rounding]:
@@ -147,16 +146,16 @@ def _activation(
     unchanged, top = helper.make_node("Identity", [own.source], [name]), 255 * own.scale
     if own.zero_point != _LOWEST or not maker or maker.op_type in _OWN_BOUNDS:
         return unchanged
-    if maker.op_type in graphs.MULTIPLYING:  # the converter fuses these two into a layer
+    if maker.op_type == "Conv":  # the converter fuses these two into it
         if top > _RELU6_TOP:
             return helper.make_node("Relu", [own.source], [name])
         top = 6
-    else:
+    elif maker.op_type not in graphs.MULTIPLYING:
         data = maker.input if maker.op_type in ("Add", "Mul", "Concat") else maker.input[:1]
         is_positive = all(each in rounded and rounded[each].zero_point == _LOWEST for each in data)
         if is_positive or (maker.op_type == "Add" and in_table >= {name, *data}):
             return unchanged
-    # Not a ReLU: MNN would fuse it into a sum of integers, and there it ignores the zero point.
+    # A ReLU would be fused: a sum then ignores its zero point, and a Gemm loses its name.
     ends = {f"{name}_low": 0, f"{name}_high": top}
     graph.initializer.extend(numpy_helper.from_array(np.array(v, "f"), k) for k, v in ends.items())
     return helper.make_node("Clip", [own.source, *ends], [name])
@@ -188,3 +187,13 @@ def _keep_interpolation_in_float(graph: onnx.GraphProto) -> None:
         nodes.append(helper.make_node("Max", [node.output[0], floor], [result]))
     graph.initializer.append(numpy_helper.from_array(np.array(np.finfo("f").min), floor))
     graphs.set_nodes(graph, nodes)
+
+
+def _drop_unused(graph: onnx.GraphProto) -> None:
+    needed = {output.name for output in graph.output}
+    for index, node in reversed(list(enumerate(graph.node))):
+        if needed.isdisjoint(node.output):
+            del graph.node[index]
+        else:
+            needed.update(graphs.reads(node))
+    graphs.drop_unread(graph)
