@@ -23,6 +23,11 @@ class Option:
     help: str
     worth_trying: tuple[str, ...] = ()  # other values that `tune` should time
     devices: tuple[str, ...] = ()  # the kinds on which they are worth it; none means all
+    cpu_flags: tuple[str, ...] = ()  # they are worth it only on a CPU with one of these, if any
+
+    def to_try(self, kind: str, cpu_features: tuple[str, ...]) -> tuple[str, ...]:
+        suits_cpu = not self.cpu_flags or any(flag in cpu_features for flag in self.cpu_flags)
+        return self.worth_trying if suits_cpu and kind in (self.devices or (kind,)) else ()
 
 
 class CalibrationFeeds(Protocol):

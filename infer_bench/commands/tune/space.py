@@ -96,11 +96,10 @@ class Candidates:
         usual_at_once = doublings(*threads) if on_cpu else _GPU_CONCURRENCIES
         at_once = sorted(request.concurrencies or ((1,) if for_latency else usual_at_once))
         options = {
-            key: option.worth_trying
+            key: values
             for key, option in engines.named(family.engine.name).options.items()
-            if option.worth_trying
+            if (values := option.to_try(kind, machine.cpu_features))
             and key not in family.engine.options
-            and kind in (option.devices or (kind,))
         }
         start = Point(number, min(sizes), usual if usual in threads else threads[-1], at_once[0])
         return Space(start, sorted(sizes), threads, at_once, options, on_cpu)

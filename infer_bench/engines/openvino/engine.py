@@ -14,6 +14,7 @@ from infer_bench.core.evidence import Runtime
 from infer_bench.core.manifest import Manifest
 from infer_bench.core.precision import Precision
 from infer_bench.engines.base import Engine, Job, Target
+from infer_bench.engines.openvino import zero_points
 from infer_bench.engines.openvino.evidence import OpenVinoSession
 from infer_bench.engines.openvino.session import IR_FILE, TYPE_NAMES, device_name
 from infer_bench.models import openvino_ir, recipes
@@ -51,6 +52,7 @@ class OpenVino(Engine):
     profiler = "infer_bench.engines.openvino.profiler:ProfiledOpenVino"
     runner = "infer_bench.engines.openvino.session"
     own_format = openvino_ir.IR
+    revision = 2
 
     def probe(self, target: Target) -> Runtime:
         runtime = _import_runtime()
@@ -85,6 +87,9 @@ class OpenVino(Engine):
             model = runtime.Core().read_model(job.source)
         if job.model.file_ports:
             model = _with_ports_of(runtime, model, job.model)
+        on_arm = job.target.device == "cpu" and "asimd" in job.target.cpu_features
+        if on_arm and job.target.precision == Precision.INT8:
+            zero_points.move_into_biases(runtime, model)
         runtime.save_model(model, folder / IR_FILE, compress_to_fp16=False)
 
     def load(self, job: Job, folder: Path) -> OpenVinoSession:

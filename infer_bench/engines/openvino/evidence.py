@@ -118,7 +118,7 @@ def describe(node: Any, emulated: str | None) -> dict[str, str]:
         # It reports the type of its first input, which may be a boolean mask.
         if computed in _INTEGERS and sum(name in _INTEGERS for name in types) < 2:
             computed = floats[0] if floats else ""
-    elif operator == "FullyConnected" and types[0] in floats:
+    elif operator in ("FullyConnected", "Convolution") and types[0] in floats:
         # It reports the type of narrow weights, which it widens to that of a float input.
         computed = types[0]
     named = _PRECISIONS.get(computed, "unknown")

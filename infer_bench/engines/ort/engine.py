@@ -1,6 +1,7 @@
 """ONNX Runtime, on its CPU provider. The other providers build on it in providers.py."""
 
 import shutil
+import sys
 from pathlib import Path
 from typing import ClassVar
 
@@ -9,10 +10,12 @@ from infer_bench.core.evidence import Runtime
 from infer_bench.core.manifest import GRAPH_FILE
 from infer_bench.core.precision import Precision
 from infer_bench.engines.base import ON_OFF, TEXT_RECIPE, Engine, Job, Option, Target
-from infer_bench.engines.ort.evidence import CPU_LIBRARY, OrtSession
+from infer_bench.engines.ort.evidence import CPU_LIBRARY, KLEIDIAI, OrtSession
 from infer_bench.engines.ort.session import CPU, Providers
 from infer_bench.models import recipes
 from infer_bench.models.ort_session import LEVELS, import_runtime
+
+_KLEIDIAI_SWITCH_SINCE = (1, 25)  # earlier releases pass over the setting in silence
 
 
 class Ort(Engine):
@@ -31,6 +34,8 @@ class Ort(Engine):
             worth_trying=("extended",),
             devices=("cpu",),
         ),
+        # Without SME, only products with 4-bit weights have such a kernel.
+        KLEIDIAI: Option(ON_OFF, "on", "use Arm's KleidiAI kernels", ("off",), ("cpu",), ("sme",)),
         TEXT_RECIPE: Option(ON_OFF, "on", "fused attention and dynamic INT8, for models of text"),
     }
 
@@ -42,10 +47,12 @@ class Ort(Engine):
                 f"this ONNX Runtime ({runtime.__version__}) has no {self.provider}. "
                 f"{self.how_to_get}"
             )
-        if target.precision not in self.precisions:
+        # Its BF16 is the fast-math setting, which only ARM's `bf16` on Linux has kernels for.
+        fast_math = self.provider == CPU and "bf16" in target.cpu_features
+        extra = (Precision.BF16,) if fast_math and sys.platform == "linux" else ()
+        if target.precision not in (precisions := (*self.precisions, *extra)):
             raise Unsupported(
-                f"{self.provider} has no {target.precision} mode. "
-                f"It takes {', '.join(self.precisions)}"
+                f"{self.provider} has no {target.precision} mode. It takes {', '.join(precisions)}"
             )
         build = runtime.get_build_info() if hasattr(runtime, "get_build_info") else None
         return Runtime(runtime.__version__, details={"providers": providers, "build": build})
@@ -65,6 +72,8 @@ class Ort(Engine):
         return True
 
     def build(self, job: Job, folder: Path) -> None:
+        if job.target.options.get(KLEIDIAI) == "off":
+            _check_kleidiai_switch(import_runtime().__version__)
         # A saved optimised graph suits one CPU and one provider only, so the artifact is the
         # graph itself, and the runtime optimises it on loading.
         for file in job.source.parent.glob(f"{GRAPH_FILE}*"):
@@ -79,3 +88,10 @@ class Ort(Engine):
     def hidden_precision(self, job: Job) -> str:
         """The precision inside a part of the graph that the provider compiled into one node."""
         return "unknown"
+
+
+def _check_kleidiai_switch(version: str) -> None:
+    if tuple(map(int, version.split(".")[:2])) < _KLEIDIAI_SWITCH_SINCE:
+        raise Unsupported(
+            f"ONNX Runtime {version} cannot turn KleidiAI off. That needs 1.25 or later"
+        )

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from infer_bench.core.cell import device_index
 from infer_bench.core.evidence import Evidence, Work
 from infer_bench.core.precision import Precision
@@ -19,13 +21,20 @@ if TYPE_CHECKING:
     from infer_bench.engines.ort.engine import Ort
 
 CPU_LIBRARY = "MLAS"
+KLEIDIAI = "kleidiai"  # the option
 _DISABLED = "optimization.disable_specified_optimizers"
+_NO_KLEIDIAI = "mlas.disable_kleidiai"
+_FAST_MATH = "mlas.enable_gemm_fastmath_arm64_bfloat16"
 
 
 class OrtSession(Runner):
     def __init__(self, engine: "Ort", job: Job, folder: Path) -> None:
         self._engine, self._job = engine, job
         config = {_DISABLED: ";".join(names)} if (names := _harmful_fusions(engine, job)) else {}
+        if job.target.options.get(KLEIDIAI) == "off":
+            config[_NO_KLEIDIAI] = "1"
+        if job.target.precision == Precision.BF16:
+            config[_FAST_MATH] = "1"
         asked = {**job.target.options, **config, "intra_op_num_threads": job.lane_threads}
         in_force = asked if job.spins else asked | dict([NO_SPINNING])
         super().__init__(folder, deployment_of(job, in_force), engine.providers(job, folder))
@@ -46,6 +55,8 @@ class OrtSession(Runner):
             hidden = self._job.model.macs * self._job.batch - sum(each.macs for each in work)
             precision = engine.hidden_precision(self._job)
             work.append(Work(compiled[0].where, precision, max(hidden, 0), "compiled subgraph"))
+        if rounds := self._fast_math_acts(feed):
+            work = [replace(w, precision=with_fast_math(w.kind, w.precision)) for w in work]
         placed = {kernel.name: kernel.work.where for kernel in kernels}
         left = sum(where != engine.provider for where in placed.values())
         # A compiled part hides how many nodes it took, so the graph's own count stands in.
@@ -54,11 +65,20 @@ class OrtSession(Runner):
         return Evidence(
             asked_for=engine.provider,
             work=tuple(work),
-            source="inferred" if compiled else "reported",
+            source="inferred" if compiled or rounds else "reported",
             cause=None if loaded else f"{engine.provider} failed to load. {engine.how_to_get}",
             node_share=max(0.0, 1 - left / total) if total else None,
             library=engine.library if loaded else CPU_LIBRARY,
         )
+
+    def _fast_math_acts(self, feed: Feed) -> bool:
+        """The runtime does not say, and its tensors stay FP32. So see whether outputs change."""
+        if _FAST_MATH not in self._settings:
+            return False
+        options = self._options()
+        options.add_session_config_entry(_FAST_MATH, "0")
+        exact = self._open(options).run(None, feed)
+        return not all(map(np.array_equal, self(feed), exact))
 
     def _count_nodes(self, feed: Feed) -> int | None:
         """Count the nodes that providers are offered. This environment may have no `onnx`."""
@@ -67,11 +87,16 @@ class OrtSession(Runner):
         return None
 
 
+def with_fast_math(operator: str, precision: str) -> str:
+    """A kernel's precision under that setting. Gemm, Conv and Attention pass it over."""
+    return Precision.BF16 if (operator, precision) == ("MatMul", Precision.FP32) else precision
+
+
 def _harmful_fusions(engine: "Ort", job: Job) -> list[str]:
     names = []
     # At a fixed batch this turns MatMul and Add into a Gemm with a float bias, for which there is
-    # no INT8 kernel: a whole transformer would then run in FP32.
-    if job.target.precision == Precision.INT8:
+    # no INT8 or BF16 kernel: a whole transformer would then run in FP32.
+    if job.target.precision in (Precision.INT8, Precision.BF16):
         names.append("MatMulAddFusion")
     # On the CPU, its one kernel takes twice as long as Add and LayerNormalization do.
     if job.model.is_text_transformer and engine.provider == CPU:

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from infer_bench.core.errors import Unsupported
+from infer_bench.core.precision import Precision
 from infer_bench.engines.base import Feed, Job
 from infer_bench.engines.kernels import LAYOUT, PRECISION, Kernel, Profile, ProfiledSession, typical
 from infer_bench.engines.ort.engine import Ort
-from infer_bench.engines.ort.evidence import OrtSession
+from infer_bench.engines.ort.evidence import OrtSession, with_fast_math
 from infer_bench.models import ort_profile
 
 _PREFIXES = ("InsertedPrecisionFreeCast_", "fused ")
@@ -37,6 +38,10 @@ class ProfiledOrt(OrtSession, ProfiledSession):
         found = typical(calls_ms, [[_kernel(event) for event in call] for call in calls])
         outputs = self._outputs(found.kernels)
         kernels = (replace(k, outputs=outputs.get(k.name, ())) for k in found.kernels)
+        if self._job.target.precision == Precision.BF16:
+            kernels = (
+                replace(k, precision=with_fast_math(k.operator, k.precision)) for k in kernels
+            )
         return replace(found, kernels=tuple(kernels))
 
     def _options(self) -> Any:
