@@ -19,6 +19,7 @@ def convert(*arguments: str) -> None:
 
 def trial(folder: str, deployment: str, feed_file: str) -> None:
     """Load the model and call it once, naming each operator before it runs."""
+    sys.path.append(str(Path(__file__).parent))  # PYTHONSAFEPATH leaves it out
     import numpy as np
     import session  # type: ignore[import-not-found]
 

@@ -174,11 +174,10 @@ def _widen_weights(graph: onnx.GraphProto, constants: Constants) -> None:
 
 
 def _keep_interpolation_in_float(graph: onnx.GraphProto) -> None:
-    """MNN's INT8 kernel for it is wrong. A Max on each side keeps the scales from reaching it."""
+    """MNN's INT8 kernel ignores a change of scale. A Max on each side keeps the scales away."""
     nodes, floor = [], "lowest_float_for_mnn"
     for node in graph.node:
-        modes = (each.s for each in node.attribute if each.name == "mode")
-        if node.op_type != "Resize" or next(modes, b"nearest") == b"nearest":
+        if node.op_type != "Resize":
             nodes.append(node)
             continue
         source, result = node.input[0], node.output[0]

@@ -13,7 +13,7 @@ HOW_TO_GET = 'Run pip install ".[mnn]" in the checkout'
 class Convert(Step):
     name = "to-mnn"
     gives = MNN
-    revision = 3
+    revision = 4
 
     def version(self) -> str:
         return required_versions("MNN", "onnx", fix=HOW_TO_GET)
