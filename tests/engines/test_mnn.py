@@ -200,7 +200,8 @@ def test_int8_avoids_the_kernels_that_mnn_gets_wrong(tmp_path, between):
     net (float[N,8,8,8] x) => (float[N,8,H,W] y) {{
         a = Conv <kernel_shape = [1,1]> (x, w)
         {between}
-        y = Conv <kernel_shape = [1,1]> (c, w)
+        d = Conv <kernel_shape = [1,1]> (c, w)
+        y = Conv <kernel_shape = [1,1]> (d, w)
     }}"""
     weights = random_weights(w=(8, 8, 1, 1)) | {"twice": np.array([1, 1, 2, 2], "f4")}
     net = built(tmp_path, text, noise(16, 8, 8, 8), **weights)
