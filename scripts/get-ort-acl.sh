@@ -60,7 +60,7 @@ compile() {
 }
 
 make_venv() {
-    apt_install python3-venv python3-numpy libarm-compute44 libcpuinfo0 libonnx1t64 libre2-11
+    apt_install python3-venv python3-numpy libarm-compute43 libcpuinfo0 libonnx1t64 libre2-11
     /usr/bin/python3 -m venv --without-pip --system-site-packages "$dir"
     local packages=$dir/lib/python3.13/site-packages
     ln -sfn "$dir/onnxruntime" "$packages/onnxruntime"

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -104,6 +105,16 @@ def records_of(run, kind):
     lines = (run / "records.jsonl").read_text().splitlines(keepends=True)
     records = (json.loads(line) for line in lines if line.endswith("\n"))
     return [record for record in records if record["type"] == kind]
+
+
+def venv_with(folder, *names):
+    """Make a venv that has only these of our packages, and return its site-packages."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    (packages,) = folder.glob("lib/python*/site-packages")
+    for package in map(metadata.distribution, names):
+        for name in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+            (packages / name).symlink_to(package.locate_file(name))
+    return packages
 
 
 def wait_until(condition, process=None):

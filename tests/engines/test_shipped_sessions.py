@@ -8,10 +8,14 @@ from pathlib import Path
 import pytest
 
 from infer_bench import engines
+from infer_bench.engines.mnn.evidence import MnnSession
+from infer_bench.engines.ncnn.evidence import NcnnSession
 from infer_bench.engines.openvino.evidence import OpenVinoSession
 from infer_bench.engines.ort.evidence import GpuSession, OrtSession
 
 RUNTIMES = {
+    "mnn": {"MNN"},
+    "ncnn": {"ncnn"},
     "ort": {"onnxruntime"},
     "openvino": {"openvino"},
     "torch": {"torch"},
@@ -44,7 +48,13 @@ def timed_file(session_class):
 
 @pytest.mark.parametrize(
     ("engine", "session_class"),
-    [("ort", OrtSession), ("ort-cuda", GpuSession), ("openvino", OpenVinoSession)],
+    [
+        ("ort", OrtSession),
+        ("ort-cuda", GpuSession),
+        ("openvino", OpenVinoSession),
+        ("ncnn", NcnnSession),
+        ("mnn", MnnSession),
+    ],
 )
 def test_the_timed_call_is_the_shipped_file_s_own(engine, session_class):
     assert [timed_file(session_class)] == session_files(engine)

@@ -5,14 +5,13 @@ import re
 import shutil
 import subprocess
 import sys
-from importlib import metadata
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from tests import graphs
-from tests.conftest import ROOT, Cli, records_of, rows_of
+from tests.conftest import ROOT, Cli, records_of, rows_of, venv_with
 
 PLUG_IN = ROOT / "tests/plugins/dense"
 DATA = ("--model", "net.onnx", "--data", "test.npz", "--calib", "train.npz")
@@ -39,11 +38,7 @@ def classifier(folder):
 
 def converters_python(folder):
     """It has the converter and what that needs, but neither infer-bench nor the plug-in."""
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    (packages,) = folder.glob("lib/python*/site-packages")
-    for package in map(metadata.distribution, ["numpy", "onnx", "protobuf", "ml_dtypes"]):
-        for name in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
-            (packages / name).symlink_to(package.locate_file(name))
+    packages = venv_with(folder, "numpy", "onnx", "protobuf", "ml_dtypes")
     shutil.copy(sys.modules["typing_extensions"].__file__, packages)
     shutil.copy(ROOT / "tests/plugins/dense_tools/dense_tools.py", packages)
     wrapper = folder / "python"  # the plug-in is on the tests' PYTHONPATH, which -I ignores

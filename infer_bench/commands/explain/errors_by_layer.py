@@ -146,7 +146,7 @@ def _by_layer(
     elif not reads_onnx:
         if cell.precision == Precision.FP32:
             raise Unsupported(f"{cell.engine} runs no ONNX graph, and FP32 rounds nothing")
-        int8 = recipes.cpu_int8(context.machine.cpu_features)
+        int8 = recipe.own_int8 or recipes.cpu_int8(context.machine.cpu_features)
         recipe = artifacts.fitted(Recipe.of(int8) if cell.precision == Precision.INT8 else Recipe())
         notes.append(
             f"{cell.engine} runs no ONNX graph, so the figures by layer are those of the graph at "

@@ -90,7 +90,7 @@ def _add_case(row: OperatorRow, case: Operator, moved: int) -> None:
     row.layers = ", ".join(f"{n} in {name}" for name, n in case.layers.items()) or None
     row.ranks, row.flops, row.bytes = case.ranks, case.flops or None, moved or None
     row.intensity = case.flops / moved if case.flops else None
-    shortcuts = case.variant == "fft" or row.device != "cpu" or "ACL" in (row.library or "")
+    shortcuts = case.variant == "fft" or row.device != "cpu" or _uses_winograd(row.library)
     row.effective = case.has_shortcuts and shortcuts
     if case.ranks or case.kind in ON_THE_HOST:  # these have no files
         row.build_s = row.size_mb = row.parameters = row.gmacs = None
@@ -135,3 +135,7 @@ def _turns_ms(cell: Cell, blocks: Sequence[Block]) -> Iterator[float]:
             yield from (statistics.median(turn.samples_ns) / 1e6 for turn in turns)
         elif times := [ms for p in block.parts if cell.id in p for ms in p[cell.id].device_ms]:
             yield statistics.median(times)
+
+
+def _uses_winograd(library: str | None) -> bool:
+    return any(name in (library or "") for name in ("ACL", "ncnn", "MNN"))

@@ -39,7 +39,8 @@ class MnnSession(Runner):
         if not isinstance(call, SessionCall):  # the Module API has no callbacks in Python
             if Precision.INT8 in (job.target.precision, job.model.stored_precision):
                 return Evidence("cpu", (), source="unknown")
-            return Evidence("cpu", (Work("cpu", self._floats, job.model.macs),), source="inferred")
+            whole = Work("cpu", self._floats, job.model.macs)
+            return Evidence("cpu", (whole,), source="inferred", library="MNN")
         work = []
 
         def note(tensors: Any, operator: Any) -> bool:
@@ -52,7 +53,7 @@ class MnnSession(Runner):
         call.net.runSessionWithCallBackInfo(call.session, note)
         # It marks only the operators that run in INT8. FP16 follows from the backend.
         source = "inferred" if self._floats == Precision.FP16 else "reported"
-        return Evidence("cpu", tuple(work), source)
+        return Evidence("cpu", tuple(work), source, library="MNN")
 
     def describe(self, operator_type: str) -> tuple[str, str]:
         """The kind and the precision in a type such as `Convolution [ DT_INT8 ]`."""

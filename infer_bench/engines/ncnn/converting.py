@@ -21,6 +21,10 @@ from infer_bench.models import graphs, signature
 from infer_bench.models.ort_session import plain_session
 
 _FIX = "Use another engine, or export the model with other operators"
+# pnnx may crash without a word. Operators other than these are then the likely cause.
+_COMMON = """Add AveragePool BatchNormalization Clip Concat Constant Conv ConvTranspose Div Flatten
+Gemm GlobalAveragePool HardSigmoid HardSwish Identity LeakyRelu MatMul MaxPool Mul Pad ReduceMean
+Relu Reshape Resize Shape Sigmoid Slice Softmax Split Squeeze Sub Tanh Transpose Unsqueeze"""
 _NO_BATCH_AXIS = 233  # in the example script that pnnx writes
 
 
@@ -43,7 +47,7 @@ def convert(source: Path, model: Manifest, folder: Path) -> None:
         }
         # ncnn drops and adds axes, so the outputs' shapes must come from the graph.
         results = plain_session(graphs.write(graph, scratch)).run(None, feed)
-        _check_layers(scratch, _run_pnnx(scratch))
+        _check_layers(scratch, _run_pnnx(scratch, graph.graph))
         example = (scratch / "model_ncnn.py").read_text(encoding="utf-8")
         for file in (PARAM_FILE, WEIGHTS_FILE):
             shutil.move(scratch / file, folder / file)
@@ -60,7 +64,7 @@ def _dtype(value: onnx.ValueInfoProto) -> np.dtype[Any]:
     return onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
 
 
-def _run_pnnx(scratch: Path) -> str:
+def _run_pnnx(scratch: Path, graph: onnx.GraphProto) -> str:
     """The package itself is not imported, since it would import PyTorch."""
     spec = importlib.util.find_spec("pnnx")
     assert spec and spec.origin
@@ -76,7 +80,9 @@ def _run_pnnx(scratch: Path) -> str:
     )
     if ended.returncode or not (scratch / PARAM_FILE).exists():
         last = one_line(ended.stdout.strip().rpartition("\n")[2].strip("# "), 200)
-        raise Unsupported(f"ncnn's converter, pnnx, failed on this model ({last}). {_FIX}")
+        rare = sorted({node.op_type for node in graph.node} - {*_COMMON.split()})
+        suspects = f", perhaps for {', '.join(rare[:8])}" if rare else ""
+        raise Unsupported(f"ncnn's converter, pnnx, failed ({last}){suspects}. {_FIX}")
     return ended.stdout
 
 

@@ -40,4 +40,4 @@ class NcnnSession(Runner):
                 others.append(Work(_WHERE, precision, 0, layer.kind))
         rest = max(self._job.model.macs - sum(each.macs for each in work), 0)
         work += [Work(_WHERE, own, rest / len(products), kind) for kind, own in products.items()]
-        return Evidence(_WHERE, tuple(work or others), source="inferred")
+        return Evidence(_WHERE, tuple(work or others), source="inferred", library="ncnn")
