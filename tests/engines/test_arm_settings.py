@@ -75,6 +75,7 @@ def test_ort_has_bf16_only_on_an_arm_cpu_with_bf16():
 def test_only_the_settings_asked_for_reach_a_deployed_session(linear, target, keys):
     job = job_for(linear, target)
     deployment = deployment_of(job, ORT.load(job, linear.folder).settings)
+    assert "kleidiai" not in deployment["settings"]  # `compare` would list it against older runs
     options = Runner(linear.folder, deployment).session.get_session_options()
     for key in keys:
         assert options.get_session_config_entry(key) == "1"
@@ -121,8 +122,12 @@ def test_openvinos_convolutions_on_arm_read_no_zero_point_and_give_the_same_valu
     for layer in (node for node in model.get_ops() if node.get_type_name() == "Convolution"):
         rounding = layer.input_value(0).get_node()
         assert rounding.get_type_name() == "FakeQuantize"
-        assert rounding.input_value(3).get_node().get_vector() == 0  # the lowest level's value
+        low, high, first = (port.get_node().data.item() for port in rounding.input_values()[1:4])
+        assert first == 0
+        zero_point = -low * 255 / (high - low)  # which ARM's kernel truncates
+        assert zero_point == 0 or 1e-4 < zero_point % 1 < 1e-2
     # In float, since some x86 CPUs saturate with these weights.
     config = {"LP_TRANSFORMS_MODE": False, "INFERENCE_PRECISION_HINT": "f32"}
     output = openvino.Core().compile_model(model, "CPU", config)(net.feed)[0]
-    assert snr_db(net.output(graph), np.asarray(output)) > 55
+    # Near-ties round the other way. That is far less than the error of INT8 itself.
+    assert snr_db(net.output(graph), np.asarray(output)) > net.snr_db(recipes.INT8_ARM) + 10

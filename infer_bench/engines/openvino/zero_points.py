@@ -12,6 +12,8 @@ import numpy as np
 # What OpenVINO makes of QuantizeLinear and DequantizeLinear, from the last node to the first.
 _ROUNDING = ("Multiply", "Subtract", "Convert", "Convert", "FakeQuantize")
 _LEVELS = 256
+# Of a level. The kernel truncates its output's zero point, so 99.99999 would be a whole level off.
+_NUDGE = 1e-3
 
 
 def move_into_biases(runtime: ModuleType, model: Any) -> None:
@@ -78,7 +80,8 @@ def _rounding(runtime: ModuleType, last: Any) -> tuple[Any, float, float] | None
 
 def _unsigned(ops: ModuleType, source: Any, low: float, high: float) -> Any:
     """The rounded tensor, less `low`."""
-    ends = (np.float32(end) for end in (low, high, 0, high - low))
+    nudge = _NUDGE * (high - low) / _LEVELS if low else 0
+    ends = (np.float32(end) for end in (low - nudge, high - nudge, 0, high - low))
     return ops.fake_quantize(source, *ends, _LEVELS).output(0)
 
 

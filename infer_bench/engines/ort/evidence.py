@@ -31,11 +31,13 @@ class OrtSession(Runner):
     def __init__(self, engine: "Ort", job: Job, folder: Path) -> None:
         self._engine, self._job = engine, job
         config = {_DISABLED: ";".join(names)} if (names := _harmful_fusions(engine, job)) else {}
-        if job.target.options.get(KLEIDIAI) == "off":
+        options = dict(job.target.options)
+        # At its default it is no setting, so that runs from before the option compare as alike.
+        if options.pop(KLEIDIAI, "on") == "off":
             config[_NO_KLEIDIAI] = "1"
         if job.target.precision == Precision.BF16:
             config[_FAST_MATH] = "1"
-        asked = {**job.target.options, **config, "intra_op_num_threads": job.lane_threads}
+        asked = {**options, **config, "intra_op_num_threads": job.lane_threads}
         in_force = asked if job.spins else asked | dict([NO_SPINNING])
         super().__init__(folder, deployment_of(job, in_force), engine.providers(job, folder))
         self.settings: dict[str, Any] = asked | {
