@@ -35,6 +35,8 @@ foreach(part providers optimizer framework)
   target_precompile_headers(onnxruntime_${part} PRIVATE <core/framework/op_kernel.h>)
 endforeach()
 CMAKE
+    # Debian's libonnx registers its operators itself. A second time prints an error for each.
+    sed -i '/^ *RegisterOnnxOperatorSetSchema();/d' "$src/ort/onnxruntime/core/session/environment.cc"
     touch "$src/unpacked"
 }
 
@@ -56,6 +58,8 @@ compile() {
         -Donnxruntime_USE_ACL=ON -Donnxruntime_ACL_HOME="$src/acl"
     cmake --build "$src/build" --parallel "$jobs" --target onnxruntime_pybind11_state
     cp -rL "$src/build/onnxruntime" "$src/package"
+    printf 'package_name = "onnxruntime"\n__version__ = "1.21.0"\n' \
+        >"$src/package/capi/build_and_package_info.py"
     mv "$src/package" "$dir/onnxruntime"
 }
 

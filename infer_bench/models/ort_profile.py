@@ -6,7 +6,7 @@ The profiler is read because every release has it, and it names the kernels afte
 import json
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -39,6 +39,7 @@ class Kernel:
     name: str
     work: Work
     compiled: bool  # a part of the graph that the provider runs as one opaque node
+    sizes: tuple[int, ...] = ()  # the number of values in its first input and output
 
 
 def recording(options: Any, folder: Path) -> Any:
@@ -52,10 +53,15 @@ def recorded_events(session: Any) -> list[dict[str, Any]]:
     return json.loads(text, strict=False)
 
 
-def run(open_with: Callable[[Any], Any], options: Any, feed: dict[str, np.ndarray]) -> list[Kernel]:
+def run(
+    open_with: Callable[[Any], Any],
+    options: Any,
+    feed: dict[str, np.ndarray],
+    prepacks: bool = False,
+) -> list[Kernel]:
     """The kernels of one call, in the session that `open_with` makes from `options`."""
     # A prepacked weight vanishes from its kernel's inputs, and its shape with it.
-    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.add_session_config_entry("session.disable_prepacking", str(int(not prepacks)))
     with tempfile.TemporaryDirectory() as scratch:
         session = open_with(recording(options, Path(scratch)))
         session.run(None, feed)
@@ -65,6 +71,19 @@ def run(open_with: Callable[[Any], Any], options: Any, feed: dict[str, np.ndarra
 
 def run_plain(graph: Path, feed: dict[str, np.ndarray], level: str = "off") -> list[Kernel]:
     return run(partial(plain_session, graph), session_options(level), feed)
+
+
+def with_convolutions_of(counted: list[Kernel], kernels: list[Kernel]) -> list[Kernel]:
+    """Give each convolution the multiply-adds of the next in `counted` that has its sizes."""
+    left: dict[tuple[int, ...], list[float]] = {}
+    for each in (kernel for kernel in counted if "Conv" in kernel.work.kind):
+        left.setdefault(each.sizes, []).append(each.work.macs)
+    return [
+        replace(each, work=replace(each.work, macs=left[each.sizes].pop(0)))
+        if "Conv" in each.work.kind and left.get(each.sizes)
+        else each
+        for each in kernels
+    ]
 
 
 def read_kernel(event: dict[str, Any]) -> Kernel:
@@ -80,7 +99,8 @@ def read_kernel(event: dict[str, Any]) -> Kernel:
         precision = Precision.INT8
     work = Work(details["provider"], precision, count, operator)
     name = event["name"].removesuffix(KERNEL_SUFFIX)
-    return Kernel(name, work, operator.startswith(_COMPILED_PREFIXES))
+    sizes = tuple(prod(side[0][1]) for side in (inputs, outputs) if side)
+    return Kernel(name, work, operator.startswith(_COMPILED_PREFIXES), sizes)
 
 
 def _macs(operator: str, inputs: list[macs.Shape], output: macs.Shape) -> int:

@@ -10,7 +10,7 @@ FP16 = "fp16"
 
 @dataclass(frozen=True)
 class Int8Recipe:
-    """Static Q/DQ with per-channel, symmetric, signed weights."""
+    """Static Q/DQ with symmetric, signed weights."""
 
     signed_activations: bool
     seven_bit_weights: bool = False
@@ -20,6 +20,7 @@ class Int8Recipe:
     fused: bool = False
     # ONNX Runtime's form on x86: SiLU, hard-swish and gates run on integers too.
     integer_activations: bool = False
+    per_channel: bool = True  # ONNX Runtime's ACL provider takes one scale for a layer's weights
 
     @property
     def rounds_outputs(self) -> bool:
@@ -52,6 +53,7 @@ class Int8Choices:
 INT8_X86 = "int8-u8s8"
 INT8_X86_NO_VNNI = "int8-u8s7"
 INT8_ARM = "int8-s8s8"
+INT8_ACL = "int8-s8s8-per-tensor"
 INT8_SYMMETRIC = "int8-symmetric"
 INT8_FUSED = "int8-fused-u8s8"
 INT8_FUSED_NO_VNNI = "int8-fused-u8s7"
@@ -63,6 +65,7 @@ INT8 = {
         signed_activations=False, seven_bit_weights=True, integer_activations=True
     ),
     INT8_ARM: Int8Recipe(signed_activations=True),
+    INT8_ACL: Int8Recipe(signed_activations=True, per_channel=False),
     INT8_SYMMETRIC: Int8Recipe(signed_activations=True, symmetric=True),
     INT8_FUSED: Int8Recipe(signed_activations=False, fused=True),
     INT8_FUSED_NO_VNNI: Int8Recipe(signed_activations=False, seven_bit_weights=True, fused=True),

@@ -164,7 +164,13 @@ class BuiltinQuantizer:
         statistics = self._calibrated(exact, placement.rounded)
         ranges = self._ranges(placement, statistics, choices.method)
         model = qdq.Writer(
-            exact, self.recipe, placement, ranges, statistics.means, measured, choices.per_channel
+            exact,
+            self.recipe,
+            placement,
+            ranges,
+            statistics.means,
+            measured,
+            choices.per_channel and self.recipe.per_channel,
         ).write()
         in_int8 = {node.name for node in placement.nodes}
         barriers.keep_in_float(model.graph, {node.name for node in self.int8_nodes} - in_int8)

@@ -1,10 +1,13 @@
 """What the engines do for an ARM CPU, as far as any CPU can show it."""
 
+import math
 import sys
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import onnxruntime
 import openvino
 import pytest
@@ -19,7 +22,8 @@ from infer_bench.engines.openvino.session import IR_FILE
 from infer_bench.engines.ort.evidence import OrtSession
 from infer_bench.engines.ort.session import Runner
 from infer_bench.engines.targets import deployment_of
-from infer_bench.models import recipes
+from infer_bench.models import ort_profile, recipes
+from infer_bench.models.ort_session import plain_session, session_options
 from tests import graphs
 from tests.quantize.test_int8_graphs import ITEMS, Net
 
@@ -131,3 +135,25 @@ def test_openvinos_convolutions_on_arm_read_no_zero_point_and_give_the_same_valu
     output = openvino.Core().compile_model(model, "CPU", config)(net.feed)[0]
     # Near-ties round the other way. That is far less than the error of INT8 itself.
     assert snr_db(net.output(graph), np.asarray(output)) > net.snr_db(recipes.INT8_ARM) + 10
+
+
+def test_acl_s_int8_has_one_scale_for_a_layer_s_weights(cli, tiny):
+    """The provider stops at a convolution that has a scale for each channel."""
+    done = cli("export", "--model", tiny, "--engine", "ort-acl", "--int8")
+    graph = onnx.load(cli.folder / done.out.rpartition(": ")[2].strip()).graph
+    sizes = {each.name: math.prod(each.dims) for each in graph.initializer}
+    weights = [n for n in graph.node if n.op_type == "DequantizeLinear" and n.input[0] in sizes]
+    assert len(weights) >= 3
+    assert {sizes[node.input[1]] for node in weights} == {1}
+
+
+def test_acl_s_evidence_counts_convolutions_whose_weights_are_prepacked(tmp_path):
+    """ACL needs prepacking. The CPU provider's INT8 kernels hide their weights in the same way."""
+    text = """g (uint8[1,8,6,6] x) => (uint8[1,4,4,4] y) {
+        y = QLinearConv (x, s, z, w, s, v, s, z) }"""
+    numbers = {"s": np.float32(1), "z": np.uint8(0), "v": np.int8(0)}
+    file = graphs.save(tmp_path / "model.onnx", text, w=np.ones((4, 8, 3, 3), "i1"), **numbers)
+    feed = {"x": np.ones((1, 8, 6, 6), "u1")}
+    hidden = ort_profile.run(partial(plain_session, file), session_options("off"), feed, True)
+    counted = ort_profile.with_convolutions_of(ort_profile.run_plain(file, feed), hidden)
+    assert [each.work.macs for each in (*hidden, *counted)] == [0, 4 * 4 * 4 * 8 * 9]

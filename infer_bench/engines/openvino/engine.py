@@ -27,6 +27,11 @@ def _import_runtime() -> ModuleType:
     return require("openvino", "Install it: pip install openvino")
 
 
+def _is_int8_on_arm(target: Target) -> bool:
+    on_arm = target.device == "cpu" and "asimd" in target.cpu_features
+    return on_arm and target.precision == Precision.INT8
+
+
 def _with_ports_of(runtime: ModuleType, ir: Any, model: Manifest) -> Any:
     """Give a user's IR the original's inputs, and put its outputs in the original's order."""
 
@@ -52,7 +57,6 @@ class OpenVino(Engine):
     profiler = "infer_bench.engines.openvino.profiler:ProfiledOpenVino"
     runner = "infer_bench.engines.openvino.session"
     own_format = openvino_ir.IR
-    revision = 2
 
     def probe(self, target: Target) -> Runtime:
         runtime = _import_runtime()
@@ -71,7 +75,8 @@ class OpenVino(Engine):
             "device": core.get_property(device, "FULL_DEVICE_NAME").strip(),
             "capabilities": core.get_property(device, "OPTIMIZATION_CAPABILITIES"),
         }
-        return Runtime(runtime.get_version(), details=details)
+        recipe = "zero points in biases" if _is_int8_on_arm(target) else ""
+        return Runtime(runtime.get_version(), details=details, int8_recipe=recipe)
 
     def recipe(self, target: Target) -> str:
         on_cpu = target.device == "cpu"
@@ -87,8 +92,7 @@ class OpenVino(Engine):
             model = runtime.Core().read_model(job.source)
         if job.model.file_ports:
             model = _with_ports_of(runtime, model, job.model)
-        on_arm = job.target.device == "cpu" and "asimd" in job.target.cpu_features
-        if on_arm and job.target.precision == Precision.INT8:
+        if _is_int8_on_arm(job.target):
             zero_points.move_into_biases(runtime, model)
         runtime.save_model(model, folder / IR_FILE, compress_to_fp16=False)
 

@@ -50,7 +50,7 @@ class OrtSession(Runner):
 
     def evidence(self, feed: Feed) -> Evidence:
         engine = self._engine
-        kernels = ort_profile.run(self._open, self._options(), feed)
+        kernels = self._kernels(feed)
         work = [kernel.work for kernel in kernels if not kernel.compiled]
         compiled = [kernel.work for kernel in kernels if kernel.compiled]
         if compiled:
@@ -72,6 +72,9 @@ class OrtSession(Runner):
             node_share=max(0.0, 1 - left / total) if total else None,
             library=engine.library if loaded else CPU_LIBRARY,
         )
+
+    def _kernels(self, feed: Feed) -> list[ort_profile.Kernel]:
+        return ort_profile.run(self._open, self._options(), feed)
 
     def _fast_math_acts(self, feed: Feed) -> bool:
         """The runtime does not say, and its tensors stay FP32. So see whether outputs change."""
@@ -100,10 +103,22 @@ def _harmful_fusions(engine: "Ort", job: Job) -> list[str]:
     # no INT8 or BF16 kernel: a whole transformer would then run in FP32.
     if job.target.precision in (Precision.INT8, Precision.BF16):
         names.append("MatMulAddFusion")
+    # With channels last, ACL's provider crashes as it loads MobileNetV2's INT8 convolutions.
+    if job.target.precision == Precision.INT8 and engine.library == "ACL":
+        names.append("NhwcTransformer")
     # On the CPU, its one kernel takes twice as long as Add and LayerNormalization do.
     if job.model.is_text_transformer and engine.provider == CPU:
         names.append("SkipLayerNormFusion")
     return names
+
+
+class AclSession(OrtSession):
+    def _kernels(self, feed: Feed) -> list[ort_profile.Kernel]:
+        """ACL crashes without prepacking, which hides weights. So the CPU counts their work."""
+        kernels = ort_profile.run(self._open, self._options(), feed, prepacks=True)
+        # ACL's one scheduler points at the session that was opened last, even once that is gone.
+        self.session = self._open(self._options())
+        return ort_profile.with_convolutions_of(ort_profile.run_plain(self._graph, feed), kernels)
 
 
 class GpuSession(OrtSession):

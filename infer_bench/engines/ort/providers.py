@@ -4,12 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from infer_bench.core.cell import device_index
+from infer_bench.core.errors import Unsupported
 from infer_bench.core.evidence import Runtime
 from infer_bench.core.precision import Precision
 from infer_bench.core.serialization import digest
 from infer_bench.engines.base import Job, Target
 from infer_bench.engines.ort.engine import Ort
-from infer_bench.engines.ort.evidence import GpuSession
+from infer_bench.engines.ort.evidence import AclSession, GpuSession
 from infer_bench.engines.ort.session import CUDA, PROFILE, TRT, Providers, tensorrt_options
 from infer_bench.engines.targets import check_capability
 from infer_bench.models import recipes
@@ -40,10 +41,21 @@ class OrtDnnl(Ort):
 class OrtAcl(Ort):
     provider = "ACLExecutionProvider"
     library = "ACL"
+    profiler = Ort.profiler
+    # FP16 convolutions are fused into a form that it lacks, and Debian's ACL crashes on the others.
+    precisions = (Precision.FP32, Precision.INT8)
     how_to_get = "On an ARM board, build one with scripts/get-ort-acl.sh, and add :python=PATH"
+
+    def recipe(self, target: Target) -> str:
+        return recipes.for_precision(target.precision, recipes.INT8_ACL)
 
     def providers(self, job: Job, folder: Path) -> Providers:
         return {self.provider: {"enable_fast_math": "false"}}  # on, it computes FP32 in BF16
+
+    def load(self, job: Job, folder: Path) -> AclSession:
+        if job.lanes > 1:
+            raise Unsupported("ACL has one scheduler for all requests. Drop --concurrency")
+        return AclSession(self, job, folder)
 
 
 class OrtCuda(Ort):

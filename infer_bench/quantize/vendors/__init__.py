@@ -114,7 +114,8 @@ def recipes_of(quantizer: Quantizer) -> list[str]:
     if quantizer == Quantizer.ORT_DYNAMIC:
         return list(recipes.DYNAMIC)
     if quantizer not in VENDORS:
-        return list(recipes.INT8)
+        # ACL's is left to those who name its engine, as they must to run it.
+        return [name for name in recipes.INT8 if name != recipes.INT8_ACL]
     return [name for name, step in RECIPES.items() if step.quantizer == quantizer]
 
 

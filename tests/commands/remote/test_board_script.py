@@ -194,19 +194,15 @@ def test_a_jetpack_before_4_6_1_is_told_so(jetson, l4t, status, said):
     assert said in jetson.said
 
 
-@pytest.mark.parametrize(("version", "said"), [("9", "g++ 9 is too old"), ("10.5.0", "set PYTHON")])
-def test_the_acl_build_refuses_an_old_compiler_before_it_fetches_anything(tmp_path, version, said):
-    """With a good one it goes on to the next check, which is made to fail."""
-    commands = {"uname": "echo Linux aarch64", "g++": f"echo {version}"}
-    commands |= dict.fromkeys(("gcc", "git", "python3"), "exit 1")
-    for name, body in commands.items():
-        boards.tree(tmp_path, {f"bin/{name}": f"#!/bin/sh\n{body}"})
+def test_the_acl_build_refuses_another_system_before_it_installs_anything(tmp_path):
+    for name in ("grep", "dpkg", "apt-get"):  # grep looks for Debian 13
+        boards.tree(tmp_path, {f"bin/{name}": f"#!/bin/sh\ntouch {tmp_path}/{name}\nexit 1"})
         (tmp_path / "bin" / name).chmod(0o755)
     env = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
     command = [ROOT / "scripts/get-ort-acl.sh", tmp_path / "acl"]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert (done.returncode, said in done.stderr) == (1, True), done.stderr
-    assert not (tmp_path / "acl").exists()
+    assert (done.returncode, "Debian 13" in done.stderr) == (1, True), done.stderr
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["bin", "grep"]
 
 
 def test_bad_input_is_refused_before_anything_is_installed(jetson):
