@@ -24,7 +24,9 @@ _KERNEL, _DILATION, _STRIDE, _GROUPS, _HEIGHT = 1, 2, 3, 7, 10  # a height's num
 _HIGHEST, _TINY = 127, 1e-12
 # A Winograd kernel holds 576 times each sum in 32 bits. ncnn's tools keep its weights within ±31.
 _WINOGRAD_SUM, _WINOGRAD_HIGHEST = 2**31 / 576, 31
-_LEAST_SNR_DB = 24  # a convolution stays in float if rounding its input would leave it less
+# A convolution stays in float if rounding its input would leave it less. A depthwise one has
+# little work, so it costs little to keep.
+_LEAST_SNR_DB = {_PLAIN: 15, _GROUPED: 24}
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ def _bears_rounding(layer: Layer, blob: _Blob) -> bool:
         return True
     gains = _by_channel(np.square(layer.weights[0].values), layer, blob).sum(axis=1).ravel()
     noise = gains.sum() / float(blob.scale[0]) ** 2 / 12
-    return bool(gains @ blob.powers >= noise * 10 ** (_LEAST_SNR_DB / 10))
+    return bool(gains @ blob.powers >= noise * 10 ** (_LEAST_SNR_DB[layer.kind] / 10))
 
 
 def _round(layer: Layer, blob: _Blob) -> None:

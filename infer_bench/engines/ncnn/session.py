@@ -39,6 +39,11 @@ class Network:
             raise RuntimeError(f"ncnn {ncnn.__version__} cannot load {param}")
         ports = json.loads((folder / PORTS_FILE).read_bytes())
         self.items, self._inputs, self._outputs = ports["items"], ports["inputs"], ports["outputs"]
+        for port in (each for each in self._inputs if each["apart"] is None):
+            # A clone is aligned as the kernels need. While we hold it, no layer overwrites it.
+            zeros = np.zeros(port["shape"], port["dtype"])
+            port["mat"] = ncnn.Mat(zeros).clone()
+            port["view"] = np.asarray(port["mat"]).view(port["dtype"])
 
     def passes(self, feed: dict[str, np.ndarray]) -> list[dict[str, np.ndarray]]:
         """Item by item is ncnn's fast way: it would run a batch so too, but layer by layer."""
@@ -53,18 +58,19 @@ class Network:
         """Begin one pass. It computes a blob when that is asked for."""
         extractor = self.net.create_extractor()
         for port in self._inputs:
-            array = np.ascontiguousarray(feed[port["name"]], port["dtype"]).reshape(port["shape"])
-            # A clone is aligned as the kernels need, and they may overwrite it.
-            apart = port["apart"]
-            mat = self._mat(array).clone() if apart is None else self._mat(array, apart)
-            extractor.input(port["blob"], mat)
+            array = feed[port["name"]]
+            if port["apart"] is None:
+                port["view"][...] = array.reshape(port["shape"])
+                extractor.input(port["blob"], port["mat"])
+            else:
+                extractor.input(port["blob"], self._mat(array.astype(port["dtype"]), port["apart"]))
         return extractor
 
     def blob(self, extractor: Any, name: str, apart: int | None = None) -> np.ndarray:
         mat = self._mat()
         if extractor.extract(name, mat):
             raise RuntimeError(f"ncnn could not compute the blob '{name}'")
-        return mat.numpy() if apart is None else mat.numpy(batch_index=apart)
+        return np.asarray(mat) if apart is None else mat.numpy(batch_index=apart)
 
     def run(self, feed: dict[str, np.ndarray]) -> list[np.ndarray]:
         extractor = self.extractor(feed)
@@ -85,7 +91,8 @@ class Runner(Network):
     def __call__(self, feed: dict[str, np.ndarray]) -> Sequence[np.ndarray]:
         if self._is_one_pass:
             return self.run(feed)
-        results = [self.run(each) for each in self.passes(feed)]
+        # An output may share its input's memory, which the next pass overwrites.
+        results = [[array.copy() for array in self.run(each)] for each in self.passes(feed)]
         return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
     def lane(self) -> "Runner":
