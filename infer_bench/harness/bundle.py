@@ -262,7 +262,9 @@ def _runs_here(step: Step) -> bool:
 
 
 def _flags_for(step: Step) -> str:
-    """The flags with which `export` runs one of our steps."""
+    """What `export` needs in order to run one of our steps."""
+    if not isinstance(step, (GraphStep, VendorQuantize)):
+        return "this engine's extra installed (`infer-bench doctor` there says how)"
     if isinstance(step, LowerOpset):
         return "no --engine"
     if not step.precision:

@@ -25,11 +25,11 @@ def board(tmp_path_factory):
     folder = tmp_path_factory.mktemp("board")
     venv_with(folder / "venv", *ON_A_BOARD)
 
-    def run(*arguments, cwd, path=ROOT):
+    def run(*arguments, cwd, path=ROOT, status=0):
         env = os.environ | {"PYTHONPATH": str(path), "TMPDIR": str(folder)}
         command = [folder / "venv/bin/python", *arguments]
         done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
         return done.stdout
 
     return run
@@ -78,6 +78,14 @@ def test_a_model_that_a_converter_refuses_costs_that_engine_alone(cli, board):
     rows = {row["engine"]: row for row in rows_of(cli.folder / "run")}
     assert [rows[engine]["status"] for engine in ENGINES] == ["unsupported", "ok"]
     assert re.match("where the bundle was made, .*TopK", rows["ncnn"]["reason"])
+
+
+def test_a_bundle_made_without_the_converters_says_how_to_get_their_files(cli, tiny, board):
+    flags = ("--fp32", "--batch=2", "--bundle=bundle")
+    assert cli("export", "--model", tiny, "--engine=ort", *flags).status == 0
+    board("-m", "infer_bench", "sweep", "--out=run", *flags, cwd=cli.folder, status=1)
+    for row, engine in zip(rows_of(cli.folder / "run"), ENGINES, strict=True):
+        assert f"no to-{engine} part. Export it again, with this engine's extra" in row["reason"]
 
 
 def test_a_run_resumes_with_its_own_engines_though_others_are_installed_now(swept):
