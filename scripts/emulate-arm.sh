@@ -5,13 +5,13 @@
 #
 # The first run makes the system in DIR. The command starts in this checkout, which is read-only
 # at /checkout; DIR/work is /work. QEMU_CPU is the CPU: neoverse-n1, the default, has the features
-# of a Raspberry Pi 5, and neoverse-v1 adds BF16, I8MM and SVE. MIRROR names a Debian mirror.
+# of a Raspberry Pi 5, and neoverse-v1 adds BF16, I8MM and SVE. MIRROR replaces Debian's own.
 # Until a reboot, DIR's qemu runs every arm64 program on this machine. To end that sooner:
 #   echo -1 > /proc/sys/fs/binfmt_misc/emulate-arm
 set -euo pipefail
 
 die() { echo "emulate-arm: $*" >&2; exit 1; }
-bootstrap() { mmdebstrap --mode=root "${@:2}" trixie "$1" "${MIRROR:-http://deb.debian.org/debian}"; }
+bootstrap() { mmdebstrap --mode=root "${@:2}" trixie "$1" ${MIRROR:+"$MIRROR"}; }
 
 # Debian 12's qemu shows the host's x86 /proc/cpuinfo, on which ONNX Runtime crashes.
 get_qemu() {

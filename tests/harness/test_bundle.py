@@ -65,7 +65,7 @@ def test_a_bundle_has_a_graph_for_every_target_and_no_code(bundle):
     recipes |= {"int8-fused-u8s8", "int8-fused-u8s7"}
     assert recipes <= set(entry_of(bundle)["folders"])
     kinds = {file.suffix for file in bundle.rglob("*") if file.is_file()}
-    assert kinds <= {".json", ".jsonl", ".onnx", ".npy", ".bin", ".data"}
+    assert kinds <= {".json", ".jsonl", ".onnx", ".npy", ".bin", ".data", ".param", ".mnn"}
 
 
 def test_a_precision_that_the_bundle_lacks_costs_only_its_cells(desktop, cli):

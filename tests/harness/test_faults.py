@@ -267,7 +267,7 @@ def test_a_usual_engine_that_is_broken_is_named_beside_the_choice(cli, tiny):
     for name in ("tensorrt", "torch"):
         (cli.folder / f"broken/{name}.py").write_text("raise ImportError('libnvdla.so is missing')")
     rows = cli.sweep("--model", tiny, *QUICK, env={"PYTHONPATH": str(cli.folder / "broken")})
-    assert [row["engine"] for row in rows] == ["ort", "openvino"]
+    assert {row["engine"] for row in rows} - {"ncnn", "mnn"} == {"ort", "openvino"}
     printed = " ".join(cli.last.out.split())
     for name in ("trt on cuda", "torch on cpu"):
         assert f"{name} cannot run here, so the choice was made without it" in printed

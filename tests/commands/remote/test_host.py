@@ -104,6 +104,13 @@ def test_a_sweep_runs_on_the_host(swept):
     assert "board: timing tiny.onnx" in swept.last.err
 
 
+def test_the_engines_that_need_a_converter_run_there(cli, host, tiny):
+    pytest.importorskip("ncnn", reason='needs pip install ".[ncnn]"')
+    pytest.importorskip("MNN", reason='needs pip install ".[mnn]"')
+    rows = cli.sweep("--model", tiny, *host, "--engine=ncnn,mnn", *CELL[1:])
+    assert [(row["engine"], row["status"]) for row in rows] == [("ncnn", "ok"), ("mnn", "ok")]
+
+
 def test_variants_go_to_the_host(cli, host, tiny):
     graphs.classifier(cli.folder / "copy.onnx", shape="1,3,16,16")
     rows = cli.sweep(*host, f"--model={tiny}", "--variant=copy=copy.onnx", *CELL)
