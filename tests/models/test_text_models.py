@@ -87,6 +87,7 @@ def reranker(tmp_path_factory):
 def test_a_reranker_is_scored_by_ndcg_on_every_engine_and_ships(reranker):
     cli, data, pairs, scores, grades = reranker
     rows = cli.sweep(
+        "--engine=torch,ort,openvino",
         *data,
         "--batch",
         4,
