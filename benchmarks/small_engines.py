@@ -33,10 +33,6 @@ def sweep(options: argparse.Namespace, model: object, **flags: object) -> Result
     return results.read(Run(out))
 
 
-def show(cells: list[str]) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
-
-
 def described(row: Row | None) -> str:
     if not row or not row.is_ok:
         return row.status if row else "–"
@@ -44,7 +40,9 @@ def described(row: Row | None) -> str:
 
 
 def all_engines(options: argparse.Namespace) -> None:
-    show(["model", "precision", *LARGE, *SMALL, "best of all ÷ best of the first three"])
+    vendors.print_row(
+        ["model", "precision", *LARGE, *SMALL, "best of all ÷ best of the first three"]
+    )
     for name in options.models or (*FAMILIES, "yolox-nano"):
         model, flags = (
             name,
@@ -63,18 +61,20 @@ def all_engines(options: argparse.Namespace) -> None:
             large = next(row for row in ranked if row.engine in LARGE)
             ratio = vendors.with_interval(vendors.time_ratio(ranked[0], large, result), 1, ".2f")
             times = [described(rows.get(engine)) for engine in (*LARGE, *SMALL)]
-            show([name, precision, *times, "1" if ranked[0] is large else ratio])
+            vendors.print_row([name, precision, *times, "1" if ranked[0] is large else ratio])
 
 
 def own_int8(options: argparse.Namespace) -> None:
-    show(list(vendors.COLUMNS))
+    vendors.print_row(list(vendors.COLUMNS))
     rivals = [name for engine in SMALL for name in (engine, f"{engine}-own")]
     for model in options.models or ("resnet18", "mobilenet_v2"):
         result = sweep(options, model, engine=rivals, int8=True, data=options.data / "photos")
         rows = {row.engine: row for row in result.rows}
         for engine, tool in zip(SMALL, ("ncnn2table", "mnnquant"), strict=True):
             theirs = rows[f"{engine}-own"]
-            show(vendors.compared([model, engine, tool], rows[engine], theirs, [theirs], result))
+            vendors.print_row(
+                vendors.compared([model, engine, tool], rows[engine], theirs, [theirs], result)
+            )
 
 
 if __name__ == "__main__":

@@ -188,7 +188,7 @@ def _verdict(ratio: Estimate, ours: Row, theirs: Row, vendors: list[Row]) -> str
     return "; ".join(found)
 
 
-def _print(cells: list[str]) -> None:
+def print_row(cells: list[str]) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
@@ -205,8 +205,8 @@ def main() -> None:
     parser.add_argument("--blocks", type=int, help="of timing for each model, in place of --budget")
     options = parser.parse_args()
     timing = {"blocks": options.blocks} if options.blocks else {"budget": options.budget}
-    _print(list(COLUMNS))
-    _print(["---"] * len(COLUMNS))
+    print_row(list(COLUMNS))
+    print_row(["---"] * len(COLUMNS))
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.models:
             case = cases(options.data, options.files)[name]
@@ -216,7 +216,7 @@ def main() -> None:
                 print(f"{name}: {error}", file=sys.stderr)
                 continue
             for line in lines(name, result):
-                _print(line)
+                print_row(line)
 
 
 if __name__ == "__main__":

@@ -2,9 +2,9 @@
 # Build ONNX Runtime 1.21 with the Arm Compute Library (ACL) provider, from Debian 13's sources.
 #
 # Usage, as root on Debian 13: [JOBS=N] scripts/get-ort-acl.sh DIR
+#
 # On arm64 it makes DIR a venv. On x86-64 it only cross-compiles DIR/onnxruntime: copy that folder
 # into DIR on the board, and run the same command there. On another system, use a container.
-# DIR on the board, and run the same command there. On another system, use a Debian 13 container.
 # It installs packages with apt. A second run resumes the build, and DIR/src can then be deleted.
 set -euo pipefail
 

@@ -336,6 +336,17 @@ def assign(tensor: onnx.TensorProto, values: np.ndarray) -> None:
     tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
 
 
+def drop_unused_nodes(graph: onnx.GraphProto) -> set[str]:
+    """Drop the nodes of a sorted graph that no output needs. Give the tensors that are needed."""
+    needed = {value.name for value in graph.output}
+    for index, node in reversed(list(enumerate(graph.node))):
+        if needed.isdisjoint(node.output):
+            del graph.node[index]
+        else:
+            needed.update(reads(node))
+    return needed
+
+
 def drop_unread(graph: onnx.GraphProto) -> None:
     """Drop the weights that nothing reads, and the declared types of what no node gives."""
     needed = readers(graph).keys() | {value.name for value in (*graph.input, *graph.output)}

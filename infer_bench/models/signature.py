@@ -81,7 +81,7 @@ def read_inputs(
 
     def specs_at(guessed: Sizes) -> tuple[Input, ...]:
         known = open_sizes.solved(symbols | guessed)
-        specs = [_input(v.name, _dtype(v), samples[v.name], known, layout) for v in values]
+        specs = [_input(v.name, dtype_of(v), samples[v.name], known, layout) for v in values]
         specs = _with_one_length([spec.with_sizes(sizes_from(specs, hints)) for spec in specs])
         return with_valid_ranges(graph, specs)
 
@@ -122,7 +122,7 @@ def is_mask(spec: Input) -> bool:
     return "mask" in spec.name.lower() and "pad" not in spec.name.lower()
 
 
-def _dtype(value: onnx.ValueInfoProto) -> str:
+def dtype_of(value: onnx.ValueInfoProto) -> str:
     return onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name
 
 

@@ -11,7 +11,7 @@ from infer_bench.core.errors import Unsupported
 from infer_bench.engines.mnn import tools
 from infer_bench.engines.mnn.int8 import take_out_scales
 from infer_bench.engines.mnn.session import ABOUT_FILE, MODEL_FILE, MODULE, SESSION
-from infer_bench.models import graphs
+from infer_bench.models import graphs, signature
 
 _FLAGS = (
     "--useGeluApproximation=0",  # left alone, it puts the tanh formula in place of the exact one
@@ -45,7 +45,7 @@ def _dtype(output: onnx.ValueInfoProto) -> str:
     element = output.type.tensor_type.elem_type
     if element in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
         raise Unsupported(f"MNN gives only arrays of numbers, and '{output.name}' is not one")
-    return onnx.helper.tensor_dtype_to_np_dtype(element).name
+    return signature.dtype_of(output)
 
 
 def _with_table(source: Path, scratch: Path) -> tuple[Path, list[str]]:

@@ -59,7 +59,8 @@ def take_out_scales(graph: onnx.GraphProto) -> dict[str, Any]:
             node.CopyFrom(_activation(graph, node.output[0], rounded, makers, in_table))
     _widen_weights(graph, constants)
     _keep_interpolation_in_float(graph)
-    _drop_unused(graph)
+    graphs.drop_unused_nodes(graph)
+    graphs.drop_unread(graph)
     return {"version": "0.0.0", "algo": [{"type": "QUANTIZE", "quant_params": {"layer": table}}]}
 
 
@@ -186,13 +187,3 @@ def _keep_interpolation_in_float(graph: onnx.GraphProto) -> None:
         nodes.append(helper.make_node("Max", [node.output[0], floor], [result]))
     graph.initializer.append(numpy_helper.from_array(np.array(np.finfo("f").min), floor))
     graphs.set_nodes(graph, nodes)
-
-
-def _drop_unused(graph: onnx.GraphProto) -> None:
-    needed = {output.name for output in graph.output}
-    for index, node in reversed(list(enumerate(graph.node))):
-        if needed.isdisjoint(node.output):
-            del graph.node[index]
-        else:
-            needed.update(graphs.reads(node))
-    graphs.drop_unread(graph)

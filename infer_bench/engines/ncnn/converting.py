@@ -42,7 +42,7 @@ def convert(source: Path, model: Manifest, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as name:
         scratch = Path(name)
         feed = {
-            value.name: np.zeros(spec.shape_at(items), _dtype(value))
+            value.name: np.zeros(spec.shape_at(items), signature.dtype_of(value))
             for spec, value in zip(model.inputs, graph.graph.input, strict=True)
         }
         # ncnn drops and adds axes, so the outputs' shapes must come from the graph.
@@ -58,10 +58,6 @@ def convert(source: Path, model: Manifest, folder: Path) -> None:
     except (RuntimeError, ValueError) as error:
         why = one_line(error, 200)
         raise Unsupported(f"ncnn cannot run what its converter made ({why}). {_FIX}") from error
-
-
-def _dtype(value: onnx.ValueInfoProto) -> np.dtype[Any]:
-    return onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
 
 
 def _run_pnnx(scratch: Path, graph: onnx.GraphProto) -> str:
@@ -118,7 +114,8 @@ def _ports(
     inputs = []
     for number, (spec, value) in enumerate(zip(model.inputs, graph.input, strict=True)):
         blob, shape = f"in{number}", spec.shape_at(items)
-        own = port(blob, shape, "float32" if _dtype(value).kind == "f" else "int32")
+        is_float = np.dtype(signature.dtype_of(value)).kind == "f"
+        own = port(blob, shape, "float32" if is_float else "int32")
         if blob in axes and own["apart"] is None:
             shape = shape[: axes[blob]] + shape[axes[blob] + 1 :]
         inputs.append(

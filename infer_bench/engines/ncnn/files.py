@@ -27,9 +27,8 @@ _TAGS = {"float32": 0, "float16": 0x01306B47, "int8": 0x000D4B38}
 @dataclass
 class Weights:
     values: np.ndarray  # flat
-    is_tagged: bool = (
-        False  # its type is written before it. Without a tag it has four bytes a value
-    )
+    # Its type is written before it. Without a tag it has four bytes a value.
+    is_tagged: bool = False
 
 
 @dataclass

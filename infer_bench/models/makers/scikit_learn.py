@@ -30,7 +30,8 @@ def to_scores(model: onnx.ModelProto, name: str) -> None:
         )
     if texts:
         graphs.remove_where(graph.output, lambda value: value in texts)
-        _drop_unused_nodes(graph)
+        needed = graphs.drop_unused_nodes(graph)  # other runtimes lack those that made the text
+        graphs.remove_where(graph.initializer, lambda tensor: tensor.name not in needed)
 
 
 def read(model: onnx.ModelProto, known: Description) -> Description:
@@ -48,17 +49,6 @@ def _names_in(graph: onnx.GraphProto) -> list[str]:
         if picks_classes and "classes" in constants:
             return [*map(str, numpy_helper.to_array(constants["classes"]).ravel())]
     return []
-
-
-def _drop_unused_nodes(graph: onnx.GraphProto) -> None:
-    """Drop the nodes that only the text needed, which other runtimes lack. They must be sorted."""
-    needed = {value.name for value in graph.output}
-    for node in reversed(list(graph.node)):
-        if needed.isdisjoint(node.output):
-            graph.node.remove(node)
-        else:
-            needed.update(graphs.reads(node))
-    graphs.remove_where(graph.initializer, lambda tensor: tensor.name not in needed)
 
 
 def _unzip_maps(graph: onnx.GraphProto) -> None:
